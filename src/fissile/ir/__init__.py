@@ -1,0 +1,1 @@
+"""Types, errors, the array IR and the kernel IR. Imports nothing else from fissile."""

@@ -1,0 +1,59 @@
+"""fissile's own errors, source lines, and the sites at which compiled code can fail."""
+
+import linecache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Unsupported(Exception):
+    """The program is past a stated limit. The message gives the way round it."""
+
+    __module__ = "fissile"
+
+
+class CompilerError(Exception):
+    """A bug in fissile. The message names the pass."""
+
+    __module__ = "fissile"
+
+
+class Line(NamedTuple):
+    """A line of the user's source."""
+
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+    def text(self) -> str:
+        return linecache.getline(self.file, self.number).strip()
+
+
+def at_line(message: str, line: Line | None) -> str:
+    """`message`, followed by the user's line when there is one."""
+    if line is None:
+        return message
+    text = line.text()
+    return f"{message}\n  at {line}" + (f"\n    {text}" if text else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """What a failed run-time check raises.
+
+    `error` gets the values that the check recorded, as Python numbers.
+    """
+
+    error: Callable[[Sequence[Any]], BaseException]
+    line: Line | None = None
+
+
+def message_site(kind: type[Exception], template: str, line: Line | None) -> Site:
+    """A site that raises `kind`, with the recorded values in the `{}` fields of `template`."""
+    return Site(lambda values: kind(at_line(template.format(*values), line)), line)
+
+
+#: Fails when the arguments need another variant of the program. The user never sees it.
+WRONG_VARIANT = message_site(CompilerError, "no variant of the program fits this call", None)

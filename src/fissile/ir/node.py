@@ -1,0 +1,117 @@
+"""The base of array IR nodes: immutable, interned, and taken apart with `match`.
+
+Building a node twice from the same fields gives the same object, so `is` compares structure and
+common subexpressions are shared from the start. Fields are positional.
+"""
+
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any, ClassVar, NoReturn, TypeAlias, dataclass_transform
+
+from fissile.ir.errors import CompilerError, Line
+from fissile.ir.types import DType
+
+_table: dict[tuple[Any, ...], "weakref.KeyedRef[tuple[Any, ...], Node]"] = {}
+_serials = itertools.count()
+_CLOSED: frozenset[int] = frozenset()
+
+#: How a field holds operands, by its annotation.
+_ONE, _MANY, _PLAIN = range(3)
+_HOLDS = {"Node": _ONE, "Lambda": _ONE, "Op": _ONE, "Nodes": _MANY, "Params": _MANY}
+
+
+def _forget(reference: Any, table: dict[tuple[Any, ...], Any] = _table) -> None:
+    if table.get(reference.key) is reference:
+        table.pop(reference.key, None)
+
+
+class _Interned(type):
+    def __call__(cls, *fields: Any) -> Any:
+        key = (cls, *fields)
+        reference = _table.get(key)
+        if reference is not None and (known := reference()) is not None:
+            return known
+        node: Node = object.__new__(cls)  # type: ignore[arg-type]
+        state = node.__dict__
+        operands: Nodes = ()
+        for name, holds, value in zip(node.__match_args__, node.holds, fields, strict=True):
+            state[name] = value
+            if holds == _ONE:
+                operands += (value,)
+            elif holds == _MANY:
+                operands += value
+        free, depth = _CLOSED, 0
+        for operand in operands:
+            if operand.depth >= depth:
+                depth = operand.depth + 1
+            if operand.free and operand.free is not free:
+                free = operand.free if free <= operand.free else free | operand.free
+        state.update(operands=operands, free=free, depth=depth, serial=next(_serials))
+        node.settle(state)
+        _table[key] = weakref.KeyedRef(node, _forget, key)
+        return node
+
+
+@dataclass_transform(eq_default=False)
+class Node(metaclass=_Interned):
+    """A value: a scalar, or an array if `rank` is above 0. `Op` and `Lambda` are the exceptions."""
+
+    __match_args__: ClassVar[tuple[str, ...]] = ()
+    holds: ClassVar[tuple[int, ...]] = ()
+
+    dtype: DType
+    #: Every node that a field holds, in the order in which they are computed.
+    operands: "Nodes"
+    #: The ids of the variables that it uses and does not bind.
+    free: frozenset[int]
+    #: The longest path from here to a leaf.
+    depth: int
+    #: The order of creation, which makes the order of commutative operands canonical.
+    serial: int
+    rank: int = 0
+    #: The user's line that first made this node. It is no part of the node's identity.
+    line: Line | None = None
+
+    def __init_subclass__(cls) -> None:
+        fields = cls.__annotations__  # strings: modules of nodes postpone their annotations
+        cls.__match_args__ = tuple(fields)  # type: ignore[misc]
+        cls.holds = tuple(_HOLDS.get(annotation, _PLAIN) for annotation in fields.values())
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("IR nodes are immutable")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} #{self.serial}>"
+
+    @property
+    def shape(self) -> "Nodes":
+        """The extents: scalar `int64` nodes, never negative."""
+        return ()
+
+    def settle(self, state: dict[str, Any]) -> None:
+        """Checks the types of a new node's fields, and adds what follows from them to `state`."""
+
+    def expect(self, condition: object, what: str) -> None:
+        if not condition:
+            raise CompilerError(f"ill-formed {type(self).__name__}: {what}")
+
+    def fields(self, change: "Callable[[Node], Node] | None" = None) -> list[Any]:
+        """The fields in order, with `change` applied to each operand."""
+        state = self.__dict__
+        values = [state[name] for name in self.__match_args__]
+        if change is not None:
+            for position, holds in enumerate(self.holds):
+                if holds == _ONE:
+                    values[position] = change(values[position])
+                elif holds == _MANY:
+                    values[position] = tuple([change(operand) for operand in values[position]])
+        return values
+
+    def mark(self, line: Line | None) -> None:
+        """Records the user's line, unless the node has one."""
+        if line is not None and self.line is None and self.operands:
+            self.__dict__["line"] = line
+
+
+Nodes: TypeAlias = tuple[Node, ...]

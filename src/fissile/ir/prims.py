@@ -1,0 +1,193 @@
+"""The scalar primitives: one row each, with its type rule, meaning and cost.
+
+Operands of one primitive share one type, except where the row's `result` says otherwise: the
+language inserts every cast. No primitive traps or is undefined for any operand, so any of them may
+be computed early.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from fissile.ir.types import BOOL, F64, DType, complex_type, part_type
+
+
+class Primitive(NamedTuple):
+    #: The number of operands; 0 stands for two or more.
+    arity: int
+    #: The `dtype.kind` letters of the operand types that it takes.
+    kinds: str
+    #: `chosen`: the first operand is a boolean. `given`: the result type is an argument.
+    result: Literal["same", "bool", "part", "complex", "chosen", "given"]
+    #: The value, on NumPy arrays. A `given` primitive gets the result type as its last argument.
+    meaning: Callable[..., Any]
+    #: Rough time for one vector, in additions.
+    cost: int = 1
+
+
+def _cast(x: Any, dtype: DType) -> Any:
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        x = x.real
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return x.astype(dtype)
+    limits = np.iinfo(dtype)
+    wide = x.astype(F64)
+    high, low = wide >= float(limits.max + 1), wide <= float(limits.min)
+    inside = np.where(high | low | np.isnan(wide), 0, wide).astype(dtype)
+    return np.where(high, dtype.type(limits.max), np.where(low, dtype.type(limits.min), inside))
+
+
+def _power(x: Any, y: Any) -> Any:
+    if x.dtype.kind != "i":
+        return np.power(x, y)
+    return np.power(x, np.maximum(y, 0))  # the language refuses negative integer exponents
+
+
+def _fma_exactly(a: float, b: float, c: float) -> float:
+    if not (math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact) if exact else a * b + c
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
+def _fma(a: Any, b: Any, c: Any) -> Any:
+    if a.dtype == F64:
+        return np.vectorize(_fma_exactly, otypes=[F64])(a, b, c)
+    return (a.astype(F64) * b + c).astype(a.dtype)
+
+
+def _complex(real: Any, imag: Any) -> Any:
+    result = np.empty(np.broadcast_shapes(real.shape, imag.shape), complex_type(real.dtype))
+    result.real, result.imag = real, imag
+    return result
+
+
+def _broadcast(*extents: Any) -> Any:
+    result = extents[0]
+    for extent in extents[1:]:
+        result = np.where(result == 1, extent, result)
+    return result
+
+
+def _from_math(function: Callable[[float], float]) -> Callable[[Any], Any]:
+    return lambda x: np.vectorize(function, otypes=[F64])(x).astype(x.dtype)
+
+
+def _quotient(x: Any, y: Any) -> Any:
+    return (x - np.fmod(x, y)) // y
+
+
+def _leading_zeros(x: Any) -> Any:
+    bits = x.dtype.itemsize * 8
+    return np.vectorize(lambda v: bits - int(v).bit_length(), otypes=[x.dtype])(x)
+
+
+_ANY, _REAL, _NUMBER, _INEXACT = "biufc", "biuf", "iufc", "fc"
+
+PRIMITIVES: dict[str, Primitive] = {
+    "add": Primitive(2, _NUMBER, "same", np.add),
+    "subtract": Primitive(2, _NUMBER, "same", np.subtract),
+    "multiply": Primitive(2, _NUMBER, "same", np.multiply),
+    "divide": Primitive(2, _INEXACT, "same", np.divide, 8),
+    "floor_divide": Primitive(2, "iuf", "same", np.floor_divide, 24),
+    "remainder": Primitive(2, "iuf", "same", np.remainder, 24),
+    "fmod": Primitive(2, "iuf", "same", np.fmod, 24),
+    "power": Primitive(2, _NUMBER, "same", _power, 50),
+    "negative": Primitive(1, _NUMBER, "same", np.negative),
+    "absolute": Primitive(1, _NUMBER, "part", np.absolute),
+    "minimum": Primitive(2, "iufc", "same", np.minimum),
+    "maximum": Primitive(2, "iufc", "same", np.maximum),
+    "bitwise_and": Primitive(2, "biu", "same", np.bitwise_and),
+    "bitwise_or": Primitive(2, "biu", "same", np.bitwise_or),
+    "bitwise_xor": Primitive(2, "biu", "same", np.bitwise_xor),
+    "invert": Primitive(1, "biu", "same", np.invert),
+    "left_shift": Primitive(2, "iu", "same", np.left_shift),
+    "right_shift": Primitive(2, "iu", "same", np.right_shift),
+    "equal": Primitive(2, _ANY, "bool", np.equal),
+    "not_equal": Primitive(2, _ANY, "bool", np.not_equal),
+    "less": Primitive(2, _ANY, "bool", np.less),
+    "less_equal": Primitive(2, _ANY, "bool", np.less_equal),
+    "select": Primitive(3, _ANY, "chosen", np.where),
+    "cast": Primitive(1, _ANY, "given", _cast),
+    "bitcast": Primitive(1, "iuf", "given", lambda x, dtype: x.view(dtype), 0),
+    "sqrt": Primitive(1, _INEXACT, "same", np.sqrt, 10),
+    "floor": Primitive(1, "f", "same", np.floor),
+    "ceil": Primitive(1, "f", "same", np.ceil),
+    "trunc": Primitive(1, "f", "same", np.trunc),
+    "rint": Primitive(1, "f", "same", np.rint),
+    "copysign": Primitive(2, "f", "same", np.copysign),
+    "real": Primitive(1, "c", "part", np.real, 0),
+    "imag": Primitive(1, "c", "part", np.imag, 0),
+    "complex": Primitive(2, "f", "complex", _complex, 0),
+    # Elementary functions. A pass writes them out in the primitives above and below.
+    **{
+        name: Primitive(1, _INEXACT, "same", getattr(np, name), cost)
+        for cost, names in (
+            (16, "exp exp2 expm1"),
+            (24, "log log2 log10 log1p sin cos tanh"),
+            (36, "tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh"),
+        )
+        for name in names.split()
+    },
+    "arctan2": Primitive(2, "f", "same", np.arctan2, 40),
+    "hypot": Primitive(2, "f", "same", np.hypot, 24),
+    "cbrt": Primitive(1, "f", "same", np.cbrt, 36),
+    "erf": Primitive(1, "f", "same", _from_math(math.erf), 30),
+    "erfc": Primitive(1, "f", "same", _from_math(math.erfc), 40),
+    # Broadcasting between extents that are known only at run time.
+    # `stretch(index, own, full)` is where an axis of extent `own` is read for `index < full`.
+    "broadcast": Primitive(0, "i", "same", _broadcast, 0),
+    "broadcastable": Primitive(2, "i", "bool", lambda a, b: (a == b) | (a == 1) | (b == 1), 0),
+    "stretchable": Primitive(2, "i", "bool", lambda own, full: (own == full) | (own == 1), 0),
+    "stretch": Primitive(3, "i", "same", lambda i, own, full: np.where(own == 1, 0, i), 0),
+    # A condition on indices that holds everywhere but near a border: lowering splits loops on it.
+    "likely": Primitive(1, "b", "same", lambda x: x, 0),
+    # What machines offer. Only passes make these. `quotient` truncates, and gives 0 for `x / 0`.
+    "fma": Primitive(3, "f", "same", _fma),
+    "quotient": Primitive(2, "iu", "same", _quotient, 20),
+    "leading_zeros": Primitive(1, "u", "same", _leading_zeros),
+    # A cast from float to integer whose result is arbitrary when the value does not fit.
+    "convert": Primitive(1, "f", "given", _cast),
+}
+
+
+def result_type(op: str, operands: tuple[DType, ...], given: DType | None) -> DType | None:
+    """The type of `op` on `operands`, or None if it does not take them."""
+    row = PRIMITIVES[op]
+    if len(operands) != row.arity and (row.arity or len(operands) < 2):
+        return None
+    if row.result == "chosen":
+        if operands[0] != BOOL:
+            return None
+        operands = operands[1:]
+    dtype = operands[0]
+    if dtype.kind not in row.kinds or any(other != dtype for other in operands[1:]):
+        return None
+    match row.result:
+        case "bool":
+            return BOOL
+        case "part":
+            return part_type(dtype)
+        case "complex":
+            return complex_type(dtype)
+        case "given":
+            return given
+        case _:
+            return dtype
+
+
+def evaluate(op: str, dtype: DType, *operands: Any) -> Any:
+    """`op` on NumPy arrays or scalars, with result type `dtype` and without warnings."""
+    row = PRIMITIVES[op]
+    arrays = [np.asarray(operand) for operand in operands]
+    with np.errstate(all="ignore"):
+        value = row.meaning(*arrays, dtype) if row.result == "given" else row.meaning(*arrays)
+    return np.asarray(value, dtype)

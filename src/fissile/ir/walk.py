@@ -1,0 +1,134 @@
+"""Walking and rewriting array IR graphs, without recursion."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from fissile.ir import build
+from fissile.ir.array import TRUE, IndexVar, Input, Lambda, Op, Program, Var
+from fissile.ir.node import Node, Nodes
+
+
+def postorder(
+    roots: Iterable[Node], operands: Callable[[Node], Iterable[Node]] | None = None
+) -> list[Node]:
+    """Each node under `roots` once, after its operands. `operands` overrides a node's own."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    path: list[Node] = []
+    pending = [iter(roots)]
+    while pending:
+        for node in pending[-1]:
+            if node not in seen:
+                seen.add(node)
+                path.append(node)
+                pending.append(iter(operands(node) if operands else node.operands))
+                break
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
+    return order
+
+
+def inside(roots: Iterable[Node], ids: Iterable[int]) -> list[Node]:
+    """In postorder, the nodes under `roots` that run inside the binder of the variables `ids`."""
+    bound = set(ids)
+
+    def within(node: Node) -> Iterable[Node]:
+        if isinstance(node, Lambda):
+            bound.update(node.ids)
+        if isinstance(node, Op):
+            return (n for n in node.operands if isinstance(n, Lambda) or n.free & bound)
+        return (n for n in node.operands if not bound.isdisjoint(n.free))
+
+    return postorder((root for root in roots if not bound.isdisjoint(root.free)), within)
+
+
+def body_of(function: Lambda) -> list[Node]:
+    """In postorder, the nodes that run inside `function`."""
+    return inside(function.effects + function.results, function.ids)
+
+
+def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node | None]) -> Nodes:
+    """Applies `rule` once to each node, after its operands have been rewritten."""
+    done: dict[Node, Node] = {}
+    for node in postorder(roots):
+        made = build.remake(node, done.__getitem__)
+        better = rule(made)
+        if better is not None:
+            better.mark(made.line)
+        done[node] = made if better is None else better
+    return tuple([done[root] for root in roots])
+
+
+def redirect(roots: Sequence[Node], targets: Mapping[Node, Node]) -> Nodes:
+    """Replaces each key of `targets` by its value, in which keys are replaced in turn."""
+    done: dict[Node, Node] = {}
+    for node in postorder(roots, lambda n: (targets[n],) if n in targets else n.operands):
+        if node in targets:
+            done[node] = done[targets[node]]
+            done[node].mark(node.line)
+        else:
+            done[node] = build.remake(node, done.__getitem__)
+    return tuple([done[root] for root in roots])
+
+
+def with_roots(program: Program, change: Callable[[Nodes], Nodes]) -> Program:
+    """`program` after `change`, which maps a tuple of its nodes to as many new ones."""
+    roots = change(program.inputs + program.roots)
+    inputs, effects = len(program.inputs), len(program.effects)
+    return replace(
+        program,
+        inputs=tuple(root for root in roots[:inputs] if isinstance(root, Input)),
+        effects=build.live_effects(roots[inputs : inputs + effects]),
+        results=roots[inputs + effects :],
+    )
+
+
+def rewrite_program(program: Program, rule: Callable[[Node], Node | None]) -> Program:
+    return with_roots(program, lambda roots: rewrite(roots, rule))
+
+
+def substitute(roots: Sequence[Node], values: Mapping[int, Node]) -> Nodes:
+    """Replaces the variables whose ids are in `values`. Binders that are copied get fresh ids."""
+    done: dict[Node, Node] = {}
+
+    def copy(node: Node) -> Node:
+        return done.get(node, node)
+
+    order = inside(roots, values)
+    rebound = {id_ for node in order if isinstance(node, Lambda) for id_ in node.ids}
+    for node in order:
+        if isinstance(node, Var | IndexVar) and node.id in values:
+            done[node] = values[node.id]
+        elif isinstance(node, Var | IndexVar) and node.id in rebound:
+            done[node] = type(node)(build.fresh_id(), *node.fields(copy)[1:])
+        else:
+            done[node] = build.remake(node, copy)
+    return tuple([copy(root) for root in roots])
+
+
+def variables_of(nodes: Sequence[Node]) -> list[Var | IndexVar]:
+    """The free variables of `nodes`, oldest first."""
+    wanted = frozenset[int]().union(*[node.free for node in nodes])
+    found = postorder(nodes, lambda node: [n for n in node.operands if n.free & wanted])
+    by_id = {n.id: n for n in found if isinstance(n, Var | IndexVar) and n.id in wanted}
+    return [by_id[id_] for id_ in sorted(by_id)]
+
+
+def instantiate(function: Lambda, args: Sequence[Node], anchor: Node) -> tuple[Nodes, Nodes]:
+    """The effects and results of `function` on `args`, with `anchor` in place of its token."""
+    values = dict(zip(function.ids, (anchor, *args), strict=True))
+    roots = substitute(function.effects + function.results, values)
+    return build.live_effects(roots[: len(function.effects)]), roots[len(function.effects) :]
+
+
+def apply(function: Lambda, args: Sequence[Node], anchor: Node = TRUE) -> Nodes:
+    """The scalar results of `function` on `args`.
+
+    What was pinned inside it stays wherever `args` can be computed, and under `anchor`.
+    """
+    effects, results = instantiate(
+        function, args, build.after((anchor, *variables_of(args)), TRUE)
+    )
+    return tuple([build.after(effects, result) for result in results])

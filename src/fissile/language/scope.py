@@ -1,0 +1,130 @@
+"""The stack of functions being traced on this thread, and where their checks and reads belong.
+
+`fissile.ir.array` gives the rules that this module keeps: a guarded read stays under its guard,
+and whatever relies on a check depends on the token of the scope that holds the check.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from types import FrameType
+from typing import Literal, Self
+
+import numpy as np
+
+from fissile.ir import build
+from fissile.ir.array import FALSE, TRUE, Const, Lambda, Params
+from fissile.ir.errors import Line, Site
+from fissile.ir.node import Node
+
+_NOT_THE_USERS = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    os.path.dirname(np.__file__) + os.sep,
+)
+
+
+def user_line() -> Line | None:
+    """The innermost line on the call stack that is neither fissile's nor NumPy's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+            return Line(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.scopes: list[Scope] = []
+        #: Effects made outside every scope. They travel in the anchor of the next operation.
+        self.loose: list[Node] = []
+
+
+_thread = _Thread()
+
+
+class Scope:
+    """A function being traced, as a context manager.
+
+    A `program` is a jitted function. An `element` function is one given to a collective operation:
+    what does not depend on its parameters is moved out of it. A `guarded` one is a branch or the
+    body of a loop: operations traced in it stay in it.
+    """
+
+    def __init__(self, kind: Literal["program", "element", "guarded"], params: Params = ()) -> None:
+        self.kind = kind
+        self.params = params
+        self.token: Node = TRUE if kind == "program" else build.token()
+        self.ids = self.token.free.union([param.id for param in params])
+        self.effects: list[Node] = []
+
+    def __enter__(self) -> Self:
+        _thread.scopes.append(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _thread.scopes.pop()
+
+    def function(self, results: Iterable[Node]) -> Lambda:
+        return Lambda(self.token, self.params, build.live_effects(self.effects), tuple(results))
+
+
+def scopes() -> Sequence[Scope]:
+    """The open scopes, outermost first."""
+    return _thread.scopes
+
+
+def in_scope(node: Node) -> bool:
+    """Whether every variable of `node` is bound by a scope that is still open."""
+    return all(any(id_ in scope.ids for scope in _thread.scopes) for id_ in node.free)
+
+
+def anchor() -> Node:
+    """The anchor for an operation that is made now, after its checks have been required."""
+    for scope in reversed(_thread.scopes):
+        if scope.kind != "element" or scope.effects:
+            return scope.token
+    if not _thread.loose:
+        return TRUE
+    waits = build.after(_thread.loose, TRUE)
+    if not _thread.scopes:
+        _thread.loose.clear()
+    return waits
+
+
+def pin(value: Node) -> Node:
+    """The scalar `value`, kept inside the current scope: for an index, or a costly operand."""
+    if not _thread.scopes:
+        return build.after((anchor(),), value)
+    scope = _thread.scopes[-1]
+    if not scope.effects and not scope.ids.isdisjoint(value.free):
+        return value
+    return build.after((scope.token,), value)
+
+
+def add_effect(effect: Node) -> None:
+    """Runs `effect`, a `Cond` or a loop that holds checks, even if no result needs it."""
+    (_thread.scopes[-1].effects if _thread.scopes else _thread.loose).append(effect)
+
+
+def require(condition: Node, site: Site, *values: Node) -> None:
+    """A shape check: raises through `site`, with `values`, unless `condition` holds.
+
+    It raises now if it is sure to fail and nothing guards it.
+    """
+    if condition is TRUE:
+        return
+    free = condition.free.union(*[value.free for value in values])
+    home = next(
+        (s for s in reversed(_thread.scopes) if s.kind != "element" or s.effects or s.ids & free),
+        None,
+    )
+    if condition is FALSE and all(scope.kind != "guarded" for scope in _thread.scopes):
+        known = [value.value for value in values if isinstance(value, Const)]
+        if len(known) == len(values):
+            raise site.error(known)
+    if home is None:
+        _thread.loose.append(build.check(TRUE, condition, values, site))
+    else:
+        home.effects.append(build.check(home.token, condition, values, site))
