@@ -1,0 +1,66 @@
+"""A lowered program, and the interface between it and the native runtime.
+
+**Entry.** `main(call, args, results) -> int64` gives 0, or 1 once the cause of a failure has been
+recorded in `call`. `args` and `results` are arrays of 8-byte slots.
+
+| Value | Slots in `args` | Slots in `results` |
+|---|---|---|
+| real scalar | its bits, in the low bytes | the same |
+| complex scalar | the real part, then the imaginary part | the same |
+| array | data pointer, extents, then strides in bytes | buffer, then extents |
+
+A result array is dense and row-major, and its buffer is the caller's alone. Results that are
+written to arguments take no slots: the plan copies them itself.
+
+**Buffers** are the address of their data, which is aligned to 64 bytes and may be read, but not
+written, for 64 bytes past its end. They have a count of references, and belong to the call, which
+frees whatever is left when it ends. A null buffer stands for borrowed memory.
+
+**The runtime's functions.** Unless stated, any thread of the call may use them.
+
+| Function | Meaning |
+|---|---|
+| `fs_allocate(call, bytes) -> buffer` | one reference; null, with the cause recorded, if memory is short or `bytes` is negative (an overflow) |
+| `fs_retain(buffer)`, `fs_release(call, buffer)` | count references; both ignore null |
+| `fs_is_unique(buffer) -> int64` | 1 if it is not null and has one reference |
+| `fs_copy(call, to, from, itemsize, rank, layout)` | `layout` holds the extents, the byte strides of `to`, then those of `from`; large copies run in parallel, except inside a kernel |
+| `fs_launch(call, kernel, captures, count, work, number) -> int64` | `kernel(call, captures, task, worker) -> int64` for each task: see `kernel.Parallel`; 1 if any gave 1 or the call was stopped; from the calling thread only |
+| `fs_threads(call) -> int64` | an upper bound on `worker + 1` for this call |
+| `fs_fail(call, task, site, values, count)` | records a failed check with `count` slots of `values`, at most `MOST_VALUES`, and sets the flag; of several, the lowest `task` stands |
+| `fs_poll(call) -> int64` | called when the flag is set: 1 if the call must end |
+| `fs_work(call, work)` | the calling thread is about to spend `work` nanoseconds outside `fs_launch` |
+| `fs_foreign(call, number, args, results) -> int64` | calls `Plan.foreign[number]`, with slots as for `main`; from the calling thread only |
+
+**The flag** is the `int64` at the start of `call`. Loops without a small bound read it each time
+round, and call `fs_poll` if it is not 0.
+"""  # noqa: E501
+
+from dataclasses import dataclass, field
+
+from fissile.ir.array import Foreign
+from fissile.ir.errors import Line, Site
+from fissile.ir.kernel import Module
+from fissile.ir.types import DType
+
+MOST_VALUES = 64
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One launch in a plan, as `fs.explain` and the profiler show it."""
+
+    #: The operation at its root: "generate", "fold", ...
+    kind: str
+    #: The user's lines that were fused into it.
+    lines: tuple[Line, ...]
+    #: How it runs, in words.
+    method: str
+
+
+@dataclass
+class Plan:
+    module: Module
+    #: By the number that `fs_fail` gets: the site, and the types of its values.
+    sites: list[tuple[Site, tuple[DType, ...]]] = field(default_factory=list)
+    kernels: list[Kernel] = field(default_factory=list)
+    foreign: list[Foreign] = field(default_factory=list)
