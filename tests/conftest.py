@@ -1,0 +1,30 @@
+"""What every test shares: the back ends, a private kernel cache and repeatable property tests."""
+
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "fissile",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("fissile")
+
+
+def pytest_configure(config):
+    # Before collection, because importing a test module may already compile.
+    cache = tempfile.TemporaryDirectory(prefix="fissile-tests-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["FISSILE_CACHE_DIR"] = cache.name
+    os.environ["FISSILE_CHECK"] = "1"
+
+
+@pytest.fixture(scope="session", params=["reference", "cpu"])
+def on(request):
+    """The back end to pass to `fs.run` or `fs.jit`."""
+    return request.param
