@@ -1,0 +1,351 @@
+"""Statements. Inside `Lanes`, a branch or a loop on a varying condition narrows a mask.
+
+if x > 0: y = f(x)      ->      mask = x > 0;  if any(mask): y = select(mask, f(x), y)
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fissile.backends.cpu.emit import memory, spelling
+from fissile.backends.cpu.emit.ramps import Lanewise, Ramp, as_register, lane_numbers, ramp_op
+from fissile.backends.cpu.emit.text import (
+    FunctionText,
+    ModuleText,
+    Register,
+    constant,
+    scalar_type,
+    type_of,
+)
+from fissile.backends.cpu.emit.uniformity import Uniformity
+from fissile.ir import kernel
+from fissile.ir.builder import Cell, Value
+from fissile.ir.errors import CompilerError
+from fissile.ir.types import BOOL, I32, I64, POINTER
+
+#: A masked branch of at most this many plain statements is cheaper to run than to skip.
+_SHORT_BRANCH = 8
+
+
+def emit_function(module: ModuleText, function: kernel.Function) -> None:
+    params = [Register(f"%p{k}", param.dtype) for k, param in enumerate(function.params)]
+    body = _Body(module, function.name, params[0] if params else None, constant(-1, I64))
+    body.values.update(zip(function.params, params, strict=True))
+    body.block(function.body)
+    returns = "void" if function.returns is None else scalar_type(function.returns)
+    body.f.line("ret void" if function.returns is None else "unreachable")
+    linkage = "" if function.exported else "internal "
+    body.f.finish(f"{linkage}{returns} @{function.name}({', '.join(map(str, params))})")
+
+
+class _Body:
+    def __init__(
+        self, module: ModuleText, name: str, call: Register | None, task: Register
+    ) -> None:
+        self.f = FunctionText(module)
+        self.name, self.call, self.task = name, call, task
+        self.values: dict[Value, Lanewise] = {}
+        self.cells: dict[Cell, Register] = {}
+        self.lanes: Uniformity | None = None
+        self.width = 0
+        self.mask: Register | None = None
+        #: For each open loop: its exit, and where it keeps the mask of the lanes still in it.
+        self.loops: list[tuple[str, str | None]] = []
+
+    def lanewise(self, value: Value) -> Lanewise:
+        return (
+            self.values[value] if value.constant is None else constant(value.constant, value.dtype)
+        )
+
+    def get(self, value: Value, width: int = 0) -> Register:
+        return self.f.splat(as_register(self.f, self.lanewise(value)), width)
+
+    def block(self, block: kernel.Block) -> None:
+        for statement in block:
+            getattr(self, f"_{type(statement).__name__.lower()}")(statement)
+
+    @contextmanager
+    def _under(self, mask: Register | None) -> Iterator[None]:
+        outer, self.mask = self.mask, mask
+        with self.f.scope():
+            yield
+        self.mask = outer
+
+    def _narrowed(self, condition: Register) -> Register:
+        condition = self.f.splat(condition, self.width)
+        return condition if self.mask is None else self.f.binary("and", self.mask, condition)
+
+    def _diverges(self, statement: kernel.Statement) -> bool:
+        return self.lanes is not None and statement in self.lanes.divergent
+
+    # Values and memory
+
+    def _let(self, let: kernel.Let) -> None:
+        f, dtype = self.f, let.value.dtype
+        args = [self.lanewise(arg) for arg in let.args]
+        result = ramp_op(f, let.op, args) if any(isinstance(a, Ramp) for a in args) else None
+        if result is None:
+            width = max([arg.width for arg in args], default=0)
+            if let.op == "shuffle" and len(args) == 2:
+                width = self.width
+            if let.op in spelling.SPELLINGS:
+                registers = [self.get(arg, width) for arg in let.args]
+                if let.op == "select":
+                    registers[0] = self.get(let.args[0])
+                result = spelling.SPELLINGS[let.op](f, *registers)
+            elif let.op in spelling.CONVERSIONS:
+                result = spelling.CONVERSIONS[let.op](f, self.get(let.args[0]), dtype)
+            else:
+                result = self._special(let, [self.get(arg, width) for arg in let.args])
+        self.values[let.value] = result
+
+    def _special(self, let: kernel.Let, args: list[Register]) -> Register:
+        f, dtype = self.f, let.value.dtype
+        match let.op:
+            case "symbol":
+                f.module.declarations.setdefault(let.detail, f"@{let.detail} = external global i8")
+                return Register(f"@{let.detail}", POINTER)
+            case "scratch":
+                return Register(f.alloca(f"[{let.detail} x i8]", 64), POINTER)
+            case "lookup":
+                found = spelling.permuted(f, let.detail, dtype, args[0]) if args[0].width else None
+                if found is not None:
+                    return found
+                position = f.binary("and", args[0], len(let.detail) // dtype.itemsize - 1)
+                table = Register(f.module.table(let.detail), POINTER)
+                return memory.load(f, dtype, 1, table, spelling.cast(f, position, I64), None)[0]
+            case "shuffle":
+                return f.shuffle(let.detail, *args) if args[0].width else args[0]
+            case "lane":
+                return f.extract(args[0], let.detail)
+            case "any":
+                return f.any(self._narrowed(args[0]))
+            case "count" if self.width:
+                return f.count_bits("ctpop", self._narrowed(args[0]))
+            case "count":
+                return spelling.cast(f, args[0], I64)
+        raise CompilerError(f"emit: no spelling for {let.op} on {dtype}")
+
+    def _load(self, load: kernel.Load) -> None:
+        dtype, count = load.values[0].dtype, len(load.values)
+        pointer, index = self.get(load.pointer), self.lanewise(load.index)
+        loaded = memory.load(self.f, dtype, count, pointer, index, self.mask)
+        self.values.update(zip(load.values, loaded, strict=True))
+
+    def _store(self, store: kernel.Store) -> None:
+        values, pointer = [self.get(value) for value in store.values], self.get(store.pointer)
+        if store.packed:
+            index = self.get(store.index)
+            memory.store_packed(self.f, values[0], pointer, index, self.width, self.mask)
+        else:
+            memory.store(
+                self.f, values, pointer, self.lanewise(store.index), self.mask, store.streaming
+            )
+
+    def _atomic(self, atomic: kernel.Atomic) -> None:
+        f, dtype, order = self.f, atomic.value.dtype, atomic.ordering
+        pointer, args = self.get(atomic.pointer), [self.get(arg) for arg in atomic.args]
+        type_, tail = scalar_type(dtype), f"{order}, align {dtype.itemsize}"
+        if atomic.op == "store":
+            f.line(f"store atomic {args[0]}, {pointer} {tail}")
+            result = args[0]
+        elif atomic.op == "load":
+            result = f.assign(f"load atomic {type_}, {pointer} {tail}", dtype)
+        elif atomic.op == "cas":
+            failure = {"release": "monotonic", "acq_rel": "acquire"}.get(order, order)
+            pair = f.assign(f"cmpxchg {pointer}, {args[0]}, {args[1]} {order} {failure}", dtype)
+            result = f.assign(f"extractvalue {{{type_}, i1}} {pair.name}, 0", dtype)
+        else:
+            result = f.assign(f"atomicrmw {atomic.op} {pointer}, {args[0]} {tail}", dtype)
+        self.values[atomic.value] = result
+
+    def _read(self, cell: Register) -> Register:
+        return self.f.assign(f"load {cell.type}, ptr {cell.name}", cell.dtype, cell.width)
+
+    def _get(self, get: kernel.Get) -> None:
+        self.values[get.value] = self._read(self.cells[get.cell])
+
+    def _set(self, set_: kernel.Set) -> None:
+        f, dtype = self.f, set_.cell.dtype
+        if set_.declares:
+            width = self.width if self.lanes and set_.cell in self.lanes.varying else 0
+            self.cells[set_.cell] = Register(f.alloca(type_of(dtype, width), 64), dtype, width)
+        cell = self.cells[set_.cell]
+        value = self.get(set_.value, cell.width)
+        if self.lanes and self.mask and set_ in self.lanes.partial:
+            value = f.select(self.mask, value, self._read(cell))
+        f.line(f"store {value}, ptr {cell.name}")
+
+    def _call(self, call: kernel.Call) -> None:
+        f, args = self.f, [self.get(arg) for arg in call.args]
+        x86 = f.target.triple.startswith("x86")
+        returns = "void" if call.value is None else scalar_type(call.value.dtype)
+        if not isinstance(call.callee, str):
+            text = f"call {returns} {self.get(call.callee).name}({', '.join(map(str, args))})"
+        elif call.callee == "pause":
+            name = "llvm.x86.sse2.pause" if x86 else "llvm.aarch64.hint"
+            text = f.call_text(name, "void", [] if x86 else [constant(1, I32)])
+        elif call.callee == "fence":
+            text = f.call_text("llvm.x86.sse.sfence", "void", []) if x86 else "fence seq_cst"
+        elif call.callee == "prefetch":
+            hints = [constant(hint, I32) for hint in (0, 3, 1)]  # read, keep, data
+            text = f.call_text("llvm.prefetch.p0", "void", [f.extract(args[0], 0), *hints])
+        else:
+            text = f.call_text(call.callee, returns, args)
+        if call.value is None:
+            f.line(text)
+        else:
+            self.values[call.value] = f.assign(text, call.value.dtype)
+
+    # Control
+
+    def _if(self, branch: kernel.If) -> None:
+        f, condition = self.f, self.get(branch.condition)
+        if self._diverges(branch):
+            self._masked(branch.then, condition, branch.expected)
+            if branch.otherwise:
+                expected = None if branch.expected is None else not branch.expected
+                self._masked(branch.otherwise, f.binary("xor", condition, True), expected)
+            return
+        then, otherwise, end = f.label(), f.label(), f.label()
+        f.fork(condition, then, otherwise, branch.expected)
+        for label, block in ((then, branch.then), (otherwise, branch.otherwise)):
+            f.start(label)
+            with f.scope():
+                self.block(block)
+            f.jump(end)
+        f.start(end)
+
+    def _masked(self, block: kernel.Block, condition: Register, expected: bool | None) -> None:
+        f, mask = self.f, self._narrowed(condition)
+        plain = (kernel.Let, kernel.Get, kernel.Set)
+        if len(block) <= _SHORT_BRANCH and all(
+            isinstance(s, plain) and not self._sets_outside(s) for s in block
+        ):
+            with self._under(mask):
+                self.block(block)
+            return
+        some, end = f.label(), f.label()
+        f.fork(f.any(mask), some, end, expected)
+        f.start(some)
+        with self._under(mask):
+            self.block(block)
+        f.jump(end)
+        f.start(end)
+
+    def _sets_outside(self, statement: kernel.Statement) -> bool:
+        assert self.lanes
+        return isinstance(statement, kernel.Set) and statement.cell not in self.lanes.varying
+
+    def _for(self, loop: kernel.For) -> None:
+        f, start = self.f, self.lanewise(loop.start)
+        counter = Register(f.alloca("i64", 8), I64)
+        f.line(f"store {constant(0, I64) if start.width else start}, ptr {counter.name}")
+        head, body, end = f.label(), f.label(), f.label()
+        f.jump(head)
+        f.start(head)
+        with f.scope():
+            count = self._read(counter)
+            index: Lanewise = count
+            if start.width:
+                moved = ramp_op(f, "add", [start, count])
+                index = moved or f.binary("add", as_register(f, start), f.splat(count, self.width))
+            self.values[loop.index] = index
+            width = self.width if self._diverges(loop) else 0
+            more = f.binary("icmp slt", self.get(loop.index, width), self.get(loop.stop, width))
+            mask = self._narrowed(more) if width else self.mask
+            f.fork(f.any(mask) if mask and width else more, body, end)
+            f.start(body)
+            self.loops.append((end, None))
+            with self._under(mask):
+                self.block(loop.body)
+            self.loops.pop()
+            f.line(f"store {f.binary('add nsw', count, self.get(loop.step))}, ptr {counter.name}")
+        f.jump(head)
+        f.start(end)
+
+    def _loop(self, loop: kernel.Loop) -> None:
+        f, mask, kept = self.f, self.mask, None
+        if self._diverges(loop):
+            kept = f.alloca(type_of(BOOL, self.width), 64)
+            f.line(f"store {mask or constant(True, BOOL, self.width)}, ptr {kept}")
+        head, end = f.label(), f.label()
+        f.jump(head)
+        f.start(head)
+        self.loops.append((end, kept))
+        with self._under(self._read(Register(kept, BOOL, self.width)) if kept else mask):
+            self.block(loop.body)
+        self.loops.pop()
+        f.jump(head)
+        f.start(end)
+
+    def _leave(self, leave: kernel.Leave) -> None:
+        f, stay, onward = self.f, self.get(leave.stay), self.f.label()
+        end, kept = self.loops[-1]
+        if stay.width:
+            stay = self.mask = self._narrowed(stay)
+            f.line(f"store {stay}, ptr {kept}")
+        f.fork(f.any(stay), onward, end)
+        f.start(onward)
+
+    def _lanes(self, lanes: kernel.Lanes) -> None:
+        self.lanes, self.width = Uniformity(lanes), lanes.width
+        self.values[lanes.lane] = lane_numbers(lanes.width)
+        self.block(lanes.body)
+        self.lanes, self.width = None, 0
+
+    def _return(self, statement: kernel.Return) -> None:
+        self.f.line(f"ret {'void' if statement.value is None else self.get(statement.value)}")
+        self.f.start(self.f.label())
+
+    # The runtime
+
+    def _fill(self, registers: list[Register]) -> Register:
+        slots = Register(self.f.alloca(f"[{len(registers)} x i64]", 8), POINTER)
+        for position, register in enumerate(registers):
+            self.f.line(f"store {register}, {self._slot(self.f, slots, position)}")
+        return slots
+
+    @staticmethod
+    def _slot(f: FunctionText, slots: Register, position: int) -> Register:
+        return f.assign(f"getelementptr i64, {slots}, i64 {position}", POINTER)
+
+    def _fail(self, fail: kernel.Fail) -> None:
+        f = self.f
+        assert self.call
+        if fail.site is not None:
+            values = [self.get(value) for value in fail.values]
+            if any(value.width for value in values):
+                first = f.count_bits("cttz", self.mask) if self.mask else 0
+                values = [f.extract(value, first) for value in values]
+            slots = self._fill([spelling.as_slot(f, value) for value in values])
+            site, count = constant(fail.site, I64), constant(len(values), I64)
+            f.line(f.call_text("fs_fail", "void", (self.call, self.task, site, slots, count)))
+        f.line("ret i64 1")
+        f.start(f.label())
+
+    def _parallel(self, launch: kernel.Parallel) -> None:
+        f, captured = self.f, kernel.captures(launch)
+        assert self.call
+        name = f.name(f"{self.name}.kernel{launch.number}.")
+        call, slots = Register("%call", POINTER), Register("%captures", POINTER)
+        task, worker = Register("%task", I64), Register("%worker", I64)
+        body = _Body(f.module, name, call, task)
+        body.values.update({launch.task: task, launch.worker: worker})
+        for position, value in enumerate(captured):
+            slot = self._slot(body.f, slots, position)
+            body.values[value] = body.f.assign(
+                f"load {scalar_type(value.dtype)}, {slot}", value.dtype
+            )
+        body.block(launch.body)
+        body.f.line("ret i64 0")
+        body.f.finish(f"internal i64 @{name}({call}, {slots}, {task}, {worker})")
+
+        filled = self._fill([self.get(value) for value in captured])
+        count, work = self.get(launch.count), self.get(launch.work)
+        args = (self.call, f"ptr @{name}", filled, count, work, constant(launch.number, I64))
+        status = f.assign(f.call_text("fs_launch", "i64", args), I64)
+        failed, onward = f.label(), f.label()
+        f.fork(f.binary("icmp ne", status, 0), failed, onward, expected=False)
+        f.start(failed)
+        f.line("ret i64 1")
+        f.start(onward)

@@ -1,0 +1,250 @@
+"""Each primitive in LLVM instructions, on scalars or vectors, defined for every operand."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from fissile.backends.cpu.emit.text import FunctionText, Register, constant, type_of, vector
+from fissile.ir.errors import CompilerError
+from fissile.ir.types import BOOL, F32, F64, I32, I64, POINTER, DType, signed
+
+Spelling: TypeAlias = Callable[..., Register]
+
+
+def _like(model: Register, value: object) -> Register:
+    return constant(value, model.dtype, model.width)
+
+
+def _by_kind(floating: str, signed_: str, unsigned_: str | None = None) -> Spelling:
+    def spell(f: FunctionText, left: Register, right: Register) -> Register:
+        kind = left.dtype.kind
+        op = floating if kind == "f" else signed_ if kind == "i" else unsigned_ or signed_
+        return f.binary(op, left, right)
+
+    return spell
+
+
+def _intrinsic(name: str) -> Spelling:
+    return lambda f, *args: f.intrinsic(name, *args)
+
+
+def _negative(f: FunctionText, x: Register) -> Register:
+    if x.dtype.kind == "f":
+        return f.pure(f"fneg {x}", x.dtype, x.width)
+    return f.binary("sub", _like(x, 0), x)
+
+
+def _absolute(f: FunctionText, x: Register) -> Register:
+    if x.dtype.kind == "u":
+        return x
+    return f.intrinsic("fabs", x) if x.dtype.kind == "f" else f.intrinsic("abs", x, _FALSE)
+
+
+_FALSE = constant(False, BOOL)
+
+
+def _extreme(name: str, beats: str) -> Spelling:
+    def spell(f: FunctionText, a: Register, b: Register) -> Register:
+        if a.dtype.kind != "f":
+            return f.intrinsic(("s" if a.dtype.kind == "i" else "u") + name, a, b)
+        if b.constant is not None:
+            a, b = b, a
+        best = f.select(f.binary(f"fcmp {beats}", a, b), a, b)  # one instruction; NaN gives b
+        if a.constant is not None and not np.isnan(a.constant):
+            return best
+        return f.select(f.binary("fcmp uno", a, a), a, best)
+
+    return spell
+
+
+def _shift(left: bool) -> Spelling:
+    def spell(f: FunctionText, x: Register, count: Register) -> Register:
+        bits = x.dtype.itemsize * 8
+        op = "shl" if left else "ashr" if x.dtype.kind == "i" else "lshr"
+        if count.constant is not None and 0 <= count.constant < bits:
+            return f.binary(op, x, count)
+        if op == "ashr":
+            return f.binary(op, x, f.intrinsic("umin", count, _like(x, bits - 1)))
+        return f.select(f.binary("icmp ult", count, bits), f.binary(op, x, count), _like(x, 0))
+
+    return spell
+
+
+def _through_floats(f: FunctionText, x: Register, y: Register, dtype: DType) -> Register:
+    """A truncated quotient, which is exact while the operands fit the significand of `dtype`."""
+    ratio = f.binary("fdiv", cast(f, x, dtype), cast(f, y, dtype))
+    return f.convert("fptosi" if x.dtype.kind == "i" else "fptoui", ratio, x.dtype)
+
+
+def _plain_quotient(f: FunctionText, x: Register, y: Register) -> Register:
+    """`y` is neither 0 nor -1. Processors have no vector integer division, but do divide floats."""
+    op = "sdiv" if x.dtype.kind == "i" else "udiv"
+    size = x.dtype.itemsize
+    if not x.width or (y.constant is not None and size < 8):
+        return f.binary(op, x, y)
+    if size < 8:
+        return _through_floats(f, x, y, F64 if size == 4 else F32)
+    if not f.target.has("avx512dq"):
+        return f.binary(op, x, y)
+    magnitude = f.binary("or", _absolute(f, x), _absolute(f, y))
+    wide, narrow, end = f.label(), f.label(), f.label()
+    f.fork(f.any(f.binary("icmp ugt", magnitude, 1 << 52)), wide, narrow)
+    arms = []
+    for label in (wide, narrow):
+        f.start(label)
+        with f.scope():
+            value = f.binary(op, x, y) if label == wide else _through_floats(f, x, y, F64)
+        arms.append(f"[{value.name}, %{label}]")
+        f.jump(end)
+    f.start(end)
+    return f.assign(f"phi {x.type} {', '.join(arms)}", x.dtype, x.width)
+
+
+def _quotient(f: FunctionText, x: Register, y: Register) -> Register:
+    if y.constant is not None and y.constant not in (0, -1):
+        if _is_power_of_two(y):
+            return f.binary("sdiv" if x.dtype.kind == "i" else "udiv", x, y)
+        return _plain_quotient(f, x, y)
+    awkward = f.binary("icmp eq", y, 0)
+    if x.dtype.kind == "i":
+        awkward = f.binary("or", awkward, f.binary("icmp eq", y, -1))
+    quotient = _plain_quotient(f, x, f.select(awkward, _like(y, 1), y))
+    return f.select(awkward, f.binary("mul", x, y), quotient)  # x * y is right for 0 and for -1
+
+
+def _is_power_of_two(y: Register) -> bool:
+    return y.constant is not None and y.constant > 0 and int(y.constant).bit_count() == 1
+
+
+def _truncated(f: FunctionText, x: Register, y: Register) -> tuple[Register, Register]:
+    if x.dtype.kind == "f":
+        raise CompilerError("emit: a float remainder was not expanded")
+    quotient = _quotient(f, x, y)
+    rest = f.binary("sub", x, f.binary("mul", quotient, y))
+    if y.constant is None or y.constant == 0:
+        rest = f.select(f.binary("icmp eq", y, 0), y, rest)
+    return quotient, rest
+
+
+def _floored(f: FunctionText, x: Register, y: Register) -> tuple[Register, Register]:
+    if _is_power_of_two(y) and x.dtype.kind != "f":
+        op = "ashr" if x.dtype.kind == "i" else "lshr"
+        divisor = int(y.constant)
+        return f.binary(op, x, divisor.bit_length() - 1), f.binary("and", x, divisor - 1)
+    quotient, rest = _truncated(f, x, y)
+    if x.dtype.kind == "u":
+        return quotient, rest
+    opposite = f.binary("icmp slt", f.binary("xor", rest, y), 0)
+    rounded_up = f.binary("and", opposite, f.binary("icmp ne", rest, 0))
+    return (
+        f.select(rounded_up, f.binary("sub", quotient, 1), quotient),
+        f.select(rounded_up, f.binary("add", rest, y), rest),
+    )
+
+
+def _saturated(f: FunctionText, x: Register, dtype: DType) -> Register:
+    limits, real = np.iinfo(dtype), x.dtype.type
+    past = real(limits.max + 1)
+    top = min(float(np.nextafter(past, real(0))), float(limits.max))
+    safe = f.select(f.binary("fcmp uno", x, x), _like(x, 0), x)
+    safe = f.select(f.binary("fcmp ogt", safe, limits.min), safe, _like(x, limits.min))
+    safe = f.select(f.binary("fcmp olt", safe, top), safe, _like(x, top))
+    if dtype.itemsize < 4:
+        return f.convert("trunc", f.convert("fptosi", safe, I32), dtype)
+    whole = f.convert("fptosi" if dtype.kind == "i" else "fptoui", safe, dtype)
+    if top == limits.max and dtype.itemsize < 8:
+        return whole
+    return f.select(f.binary("fcmp oge", x, float(past)), _like(whole, limits.max), whole)
+
+
+def cast(f: FunctionText, x: Register, dtype: DType) -> Register:
+    source = x.dtype
+    if POINTER in (source, dtype):
+        return f.convert("ptrtoint" if source == POINTER else "inttoptr", x, dtype)
+    if dtype.kind == "b":
+        return f.binary("fcmp une" if source.kind == "f" else "icmp ne", x, 0)
+    if source.kind == "f":
+        if dtype.kind != "f":
+            return _saturated(f, x, dtype)
+        return f.convert("fpext" if dtype.itemsize > source.itemsize else "fptrunc", x, dtype)
+    if dtype.kind == "f":
+        return f.convert("sitofp" if source.kind == "i" else "uitofp", x, dtype)
+    if source.kind != "b" and dtype.itemsize < source.itemsize:
+        return f.convert("trunc", x, dtype)
+    return f.convert("sext" if source.kind == "i" else "zext", x, dtype)
+
+
+def _convert(f: FunctionText, x: Register, dtype: DType) -> Register:
+    whole = f.convert("fptosi" if dtype.kind == "i" else "fptoui", x, dtype)
+    return f.pure(f"freeze {whole}", dtype, x.width)
+
+
+#: Primitives that get their result type after their operand.
+CONVERSIONS: dict[str, Spelling] = {
+    "cast": cast,
+    "bitcast": lambda f, x, dtype: f.convert("bitcast", x, dtype),
+    "convert": _convert,
+}
+
+SPELLINGS: dict[str, Spelling] = {
+    "add": _by_kind("fadd", "add"),
+    "subtract": _by_kind("fsub", "sub"),
+    "multiply": _by_kind("fmul", "mul"),
+    "divide": _by_kind("fdiv", ""),
+    "quotient": _quotient,
+    "fmod": lambda f, x, y: _truncated(f, x, y)[1],
+    "floor_divide": lambda f, x, y: _floored(f, x, y)[0],
+    "remainder": lambda f, x, y: _floored(f, x, y)[1],
+    "negative": _negative,
+    "absolute": _absolute,
+    "minimum": _extreme("min", "olt"),
+    "maximum": _extreme("max", "ogt"),
+    "bitwise_and": _by_kind("", "and"),
+    "bitwise_or": _by_kind("", "or"),
+    "bitwise_xor": _by_kind("", "xor"),
+    "invert": lambda f, x: f.binary("xor", x, -1),
+    "left_shift": _shift(left=True),
+    "right_shift": _shift(left=False),
+    "equal": _by_kind("fcmp oeq", "icmp eq"),
+    "not_equal": _by_kind("fcmp une", "icmp ne"),
+    "less": _by_kind("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": _by_kind("fcmp ole", "icmp sle", "icmp ule"),
+    "select": lambda f, condition, yes, no: f.select(condition, yes, no),
+    "leading_zeros": lambda f, x: f.intrinsic("ctlz", x, _FALSE),
+    "offset": lambda f, p, n: f.pure(f"getelementptr i8, {p}, {n}", POINTER, p.width),
+    "likely": lambda f, x: x,
+    **{
+        name: _intrinsic(name)
+        for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma")
+    },
+}
+
+
+def permuted(f: FunctionText, table: bytes, dtype: DType, position: Register) -> Register | None:
+    """A lookup in a table that fits one or two registers, if the target can do that."""
+    size = dtype.itemsize
+    if f.target.has("avx512f") and len(table) <= 128 and size >= 4:
+        width, kind = 64 // size, "d" if size == 4 else "q"
+        name = f"vpermi2var.{kind}" if len(table) > 64 else f"permvar.{'si' if size == 4 else 'di'}"
+        name = f"llvm.x86.avx512.{name}.512"
+    elif f.target.has("avx2") and len(table) <= 32 and size == 4:
+        width, name = 8, "llvm.x86.avx2.permd"
+    else:
+        return None
+    bits = signed(size)
+    items = np.frombuffer(table, bits).tolist()
+    items *= max(1, width // len(items))  # repeating it takes positions modulo its length
+    first, *second = [vector(items[k : k + width], bits) for k in range(0, len(items), width)]
+    parts = [
+        f.pure(f.call_text(name, type_of(bits, width), (first, piece, *second)), bits, width)
+        for piece in f.pieces(cast(f, position, bits), width)
+    ]
+    return f.convert("bitcast", f.joined(parts, position.width), dtype)
+
+
+def as_slot(f: FunctionText, x: Register) -> Register:
+    """A scalar as the 8 bytes of a slot."""
+    if x.dtype.kind == "f":
+        x = f.convert("bitcast", x, signed(x.dtype.itemsize))
+    return f.convert("zext", x, I64)
