@@ -1,0 +1,90 @@
+#!/usr/bin/env python3
+"""Set up .venv from the pinned versions, then run the demo or the checks in it.
+
+  python3 dev.py demo [PHOTO] [--output FILE]
+  python3 dev.py test [--quick] [PYTEST ARGUMENTS]
+  python3 dev.py pin [--upgrade]
+
+`test` runs ruff, mypy, import-linter and pytest. `--quick` leaves out the tests that are marked
+slow or named for the CPU back end. `pin` rewrites requirements-dev.txt from pyproject.toml.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+PROJECT = ROOT / "pyproject.toml"
+PINS = ROOT / "requirements-dev.txt"
+OLDEST_PYTHON = (3, 11)
+
+
+def run(tool: str, *args: str, cwd: Path = ROOT) -> int:
+    """Run one of the environment's programs and return its exit status."""
+    return subprocess.call([str(BIN / tool), *args], cwd=cwd)
+
+
+def set_up() -> None:
+    """Install the pinned packages and fissile itself, unless that has been done already."""
+    stamp = VENV / "installed"
+    wanted = hashlib.sha256(PROJECT.read_bytes() + PINS.read_bytes() + bytes(ROOT)).hexdigest()
+    if stamp.exists() and stamp.read_text() == wanted and (BIN / "fissile").exists():
+        return
+    print(f"Installing the pinned packages in {VENV}", flush=True)
+    if not (BIN / "pip").exists() or not (BIN / "python").exists():
+        venv.create(VENV, with_pip=True, clear=True, symlinks=os.name != "nt")
+    install = ("-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps")
+    for packages in (("--no-compile", "-r", str(PINS)), ("--no-build-isolation", "-e", ".")):
+        if run("python", *install, *packages):
+            sys.exit("The set-up failed: pip's message is above.")
+    stamp.write_text(wanted)
+
+
+def demo(*args: str) -> int:
+    return run("fissile", "demo", *args, cwd=Path.cwd())
+
+
+def test(*args: str) -> int:
+    """Run every check, even after one has failed, so that one run shows all there is to mend."""
+    subset = ["-m", "not slow", "-k", "not cpu"] if "--quick" in args else []
+    checks = {
+        "ruff check": [],
+        "ruff format": ["--check"],
+        "mypy": [],
+        "lint-imports": [],
+        "pytest": ["-q", "-n", "2", *subset, *(arg for arg in args if arg != "--quick")],
+    }
+    failed = []
+    for check, options in checks.items():
+        print(f"== {check}", flush=True)
+        if run(*check.split(), *options):
+            failed.append(check)
+    print(f"Failed: {', '.join(failed)}" if failed else "All checks passed.")
+    return 1 if failed else 0
+
+
+def pin(*args: str) -> int:
+    oldest = ".".join(map(str, OLDEST_PYTHON))
+    wanted = ("pyproject.toml", "--extra", "demo", "--group", "dev")
+    portable = ("--universal", "--python-version", oldest, "--no-header", "--no-annotate")
+    return run("uv", "pip", "compile", "--quiet", *wanted, *portable, "-o", PINS.name, *args)
+
+
+def main() -> int:
+    commands = {"demo": demo, "test": test, "pin": pin}
+    if len(sys.argv) < 2 or sys.argv[1] not in commands:
+        print(__doc__)
+        return 0 if sys.argv[1:] in (["-h"], ["--help"]) else 2
+    if tuple(sys.version_info) < OLDEST_PYTHON:
+        sys.exit("fissile needs Python {}.{} or later.".format(*OLDEST_PYTHON))
+    set_up()
+    return commands[sys.argv[1]](*sys.argv[2:])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
