@@ -1,0 +1,6 @@
+"""`python -m fissile` is the `fissile` command."""
+
+from fissile.cli import main
+
+if __name__ == "__main__":
+    main()

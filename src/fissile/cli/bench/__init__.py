@@ -1,0 +1,1 @@
+"""`fissile bench`: workloads, the systems that run them, and the harness that compares them."""
