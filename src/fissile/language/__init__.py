@@ -1,0 +1,31 @@
+"""What users write: `Acc`, `Exp` and the collective operations, traced into the array IR."""
+
+from fissile.language.control import cond, for_loop, while_loop
+from fissile.language.data import Array, array
+from fissile.language.folds import fold
+from fissile.language.operands import constant, the, unit, use
+from fissile.language.producers import backpermute, compute, gather, generate, imap, map
+from fissile.language.stencils import stencil
+from fissile.language.values import Acc, Exp
+
+__all__ = [
+    "Acc",
+    "Array",
+    "Exp",
+    "array",
+    "backpermute",
+    "compute",
+    "cond",
+    "constant",
+    "fold",
+    "for_loop",
+    "gather",
+    "generate",
+    "imap",
+    "map",
+    "stencil",
+    "the",
+    "unit",
+    "use",
+    "while_loop",
+]

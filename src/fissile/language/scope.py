@@ -14,9 +14,9 @@ from typing import Literal, Self
 import numpy as np
 
 from fissile.ir import build
-from fissile.ir.array import FALSE, TRUE, Const, Lambda, Params
-from fissile.ir.errors import Line, Site
-from fissile.ir.node import Node
+from fissile.ir.array import FALSE, TRUE, Const, Lambda, Op, Params
+from fissile.ir.errors import Line, Site, at_line, message_site
+from fissile.ir.node import Node, Nodes
 
 _NOT_THE_USERS = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
@@ -32,6 +32,24 @@ def user_line() -> Line | None:
             return Line(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None
+
+
+def mistake(kind: type[Exception], message: str) -> Exception:
+    """The error to raise now for the user's mistake, with their line."""
+    return kind(at_line(message, user_line()))
+
+
+def site(kind: type[Exception], template: str) -> Site:
+    """Where a check made at the user's present line fails. `{}` fields take its values."""
+    return message_site(kind, template, user_line())
+
+
+def results(op: Op) -> Nodes:
+    """The results of a new operation, all marked with the user's line."""
+    line, made = user_line(), op.results
+    for node in (op, *made):
+        node.mark(line)
+    return made
 
 
 class _Thread(threading.local):
@@ -63,8 +81,10 @@ class Scope:
         _thread.scopes.append(self)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, error: object, *details: object) -> None:
         _thread.scopes.pop()
+        if error is not None and not _thread.scopes:
+            _thread.loose.clear()  # the operation that would have carried them is abandoned
 
     def function(self, results: Iterable[Node]) -> Lambda:
         return Lambda(self.token, self.params, build.live_effects(self.effects), tuple(results))
@@ -75,9 +95,9 @@ def scopes() -> Sequence[Scope]:
     return _thread.scopes
 
 
-def in_scope(node: Node) -> bool:
-    """Whether every variable of `node` is bound by a scope that is still open."""
-    return all(any(id_ in scope.ids for scope in _thread.scopes) for id_ in node.free)
+def innermost() -> Scope | None:
+    open_ = _thread.scopes
+    return open_[-1] if open_ else None
 
 
 def anchor() -> Node:
@@ -101,6 +121,11 @@ def pin(value: Node) -> Node:
     if not scope.effects and not scope.ids.isdisjoint(value.free):
         return value
     return build.after((scope.token,), value)
+
+
+def carry_checks(value: Node) -> Node:
+    """The scalar `value`, bearing the checks just required if no scope is there to hold them."""
+    return value if _thread.scopes else pin(value)
 
 
 def add_effect(effect: Node) -> None:

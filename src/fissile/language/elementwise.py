@@ -1,0 +1,54 @@
+"""One primitive on scalars or on arrays: what every operator comes down to."""
+
+from fissile.ir import build
+from fissile.ir.array import Const, Map
+from fissile.ir.node import Node
+from fissile.ir.prims import PRIMITIVES, result_type
+from fissile.ir.types import DType
+from fissile.language import scope
+from fissile.language.broadcasting import common_shape, expand
+
+#: The cost from which a primitive is worth keeping inside its branch.
+_COSTLY = 16
+
+_result_types: dict[tuple[object, ...], DType | None] = {}
+
+
+def apply(op: str, *args: Node, dtype: DType | None = None) -> Node:
+    """The primitive `op` on each element, with broadcasting. `args` have the types that it takes."""
+    shape, uneven = None, False
+    key: tuple[object, ...] = (op, dtype)
+    for arg in args:
+        key += (arg.dtype,)
+        if arg.rank:
+            if shape is None:
+                shape = arg.shape
+            elif arg.shape != shape:
+                uneven = True
+    if shape is None:
+        return build.prim(op, *_kept_in_branch(op, args), dtype=dtype)
+    if uneven:
+        shape = common_shape(args)
+    anchor = scope.anchor()
+    if uneven:
+        args = tuple([expand(arg, shape, anchor) if arg.rank else arg for arg in args])
+    result = _result_types.get(key)
+    if result is None:
+        result = _result_types[key] = result_type(op, tuple([a.dtype for a in args]), dtype)
+        assert result is not None, f"ill-typed {op}"
+    node = Map(anchor, op, result, shape, args)
+    node.mark(scope.user_line())
+    return node
+
+
+def _kept_in_branch(op: str, args: tuple[Node, ...]) -> tuple[Node, ...]:
+    home = scope.innermost()
+    if home is None or home.kind != "guarded" or PRIMITIVES[op].cost < _COSTLY:
+        return args
+    if all(isinstance(arg, Const) for arg in args):
+        return args
+    return (scope.pin(args[0]), *args[1:])
+
+
+def cast(node: Node, dtype: DType) -> Node:
+    return node if node.dtype == dtype else apply("cast", node, dtype=dtype)

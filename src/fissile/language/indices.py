@@ -1,0 +1,82 @@
+"""The integers that users give: indices, extents and axes, each with its check."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from fissile.ir import build
+from fissile.ir.array import Const
+from fissile.ir.build import ZERO, prim
+from fissile.ir.errors import at_line
+from fissile.ir.node import Node, Nodes
+from fissile.ir.types import I64, U64
+from fissile.language import scope
+from fissile.language.data import is_data
+from fissile.language.operands import node_of
+from fissile.language.scope import mistake
+from fissile.language.values import Value
+
+_LARGEST = (1 << 63) - 1
+
+
+def integer(value: Any, what: str, error: type[Exception] = TypeError) -> Node:
+    """`value` as an `int64` scalar. It saturates, so that what is out of range stays so."""
+    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+        return build.const(max(-_LARGEST - 1, min(int(value), _LARGEST)))
+    node = node_of(value) if is_data(value) else None
+    if node is None or node.rank or node.dtype.kind not in "iu":
+        raise mistake(error, f"{what} must be an integer, not {value!r}")
+    if node.dtype == U64:
+        node = prim("minimum", node, build.const(_LARGEST, U64))
+    return build.cast(node, I64)
+
+
+def checked_index(value: Any, extent: Node, axis: int) -> Node:
+    """The user's index into an axis. A negative one counts from the end."""
+    position = integer(value, "an index", IndexError)
+    site = scope.site(IndexError, f"index {{}} is out of bounds for axis {axis} with size {{}}")
+    if isinstance(position, Const) and isinstance(extent, Const):
+        if -extent.value <= position.value < extent.value:
+            return build.const(position.value % extent.value)
+        if not scope.scopes():
+            raise site.error([position.value, extent.value])
+    return build.bounded(scope.pin(position), extent, site)
+
+
+def checked_extent(value: Any, what: str = "an extent") -> Node:
+    extent = integer(value, what)
+    site = scope.site(ValueError, f"{what} must not be negative, but it is {{}}")
+    scope.require(prim("less_equal", ZERO, extent), site, extent)
+    # Under a guard, a constant that is sure to fail the check is still traced.
+    return prim("maximum", extent, ZERO) if isinstance(extent, Const) else extent
+
+
+def checked_shape(shape: Any) -> Nodes:
+    """The user's shape: one extent, or a sequence of them."""
+    several = isinstance(shape, tuple | list) or (isinstance(shape, np.ndarray) and shape.ndim)
+    return tuple([checked_extent(extent) for extent in (shape if several else (shape,))])
+
+
+def checked_axis(axis: Any, rank: int) -> int:
+    if isinstance(axis, Value):
+        message = "an axis must be known while tracing: if it is an argument, name it in `static`"
+        raise mistake(TypeError, message)
+    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        raise mistake(TypeError, f"an axis must be an integer, not {axis!r}")
+    position = operator.index(axis)
+    if not -rank <= position < rank:
+        message = f"axis {position} is out of bounds for an array of dimension {rank}"
+        raise np.exceptions.AxisError(at_line(message, scope.user_line()))
+    return position % rank
+
+
+def checked_axes(axes: Any, rank: int) -> tuple[int, ...]:
+    """One axis, a sequence of distinct ones, or None for all; in the order given."""
+    if axes is None:
+        return tuple(range(rank))
+    given = axes if isinstance(axes, tuple | list) else (axes,)
+    found = tuple([checked_axis(axis, rank) for axis in given])
+    if len(set(found)) < len(found):
+        raise mistake(ValueError, f"an axis is repeated in {axes}")
+    return found

@@ -1,0 +1,42 @@
+"""Outside data as inputs of a program."""
+
+import weakref
+from typing import Any
+
+from fissile.ir.affine import index_const
+from fissile.ir.array import UNKNOWN, Input
+from fissile.language import scope
+from fissile.language.data import as_numpy, borrow, element_type
+
+
+class Source:
+    """The `source` of an input that is no argument. It keeps the user's `data` alive."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+        # A view of its own: setting `data.shape` must not change the extents under a program.
+        self._view = as_numpy(data).view()
+
+    def read(self) -> Any:
+        """What the data holds now, as back ends take it."""
+        found = borrow(self._view)
+        return found if found.ndim else found[()]
+
+
+#: A source holds its data, so the `id` in its key cannot be reused while the entry lives.
+_sources: "weakref.WeakValueDictionary[tuple[Any, ...], Source]" = weakref.WeakValueDictionary()
+
+
+def input_of(data: Any) -> Input:
+    """The input that reads `data`: the same node each time, for the same array."""
+    found = as_numpy(data)
+    dtype = element_type(found.dtype)
+    if isinstance(data, list | tuple | range):
+        data = found  # a list is copied, and may hold other items the next time
+    key = (id(data), found.dtype, found.shape, found.strides)
+    source = _sources.get(key)
+    if source is None:
+        source = _sources[key] = Source(data)
+    if any(open_.kind == "program" for open_ in scope.scopes()):
+        return Input(source, dtype, (UNKNOWN,) * found.ndim)
+    return Input(source, dtype, tuple([index_const(extent) for extent in found.shape]))

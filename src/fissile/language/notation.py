@@ -1,0 +1,73 @@
+"""The operators and methods of arrays and scalars. `fissile.library` gives them their meanings."""
+
+from collections.abc import Callable
+from typing import Any
+
+#: The function behind each operator and method, by NumPy's name for it.
+METHODS: dict[str, Callable[..., Any]] = {}
+
+
+def method(name: str) -> Callable[..., Any]:
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return METHODS[name](self, *args, **kwargs)
+
+    call.__name__ = call.__qualname__ = name
+    return call
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def call(self: Any, other: Any) -> Any:
+        # NumPy's convention for a class that wants to handle its operators with arrays itself.
+        if getattr(other, "__array_ufunc__", True) is None:
+            return NotImplemented
+        return METHODS[name](other, self) if reflected else METHODS[name](self, other)
+
+    return call
+
+
+def _both(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    return _operator(name), _operator(name, reflected=True)
+
+
+class Notation:
+    """What `Acc`, `Exp` and `Array` share."""
+
+    __slots__ = ()
+
+    __add__, __radd__ = _both("add")
+    __sub__, __rsub__ = _both("subtract")
+    __mul__, __rmul__ = _both("multiply")
+    __truediv__, __rtruediv__ = _both("divide")
+    __floordiv__, __rfloordiv__ = _both("floor_divide")
+    __mod__, __rmod__ = _both("remainder")
+    __divmod__, __rdivmod__ = _both("divmod")
+    __pow__, __rpow__ = _both("power")
+    __and__, __rand__ = _both("bitwise_and")
+    __or__, __ror__ = _both("bitwise_or")
+    __xor__, __rxor__ = _both("bitwise_xor")
+    __lshift__, __rlshift__ = _both("left_shift")
+    __rshift__, __rrshift__ = _both("right_shift")
+    __lt__, __gt__ = _both("less")
+    __le__, __ge__ = _both("less_equal")
+    __neg__ = method("negative")
+    __pos__ = method("positive")
+    __abs__ = method("absolute")
+    __invert__ = method("invert")
+    __getitem__ = method("getitem")
+
+    def __eq__(self, other: object) -> Any:
+        return NotImplemented if other is None else METHODS["equal"](self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return NotImplemented if other is None else METHODS["not_equal"](self, other)
+
+    astype = method("astype")
+    conj = conjugate = method("conjugate")
+    sum = method("sum")
+    prod = method("prod")
+    min = method("min")
+    max = method("max")
+    mean = method("mean")
+    T = property(method("transpose"))
+    real = property(method("real"))
+    imag = property(method("imag"))

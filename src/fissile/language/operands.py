@@ -1,0 +1,135 @@
+"""Turning what users pass into nodes, with NumPy 2's promotion and its weak Python scalars."""
+
+import struct
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fissile.ir import build
+from fissile.ir.array import Const
+from fissile.ir.node import Node
+from fissile.ir.types import BOOL, C128, F32, F64, I64, DType
+from fissile.language import scope
+from fissile.language.data import element_type
+from fissile.language.elementwise import cast
+from fissile.language.inputs import input_of
+from fissile.language.scope import mistake
+from fissile.language.values import Acc, Exp, Value
+
+#: Python's numbers stay as they are until their type is known: 2**63 fits no weak node.
+Operand: TypeAlias = Value | bool | int | float | complex
+
+WEAK_TYPES: dict[type, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
+_WEAK_ZEROS = {dtype: cls() for cls, dtype in WEAK_TYPES.items()}
+_PACK = {F32: struct.Struct("f").pack, F64: struct.Struct("d").pack}
+_OUT_OF_BOUNDS = "Python integer {} out of bounds for "
+
+
+class Type(NamedTuple):
+    """What promotion looks at."""
+
+    dtype: DType
+    weak: bool = False
+
+
+def operand(value: Any) -> Operand:
+    if isinstance(value, Value) or type(value) in WEAK_TYPES:
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, np.generic):
+        return Exp(build.const(value, element_type(value.dtype)))
+    for cls in (int, float, complex):
+        if isinstance(value, cls):
+            return cls(value)  # type: ignore[call-overload, no-any-return, arg-type]
+    return Acc(input_of(value))
+
+
+def type_of(value: Operand) -> Type:
+    if isinstance(value, Value):
+        return Type(value.dtype, value.weak)
+    return Type(WEAK_TYPES[type(value)], weak=True)
+
+
+def rank_of(value: Operand) -> int:
+    return value.ndim if isinstance(value, Value) else 0
+
+
+def promote(left: Type, right: Type) -> Type:
+    if left == right:
+        return left
+    if left.weak and right.weak:
+        return Type(np.promote_types(left.dtype, right.dtype), weak=True)
+    both = [_WEAK_ZEROS[dtype] if weak else dtype for dtype, weak in (left, right)]
+    return Type(element_type(np.result_type(*both)))
+
+
+def node_of(value: Any) -> Node:
+    """`value` in its own type. Python's numbers are `int64`, `float64` and so on."""
+    found = operand(value)
+    return found.node if isinstance(found, Value) else _literal(found, WEAK_TYPES[type(found)])
+
+
+def convert(value: Operand, dtype: DType) -> Node:
+    """`value` as `dtype`. A weak integer must fit an integer type."""
+    if not isinstance(value, Value):
+        return _literal(value, dtype)
+    node = value.node
+    if node.dtype == dtype:
+        return node
+    if value.weak and node.dtype == I64 and dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        fits = build.prim("less_equal", build.const(limits.min), node)
+        if dtype.itemsize < 8:
+            below = build.prim("less_equal", node, build.const(limits.max))
+            fits = build.conjunction((fits, below))
+        scope.require(fits, scope.site(OverflowError, f"{_OUT_OF_BOUNDS}{dtype}"), node)
+        node = scope.carry_checks(node)
+    return cast(node, dtype)
+
+
+def _literal(value: complex, dtype: DType) -> Node:
+    if isinstance(value, int) and dtype.kind in "iu":
+        try:
+            return Const(dtype, value.to_bytes(dtype.itemsize, "little", signed=dtype.kind == "i"))
+        except OverflowError:
+            raise mistake(OverflowError, f"{_OUT_OF_BOUNDS.format(value)}{dtype}") from None
+    if dtype.kind == "b":
+        return build.const(bool(value), dtype)
+    if dtype in _PACK and not isinstance(value, complex) and abs(value) < 1e38:
+        return Const(dtype, _PACK[dtype](value))
+    if isinstance(value, int):
+        try:
+            value = float(value)
+        except OverflowError as error:
+            raise mistake(OverflowError, str(error)) from None
+    return build.cast(build.const(value, WEAK_TYPES[type(value)]), dtype)
+
+
+def scalar(value: Any, what: str) -> Operand:
+    """`value`, which must have no axes. `what` names it in the error."""
+    found = operand(value)
+    if rank_of(found):
+        raise mistake(TypeError, f"{what} must be a scalar, not {found!r}")
+    return found
+
+
+def use(data: Any) -> Acc:
+    """`data` as an array expression. It is borrowed, and read when the program runs."""
+    return data if isinstance(data, Acc) else Acc(node_of(data))
+
+
+def unit(e: Any) -> Acc:
+    """The 0-d array that holds the scalar `e`."""
+    return Acc(node_of(scalar(e, "the argument of fs.unit")))
+
+
+def the(a: Any) -> Exp:
+    """The one item of the 0-d array `a`."""
+    found = scalar(a, "the argument of fs.the")
+    return Exp(node_of(found), type_of(found).weak)
+
+
+def constant(v: Any, dtype: DTypeLike | None = None) -> Exp:
+    """The number `v` as an `Exp`. Without `dtype`, a Python number stays weak."""
+    found = scalar(v, "the argument of fs.constant")
+    return the(found) if dtype is None else Exp(convert(found, element_type(dtype)))

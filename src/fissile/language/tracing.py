@@ -1,0 +1,83 @@
+"""From a Python function, or from expressions built outside `jit`, to a `Program`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fissile.ir import build
+from fissile.ir.array import UNKNOWN, Input, Program
+from fissile.ir.node import Nodes
+from fissile.ir.types import DType
+from fissile.ir.walk import postorder
+from fissile.language import scope
+from fissile.language.calls import invoke
+from fissile.language.data import element_type, is_data
+from fissile.language.inputs import Source
+from fissile.language.nests import Structure, flatten
+from fissile.language.operands import node_of
+from fissile.language.scope import Scope, mistake
+from fissile.language.values import Acc, Exp, Value
+
+
+class Leaf(NamedTuple):
+    """All that a trace knows of one argument. A weak one is a Python scalar."""
+
+    dtype: DType
+    rank: int
+    weak: bool = False
+
+
+@dataclass(frozen=True)
+class Trace:
+    program: Program
+    #: The data behind the inputs that follow the arguments: arrays that were closed over.
+    sources: tuple[Source, ...]
+    #: Builds the user's nest from the program's results.
+    structure: Structure
+
+    @property
+    def hidden(self) -> list[Any]:
+        """The run-time values of `sources`, as they are now."""
+        return [source.read() for source in self.sources]
+
+
+def is_tracing() -> bool:
+    """Whether this thread is inside a jitted function, a scalar function, a branch or a loop."""
+    return bool(scope.scopes())
+
+
+def trace(call: Callable[..., Any], leaves: Sequence[Leaf]) -> Trace:
+    """The program that `call` builds from one `Acc` or `Exp` for each of `leaves`."""
+    inputs = [Input(object(), element_type(leaf.dtype), (UNKNOWN,) * leaf.rank) for leaf in leaves]
+    with Scope("program") as body:
+        pairs = zip(inputs, leaves, strict=True)
+        args = [Exp(node, weak=True) if leaf.weak else Acc(node) for node, leaf in pairs]
+        results, structure = _results(invoke(call, *args))
+    return _assemble(inputs, build.live_effects(body.effects), results, structure)
+
+
+def close(nest: Any) -> Trace:
+    """The program that computes a nest of values built outside `jit`."""
+    return _assemble([], (), *_results(nest))
+
+
+def _is_static(leaf: Any) -> bool:
+    return not (isinstance(leaf, Value | int | float | complex) or is_data(leaf))
+
+
+def _results(nest: Any) -> tuple[Nodes, Structure]:
+    leaves, structure = flatten(nest, keep=_is_static)
+    return tuple([node_of(leaf) for leaf in leaves]), structure
+
+
+def _assemble(args: list[Input], effects: Nodes, results: Nodes, structure: Structure) -> Trace:
+    roots = effects + results
+    hidden = [n for n in postorder(roots) if isinstance(n, Input) and n not in args]
+    sources = tuple([node.source for node in hidden if isinstance(node.source, Source)])
+    if len(sources) < len(hidden) or any(root.free for root in roots):
+        raise mistake(
+            TypeError,
+            "a value of a function that is still being traced cannot be computed yet: "
+            "leave out fs.run, and return the value from that function",
+        )
+    return Trace(Program((*args, *hidden), effects, results), sources, structure)

@@ -1,0 +1,152 @@
+"""`Acc` and `Exp`: the user's handles to nodes of the array IR."""
+
+from collections.abc import Iterator
+from typing import Any, NoReturn, TypeAlias
+
+from fissile.ir import build
+from fissile.ir.array import Const
+from fissile.ir.node import Node
+from fissile.ir.types import DType
+from fissile.language import scope
+from fissile.language.notation import Notation, method
+from fissile.language.scope import mistake
+
+_ESCAPED = (
+    "this value has escaped from the function that was being traced when it was made (a jitted "
+    "function, a scalar function, a branch or a loop's body), and means nothing outside it: "
+    "return it from that function instead of storing it"
+)
+
+
+class Value(Notation):
+    """A value that is known only when the program runs."""
+
+    __slots__ = ("_home", "_node", "weak")
+
+    def __init__(self, node: Node, weak: bool = False) -> None:
+        self._node = node
+        #: The function in which the node was made. It may be used only while that is traced.
+        self._home = scope.innermost()
+        #: Whether it promotes as a Python scalar does. Only an `Exp` is ever weak.
+        self.weak = weak
+
+    @property
+    def node(self) -> Node:
+        """The present value. Every use goes through here, which is how an escape is caught."""
+        if self._home is not None and self._home not in scope.scopes():
+            raise mistake(TypeError, _ESCAPED)
+        return self._node
+
+    @property
+    def dtype(self) -> DType:
+        return self._node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._node.rank
+
+    @property
+    def shape(self) -> "tuple[Extent, ...]":
+        """The extents: Python integers where they are known, and otherwise run-time integers."""
+        return tuple([_extent(extent) for extent in self.node.shape])
+
+    @property
+    def size(self) -> "Extent":
+        return _extent(build.size(self.node.shape))
+
+    __array_ufunc__ = method("array_ufunc")
+
+    def __repr__(self) -> str:
+        extents = [str(e.value) if isinstance(e, Const) else "?" for e in self._node.shape]
+        shape = f"[{', '.join(extents)}]" if extents else ""
+        return f"<{type(self).__name__} {'weak ' if self.weak else ''}{self.dtype}{shape}>"
+
+    def _refuse(self, wanted: str, advice: str) -> NoReturn:
+        self.node  # noqa: B018  (an escape is the better explanation)
+        if not scope.scopes():
+            advice = f"compute it first with fs.run, or {advice}"
+        message = f"{self!r} is not known until the program runs, so it cannot be {wanted}"
+        raise mistake(TypeError, f"{message}: {advice}")
+
+    def __bool__(self) -> NoReturn:
+        self._refuse(
+            "a Python bool",
+            "write fs.cond or fs.where for `if`, fs.while_loop for `while`, "
+            "and &, | and ~ for `and`, `or` and `not`",
+        )
+
+    def __index__(self) -> NoReturn:
+        self._refuse(
+            "a Python index",
+            "write fs.for_loop or fs.while_loop for `range`, fs.use(a)[i] to index a NumPy array, "
+            "and fs.cond to choose; or make the argument static",
+        )
+
+    def __int__(self) -> NoReturn:
+        self._refuse(
+            "a Python int",
+            "write x.astype(fs.int64) to convert it, and fs.cond or fs.while_loop to act on it",
+        )
+
+    def __float__(self) -> NoReturn:
+        self._refuse(
+            "a Python float",
+            "write x.astype(fs.float64) to convert it, fs.sqrt and the like for the functions of "
+            "`math`, and fs.cond or fs.while_loop to act on it",
+        )
+
+    def __complex__(self) -> NoReturn:
+        self._refuse("a Python complex", "write x.astype(fs.complex128) to convert it")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        self._refuse(
+            "part of a NumPy array, or an index into one",
+            "use fissile's functions on it, x.astype(dtype) to convert it, "
+            "and fs.use(a)[i] to index a NumPy array",
+        )
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise mistake(TypeError, f"{self!r} is a scalar: it has no length and no items")
+        length = self.shape[0]
+        if isinstance(length, int):
+            return length
+        raise mistake(
+            TypeError,
+            f"the length of {self!r} is not known until the program runs: write x.shape[0] for "
+            "len(x), fs.map, fs.fold, fs.for_loop or fs.while_loop to visit the items, "
+            "and fs.cond to test the length",
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(len(self)))
+
+
+class Exp(Value):
+    """A scalar expression: an element, an index, an extent or a scalar argument."""
+
+    __module__ = "fissile"
+    __slots__ = ()
+
+
+class Acc(Value):
+    """An array expression, not yet computed: a mutable handle to an immutable value."""
+
+    __module__ = "fissile"
+    __slots__ = ()
+
+
+Extent: TypeAlias = int | Exp
+
+
+def _extent(node: Node) -> Extent:
+    return node.value if isinstance(node, Const) else Exp(node, weak=True)
+
+
+def wrap(node: Node, weak: bool = False) -> Any:
+    """The handle for a result. A scalar is an `Exp` in a scalar function, or else a 0-d `Acc`."""
+    if node.rank:
+        return Acc(node)
+    if weak or any(open_.kind == "element" for open_ in scope.scopes()):
+        return Exp(node, weak)
+    return Acc(node)

@@ -1,0 +1,59 @@
+"""Elementwise functions that are no ufuncs: choices, conversions and parts."""
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from fissile.ir.node import Node
+from fissile.ir.types import BOOL
+from fissile.language.data import element_type
+from fissile.language.elementwise import apply, cast
+from fissile.language.operands import Operand, convert, node_of, operand, promote, type_of
+from fissile.language.records import array_record
+from fissile.language.values import Acc, Exp, wrap
+from fissile.library import formulas, ufuncs
+
+
+def _result(node: Node, weak: bool, *operands: Operand) -> Any:
+    if node.rank or (not weak and any(isinstance(x, Acc) for x in operands)):
+        return wrap(node)
+    return Exp(node, weak)
+
+
+def where(condition: Any, x: Any, y: Any, /) -> Any:
+    """`x` where `condition` holds, and `y` elsewhere. Both are computed, and may be records."""
+    given = operand(condition)
+    mask = convert(given, BOOL)
+    first = array_record(x)
+    second = array_record(y).fields_like(first.structure, "the two sides of fs.where")
+    chosen = []
+    for a, b in zip(first.fields, second, strict=True):
+        dtype, weak = promote(type_of(a), type_of(b))
+        node = apply("select", mask, convert(a, dtype), convert(b, dtype))
+        chosen.append(_result(node, weak, given, a, b))
+    return first.structure.build(chosen)
+
+
+def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = True) -> Any:
+    """`x` converted to `dtype`. From float to integer it truncates and saturates; NaN gives 0."""
+    wanted, given = element_type(dtype), operand(x)
+    if not copy and isinstance(given, Acc) and given.dtype == wanted:
+        return given
+    return _result(cast(node_of(given), wanted), False, given)
+
+
+def real(x: Any, /) -> Any:
+    """The real part of each element."""
+    given = operand(x)
+    return _result(formulas.real(node_of(given)), type_of(given).weak, given)
+
+
+def imag(x: Any, /) -> Any:
+    """The imaginary part of each element."""
+    given = operand(x)
+    return _result(formulas.imag(node_of(given)), type_of(given).weak, given)
+
+
+def divmod(x: Any, y: Any, /) -> tuple[Any, Any]:
+    """`x // y` and `x % y`."""
+    return ufuncs.floor_divide(x, y), ufuncs.remainder(x, y)

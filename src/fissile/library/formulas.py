@@ -1,0 +1,167 @@
+"""Elementwise functions that are a few primitives, or one with a condition.
+
+Each takes nodes that already have the types of NumPy's loop, scalars and arrays alike.
+"""
+
+import math
+from collections.abc import Callable
+
+from fissile.ir import build
+from fissile.ir.array import Const
+from fissile.ir.node import Node, Nodes
+from fissile.ir.types import BOOL, F16, F32, U64, signed
+from fissile.language import scope
+from fissile.language.broadcasting import common_shape, expand, read
+from fissile.language.elementwise import apply, cast
+from fissile.language.tabulate import tabulate
+from fissile.language.values import Exp
+
+Formula = Callable[..., Node]
+
+
+def _like(x: Node, value: complex) -> Node:
+    return build.const(value, x.dtype)
+
+
+def full_like(x: Node, value: Node) -> Node:
+    return expand(value, x.shape, scope.anchor()) if x.rank else value
+
+
+def identity(x: Node) -> Node:
+    return x
+
+
+def primitive(op: str, **by_kind: str | Formula) -> Formula:
+    """The primitive `op`, but for the `dtype.kind` letters named in `by_kind`."""
+    special = {
+        kind: primitive(other) if isinstance(other, str) else other
+        for kinds, other in by_kind.items()
+        for kind in kinds
+    }
+
+    def formula(*args: Node) -> Node:
+        other = special.get(args[0].dtype.kind)
+        return apply(op, *args) if other is None else other(*args)
+
+    return formula
+
+
+def comparison(op: str, swapped: bool = False) -> Formula:
+    def compare(x: Node, y: Node) -> Node:
+        if swapped:
+            x, y = y, x
+        if x.dtype == y.dtype:
+            return apply(op, x, y)
+        # int64 against uint64: a negative one is the smaller, and otherwise both are uint64.
+        left = x.dtype.kind == "i"
+        negative = apply("less", x if left else y, build.ZERO)
+        unsigned = apply(op, cast(x, U64), cast(y, U64))
+        holds = op == "not_equal" or (left and op != "equal")
+        return apply("select", negative, build.const(holds, BOOL), unsigned)
+
+    return compare
+
+
+def real(x: Node) -> Node:
+    return apply("real", x) if x.dtype.kind == "c" else x
+
+
+def imag(x: Node) -> Node:
+    return apply("imag", x) if x.dtype.kind == "c" else full_like(x, _like(x, 0))
+
+
+def conjugate(x: Node) -> Node:
+    return apply("complex", real(x), apply("negative", imag(x))) if x.dtype.kind == "c" else x
+
+
+def rint_parts(x: Node) -> Node:
+    return apply("complex", apply("rint", real(x)), apply("rint", imag(x)))
+
+
+def square(x: Node) -> Node:
+    return apply("multiply", x, x)
+
+
+def reciprocal(x: Node) -> Node:
+    if x.dtype.kind in "fc":
+        return apply("divide", _like(x, 1), x)
+    return apply("select", apply("equal", apply("absolute", x), _like(x, 1)), x, _like(x, 0))
+
+
+def power(x: Node, y: Node) -> Node:
+    if isinstance(y, Const):
+        if y.value == 2:
+            return square(x)
+        if y.value == 1:
+            return x
+        if x.dtype.kind in "fc" and y.value in (0.5, -1):
+            return apply("sqrt", x) if y.value == 0.5 else reciprocal(x)
+    if y.dtype.kind != "i":
+        return apply("power", x, y)
+    site = scope.site(ValueError, "integers to negative integer powers are not allowed")
+    shape = common_shape((x, y))
+
+    def checked(exponent: Node) -> Node:
+        scope.require(build.prim("less_equal", _like(y, 0), exponent), site)
+        return scope.carry_checks(exponent)
+
+    def element(indices: Nodes) -> Exp:
+        return Exp(apply("power", read(x, shape, indices), checked(read(y, shape, indices))))
+
+    if not y.rank:
+        return apply("power", x, checked(y))
+    result: Node = tabulate(shape, element).node
+    return result
+
+
+def sign(x: Node) -> Node:
+    zero = _like(x, 0)
+    if x.dtype.kind == "c":
+        length = apply("absolute", x)
+        parts = [apply("divide", part(x), length) for part in (real, imag)]
+        return apply("select", apply("equal", x, zero), zero, apply("complex", *parts))
+    above, below = (cast(apply("less", *pair), x.dtype) for pair in ((zero, x), (x, zero)))
+    unit = apply("subtract", above, below)
+    return apply("select", isnan(x), x, unit) if x.dtype.kind == "f" else unit
+
+
+def signbit(x: Node) -> Node:
+    bits = apply("bitcast", x, dtype=signed(x.dtype.itemsize))
+    return apply("less", bits, _like(bits, 0))
+
+
+def isnan(x: Node) -> Node:
+    return apply("not_equal", x, x)
+
+
+def isinf(x: Node) -> Node:
+    if x.dtype.kind == "c":
+        return apply("bitwise_or", isinf(real(x)), isinf(imag(x)))
+    if x.dtype.kind != "f":
+        return full_like(x, build.const(False, BOOL))
+    return apply("equal", apply("absolute", x), _like(x, math.inf))
+
+
+def isfinite(x: Node) -> Node:
+    if x.dtype.kind == "c":
+        return apply("bitwise_and", isfinite(real(x)), isfinite(imag(x)))
+    if x.dtype.kind != "f":
+        return full_like(x, build.const(True, BOOL))
+    return apply("less", apply("absolute", x), _like(x, math.inf))
+
+
+def ignoring_nan(extreme: Formula) -> Formula:
+    def formula(x: Node, y: Node) -> Node:
+        if x.dtype.kind not in "fc":
+            return extreme(x, y)
+        return apply("select", isnan(y), x, apply("select", isnan(x), y, extreme(x, y)))
+
+    return formula
+
+
+def scaled(factor: float) -> Formula:
+    def formula(x: Node) -> Node:
+        wide = cast(x, F32) if x.dtype == F16 else x
+        return cast(apply("multiply", wide, _like(wide, factor)), x.dtype)
+
+    return formula

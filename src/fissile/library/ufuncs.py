@@ -1,0 +1,200 @@
+"""Elementwise functions, one row each, typed by NumPy's own promotion."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from fissile.ir import build
+from fissile.ir.array import Const
+from fissile.ir.node import Node
+from fissile.ir.types import BOOL, I64, U64, DType
+from fissile.language.data import element_type
+from fissile.language.operands import WEAK_TYPES, Operand, convert, node_of, operand
+from fissile.language.scope import mistake
+from fissile.language.values import Acc, Exp, Value, wrap
+from fissile.library import formulas
+from fissile.library.formulas import Formula, comparison, identity, primitive
+
+_PYTHON_TYPES = {dtype: cls for cls, dtype in WEAK_TYPES.items()}
+
+#: Every function, by the name of NumPy's ufunc.
+UFUNCS: dict[str, "Ufunc"] = {}
+
+
+class Ufunc:
+    """An elementwise function, on arrays and scalars, with broadcasting.
+
+    Its `style` says what becomes of operands. `arithmetic` counts Python's booleans as integers
+    when all operands are weak, as Python does, and `plain` does not. `logical` takes truth values.
+    `comparison` is exact for any two integers.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        formula: Formula | None = None,
+        style: Literal["arithmetic", "plain", "logical", "comparison"] = "arithmetic",
+        typed_as: np.ufunc | None = None,
+    ) -> None:
+        self.__name__ = name
+        self.__doc__ = f"`{name}` of each element, with NumPy's promotion and broadcasting."
+        self._formula = formula or primitive(name)
+        self._style = style
+        self._numpy: np.ufunc = typed_as or getattr(np, name)
+        self._loops: dict[tuple[Any, ...], tuple[tuple[DType, ...], bool]] = {}
+        UFUNCS[name] = self
+
+    def __repr__(self) -> str:
+        return f"<fissile function {self.__name__}>"
+
+    def __call__(self, *args: Any) -> Any:
+        operands = list(map(operand, args))
+        key: tuple[Any, ...] = ()
+        for x in operands:
+            key += (x.dtype, x.weak) if isinstance(x, Value) else (WEAK_TYPES[type(x)], True)
+        dtypes, weak = self._loops.get(key) or self._resolve(key)
+        if self._style == "comparison" and True in key[1::2]:
+            node = self._compare(operands, dtypes)
+        else:
+            if weak and self.__name__ == "power" and _is_negative(operands[1]):
+                dtypes = (np.promote_types(dtypes[0], float),) * 2  # Python's 2 ** -1 is 0.5
+            node = self._formula(*map(convert, operands, dtypes))
+        if node.rank:
+            return Acc(node)
+        return wrap(node) if any(isinstance(x, Acc) for x in operands) else Exp(node, weak)
+
+    def _resolve(self, key: tuple[Any, ...]) -> tuple[tuple[DType, ...], bool]:
+        """The types to which the operands are converted, and whether the result is weak."""
+        name, count = self.__name__, self._numpy.nin
+        dtypes, flags = key[::2], key[1::2]
+        if len(dtypes) != count:
+            raise mistake(TypeError, f"{name} takes {count} operands, but got {len(dtypes)}")
+        weak = all(flags)
+        given: list[Any] = list(dtypes)
+        if not weak:
+            pairs = zip(dtypes, flags, strict=True)
+            given = [_PYTHON_TYPES[d] if is_weak and d != BOOL else d for d, is_weak in pairs]
+        elif self._style == "arithmetic":
+            given = [I64 if dtype == BOOL else dtype for dtype in dtypes]
+        if self._style == "logical":
+            given = [BOOL] * count
+        try:
+            loop = self._numpy.resolve_dtypes((*given, None))[:count]
+        except TypeError:
+            advice = "use ~, ^, & and | on booleans, or " if BOOL in dtypes else ""
+            message = f"{name} is not defined for {' and '.join(map(str, dtypes))}"
+            raise mistake(TypeError, f"{message}: {advice}convert with astype") from None
+        found = self._loops[key] = tuple(map(element_type, loop)), weak
+        return found
+
+    def _compare(self, operands: list[Operand], dtypes: tuple[DType, ...]) -> Node:
+        """A weak integer that is merely compared need not fit the other operand's type."""
+        if dtypes[0].kind in "iu":
+            limits = np.iinfo(dtypes[0])
+            for side, x in enumerate(operands):
+                known, other = _known(x), operands[1 - side]
+                if isinstance(known, int) and not limits.min <= known <= limits.max:
+                    pair = [known, _known(other) or 0][:: -1 if side else 1]
+                    result = build.const(self._numpy(*np.array(pair, object)), BOOL)
+                    is_traced = isinstance(other, Value)
+                    return formulas.full_like(node_of(other), result) if is_traced else result
+                if known is None and isinstance(x, Exp) and x.weak and x.dtype == I64:
+                    wide = dtypes[0] if dtypes[0] == U64 else I64
+                    dtypes = (wide, I64) if side else (I64, wide)
+        return self._formula(*map(convert, operands, dtypes))
+
+
+def _known(x: Operand) -> Any:
+    """The Python number that a weak operand holds, or None."""
+    if not isinstance(x, Value):
+        return x
+    return x.node.value if x.weak and isinstance(x.node, Const) else None
+
+
+def _is_negative(x: Operand) -> bool:
+    known = _known(x)
+    return isinstance(known, int) and known < 0
+
+
+_maximum = primitive("maximum", b="bitwise_or")
+_minimum = primitive("minimum", b="bitwise_and")
+
+add = Ufunc("add", primitive("add", b="bitwise_or"))
+subtract = Ufunc("subtract")
+multiply = Ufunc("multiply", primitive("multiply", b="bitwise_and"))
+divide = true_divide = Ufunc("divide")
+floor_divide = Ufunc("floor_divide")
+remainder = mod = Ufunc("remainder")
+fmod = Ufunc("fmod")
+power = pow = Ufunc("power", formulas.power)
+negative = Ufunc("negative")
+positive = Ufunc("positive", identity)
+absolute = abs = Ufunc("absolute", primitive("absolute", bu=identity))
+fabs = Ufunc("fabs", primitive("absolute"))
+sign = Ufunc("sign", formulas.sign)
+square = Ufunc("square", formulas.square)
+reciprocal = Ufunc("reciprocal", formulas.reciprocal)
+conjugate = conj = Ufunc("conjugate", formulas.conjugate)
+maximum = Ufunc("maximum", _maximum, "plain")
+minimum = Ufunc("minimum", _minimum, "plain")
+fmax = Ufunc("fmax", formulas.ignoring_nan(_maximum), "plain")
+fmin = Ufunc("fmin", formulas.ignoring_nan(_minimum), "plain")
+
+bitwise_and = Ufunc("bitwise_and", style="plain")
+bitwise_or = Ufunc("bitwise_or", style="plain")
+bitwise_xor = Ufunc("bitwise_xor", style="plain")
+invert = bitwise_invert = bitwise_not = Ufunc("invert", style="plain")
+left_shift = bitwise_left_shift = Ufunc("left_shift")
+right_shift = bitwise_right_shift = Ufunc("right_shift")
+logical_and = Ufunc("logical_and", primitive("bitwise_and"), "logical")
+logical_or = Ufunc("logical_or", primitive("bitwise_or"), "logical")
+logical_xor = Ufunc("logical_xor", primitive("bitwise_xor"), "logical")
+logical_not = Ufunc("logical_not", primitive("invert"), "logical")
+
+equal = Ufunc("equal", comparison("equal"), "comparison")
+not_equal = Ufunc("not_equal", comparison("not_equal"), "comparison")
+less = Ufunc("less", comparison("less"), "comparison")
+less_equal = Ufunc("less_equal", comparison("less_equal"), "comparison")
+greater = Ufunc("greater", comparison("less", swapped=True), "comparison")
+greater_equal = Ufunc("greater_equal", comparison("less_equal", swapped=True), "comparison")
+
+isnan = Ufunc("isnan", formulas.isnan)
+isinf = Ufunc("isinf", formulas.isinf)
+isfinite = Ufunc("isfinite", formulas.isfinite)
+signbit = Ufunc("signbit", formulas.signbit)
+copysign = Ufunc("copysign")
+floor = Ufunc("floor", primitive("floor", biu=identity))
+ceil = Ufunc("ceil", primitive("ceil", biu=identity))
+trunc = Ufunc("trunc", primitive("trunc", biu=identity))
+rint = Ufunc("rint", primitive("rint", c=formulas.rint_parts))
+
+sqrt = Ufunc("sqrt")
+cbrt = Ufunc("cbrt")
+hypot = Ufunc("hypot")
+exp = Ufunc("exp")
+exp2 = Ufunc("exp2")
+expm1 = Ufunc("expm1")
+log = Ufunc("log")
+log2 = Ufunc("log2")
+log10 = Ufunc("log10")
+log1p = Ufunc("log1p")
+sin = Ufunc("sin")
+cos = Ufunc("cos")
+tan = Ufunc("tan")
+arcsin = asin = Ufunc("arcsin")
+arccos = acos = Ufunc("arccos")
+arctan = atan = Ufunc("arctan")
+arctan2 = atan2 = Ufunc("arctan2")
+sinh = Ufunc("sinh")
+cosh = Ufunc("cosh")
+tanh = Ufunc("tanh")
+arcsinh = asinh = Ufunc("arcsinh")
+arccosh = acosh = Ufunc("arccosh")
+arctanh = atanh = Ufunc("arctanh")
+deg2rad = Ufunc("deg2rad", formulas.scaled(math.pi / 180))
+radians = Ufunc("radians", formulas.scaled(math.pi / 180))
+rad2deg = Ufunc("rad2deg", formulas.scaled(180 / math.pi))
+degrees = Ufunc("degrees", formulas.scaled(180 / math.pi))
+erf = Ufunc("erf", typed_as=np.cbrt)
+erfc = Ufunc("erfc", typed_as=np.cbrt)
