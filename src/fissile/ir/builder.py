@@ -139,7 +139,7 @@ class Builder:
         else:
             beside = next((v.dtype for v in operands if isinstance(v, Value)), I64)
         args = tuple([self.value(v, I64 if op == "offset" else beside) for v in operands])
-        result = _type_of(op, tuple([arg.dtype for arg in args]), dtype)
+        result = type_of(op, tuple([arg.dtype for arg in args]), dtype)
         if op in ("cast", "bitcast") and args[0].dtype == result:
             return args[0]
         if op == "select" and args[0].constant is not None:
@@ -311,7 +311,7 @@ class Builder:
         self.add(kernel.Return(None if value is None else self.value(value, I64 if returns is None else returns)))
 
 
-def _type_of(op: str, operands: tuple[DType, ...], given: DType | None) -> DType:
+def type_of(op: str, operands: tuple[DType, ...], given: DType | None) -> DType:
     if op == "offset" and operands == (POINTER, I64):
         return POINTER
     if POINTER in operands and op in ("equal", "not_equal", "select", "cast"):

@@ -1,0 +1,1 @@
+"""Contexts, loaded programs and counters. Takes IR, never Python functions."""

@@ -1,0 +1,144 @@
+"""`jit`: trace a function once for each set of types and ranks, and call it often."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, overload
+
+from fissile.api.arguments import Arguments, Parameters, by_identity, split
+from fissile.api.running import deliver
+from fissile.api.writes import call_writing
+from fissile.language.calls import invoke
+from fissile.language.nests import flatten
+from fissile.language.tracing import Leaf, Trace, is_tracing, trace
+from fissile.runtime import counters
+from fissile.runtime.contexts import Context, Strategy, resolve
+from fissile.runtime.recall import Loaded
+from fissile.runtime.table import Table
+
+#: For one function. Static arguments that never repeat, such as fresh lambdas, fill it.
+_MOST_SPECIALISATIONS = 256
+
+
+class Specialisation(NamedTuple):
+    traced: Trace
+    loaded: Loaded
+
+
+class Compiled:
+    """A jitted function."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        on: object = None,
+        static: int | str | Iterable[int | str] = (),
+        fast_math: bool = False,
+        resident: bool = False,
+    ) -> None:
+        if not callable(function):
+            raise TypeError(
+                f"jit takes a function, not an object of type {type(function).__name__}; "
+                "give its options by keyword, and compute an expression with fs.run"
+            )
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._parameters = Parameters(function, static)
+        #: None stands for the default, which is looked up when the function is called.
+        self._context = None if on is None else resolve(on)
+        self._fast_math = bool(fast_math)
+        self._resident = bool(resident)
+        #: The classes of which it is a method.
+        self._owners: tuple[type, ...] = ()
+        self._specialisations: Table[Specialisation] = Table(_MOST_SPECIALISATIONS)
+
+    def __repr__(self) -> str:
+        return f"<jitted {getattr(self._function, '__qualname__', self._function)}>"
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._owners += (owner,)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_tracing():
+            return invoke(self._function, *args, **kwargs)
+        return self._call(*args, **kwargs)
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The general path, for arguments of any kind."""
+        arguments, (traced, loaded) = self._specialise(args, kwargs)
+        values = [*arguments.values, *traced.hidden]
+        if written := traced.program.written:
+            results = call_writing(loaded, written, values, [*arguments.originals, *traced.hidden])
+        else:
+            results = loaded(values)
+        return deliver(traced, self._resident, results)
+
+    def _strategy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Strategy:
+        """How this call would run, for `explain`."""
+        arguments, (traced, loaded) = self._specialise(args, kwargs)
+        context = self._context or resolve(None)
+        return context.strategy(traced.program, loaded, [*arguments.values, *traced.hidden])
+
+    def _specialise(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Arguments, Specialisation]:
+        context = self._context or resolve(None)
+        if args and isinstance(args[0], self._owners) and not _is_nest(args[0]):
+            args = (by_identity(args[0]), *args[1:])
+        arguments = split(*self._parameters.bind(args, kwargs), context)
+        key = context, arguments.structure, arguments.kinds
+        return arguments, self._specialisations.find(key, lambda: self._trace(context, arguments))
+
+    def _trace(self, context: Context, arguments: Arguments) -> Specialisation:
+        counters.count("traces")
+        leaves = [kind for kind in arguments.kinds if isinstance(kind, Leaf)]
+        traced = trace(lambda *values: arguments.call(self._function, values), leaves)
+        return Specialisation(traced, context.load(traced.program, self._fast_math))
+
+
+def _is_nest(value: object) -> bool:
+    leaves, _ = flatten(value)
+    return len(leaves) != 1 or leaves[0] is not value
+
+
+@overload
+def jit(
+    f: Callable[..., Any],
+    on: object = None,
+    static: int | str | Iterable[int | str] = (),
+    fast_math: bool = False,
+    resident: bool = False,
+) -> Compiled: ...
+@overload
+def jit(
+    f: None = None,
+    on: object = None,
+    static: int | str | Iterable[int | str] = (),
+    fast_math: bool = False,
+    resident: bool = False,
+) -> Callable[[Callable[..., Any]], Compiled]: ...
+def jit(
+    f: Callable[..., Any] | None = None,
+    on: object = None,
+    static: int | str | Iterable[int | str] = (),
+    fast_math: bool = False,
+    resident: bool = False,
+) -> Compiled | Callable[[Callable[..., Any]], Compiled]:
+    """Compiles `f` when it is first called. Also a decorator, with or without options.
+
+    `f` is traced for the element types and ranks of its arguments, and for the values of those
+    that `static` gives by name or position. Functions, strings and `None` are always static. Sizes
+    and scalars are run-time values. Called from another traced function, `f` is inlined there, and
+    that function's options hold.
+
+    `on` names the device. `fast_math` allows fused multiply-add, reciprocals, reassociation and
+    4 ULP. With `resident`, the results are `fs.Array`s that stay on the device.
+    """
+    if f is None:
+        return lambda f: Compiled(f, on, static, fast_math, resident)
+    return Compiled(f, on, static, fast_math, resident)

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+import fissile as fs
+from fissile.api.writes import call_writing
+from fissile.language.data import borrow
+
+
+def fill_first(*originals):
+    def loaded(args):
+        args[0][...] = 7
+        return []
+
+    call_writing(loaded, (0,), [borrow(each) for each in originals], originals)
+
+
+@pytest.mark.parametrize("dtype", ["<f8", ">f8"])
+def test_the_callers_array_changes(dtype):
+    x = np.zeros(4, dtype)
+    fill_first(x[::2], x[1::2])
+    assert list(x) == [7, 0, 7, 0]
+
+
+def test_what_cannot_be_written():
+    x = np.zeros(4)
+    with pytest.raises(ValueError, match="overlaps another"):
+        fill_first(x[:3], x[2:])
+    with pytest.raises(ValueError, match="read-only"):
+        fill_first(np.broadcast_to(x, (2, 4)))
+    with pytest.raises(ValueError, match=r"fs\.Array"):
+        fill_first(fs.array(x))
+    assert not x.any()
