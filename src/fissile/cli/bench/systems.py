@@ -73,9 +73,13 @@ def _jax(_on: str) -> Engine:
 def _torch(_on: str, *, compiled: bool) -> Engine:
     import torch
 
+    def compile(program: Program) -> Any:
+        # Dynamo counts all `partial`s as one function, and after eight compiles runs it eagerly.
+        torch.compiler.reset()
+        return torch.compile(program, dynamic=False)
+
     torch.set_grad_enabled(False)
-    compile = partial(torch.compile, dynamic=False) if compiled else _unchanged
-    return Engine(torch, compile, torch.from_numpy)
+    return Engine(torch, compile if compiled else _unchanged, torch.from_numpy)
 
 
 FAST, STRICT = "fissile", "strict"
