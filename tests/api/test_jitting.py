@@ -18,6 +18,11 @@ class Point(NamedTuple):
     y: object
 
 
+@dataclasses.dataclass(frozen=True)
+class Options:
+    sizes: tuple
+
+
 @pytest.fixture
 def traces():
     start = fs.stats().traces
@@ -75,6 +80,7 @@ def test_static_among_variable_arguments():
 def test_static_values_that_python_calls_equal_differ(traces):
     f = fs.jit(lambda k: repr(k), on="reference", static="k")
     values = [1, 1.0, True, np.int8(1), 0.0, -0.0, (1,), (1.0,), float("nan")]
+    values += [Options((1,)), Options((True,))]
     assert [f(value) for value in values] == [repr(value) for value in values]
     f(float("nan"))
     assert traces() == len(values)

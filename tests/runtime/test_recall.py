@@ -75,6 +75,25 @@ def test_shapes_that_agree_by_chance(run, f):
         np.testing.assert_array_equal(run(f(fs.use(x), k)), f(x, k), strict=True)
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, k: fs.stencil(lambda n: n[-1, 0] + k * n[0, 2], x, boundary="mirror"),
+        lambda x, k: fs.stencil(lambda n: n[-1, 0] - n[0, k], x, boundary=("wrap", k)),
+        lambda x, k: fs.for_loop(0, k + 2, lambda i, s: s + x * i, x),
+        lambda x, k: fs.while_loop(lambda s: fs.sum(s) > k, lambda s: s[1:] // 2, x),
+        lambda x, k: fs.cond(x[0, 0] > k, lambda: x[k:], lambda: x[:, :k]),
+        lambda x, k: fs.generate(x.shape[0], lambda i: fs.sum(x[i, k:]) + fs.max(x[: i + 1])),
+    ],
+)
+def test_stencils_loops_and_branches(run, f):
+    rng = np.random.default_rng(2)
+    for _ in range(20):
+        x, k = rng.integers(9, size=rng.integers(1, 5, 2)), int(rng.integers(4))
+        expression = f(fs.use(x), k)
+        np.testing.assert_array_equal(run(expression), fs.run(expression, on="reference"))
+
+
 def test_only_the_constant_that_changes_becomes_a_parameter(run):
     x = np.arange(5, dtype=np.float32)
     for scale in (1.5, 2.5, -0.0, 0.0, 9.25):

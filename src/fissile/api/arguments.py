@@ -45,20 +45,26 @@ class Static:
         return isinstance(other, Static) and self.key == other.key
 
 
-def _static(value: Any, name: object) -> Static:
+def _is_hashable(value: object) -> bool:
     try:
         hash(value)
     except TypeError:
+        return False
+    return True
+
+
+def _static(value: Any, name: object) -> Static:
+    if not _is_hashable(value):
         message = (
-            f"the static argument {name!r} must be hashable, but it is a {type(value).__name__} "
-            "that is not; pass a tuple or a frozen dataclass, or do not make it static"
+            f"the static argument {name!r} must be hashable, and this {type(value).__name__} "
+            "is not; pass a tuple or a frozen dataclass, or do not make it static"
         )
-        raise mistake(TypeError, message) from None
+        raise mistake(TypeError, message)
     return Static(value, _typed(value))
 
 
-def _typed(value: Any) -> Hashable:
-    """A key that tells 1 from 1.0 and True, and 0.0 from -0.0, and under which NaN equals itself."""
+def _typed(value: Any) -> tuple[Any, ...]:
+    """A key that tells 1 from 1.0 and True, and 0.0 from -0.0, and in which NaN equals NaN."""
     if isinstance(value, float | complex | np.inexact):
         return type(value), repr(value)
     if isinstance(value, tuple):
@@ -66,8 +72,8 @@ def _typed(value: Any) -> Hashable:
     if isinstance(value, frozenset):
         return type(value), frozenset(map(_typed, value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = dataclasses.fields(value)
-        return type(value), value, *[type(getattr(value, field.name)) for field in fields]
+        fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        return type(value), value, *map(_typed, filter(_is_hashable, fields))
     return type(value), value
 
 
