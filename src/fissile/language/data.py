@@ -118,6 +118,9 @@ class Array(Notation):
     def __dlpack_device__(self) -> Any:
         return self._data.__dlpack_device__()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return array, (self._data,)
+
     def __len__(self) -> int:
         return len(self._data)
 

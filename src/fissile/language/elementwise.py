@@ -15,7 +15,7 @@ _result_types: dict[tuple[object, ...], DType | None] = {}
 
 
 def apply(op: str, *args: Node, dtype: DType | None = None) -> Node:
-    """The primitive `op` on each element, with broadcasting. `args` have the types that it takes."""
+    """The primitive `op` on each element, with broadcasting. `args` have its operand types."""
     shape, uneven = None, False
     key: tuple[object, ...] = (op, dtype)
     for arg in args:

@@ -8,7 +8,6 @@ import numpy as np
 from fissile.ir import build
 from fissile.ir.array import Const
 from fissile.ir.build import ZERO, prim
-from fissile.ir.errors import at_line
 from fissile.ir.node import Node, Nodes
 from fissile.ir.types import I64, U64
 from fissile.language import scope
@@ -67,7 +66,7 @@ def checked_axis(axis: Any, rank: int) -> int:
     position = operator.index(axis)
     if not -rank <= position < rank:
         message = f"axis {position} is out of bounds for an array of dimension {rank}"
-        raise np.exceptions.AxisError(at_line(message, scope.user_line()))
+        raise mistake(np.exceptions.AxisError, message)
     return position % rank
 
 

@@ -40,7 +40,7 @@ def operand(value: Any) -> Operand:
         return Exp(build.const(value, element_type(value.dtype)))
     for cls in (int, float, complex):
         if isinstance(value, cls):
-            return cls(value)  # type: ignore[call-overload, no-any-return, arg-type]
+            return cls(value)  # type: ignore[arg-type]
     return Acc(input_of(value))
 
 

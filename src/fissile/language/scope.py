@@ -36,6 +36,8 @@ def user_line() -> Line | None:
 
 def mistake(kind: type[Exception], message: str) -> Exception:
     """The error to raise now for the user's mistake, with their line."""
+    if not _thread.scopes:
+        _thread.loose.clear()  # the operation that would have carried them is abandoned
     return kind(at_line(message, user_line()))
 
 
@@ -84,7 +86,7 @@ class Scope:
     def __exit__(self, error: object, *details: object) -> None:
         _thread.scopes.pop()
         if error is not None and not _thread.scopes:
-            _thread.loose.clear()  # the operation that would have carried them is abandoned
+            _thread.loose.clear()
 
     def function(self, results: Iterable[Node]) -> Lambda:
         return Lambda(self.token, self.params, build.live_effects(self.effects), tuple(results))

@@ -184,7 +184,8 @@ def stencil(
         # The shape of the result depends on the offsets, which a first trace finds.
         with Scope("guarded"), Scope("element", indices := build.index_vars(shape)):
             element(indices, along)
-    extents, starts = list(shape), [ZERO] * len(shape)
+    extents = list(shape)
+    starts: list[Node] = [ZERO] * len(shape)
     for axis in along:
         if axis.rule == "valid":
             before, behind = axis.margins()

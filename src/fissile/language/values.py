@@ -1,7 +1,7 @@
 """`Acc` and `Exp`: the user's handles to nodes of the array IR."""
 
 from collections.abc import Iterator
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 from fissile.ir import build
 from fissile.ir.array import Const
@@ -55,6 +55,9 @@ class Value(Notation):
         return _extent(build.size(self.node.shape))
 
     __array_ufunc__ = method("array_ufunc")
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return type(self)(self.node, self.weak)
 
     def __repr__(self) -> str:
         extents = [str(e.value) if isinstance(e, Const) else "?" for e in self._node.shape]

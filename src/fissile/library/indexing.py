@@ -35,7 +35,7 @@ class Range(NamedTuple):
 
     start: Node
     step: Node
-    count: Node
+    length: Node
 
     def at(self, index: Node) -> Node:
         return prim("add", self.start, prim("multiply", index, self.step))
@@ -143,7 +143,7 @@ def getitem(x: Any, key: Any) -> Any:
         elif isinstance(item, slice):
             positions = slice_range(item, extents[axis])
             picks.append((positions, len(shape)))
-            shape.append(positions.count)
+            shape.append(positions.length)
         else:
             picks.append(checked_index(item, extents[axis], axis))
 
