@@ -17,9 +17,13 @@ from fissile.ir.types import I64
 #: A scale for each term, and an offset.
 Form: TypeAlias = tuple[dict[Node, int], int]
 
-#: Proofs ignore wrapping, so they take only scales and offsets that keep extents far from it.
-_SMALL_SCALE = 1 << 12
-_SMALL_OFFSET = 1 << 56
+#: Proofs assume that no array has more items on an axis, and no loop more steps, than this.
+_LARGEST_EXTENT = 1 << 48
+#: A few values below this can be added without wrapping.
+_SMALL = 1 << 61
+_ANY = 1 << 63
+#: How many levels of an expression are examined for its magnitude.
+_LEVELS = 8
 #: How many substitutions one proof may try.
 _EFFORT = 48
 
@@ -86,62 +90,90 @@ def difference(left: Node, right: Node) -> Form:
     return plus(unpinned_form(left), unpinned_form(right), -1)
 
 
-def _last_below(extent: Node) -> Form:
-    """The largest index under `extent`. There is one, so a clamp at zero has no effect."""
-    match extent:
-        case Prim("maximum", _, (inner, Const() as floor)) if floor.value == 0:
-            extent = inner
-    return plus(unpinned_form(extent), ({}, -1))
+def _bounds(term: Node, upper: bool) -> tuple[list[tuple[Node, int]], bool]:
+    """Bounds on one side of `term`, and whether only the weakest of them is sure to hold.
 
-
-def _bounds(term: Node, upper: bool) -> tuple[list[Form], bool]:
-    """Bounds on one side of `term`, and whether only the weakest of them is sure to hold."""
-    zero: Form = ({}, 0)
+    A bound is a node plus a number, added without wrapping.
+    """
+    zero = index_const(0)
     match term:
-        case IndexVar(_, extent) | Bounded(_, extent):
-            if not upper:
-                return [zero], False
-            return [_last_below(extent), plus(unpinned_form(extent), ({}, -1))], False
-        case Extent():
-            return [] if upper else [zero], False
+        case IndexVar(_, extent) | Bounded(_, extent) if upper:
+            match extent:  # there is an index under it, so a clamp at zero has no effect
+                case Prim("maximum", _, (inner, floor)) if floor is zero:
+                    return [(inner, -1), (extent, -1)], False
+            return [(extent, -1)], False
+        case IndexVar() | Bounded() | Extent() if not upper:
+            return [(zero, 0)], False
         case Prim("minimum" | "maximum" as op, _, args):
-            return [unpinned_form(arg) for arg in args], upper == (op == "maximum")
+            return [(arg, 0) for arg in args], upper == (op == "maximum")
         case Prim("select", _, (_, *args)) | Prim("broadcast", _, args):
-            return [unpinned_form(arg) for arg in args], True
+            return [(arg, 0) for arg in args], True
+    top = _top(term)
+    return [] if top is None else [(zero, top if upper else 0)], False
+
+
+def _top(term: Node) -> int | None:
+    """The largest value of `term`, if its last operation alone keeps it between 0 and that."""
+    match term:
         case Prim("cast", _, (arg,)) if arg.dtype.kind in "bu" and arg.dtype.itemsize < 8:
-            top = 1 if arg.dtype.kind == "b" else (1 << 8 * arg.dtype.itemsize) - 1
-            return [({}, top) if upper else zero], False
+            return 1 if arg.dtype.kind == "b" else (1 << 8 * arg.dtype.itemsize) - 1
         case Prim("bitwise_and", _, (_, Const() as mask)) if mask.value >= 0:
-            return [({}, mask.value) if upper else zero], False
+            return int(mask.value)
         case Prim("remainder", _, (_, Const() as divisor)) if divisor.value > 0:
-            return [({}, divisor.value - 1) if upper else zero], False
-    return [], False
+            return int(divisor.value) - 1
+    return None
 
 
-def is_small(node: Node, effort: int = 8) -> bool:
-    """Whether `node` is known to be about the size of an extent, so that sums of it never wrap."""
-    if not effort:
-        return False
+def _form_magnitude(total: Form, levels: int) -> int:
+    terms, offset = total
+    return abs(offset) + sum([abs(s) * _magnitude(term, levels) for term, s in terms.items()])
+
+
+def _magnitude(node: Node, levels: int) -> int:
+    """A bound on the absolute value of `node`. If it is under `_ANY`, `node` has not wrapped."""
+    while isinstance(node, After):
+        node = node.value
+    if not levels:
+        return _ANY
     match node:
         case Const():
-            return bool(abs(node.value) < _SMALL_OFFSET)
+            return int(abs(node.value))
+        case IndexVar(_, Const() as extent):
+            return min(int(abs(extent.value)), _LARGEST_EXTENT)
+        case Bounded(_, Const() as extent):
+            return int(abs(extent.value))
         case IndexVar() | Bounded() | Extent():
-            return True
-        case After(_, value):
-            return is_small(value, effort)
-        case Affine(terms, scales, offset):
-            fits = abs(offset) < _SMALL_OFFSET and max(map(abs, scales)) < _SMALL_SCALE
-            return fits and all(is_small(term, effort - 1) for term in terms)
+            return _LARGEST_EXTENT
+        case Affine():
+            return min(_form_magnitude(form(node), levels - 1), _ANY)
         case Prim("minimum", _, (Prim("maximum", _, (_, Const() as low)), high)) | Prim(
             "minimum", _, (high, Prim("maximum", _, (_, Const() as low)))
         ):
-            return is_small(low) and is_small(high, effort - 1)
+            return max(_magnitude(low, levels), _magnitude(high, levels - 1))
         case Prim("minimum" | "maximum" | "broadcast", _, args) | Prim("select", _, (_, *args)):
-            return all(is_small(arg, effort - 1) for arg in args)
-        case Prim():
-            bounds, _ = _bounds(node, upper=True)
-            return bool(bounds) and abs(bounds[0][1]) < _SMALL_OFFSET
-    return False
+            return max([_magnitude(arg, levels - 1) for arg in args])
+    top = _top(node)
+    return _ANY if top is None else top
+
+
+def is_small(node: Node) -> bool:
+    """Whether `node` is known to be about the size of an extent, so that sums of it never wrap."""
+    return _magnitude(node, _LEVELS) < _SMALL
+
+
+def _exact_form(node: Node) -> Form | None:
+    """A form that equals `node` in unbounded integers, unless the sum may have wrapped."""
+    total = terms, offset = unpinned_form(node)
+    single = not terms or (not offset and list(terms.values()) == [1])
+    return total if single or _form_magnitude(total, _LEVELS) < _ANY else None
+
+
+def _exact_plus(left: Form, right: Form, scale: int, margin: int) -> Form:
+    """`left + scale * (right + margin)`, in unbounded integers."""
+    terms = dict(left[0])
+    for term, factor in right[0].items():
+        terms[term] = terms.get(term, 0) + scale * factor
+    return {t: s for t, s in terms.items() if s}, left[1] + scale * (right[1] + margin)
 
 
 def _never_negative(total: Form, effort: list[int]) -> bool:
@@ -155,16 +187,17 @@ def _never_negative(total: Form, effort: list[int]) -> bool:
     scale = terms[term]
     rest: Form = ({other: s for other, s in terms.items() if other is not term}, offset)
     bounds, weakest = _bounds(term, upper=scale < 0)
-    # A bound that may itself have wrapped says nothing.
     proofs = (
-        all(is_small(t) for t in bound[0]) and _never_negative(plus(rest, bound, scale), effort)
-        for bound in bounds
+        (bound := _exact_form(node)) is not None
+        and _never_negative(_exact_plus(rest, bound, scale, margin), effort)
+        for node, margin in bounds
     )
     return all(proofs) if weakest else any(proofs)
 
 
 def at_most(left: Node, right: Node, margin: int = 0) -> bool:
     """Whether `left + margin <= right` can be proved."""
-    if not (is_small(left) and is_small(right)):
+    low, high = _exact_form(left), _exact_form(right)
+    if low is None or high is None:
         return False
-    return _never_negative(plus(difference(right, left), ({}, -margin)), [_EFFORT])
+    return _never_negative(_exact_plus(high, low, -1, margin), [_EFFORT])
