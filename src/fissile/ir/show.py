@@ -139,8 +139,8 @@ class _Printer:
 
     def typed(self, name: str, dtype: DType, extents: Nodes) -> str:
         """An extent that has no text of its own, here, is shown as `?`."""
-        known = lambda e: e is not ir.UNKNOWN and (e in self.texts or isinstance(e, ir.Const))
-        return f"{name}: {_type(dtype, [self.text(e) if known(e) else '?' for e in extents])}"
+        known = {e for e in extents if e in self.texts or isinstance(e, ir.Const)} - {ir.UNKNOWN}
+        return f"{name}: {_type(dtype, [self.text(e) if e in known else '?' for e in extents])}"
 
     def declare(self, node: ir.Input | ir.Var | ir.IndexVar) -> str:
         if isinstance(node, ir.IndexVar):
@@ -198,7 +198,7 @@ class _Printer:
         self.result_names[op] = names
         self.texts[op] = names[0] if names else self.fresh("c")
         targets = ", ".join(self.typed(n, *out) for n, out in zip(names, op.outputs, strict=True))
-        fields = list(zip(op.__match_args__, op.fields(), strict=True))[1:]
+        fields: list[tuple[str, Any]] = list(zip(op.__match_args__, op.fields(), strict=True))[1:]
         options = ", ".join(filter(None, [self.option(*field) for field in fields]))
         text = f"{targets or self.texts[op]} = {type(op).__name__.lower()}({options})"
         self.statement(op, text, indent, True)
@@ -216,7 +216,7 @@ class _Printer:
         elif isinstance(field, Node):
             shown = self.text(field)
         else:
-            shown = field if isinstance(field, int | str) else getattr(field, "__name__", "?")
+            shown = str(field) if isinstance(field, int | str) else getattr(field, "__name__", "?")
         return f"{name}={shown}"
 
     def expression(self, node: Node) -> tuple[str, bool]:

@@ -45,7 +45,7 @@ class Schedule:
 
 
 class Frame:
-    """The values of nodes for `size` items, never zero. Item `k` belongs to `parent`'s `rows[k]`."""
+    """The values of nodes for one item or more. Item `k` belongs to `parent`'s `rows[k]`."""
 
     def __init__(self, schedule: Schedule, parent: "Frame | None", rows: Column) -> None:
         self.schedule, self.parent, self.rows = schedule, parent, rows

@@ -60,7 +60,8 @@ def _affine(frame: Frame, node: ir.Affine) -> Column:
 
 def _index(frame: Frame, node: ir.Index) -> Column:
     arrays: Arrays = frame[node.array]
-    return arrays.data[arrays.positions(frame.each(node.indices))]
+    items: Column = arrays.data[arrays.positions(frame.each(node.indices))]
+    return items
 
 
 def _lookup(frame: Frame, node: ir.Lookup) -> Column:
