@@ -1,0 +1,108 @@
+"""A program that runs on the CPU, with the variants of it that calls have needed so far."""
+
+import bisect
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fissile.backends.cpu import linkage, llvm, slots, targets
+from fissile.backends.cpu.loaded import LoadedPlan
+from fissile.backends.cpu.native.layouts import CONTROL, Miss, NativeProgram
+from fissile.ir.array import Program
+from fissile.ir.errors import WRONG_VARIANT
+from fissile.lower.plan import Plan
+from fissile.lower.target import Target
+
+
+class Control:
+    """Limits on calls, and the means to stop them. Any number of calls may share one."""
+
+    def __init__(self, threads: int | None = None, memory_limit: int | None = None) -> None:
+        """`memory_limit` caps the bytes that each call holds at one time, results included."""
+        if threads is not None and threads < 1:
+            raise ValueError(f"threads must be at least 1, not {threads}")
+        fields = CONTROL.pack(
+            threads=sys.maxsize if threads is None else min(threads, sys.maxsize),
+            memory_limit=sys.maxsize if memory_limit is None else min(memory_limit, sys.maxsize),
+        )
+        self.native = np.frombuffer(fields, np.int64).copy()
+
+    def cancel(self) -> None:
+        """From any thread: calls under this control, now or later, raise `CancelledError`."""
+        linkage.runtime().cancel(self.native.ctypes.data)
+
+
+class Executable:
+    """Takes a value for each of the program's inputs, and gives the list of its results."""
+
+    def __init__(
+        self, program: Program, fast_math: bool, target: Target, threads: int | None = None
+    ) -> None:
+        self.program, self.fast_math, self.target = program, fast_math, target
+        self.control = Control(threads)
+        self.native = NativeProgram(slots.signature(program), [])
+        self._run = linkage.runtime().method("fs_run", self.native)
+        #: In the order of `native.variants`.
+        self._compiled: list[Any] = []
+        self._plans: dict[Any, Plan] = {}
+
+    def __call__(self, args: Sequence[Any], control: Control | None = None) -> list[Any]:
+        limits = (control or self.control).native
+        while True:
+            known = len(self._compiled)
+            outcome: list[Any] | int = self._run(limits, *args)
+            if outcome == Miss.ARGUMENTS:
+                args = self._converted(args)
+                outcome = self._run(limits, *args)
+            if isinstance(outcome, list):
+                return outcome
+            with llvm.LOCK:
+                if len(self._compiled) == known:  # else another thread has added one to try
+                    self._compile_next(args)
+
+    def plan_for(self, args: Sequence[Any]) -> Plan:
+        """The plan of the best variant for `args`. Nothing is compiled or run."""
+        variant = self._candidate(self._converted(args), ())
+        return self._plans.get(variant) or self._lower(variant)
+
+    def _compile_next(self, args: Sequence[Any]) -> None:
+        if not targets.runs_here(self.target):
+            raise ValueError(f"code for {self.target.name} cannot run on {targets.host().name}")
+        variant = self._candidate(args, tuple(self._compiled))
+        plan = self._lower(variant)
+        native = LoadedPlan(plan, self.target).native()
+        place = bisect.bisect(self._compiled, variant.rank, key=lambda each: each.rank)
+        self._plans[variant] = plan
+        self.native.variants.insert(place, native)
+        self._compiled.insert(place, variant)
+
+    def _candidate(self, args: Sequence[Any], compiled: Sequence[Any]) -> Any:
+        from fissile.passes.variants import candidates
+
+        for variant in candidates(self.program, args, compiled):
+            return variant
+        raise WRONG_VARIANT.error(())
+
+    def _lower(self, variant: Any) -> Plan:
+        from fissile.lower.cpu import lower
+
+        return lower(self.program, variant, self.fast_math, self.target)
+
+    def _converted(self, args: Sequence[Any]) -> list[Any]:
+        """`args` as objects that the native entry takes, or an error."""
+        inputs = self.program.inputs
+        if len(args) != len(inputs):
+            raise TypeError(f"the program takes {len(inputs)} arguments, not {len(args)}")
+        converted = []
+        for number, (node, arg) in enumerate(zip(inputs, args)):
+            array = np.asarray(arg, node.dtype if node.rank == 0 else None)
+            if (array.dtype, array.ndim) != (node.dtype, node.rank) or not array.flags.aligned:
+                raise TypeError(
+                    f"argument {number} must be an aligned {node.dtype} array of rank {node.rank}"
+                )
+            if number in self.program.written and not array.flags.writeable:
+                raise ValueError(f"argument {number} is assigned to, but is read-only")
+            converted.append(array if node.rank else array.view(node.dtype.type)[()])
+        return converted

@@ -1,0 +1,179 @@
+"""Loads the native runtime, once, and links plans against it."""
+
+import ctypes
+import hashlib
+import os
+import struct
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fissile.backends import store
+from fissile.backends.cpu import llvm, resources, targets
+from fissile.backends.cpu.native.layouts import SETTINGS
+from fissile.ir import kernel
+from fissile.ir.errors import Unsupported
+from fissile.lower.target import Target
+
+#: The functions of `fissile.lower.plan`.
+_FOR_PLANS = tuple(
+    f"fs_{name}"
+    for group in ("allocate retain release is_unique copy", "launch threads fail poll work foreign")
+    for name in group.split()
+)
+#: In the order of NumPy's `PyDataMemAllocator`.
+_FOR_NUMPY = ("fs_numpy_malloc", "fs_numpy_calloc", "fs_numpy_realloc", "fs_numpy_free")
+_METHODS = ("fs_run", "fs_dispatch")
+_FOR_PYTHON = ("fs_start", "fs_cancel", "fs_launches", "fs_pooled", "fs_trim")
+
+#: Places in NumPy 2's C API table.
+_NUMPY_API = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
+_METH_FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
+#: `PyDataMem_Handler`: a name, a version, a context and four functions.
+_HANDLER = struct.Struct("127sB5P")
+
+#: The pool of free buffers keeps at most this much, and at most a quarter of the memory.
+_POOL_BYTES = 1 << 30
+#: A buffer this many times the size of the memory is refused without asking the system.
+_OVERCOMMIT = 4
+
+_ADDRESS, _INT, _OBJECT = ctypes.c_void_p, ctypes.c_int64, ctypes.py_object
+
+_counts: Counter[str] = Counter()
+_loaded: list["Runtime"] = []
+
+
+class Runtime:
+    """The native runtime. Its functions keep the GIL, and its code is never unloaded."""
+
+    def __init__(self) -> None:
+        if object.__basicsize__ != 16 or sys.implementation.name != "cpython" or os.name != "posix":
+            raise Unsupported(
+                "the CPU back end needs a 64-bit CPython with the GIL, on Linux or macOS; "
+                'on="reference" runs anywhere'
+            )
+        self.threads = resources.threads()
+        self._memory = resources.memory()
+        handler = _forever(bytes(_HANDLER.size))
+        new_capsule = _python("PyCapsule_New", _ADDRESS, _ADDRESS, _ADDRESS, _ADDRESS)
+        imports = _numpy_functions() | {
+            "fs_array_type": id(np.ndarray),
+            "fs_array_allocator": new_capsule(handler, _forever(b"mem_handler"), None),
+        }
+        exports = _FOR_PLANS + _FOR_NUMPY + _METHODS + _FOR_PYTHON
+        self._library = library = llvm.Library(_runtime_code(), imports, exports)
+        library.keep()
+        filled = _HANDLER.pack(b"fissile", 1, 0, *[library[name] for name in _FOR_NUMPY])
+        ctypes.memmove(handler, filled, len(filled))
+
+        self.symbols = {name: library[name] for name in _FOR_PLANS}
+        self.allocate = self._function("fs_allocate", _ADDRESS, _ADDRESS, _INT)
+        self.cancel = self._function("fs_cancel", None, _ADDRESS)
+        self.launches = self._function("fs_launches", _INT)
+        #: The bytes in the pool of free buffers, and a way to free all but so many of them.
+        self.pooled = self._function("fs_pooled", _INT)
+        self.trim = self._function("fs_trim", None, _INT)
+        self._new_method = _python("PyCFunction_NewEx", _OBJECT, _ADDRESS, _OBJECT, _ADDRESS)
+        self._definitions = {name: self._define(name) for name in _METHODS}
+        self._start(threading.main_thread().ident or 0)
+        os.register_at_fork(after_in_child=lambda: self._start(threading.get_ident()))
+
+    def method(self, name: str, table: object) -> Callable[..., Any]:
+        """The native function `name` as a Python builtin, bound to `table`."""
+        bound: Callable[..., Any] = self._new_method(self._definitions[name], table, None)
+        return bound
+
+    def _define(self, name: str) -> int:
+        """A `PyMethodDef`."""
+        fields = _forever(name.encode()), self._library[name], _METH_FASTCALL_WITH_KEYWORDS, 0
+        return _forever(struct.pack("PPiP", *fields))
+
+    def _function(self, name: str, returns: Any, *params: Any) -> Any:
+        return ctypes.PYFUNCTYPE(returns, *params)(self._library[name])
+
+    def _start(self, main_thread: int) -> None:
+        settings = SETTINGS.pack(
+            threads=self.threads,
+            main_thread=main_thread,
+            pool_bytes=min(_POOL_BYTES, self._memory // 4),
+            largest_buffer=self._memory * _OVERCOMMIT,
+        )
+        self._function("fs_start", None, ctypes.c_char_p)(settings)
+
+
+def runtime() -> Runtime:
+    if not _loaded:
+        with llvm.LOCK:
+            if not _loaded:
+                _loaded.append(Runtime())
+    return _loaded[0]
+
+
+def link(module: kernel.Module, target: Target) -> llvm.Library:
+    """Loads a plan's module, compiling it unless its object code is in the store."""
+    from fissile.backends.cpu.emit import emit
+
+    symbols, text = runtime().symbols, emit(module, target)
+    key = llvm.cache_key(text, target)
+    with llvm.LOCK:
+        code = store.load(key)
+        _counts["compiles" if code is None else "cache_hits"] += 1
+        if code is None:
+            code = llvm.object_code(text, target)
+            store.save(key, code)
+        return llvm.Library(code, symbols, ["main"])
+
+
+def counters() -> dict[str, int]:
+    """Plans compiled, plans found in the store, and kernels launched by calls that have ended."""
+    launches = _loaded[0].launches() if _loaded else 0
+    return {name: _counts[name] for name in ("compiles", "cache_hits")} | {"launches": launches}
+
+
+def _runtime_code() -> bytes:
+    target = targets.host()
+    key = llvm.cache_key(_runtime_sources(), target)
+    code = store.load(key)
+    if code is None:
+        from fissile.backends.cpu.emit import emit
+        from fissile.backends.cpu.native.module import build
+
+        code = llvm.object_code(emit(build(), target), target)
+        store.save(key, code)
+    return code
+
+
+def _runtime_sources() -> str:
+    """Stands for the runtime's text, which takes far longer to make."""
+    here = Path(__file__).parent
+    package = here.parent.parent
+    sources = [*here.glob("native/*.py"), *here.glob("emit/*.py"), package / "lower" / "plan.py"]
+    sources += [package / "ir" / f"{name}.py" for name in ("builder", "kernel", "prims", "types")]
+    digest = hashlib.sha256(sys.version.encode())
+    for source in sorted(sources):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()
+
+
+def _numpy_functions() -> dict[str, int]:
+    capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
+    address = _python("PyCapsule_GetPointer", _ADDRESS, _OBJECT, _ADDRESS)(capsule, None)
+    table = ctypes.cast(address, ctypes.POINTER(_ADDRESS))
+    return {name: table[place] for name, place in _NUMPY_API.items()}
+
+
+def _python(name: str, returns: Any, *params: Any) -> Any:
+    """A function of the C API. The prototypes in `ctypes.pythonapi` are shared with others."""
+    return ctypes.PYFUNCTYPE(returns, *params)((name, ctypes.pythonapi))
+
+
+def _forever(data: bytes) -> int:
+    """The address of a zero-terminated copy that outlives the interpreter."""
+    address: int = _python("PyMem_RawMalloc", _ADDRESS, ctypes.c_size_t)(len(data) + 1)
+    ctypes.memmove(address, data, len(data) + 1)
+    return address

@@ -1,0 +1,144 @@
+"""From LLVM text to object code, and from object code to addresses in this process."""
+
+import functools
+import hashlib
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from fissile.ir.errors import CompilerError
+from fissile.lower.target import Target
+
+#: Held while compiling. A fork waits for it, so that a child never inherits half a compile.
+LOCK = threading.RLock()
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+
+_library_numbers = itertools.count()
+
+
+class Library:
+    """Loaded code, which is unloaded when this is dropped."""
+
+    def __init__(self, code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> None:
+        with LOCK:
+            builder = _binding().JITLibraryBuilder().add_object_img(code).add_current_process()
+            for name, address in imports.items():
+                builder.import_symbol(name, address)
+            for name in exports:
+                builder.export_symbol(name)
+            try:
+                self._tracker = builder.link(_linker(), f"fissile{next(_library_numbers)}")
+            except RuntimeError as error:
+                raise CompilerError(f"linking failed: {error}") from None
+
+    def __getitem__(self, name: str) -> int:
+        address: int = self._tracker[name]
+        return address
+
+    def keep(self) -> None:
+        """Leaves it loaded until the process ends."""
+        self._tracker.detach()
+
+
+def object_code(text: str, target: Target) -> bytes:
+    with _optimised(text, target) as module:
+        return bytes(_machine(target).emit_object(module))
+
+
+def assembly(text: str, target: Target) -> str:
+    with _optimised(text, target) as module:
+        return str(_machine(target).emit_assembly(module))
+
+
+def cache_key(source: str, target: Target) -> str:
+    """Names the object code that comes of `source`: LLVM text, or whatever determines it."""
+    parts = (source, target.triple, target.processor, target.features, _compiler())
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    """The IR arrives vectorised and unrolled, so LLVM only has to tidy it."""
+    llvm = _binding()
+    with llvm.create_pipeline_tuning_options(speed_level=2) as options:
+        options.loop_vectorization = options.slp_vectorization = False
+        options.loop_unrolling = options.loop_interleaving = False
+        with llvm.create_pass_builder(machine, options) as builder:
+            passes = builder.getModulePassManager()
+            try:
+                passes.run(module, builder)
+            finally:
+                passes.close()
+
+
+@contextmanager
+def _optimised(text: str, target: Target) -> Iterator[Any]:
+    with LOCK:
+        llvm, machine = _binding(), _machine(target)
+        # A context never forgets a constant or a type, so each module has its own.
+        with llvm.create_context() as context:
+            try:
+                module = llvm.parse_assembly(text, context)
+            except RuntimeError as error:
+                raise CompilerError(f"emit wrote text that LLVM cannot read: {error}") from None
+            with module:
+                module.triple, module.data_layout = target.triple, str(machine.target_data)
+                try:
+                    module.verify()
+                except RuntimeError as error:
+                    raise CompilerError(f"emit wrote an invalid module: {error}") from None
+                _optimise(module, machine)
+                yield module
+
+
+@functools.cache
+def _binding() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+def _llvmlite_lock() -> Any:
+    """The lock around each of llvmlite's calls, whether ours, Numba's or the collector's."""
+    return _binding().ffi.lib._lock._lock
+
+
+@functools.cache
+def _linker() -> Any:
+    # JITLink keeps a library's sections together, as the small code model needs.
+    linker = _binding().create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    linker._owned = True  # never disposed of: workers and results use the runtime to the very end
+    inner = _llvmlite_lock()
+
+    def acquire() -> None:
+        LOCK.acquire()  # always first
+        inner.acquire()
+
+    def release() -> None:
+        inner.release()
+        LOCK.release()
+
+    os.register_at_fork(before=acquire, after_in_parent=release, after_in_child=release)
+    return linker
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    llvm = _binding()
+    if target.triple != llvm.get_process_triple():
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.processor, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _compiler() -> str:
+    """LLVM's version, and this file, which holds the pass pipeline."""
+    with open(__file__, "rb") as source:
+        return f"{_binding().llvm_version_info} {hashlib.sha256(source.read()).hexdigest()}"

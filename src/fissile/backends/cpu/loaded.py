@@ -1,0 +1,81 @@
+"""A plan in memory, with the Python code that its native calls come back to."""
+
+from concurrent.futures import CancelledError
+from typing import Any
+
+import numpy as np
+
+from fissile.backends.cpu import linkage
+from fissile.backends.cpu.native.layouts import CALL, CODE, CONTROL, Cause, NativeVariant
+from fissile.backends.cpu.slots import Slots, view
+from fissile.ir.array import Foreign
+from fissile.ir.errors import WRONG_VARIANT, CompilerError
+from fissile.ir.types import I64
+from fissile.lower.plan import Plan
+from fissile.lower.target import Target
+
+
+class LoadedPlan:
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self.plan = plan
+        self._library = linkage.link(plan.module, target)
+
+    def native(self) -> NativeVariant:
+        """It keeps the code loaded."""
+        wrong = bytes(site is WRONG_VARIANT for site, _ in self.plan.sites)
+        code = CODE.pack(main=self._library["main"]) + wrong
+        return NativeVariant(code, self._error, self._call_foreign)
+
+    def _error(self, call: int) -> BaseException:
+        values = Slots(call + CALL.offsets["values"])
+        match CALL.peek(call, "cause"):
+            case Cause.CHECK:
+                site, types = self.plan.sites[CALL.peek(call, "site")]
+                return site.error([values.read_scalar(dtype).item() for dtype in types])
+            case Cause.NO_MEMORY:
+                return MemoryError(f"cannot allocate {_amount(values.read_scalar(I64))}")
+            case Cause.MEMORY_LIMIT:
+                limit = CONTROL.peek(CALL.peek(call, "control"), "memory_limit")
+                return MemoryError(
+                    f"the call needs at least {_amount(values.read_scalar(I64))}, "
+                    f"but the memory limit is {_amount(limit)}"
+                )
+            case Cause.CANCELLED:
+                return CancelledError()
+        return CompilerError("lowering made a plan that fails without a cause")
+
+    def _call_foreign(self, call: int, number: int, args: int, results: int) -> None:
+        foreign, given, slots = self.plan.foreign[number], Slots(args), Slots(results)
+        returned = foreign.function(*[given.read_argument(a.dtype, a.rank) for a in foreign.args])
+        for value in _checked(foreign, returned):
+            if value.ndim == 0:
+                slots.write_scalar(value[()])
+                continue
+            buffer = linkage.runtime().allocate(call, value.nbytes)
+            if not buffer:  # the call has stopped, and knows why
+                return
+            view(buffer, value.dtype, value.shape)[...] = value
+            for word in (buffer, *value.shape):
+                slots.write_scalar(np.int64(word))
+
+
+def _checked(foreign: Foreign, returned: Any) -> list[np.ndarray[Any, Any]]:
+    if not isinstance(returned, tuple | list) or len(returned) != len(foreign.types):
+        raise TypeError(f"a foreign function must return {len(foreign.types)} values")
+    values = [np.asarray(value) for value in returned]
+    for value, (dtype, rank) in zip(values, foreign.types):
+        if (value.dtype, value.ndim) != (dtype, rank):
+            raise TypeError(
+                f"a foreign function returned {value.dtype} of rank {value.ndim}, "
+                f"but its fallback gives {dtype} of rank {rank}"
+            )
+    return values
+
+
+def _amount(size: int) -> str:
+    if size < 0:
+        return "an array of more than 2**63 bytes"
+    scale = (int(size).bit_length() - 1) // 10
+    if scale < 1:
+        return f"{size} bytes"
+    return f"{size / 1024**scale:.1f} {'KMGTPE'[scale - 1]}iB ({size} bytes)"

@@ -1,0 +1,232 @@
+"""The ways in from Python: one table-driven routine runs every program."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fissile.backends.cpu.native import posix, python
+from fissile.backends.cpu.native.buffers import release_all
+from fissile.backends.cpu.native.calls import calls, enter_python, flag, reset_calls, settings
+from fissile.backends.cpu.native.heap import SMALL, reset_heap
+from fissile.backends.cpu.native.layouts import (
+    CALL,
+    CODE,
+    CONTROL,
+    MOST_ARGUMENTS,
+    SETTINGS,
+    SIGNATURE,
+    STOPPED,
+    VALUE,
+    Cause,
+    FastPath,
+    Form,
+    Miss,
+    NativeProgram,
+    NativeVariant,
+)
+from fissile.backends.cpu.native.pool import reset_pool
+from fissile.backends.cpu.native.python import ARRAY, CELL, LIST, OBJECT, SIZED, contents, member
+from fissile.backends.cpu.native.routines import null, routine
+from fissile.backends.cpu.native.values import make_result, read_argument, shrink_result
+from fissile.ir.builder import Builder, Value
+from fissile.ir.types import I64, POINTER, U8
+
+_STACK_SLOTS = 256
+
+
+@contextmanager
+def _each(k: Builder, signature: Value, side: str, slots: Value) -> Iterator[tuple[Value, ...]]:
+    """Loops over the "inputs" or the "results": gives the number, its `VALUE` and its slots."""
+    head, cursor = SIGNATURE(signature), k.cell(slots)
+    first = head.inputs if side == "results" else 0
+    with k.range(0, getattr(head, side)) as number:
+        value, own = VALUE(signature + SIGNATURE.size, number + first), cursor.get()
+        yield number, value.pointer, own
+        cursor.set(own + value.slots * 8)
+
+
+def _is_miss(outcome: Value) -> Value:
+    return outcome.eq(Miss.ARGUMENTS) | outcome.eq(Miss.VARIANT)
+
+
+@routine(POINTER, POINTER, POINTER, I64, returns=POINTER)
+def make_results(k: Builder, call: Value, signature: Value, slots: Value, form: Value) -> None:
+    head = SIGNATURE(signature)
+    with k.when(form.eq(Form.SINGLE)):
+        k.ret(make_result(k, call, VALUE(signature + SIGNATURE.size, head.inputs).pointer, slots))
+    made, items = k.cell(0, POINTER), k.cell(0, POINTER)
+    with k.when(form.eq(Form.TUPLE)):
+        made.set(python.new_tuple(k, head.results))
+        items.set(python.items(made.get()))
+    with k.otherwise():
+        made.set(python.new_list(k, head.results))
+        with k.when(made.get().ne(0)):
+            items.set(LIST(made.get()).items)
+    with k.when(made.get().ne(0)), _each(k, signature, "results", slots) as (number, value, own):
+        result = make_result(k, call, value, own)
+        with k.when(result.eq(0), expected=False):
+            python.decref(k, made.get())
+            k.ret(result)
+        k.store(items.get(), number, result)
+    k.ret(made.get())
+
+
+@routine(POINTER, returns=POINTER)
+def explain_failure(k: Builder, call: Value) -> None:
+    """`Miss.VARIANT`, or else null with the exception set."""
+    state = CALL(call)
+    with k.when(state.cause.eq(Cause.CHECK)):
+        sites = contents(member(state.variant, NativeVariant, "code")) + CODE.size
+        with k.when(k.load(U8, sites, state.site).ne(0)):
+            k.ret(Miss.VARIANT)
+    with k.when(state.cause.ne(Cause.RAISED)):
+        error = python.call_with_ints(k, member(state.variant, NativeVariant, "error"), call)
+        with k.when(error.ne(0)):
+            python.set_error(k, OBJECT(error).type, error)
+            python.decref(k, error)
+    k.ret(null(k))
+
+
+@routine(POINTER, POINTER, POINTER, POINTER, I64, returns=POINTER)
+def run_variant(
+    k: Builder, variant: Value, signature: Value, control: Value, slots: Value, form: Value
+) -> None:
+    call = k.scratch(CALL.size)
+    posix.memset(k, call, 0, CALL.offsets["values"])
+    state, results = CALL(call), slots + SIGNATURE(signature).input_slots * 8
+    state.control, state.variant = control, variant
+    state.threads = CONTROL(control).threads.min(settings(k).threads)
+    with k.when(CONTROL(control).cancelled.ne(0), expected=False):
+        state.cause = Cause.CANCELLED
+        k.ret(explain_failure(k, call))
+    main = CODE(contents(member(variant, NativeVariant, "code"))).main
+    finished = k.call(main, I64, call, slots, results).eq(0)
+    with k.when(finished & (state.allocated > SMALL) & flag(k, call).eq(0)):  # noqa: SIM117
+        with _each(k, signature, "results", results) as (_, value, own):
+            shrink_result(k, call, value, own)
+    with k.when(state.python.ne(0)):
+        enter_python(k, call)
+    calls(k).launches = calls(k).launches + state.launches
+    with k.when(~finished | (flag(k, call) & STOPPED).ne(0), expected=False):
+        release_all(k, call)
+        k.ret(explain_failure(k, call))
+    outcome = make_results(k, call, signature, results, form)
+    release_all(k, call)
+    k.ret(outcome)
+
+
+@routine(POINTER, POINTER, POINTER, POINTER, I64, returns=POINTER)
+def run_in_slots(
+    k: Builder, program: Value, control: Value, arguments: Value, slots: Value, form: Value
+) -> None:
+    signature = contents(member(program, NativeProgram, "signature"))
+    with _each(k, signature, "inputs", slots) as (number, value, own):  # noqa: SIM117
+        with k.when(read_argument(k, value, k.load(POINTER, arguments, number), own).eq(0)):
+            k.ret(Miss.ARGUMENTS)
+    variants, tried = member(program, NativeProgram, "variants"), k.cell(0)
+    with k.loop():  # the list may grow while a variant runs
+        k.stay_while(tried.get() < SIZED(variants).length)
+        variant = k.load(POINTER, LIST(variants).items, tried.get())
+        outcome = run_variant(k, variant, signature, ARRAY(control).data, slots, form)
+        with k.when(outcome.ne(Miss.VARIANT)):
+            k.ret(outcome)
+        tried.set(tried.get() + 1)
+    k.ret(Miss.VARIANT)
+
+
+@routine(POINTER, POINTER, POINTER, I64, returns=POINTER)
+def run_program(k: Builder, program: Value, control: Value, arguments: Value, form: Value) -> None:
+    """The results, a `Miss`, or null with an exception set."""
+    head = SIGNATURE(contents(member(program, NativeProgram, "signature")))
+    count, stack = head.input_slots + head.result_slots, k.scratch(8 * _STACK_SLOTS)
+    slots = k.cell(stack)
+    with k.when(count > _STACK_SLOTS, expected=False):
+        slots.set(posix.malloc(k, count * 8))
+        with k.when(slots.get().eq(0)):
+            k.ret(python.no_memory(k))
+    outcome = run_in_slots(k, program, control, arguments, slots.get(), form)
+    with k.when(count > _STACK_SLOTS, expected=False):
+        posix.free(k, slots.get())
+    k.ret(outcome)
+
+
+@routine(POINTER, POINTER, I64, POINTER, returns=POINTER)
+def fs_run(k: Builder, program: Value, args: Value, count: Value, _keywords: Value) -> None:
+    """A method of a `NativeProgram`: `(control, *arguments)` gives a list, or a `Miss`."""
+    head = SIGNATURE(contents(member(program, NativeProgram, "signature")))
+    with k.when(count.ne(head.inputs + 1)):
+        k.ret(python.new_int(k, Miss.ARGUMENTS))
+    outcome = run_program(k, program, k.load(POINTER, args), args + 8, Form.LIST)
+    with k.when(_is_miss(outcome)):
+        k.ret(python.new_int(k, outcome.to(I64)))
+    k.ret(outcome)
+
+
+@routine(POINTER, POINTER, I64, POINTER, returns=I64)
+def match_path(k: Builder, path: Value, args: Value, count: Value, arguments: Value) -> None:
+    """If the pattern and the guards hold, gives 1 and fills in the program's `arguments`."""
+    pattern, static = member(path, FastPath, "pattern"), contents(member(path, FastPath, "static"))
+    with k.when(SIZED(pattern).length.ne(count)):
+        k.ret(0)
+    filled = k.cell(0)
+    with k.range(0, count) as i:
+        arg, is_static = k.load(POINTER, args, i), k.load(U8, static, i).ne(0)
+        with k.when(k.select(is_static, arg, OBJECT(arg).type).ne(python.item(pattern, i))):
+            k.ret(0)
+        with k.when(~is_static):
+            k.store(arguments, filled.get(), arg)
+            filled.set(filled.get() + 1)
+    guards, absent = member(path, FastPath, "guards"), member(path, FastPath, "absent")
+    with k.range(0, SIZED(guards).length) as i:
+        guard, found = python.item(guards, i), k.cell(0, POINTER)
+        length = SIZED(guard).length
+        with k.when(length.eq(2)):
+            found.set(CELL(python.item(guard, 0)).contents)
+        with k.otherwise():
+            found.set(python.dict_item(k, python.item(guard, 0), python.item(guard, 1)))
+        expected = python.item(guard, length - 1)
+        with k.when(k.select(found.get().eq(0), absent, found.get()).ne(expected)):
+            k.ret(0)
+    hidden = member(path, FastPath, "hidden")
+    with k.range(0, SIZED(hidden).length) as i:
+        k.store(arguments, filled.get() + i, python.item(hidden, i))
+    k.ret(1)
+
+
+@routine(POINTER, POINTER, I64, returns=POINTER)
+def try_path(k: Builder, path: Value, args: Value, count: Value) -> None:
+    arguments = k.scratch(8 * MOST_ARGUMENTS)
+    with k.when(match_path(k, path, args, count, arguments).eq(0)):
+        k.ret(Miss.ARGUMENTS)
+    program, control = member(path, FastPath, "program"), member(path, FastPath, "control")
+    form = k.load(U8, contents(member(path, FastPath, "form"))).to(I64)
+    outcome = run_program(k, program, control, arguments, form)
+    finish = member(path, FastPath, "finish")
+    with k.when(finish.eq(k.symbol("_Py_NoneStruct")) | outcome.eq(0) | _is_miss(outcome)):
+        k.ret(outcome)
+    finished = python.call_with(k, finish, outcome)
+    python.decref(k, outcome)
+    k.ret(finished)
+
+
+@routine(POINTER, POINTER, I64, POINTER, returns=POINTER)
+def fs_dispatch(k: Builder, table: Value, args: Value, count: Value, keywords: Value) -> None:
+    """A method of the list `[fallback, tuple of fast paths]`."""
+    with k.when(keywords.eq(0), expected=True):
+        paths, outcome = k.load(POINTER, LIST(table).items, 1), k.cell(Miss.ARGUMENTS, POINTER)
+        python.incref(k, paths)  # another thread may replace it meanwhile
+        with k.range(0, SIZED(paths).length) as i:
+            outcome.set(try_path(k, python.item(paths, i), args, count))
+            k.stay_while(outcome.get().eq(Miss.ARGUMENTS))
+        python.decref(k, paths)
+        with k.when(~_is_miss(outcome.get()), expected=True):
+            k.ret(outcome.get())
+    k.ret(python.vectorcall(k, k.load(POINTER, LIST(table).items), args, count, keywords))
+
+
+@routine(POINTER)
+def fs_start(k: Builder, given: Value) -> None:
+    """Readies the runtime with these `SETTINGS`: once at first, and again after each fork."""
+    posix.memcpy(k, settings(k).pointer, given, SETTINGS.size)
+    reset_calls(k)
+    reset_pool(k)
+    reset_heap(k)

@@ -1,0 +1,126 @@
+"""The structures that the native runtime shares with Python.
+
+Whatever native code reads about a program is held in ordinary tuples, lists and bytes, so the
+garbage collector sees every reference and nothing needs freeing by hand.
+"""
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from fissile.backends.cpu.native.structs import Struct
+from fissile.ir.types import I64, POINTER
+from fissile.lower.plan import MOST_VALUES
+
+#: Bits of a call's flag. An interrupted call goes on unless Python's signal handler raises.
+INTERRUPTED, STOPPED = 1, 2
+
+
+class Cause(IntEnum):
+    """Why a call has stopped."""
+
+    NONE = 0
+    CHECK = 1
+    #: Both record the number of bytes as their one value.
+    NO_MEMORY = 2
+    MEMORY_LIMIT = 3
+    CANCELLED = 4
+    #: A Python exception is already set.
+    RAISED = 5
+
+
+#: The state of one call, on its caller's stack. The flag has its cache line to itself.
+CALL = Struct(
+    flag=I64,
+    _line=56,
+    control=POINTER,
+    variant=POINTER,
+    threads=I64,
+    work=I64,
+    launches=I64,
+    in_kernel=I64,
+    # While the GIL is released: Python's thread state, and the next call in that state.
+    python=POINTER,
+    caller=I64,
+    next=POINTER,
+    buffers=POINTER,
+    allocated=I64,
+    lock=I64,
+    cause=I64,
+    task=I64,
+    site=I64,
+    values=8 * MOST_VALUES,
+)
+
+CONTROL = Struct(threads=I64, memory_limit=I64, cancelled=I64)
+
+SETTINGS = Struct(threads=I64, main_thread=I64, pool_bytes=I64, largest_buffer=I64)
+
+#: A signature is this header, a `VALUE` for each input, then one for each result.
+SIGNATURE = Struct(inputs=I64, results=I64, input_slots=I64, result_slots=I64)
+VALUE = Struct(
+    rank=I64,
+    itemsize=I64,
+    #: 2 for a complex type, else 1.
+    parts=I64,
+    slots=I64,
+    dtype=POINTER,
+    numpy_type=POINTER,
+    #: The Python scalar type that has this dtype, or null.
+    python_type=POINTER,
+    #: The flags that an array must have.
+    flags=I64,
+)
+
+#: A variant's code is this header, then a byte for each site: 1 if it is `WRONG_VARIANT`.
+CODE = Struct(main=POINTER)
+
+#: NumPy's flags for an array.
+C_CONTIGUOUS, OWNDATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
+
+#: The most arguments, hidden ones included, that a fast path takes.
+MOST_ARGUMENTS = 256
+
+
+class Form(IntEnum):
+    """How results are returned."""
+
+    LIST = 0
+    TUPLE = 1
+    SINGLE = 2
+
+
+class Miss(IntEnum):
+    """Why a program did not run. Natively these stand where an object's address would."""
+
+    ARGUMENTS = 1
+    VARIANT = 2
+
+
+class NativeVariant(NamedTuple):
+    code: bytes
+    #: `error(call)` gives the exception for a call that has stopped. Addresses are ints.
+    error: Any
+    #: `foreign(call, number, args, results)`.
+    foreign: Any
+
+
+class NativeProgram(NamedTuple):
+    signature: bytes
+    #: In the order to try them. Items are added, but never removed.
+    variants: list[NativeVariant]
+
+
+class FastPath(NamedTuple):
+    #: For each argument: the object itself if its byte in `static` is 1, else its type.
+    pattern: tuple[object, ...]
+    static: bytes
+    guards: tuple[tuple[object, ...], ...]
+    #: What a guard expects of a missing key or an empty cell.
+    absent: object
+    hidden: tuple[object, ...]
+    program: NativeProgram
+    #: An array that holds a `CONTROL`.
+    control: object
+    form: bytes
+    #: Called on the results, unless it is None.
+    finish: object

@@ -1,0 +1,92 @@
+"""What the runtime uses of CPython's and NumPy's C interfaces.
+
+Objects are read in place only where their layout is in the public headers.
+"""
+
+from typing import Any
+
+from fissile.backends.cpu.native.routines import external
+from fissile.backends.cpu.native.structs import Struct
+from fissile.ir.builder import Builder, Operand, Value
+from fissile.ir.types import I32, I64, POINTER, U8
+
+OBJECT = Struct(references=I64, type=POINTER)
+SIZED = Struct(head=OBJECT.size, length=I64)
+LIST = Struct(head=SIZED.size, items=POINTER)
+CELL = Struct(head=OBJECT.size, contents=POINTER)
+#: Python's floats and complex numbers, and NumPy's scalars.
+SCALAR = Struct(head=OBJECT.size, value=16)
+ARRAY = Struct(
+    head=OBJECT.size,
+    data=POINTER,
+    rank=I32,
+    extents=POINTER,
+    strides=POINTER,
+    base=POINTER,
+    dtype=POINTER,
+    flags=I32,
+    weak_references=POINTER,
+    buffer_info=POINTER,
+    allocator=POINTER,
+)
+
+incref = external("Py_IncRef", POINTER)
+decref = external("Py_DecRef", POINTER)
+vectorcall = external("PyObject_Vectorcall", POINTER, POINTER, I64, POINTER, returns=POINTER)
+is_subtype = external("PyType_IsSubtype", POINTER, POINTER, returns=I32)
+new_int = external("PyLong_FromLongLong", I64, returns=POINTER)
+int_value = external("PyLong_AsLongLongAndOverflow", POINTER, POINTER, returns=I64)
+new_list = external("PyList_New", I64, returns=POINTER)
+new_tuple = external("PyTuple_New", I64, returns=POINTER)
+dict_item = external("PyDict_GetItem", POINTER, POINTER, returns=POINTER)
+set_error = external("PyErr_SetObject", POINTER, POINTER)
+no_memory = external("PyErr_NoMemory", returns=POINTER)
+check_signals = external("PyErr_CheckSignals", returns=I32)
+save_thread = external("PyEval_SaveThread", returns=POINTER)
+restore_thread = external("PyEval_RestoreThread", POINTER)
+
+new_scalar = external("PyArray_Scalar", POINTER, POINTER, POINTER, returns=POINTER)
+same_dtype = external("PyArray_EquivTypes", POINTER, POINTER, returns=U8)
+new_array = external(
+    "PyArray_NewFromDescr",
+    *(POINTER, POINTER, I32, POINTER, POINTER, POINTER, I32, POINTER),
+    returns=POINTER,
+)
+
+
+def items(tuple_object: Value) -> Value:
+    return tuple_object + tuple.__basicsize__
+
+
+def item(tuple_object: Value, index: Operand) -> Value:
+    return tuple_object.builder.load(POINTER, items(tuple_object), index)
+
+
+def member(tuple_object: Value, record: Any, name: str) -> Value:
+    """A field of an instance of the `NamedTuple` class `record`."""
+    return item(tuple_object, record._fields.index(name))
+
+
+def contents(bytes_object: Value) -> Value:
+    return bytes_object + (bytes.__basicsize__ - 1)
+
+
+def call_with(k: Builder, function: Value, *objects: Value) -> Value:
+    args = k.scratch(8 * len(objects))
+    for index, each in enumerate(objects):
+        k.store(args, index, each)
+    return vectorcall(k, function, args, len(objects), 0)
+
+
+def call_with_ints(k: Builder, function: Value, *numbers: Value) -> Value:
+    """Calls `function` on integers or addresses. Null if it raises."""
+    objects = [new_int(k, number.to(I64)) for number in numbers]
+    made = objects[0].ne(0)
+    for each in objects[1:]:
+        made = made & each.ne(0)
+    result = k.cell(0, POINTER)
+    with k.when(made):
+        result.set(call_with(k, function, *objects))
+    for each in objects:
+        decref(k, each)
+    return result.get()

@@ -1,0 +1,90 @@
+"""The processors that code is compiled for."""
+
+import functools
+import os
+from pathlib import Path
+
+from fissile.lower.target import Target
+
+_X86_TRIPLE, _ARM_TRIPLE = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+_AVX2 = "sse2 sse3 ssse3 sse4.1 sse4.2 popcnt avx avx2 fma f16c bmi bmi2 lzcnt movbe"
+#: By name: LLVM's processor, and the features that it needs.
+_LEVELS = {
+    "avx512": ("x86-64-v4", f"{_AVX2} avx512f avx512bw avx512cd avx512dq avx512vl"),
+    "avx2": ("x86-64-v3", _AVX2),
+    "sse2": ("x86-64", "sse2"),
+    "aarch64": ("generic", "neon"),
+}
+_USUAL_CACHE_BYTES = 1 << 20
+
+
+@functools.cache
+def host() -> Target:
+    import llvmlite.binding as llvm
+
+    triple = llvm.get_process_triple()
+    if not triple.startswith(("x86_64", "aarch64", "arm64")):
+        raise RuntimeError(f"fissile's CPU back end needs x86-64 or AArch64, not {triple}")
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot tell on every system; the processor's name then implies them
+        features = ""
+    if not _is_x86(triple) and "+neon" not in features.split(","):
+        features = f"{features},+neon".lstrip(",")
+    return _describe(triple, llvm.get_host_cpu_name(), features)
+
+
+@functools.cache
+def named(name: str) -> Target:
+    """A level of the instruction set. The host need not be able to run it."""
+    if name not in _LEVELS:
+        raise ValueError(f"unknown CPU target {name!r}; the choices are {', '.join(_LEVELS)}")
+    processor, features = _LEVELS[name]
+    triple = _ARM_TRIPLE if name == "aarch64" else _X86_TRIPLE
+    if _is_x86(triple) == _is_x86(host().triple):
+        triple = host().triple
+    return _describe(triple, processor, ",".join(f"+{each}" for each in features.split()))
+
+
+def runs_here(target: Target) -> bool:
+    needed = [each[1:] for each in target.features.split(",") if each.startswith("+")]
+    return target.triple == host().triple and all(map(host().has, needed))
+
+
+def default() -> Target:
+    """The host, or the level that FISSILE_CPU names."""
+    name = os.environ.get("FISSILE_CPU")
+    if not name:
+        return host()
+    if name not in _LEVELS:
+        raise ValueError(f"FISSILE_CPU is {name!r}, but the choices are {', '.join(_LEVELS)}")
+    if not runs_here(named(name)):
+        raise ValueError(f"FISSILE_CPU is {name!r}, which this {host().name} processor cannot run")
+    return named(name)
+
+
+def _is_x86(triple: str) -> bool:
+    return triple.startswith("x86_64")
+
+
+def _describe(triple: str, processor: str, features: str) -> Target:
+    present = {each[1:] for each in features.split(",") if each.startswith("+")}
+    if not _is_x86(triple):
+        name, bits, registers = "AArch64 NEON", 128, 32
+    elif present.issuperset(_LEVELS["avx512"][1].split()):
+        name, bits, registers = "x86-64 AVX-512", 512, 32
+    elif "avx2" in present:
+        name, bits, registers = "x86-64 AVX2", 256, 16
+    else:
+        name, bits, registers = "x86-64 SSE2", 128, 16
+    fma = "fma" in present or not _is_x86(triple)
+    return Target(name, triple, processor, features, bits, registers, fma, _cache_bytes())
+
+
+@functools.cache
+def _cache_bytes() -> int:
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return int(size.strip().removesuffix("K")) << 10 or _USUAL_CACHE_BYTES
+    except (OSError, ValueError):
+        return _USUAL_CACHE_BYTES
