@@ -101,6 +101,14 @@ class Value(Notation):
     def __complex__(self) -> NoReturn:
         self._refuse("a Python complex", "write x.astype(fs.complex128) to convert it")
 
+    def __round__(self, digits: object = None) -> NoReturn:
+        self._refuse("rounded by Python", "write fs.rint(x)")
+
+    def __format__(self, specification: str) -> str:
+        if specification:
+            self._refuse("formatted", "return it from the function, and format the result")
+        return repr(self)
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         self._refuse(
             "part of a NumPy array, or an index into one",

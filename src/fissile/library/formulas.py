@@ -5,6 +5,7 @@ Each takes nodes that already have the types of NumPy's loop, scalars and arrays
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from fissile.ir import build
 from fissile.ir.array import Const
@@ -31,19 +32,8 @@ def identity(x: Node) -> Node:
     return x
 
 
-def primitive(op: str, **by_kind: str | Formula) -> Formula:
-    """The primitive `op`, but for the `dtype.kind` letters named in `by_kind`."""
-    special = {
-        kind: primitive(other) if isinstance(other, str) else other
-        for kinds, other in by_kind.items()
-        for kind in kinds
-    }
-
-    def formula(*args: Node) -> Node:
-        other = special.get(args[0].dtype.kind)
-        return apply(op, *args) if other is None else other(*args)
-
-    return formula
+def primitive(op: str) -> Formula:
+    return partial(apply, op)
 
 
 def comparison(op: str, swapped: bool = False) -> Formula:
@@ -150,11 +140,9 @@ def isfinite(x: Node) -> Node:
     return apply("less", apply("absolute", x), _like(x, math.inf))
 
 
-def ignoring_nan(extreme: Formula) -> Formula:
+def ignoring_nan(op: str) -> Formula:
     def formula(x: Node, y: Node) -> Node:
-        if x.dtype.kind not in "fc":
-            return extreme(x, y)
-        return apply("select", isnan(y), x, apply("select", isnan(x), y, extreme(x, y)))
+        return apply("select", isnan(y), x, apply("select", isnan(x), y, apply(op, x, y)))
 
     return formula
 

@@ -1,7 +1,7 @@
 """Elementwise functions, one row each, typed by NumPy's own promotion."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -22,12 +22,22 @@ _PYTHON_TYPES = {dtype: cls for cls, dtype in WEAK_TYPES.items()}
 UFUNCS: dict[str, "Ufunc"] = {}
 
 
+class _Loop(NamedTuple):
+    """How a function is computed for operands of certain types."""
+
+    dtypes: tuple[DType, ...]
+    formula: Formula
+    #: Whether the result is weak.
+    weak: bool
+
+
 class Ufunc:
     """An elementwise function, on arrays and scalars, with broadcasting.
 
-    Its `style` says what becomes of operands. `arithmetic` counts Python's booleans as integers
-    when all operands are weak, as Python does, and `plain` does not. `logical` takes truth values.
-    `comparison` is exact for any two integers.
+    Its `formula` is by default the primitive of the same name. `by_kind` gives another for some
+    `dtype.kind` letters. Its `style` says what becomes of operands. `arithmetic` counts booleans
+    as integers when all operands are weak, as Python does, and `plain` does not. `logical` takes
+    truth values. `comparison` is exact for any two integers.
     """
 
     def __init__(
@@ -36,40 +46,44 @@ class Ufunc:
         formula: Formula | None = None,
         style: Literal["arithmetic", "plain", "logical", "comparison"] = "arithmetic",
         typed_as: np.ufunc | None = None,
+        **by_kind: Formula,
     ) -> None:
         self.__name__ = name
         self.__doc__ = f"`{name}` of each element, with NumPy's promotion and broadcasting."
         self._formula = formula or primitive(name)
+        self._by_kind = {kind: other for kinds, other in by_kind.items() for kind in kinds}
         self._style = style
         self._numpy: np.ufunc = typed_as or getattr(np, name)
-        self._loops: dict[tuple[Any, ...], tuple[tuple[DType, ...], bool]] = {}
+        self._loops: dict[tuple[Any, ...], _Loop] = {}
         UFUNCS[name] = self
 
     def __repr__(self) -> str:
         return f"<fissile function {self.__name__}>"
 
     def __call__(self, *args: Any) -> Any:
-        operands = list(map(operand, args))
+        operands: list[Operand] = []
         key: tuple[Any, ...] = ()
-        for x in operands:
+        for arg in args:
+            x = arg if isinstance(arg, Value) else operand(arg)
+            operands.append(x)
             key += (x.dtype, x.weak) if isinstance(x, Value) else (WEAK_TYPES[type(x)], True)
-        dtypes, weak = self._loops.get(key) or self._resolve(key)
+        dtypes, formula, weak = self._loops.get(key) or self._resolve(key)
         if self._style == "comparison" and True in key[1::2]:
             node = self._compare(operands, dtypes)
         else:
             if weak and self.__name__ == "power" and _is_negative(operands[1]):
                 dtypes = (np.promote_types(dtypes[0], float),) * 2  # Python's 2 ** -1 is 0.5
-            node = self._formula(*map(convert, operands, dtypes))
+            node = formula(*map(convert, operands, dtypes))
         if node.rank:
             return Acc(node)
         return wrap(node) if any(isinstance(x, Acc) for x in operands) else Exp(node, weak)
 
-    def _resolve(self, key: tuple[Any, ...]) -> tuple[tuple[DType, ...], bool]:
-        """The types to which the operands are converted, and whether the result is weak."""
+    def _resolve(self, key: tuple[Any, ...]) -> _Loop:
+        """`key` holds each operand's dtype, followed by whether it is weak."""
         name, count = self.__name__, self._numpy.nin
         dtypes, flags = key[::2], key[1::2]
         if len(dtypes) != count:
-            raise mistake(TypeError, f"{name} takes {count} operands, but got {len(dtypes)}")
+            raise mistake(TypeError, f"{name} got {len(dtypes)} operands, but takes {count}")
         weak = all(flags)
         given: list[Any] = list(dtypes)
         if not weak:
@@ -85,7 +99,8 @@ class Ufunc:
             advice = "use ~, ^, & and | on booleans, or " if BOOL in dtypes else ""
             message = f"{name} is not defined for {' and '.join(map(str, dtypes))}"
             raise mistake(TypeError, f"{message}: {advice}convert with astype") from None
-        found = self._loops[key] = tuple(map(element_type, loop)), weak
+        formula = self._by_kind.get(loop[0].kind, self._formula)
+        found = self._loops[key] = _Loop(tuple(map(element_type, loop)), formula, weak)
         return found
 
     def _compare(self, operands: list[Operand], dtypes: tuple[DType, ...]) -> Node:
@@ -117,12 +132,12 @@ def _is_negative(x: Operand) -> bool:
     return isinstance(known, int) and known < 0
 
 
-_maximum = primitive("maximum", b="bitwise_or")
-_minimum = primitive("minimum", b="bitwise_and")
+_and, _or = primitive("bitwise_and"), primitive("bitwise_or")
+_maximum, _minimum = primitive("maximum"), primitive("minimum")
 
-add = Ufunc("add", primitive("add", b="bitwise_or"))
+add = Ufunc("add", b=_or)
 subtract = Ufunc("subtract")
-multiply = Ufunc("multiply", primitive("multiply", b="bitwise_and"))
+multiply = Ufunc("multiply", b=_and)
 divide = true_divide = Ufunc("divide")
 floor_divide = Ufunc("floor_divide")
 remainder = mod = Ufunc("remainder")
@@ -130,16 +145,16 @@ fmod = Ufunc("fmod")
 power = pow = Ufunc("power", formulas.power)
 negative = Ufunc("negative")
 positive = Ufunc("positive", identity)
-absolute = abs = Ufunc("absolute", primitive("absolute", bu=identity))
+absolute = abs = Ufunc("absolute", bu=identity)
 fabs = Ufunc("fabs", primitive("absolute"))
 sign = Ufunc("sign", formulas.sign)
 square = Ufunc("square", formulas.square)
 reciprocal = Ufunc("reciprocal", formulas.reciprocal)
 conjugate = conj = Ufunc("conjugate", formulas.conjugate)
-maximum = Ufunc("maximum", _maximum, "plain")
-minimum = Ufunc("minimum", _minimum, "plain")
-fmax = Ufunc("fmax", formulas.ignoring_nan(_maximum), "plain")
-fmin = Ufunc("fmin", formulas.ignoring_nan(_minimum), "plain")
+maximum = Ufunc("maximum", style="plain", b=_or)
+minimum = Ufunc("minimum", style="plain", b=_and)
+fmax = Ufunc("fmax", _maximum, "plain", b=_or, fc=formulas.ignoring_nan("maximum"))
+fmin = Ufunc("fmin", _minimum, "plain", b=_and, fc=formulas.ignoring_nan("minimum"))
 
 bitwise_and = Ufunc("bitwise_and", style="plain")
 bitwise_or = Ufunc("bitwise_or", style="plain")
@@ -147,8 +162,8 @@ bitwise_xor = Ufunc("bitwise_xor", style="plain")
 invert = bitwise_invert = bitwise_not = Ufunc("invert", style="plain")
 left_shift = bitwise_left_shift = Ufunc("left_shift")
 right_shift = bitwise_right_shift = Ufunc("right_shift")
-logical_and = Ufunc("logical_and", primitive("bitwise_and"), "logical")
-logical_or = Ufunc("logical_or", primitive("bitwise_or"), "logical")
+logical_and = Ufunc("logical_and", _and, "logical")
+logical_or = Ufunc("logical_or", _or, "logical")
 logical_xor = Ufunc("logical_xor", primitive("bitwise_xor"), "logical")
 logical_not = Ufunc("logical_not", primitive("invert"), "logical")
 
@@ -164,10 +179,10 @@ isinf = Ufunc("isinf", formulas.isinf)
 isfinite = Ufunc("isfinite", formulas.isfinite)
 signbit = Ufunc("signbit", formulas.signbit)
 copysign = Ufunc("copysign")
-floor = Ufunc("floor", primitive("floor", biu=identity))
-ceil = Ufunc("ceil", primitive("ceil", biu=identity))
-trunc = Ufunc("trunc", primitive("trunc", biu=identity))
-rint = Ufunc("rint", primitive("rint", c=formulas.rint_parts))
+floor = Ufunc("floor", biu=identity)
+ceil = Ufunc("ceil", biu=identity)
+trunc = Ufunc("trunc", biu=identity)
+rint = Ufunc("rint", c=formulas.rint_parts)
 
 sqrt = Ufunc("sqrt")
 cbrt = Ufunc("cbrt")
