@@ -165,7 +165,7 @@ def problems() -> Iterator[tuple[str, Problem, dict[int, int]]]:
     yield "arctan", _odd(mp.atan, 0.5), {32: 5, 64: 13}
 
     rest, weight, ends = _odd(mp.erf, ERF_SWITCH, [])
-    yield "erf", (lambda z: rest(z) - 1, weight, ends), {32: 6, 64: 13}
+    yield "erf", (lambda z: rest(z) - 1, weight, ends), {32: 6, 64: 12}
     for width, end, terms in ((32, 4, 6), (64, 6, 18)):
         problem = (
             lambda t: mp.log(mp.erfc(ERF_SWITCH + t) / mp.erfc(ERF_SWITCH)) / t,
@@ -193,8 +193,8 @@ PIECEWISE = {"erf": mp.erf, "tanh": mp.tanh, "erfc": lambda x: mp.erfc(x) * mp.e
 
 #: Name, width, pieces, spacing (0 if they widen), terms, and whether low parts are kept.
 PIECES = (
-    ("erf", 32, 32, 1 / 8, 5, True),
-    ("erf_fast", 32, 32, 1 / 8, 5, False),
+    ("erf", 32, 32, 33 / 256, 5, True),
+    ("erf_fast", 32, 32, 33 / 256, 5, False),
     ("erf", 32, 8, 9 / 16, 8, True),
     ("erf_fast", 32, 8, 9 / 16, 8, False),
     ("erf", 64, 16, 13 / 32, 14, True),
@@ -247,7 +247,7 @@ def _fraction(name: str, value: Function, bits: int) -> str:
 
 
 def source() -> Iterator[str]:
-    yield '"""Coefficients and tables. Written by tools/derive_constants.py: edit that instead."""\n'
+    yield '"""Coefficients and tables. Do not edit: tools/derive_constants.py writes them."""\n'
     yield "from fractions import Fraction\n\nTables = tuple[tuple[float, ...], ...]\n\n# fmt: off"
     yield "#: Long enough to reduce the largest float64."
     yield _fraction("PI", lambda one: mp.pi * one, 1344)
@@ -277,10 +277,10 @@ def source() -> Iterator[str]:
     yield "}\n\n#: By name, width and length. See `piecewise.Pieces`."
     yield "PIECES: dict[tuple[str, int, int], tuple[float, Tables, Tables]] = {"
     for name, width, count, spacing, terms, doubled in PIECES:
-        tables, low_parts, error = pieces(name, width, count, spacing, terms, doubled)
+        columns, low_parts, error = pieces(name, width, count, spacing, terms, doubled)
         print(f"{name:16} float{width} {count:3} pieces {error:.3g}")
         yield f'    ("{name}", {width}, {count}): ({spacing}, ('
-        yield from (_row(table, 8, width) for table in tables)
+        yield from (_row(table, 8, width) for table in columns)
         yield "    ), ("
         yield from (_row(table, 8, width) for table in low_parts)
         yield "    )),"

@@ -12,7 +12,9 @@ def erf(x: Value) -> Value:
         return piecewise.odd(pieces, x)
     width = x.format.width
     size = abs(x).at_most(6.0 if x.double else 4.0)
-    near = mul_add(size, polynomial(size * size, SERIES["erf", width]), size)
+    z, series = size * size, SERIES["erf", width]
+    # The largest terms go in last and singly, for the fewest roundings at their size.
+    near = mul_add(size, polynomial(z, [*series[:2], polynomial(z, series[2:])]), size)
     beyond = size - ERF_SWITCH
     decay = exponential(beyond * polynomial(beyond, SERIES["erf_decay", width])).value()
     return select(size < ERF_SWITCH, near, mul_add(decay, -ERFC_AT_SWITCH, 1.0)).copysign(x)

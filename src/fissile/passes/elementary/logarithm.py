@@ -69,7 +69,7 @@ class _Tabled(NamedTuple):
     tail: Value
     whole: Value
     r: Value
-    count: int
+    pieces: int
 
 
 def _tabled(x: Value) -> _Tabled:

@@ -3,7 +3,7 @@
     |x| = quadrant * pi/2 + r,    |r| <= pi/4
 
 Ordinary arguments subtract pi/2 in pieces (Cody and Waite). Huge ones multiply by the bits of 2/pi
-that matter at their exponent (Payne and Hanek). One argument is reduced once for all three.
+that matter at their exponent (Payne and Hanek). One argument is reduced only once.
 """
 
 from fractions import Fraction
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fissile.ir.array import Lookup
-from fissile.ir.types import F64, I64, U64
+from fissile.ir.types import F32, F64, I64, U64
 from fissile.passes.elementary.constants import PI, SERIES
 from fissile.passes.elementary.pairs import Pair, split
 from fissile.passes.elementary.value import Format, Value, mul_add, polynomial, select, unless
@@ -27,27 +27,30 @@ class _Reduced(NamedTuple):
     r: Pair
 
 
-def _cody_waite(x: Value) -> _Reduced:
+def _narrowed(wide: Value, precise: bool) -> Pair:
+    hi = wide.cast(F32)
+    return Pair(hi, (wide - hi.cast(F64)).cast(F32) if precise else None)
+
+
+def _cody_waite(x: Value, precise: bool) -> _Reduced:
     shifted = mul_add(x, 2 / PI, x.format.rounder)
     n = shifted - x.format.rounder
-    precision = x.format.fraction_bits + 1
-    if not (x.double or x.maths.fma):
-        first, second = split(PI / 2, 33, 53)
-        wide = n.cast(F64)
-        return _Reduced(
-            shifted.bits, Pair((x.cast(F64) - wide * first - wide * second).cast(x.dtype))
-        )
-    if x.maths.fma and x.ulps > 1:
-        for piece in split(PI / 2, precision, precision, precision):
+    if x.maths.fma and not precise:
+        for piece in split(PI / 2, *[x.format.fraction_bits + 1] * 3):
             x = mul_add(n, -piece, x)
         return _Reduced(shifted.bits, Pair(x))
+    if not x.double:
+        wide = x.cast(F64)
+        for piece in split(PI / 2, 33, 53):
+            wide = mul_add(n.cast(F64), -piece, wide)
+        return _Reduced(shifted.bits, _narrowed(wide, precise))
     # `n` has 20 bits, so its products with the middle pieces are exact.
     first, *middle, last = split(PI / 2, *((53, 33, 53) if x.maths.fma else (33, 33, 33, 53)))
-    r = Pair.unless_fast(mul_add(n, -first, x))
+    r = Pair(mul_add(n, -first, x), None, precise)
     for piece in middle:
         r = r.plus_smaller(n * -piece)
     lo = n * -last if r.lo is None else mul_add(n, -last, r.lo)
-    return _Reduced(shifted.bits, Pair(r.hi, lo) if r.careful else Pair(r.hi + lo))
+    return _Reduced(shifted.bits, Pair(r.hi, lo) if precise else Pair(r.hi + lo))
 
 
 @cache
@@ -70,7 +73,7 @@ def _high_product(a: Value, b: Value) -> Value:
     return a_hi * b_hi + (middle >> 32) + (a_hi * b_lo + (middle & _LOW_WORD) >> 32)
 
 
-def _payne_hanek(x: Value) -> _Reduced:
+def _payne_hanek(x: Value, precise: bool) -> _Reduced:
     """Works in turns, as a fixed-point fraction whose integer part overflows and is lost."""
     form = x.format
     field = x.bits >> form.fraction_bits
@@ -81,9 +84,9 @@ def _payne_hanek(x: Value) -> _Reduced:
     nan_unless_finite = x - x
     if not x.double:
         top = mantissa * first + (mantissa * (second >> 32) >> 32)
-        r = ((top << 2).bitcast(I64).cast(F64) * (PI / 2**65)).cast(x.dtype)
+        r = (top << 2).bitcast(I64).cast(F64) * (PI / 2**65)
         quadrant = (top + (1 << 61) >> 62).cast(field.dtype)
-        return _Reduced(quadrant, Pair(r + nan_unless_finite))
+        return _Reduced(quadrant, _narrowed(r + nan_unless_finite.cast(F64), precise))
     carried = _high_product(mantissa, third)
     low = mantissa * second + carried
     top = mantissa * first + _high_product(mantissa, second) + (low < carried).cast(U64)
@@ -98,20 +101,24 @@ def _payne_hanek(x: Value) -> _Reduced:
     )
     fraction = Pair(upper + nan_unless_finite).plus_smaller(middle * 2.0**-42)
     angle = fraction.plus_tail(lower * 2.0**-84) * (PI / 2**43)
-    return _Reduced(top + (1 << 61) >> 62, Pair(angle.rounded()) if x.maths.fast else angle)
+    return _Reduced(top + (1 << 61) >> 62, angle if precise else Pair(angle.rounded()))
 
 
-def _reduce(x: Value) -> _Reduced:
+def _reduce(x: Value, precise: bool) -> _Reduced:
+    """`r` has a low part if `precise`."""
+
     def flat(reduced: _Reduced) -> list[Value]:
         quadrant, r = reduced
         return [quadrant, r.hi] if r.lo is None else [quadrant, r.hi, r.lo]
 
     size = abs(x)
-    key = _reduce, size.node
+    key = _reduce, size.node, precise
     if key not in x.context.shared:
         huge = size > (2.0**20 if x.double else 2.0**15)
         x.context.shared[key] = unless(
-            huge, flat(_cody_waite(size)), lambda pin: flat(_payne_hanek(pin(size)))
+            huge,
+            flat(_cody_waite(size, precise)),
+            lambda pin: flat(_payne_hanek(pin(size), precise)),
         )
     quadrant, hi, *lo = x.context.shared[key]
     return _Reduced(quadrant, Pair(hi, lo[0] if lo else None))
@@ -135,7 +142,7 @@ def _cosine(r: Pair) -> Pair:
 
 def _sine_of_quadrants(x: Value, ahead: int) -> tuple[Value, Value]:
     """`sin(|x| + ahead * pi/2)`, as a value and a sign bit to flip it by."""
-    quadrant, r = _reduce(x)
+    quadrant, r = _reduce(x, x.ulps == 1)
     if r.lo is None:
         cosine = polynomial(r.hi * r.hi, [1.0, -0.5, *SERIES["cos", x.format.width]])
     else:
@@ -156,19 +163,19 @@ def cos(x: Value) -> Value:
 
 
 def tan(x: Value) -> Value:
-    quadrant, r = _reduce(x)
+    quadrant, r = _reduce(x, not x.maths.fast)
     even = (quadrant & 1).equals(0)
     series = SERIES["tan", x.format.width]
     z = r.hi * r.hi
     if x.ulps > 1:
         tangent = Pair.unless_fast(r.hi).plus_smaller(z * r.hi * polynomial(z, series))
     else:
-        assert r.lo is not None
         square = Pair(r.hi) * r.hi
         rest = Pair(polynomial(z, series[1:])) * square
         tangent = Pair(r.hi).plus_smaller(
             square * r.hi * Pair(x.like(series[0])).plus_smaller(rest)
         )
+    if r.lo is not None:
         slope = mul_add(tangent.hi, tangent.hi, 1.0)
         tangent = tangent.plus_tail(r.lo * slope).normalised()
     inverse = tangent.like(-1.0) / tangent.where(~even, 1.0)
