@@ -198,7 +198,8 @@ class _Printer:
         self.result_names[op] = names
         self.texts[op] = names[0] if names else self.fresh("c")
         targets = ", ".join(self.typed(n, *out) for n, out in zip(names, op.outputs, strict=True))
-        fields: list[tuple[str, Any]] = list(zip(op.__match_args__, op.fields(), strict=True))[1:]
+        roles: tuple[str, ...] = op.__match_args__
+        fields = list(zip(roles, op.fields(), strict=True))[1:]
         options = ", ".join(filter(None, [self.option(*field) for field in fields]))
         text = f"{targets or self.texts[op]} = {type(op).__name__.lower()}({options})"
         self.statement(op, text, indent, True)

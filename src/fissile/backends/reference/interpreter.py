@@ -73,7 +73,8 @@ def _lookup(frame: Frame, node: ir.Lookup) -> Column:
 def _bounded(frame: Frame, node: ir.Bounded) -> Column:
     index, extent = frame[node.index], frame[node.extent]
     _require((-extent <= index) & (index < extent), node.site, (index, extent))
-    return np.where(index < 0, index + extent, index)
+    wrapped: Column = np.where(index < 0, index + extent, index)
+    return wrapped
 
 
 def _check(frame: Frame, node: ir.Check) -> Column:
