@@ -163,8 +163,8 @@ def _log1p(x: Pair) -> Pair:
     total = Pair(x.hi, x.lo) + 1.0
     assert total.lo is not None
     ordinary = (total.hi > 0.0) & (total.hi < math.inf)
-    natural = _log(total.hi, not x.hi.maths.fast)
-    return natural.plus_tail(select(ordinary, total.lo / total.hi, 0.0))
+    # Even in fast mode: the callers' own roundings use up most of the allowance.
+    return _log(total.hi, careful=True).plus_tail(select(ordinary, total.lo / total.hi, 0.0))
 
 
 def log1p(x: Value) -> Value:
