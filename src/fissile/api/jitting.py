@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from fissile.api.arguments import Arguments, Parameters, by_identity, split
 from fissile.api.running import deliver
@@ -18,6 +18,9 @@ from fissile.runtime.contexts import Context, Strategy, resolve
 from fissile.runtime.recall import Loaded
 from fissile.runtime.table import Table
 
+if TYPE_CHECKING:
+    from fissile.backends.cpu.dispatch import Dispatcher
+
 #: For one function. Static arguments that never repeat, such as fresh lambdas, fill it.
 _MOST_SPECIALISATIONS = 256
 
@@ -29,6 +32,10 @@ class Specialisation(NamedTuple):
 
 class Compiled:
     """A jitted function."""
+
+    # As a slot, `__call__` can be the native dispatcher itself, with no Python frame before it.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
 
     def __init__(
         self,
@@ -53,6 +60,8 @@ class Compiled:
         #: The classes of which it is a method.
         self._owners: tuple[type, ...] = ()
         self._specialisations: Table[Specialisation] = Table(_MOST_SPECIALISATIONS)
+        self._dispatcher: Dispatcher | None = None
+        self.__call__ = self._call
 
     def __repr__(self) -> str:
         return f"<jitted {getattr(self._function, '__qualname__', self._function)}>"
@@ -63,20 +72,32 @@ class Compiled:
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_tracing():
-            return invoke(self._function, *args, **kwargs)
-        return self._call(*args, **kwargs)
-
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """The general path, for arguments of any kind."""
+        if is_tracing():
+            return invoke(self._function, *args, **kwargs)
         arguments, (traced, loaded) = self._specialise(args, kwargs)
         values = [*arguments.values, *traced.hidden]
         if written := traced.program.written:
             results = call_writing(loaded, written, values, [*arguments.originals, *traced.hidden])
         else:
             results = loaded(values)
+            if not kwargs and not self._resident:
+                self._learn(args, arguments, traced, loaded)
         return deliver(traced, self._resident, results)
+
+    def _learn(
+        self, args: tuple[Any, ...], arguments: Arguments, traced: Trace, loaded: Any
+    ) -> None:
+        """Lets the next call like this one skip Python, if it ran natively."""
+        if not hasattr(loaded, "native"):
+            return
+        from fissile.api import shortcuts
+        from fissile.backends.cpu.dispatch import Dispatcher
+
+        dispatcher = self._dispatcher or Dispatcher(self._call)
+        self._dispatcher, self.__call__ = dispatcher, dispatcher.call
+        shortcuts.add_shortcut(dispatcher, args, arguments, traced, loaded, self._context is None)
 
     def _strategy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Strategy:
         """How this call would run, for `explain`."""

@@ -62,6 +62,10 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+#: The threads that have a scope open. Native code cannot read `_thread`, but can see this is empty.
+tracing_threads: dict[int, None] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: None if _thread.scopes else tracing_threads.clear())
 
 
 class Scope:
@@ -80,11 +84,14 @@ class Scope:
         self.effects: list[Node] = []
 
     def __enter__(self) -> Self:
+        tracing_threads[threading.get_ident()] = None
         _thread.scopes.append(self)
         return self
 
     def __exit__(self, error: object, *details: object) -> None:
         _thread.scopes.pop()
+        if not _thread.scopes:
+            del tracing_threads[threading.get_ident()]
         if error is not None and not _thread.scopes:
             _thread.loose.clear()
 

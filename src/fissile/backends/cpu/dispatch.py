@@ -11,8 +11,13 @@ from fissile.backends.cpu.native.layouts import MOST_ARGUMENTS, FastPath, Form
 
 #: What a guard expects of a key that is missing, or of a cell that is empty.
 ABSENT = object()
-#: `(dictionary, key, expected)` or `(cell, expected)`. Objects are compared by identity.
-Guard: TypeAlias = tuple[dict[Any, Any], object, object] | tuple[CellType, object]
+#: `(dictionary, key, expected)`, `(cell, expected)`, or `(dictionary,)` for one that must be empty.
+#: Objects are compared by identity.
+Guard: TypeAlias = (
+    tuple[dict[Any, Any], object, object] | tuple[CellType, object] | tuple[dict[Any, Any]]
+)
+#: Makes the value of a call from the list of results. The two names are done natively.
+Finish: TypeAlias = Callable[[list[Any]], Any] | Literal["single", "tuple"]
 
 #: Paths are tried one by one, so only the newest are kept.
 MOST_PATHS = 16
@@ -37,7 +42,7 @@ class Dispatcher:
         pattern: Sequence[type | Static],
         executable: Executable,
         hidden: Sequence[object] = (),
-        finish: Callable[[list[Any]], Any] | Literal["single", "tuple"] = "single",
+        finish: Finish = "single",
         guards: Iterable[Guard] = (),
         control: Control | None = None,
     ) -> None:
@@ -45,16 +50,15 @@ class Dispatcher:
 
         `pattern` has an item for each positional argument. A type, such as `np.ndarray`, `float`
         or `np.int32`, takes exactly that type, as the program's next input and with its dtype and
-        rank. `hidden` are the inputs that follow. `finish` makes the value of the call from the
-        list of results. Programs that write to their arguments, whose overlaps need checking, are
-        left to the fallback, and so are those with very many inputs.
+        rank. `hidden` are the inputs that follow. Programs that write to their arguments, whose
+        overlaps need checking, are left to the fallback, and so are those with very many inputs.
         """
         program, guards = executable.program, tuple(guards)
         static = bytes(isinstance(each, Static) for each in pattern)
         if static.count(0) + len(hidden) != len(program.inputs):
             raise ValueError("the pattern and the hidden arguments must cover the inputs")
-        if not all(isinstance(guard[0], dict if len(guard) == 3 else CellType) for guard in guards):
-            raise TypeError("a guard is (dictionary, key, expected) or (cell, expected)")
+        if not all(isinstance(guard[0], CellType if len(guard) == 2 else dict) for guard in guards):
+            raise TypeError("a guard must start with a dictionary or a cell")
         if program.written or len(program.inputs) > MOST_ARGUMENTS:
             return
         if finish == "single" and len(program.results) != 1:
@@ -73,9 +77,6 @@ class Dispatcher:
         )
         others = [each for each in self._table[1] if _identity(each) != _identity(path)]
         self._table[1] = (path, *others[: MOST_PATHS - 1])
-
-    def clear(self) -> None:
-        self._table[1] = ()
 
 
 def _identity(path: FastPath) -> tuple[object, ...]:

@@ -48,6 +48,12 @@ class Executable:
         self._compiled: list[Any] = []
         self._plans: dict[Any, Plan] = {}
 
+    @property
+    def threads(self) -> int:
+        """The most threads that a call uses."""
+        cap = CONTROL.peek(self.control.native.ctypes.data, "threads")
+        return min(cap, linkage.runtime().threads)
+
     def __call__(self, args: Sequence[Any], control: Control | None = None) -> list[Any]:
         limits = (control or self.control).native
         while True:
@@ -104,5 +110,5 @@ class Executable:
                 )
             if number in self.program.written and not array.flags.writeable:
                 raise ValueError(f"argument {number} is assigned to, but is read-only")
-            converted.append(array if node.rank else array.view(node.dtype.type)[()])
+            converted.append(array)
         return converted

@@ -40,13 +40,15 @@ def _parts(dtype: DType) -> int:
 
 
 def _describe(dtype: DType, rank: int, slots: int, written: bool) -> bytes:
-    dtype = np.dtype(dtype.str)  # NumPy's own instance, whose address is good for ever
+    dtype = np.dtype(
+        np.dtype(dtype.str).type
+    )  # NumPy's own instance, whose address is good for ever
     return VALUE.pack(
         rank=rank,
         itemsize=dtype.itemsize,
         parts=_parts(dtype),
         slots=slots,
-        dtype=id(np.dtype(dtype.type)),
+        dtype=id(dtype),
         numpy_type=id(dtype.type),
         python_type=id(_PYTHON_TYPES[dtype]) if dtype in _PYTHON_TYPES else 0,
         flags=ALIGNED | (WRITEABLE if written else 0),

@@ -161,6 +161,19 @@ def fs_run(k: Builder, program: Value, args: Value, count: Value, _keywords: Val
     k.ret(outcome)
 
 
+@routine(POINTER, POINTER, returns=I64)
+def guard_holds(k: Builder, guard: Value, absent: Value) -> None:
+    length, subject, found = SIZED(guard).length, python.item(guard, 0), k.cell(0, POINTER)
+    with k.when(length.eq(1)):
+        k.ret(python.dict_size(k, subject).eq(0).to(I64))
+    with k.when(length.eq(2)):
+        found.set(CELL(subject).contents)
+    with k.otherwise():
+        found.set(python.dict_item(k, subject, python.item(guard, 1)))
+    expected = python.item(guard, length - 1)
+    k.ret(k.select(found.get().eq(0), absent, found.get()).eq(expected).to(I64))
+
+
 @routine(POINTER, POINTER, I64, POINTER, returns=I64)
 def match_path(k: Builder, path: Value, args: Value, count: Value, arguments: Value) -> None:
     """If the pattern and the guards hold, gives 1 and fills in the program's `arguments`."""
@@ -176,15 +189,8 @@ def match_path(k: Builder, path: Value, args: Value, count: Value, arguments: Va
             k.store(arguments, filled.get(), arg)
             filled.set(filled.get() + 1)
     guards, absent = member(path, FastPath, "guards"), member(path, FastPath, "absent")
-    with k.range(0, SIZED(guards).length) as i:
-        guard, found = python.item(guards, i), k.cell(0, POINTER)
-        length = SIZED(guard).length
-        with k.when(length.eq(2)):
-            found.set(CELL(python.item(guard, 0)).contents)
-        with k.otherwise():
-            found.set(python.dict_item(k, python.item(guard, 0), python.item(guard, 1)))
-        expected = python.item(guard, length - 1)
-        with k.when(k.select(found.get().eq(0), absent, found.get()).ne(expected)):
+    with k.range(0, SIZED(guards).length) as i:  # noqa: SIM117
+        with k.when(guard_holds(k, python.item(guards, i), absent).eq(0)):
             k.ret(0)
     hidden = member(path, FastPath, "hidden")
     with k.range(0, SIZED(hidden).length) as i:
