@@ -70,7 +70,7 @@ class Executable:
 
     def plan_for(self, args: Sequence[Any]) -> Plan:
         """The plan of the best variant for `args`. Nothing is compiled or run."""
-        variant = self._candidate(self._converted(args), ())
+        variant = self._candidate(args, ())
         return self._plans.get(variant) or self._lower(variant)
 
     def _compile_next(self, args: Sequence[Any]) -> None:

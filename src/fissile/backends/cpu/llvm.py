@@ -70,7 +70,9 @@ def _optimise(module: Any, machine: Any) -> None:
             try:
                 passes.run(module, builder)
             finally:
-                passes.close()
+                # llvmlite's own `close` misses this method, and so leaks 80 KB for each module.
+                llvm.newpassmanagers.NewPassManager._dispose(passes)
+                passes.detach()
 
 
 @contextmanager

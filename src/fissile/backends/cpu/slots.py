@@ -73,7 +73,7 @@ class Slots:
         data, *layout = [int(self.read_scalar(I64)) for _ in range(1 + 2 * rank)]
         return view(data, dtype, layout[:rank], layout[rank:]).copy()
 
-    def write_scalar(self, value: np.generic) -> None:
+    def write_scalar(self, value: Any) -> None:
         data = value.tobytes()
         size = part_type(value.dtype).itemsize
         for start in range(0, len(data), size):

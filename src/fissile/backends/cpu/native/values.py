@@ -86,8 +86,7 @@ def shrink_result(k: Builder, call: Value, value: Value, slots: Value) -> None:
         smaller, layout = take_block(k, used.get()), k.scratch(24)
         with k.when(smaller.ne(0)):
             adopt(k, call, smaller)
-            for index, number in enumerate((used.get(), 1, 1)):
-                k.store(layout, index, number)
+            k.store(layout, 0, used.get(), 1, 1)
             fs_copy(k, call, smaller, buffer, 1, 1, layout)
             k.store(slots, 0, smaller)
 
