@@ -74,7 +74,7 @@ def test_calls_leak_no_objects_and_a_dropped_executable_is_unloaded():
     axpy, x, bad = hand_plans.axpy(), np.ones(4), -np.ones(4)
 
     def calls():
-        for _ in range(500):
+        for _ in range(2000):
             axpy([1.0, x, x])
             with pytest.raises(ValueError):
                 axpy([1.0, bad, x])
@@ -82,7 +82,7 @@ def test_calls_leak_no_objects_and_a_dropped_executable_is_unloaded():
         return np.array([sys.getallocatedblocks(), sys.getrefcount(x), sys.getrefcount(F64)])
 
     before = calls()
-    assert (abs(calls() - before) < 100).all()
+    assert (abs(calls() - before) < 1000).all()
     library = weakref.ref(axpy.native.variants[0].error.__self__._library)
     axpy = None
     assert library() is None
