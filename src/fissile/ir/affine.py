@@ -9,6 +9,7 @@ from fissile.ir.array import (
     Const,
     Extent,
     IndexVar,
+    Measure,
     Prim,
 )
 from fissile.ir.node import Node
@@ -102,7 +103,7 @@ def _bounds(term: Node, upper: bool) -> tuple[list[tuple[Node, int]], bool]:
                 case Prim("maximum", _, (inner, floor)) if floor is zero:
                     return [(inner, -1), (extent, -1)], False
             return [(extent, -1)], False
-        case IndexVar() | Bounded() | Extent() if not upper:
+        case IndexVar() | Bounded() | Extent() | Measure() if not upper:
             return [(zero, 0)], False
         case Prim("minimum" | "maximum" as op, _, args):
             return [(arg, 0) for arg in args], upper == (op == "maximum")
@@ -142,7 +143,7 @@ def _magnitude(node: Node, levels: int) -> int:
             return min(int(abs(extent.value)), _LARGEST_EXTENT)
         case Bounded(_, Const() as extent):
             return int(abs(extent.value))
-        case IndexVar() | Bounded() | Extent():
+        case IndexVar() | Bounded() | Extent() | Measure():
             return _LARGEST_EXTENT
         case Affine():
             return min(_form_magnitude(form(node), levels - 1), _ANY)

@@ -71,6 +71,26 @@ class Input(Node):
         return _known_or_read(self, self.extents)
 
 
+class Measure(Node):
+    """The extent that the argument `source` arrives with, whatever passes assume about it."""
+
+    source: object
+    axis: int
+
+    def settle(self, state: dict[str, Any]) -> None:
+        state["dtype"] = I64
+
+
+class Stride(Node):
+    """The stride in bytes that the argument `source` arrives with."""
+
+    source: object
+    axis: int
+
+    def settle(self, state: dict[str, Any]) -> None:
+        state["dtype"] = I64
+
+
 class Var(Node):
     """A lambda's token, an operand of a combining function, or a loop's state."""
 
@@ -470,7 +490,10 @@ class Cond(Op):
         self.expect(_types((self.condition,)) == [(BOOL, 0)], "the condition is a boolean")
         self.expect(_types(self.then.results) == _types(self.otherwise.results), "branches agree")
         state["_outputs"] = tuple(
-            (a.dtype, tuple(x if x is y else UNKNOWN for x, y in zip(a.shape, b.shape, strict=True)))
+            (
+                a.dtype,
+                tuple(x if x is y else UNKNOWN for x, y in zip(a.shape, b.shape, strict=True)),
+            )
             for a, b in zip(self.then.results, self.otherwise.results, strict=True)
         )
 

@@ -308,7 +308,11 @@ class Builder:
 
     def ret(self, value: Operand | None = None) -> None:
         returns = self.function.returns
-        self.add(kernel.Return(None if value is None else self.value(value, I64 if returns is None else returns)))
+        self.add(
+            kernel.Return(
+                None if value is None else self.value(value, I64 if returns is None else returns)
+            )
+        )
 
 
 def type_of(op: str, operands: tuple[DType, ...], given: DType | None) -> DType:

@@ -112,8 +112,7 @@ class _Printer:
             for operand in node.operands
             if self.nesting.home[operand] is not self.nesting.home[node]
         }
-        for node in inputs:
-            self.name(node, "in")
+        self.sources = {n.source: self.name(n, "in") for n in inputs if isinstance(n, ir.Input)}
 
     def fresh(self, stem: str) -> str:
         self.numbers[stem] += 1
@@ -231,6 +230,9 @@ class _Printer:
                 return self.affine(node), True
             case ir.Extent(array, axis):
                 return f"{self.text(array)}.shape[{axis}]", False
+            case ir.Measure(source, axis) | ir.Stride(source, axis):
+                what = "shape" if isinstance(node, ir.Measure) else "strides"
+                return f"{self.sources.get(source, 'in')}.{what}[{axis}]", False
             case ir.Index(array, indices):
                 return f"{self.text(array)}[{self.listed(indices)}]", False
             case ir.Lookup(dtype, table, position):

@@ -128,7 +128,7 @@ def apply(function: Lambda, args: Sequence[Node], anchor: Node = TRUE) -> Nodes:
 
     What was pinned inside it stays wherever `args` can be computed, and under `anchor`.
     """
-    effects, results = instantiate(
-        function, args, build.after((anchor, *variables_of(args)), TRUE)
-    )
+    if any(function.token.free <= root.free for root in function.effects + function.results):
+        anchor = build.after((anchor, *variables_of(args)), TRUE)
+    effects, results = instantiate(function, args, anchor)
     return tuple([build.after(effects, result) for result in results])

@@ -1,0 +1,1 @@
+"""Array IR to a plan: host steps and kernels, in the kernel IR."""

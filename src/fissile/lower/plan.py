@@ -37,7 +37,7 @@ round, and call `fs_poll` if it is not 0.
 
 from dataclasses import dataclass, field
 
-from fissile.ir.array import Foreign
+from fissile.ir.array import Foreign, Program
 from fissile.ir.errors import Line, Site
 from fissile.ir.kernel import Module
 from fissile.ir.types import DType
@@ -64,3 +64,6 @@ class Plan:
     sites: list[tuple[Site, tuple[DType, ...]]] = field(default_factory=list)
     kernels: list[Kernel] = field(default_factory=list)
     foreign: list[Foreign] = field(default_factory=list)
+    #: The program after the passes, and why each array between its kernels is stored.
+    program: Program | None = None
+    stored: list[tuple[Line | None, str]] = field(default_factory=list)

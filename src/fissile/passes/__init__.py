@@ -1,0 +1,1 @@
+"""Array IR to array IR. The order of the passes is in `fissile.passes.pipeline`."""

@@ -1,0 +1,39 @@
+"""Lowering for CPUs: the whole plan, host steps included, becomes one native function."""
+
+from fissile.ir import array, kernel_check
+from fissile.ir.array import Program
+from fissile.lower.cpu import control
+from fissile.lower.cpu.arguments import lower_program
+from fissile.lower.cpu.fold import lower_fold
+from fissile.lower.cpu.generate import lower_generate
+from fissile.lower.cpu.scalars import SCALARS
+from fissile.lower.cpu.state import Lowering, Rules
+from fissile.lower.plan import Plan
+from fissile.lower.target import Target
+from fissile.passes.elementary import Maths
+from fissile.passes.fuse import Reasons
+from fissile.passes.pipeline import checking, layouts_of, optimise, to_machine_arithmetic
+from fissile.passes.variants import Variant
+
+_RULES: Rules = {
+    **SCALARS,
+    array.Generate: lower_generate,
+    array.Fold: lower_fold,
+    array.Cond: control.lower_cond,
+    array.While: control.lower_while,
+    array.For: control.lower_for,
+}
+
+
+def lower(program: Program, variant: Variant, fast_math: bool, target: Target) -> Plan:
+    reasons: Reasons = []
+    optimised = optimise(program, variant, reasons)
+    permute_bytes = 128 if target.has("avx512f") else 32 if target.has("avx2") else 0
+    maths = Maths(fast_math, target.fma, permute_bytes)
+    lowering = Lowering(_RULES, target, maths, layouts_of(program, variant))
+    lower_program(lowering, to_machine_arithmetic(optimised, maths))
+    plan = lowering.plan
+    plan.program, plan.stored = optimised, reasons[::-1]
+    if checking():
+        kernel_check.check(plan.module, "lower")
+    return plan

@@ -1,0 +1,108 @@
+"""Allocating, addressing, sharing and copying stored arrays."""
+
+from collections.abc import Sequence
+
+from fissile.ir.builder import Builder, Operand, Value
+from fissile.ir.node import Node
+from fissile.ir.types import F64, I64, POINTER, DType
+from fissile.lower.cpu.state import Buffer, Lowering, Place
+
+
+def product(k: Builder, values: Sequence[Value]) -> Value:
+    total = k.const(1)
+    for value in values:
+        total = total * value
+    return total
+
+
+def dense(dtype: DType, data: Value, owner: Value, shape: Sequence[Value]) -> Buffer:
+    strides = [product(data.builder, shape[axis + 1 :][::-1]) for axis in range(len(shape))]
+    return Buffer(dtype, data, owner, tuple(shape), tuple(strides))
+
+
+def allocate_bytes(lw: Lowering, size: Operand) -> Value:
+    data = lw.k.call("fs_allocate", POINTER, lw.call, size)
+    lw.fail_if(data.eq(0))
+    return data
+
+
+def allocate(lw: Lowering, dtype: DType, shape: Sequence[Value]) -> Buffer:
+    k = lw.k
+    rough = k.const(dtype.itemsize, F64)
+    for extent in shape:
+        rough = rough * extent.to(F64)
+    data = allocate_bytes(lw, k.select(rough < 2.0**62, product(k, shape) * dtype.itemsize, -1))
+    return dense(dtype, data, data, shape)
+
+
+def flat_index(buffer: Buffer, indices: Sequence[Value]) -> Value:
+    """The position of an item, or of the first item under fewer indices."""
+    parts = [index * stride for index, stride in zip(indices, buffer.strides)]
+    total = buffer.data.builder.const(0)
+    for part in sorted(parts, key=lambda part: part.level):  # the outer sums leave the loop
+        total = total + part
+    return total
+
+
+def address(lw: Lowering, buffer: Buffer, indices: Sequence[Value]) -> tuple[Value, Value]:
+    """A pointer and an index for an item. What is the same in all lanes goes into the pointer."""
+    if lw.place is not Place.LANES:
+        return buffer.data, flat_index(buffer, indices)
+    zero = lw.k.const(0)
+    outer = [index if index.level < lw.lane.level else zero for index in indices]
+    inner = [zero if index.level < lw.lane.level else index for index in indices]
+    return buffer.data + flat_index(buffer, outer) * buffer.dtype.itemsize, flat_index(
+        buffer, inner
+    )
+
+
+def copy(lw: Lowering, to: Buffer, source: Buffer) -> None:
+    k, itemsize = lw.k, to.dtype.itemsize
+    layout = [*to.shape, *[stride * itemsize for stride in to.strides + source.strides]]
+    slots = k.scratch(8 * len(layout))
+    k.store(slots, 0, *layout)
+    k.do("fs_copy", lw.call, to.data, source.data, itemsize, len(to.shape), slots)
+
+
+def copied(lw: Lowering, buffer: Buffer) -> Buffer:
+    fresh = allocate(lw, buffer.dtype, buffer.shape)
+    copy(lw, fresh, buffer)
+    return fresh
+
+
+def share(lw: Lowering, node: Node) -> Buffer:
+    """The array `node`, dense, with a new reference."""
+    buffer = lw.buffer(node)
+    if not buffer.dense:
+        return copied(lw, buffer)
+    if buffer.owner.constant is None:
+        lw.k.do("fs_retain", buffer.owner)
+    return buffer
+
+
+def take(lw: Lowering, nodes: Sequence[Node], free: Sequence[Node]) -> list[Buffer]:
+    """Each of `nodes`, dense, with a reference. Those in `free` give up the one that they have."""
+    return [
+        lw.buffer(node) if node in free and lw.disown(node) else share(lw, node) for node in nodes
+    ]
+
+
+def unread(lw: Lowering) -> list[Node]:
+    """The arrays that the current operation may take over from its start."""
+    return [node for node, read in lw.dying.items() if not read]
+
+
+def is_unique(lw: Lowering, buffer: Buffer) -> Value:
+    return lw.k.call("fs_is_unique", I64, buffer.owner).ne(0)
+
+
+def copied_unless(lw: Lowering, keep: Value, buffer: Buffer) -> Buffer:
+    """`buffer` if `keep` holds; otherwise a copy, and `buffer`'s reference is released."""
+    k = lw.k
+    data, owner = k.cell(buffer.data), k.cell(buffer.owner)
+    with k.when(~keep):
+        fresh = copied(lw, buffer)
+        lw.release(buffer)
+        data.set(fresh.data)
+        owner.set(fresh.owner)
+    return dense(buffer.dtype, data.get(), owner.get(), buffer.shape)

@@ -1,0 +1,112 @@
+"""Branches and sequential loops, on the host, in a task or in each lane."""
+
+from collections.abc import Sequence
+
+from fissile.ir.array import Cond, Const, For, Lambda, Op, While
+from fissile.ir.builder import Cell
+from fissile.ir.node import Node
+from fissile.ir.types import POINTER
+from fissile.ir.walk import body_of
+from fissile.lower.cpu import buffers
+from fissile.lower.cpu.state import Buffer, Item, Lowering, Place
+from fissile.lower.cpu.workload import UNBOUNDED
+
+#: A loop of plain steps that is known to be this short need not look for Ctrl-C.
+_FEW_STEPS = 4096
+
+
+class _Variables:
+    """Cells that hold the results of `op`."""
+
+    def __init__(self, lw: Lowering, op: Op, first: Sequence[Item] | None = None) -> None:
+        self.lw, self.results = lw, op.results
+        self.cells: list[list[Cell]] = []
+        for position, result in enumerate(self.results):
+            if first is not None:
+                self.cells.append([lw.k.cell(part) for part in self._parts(first[position])])
+            elif result.rank:
+                types = [POINTER, POINTER, *[e.dtype for e in result.shape]]
+                self.cells.append([lw.k.cell(0, dtype) for dtype in types])
+            else:
+                self.cells.append([lw.k.cell(0, result.dtype)])
+
+    @staticmethod
+    def _parts(item: Item) -> list[Item]:
+        return [item.data, item.owner, *item.shape] if isinstance(item, Buffer) else [item]
+
+    def set(self, items: Sequence[Item]) -> None:
+        for cells, item in zip(self.cells, items, strict=True):
+            for cell, part in zip(cells, self._parts(item), strict=True):
+                cell.set(part)
+
+    def get(self) -> list[Item]:
+        items: list[Item] = []
+        for cells, result in zip(self.cells, self.results):
+            if not result.rank:
+                items.append(cells[0].get())
+                continue
+            shape = [  # an extent that is known outside may be a constant
+                self.lw.items[extent] if extent in self.lw.items else cell.get()
+                for extent, cell in zip(result.shape, cells[2:])
+            ]
+            items.append(buffers.dense(result.dtype, cells[0].get(), cells[1].get(), shape))
+        return items
+
+
+def _taken(lw: Lowering, nodes: Sequence[Node], free: Sequence[Node]) -> list[Item]:
+    arrays = iter(buffers.take(lw, [node for node in nodes if node.rank], free))
+    return [next(arrays) if node.rank else lw.items[node] for node in nodes]
+
+
+def _step(
+    lw: Lowering, function: Lambda, args: Sequence[Item], given: Sequence[Node]
+) -> list[Item]:
+    """The results of `function`, with a reference to each array. It takes over those `given`."""
+    with lw.scope(zip(function.ids, (None, *args), strict=True)):
+        lw.evaluate(function.params)
+        for node in given:
+            lw.own(node)
+        lw.evaluate(function.effects + function.results, last=True)
+        return _taken(lw, function.results, function.results)
+
+
+def lower_cond(lw: Lowering, op: Cond) -> list[Item]:
+    given = [node for node in lw.dying if lw.disown(node)]
+    results = _Variables(lw, op)
+    with lw.k.when(lw.items[op.condition]):
+        results.set(_step(lw, op.then, (), given))
+    with lw.k.otherwise():
+        results.set(_step(lw, op.otherwise, (), given))
+    return results.get()
+
+
+def _start(lw: Lowering, op: While | For) -> _Variables:
+    state = _Variables(lw, op, _taken(lw, op.init, buffers.unread(lw)))
+    if lw.place is Place.HOST:
+        lw.k.do("fs_work", lw.call, UNBOUNDED)
+    return state
+
+
+def _arrays(function: Lambda) -> list[Node]:
+    return [param for param in function.params if param.rank]
+
+
+def lower_while(lw: Lowering, op: While) -> list[Item]:
+    state = _start(lw, op)
+    with lw.k.loop():
+        now = state.get()
+        lw.k.stay_while(_step(lw, op.test, now, ())[0])
+        state.set(_step(lw, op.body, now, _arrays(op.body)))
+        lw.poll()
+    return state.get()
+
+
+def lower_for(lw: Lowering, op: For) -> list[Item]:
+    state = _start(lw, op)
+    [count] = op.body.extents
+    few = isinstance(count, Const) and count.value <= _FEW_STEPS
+    with lw.k.range(0, lw.items[count]) as index:
+        state.set(_step(lw, op.body, [index, *state.get()], _arrays(op.body)))
+        if not few or any(isinstance(node, For) for node in body_of(op.body)):
+            lw.poll()
+    return state.get()

@@ -1,0 +1,108 @@
+"""Finds the part of a loop that is away from every border, where checks and clamps fall away.
+
+for j < n: x[select(likely(j + 1 < n), j + 1, n - 1)]
+->  for j < n - 1: x[j + 1]
+"""
+
+from typing import NamedTuple
+
+from fissile.ir import affine, build
+from fissile.ir.affine import Form
+from fissile.ir.array import TRUE, Bounded, Cond, IndexVar, Lambda, Prim
+from fissile.ir.build import ZERO, const, prim
+from fissile.ir.node import Node, Nodes
+from fissile.ir.walk import inside
+from fissile.lower.cpu.state import Lowering
+from fissile.lower.cpu.vectors import last_index
+from fissile.passes.cost import is_likely
+from fissile.passes.simplify import simpler
+
+#: Bounds are worked out from terms and scales below these, so that the sums cannot wrap.
+_LARGEST_TERM, _LARGEST_SCALE = 1 << 48, 1 << 10
+
+
+class Interior(NamedTuple):
+    """The element as it is for `start <= index < stop`, given that `holds`."""
+
+    element: Lambda
+    start: Node
+    stop: Node
+    holds: Node
+
+
+def interior(lw: Lowering, element: Lambda) -> Interior:
+    """All indices of `element` but the last must be bound."""
+    finder = _Finder(lw, last_index(element))
+    done: dict[Node, Node] = {}
+    taken: dict[Lambda, Nodes] = {}
+    for node in inside(element.effects + element.results, (element.ids[0], element.ids[-1])):
+        made = build.remake(node, lambda operand: done.get(operand, operand))
+        done[node] = finder.assumed(made) or (made is not node and simpler(made, taken)) or made
+    inner = build.remake(element, lambda operand: done.get(operand, operand))
+    assert isinstance(inner, Lambda)
+    return Interior(inner, finder.start, finder.stop, finder.holds)
+
+
+class _Finder:
+    def __init__(self, lw: Lowering, index: IndexVar) -> None:
+        self.lw, self.index = lw, index
+        self.start: Node = ZERO
+        self.stop: Node = const(_LARGEST_TERM)
+        self.holds: Node = TRUE
+
+    def assumed(self, node: Node) -> Node | None:
+        """What `node` is in the interior, which shrinks to make it so."""
+        match node:
+            case Prim("likely", _, (Prim("less" | "less_equal" as op, _, (low, high)),)):
+                gap = affine.plus(affine.difference(high, low), ({}, -(op == "less")))
+                return TRUE if self._require(gap) else None
+            case Prim("likely", _, (condition,)) if condition is TRUE:
+                return TRUE
+            case Bounded(index, extent):
+                room = affine.plus(affine.difference(extent, index), ({}, -1))
+                return index if self._require(affine.unpinned_form(index), room) else None
+            case Cond(anchor, condition, then, otherwise) if is_likely(condition) and self.lw.knows(
+                condition
+            ):
+                self._also(condition)
+                return Cond(anchor, TRUE, then, otherwise)
+        return None
+
+    def _also(self, condition: Node) -> None:
+        self.holds = prim("bitwise_and", self.holds, condition)
+
+    def _least(self, total: Form) -> Form | None:
+        """The least of `total` over the loops inside this one, if that can be known out here."""
+        least: Form = ({}, total[1])
+        for term, scale in total[0].items():
+            if abs(scale) > _LARGEST_SCALE or abs(total[1]) > _LARGEST_TERM:
+                return None
+            if term is self.index or self.lw.knows(term):
+                least = affine.plus(least, ({term: 1}, 0), scale)
+            elif not (isinstance(term, IndexVar) and self.lw.knows(term.extent)):
+                return None
+            elif scale < 0:
+                least = affine.plus(least, ({term.extent: 1}, -1), scale)
+        return least
+
+    def _require(self, *totals: Form) -> bool:
+        """Keeps to the indices at which none of `totals` is negative, if they can be found."""
+        bounds = [bound for total in totals if (bound := self._least(total)) is not None]
+        if len(bounds) < len(totals):
+            return False
+        for terms, offset in bounds:
+            scale = terms.pop(self.index, 0)
+            for term in terms:
+                if not affine.is_small(term):
+                    self._also(prim("less", term, const(_LARGEST_TERM)))
+                    self._also(prim("less", const(-_LARGEST_TERM), term))
+            rest = affine.from_form((terms, offset))
+            if not scale:
+                self._also(prim("less_equal", ZERO, rest))
+                continue
+            limit = prim("floor_divide", rest, const(abs(scale)))
+            if scale > 0:
+                self.start = prim("maximum", self.start, prim("negative", limit))
+            else:
+                self.stop = prim("minimum", self.stop, prim("add", limit, build.ONE))
+        return True

@@ -1,0 +1,105 @@
+"""The innermost loop of every algorithm: whole vectors in the interior, masked ones elsewhere."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from fissile.ir.array import Lambda
+from fissile.ir.builder import Value
+from fissile.lower.cpu.interior import interior
+from fissile.lower.cpu.state import Lowering, Place
+from fissile.lower.cpu.vectors import item_work
+
+#: Beside this much work for each item, a mask costs nothing, and one copy of the code is enough.
+_HEAVY = 64
+
+
+class Step(NamedTuple):
+    """One vector of items."""
+
+    #: The index in the first lane, and in each lane.
+    first: Value
+    index: Value
+    #: Whether all lanes are active, and aligned if that was asked for.
+    whole: bool
+
+
+class Alignment(NamedTuple):
+    """If `wanted`, whole steps start only where `offset + index` is a multiple of `multiple`."""
+
+    wanted: Value
+    offset: Value
+    multiple: int
+
+
+@contextmanager
+def at_index(lw: Lowering, element: Lambda, index: Value) -> Iterator[list[Value]]:
+    """The results of `element` at a value of its last index. The other indices must be bound."""
+    with lw.scope(((element.ids[0], None), (element.ids[-1], index))):
+        roots = element.effects + element.results
+        lw.evaluate(roots, last=True)
+        yield [lw.items[result] for result in element.results]
+
+
+class Sweep:
+    """Runs `element` along its last index. The others must be bound."""
+
+    def __init__(
+        self, lw: Lowering, element: Lambda, width: int, narrow: int | None = None
+    ) -> None:
+        """Masked steps take `narrow` lanes. Inside `Lowering.lanes`, all steps take those lanes."""
+        self.lw, self.element, self.width = lw, element, width
+        self.narrow = min(narrow or width, width)
+        lw.evaluate(element.effects + element.results)
+        inner = interior(lw, element)
+        self.inner: Lambda | None = inner.element
+        self.start, stop, holds = lw.values((inner.start, inner.stop, inner.holds))
+        self.stop = lw.k.select(holds, stop, 0)
+        if inner.element is element and lw.target.has("avx512f") and item_work(element) > _HEAVY:
+            self.masked_only()
+
+    def masked_only(self) -> None:
+        self.inner, self.narrow = None, self.width
+
+    @contextmanager
+    def _lanes(self, width: int) -> Iterator[Value]:
+        if self.lw.place is Place.LANES:
+            yield self.lw.lane
+        else:
+            with self.lw.lanes(width) as lane:
+                yield lane
+
+    def run(
+        self,
+        start: Value,
+        stop: Value,
+        use: Callable[[list[Value], Step], None],
+        alignment: Alignment | None = None,
+    ) -> None:
+        lw, k = self.lw, self.lw.k
+        position = k.cell(start)
+        with k.loop():
+            if self.inner is not None:
+                here = position.get()
+                end = here + ((stop.min(self.stop) - here) & -self.width)
+                ready = (here >= self.start) & (here < end)
+                if alignment:
+                    ready &= ~alignment.wanted | (
+                        (alignment.offset + here) & (alignment.multiple - 1)
+                    ).eq(0)
+                with k.when(ready), lw.scope():
+                    lw.evaluate(self.inner.effects + self.inner.results)
+                    with k.range(here, end, self.width) as first, self._lanes(self.width) as lane:
+                        with at_index(lw, self.inner, first + lane) as values:
+                            use(values, Step(first, first + lane, True))
+                    position.set(end)
+            here = position.get()
+            k.stay_while(here < stop)
+            count = (stop - here).min(self.narrow)
+            if alignment and self.inner is not None:
+                gap = alignment.multiple - ((alignment.offset + here) & (alignment.multiple - 1))
+                count = k.select(alignment.wanted, count.min(gap), count)
+            with self._lanes(self.narrow) as lane, k.when(lane < count, expected=True):
+                with at_index(lw, self.element, here + lane) as values:
+                    use(values, Step(here, here + lane, False))
+            position.set(here + count)

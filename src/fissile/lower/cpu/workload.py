@@ -1,0 +1,110 @@
+"""Estimates how long a kernel takes, and cuts it into tasks."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from fissile.ir.array import For, Op, While
+from fissile.ir.builder import Operand, Value
+from fissile.ir.types import F64, I64
+from fissile.ir.walk import body_of
+from fissile.lower.cpu.buffers import product
+from fissile.lower.cpu.state import Lowering, Place
+from fissile.passes.cost import READ, work
+from fissile.passes.nests import Nest, Nests
+
+#: An estimate, in nanoseconds, of work that may take any time.
+UNBOUNDED = 1 << 40
+#: Nanoseconds for each unit of `cost.work`, for one item of a vector.
+_UNIT = 0.035
+#: Guesses for the steps of a loop that are not known before the kernel starts.
+_STEPS_OF_FOLD, _STEPS_OF_LOOP = 32, 256
+#: Nanoseconds. A task is long enough to hide its dealing, and short enough to hear Ctrl-C.
+SHORTEST_TASK, _LONGEST_TASK = 4_000, 2_000_000
+#: Enough to even out tasks of unequal length, and threads that are held up.
+_TASKS_FOR_EACH_THREAD = 24
+
+
+def ceiling(total: Value, part: Operand) -> Value:
+    return (total + part - 1) // part
+
+
+def estimate(lw: Lowering, op: Op, slowdown: float = 1) -> Value:
+    """Nanoseconds for all of `op` on one thread."""
+    k, nests, element = lw.k, Nests.within(op), op.lambdas[0]
+    costs: Counter[Nest] = Counter({nests.of(element.token): READ * len(element.results)})
+    body = body_of(element)
+    for node in body:
+        costs[nests.of(node)] += work(node)
+    total = k.const(0, F64)
+    for nest, cost in costs.items():
+        time = k.const(cost * _UNIT * slowdown, F64)
+        for level in nest if cost else ():
+            if level.extent is not None and lw.knows(level.extent):
+                time = time * lw.value(level.extent).to(F64)
+            else:
+                time = time * (_STEPS_OF_FOLD if level.parallel else _STEPS_OF_LOOP)
+        total = total + time
+    if lw.place is Place.HOST and any(isinstance(node, While | For) for node in body):
+        k.do("fs_work", lw.call, UNBOUNDED)
+    return k.op("convert", total.min(2.0**60), dtype=I64)
+
+
+def task_count(lw: Lowering, time: Value) -> Value:
+    """How many tasks to aim for. It depends on the threads, so no rounding may depend on it."""
+    most = lw.k.call("fs_threads", I64, lw.call) * _TASKS_FOR_EACH_THREAD
+    return (time // SHORTEST_TASK).min(most.max(time // _LONGEST_TASK)).max(1)
+
+
+class Share(NamedTuple):
+    """Rows `first` to `last` of the leading axes taken as one, and a range of the next axis."""
+
+    first: Value
+    last: Value
+    start: Value
+    stop: Value
+    worker: Value
+
+
+@contextmanager
+def shares(
+    lw: Lowering, op: Op, method: str, extents: Sequence[Value], multiple: int, slowdown: float = 1
+) -> Iterator[Share]:
+    """Cuts the space `extents` into tasks, the last axis at multiples of `multiple`.
+
+    Inside a kernel, there is one share of everything.
+    """
+    k = lw.k
+    rows, length, zero = product(k, extents[:-1]), extents[-1], k.const(0)
+    if lw.place is not Place.HOST:
+        yield Share(zero, rows, zero, length, zero)
+        return
+    time = estimate(lw, op, slowdown)
+    wanted = task_count(lw, time)
+    height = ceiling(rows, wanted) if len(extents) > 1 else k.const(1)
+    piece = (ceiling(length, ceiling(wanted, rows)) + (multiple - 1)) & -multiple
+    pieces = ceiling(length, piece)
+    with lw.kernel(op, method, ceiling(rows, height) * pieces, time) as (task, worker):
+        band = task // pieces if len(extents) > 1 else zero
+        first, start = band * height, (task - band * pieces) * piece
+        yield Share(first, (first + height).min(rows), start, (start + piece).min(length), worker)
+
+
+@contextmanager
+def each_row(lw: Lowering, share: Share, extents: Sequence[Value]) -> Iterator[list[Value]]:
+    """Loops over the rows of `share`, and gives their indices on the axes `extents`."""
+    if not extents:
+        yield []
+        return
+    with lw.k.range(share.first, share.last) as row:
+        yield unravel(row, extents)
+
+
+def unravel(position: Value, extents: Sequence[Value]) -> list[Value]:
+    indices = []
+    for extent in reversed(extents[1:]):
+        above = position // extent
+        indices.append(position - above * extent)
+        position = above
+    return [position, *reversed(indices)] if extents else []

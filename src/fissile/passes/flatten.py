@@ -1,0 +1,134 @@
+"""Joins axes that a loop walks as one run of memory, and leaves each fold with a single index.
+
+generate((n, 3), (i, j) -> 2 * x[i, j])   ->  reshape(generate(3 * n, t -> 2 * flat(x)[t]), (n, 3))
+fold((n, m), (i, j) -> x[i, j + 1])       ->  fold(n, i -> fold(m, j -> x[i, j + 1]))
+"""
+
+from collections.abc import Callable
+
+from fissile.ir import build
+from fissile.ir.array import (
+    TRUE,
+    Fold,
+    Generate,
+    Index,
+    IndexVar,
+    Input,
+    Lambda,
+    Op,
+    Permute,
+    Program,
+    Reinterpret,
+    Reshape,
+    Result,
+)
+from fissile.ir.node import Node
+from fissile.ir.walk import body_of, instantiate, postorder, redirect, rewrite_program, with_roots
+from fissile.passes.variants import Layout
+
+Layouts = Callable[[Input], Layout]
+
+
+def layout_of(array: Node, layouts: Layouts) -> Layout:
+    """Only arguments are ever not dense."""
+    if isinstance(array, Reinterpret):
+        dense = layout_of(array.array, layouts) == Layout.DENSE
+        return Layout.DENSE if dense else Layout.STRIDED
+    return layouts(array) if isinstance(array, Input) else Layout.DENSE
+
+
+def _joined_once(element: Lambda, layouts: Layouts) -> Lambda | None:
+    """`element` with one index for its last two, if it uses them only to read in order."""
+    if len(element.params) < 2:
+        return None
+    pair = outer, inner = element.params[-2:]
+    assert isinstance(outer, IndexVar) and isinstance(inner, IndexVar)
+    flat = IndexVar(build.fresh_id(), build.size((outer.extent, inner.extent)))
+    done: dict[Node, Node] = {}
+    if not set(pair).isdisjoint(element.results):
+        return None
+    for node in body_of(element):
+        if set(pair).isdisjoint(node.operands):
+            done[node] = build.remake(node, lambda operand: done.get(operand, operand))
+            continue
+        if not (isinstance(node, Index) and node.indices[-2:] == pair):
+            return None
+        array, leading = node.array, node.indices[:-2]
+        if any(not other.free.isdisjoint((outer.id, inner.id)) for other in (array, *leading)):
+            return None
+        if array.shape[-1] is not inner.extent or layout_of(array, layouts) != Layout.DENSE:
+            return None
+        array = done.get(array, array)
+        view = Reshape(TRUE, array, (*array.shape[:-2], build.size(array.shape[-2:])))
+        done[node] = Index(view, (*[done.get(index, index) for index in leading], flat))
+    effects, results = (
+        tuple(done.get(n, n) for n in part) for part in (element.effects, element.results)
+    )
+    return Lambda(element.token, (*element.params[:-2], flat), effects, results)
+
+
+def _joined(element: Lambda, layouts: Layouts) -> Lambda:
+    while (flatter := _joined_once(element, layouts)) is not None:
+        element = flatter
+    return element
+
+
+def _with_element(op: Generate | Fold | Permute, element: Lambda) -> Op:
+    made: Op = type(op)(*[element if field is op.element else field for field in op.fields()])
+    made.mark(op.line)
+    return made
+
+
+def _nested(fold: Fold) -> Fold:
+    """`fold` with one index, and a fold over the others as its element."""
+    first, *others = fold.element.params
+    if not others:
+        return fold
+    element = fold.element
+    combine = fold.combine
+    params = tuple(build.var(param.dtype) for param in combine.params)
+    token = build.token()
+    inner = Fold(
+        build.after((fold.anchor, first), TRUE),
+        (),
+        fold.neutral,
+        Lambda(element.token, tuple(others), element.effects, element.results),
+        Lambda(token, params, *instantiate(combine, params, token)),
+        fold.commutative,
+    )
+    inner.mark(fold.line)
+    outer = _with_element(fold, build.function((first,), _nested(inner).results))
+    assert isinstance(outer, Fold)
+    return outer
+
+
+def _flat_arrays(program: Program, layouts: Layouts, wanted: Callable[[Generate], bool]) -> Program:
+    targets: dict[Node, Node] = {}
+    for op in postorder(program.roots):
+        if isinstance(op, Generate) and wanted(op):
+            element = _joined(op.element, layouts)
+            if element is not op.element:
+                flat = _with_element(op, element)
+                for old, new in zip(op.results, flat.results):
+                    targets[old] = Reshape(op.anchor, new, old.shape)
+    return with_roots(program, lambda roots: redirect(roots, targets)) if targets else program
+
+
+def flatten_reshaped(program: Program, layouts: Layouts) -> Program:
+    """Flattens the arrays that are reshaped, so that they can be fused through the reshape."""
+    reshaped = {
+        node.array.op
+        for node in postorder(program.roots)
+        if isinstance(node, Reshape) and isinstance(node.array, Result)
+    }
+    return _flat_arrays(program, layouts, reshaped.__contains__) if reshaped else program
+
+
+def flatten(program: Program, layouts: Layouts) -> Program:
+    def rule(node: Node) -> Node | None:
+        if not isinstance(node, Fold | Permute):
+            return None
+        flat = _with_element(node, _joined(node.element, layouts))
+        return _nested(flat) if isinstance(flat, Fold) else flat
+
+    return _flat_arrays(rewrite_program(program, rule), layouts, lambda op: True)

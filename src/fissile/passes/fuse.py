@@ -1,0 +1,194 @@
+"""Fuses producers into their consumers: each `Generate` is inlined, staged by row, or stored.
+
+    p = generate(n, i -> x[i] * y[i])
+    fold(n, i -> p[i])                      ->      fold(n, i -> x[i] * y[i])
+
+Producers are decided from the last consumer back, so every place that would compute an element is
+known first. What counts is how often each element would be computed, and what that costs.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+
+from fissile.ir import build
+from fissile.ir.array import Const, Generate, Index, IndexVar, Op, Program, Result, Stored
+from fissile.ir.errors import Line
+from fissile.ir.node import Node, Nodes
+from fissile.ir.walk import apply, redirect, variables_of, with_roots
+from fissile.passes.cost import READ, Costs, long_axes, plain_terms, producer_of
+from fissile.passes.nests import Level, Nests, in_kernel
+
+#: Storing an element and reading it back costs about this much.
+_ROUND_TRIP = 8
+#: An array far larger than its sources is computed up to this many times, to keep it out of memory.
+_MOST_REPEATS = 8
+
+Reasons = list[tuple[Line | None, str]]
+
+
+def fuse_freely(program: Program) -> Program:
+    """Inlines only what is never worth storing, and leaves the other choices open."""
+    return _Fusion(program, final=False).run([])
+
+
+def fuse(program: Program, reasons: Reasons) -> Program:
+    """Adds to `reasons` why each array that stays between kernels is stored."""
+    return _Fusion(program, final=True).run(reasons)
+
+
+class _Fusion:
+    def __init__(self, program: Program, final: bool) -> None:
+        self.program, self.final = program, final
+        self.costs = Costs(program.roots)
+        self.nests = Nests()
+        self.seen: set[Node] = set()
+        self.reads: dict[Generate, dict[Nodes, list[Index]]] = {}
+        self.whole: dict[Generate, str] = {}
+        self.waiting: list[tuple[int, int, Generate]] = []
+        self.targets: dict[Node, Node] = {}
+
+    def run(self, reasons: Reasons) -> Program:
+        for root in self.program.roots:
+            self._used_whole(root, "")
+        self._scan(self.program.roots)
+        while self.waiting:
+            producer = heapq.heappop(self.waiting)[2]
+            reason = self.whole.get(producer)
+            if reason is None:
+                reason = self._decide(producer)
+            if reason is not None:
+                self._scan_inside(producer)
+                if reason:
+                    reasons.append((producer.line, reason))
+        if not self.targets:
+            return self.program
+        return with_roots(self.program, lambda roots: redirect(roots, self.targets))
+
+    def _meet(self, producer: Generate) -> dict[Nodes, list[Index]]:
+        if producer not in self.reads:
+            self.reads[producer] = defaultdict(list)
+            heapq.heappush(self.waiting, (-producer.depth, -producer.serial, producer))
+        return self.reads[producer]
+
+    def _used_whole(self, node: Node, reason: str) -> None:
+        if isinstance(node, Result) and isinstance(node.op, Generate):
+            self._meet(node.op)
+            self.whole.setdefault(node.op, reason)
+
+    def _scan_inside(self, op: Op) -> None:
+        self.nests.enter(op)
+        self._scan(op.operands)
+
+    def _scan(self, roots: Iterable[Node]) -> None:
+        """Notes how `roots` use producers. A producer is entered only once it is decided."""
+        pending = list(roots)
+        while pending:
+            node = pending.pop()
+            if node in self.seen or isinstance(node, Generate):
+                continue
+            self.seen.add(node)
+            if isinstance(node, Op):
+                self.nests.enter(node)
+            if isinstance(node, Index) and (producer := producer_of(node)):
+                self._meet(producer)[node.indices].append(node)
+                pending += node.indices
+                continue
+            for operand in node.operands:
+                if operand.rank:
+                    self._used_whole(operand, _why_whole(node))
+            pending += node.operands
+
+    def _decide(self, producer: Generate) -> str | None:
+        """Inlines or stages `producer`, or else gives the reason to store it."""
+        cost, places = self.costs.of(producer), list(self.reads[producer])
+        if cost.is_view:
+            return self._inline(producer)
+        repeats = sum(self._repeats(producer, at, cost.looping) for at in places)
+        if repeats <= 1 and (self.final or not cost.looping):
+            return self._inline(producer)
+        if not self.final:
+            return ""
+        extents = producer.element.extents
+        if not cost.looping:
+            if (repeats - 1) * max(1, cost.total - READ) <= _ROUND_TRIP:
+                return self._inline(producer)
+            if 0 < cost.source_rank < long_axes(extents) and repeats <= _MOST_REPEATS:
+                return self._inline(producer)
+        row = self._common_row(producer, places) if repeats < math.inf else 0
+        if row and not cost.looping and not long_axes(extents[row:]):
+            return self._inline(producer)  # short rows are unrolled, and equal items then shared
+        if row and len({self.nests.of(*at) for at in places}) > 1 and long_axes(extents[row:]):
+            return self._stage(producer, places[0][:row])
+        if repeats == math.inf:
+            return "each item is read many times"
+        return f"each item is read about {math.ceil(repeats)} times, and is costly to compute again"
+
+    def _repeats(self, producer: Generate, at: Nodes, looping: bool) -> float:
+        """How often inlining at the indices `at` would compute each element."""
+        outside = self.nests.of(producer)
+        levels = self.nests.of(producer, *at)[len(outside) :]
+        if not in_kernel(outside) and any(
+            lv.extent is not build.ONE and not lv.parallel for lv in levels
+        ):
+            return math.inf  # a sequential loop, where the producer alone would run in parallel
+        covered: set[int] = set()
+        repeats = 1.0
+        for index, extent in zip(at, producer.element.extents):
+            own = [level.id for level in levels if level.id in index.free]
+            if not own:
+                repeats /= max(1, extent.value) if isinstance(extent, Const) else 1
+                continue
+            terms = plain_terms(index)
+            if not any(isinstance(term, IndexVar) and term.id == own[-1] for term in terms):
+                repeats *= math.inf if looping else 2  # computed indices may well repeat
+            sliding = [t.id for t, s in terms.items() if isinstance(t, IndexVar) and abs(s) == 1]
+            covered.update(set(own).difference(sorted(set(own) & set(sliding), key=own.index)[1:]))
+        return repeats * _trips(level for level in levels if level.id not in covered)
+
+    def _common_row(self, producer: Generate, places: list[Nodes]) -> int:
+        """How many leading indices all `places` share, if each such row is visited once."""
+        length = 0
+        while length < len(places[0]) - 1 and len({at[length] for at in places}) == 1:
+            length += 1
+        row = places[0][:length]
+        here = self.nests.of(producer, *row)
+        inner = len(here) > len(self.nests.of(producer))
+        return length if inner and self._repeats(producer, row, True) <= 1 else 0
+
+    def _inline(self, producer: Generate) -> None:
+        for at, reads in self.reads[producer].items():
+            values = apply(producer.element, at, producer.anchor)
+            for read in reads:
+                assert isinstance(read.array, Result)
+                value = self.targets[read] = values[read.array.position]
+                value.mark(producer.line)
+                self._scan([value])
+
+    def _stage(self, producer: Generate, row: Nodes) -> None:
+        anchor = build.after((producer.anchor, *variables_of(row)), build.TRUE)
+        stage = build.generate(
+            anchor,
+            producer.element.extents[len(row) :],
+            lambda at: apply(producer.element, row + at, anchor),
+        )
+        stage.mark(producer.line)
+        for at, reads in self.reads[producer].items():
+            for read in reads:
+                assert isinstance(read.array, Result)
+                self.targets[read] = Index(Result(stage, read.array.position), at[len(row) :])
+        self._scan_inside(stage)
+
+
+def _trips(levels: Iterable[Level]) -> float:
+    return math.prod(
+        max(1, lv.extent.value) if isinstance(lv.extent, Const) else math.inf for lv in levels
+    )
+
+
+def _why_whole(user: Node) -> str:
+    if isinstance(user, Stored):
+        return "fs.compute asks for it"
+    kind = type(user).__name__.lower()
+    return "it leaves a branch or a loop step" if kind == "lambda" else f"a {kind} takes it whole"

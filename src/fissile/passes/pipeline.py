@@ -1,0 +1,71 @@
+"""The passes, in order."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+
+from fissile.ir.array import Program
+from fissile.ir.check import check
+from fissile.passes import fast_math
+from fissile.passes.elementary import Maths, expand
+from fissile.passes.flatten import Layouts, flatten, flatten_reshaped
+from fissile.passes.fuse import Reasons, fuse, fuse_freely
+from fissile.passes.monoids import monoids
+from fissile.passes.prune import prune
+from fissile.passes.siblings import join_reductions, join_siblings
+from fissile.passes.simplify import simplify
+from fissile.passes.specialise import specialise
+from fissile.passes.unroll import unroll
+from fissile.passes.variants import Variant
+
+Pass = Callable[[Program], Program]
+
+
+def checking() -> bool:
+    """Whether to check the IR after every step, as the tests do."""
+    return os.environ.get("FISSILE_CHECK") == "1"
+
+
+def layouts_of(program: Program, variant: Variant) -> Layouts:
+    positions = {array.source: position for position, array in enumerate(program.inputs)}
+    return lambda array: variant.layout(positions[array.source])
+
+
+def _run(program: Program, passes: list[Pass]) -> Program:
+    for step in passes:
+        program = step(program)
+        if checking():
+            check(program, getattr(step, "func", step).__name__)
+    return program
+
+
+def optimise(program: Program, variant: Variant, reasons: Reasons) -> Program:
+    """Decides what the kernels are. The result is what `fs.explain` shows."""
+    layouts = layouts_of(program, variant)
+    return _run(
+        program,
+        [
+            partial(specialise, variant=variant),
+            monoids,
+            simplify,
+            prune,
+            fuse_freely,
+            partial(flatten_reshaped, layouts=layouts),
+            simplify,
+            join_reductions,
+            partial(fuse, reasons=reasons),
+            unroll,
+            simplify,
+            join_siblings,
+            prune,
+            partial(flatten, layouts=layouts),
+        ],
+    )
+
+
+def to_machine_arithmetic(program: Program, maths: Maths) -> Program:
+    """Leaves only the primitives that processors have."""
+    passes: list[Pass] = [fast_math.reciprocals] if maths.fast else []
+    if maths.fast and maths.fma:
+        passes.append(fast_math.contract)
+    return _run(program, [*passes, partial(expand, maths=maths)])

@@ -1,0 +1,76 @@
+"""Local rules on collective operations. Those for scalars are in `fissile.ir.build`.
+
+x + y                               ->  generate(n, i -> x[i] + y[i])
+cond(p, -> a, -> b)                 ->  select(p, a, b)     if neither must stay in its branch
+generate(shape(a), i -> a[i])       ->  a
+reshape(g, (n, m))[i, j]            ->  g[i * m + j]        if g is 1-d and may be fused
+"""
+
+from fissile.ir import build
+from fissile.ir.array import (
+    Cond,
+    Const,
+    Generate,
+    Index,
+    Input,
+    Lambda,
+    Map,
+    Program,
+    Reshape,
+    Result,
+)
+from fissile.ir.node import Node, Nodes
+from fissile.ir.walk import instantiate, rewrite_program
+
+
+def simplify(program: Program) -> Program:
+    taken: dict[Lambda, Nodes] = {}
+    return rewrite_program(program, lambda node: simpler(node, taken))
+
+
+def simpler(node: Node, taken: dict[Lambda, Nodes]) -> Node | None:
+    """`taken` keeps the results of branches that have been inlined."""
+    match node:
+        case Map(anchor, op, dtype, extents, args):
+            made = build.generate(
+                anchor,
+                extents,
+                lambda at: [build.prim(op, *[build.index(x, at) for x in args], dtype=dtype)],
+            )
+            made.mark(node.line)
+            return Result(made, 0)
+        case Reshape(anchor, Reshape(inner, array), extents):
+            return Reshape(build.after((anchor, inner), build.TRUE), array, extents)
+        case Reshape(_, array, extents) if array.shape == extents:
+            return array
+        case Index(Reshape(_, Result(Generate()) as array, extents), at) if array.rank == 1:
+            return Index(array, (ravel(at, extents),))
+        case Result(Cond() as branch, position):
+            return _decided(branch, position, taken)
+        case Result(Generate(_, element), position) if not element.effects:
+            match element.results[position]:
+                case Index(array, at) if at == element.params and array.shape == node.shape:
+                    return None if isinstance(array, Input) or array.free - node.free else array
+    return None
+
+
+def ravel(indices: Nodes, extents: Nodes) -> Node:
+    flat = indices[0]
+    for index, extent in zip(indices[1:], extents[1:]):
+        flat = build.prim("add", build.prim("multiply", flat, extent), index)
+    return flat
+
+
+def _decided(branch: Cond, position: int, taken: dict[Lambda, Nodes]) -> Node | None:
+    if isinstance(branch.condition, Const):
+        side = branch.then if branch.condition.value else branch.otherwise
+        if side.effects:
+            return None
+        if side not in taken:
+            taken[side] = instantiate(side, (), branch.anchor)[1]
+        return taken[side][position]
+    values = [side.results[position] for side in (branch.then, branch.otherwise)]
+    for side, value in zip((branch.then, branch.otherwise), values):
+        if side.effects or value.rank or side.token.free <= value.free:
+            return None
+    return build.prim("select", branch.condition, *values)

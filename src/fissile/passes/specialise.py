@@ -1,0 +1,163 @@
+"""Applies what a variant assumes, and gives extents that must agree one name.
+
+    check broadcastable(n, m)                       check broadcastable(n, m)
+    generate(broadcast(n, m), i ->          ->      check n == m, or try another variant
+      x[stretch(i, n)] + y[stretch(i, m)])          generate(n, i -> x[i] + y[i])
+
+Loop state whose extents cannot change takes those that it starts with.
+"""
+
+from dataclasses import replace
+
+from fissile.ir import build
+from fissile.ir.array import (
+    TRUE,
+    UNKNOWN,
+    Check,
+    Cond,
+    Const,
+    Extent,
+    For,
+    Input,
+    Measure,
+    Op,
+    Prim,
+    Program,
+    Result,
+    Var,
+    While,
+)
+from fissile.ir.errors import WRONG_VARIANT
+from fissile.ir.node import Node, Nodes
+from fissile.ir.walk import postorder, redirect, rewrite_program, with_roots
+from fissile.passes.variants import Variant, fixed_extents, guards
+
+
+def specialise(program: Program, variant: Variant) -> Program:
+    entry = guards(program, variant)
+    program = _measured(program, fixed_extents(program, variant))
+    program = _steady_loop_extents(program, variant.stretching)
+    if not variant.stretching:
+        program = _unstretched(program)
+    program = _unified(program)
+    return replace(program, effects=entry + program.effects)
+
+
+def _redirected(program: Program, targets: dict[Node, Node]) -> Program:
+    return with_roots(program, lambda roots: redirect(roots, targets)) if targets else program
+
+
+def _measured(program: Program, fixed: dict[Node, Node]) -> Program:
+    targets = dict(fixed)
+    for array in program.inputs:
+        if UNKNOWN in array.extents:
+            extents = [
+                Measure(array.source, a) if e is UNKNOWN else e for a, e in enumerate(array.extents)
+            ]
+            targets[array] = Input(array.source, array.dtype, tuple(extents))
+    return _redirected(program, targets)
+
+
+def _steady_loop_extents(program: Program, stretching: bool) -> Program:
+    steady: dict[Node, Node] = {}
+
+    def sources(extent: Node) -> frozenset[Node]:
+        """The extents that `extent` is the broadcast of. Without stretching, it equals each."""
+        while extent in steady:
+            extent = steady[extent]
+        match extent:
+            case Prim("broadcast", _, args):
+                return frozenset[Node]().union(*map(sources, args)) - {build.ONE} or frozenset(
+                    [build.ONE]
+                )
+            case Extent(Result(Cond(_, _, then, otherwise), position), axis):
+                a, b = (sources(side.results[position].shape[axis]) for side in (then, otherwise))
+                if agree(a, b):
+                    return a & b
+        return frozenset([extent])
+
+    def agree(a: frozenset[Node], b: frozenset[Node]) -> bool:
+        return a == b if stretching else not a.isdisjoint(b)
+
+    targets: dict[Node, Node] = {}
+    for loop in postorder(program.roots):
+        if not isinstance(loop, While | For):
+            continue
+        state = [param for param in loop.body.params if isinstance(param, Var)]
+        axes = [
+            (k, a) for k, var in enumerate(state) for a, e in enumerate(var.extents) if e is UNKNOWN
+        ]
+        steady.update({state[k].shape[a]: loop.init[k].shape[a] for k, a in axes})
+        while changing := [
+            (k, a)
+            for k, a in axes
+            if not agree(sources(loop.body.results[k].shape[a]), sources(loop.init[k].shape[a]))
+        ]:
+            for k, a in changing:
+                axes.remove((k, a))
+                del steady[state[k].shape[a]]
+        steady.update({Result(loop, k).shape[a]: loop.init[k].shape[a] for k, a in axes})
+        for function in loop.lambdas:
+            for k, var in enumerate(p for p in function.params if isinstance(p, Var)):
+                start = loop.init[k].shape
+                extents = tuple(
+                    start[a] if (k, a) in axes else e for a, e in enumerate(var.extents)
+                )
+                if extents != var.extents:
+                    targets[var] = Var(var.id, var.dtype, extents)
+    return _redirected(program, targets)
+
+
+def _from_arguments(roots: Nodes) -> set[Node]:
+    """The nodes that follow from scalar arguments and shapes alone, with no loop and no read."""
+    cheap: set[Node] = set()
+    for node in postorder(roots):
+        simple = isinstance(node, Cond) or not (node.rank or isinstance(node, Op))
+        if simple and all(operand in cheap for operand in node.operands):
+            cheap.add(node)
+    return {node for node in cheap if not node.free}
+
+
+def _unstretched(program: Program) -> Program:
+    def rule(node: Node) -> Node | None:
+        match node:
+            case Prim("broadcast" | "stretch", _, (first, *_)):
+                return first
+            case Check(anchor, Prim("broadcastable" | "stretchable", _, args)):
+                same = build.check(anchor, build.prim("equal", *args), (), WRONG_VARIANT)
+                return build.after((node, same), TRUE)
+        return None
+
+    return rewrite_program(program, rule)
+
+
+def _unified(program: Program) -> Program:
+    """Moves cheap checks to the front, so that all that follows may rely on them."""
+    cheap = _from_arguments(program.roots)
+    first = [effect for effect in program.effects if effect in cheap]
+    agreements = [node.condition for node in postorder(first, _waits) if isinstance(node, Check)]
+    proved: dict[Node, Node] = {}
+    for node in postorder(program.roots):
+        if isinstance(node, Check) and node.site is WRONG_VARIANT and node.condition in cheap:
+            first.append(Check(TRUE, node.condition, (), WRONG_VARIANT))
+            agreements.append(node.condition)
+    for condition in dict.fromkeys(agreements):
+        match condition:
+            case Prim("equal", _, (a, b)) if a.dtype == build.ZERO.dtype:
+                pair = redirect((a, b), proved)
+                kept, dropped = sorted(pair, key=_preference)
+                if kept is not dropped and not isinstance(dropped, Const | Input):
+                    proved[dropped] = kept
+    rest = replace(program, effects=tuple(e for e in program.effects if e not in cheap))
+    # A replacement can make a node equal to one that is replaced in turn.
+    while (unified := _redirected(rest, proved)) != rest:
+        rest = unified
+    return replace(rest, effects=build.live_effects(first) + rest.effects)
+
+
+def _waits(node: Node) -> Nodes:
+    return getattr(node, "waits", ())
+
+
+def _preference(extent: Node) -> tuple[bool, int, int]:
+    return not isinstance(extent, Const), extent.depth, extent.serial
