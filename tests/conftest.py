@@ -6,6 +6,8 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fissile.backends.cpu import targets
+
 settings.register_profile(
     "fissile",
     derandomize=True,
@@ -24,7 +26,12 @@ def pytest_configure(config):
     os.environ["FISSILE_CHECK"] = "1"
 
 
-@pytest.fixture(scope="session", params=["reference", "cpu"])
-def on(request):
-    """The back end to pass to `fs.run` or `fs.jit`."""
-    return request.param
+@pytest.fixture(params=["reference", "cpu", "cpu-avx2", "cpu-sse2"])
+def on(request, monkeypatch):
+    """The back end to pass to `fs.run` or `fs.jit`. The CPU also runs narrower vector code."""
+    device, _, instructions = request.param.partition("-")
+    if instructions:
+        if not targets.runs_here(targets.named(instructions)):
+            pytest.skip(f"this processor cannot run {instructions}")
+        monkeypatch.setenv("FISSILE_CPU", instructions)
+    return device

@@ -1,0 +1,1 @@
+"""Back ends: emit, compile, allocate, copy and launch."""

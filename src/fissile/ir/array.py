@@ -410,7 +410,7 @@ class Fold(Op):
 
 
 class Scan(Op):
-    """Inclusive running `Fold`s along `axis`. `reverse` runs from the end, with `init` rightmost."""
+    """Inclusive running `Fold`s along `axis`. In `reverse`, `init` is rightmost."""
 
     anchor: Node
     init: Nodes
@@ -443,9 +443,9 @@ class Permute(Op):
     """`defaults`, arrays of one shape, after a write for each element.
 
     `element` returns (keep, *target, *fields); the target is in range where `keep` holds. The
-    write stores `combine(new, old)`. `collisions` says what may be assumed: `combine` is associative
-    and commutative (`any`), or it returns `new` and the `last` write in row-major order wins, or
-    there are `none`.
+    write stores `combine(new, old)`. `collisions` says what may be assumed: `combine` is
+    associative and commutative (`any`), or it returns `new` and the `last` write in row-major order
+    wins, or there are `none`.
     """
 
     anchor: Node

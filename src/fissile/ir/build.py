@@ -44,7 +44,17 @@ ZERO, ONE = index_const(0), index_const(1)
 #: Longer sums stay nested, which keeps building them linear.
 _MOST_TERMS = 8
 _COMMUTATIVE = frozenset(
-    ["add", "multiply", "minimum", "maximum", "bitwise_and", "bitwise_or", "bitwise_xor", "equal", "not_equal"]
+    [
+        "add",
+        "multiply",
+        "minimum",
+        "maximum",
+        "bitwise_and",
+        "bitwise_or",
+        "bitwise_xor",
+        "equal",
+        "not_equal",
+    ]
 )
 
 fresh_id = itertools.count().__next__

@@ -38,7 +38,7 @@ def _lines(body: Block) -> Iterator[str]:
     pending: list[tuple[int, Statement | str]] = []
 
     def push(depth: int, block: Block) -> None:
-        pending.extend((depth, each) for each in reversed(block or ["pass"]))
+        pending.extend([(depth, each) for each in reversed(block)] or [(depth, "pass")])
 
     push(1, body)
     while pending:

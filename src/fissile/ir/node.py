@@ -22,8 +22,9 @@ _HOLDS = {"Node": _ONE, "Lambda": _ONE, "Op": _ONE, "Nodes": _MANY, "Params": _M
 
 
 def _forget(reference: Any, table: dict[tuple[Any, ...], Any] = _table) -> None:
-    if table.get(reference.key) is reference:
-        table.pop(reference.key, None)
+    key = reference.key
+    if table.get(key) is reference:
+        table.pop(key, None)
 
 
 class _Interned(type):

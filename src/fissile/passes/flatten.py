@@ -5,6 +5,7 @@ fold((n, m), (i, j) -> x[i, j + 1])       ->  fold(n, i -> fold(m, j -> x[i, j +
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from fissile.ir import build
 from fissile.ir.array import (
@@ -74,7 +75,8 @@ def _joined(element: Lambda, layouts: Layouts) -> Lambda:
 
 
 def _with_element(op: Generate | Fold | Permute, element: Lambda) -> Op:
-    made: Op = type(op)(*[element if field is op.element else field for field in op.fields()])
+    fields: list[Any] = [element if field is op.element else field for field in op.fields()]
+    made: Op = type(op)(*fields)
     made.mark(op.line)
     return made
 

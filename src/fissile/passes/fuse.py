@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from fissile.ir import build
-from fissile.ir.array import Const, Generate, Index, IndexVar, Op, Program, Result, Stored
+from fissile.ir.array import TRUE, Const, Generate, Index, IndexVar, Op, Program, Result, Stored
 from fissile.ir.errors import Line
 from fissile.ir.node import Node, Nodes
 from fissile.ir.walk import apply, redirect, variables_of, with_roots
@@ -103,27 +103,27 @@ class _Fusion:
     def _decide(self, producer: Generate) -> str | None:
         """Inlines or stages `producer`, or else gives the reason to store it."""
         cost, places = self.costs.of(producer), list(self.reads[producer])
-        if cost.is_view:
-            return self._inline(producer)
-        repeats = sum(self._repeats(producer, at, cost.looping) for at in places)
-        if repeats <= 1 and (self.final or not cost.looping):
-            return self._inline(producer)
-        if not self.final:
-            return ""
         extents = producer.element.extents
-        if not cost.looping:
-            if (repeats - 1) * max(1, cost.total - READ) <= _ROUND_TRIP:
-                return self._inline(producer)
-            if 0 < cost.source_rank < long_axes(extents) and repeats <= _MOST_REPEATS:
-                return self._inline(producer)
-        row = self._common_row(producer, places) if repeats < math.inf else 0
-        if row and not cost.looping and not long_axes(extents[row:]):
-            return self._inline(producer)  # short rows are unrolled, and equal items then shared
-        if row and len({self.nests.of(*at) for at in places}) > 1 and long_axes(extents[row:]):
-            return self._stage(producer, places[0][:row])
-        if repeats == math.inf:
+        repeats = sum(self._repeats(producer, at, cost.looping) for at in places)
+        row = self._common_row(producer, places) if self.final and repeats < math.inf else 0
+        free = cost.is_view or (repeats <= 1 and (self.final or not cost.looping))
+        affordable = (
+            (repeats - 1) * max(1, cost.total - READ) <= _ROUND_TRIP
+            or (0 < cost.source_rank < long_axes(extents) and repeats <= _MOST_REPEATS)
+            # A short row is unrolled, and its equal items are then shared.
+            or (row and not long_axes(extents[row:]))
+        )
+        if free or (self.final and affordable and not cost.looping):
+            self._inline(producer)
+        elif not self.final:
+            return ""
+        elif row and long_axes(extents[row:]) and len({self.nests.of(*at) for at in places}) > 1:
+            self._stage(producer, places[0][:row])
+        elif repeats == math.inf:
             return "each item is read many times"
-        return f"each item is read about {math.ceil(repeats)} times, and is costly to compute again"
+        else:
+            return f"each item is read {math.ceil(repeats)} times, and is costly to compute again"
+        return None
 
     def _repeats(self, producer: Generate, at: Nodes, looping: bool) -> float:
         """How often inlining at the indices `at` would compute each element."""
@@ -167,7 +167,7 @@ class _Fusion:
                 self._scan([value])
 
     def _stage(self, producer: Generate, row: Nodes) -> None:
-        anchor = build.after((producer.anchor, *variables_of(row)), build.TRUE)
+        anchor = build.after((producer.anchor, *variables_of(row)), TRUE)
         stage = build.generate(
             anchor,
             producer.element.extents[len(row) :],

@@ -21,7 +21,10 @@ def can_share_loops(roots: Nodes, index: IndexVar) -> bool:
                 index.id in e.free for e in node.element.extents
             ):
                 return False
-        elif node.rank or (isinstance(node, Op) and not isinstance(node, Cond)) or (isinstance(node, Cond) and any(isinstance(n, Fold | For) for n in _in_branches(node))):
+        elif isinstance(node, Cond):
+            if any(isinstance(inner, Fold | For) for inner in _in_branches(node)):
+                return False
+        elif node.rank or isinstance(node, Op):
             return False
     return True
 

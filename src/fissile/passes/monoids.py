@@ -81,7 +81,7 @@ def _guarded(condition: Node, combine: Lambda, args: Nodes, otherwise: Nodes) ->
 
 
 def optional(combine: Lambda) -> tuple[Lambda, Nodes]:
-    """`combine` on elements with one more field, which says if there is a value; and its identity."""
+    """`combine` with one more field, which says whether there is a value; and its identity."""
     dtypes = [*[result.dtype for result in combine.results], BOOL]
     left, right = (tuple(build.var(dtype) for dtype in dtypes) for _ in range(2))
     either = tuple(build.prim("select", left[-1], a, b) for a, b in zip(left[:-1], right[:-1]))

@@ -17,6 +17,7 @@ from fissile.ir.array import (
     Index,
     Lambda,
     Op,
+    Params,
     Program,
     Result,
 )
@@ -189,7 +190,10 @@ def join_folds(anchor: Node, element: Lambda, ops: Sequence[Fold]) -> tuple[Fold
     Also gives where each of their results is. A fold that repeats another is left out.
     """
     token = build.token()
-    left, right, effects, results, neutral, items, positions = [], [], [], [], [], [], []
+    left: Params = ()
+    right: Params = ()
+    effects = results = neutral = items = tuple[Node, ...]()
+    positions: list[int] = []
     known: dict[Hashable, int] = {}
     values = iter(element.results)
     for op in ops:
@@ -206,8 +210,8 @@ def join_folds(anchor: Node, element: Lambda, ops: Sequence[Fold]) -> tuple[Fold
             neutral += op.neutral
             items += own
         positions += range(known[key], known[key] + len(own))
-    element = Lambda(element.token, element.params, element.effects, tuple(items))
-    combine = Lambda(token, (*left, *right), tuple(effects), tuple(results))
-    joined = Fold(anchor, (), tuple(neutral), element, combine, ops[0].commutative)
+    element = Lambda(element.token, element.params, element.effects, items)
+    combine = Lambda(token, left + right, effects, results)
+    joined = Fold(anchor, (), neutral, element, combine, ops[0].commutative)
     joined.mark(ops[0].line)
     return joined, positions

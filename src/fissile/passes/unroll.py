@@ -24,7 +24,7 @@ def unroll(program: Program) -> Program:
         if node.op not in unrolled:
             unrolled[node.op] = _written_out(node.op)
         results = unrolled[node.op]
-        return results and results[node.position]
+        return results[node.position] if results else None
 
     return rewrite_program(program, rule)
 

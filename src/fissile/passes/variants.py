@@ -4,7 +4,7 @@ The main variant takes dense arrays and stretches no axis at run time. Others ar
 call first needs them, and there are never more than a few.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -111,7 +111,7 @@ def _value(node: Node) -> int:
     return int(node.value)
 
 
-def _stretches(program: Program, shapes: dict[Input, Nodes]) -> bool:
+def _stretches(program: Program, shapes: Mapping[Input, Nodes]) -> bool:
     """Whether arguments of these shapes are sure to be stretched."""
     pairs = [
         node.condition.args

@@ -83,7 +83,7 @@ class Accumulator:
         run: Callable[[Value, Value], None],
         steps: int = 0,
     ) -> list[Value]:
-        """The total of `run(first, last)` over blocks of the range, which add `stride` items a step."""
+        """The total of `run(first, last)` over blocks of the range. A step adds `stride` items."""
         lw, k = self.lw, self.lw.k
         pairwise = rounds(self.op.combine)
         length = stride * ((steps or _ROUNDED_BLOCK) if pairwise else _EXACT_BLOCK)
@@ -138,7 +138,7 @@ class Accumulator:
 
 
 def across_lanes(lw: Lowering, combine: Lambda, totals: list[Value], ordered: bool) -> list[Value]:
-    """Joins the lanes' totals. Every lane joins neighbours in order, so none makes up an operand."""
+    """Joins the lanes' totals. Each lane joins neighbours in order: none makes up an operand."""
     k, width = lw.k, lw.width
     gaps = [1 << level for level in range(width.bit_length() - 1)]
     for gap in gaps if ordered else reversed(gaps):

@@ -107,7 +107,7 @@ class Writer:
             for position, output in enumerate(self.outputs):
                 record = values[position * count : (position + 1) * count]
                 k.store(
-                    *buffers.address(self.lw, output, [*outer, step.index]),
+                    *buffers.address(self.lw, output, [*outer, step.position]),
                     *record,
                     streaming=streaming,
                 )

@@ -50,7 +50,7 @@ def _affine(lw: Lowering, node: ir.Affine) -> Value:
 
 
 def _index(lw: Lowering, node: ir.Index) -> Value:
-    buffer, indices = lw.buffer(node.array), [lw.items[index] for index in node.indices]
+    buffer, indices = lw.buffer(node.array), [lw.value(index) for index in node.indices]
     fields, field = short_extent(node.array.shape[-1]), indices[-1].constant
     if (
         lw.place is Place.LANES
@@ -59,12 +59,14 @@ def _index(lw: Lowering, node: ir.Index) -> Value:
         and field is not None
         and 0 <= field < fields
     ):
-        return lw.k.read(buffer.dtype, *buffers.address(lw, buffer, indices[:-1]), fields)[field]
+        return lw.k.read(buffer.dtype, *buffers.address(lw, buffer, indices[:-1]), fields)[
+            int(field)
+        ]
     return lw.k.read(buffer.dtype, *buffers.address(lw, buffer, indices))[0]
 
 
 def _bounded(lw: Lowering, node: ir.Bounded) -> Value:
-    index, extent = lw.items[node.index], lw.items[node.extent]
+    index, extent = lw.values((node.index, node.extent))
     position = lw.k.select(index < 0, index + extent, index)
     lw.check(position.to(U64) < extent.to(U64), node.site, index, extent)
     return position

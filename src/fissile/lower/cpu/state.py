@@ -259,7 +259,7 @@ def _uses(node: Node) -> Nodes:
 def _deaths(
     order: list[Node], ready: list[Node], roots: set[Node], done: Mapping[Node, Item]
 ) -> dict[Node, dict[Node, bool]]:
-    """For each of `ready`: the arrays that it is the last to use, and if its functions read them."""
+    """For each of `ready`: the arrays that it uses last, and whether its functions read them."""
     step = {node: position for position, node in enumerate(ready) if not isinstance(node, Lambda)}
     direct: dict[Node, int] = {}
     inner: dict[Node, int] = {}

@@ -19,7 +19,7 @@ class Step(NamedTuple):
 
     #: The index in the first lane, and in each lane.
     first: Value
-    index: Value
+    position: Value
     #: Whether all lanes are active, and aligned if that was asked for.
     whole: bool
 

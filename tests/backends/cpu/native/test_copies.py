@@ -13,7 +13,7 @@ def copy(request):
         if request.param == "host":
             k.do("fs_copy", *operands)
         else:
-            with k.parallel(k.const(2), k.const(hand_plans.HUGE_WORK), 0) as (task, _):  # noqa: SIM117
+            with k.parallel(k.const(2), k.const(hand_plans.HUGE_WORK), 0) as (task, _):
                 with k.when(task.eq(1)):
                     k.do("fs_copy", *operands)
     executable = hand_plans.HandMade([(I64, 0)] * 4 + [(I64, 1)], [], plan)

@@ -148,7 +148,8 @@ class FunctionText:
         """Like `assign`, but reuses an equal instruction from an enclosing scope."""
         for known in reversed(self._known):
             if text in known:
-                return known[text]
+                found: Register = known[text]
+                return found
         register = self._known[-1][text] = self.assign(text, dtype, width)
         return register
 

@@ -1,4 +1,4 @@
-"""Finds which values differ between lanes. The rest stay scalar, and branches on them stay branches.
+"""Finds which values differ between lanes. The rest stay scalar, and branches on them stay so.
 
 with lanes(16) as lane:
     row = load(offsets, task)      # uniform

@@ -39,7 +39,7 @@ def flag(k: Builder, call: Value) -> Value:
 def stop(k: Builder, call: Value, cause: Value, value: Value) -> None:
     """The first cause stands, but a Python exception, once set, must be the one raised."""
     state = CALL(call)
-    with posix.locked(k, state["lock"]):  # noqa: SIM117
+    with posix.locked(k, state["lock"]):
         with k.when(state.cause.eq(Cause.NONE) | cause.eq(Cause.RAISED)):
             state.cause = cause
             k.store(state["values"], 0, value)
@@ -142,7 +142,7 @@ def fs_work(k: Builder, call: Value, work: Value) -> None:
 @routine(POINTER, returns=I64)
 def fs_poll(k: Builder, call: Value) -> None:
     # Only the calling thread can run Python's handler. The others go on until it has.
-    with k.when(flag(k, call).eq(INTERRUPTED)):  # noqa: SIM117
+    with k.when(flag(k, call).eq(INTERRUPTED)):
         with k.when(posix.thread_self(k).eq(CALL(call).caller)):
             enter_python(k, call)
             k.atomic("and", I64, call, ~INTERRUPTED)

@@ -100,7 +100,7 @@ def run_variant(
         k.ret(explain_failure(k, call))
     main = CODE(contents(member(variant, NativeVariant, "code"))).main
     finished = k.call(main, I64, call, slots, results).eq(0)
-    with k.when(finished & (state.allocated > SMALL) & flag(k, call).eq(0)):  # noqa: SIM117
+    with k.when(finished & (state.allocated > SMALL) & flag(k, call).eq(0)):
         with _each(k, signature, "results", results) as (_, value, own):
             shrink_result(k, call, value, own)
     with k.when(state.python.ne(0)):
@@ -119,7 +119,7 @@ def run_in_slots(
     k: Builder, program: Value, control: Value, arguments: Value, slots: Value, form: Value
 ) -> None:
     signature = contents(member(program, NativeProgram, "signature"))
-    with _each(k, signature, "inputs", slots) as (number, value, own):  # noqa: SIM117
+    with _each(k, signature, "inputs", slots) as (number, value, own):
         with k.when(read_argument(k, value, k.load(POINTER, arguments, number), own).eq(0)):
             k.ret(Miss.ARGUMENTS)
     variants, tried = member(program, NativeProgram, "variants"), k.cell(0)
@@ -189,7 +189,7 @@ def match_path(k: Builder, path: Value, args: Value, count: Value, arguments: Va
             k.store(arguments, filled.get(), arg)
             filled.set(filled.get() + 1)
     guards, absent = member(path, FastPath, "guards"), member(path, FastPath, "absent")
-    with k.range(0, SIZED(guards).length) as i:  # noqa: SIM117
+    with k.range(0, SIZED(guards).length) as i:
         with k.when(guard_holds(k, python.item(guards, i), absent).eq(0)):
             k.ret(0)
     hidden = member(path, FastPath, "hidden")

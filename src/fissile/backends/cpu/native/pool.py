@@ -76,7 +76,7 @@ def serve(k: Builder, _: Value) -> None:
     served, idle_since = k.cell(-1), k.cell(posix.nanoseconds(k))
     with k.loop():
         offer = k.atomic("load", I64, shared["offer"], ordering="monotonic")
-        with k.when(_is_open(offer, served.get())):  # noqa: SIM117
+        with k.when(_is_open(offer, served.get())):
             with k.when(k.atomic("cas", I64, shared["offer"], offer, offer - 1).eq(offer)):
                 take_tasks(k, offer & _SEATS)
                 k.atomic("add", I64, shared["finished"], 1)

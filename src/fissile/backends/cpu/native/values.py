@@ -41,7 +41,7 @@ def read_array(k: Builder, value: Value, argument: Value, slots: Value) -> None:
     rank, flags = kind.rank, kind.flags
     with k.when(array.rank.to(I64).ne(rank) | (array.flags.to(I64) & flags).ne(flags)):
         k.ret(0)
-    with k.when(array.dtype.ne(kind.dtype), expected=False):  # noqa: SIM117
+    with k.when(array.dtype.ne(kind.dtype), expected=False):
         with k.when(python.same_dtype(k, array.dtype, kind.dtype).eq(0)):
             k.ret(0)
     with k.when(rank.eq(0), expected=False):

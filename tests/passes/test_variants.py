@@ -1,0 +1,30 @@
+import numpy as np
+
+import fissile as fs
+from plans import floats
+
+
+def compiles(function, calls):
+    """How many variants `calls` need."""
+    compiled = fs.jit(function, on="cpu")
+    before = fs.stats()
+    for args in calls:
+        np.testing.assert_array_equal(compiled(*args), function(*args))
+    after = fs.stats()
+    assert after.traces - before.traces == 1
+    return after.compiles + after.cache_hits - before.compiles - before.cache_hits
+
+
+def test_slices_of_any_start_and_length_compile_once():
+    assert compiles(lambda x, n: x[n:], [(floats(3 * n + 1), n) for n in range(100)]) == 1
+
+
+def test_a_stretched_operand_compiles_one_variant():
+    calls = [(floats(n, 7), floats(n, 1)) for n in range(2, 9)]
+    assert compiles(lambda a, b: a + b, calls) == 1
+
+
+def test_variants_are_few_whatever_the_arguments():
+    wide = [floats(300, n) for n in range(1, 20)]
+    views = [view for a in wide for view in (a, a[::-1], a[:, ::-1], np.asfortranarray(a))]
+    assert compiles(lambda a, b: a - b, [(a, b) for a in views for b in (a, a[:1], a[:, :1])]) <= 15
