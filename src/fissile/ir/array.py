@@ -374,7 +374,8 @@ class Result(Node):
 
     @property
     def shape(self) -> Nodes:
-        return _known_or_read(self, self.op.outputs[self.position][1])
+        measured = Result(self.op, 0) if isinstance(self.op, Filter) else self  # one size for all
+        return _known_or_read(measured, self.op.outputs[self.position][1])
 
 
 class Generate(Op):

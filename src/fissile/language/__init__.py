@@ -2,9 +2,12 @@
 
 from fissile.language.control import cond, for_loop, while_loop
 from fissile.language.data import Array, array
+from fissile.language.filters import filter
 from fissile.language.folds import fold
 from fissile.language.operands import constant, the, unit, use
+from fissile.language.permutes import permute, scatter
 from fissile.language.producers import backpermute, compute, gather, generate, imap, map
+from fissile.language.scans import scan
 from fissile.language.stencils import stencil
 from fissile.language.values import Acc, Exp
 
@@ -17,12 +20,16 @@ __all__ = [
     "compute",
     "cond",
     "constant",
+    "filter",
     "fold",
     "for_loop",
     "gather",
     "generate",
     "imap",
     "map",
+    "permute",
+    "scan",
+    "scatter",
     "stencil",
     "the",
     "unit",

@@ -13,7 +13,7 @@ from fissile.language.calls import invoke
 from fissile.language.indices import checked_axes
 from fissile.language.nests import Structure
 from fissile.language.operands import Type, convert, promote, rank_of, type_of
-from fissile.language.records import array_record, record
+from fissile.language.records import Record, array_record, record
 from fissile.language.scope import Scope, mistake
 from fissile.language.values import Exp
 
@@ -30,28 +30,32 @@ def fold(
     Operands keep their order unless `commutative`. `init` is used once for each result, on the
     left; if it is None there is no seed, and the axis must not be empty.
     """
-    items = array_record(x)
+    items, combine, first = accumulation(f, init, x)
     nodes = items.nodes
-    seeds = [] if init is None else record(init).fields_like(items.structure, "`x` and `init`")
-    types = [Type(node.dtype) for node in nodes]
-    if seeds:
-        types = [promote(t, type_of(seed)) for t, seed in zip(types, seeds, strict=True)]
     shape = common_shape(nodes)
     axes = checked_axes(axis, len(shape))
     kept = tuple([extent for k, extent in enumerate(shape) if k not in axes])
-    combine = combiner(f, items.structure, types)
-    first = [
-        convert(seed, result.dtype) for seed, result in zip(seeds, combine.results, strict=False)
-    ]
     for seed in first:
         require_stretchable(seed.shape, kept)
-    if not seeds:
+    if not first:
         needless = prim("invert", has_items(kept))
         scope.require(
             prim("bitwise_or", has_items([shape[k] for k in axes]), needless),
             scope.site(ValueError, "cannot fold an empty axis without a seed: give `init`"),
         )
     return items.holding(reduce(nodes, shape, axes, combine, first, (), bool(commutative)))
+
+
+def accumulation(f: Callable[[Any, Any], Any], init: Any, x: Any) -> tuple[Record, Lambda, Nodes]:
+    """The fields of `x`, `f` traced on the accumulator's types, and the seeds in those types."""
+    items = array_record(x)
+    seeds = [] if init is None else record(init).fields_like(items.structure, "`x` and `init`")
+    types = [Type(node.dtype) for node in items.nodes]
+    if seeds:
+        types = [promote(t, type_of(seed)) for t, seed in zip(types, seeds, strict=True)]
+    combine = combiner(f, items.structure, types)
+    pairs = zip(seeds, combine.results, strict=False)
+    return items, combine, tuple([convert(seed, result.dtype) for seed, result in pairs])
 
 
 def has_items(shape: Sequence[Node]) -> Node:
