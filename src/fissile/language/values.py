@@ -9,13 +9,9 @@ from fissile.ir.node import Node
 from fissile.ir.types import DType
 from fissile.language import scope
 from fissile.language.notation import Notation, method
+from fissile.language.places import Place
 from fissile.language.scope import mistake
-
-_ESCAPED = (
-    "this value has escaped from the function that was being traced when it was made (a jitted "
-    "function, a scalar function, a branch or a loop's body), and means nothing outside it: "
-    "return it from that function instead of storing it"
-)
+from fissile.language.storage import Cell, require_open
 
 
 class Value(Notation):
@@ -33,8 +29,7 @@ class Value(Notation):
     @property
     def node(self) -> Node:
         """The present value. Every use goes through here, which is how an escape is caught."""
-        if self._home is not None and self._home not in scope.scopes():
-            raise mistake(TypeError, _ESCAPED)
+        require_open(self._home)
         return self._node
 
     @property
@@ -57,6 +52,9 @@ class Value(Notation):
     __array_ufunc__ = method("array_ufunc")
 
     def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
+    def __copy__(self) -> Self:
         return type(self)(self.node, self.weak)
 
     def __repr__(self) -> str:
@@ -144,7 +142,29 @@ class Acc(Value):
     """An array expression, not yet computed: a mutable handle to an immutable value."""
 
     __module__ = "fissile"
-    __slots__ = ()
+    __slots__ = ("_place",)
+
+    def __init__(self, node: Node, weak: bool = False) -> None:
+        """A handle that shares nothing with any other."""
+        super().__init__(node, weak)
+        self._place: Place = Cell(node)
+
+    @staticmethod
+    def of(place: Place) -> "Acc":
+        """A handle that reads and writes `place`."""
+        handle = Acc(place.node)
+        handle._place = place
+        return handle
+
+    @property
+    def place(self) -> Place:
+        require_open(self._home)
+        return self._place
+
+    @property
+    def node(self) -> Node:
+        require_open(self._home)
+        return self._place.node
 
 
 Extent: TypeAlias = int | Exp
