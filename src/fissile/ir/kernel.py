@@ -23,6 +23,7 @@ KERNEL_OPS = {
     "lookup": "an item of the table whose bytes are in `detail`",
     "scratch": "`detail` bytes of stack, aligned to 64 and shared by all lanes",
     "shuffle": "lane k gets lane `detail[k]` of the operands, laid end to end",
+    "parted": "the lanes of the first operand, those in which the second holds before the rest",
     "lane": "the value in lane `detail`",
     "any": "whether the operand holds in an active lane",
     "count": "the number of active lanes in which the operand holds",
@@ -78,8 +79,8 @@ class Store(Statement):
     """Writes `values` to consecutive items. Of lanes that collide, the last wins.
 
     `streaming` bypasses the cache; all lanes must then be active, contiguous and aligned to 64
-    bytes. `packed` writes the active lanes one after another, from a uniform `index`, and may
-    clobber the items after them, up to one for each lane.
+    bytes. `packed` takes an item, and perhaps a condition. It writes the active lanes in which
+    that holds one after another, from a uniform `index`, and may clobber one item for each lane.
     """
 
     pointer: Value

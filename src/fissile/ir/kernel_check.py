@@ -136,7 +136,8 @@ class _Checker:
                 _expect(values, "there are no items")
                 _typed(POINTER, pointer)
                 _typed(I64, index)
-                _typed(values[0].dtype, *values)
+                packed = isinstance(statement, kernel.Store) and statement.packed
+                _typed(BOOL if packed else values[0].dtype, *values[1:])
             case kernel.Atomic(value, op, pointer, args, ordering):
                 _expect(_ATOMICS.get(op) == len(args), "there is no such atomic operation")
                 _expect(ordering in _ORDERINGS, "there is no such ordering")
@@ -189,6 +190,10 @@ def _let(let: kernel.Let, place: _Place) -> None:
             sources = let.detail if let.op == "shuffle" else (let.detail,)
             limit = max(place.lanes, 1) * len(args)
             _expect(all(0 <= source < limit for source in sources), "there is no such lane")
+        case "parted":
+            _expect(len(args) == 2, "it takes two operands")
+            _typed(value.dtype, args[0])
+            _typed(BOOL, args[1])
         case "any" | "count":
             _expect(len(args) == 1, "it takes one operand")
             _typed(BOOL, *args)

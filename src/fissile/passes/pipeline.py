@@ -7,15 +7,18 @@ from functools import partial
 from fissile.ir.array import Program
 from fissile.ir.check import check
 from fissile.passes import fast_math
+from fissile.passes.complexes import split_complex
 from fissile.passes.elementary import Maths, expand
 from fissile.passes.flatten import Layouts, flatten, flatten_reshaped
 from fissile.passes.fuse import Reasons, fuse, fuse_freely
+from fissile.passes.halves import widen_halves
 from fissile.passes.monoids import monoids
 from fissile.passes.prune import prune
 from fissile.passes.siblings import join_reductions, join_siblings
 from fissile.passes.simplify import simplify
 from fissile.passes.specialise import specialise
 from fissile.passes.unroll import unroll
+from fissile.passes.updates import detach_updates, whole_updates
 from fissile.passes.variants import Variant
 
 Pass = Callable[[Program], Program]
@@ -46,8 +49,10 @@ def optimise(program: Program, variant: Variant, reasons: Reasons) -> Program:
         program,
         [
             partial(specialise, variant=variant),
+            split_complex,
             monoids,
             simplify,
+            whole_updates,
             prune,
             fuse_freely,
             partial(flatten_reshaped, layouts=layouts),
@@ -58,6 +63,7 @@ def optimise(program: Program, variant: Variant, reasons: Reasons) -> Program:
             simplify,
             join_siblings,
             prune,
+            detach_updates,
             partial(flatten, layouts=layouts),
         ],
     )
@@ -68,4 +74,4 @@ def to_machine_arithmetic(program: Program, maths: Maths) -> Program:
     passes: list[Pass] = [fast_math.reciprocals] if maths.fast else []
     if maths.fast and maths.fma:
         passes.append(fast_math.contract)
-    return _run(program, [*passes, partial(expand, maths=maths)])
+    return _run(program, [widen_halves, *passes, partial(expand, maths=maths)])

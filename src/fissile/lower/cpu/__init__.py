@@ -4,9 +4,13 @@ from fissile.ir import array, kernel_check
 from fissile.ir.array import Program
 from fissile.lower.cpu import control
 from fissile.lower.cpu.arguments import lower_program
+from fissile.lower.cpu.filter import lower_filter
 from fissile.lower.cpu.fold import lower_fold
+from fissile.lower.cpu.foreign import lower_foreign
 from fissile.lower.cpu.generate import lower_generate
+from fissile.lower.cpu.permute import lower_permute
 from fissile.lower.cpu.scalars import SCALARS
+from fissile.lower.cpu.scan import lower_scan
 from fissile.lower.cpu.state import Lowering, Rules
 from fissile.lower.plan import Plan
 from fissile.lower.target import Target
@@ -19,9 +23,13 @@ _RULES: Rules = {
     **SCALARS,
     array.Generate: lower_generate,
     array.Fold: lower_fold,
+    array.Scan: lower_scan,
+    array.Filter: lower_filter,
+    array.Permute: lower_permute,
     array.Cond: control.lower_cond,
     array.While: control.lower_while,
     array.For: control.lower_for,
+    array.Foreign: lower_foreign,
 }
 
 

@@ -15,6 +15,7 @@ from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vectors import fits_lanes, item_work, last_index, native_lanes
 from fissile.passes.cost import short_extent
 from fissile.passes.jam import jam
+from fissile.passes.updates import reads_in_place
 
 #: Results of this many bytes would only push other data out of the caches, so they bypass them.
 _STREAMED_BYTES = 12 << 20
@@ -52,7 +53,7 @@ def _replaceable(lw: Lowering, op: Generate) -> list[Node]:
     }
     if found:
         for node in body_of(op.element):
-            if not (isinstance(node, Index) and node.indices == op.element.params):
+            if not reads_in_place(node, op.element.params):
                 found.difference_update(node.operands)
     return [node for node in lw.dying if node in found]
 

@@ -1,4 +1,4 @@
-"""Visits every index of an element function whose items are independent."""
+"""Visits every index of an element function."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,68 +14,77 @@ from fissile.lower.cpu.workload import Share, each_row, shares
 #: Gets the element's results, its indices but the last, and the step along the last.
 Use = Callable[[list[Value], list[Value], Step], None]
 Align = Callable[[list[Value], int], Alignment | None]
+Range = tuple[Value, Value]
 
 
 class Traversal:
     def __init__(self, lw: Lowering, element: Lambda) -> None:
         self.lw, self.element = lw, element
         self.extents = lw.values(element.extents)
+        #: The lanes of a whole step, and of a masked one. With 0, each step is one item.
         self.width = interleaved(lw, element) if wants_lanes(lw, element) else 0
+        self.narrow = min(self.width, native_lanes(lw, element))
         #: How many leading axes tasks may cut. A row that holds a loop of its own stays whole.
         self.split = len(self.extents)
+        known = lw.bound | set(element.ids[1:])
         for node in body_of(element):
-            if (
-                isinstance(node, Op)
-                and not isinstance(node, Cond)
-                and node.free <= lw.bound | set(element.ids[1:])
-            ):
+            if isinstance(node, Op) and not isinstance(node, Cond) and node.free <= known:
                 depth = max(k for k, id_ in enumerate(element.ids) if id_ in node.free)
                 self.split = min(self.split, depth)
 
     @property
+    def whole_rows(self) -> bool:
+        return self.split < len(self.extents)
+
+    @property
+    def multiple(self) -> int:
+        """Tasks should cut axis `split - 1` at multiples of this."""
+        return 1 if self.whole_rows else max(1, self.width)
+
+    @property
     def method(self) -> str:
-        lanes = (
-            f"{self.width} lanes along the last axis" if self.width else "lanes inside each item"
-        )
-        return lanes if self.split == len(self.extents) else f"one pass over each row; {lanes}"
+        lanes = f"{self.width} lanes along the last axis" if self.width else "lanes in each item"
+        return f"one pass over each row, {lanes}" if self.whole_rows else lanes
 
     @contextmanager
     def tasks(self, op: Op, note: str = "") -> Iterator[Share]:
-        multiple = max(1, self.width) if self.split == len(self.extents) else 1
-        with shares(self.lw, op, self.method + note, self.extents[: self.split], multiple) as share:
+        extents = self.extents[: self.split]
+        with shares(self.lw, op, self.method + note, extents, self.multiple) as share:
             yield share
 
     def run(self, share: Share, use: Use, align: Align | None = None) -> None:
         """Visits one task's `share`."""
-        lw, element = self.lw, self.element
-        with (
-            each_row(lw, share, self.extents[: self.split - 1]) as outer,
-            lw.scope(zip(element.ids[1:], outer)),
-        ):
-            zero = lw.k.const(0)
-            ranges = [(share.start, share.stop), *[(zero, e) for e in self.extents[self.split :]]]
-            self.box(outer, ranges, use, align)
+        with self.rows(share) as (outer, span):
+            self.along(outer, span, use, align)
 
-    def box(
-        self,
-        outer: list[Value],
-        ranges: Sequence[tuple[Value, Value]],
-        use: Use,
-        align: Align | None = None,
-    ) -> None:
-        """Visits `ranges` of the last axes. The indices before them are bound to `outer`."""
+    @contextmanager
+    def rows(self, share: Share) -> Iterator[tuple[list[Value], Range]]:
+        """Binds all indices but the last, for each row of `share`. Gives them, and its range."""
+        lw, zero = self.lw, self.lw.k.const(0)
+        ranges = [(share.start, share.stop), *[(zero, e) for e in self.extents[self.split :]]]
+        with each_row(lw, share, self.extents[: self.split - 1]) as outer:
+            with lw.scope(zip(self.element.ids[1:], outer)), self.box(outer, ranges) as indices:
+                yield indices, ranges[-1]
+
+    @contextmanager
+    def box(self, outer: list[Value], ranges: Sequence[Range]) -> Iterator[list[Value]]:
+        """Loops over all `ranges` but the last. The indices before them are bound to `outer`."""
         lw, element, outer = self.lw, self.element, list(outer)
-        roots = element.effects + element.results
         with ExitStack() as loops:
             for start, stop in ranges[:-1]:
-                lw.evaluate(roots)
+                lw.evaluate(element.effects + element.results)
                 outer.append(loops.enter_context(lw.k.range(start, stop)))
                 loops.enter_context(lw.scope([(element.ids[len(outer)], outer[-1])]))
-            if self.width:
-                sweep = Sweep(lw, element, self.width, native_lanes(lw, element))
-                alignment = align(outer, self.width) if align else None
-                sweep.run(*ranges[-1], lambda values, step: use(values, outer, step), alignment)
-                return
-            lw.evaluate(roots)
-            with lw.k.range(*ranges[-1]) as index, at_index(lw, element, index) as values:
-                use(values, outer, Step(index, index, False))
+            lw.evaluate(element.effects + element.results)
+            yield outer
+
+    def along(self, outer: list[Value], span: Range, use: Use, align: Align | None = None) -> None:
+        """Visits `span` of the last axis."""
+        lw = self.lw
+        if self.width:
+            sweep = Sweep(lw, self.element, self.width, self.narrow)
+            alignment = align(outer, self.width) if align else None
+            sweep.run(*span, lambda values, step: use(values, outer, step), alignment)
+            return
+        with lw.k.range(*span) as index, at_index(lw, self.element, index) as values:
+            use(values, outer, Step(index, index, False))

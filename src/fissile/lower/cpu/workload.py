@@ -51,9 +51,13 @@ def estimate(lw: Lowering, op: Op, slowdown: float = 1) -> Value:
     return k.op("convert", total.min(2.0**60), dtype=I64)
 
 
+def threads(lw: Lowering) -> Value:
+    return lw.k.call("fs_threads", I64, lw.call)
+
+
 def task_count(lw: Lowering, time: Value) -> Value:
     """How many tasks to aim for. It depends on the threads, so no rounding may depend on it."""
-    most = lw.k.call("fs_threads", I64, lw.call) * _TASKS_FOR_EACH_THREAD
+    most = threads(lw) * _TASKS_FOR_EACH_THREAD
     return (time // SHORTEST_TASK).min(most.max(time // _LONGEST_TASK)).max(1)
 
 
@@ -64,31 +68,56 @@ class Share(NamedTuple):
     last: Value
     start: Value
     stop: Value
-    worker: Value
+
+
+class Cut(NamedTuple):
+    """A space of `rows` by `length`, in tasks of `height` by `piece`, in row-major order."""
+
+    rows: Value
+    length: Value
+    height: Value
+    piece: Value
+
+    @property
+    def pieces(self) -> Value:
+        return ceiling(self.length, self.piece)
+
+    @property
+    def count(self) -> Value:  # type: ignore[override]
+        return ceiling(self.rows, self.height) * self.pieces
+
+    def share(self, task: Value) -> Share:
+        band = task.builder.const(0) if self.rows.constant == 1 else task // self.pieces
+        first, start = band * self.height, (task - band * self.pieces) * self.piece
+        last, stop = (first + self.height).min(self.rows), (start + self.piece).min(self.length)
+        return Share(first, last, start, stop)
+
+
+def cut(extents: Sequence[Value], wanted: Value, multiple: int) -> Cut:
+    """About `wanted` tasks, which cut the last axis only at multiples of `multiple`."""
+    rows, length = product(wanted.builder, extents[:-1]), extents[-1]
+    height = rows if rows.constant == 1 else ceiling(rows, wanted)
+    pieces = wanted if rows.constant == 1 else ceiling(wanted, rows)
+    return Cut(rows, length, height, (ceiling(length, pieces) + (multiple - 1)) & -multiple)
+
+
+def everything(extents: Sequence[Value]) -> Share:
+    k = extents[0].builder
+    return Share(k.const(0), product(k, extents[:-1]), k.const(0), extents[-1])
 
 
 @contextmanager
 def shares(
-    lw: Lowering, op: Op, method: str, extents: Sequence[Value], multiple: int, slowdown: float = 1
+    lw: Lowering, op: Op, method: str, extents: Sequence[Value], multiple: int
 ) -> Iterator[Share]:
-    """Cuts the space `extents` into tasks, the last axis at multiples of `multiple`.
-
-    Inside a kernel, there is one share of everything.
-    """
-    k = lw.k
-    rows, length, zero = product(k, extents[:-1]), extents[-1], k.const(0)
+    """A kernel over the space `extents`. Inside a kernel, there is one share of everything."""
     if lw.place is not Place.HOST:
-        yield Share(zero, rows, zero, length, zero)
+        yield everything(extents)
         return
-    time = estimate(lw, op, slowdown)
-    wanted = task_count(lw, time)
-    height = ceiling(rows, wanted) if len(extents) > 1 else k.const(1)
-    piece = (ceiling(length, ceiling(wanted, rows)) + (multiple - 1)) & -multiple
-    pieces = ceiling(length, piece)
-    with lw.kernel(op, method, ceiling(rows, height) * pieces, time) as (task, worker):
-        band = task // pieces if len(extents) > 1 else zero
-        first, start = band * height, (task - band * pieces) * piece
-        yield Share(first, (first + height).min(rows), start, (start + piece).min(length), worker)
+    time = estimate(lw, op)
+    tasks = cut(extents, task_count(lw, time), multiple)
+    with lw.kernel(op, method, tasks.count, time) as (task, _):
+        yield tasks.share(task)
 
 
 @contextmanager

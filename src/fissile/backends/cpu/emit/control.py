@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fissile.backends.cpu.emit import memory, spelling
+from fissile.backends.cpu.emit.parting import parted
 from fissile.backends.cpu.emit.ramps import Lanewise, Ramp, as_register, lane_numbers, ramp_op
 from fissile.backends.cpu.emit.text import (
     FunctionText,
@@ -115,6 +116,8 @@ class _Body:
                 return memory.load(f, dtype, 1, table, spelling.cast(f, position, I64), None)[0]
             case "shuffle":
                 return f.shuffle(let.detail, *args) if args[0].width else args[0]
+            case "parted":
+                return parted(f, *args)
             case "lane":
                 return f.extract(args[0], let.detail)
             case "any":
@@ -135,7 +138,8 @@ class _Body:
         values, pointer = [self.get(value) for value in store.values], self.get(store.pointer)
         if store.packed:
             index = self.get(store.index)
-            memory.store_packed(self.f, values[0], pointer, index, self.width, self.mask)
+            mask = self._narrowed(values[1]) if len(values) > 1 else self.mask
+            memory.store_packed(self.f, values[0], pointer, index, self.width, mask)
         else:
             memory.store(
                 self.f, values, pointer, self.lanewise(store.index), self.mask, store.streaming

@@ -191,7 +191,13 @@ def store_packed(
     mask: Register | None,
 ) -> None:
     value = _in_memory(f, value, width)
-    if mask is not None:  # in a register: on some processors, compressing to memory is very slow
-        filler = Register("zeroinitializer", value.dtype, width)
-        value = f.intrinsic("experimental.vector.compress", value, mask, filler)
-    _write(f, value, _address(f, value.dtype, pointer, index), None)
+    if mask is None:
+        _write(f, value, _address(f, value.dtype, pointer, index), None)
+        return
+    lanes = min(width, f.target.vector_bits // 8 // value.dtype.itemsize)
+    filler = Register("zeroinitializer", value.dtype, lanes)
+    for items, active in zip(f.pieces(value, lanes), f.pieces(mask, lanes)):
+        # In a register: on some processors, compressing straight to memory is very slow.
+        packed = f.intrinsic("experimental.vector.compress", items, active, filler)
+        _write(f, packed, _address(f, value.dtype, pointer, index), None)
+        index = f.binary("add", index, f.count_bits("ctpop", active))

@@ -1,0 +1,206 @@
+"""`Permute`: writes at computed places, in place if the array is dead.
+
+Where writes may collide, no two threads ever write one place. A small target gets a private copy
+for each thread, and the copies are joined at the end. A large one is cut into a range for each
+thread: every thread then goes through all the items, in order, and writes those in its range.
+"""
+
+from collections.abc import Sequence
+
+from fissile.ir import affine
+from fissile.ir.array import TRUE, Permute
+from fissile.ir.builder import Value
+from fissile.ir.node import Nodes
+from fissile.ir.types import BOOL, I64, U64
+from fissile.ir.walk import body_of
+from fissile.lower.cpu import buffers
+from fissile.lower.cpu.state import Buffer, Lowering, Place
+from fissile.lower.cpu.sweep import Step
+from fissile.lower.cpu.traversal import Traversal
+from fissile.lower.cpu.vectors import fits_lanes, last_index
+from fissile.lower.cpu.workload import ceiling, cut, estimate, everything, task_count, threads
+from fissile.passes.monoids import neutral_of
+from fissile.passes.updates import reads_only_its_target
+
+#: Private copies pay when there are this many items for each item of each copy.
+_ITEMS_FOR_EACH_COPY = 4
+#: A smaller target stays in cache, so a second thread would only repeat the first one's work.
+_SMALLEST_RANGE = 1 << 15
+#: One write after another takes about this much longer than a vector of them.
+_SCALAR_SLOWDOWN = 3
+_WIDEST = 32
+
+
+def lower_permute(lw: Lowering, op: Permute) -> list[Buffer]:
+    plain = not any(operand.rank for node in body_of(op.combine) for operand in node.operands)
+    free = list(lw.dying) if plain and reads_only_its_target(op) else buffers.unread(lw)
+    taken = buffers.take(lw, op.defaults, free)
+    outputs = [buffers.copied_unless(lw, buffers.is_unique(lw, each), each) for each in taken]
+    writes = _Writes(lw, op, outputs)
+    if op.collisions == "none":
+        with writes.traversal.tasks(op) as share:
+            writes.traversal.run(share, writes.write)
+    elif lw.place is Place.HOST:
+        _in_parallel(lw, op, writes)
+    else:
+        traversal = writes.traversal
+        traversal.run(everything(traversal.extents[: traversal.split]), writes.write)
+    return outputs
+
+
+class _Writes:
+    def __init__(self, lw: Lowering, op: Permute, outputs: list[Buffer]) -> None:
+        self.lw, self.op, self.outputs = lw, op, outputs
+        self.rank = op.defaults[0].rank
+        self.traversal = traversal = Traversal(lw, op.element)
+        self.apart = op.collisions != "any" or self._lanes_differ(
+            op.element.results[1 : 1 + self.rank]
+        )
+        if not fits_lanes(body_of(op.combine)):
+            traversal.width = 0
+        elif not self.apart:
+            traversal.width = min(traversal.width, _WIDEST)
+            traversal.narrow = min(traversal.narrow, _WIDEST)
+        #: The first place and the number of places that this task may write, if not all.
+        self.range: tuple[Value, Value] | None = None
+        self.everywhere = lw.k.const(True, BOOL)
+
+    def _lanes_differ(self, target: Nodes) -> bool:
+        index = last_index(self.op.element)
+        for position in target:
+            terms = affine.unpinned_form(position)[0]
+            if abs(terms.pop(index, 0)) == 1 and all(index.id not in term.free for term in terms):
+                return True
+        return False
+
+    def _update(self, places: Sequence[tuple[Value, Value]], items: list[Value]) -> None:
+        k = self.lw.k
+        old = [k.load(item.dtype, *place) for item, place in zip(items, places)]
+        for place, value in zip(places, self.lw.apply(self.op.combine, items + old)):
+            k.store(*place, value)
+
+    def write(self, values: list[Value], _: list[Value], step: Step) -> None:
+        lw, k = self.lw, self.lw.k
+        keep, target, items = values[0], values[1 : 1 + self.rank], values[1 + self.rank :]
+        flat = buffers.flat_index(self.outputs[0], target)
+        if self.range is not None:
+            keep &= (flat - self.range[0]).to(U64) < self.range[1].to(U64)
+        if self.apart or not lw.width:
+            places = [buffers.address(lw, output, target) for output in self.outputs]
+            if keep.constant:
+                self._update(places, items)
+                return
+            with k.when(keep):
+                self._update(places, items)
+        elif step.whole and self.op.element.results[0] is TRUE:
+            with k.when(self.everywhere):
+                self._one_by_one(flat, items, None)
+            with k.otherwise():
+                self._one_by_one(flat, items, keep)
+        else:
+            self._one_by_one(flat, items, keep)
+        if self.range is not None:
+            with k.when(~self.everywhere):
+                lw.poll()
+
+    def _one_by_one(self, flat: Value, items: list[Value], keep: Value | None) -> None:
+        """Lanes may collide, so they go through memory and are written in turn."""
+        lw, k = self.lw, self.lw.k
+        varying = [value for value in (flat, *items) if value.level >= lw.lane.level]
+        tiles = {value: k.scratch(2 * lw.width * value.dtype.itemsize) for value in varying}
+        for value, tile in tiles.items():
+            if keep is None:
+                k.store(tile, lw.lane, value)
+            else:
+                k.store(tile, 0, value, keep, packed=True)
+
+        def write(turn: Value) -> None:
+            place, *fields = [
+                k.load(v.dtype, tiles[v], turn) if v in tiles else v for v in (flat, *items)
+            ]
+            self._update([(output.data, place) for output in self.outputs], fields)
+
+        if keep is None:
+            with k.range(0, lw.width, min(8, lw.width)) as first:
+                for turn in range(min(8, lw.width)):
+                    write(first + turn)
+        else:
+            with k.range(0, k.special("count", I64, keep)) as each:
+                write(each)
+
+
+def _in_parallel(lw: Lowering, op: Permute, writes: _Writes) -> None:
+    k, traversal, outputs = lw.k, writes.traversal, writes.outputs
+    size, workers = buffers.product(k, outputs[0].shape), threads(lw)
+    time = estimate(lw, op, _SCALAR_SLOWDOWN)
+    wanted = task_count(lw, time)
+    neutral = lw.values(neutral_of(op.combine)) if op.collisions == "any" else []
+    private = k.const(False, BOOL)
+    if neutral:
+        enough = size * workers * _ITEMS_FOR_EACH_COPY <= buffers.product(k, traversal.extents)
+        private = enough & (wanted > 1) & (workers > 1)
+        copies = _Copies(lw, op, outputs, neutral, k.select(private, workers, 0))
+    ranges = k.select(private, 1, workers.min(wanted).min(size // _SMALLEST_RANGE).max(1))
+    tasks = cut(
+        traversal.extents[: traversal.split], k.select(ranges > 1, 1, wanted), traversal.multiple
+    )
+    in_order = ~private & ranges.eq(1)  # no work at all keeps the tasks on the calling thread
+    k.do("fs_work", lw.call, time)
+    method = "a private copy or a range for each thread" if neutral else "a range for each thread"
+    with lw.kernel(
+        op, f"{method}, {traversal.method}", tasks.count * ranges, k.select(in_order, 0, time)
+    ) as (task, worker):
+        length = ceiling(size, ranges)
+        writes.range, writes.everywhere = (task % ranges * length, length), ranges.eq(1)
+        if neutral:
+            writes.outputs = copies.of(worker, private)
+        traversal.run(tasks.share(task // ranges), writes.write)
+    if neutral:
+        copies.join()
+
+
+class _Copies:
+    """A copy of the target for each of `count` threads, cleared when its thread first needs it."""
+
+    def __init__(
+        self, lw: Lowering, op: Permute, outputs: list[Buffer], neutral: list[Value], count: Value
+    ) -> None:
+        k = lw.k
+        self.lw, self.op, self.outputs, self.neutral, self.count = lw, op, outputs, neutral, count
+        self.size = buffers.product(k, outputs[0].shape)
+        self.padded = (self.size + 191) & -64  # threads share no cache line, nor a prefetched one
+        self.memory = [buffers.allocate(lw, o.dtype, [count, self.padded]) for o in outputs]
+        self.used = buffers.allocate(lw, I64, [count])
+        with k.range(0, count) as worker:
+            k.store(self.used.data, worker, 0)
+
+    def _data(self, worker: Value) -> list[Value]:
+        return [each.data + worker * self.padded * each.dtype.itemsize for each in self.memory]
+
+    def of(self, worker: Value, private: Value) -> list[Buffer]:
+        k, own = self.lw.k, self._data(worker)
+        with k.when(private), k.when(k.load(I64, self.used.data, worker).eq(0)):
+            k.store(self.used.data, worker, 1)
+            with k.range(0, self.size, 16) as first, k.lanes(16) as lane:
+                for data, value in zip(own, self.neutral):
+                    k.store(data, first + lane, value)
+        return [
+            o._replace(data=k.select(private, data, o.data)) for o, data in zip(self.outputs, own)
+        ]
+
+    def join(self) -> None:
+        lw, k = self.lw, self.lw.k
+        with k.range(0, self.count) as worker, k.when(k.load(I64, self.used.data, worker).ne(0)):
+            with (
+                k.range(0, self.size, 16) as first,
+                lw.lanes(16) as lane,
+                k.when(lane < self.size - first),
+            ):
+                pointers = [*self._data(worker), *[output.data for output in self.outputs]]
+                pair = [
+                    k.load(o.dtype, p, first + lane) for o, p in zip(self.outputs * 2, pointers)
+                ]
+                for output, value in zip(self.outputs, lw.apply(self.op.combine, pair)):
+                    k.store(output.data, first + lane, value)
+        for buffer in (*self.memory, self.used):
+            lw.release(buffer)

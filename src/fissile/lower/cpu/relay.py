@@ -1,0 +1,100 @@
+"""Single-pass algorithms: each block is worked on in cache, and passes a few values to the next.
+
+A task first does all it can with its own block, then waits its turn to take what the blocks before
+it add up to. Tasks start in order, so the one that it waits for is running.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from fissile.ir import build
+from fissile.ir.array import UNKNOWN, Op, Var
+from fissile.ir.builder import Value
+from fissile.ir.node import Node
+from fissile.ir.types import BOOL, I32, I64, POINTER
+from fissile.lower.cpu import buffers
+from fissile.lower.cpu.state import Buffer, Lowering, Place
+from fissile.lower.cpu.traversal import Traversal
+from fissile.lower.cpu.workload import Share, cut, estimate, everything, task_count, threads
+
+#: A block stays in the first-level cache or near it, and takes far longer than passing a turn.
+_BLOCK_BYTES = 1 << 16
+_SPINS_BEFORE_YIELDING = 2000
+#: With fewer rows than this for each thread, the threads share each row.
+_ROWS_FOR_EACH_THREAD = 4
+
+
+class Relay:
+    def __init__(self, lw: Lowering, traversal: Traversal, fields: Sequence[Node]) -> None:
+        """Blocks hold `fields`."""
+        self.lw, self.traversal = lw, traversal
+        self.dtypes = [field.dtype for field in fields]
+        record = sum(dtype.itemsize for dtype in self.dtypes)
+        self.block = max(64, 1 << (_BLOCK_BYTES // record).bit_length() - 1)
+        #: Arrays that stand for the block's fields, in the element functions that read it back.
+        self.tiles = [Var(build.fresh_id(), dtype, (UNKNOWN,)) for dtype in self.dtypes]
+        self._shared = lw.k.const(False, BOOL)
+        self._state = self._task = lw.k.const(0, POINTER)
+
+    def new_tiles(self) -> list[Buffer]:
+        """Memory for one block, with room for a packed store at its end."""
+        k = self.lw.k
+        shape, null = [k.const(self.block)], k.const(0, POINTER)
+        memory = [k.scratch((self.block + 64) * dtype.itemsize) for dtype in self.dtypes]
+        return [buffers.dense(dtype, data, null, shape) for dtype, data in zip(self.dtypes, memory)]
+
+    @contextmanager
+    def tasks(self, op: Op, method: str, carried: int) -> Iterator[Share]:
+        """Either a task has whole rows, or it has one block, and relays `carried` values."""
+        lw, k, traversal = self.lw, self.lw.k, self.traversal
+        extents = traversal.extents[: traversal.split]
+        if lw.place is not Place.HOST:
+            yield everything(extents)
+            return
+        time = estimate(lw, op)
+        wanted = task_count(lw, time)
+        tasks = cut(extents, wanted, 1)
+        if not traversal.whole_rows:
+            few = tasks.rows < threads(lw) * _ROWS_FOR_EACH_THREAD
+            self._shared = few & (wanted > 1) & (tasks.length > self.block)
+            tasks = tasks._replace(
+                height=k.select(self._shared, 1, tasks.height),
+                piece=k.select(self._shared, self.block, tasks.length),
+            )
+            self._state = k.scratch(8 * (1 + carried))
+            k.store(self._state, 0, 0)
+        with lw.kernel(op, f"{method}, {traversal.method}", tasks.count, time) as (self._task, _):
+            yield tasks.share(self._task)
+
+    def exchange(
+        self, start: Value, held: list[Value], advance: Callable[[list[Value]], list[Value]]
+    ) -> tuple[list[Value], list[Value]]:
+        """The values before and after the block at `start`. This task has `held` from its last."""
+        k = self.lw.k
+        if self._shared.constant is not None:
+            return held, advance(held)
+        cells = [k.cell(value) for value in held]
+        slots = [self._state + 8 * (1 + position) for position in range(len(held))]
+        with k.when(self._shared):
+            self._wait()
+            with k.when(start > 0):
+                for cell, slot in zip(cells, slots):
+                    cell.set(k.load(cell.dtype, slot))
+        before = [cell.get() for cell in cells]
+        after = advance(before)
+        with k.when(self._shared):
+            for value, slot in zip(after, slots):
+                k.store(slot, 0, value)
+            k.atomic("store", I64, self._state, self._task + 1, ordering="release")
+        return before, after
+
+    def _wait(self) -> None:
+        k = self.lw.k
+        spins = k.cell(0)
+        with k.loop():
+            k.stay_while(k.atomic("load", I64, self._state, ordering="acquire").ne(self._task))
+            k.do("pause")
+            spins.set(spins.get() + 1)
+            with k.when(spins.get() > _SPINS_BEFORE_YIELDING, expected=False):
+                k.call("sched_yield", I32)
+            self.lw.poll()
