@@ -5,9 +5,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from fissile.backends.cpu.emit import halves
 from fissile.backends.cpu.emit.text import FunctionText, Register, constant, type_of, vector
 from fissile.ir.errors import CompilerError
-from fissile.ir.types import BOOL, F32, F64, I32, I64, POINTER, DType, signed
+from fissile.ir.types import BOOL, F16, F32, F64, I32, I64, POINTER, DType, signed
 
 Spelling: TypeAlias = Callable[..., Register]
 
@@ -162,6 +163,10 @@ def cast(f: FunctionText, x: Register, dtype: DType) -> Register:
     source = x.dtype
     if POINTER in (source, dtype):
         return f.convert("ptrtoint" if source == POINTER else "inttoptr", x, dtype)
+    if F16 in (source, dtype):
+        if F32 not in (source, dtype):
+            raise CompilerError(f"emit: a cast from {source} to {dtype} was not widened")
+        return halves.widened(f, x) if source == F16 else halves.narrowed(f, x)
     if dtype.kind == "b":
         return f.binary("fcmp une" if source.kind == "f" else "icmp ne", x, 0)
     if source.kind == "f":

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fissile.ir.kernel import Module
-from fissile.ir.types import BOOL, I32, I64, POINTER, DType
+from fissile.ir.types import BOOL, F32, F64, I32, I64, POINTER, DType
 from fissile.lower.target import Target
 
-_FLOATS = {2: "half", 4: "float", 8: "double"}
+#: A `float16` is held as its bits: see `halves`.
+_FLOATS = {2: "i16", 4: "float", 8: "double"}
 
 
 def scalar_type(dtype: DType) -> str:
@@ -27,7 +28,7 @@ def type_of(dtype: DType, width: int) -> str:
 
 def suffix(dtype: DType, width: int) -> str:
     """A type as it is spelled in the name of an overloaded intrinsic."""
-    element = f"f{dtype.itemsize * 8}" if dtype.kind == "f" else scalar_type(dtype)
+    element = f"f{dtype.itemsize * 8}" if dtype in (F32, F64) else scalar_type(dtype)
     return f"v{width}{element}" if width else element
 
 
@@ -58,7 +59,7 @@ def _literal(value: Any, dtype: DType) -> str:
         return str((int(value) + half) % (2 * half) - half)
     scalar = np.array(value, dtype)
     if dtype.itemsize == 2:
-        return f"0xH{int(scalar.view(np.uint16)):04X}"
+        return str(int(scalar.view(np.int16)))
     if dtype.itemsize == 4 and np.isnan(scalar):  # widening it would quiet it
         return f"bitcast (i32 {int(scalar.view(np.int32))} to float)"
     return f"0x{struct.pack('>d', float(scalar)).hex().upper()}"
