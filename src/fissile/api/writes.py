@@ -7,6 +7,7 @@ import numpy as np
 
 from fissile.language.data import Array
 from fissile.language.scope import mistake
+from fissile.language.values import Acc
 from fissile.runtime.recall import Loaded
 
 #: Whether strided arrays overlap is NP-hard. Past this effort they are taken to.
@@ -17,7 +18,9 @@ def call_writing(
     loaded: Loaded, written: Sequence[int], args: list[Any], originals: Sequence[Any]
 ) -> list[Any]:
     """`loaded(args)`, where the arguments at `written` change the user's `originals`."""
-    views = [_view(original) for original in originals]
+    # An expression has been computed into an array of its own, and takes the outcome afterwards.
+    pairs = zip(originals, args, strict=True)
+    views = [arg if isinstance(original, Acc) else _view(original) for original, arg in pairs]
     for position in written:
         problem = _obstacle(position, originals, views)
         if problem is not None:
@@ -25,7 +28,9 @@ def call_writing(
             raise mistake(ValueError, message)
     results = loaded(args)
     for position in written:
-        if not np.may_share_memory(views[position], args[position]):  # swapped or misaligned
+        if isinstance(originals[position], Acc):
+            originals[position][...] = args[position]
+        elif not np.may_share_memory(views[position], args[position]):  # swapped or misaligned
             views[position][...] = args[position]
     return results
 

@@ -4,6 +4,8 @@ from fissile.language.control import cond, for_loop, while_loop
 from fissile.language.data import Array, array
 from fissile.language.filters import filter
 from fissile.language.folds import fold
+from fissile.language.nests import DROP
+from fissile.language.local import local
 from fissile.language.operands import constant, the, unit, use
 from fissile.language.permutes import permute, scatter
 from fissile.language.producers import backpermute, compute, gather, generate, imap, map
@@ -12,6 +14,7 @@ from fissile.language.stencils import stencil
 from fissile.language.values import Acc, Exp
 
 __all__ = [
+    "DROP",
     "Acc",
     "Array",
     "Exp",
@@ -26,6 +29,7 @@ __all__ = [
     "gather",
     "generate",
     "imap",
+    "local",
     "map",
     "permute",
     "scan",

@@ -68,6 +68,7 @@ class Notation:
     min = method("min")
     max = method("max")
     mean = method("mean")
+    at = property(method("at"))
     T = property(method("transpose"))
     real = property(method("real"))
     imag = property(method("imag"))

@@ -1,4 +1,4 @@
-"""Where an `Acc` reads and writes: a cell, or a view of one through a chain of index maps."""
+"""Where an `Acc` reads and writes: a cell, a tile, or a chain of views of one."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -7,6 +7,7 @@ from fissile.ir import build
 from fissile.ir.node import Node, Nodes
 from fissile.language import scope
 from fissile.language.storage import Cell
+from fissile.language.tiles import Tile
 
 #: From the indices of a view to those of what it views, which must be in range.
 IndexMap: TypeAlias = Callable[[Nodes], Sequence[Node]]
@@ -36,25 +37,30 @@ class Window(NamedTuple):
 
 
 class View:
-    """`parent` through `window`. It is read again only when the cell under it has changed."""
+    """`parent` through `window`. It is read again only when the root under it has changed."""
 
-    __slots__ = ("_base", "_home", "_node", "cell", "contiguous", "parent", "window", "writable")
+    __slots__ = ("_base", "_home", "_node", "contiguous", "parent", "root", "window", "writable")
 
     def __init__(self, parent: "Place", window: Window) -> None:
         self.parent, self.window = parent, window
-        self.cell: Cell = cell_of(parent)
+        self.root: Cell | Tile = root_of(parent)
         self.writable: bool = window.writable and is_writable(parent)
         self.contiguous: bool = window.contiguous and is_contiguous(parent)
-        self._refresh(parent.node)
+        self._refresh()
 
-    def _refresh(self, shown: Node) -> Node:
+    def _refresh(self) -> None:
         window = self.window
-        node = window.read(shown) if window.read else remap(shown, window.shape, window.source)
-        self._node, self._base, self._home = node, self.cell.node, scope.innermost()
-        return node
+        if isinstance(self.root, Tile):
+            node = self.root.assemble(window.shape, lambda at: locate(self, at))
+        elif window.read:
+            node = window.read(self.parent.node)
+        else:
+            node = remap(self.parent.node, window.shape, window.source)
+        self._node, self._base, self._home = node, self.root.contents, scope.innermost()
 
     def _is_current(self) -> bool:
-        return self._base is self.cell.node and (self._home is None or self._home in scope.scopes())
+        is_open = self._home is None or self._home in scope.scopes()
+        return is_open and self._base == self.root.contents
 
     @property
     def node(self) -> Node:
@@ -63,17 +69,16 @@ class View:
         while isinstance(place, View) and not place._is_current():
             stale.append(place)
             place = place.parent
-        node = place._node if isinstance(place, View) else place.node
-        for view in reversed(stale):
-            node = view._refresh(node)
-        return node
+        for view in reversed(stale):  # parents first, so that a long chain does not recurse
+            view._refresh()
+        return self._node
 
 
-Place: TypeAlias = Cell | View
+Place: TypeAlias = Cell | Tile | View
 
 
-def cell_of(place: Place) -> Cell:
-    return place.cell if isinstance(place, View) else place
+def root_of(place: Place) -> Cell | Tile:
+    return place.root if isinstance(place, View) else place
 
 
 def is_writable(place: Place) -> bool:
@@ -85,7 +90,14 @@ def is_contiguous(place: Place) -> bool:
 
 
 def locate(place: Place, indices: Sequence[Node]) -> Nodes:
-    """The indices in the cell of the item of `place` at `indices`."""
+    """The indices in the root of the item of `place` at `indices`."""
     while isinstance(place, View):
         indices, place = place.window.source(tuple(indices)), place.parent
     return tuple(indices)
+
+
+def item_at(place: Place, indices: Sequence[Node]) -> Node:
+    root = root_of(place)
+    if isinstance(root, Tile):
+        return root.item(locate(place, indices))
+    return build.index(place.node, indices)

@@ -25,7 +25,7 @@ from typing import Self
 
 from fissile.ir import build
 from fissile.ir.array import Var
-from fissile.ir.node import Node
+from fissile.ir.node import Node, Nodes
 from fissile.language import scope
 from fissile.language.scope import Scope, mistake
 
@@ -70,6 +70,10 @@ class Cell:
     def node(self) -> Node:
         require_open(self._home)
         return self._node
+
+    @property
+    def contents(self) -> Nodes:
+        return (self.node,)
 
     def variable(self) -> Var:
         """A new variable that can stand for the cell in a loop's state. It keeps the extents."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from fissile.ir import build
 from fissile.ir.array import UNKNOWN, Input, Program
+from fissile.ir.errors import Unsupported
 from fissile.ir.node import Nodes
 from fissile.ir.types import DType
 from fissile.ir.walk import postorder
@@ -47,13 +48,21 @@ def is_tracing() -> bool:
 
 
 def trace(call: Callable[..., Any], leaves: Sequence[Leaf]) -> Trace:
-    """The program that `call` builds from one `Acc` or `Exp` for each of `leaves`."""
+    """The program that `call` builds from one `Acc` or `Exp` for each of `leaves`.
+
+    The arguments that it assigns into are the program's `written` inputs.
+    """
     inputs = [Input(object(), element_type(leaf.dtype), (UNKNOWN,) * leaf.rank) for leaf in leaves]
     with Scope("program") as body:
         pairs = zip(inputs, leaves, strict=True)
         args = [Exp(node, weak=True) if leaf.weak else Acc(node) for node, leaf in pairs]
         results, structure = _results(invoke(call, *args))
-    return _assemble(inputs, build.live_effects(body.effects), results, structure)
+        written = {at: arg.node for at, arg in enumerate(args) if arg.node is not inputs[at]}
+    if not all(node.rank for node in written.values()):
+        message = "the function assigns into a 0-d argument: pass an array of shape (1,) instead"
+        raise mistake(Unsupported, message)
+    effects = build.live_effects(body.effects)
+    return _assemble(inputs, effects, (*results, *written.values()), structure, tuple(written))
 
 
 def close(nest: Any) -> Trace:
@@ -70,7 +79,13 @@ def _results(nest: Any) -> tuple[Nodes, Structure]:
     return tuple([node_of(leaf) for leaf in leaves]), structure
 
 
-def _assemble(args: list[Input], effects: Nodes, results: Nodes, structure: Structure) -> Trace:
+def _assemble(
+    args: list[Input],
+    effects: Nodes,
+    results: Nodes,
+    structure: Structure,
+    written: tuple[int, ...] = (),
+) -> Trace:
     roots = effects + results
     hidden = [n for n in postorder(roots) if isinstance(n, Input) and n not in args]
     sources = tuple([node.source for node in hidden if isinstance(node.source, Source)])
@@ -80,4 +95,4 @@ def _assemble(args: list[Input], effects: Nodes, results: Nodes, structure: Stru
             "a value of a function that is still being traced cannot be computed yet: "
             "leave out fs.run, and return the value from that function",
         )
-    return Trace(Program((*args, *hidden), effects, results), sources, structure)
+    return Trace(Program((*args, *hidden), effects, results, written), sources, structure)

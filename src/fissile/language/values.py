@@ -1,17 +1,18 @@
 """`Acc` and `Exp`: the user's handles to nodes of the array IR."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Self, TypeAlias
 
 from fissile.ir import build
 from fissile.ir.array import Const
-from fissile.ir.node import Node
+from fissile.ir.node import Node, Nodes
 from fissile.ir.types import DType
 from fissile.language import scope
-from fissile.language.notation import Notation, method
-from fissile.language.places import Place
+from fissile.language.notation import METHODS, Notation, method
+from fissile.language.places import Place, root_of
 from fissile.language.scope import mistake
 from fissile.language.storage import Cell, require_open
+from fissile.language.tiles import Tile, items_of, small_shape
 
 
 class Value(Notation):
@@ -41,13 +42,19 @@ class Value(Notation):
         return self._node.rank
 
     @property
+    def extents(self) -> Nodes:
+        """The shape as nodes. Assignment never changes it."""
+        require_open(self._home)
+        return self._node.shape
+
+    @property
     def shape(self) -> "tuple[Extent, ...]":
         """The extents: Python integers where they are known, and otherwise run-time integers."""
-        return tuple([_extent(extent) for extent in self.node.shape])
+        return tuple([_extent(extent) for extent in self.extents])
 
     @property
     def size(self) -> "Extent":
-        return _extent(build.size(self.node.shape))
+        return _extent(build.size(self.extents))
 
     __array_ufunc__ = method("array_ufunc")
 
@@ -138,6 +145,10 @@ class Exp(Value):
     __slots__ = ()
 
 
+def _in_place(name: str) -> Callable[[Any, Any], Any]:
+    return lambda self, other: METHODS["update"](self, name, other)
+
+
 class Acc(Value):
     """An array expression, not yet computed: a mutable handle to an immutable value."""
 
@@ -165,6 +176,32 @@ class Acc(Value):
     def node(self) -> Node:
         require_open(self._home)
         return self._place.node
+
+    def __copy__(self) -> Self:
+        copy = super().__copy__()
+        known = small_shape(self.extents)
+        if isinstance(root_of(self._place), Tile) and known is not None:
+            copy._place = Tile(known, self.dtype, items_of(self.node, known))
+        return copy
+
+    def copy(self, order: str = "K") -> Self:
+        """A new handle to the present value. It costs nothing, and layout is the compiler's."""
+        return self.__copy__()
+
+    __setitem__ = method("setitem")
+    __iadd__ = _in_place("add")
+    __isub__ = _in_place("subtract")
+    __imul__ = _in_place("multiply")
+    __itruediv__ = _in_place("divide")
+    __ifloordiv__ = _in_place("floor_divide")
+    __imod__ = _in_place("remainder")
+    __ipow__ = _in_place("power")
+    __iand__ = _in_place("bitwise_and")
+    __ior__ = _in_place("bitwise_or")
+    __ixor__ = _in_place("bitwise_xor")
+    __ilshift__ = _in_place("left_shift")
+    __irshift__ = _in_place("right_shift")
+    __imatmul__ = _in_place("matmul")
 
 
 Extent: TypeAlias = int | Exp

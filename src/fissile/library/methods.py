@@ -7,7 +7,7 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.language.notation import METHODS
 from fissile.language.scope import mistake
-from fissile.library import elements, indexing, reductions
+from fissile.library import assignment, elements, indexing, reductions, ufunc_methods, updates
 from fissile.library.ufuncs import UFUNCS
 
 _ELEMENTWISE: dict[str, Any] = {**UFUNCS, "divmod": elements.divmod}
@@ -16,13 +16,12 @@ _ELEMENTWISE: dict[str, Any] = {**UFUNCS, "divmod": elements.divmod}
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     """`np.exp(x)`, and operators with a NumPy array or scalar on the left."""
     name = ufunc.__name__
+    if name in UFUNCS and hasattr(UFUNCS[name], method):
+        return getattr(UFUNCS[name], method)(*inputs, **options)
     if name not in _ELEMENTWISE or method != "__call__":
         called = name if method == "__call__" else f"{name}.{method}"
         message = f"the ufunc {called} is not supported: write it with fs.map or fs.fold"
         raise mistake(Unsupported, message)
-    if "out" in options:
-        message = f"{name} cannot store a traced value with `out` or an operator such as +="
-        raise mistake(TypeError, f"{message}: write a = a + b")
     if options:
         message = f"{name} does not take {', '.join(options)} here: use astype or fs.where"
         raise mistake(Unsupported, message)
@@ -30,9 +29,13 @@ def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options
 
 
 def install() -> None:
-    METHODS.update(_ELEMENTWISE)
+    METHODS.update(_ELEMENTWISE, at=updates.At)
+    for name in ("reduce", "accumulate", "outer", "at"):
+        METHODS[f"ufunc.{name}"] = getattr(ufunc_methods, name)
     for function in (
         array_ufunc,
+        assignment.setitem,
+        assignment.update,
         elements.astype,
         elements.real,
         elements.imag,

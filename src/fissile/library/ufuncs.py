@@ -4,16 +4,19 @@ import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fissile.ir import build
 from fissile.ir.array import Const
+from fissile.ir.errors import Unsupported
 from fissile.ir.node import Node
 from fissile.ir.types import BOOL, I64, U64, DType
 from fissile.language.data import element_type
-from fissile.language.operands import WEAK_TYPES, Operand, convert, node_of, operand
+from fissile.language.notation import method
+from fissile.language.operands import WEAK_TYPES, Operand, convert, node_of, operand, type_of
 from fissile.language.scope import mistake
 from fissile.language.values import Acc, Exp, Value, wrap
-from fissile.library import formulas
+from fissile.library import assignment, formulas
 from fissile.library.formulas import Formula, comparison, identity, primitive
 
 _PYTHON_TYPES = {dtype: cls for cls, dtype in WEAK_TYPES.items()}
@@ -60,7 +63,14 @@ class Ufunc:
     def __repr__(self) -> str:
         return f"<fissile function {self.__name__}>"
 
-    def __call__(self, *args: Any) -> Any:
+    reduce = method("ufunc.reduce")
+    accumulate = method("ufunc.accumulate")
+    outer = method("ufunc.outer")
+    at = method("ufunc.at")
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        if options or len(args) == self._numpy.nin + 1:
+            return self._with_options(args, **options)
         operands: list[Operand] = []
         key: tuple[Any, ...] = ()
         for arg in args:
@@ -77,6 +87,42 @@ class Ufunc:
         if node.rank:
             return Acc(node)
         return wrap(node) if any(isinstance(x, Acc) for x in operands) else Exp(node, weak)
+
+    def _with_options(
+        self,
+        args: tuple[Any, ...],
+        out: Any = None,
+        where: Any = True,
+        dtype: DTypeLike | None = None,
+        casting: Any = "same_kind",
+        **others: Any,
+    ) -> Any:
+        name, count = self.__name__, self._numpy.nin
+        if others:
+            raise mistake(Unsupported, f"{name} does not take {', '.join(others)}: leave it out")
+        if len(args) == count + 1 and out is None:
+            args, out = args[:count], args[count]
+        if dtype is not None:
+            args = self._converted(args, element_type(dtype), casting)
+        if out is not None:
+            return assignment.into(out, self, args, where, casting)
+        if where is not True:
+            message = f"{name} with `where` needs `out`, for the items that it leaves alone"
+            raise mistake(TypeError, message)
+        return self(*args)
+
+    def _converted(self, args: tuple[Any, ...], result: DType, casting: Any) -> tuple[Any, ...]:
+        """`args` in the types from which NumPy computes a result of the type `result`."""
+        operands = [operand(arg) for arg in args]
+        types = map(type_of, operands)
+        given = [_PYTHON_TYPES[d] if weak and d != BOOL else d for d, weak in types]
+        try:
+            signature = (*[None] * len(args), result)
+            loop = self._numpy.resolve_dtypes((*given, None), signature=signature, casting=casting)
+        except TypeError as error:
+            raise mistake(TypeError, str(error)) from None
+        pairs = zip(operands, loop, strict=False)
+        return tuple([wrap(convert(x, element_type(dtype))) for x, dtype in pairs])
 
     def _resolve(self, key: tuple[Any, ...]) -> _Loop:
         """`key` holds each operand's dtype, followed by whether it is weak."""
