@@ -33,6 +33,13 @@ class Type(NamedTuple):
     weak: bool = False
 
 
+class Deferred:
+    """Something that stands for an operand, once a check has been made."""
+
+    def _payload(self) -> Any:
+        raise NotImplementedError
+
+
 def operand(value: Any) -> Operand:
     if isinstance(value, Value) or type(value) in WEAK_TYPES:
         return value  # type: ignore[no-any-return]
@@ -41,6 +48,8 @@ def operand(value: Any) -> Operand:
     for cls in (int, float, complex):
         if isinstance(value, cls):
             return cls(value)  # type: ignore[arg-type]
+    if isinstance(value, Deferred):
+        return operand(value._payload())
     return Acc(input_of(value))
 
 

@@ -11,10 +11,11 @@ from fissile.ir.types import I64
 from fissile.language import broadcasting, scope
 from fissile.language.broadcasting import common_shape, read, require_stretchable
 from fissile.language.calls import invoke
-from fissile.language.elementwise import cast
+from fissile.language.elementwise import apply, cast
 from fissile.language.folds import combiner
 from fissile.language.indices import checked_index
 from fissile.language.operands import Type, convert, node_of, promote, type_of
+from fissile.language.optional import unless_dropped
 from fissile.language.records import Record, array_record
 from fissile.language.scope import Scope, mistake
 from fissile.language.values import Exp
@@ -127,7 +128,13 @@ def _positions(indices: Any) -> Node:
 
 def _unless_dropped(index: Any, several: Any = tuple | list) -> tuple[Node, list[Any]]:
     """Whether `index` is free of `fs.DROP`, and what it holds for each axis if so."""
-    return TRUE, list(index) if isinstance(index, several) else [index]
+    keep, whole = unless_dropped(index)
+    found = []
+    for item in whole if isinstance(whole, several) else [whole]:
+        kept, position = unless_dropped(item)
+        keep = apply("bitwise_and", keep, kept)
+        found.append(position)
+    return keep, found
 
 
 def _target(keep: Node, found: Sequence[Any], full: Nodes) -> Nodes:

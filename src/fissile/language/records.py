@@ -5,11 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fissile.ir.array import FALSE
 from fissile.ir.node import Node, Nodes
 from fissile.language.nests import Structure, flatten
 from fissile.language.operands import Operand, node_of, operand
 from fissile.language.scope import mistake
 from fissile.language.values import Acc, Exp, wrap
+
+#: Each field of an optional that is absent. It promotes to any type, and stands for any rank.
+BLANK = Exp(FALSE, weak=True)
 
 
 class Record(NamedTuple):
@@ -32,7 +36,7 @@ class Record(NamedTuple):
 
     def fields_like(self, structure: Structure, what: str) -> list[Operand]:
         """The fields in the order of `structure`. `what` names the two in the error."""
-        arranged = structure.arrange(self.structure, self.fields)
+        arranged = structure.arrange(self.structure, self.fields, True, BLANK)
         if arranged is None:
             message = f"{what} must have the same structure, not {structure} and {self.structure}"
             raise mistake(TypeError, message)
@@ -57,9 +61,9 @@ def _is_list_of_numbers(value: Any) -> bool:
     )
 
 
-def array_record(value: Any) -> Record:
+def array_record(value: Any, may_be_absent: bool = False) -> Record:
     """The fields of an array of records. Here a list of numbers is an array, as in NumPy."""
     leaves, structure = flatten(value, is_leaf=_is_list_of_numbers)
-    if not leaves:
+    if not leaves and not may_be_absent:
         raise mistake(TypeError, f"expected an array or a record of arrays, not {value!r}")
     return Record([_field(leaf) for leaf in leaves], structure)

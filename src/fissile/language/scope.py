@@ -7,7 +7,8 @@ and whatever relies on a check depends on the token of the scope that holds the 
 import os
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from types import FrameType
 from typing import Literal, Self
 
@@ -59,6 +60,8 @@ class _Thread(threading.local):
         self.scopes: list[Scope] = []
         #: Effects made outside every scope. They travel in the anchor of the next operation.
         self.loose: list[Node] = []
+        #: Whether they stay for the operations after that: see `one_operation`.
+        self.holding = False
 
 
 _thread = _Thread()
@@ -82,6 +85,8 @@ class Scope:
         self.token: Node = TRUE if kind == "program" else build.token()
         self.ids = self.token.free.union([param.id for param in params])
         self.effects: list[Node] = []
+        #: Booleans that are true wherever it runs.
+        self.facts: set[Node] = set()
 
     def __enter__(self) -> Self:
         tracing_threads[threading.get_ident()] = None
@@ -117,9 +122,21 @@ def anchor() -> Node:
     if not _thread.loose:
         return TRUE
     waits = build.after(_thread.loose, TRUE)
-    if not _thread.scopes:
+    if not _thread.scopes and not _thread.holding:
         _thread.loose.clear()
     return waits
+
+
+@contextmanager
+def one_operation() -> Iterator[None]:
+    """Lets an operation that is made of several anchor each of them on all its checks so far."""
+    held, _thread.holding = _thread.holding, True
+    try:
+        yield
+    finally:
+        _thread.holding = held
+        if not _thread.scopes and not held:
+            _thread.loose.clear()
 
 
 def pin(value: Node) -> Node:

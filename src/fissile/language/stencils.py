@@ -1,8 +1,4 @@
-"""`stencil`: a function of each element's neighbourhood.
-
-A read near a border is an index map, such as `select(likely(0 <= i - 1), i - 1, 0)`. Lowering
-splits the loop where `likely` changes, so that the interior has no tests.
-"""
+"""`stencil`: a function of each element's neighbourhood."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +6,10 @@ from typing import Any, NoReturn
 
 from fissile.ir import build
 from fissile.ir.array import TRUE, Const
-from fissile.ir.build import ONE, ZERO, prim
+from fissile.ir.build import ZERO, prim
 from fissile.ir.node import Node, Nodes
 from fissile.language import scope
+from fissile.language.boundaries import FARTHEST, guarded, locate
 from fissile.language.broadcasting import common_shape, read
 from fissile.language.calls import invoke
 from fissile.language.indices import checked_axes, checked_extent, integer
@@ -22,27 +19,7 @@ from fissile.language.records import Record, array_record, record
 from fissile.language.scope import Scope, mistake
 from fissile.language.tabulate import tabulate
 
-#: Constant offsets stay under this, so that sums with indices never wrap.
-_FARTHEST = 1 << 55
-
-
-def _clamp(position: Node, extent: Node) -> Node:
-    return prim("minimum", prim("maximum", position, ZERO), prim("subtract", extent, ONE))
-
-
-def _mirror(position: Node, extent: Node) -> Node:
-    last = prim("subtract", extent, ONE)
-    period = prim("maximum", prim("add", last, last), ONE)
-    phase = prim("remainder", position, period)
-    return prim("minimum", phase, prim("subtract", period, phase))
-
-
-def _wrap(position: Node, extent: Node) -> Node:
-    return prim("remainder", position, extent)
-
-
-#: Where each rule reads for a position that is outside its axis, however far.
-_RULES = {"clamp": _clamp, "mirror": _mirror, "wrap": _wrap}
+_RULES = ("clamp", "mirror", "wrap")
 
 
 @dataclass
@@ -51,7 +28,7 @@ class _Axis:
 
     number: int
     extent: Node
-    #: A key of `_RULES`, "valid" or "constant".
+    #: One of `_RULES`, "valid" or "constant".
     rule: str
     radius: Node | None
     #: How far the constant offsets seen so far go, backwards and forwards.
@@ -61,7 +38,7 @@ class _Axis:
         """The user's offset, checked against the radius."""
         offset = integer(value, "a stencil's offset", IndexError)
         if isinstance(offset, Const):
-            if abs(offset.value) > _FARTHEST:
+            if abs(offset.value) > FARTHEST:
                 raise mistake(IndexError, f"the offset {value} is too large")
             self.reach = max(self.reach[0], -offset.value), max(self.reach[1], offset.value)
         if self.radius is None:
@@ -88,22 +65,10 @@ class _Axis:
 
     def locate(self, centre: Node, offset: Node) -> tuple[Node, Node]:
         """The index to read, and the condition under which it is read in place of a constant."""
-        position = prim("add", centre, offset)
         if self.rule == "valid" or offset is ZERO:
-            return position, TRUE
+            return prim("add", centre, offset), TRUE
         known = offset.value if isinstance(offset, Const) else 0
-        tests = [prim("less_equal", ZERO, position)] if known <= 0 else []
-        tests += [prim("less", position, self.extent)] if known >= 0 else []
-        inside = build.conjunction(prim("likely", test) for test in tests)
-        if self.rule == "constant":
-            return position, inside
-        if self.rule == "clamp" and known:
-            outside = ZERO if known < 0 else prim("subtract", self.extent, ONE)
-        else:
-            outside = _RULES[self.rule](position, self.extent)
-        # A proof may leave only `outside`, which must not be read where the array is empty.
-        chosen = prim("select", inside, position, outside)
-        return chosen if centre.free <= chosen.free else build.after((centre,), chosen), TRUE
+        return locate(self.rule, centre, offset, self.extent, early=known <= 0, late=known >= 0)
 
 
 @dataclass(frozen=True)
@@ -139,14 +104,10 @@ class Neighbourhood:
                 pairs = zip(fill or own, own, strict=True)
                 fill = [prim("select", inside, earlier, later) for earlier, later in pairs]
 
-        def items(token: Node) -> list[Node]:
-            pinned = tuple([build.after((token,), index) for index in at])
-            return [build.after((token,), read(n, self._shape, pinned)) for n in self._source.nodes]
+        def items(indices: Nodes) -> list[Node]:
+            return [read(node, self._shape, indices) for node in self._source.nodes]
 
-        if not tests:
-            return self._source.record.element(items(TRUE))
-        chosen = build.branch(build.conjunction(tests), items, lambda _: fill)
-        return self._source.record.element(chosen)
+        return self._source.record.element(guarded(tests, at, items, fill))
 
     def __iter__(self) -> NoReturn:
         raise mistake(TypeError, "a neighbourhood has no end: read it by offsets, as in n[-1, 0]")

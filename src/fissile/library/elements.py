@@ -24,14 +24,15 @@ def where(condition: Any, x: Any, y: Any, /) -> Any:
     """`x` where `condition` holds, and `y` elsewhere. Both are computed, and may be records."""
     given = operand(condition)
     mask = convert(given, BOOL)
-    first = array_record(x)
-    second = array_record(y).fields_like(first.structure, "the two sides of fs.where")
+    sides = [array_record(side, may_be_absent=True) for side in (x, y)]
+    structure = sides[0].structure.either(sides[1].structure)
+    first, second = (side.fields_like(structure, "the two sides of fs.where") for side in sides)
     chosen = []
-    for a, b in zip(first.fields, second, strict=True):
+    for a, b in zip(first, second, strict=True):
         dtype, weak = promote(type_of(a), type_of(b))
         node = apply("select", mask, convert(a, dtype), convert(b, dtype))
         chosen.append(_result(node, weak, given, a, b))
-    return first.structure.build(chosen)
+    return structure.build(chosen)
 
 
 def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = True) -> Any:
