@@ -34,7 +34,9 @@ def plan(
         raise CommandError(f"--scale must be a positive number, not {scale}")
     if not math.isfinite(seconds):
         raise CommandError(f"--seconds must be finite, not {seconds}")
-    chosen = _choose("workload", names or workloads.names(), workloads.names())
+    further = workloads.further_names()
+    names = [each for name in names or () for each in (further if name == "further" else [name])]
+    chosen = _choose("workload", names or workloads.names(), workloads.names() + further)
     if not peers:
         peers = [name for name, peer in PEERS.items() if find_spec(peer.package)]
     rivals = () if list(peers) == ["none"] else _choose("peer", peers, list(PEERS))

@@ -8,12 +8,19 @@ import pkgutil
 from importlib import import_module
 
 from fissile.cli.bench.workload import Workload
+from fissile.cli.bench.workloads import further
 
 
 def names() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(__path__)]
+    """The main fourteen."""
+    return [module.name for module in pkgutil.iter_modules(__path__) if not module.ispkg]
+
+
+def further_names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(further.__path__)]
 
 
 def load(name: str) -> Workload:
-    workload: Workload = import_module(f"{__name__}.{name}").WORKLOAD
+    package = __name__ if name in names() else further.__name__
+    workload: Workload = import_module(f"{package}.{name}").WORKLOAD
     return workload
