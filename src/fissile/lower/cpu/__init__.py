@@ -11,6 +11,7 @@ from fissile.lower.cpu.generate import lower_generate
 from fissile.lower.cpu.permute import lower_permute
 from fissile.lower.cpu.scalars import SCALARS
 from fissile.lower.cpu.scan import lower_scan
+from fissile.lower.cpu.sorting import lower_sort
 from fissile.lower.cpu.state import Lowering, Rules
 from fissile.lower.plan import Plan
 from fissile.lower.target import Target
@@ -26,6 +27,7 @@ _RULES: Rules = {
     array.Scan: lower_scan,
     array.Filter: lower_filter,
     array.Permute: lower_permute,
+    array.Sort: lower_sort,
     array.Cond: control.lower_cond,
     array.While: control.lower_while,
     array.For: control.lower_for,

@@ -1,0 +1,59 @@
+"""`Sort`: a vectorised quicksort of integers that stand for the keys, or a counting sort.
+
+Threads share the rows if there are many, and each row if there are few.
+"""
+
+from fissile.ir.array import Sort
+from fissile.ir.builder import Value
+from fissile.ir.errors import Unsupported, message_site
+from fissile.ir.types import I64
+from fissile.lower.cpu import buffers, workload
+from fissile.lower.cpu.sorting.rows import Sorter
+from fissile.lower.cpu.sorting.threads import SHORTEST_ROW, WHOLE, sort_row
+from fissile.lower.cpu.sorting.words import POSITION_BITS
+from fissile.lower.cpu.state import Buffer, Lowering, Place
+from fissile.lower.cpu.workload import ceiling, task_count
+
+#: With this many rows for each thread, whole rows keep the threads evenly busy.
+_ROWS_FOR_EACH_THREAD = 4
+#: What starting on a row costs, in keys.
+_ROW_OVERHEAD = 8
+_TOO_LONG = (
+    f"argsort takes at most 2**{POSITION_BITS} items along its axis, not {{}}: "
+    "use sort if the values are enough, or argsort the axis in parts"
+)
+
+
+def lower_sort(lw: Lowering, op: Sort) -> list[Buffer]:
+    k, sorter, given = lw.k, Sorter(lw, op), lw.buffer(op.keys)
+    rows, length = buffers.product(k, given.shape[:-1]), given.shape[-1]
+    if op.positions and not sorter.counting:
+        site = message_site(Unsupported, _TOO_LONG, op.line)
+        lw.check(length <= 1 << POSITION_BITS, site, length)
+    result = buffers.allocate(lw, I64 if op.positions else given.dtype, given.shape)
+    with k.when((rows > 0) & (length > 0)):
+        keys = given if given.dense else buffers.copied(lw, given)
+        if lw.place is Place.HOST:
+            _on_threads(sorter, keys.data, result.data, rows, length)
+        else:
+            sorter.sort_rows(keys.data, result.data, rows, length)
+        if keys is not given:
+            lw.release(keys)
+    return [result]
+
+
+def _on_threads(sorter: Sorter, keys: Value, result: Value, rows: Value, length: Value) -> None:
+    lw, k = sorter.lw, sorter.lw.k
+    threads = workload.threads(lw)
+    shortest = max(SHORTEST_ROW, sorter.counting.shortest if sorter.counting else 0)
+    few = (threads > 1) & (rows < threads * _ROWS_FOR_EACH_THREAD)
+    with k.when(few & (length >= shortest)), k.range(0, rows) as number:
+        sort_row(sorter, *sorter.row(keys, result, number, length), length, threads)
+    with k.otherwise():
+        time = rows * (length + _ROW_OVERHEAD) * WHOLE
+        share = ceiling(rows, task_count(lw, time))
+        with lw.kernel(sorter.op, "whole rows", ceiling(rows, share), time) as (task, _):
+            first = task * share
+            sorter.sort_rows(
+                *sorter.row(keys, result, first, length), share.min(rows - first), length
+            )

@@ -1,0 +1,52 @@
+"""The functions that all sorts of a plan share, and the loop that most of them are made of."""
+
+from collections.abc import Callable, Sequence
+
+from fissile.ir.builder import Builder, Operand, Value
+from fissile.ir.types import I64, POINTER, U64, DType
+from fissile.lower.cpu.state import Lowering
+
+
+def call(
+    lw: Lowering, name: str, write: Callable[..., Value | None], args: Sequence[Operand]
+) -> Value:
+    """Calls the function `name`, whose body `write(*parameters)` adds to the plan on first use.
+
+    It gives what `write` returns, or else 0; and 1 if it fails, which `run` passes on.
+    """
+    values = [lw.call, *[lw.k.value(arg) for arg in args]]
+    if all(function.name != name for function in lw.plan.module.functions):
+        caller = lw.k, lw.call
+        lw.k = k = Builder(name, [POINTER, *[value.dtype for value in values[1:]]], I64)
+        lw.call, k.function.exported = k.params[0], False
+        lw.plan.module.functions.append(k.function)
+        result = write(*k.params[1:])
+        k.ret(0 if result is None else result)
+        lw.k, lw.call = caller
+    return lw.k.call(name, I64, *values)
+
+
+def run(lw: Lowering, name: str, write: Callable[..., None], args: Sequence[Operand]) -> None:
+    """Calls a function that may fail."""
+    lw.fail_if(call(lw, name, write, args).ne(0))
+
+
+def lanes_of(lw: Lowering, dtype: DType) -> int:
+    """How many items to work on at once. Two lanes are slower than one."""
+    lanes = lw.target.vector_bits // 8 // dtype.itemsize
+    return lanes if lanes > 2 else 1
+
+
+def sweep(lane: Value, width: int, count: Value, visit: Callable[[Value], None]) -> None:
+    """Inside `width` lanes, visits each position below `count`."""
+    k, whole = lane.builder, count & -width
+    with k.range(0, whole, width) as first:
+        visit(first + lane)
+    if width > 1:
+        with k.when(lane < count - whole):
+            visit(whole + lane)
+
+
+def bit_length(value: Value) -> Value:
+    """Of the 64 bits of `value`, read as unsigned."""
+    return 64 - value.builder.op("leading_zeros", value.to(U64)).to(I64)
