@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from fissile.ir import build
-from fissile.ir.array import TRUE, IndexVar, Input, Lambda, Op, Program, Var
+from fissile.ir.array import TRUE, Bounded, Index, IndexVar, Input, Lambda, Op, Program, Var
 from fissile.ir.node import Node, Nodes
 
 
@@ -132,3 +132,15 @@ def apply(function: Lambda, args: Sequence[Node], anchor: Node = TRUE) -> Nodes:
         anchor = build.after((anchor, *variables_of(args)), TRUE)
     effects, results = instantiate(function, args, anchor)
     return tuple([build.after(effects, result) for result in results])
+
+
+def apply_if(condition: Node, function: Lambda, args: Nodes, otherwise: Nodes) -> Nodes:
+    """`function` on `args` if `condition`. Where it might fail or loop, it runs only then."""
+    if function.effects or any(isinstance(n, Op | Index | Bounded) for n in body_of(function)):
+        return build.branch(
+            condition,
+            lambda token: apply(function, [build.after((token,), arg) for arg in args]),
+            lambda token: otherwise,
+        )
+    pairs = zip(apply(function, args), otherwise, strict=True)
+    return tuple([build.prim("select", condition, a, b) for a, b in pairs])

@@ -1,4 +1,4 @@
-"""`filter` and `expand`: arrays whose size depends on the data."""
+"""`filter`: an array whose size depends on the data."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

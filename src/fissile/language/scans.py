@@ -31,7 +31,7 @@ def scan(
     `init` and leaves out the total; a "full" one has both, and so one item more. In `reverse` it
     runs from the end, and operands keep their order, with `init` rightmost.
     """
-    check_mode(mode, init, _MODES)
+    check_mode(mode, init)
     items, combine, seeds = accumulation(f, init, x)
     shape = common_shape(items.nodes)
     along = checked_axis(axis, len(shape))
@@ -41,9 +41,9 @@ def scan(
     return items.holding(made)
 
 
-def check_mode(mode: Any, init: Any, modes: Sequence[str]) -> None:
-    if not isinstance(mode, str) or mode not in modes:
-        names = ", ".join(map(repr, modes))
+def check_mode(mode: Any, init: Any) -> None:
+    if not isinstance(mode, str) or mode not in _MODES:
+        names = ", ".join(map(repr, _MODES))
         raise mistake(ValueError, f"`mode` must be one of {names}, not {mode!r}")
     if init is None and mode != "inclusive":
         raise mistake(ValueError, f"a scan in mode {mode!r} starts with its seed: give `init`")

@@ -16,9 +16,7 @@ from fissile.ir.array import (
     FALSE,
     TRUE,
     Affine,
-    Bounded,
     Fold,
-    Index,
     Lambda,
     Op,
     Prim,
@@ -28,7 +26,7 @@ from fissile.ir.array import (
 )
 from fissile.ir.node import Node, Nodes
 from fissile.ir.types import BOOL, DType
-from fissile.ir.walk import apply, body_of, postorder, redirect, with_roots
+from fissile.ir.walk import apply, apply_if, postorder, redirect, with_roots
 
 
 def _identity(op: str, dtype: DType) -> Any:
@@ -68,25 +66,13 @@ def neutral_of(combine: Lambda) -> Nodes:
     )
 
 
-def _guarded(condition: Node, combine: Lambda, args: Nodes, otherwise: Nodes) -> Nodes:
-    """`combine(*args)` if `condition`. Where it might fail or loop, it runs only then."""
-    if combine.effects or any(isinstance(n, Op | Index | Bounded) for n in body_of(combine)):
-        return build.branch(
-            condition,
-            lambda token: apply(combine, [build.after((token,), arg) for arg in args]),
-            lambda token: otherwise,
-        )
-    joined = apply(combine, args)
-    return tuple(build.prim("select", condition, a, b) for a, b in zip(joined, otherwise))
-
-
 def optional(combine: Lambda) -> tuple[Lambda, Nodes]:
     """`combine` with one more field, which says whether there is a value; and its identity."""
     dtypes = [*[result.dtype for result in combine.results], BOOL]
     left, right = (tuple(build.var(dtype) for dtype in dtypes) for _ in range(2))
     either = tuple(build.prim("select", left[-1], a, b) for a, b in zip(left[:-1], right[:-1]))
     both = build.prim("bitwise_and", left[-1], right[-1])
-    joined = _guarded(both, combine, left[:-1] + right[:-1], either)
+    joined = apply_if(both, combine, left[:-1] + right[:-1], either)
     some = build.prim("bitwise_or", left[-1], right[-1])
     neutral = (*[build.const(0, dtype) for dtype in dtypes[:-1]], FALSE)
     return build.function(left + right, (*joined, some)), neutral
@@ -111,7 +97,7 @@ def _with_neutral(op: Fold | Scan) -> Nodes:
     if isinstance(op, Scan) or not op.init:
         return results[:count]
     if flagged:
-        return _guarded(results[-1], op.combine, op.init + results[:-1], op.init)
+        return apply_if(results[-1], op.combine, op.init + results[:-1], op.init)
     return apply(op.combine, op.init + results, op.anchor)
 
 
