@@ -19,7 +19,7 @@ def _orders(width: int) -> bytes:
     return bytes(
         piece
         for mask in range(1 << width)
-        for piece in sorted(range(8), key=lambda piece: ~mask >> piece * width // 8 & 1)  # noqa: B023
+        for piece in sorted(range(8), key=lambda piece: ~mask >> piece * width // 8 & 1)
     )
 
 

@@ -1,6 +1,7 @@
 """`Sort`: a vectorised quicksort of integers that stand for the keys, or a counting sort.
 
-Threads share the rows if there are many, and each row if there are few.
+Very short rows are sorted by ranking, and a row that is in order is copied. Threads share the rows
+if there are many, and each row if there are few.
 """
 
 from fissile.ir.array import Sort

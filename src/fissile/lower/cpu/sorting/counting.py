@@ -7,7 +7,7 @@ the counts into the places where each part's keys begin; one more table then hol
 from fissile.ir.builder import Operand, Value
 from fissile.ir.types import I64
 from fissile.lower.cpu.sorting.keys import Keys
-from fissile.lower.cpu.sorting.routines import call, lanes_of, run, sweep
+from fissile.lower.cpu.sorting.routines import call, lanes_of, sweep
 from fissile.lower.cpu.state import Lowering
 
 #: Keys between polls.
@@ -23,37 +23,40 @@ class Counting:
         self.shortest = self.ordinals * (1 if positions else 4)
 
     def count(self, row: Value, start: Operand, stop: Value, table: Value) -> None:
-        run(self.lw, f"sort.count.{self.keys.dtype}", self._count, (row, start, stop, table))
+        call(self.lw, f"sort.count.{self.keys.dtype}", self._count, (row, start, stop, table))
 
     def accumulate(self, tables: Value, parts: Operand) -> None:
         call(self.lw, f"sort.accumulate.{self.ordinals}", self._accumulate, (tables, parts))
 
-    def place(self, row: Value, start: Operand, stop: Value, table: Value, result: Value) -> None:
+    def place(
+        self, row: Value, start: Operand, stop: Value, table: Value, result: Value, length: Value
+    ) -> None:
         """Writes the results for one part. Values are yet to be restored."""
         if self.positions:
-            args = (row, start, stop, table, result)
-            run(self.lw, f"sort.scatter.{self.keys.dtype}", self._scatter, args)
+            args = (row, start, stop, table, result, length)
+            call(self.lw, f"sort.scatter.{self.keys.dtype}", self._scatter, args)
         else:
             call(self.lw, f"sort.fill.{self.keys.dtype}", self._fill, (table, result))
 
-    def _scatter(
-        self, row: Value, start: Value, stop: Value, table: Value, result: Value | None
-    ) -> None:
+    def _scatter(self, row: Value, start: Value, stop: Value, table: Value, *output: Value) -> None:
+        """Adds each key to the table. Given a result and its length, writes its position too."""
         k = self.lw.k
         with k.range(start, stop, _BLOCK) as first:
             with k.range(first, (first + _BLOCK).min(stop)) as position:
                 slot = self.keys.at(row, position).to(I64) - self.keys.least
                 place = k.load(I64, table, slot)
                 k.store(table, slot, place + 1)
-                if result is not None:
-                    k.store(result, place, position)
+                if output:
+                    result, length = output
+                    # The bound holds even if another thread has changed the keys since the count.
+                    k.store(result, place.min(length - 1), position)
             self.lw.poll()
 
     def _count(self, row: Value, start: Value, stop: Value, table: Value) -> None:
         k, width = self.lw.k, lanes_of(self.lw, I64)
         with k.range(0, self.ordinals, width) as first, k.lanes(width) as lane:
             k.store(table, first + lane, 0)
-        self._scatter(row, start, stop, table, None)
+        self._scatter(row, start, stop, table)
 
     def _accumulate(self, tables: Value, parts: Value) -> None:
         k = self.lw.k
@@ -71,4 +74,6 @@ class Counting:
             start, stop = k.load(I64, table, slot), k.load(I64, table, slot + self.ordinals)
             bits = keys.from_ordinal((slot + keys.least).to(keys.bits))
             with k.when(start < stop), k.lanes(width) as lane:
-                sweep(lane, width, stop - start, lambda at: k.store(result, start + at, bits))
+                sweep(
+                    self.lw, lane, width, stop - start, lambda at: k.store(result, start + at, bits)
+                )

@@ -78,3 +78,4 @@ class Keys:
                 k.store(k.select(nan | zero, result + target * self.size, unused), 0, bits)
                 nans.set(nans.get() + nan.to(I64))
                 zeros.set(zeros.get() + zero.to(I64))
+            self.lw.poll()

@@ -36,7 +36,7 @@ def _groups(places: _Places, chosen: int) -> dict[int, list[int]]:
         while lanes[0] ^ run in lanes:
             run *= 2
         wires.sort(
-            key=lambda w: (places[w][1] // (2 * run), sources.index(places[w][0]), places[w][1])  # noqa: B023
+            key=lambda w: (places[w][1] // (2 * run), sources.index(places[w][0]), places[w][1])
         )
     return groups
 
@@ -81,4 +81,6 @@ def sorted_registers(registers: Sequence[Value], width: int) -> list[Value]:
         chosen = _traded(chosen, [bit, *last])
         for wires in _groups(places, chosen).values():
             _settle(places, wires, _gathered(places, wires))
-    return [_gathered(places, range(first, first + width)) for first in range(0, len(places), width)]
+    return [
+        _gathered(places, range(first, first + width)) for first in range(0, len(places), width)
+    ]

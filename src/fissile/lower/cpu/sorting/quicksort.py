@@ -12,14 +12,14 @@ from collections.abc import Callable
 import numpy as np
 
 from fissile.ir.builder import Operand, Value
-from fissile.ir.types import I64, U64, DType
+from fissile.ir.types import BOOL, I64, U64, DType
 from fissile.lower.cpu.sorting.network import sorted_registers
-from fissile.lower.cpu.sorting.routines import bit_length, call, lanes_of, run
+from fissile.lower.cpu.sorting.routines import bit_length, call, lanes_of
 from fissile.lower.cpu.state import Lowering
 
 #: The registers that the largest network sorts, and that a partition reads at each step.
 _NETWORK, _STEP = 16, 4
-#: From this length on, a segment polls, and its pivot is worth a full sample.
+#: From this length on, a segment's pivot is worth a full sample.
 _LONG = 8192
 #: Two splits for each bit of the length, then one for each bit of a word.
 _DEEPEST = 2 * 64 + 64 + 2
@@ -41,7 +41,7 @@ class Quicksort:
 
     def sort(self, words: Value, count: Value, low: Operand, high: Operand) -> None:
         """Sorts words that lie from `low` to `high`."""
-        run(self.lw, f"sort.quick.{self.word}", self._sort, (words, count, low, high))
+        call(self.lw, f"sort.quick.{self.word}", self._sort, (words, count, low, high))
 
     def partition(self, words: Value, count: Value, pivot: Value) -> Value:
         """Puts the words below `pivot` first, and counts them."""
@@ -64,7 +64,7 @@ class Quicksort:
     def _networks(self, words: Value, count: Value) -> None:
         k = self.lw.k
         for registers in [1 << bit for bit in range(1, self.registers.bit_length())]:
-            last = k.const(registers == self.registers, np.dtype(bool))
+            last = k.const(registers == self.registers, BOOL)
             with k.when(last | (count <= registers * self.width)):
                 self._network(words, count, registers, 0 if registers == 2 else registers // 2)
                 k.ret(0)
@@ -127,6 +127,7 @@ class Quicksort:
                 last.set(k.select(from_front, back + block, back))
                 for item in read(k.select(from_front, front, back)):
                     place(item)
+                self.lw.poll()
             set_aside(2, first.get())
             # The odd words go first: the gap then shrinks to exactly one vector.
             rest = right.get() - left.get()
@@ -151,7 +152,7 @@ class Quicksort:
         return pivot.get()
 
     def _sort(self, first_words: Value, first_count: Value, least: Value, most: Value) -> None:
-        lw, k = self.lw, self.lw.k
+        k = self.lw.k
         starts = (k.const(0), first_count, least, most, 2 * bit_length(first_count))
         segment = [k.cell(value) for value in starts]
         stack, depth = k.scratch(_DEEPEST * len(segment) * 8), k.cell(0)
@@ -163,7 +164,6 @@ class Quicksort:
                 with k.when(count < _LONG):
                     guess.set(self._rough_median(words, count))
                 with k.otherwise():
-                    lw.poll()
                     guess.set(self.sample_median(count, lambda at: k.load(self.word, words, at)))
                 middle = (low >> 1) + (high >> 1) + 1
                 pivot = k.select(splits > 0, guess.get().max(low + 1), middle)

@@ -12,7 +12,8 @@ def call(
 ) -> Value:
     """Calls the function `name`, whose body `write(*parameters)` adds to the plan on first use.
 
-    It gives what `write` returns, or else 0; and 1 if it fails, which `run` passes on.
+    It gives the count that `write` returns, or else 0. The function doubles it, because 1 stands
+    for a failure, which is passed on.
     """
     values = [lw.call, *[lw.k.value(arg) for arg in args]]
     if all(function.name != name for function in lw.plan.module.functions):
@@ -21,14 +22,11 @@ def call(
         lw.call, k.function.exported = k.params[0], False
         lw.plan.module.functions.append(k.function)
         result = write(*k.params[1:])
-        k.ret(0 if result is None else result)
+        k.ret(0 if result is None else result.to(I64) << 1)
         lw.k, lw.call = caller
-    return lw.k.call(name, I64, *values)
-
-
-def run(lw: Lowering, name: str, write: Callable[..., None], args: Sequence[Operand]) -> None:
-    """Calls a function that may fail."""
-    lw.fail_if(call(lw, name, write, args).ne(0))
+    status = lw.k.call(name, I64, *values)
+    lw.fail_if(status.eq(1))
+    return status >> 1
 
 
 def lanes_of(lw: Lowering, dtype: DType) -> int:
@@ -37,11 +35,14 @@ def lanes_of(lw: Lowering, dtype: DType) -> int:
     return lanes if lanes > 2 else 1
 
 
-def sweep(lane: Value, width: int, count: Value, visit: Callable[[Value], None]) -> None:
+def sweep(
+    lw: Lowering, lane: Value, width: int, count: Value, visit: Callable[[Value], None]
+) -> None:
     """Inside `width` lanes, visits each position below `count`."""
-    k, whole = lane.builder, count & -width
+    k, whole = lw.k, count & -width
     with k.range(0, whole, width) as first:
         visit(first + lane)
+        lw.poll()
     if width > 1:
         with k.when(lane < count - whole):
             visit(whole + lane)

@@ -2,11 +2,12 @@
 
 from fissile.ir.array import Sort
 from fissile.ir.builder import Operand, Value
-from fissile.ir.types import I64
+from fissile.ir.types import BOOL, I64
 from fissile.lower.cpu.buffers import allocate_bytes
 from fissile.lower.cpu.sorting.counting import Counting
 from fissile.lower.cpu.sorting.keys import Keys
-from fissile.lower.cpu.sorting.routines import run
+from fissile.lower.cpu.sorting.ranking import Ranking
+from fissile.lower.cpu.sorting.routines import call, sweep
 from fissile.lower.cpu.sorting.words import Words
 from fissile.lower.cpu.state import Lowering
 
@@ -19,18 +20,49 @@ class Sorter:
         self.keys = Keys(lw, op.keys.dtype)
         self.words = Words(lw, self.keys, op.positions)
         self.counting = Counting(lw, self.keys, op.positions) if self.keys.size <= 2 else None
+        self.ranking = Ranking(lw, self.keys, op.positions)
         #: The bytes of one item of the result.
         self.size = I64.itemsize if op.positions else self.keys.size
 
     def sort_rows(self, keys: Value, result: Value, rows: Operand, length: Value) -> None:
-        run(self.lw, f"sort.rows.{self.words.name}", self._rows, (keys, result, rows, length))
+        call(self.lw, f"sort.rows.{self.words.name}", self._rows, (keys, result, rows, length))
 
     def row(self, keys: Value, result: Value, number: Value, length: Value) -> tuple[Value, Value]:
         """The addresses of a row's keys and of its results."""
         return keys + number * length * self.keys.size, result + number * length * self.size
 
+    def copy_in_order(self, row: Value, to: Value, start: Operand, stop: Value) -> Value:
+        """Writes the results for part of a row as if the row were in order, for as long as it is.
+
+        Gives whether it got to the end. The key before `start` counts too.
+        """
+        args = (row, to, start, stop)
+        return call(self.lw, f"sort.copy.{self.words.name}", self._copy_in_order, args).ne(0)
+
+    def _copy_in_order(self, row: Value, to: Value, start: Value, stop: Value) -> Value:
+        k, keys, second = self.lw.k, self.keys, start.max(1)
+
+        def write(position: Value) -> None:
+            k.store(
+                to, position, position if self.op.positions else k.load(keys.bits, row, position)
+            )
+
+        def visit(at: Value) -> None:
+            falls = keys.at(row, second + at) < keys.at(row, second + at - 1)
+            with k.when(k.special("any", BOOL, falls)):
+                k.ret(0)
+            write(second + at)
+
+        write(start)
+        with k.lanes(self.words.width) as lane:
+            sweep(self.lw, lane, self.words.width, stop - second, visit)
+        return k.const(1)
+
     def _rows(self, keys: Value, result: Value, rows: Value, length: Value) -> None:
         lw, k, counting = self.lw, self.lw.k, self.counting
+        with k.when(self.ranking.suits(rows, length)):
+            self.ranking.sort_rows(keys, result, rows, length)
+            k.ret(0)
         if counting:
             with k.when(length >= counting.shortest):
                 tables = allocate_bytes(lw, 2 * counting.table_bytes)
@@ -42,7 +74,11 @@ class Sorter:
         spare = allocate_bytes(lw, length * self.words.size) if wider else None
         with k.range(0, rows) as number:
             row, to = self.row(keys, result, number, length)
-            self._quicksort(row, to, length, to if spare is None else spare)
+            pending = k.cell(True, BOOL)
+            with k.when(length > self.words.quicksort.leaf):
+                pending.set(~self.copy_in_order(row, to, 0, length))
+            with k.when(pending.get()):
+                self._quicksort(row, to, length, to if spare is None else spare)
             lw.poll()
         if spare is not None:
             k.do("fs_release", lw.call, spare)
@@ -50,7 +86,7 @@ class Sorter:
     def _count(self, counting: Counting, row: Value, to: Value, count: Value, table: Value) -> None:
         counting.count(row, 0, count, table)
         counting.accumulate(table, 1)
-        counting.place(row, 0, count, table, to)
+        counting.place(row, 0, count, table, to, count)
         if not self.op.positions:
             self.keys.restore(row, to, count)
 

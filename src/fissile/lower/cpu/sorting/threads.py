@@ -19,7 +19,7 @@ from fissile.lower.cpu.workload import ceiling, task_count
 
 #: The shortest row that is worth several threads, and the shortest segment worth a task.
 SHORTEST_ROW, _SHORTEST_SEGMENT = 1 << 15, 1 << 12
-_SEGMENTS_FOR_EACH_THREAD, _MOST_SEGMENTS = 16, 1024
+_SEGMENTS_FOR_EACH_THREAD, _MOST_SEGMENTS = 16, 4096
 #: A block of words fits the first-level cache.
 _BLOCK_BYTES = 1 << 14
 #: Nanoseconds for each key: of one pass, and of a whole sort.
@@ -46,13 +46,32 @@ def _read(table: Value, slot: Value) -> list[Value]:
 
 
 def sort_row(sorter: Sorter, row: Value, result: Value, length: Value, threads: Value) -> None:
-    if sorter.counting:
-        _count(sorter, sorter.counting, row, result, length, threads)
-        return
+    with sorter.lw.k.when(~_copy_in_order(sorter, row, result, length)):
+        if sorter.counting:
+            _count(sorter, sorter.counting, row, result, length, threads)
+        else:
+            _quicksort(sorter, row, result, length, threads)
+
+
+def _copy_in_order(sorter: Sorter, row: Value, result: Value, length: Value) -> Value:
+    """Whether the row was in order, and the result has been written."""
+    lw, k = sorter.lw, sorter.lw.k
+    ordered, share = k.scratch(8), ceiling(length, task_count(lw, length * _PASS))
+    k.store(ordered, 0, 1)
+    method = "a copy, if the keys are in order"
+    with lw.kernel(sorter.op, method, ceiling(length, share), length * _PASS) as (task, _):
+        start, stop = task * share, (task * share + share).min(length)
+        with k.when(k.atomic("load", I64, ordered, ordering="monotonic").ne(0)):
+            with k.when(~sorter.copy_in_order(row, result, start, stop)):
+                k.atomic("store", I64, ordered, 0, ordering="monotonic")
+    return k.load(I64, ordered).ne(0)
+
+
+def _quicksort(sorter: Sorter, row: Value, result: Value, length: Value, threads: Value) -> None:
     k, words = sorter.lw.k, sorter.words
     wanted = (threads * _SEGMENTS_FOR_EACH_THREAD).min(length // _SHORTEST_SEGMENT)
     segments = 1 << bit_length(wanted.min(_MOST_SEGMENTS) - 1)
-    table = k.scratch(_MOST_SEGMENTS * len(_Segment._fields) * 8)
+    table = allocate_bytes(sorter.lw, segments * len(_Segment._fields) * 8)
     packing = _packing(sorter, row, length)
     pivot, small, lost = _first_partition(sorter, row, result, length, packing)
     least, most = words.quicksort.least, words.quicksort.most
@@ -74,6 +93,7 @@ def sort_row(sorter: Sorter, row: Value, result: Value, length: Value, threads: 
         items = result + start * words.size
         words.quicksort.sort(items, count, low, high)
         words.decode(row, items, count, items, packing._replace(dropped=dropped))
+    k.do("fs_release", sorter.lw.call, table)
     if not words.positions:
         with k.when(lost):
             sorter.keys.restore(row, result, length)
@@ -138,7 +158,13 @@ def _first_partition(
 
 
 def _split(
-    sorter: Sorter, row: Value, result: Value, packing: Packing, table: Value, slot: Value, to: Value
+    sorter: Sorter,
+    row: Value,
+    result: Value,
+    packing: Packing,
+    table: Value,
+    slot: Value,
+    to: Value,
 ) -> None:
     """Moves the larger words of the segment in `slot` to a new segment, in the slot `to`."""
     k, words, quicksort = sorter.lw.k, sorter.words, sorter.words.quicksort
@@ -176,7 +202,7 @@ def _count(
         counting.count(row, *part(task))
     counting.accumulate(tables, parts)
     with lw.kernel(sorter.op, "each key to its counted place", parts, time) as (task, _):
-        counting.place(row, *part(task), result)
+        counting.place(row, *part(task), result, length)
     k.do("fs_release", lw.call, tables)
     if not counting.positions:
         sorter.keys.restore(row, result, length)

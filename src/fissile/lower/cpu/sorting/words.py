@@ -11,7 +11,7 @@ from fissile.ir.builder import Value
 from fissile.ir.types import BOOL, I32, I64, U64
 from fissile.lower.cpu.sorting.keys import Keys
 from fissile.lower.cpu.sorting.quicksort import Quicksort
-from fissile.lower.cpu.sorting.routines import bit_length, call, run, sweep
+from fissile.lower.cpu.sorting.routines import bit_length, call, sweep
 from fissile.lower.cpu.state import Lowering
 
 #: A position and the bits that were dropped for it must fit one word.
@@ -73,7 +73,7 @@ class Words:
                 for op, cell in cells.items():
                     cell.set(k.op(op, cell.get(), ordinal))
 
-            sweep(lane, width, count, visit)
+            sweep(self.lw, lane, width, count, visit)
             for slot, (op, cell) in enumerate(cells.items()):
                 best = cell.get()
                 for bit in range(width.bit_length() - 1):
@@ -106,7 +106,7 @@ class Words:
                 if not self.positions:
                     lost.set(lost.get() | self.keys.is_lost(bits))
 
-            sweep(lane, self.width, count, visit)
+            sweep(self.lw, lane, self.width, count, visit)
             result.set(k.special("any", BOOL, lost.get()).to(I64))
         return result.get()
 
@@ -120,6 +120,7 @@ class Words:
             k.store(words, at, word)
             disordered.set(disordered.get() | (word < previous.get()))
             previous.set(word)
+            self.lw.poll()
         return disordered.get()
 
     # Words to results
@@ -128,7 +129,7 @@ class Words:
         """Writes the results for sorted words, which hold whole runs. `to` may be `words`."""
         if self.positions or self.keys.dtype != self.dtype:
             args = (row, words, count, to, *packing)
-            run(self.lw, f"sort.decode.{self.name}", self._decode, args)
+            call(self.lw, f"sort.decode.{self.name}", self._decode, args)
 
     def _decode(self, row: Value, words: Value, count: Value, to: Value, *fields: Value) -> None:
         k, packing = self.lw.k, Packing(*fields)
@@ -144,7 +145,7 @@ class Words:
                 k.store(to, at, self.keys.from_ordinal(word.to(self.keys.bits)))
 
         with k.lanes(self.width) as lane:
-            sweep(lane, self.width, count, visit)
+            sweep(self.lw, lane, self.width, count, visit)
 
     def _break_ties(self, row: Value, words: Value, count: Value, packing: Packing) -> None:
         k, quicksort = self.lw.k, self.quicksort
@@ -165,7 +166,9 @@ class Words:
                 with k.loop():
                     k.stay_while((last.get() + 1 < count) & ties_with_next(last.get()))
                     last.set(last.get() + 1)
+                    self.lw.poll()
                 tied, length = words + start * 8, last.get() + 1 - start
                 with k.when(length > 1), k.when(self.refine(row, tied, length, packing)):
                     quicksort.sort(tied, length, quicksort.least, quicksort.most)
                 done.set(start + length)
+            self.lw.poll()
