@@ -5,19 +5,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from fissile.ir.array import For, Op, While
+from fissile.ir.array import For, Op, Sort, While
 from fissile.ir.builder import Operand, Value
 from fissile.ir.types import F64, I64
 from fissile.ir.walk import body_of
 from fissile.lower.cpu.buffers import product
 from fissile.lower.cpu.state import Lowering, Place
 from fissile.passes.cost import READ, work
-from fissile.passes.nests import Nest, Nests
+from fissile.passes.nests import Level, Nest, Nests
 
 #: An estimate, in nanoseconds, of work that may take any time.
 UNBOUNDED = 1 << 40
 #: Nanoseconds for each unit of `cost.work`, for one item of a vector.
 _UNIT = 0.035
+#: Nanoseconds for each key of a sort.
+SORTED_KEY = 5
 #: Guesses for the steps of a loop that are not known before the kernel starts.
 _STEPS_OF_FOLD, _STEPS_OF_LOOP = 32, 256
 #: Nanoseconds. A task is long enough to hide its dealing, and short enough to hear Ctrl-C.
@@ -37,6 +39,9 @@ def estimate(lw: Lowering, op: Op, slowdown: float = 1) -> Value:
     body = body_of(element)
     for node in body:
         costs[nests.of(node)] += work(node)
+        if isinstance(node, Sort):
+            keys = [Level(-1, extent, False) for extent in node.keys.shape]
+            costs[(*nests.of(node), *keys)] += round(SORTED_KEY / _UNIT)
     total = k.const(0, F64)
     for nest, cost in costs.items():
         time = k.const(cost * _UNIT * slowdown, F64)
@@ -46,7 +51,7 @@ def estimate(lw: Lowering, op: Op, slowdown: float = 1) -> Value:
             else:
                 time = time * (_STEPS_OF_FOLD if level.parallel else _STEPS_OF_LOOP)
         total = total + time
-    if lw.place is Place.HOST and any(isinstance(node, While | For) for node in body):
+    if lw.place is Place.HOST and any(isinstance(node, While | For | Sort) for node in body):
         k.do("fs_work", lw.call, UNBOUNDED)
     return k.op("convert", total.min(2.0**60), dtype=I64)
 

@@ -10,10 +10,10 @@ from fissile.ir.errors import Unsupported, message_site
 from fissile.ir.types import I64
 from fissile.lower.cpu import buffers, workload
 from fissile.lower.cpu.sorting.rows import Sorter
-from fissile.lower.cpu.sorting.threads import SHORTEST_ROW, WHOLE, sort_row
+from fissile.lower.cpu.sorting.threads import SHORTEST_ROW, sort_row
 from fissile.lower.cpu.sorting.words import POSITION_BITS
 from fissile.lower.cpu.state import Buffer, Lowering, Place
-from fissile.lower.cpu.workload import ceiling, task_count
+from fissile.lower.cpu.workload import SORTED_KEY, ceiling, task_count
 
 #: With this many rows for each thread, whole rows keep the threads evenly busy.
 _ROWS_FOR_EACH_THREAD = 4
@@ -51,7 +51,7 @@ def _on_threads(sorter: Sorter, keys: Value, result: Value, rows: Value, length:
     with k.when(few & (length >= shortest)), k.range(0, rows) as number:
         sort_row(sorter, *sorter.row(keys, result, number, length), length, threads)
     with k.otherwise():
-        time = rows * (length + _ROW_OVERHEAD) * WHOLE
+        time = rows * (length + _ROW_OVERHEAD) * SORTED_KEY
         share = ceiling(rows, task_count(lw, time))
         with lw.kernel(sorter.op, "whole rows", ceiling(rows, share), time) as (task, _):
             first = task * share

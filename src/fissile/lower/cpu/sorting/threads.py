@@ -15,15 +15,15 @@ from fissile.lower.cpu.sorting.counting import Counting
 from fissile.lower.cpu.sorting.routines import bit_length
 from fissile.lower.cpu.sorting.rows import Sorter
 from fissile.lower.cpu.sorting.words import Packing
-from fissile.lower.cpu.workload import ceiling, task_count
+from fissile.lower.cpu.workload import SORTED_KEY, ceiling, task_count
 
 #: The shortest row that is worth several threads, and the shortest segment worth a task.
 SHORTEST_ROW, _SHORTEST_SEGMENT = 1 << 15, 1 << 12
 _SEGMENTS_FOR_EACH_THREAD, _MOST_SEGMENTS = 16, 4096
 #: A block of words fits the first-level cache.
 _BLOCK_BYTES = 1 << 14
-#: Nanoseconds for each key: of one pass, and of a whole sort.
-_PASS, WHOLE = 1, 5
+#: Nanoseconds for each key of one pass.
+_PASS = 1
 
 
 class _Segment(NamedTuple):
@@ -88,7 +88,7 @@ def _quicksort(sorter: Sorter, row: Value, result: Value, length: Value, threads
         rounds.set(gap >> 1)
 
     method = "a vectorised quicksort of each segment"
-    with sorter.lw.kernel(sorter.op, method, segments, length * WHOLE) as (task, _):
+    with sorter.lw.kernel(sorter.op, method, segments, length * SORTED_KEY) as (task, _):
         start, count, low, high, dropped = _read(table, task)
         items = result + start * words.size
         words.quicksort.sort(items, count, low, high)
