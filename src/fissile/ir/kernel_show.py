@@ -21,7 +21,10 @@ from fissile.ir.types import short_name
 _INDENT = "    "
 
 
-def show(module: Module) -> str:
+def show(module: Module, number: int | None = None) -> str:
+    """All of `module`, or the one kernel that has this `number`."""
+    if number is not None:
+        return _kernel(module, number)
     variables = [f"variable {name}: {len(data)} bytes" for name, data in module.variables.items()]
     parts = ["\n".join(variables)] if variables else []
     return "\n\n".join(parts + [show_function(function) for function in module.functions])
@@ -32,6 +35,12 @@ def show_function(function: Function) -> str:
     private = "" if function.exported else "private "
     head = f"{private}function {function.name}({_declared(*function.params)}){returns}:"
     return "\n".join([head, *_lines(function.body)])
+
+
+def _kernel(module: Module, number: int) -> str:
+    found = (each for function in module.functions for each in kernel.statements(function.body))
+    launch = next(s for s in found if isinstance(s, kernel.Parallel) and s.number == number)
+    return "\n".join(line.removeprefix(_INDENT) for line in _lines([launch]))
 
 
 def _lines(body: Block) -> Iterator[str]:

@@ -25,6 +25,7 @@ frees whatever is left when it ends. A null buffer stands for borrowed memory.
 | `fs_is_unique(buffer) -> int64` | 1 if it is not null and has one reference |
 | `fs_copy(call, to, from, itemsize, rank, layout)` | `layout` holds the extents, the byte strides of `to`, then those of `from`; large copies run in parallel, except inside a kernel |
 | `fs_launch(call, kernel, captures, count, work, number) -> int64` | `kernel(call, captures, task, worker) -> int64` for each task: see `kernel.Parallel`; 1 if any gave 1 or the call was stopped; from the calling thread only |
+| `fs_account(call, number, bytes)` | for the profiler, after `fs_launch`, or `fs_copy` outside a kernel: the step's place in `Plan.kernels` or `Plan.copies`, and bytes to add to its count |
 | `fs_threads(call) -> int64` | an upper bound on `worker + 1` for this call |
 | `fs_fail(call, task, site, values, count)` | records a failed check with `count` slots of `values`, at most `MOST_VALUES`, and sets the flag; of several, the lowest `task` stands |
 | `fs_poll(call) -> int64` | called when the flag is set: 1 if the call must end |
@@ -35,14 +36,22 @@ frees whatever is left when it ends. A null buffer stands for borrowed memory.
 round, and call `fs_poll` if it is not 0.
 """  # noqa: E501
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
+from fissile.diagnostics.timeline import Activity
 from fissile.ir.array import Foreign, Program
 from fissile.ir.errors import Line, Site
 from fissile.ir.kernel import Module
 from fissile.ir.types import DType
+from fissile.ir.walk import postorder
 
 MOST_VALUES = 64
+
+#: A plan's code in each language that its back end can show, from the highest level to the lowest.
+#: A listing takes a kernel's place in `Plan.kernels`, or None for the whole plan.
+Listings: TypeAlias = Mapping[str, Callable[[int | None], str]]
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,13 @@ class Kernel:
     lines: tuple[Line, ...]
     #: How it runs, in words.
     method: str
+    #: The user's line that made its root.
+    line: Line | None = None
+
+    def activity(self, position: int) -> Activity:
+        """For the timeline. Users count kernels from 1."""
+        line = self.line or (self.lines[-1] if self.lines else None)
+        return Activity("kernel", f"{self.kind} #{position + 1}", line, self.method)
 
 
 @dataclass
@@ -67,3 +83,12 @@ class Plan:
     #: The program after the passes, and why each array between its kernels is stored.
     program: Program | None = None
     stored: list[tuple[Line | None, str]] = field(default_factory=list)
+    #: For the profiler: the line at which each copy between kernels is made, and `line_of`.
+    copies: list[Line | None] = field(default_factory=list)
+    line: Line | None = None
+
+
+def line_of(program: Program) -> Line | None:
+    """The line that stands for a whole program in reports: that of its last operation."""
+    order = postorder(program.roots, lambda node: () if node.line else node.operands)
+    return next((node.line for node in reversed(order) if node.line), None)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 
+from fissile.diagnostics import debug
 from fissile.ir.array import Program
 from fissile.ir.check import check
 from fissile.passes import fast_math
@@ -45,7 +46,8 @@ def _run(program: Program, passes: list[Pass]) -> Program:
 def optimise(program: Program, variant: Variant, reasons: Reasons) -> Program:
     """Decides what the kernels are. The result is what `fs.explain` shows."""
     layouts = layouts_of(program, variant)
-    return _run(
+    _log("as traced", program)
+    optimised = _run(
         program,
         [
             partial(specialise, variant=variant),
@@ -67,6 +69,15 @@ def optimise(program: Program, variant: Variant, reasons: Reasons) -> Program:
             partial(flatten, layouts=layouts),
         ],
     )
+    _log(f"optimised for {variant}", optimised)
+    return optimised
+
+
+def _log(stage: str, program: Program) -> None:
+    if debug.ir:
+        from fissile.ir.show import show
+
+        debug.ir("%s:\n%s", stage, show(program))
 
 
 def to_machine_arithmetic(program: Program, maths: Maths) -> Program:

@@ -10,9 +10,10 @@ import numpy as np
 from fissile.backends.cpu import linkage, llvm, slots, targets
 from fissile.backends.cpu.loaded import LoadedPlan
 from fissile.backends.cpu.native.layouts import CONTROL, Miss, NativeProgram
+from fissile.diagnostics import timeline
 from fissile.ir.array import Program
 from fissile.ir.errors import WRONG_VARIANT
-from fissile.lower.plan import Plan
+from fissile.lower.plan import Plan, line_of
 from fissile.lower.target import Target
 
 
@@ -77,8 +78,10 @@ class Executable:
         if not targets.runs_here(self.target):
             raise ValueError(f"code for {self.target.name} cannot run on {targets.host().name}")
         variant = self._candidate(args, tuple(self._compiled))
-        plan = self._lower(variant)
-        native = LoadedPlan(plan, self.target).native()
+        activity = timeline.Activity("compile", self.target.name, line_of(self.program))
+        with timeline.timed(timeline.here(), activity):
+            plan = self._lower(variant)
+            native = LoadedPlan(plan, self.target).native()
         place = bisect.bisect(self._compiled, variant.rank, key=lambda each: each.rank)
         self._plans[variant] = plan
         self.native.variants.insert(place, native)

@@ -16,6 +16,7 @@ import numpy as np
 from fissile.backends import store
 from fissile.backends.cpu import llvm, resources, targets
 from fissile.backends.cpu.native.layouts import SETTINGS
+from fissile.diagnostics import debug, timeline
 from fissile.ir import kernel
 from fissile.ir.errors import Unsupported
 from fissile.lower.target import Target
@@ -23,13 +24,16 @@ from fissile.lower.target import Target
 #: The functions of `fissile.lower.plan`.
 _FOR_PLANS = tuple(
     f"fs_{name}"
-    for group in ("allocate retain release is_unique copy", "launch threads fail poll work foreign")
+    for group in (
+        "allocate retain release is_unique copy",
+        "launch account threads fail poll work foreign",
+    )
     for name in group.split()
 )
 #: In the order of NumPy's `PyDataMemAllocator`.
 _FOR_NUMPY = ("fs_numpy_malloc", "fs_numpy_calloc", "fs_numpy_realloc", "fs_numpy_free")
 _METHODS = ("fs_run", "fs_dispatch")
-_FOR_PYTHON = ("fs_start", "fs_cancel", "fs_launches", "fs_pooled", "fs_trim")
+_FOR_PYTHON = ("fs_start", "fs_cancel", "fs_launches", "fs_pooled", "fs_trim", "fs_record")
 
 #: Places in NumPy 2's C API table.
 _NUMPY_API = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
@@ -82,6 +86,8 @@ class Runtime:
         self._definitions = {name: self._define(name) for name in _METHODS}
         self._start(threading.main_thread().ident or 0)
         os.register_at_fork(after_in_child=lambda: self._start(threading.get_ident()))
+        record = self._function("fs_record", None, _INT)
+        timeline.follow(lambda wanted: record(bool(wanted or debug.memory or debug.sched)))
 
     def method(self, name: str, table: object) -> Callable[..., Any]:
         """The native function `name` as a Python builtin, bound to `table`."""
@@ -110,7 +116,8 @@ def runtime() -> Runtime:
     if not _loaded:
         with llvm.LOCK:
             if not _loaded:
-                _loaded.append(Runtime())
+                with timeline.timed(timeline.here(), timeline.Activity("compile", "CPU runtime")):
+                    _loaded.append(Runtime())
     return _loaded[0]
 
 

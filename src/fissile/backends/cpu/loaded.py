@@ -7,7 +7,9 @@ import numpy as np
 
 from fissile.backends.cpu import linkage
 from fissile.backends.cpu.native.layouts import CALL, CODE, CONTROL, Cause, NativeVariant
+from fissile.backends.cpu.reporting import Reporter
 from fissile.backends.cpu.slots import Slots, view
+from fissile.diagnostics import debug, timeline
 from fissile.ir.array import Foreign
 from fissile.ir.errors import WRONG_VARIANT, CompilerError
 from fissile.ir.types import I64
@@ -18,13 +20,18 @@ from fissile.lower.target import Target
 class LoadedPlan:
     def __init__(self, plan: Plan, target: Target) -> None:
         self.plan = plan
+        if debug.code:
+            from fissile.backends.cpu.listings import listings
+
+            for name, listing in listings(plan, target).items():
+                debug.code("%s for %s:\n%s", name, plan.line, listing(None))
         self._library = linkage.link(plan.module, target)
 
     def native(self) -> NativeVariant:
         """It keeps the code loaded."""
         wrong = bytes(site is WRONG_VARIANT for site, _ in self.plan.sites)
         code = CODE.pack(main=self._library["main"]) + wrong
-        return NativeVariant(code, self._error, self._call_foreign)
+        return NativeVariant(code, self._error, self._call_foreign, Reporter(self.plan))
 
     def _error(self, call: int) -> BaseException:
         values = Slots(call + CALL.offsets["values"])
@@ -46,7 +53,10 @@ class LoadedPlan:
 
     def _call_foreign(self, call: int, number: int, args: int, results: int) -> None:
         foreign, given, slots = self.plan.foreign[number], Slots(args), Slots(results)
-        returned = foreign.function(*[given.read_argument(a.dtype, a.rank) for a in foreign.args])
+        operands = [given.read_argument(a.dtype, a.rank) for a in foreign.args]
+        activity = timeline.Activity("foreign", "foreign", foreign.line)
+        with timeline.timed(timeline.here("cpu"), activity):
+            returned = foreign.function(*operands)
         for value in _checked(foreign, returned):
             if value.ndim == 0:
                 slots.write_scalar(value[()])

@@ -62,6 +62,9 @@ def copy(lw: Lowering, to: Buffer, source: Buffer) -> None:
     slots = k.scratch(8 * len(layout))
     k.store(slots, 0, *layout)
     k.do("fs_copy", lw.call, to.data, source.data, itemsize, len(to.shape), slots)
+    if lw.place is Place.HOST:
+        k.do("fs_account", lw.call, len(lw.plan.copies), 0)
+        lw.plan.copies.append(lw.line)
 
 
 def copied(lw: Lowering, buffer: Buffer) -> Buffer:

@@ -55,4 +55,5 @@ def lower_filter(lw: Lowering, op: Filter) -> list[Buffer]:
             lw.poll()
         writer.finish()
     count = k.load(I64, total)
+    lw.account(count * sum(output.dtype.itemsize for output in outputs))
     return [buffers.dense(output.dtype, output.data, output.owner, [count]) for output in outputs]

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fissile.ir.array import After, Check, IndexVar, Lambda, Op, Permute, Result, Var
 from fissile.ir.builder import Builder, Operand, Value
-from fissile.ir.errors import CompilerError, Site
+from fissile.ir.errors import CompilerError, Line, Site
 from fissile.ir.kernel import Module
 from fissile.ir.node import Node, Nodes
 from fissile.ir.types import I64, POINTER, DType
 from fissile.ir.walk import body_of, postorder
 from fissile.lower.plan import MOST_VALUES, Kernel, Plan
 from fissile.lower.target import Target
+from fissile.lower.traffic import traffic
 from fissile.passes.elementary import Maths
 from fissile.passes.flatten import Layouts
 
@@ -75,6 +76,8 @@ class Lowering:
         self.dying: dict[Node, bool] = {}
         #: The results that anything reads.
         self.wanted: set[Node] = set()
+        #: The user's line that lowering has got to.
+        self.line: Line | None = None
         self._variables: dict[int, Item] = {}
         self._scopes = [_Scope(())]
         self._sites: dict[tuple[Site, tuple[DType, ...]], int] = {}
@@ -155,7 +158,7 @@ class Lowering:
         rule = self.rules.get(type(node))
         if rule is None:
             raise CompilerError(f"lower: no rule for {type(node).__name__}")
-        self.dying = dying
+        self.dying, self.line = dying, node.line or self.line
         item = rule(self, node)
         self.define(node, item)
         if isinstance(node, Op):
@@ -214,12 +217,19 @@ class Lowering:
         """A launch of `count` tasks. Gives the task and the worker."""
         nodes = [op, *[node for function in op.lambdas for node in body_of(function)]]
         lines = tuple(sorted({node.line for node in nodes if node.line is not None}))
-        self.plan.kernels.append(Kernel(type(op).__name__.lower(), lines, method))
+        self.plan.kernels.append(Kernel(type(op).__name__.lower(), lines, method, op.line))
         with self.k.parallel(self.k.value(count), work, len(self.plan.kernels) - 1) as numbers:
             self.place, self.host_ids = Place.TASK, frozenset(self.bound)
             with self.scope():
                 yield numbers
             self.place = Place.HOST
+        with self.scope():
+            self.account(traffic(self.k, op, self.value, self.wanted))
+
+    def account(self, size: Value) -> None:
+        """Tells the profiler of bytes that the kernel just launched has read or written."""
+        if self.place is Place.HOST:
+            self.k.do("fs_account", self.call, len(self.plan.kernels) - 1, size)
 
     @contextmanager
     def lanes(self, width: int) -> Iterator[Value]:

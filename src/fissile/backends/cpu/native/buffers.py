@@ -18,6 +18,7 @@ def adopt(k: Builder, call: Value, buffer: Value) -> None:
         header(first).link = own["next"]
     state.buffers = buffer
     state.allocated = state.allocated + own.size
+    state.peak = state.peak.max(state.allocated)
 
 
 @routine(POINTER, POINTER)

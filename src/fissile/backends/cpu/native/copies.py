@@ -1,8 +1,9 @@
 """Strided copies of any rank."""
 
 from fissile.backends.cpu.native import posix
-from fissile.backends.cpu.native.layouts import CALL
+from fissile.backends.cpu.native.layouts import CALL, Step
 from fissile.backends.cpu.native.pool import run_tasks
+from fissile.backends.cpu.native.records import record_since, start_time
 from fissile.backends.cpu.native.routines import routine
 from fissile.backends.cpu.native.structs import Struct
 from fissile.ir.builder import Builder, Value
@@ -91,4 +92,6 @@ def fs_copy(
     tasks = (items + copy.task_items - 1) // copy.task_items
     dense = copy.rank.eq(1) & inner.to.eq(itemsize) & inner.source.eq(itemsize)
     work = k.select(dense, items * itemsize // _BYTES_PER_NANOSECOND, items)
+    began = start_time(k)
     run_tasks(k, call, copy_task.address(k), copy.pointer, tasks, work)
+    record_since(k, call, began, Step.COPY, k.const(-1), tasks, 2 * items * itemsize)

@@ -25,6 +25,7 @@ from fissile.backends.cpu.native.layouts import (
 )
 from fissile.backends.cpu.native.pool import reset_pool
 from fissile.backends.cpu.native.python import ARRAY, CELL, LIST, OBJECT, SIZED, contents, member
+from fissile.backends.cpu.native.records import close_records, start_time
 from fissile.backends.cpu.native.routines import null, routine
 from fissile.backends.cpu.native.values import make_result, read_argument, shrink_result
 from fissile.ir.builder import Builder, Value
@@ -99,6 +100,7 @@ def run_variant(
         state.cause = Cause.CANCELLED
         k.ret(explain_failure(k, call))
     main = CODE(contents(member(variant, NativeVariant, "code"))).main
+    start = start_time(k)
     finished = k.call(main, I64, call, slots, results).eq(0)
     with k.when(finished & (state.allocated > SMALL) & flag(k, call).eq(0)):
         with _each(k, signature, "results", results) as (_, value, own):
@@ -106,6 +108,8 @@ def run_variant(
     with k.when(state.python.ne(0)):
         enter_python(k, call)
     calls(k).launches = calls(k).launches + state.launches
+    with k.when(start.ne(0) | state.records.ne(0), expected=False):
+        close_records(k, call, start)
     with k.when(~finished | (flag(k, call) & STOPPED).ne(0), expected=False):
         release_all(k, call)
         k.ret(explain_failure(k, call))

@@ -44,12 +44,31 @@ CALL = Struct(
     next=POINTER,
     buffers=POINTER,
     allocated=I64,
+    peak=I64,
+    # For the profiler: a buffer of `RECORD`s, how many it holds, that of the step that has just
+    # ended or else null, and the workers that took part in that step.
+    records=POINTER,
+    recorded=I64,
+    latest=POINTER,
+    helpers=I64,
     lock=I64,
     cause=I64,
     task=I64,
     site=I64,
     values=8 * MOST_VALUES,
 )
+
+
+class Step(IntEnum):
+    """What a `RECORD` has timed."""
+
+    KERNEL = 0
+    COPY = 1
+    CALL = 2
+
+
+#: `number` is the step's place in the plan's kernels or copies, or -1 for the runtime's own copy.
+RECORD = Struct(step=I64, number=I64, start=I64, end=I64, bytes=I64, tasks=I64, threads=I64)
 
 CONTROL = Struct(threads=I64, memory_limit=I64, cancelled=I64)
 
@@ -102,6 +121,8 @@ class NativeVariant(NamedTuple):
     error: Any
     #: `foreign(call, number, args, results)`.
     foreign: Any
+    #: `report(call, records, count)`.
+    report: Any
 
 
 class NativeProgram(NamedTuple):

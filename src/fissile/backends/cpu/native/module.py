@@ -1,10 +1,20 @@
 """Gathers the runtime into one module of kernel IR."""
 
-from fissile.backends.cpu.native import buffers, calls, copies, entry, heap, pool, posix, values
+from fissile.backends.cpu.native import (
+    buffers,
+    calls,
+    copies,
+    entry,
+    heap,
+    pool,
+    posix,
+    records,
+    values,
+)
 from fissile.backends.cpu.native.routines import Routine, Variable
 from fissile.ir import kernel
 
-_PARTS = (posix, calls, pool, heap, buffers, copies, values, entry)
+_PARTS = (posix, calls, records, pool, heap, buffers, copies, values, entry)
 
 
 def build() -> kernel.Module:

@@ -7,7 +7,8 @@ for those that were taken, so a worker that is slow to wake delays nobody.
 
 from fissile.backends.cpu.native import posix
 from fissile.backends.cpu.native.calls import flag, fs_poll, fs_work
-from fissile.backends.cpu.native.layouts import CALL, STOPPED
+from fissile.backends.cpu.native.layouts import CALL, STOPPED, Step
+from fissile.backends.cpu.native.records import record_since, start_time
 from fissile.backends.cpu.native.routines import Variable, null, routine
 from fissile.backends.cpu.native.structs import Struct
 from fissile.ir.builder import Builder, Value
@@ -157,7 +158,9 @@ def share_tasks(k: Builder, call: Value, kernel: Value, captures: Value, count: 
     k.atomic("store", I64, shared["offer"], closed + seats)
     wake_workers(k, seats)
     take_tasks(k, 0)
-    join_workers(k, call, seats - (k.atomic("xchg", I64, shared["offer"], closed) & _SEATS))
+    seated = seats - (k.atomic("xchg", I64, shared["offer"], closed) & _SEATS)
+    join_workers(k, call, seated)
+    CALL(call).helpers = seated
 
 
 @routine(POINTER, POINTER, POINTER, I64, I64, returns=I64)
@@ -166,7 +169,7 @@ def run_tasks(
 ) -> None:
     state, busy = CALL(call), pool(k)["busy"]
     fs_work(k, call, work)
-    state.in_kernel = 1
+    state.in_kernel, state.helpers = 1, 0
     alone = k.cell(True, BOOL)
     with k.when((count > 1) & (state.threads > 1) & ((work >= SMALL_WORK) | (work < 0))):
         alone.set(k.atomic("xchg", I64, busy, 1, ordering="acquire").ne(0))
@@ -183,10 +186,13 @@ def run_tasks(
 
 @routine(POINTER, POINTER, POINTER, I64, I64, I64, returns=I64)
 def fs_launch(
-    k: Builder, call: Value, kernel: Value, captures: Value, count: Value, work: Value, _: Value
+    k: Builder, call: Value, kernel: Value, captures: Value, count: Value, work: Value, number: Value
 ) -> None:
     CALL(call).launches = CALL(call).launches + 1
-    k.ret(run_tasks(k, call, kernel, captures, count, work))
+    start = start_time(k)
+    failed = run_tasks(k, call, kernel, captures, count, work)
+    record_since(k, call, start, Step.KERNEL, number, count, k.const(0))
+    k.ret(failed)
 
 
 @routine(POINTER, returns=I64)
