@@ -66,7 +66,7 @@ def test_loops_over_arrays_nest_in_scalar_functions():
         (lambda: fs.cond(X > 0, lambda: 1, lambda: 2), ValueError, "fs.where"),
         (lambda: fs.cond(True, lambda: X, lambda: 2), TypeError, "rank, not 1 and 0"),
         (lambda: fs.cond(True, lambda: (1, 2), lambda: 2), TypeError, "structure"),
-        (lambda: fs.while_loop(lambda s: s < 1, lambda s: None, 0), TypeError, "structure"),
+        (lambda: fs.while_loop(lambda s: s < 1, lambda s: (), 0), TypeError, "structure"),
         (lambda: fs.for_loop(0, 2, lambda i, s: s + X, 0), TypeError, "rank"),
         (lambda: fs.for_loop(0, 2.5, lambda i, s: s, 0), TypeError, "integer"),
     ],

@@ -91,6 +91,20 @@ class Stride(Node):
         state["dtype"] = I64
 
 
+#: The names of the back ends.
+BACKENDS = ("cpu", "cuda", "opencl", "reference")
+
+
+class RunsOn(Node):
+    """Whether the program runs on `backend`. `passes.backends` settles it for a compiler."""
+
+    backend: str
+
+    def settle(self, state: dict[str, Any]) -> None:
+        self.expect(self.backend in BACKENDS, "the back end exists")
+        state["dtype"] = BOOL
+
+
 class Var(Node):
     """A lambda's token, an operand of a combining function, or a loop's state."""
 

@@ -89,6 +89,12 @@ def generate(anchor: Node, shape: Nodes, element: Callable[[Nodes], Iterable[Nod
     return Generate(anchor, function(indices, element(indices)))
 
 
+def blank(dtype: DType, rank: int) -> Node:
+    """What stands for a value that is never used: zero, or an array with no items."""
+    zero = const(0, dtype)
+    return generate(TRUE, (ZERO,) * rank, lambda _: [zero]).results[0] if rank else zero
+
+
 def branch(
     condition: Node,
     then: Callable[[Node], Iterable[Node]],

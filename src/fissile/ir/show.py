@@ -230,6 +230,8 @@ class _Printer:
                 return self.affine(node), True
             case ir.Extent(array, axis):
                 return f"{self.text(array)}.shape[{axis}]", False
+            case ir.RunsOn(backend):
+                return f"runs_on({backend!r})", False
             case ir.Measure(source, axis) | ir.Stride(source, axis):
                 what = "shape" if isinstance(node, ir.Measure) else "strides"
                 return f"{self.sources.get(source, 'in')}.{what}[{axis}]", False

@@ -4,6 +4,7 @@ from fissile.language.control import cond, for_loop, while_loop
 from fissile.language.data import Array, array
 from fissile.language.filters import filter
 from fissile.language.folds import fold
+from fissile.language.foreign import foreign
 from fissile.language.local import local
 from fissile.language.nests import DROP
 from fissile.language.operands import constant, the, unit, use
@@ -29,6 +30,7 @@ __all__ = [
     "fold",
     "fold_segments",
     "for_loop",
+    "foreign",
     "gather",
     "generate",
     "imap",

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 from fissile.ir import build
 from fissile.ir.affine import is_small
 from fissile.ir.array import Cond, For, Lambda, Op, Var, While
-from fissile.ir.build import ZERO, prim
+from fissile.ir.build import ZERO, blank, prim
 from fissile.ir.node import Node, Nodes
 from fissile.ir.types import BOOL
 from fissile.language import scope
 from fissile.language.calls import invoke
 from fissile.language.indices import integer
 from fissile.language.nests import Structure
-from fissile.language.operands import Operand, Type, convert, operand, promote, rank_of, type_of
-from fissile.language.records import Record, record
+from fissile.language.operands import Type, convert, operand, promote, rank_of, type_of
+from fissile.language.optional import as_condition, assume
+from fissile.language.records import BLANK, Record, record
 from fissile.language.scope import Scope, mistake
 from fissile.language.values import Exp, wrap
 
@@ -31,21 +32,31 @@ class _Layout(NamedTuple):
         fields = value.fields
         return _Layout(value.structure, list(map(type_of, fields)), list(map(rank_of, fields)))
 
-    def join(self, other: Record, what: str) -> tuple["_Layout", list[Operand]]:
-        """The layout that holds `other` too, and the fields of `other` in its order."""
-        fields = other.fields_like(self.structure, what)
-        for rank, field in zip(self.ranks, fields, strict=True):
-            if rank != rank_of(field):
+    def join(self, other: Record, what: str) -> "_Layout":
+        """The layout that holds `other` too. It is optional where only one of them is None."""
+        structure = self.structure.either(other.structure)
+        fields = other.fields_like(structure, what)
+        flag, pairs = type_of(True), zip(self.types, self.ranks, strict=True)
+        own = structure.arrange(self.structure, pairs, (flag, 0), (flag, None))
+        assert own is not None
+        types, ranks = [], []
+        for (known, rank), field in zip(own, fields, strict=True):
+            if rank not in (None, rank_of(field)) and field is not BLANK:
                 message = f"{what} must have the same rank, not {rank} and {rank_of(field)}"
                 raise mistake(TypeError, message)
-        types = [promote(t, type_of(f)) for t, f in zip(self.types, fields, strict=True)]
-        return self._replace(types=types), fields
+            types.append(promote(known, type_of(field)))
+            ranks.append(rank_of(field) if rank is None else rank)
+        return _Layout(structure, types, ranks)
 
     def variables(self) -> tuple[Var, ...]:
         return tuple([build.var(t.dtype, r) for t, r in zip(self.types, self.ranks, strict=True)])
 
-    def nodes(self, fields: Sequence[Operand]) -> Nodes:
-        return tuple([convert(f, t.dtype) for f, t in zip(fields, self.types, strict=True)])
+    def nodes(self, value: Record) -> Nodes:
+        """The fields of `value`, which has been joined, in this layout."""
+        fields = zip(value.fields_like(self.structure, ""), self.types, self.ranks, strict=True)
+        return tuple(
+            [blank(t.dtype, r) if f is BLANK else convert(f, t.dtype) for f, t, r in fields]
+        )
 
     def nest(self, nodes: Sequence[Node]) -> Any:
         return self.structure.build(wrap(n, t.weak) for n, t in zip(nodes, self.types, strict=True))
@@ -53,7 +64,7 @@ class _Layout(NamedTuple):
 
 def truth(value: Any) -> Node:
     """The user's condition as a boolean scalar."""
-    found = operand(value)
+    found = operand(as_condition(value))
     if rank_of(found):
         raise mistake(
             ValueError,
@@ -81,12 +92,15 @@ def cond(p: Any, then_fn: Callable[[], Any], else_fn: Callable[[], Any]) -> Any:
     """
     condition = truth(p)
     with Scope("guarded") as then_scope:
+        assume(condition)
         first = record(invoke(then_fn))
     with Scope("guarded") as else_scope:
-        layout, second = _Layout.of(first).join(record(invoke(else_fn)), "the two branches")
+        assume(condition, False)
+        second = record(invoke(else_fn))
+        layout = _Layout.of(first).join(second, "the two branches")
         otherwise = else_scope.function(layout.nodes(second))
     with then_scope:
-        then = then_scope.function(layout.nodes(first.fields))
+        then = then_scope.function(layout.nodes(first))
     return layout.nest(_finish(lambda at: Cond(at, condition, then, otherwise), then, otherwise))
 
 
@@ -99,9 +113,9 @@ def _trace_body(
         indices, variables = build.index_vars(extents), layout.variables()
         with Scope("guarded", (*indices, *variables)) as body:
             new = record(step(indices, layout.nest(variables)))
-            wider, fields = layout.join(new, "the state before and after the loop's body")
+            wider = layout.join(new, "the state before and after the loop's body")
             if wider == layout:
-                return layout, body.function(layout.nodes(fields))
+                return layout, body.function(layout.nodes(new))
         layout = wider
 
 
@@ -115,7 +129,7 @@ def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], state: An
     variables = layout.variables()
     with Scope("guarded", variables) as head:
         goes_on = head.function([truth(invoke(test, layout.nest(variables)))])
-    init = layout.nodes(first.fields)
+    init = layout.nodes(first)
     return layout.nest(_finish(lambda at: While(at, init, goes_on, step), goes_on, step))
 
 
@@ -128,7 +142,7 @@ def for_loop(lo: Any, hi: Any, body: Callable[[Any, Any], Any], state: Any) -> A
         return invoke(body, Exp(prim("add", start, indices[0]), weak=True), current)
 
     layout, step = _trace_body(first, (_trips(start, stop),), indexed)
-    init = layout.nodes(first.fields)
+    init = layout.nodes(first)
     return layout.nest(_finish(lambda at: For(at, init, step), step))
 
 

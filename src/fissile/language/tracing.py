@@ -70,12 +70,12 @@ def close(nest: Any) -> Trace:
     return _assemble([], (), *_results(nest))
 
 
-def _is_static(leaf: Any) -> bool:
+def is_static(leaf: Any) -> bool:
     return not (isinstance(leaf, Value | int | float | complex) or is_data(leaf))
 
 
 def _results(nest: Any) -> tuple[Nodes, Structure]:
-    leaves, structure = flatten(nest, keep=_is_static)
+    leaves, structure = flatten(nest, keep=is_static)
     return tuple([node_of(leaf) for leaf in leaves]), structure
 
 

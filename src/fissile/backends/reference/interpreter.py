@@ -115,6 +115,7 @@ def _reinterpret(frame: Frame, node: ir.Reinterpret) -> Value:
 #: An `Op` gives a list of values. Inputs and variables get theirs when a frame is made.
 _MEANINGS: dict[type[Node], Callable[[Frame, Any], Any]] = {
     ir.Const: lambda frame, node: np.frombuffer(node.bits, node.dtype),
+    ir.RunsOn: lambda frame, node: np.array([node.backend == "reference"]),
     ir.Prim: lambda frame, node: prims.evaluate(node.op, node.dtype, *frame.each(node.args)),
     ir.Affine: _affine,
     ir.Extent: lambda frame, node: frame[node.array].extents[node.axis],

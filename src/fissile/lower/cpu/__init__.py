@@ -13,8 +13,9 @@ from fissile.lower.cpu.scalars import SCALARS
 from fissile.lower.cpu.scan import lower_scan
 from fissile.lower.cpu.sorting import lower_sort
 from fissile.lower.cpu.state import Lowering, Rules
-from fissile.lower.plan import Plan
+from fissile.lower.plan import Plan, line_of
 from fissile.lower.target import Target
+from fissile.passes.backends import for_backend
 from fissile.passes.elementary import Maths
 from fissile.passes.fuse import Reasons
 from fissile.passes.pipeline import checking, layouts_of, optimise, to_machine_arithmetic
@@ -37,13 +38,14 @@ _RULES: Rules = {
 
 def lower(program: Program, variant: Variant, fast_math: bool, target: Target) -> Plan:
     reasons: Reasons = []
-    optimised = optimise(program, variant, reasons)
+    optimised = optimise(for_backend(program, "cpu"), variant, reasons)
     permute_bytes = 128 if target.has("avx512f") else 32 if target.has("avx2") else 0
     maths = Maths(fast_math, target.fma, permute_bytes)
     lowering = Lowering(_RULES, target, maths, layouts_of(program, variant))
     lower_program(lowering, to_machine_arithmetic(optimised, maths))
     plan = lowering.plan
     plan.program, plan.stored = optimised, reasons[::-1]
+    plan.line = line_of(program)
     if checking():
         kernel_check.check(plan.module, "lower")
     return plan
