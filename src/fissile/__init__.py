@@ -11,4 +11,4 @@ __version__ = "0.1.0"
 __all__ = ["CompilerError", "Unsupported"]
 __all__ += api.__all__
 __all__ += language.__all__
-__all__ += library.__all__
+__all__ += library.__all__  # type: ignore[attr-defined]

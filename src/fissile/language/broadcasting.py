@@ -25,11 +25,12 @@ def common_shape(nodes: Iterable[Node]) -> Nodes:
     shape: Nodes = ()
     for node in nodes:
         if node.rank and (own := node.shape) != shape:
-            shape = _broadcast(shape, own) if shape else own
+            shape = broadcast_shapes(shape, own) if shape else own
     return shape
 
 
-def _broadcast(left: Nodes, right: Nodes) -> Nodes:
+def broadcast_shapes(left: Nodes, right: Nodes) -> Nodes:
+    """The shape to which two shapes broadcast, checked."""
     rank = max(len(left), len(right))
     padded = [(ONE,) * (rank - len(shape)) + shape for shape in (left, right)]
     full = []

@@ -5,6 +5,11 @@ from typing import Any
 
 #: The function behind each operator and method, by NumPy's name for it.
 METHODS: dict[str, Callable[..., Any]] = {}
+#: Our function for each of NumPy's functions and ufuncs that we have.
+NUMPY: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+#: The `device` of every array: where a program runs is chosen by `on`, and its data follows.
+ANY_DEVICE = "any"
 
 
 def method(name: str) -> Callable[..., Any]:
@@ -47,6 +52,7 @@ class Notation:
     __xor__, __rxor__ = _both("bitwise_xor")
     __lshift__, __rlshift__ = _both("left_shift")
     __rshift__, __rrshift__ = _both("right_shift")
+    __matmul__, __rmatmul__ = _both("matmul")
     __lt__, __gt__ = _both("less")
     __le__, __ge__ = _both("less_equal")
     __neg__ = method("negative")
@@ -61,14 +67,44 @@ class Notation:
     def __ne__(self, other: object) -> Any:
         return NotImplemented if other is None else METHODS["not_equal"](self, other)
 
+    __array_namespace__ = method("array_namespace")
+    device = ANY_DEVICE
+
+    all = method("all")
+    any = method("any")
+    argmax = method("argmax")
+    argmin = method("argmin")
+    argsort = method("argsort")
     astype = method("astype")
-    conj = conjugate = method("conjugate")
-    sum = method("sum")
-    prod = method("prod")
-    min = method("min")
+    clip = method("clip")
+    cumprod = method("cumprod")
+    cumsum = method("cumsum")
+    dot = method("dot")
+    flatten = method("flatten")
+    item = method("item")
     max = method("max")
     mean = method("mean")
+    min = method("min")
+    nonzero = method("nonzero")
+    prod = method("prod")
+    ravel = method("ravel")
+    repeat = method("repeat")
+    reshape = method("reshape")
+    round = method("round")
+    searchsorted = method("searchsorted")
+    squeeze = method("squeeze")
+    std = method("std")
+    sum = method("sum")
+    swapaxes = method("swapaxes")
+    take = method("take")
+    to_device = method("to_device")
+    transpose = method("transpose")
+    var = method("var")
+    conj = conjugate = method("conjugate")
     at = property(method("at"))
     T = property(method("transpose"))
+    mT = property(method("matrix_transpose"))
     real = property(method("real"))
     imag = property(method("imag"))
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.dtype.itemsize)

@@ -57,6 +57,7 @@ class Value(Notation):
         return _extent(build.size(self.extents))
 
     __array_ufunc__ = method("array_ufunc")
+    __array_function__ = method("array_function")
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.__copy__()
@@ -120,6 +121,15 @@ class Value(Notation):
             "use fissile's functions on it, x.astype(dtype) to convert it, "
             "and fs.use(a)[i] to index a NumPy array",
         )
+
+    def __dlpack__(self, **options: Any) -> NoReturn:
+        self._refuse("handed to another library", "return it from the function")
+
+    def __dlpack_device__(self) -> NoReturn:
+        self.__dlpack__()
+
+    def tolist(self) -> NoReturn:
+        self._refuse("a list", "return it from the function, and convert the result")
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -188,6 +198,8 @@ class Acc(Value):
         """A new handle to the present value. It costs nothing, and layout is the compiler's."""
         return self.__copy__()
 
+    fill = method("fill")
+    sort = method("sort")
     __setitem__ = method("setitem")
     __iadd__ = _in_place("add")
     __isub__ = _in_place("subtract")

@@ -1,235 +1,42 @@
-"""NumPy's notation, written with the collective operations."""
+"""NumPy's notation, written with the collective operations.
 
-from numpy import (
-    bool,
-    complex64,
-    complex128,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
+To export a module's `__all__`, add a line here. Each function then also answers the method and
+NumPy's function of its name. A submodule that NumPy has too, such as `linalg`, is exported whole.
+"""
+
+# ruff: noqa: F403
+import types as _types
+import typing as _typing
 
 from fissile.library import methods
-from fissile.library.elements import astype, divmod, imag, real, where
-from fissile.library.indexing import transpose
-from fissile.library.reductions import max, mean, min, prod, sum
-from fissile.library.ufuncs import (
-    abs,
-    absolute,
-    acos,
-    acosh,
-    add,
-    arccos,
-    arccosh,
-    arcsin,
-    arcsinh,
-    arctan,
-    arctan2,
-    arctanh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_not,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    cbrt,
-    ceil,
-    conj,
-    conjugate,
-    copysign,
-    cos,
-    cosh,
-    deg2rad,
-    degrees,
-    divide,
-    equal,
-    erf,
-    erfc,
-    exp,
-    exp2,
-    expm1,
-    fabs,
-    floor,
-    floor_divide,
-    fmax,
-    fmin,
-    fmod,
-    greater,
-    greater_equal,
-    hypot,
-    invert,
-    isfinite,
-    isinf,
-    isnan,
-    left_shift,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log2,
-    log10,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    mod,
-    multiply,
-    negative,
-    not_equal,
-    positive,
-    pow,
-    power,
-    rad2deg,
-    radians,
-    reciprocal,
-    remainder,
-    right_shift,
-    rint,
-    sign,
-    signbit,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    subtract,
-    tan,
-    tanh,
-    true_divide,
-    trunc,
-)
+from fissile.library.creation import *
+from fissile.library.cumulative import *
+from fissile.library.data_types import *
+from fissile.library.elements import *
+from fissile.library.inspection import *
+from fissile.library.joining import *
+from fissile.library.manipulation import *
+from fissile.library.moments import *
+from fissile.library.products import *
+from fissile.library.ranges import *
+from fissile.library.reductions import *
+from fissile.library.repetition import *
+from fissile.library.rounding import *
+from fissile.library.searching import *
+from fissile.library.sets import *
+from fissile.library.sorting import *
+from fissile.library.taking import *
+from fissile.library.ufuncs import *
 
-__all__ = [
-    "abs",
-    "absolute",
-    "acos",
-    "acosh",
-    "add",
-    "arccos",
-    "arccosh",
-    "arcsin",
-    "arcsinh",
-    "arctan",
-    "arctan2",
-    "arctanh",
-    "asin",
-    "asinh",
-    "astype",
-    "atan",
-    "atan2",
-    "atanh",
-    "bitwise_and",
-    "bitwise_invert",
-    "bitwise_left_shift",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_right_shift",
-    "bitwise_xor",
-    "bool",
-    "cbrt",
-    "ceil",
-    "complex64",
-    "complex128",
-    "conj",
-    "conjugate",
-    "copysign",
-    "cos",
-    "cosh",
-    "deg2rad",
-    "degrees",
-    "divide",
-    "divmod",
-    "equal",
-    "erf",
-    "erfc",
-    "exp",
-    "exp2",
-    "expm1",
-    "fabs",
-    "float16",
-    "float32",
-    "float64",
-    "floor",
-    "floor_divide",
-    "fmax",
-    "fmin",
-    "fmod",
-    "greater",
-    "greater_equal",
-    "hypot",
-    "imag",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "invert",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "left_shift",
-    "less",
-    "less_equal",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "mod",
-    "multiply",
-    "negative",
-    "not_equal",
-    "positive",
-    "pow",
-    "power",
-    "prod",
-    "rad2deg",
-    "radians",
-    "real",
-    "reciprocal",
-    "remainder",
-    "right_shift",
-    "rint",
-    "sign",
-    "signbit",
-    "sin",
-    "sinh",
-    "sqrt",
-    "square",
-    "subtract",
-    "sum",
-    "tan",
-    "tanh",
-    "transpose",
-    "true_divide",
-    "trunc",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "where",
-]
 
-methods.install()
+def _is_exported(name: str, value: object) -> object:
+    if isinstance(value, _types.ModuleType):
+        return name in ("linalg", "fft", "random")
+    return not name.startswith("_") or name.startswith("__array")
+
+
+_exports = {name: value for name, value in globals().items() if _is_exported(name, value)}
+methods.install(_exports)
+
+if not _typing.TYPE_CHECKING:  # a type checker follows the star imports instead
+    __all__ = sorted(_exports)

@@ -13,6 +13,8 @@ from fissile.language.records import array_record
 from fissile.language.values import Acc, Exp, wrap
 from fissile.library import formulas, ufuncs
 
+__all__ = ["astype", "divmod", "imag", "real", "where"]
+
 
 def _result(node: Node, weak: bool, *operands: Operand) -> Any:
     if node.rank or (not weak and any(isinstance(x, Acc) for x in operands)):

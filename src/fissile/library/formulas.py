@@ -153,3 +153,31 @@ def scaled(factor: float) -> Formula:
         return cast(apply("multiply", wide, _like(wide, factor)), x.dtype)
 
     return formula
+
+
+def nextafter(x: Node, y: Node) -> Node:
+    """Floats of one sign are in the order of their bits, so the neighbours are one away."""
+    bits = apply("bitcast", x, dtype=signed(x.dtype.itemsize))
+    zero, one = _like(x, 0), _like(bits, 1)
+    inwards = apply("bitwise_xor", apply("less", x, y), apply("less", zero, x))
+    moved = apply("add", bits, apply("select", inwards, _like(bits, -1), one))
+    smallest = apply("copysign", apply("bitcast", one, dtype=x.dtype), y)
+    near = apply(
+        "select", apply("equal", x, zero), smallest, apply("bitcast", moved, dtype=x.dtype)
+    )
+    near = apply("select", apply("equal", x, y), y, near)
+    return apply("select", apply("bitwise_or", isnan(x), isnan(y)), apply("add", x, y), near)
+
+
+def log_of_sum(exponential: str, scale: float) -> Formula:
+    """The logarithm of a sum of two exponentials. `scale` turns a natural one to their base."""
+
+    def formula(x: Node, y: Node) -> Node:
+        a, b = (cast(node, F32) if node.dtype == F16 else node for node in (x, y))
+        high, low = apply("maximum", a, b), apply("minimum", a, b)
+        # Equal infinities have no difference.
+        gap = apply("select", apply("equal", a, b), _like(a, 0), apply("subtract", low, high))
+        extra = apply("multiply", apply("log1p", apply(exponential, gap)), _like(a, scale))
+        return cast(apply("add", high, extra), x.dtype)
+
+    return formula

@@ -1,7 +1,7 @@
 """Elementwise functions, one row each, typed by NumPy's own promotion."""
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -225,6 +225,7 @@ isinf = Ufunc("isinf", formulas.isinf)
 isfinite = Ufunc("isfinite", formulas.isfinite)
 signbit = Ufunc("signbit", formulas.signbit)
 copysign = Ufunc("copysign")
+nextafter = Ufunc("nextafter", formulas.nextafter)
 floor = Ufunc("floor", biu=identity)
 ceil = Ufunc("ceil", biu=identity)
 trunc = Ufunc("trunc", biu=identity)
@@ -240,6 +241,8 @@ log = Ufunc("log")
 log2 = Ufunc("log2")
 log10 = Ufunc("log10")
 log1p = Ufunc("log1p")
+logaddexp = Ufunc("logaddexp", formulas.log_of_sum("exp", 1.0))
+logaddexp2 = Ufunc("logaddexp2", formulas.log_of_sum("exp2", 1 / math.log(2)))
 sin = Ufunc("sin")
 cos = Ufunc("cos")
 tan = Ufunc("tan")
@@ -259,3 +262,6 @@ rad2deg = Ufunc("rad2deg", formulas.scaled(180 / math.pi))
 degrees = Ufunc("degrees", formulas.scaled(180 / math.pi))
 erf = Ufunc("erf", typed_as=np.cbrt)
 erfc = Ufunc("erfc", typed_as=np.cbrt)
+
+if not TYPE_CHECKING:
+    __all__ = [name for name, value in globals().items() if isinstance(value, Ufunc)]

@@ -1,0 +1,75 @@
+"""How the library's functions take their arguments: as arrays, types and devices."""
+
+from typing import Any
+
+import numpy as np
+
+from fissile.ir import build
+from fissile.ir.errors import Unsupported
+from fissile.ir.node import Node, Nodes
+from fissile.ir.types import F64, DType
+from fissile.language import scope
+from fissile.language.data import element_type
+from fissile.language.notation import ANY_DEVICE
+from fissile.language.operands import node_of, use
+from fissile.language.scope import mistake
+from fissile.language.values import Acc, Value
+from fissile.library.keys import lifted
+
+
+def as_array(x: Any) -> Acc:
+    """`x` as an array expression. It may be a list that holds run-time values."""
+    return use(lifted(x))
+
+
+def as_node(x: Any) -> Node:
+    return node_of(lifted(x))
+
+
+def common_type(*nodes: Node) -> DType:
+    return element_type(np.result_type(*[node.dtype for node in nodes]))
+
+
+def several(value: Any) -> tuple[Any, ...]:
+    """The items of an argument that is one integer or a sequence of them."""
+    if isinstance(value, tuple | list | range):
+        return tuple(value)
+    return tuple(value) if isinstance(value, np.ndarray | Value) and value.ndim else (value,)
+
+
+def known(value: Any, what: str) -> Any:
+    """`value`, which decides what is traced and so cannot wait for the program to run."""
+    if isinstance(value, Value):
+        message = f"{what} must be known while tracing: if it is an argument, name it in `static`"
+        raise mistake(TypeError, message)
+    return value
+
+
+def one_of(value: Any, what: str, *choices: Any) -> Any:
+    if isinstance(value, Value) or value not in choices:
+        names = ", ".join(map(repr, choices))
+        raise mistake(ValueError, f"`{what}` must be one of {names}, not {value!r}")
+    return value
+
+
+def require_rank(x: Acc | Node, least: int, name: str) -> None:
+    rank = x.ndim if isinstance(x, Acc) else x.rank
+    if rank < least:
+        axes = "one axis" if least == 1 else f"{least} axes"
+        raise mistake(ValueError, f"{name} needs an array with at least {axes}, not {rank}")
+
+
+def require_countable(shape: Nodes) -> None:
+    """Checks that the product of the extents does not wrap."""
+    size: Node = build.const(1, F64)
+    for extent in shape:
+        size = build.prim("multiply", size, build.cast(extent, F64))
+    fits = build.prim("less", size, build.const(2.0**62, F64))
+    scope.require(fits, scope.site(ValueError, "the array would have too many items"))
+
+
+def require_no_device(device: Any) -> None:
+    """NumPy's own code may say "cpu", which is all that NumPy has."""
+    if device is not None and device not in (ANY_DEVICE, "cpu"):
+        message = f"an expression cannot be tied to the device {device!r}"
+        raise mistake(Unsupported, f"{message}: pass it as `on` to fs.jit or fs.run")

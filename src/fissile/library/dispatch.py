@@ -1,0 +1,66 @@
+"""Answers NumPy's own functions when they are called on run-time values."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fissile.ir.errors import Unsupported
+from fissile.language.notation import NUMPY
+from fissile.language.scope import mistake
+from fissile.library.ufuncs import UFUNCS
+
+_signature = cache(inspect.signature)
+
+
+def _name(function: Any) -> str:
+    return f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}"
+
+
+def _lacking(name: str, advice: str) -> Exception:
+    message = f"{name} is not supported on run-time values: {advice}"
+    return mistake(Unsupported, f"{message}, or call it outside the compiled code, on a result")
+
+
+def _by_position(theirs: Any, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
+    """`args`, and then the required arguments that were given by NumPy's names for them."""
+    try:
+        parameters = list(_signature(theirs).parameters.values())
+    except ValueError:  # some are written in C
+        return args
+    for parameter in parameters[len(args) :]:
+        if parameter.default is not parameter.empty or parameter.name not in options:
+            break
+        args += (options.pop(parameter.name),)
+    return args
+
+
+def _call(theirs: Any, ours: Callable[..., Any], args: tuple[Any, ...], given: Any) -> Any:
+    options = dict(given)
+    args = _by_position(theirs, args, options) if options else args
+    try:
+        _signature(ours).bind(*args, **options)
+    except TypeError as error:
+        message = f"{_name(theirs)} cannot take these arguments with run-time values: {error}"
+        raise mistake(Unsupported, message) from None
+    return ours(*args, **options)
+
+
+def array_function(self: Any, function: Any, types: Any, args: Any, options: Any) -> Any:
+    """`np.sum(x)` and the like."""
+    if function not in NUMPY:
+        raise _lacking(_name(function), "write it with fissile's functions")
+    return _call(function, NUMPY[function], tuple(args), options)
+
+
+def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    """`np.exp(x)`, and operators with a NumPy array or scalar on the left."""
+    name = ufunc.__name__
+    if name in UFUNCS and hasattr(UFUNCS[name], method):  # by name, which serves SciPy's too
+        return getattr(UFUNCS[name], method)(*inputs, **options)
+    if ufunc not in NUMPY or method != "__call__":
+        called = name if method == "__call__" else f"{name}.{method}"
+        raise _lacking(f"the ufunc {called}", "write it with fs.map or fs.fold")
+    return _call(ufunc, NUMPY[ufunc], inputs, options)
