@@ -61,6 +61,23 @@ def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node | None]) -> Nodes
     return tuple([done[root] for root in roots])
 
 
+def rewrite_inside(function: Lambda, rule: Callable[[Node, Node], Node | None]) -> Lambda:
+    """Applies `rule` to each node that runs inside `function`: as it was, and as it has become."""
+    done: dict[Node, Node] = {}
+    for node in (*body_of(function), function):
+        made = build.remake(node, lambda operand: done.get(operand, operand))
+        done[node] = made if node is function else rule(node, made) or made
+    assert isinstance(made, Lambda)
+    return made
+
+
+def is_plain(function: Lambda) -> bool:
+    """Whether `function` is arithmetic alone, and so is safe on any operands."""
+    return not function.effects and not any(
+        isinstance(node, Op | Index | Bounded) for node in body_of(function)
+    )
+
+
 def redirect(roots: Sequence[Node], targets: Mapping[Node, Node]) -> Nodes:
     """Replaces each key of `targets` by its value, in which keys are replaced in turn."""
     done: dict[Node, Node] = {}

@@ -14,28 +14,17 @@ from fissile.ir.array import (
     Generate,
     Index,
     IndexVar,
-    Input,
     Lambda,
     Op,
     Permute,
     Program,
-    Reinterpret,
     Reshape,
     Result,
 )
 from fissile.ir.node import Node
 from fissile.ir.walk import body_of, instantiate, postorder, redirect, rewrite_program, with_roots
+from fissile.passes.accesses import Layouts, indices_of, layout_of, reads_cost, reads_in
 from fissile.passes.variants import Layout
-
-Layouts = Callable[[Input], Layout]
-
-
-def layout_of(array: Node, layouts: Layouts) -> Layout:
-    """Only arguments are ever not dense."""
-    if isinstance(array, Reinterpret):
-        dense = layout_of(array.array, layouts) == Layout.DENSE
-        return Layout.DENSE if dense else Layout.STRIDED
-    return layouts(array) if isinstance(array, Input) else Layout.DENSE
 
 
 def _joined_once(element: Lambda, layouts: Layouts) -> Lambda | None:
@@ -72,6 +61,19 @@ def _joined(element: Lambda, layouts: Layouts) -> Lambda:
     while (flatter := _joined_once(element, layouts)) is not None:
         element = flatter
     return element
+
+
+def _along_memory(element: Lambda, layouts: Layouts) -> Lambda:
+    """`element` with the index last along which its reads are cheapest."""
+    if len(element.params) < 2:
+        return element
+    body, indices = body_of(element), indices_of(element)
+    used = [index for index in indices if any(index in node.operands for node in reads_in(body))]
+    best = min(reversed(used or indices), key=lambda index: reads_cost(layouts, body, index))
+    if reads_cost(layouts, body, indices[-1]) < 2 * reads_cost(layouts, body, best):
+        return element
+    order = (*[index for index in indices if index is not best], best)
+    return Lambda(element.token, order, element.effects, element.results)
 
 
 def _with_element(op: Generate | Fold | Permute, element: Lambda) -> Op:
@@ -130,7 +132,9 @@ def flatten(program: Program, layouts: Layouts) -> Program:
     def rule(node: Node) -> Node | None:
         if not isinstance(node, Fold | Permute):
             return None
-        flat = _with_element(node, _joined(node.element, layouts))
+        unordered = isinstance(node, Fold) and node.commutative
+        element = _along_memory(node.element, layouts) if unordered else node.element
+        flat = _with_element(node, _joined(element, layouts))
         return _nested(flat) if isinstance(flat, Fold) else flat
 
     return _flat_arrays(rewrite_program(program, rule), layouts, lambda op: True)

@@ -8,9 +8,10 @@ from fissile.diagnostics import debug
 from fissile.ir.array import Program
 from fissile.ir.check import check
 from fissile.passes import fast_math
+from fissile.passes.accesses import Layouts
 from fissile.passes.complexes import split_complex
 from fissile.passes.elementary import Maths, expand
-from fissile.passes.flatten import Layouts, flatten, flatten_reshaped
+from fissile.passes.flatten import flatten, flatten_reshaped
 from fissile.passes.fuse import Reasons, fuse, fuse_freely
 from fissile.passes.halves import widen_halves
 from fissile.passes.monoids import monoids
@@ -18,6 +19,7 @@ from fissile.passes.prune import prune
 from fissile.passes.siblings import join_reductions, join_siblings
 from fissile.passes.simplify import simplify
 from fissile.passes.specialise import specialise
+from fissile.passes.tiled_folds import separate_folds
 from fissile.passes.unroll import unroll
 from fissile.passes.updates import detach_updates, whole_updates
 from fissile.passes.variants import Variant
@@ -67,6 +69,7 @@ def optimise(program: Program, variant: Variant, reasons: Reasons) -> Program:
             prune,
             detach_updates,
             partial(flatten, layouts=layouts),
+            partial(separate_folds, layouts=layouts),
         ],
     )
     _log(f"optimised for {variant}", optimised)

@@ -11,7 +11,7 @@ from fissile.ir.types import I64, POINTER, DType, part_type
 from fissile.ir.walk import postorder
 from fissile.lower.cpu import buffers
 from fissile.lower.cpu.state import Buffer, Item, Lowering
-from fissile.passes.flatten import layout_of
+from fissile.passes.accesses import layout_of
 from fissile.passes.variants import Layout
 
 

@@ -20,6 +20,11 @@ def dense(dtype: DType, data: Value, owner: Value, shape: Sequence[Value]) -> Bu
     return Buffer(dtype, data, owner, tuple(shape), tuple(strides))
 
 
+def window(dtype: DType, data: Value, strides: Sequence[Value]) -> Buffer:
+    """A part of an array that is read by the indices of the whole: `data` may lie outside it."""
+    return Buffer(dtype, data, data.builder.const(0, POINTER), (), tuple(strides))
+
+
 def allocate_bytes(lw: Lowering, size: Operand) -> Value:
     data = lw.k.call("fs_allocate", POINTER, lw.call, size)
     lw.fail_if(data.eq(0))

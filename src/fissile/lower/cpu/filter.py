@@ -5,11 +5,11 @@ from fissile.ir.array import Filter, Index, IndexVar
 from fissile.ir.builder import Value
 from fissile.ir.types import I64
 from fissile.lower.cpu import buffers
-from fissile.lower.cpu.generate import Writer, streams
 from fissile.lower.cpu.relay import Relay
 from fissile.lower.cpu.state import Buffer, Lowering
 from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.traversal import Traversal
+from fissile.lower.cpu.writer import Writer, streams
 
 
 def lower_filter(lw: Lowering, op: Filter) -> list[Buffer]:

@@ -14,8 +14,9 @@ from fissile.ir.types import BOOL
 from fissile.ir.walk import apply, body_of
 from fissile.lower.cpu.state import Lowering, Place
 from fissile.lower.cpu.sweep import Sweep, at_index
-from fissile.lower.cpu.vectors import fits_lanes, interleaved, last_index, native_lanes, wants_lanes
+from fissile.lower.cpu.vectors import fits_lanes, interleaved, native_lanes, wants_lanes
 from fissile.lower.cpu.workload import SHORTEST_TASK, ceiling, estimate
+from fissile.passes.accesses import last_index
 from fissile.passes.fast_math import contracted
 
 #: Steps in a block: of a fold that rounds, and of an exact one, which only polls between blocks.
@@ -81,14 +82,16 @@ class Accumulator:
         stop: Value,
         stride: int,
         run: Callable[[Value, Value], None],
-        steps: int = 0,
+        steps: int | None = _ROUNDED_BLOCK,
     ) -> list[Value]:
-        """The total of `run(first, last)` over blocks of the range. A step adds `stride` items."""
+        """The total of `run(first, last)` over blocks of `steps`, or None for a single block.
+
+        A step adds `stride` items."""
         lw, k = self.lw, self.lw.k
         pairwise = rounds(self.op.combine)
-        length = stride * ((steps or _ROUNDED_BLOCK) if pairwise else _EXACT_BLOCK)
+        length = stride * (steps if steps and pairwise else _EXACT_BLOCK)
         self.start()
-        if (
+        if steps is None or (
             start.constant is not None
             and stop.constant is not None
             and stop.constant - start.constant <= length
@@ -127,7 +130,9 @@ class Accumulator:
             lw.poll()
         return get(self.cells)
 
-    def stepwise(self, start: Value, stop: Value, steps: int = 0) -> list[Value]:
+    def stepwise(
+        self, start: Value, stop: Value, steps: int | None = _ROUNDED_BLOCK
+    ) -> list[Value]:
         lw = self.lw
 
         def run(first: Value, last: Value) -> None:
@@ -186,11 +191,12 @@ def _in_task(lw: Lowering, op: Fold, start: Value, stop: Value, width: int) -> l
 
 def lower_fold(lw: Lowering, op: Fold) -> list[Value]:
     k, length = lw.k, lw.value(last_index(op.element).extent)
+    start, stop, short = lw.spans.get(op.element.ids[-1], (k.const(0), length, False))
     if lw.place is Place.LANES:
-        return Accumulator(lw, op).stepwise(k.const(0), length)
+        return Accumulator(lw, op).stepwise(start, stop, None if short else _ROUNDED_BLOCK)
     width = _width(lw, op)
     if lw.place is Place.TASK:
-        return _in_task(lw, op, k.const(0), length, width)
+        return _in_task(lw, op, start, stop, width)
 
     time = estimate(lw, op)
     multiple = max(1, width)

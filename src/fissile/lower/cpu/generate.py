@@ -1,49 +1,22 @@
-"""`Generate`: computes each item and stores it."""
+"""`Generate`: finds memory for the results, and picks the loop nest that fills it."""
 
-from collections.abc import Sequence
-
-from fissile.ir import build
-from fissile.ir.array import Generate, Index, Lambda
+from fissile.ir.array import Fold, Generate, Lambda
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
 from fissile.ir.types import BOOL
 from fissile.ir.walk import body_of
 from fissile.lower.cpu import buffers
+from fissile.lower.cpu.records import across_records
+from fissile.lower.cpu.segments import is_uneven, lower_uneven
 from fissile.lower.cpu.state import Buffer, Lowering, Place
-from fissile.lower.cpu.sweep import Alignment, Step
+from fissile.lower.cpu.tiles.contraction import Contraction
+from fissile.lower.cpu.tiles.folds import Direct, lower_tiled_fold
+from fissile.lower.cpu.tiles.transposes import lower_transposed, transposed_reads
 from fissile.lower.cpu.traversal import Traversal
-from fissile.lower.cpu.vectors import fits_lanes, item_work, last_index, native_lanes
-from fissile.passes.cost import short_extent
-from fissile.passes.jam import jam
+from fissile.lower.cpu.vectors import wants_lanes
+from fissile.lower.cpu.writer import Writer, streams
+from fissile.passes.tiled_folds import is_even, own_loops, tiled_fold
 from fissile.passes.updates import reads_in_place
-
-#: Results of this many bytes would only push other data out of the caches, so they bypass them.
-_STREAMED_BYTES = 12 << 20
-#: The most work that unrolling a short last axis may leave as straight code.
-_MOST_UNROLLED = 600
-
-
-def across_records(lw: Lowering, element: Lambda) -> Lambda:
-    """`element` without a short last axis, whose items become its results, so that the lanes can
-    run along the axis before."""
-    index = last_index(element)
-    count = short_extent(index.extent)
-    if len(element.params) < 2 or not count or not fits_lanes(body_of(element)):
-        return element
-    if count * item_work(element) > _MOST_UNROLLED and count > 2:
-        return element
-    if count >= native_lanes(lw, element) and not any(
-        isinstance(node, Index) and node.indices[-1].free < {index.id} for node in body_of(element)
-    ):
-        return element
-    copies = jam(element.effects + element.results, index, [build.const(k) for k in range(count)])
-    effects = len(element.effects)
-    return Lambda(
-        element.token,
-        element.params[:-1],
-        build.live_effects(effect for copy in copies for effect in copy[:effects]),
-        tuple(copy[effects + k] for k in range(len(element.results)) for copy in copies),
-    )
 
 
 def _replaceable(lw: Lowering, op: Generate) -> list[Node]:
@@ -85,63 +58,34 @@ def _outputs(lw: Lowering, op: Generate) -> tuple[list[Buffer], Value]:
     return outputs, fresh
 
 
-class Writer:
-    """Stores the results of an element, a record of them in each output if an axis was unrolled."""
-
-    def __init__(
-        self, lw: Lowering, outputs: Sequence[Buffer], streamed: Value | None = None
-    ) -> None:
-        self.lw, self.outputs, self.streamed = lw, outputs, streamed
-
-    def align(self, outer: list[Value], width: int) -> Alignment | None:
-        if self.streamed is None:
-            return None
-        first = self.outputs[0]
-        offset = buffers.flat_index(first, outer) // first.strides[len(outer)]
-        multiple = min(width, 64 // min(output.dtype.itemsize for output in self.outputs))
-        return Alignment(self.streamed, offset, multiple)
-
-    def write(self, values: list[Value], outer: list[Value], step: Step) -> None:
-        k, count = self.lw.k, len(values) // len(self.outputs)
-
-        def store(streaming: bool) -> None:
-            for position, output in enumerate(self.outputs):
-                record = values[position * count : (position + 1) * count]
-                k.store(
-                    *buffers.address(self.lw, output, [*outer, step.position]),
-                    *record,
-                    streaming=streaming,
-                )
-
-        if self.streamed is None or not step.whole:
-            store(streaming=False)
-            return
-        with k.when(self.streamed):
-            store(streaming=True)
-        with k.otherwise():
-            store(streaming=False)
-
-    def finish(self) -> None:
-        if self.streamed is not None:
-            with self.lw.k.when(self.streamed):
-                self.lw.k.do("fence")
-
-
-def streams(lw: Lowering, outputs: Sequence[Buffer]) -> Value | None:
-    """Whether new `outputs` should be written past the caches; None if they never are."""
-    if lw.place is not Place.HOST:
-        return None
-    size = buffers.product(lw.k, outputs[0].shape)
-    return size * sum(output.dtype.itemsize for output in outputs) >= _STREAMED_BYTES
-
-
 def lower_generate(lw: Lowering, op: Generate) -> list[Buffer]:
     outputs, fresh = _outputs(lw, op)
     element = across_records(lw, op.element)
     large = streams(lw, outputs)
     writer = Writer(lw, outputs, None if large is None else large & fresh)
-    traversal = Traversal(lw, element)
-    with traversal.tasks(op, "" if element is op.element else ", across short rows") as share:
-        traversal.run(share, writer.write, writer.align)
-        writer.finish()
+    if lw.place is not Place.HOST or not _in_blocks(lw, op, element, writer):
+        traversal = Traversal(lw, element)
+        with traversal.tasks(op, "" if element is op.element else ", across short rows") as share:
+            traversal.run(share, writer.write, writer.align)
+            writer.finish()
     return outputs
+
+
+def _in_blocks(lw: Lowering, op: Generate, element: Lambda, writer: Writer) -> bool:
+    """Lowers `op`, unless it has no structure that would gain from more than a plain traversal."""
+    loops = own_loops(element)
+    if (tiled := tiled_fold(element, lw.layouts)) is not None:
+        fold, row = tiled
+        method = Contraction(lw, element, fold, row) if row else Direct(lw, element, fold, True)
+        lower_tiled_fold(lw, op, element, fold, method, writer)
+        return True
+    match loops:
+        case [Fold() as fold] if is_even(element, fold) and not wants_lanes(lw, element):
+            lower_tiled_fold(lw, op, element, fold, Direct(lw, element, fold, False), writer)
+        case [Fold() as fold] if is_uneven(lw, element, fold):
+            lower_uneven(lw, op, element, fold, writer)
+        case [] if found := transposed_reads(lw, element):
+            lower_transposed(lw, op, element, *found, writer)
+        case _:
+            return False
+    return True

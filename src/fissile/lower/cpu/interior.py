@@ -13,7 +13,7 @@ from fissile.ir.build import ZERO, const, prim
 from fissile.ir.node import Node, Nodes
 from fissile.ir.walk import inside
 from fissile.lower.cpu.state import Lowering
-from fissile.lower.cpu.vectors import last_index
+from fissile.passes.accesses import last_index
 from fissile.passes.cost import is_likely
 from fissile.passes.simplify import simpler
 

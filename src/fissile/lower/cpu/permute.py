@@ -17,8 +17,9 @@ from fissile.lower.cpu import buffers
 from fissile.lower.cpu.state import Buffer, Lowering, Place
 from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.traversal import Traversal
-from fissile.lower.cpu.vectors import fits_lanes, last_index
+from fissile.lower.cpu.vectors import fits_lanes
 from fissile.lower.cpu.workload import ceiling, cut, estimate, everything, task_count, threads
+from fissile.passes.accesses import last_index
 from fissile.passes.monoids import neutral_of
 from fissile.passes.updates import reads_only_its_target
 

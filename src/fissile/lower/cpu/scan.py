@@ -8,13 +8,13 @@ from fissile.ir.node import Node, Nodes
 from fissile.ir.walk import apply, body_of, instantiate
 from fissile.lower.cpu import buffers
 from fissile.lower.cpu.fold import get, put
-from fissile.lower.cpu.generate import Writer, streams
 from fissile.lower.cpu.relay import Relay
 from fissile.lower.cpu.state import Buffer, Lowering
 from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vectors import fits_lanes
 from fissile.lower.cpu.workload import each_row, shares
+from fissile.lower.cpu.writer import Writer, streams
 from fissile.passes.monoids import operators
 
 #: Scans that run side by side are dealt out at least this many at a time, to fill cache lines.

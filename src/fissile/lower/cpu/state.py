@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
-from fissile.ir.array import After, Check, IndexVar, Lambda, Op, Permute, Result, Var
+from fissile.ir.array import After, Check, Fold, IndexVar, Lambda, Op, Permute, Result, Var
 from fissile.ir.builder import Builder, Operand, Value
 from fissile.ir.errors import CompilerError, Line, Site
 from fissile.ir.kernel import Module
@@ -20,8 +20,8 @@ from fissile.ir.walk import body_of, postorder
 from fissile.lower.plan import MOST_VALUES, Kernel, Plan
 from fissile.lower.target import Target
 from fissile.lower.traffic import traffic
+from fissile.passes.accesses import Layouts
 from fissile.passes.elementary import Maths
-from fissile.passes.flatten import Layouts
 
 
 class Buffer(NamedTuple):
@@ -78,6 +78,8 @@ class Lowering:
         self.wanted: set[Node] = set()
         #: The user's line that lowering has got to.
         self.line: Line | None = None
+        #: By the id of a fold's index: the steps to take, if not all, and whether they are few.
+        self.spans: dict[int, tuple[Value, Value, bool]] = {}
         self._variables: dict[int, Item] = {}
         self._scopes = [_Scope(())]
         self._sites: dict[tuple[Site, tuple[DType, ...]], int] = {}
@@ -122,6 +124,14 @@ class Lowering:
         self.bound.difference_update(scope.ids)
         for node in scope.nodes:
             del self.items[node]
+
+    @contextmanager
+    def folding(self, fold: Fold, start: Value, stop: Value, short: bool) -> Iterator[None]:
+        """Has `fold` take only some steps. If they are `short`, they need no pairwise blocks."""
+        self.spans[fold.element.ids[-1]] = start, stop, short
+        with self.scope():
+            yield
+        del self.spans[fold.element.ids[-1]]
 
     def define(self, node: Node, item: Item) -> None:
         if node not in self.items:

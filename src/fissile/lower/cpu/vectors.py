@@ -8,53 +8,14 @@ from fissile.ir.array import (
     For,
     Foreign,
     Index,
-    IndexVar,
     Lambda,
     Prim,
     While,
 )
 from fissile.ir.node import Node
-from fissile.ir.walk import inside
 from fissile.lower.cpu.state import Lowering
-from fissile.passes.cost import hot_body, plain_terms, short_extent, work
-from fissile.passes.flatten import layout_of
-from fissile.passes.variants import Layout
-
-#: The relative cost of one vector read.
-_UNIFORM, _CONTIGUOUS, _INTERLEAVED, GATHERED = 0.5, 1, 2, 10
-
-
-def last_index(element: Lambda) -> IndexVar:
-    index = element.params[-1]
-    assert isinstance(index, IndexVar)
-    return index
-
-
-def per_item(element: Lambda) -> list[Node]:
-    """The nodes that run for each value of the last index."""
-    return inside(element.effects + element.results, (element.ids[0], element.ids[-1]))
-
-
-def read_cost(lw: Lowering, read: Index, index: IndexVar) -> float:
-    """What `read` costs when the lanes run along `index`."""
-    moving = [axis for axis, at in enumerate(read.indices) if index.id in at.free]
-    if not moving:
-        return _UNIFORM
-    axis, terms = moving[0], plain_terms(read.indices[moving[0]])
-    steps = [scale for term, scale in terms.items() if index.id in term.free]
-    if len(moving) > 1 or len(steps) > 1 or index not in terms:
-        return GATHERED
-    layout, after = layout_of(read.array, lw.layouts), read.array.shape[axis + 1 :]
-    if layout == Layout.DENSE and len(after) == 1 and short_extent(after[0]):
-        whole = isinstance(read.indices[-1], Const) and steps[0] == 1
-        return _INTERLEAVED if whole else GATHERED
-    if not (axis == 0 if layout == Layout.COLUMNS else layout != Layout.STRIDED and not after):
-        return GATHERED
-    return _CONTIGUOUS if abs(steps[0]) == 1 else _INTERLEAVED if 1 < steps[0] <= 4 else GATHERED
-
-
-def reads_cost(lw: Lowering, nodes: Iterable[Node], index: IndexVar) -> float:
-    return sum(read_cost(lw, node, index) for node in nodes if isinstance(node, Index))
+from fissile.passes.accesses import fold_costs, last_index, per_item
+from fissile.passes.cost import hot_body, short_extent, work
 
 
 def fits_lanes(nodes: Iterable[Node]) -> bool:
@@ -67,13 +28,7 @@ def wants_lanes(lw: Lowering, element: Lambda) -> bool:
     index, body = last_index(element), per_item(element)
     if not fits_lanes(body):
         return False
-    across = along = 0.0
-    for fold in body:
-        if isinstance(fold, Fold) and not any(isinstance(n, Fold) for n in per_item(fold.element)):
-            inner, steps = last_index(fold.element), per_item(fold.element)
-            uneven = index.id in inner.extent.free
-            across += (reads_cost(lw, steps, index) + 1) * (2 if uneven else 1)
-            along += (reads_cost(lw, steps, inner) + 1) * (1 if fold.commutative else GATHERED)
+    across, along = fold_costs(lw.layouts, element)
     few = short_extent(index.extent)
     return (
         across * (1 if few is None else max(1, native_lanes(lw, element) / max(1, few))) <= along

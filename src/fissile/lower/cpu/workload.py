@@ -32,6 +32,11 @@ def ceiling(total: Value, part: Operand) -> Value:
     return (total + part - 1) // part
 
 
+def evenly(total: Value, most: Operand, multiple: int = 1) -> Value:
+    """The size of equal parts of `total`: at most `most`, before rounding up to `multiple`."""
+    return ceiling(ceiling(total, ceiling(total, most)), multiple) * multiple
+
+
 def estimate(lw: Lowering, op: Op, slowdown: float = 1) -> Value:
     """Nanoseconds for all of `op` on one thread."""
     k, nests, element = lw.k, Nests.within(op), op.lambdas[0]
@@ -123,6 +128,18 @@ def shares(
     tasks = cut(extents, task_count(lw, time), multiple)
     with lw.kernel(op, method, tasks.count, time) as (task, _):
         yield tasks.share(task)
+
+
+@contextmanager
+def units(
+    lw: Lowering, op: Op, method: str, extents: Sequence[Value], time: Value
+) -> Iterator[tuple[list[Value], Value, Value]]:
+    """A kernel over a grid of blocks. Gives each one's indices, its number, and the worker."""
+    count = product(lw.k, extents)
+    each = ceiling(count, task_count(lw, time))
+    with lw.kernel(op, method, ceiling(count, each), time) as (task, worker):
+        with lw.k.range(task * each, (task * each + each).min(count)) as unit:
+            yield unravel(unit, extents), unit, worker
 
 
 @contextmanager

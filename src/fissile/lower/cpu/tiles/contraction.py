@@ -1,0 +1,230 @@
+"""Contractions: folds over broadcast operands, such as `a @ b`, min-plus or a table of distances.
+
+What a step needs of the columns is computed once and packed into panels, each as wide as a tile of
+registers, which stay in the second-level cache. A few rows at a time then pass over the panels, so
+that each vector that is loaded serves all of those rows.
+"""
+
+from collections.abc import Sequence
+
+from fissile.ir import build
+from fissile.ir.array import Bounded, Cond, Fold, Index, IndexVar, Lambda, Op, Result, Var
+from fissile.ir.builder import Value
+from fissile.ir.node import Node, Nodes
+from fissile.ir.walk import body_of, inside, rewrite_inside
+from fissile.lower.cpu import buffers
+from fissile.lower.cpu.fold import Accumulator, get, put
+from fissile.lower.cpu.state import Buffer, Lowering
+from fissile.lower.cpu.sweep import Step, at_index
+from fissile.lower.cpu.tiles.folds import Block, Sizes
+from fissile.lower.cpu.tiles.transposes import is_transposed, transpose
+from fissile.lower.cpu.traversal import Traversal
+from fissile.lower.cpu.vectors import item_work, native_lanes, registers_for
+from fissile.lower.cpu.workload import ceiling, evenly, threads
+from fissile.passes.accesses import last_index, reads_in
+from fissile.passes.cost import short_extent
+from fissile.passes.jam import jam
+from fissile.passes.tiled_folds import is_operand, only
+
+_MOST_ROWS, _MOST_LANES = 8, 64
+#: The most work in one step of a register tile.
+_MOST_WORK = 400
+#: A run's steps take this many bytes of one row, so that a tile's rows stay in the nearest cache.
+_RUN_BYTES = 4096
+_WIDEST = 512
+#: Steps that are summed one after another, between joins of a pairwise sum.
+_STRICT_STEPS, _FAST_STEPS = 64, 256
+#: Each task packs for itself, so a thread gets few of them.
+_TASKS_FOR_EACH_THREAD = 4
+#: For the split of steps, a block counts as this high.
+_USUAL_HEIGHT = 128
+
+
+def _operands(element: Lambda, fold: Fold, without: IndexVar) -> list[Node]:
+    """The largest parts of a step that read memory, and are the same for all values of an index."""
+    steps, reading = body_of(fold.element), set[Node]()
+    for node in steps:
+        if isinstance(node, Index) or not reading.isdisjoint(node.operands):
+            reading.add(node)
+    ahead = {node for node in steps if is_operand(node, element, fold, without)}
+    users = [node for node in steps if node not in ahead and not _is_part(node, without, ahead)]
+    used = [operand for user in users for operand in user.operands] + [*fold.element.results]
+    return [node for node in dict.fromkeys(used) if node in ahead and node in reading]
+
+
+def _is_part(node: Node, without: IndexVar, ahead: set[Node]) -> bool:
+    """Whether `node` is in a branch or a loop that is itself computed ahead."""
+    return without.id not in node.free and isinstance(node, Op | Lambda) and bool(ahead)
+
+
+class Contraction:
+    def __init__(self, lw: Lowering, element: Lambda, fold: Fold, row: IndexVar) -> None:
+        self.lw, self.element, self.fold, self.row = lw, element, fold, row
+        self.column, self.step = last_index(element), last_index(fold.element)
+        self.height, self.multiple = self._register_tile()
+        self.description = f"packed panels, tiles of {self.height} by {self.multiple} in registers"
+        self.right = [n for n in _operands(element, fold, row) if self.column.id in n.free]
+        self.left = [
+            node
+            for node in _operands(element, fold, self.column)
+            if row.id in node.free and not isinstance(build.unpinned(node), Index)
+        ]
+        self.panels: dict[Node, Var] = {n: build.var(n.dtype, 2) for n in self.right + self.left}
+        self.rows = [build.var(row.dtype) for _ in range(self.height)]
+        self.tile = self._jammed()
+
+    def _register_tile(self) -> tuple[int, int]:
+        lw, steps = self.lw, self.fold.element
+        lanes = native_lanes(lw, only(self.element, self.fold))
+        room = lw.target.registers * 3 // 4 // registers_for(lw, self.fold.neutral, lanes)
+        room = max(1, min(room, _MOST_WORK // max(1, item_work(steps))))
+        vectors = 4 if room >= 20 else 2 if room >= 8 else 1
+        few = short_extent(self.column.extent)
+        width = min(vectors * lanes, _MOST_LANES if few is None else max(lanes, few + -few % lanes))
+        return min(_MOST_ROWS, room * lanes // width), width
+
+    def _jammed(self) -> Nodes:
+        """The totals of each row of a register tile in turn, from the panels."""
+
+        def packed(node: Node, _: Node) -> Node | None:
+            if node not in self.panels:
+                return None
+            at = (self.step, self.column) if node in self.right else (self.row, self.step)
+            return Index(self.panels[node], at)
+
+        totals = rewrite_inside(only(self.element, self.fold), packed).results
+        return sum(jam(totals, self.row, self.rows), ())
+
+    def cut(self, whole: Sizes, copies: Value, tasks: Value) -> tuple[Sizes, Value, Value]:
+        lw, k = self.lw, self.lw.k
+        operands = max(1, _record(self.right))
+        steps = evenly(
+            whole.steps.max(1), _RUN_BYTES // max(4, self.fold.neutral[0].dtype.itemsize)
+        )
+        fitting = k.const(lw.target.cache_bytes * 7 // 16 // operands) // steps & -self.multiple
+        width = evenly(whole.columns, fitting.min(_WIDEST).max(self.multiple), self.multiple)
+        across = ceiling(whole.columns, width) * copies
+        bands = ceiling(tasks.min(threads(lw) * _TASKS_FOR_EACH_THREAD), across)
+        fitting = lw.target.cache_bytes // 4 // _record(self.fold.neutral) // width
+        height = evenly(whole.rows, ceiling(whole.rows, bands).min(fitting).max(1), self.height)
+        return Sizes(height, width, steps), across * ceiling(whole.rows, _USUAL_HEIGHT), steps
+
+    @staticmethod
+    def _depth(size: Sizes) -> Value:
+        """The steps that a panel has room for: a transposed one is written in squares."""
+        return (size.steps + 63) & -64
+
+    def memory(self, size: Sizes) -> Value:
+        items = size.columns * _record(self.right) + self.height * _record(self.left)
+        return self._depth(size) * items
+
+    def run(self, block: Block, size: Sizes, totals: Sequence[Buffer], memory: Value) -> None:
+        lw, k, depth = self.lw, self.lw.k, self._depth(size)
+        places = {}
+        for node in self.panels:
+            places[node] = memory
+            count = size.columns if node in self.right else self.height
+            memory += depth * count * node.dtype.itemsize
+
+        def panel(node: Node, first: Value) -> Buffer:
+            """The panel whose columns, or rows, start at `first`."""
+            if node in self.right:
+                corner = (first - block.columns[0]) * depth - block.steps[0] * self.multiple - first
+                strides = k.const(self.multiple), k.const(1)
+            else:
+                corner, strides = -(first * depth) - block.steps[0], (depth, k.const(1))
+            return buffers.window(node.dtype, places[node] + corner * node.dtype.itemsize, strides)
+
+        with lw.scope([(self.element.ids[0], None)]):
+            with k.range(*block.columns, self.multiple) as first:
+                self._pack_columns(block, first, [panel(node, first) for node in self.right])
+            with k.range(*block.rows, self.height) as top:
+                left = [panel(node, top) for node in self.left]
+                self._pack_rows(block, top, left)
+                rows = [(top + r).min(block.rows[1] - 1) for r in range(self.height)]
+                with (
+                    lw.scope(zip([var.id for var in self.rows], rows)),
+                    k.range(*block.columns, self.multiple) as first,
+                ):
+                    panels = [panel(node, first) for node in self.right] + left
+                    with lw.scope(zip([var.id for var in self.panels.values()], panels)):
+                        self._run_tile(block, top, first, totals)
+                lw.poll()
+
+    def _pack_columns(self, block: Block, first: Value, panels: Sequence[Buffer]) -> None:
+        """Lanes past the last column get harmless values."""
+        lw, k = self.lw, self.lw.k
+        count = (block.columns[1] - first).min(self.multiple)
+        computed = {}
+        for node, panel in zip(self.right, panels):
+            read = build.unpinned(node)
+            if isinstance(read, Index) and is_transposed(lw, read, self.step, self.column):
+                ranges = {self.step: block.steps, self.column: (first, first + count)}
+                transpose(lw, read, ranges, panel, k.const(self.multiple))
+            else:
+                computed[node] = panel
+        if not computed:
+            return
+        element = Lambda(self.fold.element.token, (self.column,), (), tuple(computed))
+        with k.range(*block.steps) as step, lw.scope([(self.step.id, step)]):
+            lw.evaluate(element.results)
+            with lw.lanes(self.multiple) as lane:
+                cells = [k.cell(0, node.dtype) for node in computed]
+                with k.when(lane < count, expected=True):
+                    with at_index(lw, element, first + lane) as values:
+                        put(cells, values)
+                for panel, value in zip(computed.values(), get(cells)):
+                    k.store(*buffers.address(lw, panel, [step, first + lane]), value)
+
+    def _pack_rows(self, block: Block, top: Value, panels: Sequence[Buffer]) -> None:
+        lw = self.lw
+        if not panels:
+            return
+
+        def keep(values: list[Value], outer: list[Value], step: Step) -> None:
+            for panel, value in zip(panels, values):
+                lw.k.store(*buffers.address(lw, panel, [*outer, step.position]), value)
+
+        element = Lambda(self.fold.element.token, (self.row, self.step), (), tuple(self.left))
+        traversal = Traversal(lw, element)
+        rows = top, (top + self.height).min(block.rows[1])
+        with traversal.box([], [rows, block.steps]) as outer:
+            traversal.along(outer, block.steps, keep)
+
+    def _run_tile(self, block: Block, top: Value, first: Value, totals: Sequence[Buffer]) -> None:
+        lw, k = self.lw, self.lw.k
+        [fold] = {total.op for total in self.tile if isinstance(total, Result)}
+        assert isinstance(fold, Fold)
+        lw.evaluate(fold.operands)
+
+        def run(column: Value) -> None:
+            with lw.scope([(self.column.id, column)]):
+                lw.evaluate(fold.operands)
+                steps = _FAST_STEPS if lw.maths.fast else _STRICT_STEPS
+                values = Accumulator(lw, fold).stepwise(*block.steps, steps)
+            for place, total in enumerate(self.tile):
+                assert isinstance(total, Result)
+                row, tile = top + place // len(totals), totals[place % len(totals)]
+                k.store(*buffers.address(lw, tile, [row, column]), values[total.position])
+
+        with lw.lanes(self.multiple) as lane:
+            if self._is_safe_past_the_end():
+                run(first + lane)
+            else:
+                with k.when(lane < block.columns[1] - first, expected=True):
+                    run(first + lane)
+
+    def _is_safe_past_the_end(self) -> bool:
+        """Whether lanes past the last column read only the panels, and can neither fail nor loop."""
+        nodes = [n for n in inside(self.tile, [self.column.id]) if self.column.id in n.free]
+        return (
+            all(read.array in self.panels.values() for read in reads_in(nodes))
+            and not any(
+                isinstance(n, Bounded) or (isinstance(n, Lambda) and n.effects) for n in nodes
+            )
+            and all(isinstance(n, Fold | Cond) for n in nodes if isinstance(n, Op))
+        )
+
+
+def _record(fields: Sequence[Node]) -> int:
+    return sum(field.dtype.itemsize for field in fields)

@@ -1,0 +1,283 @@
+"""A `Generate` of `Fold`s, block by block.
+
+A task folds a block of results over a run of steps, into a tile in its own memory. Tiles of
+consecutive runs are joined pairwise. Where the blocks are too few for the threads, the steps are
+split among tasks too, and the last of them to finish joins the tiles of all. What follows the fold
+in the element then runs over the tile, in vectors.
+
+The runs and the splits follow from the sizes alone, so the bits do not depend on the threads.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from fissile.ir import build
+from fissile.ir.array import Fold, Generate, Index, IndexVar, Lambda, Result
+from fissile.ir.builder import Value
+from fissile.ir.node import Node
+from fissile.ir.types import BOOL, I64, U64
+from fissile.ir.walk import rewrite_inside
+from fissile.lower.cpu import buffers
+from fissile.lower.cpu.state import Buffer, Lowering
+from fissile.lower.cpu.sweep import Step
+from fissile.lower.cpu.traversal import Range, Traversal
+from fissile.lower.cpu.workload import (
+    SHORTEST_TASK,
+    ceiling,
+    estimate,
+    evenly,
+    task_count,
+    threads,
+    units,
+)
+from fissile.lower.cpu.writer import Writer
+from fissile.passes.accesses import indices_of
+from fissile.passes.tiled_folds import only
+
+#: Steps are split until there are about this many tasks.
+_ENOUGH_TASKS = 64
+_JOINED_LANES = 16
+#: Down columns: a block is a few rows, each a stream that the processor prefetches.
+_WIDEST_BYTES, _NARROW_BYTES, _WIDE_ROWS, _NARROW_ROWS = 16384, 2048, 16, 32
+#: Along rows: the most totals in a tile, and the fewest steps that are worth a task.
+_MOST_TOTALS, _FEWEST_STEPS = 1024, 4096
+
+
+class Sizes(NamedTuple):
+    rows: Value
+    columns: Value
+    steps: Value
+
+
+class Block(NamedTuple):
+    rows: Range
+    columns: Range
+    steps: Range
+
+
+class Method(Protocol):
+    """How the totals of a block are computed."""
+
+    description: str
+    row: IndexVar | None
+    #: A tile's rows are padded to a multiple of this many items.
+    multiple: int
+
+    def cut(self, whole: Sizes, copies: Value, tasks: Value) -> tuple[Sizes, Value, Value]:
+        """For `copies` of the space, and about `tasks` tasks: the size of a block, how many tasks
+        there could be without a split of the steps, and the fewest steps that are worth one.
+
+        Only the block's rows and columns may depend on `tasks`."""
+
+    def memory(self, size: Sizes) -> Value:
+        """The bytes that each thread needs for `run`."""
+
+    def run(self, block: Block, size: Sizes, totals: Sequence[Buffer], memory: Value) -> None:
+        """All indices but the row and the column are bound."""
+
+
+class Direct:
+    """Without operands to share: the lanes run down the columns, or else along each fold."""
+
+    row = None
+    multiple = _JOINED_LANES
+
+    def __init__(self, lw: Lowering, element: Lambda, fold: Fold, columns: bool) -> None:
+        self.lw, self.fold, self.columns = lw, fold, columns
+        self.traversal = Traversal(lw, only(element, fold))
+        if columns and lw.target.has("avx512f"):
+            self.traversal.narrow = self.traversal.width
+        self.description = (
+            f"{self.traversal.width} lanes down the columns" if columns else "lanes in each item"
+        )
+
+    def cut(self, whole: Sizes, copies: Value, tasks: Value) -> tuple[Sizes, Value, Value]:
+        k, itemsize = self.lw.k, self.fold.results[0].dtype.itemsize
+        if not self.columns:
+            width = ceiling(whole.columns * copies, tasks).min(_MOST_TOTALS)
+            size = Sizes(whole.rows, evenly(whole.columns, width), whole.steps)
+            return size, whole.columns * copies, k.const(_FEWEST_STEPS)
+        width = evenly(whole.columns, _WIDEST_BYTES // itemsize, max(1, self.traversal.width))
+        steps = k.select(width * itemsize > _NARROW_BYTES, _WIDE_ROWS, _NARROW_ROWS)
+        return Sizes(whole.rows, width, steps), ceiling(whole.columns, width) * copies, 8 * steps
+
+    def memory(self, size: Sizes) -> Value:
+        return self.lw.k.const(0)
+
+    def run(self, block: Block, size: Sizes, totals: Sequence[Buffer], memory: Value) -> None:
+        lw = self.lw
+
+        def keep(values: list[Value], _: list[Value], step: Step) -> None:
+            for tile, value in zip(totals, values):
+                lw.k.store(tile.data, step.position, value)
+
+        with lw.folding(self.fold, *block.steps, short=self.columns):
+            self.traversal.along([], block.columns, keep)
+
+
+class _Tiles:
+    """Tiles of totals: each holds a plane for each field of the fold."""
+
+    def __init__(self, lw: Lowering, fold: Fold, size: Sizes, multiple: int) -> None:
+        self.lw, self.fold = lw, fold
+        self.pitch = (size.columns + multiple - 1) & -multiple
+        self.items = (size.rows * self.pitch + 63) & -64
+        self.dtypes = [result.dtype for result in fold.results]
+        self.bytes = self.items * sum(dtype.itemsize for dtype in self.dtypes)
+
+    def _planes(self, tile: Value) -> list[Value]:
+        sizes = [dtype.itemsize for dtype in self.dtypes]
+        return [tile + self.items * sum(sizes[:field]) for field in range(len(sizes))]
+
+    def at(self, tile: Value, block: Block) -> list[Buffer]:
+        """Views of `tile` that take the indices of the whole."""
+        k, corner = self.lw.k, block.rows[0] * self.pitch + block.columns[0]
+        return [
+            buffers.window(dtype, plane + corner * -dtype.itemsize, (self.pitch, k.const(1)))
+            for dtype, plane in zip(self.dtypes, self._planes(tile))
+        ]
+
+    def join(self, left: Value, right: Value, block: Block) -> None:
+        lw, k = self.lw, self.lw.k
+        planes = self._planes(left) + self._planes(right)
+        used = (block.rows[1] - block.rows[0]) * self.pitch
+        with k.range(0, used, _JOINED_LANES) as first, lw.lanes(_JOINED_LANES) as lane:
+            pair = [k.load(t, plane, first + lane) for t, plane in zip(self.dtypes * 2, planes)]
+            for plane, total in zip(planes, lw.apply(self.fold.combine, pair)):
+                k.store(plane, first + lane, total)
+
+
+def lower_tiled_fold(
+    lw: Lowering, op: Generate, element: Lambda, fold: Fold, method: Method, writer: Writer
+) -> None:
+    k, row = lw.k, method.row
+    *leading, column = indices_of(element)
+    batch = [index for index in leading if index is not row]
+    extents = lw.values([index.extent for index in batch])
+    whole = Sizes(
+        k.const(1) if row is None else lw.value(row.extent),
+        *lw.values((column.extent, fold.element.extents[0])),
+    )
+    time = estimate(lw, op)
+    size, natural, fewest = method.cut(whole, buffers.product(k, extents), task_count(lw, time))
+    most = (_ENOUGH_TASKS // natural).min(time // (2 * SHORTEST_TASK * natural))
+    span = ceiling(whole.steps, (whole.steps // fewest).min(most).max(1)).max(1)
+    splits = ceiling(whole.steps, span).max(1)
+    size = size._replace(steps=evenly(span, size.steps.max(1)))
+    grid = [*extents, ceiling(whole.columns, size.columns), ceiling(whole.rows, size.rows)]
+
+    tiles = _Tiles(lw, fold, size, method.multiple)
+    levels = 65 - k.op("leading_zeros", (ceiling(span, size.steps) - 1).to(U64)).to(I64)
+    own_bytes = levels * tiles.bytes + ((method.memory(size) + 63) & -64) + 128
+    blocks = k.select(splits > 1, buffers.product(k, grid), 0)
+    own = buffers.allocate_bytes(lw, threads(lw) * own_bytes + blocks * (splits * tiles.bytes + 8))
+    shared = own + threads(lw) * own_bytes
+    finished = shared + blocks * splits * tiles.bytes
+    with k.range(0, blocks) as number:
+        k.store(finished, number, 0)
+
+    rest = _Rest(lw, element, fold, batch, row, writer)
+    with units(lw, op, method.description, [*grid, splits], time) as (at, unit, worker):
+        *outer, across, band, split = at
+        block = Block(
+            _part(band, size.rows, whole.rows),
+            _part(across, size.columns, whole.columns),
+            _part(split, span, whole.steps),
+        )
+        stack = own + worker * own_bytes
+        bottom = k.select(splits > 1, shared + unit * tiles.bytes, stack)
+        with lw.scope(zip([index.id for index in batch], outer)):
+            _fold_block(lw, method, tiles, block, size, bottom, stack, stack + levels * tiles.bytes)
+            last = k.cell(True, BOOL)
+            with k.when(splits > 1):
+                before = k.atomic("add", I64, finished + 8 * (unit // splits), 1)
+                last.set(before.eq(splits - 1))
+            with k.when(last.get()):
+                first = bottom + split * -tiles.bytes
+                _join_splits(lw, tiles, block, first, splits)
+                rest.run(outer, block, tiles.at(first, block))
+    k.do("fs_release", lw.call, own)
+
+
+def _part(number: Value, size: Value, whole: Value) -> Range:
+    return number * size, (number * size + size).min(whole)
+
+
+def _fold_block(
+    lw: Lowering,
+    method: Method,
+    tiles: _Tiles,
+    block: Block,
+    size: Sizes,
+    bottom: Value,
+    stack: Value,
+    memory: Value,
+) -> None:
+    """Leaves the totals in `bottom`. Like a binary counter, tiles of equal weight are joined."""
+    k, (start, stop) = lw.k, block.steps
+
+    def level(depth: Value) -> Value:
+        return k.select(depth.eq(0), bottom, stack + depth * tiles.bytes)
+
+    runs, depth = k.cell(0), k.cell(0)
+    with k.loop():
+        run = runs.get()
+        first = start + run * size.steps
+        last = (first + size.steps).min(stop)
+        totals = tiles.at(level(depth.get()), block)
+        method.run(block._replace(steps=(first, last)), size, totals, memory)
+        carries = k.cell(k.select(last < stop, run, -1))
+        with k.loop():
+            k.stay_while((carries.get() & 1).ne(0) & (depth.get() > 0))
+            carries.set(carries.get() >> 1)
+            depth.set(depth.get() - 1)
+            tiles.join(level(depth.get()), level(depth.get() + 1), block)
+        lw.poll()
+        k.stay_while(last < stop)
+        runs.set(run + 1)
+        depth.set(depth.get() + 1)
+
+
+def _join_splits(lw: Lowering, tiles: _Tiles, block: Block, first: Value, splits: Value) -> None:
+    k = lw.k
+    gap = k.cell(1)
+    with k.loop():
+        step = gap.get()
+        k.stay_while(step < splits)
+        with k.range(0, splits - step, 2 * step) as left:
+            tiles.join(first + left * tiles.bytes, first + (left + step) * tiles.bytes, block)
+        gap.set(2 * step)
+
+
+class _Rest:
+    """What the element does with the totals."""
+
+    def __init__(
+        self,
+        lw: Lowering,
+        element: Lambda,
+        fold: Fold,
+        batch: list[IndexVar],
+        row: IndexVar | None,
+        writer: Writer,
+    ) -> None:
+        self.lw, self.row, column = lw, row, element.params[-1]
+        self.totals = [build.var(result.dtype, 2) for result in fold.results]
+
+        def read(node: Node, _: Node) -> Node | None:
+            if isinstance(node, Result) and node.op is fold:
+                return Index(self.totals[node.position], (row or build.ZERO, column))
+            return None
+
+        order = (*batch, *([row] if row else []), column)
+        self.element = Lambda(element.token, order, (), rewrite_inside(element, read).results)
+        self.writer = writer.reordered([element.params.index(index) for index in order])
+
+    def run(self, outer: list[Value], block: Block, totals: Sequence[Buffer]) -> None:
+        lw, writer = self.lw, self.writer
+        with lw.scope(zip([var.id for var in self.totals], totals)):
+            traversal = Traversal(lw, self.element)
+            ranges = [block.rows, block.columns] if self.row else [block.columns]
+            with traversal.box(outer, ranges) as indices:
+                traversal.along(indices, block.columns, writer.write, writer.align)
+        writer.finish()

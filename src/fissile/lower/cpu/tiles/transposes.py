@@ -1,0 +1,144 @@
+"""Reads that run across the lanes, as in `a + b.T`: each block is transposed in registers first."""
+
+from collections.abc import Mapping
+
+from fissile.ir import affine, build
+from fissile.ir.array import Generate, Index, IndexVar, Lambda
+from fissile.ir.builder import Value
+from fissile.ir.node import Node
+from fissile.ir.types import unsigned
+from fissile.ir.walk import rewrite_inside
+from fissile.lower.cpu import buffers
+from fissile.lower.cpu.fold import get, put
+from fissile.lower.cpu.state import Buffer, Lowering
+from fissile.lower.cpu.traversal import Range, Traversal
+from fissile.lower.cpu.workload import ceiling, estimate, evenly, threads, units
+from fissile.lower.cpu.writer import Writer
+from fissile.passes.accesses import (
+    CONTIGUOUS,
+    GATHERED,
+    indices_of,
+    moving_axes,
+    per_item,
+    read_cost,
+    reads_in,
+)
+from fissile.passes.cost import short_extent
+
+_MOST_LANES = 16
+#: The bytes that a block takes of each row of the source, and of each row of the result.
+_SOURCE_BYTES, _TARGET_BYTES = 512, 4096
+
+
+def _step(read: Index, index: IndexVar) -> tuple[int, int] | None:
+    """The one axis on which `index` moves `read`, and by how much."""
+    axes = moving_axes(read, index)
+    terms = affine.unpinned_form(read.indices[axes[0]])[0] if len(axes) == 1 else {}
+    scale = terms.pop(index, 0)
+    return (axes[0], scale) if scale and all(index.id not in t.free for t in terms) else None
+
+
+def is_transposed(lw: Lowering, read: Index, row: IndexVar, column: IndexVar) -> bool:
+    """Whether `read` is contiguous along `row`, and takes even strides along `column`."""
+    down, across = _step(read, row), _step(read, column)
+    return (
+        down is not None
+        and across is not None
+        and down[1] == 1
+        and read.array.free.isdisjoint((row.id, column.id))
+        and read_cost(lw.layouts, read, row) == CONTIGUOUS
+        and read_cost(lw.layouts, read, column) == GATHERED
+    )
+
+
+def transpose(
+    lw: Lowering, read: Index, ranges: Mapping[IndexVar, Range], target: Buffer, width: Value
+) -> None:
+    """Copies `read`, for the ranges of its row and its column, to `target[row, column]`.
+
+    It writes `width` columns, with the last one repeated, and rounds both up to whole squares.
+    """
+    k, dtype = lw.k, unsigned(read.dtype.itemsize)
+    (row, (top, bottom)), (column, (left, right)) = ranges.items()
+    side = min(_MOST_LANES, lw.target.vector_bits // 8 // dtype.itemsize)
+    axis, scale = _step(read, column) or (0, 0)
+    with k.when((top < bottom) & (left < right)):
+        with lw.scope([(row.id, top), (column.id, left)]):
+            at = lw.values([affine.from_form(affine.unpinned_form(i)) for i in read.indices])
+        source = lw.buffer(read.array)
+        corner = source.data + buffers.flat_index(source, at) * dtype.itemsize
+        stride = source.strides[axis] * (scale * dtype.itemsize)
+        with k.range(0, width, side) as across:
+            lines = [corner + (across + n).min(right - left - 1) * stride for n in range(side)]
+            with k.range(top, bottom, side) as down, lw.lanes(side) as lane:
+                cells = [k.cell(0, dtype) for _ in lines]
+                with k.when(lane < bottom - down, expected=True):
+                    put(cells, [k.load(dtype, line, down - top + lane) for line in lines])
+                for n, value in enumerate(_square(lw, get(cells))):
+                    k.store(*buffers.address(lw, target, [down + n, left + across + lane]), value)
+
+
+def _square(lw: Lowering, vectors: list[Value]) -> list[Value]:
+    """Each round swaps one bit of the vector's number with that bit of the lane's."""
+    side = len(vectors)
+    for level in range(side.bit_length() - 1):
+        bit = 1 << level
+        low = [side + lane - bit if lane & bit else lane for lane in range(side)]
+        high = [side + lane if lane & bit else lane + bit for lane in range(side)]
+        vectors = [
+            lw.k.shuffle(high if n & bit else low, vectors[n & ~bit], vectors[n | bit])
+            for n in range(side)
+        ]
+    return vectors
+
+
+def transposed_reads(lw: Lowering, element: Lambda) -> tuple[IndexVar, list[Index]] | None:
+    """A leading index of `element`, and the reads that are transposed between it and the last."""
+    *leading, column = indices_of(element)
+    known = lw.bound | set(element.ids[1:])
+    reads = [read for read in reads_in(per_item(element)) if read.free <= known]
+    for row in reversed(leading):
+        found = [read for read in reads if is_transposed(lw, read, row, column)]
+        if found and short_extent(row.extent) is None and short_extent(column.extent) is None:
+            return row, found
+    return None
+
+
+def lower_transposed(
+    lw: Lowering, op: Generate, element: Lambda, row: IndexVar, reads: list[Index], writer: Writer
+) -> None:
+    k, (*leading, column) = lw.k, indices_of(element)
+    batch = [index for index in leading if index is not row]
+    tiles: dict[Node, Node] = {read: build.var(read.dtype, 2) for read in reads}
+    staged = rewrite_inside(
+        element, lambda node, _: Index(tiles[node], (row, column)) if node in tiles else None
+    )
+    order = (*batch, row, column)
+    traversal = Traversal(lw, Lambda(element.token, order, staged.effects, staged.results))
+    writer = writer.reordered([element.params.index(index) for index in order])
+
+    *extents, rows, columns = traversal.extents
+    record = sum(read.dtype.itemsize for read in reads)
+    height = evenly(rows, _SOURCE_BYTES // reads[0].dtype.itemsize, _MOST_LANES)
+    width = evenly(columns, max(64, _TARGET_BYTES // record), 64)
+    pitch = width + _MOST_LANES  # so that the rows of a square use different cache sets
+    memory = buffers.allocate_bytes(lw, threads(lw) * (height * pitch * record))
+    grid = [*extents, ceiling(rows, height), ceiling(columns, width)]
+    method = f"blocks transposed in registers, {traversal.method}"
+    with units(lw, op, method, grid, estimate(lw, op)) as ((*outer, band, across), _, worker):
+        top, left = band * height, across * width
+        ranges = {row: (top, (top + height).min(rows)), column: (left, (left + width).min(columns))}
+        place, views = memory + worker * (height * pitch * record), []
+        with lw.scope(zip([index.id for index in batch], outer)):
+            lw.evaluate(element.effects + element.results)
+            for read in reads:
+                size = read.dtype.itemsize
+                data = place + (top * pitch + left) * -size
+                views.append(buffers.window(read.dtype, data, (pitch, k.const(1))))
+                transpose(lw, read, ranges, views[-1], ranges[column][1] - left)
+                place += height * pitch * size
+            with lw.scope(zip([min(tile.free) for tile in tiles.values()], views)):
+                with traversal.box(outer, list(ranges.values())) as indices:
+                    traversal.along(indices, ranges[column], writer.write, writer.align)
+        writer.finish()
+    k.do("fs_release", lw.call, memory)

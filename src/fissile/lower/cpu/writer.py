@@ -1,0 +1,71 @@
+"""Stores the results of an element function: past the caches, if they are large."""
+
+from collections.abc import Sequence
+
+from fissile.ir.builder import Value
+from fissile.lower.cpu import buffers
+from fissile.lower.cpu.state import Buffer, Lowering, Place
+from fissile.lower.cpu.sweep import Alignment, Step
+
+#: Results of this many bytes would only push other data out of the caches, so they bypass them.
+_STREAMED_BYTES = 12 << 20
+
+
+class Writer:
+    """Stores the results of an element, a record of them in each output if an axis was unrolled."""
+
+    def __init__(
+        self, lw: Lowering, outputs: Sequence[Buffer], streamed: Value | None = None
+    ) -> None:
+        self.lw, self.outputs, self.streamed = lw, outputs, streamed
+
+    def reordered(self, axes: Sequence[int]) -> "Writer":
+        """A writer that takes the leading indices in the order `axes`."""
+        outputs = [
+            output._replace(
+                strides=(*[output.strides[axis] for axis in axes], *output.strides[len(axes) :])
+            )
+            for output in self.outputs
+        ]
+        return Writer(self.lw, outputs, self.streamed)
+
+    def align(self, outer: list[Value], width: int) -> Alignment | None:
+        if self.streamed is None:
+            return None
+        first = self.outputs[0]
+        offset = buffers.flat_index(first, outer) // first.strides[len(outer)]
+        multiple = min(width, 64 // min(output.dtype.itemsize for output in self.outputs))
+        return Alignment(self.streamed, offset, multiple)
+
+    def write(self, values: list[Value], outer: list[Value], step: Step) -> None:
+        k, count = self.lw.k, len(values) // len(self.outputs)
+
+        def store(streaming: bool) -> None:
+            for position, output in enumerate(self.outputs):
+                record = values[position * count : (position + 1) * count]
+                k.store(
+                    *buffers.address(self.lw, output, [*outer, step.position]),
+                    *record,
+                    streaming=streaming,
+                )
+
+        if self.streamed is None or not step.whole:
+            store(streaming=False)
+            return
+        with k.when(self.streamed):
+            store(streaming=True)
+        with k.otherwise():
+            store(streaming=False)
+
+    def finish(self) -> None:
+        if self.streamed is not None:
+            with self.lw.k.when(self.streamed):
+                self.lw.k.do("fence")
+
+
+def streams(lw: Lowering, outputs: Sequence[Buffer]) -> Value | None:
+    """Whether new `outputs` should be written past the caches; None if they never are."""
+    if lw.place is not Place.HOST:
+        return None
+    size = buffers.product(lw.k, outputs[0].shape)
+    return size * sum(output.dtype.itemsize for output in outputs) >= _STREAMED_BYTES
