@@ -2,66 +2,117 @@
 
 from __future__ import annotations
 
-import textwrap
+import functools
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from fissile.api.arguments import Arguments, Static
 from fissile.api.jitting import Compiled
 from fissile.ir.errors import Line
-from fissile.runtime.contexts import Strategy
+from fissile.language.nests import Structure
 
 if TYPE_CHECKING:
-    from fissile.lower.plan import Kernel
+    from fissile.api.reports.explanation import Report
+    from fissile.api.reports.stored import StoredArray
+    from fissile.runtime.contexts import Strategy
+
+
+class Code(str):
+    """Text that a prompt or a notebook shows as it is."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    #: From 1, as in the printed explanation and in a profile.
+    number: int
+    #: The operation at its root: "generate", "fold", ...
+    kind: str
+    #: How it runs, in words.
+    method: str
+    #: The user's lines that were fused into it.
+    lines: tuple[Line, ...]
+    _strategy: Strategy = field(repr=False, compare=False)
+
+    def code(self, language: str | None = None) -> Code:
+        """This kernel's part of `Explanation.code`."""
+        return _code(self._strategy, language, self.number - 1)
 
 
 class Explanation:
     """Print it for the optimised program, its kernels, and why each stored array was stored."""
 
-    def __init__(self, strategy: Strategy) -> None:
-        self._strategy = strategy
+    def __init__(self, strategy: Strategy, names: Sequence[str] = ()) -> None:
+        self._strategy, self._names = strategy, names
         #: In the order in which they stand in the program.
-        self.kernels: list[Kernel] = list(strategy.plan.kernels) if strategy.plan else []
+        self.kernels = [
+            Kernel(number, kernel.kind, kernel.method, kernel.lines, strategy)
+            for number, kernel in enumerate(strategy.plan.kernels if strategy.plan else (), 1)
+        ]
         #: The machine that it is compiled for.
         self.target = strategy.target
         self.vector_bits = strategy.vector_bits
         #: The most threads that a kernel may use.
         self.threads = strategy.threads
+        #: What `code` can show.
+        self.languages = tuple(strategy.listings)
+
+    @property
+    def stored(self) -> list[StoredArray]:
+        """The arrays that are written to memory outside the kernels that read them."""
+        return self._report.stored
+
+    def code(self, language: str | None = None) -> Code:
+        """The generated code, with the steps between the kernels.
+
+        `language` is one of `languages`, by default the last, which is the closest to the machine.
+        """
+        return _code(self._strategy, language, None)
+
+    @functools.cached_property
+    def _report(self) -> Report:
+        from fissile.api.reports.explanation import Report
+
+        return Report(self._strategy, self._names)
 
     def __repr__(self) -> str:
-        return "\n\n".join("\n".join(section) for section in self._sections())
+        return self._report.as_text()
 
-    def _sections(self) -> Iterator[Iterable[str]]:
-        from fissile.ir.show import show
-
-        plan = self._strategy.plan
-        if plan is None:
-            yield ["Interpreted as it was traced, with no kernels"]
-        else:
-            yield [
-                f"{_several(len(self.kernels), 'kernel')} for {self.target}: "
-                f"{self.vector_bits}-bit vectors, up to {_several(self.threads, 'thread')}"
-            ]
-        yield ["Program", textwrap.indent(show(self._strategy.program).rstrip(), "  ")]
-        for number, kernel in enumerate(self.kernels, 1):
-            yield [f"Kernel {number}: {kernel.kind}, {kernel.method}", *map(_quoted, kernel.lines)]
-        if plan is not None and plan.stored:
-            yield ["Stored arrays", *_reasons(plan.stored)]
+    def _repr_html_(self) -> str:
+        return self._report.as_html()
 
 
-def _several(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+def _code(strategy: Strategy, language: str | None, position: int | None) -> Code:
+    listings = strategy.listings
+    if not listings:
+        raise ValueError(
+            f"no code is generated for {strategy.target}; explain the function on another device"
+        )
+    if language is not None and language not in listings:
+        known = ", ".join(map(repr, listings))
+        raise ValueError(f"code for {strategy.target} is shown as {known}, not as {language!r}")
+    return Code(listings[language or list(listings)[-1]](position))
 
 
-def _quoted(line: Line) -> str:
-    return f"  {line}  {line.text()}".rstrip()
+def _names(compiled: Compiled, arguments: Arguments) -> list[str]:
+    """What the function calls each of its run-time arguments."""
+    positional, keywords = arguments.structure.children
+    known = compiled._parameters._positional
+    stems = [known[at] if at < len(known) else f"arg{at}" for at in range(len(positional.children))]
+    nests = zip([*stems, *keywords.keys], positional.children + keywords.children, strict=True)
+    paths = [path for stem, nest in nests for path in _paths(stem, nest)]
+    return [path for path, kind in zip(paths, arguments.kinds) if not isinstance(kind, Static)]
 
 
-def _reasons(stored: Iterable[tuple[Line | None, str]]) -> Iterator[str]:
-    for line, reason in stored:
-        yield f"  {reason}"
-        if line is not None:
-            yield f"  {_quoted(line)}"
+def _paths(stem: str, nest: Structure) -> Iterator[str]:
+    if nest.kind == "leaf":
+        yield stem
+    for position, child in enumerate(nest.children):
+        yield from _paths(f"{stem}.{nest.keys[position] if nest.keys else position}", child)
 
 
 def explain(f: Any, /, *args: Any, **kwargs: Any) -> Explanation:
@@ -75,4 +126,5 @@ def explain(f: Any, /, *args: Any, **kwargs: Any) -> Explanation:
     if not callable(f) and (args or kwargs):
         raise TypeError(f"explain got arguments for a {type(f).__name__}, which is no function")
     compiled = f if isinstance(f, Compiled) else Compiled(f if callable(f) else lambda: f)
-    return Explanation(compiled._strategy(args, kwargs))
+    arguments, strategy = compiled._strategy(args, kwargs)
+    return Explanation(strategy, _names(compiled, arguments))

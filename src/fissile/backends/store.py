@@ -15,6 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from fissile.diagnostics import debug
+
 #: In bytes. Past it, the entries that were used longest ago go, until three quarters are left.
 SIZE_LIMIT = 512 << 20
 #: The folder is measured about once for each such part of the limit that is written.
@@ -50,10 +52,13 @@ def load(key: str) -> bytes | None:
         with open(path, "rb") as file:
             _require_private(os.fstat(file.fileno()))
             checksum, data = file.read(_CHECKSUM_BYTES), file.read()
-    except OSError:
+    except OSError as error:
+        debug.cache("miss: %s", error)
         return None
     if checksum != _checksum(key, data):
+        debug.cache("miss: %s is damaged", path)
         return None
+    debug.cache("hit: %s", path)
     with suppress(OSError):
         os.utime(path)
     return data
@@ -68,6 +73,7 @@ def save(key: str, data: bytes) -> None:
             with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
                 file.write(checksum + data)
             os.replace(partial, path)
+            debug.cache("saved %d bytes: %s", len(data), path)
         finally:
             partial.unlink(missing_ok=True)
         # The checksum serves as a die, so that processes need share no count.
@@ -135,3 +141,4 @@ def _evict() -> None:
 def _remove(path: Path) -> None:
     with suppress(OSError):
         path.unlink()
+        debug.cache("removed: %s", path)

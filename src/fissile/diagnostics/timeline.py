@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from types import CodeType
 from typing import NamedTuple, TypeAlias
 
 from fissile.diagnostics import debug, units
@@ -72,6 +73,13 @@ _lock = threading.RLock()
 def here(device: str = "host") -> Lane:
     """The lane of the calling thread."""
     return Lane(device, threading.current_thread().name)
+
+
+def of_function(kind: str, function: object) -> Activity:
+    """An activity that is named after one of the user's functions, and has its line."""
+    code = getattr(function, "__code__", None)
+    line = Line(code.co_filename, code.co_firstlineno) if isinstance(code, CodeType) else None
+    return Activity(kind, str(getattr(function, "__name__", type(function).__name__)), line)
 
 
 def span(

@@ -9,6 +9,10 @@ def size(count: float) -> str:
     return _scaled(count, ("B", "kB", "MB", "GB", "TB", "PB"))
 
 
+def exact_size(count: int) -> str:
+    return f"{count} bytes" if count < 1000 else f"{size(count)} ({count} bytes)"
+
+
 def several(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -10,20 +10,22 @@
       return v0
 
 Each node is printed where it runs. `@ t0` after an operation names its anchor, and `[t0]` after a
-lambda names its token.
+lambda names its token. An `outline` is for users, and leaves those out.
 """
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fissile.ir import array as ir
+from fissile.ir.errors import WRONG_VARIANT
 from fissile.ir.nesting import Nesting
 from fissile.ir.node import Node, Nodes
 from fissile.ir.types import BOOL, F64, I64, DType, short_name
+from fissile.ir.walk import postorder
 
 #: A longer expression gets a name, even if it is used once.
 _LONGEST_INLINE = 48
@@ -50,7 +52,21 @@ _PREFIX = {"negative": "-", "invert": "~"}
 
 
 def show(program: ir.Program) -> str:
-    printer = _Printer(program.inputs, program.effects, program.results)
+    return _whole(_Printer(program.inputs, program.effects, program.results), program)
+
+
+def outline(
+    program: ir.Program, names: Sequence[str], remarks: Mapping[Node, str]
+) -> tuple[str, Mapping[Node, str]]:
+    """`program` without what only places a node or picks a variant, and each node's text in it.
+
+    `names` are those of the first inputs. A remark goes in its operation's comment.
+    """
+    printer = _Outliner(program, names, remarks)
+    return _whole(printer, program), printer.texts
+
+
+def _whole(printer: "_Printer", program: ir.Program) -> str:
     inputs = ", ".join(printer.declare(node) for node in program.inputs)
     printer.lines.append(f"program({inputs})")
     returned = len(program.results) - len(program.written)
@@ -90,31 +106,49 @@ def _constant(node: ir.Const) -> str:
     return f"{np.frombuffer(node.bits, node.dtype)[0]!s}{suffix}"
 
 
+def _place(node: Node) -> str:
+    return f"{os.path.basename(node.line.file)}:{node.line.number}" if node.line else ""
+
+
+def _commented(text: str, *comments: str) -> str:
+    return f"{text}  # {', '.join(filter(None, comments))}" if any(comments) else text
+
+
 class _Printer:
-    def __init__(self, inputs: Nodes, effects: Nodes, results: Nodes) -> None:
+    def __init__(
+        self, inputs: Nodes, effects: Nodes, results: Nodes, names: Sequence[str] = ()
+    ) -> None:
         self.nesting = Nesting(inputs + effects + results)
         self.lines: list[str] = []
-        self.texts: dict[Node, str] = {}
+        self.texts: dict[Node, str] = dict(zip(inputs, names))
+        self.taken = set(names)
         #: Texts that need brackets as operands.
         self.loose: set[Node] = set()
         self.numbers: Counter[str] = Counter()
         self.result_names: dict[Node, list[str]] = {}
         self.effects = Counter(effects)
         self.uses = Counter(effects + results)
-        for node in self.nesting.order:
-            self.uses.update(node.operands)
+        self.shown = set(postorder(inputs + effects + results, self.operands))
+        for node in self.shown:
+            self.uses.update(self.operands(node))
             if isinstance(node, ir.Lambda):
                 self.effects.update(node.effects)
         #: What is used from a nested lambda: inlining it would show it in the wrong place.
         self.hoisted = {
             operand
-            for node in self.nesting.order
-            for operand in node.operands
+            for node in self.shown
+            for operand in self.operands(node)
             if self.nesting.home[operand] is not self.nesting.home[node]
         }
-        self.sources = {n.source: self.name(n, "in") for n in inputs if isinstance(n, ir.Input)}
+        self.sources = {n.source: self.text(n) for n in inputs if isinstance(n, ir.Input)}
+
+    def operands(self, node: Node) -> Nodes:
+        """Those that are printed."""
+        return node.operands
 
     def fresh(self, stem: str) -> str:
+        while f"{stem}{self.numbers[stem]}" in self.taken:
+            self.numbers[stem] += 1
         self.numbers[stem] += 1
         return f"{stem}{self.numbers[stem] - 1}"
 
@@ -171,9 +205,7 @@ class _Printer:
     def statement(self, node: Node, text: str, indent: str, located: bool) -> None:
         anchor = getattr(node, "anchor", ir.TRUE)
         text += "" if anchor is ir.TRUE else f" @ {self.operand(anchor)}"
-        if located and node.line:
-            text += f"  # {os.path.basename(node.line.file)}:{node.line.number}"
-        self.lines.append(indent + text)
+        self.lines.append(indent + _commented(text, _place(node) if located else ""))
 
     def value(self, node: Node, indent: str) -> None:
         text, loose = self.expression(node)
@@ -272,3 +304,43 @@ class _Printer:
         parts.sort(key=lambda part: part[0] < 0)
         text = " ".join(f"{'-' if sign < 0 else '+'} {part}" for sign, part in parts)
         return text[2:] if text[0] == "+" else f"-{text[2:]}"
+
+
+class _Outliner(_Printer):
+    def __init__(
+        self, program: ir.Program, names: Sequence[str], remarks: Mapping[Node, str]
+    ) -> None:
+        self.remarks = remarks
+        super().__init__(program.inputs, program.effects, program.results, names)
+
+    def operands(self, node: Node) -> Nodes:
+        return () if _picks_variant(node) else node.operands
+
+    def function(self, role: str, function: ir.Lambda, indent: str) -> None:
+        self.uses[function.token] = 0
+        super().function(role, function, indent)
+
+    def statement(self, node: Node, text: str, indent: str, located: bool) -> None:
+        place = _place(node) if located else ""
+        self.lines.append(indent + _commented(text, self.remarks.get(node, ""), place))
+
+    def value(self, node: Node, indent: str) -> None:
+        if node not in self.shown or _picks_variant(node):
+            return
+        if isinstance(node, ir.Check):
+            self.statement(node, f"check {self.text(node.condition)}", indent, True)
+        elif isinstance(node, ir.After) and (self.uses[node] == 1 or node.value not in self.loose):
+            self.texts[node] = self.text(node.value)
+            if node.value in self.loose:
+                self.loose.add(node)
+        else:
+            super().value(node, indent)
+
+    def expression(self, node: Node) -> tuple[str, bool]:
+        if isinstance(node, ir.After):
+            return self.text(node.value), True
+        return super().expression(node)
+
+
+def _picks_variant(node: Node) -> bool:
+    return isinstance(node, ir.Check) and node.site is WRONG_VARIANT
