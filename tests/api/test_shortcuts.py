@@ -8,7 +8,7 @@ import pytest
 import fissile as fs
 import hand_plans
 from fissile.api import jitting
-from fissile.runtime.contexts import CpuContext
+from fissile.runtime.hosts import CpuContext
 
 X = np.arange(4.0)
 

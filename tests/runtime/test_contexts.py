@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from fissile.runtime.contexts import CpuContext, ReferenceContext, resolve
+from fissile.runtime.contexts import resolve
+from fissile.runtime.hosts import CpuContext, ReferenceContext
 
 
 def test_the_default_is_the_environment_then_the_cpu(monkeypatch):

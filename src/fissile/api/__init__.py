@@ -2,8 +2,22 @@
 
 from fissile.api.explaining import explain
 from fissile.api.jitting import jit
-from fissile.api.running import run
-from fissile.runtime.contexts import clear_cache
+from fissile.api.profiling import profile
+from fissile.api.running import array, run
+from fissile.backends.driver import Device
+from fissile.runtime.contexts import Context, clear_cache
 from fissile.runtime.counters import stats
+from fissile.runtime.devices import devices
 
-__all__ = ["clear_cache", "explain", "jit", "run", "stats"]
+__all__ = [
+    "Context",
+    "Device",
+    "array",
+    "clear_cache",
+    "devices",
+    "explain",
+    "jit",
+    "profile",
+    "run",
+    "stats",
+]

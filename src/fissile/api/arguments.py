@@ -12,7 +12,7 @@ import numpy as np
 from fissile.ir.types import BOOL, C128, F64, I64
 from fissile.language import Acc, Exp
 from fissile.language.calls import invoke
-from fissile.language.data import borrow
+from fissile.language.data import as_argument
 from fissile.language.nests import flatten
 from fissile.language.scope import mistake
 from fissile.language.tracing import Leaf, close
@@ -192,8 +192,8 @@ def _classify(leaf: Any, context: Context) -> tuple[Leaf | Static, Any]:
             for number, kind in _WEAK.items():
                 if isinstance(leaf, number):
                     return kind, _in_range(number(leaf))
-    data = borrow(leaf)
-    return Leaf(data.dtype, data.ndim, False), data if data.ndim else data[()]
+    data = as_argument(leaf)
+    return Leaf(data.dtype, data.ndim, False), data
 
 
 def _in_range(number: Any) -> Any:

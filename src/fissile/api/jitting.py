@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 from fissile.api.arguments import Arguments, Parameters, by_identity, split
 from fissile.api.running import deliver
 from fissile.api.writes import call_writing
+from fissile.diagnostics import timeline
 from fissile.language.calls import invoke
 from fissile.language.nests import flatten
 from fissile.language.tracing import Leaf, Trace, is_tracing, trace
 from fissile.runtime import counters
 from fissile.runtime.contexts import Context, Strategy, resolve
-from fissile.runtime.recall import Loaded
 from fissile.runtime.table import Table
 
 if TYPE_CHECKING:
@@ -27,7 +27,8 @@ _MOST_SPECIALISATIONS = 256
 
 class Specialisation(NamedTuple):
     traced: Trace
-    loaded: Loaded
+    #: From `Context.load`.
+    loaded: Any
 
 
 class Compiled:
@@ -76,39 +77,48 @@ class Compiled:
         """The general path, for arguments of any kind."""
         if is_tracing():
             return invoke(self._function, *args, **kwargs)
-        arguments, (traced, loaded) = self._specialise(args, kwargs)
-        values = [*arguments.values, *traced.hidden]
+        context = self._context or resolve(None)
+        arguments, found = self._specialise(context, args, kwargs)
+        result = self._run(context, arguments, found)
+        if not kwargs and not self._resident and not found.traced.program.written:
+            self._learn(args, arguments, found)
+        return result
+
+    def _run(self, context: Context, arguments: Arguments, found: Specialisation) -> Any:
+        traced, hidden = found.traced, found.traced.hidden
+        values = [*arguments.values, *hidden]
         if written := traced.program.written:
-            results = call_writing(loaded, written, values, [*arguments.originals, *traced.hidden])
+            call = functools.partial(context.call, found.loaded)
+            results = call_writing(call, written, values, [*arguments.originals, *hidden])
         else:
-            results = loaded(values)
-            if not kwargs and not self._resident:
-                self._learn(args, arguments, traced, loaded)
+            results = context.call(found.loaded, values)
         return deliver(traced, self._resident, results)
 
-    def _learn(
-        self, args: tuple[Any, ...], arguments: Arguments, traced: Trace, loaded: Any
-    ) -> None:
+    def _learn(self, args: tuple[Any, ...], arguments: Arguments, found: Specialisation) -> None:
         """Lets the next call like this one skip Python, if it ran natively."""
-        if not hasattr(loaded, "native"):
+        if not hasattr(found.loaded, "native"):
             return
         from fissile.api import shortcuts
         from fissile.backends.cpu.dispatch import Dispatcher
 
         dispatcher = self._dispatcher or Dispatcher(self._call)
         self._dispatcher, self.__call__ = dispatcher, dispatcher.call
-        shortcuts.add_shortcut(dispatcher, args, arguments, traced, loaded, self._context is None)
+        shortcuts.add_shortcut(
+            dispatcher, args, arguments, found.traced, found.loaded, self._context
+        )
 
-    def _strategy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Strategy:
+    def _strategy(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Arguments, Strategy]:
         """How this call would run, for `explain`."""
-        arguments, (traced, loaded) = self._specialise(args, kwargs)
         context = self._context or resolve(None)
-        return context.strategy(traced.program, loaded, [*arguments.values, *traced.hidden])
+        arguments, (traced, loaded) = self._specialise(context, args, kwargs)
+        values = [*arguments.values, *traced.hidden]
+        return arguments, context.strategy(traced.program, loaded, values)
 
     def _specialise(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, context: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Arguments, Specialisation]:
-        context = self._context or resolve(None)
         if args and isinstance(args[0], self._owners) and not _is_nest(args[0]):
             args = (by_identity(args[0]), *args[1:])
         arguments = split(*self._parameters.bind(args, kwargs), context)
@@ -118,7 +128,8 @@ class Compiled:
     def _trace(self, context: Context, arguments: Arguments) -> Specialisation:
         counters.count("traces")
         leaves = [kind for kind in arguments.kinds if isinstance(kind, Leaf)]
-        traced = trace(lambda *values: arguments.call(self._function, values), leaves)
+        with timeline.timed(timeline.here(), timeline.of_function("trace", self._function)):
+            traced = trace(lambda *values: arguments.call(self._function, values), leaves)
         return Specialisation(traced, context.load(traced.program, self._fast_math))
 
 

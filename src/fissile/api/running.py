@@ -1,8 +1,11 @@
-"""`run`, and the step from a program's flat results to what the user gets."""
+"""`run`, `array`, and the step from a program's flat results to what the user gets."""
 
 from typing import Any
 
-from fissile.language.data import Array
+from numpy.typing import DTypeLike
+
+from fissile.ir.contents import Contents
+from fissile.language.data import Array, copy_of, elsewhere
 from fissile.language.tracing import Trace, close
 from fissile.runtime.contexts import resolve
 
@@ -19,4 +22,29 @@ def run(x: Any, on: object = None, resident: bool = False) -> Any:
 
 
 def deliver(traced: Trace, resident: bool, results: list[Any]) -> Any:
-    return traced.structure.build([Array(result) for result in results] if resident else results)
+    return traced.structure.build(map(_as_array if resident else _as_numpy, results))
+
+
+def _as_array(result: Any) -> Array:
+    return Array(result if isinstance(result, Contents) else Contents.of(result))
+
+
+def _as_numpy(result: Any) -> Any:
+    return result.read() if isinstance(result, Contents) else result
+
+
+def array(data: Any, dtype: DTypeLike | None = None, on: object = None) -> Array:
+    """An immutable copy of `data`, converted to `dtype` if given.
+
+    With `on`, it is uploaded to that device now. Any other device uploads it at its first use.
+    """
+    context, away = None if on is None else resolve(on), elsewhere(data)
+    as_it_is = away is not None and away.ndim and (dtype is None or dtype == away.dtype)
+    if context is not None and as_it_is:
+        made = _as_array(context.stage(away))
+    else:
+        made = copy_of(data, dtype)
+    if context is not None:
+        with context.admit():
+            context.settle(made._contents)
+    return made

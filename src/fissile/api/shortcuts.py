@@ -12,9 +12,12 @@ import numpy as np
 from fissile.api.arguments import Arguments
 from fissile.backends.cpu.dispatch import ABSENT, Dispatcher, Finish, Guard, Static
 from fissile.backends.cpu.executable import Executable
+from fissile.ir.contents import Lent
 from fissile.language.nests import LEAF, Structure
 from fissile.language.scope import tracing_threads
 from fissile.language.tracing import Leaf, Trace
+from fissile.runtime.contexts import Context
+from fissile.runtime.hosts import on_host
 
 _PLAIN = (np.ndarray, bool, int, float, complex)
 _IMMUTABLE = (str, bytes, int, float, complex, np.number, np.dtype, enum.Enum, types.NoneType)
@@ -26,15 +29,23 @@ def add_shortcut(
     arguments: Arguments,
     traced: Trace,
     executable: Executable,
-    default_device: bool,
+    chosen: Context | None,
 ) -> None:
-    """Does nothing unless calls like this one, with positional `args`, can be told natively."""
-    pattern, hidden = _pattern(args, arguments), traced.hidden
-    if pattern is None or not all(map(_same_memory, hidden, traced.hidden)):
+    """Does nothing unless calls like this one, with positional `args`, can be told natively.
+
+    `chosen` is the function's context, or None for the default one.
+    """
+    pattern = _pattern(args, arguments)
+    if pattern is None or any(isinstance(each, Lent) for each in traced.hidden):
+        return
+    hidden = on_host(traced.hidden)
+    if not all(map(_same_memory, hidden, on_host(traced.hidden))):
         return
     # Under a trace the function must be inlined.
     guards: list[Guard] = [(tracing_threads,)]
-    if default_device:
+    if chosen is not None:
+        guards.append((chosen._gate.shut,))
+    else:
         variables, name = vars(os.environ)["_data"], b"FISSILE_DEVICE"
         guards.append((variables, name, variables.get(name, ABSENT)))
     dispatcher.add(pattern, executable, hidden, _finish(traced.structure), guards)

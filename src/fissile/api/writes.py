@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fissile.language.data import Array
+from fissile.ir.contents import Contents
+from fissile.language.data import Array, elsewhere
 from fissile.language.scope import mistake
 from fissile.language.values import Acc
 from fissile.runtime.recall import Loaded
@@ -19,8 +20,12 @@ def call_writing(
 ) -> list[Any]:
     """`loaded(args)`, where the arguments at `written` change the user's `originals`."""
     # An expression has been computed into an array of its own, and takes the outcome afterwards.
+    args = [
+        np.asarray(arg) if at in written and isinstance(originals[at], Acc) else arg
+        for at, arg in enumerate(args)
+    ]
     pairs = zip(originals, args, strict=True)
-    views = [arg if isinstance(original, Acc) else _view(original) for original, arg in pairs]
+    views = [_view(arg if isinstance(original, Acc) else original) for original, arg in pairs]
     for position in written:
         problem = _obstacle(position, originals, views)
         if problem is not None:
@@ -39,7 +44,9 @@ def _view(original: Any) -> Any:
     """The user's own memory."""
     if isinstance(original, np.ndarray):
         return original
-    if hasattr(original, "__dlpack__") and not isinstance(original, Array):
+    if isinstance(original, Array) or elsewhere(original) is not None:
+        return None
+    if hasattr(original, "__dlpack__"):
         return np.from_dlpack(original)
     try:
         return np.asarray(memoryview(original))
@@ -49,7 +56,7 @@ def _view(original: Any) -> Any:
 
 def _obstacle(position: int, originals: Sequence[Any], views: Sequence[Any]) -> str | None:
     target = views[position]
-    if isinstance(originals[position], Array):
+    if isinstance(originals[position], Array | Contents):
         return "is an immutable fs.Array"
     if target is None or not target.ndim:
         return "is not an array in the caller's memory"

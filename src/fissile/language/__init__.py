@@ -1,7 +1,7 @@
 """What users write: `Acc`, `Exp` and the collective operations, traced into the array IR."""
 
 from fissile.language.control import cond, for_loop, while_loop
-from fissile.language.data import Array, array
+from fissile.language.data import Array
 from fissile.language.filters import filter
 from fissile.language.folds import fold
 from fissile.language.foreign import foreign
@@ -20,7 +20,6 @@ __all__ = [
     "Acc",
     "Array",
     "Exp",
-    "array",
     "backpermute",
     "compute",
     "cond",

@@ -1,16 +1,21 @@
 """Computed arrays: what is accepted from outside, and fissile's own `Array`."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from fissile.ir.contents import HOST, Contents, DLPackDevice, Lent, aligned_empty
 from fissile.ir.types import ELEMENT_TYPES, DType
+from fissile.language import dlpack
 from fissile.language.nests import flatten
 from fissile.language.notation import Notation
 from fissile.language.scope import mistake
 
+_PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__", "__cuda_array_interface__")
+_DLPACK_CUDA = 2
 #: Equal dtypes can be distinct objects (`long` and `long long`); the IR gets one of each.
 _CANONICAL = {dtype: dtype for dtype in ELEMENT_TYPES}
 
@@ -33,7 +38,7 @@ def is_data(value: object) -> bool:
     """Whether `value` offers an array through one of the usual protocols."""
     if isinstance(value, type | str | bytes):
         return False
-    if any(hasattr(value, name) for name in ("__array__", "__dlpack__", "__array_interface__")):
+    if any(hasattr(value, name) for name in _PROTOCOLS):
         return True
     try:
         memoryview(value)  # type: ignore[arg-type]
@@ -42,12 +47,43 @@ def is_data(value: object) -> bool:
     return True
 
 
+def elsewhere(data: Any) -> Contents | Lent | None:
+    """`data` as the runtime takes it, if it has axes and may not be in the host's memory."""
+    if isinstance(data, Array):
+        return data._contents if data.ndim else None
+    if isinstance(data, Contents | Lent):
+        return data
+    if isinstance(data, np.ndarray | np.generic) or not dlpack.is_on_device(data):
+        return None
+    if hasattr(data, "dtype") and hasattr(data, "shape"):
+        name, shape = str(data.dtype).rpartition(".")[2], data.shape  # as in "torch.float32"
+    else:
+        described = data.__cuda_array_interface__
+        name, shape = described["typestr"], described["shape"]
+    try:
+        dtype = np.dtype(name)
+    except TypeError:
+        raise mistake(TypeError, f"the element type {name} is not supported: convert it") from None
+    return Lent(data, element_type(dtype), tuple(map(int, shape)))
+
+
+def as_argument(data: Any) -> Any:
+    """`data` as a context takes it. Nothing moves between the host and a device but a scalar."""
+    away = None if type(data) is np.ndarray else elsewhere(data)
+    if away is not None and away.ndim:
+        return away
+    found = borrow(data)
+    return found if found.ndim else found[()]
+
+
 def as_numpy(data: Any) -> NDArray[Any]:
     """`data` as a plain NumPy array, which shares its memory if it has any."""
     if type(data) is np.ndarray:
         return data
     if isinstance(data, Array):
         return data._data
+    if (away := elsewhere(data)) is not None:
+        return away.read()
     if isinstance(data, np.ndarray):
         if isinstance(data, np.matrix):
             raise mistake(TypeError, "np.matrix is not supported: pass np.asarray(matrix)")
@@ -76,34 +112,41 @@ class Array(Notation):
     """
 
     __module__ = "fissile"
-    __slots__ = ("__weakref__", "_data", "_on")
+    __slots__ = ("__weakref__", "_contents", "_loan")
 
-    def __init__(self, owned: NDArray[Any], on: Any = None) -> None:
-        """Takes over `owned`, which nothing else may write."""
-        owned = np.asarray(owned)
-        owned.flags.writeable = False
-        # NumPy refuses to make a view writable again while its base is read-only.
-        self._data = owned.view()
-        self._on = on
+    def __init__(self, contents: Contents) -> None:
+        if not isinstance(contents, Contents):
+            raise mistake(TypeError, "fs.Array is a type: make one with fs.array(data)")
+        self._contents = contents
+
+    @property
+    def _data(self) -> NDArray[Any]:
+        # A view of a read-only buffer cannot be made writable again.
+        host = self._contents.read()
+        return np.frombuffer(host.ravel().data.toreadonly(), host.dtype).reshape(host.shape)
 
     @property
     def dtype(self) -> DType:
-        return self._data.dtype
+        return self._contents.dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._data.shape
+        return self._contents.shape
 
     @property
     def ndim(self) -> int:
-        return self._data.ndim
+        return self._contents.ndim
 
     @property
     def size(self) -> int:
-        return self._data.size
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self._contents.nbytes
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self._data.view(), dtype, copy=copy)
+        return np.array(self._data, dtype, copy=copy)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         leaves, structure = flatten((args, kwargs))
@@ -112,17 +155,45 @@ class Array(Notation):
         args, kwargs = structure.build(np.asarray(x) if isinstance(x, Array) else x for x in leaves)
         return function(*args, **kwargs)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._data.__dlpack__(**options)
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: DLPackDevice | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Shares its memory, which the consumer must not write. DLPack 1 marks it as read-only."""
+        contents, device = self._contents, self.__dlpack_device__()
+        wanted = device if dl_device is None else tuple(map(int, dl_device))
+        if wanted == HOST and (device == HOST or copy is not False):
+            data = np.array(contents.read()) if copy else contents.read()
+            version = max_version and (None if copy else max_version)
+            return dlpack.export(contents, data.ctypes.data, data, HOST, version)
+        if wanted != device or copy or contents.home is None:
+            raise BufferError(f"the array can be shared on the DLPack device {device}, uncopied")
+        return dlpack.export(contents, *contents.home.expose(contents, stream), device, max_version)
 
-    def __dlpack_device__(self) -> Any:
-        return self._data.__dlpack_device__()
+    def __dlpack_device__(self) -> DLPackDevice:
+        home = self._contents.home
+        return (home and home.dlpack_device) or HOST
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        contents = self._contents
+        if contents.home is None or self.__dlpack_device__()[0] != _DLPACK_CUDA:
+            raise AttributeError("the array is not on a CUDA device")
+        # This interface cannot say when the consumer is done, so the copy stays for good.
+        address, self._loan = contents.home.expose(contents, None)
+        return dlpack.interface(contents, address if contents.nbytes else 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return array, (self._data,)
+        return copy_of, (self._data,)
 
     def __len__(self) -> int:
-        return len(self._data)
+        if not self.ndim:
+            raise TypeError("a 0-d array has no length")
+        return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._data)
@@ -141,11 +212,12 @@ class Array(Notation):
         return f"Array({items}, dtype={self.dtype})"
 
 
-def array(data: Any, dtype: DTypeLike | None = None, on: Any = None) -> Array:
-    """An immutable copy of `data`, converted to `dtype` if given, for use on the device `on`."""
+def copy_of(data: Any, dtype: DTypeLike | None = None) -> Array:
+    """An immutable copy of `data` on the host, converted to `dtype` if given."""
     found = as_numpy(data)
     wanted = element_type(found.dtype if dtype is None else dtype)
-    # Python's numbers are converted from the originals, so that their range is checked.
-    source = data if isinstance(data, int | list | tuple) else found
+    copy = aligned_empty(found.shape, wanted)
     with np.errstate(all="ignore"):
-        return Array(np.array(source, wanted, order="C"), on)
+        # Python's numbers are converted from the originals, so that their range is checked.
+        copy[...] = np.array(data, wanted) if isinstance(data, int | list | tuple) else found
+    return Array(Contents.of(copy))

@@ -3,10 +3,12 @@
 import weakref
 from typing import Any
 
+import numpy as np
+
 from fissile.ir.affine import index_const
 from fissile.ir.array import UNKNOWN, Input
 from fissile.language import scope
-from fissile.language.data import as_numpy, borrow, element_type
+from fissile.language.data import as_argument, as_numpy, element_type, elsewhere
 
 
 class Source:
@@ -14,26 +16,31 @@ class Source:
 
     def __init__(self, data: Any) -> None:
         self.data = data
+        away = elsewhere(data)
         # A view of its own: setting `data.shape` must not change the extents under a program.
-        self._view = as_numpy(data).view()
+        self._view = as_numpy(data).view() if away is None else away
 
     def read(self) -> Any:
         """What the data holds now, as back ends take it."""
-        found = borrow(self._view)
-        return found if found.ndim else found[()]
+        return as_argument(self._view)
 
 
 #: A source holds its data, so the `id` in its key cannot be reused while the entry lives.
 _sources: "weakref.WeakValueDictionary[tuple[Any, ...], Source]" = weakref.WeakValueDictionary()
 
 
+def lent() -> list[Any]:
+    """The data that live expressions will read when they run."""
+    return [source.data for ref in _sources.valuerefs() if (source := ref()) is not None]
+
+
 def input_of(data: Any) -> Input:
     """The input that reads `data`: the same node each time, for the same array."""
-    found = as_numpy(data)
+    found = (None if type(data) is np.ndarray else elsewhere(data)) or as_numpy(data)
     dtype = element_type(found.dtype)
     if isinstance(data, list | tuple | range):
         data = found  # a list is copied, and may hold other items the next time
-    key = (id(data), found.dtype, found.shape, found.strides)
+    key = (id(data), found.dtype, found.shape, getattr(found, "strides", None))
     source = _sources.get(key)
     if source is None:
         source = _sources[key] = Source(data)

@@ -1,18 +1,30 @@
-"""Contexts, which run programs on one device each, and the names by which users choose them."""
+"""Contexts, which run programs on one device each, and the way from `on` to a context."""
 
 from __future__ import annotations
 
-import os
+import operator
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import numpy as np
+
+from fissile.backends.driver import Device
 from fissile.ir.array import Program
-from fissile.runtime.recall import Loaded, Recall
+from fissile.ir.contents import Contents
+from fissile.runtime import devices
+from fissile.runtime.gate import Gate, Ticket
+from fissile.runtime.recall import Recall
+from fissile.runtime.table import Table
 
 if TYPE_CHECKING:
-    from fissile.lower.plan import Plan
+    from fissile.lower.plan import Listings, Plan
+
+_contexts: weakref.WeakSet[Context] = weakref.WeakSet()
+#: The context that a device or its name stands for. These are never closed.
+_shared: Table[Context] = Table(1 << 16)
 
 
 class Strategy(NamedTuple):
@@ -23,108 +35,161 @@ class Strategy(NamedTuple):
     #: None where the program is interpreted.
     plan: Plan | None
     target: str
+    #: 0 where the vectors and the threads are not worth showing.
     vector_bits: int
     threads: int
+    listings: Listings = {}
+    #: Whatever else `explain` should show, as (title, text).
+    sections: tuple[tuple[str, str], ...] = ()
 
 
 class Context(ABC):
-    """A back end is imported only when its context first needs it."""
+    """Owns streams, kernels and memory on one device. Pass it as `on`, and close it afterwards.
+
+    `threads` caps the CPU threads of each call. `memory_limit` is in bytes. On a device with memory
+    of its own it caps all that the context holds there, and on the CPU what each call allocates.
+    """
+
+    __module__ = "fissile"
+
+    def __new__(cls, device: object = None, *args: Any, **kwargs: Any) -> Self:
+        return super().__new__(_class_for(_device(device)) if cls is Context else cls)  # type: ignore[arg-type]
+
+    def __init__(
+        self,
+        device: str | Device | None = None,
+        threads: int | None = None,
+        memory_limit: int | None = None,
+    ) -> None:
+        self.device = _device(device)
+        self.threads = _positive("threads", threads)
+        self.memory_limit = _positive("memory_limit", memory_limit)
+        self._gate = Gate(self.device.name)
+        self._recall = Recall(lambda program: partial(self._execute, self.load(program)))
+        self._start()
+        _contexts.add(self)
+
+    @property
+    def closed(self) -> bool:
+        return bool(self._gate.shut)
+
+    def close(self) -> None:
+        """Waits for running and submitted calls, moves live arrays to the host, frees the rest."""
+        self._gate.close()
+        self._release()
+        self._recall.clear()
+
+    def __enter__(self) -> Self:
+        with self.admit():
+            return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        options = {"threads": self.threads, "memory_limit": self.memory_limit}
+        given = "".join(f", {name}={value}" for name, value in options.items() if value)
+        return f"<{'closed ' if self.closed else ''}Context {self.device.name}{given}>"
+
+    # The rest is for fissile's own layers. An argument is a scalar, a NumPy array, `Contents` or
+    # `Lent`. A result is a NumPy scalar or array, or `Contents` that nothing else refers to.
 
     @abstractmethod
-    def load(self, program: Program, fast_math: bool = False) -> Loaded:
-        """`program`, ready to be called many times."""
+    def load(self, program: Program, fast_math: bool = False) -> Any:
+        """`program`, ready for many a `call`. It is compiled by the first."""
 
-    @abstractmethod
+    def call(self, loaded: Any, args: list[Any]) -> list[Any]:
+        """Runs on this thread, and obeys its `Cancellation`."""
+        with self._gate.admit():
+            return self._execute(loaded, args)
+
     def run(self, program: Program, args: Sequence[Any]) -> list[Any]:
         """The results of a program that was built for this one call."""
+        with self._gate.admit():
+            return self._recall.run(program, args, self._setting())
+
+    def admit(self) -> Ticket:
+        """For work that starts later or has several steps: the context will not close under it."""
+        return self._gate.admit()
+
+    def stage(self, data: Any) -> Any:
+        """An argument with the items that the array `data` has now, in the device's memory."""
+        return data if isinstance(data, Contents) else np.array(data, order="C")
+
+    def settle(self, contents: Contents) -> None:  # noqa: B027
+        """Makes the device the home of `contents`."""
+
+    def holds(self, arg: Any) -> int:
+        """The bytes of the argument `arg` that a call would find in the device's memory."""
+        if isinstance(arg, Contents):
+            arg = arg.host
+        return arg.nbytes if isinstance(arg, np.ndarray) else 0
 
     @abstractmethod
     def strategy(self, program: Program, loaded: Any, args: list[Any]) -> Strategy:
         """How `loaded`, which `load` made of `program`, would run on `args`."""
 
-    def counters(self) -> Mapping[str, int]:
-        """What its back end has counted, by the names of `Stats`."""
-        return {}
+    @abstractmethod
+    def _start(self) -> None: ...
 
     @abstractmethod
-    def clear_cache(self) -> None:
-        """Forgets the kernels that it could find again."""
+    def _execute(self, loaded: Any, args: list[Any]) -> list[Any]: ...
+
+    @abstractmethod
+    def _release(self) -> None:
+        """Frees what it owns. It may be called again."""
+
+    def _setting(self) -> Hashable:
+        """Whatever, besides a program, decides the code that `load` makes."""
+        return None
 
 
-class ReferenceContext(Context):
-    """Interprets each program exactly as it was traced."""
+def _class_for(device: Device) -> type[Context]:
+    if device in (devices.CPU, devices.REFERENCE):
+        from fissile.runtime.hosts import CpuContext, ReferenceContext
 
-    def load(self, program: Program, fast_math: bool = False) -> Loaded:
-        from fissile.backends import reference
+        return CpuContext if device is devices.CPU else ReferenceContext
+    from fissile.runtime.offload import DeviceContext
 
-        return partial(reference.run, program)
-
-    def run(self, program: Program, args: Sequence[Any]) -> list[Any]:
-        return self.load(program)(list(args))
-
-    def strategy(self, program: Program, loaded: Any, args: list[Any]) -> Strategy:
-        return Strategy(program, None, "reference", 0, 1)
-
-    def clear_cache(self) -> None:
-        """It keeps nothing."""
+    return DeviceContext
 
 
-class CpuContext(Context):
-    def __init__(self, threads: int | None = None) -> None:
-        self._threads = threads
-        self._recall = Recall(self.load)
-        self._started = False
-
-    def load(self, program: Program, fast_math: bool = False) -> Any:
-        from fissile.backends.cpu import targets
-        from fissile.backends.cpu.executable import Executable
-
-        self._started = True
-        return Executable(program, fast_math, targets.default(), threads=self._threads)
-
-    def run(self, program: Program, args: Sequence[Any]) -> list[Any]:
-        from fissile.backends.cpu import targets
-
-        return self._recall.run(program, args, targets.default())
-
-    def strategy(self, program: Program, loaded: Any, args: list[Any]) -> Strategy:
-        plan, target = loaded.plan_for(args), loaded.target
-        return Strategy(plan.program, plan, target.name, target.vector_bits, loaded.threads)
-
-    def counters(self) -> Mapping[str, int]:
-        if not self._started:
-            return {}
-        from fissile.backends import cpu
-
-        return cpu.counters()
-
-    def clear_cache(self) -> None:
-        self._recall.clear()
+def _device(on: object) -> Device:
+    if on is None:
+        return devices.default()
+    if isinstance(on, str):
+        return devices.named(on)
+    if isinstance(on, Device):
+        return on
+    raise TypeError(
+        f"`on` must name a device ({devices.known()}), but it is of type {type(on).__name__}"
+    )
 
 
-#: The context that each device's name stands for, fastest first.
-NAMED: dict[str, Context] = {"cpu": CpuContext(), "reference": ReferenceContext()}
+def _positive(name: str, value: Any) -> int | None:
+    if value is None:
+        return None
+    whole = isinstance(value, float) and value.is_integer()  # as in 4e9
+    if isinstance(value, bool) or not (whole or hasattr(value, "__index__")):
+        raise TypeError(f"`{name}` must be a whole number or None, not {value!r}")
+    number = int(value) if whole else operator.index(value)
+    if number < 1:
+        raise ValueError(f"`{name}` must be at least 1, not {number}")
+    return number
 
 
 def resolve(on: object) -> Context:
     """The context that the argument `on` chooses."""
-    if isinstance(on, Context):
+    if on is not None and not isinstance(on, str) and isinstance(on, Context):
         return on
-    origin = ""
-    if on is None:
-        on, origin = os.environ.get("FISSILE_DEVICE") or next(iter(NAMED)), " in FISSILE_DEVICE"
-    if isinstance(on, str) and on in NAMED:
-        return NAMED[on]
-    known = ", ".join(map(repr, NAMED))
-    if isinstance(on, str):
-        raise ValueError(f"unknown device {on!r}{origin}; the known ones are {known}")
-    raise TypeError(f"`on` must name a device ({known}), but it is of type {type(on).__name__}")
+    device = _device(on)
+    return _shared.find(device, lambda: Context(device))  # type: ignore[abstract]
 
 
 def clear_cache() -> None:
     """Empties the kernel cache, on disk and in memory. Compiled functions keep their kernels."""
     from fissile.backends import store
 
-    for context in NAMED.values():
-        context.clear_cache()
+    for context in list(_contexts):
+        context._recall.clear()
     store.clear()

@@ -1,13 +1,14 @@
 """What this process has done so far."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 
-from fissile.runtime.contexts import NAMED
+from fissile.backends import cpu
+from fissile.backends.counts import count, counts
 
-#: What is counted above the back ends, which keep their own counts.
-_counts: Counter[str] = Counter()
+__all__ = ["Stats", "count", "stats"]
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,15 @@ class Stats(Mapping[str, int]):
     def __len__(self) -> int:
         return len(fields(self))
 
-
-def count(name: str, amount: int = 1) -> None:
-    _counts[name] += amount
+    def __sub__(self, earlier: "Stats") -> "Stats":
+        if not isinstance(earlier, Stats):
+            return NotImplemented
+        return Stats(**{name: self[name] - earlier[name] for name in self})
 
 
 def stats() -> Stats:
-    """The counters since the process began. To measure something, subtract two readings' fields."""
-    total = _counts.copy()
-    for context in NAMED.values():
-        total.update(context.counters())
+    """The counters since the process began. To measure something, subtract two readings."""
+    total = Counter(counts.copy())
+    if f"{cpu.__name__}.linkage" in sys.modules:
+        total.update(cpu.counters())
     return Stats(**total)

@@ -1,9 +1,12 @@
 """A program that runs on the CPU, with the variants of it that calls have needed so far."""
 
 import bisect
+import functools
+import os
 import sys
+import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,6 +18,8 @@ from fissile.ir.array import Program
 from fissile.ir.errors import WRONG_VARIANT
 from fissile.lower.plan import Plan, line_of
 from fissile.lower.target import Target
+
+_shared_controls: "weakref.WeakSet[Control]" = weakref.WeakSet()
 
 
 class Control:
@@ -32,7 +37,30 @@ class Control:
 
     def cancel(self) -> None:
         """From any thread: calls under this control, now or later, raise `CancelledError`."""
-        linkage.runtime().cancel(self.native.ctypes.data)
+        self._set("cancelled", 1)
+        if linkage.has_started():
+            linkage.runtime().cancel(self.native.ctypes.data)
+
+    @property
+    def running(self) -> int:
+        """The calls that are under it now."""
+        return max(0, CONTROL.peek(self.native.ctypes.data, "running"))
+
+    def shared(self) -> Self:
+        """Keeps `running` true in a child process, which lacks the parent's other threads."""
+        _shared_controls.add(self)
+        return self
+
+    def _set(self, field: str, value: int) -> None:
+        self.native[CONTROL.offsets[field] // self.native.itemsize] = value
+
+
+def _forget_running_calls() -> None:
+    for control in _shared_controls:
+        control._set("running", 0)
+
+
+os.register_at_fork(after_in_child=_forget_running_calls)
 
 
 class Executable:
@@ -44,10 +72,19 @@ class Executable:
         self.program, self.fast_math, self.target = program, fast_math, target
         self.control = Control(threads)
         self.native = NativeProgram(slots.signature(program), [])
-        self._run = linkage.runtime().method("fs_run", self.native)
         #: In the order of `native.variants`.
         self._compiled: list[Any] = []
         self._plans: dict[Any, Plan] = {}
+
+    @functools.cached_property
+    def _run(self) -> Any:
+        return linkage.runtime().method("fs_run", self.native)
+
+    def unload(self) -> None:
+        """Frees its code. No call may be running."""
+        with llvm.LOCK:
+            for compiled in (self.native.variants, self._compiled, self._plans):
+                compiled.clear()
 
     @property
     def threads(self) -> int:

@@ -121,6 +121,10 @@ def runtime() -> Runtime:
     return _loaded[0]
 
 
+def has_started() -> bool:
+    return bool(_loaded)
+
+
 def link(module: kernel.Module, target: Target) -> llvm.Library:
     """Loads a plan's module, compiling it unless its object code is in the store."""
     from fissile.backends.cpu.emit import emit

@@ -1,6 +1,5 @@
 """A plan in memory, with the Python code that its native calls come back to."""
 
-from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
@@ -48,6 +47,8 @@ class LoadedPlan:
                     f"but the memory limit is {_amount(limit)}"
                 )
             case Cause.CANCELLED:
+                from concurrent.futures import CancelledError
+
                 return CancelledError()
         return CompilerError("lowering made a plan that fails without a cause")
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fissile.backends import cancellation
 from fissile.backends.reference.values import Arrays, Column, Space, fault, join, take
 from fissile.ir.array import Lambda, Program
 from fissile.ir.nesting import Nesting
@@ -25,6 +26,7 @@ class Schedule:
     def __init__(self, program: Program, evaluate: "Callable[[Frame, Node], Any]") -> None:
         nesting = Nesting(program.roots)
         self.evaluate = evaluate
+        self.cancellation = cancellation.current() or cancellation.Cancellation()
         self.bodies = nesting.bodies
 
         positions = {node: position for position, node in enumerate(nesting.order)}
@@ -76,9 +78,11 @@ class Frame:
     def execute(self, function: Lambda | None) -> None:
         """Computes what runs directly in `function`, given its variables."""
         schedule, values = self.schedule, self.values
+        schedule.cancellation.check()
         for node in schedule.bodies[function]:
             if node not in values:
                 values[node] = schedule.evaluate(self, node)
+                schedule.cancellation.check()
             for dead in schedule.dead_after.get(node, ()):
                 values.pop(dead, None)
 

@@ -147,7 +147,10 @@ def run_program(k: Builder, program: Value, control: Value, arguments: Value, fo
         slots.set(posix.malloc(k, count * 8))
         with k.when(slots.get().eq(0)):
             k.ret(python.no_memory(k))
+    limits = CONTROL(ARRAY(control).data)
+    limits.running = limits.running + 1
     outcome = run_in_slots(k, program, control, arguments, slots.get(), form)
+    limits.running = limits.running - 1
     with k.when(count > _STACK_SLOTS, expected=False):
         posix.free(k, slots.get())
     k.ret(outcome)

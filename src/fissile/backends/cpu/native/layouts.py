@@ -70,7 +70,8 @@ class Step(IntEnum):
 #: `number` is the step's place in the plan's kernels or copies, or -1 for the runtime's own copy.
 RECORD = Struct(step=I64, number=I64, start=I64, end=I64, bytes=I64, tasks=I64, threads=I64)
 
-CONTROL = Struct(threads=I64, memory_limit=I64, cancelled=I64)
+#: Only the GIL guards `running`, the number of calls under it.
+CONTROL = Struct(threads=I64, memory_limit=I64, cancelled=I64, running=I64)
 
 SETTINGS = Struct(threads=I64, main_thread=I64, pool_bytes=I64, largest_buffer=I64)
 
@@ -127,7 +128,7 @@ class NativeVariant(NamedTuple):
 
 class NativeProgram(NamedTuple):
     signature: bytes
-    #: In the order to try them. Items are added, but never removed.
+    #: In the order to try them. While calls run, items are added but never removed.
     variants: list[NativeVariant]
 
 

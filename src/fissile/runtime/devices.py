@@ -1,0 +1,96 @@
+"""Finds the devices. A back end is asked for its own only when they may be wanted."""
+
+import functools
+import importlib
+import os
+import platform
+from typing import NamedTuple
+
+from fissile.backends.driver import Device, Unavailable
+
+
+class _Host(Device):
+    @functools.cached_property
+    def memory(self) -> int:  # type: ignore[override]
+        from fissile.backends.cpu import resources
+
+        return resources.memory()
+
+
+class _Cpu(_Host):
+    name = "cpu"
+
+    @functools.cached_property
+    def description(self) -> str:  # type: ignore[override]
+        try:
+            with open("/proc/cpuinfo", encoding="utf-8") as lines:
+                return next(
+                    x.partition(":")[2].strip() for x in lines if x.startswith("model name")
+                )
+        except (OSError, StopIteration):
+            return f"{platform.machine()} processor"
+
+
+class _Reference(_Host):
+    name, description, _speed = "reference", "a slow interpreter that defines the results", 0.0
+
+
+CPU, REFERENCE = _Cpu(), _Reference()
+
+#: By what precedes the colon in its devices' names: the module with a back end's `devices()`.
+BACKENDS: dict[str, str] = {}
+
+
+class _Found(NamedTuple):
+    devices: tuple[Device, ...]
+    #: Why there are none, if the back end said.
+    obstacle: str = ""
+
+
+@functools.cache
+def _search(module: str) -> _Found:
+    try:
+        return _Found(tuple(importlib.import_module(module).devices()))
+    except Unavailable as error:
+        return _Found((), str(error))
+
+
+@functools.cache
+def _ranked(*modules: str) -> tuple[Device, ...]:
+    found = [device for module in modules for device in _search(module).devices]
+    return tuple(sorted([CPU, *found, REFERENCE], key=lambda device: -device._speed))
+
+
+def devices() -> list[Device]:
+    """The devices that this process can use, fastest first."""
+    return list(_ranked(*BACKENDS.values()))
+
+
+def obstacles() -> dict[str, str]:
+    """For each back end that cannot be used: why."""
+    reasons = {kind: _search(module).obstacle for kind, module in BACKENDS.items()}
+    return {kind: reason for kind, reason in reasons.items() if reason}
+
+
+def default() -> Device:
+    if name := os.environ.get("FISSILE_DEVICE"):
+        return named(name, " in FISSILE_DEVICE")
+    return _ranked(*BACKENDS.values())[0]
+
+
+def named(name: str, origin: str = "") -> Device:
+    """`origin` tells the user where a wrong name came from."""
+    kind = name.partition(":")[0]
+    found = _search(BACKENDS[kind]) if kind in BACKENDS else _Found((CPU, REFERENCE))
+    for device in found.devices:
+        if device.name == name:
+            return device
+    if found.obstacle:
+        problem = f"the device {name!r}{origin} is not available: {found.obstacle}"
+    else:
+        problem = f"unknown device {name!r}{origin}"
+    raise ValueError(f"{problem}; the known ones are {known()}")
+
+
+def known() -> str:
+    return ", ".join(repr(device.name) for device in devices())

@@ -1,0 +1,83 @@
+"""Counts the calls on a context, so that closing can wait for them and refuse later ones."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_gates: "weakref.WeakSet[Gate]" = weakref.WeakSet()
+
+
+class Gate:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        #: Empty while it is open. Native code can see that of a dictionary.
+        self.shut: dict[bool, None] = {}
+        self._changed = threading.Condition()
+        self._tickets: set[Ticket] = set()
+        _gates.add(self)
+
+    def admit(self) -> "Ticket":
+        """A call that has been admitted may make further ones, even while the gate is closing."""
+        ticket = Ticket(self)
+        with self._changed:
+            if self.shut and not self._is_inside():
+                raise RuntimeError(
+                    f"the context on {self._name} is closed: make a new fs.Context, "
+                    "or move this call inside its `with` block"
+                )
+            self._tickets.add(ticket)
+        return ticket
+
+    def close(self) -> None:
+        with self._changed:
+            if self._is_inside():
+                raise RuntimeError("a context cannot be closed from inside one of its own calls")
+            self.shut[True] = None
+            self._changed.wait_for(lambda: not self._tickets)
+
+    def _is_inside(self) -> bool:
+        return any(ticket.thread == threading.get_ident() for ticket in self._tickets)
+
+
+class Ticket:
+    """Keeps the context from closing until it is returned, as it is at the end of `with`."""
+
+    __slots__ = ("_gate", "thread")
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self.thread: int | None = None
+
+    def __enter__(self) -> None:
+        self.thread = threading.get_ident()
+
+    def __exit__(self, *details: object) -> None:
+        self.give_back()
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        """Lets this thread make calls during the block, and is not returned after it."""
+        self.thread = threading.get_ident()
+        try:
+            yield
+        finally:
+            self.thread = None
+
+    def give_back(self) -> None:
+        gate = self._gate
+        with gate._changed:
+            gate._tickets.discard(self)
+            if gate.shut:
+                gate._changed.notify_all()
+
+
+def _forget_other_threads() -> None:
+    for gate in _gates:
+        gate._changed = threading.Condition()
+        gate._tickets = {each for each in gate._tickets if each.thread == threading.get_ident()}
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)

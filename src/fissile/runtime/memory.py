@@ -1,0 +1,305 @@
+"""One context's share of a device's memory: the copies of arrays, and what running calls hold.
+
+A copy dies with its array. When memory is short, copies that nothing is using are evicted, least
+recently used first, and one that is an array's last is moved to the host. If other calls hold what
+is needed, a call waits for them. If they are all waiting too, it lets go, and then starts again
+with the right of way.
+"""
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fissile.backends import cancellation
+from fissile.backends.counts import count
+from fissile.backends.driver import Buffer, Driver
+from fissile.diagnostics import debug, timeline, units
+from fissile.ir.contents import Contents, DLPackDevice
+
+T = TypeVar("T")
+
+#: In seconds: how often a call that waits for memory looks at its cancellation.
+_PATIENCE = 0.02
+
+
+class Copy:
+    __slots__ = ("buffer", "loans", "owner", "pins", "size")
+
+    owner: "weakref.ref[Contents]"
+
+    def __init__(self, buffer: Buffer, size: int) -> None:
+        self.buffer, self.size = buffer, size
+        #: It cannot be evicted while calls are using it, or other libraries have its address.
+        self.pins = 0
+        self.loans: list[weakref.ref[_Loan]] = []
+
+    @property
+    def in_use(self) -> bool:
+        return self.pins > 0 or any(loan() for loan in self.loans)
+
+
+class _Loan:
+    def __init__(self, contents: Contents) -> None:
+        self.contents = contents
+
+
+class _GiveWay(Exception):
+    """Every call that holds memory is waiting for more."""
+
+
+class Memory:
+    def __init__(self, name: str, driver: Driver, limit: int | None) -> None:
+        self.name, self.driver, self.limit = name, driver, limit
+        #: The bytes of all its buffers.
+        self.used = 0
+        self._closed = False
+        self._changed = threading.Condition(threading.Lock())
+        #: Least recently used first.
+        self._copies: dict[Copy, None] = {}
+        #: Copies whose arrays have died. That can happen anywhere, even under the lock.
+        self._orphans: deque[Copy] = deque()
+        self._leases: set[Lease] = set()
+        self._right_of_way = threading.RLock()
+        self._close_driver = weakref.finalize(self, driver.close)
+        self._close_driver.atexit = False  # type: ignore[misc]
+
+    def lend(self, work: "Callable[[Lease], T]") -> T:
+        """`work(lease)`, which may be started twice."""
+        with suppress(_GiveWay), Lease(self) as lease:
+            return work(lease)
+        with self._right_of_way, Lease(self, insists=True) as lease:
+            return work(lease)
+
+    def upload(self, buffer: Buffer, data: NDArray[Any]) -> None:
+        if data.size:
+            with self.copying("upload", data.nbytes):
+                self.driver.upload(buffer, np.ascontiguousarray(data))
+            count("bytes_uploaded", data.nbytes)
+
+    def download(self, buffer: Buffer, like: Any) -> NDArray[Any]:
+        data = self.driver.host_array(like.shape, like.dtype)
+        if data.size:
+            with self.copying("download", data.nbytes):
+                self.driver.download(buffer, data)
+            count("bytes_downloaded", data.nbytes)
+        return data
+
+    def copying(self, name: str, size: int) -> Any:
+        return timeline.timed(timeline.here(self.name), timeline.Activity("copy", name), size)
+
+    @property
+    def dlpack_device(self) -> DLPackDevice | None:
+        return None if self._closed else self.driver.dlpack_device
+
+    def fetch(self, contents: Contents) -> NDArray[Any] | None:
+        with Lease(self) as lease:
+            copy = lease.pin(contents)
+            return None if copy is None else self.download(copy.buffer, contents)
+
+    def expose(self, contents: Contents, stream: Any) -> tuple[int, object]:
+        def work(lease: Lease) -> tuple[int, object]:
+            copy, loan = lease.place(contents), _Loan(contents)
+            with self._locked():
+                copy.loans = [each for each in copy.loans if each()] + [weakref.ref(loan)]
+            return self.driver.expose(copy.buffer, stream), loan
+
+        return self.lend(work)
+
+    def close(self) -> None:
+        """What other libraries are using stays, and so does the driver, until its array dies."""
+        with self._locked():
+            self._changed.wait_for(lambda: not self._leases)
+            while self._evict():
+                pass
+            self._closed = True
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        try:
+            with self._changed:
+                yield
+        finally:
+            if self._orphans or self._closed:
+                self._tidy()
+
+    def _tidy(self) -> None:
+        """Never waits for the lock: whoever has it comes here afterwards."""
+        while self._changed.acquire(blocking=False):
+            try:
+                self._bury()
+                if self._closed and not self._copies:
+                    self._close_driver()
+            finally:
+                self._changed.release()
+            if not self._orphans:
+                return
+
+    def _orphaned(self, copy: Copy) -> None:
+        self._orphans.append(copy)
+        self._tidy()
+
+    # The rest need the lock.
+
+    def _bury(self) -> None:
+        while self._orphans:
+            self._discard(self._orphans.popleft())
+
+    def _adopt(self, contents: Contents, buffer: Buffer, size: int) -> Copy:
+        copy = Copy(buffer, size)
+        copy.owner = weakref.ref(contents, lambda _: self._orphaned(copy))
+        self._copies[copy], contents.copies[self] = None, copy
+        return copy
+
+    def _discard(self, copy: Copy) -> None:
+        if copy in self._copies:
+            del self._copies[copy], copy.owner
+            self._free(copy.buffer, copy.size)
+
+    def _free(self, buffer: Buffer, size: int) -> None:
+        self.used -= size
+        self.driver.free(buffer)
+        self._wake()
+
+    def _wake(self) -> None:
+        for lease in self._leases:
+            lease.waiting = False
+        self._changed.notify_all()
+
+    def _evict(self) -> bool:
+        copy = next((each for each in self._copies if not each.in_use), None)
+        if copy is None:
+            return False
+        if (contents := copy.owner()) is not None:
+            # A copy on another device will not do: that may be on its way out too.
+            if contents.host is None:
+                contents.host = self.download(copy.buffer, contents)
+            del contents.copies[self]
+        debug.memory("evicted %s from %s", units.size(copy.size), self.name)
+        self._discard(copy)
+        return True
+
+    def _allocate(self, size: int, lease: "Lease") -> Buffer:
+        while self.limit is None or lease.held + size <= self.limit:
+            self._bury()
+            if self.limit is None or self.used + size <= self.limit:
+                with suppress(MemoryError):
+                    buffer = self.driver.allocate(size)
+                    self.used += size
+                    return buffer
+            if self._evict():
+                continue
+            others = [each for each in self._leases if each.held and each.thread != lease.thread]
+            if not others:
+                break
+            if lease.held and not lease.insists and all(other.waiting for other in others):
+                raise _GiveWay
+            lease.waiting = True
+            self._changed.wait(_PATIENCE)
+            lease.waiting = False
+            lease.cancellation.check()
+        raise MemoryError(self._shortage(size, lease.held))
+
+    def _shortage(self, size: int, held: int) -> str:
+        if self.limit is not None and held + size > self.limit:
+            needed, limit = units.exact_size(held + size), units.exact_size(self.limit)
+            return (
+                f"the call needs at least {needed} on {self.name}, but the memory limit is {limit}"
+            )
+        limit = "" if self.limit is None else f", under a memory limit of {units.size(self.limit)}"
+        return (
+            f"cannot allocate {units.exact_size(size)} on {self.name}: this call holds "
+            f"{units.size(held)}, and other libraries use {units.size(self.used - held)} "
+            f"of fissile's arrays{limit}"
+        )
+
+
+class Lease:
+    """What one call holds: buffers of its own, and copies that must stay. It is a `driver.Call`."""
+
+    def __init__(self, memory: Memory, insists: bool = False) -> None:
+        self._memory, self.insists = memory, insists
+        self.cancellation = cancellation.current() or cancellation.Cancellation()
+        self.thread, self.waiting = threading.get_ident(), False
+        #: In bytes.
+        self.held = 0
+        self._sizes: dict[Buffer, int] = {}
+        self._pinned: dict[Contents, Copy] = {}
+
+    def __enter__(self) -> "Lease":
+        with self._memory._locked():
+            self._memory._leases.add(self)
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        memory = self._memory
+        with memory._locked():
+            memory._leases.discard(self)
+            while self._pinned:
+                self._pinned.popitem()[1].pins -= 1
+            while self._sizes:
+                memory._free(*self._sizes.popitem())
+            memory._wake()
+
+    def allocate(self, size: int) -> Buffer:
+        size = max(size, 1)
+        with self._memory._locked():
+            buffer = self._memory._allocate(size, self)
+            self._sizes[buffer] = size
+            self.held += size
+        return buffer
+
+    def free(self, buffer: Buffer) -> None:
+        with self._memory._locked():
+            size = self._sizes.pop(buffer)
+            self.held -= size
+            self._memory._free(buffer, size)
+
+    def pin(self, contents: Contents) -> Copy | None:
+        """The copy of `contents`, if there is one."""
+        memory = self._memory
+        with memory._locked():
+            copy: Copy | None = contents.copies.get(memory)
+            if copy is not None and contents not in self._pinned:
+                memory._copies[copy] = memory._copies.pop(copy)
+                self._pinned[contents] = copy
+                copy.pins += 1
+                self.held += copy.size
+        return copy
+
+    def keep(self, contents: Contents, buffer: Buffer) -> Copy:
+        """Makes one of its own buffers the copy of `contents`."""
+        with self._memory._locked():
+            copy = self._memory._adopt(contents, buffer, self._sizes.pop(buffer))
+            self._pinned[contents], copy.pins = copy, 1
+        return copy
+
+    def place(self, contents: Contents) -> Copy:
+        """The copy of `contents`, which is made if there is none."""
+        if (copy := self.pin(contents)) is not None:
+            return copy
+        buffer = self.allocate(contents.nbytes)  # may wait, so not under the array's lock
+        with contents.uploading:
+            if (copy := self.pin(contents)) is not None:
+                self.free(buffer)
+                return copy
+            if not self._received(contents, buffer):
+                self._memory.upload(buffer, contents.read())
+            return self.keep(contents, buffer)
+
+    def _received(self, contents: Contents, buffer: Buffer) -> bool:
+        memory, size = self._memory, contents.nbytes
+        for sender in list(contents.copies) if size else ():
+            if isinstance(sender, Memory):
+                with Lease(sender) as lease:
+                    copy, start = lease.pin(contents), timeline.now()
+                    if copy and memory.driver.receive(buffer, sender.driver, copy.buffer, size):
+                        move = timeline.Activity("copy", f"from {sender.name}")
+                        timeline.span(timeline.here(memory.name), move, start, timeline.now(), size)
+                        return True
+        return False

@@ -1,0 +1,110 @@
+"""The context of any device that has memory of its own."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fissile.backends.driver import DeviceArray, DeviceProgram
+from fissile.ir.array import Program
+from fissile.ir.contents import Contents, Lent
+from fissile.ir.errors import Unsupported, at_line
+from fissile.ir.walk import postorder
+from fissile.runtime.contexts import Context, Strategy
+from fissile.runtime.memory import Lease, Memory
+
+
+class _Loaded(NamedTuple):
+    program: DeviceProgram
+    written: tuple[int, ...]
+
+
+class DeviceContext(Context):
+    def _start(self) -> None:
+        self.driver = self.device._open()
+        self.memory = Memory(self.device.name, self.driver, self.memory_limit)
+
+    def load(self, program: Program, fast_math: bool = False) -> _Loaded:
+        self._require_types(program)
+        with self.admit():
+            return _Loaded(self.driver.load(program, fast_math), program.written)
+
+    def _require_types(self, program: Program) -> None:
+        lacks = self.device._lacks
+        for node in postorder(program.inputs + program.roots) if lacks else ():
+            if (dtype := getattr(node, "dtype", None)) in lacks and getattr(node, "rank", 0):
+                message = f"{self.device.name} has no {dtype}: use another type, or another device"
+                raise Unsupported(at_line(message, node.line))
+
+    def _execute(self, loaded: _Loaded, args: list[Any]) -> list[Any]:
+        def work(lease: Lease) -> list[Any]:
+            # First, so that no argument is evicted to make room for another.
+            for arg in args:
+                if isinstance(arg, Contents):
+                    lease.pin(arg)
+            placed: dict[int, Any] = {}
+            for arg in args:
+                if id(arg) not in placed:
+                    placed[id(arg)] = self._place(arg, lease)
+            results = loaded.program.run([placed[id(arg)] for arg in args], lease)
+            for target in (args[position] for position in loaded.written):
+                target[...] = self.memory.download(placed[id(target)].buffer, target)
+            return [self._keep(r, lease) if isinstance(r, DeviceArray) else r for r in results]
+
+        return self.memory.lend(work)
+
+    def _place(self, arg: Any, lease: Lease) -> Any:
+        if isinstance(arg, Contents):
+            return DeviceArray.dense(lease.place(arg).buffer, arg.dtype, arg.shape)
+        if isinstance(arg, Lent):
+            if (borrowed := self.driver.borrow(arg.data)) is not None:
+                return borrowed
+            arg = arg.read()
+        if not isinstance(arg, np.ndarray):
+            return arg
+        buffer = lease.allocate(arg.nbytes)
+        self.memory.upload(buffer, arg)
+        return DeviceArray.dense(buffer, arg.dtype, arg.shape)
+
+    def _keep(self, array: DeviceArray, lease: Lease) -> Contents:
+        contents = Contents(array.dtype, tuple(map(int, array.shape)), self.memory)
+        lease.keep(contents, array.buffer)
+        return contents
+
+    def stage(self, data: Any) -> Any:
+        if isinstance(data, Contents):
+            with self.admit():
+                self.memory.lend(lambda lease: lease.place(data))
+            return data
+        if isinstance(data, Lent):
+            return self._copied(data)
+        with self.admit():
+            return self.memory.lend(lambda lease: self._keep(self._place(data, lease), lease))
+
+    def _copied(self, data: Lent) -> Any:
+        from fissile.ir.array import UNKNOWN, Input
+
+        node = Input(object(), data.dtype, (UNKNOWN,) * data.ndim)
+        return self.run(Program((node,), (), (node,)), [data])[0]
+
+    def settle(self, contents: Contents) -> None:
+        if contents.shape:
+            self.stage(contents).home = self.memory
+
+    def holds(self, arg: Any) -> int:
+        return arg.nbytes if isinstance(arg, Contents) and self.memory in arg.copies else 0
+
+    def strategy(self, program: Program, loaded: _Loaded, args: list[Any]) -> Strategy:
+        def outline(arg: Any) -> Any:
+            if not getattr(arg, "shape", ()):
+                return arg
+            borrowed = self.driver.borrow(arg.data) if isinstance(arg, Lent) else None
+            return borrowed or DeviceArray.dense(None, arg.dtype, arg.shape)
+
+        with self.admit():
+            plan = loaded.program.plan_for([outline(arg) for arg in args])
+        shown = plan.program if plan and plan.program else program
+        listings = loaded.program.listings(plan) if plan else {}
+        return Strategy(shown, plan, self.driver.target, self.driver.vector_bits, 1, listings)
+
+    def _release(self) -> None:
+        self.memory.close()
