@@ -28,7 +28,7 @@ _PASS = 1
 
 class _Segment(NamedTuple):
     start: Operand
-    count: Operand
+    length: Operand
     #: Bounds on its words.
     low: Operand
     high: Operand
