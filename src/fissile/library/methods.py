@@ -74,6 +74,7 @@ def install(exports: Mapping[str, Any]) -> None:
     """Makes each of the library's `exports` the meaning of the method and the function so named."""
     _mirror(np, exports)
     NUMPY[np.array] = _array
+    _mirror(np.lib.stride_tricks, {"sliding_window_view": exports["sliding_window_view"]})
     METHODS.update({name: value for name, value in exports.items() if callable(value)})
     for name in ("reduce", "accumulate", "outer", "at"):
         METHODS[f"ufunc.{name}"] = getattr(ufunc_methods, name)
