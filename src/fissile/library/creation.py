@@ -67,9 +67,10 @@ def asarray(
         return _from_items(obj, wanted)
     given = operand(obj)
     own = type_of(given).dtype
-    if copy is False and wanted not in (None, own):
+    converts = wanted is not None and wanted != own  # NumPy finds float64 equal to None
+    if copy is False and converts:
         raise mistake(ValueError, f"{own} cannot become {wanted} without a copy")
-    if not isinstance(given, Acc) or wanted not in (None, own):
+    if not isinstance(given, Acc) or converts:
         return wrap(stored_as(given, wanted or own))
     if copy and not isinstance(obj, Value) and not scope.scopes():
         return Acc(node_of(copy_of(obj)))  # what is borrowed would be read later
