@@ -3,7 +3,8 @@
 from fissile.api.explaining import explain
 from fissile.api.jitting import jit
 from fissile.api.profiling import profile
-from fissile.api.running import array, run
+from fissile.api.running import array, run, run_async
+from fissile.api.streaming import stream
 from fissile.backends.driver import Device
 from fissile.runtime.contexts import Context, clear_cache
 from fissile.runtime.counters import stats
@@ -19,5 +20,7 @@ __all__ = [
     "jit",
     "profile",
     "run",
+    "run_async",
     "stats",
+    "stream",
 ]

@@ -8,18 +8,20 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from fissile.api.arguments import Arguments, Parameters, by_identity, split
-from fissile.api.running import deliver
+from fissile.api.running import deliver, refuse_under_trace
 from fissile.api.writes import call_writing
 from fissile.diagnostics import timeline
 from fissile.language.calls import invoke
 from fissile.language.nests import flatten
 from fissile.language.tracing import Leaf, Trace, is_tracing, trace
+from fissile.language.values import Value
 from fissile.runtime import counters
 from fissile.runtime.contexts import Context, Strategy, resolve
 from fissile.runtime.table import Table
 
 if TYPE_CHECKING:
     from fissile.backends.cpu.dispatch import Dispatcher
+    from fissile.runtime.futures import Async
 
 #: For one function. Static arguments that never repeat, such as fresh lambdas, fill it.
 _MOST_SPECIALISATIONS = 256
@@ -73,6 +75,26 @@ class Compiled:
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else types.MethodType(self, instance)
 
+    def submit(self, /, *args: Any, **kwargs: Any) -> Async:
+        """Starts a call, and returns an `fs.Async`. The call borrows its inputs until it is done.
+
+        The function is traced now, if it must be, and compiled and run in the background.
+        """
+        from fissile.runtime.futures import Async, Work
+
+        refuse_under_trace("submit")
+        context = self._context or resolve(None)
+
+        def prepare() -> Work:
+            arguments, found = self._specialise(context, args, kwargs)
+            run = functools.partial(self._run, context, arguments, found)
+            return Work(run, writes=bool(found.traced.program.written))
+
+        if any(isinstance(leaf, Value) for leaf in flatten((args, kwargs))[0]):
+            # Such an argument is computed before the trace, which must then wait too.
+            return Async(context, lambda: Work(lambda: prepare().run(), writes=True))
+        return Async(context, prepare)
+
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """The general path, for arguments of any kind."""
         if is_tracing():
@@ -92,7 +114,7 @@ class Compiled:
             results = call_writing(call, written, values, [*arguments.originals, *hidden])
         else:
             results = context.call(found.loaded, values)
-        return deliver(traced, self._resident, results)
+        return deliver(traced.structure, self._resident, results)
 
     def _learn(self, args: tuple[Any, ...], arguments: Arguments, found: Specialisation) -> None:
         """Lets the next call like this one skip Python, if it ran natively."""

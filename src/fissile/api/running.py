@@ -1,13 +1,21 @@
-"""`run`, `array`, and the step from a program's flat results to what the user gets."""
+"""`run`, `run_async`, `array`, and the step from a program's flat results to what the user gets."""
 
-from typing import Any
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
 from fissile.ir.contents import Contents
 from fissile.language.data import Array, copy_of, elsewhere
-from fissile.language.tracing import Trace, close
-from fissile.runtime.contexts import resolve
+from fissile.language.nests import Structure
+from fissile.language.scope import mistake
+from fissile.language.tracing import Trace, close, is_tracing
+from fissile.runtime.contexts import Context, resolve
+
+if TYPE_CHECKING:
+    from fissile.runtime.futures import Async
 
 
 def run(x: Any, on: object = None, resident: bool = False) -> Any:
@@ -17,12 +25,30 @@ def run(x: Any, on: object = None, resident: bool = False) -> Any:
     been run before in the same form reuses its kernels, whatever its data and sizes.
     """
     context = resolve(on)
-    traced = close(x)
-    return deliver(traced, resident, context.run(traced.program, traced.hidden))
+    return _run(close(x), context, resident)
 
 
-def deliver(traced: Trace, resident: bool, results: list[Any]) -> Any:
-    return traced.structure.build(map(_as_array if resident else _as_numpy, results))
+def run_async(x: Any, on: object = None, resident: bool = False) -> Async:
+    """As `run`, but returns an `fs.Async` at once. The call borrows its inputs until it is done."""
+    from fissile.runtime.futures import Async, Work
+
+    refuse_under_trace("fs.run_async")
+    context = resolve(on)
+    return Async(context, lambda: Work(partial(_run, close(x), context, resident)))
+
+
+def refuse_under_trace(name: str) -> None:
+    if is_tracing():
+        message = f"{name} cannot be used in a function that is being traced: return the value"
+        raise mistake(TypeError, f"{message}, and submit that whole function")
+
+
+def _run(traced: Trace, context: Context, resident: bool) -> Any:
+    return deliver(traced.structure, resident, context.run(traced.program, traced.hidden))
+
+
+def deliver(structure: Structure, resident: bool, results: list[Any]) -> Any:
+    return structure.build(map(_as_array if resident else _as_numpy, results))
 
 
 def _as_array(result: Any) -> Array:

@@ -3,7 +3,7 @@
 | Class | The back end supplies | The runtime then gives |
 |---|---|---|
 | `Device` | its name, memory, types and speed | `fs.devices`, `on=`, the default device |
-| `Driver` | allocate, free, upload, download, load | `fs.Context`, device copies, eviction, DLPack |
+| `Driver` | allocate, free, upload, download, load | `fs.Context`, copies, eviction, DLPack |
 | `DeviceProgram` | run on buffers, obey a cancellation | `jit`, `run`, `submit`, `stream` |
 
 Its package has a function `devices()`, and a row in `fissile.runtime.devices.BACKENDS`. It adds its
@@ -153,7 +153,7 @@ class Driver(ABC):
         """Called once, last. It frees its kernels and streams, and any buffers that are left."""
 
     def host_array(self, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
-        """A new dense array to download into, perhaps pinned. It may outlive the driver."""
+        """A new dense array to copy to or from, perhaps pinned. It may outlive the driver."""
         return aligned_empty(shape, dtype)
 
     def receive(self, buffer: Buffer, sender: Driver, source: Buffer, size: int) -> bool:

@@ -1,7 +1,7 @@
 """From a Python function, or from expressions built outside `jit`, to a `Program`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from fissile.ir import build
@@ -15,7 +15,7 @@ from fissile.language.calls import invoke
 from fissile.language.data import element_type, is_data
 from fissile.language.inputs import Source
 from fissile.language.nests import Structure, flatten
-from fissile.language.operands import node_of
+from fissile.language.operands import node_of, operand, type_of
 from fissile.language.scope import Scope, mistake
 from fissile.language.values import Acc, Exp, Value
 
@@ -35,6 +35,8 @@ class Trace:
     sources: tuple[Source, ...]
     #: Builds the user's nest from the program's results.
     structure: Structure
+    #: For each result of a function: whether it promotes as a Python scalar does.
+    weak: tuple[bool, ...] = ()
 
     @property
     def hidden(self) -> list[Any]:
@@ -56,13 +58,16 @@ def trace(call: Callable[..., Any], leaves: Sequence[Leaf]) -> Trace:
     with Scope("program") as body:
         pairs = zip(inputs, leaves, strict=True)
         args = [Exp(node, weak=True) if leaf.weak else Acc(node) for node, leaf in pairs]
-        results, structure = _results(invoke(call, *args))
+        returned = invoke(call, *args)
+        results, structure = _results(returned)
+        weak = [type_of(operand(leaf)).weak for leaf in flatten(returned, keep=is_static)[0]]
         written = {at: arg.node for at, arg in enumerate(args) if arg.node is not inputs[at]}
     if not all(node.rank for node in written.values()):
         message = "the function assigns into a 0-d argument: pass an array of shape (1,) instead"
         raise mistake(Unsupported, message)
     effects = build.live_effects(body.effects)
-    return _assemble(inputs, effects, (*results, *written.values()), structure, tuple(written))
+    made = _assemble(inputs, effects, (*results, *written.values()), structure, tuple(written))
+    return replace(made, weak=tuple(weak))
 
 
 def close(nest: Any) -> Trace:

@@ -10,10 +10,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fissile.backends.driver import Device
 from fissile.ir.array import Program
-from fissile.ir.contents import Contents
+from fissile.ir.contents import Contents, aligned_empty
+from fissile.ir.types import DType
 from fissile.runtime import devices
 from fissile.runtime.gate import Gate, Ticket
 from fissile.runtime.recall import Recall
@@ -62,8 +64,8 @@ class Context(ABC):
         memory_limit: int | None = None,
     ) -> None:
         self.device = _device(device)
-        self.threads = _positive("threads", threads)
-        self.memory_limit = _positive("memory_limit", memory_limit)
+        self.threads = None if threads is None else positive("threads", threads)
+        self.memory_limit = None if memory_limit is None else positive("memory_limit", memory_limit)
         self._gate = Gate(self.device.name)
         self._recall = Recall(lambda program: partial(self._execute, self.load(program)))
         self._start()
@@ -94,6 +96,9 @@ class Context(ABC):
     # The rest is for fissile's own layers. An argument is a scalar, a NumPy array, `Contents` or
     # `Lent`. A result is a NumPy scalar or array, or `Contents` that nothing else refers to.
 
+    #: Whether arguments and results must be copied, so that `stage` is worth doing early.
+    has_own_memory = False
+
     @abstractmethod
     def load(self, program: Program, fast_math: bool = False) -> Any:
         """`program`, ready for many a `call`. It is compiled by the first."""
@@ -111,6 +116,10 @@ class Context(ABC):
     def admit(self) -> Ticket:
         """For work that starts later or has several steps: the context will not close under it."""
         return self._gate.admit()
+
+    def host_array(self, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+        """A new array on the host, of the kind that is quickest to upload."""
+        return aligned_empty(shape, dtype)
 
     def stage(self, data: Any) -> Any:
         """An argument with the items that the array `data` has now, in the device's memory."""
@@ -166,12 +175,10 @@ def _device(on: object) -> Device:
     )
 
 
-def _positive(name: str, value: Any) -> int | None:
-    if value is None:
-        return None
+def positive(name: str, value: Any) -> int:
     whole = isinstance(value, float) and value.is_integer()  # as in 4e9
     if isinstance(value, bool) or not (whole or hasattr(value, "__index__")):
-        raise TypeError(f"`{name}` must be a whole number or None, not {value!r}")
+        raise TypeError(f"`{name}` must be a whole number, not {value!r}")
     number = int(value) if whole else operator.index(value)
     if number < 1:
         raise ValueError(f"`{name}` must be at least 1, not {number}")

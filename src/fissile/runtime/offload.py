@@ -3,11 +3,13 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fissile.backends.driver import DeviceArray, DeviceProgram
-from fissile.ir.array import Program
+from fissile.ir.array import UNKNOWN, Input, Program
 from fissile.ir.contents import Contents, Lent
 from fissile.ir.errors import Unsupported, at_line
+from fissile.ir.types import DType
 from fissile.ir.walk import postorder
 from fissile.runtime.contexts import Context, Strategy
 from fissile.runtime.memory import Lease, Memory
@@ -19,6 +21,8 @@ class _Loaded(NamedTuple):
 
 
 class DeviceContext(Context):
+    has_own_memory = True
+
     def _start(self) -> None:
         self.driver = self.device._open()
         self.memory = Memory(self.device.name, self.driver, self.memory_limit)
@@ -70,6 +74,10 @@ class DeviceContext(Context):
         lease.keep(contents, array.buffer)
         return contents
 
+    def host_array(self, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+        with self.admit():
+            return self.driver.host_array(shape, dtype)
+
     def stage(self, data: Any) -> Any:
         if isinstance(data, Contents):
             with self.admit():
@@ -81,8 +89,6 @@ class DeviceContext(Context):
             return self.memory.lend(lambda lease: self._keep(self._place(data, lease), lease))
 
     def _copied(self, data: Lent) -> Any:
-        from fissile.ir.array import UNKNOWN, Input
-
         node = Input(object(), data.dtype, (UNKNOWN,) * data.ndim)
         return self.run(Program((node,), (), (node,)), [data])[0]
 
