@@ -8,9 +8,9 @@ from fissile.ir.array import Filter, Reshape
 from fissile.ir.build import ONE
 from fissile.ir.node import Node, Nodes
 from fissile.language import broadcasting, scope
+from fissile.language.branches import truth
 from fissile.language.broadcasting import common_shape
 from fissile.language.calls import invoke
-from fissile.language.control import truth
 from fissile.language.records import array_record
 from fissile.language.scope import Scope
 

@@ -14,11 +14,11 @@ from fissile.ir.types import DType
 from fissile.language import scope
 from fissile.language.calls import invoke
 from fissile.language.control import cond
+from fissile.language.layouts import is_static
 from fissile.language.nests import Structure, flatten
 from fissile.language.operands import WEAK_TYPES, rank_of, type_of
 from fissile.language.records import Record, record
 from fissile.language.scope import mistake
-from fissile.language.tracing import is_static
 from fissile.language.values import Exp
 
 

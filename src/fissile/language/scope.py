@@ -4,6 +4,7 @@
 and whatever relies on a check depends on the token of the scope that holds the check.
 """
 
+import functools
 import os
 import sys
 import threading
@@ -19,20 +20,37 @@ from fissile.ir.array import FALSE, TRUE, Const, Lambda, Op, Params
 from fissile.ir.errors import Line, Site, at_line, message_site
 from fissile.ir.node import Node, Nodes
 
-_NOT_THE_USERS = (
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    os.path.dirname(np.__file__) + os.sep,
-)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NUMPY = os.path.dirname(np.__file__) + os.sep
+_PYTHON = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
+
+
+@functools.cache
+def is_installed(file: str) -> bool:
+    """Whether `file` is part of an installed package other than fissile."""
+    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
+    return in_packages and not file.startswith(_PACKAGE)
+
+
+@functools.cache
+def is_users(file: str) -> bool:
+    """Whether `file` is not fissile's, NumPy's or Python's. The command line's programs count."""
+    if file.startswith(_PACKAGE):
+        return file.startswith(f"{_PACKAGE}cli{os.sep}")
+    return not file.startswith(_NUMPY) and (is_installed(file) or not file.startswith(_PYTHON))
+
+
+def user_frame() -> FrameType | None:
+    """The innermost frame on the call stack that runs the user's code."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
 
 
 def user_line() -> Line | None:
-    """The innermost line on the call stack that is neither fissile's nor NumPy's."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
-            return Line(frame.f_code.co_filename, frame.f_lineno)
-        frame = frame.f_back
-    return None
+    frame = user_frame()
+    return None if frame is None else Line(frame.f_code.co_filename, frame.f_lineno)
 
 
 def mistake(kind: type[Exception], message: str) -> Exception:
@@ -137,6 +155,17 @@ def one_operation() -> Iterator[None]:
         _thread.holding = held
         if not _thread.scopes and not held:
             _thread.loose.clear()
+
+
+@contextmanager
+def rewound(depth: int) -> Iterator[None]:
+    """Goes back for a while to the outermost `depth` scopes."""
+    inner = _thread.scopes[depth:]
+    del _thread.scopes[depth:]
+    try:
+        yield
+    finally:
+        _thread.scopes += inner
 
 
 def pin(value: Node) -> Node:

@@ -21,6 +21,8 @@ a name is no state of its own, since its cell is.
 
 import itertools
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from fissile.ir import build
@@ -64,7 +66,7 @@ class Cell:
         self._node = node
         #: The scopes in which the present node, and the cell itself, were made.
         self._home = self._owner = scope.innermost()
-        self._birth = _tick()
+        self._birth = _tick() if _thread.past is None else _thread.past
 
     @property
     def node(self) -> Node:
@@ -134,9 +136,33 @@ class Journal:
         self._before.clear()
 
 
+class Moment:
+    """A point in the trace. What is made `again` there is as old as if it had been made then."""
+
+    __slots__ = ("_scopes", "_time")
+
+    def __init__(self) -> None:
+        self._scopes, self._time = tuple(scope.scopes()), _tick()
+
+    @property
+    def depth(self) -> int:
+        """How many of the scopes that were open then still are."""
+        return sum(then is now for then, now in zip(self._scopes, scope.scopes()))
+
+    @contextmanager
+    def again(self) -> Iterator[None]:
+        _thread.past = self._time
+        try:
+            with scope.rewound(self.depth):
+                yield
+        finally:
+            _thread.past = None
+
+
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.journals: list[Journal] = []
+        self.past: int | None = None
 
 
 _thread = _Thread()

@@ -12,12 +12,13 @@ from fissile.ir.types import DType
 from fissile.ir.walk import postorder
 from fissile.language import scope
 from fissile.language.calls import invoke
-from fissile.language.data import element_type, is_data
+from fissile.language.data import element_type
 from fissile.language.inputs import Source
+from fissile.language.layouts import is_static
 from fissile.language.nests import Structure, flatten
 from fissile.language.operands import node_of, operand, type_of
 from fissile.language.scope import Scope, mistake
-from fissile.language.values import Acc, Exp, Value
+from fissile.language.values import Acc, Exp
 
 
 class Leaf(NamedTuple):
@@ -73,10 +74,6 @@ def trace(call: Callable[..., Any], leaves: Sequence[Leaf]) -> Trace:
 def close(nest: Any) -> Trace:
     """The program that computes a nest of values built outside `jit`."""
     return _assemble([], (), *_results(nest))
-
-
-def is_static(leaf: Any) -> bool:
-    return not (isinstance(leaf, Value | int | float | complex) or is_data(leaf))
 
 
 def _results(nest: Any) -> tuple[Nodes, Structure]:

@@ -1,0 +1,153 @@
+"""What the values that meet after a branch, or at the head of a loop, have in common.
+
+    (1, x) and (1, 0.5)    ->  (the constant 1, a run-time scalar of their promoted type)
+    None and (i, d)        ->  an optional pair
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from fissile.ir import build
+from fissile.ir.array import TRUE, UNKNOWN, Const, Var
+from fissile.ir.node import Nodes
+from fissile.language import scope
+from fissile.language.data import is_data
+from fissile.language.nests import Structure, flatten
+from fissile.language.operands import Type, convert, operand, promote, type_of
+from fissile.language.scope import mistake
+from fissile.language.values import Acc, Value, wrap
+
+#: Names one of the values. Its `str` is the subject of the error, where they cannot agree.
+Key: TypeAlias = Hashable
+#: What to do about values that cannot agree. If it returns, they are left out.
+Refusal: TypeAlias = Callable[[Key, Exception], None]
+
+
+def refuse(key: Key, error: Exception) -> None:
+    raise error
+
+
+def is_static(leaf: Any) -> bool:
+    """Whether `leaf` is neither a number nor an array, and so can never be a run-time value."""
+    return not (isinstance(leaf, Value | int | float | complex) or is_data(leaf))
+
+
+class _Fixed(NamedTuple):
+    """A leaf that has been the same number, or the same handle, on every path."""
+
+    given: Any
+    #: What `given` held when it was captured, since an `Acc` is mutable.
+    held: Any
+
+
+class _Varying(NamedTuple):
+    type: Type
+    #: Each is a constant or `UNKNOWN`.
+    extents: Nodes
+
+
+#: None is a field of an optional that has been absent on every path.
+_Leaf: TypeAlias = _Fixed | _Varying | None
+_PRESENT = _Fixed(True, True)
+
+
+class Capture(NamedTuple):
+    """A nest as it is at one moment."""
+
+    leaves: list[_Fixed]
+    structure: Structure
+
+
+def capture(value: Any) -> Capture:
+    leaves, structure = flatten(value, keep=is_static)
+    return Capture([_Fixed(x, Acc(x.node) if isinstance(x, Acc) else x) for x in leaves], structure)
+
+
+def _varying(leaf: _Fixed | _Varying) -> _Varying:
+    if isinstance(leaf, _Varying):
+        return leaf
+    found = operand(leaf.held)
+    shape = found._node.shape if isinstance(found, Value) else ()
+    return _Varying(type_of(found), tuple([e if isinstance(e, Const) else UNKNOWN for e in shape]))
+
+
+def _outlives(leaf: _Fixed) -> bool:
+    """Whether `leaf` means something here, outside the scope in which it was captured."""
+    home = leaf.given._home if isinstance(leaf.given, Value) else None
+    return home is None or home in scope.scopes()
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    # `repr` tells 0.0 from -0.0.
+    return a is b or (type(a) is type(b) and isinstance(a, int | float) and repr(a) == repr(b))
+
+
+def _joined(known: _Leaf, new: _Leaf, key: Key) -> _Leaf:
+    if known is None or new is None:
+        either = known or new
+        return either and _varying(either)
+    if isinstance(known, _Fixed) and isinstance(new, _Fixed) and _is_same(known.given, new.given):
+        return known
+    (left, own), (right, other) = _varying(known), _varying(new)
+    if len(own) != len(other):
+        message = f"{key} must have the same rank, not {len(own)} and {len(other)}"
+        raise mistake(TypeError, f"{message}: give both the full shape, as fs.zeros(shape) does")
+    extents = tuple([a if a is b else UNKNOWN for a, b in zip(own, other, strict=True)])
+    return _Varying(promote(left, right), extents)
+
+
+class Layout(NamedTuple):
+    """A structure, and what is known of each leaf. Only those that vary become nodes."""
+
+    structure: Structure
+    leaves: tuple[_Leaf, ...]
+
+    @staticmethod
+    def of(value: Capture, varying: bool = False) -> "Layout":
+        leaves = [x if _outlives(x) and not varying else _varying(x) for x in value.leaves]
+        return Layout(value.structure, tuple(leaves))
+
+    def widened(self, value: Capture, key: Key) -> "Layout":
+        """The layout that holds `value` too: this very one, if it does."""
+        structure = self.structure.either(value.structure)
+        known = structure.arrange(self.structure, self.leaves, _PRESENT, None)
+        new = structure.arrange(value.structure, value.leaves, _PRESENT, None)
+        if known is None or new is None:
+            message = f"{key} must have the same structure, not {structure} and {value.structure}"
+            raise mistake(TypeError, f"{message}: only numbers, arrays and None can vary")
+        leaves = tuple([_joined(a, b, key) for a, b in zip(known, new, strict=True)])
+        pairs = zip(leaves, known, strict=True)
+        same = all(a is b or (isinstance(b, _Varying) and a == b) for a, b in pairs)
+        return self if same and structure == self.structure else Layout(structure, leaves)
+
+    @property
+    def varying(self) -> list[_Varying]:
+        return [leaf for leaf in self.leaves if isinstance(leaf, _Varying)]
+
+    def variables(self) -> list[Var]:
+        return [Var(build.fresh_id(), leaf.type.dtype, leaf.extents) for leaf in self.varying]
+
+    def nodes(self, value: Capture | None) -> list[Any]:
+        """What varies of `value`, which this layout holds. None is a value that nothing reads."""
+        given: list[Any] | None = [None] * len(self.leaves)
+        if value is not None:
+            given = self.structure.arrange(value.structure, value.leaves, _PRESENT, None)
+        assert given is not None
+        return [
+            _zeros(leaf) if field is None else convert(operand(field.held), leaf.type.dtype)
+            for leaf, field in zip(self.leaves, given, strict=True)
+            if isinstance(leaf, _Varying)
+        ]
+
+    def nest(self, nodes: Iterator[Any]) -> Any:
+        """The nest that takes what varies from `nodes`."""
+        return self.structure.build(
+            wrap(next(nodes), leaf.type.weak) if isinstance(leaf, _Varying) else leaf and leaf.given
+            for leaf in self.leaves
+        )
+
+
+def _zeros(leaf: _Varying) -> Any:
+    zero = build.const(0, leaf.type.dtype)
+    shape = tuple([build.ZERO if extent is UNKNOWN else extent for extent in leaf.extents])
+    return build.generate(TRUE, shape, lambda _: [zero]).results[0] if shape else zero

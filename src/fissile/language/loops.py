@@ -1,0 +1,120 @@
+"""Tracing a run-time loop: its body is traced again until it keeps the layout of its state."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from fissile.ir import build
+from fissile.ir.affine import is_small
+from fissile.ir.array import For, Lambda, Var, While
+from fissile.ir.build import ZERO, prim
+from fissile.ir.errors import Unsupported
+from fissile.ir.node import Node, Nodes
+from fissile.language import raises
+from fissile.language.branches import finish, truth
+from fissile.language.layouts import Capture, Key, Layout, Refusal, refuse
+from fissile.language.scope import Scope, mistake
+from fissile.language.storage import Cell, Journal
+
+#: From the loop's indices and its state to the next state, less what nothing will read.
+Step: TypeAlias = Callable[[Nodes, dict[Key, Any]], Mapping[Key, Capture]]
+
+
+def trips(start: Node, stop: Node) -> Node:
+    """The length of `range(start, stop)`."""
+    if start is not ZERO and not (is_small(start) and is_small(stop)):
+        stop = prim("maximum", start, stop)  # or the difference could wrap to a positive count
+    return prim("maximum", prim("subtract", stop, start), ZERO)
+
+
+class Loop:
+    """The state of a loop: named values, and the older arrays into which its body assigns.
+
+    `first` gives each value before the loop, or None if nothing reads that. The state grows when
+    the body gives a new key, and its types only ever widen.
+    """
+
+    def __init__(
+        self, first: Callable[[Key], Capture | None], on_mismatch: Refusal = refuse
+    ) -> None:
+        self._first, self._on_mismatch = first, on_mismatch
+        self._layouts: dict[Key, Layout] = {}
+        self._refused: set[Key] = set()
+        self._cells: list[Cell] = []
+
+    def vary(self, key: Key) -> None:
+        """Makes the value `key` a run-time one from the start, whatever the body does with it."""
+        if (first := self._first(key)) is not None:
+            self._layouts[key] = Layout.of(first, varying=True)
+
+    def _variables(self) -> tuple[Var, ...]:
+        named = [var for layout in self._layouts.values() for var in layout.variables()]
+        return (*[cell.variable() for cell in self._cells], *named)
+
+    def _take(self, nodes: Nodes) -> dict[Key, Any]:
+        rest = iter(nodes)
+        for cell in self._cells:
+            cell.set(next(rest))
+        return {key: layout.nest(rest) for key, layout in self._layouts.items()}
+
+    def _nodes(self, values: Callable[[Key], Capture | None]) -> list[Node]:
+        return [n for key, layout in self._layouts.items() for n in layout.nodes(values(key))]
+
+    def attempt(self, extents: Nodes, step: Step) -> Lambda | None:
+        """The body, for indices over `extents`; or None if the state had to grow."""
+        indices, variables = build.index_vars(extents), self._variables()
+        with Journal() as journal, Scope("guarded", (*indices, *variables)) as body:
+            state = self._take(variables)
+            new: Mapping[Key, Capture] = raises.guarded(lambda: step(indices, state))[1] or {}
+        written = journal.snapshot()
+        journal.restore()
+        arrays = self._arrays()
+        grew = [self._widen(key, value) for key, value in new.items() if key not in self._refused]
+        # A variable that is bound anew no longer writes to the array that it began with.
+        cells = list(written) if self._arrays() == arrays else []
+        if any(grew) or cells != self._cells:
+            self._cells = cells
+            return None
+        with body:
+            return body.function([*written.values(), *self._nodes(new.get)])
+
+    def _arrays(self) -> int:
+        return sum(bool(x.extents) for layout in self._layouts.values() for x in layout.varying)
+
+    def _widen(self, key: Key, value: Capture) -> bool:
+        known = self._layouts.get(key)
+        try:
+            layout = known or Layout.of(self._first(key) or value)
+            self._layouts[key] = layout.widened(value, key)
+        except TypeError as error:
+            self._on_mismatch(key, error)
+            self._layouts.pop(key, None)
+            self._refused.add(key)
+            return True
+        return self._layouts[key] is not known
+
+    def settle(self, extents: Nodes, step: Step) -> Lambda:
+        while (body := self.attempt(extents, step)) is None:
+            pass
+        return body
+
+    def _init(self) -> Nodes:
+        return (*[cell.node for cell in self._cells], *self._nodes(self._first))
+
+    def count(self, body: Lambda) -> dict[Key, Any]:
+        """The state after `body` has run for each index."""
+        init = self._init()
+        return self._take(finish(lambda at: For(at, init, body), body))
+
+    def repeat(self, test: Callable[[dict[Key, Any]], Any], body: Lambda) -> dict[Key, Any]:
+        """The state after `body` has run for as long as `test` holds."""
+        variables = self._variables()
+        with Journal() as outer, Scope("guarded", variables) as head:
+            state = self._take(variables)
+            with Journal() as journal:
+                goes_on = head.function([truth(test(state))])
+            if journal.written:
+                message = "the test of fs.while_loop assigns into an array: do that in its body"
+                raise mistake(Unsupported, message)
+        outer.restore()
+        init = self._init()
+        return self._take(finish(lambda at: While(at, init, goes_on, body), goes_on, body))
