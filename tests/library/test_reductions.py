@@ -5,6 +5,7 @@ import pytest
 
 import fissile as fs
 from fissile.ir.types import ELEMENT_TYPES
+from like_numpy import arrays, items, like_numpy, some_axes
 from traced import call, same, value
 
 NAMES = ["sum", "prod", "min", "max", "mean"]
@@ -42,3 +43,31 @@ def test_a_sum_starts_from_positive_zero_and_is_padded_with_negative_zero():
     fold = fs.sum(np.zeros(2)).node.op
     assert fold.commutative
     assert np.signbit([fold.init[0].value, fold.neutral[0].value]).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "min", "max", "all", "any", "count_nonzero"])
+def test_any_array_along_any_axes(name):
+    for rng, x in arrays(special=name not in ("sum", "prod")):
+        x = np.sign(x.real).astype(x.dtype) if name == "prod" and x.dtype.kind in "fc" else x
+        x = np.nan_to_num(x) if x.dtype.kind == "c" else x
+        options = {"axis": some_axes(rng, x), "keepdims": bool(rng.integers(2))}
+        like_numpy(lambda xp, x: getattr(xp, name)(x, **options), x)
+        if name != "count_nonzero":
+            options |= {} if name in ("all", "any") else {"initial": 2}
+            mask = items(rng, x.shape[-1:], bool)
+            like_numpy(lambda xp, x, mask: getattr(x, name)(where=mask, **options), x, mask)
+
+
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        lambda xp, x: xp.sum(x, 0, out=xp.zeros((2, 4), xp.float32)),
+        lambda xp, x: xp.max(x, 0, out=xp.zeros(3)),
+        lambda xp, x: xp.any(x, 0, out=xp.zeros((2, 4), xp.int8)),
+        lambda xp, x: xp.min(x, where=x > 0),
+        lambda xp, x: xp.sum(x, where=x),
+        lambda xp, x: xp.sum(x[0, 0, :1], where=x[0, 0] > 0),
+    ],
+)
+def test_options_and_mistakes(reduce):
+    like_numpy(reduce, CUBE)

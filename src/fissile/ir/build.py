@@ -311,7 +311,8 @@ def _fits(op: str, dtype: DType, own: Node, other: Node) -> Node | None:
 
 
 def _stretch(op: str, dtype: DType, position: Node, own: Node, full: Node) -> Node | None:
-    if own is ONE:
+    # A computed position into an axis that is not stretched may hold the user's bounds check.
+    if own is ONE and (full is not ONE or isinstance(position, IndexVar)):
         return ZERO
     return position if own is full or isinstance(own, Const) else None
 

@@ -11,8 +11,8 @@ from fissile.ir.contents import HOST, Contents, DLPackDevice, Lent, aligned_empt
 from fissile.ir.types import ELEMENT_TYPES, DType
 from fissile.language import dlpack
 from fissile.language.nests import flatten
-from fissile.language.notation import Notation
-from fissile.language.scope import mistake
+from fissile.language.notation import METHODS, Notation
+from fissile.language.scope import mistake, scopes
 
 _PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__", "__cuda_array_interface__")
 _DLPACK_CUDA = 2
@@ -108,7 +108,8 @@ def borrow(data: Any) -> NDArray[Any]:
 class Array(Notation):
     """A computed, immutable array. Make one with `fs.array`, or with `resident=True`.
 
-    Operators and indexing give an `Acc`. `np.asarray` and NumPy's functions read the items.
+    Operators, methods and indexing give an `Acc`, and so do NumPy's functions while tracing.
+    Elsewhere those read the items, as `np.asarray` does.
     """
 
     __module__ = "fissile"
@@ -150,6 +151,8 @@ class Array(Notation):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         leaves, structure = flatten((args, kwargs))
+        if scopes() or any(issubclass(cls, Notation) and cls is not Array for cls in types):
+            return METHODS["array_function"](self, function, types, args, kwargs)
         if not any(isinstance(x, Array) for x in leaves):
             return NotImplemented
         args, kwargs = structure.build(np.asarray(x) if isinstance(x, Array) else x for x in leaves)
@@ -206,6 +209,18 @@ class Array(Notation):
 
     def __float__(self) -> float:
         return float(self._data)
+
+    def __complex__(self) -> complex:
+        return complex(self._data)
+
+    def __index__(self) -> int:
+        return self._data.__index__()
+
+    def item(self) -> Any:
+        return self._data.item()
+
+    def tolist(self) -> Any:
+        return self._data.tolist()
 
     def __repr__(self) -> str:
         items = np.array2string(self._data, separator=", ", prefix="Array(")

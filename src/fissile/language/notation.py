@@ -82,7 +82,6 @@ class Notation:
     diagonal = method("diagonal")
     dot = method("dot")
     flatten = method("flatten")
-    item = method("item")
     max = method("max")
     mean = method("mean")
     min = method("min")

@@ -58,6 +58,7 @@ class Value(Notation):
 
     __array_ufunc__ = method("array_ufunc")
     __array_function__ = method("array_function")
+    item = method("item")
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.__copy__()

@@ -59,6 +59,12 @@ def require_rank(x: Acc | Node, least: int, name: str) -> None:
         raise mistake(ValueError, f"{name} needs an array with at least {axes}, not {rank}")
 
 
+def require_castable(own: DType, wanted: DType, casting: Any) -> None:
+    if not np.can_cast(own, wanted, casting):
+        message = f"cannot cast {own} to {wanted} under the rule {casting!r}"
+        raise mistake(TypeError, f"{message}: convert with a plain astype")
+
+
 def require_countable(shape: Nodes) -> None:
     """Checks that the product of the extents does not wrap."""
     size: Node = build.const(1, F64)

@@ -158,14 +158,30 @@ def full_like(
     return _filled(model.shape if shape is None else checked_shape(shape), value)
 
 
-def zeros_like(x: Any, /, dtype: DTypeLike | None = None, order: str = "K", **options: Any) -> Any:
-    """Zeros, with the options of `full_like`."""
-    return full_like(x, 0, dtype, **options)
+def zeros_like(
+    x: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    *,
+    shape: Any = None,
+    device: Any = None,
+) -> Any:
+    """Zeros, by default with the type and shape of `x`."""
+    return full_like(x, 0, dtype, shape=shape, device=device)
 
 
-def ones_like(x: Any, /, dtype: DTypeLike | None = None, order: str = "K", **options: Any) -> Any:
-    """Ones, with the options of `full_like`."""
-    return full_like(x, 1, dtype, **options)
+def ones_like(
+    x: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    *,
+    shape: Any = None,
+    device: Any = None,
+) -> Any:
+    """Ones, by default with the type and shape of `x`."""
+    return full_like(x, 1, dtype, shape=shape, device=device)
 
 
 # No program may read memory that was never written.

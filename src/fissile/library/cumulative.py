@@ -26,7 +26,7 @@ def _running(
     array = as_array(x)
     node = (ravel(array) if axis is None or not array.ndim else array).node
     along = checked_axis(0 if axis is None else axis, node.rank)
-    wanted = total_type(node.dtype, getattr(out, "dtype", None) if dtype is None else dtype)
+    wanted = total_type(node.dtype, dtype, out)
     working = working_type(wanted)
     combine, neutral = monoid(op, working)
     seeds = (build.const(int(op == "multiply"), working),) if initial else ()

@@ -8,10 +8,13 @@ from fissile.ir.node import Node
 from fissile.ir.types import BOOL
 from fissile.language.data import element_type
 from fissile.language.elementwise import apply, cast
+from fissile.language.notation import METHODS
 from fissile.language.operands import Operand, convert, node_of, operand, promote, type_of
 from fissile.language.records import array_record
+from fissile.language.scope import mistake
 from fissile.language.values import Acc, Exp, wrap
 from fissile.library import formulas, ufuncs
+from fissile.library.arrays import require_castable, require_no_device
 
 __all__ = ["astype", "divmod", "imag", "real", "where"]
 
@@ -22,11 +25,18 @@ def _result(node: Node, weak: bool, *operands: Operand) -> Any:
     return Exp(node, weak)
 
 
-def where(condition: Any, x: Any, y: Any, /) -> Any:
-    """`x` where `condition` holds, and `y` elsewhere. Both are computed, and may be records."""
+def where(condition: Any, /, *choices: Any) -> Any:
+    """`where(condition, x, y)` is `x` where `condition` holds, and `y` elsewhere.
+
+    Both are computed, and may be records. Without them, it is `nonzero(condition)`.
+    """
+    if not choices:
+        return METHODS["nonzero"](condition)
+    if len(choices) != 2:
+        raise mistake(ValueError, "where takes a condition, and then both `x` and `y` or neither")
     given = operand(condition)
     mask = convert(given, BOOL)
-    sides = [array_record(side, may_be_absent=True) for side in (x, y)]
+    sides = [array_record(side, may_be_absent=True) for side in choices]
     structure = sides[0].structure.either(sides[1].structure)
     first, second = (side.fields_like(structure, "the two sides of fs.where") for side in sides)
     chosen = []
@@ -37,9 +47,20 @@ def where(condition: Any, x: Any, y: Any, /) -> Any:
     return structure.build(chosen)
 
 
-def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = True) -> Any:
+def astype(
+    x: Any,
+    /,
+    dtype: DTypeLike,
+    order: str = "K",
+    casting: Any = "unsafe",
+    *,
+    copy: bool = True,
+    device: Any = None,
+) -> Any:
     """`x` converted to `dtype`. From float to integer it truncates and saturates; NaN gives 0."""
+    require_no_device(device)
     wanted, given = element_type(dtype), operand(x)
+    require_castable(type_of(given).dtype, wanted, casting)
     if not copy and isinstance(given, Acc) and given.dtype == wanted:
         return given
     return _result(cast(node_of(given), wanted), False, given)

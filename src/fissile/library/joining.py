@@ -7,7 +7,6 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from fissile.ir import build
@@ -22,7 +21,7 @@ from fissile.language.indices import checked_axis
 from fissile.language.operands import convert, type_of
 from fissile.language.scope import mistake
 from fissile.language.values import Acc
-from fissile.library.arrays import as_array, as_node, common_type, require_rank
+from fissile.library.arrays import as_array, as_node, common_type, require_castable, require_rank
 from fissile.library.assignment import deliver
 from fissile.library.data_types import result_type
 from fissile.library.keys import lifted
@@ -39,9 +38,7 @@ def _converted(nodes: Sequence[Node], dtype: DTypeLike | None, casting: Any) -> 
         raise mistake(ValueError, "there must be at least one array to join")
     wanted = common_type(*nodes) if dtype is None else element_type(dtype)
     for node in nodes:
-        if not np.can_cast(node.dtype, wanted, casting):
-            message = f"cannot cast {node.dtype} to {wanted} under the rule {casting!r}"
-            raise mistake(TypeError, f"{message}: convert with astype")
+        require_castable(node.dtype, wanted, casting)
     return [cast(node, wanted) for node in nodes]
 
 

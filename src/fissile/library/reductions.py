@@ -66,11 +66,12 @@ def monoid(op: str, dtype: DType) -> tuple[Lambda, Nodes]:
     return operator(on_type(op, dtype), dtype), neutral
 
 
-def total_type(own: DType, dtype: DTypeLike | None) -> DType:
-    """The type of a sum or a product: small integers widen to 64 bits."""
-    return (
-        {"b": I64, "i": I64, "u": U64}.get(own.kind, own) if dtype is None else element_type(dtype)
-    )
+def total_type(own: DType, dtype: DTypeLike | None, out: Any = None) -> DType:
+    """The type of a sum or a product: small integers widen to 64 bits, and `out` may widen it."""
+    if dtype is not None:
+        return element_type(dtype)
+    natural = {"b": I64, "i": I64, "u": U64}.get(own.kind, own)
+    return element_type(np.promote_types(natural, getattr(out, "dtype", natural)))
 
 
 def working_type(dtype: DType) -> DType:
@@ -125,7 +126,7 @@ def _total(
 ) -> Any:
     node = as_node(x)
     axes = checked_axes(axis, node.rank)
-    wanted = total_type(node.dtype, getattr(out, "dtype", None) if dtype is None else dtype)
+    wanted = total_type(node.dtype, dtype, out)
     return finish(
         cast(accumulate(op, node, axes, wanted, initial, where), wanted), axes, keepdims, out
     )
