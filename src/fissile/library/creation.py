@@ -67,9 +67,10 @@ def asarray(
         return _from_items(obj, wanted)
     given = operand(obj)
     own = type_of(given).dtype
-    if copy is False and wanted not in (None, own):
+    converts = wanted is not None and wanted != own  # NumPy finds float64 equal to None
+    if copy is False and converts:
         raise mistake(ValueError, f"{own} cannot become {wanted} without a copy")
-    if not isinstance(given, Acc) or wanted not in (None, own):
+    if not isinstance(given, Acc) or converts:
         return wrap(stored_as(given, wanted or own))
     if copy and not isinstance(obj, Value) and not scope.scopes():
         return Acc(node_of(copy_of(obj)))  # what is borrowed would be read later
@@ -157,14 +158,30 @@ def full_like(
     return _filled(model.shape if shape is None else checked_shape(shape), value)
 
 
-def zeros_like(x: Any, /, dtype: DTypeLike | None = None, order: str = "K", **options: Any) -> Any:
-    """Zeros, with the options of `full_like`."""
-    return full_like(x, 0, dtype, **options)
+def zeros_like(
+    x: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    *,
+    shape: Any = None,
+    device: Any = None,
+) -> Any:
+    """Zeros, by default with the type and shape of `x`."""
+    return full_like(x, 0, dtype, shape=shape, device=device)
 
 
-def ones_like(x: Any, /, dtype: DTypeLike | None = None, order: str = "K", **options: Any) -> Any:
-    """Ones, with the options of `full_like`."""
-    return full_like(x, 1, dtype, **options)
+def ones_like(
+    x: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    *,
+    shape: Any = None,
+    device: Any = None,
+) -> Any:
+    """Ones, by default with the type and shape of `x`."""
+    return full_like(x, 1, dtype, shape=shape, device=device)
 
 
 # No program may read memory that was never written.
