@@ -539,6 +539,24 @@ class For(Op):
         self._carries(state, self.init, self.body.params[1:], self.body.results)
 
 
+class Timesteps(For):
+    """A `For` whose steps are stencils, so that several can run on one tile before the next."""
+
+    anchor: Node
+    init: Nodes
+    body: Lambda
+
+
+class Chain(Op):
+    """The results of `body`, whose operations run together: what passes between them is not stored."""
+
+    anchor: Node
+    body: Lambda
+
+    def settle(self, state: dict[str, Any]) -> None:
+        state["_outputs"] = tuple([(result.dtype, result.shape) for result in self.body.results])
+
+
 class Foreign(Op):
     """Outside code: `function` takes `args` as NumPy values, and returns a tuple of `types`.
 

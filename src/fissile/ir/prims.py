@@ -152,6 +152,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "likely": Primitive(1, "b", "same", lambda x: x, 0),
     # What machines offer. Only passes make these. `quotient` truncates, and gives 0 for `x / 0`.
     "fma": Primitive(3, "f", "same", _fma),
+    "rough_rsqrt": Primitive(1, "f", "same", lambda x: 1 / np.sqrt(x), 3),  # to 14 bits
     "quotient": Primitive(2, "iu", "same", _quotient, 20),
     "leading_zeros": Primitive(1, "u", "same", _leading_zeros),
     # A cast from float to integer whose result is arbitrary when the value does not fit.

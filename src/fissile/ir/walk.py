@@ -153,7 +153,7 @@ def apply(function: Lambda, args: Sequence[Node], anchor: Node = TRUE) -> Nodes:
 
 def apply_if(condition: Node, function: Lambda, args: Nodes, otherwise: Nodes) -> Nodes:
     """`function` on `args` if `condition`. Where it might fail or loop, it runs only then."""
-    if function.effects or any(isinstance(n, Op | Index | Bounded) for n in body_of(function)):
+    if not is_plain(function):
         return build.branch(
             condition,
             lambda token: apply(function, [build.after((token,), arg) for arg in args]),

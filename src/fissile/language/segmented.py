@@ -5,11 +5,12 @@ from typing import Any
 
 from fissile.ir import build, walk
 from fissile.ir.array import TRUE, Fold, Generate, Lambda, Scan
+from fissile.ir.borders import is_inside
 from fissile.ir.build import ONE, ZERO, prim
 from fissile.ir.node import Node, Nodes
 from fissile.ir.types import BOOL, I64
 from fissile.language import scope
-from fissile.language.boundaries import guarded, is_inside, locate
+from fissile.language.boundaries import guarded, locate
 from fissile.language.broadcasting import common_shape, read, require_stretchable
 from fissile.language.calls import invoke
 from fissile.language.filters import in_a_row

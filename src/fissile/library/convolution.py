@@ -11,11 +11,12 @@ from typing import Any
 from fissile.ir import build
 from fissile.ir.affine import at_most
 from fissile.ir.array import Fold
+from fissile.ir.borders import is_inside
 from fissile.ir.build import ONE, ZERO, prim
 from fissile.ir.errors import Unsupported
 from fissile.ir.node import Node, Nodes
 from fissile.language import scope
-from fissile.language.boundaries import guarded, is_inside
+from fissile.language.boundaries import guarded
 from fissile.language.control import cond
 from fissile.language.elementwise import cast
 from fissile.language.indices import checked_axis, checked_shape

@@ -24,6 +24,7 @@ from fissile.ir.array import (
 from fissile.ir.node import Node
 from fissile.ir.walk import body_of, instantiate, postorder, redirect, rewrite_program, with_roots
 from fissile.passes.accesses import Layouts, indices_of, layout_of, reads_cost, reads_in
+from fissile.passes.chains import chained
 from fissile.passes.variants import Layout
 
 
@@ -137,4 +138,6 @@ def flatten(program: Program, layouts: Layouts) -> Program:
         flat = _with_element(node, _joined(element, layouts))
         return _nested(flat) if isinstance(flat, Fold) else flat
 
-    return _flat_arrays(rewrite_program(program, rule), layouts, lambda op: True)
+    program = rewrite_program(program, rule)
+    stages = chained(program)
+    return _flat_arrays(program, layouts, lambda op: op not in stages)

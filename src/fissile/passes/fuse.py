@@ -13,12 +13,27 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from fissile.ir import build
-from fissile.ir.array import TRUE, Const, Generate, Index, IndexVar, Op, Program, Result, Stored
+from fissile.ir.array import (
+    TRUE,
+    Const,
+    Fold,
+    Generate,
+    Index,
+    IndexVar,
+    Op,
+    Prim,
+    Program,
+    Result,
+    Stored,
+)
 from fissile.ir.errors import Line
 from fissile.ir.node import Node, Nodes
 from fissile.ir.walk import apply, redirect, variables_of, with_roots
+from fissile.passes.accesses import Layouts
 from fissile.passes.cost import READ, Costs, long_axes, plain_terms, producer_of
+from fissile.passes.monoids import operators
 from fissile.passes.nests import Level, Nests, in_kernel
+from fissile.passes.tiled_folds import tiled_fold
 
 #: Storing an element and reading it back costs about this much.
 _ROUND_TRIP = 8
@@ -30,17 +45,20 @@ Reasons = list[tuple[Line | None, str]]
 
 def fuse_freely(program: Program) -> Program:
     """Inlines only what is never worth storing, and leaves the other choices open."""
-    return _Fusion(program, final=False).run([])
+    return _Fusion(program, None).run([])
 
 
-def fuse(program: Program, reasons: Reasons) -> Program:
+def fuse(program: Program, layouts: Layouts, reasons: Reasons) -> Program:
     """Adds to `reasons` why each array that stays between kernels is stored."""
-    return _Fusion(program, final=True).run(reasons)
+    return _Fusion(program, layouts).run(reasons)
 
 
 class _Fusion:
-    def __init__(self, program: Program, final: bool) -> None:
-        self.program, self.final = program, final
+    def __init__(self, program: Program, layouts: Layouts | None) -> None:
+        """Only with `layouts` are the choices final."""
+        self.program, self.layouts, self.final = program, layouts, layouts is not None
+        #: The indices of each array that is stored outside the kernels.
+        self.stored: list[set[int]] = []
         self.costs = Costs(program.roots)
         self.nests = Nests()
         self.seen: set[Node] = set()
@@ -59,6 +77,8 @@ class _Fusion:
             if reason is None:
                 reason = self._decide(producer)
             if reason is not None:
+                if not in_kernel(self.nests.of(producer)):
+                    self.stored.append(set(producer.element.ids))
                 self._scan_inside(producer)
                 if reason:
                     reasons.append((producer.line, reason))
@@ -104,6 +124,8 @@ class _Fusion:
         """Inlines or stages `producer`, or else gives the reason to store it."""
         cost, places = self.costs.of(producer), list(self.reads[producer])
         extents = producer.element.extents
+        if cost.looping and self._needs_tiles(producer, places):
+            return "each item is a fold, which runs fastest in tiles of its own"
         repeats = sum(self._repeats(producer, at, cost.looping) for at in places)
         row = self._common_row(producer, places) if self.final and repeats < math.inf else 0
         free = cost.is_view or (repeats <= 1 and (self.final or not cost.looping))
@@ -124,6 +146,20 @@ class _Fusion:
         else:
             return f"each item is read {math.ceil(repeats)} times, and is costly to compute again"
         return None
+
+    def _needs_tiles(self, producer: Generate, places: list[Nodes]) -> bool:
+        """Whether `producer` is a tiled fold that would lose its tiles at `places`.
+
+        Other contractions than a matrix product may be far larger than the user means to store.
+        """
+        if self.layouts is None or in_kernel(self.nests.of(producer)):
+            return False
+        tiled = tiled_fold(producer.element, self.layouts)
+        if tiled is None or (tiled.row is not None and not _is_product(tiled.fold)):
+            return False
+        plain = all(isinstance(index, IndexVar) for index in places[0])
+        used = {id_ for index in places[0] for id_ in index.free}
+        return not (len(places) == 1 and plain and any(used <= ids for ids in self.stored))
 
     def _repeats(self, producer: Generate, at: Nodes, looping: bool) -> float:
         """How often inlining at the indices `at` would compute each element."""
@@ -179,6 +215,14 @@ class _Fusion:
                 assert isinstance(read.array, Result)
                 self.targets[read] = Index(Result(stage, read.array.position), at[len(row) :])
         self._scan_inside(stage)
+
+
+def _is_product(fold: Fold) -> bool:
+    factors = [x.args for x in fold.element.results if isinstance(x, Prim) and x.op == "multiply"]
+    return set(operators(fold.combine)) == {"add"} and (
+        len(fold.outputs) > 1  # complex
+        or any(left.free != right.free for left, right in factors)
+    )
 
 
 def _trips(levels: Iterable[Level]) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
-from fissile.ir.array import Cond, For, IndexVar, Op
+from fissile.ir.array import Chain, Cond, For, IndexVar, Op
 from fissile.ir.build import ONE
 from fissile.ir.node import Node
 from fissile.ir.walk import body_of, postorder
@@ -51,7 +51,9 @@ class Nests:
                     nest += (Level(param.id, param.extent, not isinstance(op, For)),)
                     self._of_variable[param.id] = nest
             if nest is outside:
-                nest += (Level(function.ids[0], ONE if isinstance(op, Cond) else None, False),)
+                nest += (
+                    Level(function.ids[0], ONE if isinstance(op, Cond | Chain) else None, False),
+                )
             for id_ in function.ids:
                 self._of_variable.setdefault(id_, nest)
 

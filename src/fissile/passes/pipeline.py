@@ -9,6 +9,8 @@ from fissile.ir.array import Program
 from fissile.ir.check import check
 from fissile.passes import fast_math
 from fissile.passes.accesses import Layouts
+from fissile.passes.chains import chain_stages, tile_steps
+from fissile.passes.compaction import fuse_filters
 from fissile.passes.complexes import split_complex
 from fissile.passes.elementary import Maths, expand
 from fissile.passes.flatten import flatten, flatten_reshaped
@@ -45,8 +47,11 @@ def _run(program: Program, passes: list[Pass]) -> Program:
     return program
 
 
-def optimise(program: Program, variant: Variant, reasons: Reasons) -> Program:
-    """Decides what the kernels are. The result is what `fs.explain` shows."""
+def optimise(program: Program, variant: Variant, reasons: Reasons, chains: bool = False) -> Program:
+    """Decides what the kernels are. The result is what `fs.explain` shows.
+
+    With `chains`, it may hold `Chain` and `Timesteps`.
+    """
     layouts = layouts_of(program, variant)
     _log("as traced", program)
     optimised = _run(
@@ -62,12 +67,14 @@ def optimise(program: Program, variant: Variant, reasons: Reasons) -> Program:
             partial(flatten_reshaped, layouts=layouts),
             simplify,
             join_reductions,
-            partial(fuse, reasons=reasons),
+            fuse_filters,
+            partial(fuse, layouts=layouts, reasons=reasons),
             unroll,
             simplify,
             join_siblings,
             prune,
             detach_updates,
+            *([tile_steps, chain_stages] if chains else []),
             partial(flatten, layouts=layouts),
             partial(separate_folds, layouts=layouts),
         ],
@@ -86,6 +93,8 @@ def _log(stage: str, program: Program) -> None:
 def to_machine_arithmetic(program: Program, maths: Maths) -> Program:
     """Leaves only the primitives that processors have."""
     passes: list[Pass] = [fast_math.reciprocals] if maths.fast else []
+    if maths.fast and maths.rough_roots:
+        passes.append(fast_math.reciprocal_roots)
     if maths.fast and maths.fma:
         passes.append(fast_math.contract)
     return _run(program, [widen_halves, *passes, partial(expand, maths=maths)])

@@ -5,13 +5,15 @@ a = fold(n, i -> x[i]);  b = fold(n, i -> x[i] * x[i])
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 from fissile.ir import build
 from fissile.ir.array import (
     TRUE,
     After,
     Check,
+    Filter,
     Fold,
     Generate,
     Index,
@@ -29,6 +31,8 @@ from fissile.passes.nests import Nests
 
 #: More results than this in one loop would not fit the registers, or the prefetcher's streams.
 _MOST_RESULTS = 16
+
+Sibling: TypeAlias = Generate | Fold | Filter
 
 
 def join_reductions(program: Program) -> Program:
@@ -49,8 +53,7 @@ def _join(program: Program, final: bool) -> Program:
         nested = {node for group in outer for op in group for node in body_of(op.element)}
         for group in groups:
             if group[0] not in nested:
-                join = _join_folds if isinstance(group[0], Fold) else _join_generates
-                targets.update(join(group))  # type: ignore[arg-type]
+                targets.update(_JOINS[type(group[0])](group))
         if not targets:
             return program
         program = with_roots(program, lambda roots: redirect(roots, targets))  # noqa: B023
@@ -66,9 +69,9 @@ def _reads_in_step(read: Node, element: Lambda) -> bool:
     )
 
 
-def _groups(program: Program, final: bool) -> Iterator[list[Generate | Fold]]:
+def _groups(program: Program, final: bool) -> Iterator[list[Sibling]]:
     order = postorder(program.roots)
-    if sum(isinstance(node, Generate | Fold) for node in order) < 2:
+    if sum(isinstance(node, Sibling) for node in order) < 2:
         return
     nests = Nests(program.roots)
     effects = set(program.effects).union(*[n.effects for n in order if isinstance(n, Lambda)])
@@ -87,21 +90,30 @@ def _groups(program: Program, final: bool) -> Iterator[list[Generate | Fold]]:
     # Operations on one level cannot depend on each other, except through reads in step.
     levels: dict[Node, int] = {}
     checks_passed: dict[Hashable, int] = defaultdict(int)
-    alike: dict[Hashable, list[Generate | Fold]] = defaultdict(list)
+    alike: dict[Hashable, list[Sibling]] = defaultdict(list)
+    indices: dict[Nodes, Params] = {}
     for node in order:
         level = max([levels[operand] for operand in node.operands], default=0)
         levels[node] = level + isinstance(node, Op) - (node in in_step)
         if node in effects:
             checks_passed[nests.of(node)] += 1
-        if isinstance(node, Fold) or (
+        if isinstance(node, Fold | Filter) or (
             isinstance(node, Generate) and (final or node in results or _holds_fold(node))
         ):
             nest = nests.of(node)
-            kind = node.commutative if isinstance(node, Fold) else None
+            kind = _kind(node, indices)
             alike[kind, node.element.extents, level, nest, checks_passed[nest]].append(node)
     for ops in alike.values():
         if len(ops) > 1:
             yield from _sharing(ops)
+
+
+def _kind(op: Sibling, indices: dict[Nodes, Params]) -> Hashable:
+    """What siblings must share. For filters that is their condition, on one set of `indices`."""
+    if isinstance(op, Filter):
+        at = indices.setdefault(op.element.extents, build.index_vars(op.element.extents))
+        return instantiate(op.element, at, TRUE)[1][0]
+    return op.commutative if isinstance(op, Fold) else None
 
 
 def _holds_fold(op: Generate) -> bool:
@@ -113,7 +125,7 @@ def _pattern(array: Node, at: Nodes, element: Lambda) -> Hashable:
     return array.op if isinstance(array, Result) else array, axes
 
 
-def _sharing(ops: list[Generate | Fold]) -> Iterator[list[Generate | Fold]]:
+def _sharing(ops: list[Sibling]) -> Iterator[list[Sibling]]:
     """Splits `ops` into groups that are connected by reading one array along the same axes."""
     group_of: dict[Hashable, int] = {}
     leaders = list(range(len(ops)))
@@ -128,7 +140,7 @@ def _sharing(ops: list[Generate | Fold]) -> Iterator[list[Generate | Fold]]:
         patterns = [_pattern(read.array, read.indices, op.element) for read in reads]
         for pattern in (*patterns, _pattern(op, op.element.params, op.element)):
             leaders[leader(k)] = leader(group_of.setdefault(pattern, k))
-    groups: dict[int, list[list[Generate | Fold]]] = defaultdict(lambda: [[]])
+    groups: dict[int, list[list[Sibling]]] = defaultdict(lambda: [[]])
     for k, op in enumerate(ops):  # in order, so that a part reads only from earlier parts
         parts = groups[leader(k)]
         if sum(len(member.outputs) for member in (*parts[-1], op)) > _MOST_RESULTS:
@@ -137,7 +149,7 @@ def _sharing(ops: list[Generate | Fold]) -> Iterator[list[Generate | Fold]]:
     yield from (part for parts in groups.values() for part in parts if len(part) > 1)
 
 
-def _shared_element(ops: Sequence[Generate | Fold]) -> tuple[Node, Lambda]:
+def _shared_element(ops: Sequence[Sibling]) -> tuple[Node, Lambda]:
     """The anchor of `ops`, and one function that gives the elements of all."""
     token, indices = build.token(), build.index_vars(ops[0].element.extents)
     effects: Nodes = ()
@@ -173,6 +185,17 @@ def _redirected_inside(element: Lambda, targets: dict[Node, Node]) -> Lambda:
 
 def _join_generates(ops: list[Generate]) -> dict[Node, Node]:
     joined = Generate(*_shared_element(ops))
+    joined.mark(ops[0].line)
+    return dict(zip([result for op in ops for result in op.results], joined.results))
+
+
+def _join_filters(ops: list[Filter]) -> dict[Node, Node]:
+    anchor, element = _shared_element(ops)
+    values, fields = iter(element.results), []
+    for op in ops:
+        fields += [next(values) for _ in op.element.results][1:]
+    results = (element.results[0], *fields)
+    joined = Filter(anchor, Lambda(element.token, element.params, element.effects, results))
     joined.mark(ops[0].line)
     return dict(zip([result for op in ops for result in op.results], joined.results))
 
@@ -215,3 +238,10 @@ def join_folds(anchor: Node, element: Lambda, ops: Sequence[Fold]) -> tuple[Fold
     joined = Fold(anchor, (), neutral, element, combine, ops[0].commutative)
     joined.mark(ops[0].line)
     return joined, positions
+
+
+_JOINS: dict[type, Callable[[Any], dict[Node, Node]]] = {
+    Generate: _join_generates,
+    Fold: _join_folds,
+    Filter: _join_filters,
+}

@@ -6,19 +6,28 @@ fold(3, k -> d[i, k] * d[i, k])   ->   d[i, 0] * d[i, 0] + d[i, 1] * d[i, 1] + d
 import itertools
 
 from fissile.ir import build
-from fissile.ir.array import Fold, Program, Result
+from fissile.ir.array import Fold, Generate, Program, Result
 from fissile.ir.node import Node, Nodes
 from fissile.ir.walk import apply, body_of, rewrite_program
 from fissile.passes.cost import short_extent, short_size, work
+from fissile.passes.nests import Nests, in_kernel
+from fissile.passes.simplify import ravel
+from fissile.passes.tiled_folds import is_even, own_loops
 
 #: The most work that unrolling one fold may leave as straight code.
 _MOST_WORK = 400
+#: More folds than this fill enough lanes when these run across them.
+_MOST_FOLDS = 9
 
 
 def unroll(program: Program) -> Program:
     unrolled: dict[Fold, Nodes | None] = {}
 
+    nests = Nests(program.roots)
+
     def rule(node: Node) -> Node | None:
+        if isinstance(node, Generate) and not in_kernel(nests.of(node)):
+            return _item_by_item(node)
         if not (isinstance(node, Result) and isinstance(node.op, Fold)):
             return None
         if node.op not in unrolled:
@@ -42,3 +51,25 @@ def _written_out(fold: Fold) -> Nodes | None:
         item = apply(fold.element, [build.const(index) for index in at], fold.anchor)
         total = apply(fold.combine, total + item, fold.anchor) if step else item
     return total
+
+
+def _item_by_item(op: Generate) -> Generate | None:
+    """A short array of long folds, as folds of their own, which are then joined as siblings."""
+    element = op.element
+    size, loops = short_size(element.extents), own_loops(element)
+    if not size or size > _MOST_FOLDS or not loops or not all(is_even(element, f) for f in loops):
+        return None
+    ranges = [range(short_extent(extent) or 0) for extent in element.extents]
+    items = [
+        apply(element, [build.const(index) for index in at], op.anchor)
+        for at in itertools.product(*ranges)
+    ]
+
+    def chosen(at: Nodes) -> Nodes:
+        position, found = ravel(at, element.extents), items[0]
+        for number, item in enumerate(items[1:], 1):
+            here = build.prim("equal", position, build.const(number))
+            found = tuple(build.prim("select", here, new, old) for new, old in zip(item, found))
+        return found
+
+    return build.generate(op.anchor, element.extents, chosen)

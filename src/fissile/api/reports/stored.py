@@ -20,6 +20,7 @@ _UNFUSED = {
     ir.Permute: "it is written by computed index",
     ir.Sort: "a sort's items depend on each other",
     ir.Foreign: "a foreign function returns it",
+    ir.Timesteps: "it is the state of a loop",
 }
 
 
@@ -36,7 +37,7 @@ def outside_kernels(nesting: Nesting) -> list[ir.Op]:
     found = []
     for node in reversed(nesting.order):
         if isinstance(node, ir.Op) and nesting.home[node] in outside:
-            if isinstance(node, _CONTROL):
+            if isinstance(node, _CONTROL) and not isinstance(node, ir.Timesteps):
                 outside.update(node.lambdas)
             else:
                 found.append(node)

@@ -10,16 +10,26 @@ from fissile.lower.cpu.foreign import lower_foreign
 from fissile.lower.cpu.generate import lower_generate
 from fissile.lower.cpu.permute import lower_permute
 from fissile.lower.cpu.scalars import SCALARS
-from fissile.lower.cpu.scan import lower_scan
+from fissile.lower.cpu.scan import lower_scan, lower_scan_into
 from fissile.lower.cpu.sorting import lower_sort
-from fissile.lower.cpu.state import Lowering, Rules
+from fissile.lower.cpu.state import Item, Lowering, Rules
+from fissile.lower.cpu.tiles.stencils import lower_stencils, lower_timesteps
 from fissile.lower.plan import Plan, line_of
 from fissile.lower.target import Target
 from fissile.passes.backends import for_backend
 from fissile.passes.elementary import Maths
 from fissile.passes.fuse import Reasons
 from fissile.passes.pipeline import checking, layouts_of, optimise, to_machine_arithmetic
+from fissile.passes.tiled_folds import own_loops
 from fissile.passes.variants import Variant
+
+
+def _lower_chain(lw: Lowering, op: array.Chain) -> Item:
+    first, *_, last = own_loops(op.body)
+    if isinstance(first, array.Scan) and isinstance(last, array.Generate | array.Fold):
+        return lower_scan_into(lw, op, first, last)
+    return lower_stencils(lw, op)
+
 
 _RULES: Rules = {
     **SCALARS,
@@ -32,15 +42,17 @@ _RULES: Rules = {
     array.Cond: control.lower_cond,
     array.While: control.lower_while,
     array.For: control.lower_for,
+    array.Timesteps: lower_timesteps,
+    array.Chain: _lower_chain,
     array.Foreign: lower_foreign,
 }
 
 
 def lower(program: Program, variant: Variant, fast_math: bool, target: Target) -> Plan:
     reasons: Reasons = []
-    optimised = optimise(for_backend(program, "cpu"), variant, reasons)
+    optimised = optimise(for_backend(program, "cpu"), variant, reasons, chains=True)
     permute_bytes = 128 if target.has("avx512f") else 32 if target.has("avx2") else 0
-    maths = Maths(fast_math, target.fma, permute_bytes)
+    maths = Maths(fast_math, target.fma, permute_bytes, target.has("avx512f"))
     lowering = Lowering(_RULES, target, maths, layouts_of(program, variant))
     lower_program(lowering, to_machine_arithmetic(optimised, maths))
     plan = lowering.plan

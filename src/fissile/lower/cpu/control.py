@@ -15,7 +15,7 @@ from fissile.lower.cpu.workload import UNBOUNDED
 _FEW_STEPS = 4096
 
 
-class _Variables:
+class Variables:
     """Cells that hold the results of `op`."""
 
     def __init__(self, lw: Lowering, op: Op, first: Sequence[Item] | None = None) -> None:
@@ -72,7 +72,7 @@ def _step(
 
 def lower_cond(lw: Lowering, op: Cond) -> list[Item]:
     given = [node for node in lw.dying if lw.disown(node)]
-    results = _Variables(lw, op)
+    results = Variables(lw, op)
     with lw.k.when(lw.items[op.condition]):
         results.set(_step(lw, op.then, (), given))
     with lw.k.otherwise():
@@ -80,8 +80,8 @@ def lower_cond(lw: Lowering, op: Cond) -> list[Item]:
     return results.get()
 
 
-def _start(lw: Lowering, op: While | For) -> _Variables:
-    state = _Variables(lw, op, _taken(lw, op.init, buffers.unread(lw)))
+def start(lw: Lowering, op: While | For) -> Variables:
+    state = Variables(lw, op, _taken(lw, op.init, buffers.unread(lw)))
     if lw.place is Place.HOST:
         lw.k.do("fs_work", lw.call, UNBOUNDED)
     return state
@@ -92,7 +92,7 @@ def _arrays(function: Lambda) -> list[Node]:
 
 
 def lower_while(lw: Lowering, op: While) -> list[Item]:
-    state = _start(lw, op)
+    state = start(lw, op)
     with lw.k.loop():
         now = state.get()
         lw.k.stay_while(_step(lw, op.test, now, ())[0])
@@ -102,7 +102,7 @@ def lower_while(lw: Lowering, op: While) -> list[Item]:
 
 
 def lower_for(lw: Lowering, op: For) -> list[Item]:
-    state = _start(lw, op)
+    state = start(lw, op)
     [count] = op.body.extents
     few = isinstance(count, Const) and count.value <= _FEW_STEPS
     with lw.k.range(0, lw.items[count]) as index:

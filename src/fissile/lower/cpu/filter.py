@@ -24,7 +24,7 @@ def lower_filter(lw: Lowering, op: Filter) -> list[Buffer]:
     total = k.scratch(8)
     k.store(total, 0, 0)
 
-    with relay.tasks(op, "one pass", 1) as share:
+    with relay.tasks(op, op, "one pass", 1) as share:
         tiles, carried = relay.new_tiles(), k.cell(0)
         with k.range(share.start, share.stop, relay.block) as start:
             stop, kept = (start + relay.block).min(share.stop), k.cell(0)

@@ -64,7 +64,7 @@ def lower_generate(lw: Lowering, op: Generate) -> list[Buffer]:
     large = streams(lw, outputs)
     writer = Writer(lw, outputs, None if large is None else large & fresh)
     if lw.place is not Place.HOST or not _in_blocks(lw, op, element, writer):
-        traversal = Traversal(lw, element)
+        traversal = Traversal(lw, element, in_order=False)
         with traversal.tasks(op, "" if element is op.element else ", across short rows") as share:
             traversal.run(share, writer.write, writer.align)
             writer.finish()

@@ -15,10 +15,12 @@ from fissile.ir.walk import inside
 from fissile.lower.cpu.state import Lowering
 from fissile.passes.accesses import last_index
 from fissile.passes.cost import is_likely
+from fissile.passes.reach import excess
 from fissile.passes.simplify import simpler
 
 #: Bounds are worked out from terms and scales below these, so that the sums cannot wrap.
 _LARGEST_TERM, _LARGEST_SCALE = 1 << 48, 1 << 10
+_THIN = 4
 
 
 class Interior(NamedTuple):
@@ -28,6 +30,8 @@ class Interior(NamedTuple):
     start: Node
     stop: Node
     holds: Node
+    #: Whether it leaves out some items at the ends of the loop, and no more than a few.
+    thin: bool
 
 
 def interior(lw: Lowering, element: Lambda) -> Interior:
@@ -40,7 +44,7 @@ def interior(lw: Lowering, element: Lambda) -> Interior:
         done[node] = finder.assumed(made) or (made is not node and simpler(made, taken)) or made
     inner = build.remake(element, lambda operand: done.get(operand, operand))
     assert isinstance(inner, Lambda)
-    return Interior(inner, finder.start, finder.stop, finder.holds)
+    return Interior(inner, finder.start, finder.stop, finder.holds, finder.thin)
 
 
 class _Finder:
@@ -49,6 +53,12 @@ class _Finder:
         self.start: Node = ZERO
         self.stop: Node = const(_LARGEST_TERM)
         self.holds: Node = TRUE
+        #: For each bound: how many items it leaves out, if that is a constant.
+        self._borders: list[int | None] = []
+
+    @property
+    def thin(self) -> bool:
+        return bool(self._borders) and all(n is not None and n <= _THIN for n in self._borders)
 
     def assumed(self, node: Node) -> Node | None:
         """What `node` is in the interior, which shrinks to make it so."""
@@ -103,6 +113,8 @@ class _Finder:
             limit = prim("floor_divide", rest, const(abs(scale)))
             if scale > 0:
                 self.start = prim("maximum", self.start, prim("negative", limit))
+                self._borders.append(excess(ZERO, limit))
             else:
                 self.stop = prim("minimum", self.stop, prim("add", limit, build.ONE))
+                self._borders.append(excess(self.index.extent, prim("add", limit, build.ONE)))
         return True

@@ -24,13 +24,17 @@ _SPINS_BEFORE_YIELDING = 2000
 _ROWS_FOR_EACH_THREAD = 4
 
 
+def block_length(fields: Sequence[Node]) -> int:
+    record = sum(field.dtype.itemsize for field in fields)
+    return max(64, 1 << (_BLOCK_BYTES // record).bit_length() - 1)
+
+
 class Relay:
     def __init__(self, lw: Lowering, traversal: Traversal, fields: Sequence[Node]) -> None:
         """Blocks hold `fields`."""
         self.lw, self.traversal = lw, traversal
         self.dtypes = [field.dtype for field in fields]
-        record = sum(dtype.itemsize for dtype in self.dtypes)
-        self.block = max(64, 1 << (_BLOCK_BYTES // record).bit_length() - 1)
+        self.block = block_length(fields)
         #: Arrays that stand for the block's fields, in the element functions that read it back.
         self.tiles = [Var(build.fresh_id(), dtype, (UNKNOWN,)) for dtype in self.dtypes]
         self._shared = lw.k.const(False, BOOL)
@@ -44,8 +48,10 @@ class Relay:
         return [buffers.dense(dtype, data, null, shape) for dtype, data in zip(self.dtypes, memory)]
 
     @contextmanager
-    def tasks(self, op: Op, method: str, carried: int) -> Iterator[Share]:
-        """Either a task has whole rows, or it has one block, and relays `carried` values."""
+    def tasks(self, root: Op, op: Op, method: str, carried: int) -> Iterator[Share]:
+        """Either a task has whole rows, or it has one block, and relays `carried` values.
+
+        `root` is `op`, or the chain that it starts."""
         lw, k, traversal = self.lw, self.lw.k, self.traversal
         extents = traversal.extents[: traversal.split]
         if lw.place is not Place.HOST:
@@ -63,7 +69,7 @@ class Relay:
             )
             self._state = k.scratch(8 * (1 + carried))
             k.store(self._state, 0, 0)
-        with lw.kernel(op, f"{method}, {traversal.method}", tasks.count, time) as (self._task, _):
+        with lw.kernel(root, f"{method}, {traversal.method}", tasks.count, time) as (self._task, _):
             yield tasks.share(self._task)
 
     def exchange(

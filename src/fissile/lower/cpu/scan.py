@@ -2,18 +2,19 @@
 out with the total of the blocks before it. Along another axis, the lanes run across the scans."""
 
 from fissile.ir import build
-from fissile.ir.array import TRUE, Index, IndexVar, Lambda, Scan
+from fissile.ir.array import TRUE, Chain, Fold, Generate, Index, Lambda, Op, Scan
 from fissile.ir.builder import Value
 from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import apply, body_of, instantiate
+from fissile.ir.types import I64
+from fissile.ir.walk import apply, body_of, instantiate, rewrite_inside
 from fissile.lower.cpu import buffers
-from fissile.lower.cpu.fold import get, put
-from fissile.lower.cpu.relay import Relay
-from fissile.lower.cpu.state import Buffer, Lowering
+from fissile.lower.cpu.fold import Accumulator, get, put
+from fissile.lower.cpu.relay import Relay, block_length
+from fissile.lower.cpu.state import Buffer, Item, Lowering
 from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vectors import fits_lanes
-from fissile.lower.cpu.workload import each_row, shares
+from fissile.lower.cpu.workload import ceiling, each_row, shares
 from fissile.lower.cpu.writer import Writer, streams
 from fissile.passes.monoids import operators
 
@@ -60,10 +61,58 @@ def lower_scan(lw: Lowering, op: Scan) -> list[Buffer | None]:
     ]
     views = {k: _flipped(op, output) for k, output in enumerate(outputs) if output is not None}
     if along_rows:
-        _along_rows(lw, op, *_forward(op), views)
+        at = build.index_vars(op.element.extents)
+        items = build.function(at, [Index(op.results[field], at) for field in views])
+        stored = list(views.values())
+        writer = Writer(lw, stored, None if op.reverse else streams(lw, stored))
+        _along_rows(lw, op, op, items, writer)
     else:
         _across_rows(lw, op, *_forward(op), list(views.values()))
     return outputs
+
+
+def lower_scan_into(lw: Lowering, op: Chain, scan: Scan, consumer: Generate | Fold) -> list[Item]:
+    """A scan along rows whose items go straight to `consumer`."""
+    with lw.scope([(op.body.ids[0], None)]):
+        lw.evaluate(scan.operands)
+        shape = lw.values(scan.element.extents)
+        if isinstance(consumer, Generate):
+            outputs = [buffers.allocate(lw, result.dtype, shape) for result in consumer.results]
+            _along_rows(lw, op, scan, consumer.element, Writer(lw, outputs, streams(lw, outputs)))
+            return list(outputs)
+        blocks = _Blocks(lw, consumer, shape[0], block_length(scan.results))
+        _along_rows(lw, op, scan, consumer.element, blocks)
+        return list(blocks.total())
+
+
+class _Blocks:
+    """The totals of a fold over each block of a scan."""
+
+    def __init__(self, lw: Lowering, fold: Fold, length: Value, block: int) -> None:
+        self.lw, self.fold, self.block = lw, fold, block
+        self.count = ceiling(length, block)
+        self.totals = [buffers.allocate(lw, result.dtype, [self.count]) for result in fold.results]
+
+    def _of(self, element: Lambda) -> Fold:
+        fold = self.fold
+        return Fold(fold.anchor, (), fold.neutral, element, fold.combine, fold.commutative)
+
+    def add(self, element: Lambda, start: Value, stop: Value) -> None:
+        fold = self._of(element)
+        with self.lw.folding(fold, start, stop, short=False):
+            for totals, value in zip(self.totals, self.lw.values(fold.results)):
+                self.lw.k.store(totals.data, start // self.block, value)
+
+    def total(self) -> list[Value]:
+        lw, count = self.lw, build.var(I64)
+        arrays, at = [build.var(t.dtype, 1) for t in self.totals], build.index_vars([count])
+        fold = self._of(build.function(at, [Index(array, at) for array in arrays]))
+        with lw.scope(zip([var.id for var in (count, *arrays)], (self.count, *self.totals))):
+            lw.evaluate(fold.operands)
+            totals = Accumulator(lw, fold).stepwise(lw.k.const(0), self.count)
+        for buffer in self.totals:
+            lw.release(buffer)
+        return totals
 
 
 def _in_registers(
@@ -79,22 +128,21 @@ def _in_registers(
     return items
 
 
-def _along_rows(
-    lw: Lowering, op: Scan, element: Lambda, combine: Lambda, outputs: dict[int, Buffer]
-) -> None:
+def _along_rows(lw: Lowering, root: Op, op: Scan, consumer: Lambda, sink: Writer | _Blocks) -> None:
+    """`sink` gets the results of `consumer`, which reads the items of `op` at its own indices."""
+    element, combine = _forward(op)
     k, neutral, seed = lw.k, lw.values(op.neutral), lw.values(op.init or op.neutral)
     traversal = Traversal(lw, element)
     traversal.width = traversal.narrow if fits_lanes(body_of(combine)) else 0
     relay = Relay(lw, traversal, op.results)
-    stored = list(outputs.values())
-    writer = Writer(lw, stored, None if op.reverse else streams(lw, stored))
     earlier = tuple(build.var(result.dtype) for result in op.results)
-    position = IndexVar(build.fresh_id(), element.extents[-1])
+    position = consumer.params[-1]
     totals: Nodes = apply(combine, (*earlier, *[Index(t, (position,)) for t in relay.tiles]), TRUE)
-    finish = build.function((position,), [totals[field] for field in outputs])
+    reads = dict(zip([Index(result, consumer.params) for result in op.results], totals))
+    finish = rewrite_inside(consumer, lambda node, _: reads.get(node))
     cheap = None not in operators(combine)
 
-    with relay.tasks(op, "one pass", len(seed)) as share:
+    with relay.tasks(root, op, "one pass", len(seed)) as share:
         memory = relay.new_tiles()
         with traversal.rows(share) as (outer, span):
             carried = [k.cell(value) for value in seed]
@@ -119,10 +167,17 @@ def _along_rows(
                 )
                 put(carried, after)
                 with lw.scope(zip([var.id for var in (*earlier, *relay.tiles)], (*before, *tiles))):
-                    lw.evaluate(finish.results)
-                    Traversal(lw, finish).along(outer, (start, stop), writer.write, writer.align)
+                    with lw.scope(zip(finish.ids[1:], outer)):
+                        lw.evaluate(finish.effects + finish.results)
+                        if isinstance(sink, _Blocks):
+                            sink.add(finish, start, stop)
+                        else:
+                            Traversal(lw, finish).along(
+                                outer, (start, stop), sink.write, sink.align
+                            )
                 lw.poll()
-        writer.finish()
+        if isinstance(sink, Writer):
+            sink.finish()
 
 
 def _across_rows(

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from fissile.ir.array import Cond, Lambda, Op
+from fissile.ir.array import Cond, Fold, Lambda, Op
 from fissile.ir.builder import Value
 from fissile.ir.walk import body_of
+from fissile.lower.cpu.interior import interior
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.sweep import Alignment, Step, Sweep, at_index
 from fissile.lower.cpu.vectors import interleaved, native_lanes, wants_lanes
 from fissile.lower.cpu.workload import Share, each_row, shares
+from fissile.passes.accesses import per_item
 
 #: Gets the element's results, its indices but the last, and the step along the last.
 Use = Callable[[list[Value], list[Value], Step], None]
@@ -18,8 +20,9 @@ Range = tuple[Value, Value]
 
 
 class Traversal:
-    def __init__(self, lw: Lowering, element: Lambda) -> None:
-        self.lw, self.element = lw, element
+    def __init__(self, lw: Lowering, element: Lambda, in_order: bool = True) -> None:
+        """Unless `in_order`, the items of a thin border are visited first, and without lanes."""
+        self.lw, self.element, self.in_order = lw, element, in_order
         self.extents = lw.values(element.extents)
         #: The lanes of a whole step, and of a masked one. With 0, each step is one item.
         self.width = interleaved(lw, element) if wants_lanes(lw, element) else 0
@@ -82,9 +85,31 @@ class Traversal:
         """Visits `span` of the last axis."""
         lw = self.lw
         if self.width:
-            sweep = Sweep(lw, self.element, self.width, self.narrow)
-            alignment = align(outer, self.width) if align else None
-            sweep.run(*span, lambda values, step: use(values, outer, step), alignment)
+            element, span = (
+                (self.element, span) if self.in_order else self._border(outer, span, use)
+            )
+            with lw.k.when(span[0] < span[1]), lw.scope():
+                sweep = Sweep(lw, element, self.width, self.narrow)
+                alignment = align(outer, self.width) if align else None
+                sweep.run(*span, lambda values, step: use(values, outer, step), alignment)
             return
         with lw.k.range(*span) as index, at_index(lw, self.element, index) as values:
             use(values, outer, Step(index, index, False))
+
+    def _border(self, outer: list[Value], span: Range, use: Use) -> tuple[Lambda, Range]:
+        """Visits a thin border, where vectors would be gathered for an item or two.
+
+        Gives what is left to visit."""
+        lw, k, element, (start, stop) = self.lw, self.lw.k, self.element, span
+        lw.evaluate(element.effects + element.results)
+        inner = interior(lw, element)
+        if not inner.thin or any(isinstance(node, Fold) for node in per_item(element)):
+            return element, span
+        first, last, holds = lw.values((inner.start, inner.stop, inner.holds))
+        first = first.max(start).min(stop)
+        last = k.select(holds, last, 0).min(stop).max(first)
+        with k.range(start, stop - (last - first)) as number:
+            index = k.select(number < first, number, number + (last - first))
+            with at_index(lw, element, index) as values:
+                use(values, outer, Step(index, index, False))
+        return inner.element, (first, last)

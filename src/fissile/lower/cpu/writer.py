@@ -15,9 +15,15 @@ class Writer:
     """Stores the results of an element, a record of them in each output if an axis was unrolled."""
 
     def __init__(
-        self, lw: Lowering, outputs: Sequence[Buffer], streamed: Value | None = None
+        self,
+        lw: Lowering,
+        outputs: Sequence[Buffer],
+        streamed: Value | None = None,
+        aligned: bool = False,
     ) -> None:
+        """Whole vectors are aligned if they are `streamed`, or always if `aligned`."""
         self.lw, self.outputs, self.streamed = lw, outputs, streamed
+        self.aligned = lw.k.const(True, BOOL) if aligned else streamed
 
     def reordered(self, axes: Sequence[int]) -> "Writer":
         """A writer that takes the leading indices in the order `axes`."""
@@ -30,12 +36,12 @@ class Writer:
         return Writer(self.lw, outputs, self.streamed)
 
     def align(self, outer: list[Value], width: int) -> Alignment | None:
-        if self.streamed is None:
+        if self.aligned is None:
             return None
         first = self.outputs[0]
         offset = buffers.flat_index(first, outer) // first.strides[len(outer)]
         multiple = min(width, 64 // min(output.dtype.itemsize for output in self.outputs))
-        return Alignment(self.streamed, offset, multiple)
+        return Alignment(self.aligned, offset, multiple)
 
     def write(self, values: list[Value], outer: list[Value], step: Step) -> None:
         k, count = self.lw.k, len(values) // len(self.outputs)

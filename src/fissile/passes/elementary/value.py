@@ -26,6 +26,8 @@ class Maths:
     fma: bool
     #: The largest `Lookup` table that is a register permute. Larger ones are gathers.
     permute_bytes: int
+    #: The target has `rough_rsqrt`.
+    rough_roots: bool = False
 
 
 @dataclass(frozen=True)

@@ -185,6 +185,16 @@ def _convert(f: FunctionText, x: Register, dtype: DType) -> Register:
     return f.pure(f"freeze {whole}", dtype, x.width)
 
 
+def _rough_rsqrt(f: FunctionText, x: Register) -> Register:
+    width = 64 // x.dtype.itemsize
+    name = f"llvm.x86.avx512.rsqrt14.{'ps' if x.dtype == F32 else 'pd'}.512"
+    parts = [
+        f.pure(f.call_text(name, part.type, (part, part, f"i{width} -1")), x.dtype, width)
+        for part in f.pieces(f.splat(x, width), width)
+    ]
+    return f.joined(parts, x.width) if x.width else f.extract(parts[0], 0)
+
+
 #: Primitives that get their result type after their operand.
 CONVERSIONS: dict[str, Spelling] = {
     "cast": cast,
@@ -216,6 +226,7 @@ SPELLINGS: dict[str, Spelling] = {
     "less": _by_kind("fcmp olt", "icmp slt", "icmp ult"),
     "less_equal": _by_kind("fcmp ole", "icmp sle", "icmp ule"),
     "select": lambda f, condition, yes, no: f.select(condition, yes, no),
+    "rough_rsqrt": _rough_rsqrt,
     "leading_zeros": lambda f, x: f.intrinsic("ctlz", x, _FALSE),
     "offset": lambda f, p, n: f.pure(f"getelementptr i8, {p}, {n}", POINTER, p.width),
     "likely": lambda f, x: x,

@@ -14,7 +14,7 @@ def inputs(rng: np.random.Generator, scale: float) -> tuple[Array, ...]:
 
 def groupsum(xp: Namespace, groups: Array, values: Array) -> Array:
     large = values > 0.3
-    return xp.bincount(groups[large], weights=values[large], minlength=GROUPS)
+    return xp.zeros(GROUPS).at[groups[large]].add(values[large])
 
 
 def with_zeros(xp: Namespace, groups: Array, values: Array) -> Array:

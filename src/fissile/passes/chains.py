@@ -1,0 +1,197 @@
+"""Groups stored arrays whose items can pass from one to the next while they are in a cache.
+
+a = generate(n, i -> f(x[i]));  b = generate(n - 1, i -> a[i] + a[i + 1])   ->   b = chain(a, b)
+for(steps, u -> generate(n, i -> u[i - 1] + u[i + 1]))                      ->   timesteps(...)
+s = scan(add, x);  fold(n, i -> s[i] * w[i])                                ->   chain(s, fold)
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fissile.ir import build
+from fissile.ir.array import (
+    TRUE,
+    UNKNOWN,
+    Chain,
+    Fold,
+    For,
+    Generate,
+    Index,
+    Lambda,
+    Op,
+    Program,
+    Result,
+    Scan,
+    Timesteps,
+    Var,
+)
+from fissile.ir.node import Node
+from fissile.ir.walk import body_of, postorder, redirect, with_roots
+from fissile.passes.accesses import reads_in
+from fissile.passes.cost import Costs
+from fissile.passes.nests import Nests, in_kernel
+from fissile.passes.reach import Span
+from fissile.passes.stages import Footprint, hull, reaches, source_of, stages_of, widened
+from fissile.passes.tiled_folds import own_loops
+
+_MOST_STAGES = 32
+
+
+def _redirected(program: Program, targets: dict[Node, Node]) -> Program:
+    return with_roots(program, lambda roots: redirect(roots, targets)) if targets else program
+
+
+def chained(program: Program) -> set[Node]:
+    """The operations that are stages of another."""
+    return {
+        stage
+        for op in postorder(program.roots)
+        if isinstance(op, Chain | Timesteps)
+        for stage in own_loops(op.body)
+    }
+
+
+def tile_steps(program: Program) -> Program:
+    loops = [op for op in postorder(program.roots) if isinstance(op, For)]
+    if not loops:
+        return program
+    nests, costs = Nests(program.roots), Costs(program.roots)
+    targets: dict[Node, Node] = {}
+    for loop in loops:
+        if in_kernel(nests.of(loop)) or not _is_steady(loop):
+            continue
+        if any(isinstance(op, Generate) and costs.of(op).looping for op in own_loops(loop.body)):
+            continue
+        body = _with_copies(loop.body)
+        if (stages := stages_of(body)) is not None and len(stages.order) <= _MOST_STAGES:
+            targets[loop] = Timesteps(loop.anchor, loop.init, body)
+            targets[loop].mark(loop.line)
+    return _redirected(program, targets)
+
+
+def _is_steady(loop: For) -> bool:
+    """Whether its state is arrays of fixed shapes, and its checks are the same for each step."""
+    body = loop.body
+    state = [param for param in body.params if isinstance(param, Var)]
+    extents = [e for op in own_loops(body) for f in op.lambdas for e in f.extents]
+    return (
+        all(var.rank and UNKNOWN not in var.extents for var in state)
+        and all(var.rank == state[0].rank for var in state)
+        and all(node.free.isdisjoint(body.ids[1:]) for node in (*body.effects, *extents))
+    )
+
+
+def _with_copies(body: Lambda) -> Lambda:
+    """`body`, in which each result is a new array that nothing else in it reads."""
+    read = {source_of(node.array) for node in reads_in(body_of(body))}
+    stages, results = set(own_loops(body)), list(body.results)
+    for position, result in enumerate(results):
+        source = source_of(result)
+        if source not in stages or source in read or result in results[:position]:
+            copy = build.generate(body.token, result.shape, lambda at: [Index(result, at)])  # noqa: B023
+            results[position] = copy.results[0]
+    return Lambda(body.token, body.params, body.effects, tuple(results))
+
+
+def chain_stages(program: Program) -> Program:
+    order = postorder(program.roots)
+    if sum(isinstance(node, Generate | Scan | Fold) for node in order) < 2:
+        return program
+    targets: dict[Node, Node] = {}
+    for *stages, last in _Groups(program, order).found():
+        token = build.token()
+        pinned = {op: _pinned(op, token) for op in (*stages, last)}
+        chain = Chain(last.fields()[0], Lambda(token, (), (), pinned[last].results))
+        chain.mark(last.line)
+        made = redirect([chain], {op: pinned[op] for op in stages})[0]
+        assert isinstance(made, Chain)
+        if isinstance(stages[0], Scan) or stages_of(made.body) is not None:
+            targets[last] = made
+    return _redirected(program, targets)
+
+
+def _pinned(op: Op, token: Node) -> Op:
+    anchor, *fields = op.fields()
+    made: Op = type(op)(build.after((anchor, token), TRUE), *fields)
+    made.mark(op.line)
+    return made
+
+
+class _Groups:
+    def __init__(self, program: Program, order: list[Node]) -> None:
+        self.nests, self.costs = Nests(program.roots), Costs(program.roots)
+        taken = chained(program)
+        self.ops = [
+            op
+            for op in order
+            if isinstance(op, Generate | Scan | Fold)
+            and op not in taken
+            and not in_kernel(self.nests.of(op))
+        ]
+        self.owners = {op.element.ids[1]: op for op in self.ops}
+        #: What uses each operation or its results, with None for the program itself.
+        self.users: dict[Node, list[Node | None]] = defaultdict(list)
+        for node in order:
+            for operand in () if isinstance(node, Result) else node.operands:
+                self.users[source_of(operand)].append(node)
+        for root in program.roots:
+            self.users[source_of(root)].append(None)
+
+    def _readers(self, op: Op) -> list[tuple[Index, Generate | Scan | Fold]]:
+        """Each read of `op` with the operation that makes it, if reads beside it are all its use."""
+        found = []
+        for user in self.users[op]:
+            if not isinstance(user, Index) or source_of(user.array) is not op:
+                return []
+            owners = [self.owners[id_] for id_ in user.free if id_ in self.owners]
+            if len(owners) != 1 or self.nests.of(owners[0]) != self.nests.of(op):
+                return []
+            found.append((user, owners[0]))
+        return found
+
+    def found(self) -> Iterator[list[Op]]:
+        """Groups of operations, producers first."""
+        groups: dict[Op, list[Op]] = {}
+        needs: dict[Op, Footprint] = {}
+        for op in reversed(self.ops):
+            groups[op] = [op]
+            if isinstance(op, Scan):
+                readers = self._readers(op)
+                if self._follows(op, readers) and len(groups[last := readers[0][1]]) == 1:
+                    groups[last].insert(0, op)
+                    groups[op] = groups[last]
+            elif isinstance(op, Generate) and not self.costs.of(op).looping:
+                needs[op] = (Span(),) * len(op.element.params)
+                self._join(op, groups, needs)
+        for op, group in groups.items():
+            stencils = all(isinstance(member, Generate) for member in group)
+            if op is group[-1] and len(group) > 1 and (stencils or len(group) == 2):
+                yield group
+
+    def _join(self, op: Generate, groups: dict[Op, list[Op]], needs: dict[Op, Footprint]) -> None:
+        readers, wanted = self._readers(op), []
+        for read, stage in readers:
+            group = groups[stage]
+            if not isinstance(stage, Generate) or stage not in needs or len(group) >= _MOST_STAGES:
+                return
+            if group is not groups[readers[0][1]] or isinstance(group[0], Scan):
+                return
+            if len(needs[stage]) != len(needs[op]):
+                return
+            wanted.append(widened(needs[stage], reaches(read, stage)))
+        if wanted and hull(wanted)[0] is not None:
+            needs[op], groups[op] = hull(wanted), groups[readers[0][1]]
+            groups[op].insert(0, op)
+
+    @staticmethod
+    def _follows(scan: Scan, readers: list[tuple[Index, Generate | Scan | Fold]]) -> bool:
+        """Whether one operation takes each item of `scan` just as it comes."""
+        if not readers or scan.reverse or scan.axis != len(scan.element.params) - 1:
+            return False
+        last = readers[0][1]
+        return (
+            (isinstance(last, Generate) or (isinstance(last, Fold) and not scan.axis))
+            and last.element.extents == scan.element.extents
+            and not own_loops(last.element)
+            and all(op is last and read.indices == last.element.params for read, op in readers)
+        )
