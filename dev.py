@@ -5,12 +5,14 @@
   python3 dev.py test [--quick] [PYTEST ARGUMENTS]
   python3 dev.py pin [--upgrade]
 
-`test` runs ruff, mypy, import-linter and pytest. `--quick` leaves out the tests that are marked
-slow or named for the CPU back end. `pin` rewrites requirements-dev.txt from pyproject.toml.
+`test` runs ruff, mypy, import-linter and pytest. It first installs the system packages that tests
+need, with apt-get. `--quick` leaves those out, with the tests that are marked slow or named for the
+CPU back end. `pin` rewrites requirements-dev.txt from pyproject.toml.
 """
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -22,6 +24,11 @@ BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PROJECT = ROOT / "pyproject.toml"
 PINS = ROOT / "requirements-dev.txt"
 OLDEST_PYTHON = (3, 11)
+#: Debian's packages that the tests need, each with a program or a file that shows it is there.
+SYSTEM_PACKAGES = {
+    "chromium": "chromium",
+    "chromium-driver": "chromedriver",
+}
 
 
 def run(tool: str, *args: str, cwd: Path = ROOT) -> int:
@@ -45,6 +52,26 @@ def set_up() -> None:
     stamp.write_text(wanted)
 
 
+def set_up_system() -> bool:
+    """Install whichever of `SYSTEM_PACKAGES` are missing. Tests that need those would skip."""
+    missing = [
+        package
+        for package, sign in SYSTEM_PACKAGES.items()
+        if not (os.path.exists(sign) if os.path.isabs(sign) else shutil.which(sign))
+    ]
+    if not missing:
+        return True
+    as_root = [] if os.name == "posix" and os.geteuid() == 0 else ["sudo"]
+    if all(map(shutil.which, [*as_root, "apt-get"])):
+        print(f"Installing {', '.join(missing)} with apt-get", flush=True)
+        apt = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+        subprocess.call([*apt, "update"])
+        if not subprocess.call([*apt, "install", "-y", "--no-install-recommends", *missing]):
+            return True
+    print(f"Install what Debian calls {', '.join(missing)}, or use --quick.", flush=True)
+    return False
+
+
 def demo(*args: str) -> int:
     return run("fissile", "demo", *args, cwd=Path.cwd())
 
@@ -59,7 +86,7 @@ def test(*args: str) -> int:
         "lint-imports": [],
         "pytest": ["-q", "-n", "2", *subset, *(arg for arg in args if arg != "--quick")],
     }
-    failed = []
+    failed = [] if "--quick" in args or set_up_system() else ["system packages"]
     for check, options in checks.items():
         print(f"== {check}", flush=True)
         if run(*check.split(), *options):

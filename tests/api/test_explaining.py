@@ -45,3 +45,83 @@ def test_the_reference_has_a_program_but_no_kernels():
 def test_arguments_need_a_function():
     with pytest.raises(TypeError, match="no function"):
         fs.explain(X, X)
+
+
+def on_cpu(function, *args, **kwargs):
+    return fs.explain(fs.jit(function, on="cpu"), *args, **kwargs)
+
+
+def test_the_cpu_program_has_the_users_names_and_no_guards():
+    def f(how, pair, v0, *, scale):
+        return (pair["a"] + pair["b"][1]) * v0 * scale
+
+    text = str(on_cpu(f, "static", {"a": X, "b": (None, X)}, X, scale=2.0))
+    assert "program(pair.a: f64[?], pair.b.1: f64[?], v0: f64[?], scale: f64)" in text
+    assert "= generate()  # kernel 1, test_explaining.py:" in text
+    assert not any(part in text for part in ("strides", " after ", "v0: i64", " @ "))
+
+
+def test_a_cpu_kernel_lists_the_lines_of_its_scalar_functions():
+    def bump(a):
+        return a * a + 1
+
+    [kernel] = on_cpu(lambda x: fs.map(bump, x), X).kernels
+    assert "return a * a + 1" in [line.text() for line in kernel.lines]
+
+
+def test_each_stored_cpu_array_has_its_own_reason():
+    def f(x, steps):
+        costly = fs.exp(x)
+        table = fs.sum(costly[None, :] * x[:, None], axis=1)
+        running = fs.scan(lambda a, b: a + b, 0.0, table)
+        return fs.for_loop(0, steps, lambda _, s: s[::-1] * 2, running + 1) - 1
+
+    explained = on_cpu(f, X, 3)
+    reasons = [(array.line.text().split()[0], array.reason) for array in explained.stored]
+    assert reasons[0] == ("costly", "each item is read many times")
+    assert ("running", "a scan's items depend on each other") in reasons
+    assert ("return", "it is the state of a loop") in reasons
+    assert reasons[-1] == ("return", "it is a result")
+    assert all(f"{array.name}: f64[" in str(explained) for array in explained.stored)
+
+
+def test_what_stays_inside_a_cpu_kernel_is_not_called_stored():
+    def rows(a):
+        e = fs.exp(a - fs.max(a, axis=1, keepdims=True))
+        return e / fs.sum(e, axis=1, keepdims=True)
+
+    def points(x):
+        def one(i):
+            near = fs.generate(3, lambda k: fs.exp(x[i] * k))
+            return fs.sum(near[:, None] * near[None, :])
+
+        return fs.sum(fs.generate(x.shape[0], one))
+
+    assert [array.reason for array in on_cpu(rows, np.ones((4, 100))).stored] == ["it is a result"]
+    assert on_cpu(points, X).stored == []
+
+
+def test_each_cpu_kernel_has_its_own_code():
+    explained = on_cpu(lambda x: fs.sum(fs.compute(fs.sqrt(x))), X)
+    roots, total = explained.kernels
+    assert explained.languages == ("ir", "llvm", "assembly")
+    for language in explained.languages:
+        assert "sqrt" in roots.code(language) and "sqrt" not in total.code(language)
+        assert "2" in total.code(language).splitlines()[0]
+        assert "fs_allocate" in explained.code(language)
+        assert "fs_allocate" not in roots.code(language) + total.code(language)
+    assert repr(total.code()) == total.code("assembly")
+    with pytest.raises(ValueError, match="'ir', 'llvm', 'assembly', not as 'ptx'"):
+        total.code("ptx")
+
+
+def test_the_reference_has_no_code():
+    with pytest.raises(ValueError, match="no code is generated for reference"):
+        fs.explain(fs.jit(dot, on="reference"), X, X).code()
+
+
+def test_a_context_can_add_sections():
+    plain = fs.explain(fs.jit(dot, on="reference"), X, X)
+    explained = type(plain)(plain._strategy._replace(sections=(("Pieces", "a < b\nc"),)))
+    assert str(explained).endswith("Pieces\n  a < b\n  c")
+    assert "<pre>a &lt; b\nc</pre>" in explained._repr_html_()

@@ -48,7 +48,7 @@ def test_kernels_branches_and_calls():
         variable flag: 8 bytes
 
         function main(v: ptr, v: i64):
-            kernel 2: for v on worker v in tasks(v, work=9):
+            kernel 3: for v on worker v in tasks(v, work=9):
                 for v in lanes(4):
                     loop:
                         v: bool = less(v, 2)

@@ -115,7 +115,7 @@ def show_statement(statement: Statement) -> str:
             return f"for {name(lane)} in lanes({width}):"
         case kernel.Parallel(task, worker, count, work, number):
             tasks = f"tasks({name(count)}, work={name(work)})"
-            return f"kernel {number}: for {name(task)} on worker {name(worker)} in {tasks}:"
+            return f"kernel {number + 1}: for {name(task)} on worker {name(worker)} in {tasks}:"
         case kernel.Fail(site, values):
             return "fail" if site is None else f"fail at site {site}({_names(values)})"
         case kernel.Return(result):

@@ -26,7 +26,10 @@ def apply(op: str, *args: Node, dtype: DType | None = None) -> Node:
             elif arg.shape != shape:
                 uneven = True
     if shape is None:
-        return build.prim(op, *_kept_in_branch(op, args), dtype=dtype)
+        scalar = build.prim(op, *_kept_in_branch(op, args), dtype=dtype)
+        if scalar.free:  # so that a kernel can list the lines of its scalar functions
+            scalar.mark(scope.user_line())
+        return scalar
     if uneven:
         shape = common_shape(args)
     anchor = scope.anchor()

@@ -28,6 +28,6 @@ def _part(text: str, number: int | None, pattern: str) -> str:
     """The function that the emitter has made of a kernel."""
     if number is None:
         return text
-    name, end = rf"main\.kernel{number}\.\d+", r"^\.?Lfunc_end|^_?main[.\w]*:|\Z"
+    name, end = rf"main\.kernel{number + 1}\.\d+", r"^\.?Lfunc_end|^_?main[.\w]*:|\Z"
     found = re.search(pattern.format(name=name, end=end), text, re.DOTALL | re.MULTILINE)
     return found[0].rstrip() if found else "; LLVM has found that this kernel never runs"

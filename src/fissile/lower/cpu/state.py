@@ -212,9 +212,12 @@ class Lowering:
 
     @contextmanager
     def kernel(
-        self, op: Op, method: str, count: Operand, work: Value
+        self, op: Op, method: str, count: Operand, work: Value, counted: bool = True
     ) -> Iterator[tuple[Value, Value]]:
-        """A launch of `count` tasks. Gives the task and the worker."""
+        """A launch of `count` tasks. Gives the task and the worker.
+
+        Unless it is `counted` as a pass over the arrays of `op`, the caller gives its `account`.
+        """
         nodes = [op, *[node for function in op.lambdas for node in body_of(function)]]
         lines = tuple(sorted({node.line for node in nodes if node.line is not None}))
         self.plan.kernels.append(Kernel(type(op).__name__.lower(), lines, method, op.line))
@@ -223,8 +226,12 @@ class Lowering:
             with self.scope():
                 yield numbers
             self.place = Place.HOST
+        if counted:
+            self.account(self.traffic(op))
+
+    def traffic(self, op: Op) -> Value:
         with self.scope():
-            self.account(traffic(self.k, op, self.value, self.wanted))
+            return traffic(self.k, op, self.value, self.wanted)
 
     def account(self, size: Value) -> None:
         """Tells the profiler of bytes that the kernel just launched has read or written."""

@@ -330,7 +330,7 @@ class _Body:
     def _parallel(self, launch: kernel.Parallel) -> None:
         f, captured = self.f, kernel.captures(launch)
         assert self.call
-        name = f.name(f"{self.name}.kernel{launch.number}.")
+        name = f.name(f"{self.name}.kernel{launch.number + 1}.")
         call, slots = Register("%call", POINTER), Register("%captures", POINTER)
         task, worker = Register("%task", I64), Register("%worker", I64)
         body = _Body(f.module, name, call, task)

@@ -186,7 +186,13 @@ def run_tasks(
 
 @routine(POINTER, POINTER, POINTER, I64, I64, I64, returns=I64)
 def fs_launch(
-    k: Builder, call: Value, kernel: Value, captures: Value, count: Value, work: Value, number: Value
+    k: Builder,
+    call: Value,
+    kernel: Value,
+    captures: Value,
+    count: Value,
+    work: Value,
+    number: Value,
 ) -> None:
     CALL(call).launches = CALL(call).launches + 1
     start = start_time(k)

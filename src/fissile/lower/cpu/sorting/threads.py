@@ -59,11 +59,13 @@ def _copy_in_order(sorter: Sorter, row: Value, result: Value, length: Value) -> 
     ordered, share = k.scratch(8), ceiling(length, task_count(lw, length * _PASS))
     k.store(ordered, 0, 1)
     method = "a copy, if the keys are in order"
-    with lw.kernel(sorter.op, method, ceiling(length, share), length * _PASS) as (task, _):
+    tasks = ceiling(length, share)
+    with lw.kernel(sorter.op, method, tasks, length * _PASS, counted=False) as (task, _):
         start, stop = task * share, (task * share + share).min(length)
         with k.when(k.atomic("load", I64, ordered, ordering="monotonic").ne(0)):
             with k.when(~sorter.copy_in_order(row, result, start, stop)):
                 k.atomic("store", I64, ordered, 0, ordering="monotonic")
+    lw.account(k.load(I64, ordered) * lw.traffic(sorter.op))  # it gives up at once otherwise
     return k.load(I64, ordered).ne(0)
 
 
