@@ -117,8 +117,9 @@ def test_a_long_cpu_loop_is_counted_in_full_and_kept_in_part():
         found = smooth(X, 5000)
     np.testing.assert_array_equal(found, expected)
     assert [(row.calls, row.bytes) for row in profile.kernels] == [(5000, 5000 * 16_000)]
-    assert (len(profile.events), profile.dropped) == (100, 4901)
-    assert "leaves out the last 4,901 events" in str(profile)
+    assert (len(profile.events), profile.dropped) == (100, 4905)
+    assert "leaves out the last 4,905 events" in str(profile)
+    assert [row.calls for row in of_kind(profile, "profiler")] == [4]
 
 
 def test_names_that_never_repeat_share_a_row(monkeypatch):
@@ -155,6 +156,14 @@ def test_an_error_in_a_foreign_cpu_function_passes_through():
     with pytest.raises(ZeroDivisionError, match="mine"), fs.profile() as profile:
         fs.jit(lambda x: outside(x + 1), on="cpu")(X)
     assert {"kernel", "foreign", "call"} <= {row.kind for row in profile.rows}
+
+
+def test_the_reference_shows_whole_calls():
+    with fs.profile() as profile:
+        fs.run(fs.use(X) + 1, on="reference")
+    [row] = profile.rows
+    assert (row.device, row.kind, row.calls) == ("reference", "call", 1)
+    assert "fs.use(X) + 1" in row.line.text()
 
 
 def test_mistakes():

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from fissile.backends import cancellation
 from fissile.backends.cpu import targets
+from fissile.diagnostics import timeline
 from fissile.ir.array import Program
 from fissile.ir.contents import Contents, Lent
 from fissile.ir.errors import Unsupported
@@ -39,8 +40,11 @@ class ReferenceContext(Context):
 
     def _execute(self, loaded: Program, args: list[Any]) -> list[Any]:
         from fissile.backends import reference
+        from fissile.lower.plan import line_of
 
-        return reference.run(loaded, on_host(args))
+        call = timeline.Activity("call", "call", line_of(loaded) if timeline.listeners else None)
+        with timeline.timed(timeline.here("reference"), call):
+            return reference.run(loaded, on_host(args))
 
     def run(self, program: Program, args: Any) -> list[Any]:
         return self.call(program, list(args))

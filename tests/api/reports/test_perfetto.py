@@ -21,7 +21,7 @@ def test_devices_are_processes_and_lanes_are_threads(entries):
         ("cpu", THREAD, "call", "X"),
         ("cpu", THREAD, "fold #1", "X"),
         ("gpu:0", "stream 1", "upload", "X"),
-        ("gpu:0", "stream 1 (2)", "upload", "X"),  # Perfetto drops spans that do not nest
+        ("gpu:0", "stream 1 (2)", "upload", "X"),  # the format's spans must nest
         ("tasks", "worker 2", "steal", "i"),
     ]
 

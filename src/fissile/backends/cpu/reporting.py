@@ -11,6 +11,7 @@ from fissile.ir.errors import WRONG_VARIANT
 from fissile.lower.plan import Plan
 
 _RECORD = struct.Struct(f"{len(RECORD.fields)}q")
+_OVERHEAD = Activity("profiler", "overhead")
 
 
 class Reporter:
@@ -26,6 +27,7 @@ class Reporter:
 
     def __call__(self, call: int, records: int, count: int) -> None:
         lane, data = timeline.here("cpu"), ctypes.string_at(records, count * RECORD.size)
+        began, step = timeline.now(), Step.CALL
         for step, number, start, end, size, tasks, threads in _RECORD.iter_unpack(data):
             if step == Step.KERNEL:
                 kernel = self._kernels[number]
@@ -43,6 +45,8 @@ class Reporter:
                     held = units.size(peak), units.size(linkage.runtime().pooled())
                     message = "the call at %s held at most %s; free buffers hold %s"
                     debug.memory(message, self._call.line, *held)
+        if step != Step.CALL:  # the call goes on, and its time will include this
+            timeline.span(lane, _OVERHEAD, began, timeline.now())
 
     def _gave_way(self, call: int) -> bool:
         """Whether the arguments are for another variant."""
