@@ -195,7 +195,10 @@ def store_packed(
         _write(f, value, _address(f, value.dtype, pointer, index), None)
         return
     lanes = min(width, f.target.vector_bits // 8 // value.dtype.itemsize)
-    filler = Register("zeroinitializer", value.dtype, lanes)
+    if (lanes, value.dtype.itemsize) == (8, 1):
+        lanes = 4  # with AVX-512, LLVM 22 aborts on compressing eight bytes
+    # Without an instruction to compress, LLVM 22 aborts on a filler that is a constant float.
+    filler = Register("undef", value.dtype, lanes)
     for items, active in zip(f.pieces(value, lanes), f.pieces(mask, lanes)):
         # In a register: on some processors, compressing straight to memory is very slow.
         packed = f.intrinsic("experimental.vector.compress", items, active, filler)
