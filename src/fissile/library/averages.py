@@ -20,8 +20,9 @@ from fissile.library.joining import concat
 from fissile.library.manipulation import broadcast_to, size
 from fissile.library.products import matmul
 from fissile.library.reductions import Axes
+from fissile.library.rounding import clip
 from fissile.library.stacking import atleast_2d
-from fissile.library.ufuncs import conjugate, maximum, minimum, sqrt
+from fissile.library.ufuncs import conjugate, maximum, sqrt
 
 __all__ = ["average", "corrcoef", "cov", "ptp"]
 
@@ -116,7 +117,7 @@ def _weights(given: Any, rows: Any) -> Any:
     if given is None:
         return None
     weights = astype(with_rank(with_kind(given, "biuf", "weights"), (1,), "weights"), F64)
-    demand_equal(*weights.extents, rows.extents[1], "{} weights do not fit {} observations")
+    demand_equal(weights.extents[0], rows.extents[1], "{} weights do not fit {} observations")
     demand(reductions.sum(weights < 0) == 0, "weights must not be negative")
     return weights
 
@@ -128,7 +129,6 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: DTypeLike | N
         return spread / spread
     scale = sqrt(diagonal(spread).real)
     result = spread / scale[:, None] / scale[None, :]
-    clipped = lambda part: minimum(maximum(part, -1), 1)
     if result.dtype.kind == "c":
-        return clipped(result.real) + 1j * clipped(result.imag)
-    return clipped(result)
+        return clip(result.real, -1, 1) + 1j * clip(result.imag, -1, 1)
+    return clip(result, -1, 1)

@@ -81,7 +81,7 @@ def _vector(x: Any, what: str) -> Node:
 def _filtered(signal: Node, taps: Node, start: Node, length: Node, at_ends: bool) -> Node:
     """`length` items of the full convolution, from `start`."""
     dtype = working_type(signal.dtype)
-    (plus, neutral), times = monoid("add", dtype), on_type("multiply", dtype)
+    times = on_type("multiply", dtype)
     anchor, zero, (n,), (m,) = scope.anchor(), (build.const(0, dtype),), signal.shape, taps.shape
 
     def total(newest: Node, token: Node, tested: bool) -> Nodes:
@@ -95,7 +95,7 @@ def _filtered(signal: Node, taps: Node, start: Node, length: Node, at_ends: bool
         # A product is left out, not made with zero, which an infinite tap would turn into NaN.
         inside = [prim("less_equal", ZERO, position), prim("less", position, n)] if tested else []
         items = build.function((k,), guarded(inside, [position], product, zero))
-        waits = build.after((token,), anchor)
+        waits, (plus, neutral) = build.after((token,), anchor), monoid("add", dtype)
         return scope.results(Fold(waits, zero, neutral, items, plus, True))
 
     def element(at: Nodes) -> Sequence[Node]:

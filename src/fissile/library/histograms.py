@@ -13,7 +13,7 @@ from fissile.language import permutes, scope
 from fissile.language.boundaries import FARTHEST
 from fissile.language.broadcasting import expand
 from fissile.language.indices import checked_extent, integer
-from fissile.language.operands import node_of, promote, scalar, type_of
+from fissile.language.operands import constant, node_of, promote, scalar, type_of
 from fissile.language.producers import compute
 from fissile.language.scans import operator
 from fissile.language.scope import mistake
@@ -25,7 +25,7 @@ from fissile.library.demands import checked, demand, demand_equal, with_kind, wi
 from fissile.library.elements import astype, where
 from fissile.library.manipulation import flip
 from fissile.library.searching import searchsorted
-from fissile.library.ufuncs import isfinite, maximum, minimum
+from fissile.library.ufuncs import greater, isfinite, maximum, minimum
 
 __all__ = ["bincount", "digitize", "histogram", "histogram_bin_edges"]
 
@@ -67,11 +67,13 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
 
 def _limits(items: Any, given: Any) -> tuple[Any, Any]:
     """The outer edges of equal bins: weak, if they are Python's numbers."""
+    low: Any
+    high: Any
     if given is not None:
         if len(given) != 2:
             raise mistake(ValueError, f"`range` must be a pair (lower, upper), not {given!r}")
-        low, high = (scalar(limit, "a limit of `range`") for limit in given)
-        demand(~Exp(node_of(low > high)), "`range` must rise, but it is ({}, {})", low, high)
+        low, high = (constant(scalar(limit, "a limit of `range`")) for limit in given)
+        demand(~greater(low, high), "`range` must rise, but it is ({}, {})", low, high)
     else:
         floats = items if items.dtype.kind == "f" else astype(items, F64)
         low = where(items.size == 0, 0, minimum.reduce(floats, None, initial=np.inf))

@@ -98,7 +98,7 @@ def _pairs(value: Any, rank: int, what: str) -> list[Sequence[Any]]:
         return [_pairs(by_axis.get(axis, 0), 1, what)[0] for axis in range(rank)]
 
     def listed(part: Any) -> list[Any] | None:
-        return list(part) if isinstance(part, list | tuple) or getattr(part, "ndim", 0) else None
+        return list(part) if isinstance(part, list | tuple) or getattr(part, "ndim", None) else None
 
     outer = listed(value) or [value]
     rows = [listed(item) for item in outer]

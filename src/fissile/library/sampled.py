@@ -40,7 +40,7 @@ def interp(
     knots = astype(with_rank(with_kind(xp, "biuf", "`xp`"), (1,), "`xp`"), F64)
     values = with_rank(fp, (1,), "`fp`")
     values = astype(values, C128 if values.dtype.kind == "c" else F64)
-    demand_equal(*knots.extents, *values.extents, "`xp` has {} items, but `fp` has {}")
+    demand_equal(knots.extents[0], values.extents[0], "`xp` has {} items, but `fp` has {}")
     demand(knots.size > 0, "interp needs at least one point, but `xp` is empty")
     if period is not None:
         demand(period != 0, "`period` must not be zero")
@@ -97,7 +97,7 @@ def _slope(values: Any, axis: int, spacing: Any, order: int) -> Any:
     gaps = spacing
     if rank_of(spacing):
         points = with_rank(spacing, (1,), "the coordinates")
-        demand_equal(*points.extents, values.extents[axis], "{} coordinates do not fit {} items")
+        demand_equal(points.extents[0], values.extents[axis], "{} coordinates do not fit {} items")
         points = points if points.dtype.kind in "fc" else astype(points, F64)
         gaps = (points[1:] - points[:-1])[(*[None] * axis, ..., *[None] * (values.ndim - 1 - axis))]
 
@@ -142,7 +142,9 @@ def polyval(p: Any, x: Any) -> Any:
     count = len(p) if isinstance(p, list | tuple) else coefficients.shape[0]
 
     def horner(t: Any) -> Any:
-        step = lambda k, total: total * t + coefficients[k]
+        def step(k: Any, total: Any) -> Any:
+            return total * t + coefficients[k]
+
         total = zeros_like(t)
         if not isinstance(count, int) or count > _MOST_UNROLLED:
             return for_loop(0, count, step, total)

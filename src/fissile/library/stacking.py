@@ -115,7 +115,7 @@ def vsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
 
 
 def _is_count(given: Any) -> bool:
-    return not (isinstance(given, list | tuple | range) or getattr(given, "ndim", 0))
+    return not (isinstance(given, list | tuple | range) or getattr(given, "ndim", None))
 
 
 def _parts(given: Any) -> int:
