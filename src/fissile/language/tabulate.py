@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fissile.ir import build, walk
-from fissile.ir.array import Cond, Generate, Lambda
+from fissile.ir.array import TRUE, Cond, Generate, Lambda
 from fissile.ir.build import ZERO, prim
 from fissile.ir.node import Node, Nodes
 from fissile.language import scope
@@ -59,9 +59,12 @@ def _with_trailing_axes(function: Lambda, anchor: Node) -> Lambda:
         site = shape_site(template, shape, own)
         for a, b in zip(own, shape, strict=True):
             effects += (build.check(function.token, prim("equal", a, b), shape + own, site),)
-    inner = build.index_vars(shape)
-    results = tuple([build.index(result, inner) for result in function.results])
-    return Lambda(function.token, function.params + inner, build.live_effects(effects), results)
+    # What waits for the token would run again for each trailing item, so it waits for the row.
+    row = build.after((anchor, *function.params), TRUE)
+    roots = walk.substitute(effects + function.results, {function.ids[0]: row})
+    effects, inner = build.live_effects(roots[: len(effects)]), build.index_vars(shape)
+    results = tuple([build.index(result, inner) for result in roots[-len(function.results) :]])
+    return Lambda(function.token, function.params + inner, effects, results)
 
 
 def _first_shape(function: Lambda, anchor: Node) -> Nodes:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fissile.backends import cancellation
-from fissile.backends.reference.values import Arrays, Column, Space, fault, join, take
-from fissile.ir.array import Lambda, Program
+from fissile.backends.reference.values import Arrays, Column, Space, fault, join, spread, take
+from fissile.ir.array import Lambda, Op, Program
 from fissile.ir.nesting import Nesting
 from fissile.ir.node import Node
 
@@ -28,6 +28,12 @@ class Schedule:
         self.evaluate = evaluate
         self.cancellation = cancellation.current() or cancellation.Cancellation()
         self.bodies = nesting.bodies
+        #: For a lambda with several indices: how many of them make a row, and what runs once for
+        #: each row. An array that a scalar function returns would else be made for each item.
+        self.rowwise: dict[Lambda, tuple[int, list[Node]]] = {}
+        for function, body in self.bodies.items():
+            if function is not None and len(function.extents) > 1:
+                self._find_rows(function, body)
 
         positions = {node: position for position, node in enumerate(nesting.order)}
         last_user: dict[Node, Node] = {}
@@ -44,6 +50,15 @@ class Schedule:
         for node, user in last_user.items():
             if node not in roots:
                 self.dead_after.setdefault(user, []).append(node)
+
+    def _find_rows(self, function: Lambda, body: list[Node]) -> None:
+        token, *indices = function.ids
+        ops = [n for n in body if isinstance(n, Op) and n.free.isdisjoint((token, indices[-1]))]
+        if ops:
+            depth = 1 + max(k for k, id_ in enumerate(indices) for op in ops if id_ in op.free)
+            each = {token, *indices[depth:]}
+            self.rowwise[function] = depth, [node for node in body if each.isdisjoint(node.free)]
+            body[:] = [node for node in body if not each.isdisjoint(node.free)]
 
 
 class Frame:
@@ -86,16 +101,31 @@ class Frame:
             for dead in schedule.dead_after.get(node, ()):
                 values.pop(dead, None)
 
+    def _enter_rows(self, function: Lambda, indices: Sequence[Column]) -> None:
+        """Puts a frame with one item for each row between this one and its parent."""
+        depth, nodes = self.schedule.rowwise[function]
+        keys = np.stack([self.rows, *[spread(index, self.size) for index in indices[:depth]]])
+        starts = np.diff(keys, prepend=-1).any(axis=0)
+        owners, *leading = keys[:, starts]
+        self.parent = rows = Frame(self.schedule, self.parent, owners)
+        self.rows = np.cumsum(starts) - 1
+        rows.values.update(zip(function.params, leading, strict=False))
+        for node in nodes:
+            if node not in rows.values:
+                rows.values[node] = self.schedule.evaluate(rows, node)
+
     def call(self, function: Lambda, rows: Column, args: Sequence[Any]) -> list[Any]:
         """The results of `function` on a batch of `args`, which belong to the items `rows`."""
         inner = Frame(self.schedule, self, rows)
         inner.values[function.token] = _TOKEN
         inner.values.update(zip(function.params, args, strict=True))
         try:
+            if function in self.schedule.rowwise:
+                inner._enter_rows(function, args)
             inner.execute(function)
             return inner.each(function.results)
         except _TooWide as wide:
-            if wide.args[0] is not inner:
+            if wide.args[0] not in (inner, inner.parent) or wide.args[0] is self:
                 raise
         inner.values.clear()
         halves = np.array_split(np.arange(len(rows)), 2)
