@@ -4,6 +4,7 @@ import numpy as np
 
 from fissile.backends import reference
 from fissile.ir.check import check
+from fissile.language.nests import flatten
 from fissile.language.tracing import Leaf, close, trace
 
 
@@ -33,3 +34,14 @@ def value(nest):
 
 def same(got, expected):
     np.testing.assert_array_equal(got, expected, strict=True)
+
+
+def agrees_with_python(function, calls):
+    """Traces `function` once, and compares its values with those of the plain function."""
+    run = compiled(function, *calls[0])
+    for args in calls:
+        got, expected = flatten(run(*args)), flatten(function(*args))
+        assert got[1] == expected[1], args
+        for position, pair in enumerate(zip(got[0], expected[0], strict=True)):
+            assert np.shape(pair[0]) == np.shape(pair[1]), (args, position)
+            np.testing.assert_array_equal(*pair, f"result {position} of {args}")

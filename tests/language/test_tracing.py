@@ -99,20 +99,20 @@ def test_a_traced_value_cannot_be_computed_early():
 @pytest.mark.parametrize(
     ("misuse", "advice"),
     [
-        (lambda x, n: 1 if n else 0, "fs.cond.*fs.while_loop"),
-        (lambda x, n: int(n), "fs.cond.*fs.while_loop"),
-        (lambda x, n: float(n), "astype"),
-        (lambda x, n: range(n), "fs.while_loop.*fs.cond"),
-        (lambda x, n: len(x), r"x.shape\[0\]"),
-        (lambda x, n: list(x), "fs.while_loop"),
-        (lambda x, n: X[n], "fs.use"),
-        (lambda x, n: np.asarray(x), "fissile's functions"),
-        (lambda x, n: x.sum(axis=n), "static"),
+        ("1 if n else 0", "fs.cond.*fs.while_loop"),
+        ("int(n)", "fs.cond.*fs.while_loop"),
+        ("float(n)", "astype"),
+        ("range(n)", "fs.while_loop.*fs.cond"),
+        ("len(x)", r"x.shape\[0\]"),
+        ("list(x)", "fs.while_loop"),
+        ("X[n]", "fs.use"),
+        ("np.asarray(x)", "fissile's functions"),
+        ("x.sum(axis=n)", "static"),
     ],
 )
-def test_python_cannot_look_at_a_run_time_value(misuse, advice):
+def test_python_without_source_cannot_look_at_a_run_time_value(misuse, advice):
     with pytest.raises(TypeError, match=advice):
-        traced(misuse, X, 1)
+        traced(eval(f"lambda x, n: {misuse}"), X, 1)
 
 
 def test_an_array_of_known_length_can_be_unpacked():

@@ -1,7 +1,7 @@
 """What the values that meet after a branch, or at the head of a loop, have in common.
 
-    (1, x) and (1, 0.5)    ->  (the constant 1, a run-time scalar of their promoted type)
-    None and (i, d)        ->  an optional pair
+(1, x) and (1, 0.5)    ->  (the constant 1, a run-time scalar of their promoted type)
+None and (i, d)        ->  an optional pair
 """
 
 from collections.abc import Callable, Hashable, Iterator

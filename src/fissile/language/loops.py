@@ -46,6 +46,11 @@ class Loop:
         if (first := self._first(key)) is not None:
             self._layouts[key] = Layout.of(first, varying=True)
 
+    def keep(self, key: Key) -> None:
+        """Gives the body the value `key` from the start."""
+        if (first := self._first(key)) is not None:
+            self._layouts[key] = Layout.of(first)
+
     def _variables(self) -> tuple[Var, ...]:
         named = [var for layout in self._layouts.values() for var in layout.variables()]
         return (*[cell.variable() for cell in self._cells], *named)

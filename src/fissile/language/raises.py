@@ -38,7 +38,9 @@ class Text(str):
     parts: Sequence[str | Field]
 
     def __new__(cls, parts: Sequence[str | Field]) -> "Text":
-        text = super().__new__(cls, "".join(p if isinstance(p, str) else repr(p[0]) for p in parts))
+        text = super().__new__(
+            cls, "".join(p if isinstance(p, str) else repr(p.value) for p in parts)
+        )
         text.parts = parts
         return text
 

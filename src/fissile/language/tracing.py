@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from fissile.ir import build
-from fissile.ir.array import UNKNOWN, Input, Program
+from fissile.ir.array import UNKNOWN, Input, Op, Program
 from fissile.ir.errors import Unsupported
 from fissile.ir.node import Nodes
 from fissile.ir.types import DType
 from fissile.ir.walk import postorder
-from fissile.language import scope
+from fissile.language import raises, scope
 from fissile.language.calls import invoke
+from fissile.language.conversion.reads import Read, recording
 from fissile.language.data import element_type
 from fissile.language.inputs import Source
 from fissile.language.layouts import is_static
@@ -38,6 +39,8 @@ class Trace:
     structure: Structure
     #: For each result of a function: whether it promotes as a Python scalar does.
     weak: tuple[bool, ...] = ()
+    #: The globals, closure variables and attributes that the function and its helpers read.
+    reads: tuple[Read, ...] = ()
 
     @property
     def hidden(self) -> list[Any]:
@@ -56,10 +59,10 @@ def trace(call: Callable[..., Any], leaves: Sequence[Leaf]) -> Trace:
     The arguments that it assigns into are the program's `written` inputs.
     """
     inputs = [Input(object(), element_type(leaf.dtype), (UNKNOWN,) * leaf.rank) for leaf in leaves]
-    with Scope("program") as body:
+    with Scope("program") as body, recording() as reads:
         pairs = zip(inputs, leaves, strict=True)
         args = [Exp(node, weak=True) if leaf.weak else Acc(node) for node, leaf in pairs]
-        returned = invoke(call, *args)
+        returned = _call(call, args, body)
         results, structure = _results(returned)
         weak = [type_of(operand(leaf)).weak for leaf in flatten(returned, keep=is_static)[0]]
         written = {at: arg.node for at, arg in enumerate(args) if arg.node is not inputs[at]}
@@ -68,7 +71,20 @@ def trace(call: Callable[..., Any], leaves: Sequence[Leaf]) -> Trace:
         raise mistake(Unsupported, message)
     effects = build.live_effects(body.effects)
     made = _assemble(inputs, effects, (*results, *written.values()), structure, tuple(written))
-    return replace(made, weak=tuple(weak))
+    return replace(made, weak=tuple(weak), reads=tuple(reads))
+
+
+def _call(function: Callable[..., Any], args: Sequence[Any], body: Scope) -> Any:
+    """A `raise` that every call reaches is left to the program, if that has more to say."""
+    try:
+        return invoke(function, *args)
+    except Exception as error:
+        line = raises.statement_of(error)
+        may_raise_sooner = any(isinstance(effect, Op) for effect in body.effects)
+        if line is None or not (may_raise_sooner or raises.has_run_time_values(error)):
+            raise
+        raises.raise_when_reached(error, line)
+        return None
 
 
 def close(nest: Any) -> Trace:

@@ -81,6 +81,8 @@ class Value(Notation):
     def __bool__(self) -> NoReturn:
         self._refuse(
             "a Python bool",
+            "Python's control flow is converted only in a traced function whose source can be "
+            "read and has not changed since it was loaded; elsewhere "
             "write fs.cond or fs.where for `if`, fs.while_loop for `while`, "
             "and &, | and ~ for `and`, `or` and `not`",
         )

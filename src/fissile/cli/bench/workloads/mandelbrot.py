@@ -16,15 +16,11 @@ def inputs(rng: np.random.Generator, scale: float) -> tuple[Array, ...]:
 
 def mandelbrot(fs: Namespace, xs: Array, ys: Array) -> Array:
     def escape(cx: Array, cy: Array) -> Array:
-        def inside(state: Array) -> Array:
-            x, y, steps = state
-            return (x * x + y * y <= 4) & (steps < LIMIT)
-
-        def advance(state: Array) -> Array:
-            x, y, steps = state
-            return x * x - y * y + cx, 2 * x * y + cy, steps + 1
-
-        return fs.while_loop(inside, advance, (cx, cy, np.int32(0)))[2]
+        x, y, steps = cx, cy, np.int32(0)
+        while x * x + y * y <= 4 and steps < LIMIT:
+            x, y = x * x - y * y + cx, 2 * x * y + cy
+            steps += 1
+        return steps
 
     return fs.map(escape, xs[None, :], ys[:, None])
 

@@ -1,0 +1,165 @@
+"""NumPy arrays that traced code makes for itself, and then assigns into.
+
+out = np.zeros(3)       # stays a NumPy array, for as long as NumPy can do the work
+out[i] = x[i]           # from here on, every read of it, or of a view of it, gives an `Acc`
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fissile.ir import build
+from fissile.ir.array import TRUE, Input
+from fissile.ir.build import prim
+from fissile.ir.errors import Unsupported
+from fissile.ir.node import Node, Nodes
+from fissile.language import scope
+from fissile.language.data import element_type
+from fissile.language.inputs import Source, lent
+from fissile.language.scope import mistake
+from fissile.language.storage import Moment
+from fissile.language.tiles import Tile
+from fissile.language.values import Acc
+from fissile.language.views import unravel, view_of
+
+#: Longer containers, and deeper ones, are not searched for arrays.
+_MOST_ITEMS, _DEEPEST = 256, 3
+#: In a scalar function, an array of up to this many items is kept in registers.
+_MOST_REGISTERS = 32
+_SEARCHED = (np.ndarray, tuple, list, dict)
+
+
+class _Buffer:
+    def __init__(self, array: NDArray[Any], is_own: bool) -> None:
+        self.array = array
+        #: None for an array from outside the trace.
+        self.birth = Moment() if is_own else None
+        self.lifted: Acc | None = None
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        #: By the `id` of the array that owns the memory. None outside a trace.
+        self.buffers: dict[int, _Buffer] | None = None
+        self.any_lifted = False
+
+
+_thread = _Thread()
+
+
+@contextmanager
+def tracking() -> Iterator[None]:
+    """Surrounds a call of the user's code. The outermost one forgets its arrays when it ends."""
+    if _thread.buffers is not None:
+        yield
+        return
+    _thread.buffers = {}
+    try:
+        yield
+    finally:
+        _thread.buffers, _thread.any_lifted = None, False
+
+
+def _owner(array: NDArray[Any]) -> NDArray[Any]:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def _buffer_of(array: NDArray[Any]) -> _Buffer | None:
+    return (_thread.buffers or {}).get(id(_owner(array)))
+
+
+def note(value: Any, is_own: bool = True, depth: int = _DEEPEST) -> Any:
+    """`value`. The arrays in it that are new to the trace were made just now, or else outside."""
+    if not isinstance(value, _SEARCHED) or _thread.buffers is None:
+        return value
+    if isinstance(value, np.ndarray):
+        owner = _owner(value)
+        if id(owner) not in _thread.buffers:
+            _thread.buffers[id(owner)] = _Buffer(owner, is_own)
+    elif depth and len(value) <= _MOST_ITEMS:
+        for item in value.values() if isinstance(value, dict) else value:
+            note(item, is_own, depth - 1)
+    return value
+
+
+def current(value: Any, depth: int = _DEEPEST) -> Any:
+    """`value`, with an `Acc` in place of each array in it that has been lifted."""
+    if not _thread.any_lifted:
+        return value
+    if isinstance(value, np.ndarray):
+        buffer = _buffer_of(value)
+        return value if buffer is None or buffer.lifted is None else _shown(buffer, value)
+    holder = getattr(value, "__dict__", ()) if hasattr(value, "__dataclass_fields__") else value
+    if not (depth and isinstance(holder, tuple | list | dict) and len(holder) <= _MOST_ITEMS):
+        return value
+    pairs = holder.items() if isinstance(holder, dict) else enumerate(holder)
+    new = {key: now for key, item in pairs if (now := current(item, depth - 1)) is not item}
+    if isinstance(holder, tuple):
+        items = [new.get(position, item) for position, item in enumerate(holder)]
+        return tuple.__new__(type(holder), items) if new else value
+    for key, item in new.items():
+        if not isinstance(item, Acc) or holder[key].base is None:  # a view would die with its scope
+            holder[key] = item
+    return value
+
+
+def destination(target: Any, is_run_time: bool) -> Any:
+    """What to assign into in place of `target`, given whether the assignment is a run-time one."""
+    target = current(target)
+    if not isinstance(target, np.ndarray) or _thread.buffers is None:
+        return target
+    buffer = _buffer_of(target)
+    if buffer is None or buffer.birth is None:
+        if not is_run_time and all(open_.kind != "guarded" for open_ in scope.scopes()):
+            return target
+        raise mistake(
+            TypeError,
+            "cannot assign into a NumPy array from outside the traced function when the program "
+            "runs: pass it as an argument, or assign into a copy",
+        )
+    # An expression that has been given the array must not see this write.
+    is_lent = any(isinstance(a, np.ndarray) and _owner(a) is buffer.array for a in lent())
+    if not (is_run_time or is_lent or buffer.birth.depth < len(scope.scopes())):
+        return target
+    with buffer.birth.again():
+        buffer.lifted, _thread.any_lifted = _lift(buffer.array), True
+    return _shown(buffer, target)
+
+
+def _lift(array: NDArray[Any]) -> Acc:
+    dtype, shape = element_type(array.dtype), tuple(map(build.const, array.shape))
+    is_scratch = any(open_.kind == "element" for open_ in scope.scopes())
+    if is_scratch and array.ndim and array.size <= _MOST_REGISTERS:
+        return Acc.of(Tile(array.shape, dtype, [build.const(x, dtype) for x in array.flat]))
+    first = array.flat[0] if array.size else dtype.type(0)
+    if array.tobytes() != first.tobytes() * array.size:
+        return Acc(Input(Source(array.copy()), dtype, shape))
+    item = build.const(first, dtype)
+    return Acc(build.generate(TRUE, shape, lambda _: [item]).results[0] if shape else item)
+
+
+def _shown(buffer: _Buffer, view: NDArray[Any]) -> Any:
+    """The view of the lifted array that `view` is of NumPy's."""
+    whole = buffer.array
+    if view is whole:
+        return buffer.lifted
+    if view.dtype != whole.dtype or not (whole.flags.c_contiguous or whole.flags.f_contiguous):
+        message = "this view of a NumPy array cannot follow assignments into it: make a copy of it"
+        raise mistake(Unsupported, message)
+    start = (view.ctypes.data - whole.ctypes.data) // whole.itemsize
+    order = 1 if whole.flags.c_contiguous else -1
+
+    def source(at: Nodes) -> Nodes:
+        offset: Node = build.const(start)
+        for index, stride in zip(at, view.strides, strict=True):
+            step = build.const(stride // whole.itemsize)
+            offset = prim("add", offset, prim("multiply", index, step))
+        return unravel(offset, tuple(map(build.const, whole.shape[::order])))[::order]
+
+    return view_of(buffer.lifted, tuple(map(build.const, view.shape)), source, view.flags.writeable)

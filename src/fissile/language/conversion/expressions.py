@@ -1,0 +1,277 @@
+"""Rewrites expressions into calls of `operators`, which the new code knows as `_fs_`.
+
+a if c else b       ->  _fs_.choose(_fs_.test(c), lambda: a, lambda: b)
+0 < i < n           ->  _fs_.chain(0, (lambda: i, <less>), (lambda: n, <less>))
+f(W[i])             ->  _fs_.callee(f)(_fs_.items(_fs_.read_global(W, "W"))[i])
+"""
+
+import ast
+import copy
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+from fissile.language.conversion import syntax
+from fissile.language.raises import OPERATORS
+
+#: The names of the functions that hold blocks start with this.
+BLOCK = "_fs_block"
+
+ITEM, _TAKE = "_fs_item", "_fs_take"
+#: A comprehension that is the one argument of a function of such a name may be a run-time loop.
+_REDUCTIONS = frozenset(["sum", "prod", "min", "max", "any", "all"])
+_SEQUENCES = frozenset(["enumerate", "zip", "reversed", "count"])
+
+_Node = TypeVar("_Node", bound=ast.AST)
+
+
+class Namespace(NamedTuple):
+    """The variables of one function or comprehension."""
+
+    own: set[str]
+    globals: set[str]
+    #: None for a comprehension.
+    function: syntax.Function | None = None
+    #: Whether its control flow stays as it is, since it depends on its own frame.
+    verbatim: bool = False
+
+
+def placed(new: _Node, old: ast.AST) -> _Node:
+    """`new`, with the position of `old` for each node of it that has none."""
+    return ast.fix_missing_locations(ast.copy_location(new, old))
+
+
+def load(name: str) -> ast.expr:
+    return ast.Name(name, ast.Load())
+
+
+def operator(name: str) -> ast.expr:
+    return ast.Attribute(load(OPERATORS), name, ast.Load())
+
+
+def call(name: str, *args: Any) -> ast.expr:
+    """A call of an operator. An argument that is not syntax is a constant."""
+    given = [each if isinstance(each, ast.expr) else ast.Constant(each) for each in args]
+    return ast.Call(operator(name), given, [])
+
+
+def signature(*names: str) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
+def thunk(body: ast.expr) -> ast.expr:
+    return ast.Lambda(signature(), body)
+
+
+def cells(names: Iterable[str]) -> ast.expr:
+    """A function whose closure holds the variables `names`."""
+    return thunk(ast.Tuple([load(name) for name in sorted(names)], ast.Load()))
+
+
+def namespace_of(function: syntax.Function) -> Namespace:
+    verbatim = False
+    for node in syntax.own_nodes(syntax.body_of(function)):
+        match node:
+            case ast.Yield() | ast.YieldFrom() | ast.Call(ast.Name("locals" | "eval" | "exec")):
+                verbatim = True
+            case ast.Call(ast.Name("vars"), []):
+                verbatim = True
+    own, outer = syntax.local_names(function), syntax.declared(function, ast.Global)
+    return Namespace(own, outer, function, verbatim)
+
+
+class Expressions(ast.NodeTransformer):
+    def __init__(self, free: Iterable[str]) -> None:
+        #: The closure of the outermost function, which was made before the trace.
+        self._free = frozenset(free)
+        self.namespaces: list[Namespace] = []
+
+    def visit(self, node: ast.AST) -> Any:
+        new = super().visit(node)
+        return ast.copy_location(new, node) if isinstance(new, ast.expr) else new
+
+    @property
+    def namespace(self) -> Namespace:
+        """That of the innermost function."""
+        return next(each for each in reversed(self.namespaces) if each.function)
+
+    def is_local(self, name: str) -> bool:
+        """Whether `name` belongs to the function being rewritten, or to one in it."""
+        for each in reversed(self.namespaces):
+            if name in each.own or name in each.globals:
+                return name in each.own
+        return False
+
+    def _is_global(self, name: str) -> bool:
+        declared = any(name in each.globals for each in self.namespaces)
+        return not self.is_local(name) and (declared or name not in self._free)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        if not isinstance(node.ctx, ast.Load) or node.id in ("__debug__", OPERATORS, ITEM):
+            return node
+        if self.is_local(node.id):
+            return call("read_local", node, node.id)
+        if self._is_global(node.id):
+            return call("read_global", node, node.id)
+        return call("read_closure", node, cells([node.id]))
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        if isinstance(node.ctx, ast.Load):
+            return call("attribute", self.visit(node.value), node.attr)
+        return ast.Attribute(self.visit(node.value), node.attr, node.ctx)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        value = ast.copy_location(call("items", self.visit(node.value)), node)
+        return ast.Subscript(value, self.visit(node.slice), node.ctx)
+
+    def visit_Call(self, node: ast.Call, through: str = "callee") -> ast.expr:
+        function = self.namespace.function
+        assert function is not None
+        match node:
+            case ast.Call(ast.Name("super"), [], []) if "__class__" in self._free:
+                node.args = [load("__class__"), *map(load, syntax.parameters(function)[:1])]
+                return node
+            case ast.Call(
+                ast.Name(name) | ast.Attribute(_, name), [ast.GeneratorExp() | ast.ListComp()], []
+            ) if name in _REDUCTIONS and not self.namespace.verbatim:
+                return self._reduction(node)
+        each = self.visit if through == "callee" else self.iterable
+        callee = ast.copy_location(call(through, self.visit(node.func)), node)
+        if any(keyword.arg == "out" for keyword in node.keywords):
+            callee = ast.copy_location(call("with_output", callee), node)
+        return ast.Call(callee, list(map(each, node.args)), list(map(self.visit, node.keywords)))
+
+    def _reduction(self, node: ast.Call) -> ast.expr:
+        """A call on a comprehension, both as loops that hand over its elements and as it is."""
+        given: Any = copy.deepcopy(node.args[0])
+        first = self.iterable(given.generators[0].iter)
+        self.namespaces.append(Namespace(syntax.targets(given), set()))
+        none, variables = ast.Constant(None), operator("NO_VARIABLES")
+        inner: ast.expr = ast.Call(load(_TAKE), [self.visit(given.elt)], [])
+        for each in reversed(given.generators):
+            for condition in reversed(each.ifs):
+                inner = call("if_", self.test(condition), thunk(inner), none, variables)
+            item = call("unpacked", load(ITEM), syntax.pattern(each.target))
+            binding = ast.comprehension(each.target, ast.Tuple([item], ast.Load()), [], 0)
+            body = ast.Subscript(ast.ListComp(inner, [binding]), ast.Constant(0), ast.Load())
+            items = first if each is given.generators[0] else self.iterable(each.iter)
+            inner = call(
+                "for_", items, ast.Lambda(signature(ITEM), body), none, variables, variables
+            )
+        self.namespaces.pop()
+        plain = ast.Call(call("callee", load(_TAKE)), [self.visit(node.args[0])], [])
+        forms = [ast.Lambda(signature(_TAKE), form) for form in (inner, plain)]
+        return call("reduction", self.visit(node.func), *forms)
+
+    def iterable(self, node: ast.expr) -> Any:
+        """What a loop visits. Here `zip` and the like keep sequences that can be indexed."""
+        match node:
+            case ast.Call(ast.Name(name) | ast.Attribute(_, name)) if name in _SEQUENCES:
+                return ast.copy_location(self.visit_Call(node, "iterating"), node)
+        return self.visit(node)
+
+    def test(self, node: ast.expr) -> ast.expr:
+        """`node` where only its truth matters, as a Python bool or a run-time one."""
+        match node:
+            case ast.BoolOp() if not self.namespace.verbatim:
+                new = self._junction(node, self.test)
+            case _:
+                new = call("test", self.visit(node))
+        return ast.copy_location(new, node)
+
+    def _junction(self, node: ast.BoolOp, each: Callable[[ast.expr], ast.expr]) -> ast.expr:
+        *rest, result = map(each, node.values)
+        name = "both" if isinstance(node.op, ast.And) else "either"
+        for value in reversed(rest):
+            result = call(name, value, thunk(result))
+        return result
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        if self.namespace.verbatim:
+            return self.generic_visit(node)
+        return self._junction(node, self.visit)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        if isinstance(node.op, ast.Not):
+            return call("negation", self.test(node.operand))
+        return self.generic_visit(node)
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        if self.namespace.verbatim:
+            return self.generic_visit(node)
+        sides = [thunk(self.visit(side)) for side in (node.body, node.orelse)]
+        return call("choose", self.test(node.test), *sides)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if self.namespace.verbatim:
+            return self.generic_visit(node)
+        left, *others = map(self.visit, [node.left, *node.comparators])
+        if len(others) == 1:
+            return _comparison(left, node.ops[0], others[0])
+        links: list[ast.expr] = []
+        for op, right in zip(node.ops, others, strict=True):
+            compare = ast.Lambda(signature("a", "b"), _comparison(load("a"), op, load("b")))
+            links.append(ast.Tuple([thunk(right), compare], ast.Load()))
+        return call("chain", left, *links)
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
+        value, name = self.visit(node.value), node.target.id
+        if self.namespace.verbatim:
+            return ast.NamedExpr(node.target, value)
+        # The expression may have moved into a lambda, where `:=` would bind a new variable.
+        if self._is_global(name):
+            return call("assign_global", value, name)
+        return call("assign", value, cells([name]))
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        parts = []
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                specification = self.visit(part.format_spec) if part.format_spec else ""
+                part = call("field", self.visit(part.value), part.conversion, specification)
+            parts.append(part)
+        return call("text", *parts)
+
+    def defaults(self, function: syntax.Function) -> None:
+        args = function.args
+        args.defaults = list(map(self.visit, args.defaults))
+        args.kw_defaults = [each and self.visit(each) for each in args.kw_defaults]
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
+        self.defaults(node)
+        namespace = namespace_of(node)
+        self.namespaces.append(namespace)
+        node.body = self.visit(node.body)
+        self.namespaces.pop()
+        bound = sorted(namespace.own.difference(syntax.parameters(node)))
+        if bound and not namespace.verbatim:
+            inner = ast.Lambda(signature(*bound), node.body)
+            node.body = ast.Call(inner, [operator("UNBOUND") for _ in bound], [])
+        return node
+
+    def _comprehension(self, node: Any) -> ast.AST:
+        first = node.generators[0]
+        items, first.iter = self.visit(first.iter), ast.Constant(None)
+        self.namespaces.append(Namespace(syntax.targets(node), set()))
+        self.generic_visit(node)
+        self.namespaces.pop()
+        first.iter = items
+        for each in node.generators:
+            each.iter = call("listed", each.iter)
+            each.ifs = [call("constant_test", condition) for condition in each.ifs]
+        return node  # type: ignore[no-any-return]
+
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension
+
+
+def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
+    match op:
+        case ast.Is():
+            return call("identical", left, right)
+        case ast.Eq() | ast.NotEq():
+            return call("equal" if isinstance(op, ast.Eq) else "unequal", left, right)
+        case ast.In():
+            return call("member", left, right)
+        case ast.IsNot() | ast.NotIn():
+            positive = ast.Is() if isinstance(op, ast.IsNot) else ast.In()
+            return call("negation", _comparison(left, positive, right))
+    return ast.Compare(left, [op], [right])

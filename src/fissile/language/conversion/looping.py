@@ -1,0 +1,219 @@
+"""`while` and `for`: as Python runs them, or else as run-time loops.
+
+A run-time `while` is rotated, so that its test is evaluated exactly as often as in Python:
+
+    while test(): body()    ->  going = test(); while going: body(); going = test()
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from fissile.ir.array import Lambda
+from fissile.ir.errors import Unsupported
+from fissile.ir.node import Nodes
+from fissile.language.conversion import unrolling
+from fissile.language.conversion.branching import (
+    Block,
+    if_,
+    negation,
+    not_recursing,
+    run,
+    sequel,
+)
+from fissile.language.conversion.outcomes import (
+    ONWARD,
+    RESULT,
+    Assignments,
+    Exit,
+    Outcome,
+    Part,
+    Variables,
+)
+from fissile.language.conversion.sequences import Indexed, indexed
+from fissile.language.conversion.snapshot import Slot, Snapshot, require_fresh
+from fissile.language.conversion.unrolling import Unrolling
+from fissile.language.layouts import Capture, Key, capture
+from fissile.language.loops import Loop
+from fissile.language.operands import node_of
+from fissile.language.values import Exp, Value
+
+_COUNT = "the number of steps"
+#: A `continue` never leaves the loop's body, so its flag can say that a `while`'s test has failed.
+#: The same variables are live there.
+_FINISHED = Exit.CONTINUED
+
+
+class _RunTimeLoop:
+    """Repeats `step(k)` for as long as it goes onward, and at most `length` times if given."""
+
+    def __init__(
+        self,
+        step: Callable[[Any], Outcome],
+        length: Any,
+        start: Outcome,
+        variables: Variables,
+        has_else: bool,
+        is_trial: bool = False,
+    ) -> None:
+        self._step, self._length, self._start, self._variables = step, length, start, variables
+        self._has_else, self._is_trial = has_else, is_trial
+        self.snapshot = Snapshot(step, variables.holder)
+        self._assignments = Assignments(strict=is_trial)
+        self._loop = Loop(self._first, self._assignments.on_mismatch)
+        self._ways = set(start.ways)
+        #: Those that the body assigns, and those of them that are state.
+        self._assigned: dict[Slot, None] = {}
+        self._carried: dict[Slot, None] = {}
+
+    @property
+    def _is_counted(self) -> bool:
+        return self._length is not None and self._ways == {Exit.ONWARD}
+
+    @property
+    def _flags(self) -> list[Exit]:
+        wanted = [Exit.ONWARD, Exit.RETURNED, *[Exit.BROKEN] * self._has_else]
+        return [] if self._is_counted else [way for way in wanted if way in self._ways]
+
+    def _first(self, key: Key) -> Capture | None:
+        if not isinstance(key, Part):
+            return capture(0) if key == _COUNT else self._start.captured(Exit).get(key)
+        if key.slot in self._variables.dead(self._start.ways):
+            return None
+        return self._assignments.captured(key.slot, key.slot.get()).get(key)
+
+    def _body(self, indices: Nodes, state: dict[Key, Any]) -> dict[Key, Capture]:
+        with self.snapshot:
+            known = [slot for slot in self._carried if Part(slot, True) in state]
+            self._assignments.store(known, state)
+            count = Exp(indices[0], weak=True) if indices else state.get(_COUNT, 0)
+            outcome = self._step(count)
+            self._ways.update(outcome.ways)
+            changed, dead = self.snapshot.changes(), self._variables.dead(outcome.ways)
+            self._assigned |= dict.fromkeys(changed)
+            self._carried |= {slot: None for slot in changed if slot not in dead}
+            new = outcome.captured(self._flags)
+            if self._length is not None and not self._is_counted:
+                new[_COUNT] = capture(count + 1)
+            for slot in self._carried:
+                if slot not in dead:
+                    new |= self._assignments.captured(slot, slot.get())
+            return new
+
+    def _settle(self) -> Lambda:
+        # With its first value for a constant, the body could fail where the program would not.
+        dead = self._variables.dead([Exit.ONWARD])
+        for slot in self._variables.slots:
+            value = slot.get()
+            is_scalar = isinstance(value, int | float | complex | Value) or hasattr(value, "item")
+            if slot not in dead and is_scalar and not getattr(value, "ndim", 0):
+                self._carried[slot] = None
+                self._loop.keep(Part(slot, True))
+                self._loop.vary(Part(slot))
+        while True:
+            is_counted = self._is_counted
+            if self._length is not None and not is_counted:
+                self._loop.vary(_COUNT)
+            body = self._loop.attempt((node_of(self._length),) if is_counted else (), self._body)
+            if body is not None and is_counted == self._is_counted:
+                return body
+
+    def _goes_on(self, state: dict[Key, Any]) -> Any:
+        going = state.get(Exit.ONWARD, self._start.ways[Exit.ONWARD])
+        return going if self._length is None else going & (state[_COUNT] < self._length)
+
+    def run(self) -> Outcome:
+        with not_recursing():
+            body = self._settle()
+        is_short = isinstance(self._length, int) and self._length <= unrolling.MOST_EXACT_STEPS
+        if self._is_trial and (is_short or self._length is None) and unrolling.may_outgrow(body):
+            raise Unsupported("its integers may outgrow int64")
+        loop = self._loop
+        state = loop.count(body) if self._is_counted else loop.repeat(self._goes_on, body)
+        self._assignments.store(self._assigned | self._carried, state)
+        ways = {way: state.get(way, False) for way in self._flags if way is not Exit.ONWARD}
+        # Only an endless loop has no way out.
+        others = self._ways - {Exit.ONWARD, *ways}
+        if self._length is not None or others or not ways:
+            finished: Any = True
+            for taken in ways.values():
+                finished = finished & negation(taken)
+            ways[Exit.ONWARD] = finished
+        return Outcome.of(ways, state.get(RESULT, self._start.value))
+
+    def trial(self, watch: Unrolling) -> Outcome | None:
+        """`run()`; or None, with nothing changed, if the body does not allow it."""
+        try:
+            return self.run()
+        except Exception as error:  # if it is a mistake, Python's own loop will meet it too
+            watch.obstacle = error
+            return None
+
+
+def _leave(outcome: Outcome, otherwise: Block, after: Variables) -> Outcome:
+    """The outcome of a whole loop statement, from that of its last step."""
+    outcome = outcome.resumed(_FINISHED)
+    left = outcome.without(Exit.ONWARD).resumed(Exit.BROKEN)
+    if otherwise is None:
+        return outcome.resumed(Exit.BROKEN)
+    return if_(outcome.ways.get(Exit.ONWARD, False), otherwise, lambda: left, after)
+
+
+def while_(
+    condition: Callable[[], Any], body: Block, otherwise: Block, inside: Variables, after: Variables
+) -> Outcome:
+    def tested() -> Outcome:
+        going = condition()
+        return Outcome.of({Exit.ONWARD: going, _FINISHED: negation(going)})
+
+    def step(_: Any) -> Outcome:
+        return sequel(run(body).resumed(Exit.CONTINUED), tested, inside)
+
+    watch, outcome, has_else = Unrolling(None), tested(), otherwise is not None
+    while Exit.ONWARD in outcome.ways:
+        is_trial = len(outcome.ways) == 1
+        if not is_trial or watch.step():
+            loop = _RunTimeLoop(step, None, outcome, inside, has_else, is_trial)
+            if (last := loop.trial(watch) if is_trial else loop.run()) is not None:
+                return _leave(last, otherwise, after)
+        outcome = step(None)
+    return _leave(outcome, otherwise, after)
+
+
+def for_(
+    items: Any,
+    body: Callable[[Any], Outcome | None],
+    otherwise: Block,
+    inside: Variables,
+    after: Variables,
+) -> Outcome:
+    def step(item: Any) -> Outcome:
+        return (body(item) or ONWARD).resumed(Exit.CONTINUED)
+
+    def rest(of: Indexed, done: int, so_far: Outcome, is_trial: bool = True) -> _RunTimeLoop:
+        length, has_else = of.length - done, otherwise is not None
+        visit = lambda k: step(of.item(k + done))
+        return _RunTimeLoop(visit, length, so_far, inside, has_else, is_trial)
+
+    sequence = indexed(items)
+    if sequence is not None and not isinstance(sequence.length, int):
+        return _leave(rest(sequence, 0, ONWARD, is_trial=False).run(), otherwise, after)
+    iterator = iter(items if sequence is None else sequence)
+    if iterator is items:
+        require_fresh(items)
+    length = sequence.length if sequence is not None else 0
+    watch, outcome = Unrolling(length or None), ONWARD
+    # The first step may settle what stands in the way, such as the rank of a sum that starts at 0.
+    early = 2 if unrolling.is_long(length) and not isinstance(items, list | tuple) else 0
+    for done, item in enumerate(iterator):
+        is_due = watch.step() and watch.obstacle is None and early
+        if sequence is not None and (done < early or is_due):
+            loop = rest(sequence, done, outcome)
+            is_worth = is_due or loop.snapshot.has_run_time_values or watch.is_too_long_for_python
+            if is_worth and (last := loop.trial(watch)) is not None:
+                return _leave(last, otherwise, after)
+        with unrolling.repeating(length):
+            outcome = sequel(outcome, functools.partial(step, item), inside)
+        if Exit.ONWARD not in outcome.ways:
+            break
+    return _leave(outcome, otherwise, after)

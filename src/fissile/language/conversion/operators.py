@@ -1,0 +1,220 @@
+"""Everything that converted code calls. It knows this module as `_fs_`."""
+
+import builtins
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fissile.ir.errors import Unsupported
+from fissile.language import optional
+from fissile.language.conversion import buffers, callees, reads, sequences
+from fissile.language.conversion.branching import (
+    NO_VARIABLES,
+    both,
+    chain,
+    choose,
+    either,
+    if_,
+    negation,
+    returning,
+    sequel,
+    test,
+)
+from fissile.language.conversion.buffers import note
+from fissile.language.conversion.callees import callee, is_run_time
+from fissile.language.conversion.looping import for_, while_
+from fissile.language.conversion.outcomes import Exit, Outcome, Variables
+from fissile.language.conversion.reads import UNBOUND, read_closure, read_local
+from fissile.language.conversion.reducing import reduction
+from fissile.language.conversion.sequences import unpacked
+from fissile.language.conversion.snapshot import variables_of
+from fissile.language.conversion.unrolling import unrolled
+from fissile.language.nests import DROP
+from fissile.language.operands import use
+from fissile.language.raises import Field, Text, catching, is_reportable
+from fissile.language.scope import mistake
+from fissile.language.values import Acc, Value
+
+__all__ = [
+    "NO_VARIABLES",
+    "UNBOUND",
+    "Unsupported",
+    "Variables",
+    "both",
+    "builtins",
+    "callee",
+    "catching",
+    "chain",
+    "choose",
+    "either",
+    "for_",
+    "if_",
+    "negation",
+    "note",
+    "read_closure",
+    "read_local",
+    "reduction",
+    "returning",
+    "sequel",
+    "test",
+    "unpacked",
+    "while_",
+]
+
+callees.operators.cell_contents = sys.modules[__name__]
+
+BROKEN, CONTINUED = Outcome({Exit.BROKEN: True}), Outcome({Exit.CONTINUED: True})
+#: `KEY[...]` is what stands between its brackets.
+KEY = np.s_
+
+
+def read_global(value: Any, name: str) -> Any:
+    return reads.read_global(value, name, sys._getframe(1).f_globals)
+
+
+def attribute(holder: Any, name: str) -> Any:
+    return reads.read_attribute(holder, name, callees.get_attribute)
+
+
+def assign(value: Any, holder: Any) -> Any:
+    """`:=`, for the one variable in the closure of `holder`."""
+    variables_of(holder)[0].set(note(value))
+    return value
+
+
+def assign_global(value: Any, name: str) -> Any:
+    sys._getframe(1).f_globals[name] = value
+    return value
+
+
+def listed(items: Any) -> Any:
+    """What a comprehension visits."""
+    return unrolled(sequences.indexed(items) if isinstance(items, Acc) and items.ndim else items)
+
+
+def constant_test(value: Any) -> bool:
+    """The truth of the `if` of a comprehension."""
+    if type(found := test(value)) is not bool:
+        message = "a run-time condition cannot decide the length of a list: write x[mask] instead"
+        raise mistake(Unsupported, f"{message}, or a `for` statement")
+    return found
+
+
+def iterating(function: Any) -> Any:
+    return sequences.IN_LOOPS.get(id(function)) or callee(function)
+
+
+def result(outcome: Outcome) -> Any:
+    return outcome.value
+
+
+def identical(left: Any, right: Any) -> Any:
+    for value, absent in ((left, right), (right, left)):
+        if absent is None or absent is DROP:
+            return optional.is_none(value, absent)
+        if type(absent) is bool and isinstance(value, Value) and value.weak:
+            return value == absent if value.dtype == bool else False
+    return left is right
+
+
+def member(item: Any, container: Any) -> Any:
+    if not is_run_time((item, container)):
+        return item in container
+    if isinstance(container, Acc | np.ndarray):
+        return test((use(container) == item).sum())
+    if isinstance(container, range):
+        offset = (item - container.start) // container.step
+        return (container.start + offset * container.step == item) & (
+            (offset >= 0) & (offset < len(container))
+        )
+    found: Any = False
+    for each in container:
+        found = found | test(each is item or equal(item, each))
+    return found
+
+
+def equal(left: Any, right: Any) -> Any:
+    """`left == right`. Tuples, such as shapes, may hold run-time values."""
+    if not (isinstance(left, tuple) and isinstance(right, tuple) and is_run_time((left, right))):
+        return left == right
+    found: Any = len(left) == len(right)
+    for pair in zip(left, right) if found else ():
+        found = found & test(equal(*pair))
+    return test(found)
+
+
+def unequal(left: Any, right: Any) -> Any:
+    is_tuples = isinstance(left, tuple) and isinstance(right, tuple) and is_run_time((left, right))
+    return negation(equal(left, right)) if is_tuples else left != right
+
+
+def field(value: Any, conversion: int, specification: str) -> str | Field:
+    found = Field(value, conversion, specification)
+    return value if isinstance(value, Text) else found if is_reportable(value) else str(found)
+
+
+def text(*parts: str | Field) -> str:
+    plain = [part for part in parts if type(part) is str]
+    return "".join(plain) if len(plain) == len(parts) else Text(parts)
+
+
+class _Items:
+    """A NumPy array, a list or a tuple, between whose brackets run-time values may stand."""
+
+    def __init__(self, held: Any) -> None:
+        self._held = held
+
+    def __getitem__(self, key: Any) -> Any:
+        held = self._held
+        if isinstance(held, np.ndarray):
+            return (use(held) if is_run_time((key,)) else held)[key]
+        return buffers.current(sequences.pick(held, key) if isinstance(key, Value) else held[key])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        held = self._held
+        if isinstance(held, np.ndarray):
+            buffers.destination(held, is_run_time((key, value)))[key] = value
+        elif isinstance(held, list) and isinstance(key, Value):
+            position = sequences.position_in(held, key)
+            for k, old in enumerate(held):
+                held[k] = choose(test(position == k), lambda: value, lambda old=old: old)  # type: ignore[misc]
+        else:
+            held[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self._held[key]
+
+
+def items(value: Any) -> Any:
+    return _Items(value) if isinstance(value, np.ndarray | list | tuple) else value
+
+
+def with_output(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, for a call that has the argument `out`."""
+
+    def call(*args: Any, out: Any, **options: Any) -> Any:
+        out = buffers.destination(out, is_run_time((*args, *options.values())))
+        return function(*args, out=out, **options)
+
+    return call
+
+
+def update(name: str, old: Any, other: Any) -> Any:
+    """`old += other` and the like, where `name` is the operator's."""
+    return getattr(operator, name)(buffers.destination(old, is_run_time((other,))), other)
+
+
+def update_item(name: str, holder: Any, key: Any, other: Callable[[], Any]) -> None:
+    old = items(holder)[key]
+    given = other()
+    if isinstance(holder, np.ndarray):
+        holder = buffers.destination(holder, is_run_time((key, given)))
+        old = holder[key]
+    items(holder)[key] = update(name, old, given)
+
+
+def update_attribute(name: str, holder: Any, key: str, other: Callable[[], Any]) -> None:
+    setattr(holder, key, update(name, attribute(holder, key), other()))

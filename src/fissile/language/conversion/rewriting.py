@@ -1,0 +1,289 @@
+"""Rewrites a function's statements into calls of `operators`, at the user's own lines.
+
+    while x > 1:            def body():
+        x = x / 2     ->        nonlocal x
+                                x = x / 2
+                            _fs_.while_(lambda: _fs_.test(x > 1), body, None, <live variables>)
+
+Each block becomes a function that shares the variables of the user's. It returns None if it ran to
+its end, and otherwise an `Outcome`, which says how it was left.
+"""
+
+import ast
+import copy
+import itertools
+from types import CodeType
+from typing import Any
+
+from fissile.language.conversion import syntax
+from fissile.language.conversion.expressions import (
+    BLOCK,
+    ITEM,
+    Expressions,
+    call,
+    cells,
+    load,
+    namespace_of,
+    operator,
+    placed,
+    signature,
+    thunk,
+)
+from fissile.language.conversion.liveness import Live, Liveness
+from fissile.language.conversion.sources import Definition, future_flags
+from fissile.language.conversion.syntax import Block
+from fissile.language.raises import OPERATORS
+
+_OUTCOME = "_fs_outcome"
+_IN_PLACE = {
+    ast.Add: "iadd",
+    ast.Sub: "isub",
+    ast.Mult: "imul",
+    ast.MatMult: "imatmul",
+    ast.Div: "itruediv",
+    ast.FloorDiv: "ifloordiv",
+    ast.Mod: "imod",
+    ast.Pow: "ipow",
+    ast.LShift: "ilshift",
+    ast.RShift: "irshift",
+    ast.BitAnd: "iand",
+    ast.BitOr: "ior",
+    ast.BitXor: "ixor",
+}
+
+
+def rewrite(definition: Definition, code: CodeType) -> CodeType:
+    """The converted `code`. Its closure may hold `OPERATORS` too."""
+    node = copy.deepcopy(definition.node)
+    if definition.owner is not None:
+        syntax.mangle(node, definition.owner)
+    # What is evaluated when a function is defined has been.
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kw_defaults)
+    for each in ast.walk(node.args):
+        if isinstance(each, ast.arg):
+            each.annotation = None
+    if isinstance(node, ast.FunctionDef):
+        node.name, node.decorator_list, node.returns = BLOCK, [], None
+    new = _Statements(code.co_freevars).visit(node)
+    inner = new if isinstance(new, ast.stmt) else ast.Expr(new)
+    outer = placed(_define(BLOCK, [inner], OPERATORS, *code.co_freevars), node)
+    module = ast.Module([outer], [])
+    made = compile(module, code.co_filename, "exec", future_flags(code), dont_inherit=True)
+    for _ in range(2):
+        made = next(each for each in made.co_consts if isinstance(each, CodeType))
+    return _named(made, code.co_name, code.co_qualname)
+
+
+def _named(code: CodeType, name: str, qualified: str) -> CodeType:
+    """`code`, with its blocks named after the user's function, for tracebacks."""
+    constants = list(code.co_consts)
+    for position, each in enumerate(constants):
+        if isinstance(each, CodeType):
+            own = each.co_name, f"{qualified}.<locals>.{each.co_name}"
+            names = (name, qualified) if each.co_name.startswith(BLOCK) else own
+            constants[position] = _named(each, *names)
+    return code.replace(co_name=name, co_qualname=qualified, co_consts=tuple(constants))
+
+
+def _define(name: str, body: Block, *parameters: str) -> ast.FunctionDef:
+    return ast.FunctionDef(name, signature(*parameters), body, [])
+
+
+def _assign(name: str, value: ast.expr) -> ast.stmt:
+    return ast.Assign([ast.Name(name, ast.Store())], value)
+
+
+def _builtin(name: str) -> ast.expr:
+    """One of Python's names, whatever the user's code has bound to it."""
+    return ast.Attribute(operator("builtins"), name, ast.Load())
+
+
+def _first_line(statement: ast.stmt) -> ast.AST:
+    """A position that a traceback shows as one line."""
+    head = getattr(statement, "test", None) or getattr(statement, "iter", None)
+    return head or statement
+
+
+class _Statements(Expressions):
+    def __init__(self, free: tuple[str, ...]) -> None:
+        super().__init__(free)
+        self._numbers = itertools.count()
+        self._analyses: list[Liveness] = []
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
+        self.defaults(node)
+        node.decorator_list = list(map(self.visit, node.decorator_list))
+        namespace = namespace_of(node)
+        self.namespaces.append(namespace)
+        if namespace.verbatim:
+            node.body = self._verbatim(node.body)
+        else:
+            node.body = self._function(node)
+        self.namespaces.pop()
+        return node
+
+    def _verbatim(self, block: Block) -> Block:
+        visited = self.generic_visit(ast.Module(block, []))
+        assert isinstance(visited, ast.Module)
+        return visited.body
+
+    def _function(self, node: ast.FunctionDef) -> Block:
+        namespace = self.namespace
+        documentation = node.body[:1] if ast.get_docstring(node) is not None else []
+        outer = syntax.declared(node, ast.Nonlocal)
+        head: Block = [ast.Nonlocal(sorted(outer))] if outer else []
+        head += [ast.Global(sorted(namespace.globals))] if namespace.globals else []
+        for name in sorted(namespace.own.difference(syntax.parameters(node))):
+            head.append(_assign(name, operator("UNBOUND")))
+        head += [ast.Expr(call("note", load(name))) for name in syntax.parameters(node)]
+        if not isinstance(node.body[-1], ast.Return):
+            node.body.append(ast.copy_location(ast.Return(None), _first_line(node.body[-1])))
+        syntax.spell_out_asserts(node.body, _builtin("AssertionError"))
+        syntax.nest_early_exits(node.body)
+        self._analyses.append(Liveness(node))
+        *start, last = node.body
+        if isinstance(last, ast.Return) and not syntax.jumps(start):
+            body = [*self._block(start), placed(ast.Return(self._value(last)), last)]
+        else:
+            body = []
+            whole = self._enclose(node.body, body)
+            body.append(placed(ast.Return(call("result", ast.Call(whole, [], []))), node.body[0]))
+        self._analyses.pop()
+        return documentation + head + body
+
+    def _value(self, statement: ast.Return) -> Any:
+        return self.visit(statement.value) if statement.value else ast.Constant(None)
+
+    def _enclose(self, block: Block, out: Block, target: ast.expr | None = None) -> ast.expr:
+        """Adds to `out` a function that runs `block`, after it binds its argument to `target`."""
+        if not block:
+            return ast.Constant(None)
+        names = syntax.assigned([*block, target] if target else block)
+        outer = self.namespace.globals
+        body: Block = [ast.Nonlocal(sorted(names - outer))] if names - outer else []
+        body += [ast.Global(sorted(names & outer))] if names & outer else []
+        if target is not None:
+            body.append(self.visit(placed(ast.Assign([target], load(ITEM)), target)))
+        body += self._block(block)
+        name = f"{BLOCK}{next(self._numbers)}"
+        out.append(ast.copy_location(_define(name, body, *[ITEM] * bool(target)), block[0]))
+        return load(name)
+
+    def _variables(self, nodes: list[Any], live: Live) -> ast.expr:
+        names = syntax.assigned(nodes) & self.namespace.own
+        ways = tuple([tuple(sorted(names & each)) for each in live])
+        return call("Variables", cells(names), ways)
+
+    def _block(self, block: Block) -> Block:
+        out: Block = []
+        after = self._analyses[-1].after
+        for position, statement in enumerate(block):
+            at, rest = _first_line(statement), block[position + 1 :]
+            jumps = syntax.jumps([statement])
+            outcome = self._statement(statement, out, bool(rest) and jumps)
+            if outcome is not None and jumps and rest:
+                variables = self._variables(rest, after[block[-1]])
+                outcome = call("sequel", outcome, self._enclose(rest, out), variables)
+            if outcome is not None:
+                new = ast.Return(outcome) if jumps else ast.Expr(outcome)
+                out.append(ast.copy_location(new, at))
+            if jumps:
+                break
+        return out
+
+    def _statement(self, node: ast.stmt, out: Block, needs_outcome: bool) -> ast.expr | None:
+        """Adds `node` to `out`, or returns an expression that runs it and gives its outcome."""
+        analysis = self._analyses[-1]
+        live = analysis.after[node]
+        match node:
+            case ast.Return():
+                return call("returning", self._value(node))
+            case ast.Break():
+                return operator("BROKEN")
+            case ast.Continue():
+                return operator("CONTINUED")
+            case ast.If(test, then, otherwise):
+                variables = self._variables(then + otherwise, live)
+                sides = self._enclose(then, out), self._enclose(otherwise, out)
+                return call("if_", self.test(test), *sides, variables)
+            case ast.While() | ast.For():
+                inside = self._variables([node], analysis.inside[node])
+                after = self._variables(node.orelse, live)
+                rest = self._enclose(node.orelse, out), inside, after
+                if isinstance(node, ast.While):
+                    body = self._enclose(node.body, out)
+                    return call("while_", thunk(self.test(node.test)), body, *rest)
+                body = self._enclose(node.body, out, node.target)
+                return call("for_", self.iterable(node.iter), body, *rest)
+            case _ if needs_outcome:
+                return ast.Call(self._enclose([node], out), [], [])
+            case ast.Try():
+                out.append(self._try(node))
+            case ast.With(items, body):
+                node.items, node.body = list(map(self.visit, items)), self._block(body)
+                out.append(node)
+            case ast.Match(subject, cases):
+                node.subject = self.visit(subject)
+                for case in cases:
+                    case.guard = case.guard and self.visit(case.guard)
+                    case.body = self._block(case.body)
+                out.append(node)
+            case ast.Global() | ast.Nonlocal() | ast.AnnAssign(value=None):
+                out.append(ast.copy_location(ast.Pass(), node))
+            case ast.AnnAssign(target, _, ast.expr() as value):
+                out.append(self.visit(ast.copy_location(ast.Assign([target], value), node)))
+            case _:
+                out.append(self.visit(node))
+        return None
+
+    def _try(self, node: ast.Try) -> ast.stmt:
+        body: Block = []
+        if node.orelse and syntax.jumps(node.body):
+            variables = self._variables(node.orelse, self._analyses[-1].after[node.orelse[-1]])
+            body.append(_assign(_OUTCOME, ast.Call(self._enclose(node.body, body), [], [])))
+            otherwise: Block = []
+            rest = self._enclose(node.orelse, otherwise)
+            node.orelse = [*otherwise, ast.Return(call("sequel", load(_OUTCOME), rest, variables))]
+        else:
+            body, node.orelse = self._block(node.body), self._block(node.orelse)
+        node.body, node.finalbody = body, self._block(node.finalbody)
+        for handler in node.handlers:
+            handler.type = handler.type and self.visit(handler.type)
+            handler.body = self._block(handler.body)
+        if node.handlers:
+            kinds = [thunk(each.type or _builtin("BaseException")) for each in node.handlers]
+            node.body = [ast.With([ast.withitem(call("catching", *kinds))], body)]
+            # A handler that took the refusal would run for every input.
+            node.handlers.insert(0, ast.ExceptHandler(operator("Unsupported"), None, [ast.Raise()]))
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
+        pattern = syntax.pattern(node.targets[0]) if len(node.targets) == 1 else None
+        self.generic_visit(node)
+        value = node.value if pattern is None else call("unpacked", node.value, pattern)
+        node.value = ast.copy_location(call("note", value), node.value)
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        name, new = _IN_PLACE[type(node.op)], None
+        match node.target:
+            case ast.Name(variable):
+                old = self.visit(ast.copy_location(load(variable), node.target))
+                new = _assign(variable, call("update", name, old, self.visit(node.value)))
+            case _ if self.namespace.verbatim:
+                return self.generic_visit(node)
+            case ast.Attribute(holder, key):
+                parts = self.visit(holder), key, thunk(self.visit(node.value))
+                new = ast.Expr(call("update_attribute", name, *parts))
+            case ast.Subscript(holder, index):
+                found = ast.Subscript(operator("KEY"), self.visit(index), ast.Load())
+                value = thunk(self.visit(node.value))
+                new = ast.Expr(call("update_item", name, self.visit(holder), found, value))
+        assert new is not None
+        return placed(new, node)
+
+    def visit_ClassDef(self, node: ast.stmt) -> ast.stmt:
+        """Its methods are converted when they are called."""
+        return node
+
+    visit_AsyncFunctionDef = visit_ClassDef

@@ -1,0 +1,116 @@
+"""When a loop of known length runs as Python's, and how far that may go."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sized
+from contextlib import contextmanager
+from typing import Any
+
+from fissile.ir import build
+from fissile.ir.affine import difference
+from fissile.ir.array import Affine, After, Const, Lambda, Prim, Var
+from fissile.ir.errors import Unsupported
+from fissile.ir.node import Node
+from fissile.ir.types import BOOL, I64
+from fissile.ir.walk import body_of
+from fissile.language.conversion.snapshot import require_fresh
+from fissile.language.scope import mistake
+
+#: A longer loop becomes a run-time one, if it can; and so does one that takes its nest past this.
+LONG, LONG_NEST = 32, 4096
+#: Up to this length, a loop that reaches no run-time value runs as Python's, and stays constant.
+MOST_CONSTANT_STEPS = 1 << 16
+#: Up to this length, Python's unbounded integers are preferred to `int64`, which wraps.
+MOST_EXACT_STEPS = 2048
+#: A Python loop that traces operations in more steps than this is refused.
+MOST_STEPS = 20_000
+
+
+class _Thread(threading.local):
+    #: How many times the open Python loops repeat what is inside them.
+    repeats = 1
+
+
+_thread = _Thread()
+
+
+def is_long(length: int) -> bool:
+    return length > LONG or (length > 1 and length * _thread.repeats > LONG_NEST)
+
+
+@contextmanager
+def repeating(times: int) -> Iterator[None]:
+    outer = _thread.repeats
+    _thread.repeats *= min(max(times, 1), LONG_NEST)
+    try:
+        yield
+    finally:
+        _thread.repeats = outer
+
+
+class Unrolling:
+    """Watches a Python loop of `length` steps, or of an unknown number."""
+
+    def __init__(self, length: int | None) -> None:
+        self._length = length if length is not None and length < 1 << 62 else None
+        self._steps = self._traced = 0
+        self._serial: int | None = None
+        #: Why the loop could not be a run-time one.
+        self.obstacle: Exception | None = None
+
+    @property
+    def is_too_long_for_python(self) -> bool:
+        return (self._length or 0) > MOST_CONSTANT_STEPS
+
+    def step(self) -> bool:
+        """Counts a step. True once, when the loop proves to be long and to trace operations."""
+        self._steps += 1
+        if self._steps % LONG != 1:
+            return False
+        before, self._serial = self._serial, build.token().serial
+        if before is None or self._serial - before < LONG // 2:
+            return False
+        self._traced += LONG
+        if self._traced > LONG and max(self._length or 0, self._traced) > MOST_STEPS:
+            raise self._refusal() from self.obstacle
+        return self._traced == LONG
+
+    def _refusal(self) -> Exception:
+        message = (
+            f"this loop would be unrolled into more than {MOST_STEPS:,} steps. To make it a "
+            "run-time loop, write a `for` statement over a range or an array, keep only numbers "
+            "and arrays from step to step, and append to no list; or use fs.for_loop"
+        )
+        if self.obstacle is not None:
+            cause = str(self.obstacle).partition("\n")[0]
+            message += f". What prevents it is a {type(self.obstacle).__name__}: {cause}"
+        return mistake(Unsupported, message)
+
+
+def unrolled(items: Iterable[Any]) -> Iterator[Any]:
+    """`items`, for a comprehension, which is always Python's."""
+    iterator = iter(items)
+    if iterator is items:
+        require_fresh(items)
+    unrolling = Unrolling(len(items) if isinstance(items, Sized) else None)
+    return (item for item in iterator if unrolling.step() or True)
+
+
+def may_outgrow(body: Lambda) -> bool:
+    """Whether integers that the loop makes from no data could grow exponentially."""
+    state = [p for p in body.params if isinstance(p, Var)]
+    own: set[Node] = {p for p in body.params if p.dtype == I64 and not p.rank}
+    for node in body_of(body):
+        if isinstance(node, Prim | Affine | After) and node.dtype == I64:
+            operands = [node.value] if isinstance(node, After) else node.operands
+            if all(x in own or isinstance(x, Const) or x.dtype == BOOL for x in operands):
+                own.add(node)
+                is_power = isinstance(node, Prim) and node.op in ("power", "left_shift")
+                if is_power and not isinstance(node.operands[1], Const):
+                    return True
+    ids = {p.id for p in state}
+    return any(
+        not ids.isdisjoint(term.free)
+        for old, new in zip(state, body.results, strict=True)
+        if new in own and not ids.isdisjoint(new.free)
+        for term in difference(new, old)[0]
+    )

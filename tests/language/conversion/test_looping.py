@@ -1,0 +1,306 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from fissile.ir.array import For, While
+from fissile.ir.walk import postorder
+from traced import agrees_with_python, call, compiled, same, traced
+
+X = np.float32([3, 1, 4, 1, 5])
+CALLS = [(X, n) for n in (0, 1, 3, 5)]
+
+
+def loops_in(function, *args):
+    nodes = postorder(traced(function, *args).program.roots)
+    return sum(isinstance(node, For | While) for node in nodes)
+
+
+def collatz(x, n):
+    n, steps = n + 1, 0
+    while n != 1:
+        n = n // 2 if n % 2 == 0 else 3 * n + 1
+        steps += 1
+    return steps
+
+
+def jumps(x, n):
+    total = 0
+    for i in range(n):
+        if x[i] == 1:
+            continue
+        if total > 5:
+            break
+        total += x[i]
+    else:
+        total = -total
+    return total
+
+
+def search(x, n):
+    for i, item in enumerate(x):
+        for j in range(i):
+            if item + x[j] == n + 2:
+                return i, j
+    return -1, -1
+
+
+def endless(x, n):
+    k = 0
+    while True:
+        k += 2
+        if k > n:
+            return k
+
+
+def counting(x, n):
+    for k in itertools.count(1):
+        if k * k > n:
+            break
+    return k
+
+
+def short_loop_with_a_run_time_exit(x, n):
+    for k, name in enumerate(["a", "bb", "ccc"]):  # noqa: B007
+        size = len(name)
+        if size > n:
+            break
+    return k, size
+
+
+def steps(x, n):
+    a = b = c = 0
+    for i in range(n, -1, -2):
+        a = a * 10 + i
+    for i in range(-3, 9, n + 1):
+        b = b * 3 + i
+    for i, (p, q) in enumerate(zip(reversed(x), x[n:], strict=False), 1):
+        c += i * p - q
+    return a, b, c
+
+
+def the_test_runs_as_often_as_in_python(x, n):
+    calls = [0]
+
+    def goes_on(k):
+        calls[0] += 1
+        return k < n
+
+    k = 0
+    while (going := goes_on(k)) and k < 4:
+        k += 1
+    else:
+        k += 10
+    return calls[0], k, going
+
+
+def rows(x, n):
+    total = np.zeros(len(x), np.float32)
+    for row in x[:n, None] * x:
+        total += row
+    return total
+
+
+def unpacks(x, n):
+    total = 0
+    for i, (a, b) in enumerate(x[:n, None] * x[:2]):
+        total += i * a - b
+    first, second = x[3:]
+    return total, first, second, sum(a * b for a, b in x[:n, None] * x[:2])
+
+
+def swaps(x, n):
+    old, new = x.copy(), x * 2
+    for _ in range(n):
+        new[1:-1] = old[2:] - old[:-2]
+        old, new = new, old
+    return old, new
+
+
+def shrinks(x, n):
+    while len(x) > n + 1:
+        x = x[1:] + x[:-1]
+    return x
+
+
+def best_so_far(x, n):
+    best = None
+    for i in range(n):
+        if best is None or x[i] > best[1]:
+            best = i, x[i]
+    return -1 if best is None else best[0]
+
+
+def reductions(x, n):
+    return (
+        sum(x[i] * x[j] for i in range(n) for j in range(i) if x[j] > 1),
+        max([i * item for i, item in enumerate(x)]),
+        min(k - n for k in range(n + 1) if k != 1),
+        any(x[i] == 4 for i in range(n)),
+        all(x[i] < 5 for i in range(n)),
+        any(x[i] == 4 for i in range(99)),
+    )
+
+
+def long_with_a_list(x, n):
+    history = []
+    for i in range(40):
+        history.append(x[0] * i)
+    return history[-1]
+
+
+def long_with_big_integers(x, n):
+    total, factorial = x[0] * 0, 1
+    for k in range(1, 34):
+        factorial *= k
+        total += x[1] / factorial
+    return total
+
+
+def long_and_constant(x, n):
+    total = 0
+    for i in range(100):
+        total += i
+    return x.sum(axis=total - 4950)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        collatz,
+        jumps,
+        search,
+        endless,
+        counting,
+        short_loop_with_a_run_time_exit,
+        steps,
+        the_test_runs_as_often_as_in_python,
+        rows,
+        unpacks,
+        swaps,
+        shrinks,
+        best_so_far,
+        reductions,
+        long_with_a_list,
+        long_with_big_integers,
+        long_and_constant,
+    ],
+)
+def test_it_agrees_with_python(function):
+    agrees_with_python(function, CALLS)
+
+
+def test_state_takes_its_promoted_type():
+    def f(x):
+        total = 0
+        for i in range(len(x)):
+            total += i * x[i]
+        return total
+
+    same(call(f, X), np.float32(32))
+
+
+def test_only_a_long_loop_becomes_a_run_time_one():
+    def repeated(times):
+        def f(x):
+            total = 0
+            for _ in range(times):
+                total = total + x
+            return total
+
+        return f
+
+    assert [loops_in(repeated(times), X) for times in (8, 33, 10**12)] == [0, 1, 1]
+    same(call(repeated(100), X), X * 100)
+
+    def counted_by_hand(x):
+        k = 0
+        while k < 10**9:
+            x, k = x + 1, k + 1
+        return x
+
+    def nested(x):
+        for _ in range(30):
+            for _ in range(30):
+                for _ in range(30):
+                    x = x + 1
+        return x
+
+    assert loops_in(counted_by_hand, X) == 1
+    assert loops_in(nested, X) == 900
+
+
+def test_a_loop_that_would_unroll_too_far_is_refused_at_once():
+    steps = []
+
+    def f(x):
+        for _ in range(10**7):
+            x = x + 1
+            steps.append(x)
+
+    with pytest.raises(fs.Unsupported, match=r"20,000 steps.*run-time loop.*append") as caught:
+        traced(f, X)
+    assert "range(10**7)" in str(caught.value)
+    assert len(steps) < 100
+
+
+def test_a_tile_is_carried():
+    def histogram(x, k):
+        counts = fs.local(3, np.int32)
+        for item in x:
+            if item > k:
+                counts[int(item) % 3] += 1
+        return counts
+
+    got = call(lambda x: fs.generate(2, lambda k: histogram(x, k)), X)
+    same(got, np.int32([[1, 3, 1], [1, 1, 1]]))
+
+
+def test_errors_come_from_the_step_that_reaches_them():
+    def f(x, n):
+        for i in range(n):
+            assert x[i] != 4, f"step {i}"
+            last = x[i]
+        return last
+
+    run = compiled(f, X, 0)
+    assert run(X, 2) == 1
+    with pytest.raises(AssertionError, match="step 2"):
+        run(X, 5)
+    with pytest.raises(UnboundLocalError, match="last"):
+        run(X, 0)
+    with pytest.raises(ValueError, match="2 values to unpack, not 1"):
+        call(unpacks, X[:4], 0)
+    with pytest.raises(ValueError, match="empty sequence"):
+        call(lambda x, n: max(x[i] for i in range(n)), X, 0)
+    with pytest.raises(ValueError, match="must not be zero"):
+        call(lambda x, n: sum(i for i in range(0, 3, n)), X, 0)
+
+
+def appends(x):
+    found = []
+    for item in x:
+        found.append(item)
+
+
+def changes_rank(x):
+    total = 0
+    for _ in x:
+        total = total + x
+    return total
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "cause"),
+    [
+        (appends, fs.Unsupported, "append"),
+        (changes_rank, TypeError, "`total`.*rank"),
+        (lambda x: [item for item in x], fs.Unsupported, "fs.generate"),  # noqa: C416
+        (lambda x: range(x[0]), TypeError, "integer"),
+    ],
+)
+def test_what_cannot_be_converted_is_refused(function, error, cause):
+    with pytest.raises(error, match=cause) as caught:
+        traced(function, X)
+    assert __file__ in str(caught.value)
