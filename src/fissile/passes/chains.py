@@ -112,7 +112,7 @@ def chain_stages(program: Program) -> Program:
 
 def _pinned(op: Op, token: Node) -> Op:
     anchor, *fields = op.fields()
-    made: Op = type(op)(build.after((anchor, token), TRUE), *fields)
+    made: Op = type(op)(*[build.after((anchor, token), TRUE), *fields])
     made.mark(op.line)
     return made
 
@@ -163,9 +163,9 @@ class _Groups:
             elif isinstance(op, Generate) and not self.costs.of(op).looping:
                 needs[op] = (Span(),) * len(op.element.params)
                 self._join(op, groups, needs)
-        for op, group in groups.items():
-            stencils = all(isinstance(member, Generate) for member in group)
-            if op is group[-1] and len(group) > 1 and (stencils or len(group) == 2):
+        for member, group in groups.items():
+            stencils = all(isinstance(each, Generate) for each in group)
+            if member is group[-1] and len(group) > 1 and (stencils or len(group) == 2):
                 yield group
 
     def _join(self, op: Generate, groups: dict[Op, list[Op]], needs: dict[Op, Footprint]) -> None:

@@ -7,6 +7,7 @@ generate(len(a), k -> 2 * a[k])    ->   filter(n, i -> (p[i], 2 * x[i]))
 """
 
 from collections import defaultdict
+from typing import Any
 
 from fissile.ir import build
 from fissile.ir.array import (
@@ -118,7 +119,7 @@ def _fused(op: Filter, consumers: list[Consumer]) -> dict[Node, Node] | None:
     for consumer, function in zip(consumers, functions):
         anchor = build.after((op.anchor, consumer.anchor), TRUE)
         blanks = tuple(build.const(0, result.dtype) for result in function.results)
-        fields: list[object] = [anchor, *consumer.fields()[1:]]
+        fields: list[Any] = [anchor, *consumer.fields()[1:]]
         if isinstance(consumer, Generate):
             return _into_filter(op, consumer, function, blanks) if len(consumers) == 1 else None
         dropped = consumer.neutral if isinstance(consumer, Fold) else (FALSE, *blanks[1:])

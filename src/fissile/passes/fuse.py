@@ -172,7 +172,7 @@ class _Fusion:
         covered: set[int] = set()
         repeats = 1.0
         for index, extent in zip(at, producer.element.extents):
-            own = [level.id for level in levels if level.id in index.free]
+            own = [lv.id for lv in levels if lv.id in index.free and lv.extent is not build.ONE]
             if not own:
                 repeats /= max(1, extent.value) if isinstance(extent, Const) else 1
                 continue

@@ -13,8 +13,6 @@ from fissile.passes.cost import short_extent
 from fissile.passes.reach import Reach, Span, excess, reach
 from fissile.passes.tiled_folds import own_loops
 
-#: What a stage reads: another stage, or a loop's state.
-Source: TypeAlias = Generate | Var
 #: For each axis; None where the axis cannot be cut into tiles.
 Footprint: TypeAlias = tuple[Span | None, ...]
 
@@ -121,7 +119,7 @@ def stages_of(body: Lambda) -> Stages | None:
     return Stages(order, needs, growth, reads, depths, periodic)
 
 
-def _only_read(body: Lambda, sources: set[Generate | Var], reads: dict[Index, Node]) -> bool:
+def _only_read(body: Lambda, sources: set[Node], reads: dict[Index, Node]) -> bool:
     return all(
         node in reads or not any(o.rank and source_of(o) in sources for o in node.operands)
         for node in body_of(body)

@@ -15,7 +15,7 @@ from fissile.lower.cpu.tiles.transposes import lower_transposed, transposed_read
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vectors import wants_lanes
 from fissile.lower.cpu.writer import Writer, streams
-from fissile.passes.tiled_folds import is_even, own_loops, tiled_fold
+from fissile.passes.tiled_folds import TiledFold, is_even, own_loops, tiled_fold
 from fissile.passes.updates import reads_in_place
 
 
@@ -77,11 +77,12 @@ def _in_blocks(lw: Lowering, op: Generate, element: Lambda, writer: Writer) -> b
     if (tiled := tiled_fold(element, lw.layouts)) is not None:
         fold, row = tiled
         method = Contraction(lw, element, fold, row) if row else Direct(lw, element, fold, True)
-        lower_tiled_fold(lw, op, element, fold, method, writer)
+        lower_tiled_fold(lw, op, element, tiled, method, writer)
         return True
     match loops:
         case [Fold() as fold] if is_even(element, fold) and not wants_lanes(lw, element):
-            lower_tiled_fold(lw, op, element, fold, Direct(lw, element, fold, False), writer)
+            along = Direct(lw, element, fold, False)
+            lower_tiled_fold(lw, op, element, TiledFold(fold), along, writer)
         case [Fold() as fold] if is_uneven(lw, element, fold):
             lower_uneven(lw, op, element, fold, writer)
         case [] if found := transposed_reads(lw, element):

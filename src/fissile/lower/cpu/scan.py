@@ -138,7 +138,7 @@ def _along_rows(lw: Lowering, root: Op, op: Scan, consumer: Lambda, sink: Writer
     earlier = tuple(build.var(result.dtype) for result in op.results)
     position = consumer.params[-1]
     totals: Nodes = apply(combine, (*earlier, *[Index(t, (position,)) for t in relay.tiles]), TRUE)
-    reads = dict(zip([Index(result, consumer.params) for result in op.results], totals))
+    reads: dict[Node, Node] = {Index(r, consumer.params): t for r, t in zip(op.results, totals)}
     finish = rewrite_inside(consumer, lambda node, _: reads.get(node))
     cheap = None not in operators(combine)
 

@@ -32,7 +32,7 @@ from fissile.lower.cpu.workload import (
 )
 from fissile.lower.cpu.writer import Writer
 from fissile.passes.accesses import indices_of
-from fissile.passes.tiled_folds import only
+from fissile.passes.tiled_folds import TiledFold, only
 
 #: Steps are split until there are about this many tasks.
 _ENOUGH_TASKS = 64
@@ -59,7 +59,6 @@ class Method(Protocol):
     """How the totals of a block are computed."""
 
     description: str
-    row: IndexVar | None
     #: A tile's rows are padded to a multiple of this many items.
     multiple: int
 
@@ -79,7 +78,6 @@ class Method(Protocol):
 class Direct:
     """Without operands to share: the lanes run down the columns, or else along each fold."""
 
-    row = None
     multiple = _JOINED_LANES
 
     def __init__(self, lw: Lowering, element: Lambda, fold: Fold, columns: bool) -> None:
@@ -148,9 +146,9 @@ class _Tiles:
 
 
 def lower_tiled_fold(
-    lw: Lowering, op: Generate, element: Lambda, fold: Fold, method: Method, writer: Writer
+    lw: Lowering, op: Generate, element: Lambda, tiled: TiledFold, method: Method, writer: Writer
 ) -> None:
-    k, row = lw.k, method.row
+    k, (fold, row) = lw.k, tiled
     *leading, column = indices_of(element)
     batch = [index for index in leading if index is not row]
     extents = lw.values([index.extent for index in batch])

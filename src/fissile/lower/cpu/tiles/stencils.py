@@ -18,7 +18,7 @@ from fissile.ir.types import BOOL, F64, I64
 from fissile.ir.walk import rewrite_inside
 from fissile.lower.cpu import buffers, control
 from fissile.lower.cpu.records import across_records
-from fissile.lower.cpu.state import Buffer, Lowering
+from fissile.lower.cpu.state import Buffer, Item, Lowering
 from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.tiles.windows import Layout, Tile
 from fissile.lower.cpu.traversal import Traversal
@@ -28,7 +28,7 @@ from fissile.passes.stages import source_of, stages_of
 
 
 def lower_stencils(lw: Lowering, op: Chain) -> list[Buffer]:
-    with lw.scope([(op.body.ids[0], None)]):
+    with lw.scope():
         return _Pass(lw, op, [], lw.k.const(0), lw.k.const(1)).run()
 
 
@@ -39,7 +39,7 @@ def lower_timesteps(lw: Lowering, op: Timesteps) -> list[Buffer]:
         first, now = done.get(), state.get()
         k.stay_while(first < count)
         with lw.scope([(op.body.ids[0], None)]):
-            lw.evaluate(op.body.effects + op.body.results)
+            lw.evaluate(op.body.effects)
             several = _Pass(lw, op, now, first, count - first)
             state.set(several.run())
         for buffer in now:
@@ -67,8 +67,8 @@ class _Pass:
         if stages is None:
             raise CompilerError("lower: a pass has broken a chain of stencils")
         self.lw, self.op, self.stages, self.state, self.first = lw, op, stages, state, first
-        lw.evaluate(op.body.results)
-        self.params = [param for param in op.body.params if isinstance(param, Var)]
+        #: What each array of the state becomes.
+        self.next: dict[Node, Node] = dict(zip(op.body.params[1:], op.body.results))
         self.finals = {source_of(result) for result in op.body.results}
         times = [estimate(lw, stage) for stage in stages.order]
         self.step_time = reduce(Value.__add__, times)
@@ -118,11 +118,13 @@ class _Pass:
     def _step(self, tile: Tile, front: Value | None, step: Value) -> None:
         lw, is_first = self.lw, step.eq(0)
         views = {
-            array: tile.window(array, step) for array in self.windows if array not in self.params
+            array: tile.window(array, step) for array in self.windows if array not in self.next
         }
-        for param, whole, result in zip(self.params, self.state, self.op.body.results):
+        for (param, result), whole in zip(self.next.items(), self.state):
             views[param] = _either(is_first, whole, tile.window(result, step - 1))
-        bindings = [(var.id, views[array]) for array, var in self.windows.items()]
+        bindings: list[tuple[int, Item]] = [
+            (var.id, views[array]) for array, var in self.windows.items()
+        ]
         if self.state:
             bindings += [(self.op.body.ids[1], self.first + step), (self.is_first.id, is_first)]
         with lw.scope(bindings):
@@ -138,11 +140,12 @@ class _Pass:
                 return None
             array, (row, *rest) = node.array, made.operands[1:]
             if self.layout.slides:
-                is_state = array in self.params
-                source = self.op.body.results[self.params.index(array)] if is_state else array
+                is_state = array in self.next
+                source = source_of(self.next.get(array, array))
+                assert isinstance(source, Generate)
                 straight = self.stages.reads[node]
                 moved = build.prim("add", straight, self.shift) if self.stages.periodic else row
-                slot = build.prim("remainder", moved, build.const(depths[source_of(source)]))
+                slot = build.prim("remainder", moved, build.const(depths[source]))
                 row = build.prim("select", self.is_first, row, slot) if is_state else slot
             return Index(self.windows[array], (row, *rest))
 
