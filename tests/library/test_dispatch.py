@@ -74,3 +74,17 @@ def test_fill():
         return x
 
     like_numpy(filled, X)
+
+
+def test_a_view_of_the_bits_follows_writes_and_is_read_only():
+    def bits(xp, x):
+        x = x.copy()
+        seen = x.view(xp.int64)
+        x[0] = -0.0
+        return seen, seen[1, 1:], x[1, 2].view(xp.uint64), x.view()
+
+    like_numpy(bits, X)
+    with pytest.raises(ValueError, match="read-only"):
+        fs.use(X).view(fs.int64)[0] = 1
+    with pytest.raises(fs.Unsupported, match="own size"):
+        fs.use(X).view(fs.uint8)

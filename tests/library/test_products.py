@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from like_numpy import arrays, extents, items, like_numpy
+from plans import floats, kernels
 from traced import call, same
 
 
@@ -55,3 +56,8 @@ def test_options_and_mistakes(product):
 
 def test_float16_is_summed_in_a_wider_type():
     same(call(lambda x: x @ x, np.ones(3000, np.float16)), np.float16(3000))
+
+
+def test_a_product_and_what_follows_it_are_one_kernel():
+    layer = lambda x, w, bias: np.maximum(x @ w.T + bias, 0)
+    assert kernels(layer, floats(4, 3), floats(5, 3), floats(5)) == ["generate"]

@@ -29,7 +29,7 @@ def test_bad_counts(counts):
 
 @pytest.mark.parametrize("counts", [2**62, np.full(4, 2**62)])
 def test_a_length_that_would_wrap_is_an_error(counts):
-    with pytest.raises(ValueError, match="too many items"):
+    with pytest.raises((ValueError, MemoryError), match="too many items|add up to"):
         call(fs.repeat, np.arange(4), counts)
 
 

@@ -3,6 +3,7 @@ import pytest
 
 import fissile as fs
 from like_numpy import an_axis, arrays, items, like_numpy
+from plans import floats, kernels
 
 
 @pytest.mark.parametrize("name", ["argmin", "argmax"])
@@ -45,3 +46,7 @@ def test_searchsorted(side):
 )
 def test_scalars_and_mistakes(search):
     like_numpy(search, np.float32([0.1, 0.2]))
+
+
+def test_the_positions_that_argmin_reads_are_never_stored():
+    assert kernels(lambda x: abs(x).argmin(), floats(4, 3)) == ["fold"]

@@ -101,6 +101,7 @@ class Notation:
     trace = method("trace")
     transpose = method("transpose")
     var = method("var")
+    view = method("view")
     conj = conjugate = method("conjugate")
     at = property(method("at"))
     T = property(method("transpose"))

@@ -10,20 +10,19 @@ from fissile.ir.node import Node, Nodes
 from fissile.ir.types import F64, DType
 from fissile.language import scope
 from fissile.language.data import element_type
-from fissile.language.notation import ANY_DEVICE
-from fissile.language.operands import node_of, use
+from fissile.language.notation import ANY_DEVICE, METHODS
+from fissile.language.operands import use
 from fissile.language.scope import mistake
 from fissile.language.values import Acc, Value
-from fissile.library.keys import lifted
 
 
 def as_array(x: Any) -> Acc:
     """`x` as an array expression. It may be a list that holds run-time values."""
-    return use(lifted(x))
+    return use(METHODS["asarray"](x) if isinstance(x, list | tuple | range) else x)
 
 
 def as_node(x: Any) -> Node:
-    return node_of(lifted(x))
+    return as_array(x).node
 
 
 def common_type(*nodes: Node) -> DType:

@@ -3,8 +3,8 @@
 concat([x, y])  ->  generate(n + m, i -> x[i] if i < n else y[i - n])
 """
 
-import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -66,7 +66,7 @@ def _piecewise(position: Node, bounds: Sequence[Node], item: Callable[[int, Node
         if high - low == 1:
             return [item(low, token)]
         middle = (low + high) // 2
-        first, second = (lambda t: among(low, middle, t)), (lambda t: among(middle, high, t))
+        first, second = partial(among, low, middle), partial(among, middle, high)
         before, behind = (
             _is_border(prim("subtract", bounds[end], bounds[start]))
             for start, end in ((low, middle), (middle, high))
@@ -106,8 +106,9 @@ def concat(
     require_rank(nodes[0], 1, "concat")
     along = checked_axis(axis, nodes[0].rank)
     _require_alike(nodes, along, "concatenate")
-    lengths = [node.shape[along] for node in nodes]
-    bounds = list(itertools.accumulate(lengths, lambda a, b: prim("add", a, b), initial=ZERO))
+    bounds: list[Node] = [ZERO]
+    for node in nodes:
+        bounds.append(prim("add", bounds[-1], node.shape[along]))
 
     def element(at: Nodes) -> list[Node]:
         def item(k: int, token: Node) -> Node:

@@ -5,16 +5,22 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fissile.ir import build
 from fissile.ir.build import ONE, prim
+from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, C128, F64, I64
 from fissile.language import scope
+from fissile.language.data import element_type
+from fissile.language.elementwise import apply
 from fissile.language.notation import METHODS, NUMPY
-from fissile.language.values import Exp
-from fissile.language.views import reshape_node
+from fissile.language.places import Window, root_of
+from fissile.language.tiles import Tile
+from fissile.language.values import Acc, Exp, wrap
+from fissile.language.views import alias, reshape_node, through
 from fissile.library import assignment, dispatch, indexing, inspection, ufunc_methods, updates
-from fissile.library.arrays import as_node
+from fissile.library.arrays import as_array, as_node
 from fissile.library.creation import asarray
 from fissile.library.manipulation import reshape
 from fissile.library.sorting import sort
@@ -43,6 +49,27 @@ def _sort(x: Any, /, axis: int = -1, *args: Any, **options: Any) -> None:
 
 def _fill(x: Any, value: Any, /) -> None:
     assignment.setitem(x, ..., value)
+
+
+def _view(x: Any, /, dtype: DTypeLike | None = None) -> Any:
+    array = as_array(x)
+    wanted = array.dtype if dtype is None else element_type(dtype)
+    if wanted == array.dtype:
+        return alias(x)
+    if wanted.itemsize != array.dtype.itemsize or {wanted.kind, array.dtype.kind} & set("bc"):
+        message = f"{array.dtype} cannot be viewed as {wanted}, only as a real type of its own size"
+        raise scope.mistake(Unsupported, f"{message}: use astype, shifts, or .real and .imag")
+    if not array.ndim:
+        return wrap(apply("bitcast", array.node, dtype=wanted))
+    # The items of an `fs.local` are read straight from their cells, which keep their type.
+    source = Acc(array.node) if isinstance(root_of(array.place), Tile) else array
+    window = Window(
+        array.extents,
+        lambda at: at,
+        writable=False,
+        read=lambda node: apply("bitcast", node, dtype=wanted),
+    )
+    return through(source, window)
 
 
 def _item(x: Any, /) -> Exp:
@@ -80,7 +107,7 @@ def install(exports: Mapping[str, Any]) -> None:
         METHODS[f"ufunc.{name}"] = getattr(ufunc_methods, name)
     # These methods differ from the functions of their names, or have none.
     METHODS.update(reshape=_reshape, transpose=_transpose, sort=_sort, at=updates.At)
-    METHODS.update(flatten=_flatten, fill=_fill, item=_item)
+    METHODS.update(flatten=_flatten, fill=_fill, view=_view, item=_item)
     for function in (
         assignment.setitem,
         assignment.update,

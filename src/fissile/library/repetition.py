@@ -7,20 +7,18 @@ from fissile.ir import build
 from fissile.ir.array import Const
 from fissile.ir.build import ONE, ZERO, prim
 from fissile.ir.node import Node, Nodes
-from fissile.ir.types import F64, I64
-from fissile.language import boundaries, permutes, scope
+from fissile.ir.types import I64
+from fissile.language import boundaries, scope, segmented
 from fissile.language.broadcasting import expand, require_stretchable
 from fissile.language.elementwise import cast
 from fissile.language.indices import checked_axis, checked_extent, integer
 from fissile.language.places import remap
-from fissile.language.scans import operator
 from fissile.language.scope import mistake
 from fissile.language.values import Acc, wrap
 from fissile.language.views import reshape_node
-from fissile.library import reductions
 from fissile.library.arrays import as_array, as_node, require_countable, several
-from fissile.library.cumulative import cumsum
 from fissile.library.manipulation import ravel
+from fissile.library.ranges import arange
 
 __all__ = ["repeat", "roll", "tile"]
 
@@ -51,25 +49,6 @@ def tile(x: Any, /, reps: Any) -> Any:
     return wrap(_copied(node, [ONE] * (node.rank - len(counts)) + counts, whole=True))
 
 
-def _owners(counts: Node) -> Node:
-    """Each position of `counts`, as many times as it says: a running count of the runs ended."""
-    fewest = reductions.min(Acc(counts), initial=0).node
-    site = scope.site(ValueError, "a number of copies must not be negative, but it is {}")
-    scope.require(prim("less_equal", ZERO, fewest), site, fewest)
-    require_countable((reductions.sum(Acc(counts), dtype=F64).node,))
-    total = prim("maximum", reductions.sum(Acc(counts)).node, ZERO)
-    ends = cumsum(Acc(counts)).node
-
-    def element(at: Nodes) -> permutes.Write:
-        end = build.index(ends, at)
-        return prim("less", end, total), [end], [ONE]
-
-    blank = expand(ZERO, (total,), scope.anchor())
-    (ended,) = permutes.write([blank], counts.shape, element, "any", operator("add", I64))
-    owners: Node = cumsum(Acc(ended)).node
-    return owners
-
-
 @scope.one_operation()
 def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Any:
     """Each item along `axis`, or in row-major order, `repeats` times: one count, or one each."""
@@ -86,7 +65,8 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Any:
         return Acc(_copied(node, each, whole=False))
     length = node.shape[along : along + 1]
     require_stretchable(counts.shape, length)
-    owners = _owners(expand(counts, length, scope.anchor()))
+    pairs = Acc(expand(counts, length, scope.anchor())), arange(wrap(length[0]))
+    owners: Node = segmented.expand(lambda pair: pair[0], lambda pair, _: pair[1], pairs).node
 
     def source(at: Nodes) -> Nodes:
         return (*at[:along], build.index(owners, (at[along],)), *at[along + 1 :])

@@ -30,7 +30,7 @@ def _bound(given: Any, x: Any, is_lower: bool) -> Any:
     if type_of(bound) != (I64, True) or dtype.kind not in "iu" or type_of(x).weak:
         return bound
     limits = np.iinfo(dtype)
-    if not isinstance(bound, Exp):
+    if isinstance(bound, int):
         return builtins.max(bound, limits.min) if is_lower else builtins.min(bound, limits.max)
     if is_lower:
         return ufuncs.maximum(bound, limits.min)
