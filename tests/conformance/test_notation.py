@@ -140,3 +140,8 @@ def test_an_index_into_an_axis_of_one_is_checked(on):
     for bad in (fs.take(column, index, axis=1), fs.backpermute(2, lambda i: (0, i), column)):
         with pytest.raises(IndexError, match="with size 1"):
             fs.run(bad, on=on)
+
+
+def test_a_shift_by_the_whole_width(on):
+    shifted = fs.jit(lambda x, n: (x << n, x >> n, x << 64, x >> 64), on=on)
+    assert_same(shifted(np.array([1000, -1000]), 64), (np.array([0, 0]), np.array([0, -1])) * 2)

@@ -21,7 +21,7 @@ def test_numpy_in_single_precision_is_within_the_tolerance(name):
     assert fault(name, "numpy") is None
 
 
-@pytest.mark.parametrize("name", ["dot", "blackscholes", "mandelbrot", "edges"])
+@pytest.mark.parametrize("name", workloads.names())
 def test_fissile_gives_the_answer(name, on):
     assert fault(name, "fissile", on) is None
 
