@@ -9,6 +9,7 @@ import fissile as fs
 import hand_plans
 from fissile.api import jitting
 from fissile.runtime.hosts import CpuContext
+from spare_device import Spare
 
 X = np.arange(4.0)
 
@@ -46,6 +47,19 @@ def test_changes_to_a_hidden_array_are_seen(general_calls, dtype, general):
         y[:] = step
         np.testing.assert_array_equal(f(1.0, X), X + step)
     assert len(general_calls) == general
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_immutable_arrays_skip_python_too(general_calls, resident):
+    hidden, y = fs.array(X), fs.array(X)
+    f = fs.jit(lambda a, x: axpy(a, x, hidden), resident=resident)
+    for step in range(1, 4):
+        y = f(1.0, y if resident else fs.array(y))
+        assert isinstance(y, fs.Array) == resident
+        np.testing.assert_array_equal(np.asarray(y), X * (step + 1))
+    assert len(general_calls) == 1
+    on_a_device = fs.run(fs.use(X) * 5, on=Spare(), resident=True)
+    np.testing.assert_array_equal(np.asarray(f(1.0, on_a_device)), X * 6)
 
 
 def test_a_static_argument_that_can_change_is_looked_at_each_time(general_calls):

@@ -102,7 +102,7 @@ class Compiled:
         context = self._context or resolve(None)
         arguments, found = self._specialise(context, args, kwargs)
         result = self._run(context, arguments, found)
-        if not kwargs and not self._resident and not found.traced.program.written:
+        if not kwargs and not found.traced.program.written:
             self._learn(args, arguments, found)
         return result
 
@@ -126,7 +126,7 @@ class Compiled:
         dispatcher = self._dispatcher or Dispatcher(self._call)
         self._dispatcher, self.__call__ = dispatcher, dispatcher.call
         shortcuts.add_shortcut(
-            dispatcher, args, arguments, found.traced, found.loaded, self._context
+            dispatcher, args, arguments, found.traced, found.loaded, self._context, self._resident
         )
 
     def _strategy(

@@ -5,14 +5,17 @@ import enum
 import os
 import types
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fissile.api.arguments import Arguments
-from fissile.backends.cpu.dispatch import ABSENT, Dispatcher, Finish, Guard, Static
+from fissile.api.running import deliver
+from fissile.backends.cpu.dispatch import ABSENT, Dispatcher, Finish, Guard, Holder, Static
 from fissile.backends.cpu.executable import Executable
 from fissile.ir.contents import Lent
+from fissile.language.data import Array
 from fissile.language.nests import LEAF, Structure
 from fissile.language.scope import tracing_threads
 from fissile.language.tracing import Leaf, Trace
@@ -20,6 +23,7 @@ from fissile.runtime.contexts import Context
 from fissile.runtime.hosts import on_host
 
 _PLAIN = (np.ndarray, bool, int, float, complex)
+_ARRAY = Holder(Array, ("_contents", "host"))
 _IMMUTABLE = (str, bytes, int, float, complex, np.number, np.dtype, enum.Enum, types.NoneType)
 
 
@@ -30,6 +34,7 @@ def add_shortcut(
     traced: Trace,
     executable: Executable,
     chosen: Context | None,
+    resident: bool,
 ) -> None:
     """Does nothing unless calls like this one, with positional `args`, can be told natively.
 
@@ -48,18 +53,19 @@ def add_shortcut(
     else:
         variables, name = vars(os.environ)["_data"], b"FISSILE_DEVICE"
         guards.append((variables, name, variables.get(name, ABSENT)))
-    dispatcher.add(pattern, executable, hidden, _finish(traced.structure), guards)
+    finish = partial(deliver, traced.structure, True) if resident else _finish(traced.structure)
+    dispatcher.add(pattern, executable, hidden, finish, guards)
 
 
-def _pattern(args: Sequence[Any], arguments: Arguments) -> list[type | Static] | None:
+def _pattern(args: Sequence[Any], arguments: Arguments) -> list[type | Static | Holder] | None:
     positional, _ = arguments.structure.children
     kinds = iter(arguments.kinds)
-    pattern: list[type | Static] = []
+    pattern: list[type | Static | Holder] = []
     for arg, structure in zip(args, positional.children, strict=True):
         if structure == LEAF and isinstance(next(kinds), Leaf):
-            if type(arg) not in _PLAIN and not isinstance(arg, np.generic):
+            if type(arg) not in (*_PLAIN, Array) and not isinstance(arg, np.generic):
                 return None
-            pattern.append(type(arg))
+            pattern.append(_ARRAY if type(arg) is Array else type(arg))
         elif structure.kind in ("leaf", "kept") and _identity_decides(arg):
             pattern.append(Static(arg))
         else:

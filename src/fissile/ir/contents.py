@@ -47,7 +47,7 @@ class Place(Protocol):
 class Contents:
     """The items of an immutable array, dense and row-major, and the places that hold them.
 
-    A place sets `host` before it gives up the last copy.
+    A place will `offer` the host a copy before it gives up its own.
     """
 
     __slots__ = ("__weakref__", "copies", "dtype", "home", "host", "shape", "uploading")
@@ -87,9 +87,14 @@ class Contents:
         while self.host is None:
             for place in list(self.copies):
                 if (found := place.fetch(self)) is not None:
-                    self.host = found
+                    self.offer(found)
                     break
         return self.host
+
+    def offer(self, downloaded: NDArray[Any]) -> None:
+        """The first copy on the host stands, since native code may be reading it."""
+        if self.host is None:
+            self.host = downloaded
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.read(), dtype, copy=copy)

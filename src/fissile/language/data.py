@@ -170,9 +170,10 @@ class Array(Notation):
         contents, device = self._contents, self.__dlpack_device__()
         wanted = device if dl_device is None else tuple(map(int, dl_device))
         if wanted == HOST and (device == HOST or copy is not False):
-            data = np.array(contents.read()) if copy else contents.read()
-            version = max_version and (None if copy else max_version)
-            return dlpack.export(contents, data.ctypes.data, data, HOST, version)
+            data = contents.read()
+            if copy:
+                return data.__dlpack__(max_version=max_version, copy=True)
+            return dlpack.export(contents, data.ctypes.data, data, HOST, max_version)
         if wanted != device or copy or contents.home is None:
             raise BufferError(f"the array can be shared on the DLPack device {device}, uncopied")
         return dlpack.export(contents, *contents.home.expose(contents, stream), device, max_version)

@@ -1,4 +1,4 @@
-"""Passes items through stages in order, with a thread for each stage, so that neighbours overlap."""
+"""Passes items through stages in order. Each stage has a thread, so that neighbours overlap."""
 
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence

@@ -178,7 +178,7 @@ class Memory:
         if (contents := copy.owner()) is not None:
             # A copy on another device will not do: that may be on its way out too.
             if contents.host is None:
-                contents.host = self.download(copy.buffer, contents)
+                contents.offer(self.download(copy.buffer, contents))
             del contents.copies[self]
         debug.memory("evicted %s from %s", units.size(copy.size), self.name)
         self._discard(copy)

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from fissile.backends.cpu import linkage
 from fissile.backends.cpu.executable import Control, Executable
-from fissile.backends.cpu.native.layouts import MOST_ARGUMENTS, FastPath, Form
+from fissile.backends.cpu.native.layouts import MOST_ARGUMENTS, FastPath, Form, Match
 
 #: What a guard expects of a key that is missing, or of a cell that is empty.
 ABSENT = object()
@@ -30,6 +30,20 @@ class Static:
     value: object
 
 
+@dataclass(frozen=True, eq=False)
+class Holder:
+    """In a pattern: an object of the type `value`, with an array that it keeps for life.
+
+    The array is at the end of these `attributes`, which are the same for each holder of a pattern.
+    """
+
+    value: type
+    attributes: tuple[str, ...]
+
+
+_MATCHES: dict[type, Match] = {Static: Match.STATIC, Holder: Match.HOLDER}
+
+
 class Dispatcher:
     """`call` runs the first fast path that fits its arguments, or else `fallback`."""
 
@@ -39,7 +53,7 @@ class Dispatcher:
 
     def add(
         self,
-        pattern: Sequence[type | Static],
+        pattern: Sequence[type | Static | Holder],
         executable: Executable,
         hidden: Sequence[object] = (),
         finish: Finish = "single",
@@ -54,8 +68,8 @@ class Dispatcher:
         overlaps need checking, are left to the fallback, and so are those with very many inputs.
         """
         program, guards = executable.program, tuple(guards)
-        static = bytes(isinstance(each, Static) for each in pattern)
-        if static.count(0) + len(hidden) != len(program.inputs):
+        matches = bytes(_MATCHES.get(type(each), Match.TYPE) for each in pattern)
+        if len(matches) - matches.count(Match.STATIC) + len(hidden) != len(program.inputs):
             raise ValueError("the pattern and the hidden arguments must cover the inputs")
         if not all(isinstance(guard[0], CellType if len(guard) == 2 else dict) for guard in guards):
             raise TypeError("a guard must start with a dictionary or a cell")
@@ -65,8 +79,9 @@ class Dispatcher:
             raise ValueError(f"the program has {len(program.results)} results, not a single one")
         form = Form[finish.upper()] if isinstance(finish, str) else Form.LIST
         path = FastPath(
-            pattern=tuple(each.value if isinstance(each, Static) else each for each in pattern),
-            static=static,
+            pattern=tuple(each if isinstance(each, type) else each.value for each in pattern),
+            matches=matches,
+            inner=next((each.attributes for each in pattern if isinstance(each, Holder)), ()),
             guards=guards,
             absent=ABSENT,
             hidden=tuple(hidden),
@@ -80,4 +95,4 @@ class Dispatcher:
 
 
 def _identity(path: FastPath) -> tuple[object, ...]:
-    return path.static, path.program.signature, *map(id, path.pattern)
+    return path.matches, path.program.signature, *map(id, path.pattern)

@@ -19,6 +19,7 @@ from fissile.backends.cpu.native.layouts import (
     Cause,
     FastPath,
     Form,
+    Match,
     Miss,
     NativeProgram,
     NativeVariant,
@@ -184,16 +185,24 @@ def guard_holds(k: Builder, guard: Value, absent: Value) -> None:
 @routine(POINTER, POINTER, I64, POINTER, returns=I64)
 def match_path(k: Builder, path: Value, args: Value, count: Value, arguments: Value) -> None:
     """If the pattern and the guards hold, gives 1 and fills in the program's `arguments`."""
-    pattern, static = member(path, FastPath, "pattern"), contents(member(path, FastPath, "static"))
+    pattern, inner = member(path, FastPath, "pattern"), member(path, FastPath, "inner")
+    matches = contents(member(path, FastPath, "matches"))
     with k.when(SIZED(pattern).length.ne(count)):
         k.ret(0)
     filled = k.cell(0)
     with k.range(0, count) as i:
-        arg, is_static = k.load(POINTER, args, i), k.load(U8, static, i).ne(0)
+        arg, match = k.load(POINTER, args, i), k.load(U8, matches, i).to(I64)
+        is_static, given = match.eq(Match.STATIC), k.cell(arg)
         with k.when(k.select(is_static, arg, OBJECT(arg).type).ne(python.item(pattern, i))):
             k.ret(0)
+        with k.when(match.eq(Match.HOLDER)), k.range(0, SIZED(inner).length) as step:
+            given.set(python.attribute(k, given.get(), python.item(inner, step)))
+            python.decref(k, given.get())
+            with k.when(given.get().eq(0), expected=False):
+                python.clear_error(k)
+                k.ret(0)
         with k.when(~is_static):
-            k.store(arguments, filled.get(), arg)
+            k.store(arguments, filled.get(), given.get())
             filled.set(filled.get() + 1)
     guards, absent = member(path, FastPath, "guards"), member(path, FastPath, "absent")
     with k.range(0, SIZED(guards).length) as i:

@@ -109,6 +109,14 @@ class Form(IntEnum):
     SINGLE = 2
 
 
+class Match(IntEnum):
+    """How a fast path takes an argument."""
+
+    TYPE = 0
+    STATIC = 1
+    HOLDER = 2
+
+
 class Miss(IntEnum):
     """Why a program did not run. Natively these stand where an object's address would."""
 
@@ -133,9 +141,11 @@ class NativeProgram(NamedTuple):
 
 
 class FastPath(NamedTuple):
-    #: For each argument: the object itself if its byte in `static` is 1, else its type.
+    #: For each argument: the object itself or its type, and a byte for its `Match`.
     pattern: tuple[object, ...]
-    static: bytes
+    matches: bytes
+    #: The attributes that lead from a holder to its array.
+    inner: tuple[str, ...]
     guards: tuple[tuple[object, ...], ...]
     #: What a guard expects of a missing key or an empty cell.
     absent: object
