@@ -65,3 +65,22 @@ def test_clearing_leaves_other_files_alone(folder):
     (folder / "notes.kernel").touch()
     store.clear()
     assert [path.name for path in folder.iterdir()] == ["notes.kernel"]
+
+
+def test_another_users_cache_is_not_used(folder, monkeypatch):
+    store.save("key", b"data")
+    assert store.obstacle() is None
+    monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
+    store.save("other", b"data")
+    assert (store.load("key"), store.info().entries) == (None, 1)
+    assert "another user's" in store.obstacle()
+
+
+def test_an_entry_under_another_name_or_open_to_others_is_a_miss(folder):
+    store.save("key", b"data")
+    (first,) = folder.iterdir()
+    store.save("other", b"more")
+    (second,) = set(folder.iterdir()) - {first}
+    second.write_bytes(first.read_bytes())
+    first.chmod(0o666)
+    assert (store.load("key"), store.load("other")) == (None, None)

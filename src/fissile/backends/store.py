@@ -66,7 +66,7 @@ def load(key: str) -> bytes | None:
 
 def save(key: str, data: bytes) -> None:
     checksum = _checksum(key, data)
-    with suppress(OSError):
+    try:
         path = _path(key, create=True)
         partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
         try:
@@ -79,11 +79,29 @@ def save(key: str, data: bytes) -> None:
         # The checksum serves as a die, so that processes need share no count.
         if int.from_bytes(checksum) % SIZE_LIMIT < len(data) * _SWEEPS_PER_LIMIT:
             _evict()
+    except OSError as error:
+        debug.cache("not saved: %s", error)
 
 
 def info() -> Info:
     sizes = [status.st_size for path, status in _files() if path.suffix == ".kernel"]
     return Info(folder(), len(sizes), sum(sizes), SIZE_LIMIT)
+
+
+def obstacle() -> str | None:
+    """Why new kernels are not being kept, as far as can be told without writing one."""
+    place = folder()
+    if place is None:
+        return "there is no home folder; set FISSILE_CACHE_DIR"
+    try:
+        nearest = next(each for each in (place, *place.absolute().parents) if each.exists())
+        if not nearest.is_dir():
+            return f"{nearest} is not a folder"
+        if nearest == place:
+            _require_private(place.stat())
+    except OSError as error:
+        return str(error)
+    return None if os.access(nearest, os.W_OK | os.X_OK) else f"{nearest} is read-only"
 
 
 def clear() -> None:
@@ -105,7 +123,9 @@ def _require_private(status: os.stat_result) -> None:
     # A umask of 002 goes with a group for each user, so the user's own group may write.
     others = stat.S_IWOTH | (0 if status.st_gid == os.getegid() == os.geteuid() else stat.S_IWGRP)
     if status.st_uid != os.geteuid() or status.st_mode & others:
-        raise PermissionError("others can write to the cache")
+        raise PermissionError(
+            "the cache is not used, since it is another user's or others may write to it"
+        )
 
 
 def _checksum(key: str, data: bytes) -> bytes:

@@ -26,6 +26,22 @@ def _plain_errors() -> Iterator[None]:
         raise typer.Exit(2) from None
 
 
+@contextmanager
+def _plain_settings(device: str | None = None) -> Iterator[None]:
+    """As `_plain_errors`, and first checks `device` and the environment's variables."""
+    from fissile.backends.cpu import resources, targets
+    from fissile.runtime.contexts import resolve
+
+    with _plain_errors():
+        try:
+            resolve(device)
+            resources.threads()
+            targets.default()
+        except ValueError as error:
+            raise CommandError(error) from None
+        yield
+
+
 def _check_folder(output: Path | None) -> None:
     """Refuse an output that has no place before the work is done, not after."""
     if output is not None and not output.parent.is_dir():
@@ -91,3 +107,49 @@ def bench(
             raise CommandError(f"cannot write the results: {error}") from error
         if not results.passed:
             raise typer.Exit(1)
+
+
+@app.command()
+def devices() -> None:
+    """List the devices, fastest first, and say why any kind of device is missing."""
+    from fissile.cli.status import print_devices
+
+    with _plain_settings():
+        print_devices()
+
+
+@app.command()
+def selftest(
+    on: Annotated[str | None, typer.Option(help="The device; by default, the fastest.")] = None,
+    types: Annotated[
+        list[str] | None, typer.Option("--type", help="An element type; by default, all.")
+    ] = None,
+) -> None:
+    """Check every operation and element type on a device against NumPy."""
+    from fissile.cli.selftest.running import run_selftest
+
+    with _plain_settings(on):
+        if not run_selftest(on, types or ()):
+            raise typer.Exit(1)
+
+
+cache = typer.Typer(help="Inspect or empty the kernel cache.", no_args_is_help=True)
+app.add_typer(cache, name="cache")
+
+
+@cache.command()
+def info() -> None:
+    """Show where the kernel cache is, and how much it holds."""
+    from fissile.cli.status import print_cache
+
+    with _plain_errors():
+        print_cache()
+
+
+@cache.command()
+def clear() -> None:
+    """Remove every kernel from the cache."""
+    from fissile.cli.status import clear_cache
+
+    with _plain_errors():
+        clear_cache()

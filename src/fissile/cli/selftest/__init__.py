@@ -1,0 +1,1 @@
+"""`fissile selftest`: every operation and element type on one device, against NumPy."""

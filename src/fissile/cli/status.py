@@ -1,0 +1,42 @@
+"""`fissile devices` and `fissile cache`."""
+
+from fissile.backends import store
+from fissile.backends.cpu import resources, targets
+from fissile.cli.errors import CommandError
+from fissile.diagnostics.units import several, size
+from fissile.ir.types import ELEMENT_TYPES
+from fissile.runtime import devices
+
+
+def print_devices() -> None:
+    default, found = devices.default(), devices.devices()
+    width = max(len(device.name) for device in found)
+    for device in found:
+        notes = [device.description]
+        if device is devices.CPU:
+            notes += [targets.default().name, several(resources.threads(), "thread")]
+        notes += [f"no {dtype}" for dtype in ELEMENT_TYPES if not device.supports(dtype)]
+        mark = "*" if device is default else " "
+        print(f"{mark} {device.name:<{width}}  {size(device.memory):>7}  {', '.join(notes)}")
+    print("\n* is the default. Choose another with `on=` or FISSILE_DEVICE.")
+    for kind, obstacle in devices.obstacles().items():
+        print(f"No {kind} device: {obstacle}")
+
+
+def print_cache() -> None:
+    info = store.info()
+    print(f"Folder   {info.folder or 'none'}")
+    print(f"Entries  {info.entries:,}")
+    print(f"Size     {size(info.size)}, of at most {size(info.limit)}")
+    if obstacle := store.obstacle():
+        print(f"Problem  {obstacle}")
+
+
+def clear_cache() -> None:
+    before = store.info()
+    store.clear()
+    after = store.info()
+    removed = several(before.entries - after.entries, "kernel")
+    print(f"Removed {removed}, {size(before.size - after.size)}.")
+    if after.entries and (obstacle := store.obstacle()):
+        raise CommandError(f"{several(after.entries, 'kernel')} left in {after.folder}: {obstacle}")
