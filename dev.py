@@ -5,9 +5,9 @@
   python3 dev.py test [--quick] [PYTEST ARGUMENTS]
   python3 dev.py pin [--upgrade]
 
-`test` runs ruff, mypy, import-linter and pytest. It first installs the system packages that tests
-need, with apt-get. `--quick` leaves those out, with the tests that are marked slow or named for the
-CPU back end. `pin` rewrites requirements-dev.txt from pyproject.toml.
+`test` runs ruff, mypy, import-linter and pytest. It first installs PyTorch's CPU build, and with
+apt-get the system packages that tests need. `--quick` leaves those out, with the tests that are
+marked slow or named for the CPU back end. `pin` rewrites requirements-dev.txt from pyproject.toml.
 """
 
 import hashlib
@@ -24,6 +24,9 @@ BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PROJECT = ROOT / "pyproject.toml"
 PINS = ROOT / "requirements-dev.txt"
 OLDEST_PYTHON = (3, 11)
+INSTALL = ("-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps")
+#: On Linux, the build with no suffix needs gigabytes of CUDA libraries.
+TORCH = "torch==2.13.0" + ("+cpu" if sys.platform == "linux" else "")
 #: Debian's packages that the tests need, each with a program or a file that shows it is there.
 SYSTEM_PACKAGES = {
     "chromium": "chromium",
@@ -45,11 +48,20 @@ def set_up() -> None:
     print(f"Installing the pinned packages in {VENV}", flush=True)
     if not (BIN / "pip").exists() or not (BIN / "python").exists():
         venv.create(VENV, with_pip=True, clear=True, symlinks=os.name != "nt")
-    install = ("-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps")
     for packages in (("--no-compile", "-r", str(PINS)), ("--no-build-isolation", "-e", ".")):
-        if run("python", *install, *packages):
+        if run("python", *INSTALL, *packages):
             sys.exit("The set-up failed: pip's message is above.")
     stamp.write_text(wanted)
+
+
+def set_up_torch() -> None:
+    """Install PyTorch for the DLPack tests, if pip's own sources have a build for the CPU."""
+    if run("python", *INSTALL, "--no-compile", TORCH):
+        print(
+            f"The tests with PyTorch will be skipped, since pip could not install {TORCH}. "
+            "To run them, set PIP_EXTRA_INDEX_URL to PyTorch's index of CPU builds.",
+            flush=True,
+        )
 
 
 def set_up_system() -> bool:
@@ -86,6 +98,8 @@ def test(*args: str) -> int:
         "lint-imports": [],
         "pytest": ["-q", "-n", "2", *subset, *(arg for arg in args if arg != "--quick")],
     }
+    if "--quick" not in args:
+        set_up_torch()
     failed = [] if "--quick" in args or set_up_system() else ["system packages"]
     for check, options in checks.items():
         print(f"== {check}", flush=True)
