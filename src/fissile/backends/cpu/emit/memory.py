@@ -198,9 +198,18 @@ def store_packed(
     if (lanes, value.dtype.itemsize) == (8, 1):
         lanes = 4  # with AVX-512, LLVM 22 aborts on compressing eight bytes
     # Without an instruction to compress, LLVM 22 aborts on a filler that is a constant float.
-    filler = Register("undef", value.dtype, lanes)
+    # It also aborts on vectors narrower than a register, so those get inactive lanes.
+    padded = max(lanes, 16 // value.dtype.itemsize)
+    filler = Register("undef", value.dtype, padded)
     for items, active in zip(f.pieces(value, lanes), f.pieces(mask, lanes)):
         # In a register: on some processors, compressing straight to memory is very slow.
-        packed = f.intrinsic("experimental.vector.compress", items, active, filler)
+        chosen = active
+        if padded > lanes:
+            none = Register("zeroinitializer", BOOL, lanes)
+            chosen = f.shuffle([min(lane, lanes) for lane in range(padded)], active, none)
+        packed = f.intrinsic(
+            "experimental.vector.compress", *f.pieces(items, padded), chosen, filler
+        )
+        packed = f.joined([packed], lanes)
         _write(f, packed, _address(f, value.dtype, pointer, index), None)
         index = f.binary("add", index, f.count_bits("ctpop", active))
