@@ -26,9 +26,19 @@ def pytest_configure(config):
     os.environ["FISSILE_CHECK"] = "1"
 
 
+@pytest.fixture(params=["cpu", "cpu-avx2", "cpu-sse2"])
+def cpu(request, monkeypatch):
+    """Like `on`, for what only the CPU back end does."""
+    return _device(request, monkeypatch)
+
+
 @pytest.fixture(params=["reference", "cpu", "cpu-avx2", "cpu-sse2"])
 def on(request, monkeypatch):
     """The back end to pass to `fs.run` or `fs.jit`. The CPU also runs narrower vector code."""
+    return _device(request, monkeypatch)
+
+
+def _device(request, monkeypatch):
     device, _, instructions = request.param.partition("-")
     if instructions:
         if not targets.runs_here(targets.named(instructions)):

@@ -70,14 +70,15 @@ def tile_steps(program: Program) -> Program:
 
 
 def _is_steady(loop: For) -> bool:
-    """Whether its state is arrays of fixed shapes, and its checks are the same for each step."""
+    """Whether its state is arrays of fixed shapes, which no check reads."""
     body = loop.body
     state = [param for param in body.params if isinstance(param, Var)]
     extents = [e for op in own_loops(body) for f in op.lambdas for e in f.extents]
     return (
         all(var.rank and UNKNOWN not in var.extents for var in state)
         and all(var.rank == state[0].rank for var in state)
-        and all(node.free.isdisjoint(body.ids[1:]) for node in (*body.effects, *extents))
+        and all(extent.free.isdisjoint(body.ids[1:]) for extent in extents)
+        and all(effect.free.isdisjoint(body.ids[2:]) for effect in body.effects)
     )
 
 

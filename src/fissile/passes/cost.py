@@ -24,8 +24,6 @@ from fissile.ir.walk import body_of, postorder
 from fissile.passes.variants import SHORT
 
 READ = 2
-#: Costs stop growing here, far above any threshold.
-_CEILING = 1 << 20
 #: On indices, these mostly vanish into addresses and loop bounds.
 _INDEX_OPS = frozenset(
     ("select", "minimum", "maximum", "less", "less_equal", "likely", "bitwise_and", "stretch")
@@ -33,9 +31,8 @@ _INDEX_OPS = frozenset(
 
 
 class Cost(NamedTuple):
-    #: The element's own work, and that with the work of the producers that may be fused into it.
+    #: The element's work. A producer that it reads counts as stored.
     own: int
-    total: int
     #: Whether it holds a loop of unknown length.
     looping: bool
     #: The most long axes that one of the stored arrays behind it has.
@@ -135,9 +132,8 @@ class Costs:
         return self._known[generate]
 
     def _measure(self, element: Lambda) -> Cost:
-        long = {p.id for p, e in zip(element.params, element.extents) if short_extent(e) is None}
         repeats: dict[int, int] = {}
-        own = fused = source_rank = 0
+        own = source_rank = 0
         looping = False
         for node in reversed(hot_body(element)):
             times = max([repeats.get(id_, 1) for id_ in node.free], default=1)
@@ -153,7 +149,5 @@ class Costs:
                 rank = long_axes(node.array.shape)
                 if cost is not None and not cost.looping:
                     rank = min(rank, cost.source_rank)
-                    if long <= node.free:  # else it is hoisted, or stored
-                        fused += times * max(0, cost.total - READ)
                 source_rank = max(source_rank, rank)
-        return Cost(own, min(own + fused, _CEILING), looping, source_rank)
+        return Cost(own, looping, source_rank)

@@ -130,7 +130,7 @@ class _Fusion:
         row = self._common_row(producer, places) if self.final and repeats < math.inf else 0
         free = cost.is_view or (repeats <= 1 and (self.final or not cost.looping))
         affordable = (
-            (repeats - 1) * max(1, cost.total - READ) <= _ROUND_TRIP
+            (repeats - 1) * max(1, cost.own - READ) <= _ROUND_TRIP
             or (0 < cost.source_rank < long_axes(extents) and repeats <= _MOST_REPEATS)
             # A short row is unrolled, and its equal items are then shared.
             or (row and not long_axes(extents[row:]))

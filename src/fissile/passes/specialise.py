@@ -13,6 +13,7 @@ from fissile.ir import build
 from fissile.ir.array import (
     TRUE,
     UNKNOWN,
+    Affine,
     Check,
     Cond,
     Const,
@@ -30,12 +31,15 @@ from fissile.ir.array import (
 from fissile.ir.errors import WRONG_VARIANT
 from fissile.ir.node import Node, Nodes
 from fissile.ir.walk import postorder, redirect, rewrite_program, with_roots
+from fissile.passes.reach import excess
 from fissile.passes.variants import Variant, fixed_extents, guards
 
 
 def specialise(program: Program, variant: Variant) -> Program:
     entry = guards(program, variant)
     program = _measured(program, fixed_extents(program, variant))
+    if not variant.stretching:
+        program = _with_swaps_alike(program)
     program = _steady_loop_extents(program, variant.stretching)
     if not variant.stretching:
         program = _unstretched(program)
@@ -56,6 +60,23 @@ def _measured(program: Program, fixed: dict[Node, Node]) -> Program:
             ]
             targets[array] = Input(array.source, array.dtype, tuple(extents))
     return _redirected(program, targets)
+
+
+def _with_swaps_alike(program: Program) -> Program:
+    """Assumes that arguments which take each other's place in a loop's state have one shape."""
+    pairs = []
+    for loop in postorder(program.roots):
+        if isinstance(loop, While | For):
+            state = [param for param in loop.body.params if isinstance(param, Var)]
+            for start, result in zip(loop.init, loop.body.results):
+                if result in state:
+                    pairs += zip(start.shape, loop.init[state.index(result)].shape)
+    checks = build.live_effects(
+        build.check(TRUE, build.prim("equal", *pair), (), WRONG_VARIANT)
+        for pair in pairs
+        if all(isinstance(extent, Measure) for extent in pair)
+    )
+    return _unified(replace(program, effects=checks + program.effects)) if checks else program
 
 
 def _steady_loop_extents(program: Program, stretching: bool) -> Program:
@@ -124,7 +145,7 @@ def _unstretched(program: Program) -> Program:
             case Prim("broadcast" | "stretch", _, (first, *_)):
                 return first
             case Check(anchor, Prim("broadcastable" | "stretchable", _, args)):
-                same = build.check(anchor, build.prim("equal", *args), (), WRONG_VARIANT)
+                same = build.check(anchor, build.prim("equal", *_wholes(*args)), (), WRONG_VARIANT)
                 return build.after((node, same), TRUE)
         return None
 
@@ -146,6 +167,8 @@ def _unified(program: Program) -> Program:
             case Prim("equal", _, (a, b)) if a.dtype == build.ZERO.dtype:
                 pair = redirect((a, b), proved)
                 kept, dropped = sorted(pair, key=_preference)
+                if isinstance(kept, Measure) and _sliced(dropped) not in (None, kept):
+                    kept, dropped = dropped, kept  # so that their difference stays known
                 if kept is not dropped and not isinstance(dropped, Const | Input):
                     proved[dropped] = kept
     rest = replace(program, effects=tuple(e for e in program.effects if e not in cheap))
@@ -153,6 +176,22 @@ def _unified(program: Program) -> Program:
     while (unified := _redirected(rest, proved)) != rest:
         rest = unified
     return replace(rest, effects=build.live_effects(first) + rest.effects)
+
+
+def _sliced(extent: Node) -> Node | None:
+    """The argument's extent of which `extent` is all but a few items."""
+    match extent:
+        case Prim("maximum", _, (Affine((Measure() as whole,), (1,)), Const())):
+            return whole
+    return None
+
+
+def _wholes(left: Node, right: Node) -> Nodes:
+    """Two extents; or those that they are slices of, if both leave out as many items."""
+    a, b = _sliced(left), _sliced(right)
+    if a is None or b is None or excess(left, a) != excess(right, b):
+        return left, right
+    return a, b
 
 
 def _waits(node: Node) -> Nodes:

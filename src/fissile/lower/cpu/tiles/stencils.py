@@ -128,6 +128,7 @@ class _Pass:
         if self.state:
             bindings += [(self.op.body.ids[1], self.first + step), (self.is_first.id, is_first)]
         with lw.scope(bindings):
+            lw.evaluate(self.op.body.effects)
             for stage in self.stages.order:
                 self._stage(stage, tile, front, step)
 

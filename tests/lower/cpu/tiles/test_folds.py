@@ -1,0 +1,104 @@
+"""Contractions, folds down columns and folds along rows, across every edge of a block."""
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from plans import assembly, floats, kernels, methods
+
+SIZES = [(1, 1, 1), (7, 0, 20), (0, 20, 20), (13, 17, 67), (150, 1100, 530), (20, 70_001, 19)]
+
+
+def whole(*shape, dtype=np.int32):
+    return np.random.default_rng(sum(shape)).integers(-9, 10, shape).astype(dtype)
+
+
+CONTRACTIONS = {
+    "product": lambda xp, a, b: a @ b + a[:, :1].sum(axis=1, keepdims=True),
+    "computed operands": lambda xp, a, b: xp.einsum("ik,kj->ij", a * 2, -b),
+    "transposed result": lambda xp, a, b: (a @ b).T * 3,
+}
+
+
+@pytest.mark.parametrize("name", CONTRACTIONS)
+def test_contractions(name, cpu):
+    ours = lambda a, b: CONTRACTIONS[name](fs, a, b)
+    assert any("packed panels" in method for method in methods(ours, whole(20, 30), whole(30, 40)))
+    compiled = fs.jit(ours, on=cpu)
+    for m, k, n in SIZES:
+        a, b = whole(m, k, dtype=np.float32), whole(k, n, dtype=np.float32)
+        np.testing.assert_array_equal(compiled(a, b), CONTRACTIONS[name](np, a, b))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.complex64, np.bool_])
+def test_a_transposed_operand_is_packed(dtype, cpu):
+    compiled = fs.jit(lambda a, b: a @ b.T, on=cpu)
+    for m, k, n in [(1, 1, 1), (13, 17, 67), (30, 1100, 130)]:
+        a, b = whole(m, k, dtype=dtype), whole(n, k, dtype=dtype)
+        np.testing.assert_array_equal(compiled(a, b), a @ b.T)
+
+
+def test_any_operators_with_batches_and_a_third_operand(cpu):
+    def table(xp, a, b, c):
+        return xp.max(abs(a[:, :, :, None] - b[:, None]) + c[:, None, None, :], axis=2)
+
+    a, b, c = floats(3, 21, 40), floats(3, 40, 71), floats(3, 71)
+    a[1, 2, 3] = np.nan
+    ours = lambda *args: table(fs, *args)
+    assert "packed panels" in methods(ours, a, b, c)[0]
+    np.testing.assert_array_equal(fs.jit(ours, on=cpu)(a, b, c), table(np, a, b, c))
+
+
+def test_operands_keep_their_order_in_a_contraction():
+    def compose(p, q):
+        return p[0] * q[0], p[1] * q[0] + q[1]
+
+    def table(a, b):
+        return fs.fold(compose, (1, 0), (a[:, :, None] | 1, a[:, :, None] + b[None]), axis=1)[1]
+
+    a, b = whole(9, 5000, dtype=np.int64), whole(5000, 20, dtype=np.int64)
+    total = np.zeros((9, 20), np.int64)
+    for k in range(5000):
+        total = total * (a[:, k, None] | 1) + a[:, k, None] + b[k]
+    np.testing.assert_array_equal(fs.jit(table, on="cpu")(a, b), total)
+
+
+def test_the_register_tile_does_not_spill():
+    text = assembly("avx512", lambda a, b: a @ b, floats(20, 30), floats(30, 40), fast_math=True)
+    [loop] = [block for block in text.split("\n.LBB") if block.count("vfmadd") >= 24]
+    assert "%rsp" not in "".join(line for line in loop.splitlines() if "zmm" in line)
+
+
+def test_a_product_keeps_its_tiles_before_a_row_reduction():
+    found = methods(lambda a, b: fs.max(a @ b, axis=1), floats(20, 30), floats(30, 40))
+    assert len(found) == 2 and "packed panels" in found[0]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_folds_down_columns_and_along_rows(axis, cpu):
+    def summary(xp, x):
+        centred = x - xp.max(x, axis=axis, keepdims=True)
+        return xp.sum(centred * centred, axis=axis) * 2, xp.argmin(x, axis=axis)
+
+    compiled = fs.jit(lambda x: summary(fs, x), on=cpu)
+    for shape in [(1, 1), (17, 33), (30_001, 21), (35, 9001), (2, 300_001), (20_000, 3)]:
+        for found, right in zip(compiled(whole(*shape)), summary(np, whole(*shape))):
+            np.testing.assert_array_equal(found, right)
+
+
+def test_each_pass_down_the_columns_is_a_kernel():
+    found = methods(lambda x: fs.var(x, axis=0), floats(300, 40))
+    assert len(found) == 2 and all("down the columns" in method for method in found)
+
+
+def test_a_few_columns_are_one_fold():
+    assert kernels(lambda x: fs.sum(x, axis=0), floats(300, 3)) == ["fold", "generate"]
+
+
+@pytest.mark.parametrize("program", [lambda x: x.sum(0), lambda x: x.T @ x, lambda x: x.T.sum(1)])
+def test_split_folds_are_accurate_and_do_not_depend_on_the_threads(program):
+    x = floats(200_000, 24)
+    with fs.Context("cpu", threads=1) as one:
+        alone = fs.jit(program, on=one)(x)
+    np.testing.assert_array_equal(fs.jit(program, on="cpu")(x), alone)
+    np.testing.assert_allclose(alone, program(x.astype(np.float64)), rtol=5e-7)

@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+
+import fissile as fs
+from plans import methods
+
+
+def whole(*shape, dtype):
+    return np.random.default_rng(sum(shape)).integers(0, 100, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int16, np.float32, np.int64])
+def test_a_transposed_read_goes_through_registers(dtype, cpu):
+    mixed = lambda a, b: a[:, 1:] + b.T[1:, :0:-1]
+    assert "transposed" in methods(mixed, whole(20, 30, dtype=dtype), whole(30, 21, dtype=dtype))[0]
+    compiled = fs.jit(mixed, on=cpu)
+    for m, n in [(1, 2), (0, 20), (17, 33), (150, 1300), (600, 19)]:
+        a, b = whole(m, n, dtype=dtype), whole(n, m + 1, dtype=dtype)
+        np.testing.assert_array_equal(compiled(a, b), mixed(a, b))
+
+
+def test_any_axes_and_fortran_order():
+    x = whole(70, 19, 45, dtype=np.float64)
+    for program, argument in [(lambda x: x.transpose(2, 1, 0), x), (lambda x: 2 * x, x.T)]:
+        assert "transposed" in methods(program, argument)[0]
+        np.testing.assert_array_equal(fs.jit(program, on="cpu")(argument), program(argument))
