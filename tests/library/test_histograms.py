@@ -43,6 +43,11 @@ def test_edges_weights_and_density():
     like_numpy(counts, *[(x, w, e) for w in weights for e in edges])
 
 
+def test_a_range_may_be_an_array():
+    like_numpy(lambda x, r: np.histogram(x, 3, r), (sample(20), np.array([-3.0, 6.0])))
+    refuses(ValueError, "it has 20 items", lambda x: np.histogram(x, 3, x), sample(20))
+
+
 def test_digitize():
     def bins(x, edges):
         return np.digitize(x, edges), np.digitize(x, edges, right=True)

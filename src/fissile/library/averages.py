@@ -59,7 +59,11 @@ def average(
         demand(reductions.sum(total == 0) == 0, message, error=ZeroDivisionError)
         products = astype(array, dtype) * astype(heavy, dtype)
         mean = reductions.sum(products, axis, keepdims=keepdims) / total
-    return (mean, broadcast_to(total, mean.shape).__copy__()) if returned else mean
+    return (
+        (mean, broadcast_to(total, mean.shape).__copy__())
+        if known(returned, "`returned`")
+        else mean
+    )
 
 
 def _aligned(weights: Any, array: Any, axis: Axes) -> Any:

@@ -15,7 +15,7 @@ from fissile.language.tabulate import tabulate
 from fissile.language.values import Acc, Exp
 from fissile.language.views import unravel
 from fissile.library import keys
-from fissile.library.arrays import as_array, one_of
+from fissile.library.arrays import as_array, known, one_of
 from fissile.library.creation import zeros
 from fissile.library.demands import demand, with_kind
 from fissile.library.elements import astype
@@ -29,6 +29,7 @@ __all__ = ["argwhere", "flatnonzero", "indices", "ravel_multi_index", "unravel_i
 @scope.one_operation()
 def indices(dimensions: Any, dtype: DTypeLike = int, sparse: bool = False) -> Any:
     """For each axis of the shape `dimensions`, the array of the indices along it."""
+    known(sparse, "`sparse`")
     shape, grids = checked_shape(dimensions), []
     for axis in range(len(shape)):
         own = [n if k == axis or not sparse else build.ONE for k, n in enumerate(shape)]

@@ -20,7 +20,7 @@ from fissile.language.scope import mistake
 from fissile.language.tabulate import tabulate
 from fissile.language.values import Acc, Exp
 from fissile.library import reductions
-from fissile.library.arrays import as_array
+from fissile.library.arrays import as_array, known
 from fissile.library.demands import checked, demand, demand_equal, with_kind, with_rank
 from fissile.library.elements import astype, where
 from fissile.library.manipulation import flip
@@ -70,9 +70,9 @@ def _limits(items: Any, given: Any) -> tuple[Any, Any]:
     low: Any
     high: Any
     if given is not None:
-        if len(given) != 2:
-            raise mistake(ValueError, f"`range` must be a pair (lower, upper), not {given!r}")
-        low, high = (constant(scalar(limit, "a limit of `range`")) for limit in given)
+        count = len(given) if isinstance(given, tuple | list) else as_array(given).size
+        demand(count == 2, "`range` must be a pair (lower, upper), but it has {} items", count)
+        low, high = (constant(scalar(given[k], "a limit of `range`")) for k in (0, 1))
         demand(~greater(low, high), "`range` must rise, but it is ({}, {})", low, high)
     else:
         floats = items if items.dtype.kind == "f" else astype(items, F64)
@@ -155,7 +155,7 @@ def histogram(
     wide = np.promote_types(wanted, F64) if wanted.kind in "fc" else I64
     binning = by_arithmetic if are_equal else by_search
     totals = astype(_tally(items, heavy, node_of(count), wide, binning), wanted)
-    if density:
+    if known(density, "`density`"):
         totals = totals / astype(edges[1:] - edges[:-1], F64) / reductions.sum(totals)
     return totals, edges
 
@@ -169,5 +169,5 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     falls = reductions.sum(before > after) > 0
     demand(~falls | (reductions.sum(before < after) == 0), "`bins` must only rise or only fall")
     rising = compute(where(falls, flip(edges), edges))
-    found = searchsorted(rising, items, side="left" if right else "right")
+    found = searchsorted(rising, items, side="left" if known(right, "`right`") else "right")
     return where(falls, edges.shape[0] - found, found)
