@@ -26,6 +26,14 @@ def pytest_configure(config):
     os.environ["FISSILE_CHECK"] = "1"
 
 
+def pytest_collection_modifyitems(items):
+    def repeats(item):
+        on = item.callspec.params.get("on", "") if hasattr(item, "callspec") else ""
+        return item.get_closest_marker("any_width") and on.startswith("cpu-")
+
+    items[:] = [item for item in items if not repeats(item)]
+
+
 @pytest.fixture(params=["reference", "cpu", "cpu-avx2", "cpu-sse2"])
 def on(request, monkeypatch):
     """The back end to pass to `fs.run` or `fs.jit`. The CPU also runs narrower vector code."""
