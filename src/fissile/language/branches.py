@@ -7,7 +7,7 @@ from fissile.ir.array import FALSE, TRUE, Cond, Lambda, Op
 from fissile.ir.build import prim
 from fissile.ir.node import Node, Nodes
 from fissile.ir.types import BOOL
-from fissile.language import raises, scope
+from fissile.language import aliases, raises, scope
 from fissile.language.layouts import Capture, Key, Layout, Refusal, refuse
 from fissile.language.operands import convert, operand, rank_of
 from fissile.language.optional import as_condition, assume
@@ -49,6 +49,7 @@ class Side:
             assume(condition, holds)
             #: A side that does not end has raised.
             self.ends, self.result = raises.guarded(function)
+            aliases.write_back()
         self.cells = journal.snapshot() if self.ends else {}
         journal.restore()
 

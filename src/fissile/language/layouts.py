@@ -8,13 +8,15 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from fissile.ir import build
-from fissile.ir.array import TRUE, UNKNOWN, Const, Var
-from fissile.ir.node import Nodes
-from fissile.language import scope
+from fissile.ir.array import FALSE, TRUE, UNKNOWN, Const, Var
+from fissile.ir.node import Node, Nodes
+from fissile.ir.types import BOOL
+from fissile.language import aliases, scope
 from fissile.language.data import is_data
 from fissile.language.nests import Structure, flatten
 from fissile.language.operands import Type, convert, operand, promote, type_of
 from fissile.language.scope import mistake
+from fissile.language.storage import Cell
 from fissile.language.values import Acc, Value, wrap
 
 #: Names one of the values. Its `str` is the subject of the error, where they cannot agree.
@@ -38,12 +40,18 @@ class _Fixed(NamedTuple):
     given: Any
     #: What `given` held when it was captured, since an `Acc` is mutable.
     held: Any
+    #: The cell of a whole array that keeps its identity, and whether it `is_ahead` of its sources.
+    cell: Cell | None = None
+    is_ahead: bool = False
 
 
 class _Varying(NamedTuple):
     type: Type
     #: Each is a constant or `UNKNOWN`.
     extents: Nodes
+    #: The older arrays that it may be. Each takes a flag, after the node of the value.
+    sources: tuple[Cell, ...] = ()
+    is_ahead: bool = False
 
 
 #: None is a field of an optional that has been absent on every path.
@@ -57,10 +65,23 @@ class Capture(NamedTuple):
     leaves: list[_Fixed]
     structure: Structure
 
+    @property
+    def cells(self) -> list[Cell]:
+        return [leaf.cell for leaf in self.leaves if leaf.cell]
 
-def capture(value: Any) -> Capture:
+
+def capture(value: Any, by_reference: bool = False) -> Capture:
+    """`by_reference` is how Python's variables hold arrays: they stay the same arrays."""
+
+    def held(leaf: Any) -> _Fixed:
+        if not isinstance(leaf, Acc):
+            return _Fixed(leaf, leaf)
+        if by_reference and leaf.ndim and isinstance(leaf.place, Cell):
+            return _Fixed(leaf, Acc(leaf.node), leaf.place, aliases.is_ahead(leaf.place))
+        return _Fixed(leaf, Acc(leaf.node))
+
     leaves, structure = flatten(value, keep=is_static)
-    return Capture([_Fixed(x, Acc(x.node) if isinstance(x, Acc) else x) for x in leaves], structure)
+    return Capture(list(map(held, leaves)), structure)
 
 
 def _varying(leaf: _Fixed | _Varying) -> _Varying:
@@ -68,7 +89,11 @@ def _varying(leaf: _Fixed | _Varying) -> _Varying:
         return leaf
     found = operand(leaf.held)
     shape = found._node.shape if isinstance(found, Value) else ()
-    return _Varying(type_of(found), tuple([e if isinstance(e, Const) else UNKNOWN for e in shape]))
+    extents = tuple([extent if isinstance(extent, Const) else UNKNOWN for extent in shape])
+    if leaf.cell is None or not scope.scopes():
+        return _Varying(type_of(found), extents)
+    is_ahead = leaf.is_ahead and not leaf.cell.is_open
+    return _Varying(type_of(found), extents, tuple(aliases.sources(leaf.cell)), is_ahead)
 
 
 def _outlives(leaf: _Fixed) -> bool:
@@ -88,12 +113,16 @@ def _joined(known: _Leaf, new: _Leaf, key: Key) -> _Leaf:
         return either and _varying(either)
     if isinstance(known, _Fixed) and isinstance(new, _Fixed) and _is_same(known.given, new.given):
         return known
-    (left, own), (right, other) = _varying(known), _varying(new)
+    left, right = _varying(known), _varying(new)
+    own, other = left.extents, right.extents
     if len(own) != len(other):
         message = f"{key} must have the same rank, not {len(own)} and {len(other)}"
         raise mistake(TypeError, f"{message}: give both the full shape, as fs.zeros(shape) does")
     extents = tuple([a if a is b else UNKNOWN for a, b in zip(own, other, strict=True)])
-    return _Varying(promote(left, right), extents)
+    sources = tuple(dict.fromkeys(left.sources + right.sources))
+    return _Varying(
+        promote(left.type, right.type), extents, sources, left.is_ahead or right.is_ahead
+    )
 
 
 class Layout(NamedTuple):
@@ -125,29 +154,45 @@ class Layout(NamedTuple):
         return [leaf for leaf in self.leaves if isinstance(leaf, _Varying)]
 
     def variables(self) -> list[Var]:
-        return [Var(build.fresh_id(), leaf.type.dtype, leaf.extents) for leaf in self.varying]
+        found = []
+        for leaf in self.varying:
+            found.append(Var(build.fresh_id(), leaf.type.dtype, leaf.extents))
+            found += [build.var(BOOL) for _ in leaf.sources]
+        return found
 
-    def nodes(self, value: Capture | None) -> list[Any]:
+    def nodes(self, value: Capture | None) -> list[Node]:
         """What varies of `value`, which this layout holds. None is a value that nothing reads."""
         given: list[Any] | None = [None] * len(self.leaves)
         if value is not None:
             given = self.structure.arrange(value.structure, value.leaves, _PRESENT, None)
         assert given is not None
-        return [
-            _zeros(leaf) if field is None else convert(operand(field.held), leaf.type.dtype)
-            for leaf, field in zip(self.leaves, given, strict=True)
-            if isinstance(leaf, _Varying)
-        ]
+        found = []
+        for leaf, field in zip(self.leaves, given, strict=True):
+            if isinstance(leaf, _Varying):
+                found.append(
+                    convert(operand(field.held), leaf.type.dtype) if field else _zeros(leaf)
+                )
+                flags = aliases.sources(field.cell, leaf.sources) if field and field.cell else {}
+                found += [flags.get(source, FALSE) for source in leaf.sources]
+        return found
 
-    def nest(self, nodes: Iterator[Any]) -> Any:
-        """The nest that takes what varies from `nodes`."""
+    def nest(self, nodes: Iterator[Node]) -> Any:
+        """The nest that takes what varies from `nodes`, the results of one branch or loop."""
         return self.structure.build(
-            wrap(next(nodes), leaf.type.weak) if isinstance(leaf, _Varying) else leaf and leaf.given
+            _handle(leaf, nodes) if isinstance(leaf, _Varying) else leaf and leaf.given
             for leaf in self.leaves
         )
 
 
-def _zeros(leaf: _Varying) -> Any:
+def _handle(leaf: _Varying, nodes: Iterator[Node]) -> Any:
+    handle = wrap(next(nodes), leaf.type.weak)
+    for source in leaf.sources:
+        if (flag := next(nodes)) is not FALSE and source.stored.dtype == handle.dtype:
+            aliases.Link(handle.place, source, flag, nodes, leaf.is_ahead)
+    return handle
+
+
+def _zeros(leaf: _Varying) -> Node:
     zero = build.const(0, leaf.type.dtype)
     shape = tuple([build.ZERO if extent is UNKNOWN else extent for extent in leaf.extents])
     return build.generate(TRUE, shape, lambda _: [zero]).results[0] if shape else zero

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from fissile.ir import build
-from fissile.ir.affine import is_small
-from fissile.ir.array import For, Lambda, Var, While
-from fissile.ir.build import ZERO, prim
+from fissile.ir.affine import at_most, is_small
+from fissile.ir.array import FALSE, For, Lambda, Var, While
+from fissile.ir.build import ONE, ZERO, prim
 from fissile.ir.errors import Unsupported
 from fissile.ir.node import Node, Nodes
-from fissile.language import raises
+from fissile.language import aliases, raises
 from fissile.language.branches import finish, truth
 from fissile.language.layouts import Capture, Key, Layout, Refusal, refuse
 from fissile.language.scope import Scope, mistake
@@ -70,6 +70,7 @@ class Loop:
         with Journal() as journal, Scope("guarded", (*indices, *variables)) as body:
             state = self._take(variables)
             new: Mapping[Key, Capture] = raises.guarded(lambda: step(indices, state))[1] or {}
+            aliases.write_back(cell for value in new.values() for cell in value.cells)
         written = journal.snapshot()
         journal.restore()
         arrays = self._arrays()
@@ -108,7 +109,10 @@ class Loop:
     def count(self, body: Lambda) -> dict[Key, Any]:
         """The state after `body` has run for each index."""
         init = self._init()
-        return self._take(finish(lambda at: For(at, init, body), body))
+        results = finish(lambda at: For(at, init, body), body)
+        if at_most(ONE, body.extents[0]):  # what every step makes false, such as an alias's flag
+            results = tuple([FALSE if x is FALSE else r for x, r in zip(body.results, results)])
+        return self._take(results)
 
     def repeat(self, test: Callable[[dict[Key, Any]], Any], body: Lambda) -> dict[Key, Any]:
         """The state after `body` has run for as long as `test` holds."""

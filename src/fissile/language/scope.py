@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -105,6 +105,8 @@ class Scope:
         self.effects: list[Node] = []
         #: Booleans that are true wherever it runs.
         self.facts: set[Node] = set()
+        #: The links of the aliases made in it: see `aliases`.
+        self.links: list[Any] = []
 
     def __enter__(self) -> Self:
         tracing_threads[threading.get_ident()] = None

@@ -23,7 +23,7 @@ import itertools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self
 
 from fissile.ir import build
 from fissile.ir.array import Var
@@ -60,18 +60,43 @@ def require_open(home: Scope | None) -> None:
 class Cell:
     """The present value of a mutable array, or of one item of an `fs.local`."""
 
-    __slots__ = ("_birth", "_home", "_node", "_owner")
+    __slots__ = ("_birth", "_home", "_node", "_owner", "is_written", "links")
 
     def __init__(self, node: Node) -> None:
         self._node = node
         #: The scopes in which the present node, and the cell itself, were made.
         self._home = self._owner = scope.innermost()
         self._birth = _tick() if _thread.past is None else _thread.past
+        #: To the cells that are the same array on some paths: see `aliases`.
+        self.links: tuple[Any, ...] = ()
+        #: Whether it, or a cell that it is linked to, has ever been assigned.
+        self.is_written = False
 
     @property
     def node(self) -> Node:
         require_open(self._home)
+        node = self._node
+        for link in self.links if self.is_written else ():
+            node = link.update(self, node, set())
+        return node
+
+    @property
+    def stored(self) -> Node:
+        """The value without the writes to linked cells."""
         return self._node
+
+    @property
+    def is_open(self) -> bool:
+        return self._owner is None or self._owner in scope.scopes()
+
+    def mark_written(self) -> None:
+        self.is_written, pending = True, [self]
+        while pending:
+            for link in pending.pop().links:
+                for cell in (link.alias, link.source):
+                    if not cell.is_written:
+                        cell.is_written = True
+                        pending.append(cell)
 
     @property
     def contents(self) -> Nodes:
@@ -99,6 +124,8 @@ class Cell:
             if self._birth < journal._start:
                 journal._before.setdefault(self, (self._node, self._home))
         self._node, self._home = node, scope.innermost()
+        if not self.is_written:
+            self.mark_written()
 
 
 class Journal:

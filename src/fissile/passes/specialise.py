@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from fissile.ir import build
 from fissile.ir.array import (
+    FALSE,
     TRUE,
     UNKNOWN,
     Check,
@@ -134,7 +135,8 @@ def _unstretched(program: Program) -> Program:
 def _unified(program: Program) -> Program:
     """Moves cheap checks to the front, so that all that follows may rely on them."""
     cheap = _from_arguments(program.roots)
-    first = [effect for effect in program.effects if effect in cheap]
+    first = [effect for effect in _before_raise(program.effects, cheap) if effect in cheap]
+    moved = set(first)
     agreements = [node.condition for node in postorder(first, _waits) if isinstance(node, Check)]
     proved: dict[Node, Node] = {}
     for node in postorder(program.roots):
@@ -148,11 +150,20 @@ def _unified(program: Program) -> Program:
                 kept, dropped = sorted(pair, key=_preference)
                 if kept is not dropped and not isinstance(dropped, Const | Input):
                     proved[dropped] = kept
-    rest = replace(program, effects=tuple(e for e in program.effects if e not in cheap))
+    rest = replace(program, effects=tuple(e for e in program.effects if e not in moved))
     # A replacement can make a node equal to one that is replaced in turn.
     while (unified := _redirected(rest, proved)) != rest:
         rest = unified
     return replace(rest, effects=build.live_effects(first) + rest.effects)
+
+
+def _before_raise(effects: Nodes, cheap: set[Node]) -> Nodes:
+    """The effects before the first `raise` that cannot move: no later error may overtake that."""
+    for position, effect in enumerate(effects):
+        inside = postorder([effect]) if isinstance(effect, Op) and effect not in cheap else ()
+        if any(isinstance(node, Check) and node.condition is FALSE for node in inside):
+            return effects[:position]
+    return effects
 
 
 def _waits(node: Node) -> Nodes:

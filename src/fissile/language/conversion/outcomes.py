@@ -56,7 +56,7 @@ class Outcome(NamedTuple):
     def captured(self, ways: Iterable[Exit]) -> dict[Key, Capture]:
         found: dict[Key, Capture] = {way: capture(self.ways.get(way, False)) for way in ways}
         if Exit.RETURNED in self.ways:
-            found[RESULT] = capture(buffers.current(self.value))
+            found[RESULT] = capture(buffers.current(self.value), by_reference=True)
         return found
 
 
@@ -109,7 +109,7 @@ class Assignments:
             bound, value = value.bound, value.value
         found: dict[Key, Capture] = {Part(slot, True): capture(bound)}
         if bound is not False:
-            found[Part(slot)] = capture(buffers.current(value))
+            found[Part(slot)] = capture(buffers.current(value), by_reference=True)
         return found
 
     def on_mismatch(self, key: Key, error: Exception) -> None:
