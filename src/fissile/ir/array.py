@@ -548,7 +548,7 @@ class Timesteps(For):
 
 
 class Chain(Op):
-    """The results of `body`, whose operations run together: what passes between them is not stored."""
+    """The results of `body`, whose operations run together and store nothing between them."""
 
     anchor: Node
     body: Lambda

@@ -17,7 +17,7 @@ def locate(
 ) -> tuple[Node, Node]:
     """The index to read, and the condition under which it is read in place of a constant.
 
-    `rule` is one of those in `fissile.ir.borders`, or "constant". `early` and `late` are as for `is_inside`.
+    `rule` is "constant", or else it, `early` and `late` are as for `borders.bordered`.
     """
     position = prim("add", centre, offset)
     inside = is_inside(position, extent, early, late)

@@ -139,7 +139,7 @@ class _Groups:
             self.users[source_of(root)].append(None)
 
     def _readers(self, op: Op) -> list[tuple[Index, Generate | Scan | Fold]]:
-        """Each read of `op` with the operation that makes it, if reads beside it are all its use."""
+        """Each read of `op` with the operation that makes it, if it has no other use."""
         found = []
         for user in self.users[op]:
             if not isinstance(user, Index) or source_of(user.array) is not op:

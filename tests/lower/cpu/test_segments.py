@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 
 import fissile as fs
@@ -13,5 +15,5 @@ def test_long_segments_are_shared_by_the_threads(cpu):
     offsets = np.concatenate([[0], np.cumsum(lengths)])
     x = np.random.default_rng(0).integers(0, 9, offsets[-1])
     assert kernels(sums, x, offsets) == ["generate", "fold"]
-    right = [1 + 2 * x[a:b].sum() for a, b in zip(offsets, offsets[1:])]
+    right = [1 + 2 * x[a:b].sum() for a, b in pairwise(offsets)]
     np.testing.assert_array_equal(fs.jit(sums, on=cpu)(x, offsets), right)

@@ -215,7 +215,7 @@ class Contraction:
                     run(first + lane)
 
     def _is_safe_past_the_end(self) -> bool:
-        """Whether lanes past the last column read only the panels, and can neither fail nor loop."""
+        """Whether lanes past the last column read only the panels, and cannot fail or loop."""
         nodes = [n for n in inside(self.tile, [self.column.id]) if self.column.id in n.free]
         return (
             all(read.array in self.panels.values() for read in reads_in(nodes))
