@@ -158,6 +158,17 @@ def test_other_schedulers_can_await_it():
     assert finished.value.value == 15
 
 
+def test_a_method_is_submitted_with_its_instance():
+    class Model:
+        @fs.jit(on="reference")
+        def apply(self, x):
+            return x + 1
+
+    assert Model.apply.submit(Model(), 1).wait() == 2
+    with pytest.raises(TypeError, match=r"Model.apply.submit\(instance"):
+        Model().apply.submit(1)
+
+
 def test_it_is_refused_under_a_trace():
     with pytest.raises(TypeError, match="being traced"):
         fs.jit(lambda x: fs.run_async(x), on="reference")(X)

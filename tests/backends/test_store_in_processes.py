@@ -16,7 +16,7 @@ import numpy as np, fissile as fs
 {before}
 x = np.random.default_rng(0).random((300, 700), np.float32)
 f = fs.jit(lambda x, names: {{name: fs.sum(x * len(name), axis=0) for name in names}}, on="cpu")
-bits = b"".join(r.tobytes() for r in f(x, ("a", "bb")).values()) + fs.run(fs.sum(x), "cpu").tobytes()
+bits = b"".join(r.tobytes() for r in [*f(x, ("a", "bb")).values(), fs.run(fs.sum(x), "cpu")])
 assert np.allclose(f(x, ("a", "bb"))["bb"], 2 * x.sum(0))
 stats = fs.stats()
 print(json.dumps([hashlib.sha256(bits).hexdigest(), stats.compiles, stats.cache_hits]))

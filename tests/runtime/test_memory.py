@@ -155,6 +155,15 @@ def test_an_array_goes_between_devices_without_the_host(context, moved):
     assert moved() == (0, 1)
 
 
+def test_a_copy_for_another_device_leaves_the_original_where_it_is(context, moved):
+    original = fs.run(fs.use(X), on=context, resident=True)
+    beside = fs.array(original, on=Spare(1))
+    assert moved() == (1, 0)
+    copies = original, beside, fs.array(original, on="cpu")
+    assert [each.__dlpack_device__() for each in copies] == [(2, 0), (2, 1), (1, 0)]
+    assert_array_equal([np.asarray(each) for each in copies], [X] * 3)
+
+
 def test_closing_moves_live_arrays_to_the_host(context, moved):
     only_there, both = fs.run(fs.use(X) + 1, on=context, resident=True), fs.array(X, on=context)
     context.close()
@@ -190,6 +199,7 @@ def test_another_librarys_array_stays_on_its_device(context, moved):
         expected = tensor.items.sum()
         assert fs.jit(fs.sum, on=context)(tensor) == closure() == total(tensor, context) == expected
     assert total(kept, context) == X.sum()
+    assert total(fs.from_dlpack(tensor), context) == expected
     assert moved() == (0, 0)
     assert total(Tensor(X, number=1), context) == total(Tensor(X), "cpu") == X.sum()
     assert moved() == (1, 0)

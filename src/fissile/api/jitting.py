@@ -13,6 +13,7 @@ from fissile.api.writes import call_writing
 from fissile.diagnostics import timeline
 from fissile.language.calls import invoke
 from fissile.language.nests import flatten
+from fissile.language.scope import mistake
 from fissile.language.tracing import Leaf, Trace, is_tracing, trace
 from fissile.language.values import Value
 from fissile.runtime import counters
@@ -83,6 +84,9 @@ class Compiled:
         from fissile.runtime.futures import Async, Work
 
         refuse_under_trace("submit")
+        if self._owners and not (args and isinstance(args[0], self._owners)):
+            method = f"{self._owners[0].__name__}.{self._function.__name__}"
+            raise mistake(TypeError, f"submit is not bound: write {method}.submit(instance, ...)")
         context = self._context or resolve(None)
 
         def prepare() -> Work:

@@ -66,8 +66,8 @@ def array(data: Any, dtype: DTypeLike | None = None, on: object = None) -> Array
     """
     context, away = None if on is None else resolve(on), elsewhere(data)
     as_it_is = away is not None and away.ndim and (dtype is None or dtype == away.dtype)
-    if context is not None and as_it_is:
-        made = _as_array(context.stage(away))
+    if context is not None and context.has_own_memory and away is not None and as_it_is:
+        made = _as_array(context.duplicate(away))
     else:
         made = copy_of(data, dtype)
     if context is not None:

@@ -84,7 +84,7 @@ class _Steps:
             copy = self.context.host_array(data.shape, data.dtype)
             copy[...] = data
             return copy
-        return self.context.stage(data) if isinstance(data, Lent) else data
+        return self.context.duplicate(data) if isinstance(data, Lent) else data
 
     def upload(self, item: _Results) -> _Results:
         structure, leaves = item

@@ -13,7 +13,7 @@ from fissile.ir.node import Node, Nodes
 from fissile.ir.types import F64, DType
 from fissile.language import scope
 from fissile.language.broadcasting import expand, require_stretchable
-from fissile.language.data import as_numpy, copy_of, element_type
+from fissile.language.data import as_numpy, copy_of, element_type, elsewhere
 from fissile.language.elementwise import apply
 from fissile.language.indices import checked_extent, checked_shape, integer
 from fissile.language.nests import flatten
@@ -98,7 +98,8 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     """The array that `x` offers through DLPack, borrowed unless `copy`."""
     if not hasattr(x, "__dlpack__"):
         raise mistake(AttributeError, f"{type(x).__name__} has no __dlpack__: use fs.asarray")
-    return asarray(x if isinstance(x, Value) else as_numpy(x), device=device, copy=copy)
+    as_it_is = isinstance(x, Value) or elsewhere(x) is not None
+    return asarray(x if as_it_is else as_numpy(x), device=device, copy=copy)
 
 
 def _filled(shape: Nodes, value: Node) -> Any:

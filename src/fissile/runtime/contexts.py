@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 import weakref
-from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from functools import partial
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fissile.backends.driver import Device
 from fissile.ir.array import Program
-from fissile.ir.contents import Contents, aligned_empty
+from fissile.ir.contents import Contents, Lent, aligned_empty
 from fissile.ir.types import DType
 from fissile.runtime import devices
 from fissile.runtime.gate import Gate, Ticket
@@ -40,12 +40,12 @@ class Strategy(NamedTuple):
     #: 0 where the vectors and the threads are not worth showing.
     vector_bits: int
     threads: int
-    listings: Listings = {}
+    listings: Listings = MappingProxyType({})
     #: Whatever else `explain` should show, as (title, text).
     sections: tuple[tuple[str, str], ...] = ()
 
 
-class Context(ABC):
+class Context:
     """Owns streams, kernels and memory on one device. Pass it as `on`, and close it afterwards.
 
     `threads` caps the CPU threads of each call. `memory_limit` is in bytes. On a device with memory
@@ -55,7 +55,7 @@ class Context(ABC):
     __module__ = "fissile"
 
     def __new__(cls, device: object = None, *args: Any, **kwargs: Any) -> Self:
-        return super().__new__(_class_for(_device(device)) if cls is Context else cls)  # type: ignore[arg-type]
+        return super().__new__(_class_for(_device(device)) if cls is Context else cls)  # type: ignore[return-value]
 
     def __init__(
         self,
@@ -99,9 +99,9 @@ class Context(ABC):
     #: Whether arguments and results must be copied, so that `stage` is worth doing early.
     has_own_memory = False
 
-    @abstractmethod
     def load(self, program: Program, fast_math: bool = False) -> Any:
         """`program`, ready for many a `call`. It is compiled by the first."""
+        raise NotImplementedError
 
     def call(self, loaded: Any, args: list[Any]) -> list[Any]:
         """Runs on this thread, and obeys its `Cancellation`."""
@@ -122,10 +122,14 @@ class Context(ABC):
         return aligned_empty(shape, dtype)
 
     def stage(self, data: Any) -> Any:
-        """An argument with the items that the array `data` has now, in the device's memory."""
-        return data if isinstance(data, Contents) else np.array(data, order="C")
+        """`data`, a NumPy array that will not change or `Contents`, in the device's memory."""
+        return data
 
-    def settle(self, contents: Contents) -> None:  # noqa: B027
+    def duplicate(self, data: Contents | Lent) -> Any:
+        """A result with the items of `data`. They pass through the host only if they must."""
+        return np.array(data, order="C")
+
+    def settle(self, contents: Contents) -> None:
         """Makes the device the home of `contents`."""
 
     def holds(self, arg: Any) -> int:
@@ -134,19 +138,19 @@ class Context(ABC):
             arg = arg.host
         return arg.nbytes if isinstance(arg, np.ndarray) else 0
 
-    @abstractmethod
     def strategy(self, program: Program, loaded: Any, args: list[Any]) -> Strategy:
         """How `loaded`, which `load` made of `program`, would run on `args`."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def _start(self) -> None: ...
+    def _start(self) -> None:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _execute(self, loaded: Any, args: list[Any]) -> list[Any]: ...
+    def _execute(self, loaded: Any, args: list[Any]) -> list[Any]:
+        raise NotImplementedError
 
-    @abstractmethod
     def _release(self) -> None:
         """Frees what it owns. It may be called again."""
+        raise NotImplementedError
 
     def _setting(self) -> Hashable:
         """Whatever, besides a program, decides the code that `load` makes."""
@@ -187,10 +191,10 @@ def positive(name: str, value: Any) -> int:
 
 def resolve(on: object) -> Context:
     """The context that the argument `on` chooses."""
-    if on is not None and not isinstance(on, str) and isinstance(on, Context):
+    if isinstance(on, Context):
         return on
     device = _device(on)
-    return _shared.find(device, lambda: Context(device))  # type: ignore[abstract]
+    return _shared.find(device, lambda: Context(device))
 
 
 def clear_cache() -> None:

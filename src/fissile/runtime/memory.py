@@ -67,7 +67,7 @@ class Memory:
         self._leases: set[Lease] = set()
         self._right_of_way = threading.RLock()
         self._close_driver = weakref.finalize(self, driver.close)
-        self._close_driver.atexit = False  # type: ignore[misc]
+        self._close_driver.atexit = False
 
     def lend(self, work: "Callable[[Lease], T]") -> T:
         """`work(lease)`, which may be started twice."""

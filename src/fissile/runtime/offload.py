@@ -35,7 +35,8 @@ class DeviceContext(Context):
     def _require_types(self, program: Program) -> None:
         lacks = self.device._lacks
         for node in postorder(program.inputs + program.roots) if lacks else ():
-            if (dtype := getattr(node, "dtype", None)) in lacks and getattr(node, "rank", 0):
+            dtype, rank = getattr(node, "dtype", None), getattr(node, "rank", 0)
+            if rank and dtype in lacks:
                 message = f"{self.device.name} has no {dtype}: use another type, or another device"
                 raise Unsupported(at_line(message, node.line))
 
@@ -83,12 +84,10 @@ class DeviceContext(Context):
             with self.admit():
                 self.memory.lend(lambda lease: lease.place(data))
             return data
-        if isinstance(data, Lent):
-            return self._copied(data)
         with self.admit():
             return self.memory.lend(lambda lease: self._keep(self._place(data, lease), lease))
 
-    def _copied(self, data: Lent) -> Any:
+    def duplicate(self, data: Contents | Lent) -> Any:
         node = Input(object(), data.dtype, (UNKNOWN,) * data.ndim)
         return self.run(Program((node,), (), (node,)), [data])[0]
 

@@ -23,7 +23,7 @@ def run_selftest(on: str | None, types: Sequence[str]) -> bool:
     if unknown := [name for name in types if name not in known]:
         raise CommandError(f"unknown type {unknown[0]!r}; the known ones are {', '.join(known)}")
     start, failures, total = time.perf_counter(), 0, 0
-    with fs.Context(on) as context:  # type: ignore[abstract]
+    with fs.Context(on) as context:
         print(f"Testing {context.device.name}: {context.device.description}")
         for name in [*(types or known), "calls"]:
             if name in known and not context.device.supports(name):
