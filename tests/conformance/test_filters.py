@@ -34,6 +34,7 @@ def test_every_type(on):
     agrees(on, function, calls, expected=expected)
 
 
+@pytest.mark.any_width
 def test_any_rank_and_layout_is_read_in_row_major_order(on):
     def expected(x):
         x = Line(*np.broadcast_arrays(*x))
@@ -47,12 +48,14 @@ def test_any_rank_and_layout_is_read_in_row_major_order(on):
     assert_same(fs.run(fs.filter(lambda v: v > 0, 2.0), on=on), np.array([2.0]))
 
 
+@pytest.mark.any_width
 def test_a_result_too_large_for_the_caches(on):
     calls = [(sample(1_600_003 if on == "cpu" else 5), floor) for floor in (-9, 8)]
     function = lambda fs, x, floor: fs.filter(lambda v: v > floor, x)
     agrees(on, function, calls, expected=lambda x, floor: x[x > floor])
 
 
+@pytest.mark.any_width
 def test_the_size_is_a_value_like_any_other(on):
     def function(xp, x):
         high, low = x[x > 0], x[x < 0]
@@ -64,6 +67,7 @@ def test_the_size_is_a_value_like_any_other(on):
         fs.jit(lambda x: x[x > 0] + x[x < 0], on=on)(np.array([1, 2, -1, -2, -3]))
 
 
+@pytest.mark.any_width
 def test_loop_state_shrinks_and_grows(on):
     def primes(n):
         def sieve(state):
@@ -89,6 +93,7 @@ def test_loop_state_shrinks_and_grows(on):
         assert_same(compiled(n, depth), (np.flatnonzero(prime), np.array(nodes)))
 
 
+@pytest.mark.any_width
 def test_a_failure_in_one_block_stops_those_that_wait_for_it(on):
     compiled = fs.jit(lambda table, x: fs.filter(lambda v: table[v], x), on=on)
     table, x = np.array([False, True]), np.arange(400_000) % 2

@@ -8,6 +8,8 @@ import pytest
 import fissile as fs
 from agreement import assert_same, sample
 
+pytestmark = pytest.mark.any_width
+
 
 class Split(NamedTuple):
     kept: Any

@@ -7,6 +7,8 @@ import fissile as fs
 from agreement import agrees, assert_same, sample
 from monoids import Line, compose, lines, scanned
 
+pytestmark = pytest.mark.any_width
+
 SHAPES = [(1, 1), (3, 0), (5, 37), (700, 70), (2, 20_001)]
 
 

@@ -10,6 +10,8 @@ import fissile as fs
 from agreement import assert_same, sample
 from fissile.language.optional import OptionalArray, is_none
 
+pytestmark = pytest.mark.any_width
+
 
 class Hit(NamedTuple):
     where: Any
@@ -140,3 +142,22 @@ def test_mistakes():
         fs.map(lambda h: fs.cond(h.depth > 0, lambda: h, lambda: (1, 2, 3)), hits(np.ones(3)))
     with pytest.raises(TypeError, match="same structure"):
         fs.generate(2, lambda i: fs.cond(i > 0, lambda: hit(i, 1), lambda: fs.DROP))
+
+
+def test_plain_python_tests_it(on):
+    def nearest(row):
+        best = None
+        for i in range(row.shape[0]):
+            found = Hit(i, row[i]) if row[i] > 5 else None
+            if found is not None and (best is None or found.depth < best.depth):
+                best = found
+        return -1 if best is None else best.where
+
+    def function(m):
+        places = fs.generate(m.shape[0], lambda r: nearest(m[r]))
+        index = lambda r: places[r] if places[r] >= 0 else fs.DROP
+        return places, fs.permute(fs.add, m[0] * 0, index, places * 0 + 1)
+
+    m = sample((70, 4), np.int64)
+    places = np.array([nearest(row) for row in m])
+    assert_same(fs.jit(function, on=on)(m), (places, np.bincount(places[places >= 0])))

@@ -49,6 +49,7 @@ def test_no_item_is_lost_however_many_share_a_bin(on):
     agrees(on, function, calls, expected=expected)
 
 
+@pytest.mark.any_width
 def test_every_type(on):
     dtypes = [*DTYPES, np.dtype(np.float16), np.dtype(np.complex128)]
 
@@ -65,6 +66,7 @@ def test_every_type(on):
     agrees(on, function, calls, expected=expected)
 
 
+@pytest.mark.any_width
 def test_records_combine_as_a_whole(on):
     def least(new, old):
         ahead = (new.scale < old.scale) | ((new.scale == old.scale) & (new.shift < old.shift))
@@ -80,6 +82,7 @@ def test_records_combine_as_a_whole(on):
     agrees(on, function, calls, expected=expected)
 
 
+@pytest.mark.any_width
 def test_targets_of_any_rank(on):
     def function(fs, grid, at, x):
         return (
@@ -127,6 +130,7 @@ def test_the_last_whole_record_wins(on):
     agrees(on, function, calls, expected=expected)
 
 
+@pytest.mark.any_width
 def test_scatter_writes_rows_broadcasts_and_drops(on):
     def function(fs, grid, rows, columns, x):
         some = fs.where(rows > 0, rows, fs.DROP)
@@ -150,6 +154,7 @@ def test_scatter_writes_rows_broadcasts_and_drops(on):
     agrees(on, function, calls, expected=expected)
 
 
+@pytest.mark.any_width
 def test_the_function_reads_the_array_as_it_was(on):
     def function(fs, x, steps):
         def step(_, now):
@@ -167,6 +172,7 @@ def test_the_function_reads_the_array_as_it_was(on):
     agrees(on, function, [(places(n, n), 3) for n in (1, 70, 100_001)], expected=expected)
 
 
+@pytest.mark.any_width
 def test_only_indices_that_are_used_are_checked(on):
     def counts(bins, at, used):
         index = lambda i: fs.cond(used[i], lambda: at[i], lambda: fs.DROP)

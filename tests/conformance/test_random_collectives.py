@@ -7,11 +7,13 @@ import fissile as fs
 from agreement import DTYPES, assert_same, sample
 from monoids import layouts
 
+pytestmark = pytest.mark.any_width
+
 
 def random_array(random, dtype):
     shape = random.choice([0, 1, 2, 3, 4, 8, 17], random.integers(1, 5), p=[0.04, *[0.16] * 6])
     if random.random() < 0.4:  # enough for several threads
-        shape[random.integers(len(shape))] *= 1 + 60_000 // max(1, shape.prod())
+        shape[random.integers(len(shape))] *= 1 + 60_000 // np.maximum(shape, 1).prod()
     x = sample(shape, dtype, random.integers(100))
     return [x, x, *layouts(x)][random.integers(4)]
 

@@ -35,6 +35,7 @@ def test_every_length_agrees_with_a_left_to_right_loop(on):
         assert (*total, total_sum) == (*totals[:, n], sums[n]), n
 
 
+@pytest.mark.any_width
 def test_every_mode_and_direction(on):
     def function(scan, x):
         unseeded = [scan(compose, None, x, reverse=reverse) for reverse in (False, True)]
@@ -45,6 +46,7 @@ def test_every_mode_and_direction(on):
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.any_width
 def test_every_axis_with_a_seed_for_each_scan(on, axis):
     def function(scan, x, seeds):
         ways = [("inclusive", True), ("exclusive", False), ("full", True)]
@@ -59,6 +61,7 @@ def test_every_axis_with_a_seed_for_each_scan(on, axis):
     )
 
 
+@pytest.mark.any_width
 def test_strided_and_stretched_operands(on):
     def function(scan, x):
         return scan(compose, SEED, x, 0, reverse=True), scan(compose, SEED, x, 1, "exclusive")
@@ -100,12 +103,14 @@ def test_extremes_and_signed_zeros_survive(on):
     agrees(on, function, calls, expected=expected, signed_zeros=True)
 
 
+@pytest.mark.any_width
 def test_a_result_too_large_for_the_caches(on):
     x = sample(1_600_003 if on == "cpu" else 5, np.int64)
     calls = [(x[None, 1:],), (x[:-2].reshape(1, -1),), (x[:-3].reshape(2, -1)[:, 1:],)]
     agrees(on, lambda fs, x: fs.scan(fs.add, 0, x), calls, expected=lambda x: x.cumsum(1))
 
 
+@pytest.mark.any_width
 def test_the_function_sees_only_real_operands(on):
     def function(fs, table, x):
         def join(a, b):
@@ -125,6 +130,7 @@ def test_the_function_sees_only_real_operands(on):
     agrees(on, function, calls, expected=expected)
 
 
+@pytest.mark.any_width
 def test_a_failure_in_one_block_stops_those_that_wait_for_it(on):
     compiled = fs.jit(lambda x, at: fs.scan(fs.add, 0, x[at]), on=on)
     x, at = np.arange(3), np.ones(400_000, int)
@@ -136,6 +142,7 @@ def test_a_failure_in_one_block_stops_those_that_wait_for_it(on):
     assert_same(compiled(x, at), at.cumsum())
 
 
+@pytest.mark.any_width
 def test_only_some_fields_are_needed(on):
     def function(scan, x):
         return scan(compose, SEED, x).shift, scan(compose, SEED, x, 0).scale[-1]
@@ -144,6 +151,7 @@ def test_only_some_fields_are_needed(on):
     agrees(on, lambda fs, x: function(fs.scan, x), calls, expected=lambda x: function(scanned, x))
 
 
+@pytest.mark.any_width
 def test_a_scan_of_loop_state_may_reuse_its_memory(on):
     def function(fs, x, steps):
         return fs.for_loop(0, steps, lambda _, s: fs.scan(compose, SEED, s, mode="full"), x)

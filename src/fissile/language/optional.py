@@ -109,7 +109,8 @@ class _MaybeNest(_Maybe, Deferred):
         return structure.build([Acc(node_of(leaf))[key] for leaf in leaves])
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._payload())
+        items: Iterator[Any] = iter(self._payload())
+        return items
 
     def __bool__(self) -> NoReturn:
         message = f"whether {self!r} is absent is not known until the program runs: write fs.cond"

@@ -51,7 +51,7 @@ def fold_segments(
         items, combine, seeds = accumulation(f, init, x)
         shape = _shape(items.nodes)
         segments = segments_of(shape[-1], offsets, lengths, flags)
-        kept = (*shape[:-1], segments.count)
+        kept = (*shape[:-1], segments.number)
         for seed in seeds:
             require_stretchable(seed.shape, kept)
         anchor, outer = scope.anchor(), build.index_vars(kept)
@@ -98,7 +98,7 @@ def scan_segments(
         else:
             segments = segments_of(shape[-1], offsets, lengths, flags)
             marks, numbers = segments.heads(backwards, padded)
-            kept = (*shape[:-1], segments.count)
+            kept = (*shape[:-1], segments.number)
             for seed in seeds:
                 require_stretchable(seed.shape, kept)
         *row, own = indices = build.index_vars(

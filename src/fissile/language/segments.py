@@ -25,7 +25,8 @@ class Segments(NamedTuple):
     """Consecutive ranges that cover an axis of `total` items."""
 
     offsets: Node
-    count: Node
+    #: How many there are.
+    number: Node
     total: Node
     #: Whether the offsets are known to rise. The user's are checked where they are read.
     rising: bool = True
@@ -52,7 +53,7 @@ class Segments(NamedTuple):
 
         In `reverse` the last item is marked. If `padded`, each segment has one more item.
         """
-        length = prim("add", self.total, self.count) if padded else self.total
+        length = prim("add", self.total, self.number) if padded else self.total
         blank = scope.results(build.generate(scope.anchor(), (length,), lambda _: (FALSE, ZERO)))
 
         def element(at: Nodes) -> Write:
@@ -62,7 +63,7 @@ class Segments(NamedTuple):
             head = prim("subtract", stop, ONE) if reverse else start
             return prim("less", start, stop), [head], (TRUE, at[0])
 
-        marked, numbers = write(blank, (self.count,), element, "none")
+        marked, numbers = write(blank, (self.number,), element, "none")
         return marked, numbers
 
 
