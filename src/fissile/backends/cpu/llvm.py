@@ -16,7 +16,11 @@ from fissile.lower.target import Target
 LOCK = threading.RLock()
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
+#: A linker keeps 10 KB for each library that it has ever loaded, so it serves only this many.
+_LIBRARIES_PER_LINKER = 32
+
 _library_numbers = itertools.count()
+_linkers: list[Any] = []
 
 
 class Library:
@@ -29,8 +33,10 @@ class Library:
                 builder.import_symbol(name, address)
             for name in exports:
                 builder.export_symbol(name)
+            number = next(_library_numbers)
+            linker = _linker(renew=number % _LIBRARIES_PER_LINKER == 0)
             try:
-                self._tracker = builder.link(_linker(), f"fissile{next(_library_numbers)}")
+                self._tracker = builder.link(linker, f"fissile{number}")
             except RuntimeError as error:
                 raise CompilerError(f"linking failed: {error}") from None
 
@@ -109,11 +115,17 @@ def _llvmlite_lock() -> Any:
     return _binding().ffi.lib._lock._lock
 
 
+def _linker(renew: bool) -> Any:
+    """Each library shares in the ownership of its linker, which goes with the last of them."""
+    if renew or not _linkers:
+        _guard_forks()
+        # JITLink keeps a library's sections together, as the small code model needs.
+        _linkers[:] = [_binding().create_lljit_compiler(use_jit_link=True, suppress_errors=True)]
+    return _linkers[0]
+
+
 @functools.cache
-def _linker() -> Any:
-    # JITLink keeps a library's sections together, as the small code model needs.
-    linker = _binding().create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-    linker._owned = True  # never disposed of: workers and results use the runtime to the very end
+def _guard_forks() -> None:
     inner = _llvmlite_lock()
 
     def acquire() -> None:
@@ -125,7 +137,6 @@ def _linker() -> Any:
         LOCK.release()
 
     os.register_at_fork(before=acquire, after_in_parent=release, after_in_child=release)
-    return linker
 
 
 @functools.cache
