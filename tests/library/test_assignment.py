@@ -1,3 +1,5 @@
+import operator
+
 import numpy as np
 import pytest
 
@@ -50,7 +52,7 @@ def check(seed, on, steps):
     model, expected = x.copy(), []
 
     def f(x):
-        got, expected[:] = shuffle(seed, x, model, steps)
+        got, expected[:] = operator.call(shuffle, seed, x, model, steps)  # not converted
         return got
 
     assert_same(fs.jit(f, on=on)(x), expected, path=f"seed {seed}")
@@ -127,9 +129,9 @@ def test_assigning_everything_is_no_permute():
 def test_long_chains_do_not_recurse():
     def f(x):
         view = x
-        for _ in range(1200):
+        for _ in list(range(1200)):  # a list, so that it is unrolled
             view = view[::-1]
-        for position in range(1200):
+        for position in list(range(1200)):
             x[position % 3] += 1
         return view
 

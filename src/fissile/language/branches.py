@@ -124,6 +124,9 @@ def _chosen(condition: Node, then: Lambda, otherwise: Lambda) -> list[Node]:
 
 
 def _select(condition: Node, then: Node, otherwise: Node) -> Node:
+    """In the form that makes `and` and `or` of booleans."""
+    then = TRUE if then is condition else then
+    otherwise = FALSE if otherwise is condition else otherwise
     if then is FALSE or otherwise is TRUE:
         return prim("select", prim("invert", condition), otherwise, then)
     return prim("select", condition, then, otherwise)

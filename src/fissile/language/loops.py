@@ -5,10 +5,11 @@ from typing import Any, TypeAlias
 
 from fissile.ir import build
 from fissile.ir.affine import at_most, is_small
-from fissile.ir.array import FALSE, For, Lambda, Var, While
+from fissile.ir.array import FALSE, Affine, For, Lambda, Prim, Var, While
 from fissile.ir.build import ONE, ZERO, prim
 from fissile.ir.errors import Unsupported
 from fissile.ir.node import Node, Nodes
+from fissile.ir.walk import postorder, substitute
 from fissile.language import aliases, raises
 from fissile.language.branches import finish, truth
 from fissile.language.layouts import Capture, Key, Layout, Refusal, refuse
@@ -126,4 +127,29 @@ class Loop:
                 raise mistake(Unsupported, message)
         outer.restore()
         init = self._init()
+        goes_on = _unrotated(goes_on, body, init)
         return self._take(finish(lambda at: While(at, init, goes_on, body), goes_on, body))
+
+
+def _unrotated(test: Lambda, body: Lambda, init: Nodes) -> Lambda:
+    """A test that only reads a flag, as the arithmetic on the state from which that flag comes.
+
+    going = p(x); while going: x = f(x); going = p(x)    ->  while p(x): x = f(x)
+    """
+    if test.effects or test.results[0] not in test.params:
+        return test
+    position = test.params.index(test.results[0])
+    own = frozenset(body.ids)
+    others = {new: var for new, var in zip(body.results, test.params) if new.free & own}
+    others.pop(body.results[position], None)
+    is_arithmetic = lambda node: isinstance(node, Prim | Affine) and node not in others
+    order = postorder([body.results[position]], lambda n: n.operands if is_arithmetic(n) else ())
+    if any(node.free & own and not is_arithmetic(node) and node not in others for node in order):
+        return test
+    done: dict[Node, Node] = {}
+    for node in order:
+        is_kept = not is_arithmetic(node)
+        done[node] = others.get(node, node) if is_kept else build.remake(node, done.__getitem__)
+    found = done[body.results[position]]
+    (first,) = substitute([found], {var.id: node for var, node in zip(test.params, init)})
+    return Lambda(test.token, test.params, (), (found,)) if first is init[position] else test

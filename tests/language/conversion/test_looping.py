@@ -135,6 +135,7 @@ def best_so_far(x, n):
 def reductions(x, n):
     return (
         sum(x[i] * x[j] for i in range(n) for j in range(i) if x[j] > 1),
+        sum(range(n)),
         max([i * item for i, item in enumerate(x)]),
         min(k - n for k in range(n + 1) if k != 1),
         any(x[i] == 4 for i in range(n)),
@@ -243,6 +244,18 @@ def test_a_loop_that_would_unroll_too_far_is_refused_at_once():
         traced(f, X)
     assert "range(10**7)" in str(caught.value)
     assert len(steps) < 100
+
+
+def test_a_plain_test_stays_at_the_head_of_its_loop():
+    def f(x):
+        steps = 0
+        while x * x < 50 and steps < 9:
+            x, steps = x * 2, steps + 1
+        return steps
+
+    (loop,) = [n for n in postorder(traced(f, 1.0).program.roots) if isinstance(n, While)]
+    assert loop.test.results[0] not in loop.test.params
+    agrees_with_python(f, [(0.0,), (1.0,), (8.0,)])
 
 
 def test_a_tile_is_carried():

@@ -108,7 +108,8 @@ def _left(
     """What `side` leaves for the code after it to read."""
     if not side.ends:
         return {}
-    outcome, changes = side.result
+    outcome: Outcome = side.result[0]
+    changes: dict[Slot, Any] = side.result[1]
 
     def captured() -> dict[Key, Capture]:
         for slot, value in changes.items():

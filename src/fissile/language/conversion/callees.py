@@ -30,7 +30,7 @@ _codes: dict[int, CodeType | None] = {}
 
 _NOT_DRAWS = frozenset(["seed", "getstate", "setstate", "get_state", "set_state", "spawn"])
 _WRITING_METHODS = frozenset(["fill", "sort", "put", "partition"])
-_WRITING_FUNCTIONS = frozenset([np.copyto, np.put, np.putmask, np.place, np.fill_diagonal])
+_WRITING_FUNCTIONS: list[Any] = [np.copyto, np.put, np.putmask, np.place, np.fill_diagonal]
 
 
 def is_run_time(values: Iterable[Any]) -> bool:
@@ -90,13 +90,14 @@ def _writing(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _dispatch(function: Any, /, *args: Any, **options: Any) -> Any:
+    options.pop("like", None)  # it has served, and NumPy's own dispatch drops it too
     return METHODS["array_function"](None, function, (), args, options)
 
 
 def _construct(cls: type, /, *args: Any, **options: Any) -> Any:
     made: Any = cls.__new__(cls, *args, **options)  # type: ignore[call-overload]
     if isinstance(made, cls):
-        callee(made.__init__)(*args, **options)  # type: ignore[misc]
+        callee(made.__init__)(*args, **options)
     return made
 
 

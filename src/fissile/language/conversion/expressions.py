@@ -130,19 +130,24 @@ class Expressions(ast.NodeTransformer):
             case ast.Call(ast.Name("super"), [], []) if "__class__" in self._free:
                 node.args = [load("__class__"), *map(load, syntax.parameters(function)[:1])]
                 return node
+            case ast.Call(ast.Name(name), [ast.Call(ast.Name("range")) as items], []) if (
+                name in _REDUCTIONS and not self.namespace.verbatim
+            ):
+                loop = ast.comprehension(ast.Name(ITEM, ast.Store()), items, [], 0)
+                return self._reduction(node, ast.GeneratorExp(load(ITEM), [loop]))
             case ast.Call(
                 ast.Name(name) | ast.Attribute(_, name), [ast.GeneratorExp() | ast.ListComp()], []
             ) if name in _REDUCTIONS and not self.namespace.verbatim:
-                return self._reduction(node)
+                return self._reduction(node, node.args[0])
         each = self.visit if through == "callee" else self.iterable
         callee = ast.copy_location(call(through, self.visit(node.func)), node)
         if any(keyword.arg == "out" for keyword in node.keywords):
             callee = ast.copy_location(call("with_output", callee), node)
         return ast.Call(callee, list(map(each, node.args)), list(map(self.visit, node.keywords)))
 
-    def _reduction(self, node: ast.Call) -> ast.expr:
+    def _reduction(self, node: ast.Call, comprehension: ast.expr) -> ast.expr:
         """A call on a comprehension, both as loops that hand over its elements and as it is."""
-        given: Any = copy.deepcopy(node.args[0])
+        given: Any = copy.deepcopy(comprehension)
         first = self.iterable(given.generators[0].iter)
         self.namespaces.append(Namespace(syntax.targets(given), set()))
         none, variables = ast.Constant(None), operator("NO_VARIABLES")

@@ -131,7 +131,8 @@ class _RunTimeLoop:
         loop = self._loop
         state = loop.count(body) if self._is_counted else loop.repeat(self._goes_on, body)
         self._assignments.store(self._assigned | self._carried, state)
-        ways = {way: state.get(way, False) for way in self._flags if way is not Exit.ONWARD}
+        ways: dict[Exit, Any] = {way: state.get(way, False) for way in self._flags}
+        ways.pop(Exit.ONWARD, None)
         # Only an endless loop has no way out.
         others = self._ways - {Exit.ONWARD, *ways}
         if self._length is not None or others or not ways:

@@ -92,7 +92,7 @@ def assign_global(value: Any, name: str) -> Any:
 
 def listed(items: Any) -> Any:
     """What a comprehension visits."""
-    return unrolled(sequences.indexed(items) if isinstance(items, Acc) and items.ndim else items)
+    return unrolled((sequences.indexed(items) if isinstance(items, Acc) else None) or items)
 
 
 def constant_test(value: Any) -> bool:
