@@ -142,7 +142,10 @@ def _unrotated(test: Lambda, body: Lambda, init: Nodes) -> Lambda:
     own = frozenset(body.ids)
     others = {new: var for new, var in zip(body.results, test.params) if new.free & own}
     others.pop(body.results[position], None)
-    is_arithmetic = lambda node: isinstance(node, Prim | Affine) and node not in others
+
+    def is_arithmetic(node: Node) -> bool:
+        return isinstance(node, Prim | Affine) and node not in others
+
     order = postorder([body.results[position]], lambda n: n.operands if is_arithmetic(n) else ())
     if any(node.free & own and not is_arithmetic(node) and node not in others for node in order):
         return test

@@ -95,9 +95,9 @@ def _dispatch(function: Any, /, *args: Any, **options: Any) -> Any:
 
 
 def _construct(cls: type, /, *args: Any, **options: Any) -> Any:
-    made: Any = cls.__new__(cls, *args, **options)  # type: ignore[call-overload]
+    made: Any = cls.__new__(cls, *args, **options)
     if isinstance(made, cls):
-        callee(made.__init__)(*args, **options)
+        callee(type(made).__init__)(made, *args, **options)
     return made
 
 
