@@ -74,7 +74,7 @@ def test_each_stored_cpu_array_has_its_own_reason():
         costly = fs.exp(x)
         table = fs.sum(costly[None, :] * x[:, None], axis=1)
         running = fs.scan(lambda a, b: a + b, 0.0, table)
-        return fs.for_loop(0, steps, lambda _, s: s[::-1] * 2, running + 1) - 1
+        return fs.for_loop(0, steps, lambda _, s: s[::-1] * 2, running[::-1] + 1) - 1
 
     explained = on_cpu(f, X, 3)
     reasons = [(array.line.text().split()[0], array.reason) for array in explained.stored]

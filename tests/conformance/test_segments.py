@@ -8,7 +8,6 @@ import pytest
 import fissile as fs
 from agreement import agrees, assert_same, sample
 from monoids import Line, compose, each, layouts, lines, scanned
-from plans import kernels
 
 SEED = Line(3, -5)
 RANDOM = np.random.default_rng(0)
@@ -136,12 +135,12 @@ def sparse_product(offsets, columns, values, x):
 
 
 @pytest.mark.any_width
-def test_a_sparse_product_is_one_kernel(on):
+def test_a_sparse_product_stores_no_products(on):
     dense = sample((300, 200), np.float32) * (sample((300, 200), seed=1) > 6)
     x, (rows, columns) = sample(200, np.float32), np.nonzero(dense)
     args = offsets_of(np.bincount(rows, minlength=300)), columns, dense[rows, columns], x
     assert_same(fs.jit(sparse_product, on=on)(*args), dense @ x)
-    assert kernels(sparse_product, *args) == ["generate"]
+    assert len(fs.explain(fs.jit(sparse_product, on="cpu"), *args).stored) == 1
 
 
 @pytest.mark.any_width
