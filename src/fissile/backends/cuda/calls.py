@@ -1,0 +1,88 @@
+"""Calling NVIDIA's driver: its errors as exceptions, its per-thread context, and waiting."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+_SUCCESS = cu.CUresult.CUDA_SUCCESS
+_NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
+#: In seconds. A wait spins for the first, and then sleeps for a share of its length so far, so
+#: that it ends little later than the work, but never for longer than the second.
+_SPIN, _LONGEST_NAP = 2e-3, 1e-3
+_NAP_SHARE = 1 / 50
+
+FORKED = (
+    "CUDA cannot be used in a forked child of a process that has used it: start the child with "
+    "multiprocessing's 'spawn' or 'forkserver' method, or run there with on='cpu'"
+)
+#: This module is first imported in order to start the driver.
+_OWNER = os.getpid()
+
+
+class DriverError(RuntimeError):
+    """The driver has refused a call."""
+
+    def __init__(self, status: Any) -> None:
+        super().__init__(
+            f"the CUDA driver reports {status.name}; if a kernel has crashed, in fissile or in "
+            "another library, the process must be restarted"
+        )
+        self.status = status
+
+
+def forked() -> bool:
+    return os.getpid() != _OWNER
+
+
+def check(reply: tuple[Any, ...]) -> Any:
+    """The value in a reply from the bindings, which starts with a status."""
+    if reply[0] != _SUCCESS:
+        if reply[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise MemoryError("the CUDA driver is out of memory")
+        raise DriverError(reply[0])
+    return reply[-1]
+
+
+class Primary:
+    """A card's primary context, which CuPy, PyTorch and JAX use too.
+
+    Inside `with`, it is this thread's current context. Afterwards the thread has its own again,
+    since that is how other libraries know their current device. It is never released: the memory
+    of an array may outlive everything else.
+    """
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self.handle = check(cu.cuDevicePrimaryCtxRetain(ordinal))
+
+    def __enter__(self) -> None:
+        if forked():
+            raise RuntimeError(FORKED)
+        check(cu.cuCtxPushCurrent(self.handle))
+
+    def __exit__(self, *details: object) -> None:
+        cu.cuCtxPopCurrent()
+
+
+def new_stream(priority: int = 0) -> Any:
+    """It neither waits for the legacy stream, where other libraries work, nor holds that up."""
+    return check(cu.cuStreamCreateWithPriority(cu.CUstream_flags.CU_STREAM_NON_BLOCKING, priority))
+
+
+def new_event(timed: bool = False) -> Any:
+    flags = cu.CUevent_flags
+    return check(
+        cu.cuEventCreate(flags.CU_EVENT_DEFAULT if timed else flags.CU_EVENT_DISABLE_TIMING)
+    )
+
+
+def wait(query: Callable[[Any], tuple[Any, ...]], handle: Any) -> None:
+    """Polls `cuStreamQuery` or `cuEventQuery`. The driver's own waits would not see Ctrl-C."""
+    start = time.perf_counter()
+    while (reply := query(handle))[0] == _NOT_READY:
+        if (waited := time.perf_counter() - start) > _SPIN:
+            time.sleep(min(waited * _NAP_SHARE, _LONGEST_NAP))
+    check(reply)

@@ -1,0 +1,146 @@
+// Streams and events. Work is queued, and runs only when the host waits for it or for what follows.
+#pragma once
+
+#include "cards.h"
+
+// For each stream, how much of its work is known to come first.
+struct Clock : std::map<CUstream, size_t> {
+    void join(const Clock& other) {
+        for (auto [stream, count] : other) (*this)[stream] = std::max((*this)[stream], count);
+    }
+
+    bool covers(const Clock& other) {
+        for (auto [stream, count] : other)
+            if ((*this)[stream] < count) return false;
+        return true;
+    }
+};
+
+// Works until it is done, which gives true, or until the deadline.
+using Work = std::function<bool(Instant deadline)>;
+// Queues one operation on a stream. A graph keeps it, and calls it at each launch.
+using Operation = std::function<void(CUstream)>;
+
+struct CUgraph_st {
+    CUcontext context;
+    std::vector<Operation> nodes;
+    // A letter for each node: an instance can be updated only from a graph with the same ones.
+    std::string shape;
+};
+
+// Never deleted, since clocks name it.
+struct CUstream_st {
+    CUcontext context;
+    bool blocking, destroyed = false;
+    std::deque<Work> queue;
+    size_t done = 0;
+    Clock clock;
+    CUgraph capture = nullptr;
+    pthread_t capturer;
+
+    // Whether its first `count` pieces of work are done.
+    bool advance(size_t count, Instant deadline) {
+        while (done < count) {
+            if (context->broken) throw Fault{context->broken};
+            try {
+                if (!queue.front()(deadline)) return false;
+            } catch (const Fault& fault) {
+                context->broken = fault.code;
+                throw;
+            }
+            queue.pop_front(), done++;
+        }
+        return true;
+    }
+};
+
+struct CUevent_st {
+    CUcontext context;
+    bool timed;
+    Clock clock;
+    CUstream stream = nullptr;
+    std::shared_ptr<Instant> time;
+};
+
+static std::mutex driver_lock;
+static std::deque<CUstream_st> streams;
+static Handles<CUevent_st> events{"events"};
+static Handles<CUgraph_st> graphs{"graphs"};
+// What the host has seen finish.
+static Clock host_clock;
+// How long one stream may run before other threads get a turn.
+constexpr Instant SLICE = 5'000'000;
+
+static CUstream make_stream(CUcontext context, bool blocking) {
+    return &streams.emplace_back(CUstream_st{context, blocking});
+}
+
+// The first streams are the cards' legacy ones.
+static CUstream legacy(CUcontext context) { return &streams[context->ordinal]; }
+
+static CUstream find_stream(CUstream handle) {
+    if (handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD)
+        return legacy(current());
+    static std::map<CUstream, bool> known;
+    while (known.size() < streams.size()) known[&streams[known.size()]];
+    require(known.count(handle) && !handle->destroyed, "not a stream", CUDA_ERROR_INVALID_HANDLE);
+    if (handle->context->broken) throw Fault{handle->context->broken};
+    return handle;
+}
+
+static CUstream own_stream(CUstream handle) {
+    CUstream stream = find_stream(handle);
+    require(stream->context == current(), "another context's stream", CUDA_ERROR_INVALID_HANDLE);
+    return stream;
+}
+
+static void append(CUstream stream, Work work) {
+    require(!stream->capture, "this cannot be captured", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    stream->queue.push_back(std::move(work));
+    stream->clock.join(host_clock);
+    stream->clock[stream]++;
+}
+
+static void follow(CUstream stream, CUstream other, Clock clock) {
+    size_t count = clock[other];
+    append(stream, [=](Instant deadline) { return other->advance(count, deadline); });
+    stream->clock.join(clock);
+}
+
+static void enqueue(CUstream stream, Work work) {
+    CUstream first = legacy(stream->context);
+    if (stream->blocking && stream != first) follow(stream, first, first->clock);
+    if (stream == first)
+        for (CUstream_st& other : streams)
+            if (other.blocking && other.context == first->context && &other != first)
+                follow(first, &other, other.clock);
+    append(stream, std::move(work));
+}
+
+static void submit(CUstream stream, char letter, Operation operation) {
+    if (!stream->capture) return operation(stream);
+    stream->capture->nodes.push_back(std::move(operation));
+    stream->capture->shape += letter;
+}
+
+// Whether `stream` has got as far as `clock`, after one more slice of its work.
+static bool reach(CUstream stream, Clock clock) {
+    require(!stream->capture, "waited for a capture", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    if (!stream->advance(clock[stream], now() + SLICE)) return false;
+    host_clock.join(clock);
+    return true;
+}
+
+static void wait_for(CUstream stream, Clock clock) {
+    while (!reach(stream, clock)) {
+        driver_lock.unlock();
+        usleep(50);
+        driver_lock.lock();
+    }
+}
+
+static void wait_for_all(CUcontext context) {
+    for (size_t k = 0; k < streams.size(); k++)
+        if (streams[k].context == context && !streams[k].capture)
+            wait_for(&streams[k], streams[k].clock);
+}
