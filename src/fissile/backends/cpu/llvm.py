@@ -145,8 +145,10 @@ def _machine(target: Target) -> Any:
     if target.triple != llvm.get_process_triple():
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+    # Where LLVM thinks gathers slow, its own sequence of loads is slower still.
+    features = target.features + ",+fast-gather" * target.has("avx2")
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.processor, features=target.features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.processor, features=features, opt=2, reloc="pic", codemodel="small"
     )
 
 

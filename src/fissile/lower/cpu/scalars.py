@@ -3,8 +3,9 @@
 import numpy as np
 
 from fissile.ir import array as ir
+from fissile.ir.build import unpinned
 from fissile.ir.builder import Value
-from fissile.ir.types import U64, part_type
+from fissile.ir.types import I32, U64, part_type
 from fissile.lower.cpu import buffers
 from fissile.lower.cpu.arguments import lower_input, stored_shape
 from fissile.lower.cpu.state import Buffer, Item, Lowering, Place, Rules
@@ -66,10 +67,23 @@ def _index(lw: Lowering, node: ir.Index) -> Value:
 
 
 def _bounded(lw: Lowering, node: ir.Bounded) -> Value:
-    index, extent = lw.values((node.index, node.extent))
-    position = lw.k.select(index < 0, index + extent, index)
-    lw.check(position.to(U64) < extent.to(U64), node.site, index, extent)
-    return position
+    k, (index, extent) = lw.k, lw.values((node.index, node.extent))
+
+    def checked() -> Value:
+        position = k.select(index < 0, index + extent, index)
+        lw.check(position.to(U64) < extent.to(U64), node.site, index, extent)
+        return position
+
+    if lw.place is Place.HOST or index.constant is not None:
+        return checked()
+    given, last = index, extent - 1
+    match unpinned(node.index):
+        case ir.Prim("cast", _, (narrow,)) if np.can_cast(narrow.dtype, I32):
+            given, last = index.to(I32), last.min((1 << 31) - 1).to(I32)
+    position = k.cell(index)
+    with k.when((given | last - given) < 0, expected=False):
+        position.set(checked())
+    return position.get()
 
 
 def _check(lw: Lowering, node: ir.Check) -> None:

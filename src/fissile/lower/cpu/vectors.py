@@ -65,7 +65,7 @@ def interleaved(lw: Lowering, element: Lambda, carried: Iterable[Node] = ()) -> 
     loops = [node for node in per_item(element) if isinstance(node, Fold | For | While)]
     state = registers_for(lw, (*carried, *[r for loop in loops for r in loop.results]), lanes)
     times = 4 if cost <= (48 if state else 12) else 2 if cost <= 128 else 1
-    while times > 1 and (times * state > lw.target.registers * 2 // 3 or times * lanes > 64):
+    while times > 1 and (times * state > lw.target.registers * 3 // 4 or times * lanes > 64):
         times //= 2
     few = short_extent(last_index(element).extent)
     return times * lanes if few is None else min(lanes, 1 << max(1, few - 1).bit_length())

@@ -21,7 +21,7 @@ from fissile.backends.cpu.emit.uniformity import Uniformity
 from fissile.ir import kernel
 from fissile.ir.builder import Cell, Value
 from fissile.ir.errors import CompilerError
-from fissile.ir.types import BOOL, I32, I64, POINTER
+from fissile.ir.types import BOOL, I32, I64, POINTER, DType, signed
 
 #: A masked branch of at most this many plain statements is cheaper to run than to skip.
 _SHORT_BRANCH = 8
@@ -50,7 +50,7 @@ class _Body:
         self.width = 0
         self.mask: Register | None = None
         #: For each open loop: its exit, and where it keeps the mask of the lanes still in it.
-        self.loops: list[tuple[str, str | None]] = []
+        self.loops: list[tuple[str, Register | None]] = []
 
     def lanewise(self, value: Value) -> Lanewise:
         return (
@@ -162,8 +162,24 @@ class _Body:
             result = f.assign(f"atomicrmw {atomic.op} {pointer}, {args[0]} {tail}", dtype)
         self.values[atomic.value] = result
 
+    def _held(self, cell: Register) -> DType:
+        size = self.f.masks.size(cell.width) if cell.dtype == BOOL else 0
+        return signed(size) if size else cell.dtype
+
+    def _declare(self, dtype: DType, width: int) -> Register:
+        held = self._held(Register("", dtype, width))
+        return Register(self.f.alloca(type_of(held, width), 64), dtype, width)
+
     def _read(self, cell: Register) -> Register:
-        return self.f.assign(f"load {cell.type}, ptr {cell.name}", cell.dtype, cell.width)
+        held = self._held(cell)
+        text = f"load {type_of(held, cell.width)}, ptr {cell.name}"
+        value = self.f.assign(text, held, cell.width)
+        return value if held == cell.dtype else self.f.masks.narrow(value)
+
+    def _write(self, cell: Register, value: Register) -> None:
+        held = self._held(cell)
+        value = value if held == cell.dtype else self.f.masks.wide(value, held.itemsize)
+        self.f.line(f"store {value}, ptr {cell.name}")
 
     def _get(self, get: kernel.Get) -> None:
         self.values[get.value] = self._read(self.cells[get.cell])
@@ -172,12 +188,12 @@ class _Body:
         f, dtype = self.f, set_.cell.dtype
         if set_.declares:
             width = self.width if self.lanes and set_.cell in self.lanes.varying else 0
-            self.cells[set_.cell] = Register(f.alloca(type_of(dtype, width), 64), dtype, width)
+            self.cells[set_.cell] = self._declare(dtype, width)
         cell = self.cells[set_.cell]
         value = self.get(set_.value, cell.width)
         if self.lanes and self.mask and set_ in self.lanes.partial:
             value = f.select(self.mask, value, self._read(cell))
-        f.line(f"store {value}, ptr {cell.name}")
+        self._write(cell, value)
 
     def _call(self, call: kernel.Call) -> None:
         f, args = self.f, [self.get(arg) for arg in call.args]
@@ -270,13 +286,13 @@ class _Body:
     def _loop(self, loop: kernel.Loop) -> None:
         f, mask, kept = self.f, self.mask, None
         if self._diverges(loop):
-            kept = f.alloca(type_of(BOOL, self.width), 64)
-            f.line(f"store {mask or constant(True, BOOL, self.width)}, ptr {kept}")
+            kept = self._declare(BOOL, self.width)
+            self._write(kept, mask or constant(True, BOOL, self.width))
         head, end = f.label(), f.label()
         f.jump(head)
         f.start(head)
         self.loops.append((end, kept))
-        with self._under(self._read(Register(kept, BOOL, self.width)) if kept else mask):
+        with self._under(self._read(kept) if kept else mask):
             self.block(loop.body)
         self.loops.pop()
         f.jump(head)
@@ -287,12 +303,14 @@ class _Body:
         end, kept = self.loops[-1]
         if stay.width:
             stay = self.mask = self._narrowed(stay)
-            f.line(f"store {stay}, ptr {kept}")
+            assert kept
+            self._write(kept, stay)
         f.fork(f.any(stay), onward, end)
         f.start(onward)
 
     def _lanes(self, lanes: kernel.Lanes) -> None:
         self.lanes, self.width = Uniformity(lanes), lanes.width
+        self.f.masks.usual = self.lanes.usual_size()
         self.values[lanes.lane] = lane_numbers(lanes.width)
         self.block(lanes.body)
         self.lanes, self.width = None, 0

@@ -5,6 +5,8 @@ An inactive lane never touches memory. A `mask` of None means that all lanes are
 
 from collections.abc import Sequence
 
+from fissile.backends.cpu.emit import turns
+from fissile.backends.cpu.emit.parting import can_part, parted
 from fissile.backends.cpu.emit.ramps import Lanewise, Ramp, as_register
 from fissile.backends.cpu.emit.spelling import cast
 from fissile.backends.cpu.emit.text import (
@@ -15,7 +17,7 @@ from fissile.backends.cpu.emit.text import (
     suffix,
     type_of,
 )
-from fissile.ir.types import BOOL, POINTER, U8, DType
+from fissile.ir.types import BOOL, I32, POINTER, U8, DType
 
 #: Up to this stride, reading whole vectors and dropping items beats a gather.
 _DENSE_STRIDE = 4
@@ -49,6 +51,8 @@ def _read(
     type_ = type_of(dtype, width)
     if mask is None and not address.width:
         return f.assign(f"load {type_}, {address}, align {dtype.itemsize}", dtype, width)
+    if mask is not None and turns.takes_turns(f, dtype, width, False, bool(address.width)):
+        return turns.read(f, dtype, address, mask)
     kind = (
         f"gather.{suffix(dtype, width)}.v{width}"
         if address.width
@@ -66,6 +70,9 @@ def _write(f: FunctionText, value: Register, address: Register, mask: Register |
     dtype, width = value.dtype, value.width
     if mask is None and not address.width:
         f.line(f"store {value}, {address}, align {dtype.itemsize}")
+        return
+    if mask is not None and turns.takes_turns(f, dtype, width, bool(address.width), False):
+        turns.write(f, value, address, mask)
         return
     kind = (
         f"scatter.{suffix(dtype, width)}.v{width}"
@@ -182,6 +189,22 @@ def store(
             _write(f, value, _address(f, dtype, pointer, position, k), mask if width else None)
 
 
+def _store_parted(
+    f: FunctionText, value: Register, pointer: Register, index: Register, mask: Register
+) -> None:
+    """Narrow items are widened, as AVX2 permutes nothing smaller than four bytes."""
+    dtype, size = value.dtype, max(4, value.dtype.itemsize)
+    lanes = f.target.vector_bits // 8 // size
+    forms = f.pieces(f.masks.wide(mask, size), lanes)
+    for items, active in zip(f.pieces(value, lanes), map(f.masks.narrow, forms)):
+        if size == dtype.itemsize:
+            packed = parted(f, items, active)
+        else:
+            packed = f.convert("trunc", parted(f, f.convert("zext", items, I32), active), dtype)
+        _write(f, packed, _address(f, dtype, pointer, index), None)
+        index = f.binary("add", index, f.count_bits("ctpop", active))
+
+
 def store_packed(
     f: FunctionText,
     value: Register,
@@ -193,6 +216,9 @@ def store_packed(
     value = _in_memory(f, value, width)
     if mask is None:
         _write(f, value, _address(f, value.dtype, pointer, index), None)
+        return
+    if can_part(f, value):
+        _store_parted(f, value, pointer, index, mask)
         return
     lanes = min(width, f.target.vector_bits // 8 // value.dtype.itemsize)
     if (lanes, value.dtype.itemsize) == (8, 1):

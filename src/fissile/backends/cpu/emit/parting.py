@@ -23,6 +23,12 @@ def _orders(width: int) -> bytes:
     )
 
 
+def can_part(f: FunctionText, value: Register) -> bool:
+    """Whether `parted` is the best way to pack `value`."""
+    fills = value.width * max(4, value.dtype.itemsize) >= 32
+    return fills and f.target.has("avx2") and not f.target.has("avx512f")
+
+
 def parted(f: FunctionText, value: Register, chosen: Register) -> Register:
     width, bits = value.width, value.width * value.dtype.itemsize * 8
     if width <= 1:

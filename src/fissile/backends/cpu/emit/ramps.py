@@ -4,7 +4,7 @@ from typing import NamedTuple, TypeAlias
 
 from fissile.backends.cpu.emit.text import FunctionText, Register, constant, vector
 from fissile.ir.affine import wrap
-from fissile.ir.types import I64, unsigned
+from fissile.ir.types import I64, signed
 
 
 class Ramp(NamedTuple):
@@ -65,10 +65,10 @@ def ramp_op(f: FunctionText, op: str, args: list[Lanewise]) -> Lanewise | None:
         ):
             return Ramp(_scalar(f, "mul", base, scale), _scalar(f, "mul", stride, scale), width)
         case "less", [Ramp(base, stride), Register() as count] if (
-            base.constant == 0 and stride.constant == 1 and width <= 128
+            base.constant == 0 and stride.constant == 1 and width < 128
         ):  # the mask of a tail: compare in the narrowest type that fills a register
-            dtype = unsigned(min(8, max(1, f.target.vector_bits // 8 // width)))
+            dtype = signed(f.masks.size(width) or min(8, max(1, f.target.vector_bits // 8 // width)))
             count = f.intrinsic("smin", f.intrinsic("smax", count, _ZERO), constant(width, I64))
             count = f.splat(f.convert("trunc", count, dtype), width)
-            return f.binary("icmp ult", vector(range(width), dtype), count)
+            return f.binary("icmp slt", vector(range(width), dtype), count)
     return None

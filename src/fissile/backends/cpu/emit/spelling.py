@@ -8,7 +8,7 @@ import numpy as np
 from fissile.backends.cpu.emit import halves
 from fissile.backends.cpu.emit.text import FunctionText, Register, constant, type_of, vector
 from fissile.ir.errors import CompilerError
-from fissile.ir.types import BOOL, F16, F32, F64, I32, I64, POINTER, DType, signed
+from fissile.ir.types import BOOL, F16, F32, F64, I32, I64, POINTER, U32, DType, signed
 
 Spelling: TypeAlias = Callable[..., Register]
 
@@ -148,15 +148,15 @@ def _saturated(f: FunctionText, x: Register, dtype: DType) -> Register:
     limits, real = np.iinfo(dtype), x.dtype.type
     past = real(limits.max + 1)
     top = min(float(np.nextafter(past, real(0))), float(limits.max))
-    safe = f.select(f.binary("fcmp uno", x, x), _like(x, 0), x)
-    safe = f.select(f.binary("fcmp ogt", safe, limits.min), safe, _like(x, limits.min))
-    safe = f.select(f.binary("fcmp olt", safe, top), safe, _like(x, top))
-    if dtype.itemsize < 4:
-        return f.convert("trunc", f.convert("fptosi", safe, I32), dtype)
-    whole = f.convert("fptosi" if dtype.kind == "i" else "fptoui", safe, dtype)
+    safe = f.select(f.binary("fcmp ogt", x, limits.min), x, _like(x, limits.min))  # NaN too
     if top == limits.max and dtype.itemsize < 8:
-        return whole
-    return f.select(f.binary("fcmp oge", x, float(past)), _like(whole, limits.max), whole)
+        safe = f.select(f.binary("fcmp olt", safe, top), safe, _like(x, top))
+        whole = f.convert("fptoui" if dtype == U32 else "fptosi", safe, I32)
+        whole = f.convert("trunc", whole, dtype)
+    else:
+        whole = _convert(f, safe, dtype)
+        whole = f.select(f.binary("fcmp oge", x, float(past)), _like(whole, limits.max), whole)
+    return f.select(f.binary("fcmp uno", x, x), _like(whole, 0), whole) if limits.min else whole
 
 
 def cast(f: FunctionText, x: Register, dtype: DType) -> Register:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fissile.backends.cpu.emit.masks import Masks
 from fissile.ir.kernel import Module
 from fissile.ir.types import BOOL, F32, F64, I32, I64, POINTER, DType
 from fissile.lower.target import Target
@@ -128,6 +129,7 @@ class FunctionText:
         self._lines: list[str] = []
         self._count = 0
         self._known: list[dict[str, Register]] = [{}]
+        self.masks = Masks(self)
 
     def finish(self, header: str) -> None:
         lines = [f"define {header} #0 {{", "entry:", *self._allocas, *self._lines, "}"]
@@ -187,10 +189,21 @@ class FunctionText:
     def binary(self, op: str, left: Register, right: Register | int | float) -> Register:
         if not isinstance(right, Register):
             right = constant(right, left.dtype, left.width)
-        dtype = BOOL if op[1:4] == "cmp" else left.dtype
-        return self.pure(f"{op} {left}, {right.name}", dtype, left.width)
+        compares = op[1:4] == "cmp"
+        if op in ("and", "or", "xor") and self._is_wide(left):
+            return self.masks.logic(op, left, right)
+        dtype = BOOL if compares else left.dtype
+        result = self.pure(f"{op} {left}, {right.name}", dtype, left.width)
+        if compares and left.width and left.dtype != BOOL:
+            self.masks.compared(result, left.dtype.itemsize)
+        return result
+
+    def _is_wide(self, value: Register) -> bool:
+        return value.dtype == BOOL and bool(self.masks.size(value.width))
 
     def select(self, condition: Register, yes: Register, no: Register) -> Register:
+        if condition.width and self._is_wide(yes):
+            return self.masks.select(condition, yes, no)
         return self.pure(f"select {condition}, {yes}, {no}", yes.dtype, yes.width)
 
     def convert(self, op: str, value: Register, dtype: DType) -> Register:
@@ -259,6 +272,7 @@ class FunctionText:
     def any(self, mask: Register) -> Register:
         if not mask.width:
             return mask
+        mask = self.masks.folded(mask)
         name = f"llvm.vector.reduce.or.v{mask.width}i1"
         return self.pure(self.call_text(name, "i1", (mask,)), BOOL)
 
