@@ -9,11 +9,16 @@ from fissile.language import *  # noqa: F403
 from fissile.library import *  # noqa: F403
 
 if TYPE_CHECKING:
+    from fissile import par
     from fissile.runtime.futures import Async
 else:
 
     def __getattr__(name):
-        """`Async` is imported late, since `concurrent.futures` brings `logging` with it."""
+        """These are imported late, since `concurrent.futures` brings `logging` with it."""
+        if name == "par":
+            import fissile.par
+
+            return fissile.par
         if name != "Async":
             raise AttributeError(f"module 'fissile' has no attribute {name!r}")
         from fissile.runtime.futures import Async
@@ -23,7 +28,7 @@ else:
 
 __version__ = "0.1.0"
 
-__all__ = ["Async", "CompilerError", "Unsupported"]
+__all__ = ["Async", "CompilerError", "Unsupported", "par"]
 __all__ += api.__all__
 __all__ += language.__all__
 __all__ += library.__all__  # type: ignore[attr-defined]

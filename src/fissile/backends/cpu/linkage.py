@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fissile.backends import store
-from fissile.backends.cpu import llvm, resources, targets
+from fissile.backends.cpu import cores, llvm, resources, targets
 from fissile.backends.cpu.native.layouts import SETTINGS
 from fissile.diagnostics import debug, timeline
 from fissile.ir import kernel
@@ -33,7 +33,10 @@ _FOR_PLANS = tuple(
 #: In the order of NumPy's `PyDataMemAllocator`.
 _FOR_NUMPY = ("fs_numpy_malloc", "fs_numpy_calloc", "fs_numpy_realloc", "fs_numpy_free")
 _METHODS = ("fs_run", "fs_dispatch")
-_FOR_PYTHON = ("fs_start", "fs_cancel", "fs_launches", "fs_pooled", "fs_trim", "fs_record")
+_FOR_PYTHON = tuple(
+    f"fs_{name}"
+    for name in ("start", "cancel", "cancel_thread", "launches", "pooled", "trim", "record")
+)
 
 #: Places in NumPy 2's C API table.
 _NUMPY_API = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
@@ -78,6 +81,7 @@ class Runtime:
         self.symbols = {name: library[name] for name in _FOR_PLANS}
         self.allocate = self._function("fs_allocate", _ADDRESS, _ADDRESS, _INT)
         self.cancel = self._function("fs_cancel", None, _ADDRESS)
+        self.cancel_thread = self._function("fs_cancel_thread", None, _ADDRESS)
         self.launches = self._function("fs_launches", _INT)
         #: The bytes in the pool of free buffers, and a way to free all but so many of them.
         self.pooled = self._function("fs_pooled", _INT)
@@ -108,6 +112,7 @@ class Runtime:
             main_thread=main_thread,
             pool_bytes=min(_POOL_BYTES, self._memory // 4),
             largest_buffer=self._memory * _OVERCOMMIT,
+            occupied=cores.ADDRESS,
         )
         self._function("fs_start", None, ctypes.c_char_p)(settings)
 

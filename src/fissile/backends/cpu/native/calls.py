@@ -5,6 +5,9 @@ which only the GIL guards, so that `fs_cancel` can find it. On the main thread i
 for the SIGINT handler during that time: ours calls the real one, and then sets the flag.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from fissile.backends.cpu.native import posix, python
 from fissile.backends.cpu.native.layouts import (
     CALL,
@@ -150,17 +153,30 @@ def fs_poll(k: Builder, call: Value) -> None:
     k.ret((flag(k, call) & STOPPED).ne(0).to(I64))
 
 
-@routine(POINTER)
-def fs_cancel(k: Builder, control: Value) -> None:
-    """Stops every call under `control`, now and later. Needs the GIL."""
-    CONTROL(control).cancelled = 1
+@contextmanager
+def _each_released(k: Builder) -> Iterator[Value]:
     each = k.cell(calls(k).released)
     with k.loop():
         call = each.get()
         k.stay_while(call.ne(0))
-        with k.when(CALL(call).control.eq(control)):
-            stop(k, call, Cause.CANCELLED, 0)
+        yield call
         each.set(CALL(call).next)
+
+
+@routine(POINTER)
+def fs_cancel(k: Builder, control: Value) -> None:
+    """Stops every call under `control`, now and later. Needs the GIL."""
+    CONTROL(control).cancelled = 1
+    with _each_released(k) as call, k.when(CALL(call).control.eq(control)):
+        stop(k, call, Cause.CANCELLED, 0)
+
+
+@routine(I64)
+def fs_cancel_thread(k: Builder, thread: Value) -> None:
+    """Stops the call that `thread` is making now, if any. Needs the GIL."""
+    with _each_released(k) as call:
+        with k.when(CALL(call).caller.eq(thread)):
+            stop(k, call, Cause.CANCELLED, 0)
 
 
 @routine(POINTER, I64, POINTER, POINTER, returns=I64)

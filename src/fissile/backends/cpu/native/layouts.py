@@ -73,7 +73,10 @@ RECORD = Struct(step=I64, number=I64, start=I64, end=I64, bytes=I64, tasks=I64, 
 #: Only the GIL guards `running`, the number of calls under it.
 CONTROL = Struct(threads=I64, memory_limit=I64, cancelled=I64, running=I64)
 
-SETTINGS = Struct(threads=I64, main_thread=I64, pool_bytes=I64, largest_buffer=I64)
+#: `occupied` points to the count in `cores`.
+SETTINGS = Struct(
+    threads=I64, main_thread=I64, pool_bytes=I64, largest_buffer=I64, occupied=POINTER
+)
 
 #: A signature is this header, a `VALUE` for each input, then one for each result.
 SIGNATURE = Struct(inputs=I64, results=I64, input_slots=I64, result_slots=I64)

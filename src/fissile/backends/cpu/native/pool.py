@@ -3,10 +3,13 @@
 A launch offers seats. A worker takes one by counting `offer` down, and the seat's number is its
 `worker`. When the tasks are all dealt, the caller withdraws the seats that are left and waits only
 for those that were taken, so a worker that is slow to wake delays nobody.
+
+There are seats only for the cores that the task scheduler leaves free. When their number changes,
+everyone stops after the task in hand, and the caller offers the rest of the launch again.
 """
 
 from fissile.backends.cpu.native import posix
-from fissile.backends.cpu.native.calls import flag, fs_poll, fs_work
+from fissile.backends.cpu.native.calls import flag, fs_poll, fs_work, settings
 from fissile.backends.cpu.native.layouts import CALL, STOPPED, Step
 from fissile.backends.cpu.native.records import record_since, start_time
 from fissile.backends.cpu.native.routines import Variable, null, routine
@@ -34,7 +37,8 @@ pool = Variable(
         kernel=POINTER,
         captures=POINTER,
         count=I64,
-        _first_line=24,
+        seats=I64,
+        _first_line=16,
         next_task=I64,
         _second_line=56,
         finished=I64,
@@ -55,12 +59,19 @@ def _must_end(k: Builder, call: Value) -> Value:
     return ended.get()
 
 
+def _seats(k: Builder, call: Value, count: Value) -> Value:
+    """If any core is occupied, one is taken to be the caller's."""
+    occupied = k.atomic("load", I64, settings(k).occupied, ordering="monotonic")
+    spare = (settings(k).threads - occupied.max(1)).max(0)
+    return (CALL(call).threads.min(count) - 1).min(spare).min(_SEATS)
+
+
 @routine(I64)
 def take_tasks(k: Builder, worker: Value) -> None:
     shared = pool(k)
     call, kernel, captures, count = shared.call, shared.kernel, shared.captures, shared.count
     with k.loop():
-        k.stay_while(~_must_end(k, call))
+        k.stay_while(~_must_end(k, call) & _seats(k, call, count).eq(shared.seats))
         task = k.atomic("add", I64, shared["next_task"], 1, ordering="monotonic")
         k.stay_while(task < count)
         with k.when(k.call(kernel, I64, call, captures, task, worker).ne(0), expected=False):
@@ -149,18 +160,25 @@ def join_workers(k: Builder, call: Value, seated: Value) -> None:
 @routine(POINTER, POINTER, POINTER, I64)
 def share_tasks(k: Builder, call: Value, kernel: Value, captures: Value, count: Value) -> None:
     shared = pool(k)
-    seats = (CALL(call).threads.min(count) - 1).min(_SEATS)
+    shared.call, shared.kernel, shared.captures, shared.count = call, kernel, captures, count
+    shared.next_task = 0
+    with k.loop():
+        _offer_seats(k, call, _seats(k, call, count))
+        k.stay_while((shared.next_task < count) & ~_must_end(k, call))
+
+
+def _offer_seats(k: Builder, call: Value, seats: Value) -> None:
+    shared = pool(k)
     with k.when(shared.started < seats, expected=False):
         start_workers(k, seats)
-    shared.call, shared.kernel, shared.captures, shared.count = call, kernel, captures, count
-    shared.next_task = shared.finished = 0
+    shared.seats, shared.finished = seats, 0
     closed = k.atomic("load", I64, shared["offer"], ordering="monotonic") + (1 << _SEAT_BITS)
     k.atomic("store", I64, shared["offer"], closed + seats)
     wake_workers(k, seats)
     take_tasks(k, 0)
     seated = seats - (k.atomic("xchg", I64, shared["offer"], closed) & _SEATS)
     join_workers(k, call, seated)
-    CALL(call).helpers = seated
+    CALL(call).helpers = CALL(call).helpers.max(seated)
 
 
 @routine(POINTER, POINTER, POINTER, I64, I64, returns=I64)

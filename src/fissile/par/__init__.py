@@ -1,0 +1,25 @@
+"""Tasks: one work-stealing scheduler for CPU cores and devices."""
+
+from fissile.par.loops import map, map_reduce
+from fissile.par.programs import hybrid, run_acc
+from fissile.par.spawning import fork, run, spawn
+from fissile.sched.cells import IVar
+from fissile.sched.jobs import Job
+from fissile.sched.resources import Cores, Device
+from fissile.sched.workers import Resource, Worker
+
+__all__ = [
+    "Cores",
+    "Device",
+    "IVar",
+    "Job",
+    "Resource",
+    "Worker",
+    "fork",
+    "hybrid",
+    "map",
+    "map_reduce",
+    "run",
+    "run_acc",
+    "spawn",
+]

@@ -1,0 +1,122 @@
+"""Jobs: work that runs to its end without waiting, on a core or on a device."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import copy_context
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fissile.diagnostics import timeline
+from fissile.runtime.contexts import Context
+from fissile.sched.cells import Failure
+
+if TYPE_CHECKING:
+    from fissile.sched.workers import Worker
+
+#: How many jobs at the end of a queue are compared, so that taking one costs a constant.
+_WINDOW = 64
+_UNNAMED = timeline.Activity("task", "job")
+
+
+def _unchanged(results: Any) -> Any:
+    return results
+
+
+class Launch(NamedTuple):
+    """A job's work on one context, in the three steps that a device overlaps."""
+
+    #: As a context takes them. The arrays are uploaded, and must not be assigned into.
+    args: Sequence[Any]
+    #: From those, uploaded, to results. A device runs one at a time.
+    compute: Callable[[list[Any]], Any]
+    #: From the results to the job's value. Downloads belong here.
+    finish: Callable[[Any], Any] = _unchanged
+
+
+class Job:
+    """Exactly one of its forms is called, once: `cpu()` by a core, `device(context)` by a device.
+
+    It waits where most bytes of its `inputs` are, and an idle worker may steal it from there. With
+    `on`, only that context's workers may take its device form.
+    """
+
+    __module__ = "fissile.par"
+
+    #: Set by `Scheduler.submit`. It gets the value, or a `Failure`.
+    report: Callable[[Any], None]
+
+    def __init__(
+        self,
+        cpu: Callable[[], Any] | None = None,
+        device: Callable[[Context], Launch] | None = None,
+        inputs: Sequence[Any] = (),
+        on: Context | None = None,
+        activity: timeline.Activity = _UNNAMED,
+    ) -> None:
+        self.cpu, self.device, self.inputs, self.on = cpu, device, inputs, on
+        self.activity = activity
+        self.variables = copy_context()
+        #: Who has taken it.
+        self.worker: Worker | None = None
+
+    @property
+    def kind(self) -> Hashable:
+        """A worker accepts all the jobs of one kind, or none."""
+        return self.cpu is None, self.device is None, self.on
+
+    def held(self, context: Context | None) -> int:
+        """The bytes of its inputs that `context` has already."""
+        return 0 if context is None else sum(map(context.holds, self.inputs))
+
+    def run(self, worker: Worker) -> None:
+        self.worker, start = worker, timeline.now()
+        try:
+            outcome = self.variables.run(worker.perform, self)
+        except Exception as error:
+            outcome = Failure(error)
+        finally:
+            timeline.span(worker.lane, self.activity, start, timeline.now())
+        report = self.report
+        del self.report
+        report(outcome)
+
+
+class Backlog:
+    """The jobs that wait for one worker or device. The scheduler's lock guards it."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._queues: dict[Hashable, deque[Job]] = {}
+
+    def add(self, job: Job) -> None:
+        self._queues.setdefault(job.kind, deque()).append(job)
+        self.count += 1
+
+    def clear(self) -> None:
+        self._queues.clear()
+        self.count = 0
+
+    def take(self, taker: Worker, owner: Worker) -> Job | None:
+        """The job that saves most bytes of copying, and of those the oldest, or for a thief the
+        newest. Jobs that no other worker could do go first."""
+        queues = [queue for queue in self._queues.values() if taker.wants(queue[0])]
+        if not queues:
+            return None
+        queue = max(queues, key=lambda each: (each[0].on is not None, each[0].cpu is None))
+        stealing = taker is not owner
+        loser = owner.context if stealing else None
+
+        def saving(job: Job) -> int:
+            return job.held(taker.context) - job.held(loser) if job.inputs else 0
+
+        window = _WINDOW if taker.context or loser else 1
+        jobs = list(islice(reversed(queue) if stealing else queue, window))
+        job = max(jobs, key=saving)
+        place = jobs.index(job)
+        del queue[-1 - place if stealing else place]
+        if not queue:
+            del self._queues[job.kind]
+        self.count -= 1
+        return job

@@ -1,0 +1,122 @@
+"""The resources that come with fissile: CPU cores, and devices."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fissile.backends.cpu import resources
+from fissile.ir.contents import Contents
+from fissile.runtime.contexts import Context, positive, resolve
+from fissile.sched.jobs import Backlog, Job
+from fissile.sched.workers import Resource, Work, Worker
+
+#: One to upload, one to compute and one to download.
+_LANES = 3
+
+
+class Cores(Resource):
+    """`count` workers for tasks and CPU forms; by default one for each core of this process."""
+
+    __module__ = "fissile.par"
+
+    def __init__(self, count: int | None = None) -> None:
+        self.count = None if count is None else positive("count", count)
+
+    def start(self) -> Iterator[Worker]:
+        for number in range(self.count or resources.threads()):
+            yield Worker(f"core {number}")
+
+    def __repr__(self) -> str:
+        return f"Cores({self.count or ''})"
+
+
+class Device(Resource):
+    """A worker for array programs, on whatever `on=` takes: a name, a device or a context."""
+
+    __module__ = "fissile.par"
+
+    def __init__(self, on: object = None) -> None:
+        self.context = resolve(on)
+
+    def start(self) -> Iterator[Worker]:
+        self.context.admit().give_back()
+        station = _Station()
+        for number in range(_LANES if self.context.has_own_memory else 1):
+            yield _Lane(self.context, station, number)
+
+    def __repr__(self) -> str:
+        return f"Device({self.context.device.name!r})"
+
+
+class _Station:
+    """What the lanes of one device share. The scheduler's lock guards the counts."""
+
+    def __init__(self) -> None:
+        self.backlog = Backlog()
+        self.turn = threading.Lock()
+        #: Whether a job has been taken that has yet to get its turn.
+        self.loading = False
+        self.computing = 0
+
+
+class _Lane(Worker):
+    """Takes a job through all its steps. The lanes of a device are each at a different one."""
+
+    runs_tasks = False
+    context: Context
+
+    def __init__(self, context: Context, station: _Station, number: int) -> None:
+        name = context.device.name
+        super().__init__(f"{name} lane {number}" if context.has_own_memory else name)
+        self.context, self.backlog, self._station = context, station.backlog, station
+        self.uses_core = not context.has_own_memory
+
+    def accepts(self, job: Job) -> bool:
+        is_open = job.on is None and self.context not in self.scheduler.guests
+        return job.device is not None and (is_open or job.on is self.context)
+
+    def wants(self, job: Job) -> bool:
+        # A job taken early can no longer go to another worker, who might soon have nothing to do.
+        scheduler = self.scheduler
+        alone = job.cpu is None and (job.on is not None or len(scheduler.devices) == 1)
+        return self.accepts(job) and (alone or not self._station.computing or scheduler.is_behind())
+
+    def look(self) -> Work | None:
+        if self._station.loading:
+            return None
+        work = super().look()
+        self._station.loading = work is not None
+        return work
+
+    def perform(self, job: Job) -> Any:
+        assert job.device is not None
+        station, computing = self._station, False
+        try:
+            launch = job.device(self.context)
+            args = self._uploaded(launch.args)
+            with station.turn:
+                self.scheduler.cancellation.check()
+                computing = True
+                self._advance(loaded=True, computing=1)
+                results = launch.compute(args)
+            del args
+        finally:
+            self._advance(loaded=not computing, computing=-computing)
+        return launch.finish(results)
+
+    def _advance(self, loaded: bool, computing: int) -> None:
+        station = self._station
+        with self.scheduler.lock:
+            station.loading &= not loaded
+            station.computing += computing
+            if self.context.has_own_memory:
+                self.scheduler.deal()
+
+    def _uploaded(self, args: Sequence[Any]) -> list[Any]:
+        arrays = {id(x): x for x in args if isinstance(x, np.ndarray | Contents) and x.ndim}
+        staged = {key: self.context.stage(array) for key, array in arrays.items()}
+        return [staged.get(id(arg), arg) for arg in args]
