@@ -31,6 +31,7 @@ TORCH = "torch==2.13.0" + ("+cpu" if sys.platform == "linux" else "")
 SYSTEM_PACKAGES = {
     "chromium": "chromium",
     "chromium-driver": "chromedriver",
+    "g++": "g++",
 }
 
 

@@ -6,7 +6,9 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
+import standin
 from fissile.backends.cpu import targets
+from fissile.runtime import devices
 
 settings.register_profile(
     "fissile",
@@ -24,6 +26,18 @@ def pytest_configure(config):
     config.add_cleanup(cache.cleanup)
     os.environ["FISSILE_CACHE_DIR"] = cache.name
     os.environ["FISSILE_CHECK"] = "1"
+    # Only the tests that ask for it see a CUDA device, which would otherwise be the default.
+    devices.BACKENDS.pop("cuda", None)
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """The devices "cuda:0" (sm_90) and "cuda:1" (sm_75) of `standin`. The CPU stays the default."""
+    standin.library()
+    monkeypatch.setitem(devices.BACKENDS, "cuda", "fissile.backends.cuda")
+    monkeypatch.setenv("FISSILE_DEVICE", "cpu")
+    with standin.watched():
+        yield
 
 
 @pytest.fixture(params=["cpu", "cpu-avx2", "cpu-sse2"])

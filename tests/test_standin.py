@@ -5,6 +5,7 @@ import ctypes
 import numpy as np
 import pytest
 
+import fissile as fs
 import standin
 
 SOURCE = r"""
@@ -80,6 +81,7 @@ class Card:
 def card(stand_in):
     from fissile.backends.cuda.calls import Primary
 
+    fs.devices()
     with Primary(0):
         yield Card()
 

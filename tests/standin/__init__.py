@@ -84,7 +84,7 @@ def _build(place, nvrtc):
 
 
 def environment(**variables):
-    """For a new process that is to find the stand-in. `cards.h` and `libcuda.cpp` read STANDIN_*."""
+    """For a new process that is to find the stand-in. STANDIN_* variables change its cards."""
     return {**os.environ, "LD_LIBRARY_PATH": str(folder()), **variables}
 
 

@@ -1,11 +1,14 @@
 // The stand-in's entry points. NVIDIA's own cuda.h declares them, so their types are the real ones.
 #include "modules.h"
 
-struct CUgraphExec_st {
+struct CUgraph_st {
     CUcontext context;
-    CUgraph_st graph;
+    std::vector<Operation> nodes;
 };
 
+struct CUgraphExec_st : CUgraph_st {};
+
+static Handles<CUgraph_st> graphs{"graphs"};
 static Handles<CUgraphExec_st> instances{"graph_instances"};
 static bool started, forked;
 static std::string misuses;
@@ -141,9 +144,15 @@ ENTRY(cuMemFree, (CUdeviceptr address),
     Allocation dead = retire(bytes(address), false);
     require(!dead.pool, "the stand-in frees a pool's memory only on a stream");
     dead.context->used -= dead.size, bury(dead))
-ENTRY(cuMemHostAlloc, (void** address, size_t size, unsigned),
-    current(), fail_if_asked(pinned_failures), *address = allocate(nullptr, size).start)
-ENTRY(cuMemFreeHost, (void* address), wait_for_all(current()), bury(retire(address, true)))
+ENTRY(cuMemHostRegister, (void* address, size_t size, unsigned flags),
+    current(), fail_if_asked(pinned_failures);
+    require(flags & CU_MEMHOSTREGISTER_PORTABLE, "pinned for one card only");
+    require(!containing(address, 1), "pinned twice", CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+    char* start = static_cast<char*>(address);
+    allocations[start] = {nullptr, start, size};
+    counters["pinned_bytes"] += size)
+ENTRY(cuMemHostUnregister, (void* address),
+    current(), require(host_clock.covers(retire(address, true).uses), "unpinned during a copy"))
 ENTRY(cuMemPoolCreate, (CUmemoryPool* pool, const CUmemPoolProps* props),
     require(props->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
             props->location.type == CU_MEM_LOCATION_TYPE_DEVICE, "bad properties");
@@ -172,7 +181,6 @@ ENTRY(cuMemAllocFromPoolAsync, (CUdeviceptr* address, size_t size, CUmemoryPool 
     *address = CUdeviceptr(made.start))
 ENTRY(cuMemFreeAsync, (CUdeviceptr address, CUstream handle),
     CUstream stream = find_stream(handle);
-    require(!stream->capture, "freed during a capture", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     Allocation dead = retire(bytes(address), false);
     require(dead.pool != nullptr, "not from a pool");
     enqueue(stream, [=](Instant) {
@@ -190,14 +198,14 @@ ENTRY(cuPointerGetAttribute, (void* value, CUpointer_attribute which, CUdevicept
 // Pageable memory is read at once, and written before the call returns: neither overlaps anything.
 ENTRY(cuMemcpyHtoDAsync, (CUdeviceptr to, const void* from, size_t size, CUstream handle),
     CUstream stream = own_stream(handle);
-    if (in_arena(from)) return copy(stream, bytes(to), current(), from, nullptr, size);
+    if (containing(from, 1)) return copy(stream, bytes(to), current(), from, nullptr, size);
     std::string staged(static_cast<const char*>(from), size);
     enqueue(stream, [=](Instant) { return memcpy(bytes(to), staged.data(), size), true; });
     use(stream, bytes(to), size, current());
     counters["bytes_up"] += size, counters["bytes_pageable"] += size)
 ENTRY(cuMemcpyDtoHAsync, (void* to, CUdeviceptr from, size_t size, CUstream handle),
     CUstream stream = own_stream(handle);
-    if (in_arena(to)) return copy(stream, to, nullptr, bytes(from), current(), size);
+    if (containing(to, 1)) return copy(stream, to, nullptr, bytes(from), current(), size);
     enqueue(stream, [=](Instant) { return memcpy(to, bytes(from), size), true; });
     use(stream, bytes(from), size, current()), wait_for(stream, stream->clock);
     counters["bytes_down"] += size, counters["bytes_pageable"] += size)
@@ -235,49 +243,42 @@ ENTRY(cuOccupancyMaxActiveBlocksPerMultiprocessor,
 ENTRY(cuLaunchKernel, (CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
                        unsigned by, unsigned bz, unsigned dynamic, CUstream stream, void** values,
                        void** extra),
-    CUfunc_st& kernel = *functions[function];
-    require(kernel.context == current(), "another context's kernel", CUDA_ERROR_INVALID_HANDLE);
-    require(gx && gy && gz && gx <= INT32_MAX && gy <= 65535 && gz <= 65535, "a bad size of grid");
-    size_t threads = size_t(bx) * by * bz;
-    require(threads && threads <= size_t(kernel.most_threads) && bz <= 64, "a bad size of block");
-    require(kernel.occupancy(threads, 0), "too many registers", CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
-    require(!dynamic, "the stand-in lacks dynamic shared memory");
-    require(kernel.params.empty() || !values != !extra, "parameters go in one of two ways");
-    std::string params(kernel.param_bytes(), 0);
-    if (values)
-        for (auto [offset, size] : kernel.params) memcpy(&params[offset], *values++, size);
-    if (extra) {
-        require(extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER && extra[2] == CU_LAUNCH_PARAM_BUFFER_SIZE &&
-                extra[4] == CU_LAUNCH_PARAM_END, "a bad list of extras");
-        require(*static_cast<size_t*>(extra[3]) == params.size(), "the wrong size of parameters",
-                CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
-        memcpy(params.data(), extra[1], params.size());
-    }
-    launch(own_stream(stream), function, {gx, gy, gz}, {bx, by, bz}, params))
+    launch(function, {gx, gy, gz}, {bx, by, bz}, dynamic, values, extra)(own_stream(stream)))
 
-// Graphs.
+// Graphs. Only chains are understood, so a node that lacks its dependency is refused.
 
-ENTRY(cuStreamBeginCapture, (CUstream handle, CUstreamCaptureMode mode),
-    CUstream stream = own_stream(handle);
-    require(!stream->blocking, "capturing this stream would stop the legacy stream's users");
-    require(mode != CU_STREAM_CAPTURE_MODE_GLOBAL, "this mode would break other threads' calls");
-    require(!stream->capture, "captured twice", CUDA_ERROR_ILLEGAL_STATE);
-    stream->capture = graphs.make(), stream->capturer = pthread_self())
-ENTRY(cuStreamEndCapture, (CUstream handle, CUgraph* graph),
-    CUstream stream = own_stream(handle);
-    require(stream->capture && stream->capturer == pthread_self(), "not this thread's capture",
-            CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
-    *graph = std::exchange(stream->capture, nullptr))
+static CUgraphNode add_node(CUgraph graph, const CUgraphNode* before, size_t count, Operation node) {
+    size_t made = graphs[graph]->nodes.size();
+    require(made ? count == 1 && *before == CUgraphNode(made) : !count, "not a chain of nodes");
+    graph->nodes.push_back(node);
+    return CUgraphNode(made + 1);
+}
+
+ENTRY(cuGraphCreate, (CUgraph* graph, unsigned), *graph = graphs.make())
+ENTRY(cuGraphAddKernelNode, (CUgraphNode* node, CUgraph graph, const CUgraphNode* before,
+                             size_t count, const CUDA_KERNEL_NODE_PARAMS* p),
+    *node = add_node(graph, before, count,
+        launch(p->func, {p->gridDimX, p->gridDimY, p->gridDimZ},
+               {p->blockDimX, p->blockDimY, p->blockDimZ}, p->sharedMemBytes, p->kernelParams, p->extra)))
+ENTRY(cuGraphAddMemsetNode, (CUgraphNode* node, CUgraph graph, const CUgraphNode* before,
+                             size_t count, const CUDA_MEMSET_NODE_PARAMS* p, CUcontext context),
+    require(context == current() && p->elementSize == 1 && p->height == 1 && p->width, "a bad memset");
+    *node = add_node(graph, before, count,
+        [p = *p](CUstream stream) { fill<unsigned char>(stream, p.dst, p.value, p.width); }))
+ENTRY(cuGraphAddMemcpyNode, (CUgraphNode* node, CUgraph graph, const CUgraphNode* before,
+                             size_t count, const CUDA_MEMCPY3D* p, CUcontext context),
+    require(context == current() && p->Height == 1 && p->Depth == 1 && p->WidthInBytes &&
+            p->srcMemoryType == CU_MEMORYTYPE_DEVICE && p->dstMemoryType == CU_MEMORYTYPE_DEVICE &&
+            std::min(p->srcPitch, p->dstPitch) >= p->WidthInBytes, "a bad copy");
+    *node = add_node(graph, before, count, [p = *p, context](CUstream stream) {
+        copy(stream, bytes(p.dstDevice), context, bytes(p.srcDevice), context, p.WidthInBytes);
+    }))
 ENTRY(cuGraphDestroy, (CUgraph graph), graphs.destroy(graph))
 ENTRY(cuGraphInstantiateWithFlags, (CUgraphExec* instance, CUgraph graph, unsigned long long),
-    (*instance = instances.make())->graph = *graphs[graph])
-ENTRY(cuGraphExecUpdate, (CUgraphExec instance, CUgraph graph, CUgraphExecUpdateResultInfo*),
-    if (instances[instance]->graph.shape != graphs[graph]->shape)
-        throw Fault{CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE};
-    instance->graph = *graph)
+    (*instance = instances.make())->nodes = graphs[graph]->nodes)
 ENTRY(cuGraphExecDestroy, (CUgraphExec instance), instances.destroy(instance))
 ENTRY(cuGraphLaunch, (CUgraphExec instance, CUstream stream),
-    for (Operation& node : instances[instance]->graph.nodes) node(own_stream(stream)))
+    for (Operation& node : instances[instance]->nodes) node(own_stream(stream)))
 
 // Controls for tests.
 

@@ -1,4 +1,4 @@
-// Device and pinned memory. Each allocation ends at a page that faults, and starts out poisoned.
+// Device and pinned memory. Each allocation on a device ends at a page that faults, and starts out poisoned.
 #pragma once
 
 #include "streams.h"
@@ -54,8 +54,7 @@ static Allocation& allocate(CUcontext context, size_t size) {
         memset(first, POISON, made.pages());
     }
     made.start = first + made.pages() - made.padded();
-    counters[context ? "allocations" : "pinned_allocations"]++;
-    counters[context ? "bytes" : "pinned_bytes"] += size;
+    counters["allocations"]++, counters["bytes"] += size;
     return allocations[made.start] = made;
 }
 
@@ -125,18 +124,14 @@ static void use(CUstream stream, const void* address, size_t size, CUcontext own
 // `to_owner` and `from_owner` are null for pinned memory.
 static void copy(CUstream stream, void* to, CUcontext to_owner, const void* from,
                  CUcontext from_owner, size_t size) {
-    submit(stream, 'c', [=](CUstream stream) {
-        enqueue(stream, [=](Instant) { return memmove(to, from, size), true; });
-        use(stream, to, size, to_owner), use(stream, from, size, from_owner);
-        counters[!from_owner ? "bytes_up" : !to_owner ? "bytes_down" : "bytes_across"] += size;
-    });
+    enqueue(stream, [=](Instant) { return memmove(to, from, size), true; });
+    use(stream, to, size, to_owner), use(stream, from, size, from_owner);
+    counters[!from_owner ? "bytes_up" : !to_owner ? "bytes_down" : "bytes_across"] += size;
 }
 
 template <class T> void fill(CUstream stream, CUdeviceptr address, T value, size_t count) {
     require(address % sizeof(T) == 0, "a misaligned memset");
-    submit(stream, 's', [=](CUstream stream) {
-        T* start = reinterpret_cast<T*>(address);
-        enqueue(stream, [=](Instant) { return std::fill_n(start, count, value), true; });
-        use(stream, start, count * sizeof(T), stream->context);
-    });
+    T* start = reinterpret_cast<T*>(address);
+    enqueue(stream, [=](Instant) { return std::fill_n(start, count, value), true; });
+    use(stream, start, count * sizeof(T), stream->context);
 }

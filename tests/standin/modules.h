@@ -117,7 +117,7 @@ static std::string build(std::string text, const std::vector<CUfunc_st>& kernels
     if (!access(library.c_str(), R_OK)) return library;
     write_file(path + ".cu", text);
     std::string partial = temporary(library), log = temporary(path + ".errors");
-    std::string command = "exec " COMPILE " '" + path + ".cu' -o '" + partial + "' 2>'" + log + "'";
+    std::string command = "exec " COMPILE " '" + path + ".cu' -lgcc -o '" + partial + "' 2>'" + log + "'";
     const char* words[] = {"sh", "-c", command.c_str(), nullptr};
     pid_t child;
     int status = -1;
@@ -157,8 +157,19 @@ static CUmodule load(const char* image) {
     return module;
 }
 
-static void launch(CUstream stream, CUfunction handle, Triple size, Triple block, std::string params) {
-    submit(stream, 'k', [=](CUstream stream) {
+static Operation launch(CUfunction handle, Triple size, Triple block, unsigned dynamic,
+                        void** values, void** extra) {
+    CUfunc_st& kernel = *functions[handle];
+    require(kernel.context == current(), "another context's kernel", CUDA_ERROR_INVALID_HANDLE);
+    require(size.x && size.y && size.z && size.x <= INT32_MAX && size.y <= 65535 && size.z <= 65535,
+            "a bad size of grid");
+    size_t threads = size_t(block.x) * block.y * block.z;
+    require(threads && threads <= size_t(kernel.most_threads) && block.z <= 64, "a bad size of block");
+    require(kernel.occupancy(threads, 0), "too many registers", CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
+    require(!dynamic && !extra, "the stand-in lacks dynamic shared memory and packed parameters");
+    std::string params(kernel.param_bytes(), 0);
+    for (auto [offset, length] : kernel.params) memcpy(&params[offset], *values++, length);
+    return [=](CUstream stream) {
         CUfunc_st& kernel = *functions[handle];
         auto grid = std::make_shared<Grid>();
         grid->name = kernel.name, grid->params = params;
@@ -171,9 +182,7 @@ static void launch(CUstream stream, CUfunction handle, Triple size, Triple block
         for (size_t offset = 0; offset + 8 <= params.size(); offset += 8) {
             const void* word;
             memcpy(&word, &params[offset], 8);
-            if (!in_arena(word)) continue;
-            Allocation* found = containing(word, 0);
-            use(stream, word, 0, found && !found->context ? nullptr : stream->context);
+            if (in_arena(word)) use(stream, word, 0, stream->context);
         }
-    });
+    };
 }

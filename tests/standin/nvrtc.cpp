@@ -16,7 +16,7 @@ static void* real_library() {
 #define REAL(name) reinterpret_cast<decltype(&name)>(dlsym(real_library(), #name))
 
 struct _nvrtcProgram {
-    std::string source, name, log, cubin;
+    std::string source, name, log, cubin, ptx;
 };
 
 static nvrtcResult compile(nvrtcProgram program, int count, const char* const* options) {
@@ -31,6 +31,9 @@ static nvrtcResult compile(nvrtcProgram program, int count, const char* const* o
         REAL(nvrtcGetCUBINSize)(real, &size);
         program->cubin.resize(size);
         REAL(nvrtcGetCUBIN)(real, program->cubin.data());
+        REAL(nvrtcGetPTXSize)(real, &size);
+        program->ptx.resize(size);
+        REAL(nvrtcGetPTX)(real, program->ptx.data());
     }
     REAL(nvrtcDestroyProgram)(&real);
     return result;
@@ -46,7 +49,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
         return NVRTC_SUCCESS;
     }
     nvrtcResult result = compile(program, count, options);
-    if (result == NVRTC_SUCCESS) {
+    if (!program->cubin.empty()) {
         program->cubin += SOURCE_MARK + program->source + '\0';
         write_file(path + ".log", program->log);
         write_file(path + ".cubin", program->cubin);
@@ -72,6 +75,16 @@ nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t* size) {
 
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char* cubin) {
     memcpy(cubin, program->cubin.data(), program->cubin.size());
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t* size) {
+    *size = program->ptx.size();
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetPTX(nvrtcProgram program, char* ptx) {
+    memcpy(ptx, program->ptx.data(), program->ptx.size());
     return NVRTC_SUCCESS;
 }
 

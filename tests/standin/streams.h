@@ -21,13 +21,6 @@ using Work = std::function<bool(Instant deadline)>;
 // Queues one operation on a stream. A graph keeps it, and calls it at each launch.
 using Operation = std::function<void(CUstream)>;
 
-struct CUgraph_st {
-    CUcontext context;
-    std::vector<Operation> nodes;
-    // A letter for each node: an instance can be updated only from a graph with the same ones.
-    std::string shape;
-};
-
 // Never deleted, since clocks name it.
 struct CUstream_st {
     CUcontext context;
@@ -35,8 +28,6 @@ struct CUstream_st {
     std::deque<Work> queue;
     size_t done = 0;
     Clock clock;
-    CUgraph capture = nullptr;
-    pthread_t capturer;
 
     // Whether its first `count` pieces of work are done.
     bool advance(size_t count, Instant deadline) {
@@ -65,7 +56,6 @@ struct CUevent_st {
 static std::mutex driver_lock;
 static std::deque<CUstream_st> streams;
 static Handles<CUevent_st> events{"events"};
-static Handles<CUgraph_st> graphs{"graphs"};
 // What the host has seen finish.
 static Clock host_clock;
 // How long one stream may run before other threads get a turn.
@@ -95,7 +85,6 @@ static CUstream own_stream(CUstream handle) {
 }
 
 static void append(CUstream stream, Work work) {
-    require(!stream->capture, "this cannot be captured", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     stream->queue.push_back(std::move(work));
     stream->clock.join(host_clock);
     stream->clock[stream]++;
@@ -117,15 +106,8 @@ static void enqueue(CUstream stream, Work work) {
     append(stream, std::move(work));
 }
 
-static void submit(CUstream stream, char letter, Operation operation) {
-    if (!stream->capture) return operation(stream);
-    stream->capture->nodes.push_back(std::move(operation));
-    stream->capture->shape += letter;
-}
-
 // Whether `stream` has got as far as `clock`, after one more slice of its work.
 static bool reach(CUstream stream, Clock clock) {
-    require(!stream->capture, "waited for a capture", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     if (!stream->advance(clock[stream], now() + SLICE)) return false;
     host_clock.join(clock);
     return true;
@@ -141,6 +123,5 @@ static void wait_for(CUstream stream, Clock clock) {
 
 static void wait_for_all(CUcontext context) {
     for (size_t k = 0; k < streams.size(); k++)
-        if (streams[k].context == context && !streams[k].capture)
-            wait_for(&streams[k], streams[k].clock);
+        if (streams[k].context == context) wait_for(&streams[k], streams[k].clock);
 }

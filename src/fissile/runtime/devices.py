@@ -38,7 +38,7 @@ class _Reference(_Host):
 CPU, REFERENCE = _Cpu(), _Reference()
 
 #: By what precedes the colon in its devices' names: the module with a back end's `devices()`.
-BACKENDS: dict[str, str] = {}
+BACKENDS: dict[str, str] = {"cuda": "fissile.backends.cuda"}
 
 
 class _Found(NamedTuple):

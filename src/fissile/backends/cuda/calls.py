@@ -7,7 +7,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-_SUCCESS = cu.CUresult.CUDA_SUCCESS
+SUCCESS = cu.CUresult.CUDA_SUCCESS
 _NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
 #: In seconds. A wait spins for the first, and then sleeps for a share of its length so far, so
 #: that it ends little later than the work, but never for longer than the second.
@@ -39,7 +39,7 @@ def forked() -> bool:
 
 def check(reply: tuple[Any, ...]) -> Any:
     """The value in a reply from the bindings, which starts with a status."""
-    if reply[0] != _SUCCESS:
+    if reply[0] != SUCCESS:
         if reply[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
             raise MemoryError("the CUDA driver is out of memory")
         raise DriverError(reply[0])
@@ -55,8 +55,10 @@ class Primary:
     """
 
     def __init__(self, ordinal: int) -> None:
-        self.ordinal = ordinal
-        self.handle = check(cu.cuDevicePrimaryCtxRetain(ordinal))
+        if forked():
+            raise RuntimeError(FORKED)
+        self.ordinal, self.device = ordinal, check(cu.cuDeviceGet(ordinal))
+        self.handle = check(cu.cuDevicePrimaryCtxRetain(self.device))
 
     def __enter__(self) -> None:
         if forked():
@@ -79,10 +81,11 @@ def new_event(timed: bool = False) -> Any:
     )
 
 
-def wait(query: Callable[[Any], tuple[Any, ...]], handle: Any) -> None:
+def wait(query: Callable[[Any], Any], handle: Any, idle: Callable[[], None] = lambda: None) -> None:
     """Polls `cuStreamQuery` or `cuEventQuery`. The driver's own waits would not see Ctrl-C."""
     start = time.perf_counter()
     while (reply := query(handle))[0] == _NOT_READY:
         if (waited := time.perf_counter() - start) > _SPIN:
+            idle()
             time.sleep(min(waited * _NAP_SHARE, _LONGEST_NAP))
     check(reply)

@@ -1,0 +1,114 @@
+"""The stream on which one call runs its steps."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from fissile.backends.cuda import graphs
+from fissile.backends.cuda.calls import check, new_event, new_stream, wait
+from fissile.backends.cuda.cards import Card
+from fissile.backends.cuda.modules import Parameters
+from fissile.backends.cuda.pinned import PINNED
+from fissile.backends.gpu.queue import STATUS_BYTES, Copy, Fill, Launch, Queue, Recording, Step
+
+_FLAG_BYTES = 4
+
+
+class Alarm:
+    """Sets a flag in a card's memory while kernels run. It is made in the card's context."""
+
+    def __init__(self, card: Card) -> None:
+        self._context, self._lock = card.context, threading.RLock()
+        self._stream = new_stream(check(cu.cuCtxGetStreamPriorityRange()))  # the most urgent
+        pinned = PINNED.take(_FLAG_BYTES)
+        self._ones = np.empty(_FLAG_BYTES, np.uint8) if pinned is None else pinned
+        self._ones[:] = 1
+
+    def ring(self, flag: int) -> None:
+        # A copy, since a memset may be a kernel, which would wait for a free multiprocessor.
+        with self._lock, self._context:
+            check(cu.cuMemcpyHtoDAsync(flag, self._ones, _FLAG_BYTES, self._stream))
+            check(cu.cuStreamSynchronize(self._stream))
+
+    def close(self) -> None:
+        cu.cuStreamDestroy(self._stream)
+
+
+class Stream(Queue):
+    """It is made and closed in the card's context."""
+
+    status: int
+
+    def __init__(self, card: Card, name: str, alarm: Alarm) -> None:
+        self.name, self._context, self._pool, self._alarm = name, card.context, card.pool, alarm
+        self.status = self._pool.allocate(STATUS_BYTES)
+        self._stream, self._parameters = new_stream(), Parameters()
+        self._report = PINNED.take(STATUS_BYTES)
+        self._spare_events: list[Any] = []
+        self._interrupted = False
+
+    def submit(self, step: Step) -> None:
+        stream = self._stream
+        with self._context:
+            match step:
+                case Launch(kernel, blocks):
+                    sizes, values = (blocks, 1, 1, kernel.threads, 1, 1), self._parameters.of(step)
+                    check(cu.cuLaunchKernel(kernel.function, *sizes, 0, stream, values, 0))
+                case Fill(buffer, byte, size):
+                    if buffer == self.status:
+                        self._interrupted = False
+                    check(cu.cuMemsetD8Async(buffer, byte, size, stream))
+                case Copy(to, source, size):
+                    check(cu.cuMemcpyDtoDAsync(to, source, size, stream))
+
+    def read(self, size: int) -> bytes:
+        report = self._report
+        with self._context:
+            if report is None:  # a copy to other memory would wait inside the driver
+                report = np.empty(size, np.uint8)
+                self._wait(cu.cuStreamQuery, self._stream)
+            if size:
+                check(cu.cuMemcpyDtoHAsync(report, self.status, size, self._stream))
+            self._wait(cu.cuStreamQuery, self._stream)
+        return report[:size].tobytes()
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        self._alarm.ring(self.status)
+
+    def _wait(self, query: Callable[[Any], Any], handle: Any) -> None:
+        def remind() -> None:
+            # A step that was submitted earlier may have cleared the flag since.
+            if self._interrupted:
+                self._alarm.ring(self.status)
+
+        wait(query, handle, remind)
+
+    def mark(self) -> Any:
+        with self._context:
+            event = self._spare_events.pop() if self._spare_events else new_event(timed=True)
+            check(cu.cuEventRecord(event, self._stream))
+        return event
+
+    def wait_for(self, mark: Any) -> None:
+        with self._context:
+            self._wait(cu.cuEventQuery, mark)
+
+    def between(self, earlier: Any, later: Any) -> int:
+        with self._context:
+            return round(1e6 * float(check(cu.cuEventElapsedTime(earlier, later))))
+
+    def release(self, mark: Any) -> None:
+        self._spare_events.append(mark)
+
+    def record(self, steps: Sequence[Step]) -> Recording | None:
+        return graphs.record(steps, self._context, self._stream, self._parameters)
+
+    def close(self) -> None:
+        for event in self._spare_events:
+            cu.cuEventDestroy(event)
+        cu.cuStreamDestroy(self._stream)
+        self._pool.free(self.status)
