@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 from fissile.ir.builder import Builder, Operand, Value
 from fissile.ir.node import Node
-from fissile.ir.types import F64, I64, POINTER, DType
+from fissile.ir.types import F64, I64, POINTER, U64, DType
 from fissile.lower.cpu.state import Buffer, Lowering, Place
+
+#: In bytes: an array that may lie on the stack, and all such arrays in one kernel.
+_SMALL, _MOST_STACK = 1 << 15, 1 << 17
 
 
 def product(k: Builder, values: Sequence[Value]) -> Value:
@@ -31,13 +34,31 @@ def allocate_bytes(lw: Lowering, size: Operand) -> Value:
     return data
 
 
-def allocate(lw: Lowering, dtype: DType, shape: Sequence[Value]) -> Buffer:
-    k = lw.k
+def _bytes(k: Builder, dtype: DType, shape: Sequence[Value]) -> Value:
+    """Negative if it overflows."""
     rough = k.const(dtype.itemsize, F64)
     for extent in shape:
         rough = rough * extent.to(F64)
-    data = allocate_bytes(lw, k.select(rough < 2.0**62, product(k, shape) * dtype.itemsize, -1))
+    return k.select(rough < 2.0**62, product(k, shape) * dtype.itemsize, -1)
+
+
+def allocate(lw: Lowering, dtype: DType, shape: Sequence[Value]) -> Buffer:
+    data = allocate_bytes(lw, _bytes(lw.k, dtype, shape))
     return dense(dtype, data, data, shape)
+
+
+def allocate_for(lw: Lowering, array: Node, shape: Sequence[Value]) -> Buffer:
+    """Memory for `array`. In a kernel, a small one that never leaves its scope is on the stack."""
+    k, dtype = lw.k, array.dtype
+    if lw.place is not Place.TASK or array in lw.escaping or lw.stacked >= _MOST_STACK:
+        return allocate(lw, dtype, shape)
+    lw.stacked += _SMALL
+    size = _bytes(k, dtype, shape)
+    data, owner = k.cell(k.scratch(_SMALL + 64)), k.cell(0, POINTER)
+    with k.when(size.to(U64) > _SMALL):
+        owner.set(allocate_bytes(lw, size))
+        data.set(owner.get())
+    return dense(dtype, data.get(), owner.get(), shape)
 
 
 def flat_index(buffer: Buffer, indices: Sequence[Value]) -> Value:

@@ -14,9 +14,9 @@ from fissile.ir.types import BOOL
 from fissile.ir.walk import apply, body_of
 from fissile.lower.cpu.state import Lowering, Place
 from fissile.lower.cpu.sweep import Sweep, at_index
-from fissile.lower.cpu.vectors import fits_lanes, interleaved, native_lanes, wants_lanes
+from fissile.lower.cpu.vectors import fits_lanes, interleaved, item_work, native_lanes, wants_lanes
 from fissile.lower.cpu.workload import SHORTEST_TASK, ceiling, estimate
-from fissile.passes.accesses import last_index
+from fissile.passes.accesses import GATHERED, last_index, per_item, read_cost, reads_in
 from fissile.passes.fast_math import contracted
 
 #: Steps in a block: of a fold that rounds, and of an exact one, which only polls between blocks.
@@ -24,6 +24,8 @@ _ROUNDED_BLOCK, _EXACT_BLOCK = 32, 4096
 #: A fold of 2 ** `_LEVELS` blocks would take days.
 _LEVELS = 40
 _MOST_TASKS = 512
+#: With no more work than this for each item, one long fold keeps memory busy without prefetching.
+_LIGHT = 8
 _EXACT_OPS = frozenset(("minimum", "maximum", "select", "negative", "absolute"))
 
 
@@ -133,11 +135,17 @@ class Accumulator:
     def stepwise(
         self, start: Value, stop: Value, steps: int | None = _ROUNDED_BLOCK
     ) -> list[Value]:
-        lw = self.lw
+        lw, element = self.lw, self.element
+        # As one function, each field is finished before the next begins, which saves registers.
+        totals = tuple([build.var(value.dtype) for value in self.neutral])
+        sums = apply(self._add, totals + element.results, element.token)
+        step = Lambda(element.token, element.params, element.effects, sums)
 
         def run(first: Value, last: Value) -> None:
-            with lw.k.range(first, last) as index, at_index(lw, self.element, index) as values:
-                self.add(values)
+            with lw.k.range(first, last) as index:
+                with lw.scope(zip([total.id for total in totals], get(self.cells))):
+                    with at_index(lw, step, index) as values:
+                        put(self.cells, values)
 
         return self.in_blocks(start, stop, 1, run, steps)
 
@@ -169,6 +177,11 @@ def _width(lw: Lowering, op: Fold) -> int:
     return interleaved(lw, op.element, op.neutral)
 
 
+def gathers(lw: Lowering, op: Fold) -> bool:
+    index, reads = last_index(op.element), reads_in(per_item(op.element))
+    return any(read_cost(lw.layouts, read, index) == GATHERED for read in reads)
+
+
 def _in_task(lw: Lowering, op: Fold, start: Value, stop: Value, width: int) -> list[Value]:
     k, total = lw.k, Accumulator(lw, op)
     lw.evaluate(total.element.effects + total.element.results)
@@ -177,6 +190,7 @@ def _in_task(lw: Lowering, op: Fold, start: Value, stop: Value, width: int) -> l
     results = [k.cell(value) for value in total.neutral]
     if op.commutative:
         sweep = Sweep(lw, total.element, width)
+        sweep.prefetches = not op.free <= lw.host_ids or item_work(op.element) > _LIGHT
         with lw.lanes(width):
             totals = total.in_blocks(start, stop, width, lambda a, b: sweep.run(a, b, total.add))
             put(results, across_lanes(lw, op.combine, totals, ordered=False))
@@ -196,6 +210,9 @@ def lower_fold(lw: Lowering, op: Fold) -> list[Value]:
         return Accumulator(lw, op).stepwise(start, stop, None if short else _ROUNDED_BLOCK)
     width = _width(lw, op)
     if lw.place is Place.TASK:
+        if short and gathers(lw, op):  # a few gathers take longer than as many loads
+            lw.evaluate(op.operands)
+            return Accumulator(lw, op).stepwise(start, stop, None)
         return _in_task(lw, op, start, stop, width)
 
     time = estimate(lw, op)

@@ -38,7 +38,7 @@ def _outputs(lw: Lowering, op: Generate) -> tuple[list[Buffer], Value]:
     for result in op.results:
         old = next((node for node in spare if node.dtype == result.dtype), None)
         if old is None:
-            outputs.append(buffers.allocate(lw, result.dtype, shape))
+            outputs.append(buffers.allocate_for(lw, result, shape))
             continue
         spare.remove(old)
         buffer = lw.buffer(old)

@@ -8,7 +8,7 @@ thread: every thread then goes through all the items, in order, and writes those
 from collections.abc import Sequence
 
 from fissile.ir import affine
-from fissile.ir.array import TRUE, Permute
+from fissile.ir.array import TRUE, Const, Permute
 from fissile.ir.builder import Value
 from fissile.ir.node import Nodes
 from fissile.ir.types import BOOL, I64, U64
@@ -18,7 +18,7 @@ from fissile.lower.cpu.state import Buffer, Lowering, Place
 from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vectors import fits_lanes
-from fissile.lower.cpu.workload import ceiling, cut, estimate, everything, task_count, threads
+from fissile.lower.cpu.workload import Share, ceiling, cut, estimate, everything, task_count, threads
 from fissile.passes.accesses import last_index
 from fissile.passes.monoids import neutral_of
 from fissile.passes.updates import reads_only_its_target
@@ -30,6 +30,8 @@ _SMALLEST_RANGE = 1 << 15
 #: One write after another takes about this much longer than a vector of them.
 _SCALAR_SLOWDOWN = 3
 _WIDEST = 32
+#: Writes that may collide wait in a queue until there are this many.
+_QUEUED, _UNROLLED = 256, 4
 
 
 def lower_permute(lw: Lowering, op: Permute) -> list[Buffer]:
@@ -40,12 +42,12 @@ def lower_permute(lw: Lowering, op: Permute) -> list[Buffer]:
     writes = _Writes(lw, op, outputs)
     if op.collisions == "none":
         with writes.traversal.tasks(op) as share:
-            writes.traversal.run(share, writes.write)
+            writes.run(share)
     elif lw.place is Place.HOST:
         _in_parallel(lw, op, writes)
     else:
         traversal = writes.traversal
-        traversal.run(everything(traversal.extents[: traversal.split]), writes.write)
+        writes.run(everything(traversal.extents[: traversal.split]))
     return outputs
 
 
@@ -80,7 +82,21 @@ class _Writes:
         for place, value in zip(places, self.lw.apply(self.op.combine, items + old)):
             k.store(*place, value)
 
-    def write(self, values: list[Value], _: list[Value], step: Step) -> None:
+    def run(self, share: Share) -> None:
+        k, fields = self.lw.k, self.op.element.results[1 + self.rank :]
+        queues = not self.apart and self.traversal.width
+        if queues:
+            self._count = k.cell(0)
+            #: The places, then each field, unless it is a constant.
+            self._queue = [
+                (dtype, k.scratch((_QUEUED + 2 * _WIDEST) * dtype.itemsize))
+                for dtype in (I64, *[f.dtype for f in fields if not isinstance(f, Const)])
+            ]
+        self.traversal.run(share, self._write)
+        if queues:
+            self._flush(1)
+
+    def _write(self, values: list[Value], _: list[Value], step: Step) -> None:
         lw, k = self.lw, self.lw.k
         keep, target, items = values[0], values[1 : 1 + self.rank], values[1 + self.rank :]
         flat = buffers.flat_index(self.outputs[0], target)
@@ -93,41 +109,49 @@ class _Writes:
                 return
             with k.when(keep):
                 self._update(places, items)
-        elif step.whole and self.op.element.results[0] is TRUE:
-            with k.when(self.everywhere):
-                self._one_by_one(flat, items, None)
-            with k.otherwise():
-                self._one_by_one(flat, items, keep)
         else:
-            self._one_by_one(flat, items, keep)
+            fields = self.op.element.results[1 + self.rank :]
+            row = [flat, *[x for x, field in zip(items, fields) if not isinstance(field, Const)]]
+            if step.whole and self.op.element.results[0] is TRUE:
+                with k.when(self.everywhere):
+                    self._enqueue(row, None)
+                with k.otherwise():
+                    self._enqueue(row, keep)
+            else:
+                self._enqueue(row, keep)
+            with k.when(self._count.get() >= _QUEUED, expected=False):
+                self._flush(_UNROLLED if step.whole else 1)
         if self.range is not None:
             with k.when(~self.everywhere):
                 lw.poll()
 
-    def _one_by_one(self, flat: Value, items: list[Value], keep: Value | None) -> None:
-        """Lanes may collide, so they go through memory and are written in turn."""
-        lw, k = self.lw, self.lw.k
-        varying = [value for value in (flat, *items) if value.level >= lw.lane.level]
-        tiles = {value: k.scratch(2 * lw.width * value.dtype.itemsize) for value in varying}
-        for value, tile in tiles.items():
+    def _enqueue(self, row: list[Value], keep: Value | None) -> None:
+        lw, k, count = self.lw, self.lw.k, self._count.get()
+        for value, (_, memory) in zip(row, self._queue):
             if keep is None:
-                k.store(tile, lw.lane, value)
+                k.store(memory, count + lw.lane, value)
             else:
-                k.store(tile, 0, value, keep, packed=True)
+                k.store(memory, count, value, keep, packed=True)
+        self._count.set(count + (lw.width if keep is None else k.special("count", I64, keep)))
+
+    def _flush(self, unrolled: int) -> None:
+        """Lanes may collide, so they are written in turn."""
+        lw, k, count = self.lw, self.lw.k, self._count.get()
 
         def write(turn: Value) -> None:
-            place, *fields = [
-                k.load(v.dtype, tiles[v], turn) if v in tiles else v for v in (flat, *items)
-            ]
-            self._update([(output.data, place) for output in self.outputs], fields)
+            loaded = (k.load(dtype, memory, turn) for dtype, memory in self._queue)
+            place, fields = next(loaded), self.op.element.results[1 + self.rank :]
+            items = [lw.value(x) if isinstance(x, Const) else next(loaded) for x in fields]
+            self._update([(output.data, place) for output in self.outputs], items)
 
-        if keep is None:
-            with k.range(0, lw.width, min(8, lw.width)) as first:
-                for turn in range(min(8, lw.width)):
-                    write(first + turn)
-        else:
-            with k.range(0, k.special("count", I64, keep)) as each:
+        even = count & -unrolled
+        with k.range(0, even, unrolled) as first:
+            for turn in range(unrolled):
+                write(first + turn)
+        if unrolled > 1:
+            with k.range(even, count) as each:
                 write(each)
+        self._count.set(0)
 
 
 def _in_parallel(lw: Lowering, op: Permute, writes: _Writes) -> None:
@@ -155,7 +179,7 @@ def _in_parallel(lw: Lowering, op: Permute, writes: _Writes) -> None:
         writes.range, writes.everywhere = (task % ranges * length, length), ranges.eq(1)
         if neutral:
             writes.outputs = copies.of(worker, private)
-        traversal.run(tasks.share(task // ranges), writes.write)
+        writes.run(tasks.share(task // ranges))
     if neutral:
         copies.join()
 

@@ -76,14 +76,21 @@ def _bounded(lw: Lowering, node: ir.Bounded) -> Value:
 
     if lw.place is Place.HOST or index.constant is not None:
         return checked()
-    given, last = index, extent - 1
-    match unpinned(node.index):
-        case ir.Prim("cast", _, (narrow,)) if np.can_cast(narrow.dtype, I32):
-            given, last = index.to(I32), last.min((1 << 31) - 1).to(I32)
     position = k.cell(index)
-    with k.when((given | last - given) < 0, expected=False):
+    with k.when(_is_unusual(lw, node, index, extent), expected=False):
         position.set(checked())
     return position.get()
+
+
+def _is_unusual(lw: Lowering, node: ir.Bounded, index: Value, extent: Value) -> Value:
+    """Whether `index` is negative or too large. Vectors compare signs, in a narrow type."""
+    if lw.place is not Place.LANES:
+        return index.to(U64) >= extent.to(U64)
+    last = extent - 1
+    match unpinned(node.index):
+        case ir.Prim("cast", _, (narrow,)) if np.can_cast(narrow.dtype, I32):
+            index, last = index.to(I32), last.min((1 << 31) - 1).to(I32)
+    return (index | last - index) < 0
 
 
 def _check(lw: Lowering, node: ir.Check) -> None:

@@ -6,9 +6,10 @@ it together.
 
 from fissile.ir.array import Fold, Generate, Lambda
 from fissile.ir.builder import Value
-from fissile.ir.types import I64
+from fissile.ir.types import BOOL, I64
 from fissile.ir.walk import body_of
 from fissile.lower.cpu import buffers
+from fissile.lower.cpu.fold import gathers
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.sweep import Step, at_index
 from fissile.lower.cpu.vectors import wants_lanes
@@ -18,6 +19,8 @@ from fissile.passes.accesses import reads_in
 
 #: Steps in a fold that is worth a launch of its own, and folds in a task.
 _LONG, _MOST_FOLDS = 1 << 15, 256
+#: Steps in a fold that needs no pairwise blocks.
+_FEW = 48
 #: Nanoseconds for each item of an array that the folds go through.
 _ITEMS_EACH_NANOSECOND = 2
 
@@ -55,11 +58,16 @@ def lower_uneven(lw: Lowering, op: Generate, element: Lambda, fold: Fold, writer
     with lw.kernel(op, method, ceiling(count, each), time) as (task, _):
         with k.range(task * each, (task * each + each).min(count)) as index:
             with at_index(lw, length, index) as [steps]:
-                long = steps >= _LONG
-            with k.when(long, expected=False):
-                k.store(noted.data, k.atomic("add", I64, noted.data, 1) + 1, index)
-            with k.otherwise():
-                run(index)
+                few = steps <= _FEW if gathers(lw, fold) else k.const(False, BOOL)
+                with k.when(few, expected=True):
+                    if few.constant is None:
+                        with lw.folding(fold, k.const(0), steps, short=True):
+                            run(index)
+                with k.otherwise():
+                    with k.when(steps >= _LONG, expected=False):
+                        k.store(noted.data, k.atomic("add", I64, noted.data, 1) + 1, index)
+                    with k.otherwise():
+                        run(index)
     with k.range(0, k.load(I64, noted.data)) as number:
         run(k.load(I64, noted.data, number + 1))
     lw.release(noted)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
-from fissile.ir.array import After, Check, Fold, IndexVar, Lambda, Op, Permute, Result, Var
+from fissile.ir.array import After, Check, Extent, Fold, Index, IndexVar, Lambda, Op, Permute, Result, Var
 from fissile.ir.builder import Builder, Operand, Value
 from fissile.ir.errors import CompilerError, Line, Site
 from fissile.ir.kernel import Module
@@ -76,6 +76,10 @@ class Lowering:
         self.dying: dict[Node, bool] = {}
         #: The results that anything reads.
         self.wanted: set[Node] = set()
+        #: Inside kernels: the arrays that are used other than by reading their items.
+        self.escaping: set[Node] = set()
+        #: The bytes of stack that the current kernel has given to arrays.
+        self.stacked = 0
         #: The user's line that lowering has got to.
         self.line: Line | None = None
         #: By the id of a fold's index: the steps to take, if not all, and whether they are few.
@@ -145,6 +149,10 @@ class Lowering:
         order = postorder(roots, lambda node: () if node in items else node.operands)
         ready = [node for node in order if node not in items and node.free <= self.bound]
         self.wanted.update(node for node in order if isinstance(node, Result))
+        if self.place is Place.TASK:
+            users = [node for node in order if not isinstance(node, Index | Extent)]
+            used = [*roots, *[operand for node in users for operand in node.operands]]
+            self.escaping.update(node for node in used if node.rank)
         if not last:
             for node in ready:
                 self._lower(node, {})
@@ -232,7 +240,7 @@ class Lowering:
         lines = tuple(sorted({node.line for node in nodes if node.line is not None}))
         self.plan.kernels.append(Kernel(type(op).__name__.lower(), lines, method, op.line))
         with self.k.parallel(self.k.value(count), work, len(self.plan.kernels) - 1) as numbers:
-            self.place, self.host_ids = Place.TASK, frozenset(self.bound)
+            self.place, self.host_ids, self.stacked = Place.TASK, frozenset(self.bound), 0
             with self.scope():
                 yield numbers
             self.place = Place.HOST

@@ -6,12 +6,16 @@ from typing import NamedTuple
 
 from fissile.ir.array import Lambda
 from fissile.ir.builder import Value
+from fissile.lower.cpu import buffers
 from fissile.lower.cpu.interior import interior
 from fissile.lower.cpu.state import Lowering, Place
 from fissile.lower.cpu.vectors import item_work
+from fissile.passes.accesses import CONTIGUOUS, last_index, per_item, read_cost, reads_in
 
 #: Beside this much work for each item, a mask costs nothing, and one copy of the code is enough.
 _HEAVY = 64
+#: How many bytes ahead to prefetch. Not a multiple of a page, so as to use other cache sets.
+_AHEAD = 6656
 
 
 class Step(NamedTuple):
@@ -49,6 +53,7 @@ class Sweep:
     ) -> None:
         """Masked steps take `narrow` lanes. Inside `Lowering.lanes`, all steps take those lanes."""
         self.lw, self.element, self.width = lw, element, width
+        self.prefetches = lw.place is not Place.HOST
         self.narrow = min(narrow or width, width)
         lw.evaluate(element.effects + element.results)
         inner = interior(lw, element)
@@ -68,6 +73,24 @@ class Sweep:
         else:
             with self.lw.lanes(width) as lane:
                 yield lane
+
+    def _prefetch(self) -> None:
+        """The processor's own prefetching stops at each page, and while other work goes on."""
+        assert self.inner is not None
+        lw, index = self.lw, last_index(self.inner)
+        streams = {
+            read.array: read
+            for read in reads_in(per_item(self.inner))
+            if read in lw.items
+            and read.array.free <= lw.host_ids
+            and read_cost(lw.layouts, read, index) == CONTIGUOUS
+        }
+        for array, read in streams.items() if self.prefetches else ():
+            buffer = lw.buffer(array)
+            pointer, position = buffers.address(lw, buffer, lw.values(read.indices))
+            start = pointer + lw.k.lane(position, 0) * buffer.dtype.itemsize
+            for line in range(0, self.width * buffer.dtype.itemsize, 64):
+                lw.k.do("prefetch", start + (_AHEAD + line))
 
     def run(
         self,
@@ -91,6 +114,7 @@ class Sweep:
                     lw.evaluate(self.inner.effects + self.inner.results)
                     with k.range(here, end, self.width) as first, self._lanes(self.width) as lane:
                         with at_index(lw, self.inner, first + lane) as values:
+                            self._prefetch()
                             use(values, Step(first, first + lane, True))
                     position.set(end)
             here = position.get()

@@ -64,8 +64,14 @@ def interleaved(lw: Lowering, element: Lambda, carried: Iterable[Node] = ()) -> 
     lanes, cost = native_lanes(lw, element), item_work(element)
     loops = [node for node in per_item(element) if isinstance(node, Fold | For | While)]
     state = registers_for(lw, (*carried, *[r for loop in loops for r in loop.results]), lanes)
-    times = 4 if cost <= (48 if state else 12) else 2 if cost <= 128 else 1
-    while times > 1 and (times * state > lw.target.registers * 3 // 4 or times * lanes > 64):
+    if state:
+        times = 4 if cost <= 48 else 2 if cost <= 128 else 1
+    else:
+        times = 4 if cost * lanes <= 2048 else 2 if cost * lanes <= 8192 else 1
+    # Each step of a sequential loop waits for the last, so it gains more than spills cost.
+    waits = any(not isinstance(loop, Fold) for loop in loops)
+    room = lw.target.registers * (9 if waits else 8) // 12
+    while times > 1 and (times * state > room or times * lanes > 64):
         times //= 2
     few = short_extent(last_index(element).extent)
     return times * lanes if few is None else min(lanes, 1 << max(1, few - 1).bit_length())

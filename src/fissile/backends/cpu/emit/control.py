@@ -83,7 +83,8 @@ class _Body:
     def _let(self, let: kernel.Let) -> None:
         f, dtype = self.f, let.value.dtype
         args = [self.lanewise(arg) for arg in let.args]
-        result = ramp_op(f, let.op, args) if any(isinstance(a, Ramp) for a in args) else None
+        ramps = any(isinstance(arg, Ramp) for arg in args)
+        result = ramp_op(f, let.op, args, let.detail) if ramps else None
         if result is None:
             width = max([arg.width for arg in args], default=0)
             if let.op == "shuffle" and len(args) == 2:

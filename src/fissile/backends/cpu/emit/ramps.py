@@ -47,7 +47,7 @@ def as_register(f: FunctionText, value: Lanewise) -> Register:
     return steps if base.constant == 0 else f.binary("add", f.splat(base, width), steps)
 
 
-def ramp_op(f: FunctionText, op: str, args: list[Lanewise]) -> Lanewise | None:
+def ramp_op(f: FunctionText, op: str, args: list[Lanewise], detail: int = 0) -> Lanewise | None:
     """`op` on ramps and scalars, where that needs no vector arithmetic on `int64`."""
     width = max(arg.width for arg in args)
     if any(isinstance(arg, Register) and arg.width for arg in args):
@@ -57,6 +57,8 @@ def ramp_op(f: FunctionText, op: str, args: list[Lanewise]) -> Lanewise | None:
         case "add" | "subtract", _:
             (a, da, _), (b, db, _) = ramps
             return Ramp(_scalar(f, op[:3], a, b), _scalar(f, op[:3], da, db), width)
+        case "lane", [Ramp(base, stride)]:
+            return _scalar(f, "add", base, _scalar(f, "mul", stride, constant(detail, I64)))
         case "negative", _:
             return ramp_op(f, "subtract", [_ZERO, *args])
         case ("multiply", [Ramp(base, stride), Register() as scale]) | (

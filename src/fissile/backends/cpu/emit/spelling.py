@@ -54,6 +54,8 @@ def _extreme(name: str, beats: str) -> Spelling:
         best = f.select(f.binary(f"fcmp {beats}", a, b), a, b)  # one instruction; NaN gives b
         if a.constant is not None and not np.isnan(a.constant):
             return best
+        if a.width:  # or else LLVM joins the two selections, and loses that instruction
+            best = f.intrinsic("arithmetic.fence", best)
         return f.select(f.binary("fcmp uno", a, a), a, best)
 
     return spell

@@ -17,7 +17,7 @@ from fissile.passes.reach import Span
 from fissile.passes.stages import Stages, hull, spatial_rank
 
 #: The most bytes in a row of a tile, and in a whole tile of one axis.
-_ROW_BYTES, _LINE_BYTES = 8192, 16384
+_ROW_BYTES, _LINE_BYTES = 16384, 16384
 _MOST_STEPS = 64
 #: A tile is at least this many halos high, and this many if that leaves enough tiles.
 _FEWEST_HALOS, _ENOUGH_HALOS = 2, 16
