@@ -2,19 +2,19 @@
 
 from fissile.ir import array, kernel_check
 from fissile.ir.array import Program
-from fissile.lower.cpu import control
-from fissile.lower.cpu.arguments import lower_program
+from fissile.lower import control
+from fissile.lower.arguments import lower_program
 from fissile.lower.cpu.filter import lower_filter
 from fissile.lower.cpu.fold import lower_fold
-from fissile.lower.cpu.foreign import lower_foreign
 from fissile.lower.cpu.generate import lower_generate
 from fissile.lower.cpu.permute import lower_permute
-from fissile.lower.cpu.scalars import SCALARS
 from fissile.lower.cpu.scan import lower_scan, lower_scan_into
 from fissile.lower.cpu.sorting import lower_sort
 from fissile.lower.cpu.state import Item, Lowering, Rules
 from fissile.lower.cpu.tiles.stencils import lower_stencils, lower_timesteps
+from fissile.lower.foreign import lower_foreign
 from fissile.lower.plan import Plan, line_of
+from fissile.lower.scalars import SCALARS
 from fissile.lower.target import Target
 from fissile.passes.backends import for_backend
 from fissile.passes.elementary import Maths

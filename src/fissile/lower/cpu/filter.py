@@ -4,7 +4,7 @@ from fissile.ir import build
 from fissile.ir.array import Filter, Index, IndexVar
 from fissile.ir.builder import Value
 from fissile.ir.types import I64
-from fissile.lower.cpu import buffers
+from fissile.lower import buffers
 from fissile.lower.cpu.relay import Relay
 from fissile.lower.cpu.state import Buffer, Lowering
 from fissile.lower.cpu.sweep import Step

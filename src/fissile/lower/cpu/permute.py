@@ -13,7 +13,7 @@ from fissile.ir.builder import Value
 from fissile.ir.node import Nodes
 from fissile.ir.types import BOOL, I64, U64
 from fissile.ir.walk import body_of
-from fissile.lower.cpu import buffers
+from fissile.lower import buffers
 from fissile.lower.cpu.state import Buffer, Lowering, Place
 from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.traversal import Traversal

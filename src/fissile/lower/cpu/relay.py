@@ -12,7 +12,7 @@ from fissile.ir.array import UNKNOWN, Op, Var
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
 from fissile.ir.types import BOOL, I32, I64, POINTER
-from fissile.lower.cpu import buffers
+from fissile.lower import buffers
 from fissile.lower.cpu.state import Buffer, Lowering, Place
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.workload import Share, cut, estimate, everything, task_count, threads

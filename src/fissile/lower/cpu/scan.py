@@ -7,8 +7,8 @@ from fissile.ir.builder import Value
 from fissile.ir.node import Node, Nodes
 from fissile.ir.types import I64
 from fissile.ir.walk import apply, body_of, instantiate, rewrite_inside
-from fissile.lower.cpu import buffers
-from fissile.lower.cpu.fold import Accumulator, get, put
+from fissile.lower import buffers
+from fissile.lower.accumulator import Accumulator, get, put
 from fissile.lower.cpu.relay import Relay, block_length
 from fissile.lower.cpu.state import Buffer, Item, Lowering
 from fissile.lower.cpu.sweep import Step

@@ -8,7 +8,7 @@ from fissile.ir.array import Fold, Generate, Lambda
 from fissile.ir.builder import Value
 from fissile.ir.types import I64
 from fissile.ir.walk import body_of
-from fissile.lower.cpu import buffers
+from fissile.lower import buffers
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.sweep import Step, at_index
 from fissile.lower.cpu.vectors import wants_lanes

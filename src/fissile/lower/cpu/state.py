@@ -1,129 +1,32 @@
-"""What lowering knows as it goes: the value of each node, and who owns each buffer.
+"""What lowering for a CPU knows beside: its tasks, its vector loops and its runtime."""
 
-A node is lowered as soon as its variables are bound, so whatever is the same for a whole loop is
-computed before the loop. That includes collective operations: outside every kernel they become
-kernels, inside a task they become vector loops, and inside a vector loop each lane runs its own.
-"""
-
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import Enum
-from typing import Any, NamedTuple, TypeAlias
 
-from fissile.ir.array import After, Check, Fold, IndexVar, Lambda, Op, Permute, Result, Var
+from fissile.ir.array import Fold, Op
 from fissile.ir.builder import Builder, Operand, Value
-from fissile.ir.errors import CompilerError, Line, Site
-from fissile.ir.kernel import Module
-from fissile.ir.node import Node, Nodes
-from fissile.ir.types import I64, POINTER, DType
-from fissile.ir.walk import body_of, postorder
-from fissile.lower.plan import MOST_VALUES, Kernel, Plan
+from fissile.ir.types import I64
+from fissile.lower import state
+from fissile.lower.state import Buffer as Buffer
+from fissile.lower.state import Item as Item
+from fissile.lower.state import Place as Place
+from fissile.lower.state import Rules as Rules
 from fissile.lower.target import Target
-from fissile.lower.traffic import traffic
 from fissile.passes.accesses import Layouts
 from fissile.passes.elementary import Maths
 
-
-class Buffer(NamedTuple):
-    """A stored array. Complex items are two reals, on one more axis."""
-
-    dtype: DType
-    data: Value
-    #: The runtime's buffer whose references count the users of `data`; null if it is borrowed.
-    owner: Value
-    shape: tuple[Value, ...]
-    #: In items.
-    strides: tuple[Value, ...]
-    dense: bool = True
+#: An estimate, in nanoseconds, of work that may take any time.
+UNBOUNDED = 1 << 40
 
 
-class Place(Enum):
-    HOST = "outside every kernel"
-    TASK = "inside a kernel, on scalars"
-    LANES = "inside a vector loop"
-
-
-#: The value of a node: a `Value`, a `Buffer`, a pair for a complex scalar, or a list for an `Op`.
-Item: TypeAlias = Any
-Rules: TypeAlias = Mapping[type[Node], Callable[["Lowering", Any], Item]]
-
-
-class _Scope:
-    def __init__(self, ids: Iterable[int]) -> None:
-        self.ids = list(ids)
-        self.nodes: list[Node] = []
-        #: The arrays of which this scope holds a reference.
-        self.owned: dict[Node, None] = {}
-
-
-class Lowering:
+class Lowering(state.Lowering):
     def __init__(self, rules: Rules, target: Target, maths: Maths, layouts: Layouts) -> None:
-        self.rules, self.target, self.maths, self.layouts = rules, target, maths, layouts
-        self.k = Builder("main", [POINTER, POINTER, POINTER], I64)
-        self.call = self.k.params[0]
-        self.plan = Plan(Module([self.k.function]))
-        self.place = Place.HOST
-        #: Inside a vector loop: its width, and the number of each lane. Outside, both are 0.
-        self.width, self.lane = 0, self.k.const(0)
+        super().__init__(rules, Builder, maths, layouts)
+        self.target = target
         #: Inside a kernel: the variables that were bound outside it.
         self.host_ids: frozenset[int] = frozenset()
-        self.items: dict[Node, Item] = {}
-        self.bound: set[int] = set()
-        #: The values of the arguments, by `Input.source`.
-        self.arguments: dict[object, Any] = {}
-        #: While an operation is lowered: the arrays that nothing after it needs, and whether the
-        #: operation's own functions read each.
-        self.dying: dict[Node, bool] = {}
-        #: The results that anything reads.
-        self.wanted: set[Node] = set()
-        #: The user's line that lowering has got to.
-        self.line: Line | None = None
         #: By the id of a fold's index: the steps to take, if not all, and whether they are few.
         self.spans: dict[int, tuple[Value, Value, bool]] = {}
-        self._variables: dict[int, Item] = {}
-        self._scopes = [_Scope(())]
-        self._sites: dict[tuple[Site, tuple[DType, ...]], int] = {}
-
-    # Values
-
-    def value(self, node: Node) -> Value:
-        """The scalar `node`, which is lowered now unless it has been."""
-        if node not in self.items:
-            self.evaluate((node,))
-        value: Value = self.items[node]
-        return value
-
-    def values(self, nodes: Sequence[Node]) -> list[Value]:
-        self.evaluate(nodes)
-        return [self.items[node] for node in nodes]
-
-    def buffer(self, node: Node) -> Buffer:
-        buffer: Buffer = self.items[node]
-        return buffer
-
-    def knows(self, node: Node) -> bool:
-        return node.free <= self.bound
-
-    def apply(self, function: Lambda, args: Sequence[Value]) -> list[Value]:
-        """The scalar results of `function`."""
-        with self.scope(zip(function.ids, (None, *args), strict=True)):
-            return self.values(function.effects + function.results)[len(function.effects) :]
-
-    @contextmanager
-    def scope(self, bindings: Iterable[tuple[int, Item]] = ()) -> Iterator[None]:
-        """Binds variables by id. What is lowered inside is forgotten, and released, at the end."""
-        values = dict(bindings)
-        scope = _Scope(values)
-        self._variables.update(values)
-        self.bound.update(values)
-        self._scopes.append(scope)
-        yield
-        for node in scope.owned:
-            self.release(self.items[node])
-        self._scopes.pop()
-        self.bound.difference_update(scope.ids)
-        for node in scope.nodes:
-            del self.items[node]
 
     @contextmanager
     def folding(self, fold: Fold, start: Value, stop: Value, short: bool) -> Iterator[None]:
@@ -133,89 +36,21 @@ class Lowering:
             yield
         del self.spans[fold.element.ids[-1]]
 
-    def define(self, node: Node, item: Item) -> None:
-        if node not in self.items:
-            self._scopes[-1].nodes.append(node)
-        self.items[node] = item
+    def begin_loop(self) -> None:
+        if self.place is Place.HOST:
+            self.k.do("fs_work", self.call, UNBOUNDED)
 
-    def evaluate(self, roots: Sequence[Node], last: bool = False) -> None:
-        """Lowers what can be of `roots`. If nothing else follows in this scope, say `last`:
-        each array is then released after its last use, or given to it."""
-        items = self.items
-        order = postorder(roots, lambda node: () if node in items else node.operands)
-        ready = [node for node in order if node not in items and node.free <= self.bound]
-        self.wanted.update(node for node in order if isinstance(node, Result))
-        if not last:
-            for node in ready:
-                self._lower(node, {})
-            return
-        ready = _updates_last(ready, roots)
-        deaths = _deaths(order, ready, set(roots), items)
-        owned, needed = self._scopes[-1].owned, set(order)
-        for node in [node for node in owned if node not in needed]:
-            self._drop(node)
-        for node in ready:
-            self._lower(node, {a: read for a, read in deaths.get(node, {}).items() if a in owned})
-            for array in deaths.get(node, ()):
-                self._drop(array)
-
-    def _lower(self, node: Node, dying: dict[Node, bool]) -> None:
-        if node in self.items:
-            return
-        if isinstance(node, Var | IndexVar):
-            self.define(node, self._variables[node.id])
-            return
-        rule = self.rules.get(type(node))
-        if rule is None:
-            raise CompilerError(f"lower: no rule for {type(node).__name__}")
-        self.dying, self.line = dying, node.line or self.line
-        item = rule(self, node)
-        self.define(node, item)
-        if isinstance(node, Op):
-            for result, each in zip(node.results, item, strict=True):
-                self.define(result, each)
-                if isinstance(each, Buffer):
-                    self.own(result)
-                    if result not in self.wanted:
-                        self._drop(result)
-
-    # References
-
-    def own(self, node: Node) -> None:
-        self._scopes[-1].owned[node] = None
-
-    def disown(self, node: Node) -> bool:
-        """Gives up this scope's reference to `node` without releasing it, if there is one."""
-        return self._scopes[-1].owned.pop(node, True) is None
-
-    def release(self, buffer: Buffer) -> None:
-        if buffer.owner.constant is None:
-            self.k.do("fs_release", self.call, buffer.owner)
-
-    def _drop(self, node: Node) -> None:
-        if self.disown(node):
-            self.release(self.items[node])
-
-    # Failures and kernels
-
-    def check(self, holds: Value, site: Site, *values: Value) -> None:
-        if holds.constant:
-            return
-        values = values[:MOST_VALUES]
-        key = site, tuple(value.dtype for value in values)
-        if key not in self._sites:
-            self._sites[key] = len(self.plan.sites)
-            self.plan.sites.append(key)
-        with self.k.when(~holds, expected=False):
-            self.k.fail(self._sites[key], *values)
-
-    def fail_if(self, failed: Value) -> None:
-        """Ends the call, for a cause that the runtime has recorded."""
-        with self.k.when(failed, expected=False):
-            self.k.fail(None)
+    def copy(self, to: Buffer, source: Buffer) -> None:
+        k, itemsize = self.k, to.dtype.itemsize
+        layout = [*to.shape, *[stride * itemsize for stride in to.strides + source.strides]]
+        slots = k.scratch(8 * len(layout))
+        k.store(slots, 0, *layout)
+        k.do("fs_copy", self.call, to.data, source.data, itemsize, len(to.shape), slots)
+        if self.place is Place.HOST:
+            k.do("fs_account", self.call, len(self.plan.copies), 0)
+            self.plan.copies.append(self.line)
 
     def poll(self) -> None:
-        """Lets Ctrl-C, a cancellation or another task's failure end a long loop."""
         flag = self.k.atomic("load", I64, self.call, ordering="monotonic")
         with self.k.when(flag.ne(0), expected=False):
             self.fail_if(self.k.call("fs_poll", I64, self.call).ne(0))
@@ -228,25 +63,13 @@ class Lowering:
 
         Unless it is `counted` as a pass over the arrays of `op`, the caller gives its `account`.
         """
-        nodes = [op, *[node for function in op.lambdas for node in body_of(function)]]
-        lines = tuple(sorted({node.line for node in nodes if node.line is not None}))
-        self.plan.kernels.append(Kernel(type(op).__name__.lower(), lines, method, op.line))
-        with self.k.parallel(self.k.value(count), work, len(self.plan.kernels) - 1) as numbers:
+        with self.k.parallel(self.k.value(count), work, self.describe(op, method)) as numbers:
             self.place, self.host_ids = Place.TASK, frozenset(self.bound)
             with self.scope():
                 yield numbers
             self.place = Place.HOST
         if counted:
             self.account(self.traffic(op))
-
-    def traffic(self, op: Op) -> Value:
-        with self.scope():
-            return traffic(self.k, op, self.value, self.wanted)
-
-    def account(self, size: Value) -> None:
-        """Tells the profiler of bytes that the kernel just launched has read or written."""
-        if self.place is Place.HOST:
-            self.k.do("fs_account", self.call, len(self.plan.kernels) - 1, size)
 
     @contextmanager
     def lanes(self, width: int) -> Iterator[Value]:
@@ -255,54 +78,3 @@ class Lowering:
             self.place, self.width, self.lane = Place.LANES, width, lane
             yield lane
         self.place, self.width, self.lane = outer, 0, self.k.const(0)
-
-
-def _updates_last(ready: list[Node], roots: Sequence[Node]) -> list[Node]:
-    """Delays updates behind other reads of their arrays, so that more of them are in place.
-
-    Nothing moves across an effect.
-    """
-    if not any(isinstance(node, Permute) for node in ready):
-        return ready
-    effects = {wait for node in ready if isinstance(node, After) for wait in node.waits}
-    effects.update(root for root in roots if isinstance(root, Op | Check))
-    keys: dict[Node, tuple[int, int]] = {}
-    passed = 0
-    for node in ready:
-        before = [keys[n][1] for n in _uses(node) if n in keys and keys[n][0] == passed]
-        keys[node] = passed, max(before, default=0) + isinstance(node, Permute)
-        passed += node in effects and isinstance(node, Op | Check)
-    return sorted(ready, key=keys.__getitem__)
-
-
-def _uses(node: Node) -> Nodes:
-    if not isinstance(node, Lambda):
-        return node.operands
-    return tuple(
-        operand for inner in (node, *node.params, *body_of(node)) for operand in inner.operands
-    )
-
-
-def _deaths(
-    order: list[Node], ready: list[Node], roots: set[Node], done: Mapping[Node, Item]
-) -> dict[Node, dict[Node, bool]]:
-    """For each of `ready`: the arrays that it uses last, and whether its functions read them."""
-    step = {node: position for position, node in enumerate(ready) if not isinstance(node, Lambda)}
-    direct: dict[Node, int] = {}
-    inner: dict[Node, int] = {}
-    for node in reversed(order):
-        if node in done:
-            continue
-        uses, when = (
-            (direct, step[node])
-            if node in step
-            else (inner, max(inner.get(node, 0), direct.get(node, 0)))
-        )
-        for operand in node.operands:
-            uses[operand] = max(uses.get(operand, 0), when)
-    deaths: dict[Node, dict[Node, bool]] = {}
-    for node in order:
-        if node.rank and node not in roots:
-            last = max(direct.get(node, -1), inner.get(node, -1))
-            deaths.setdefault(ready[last], {})[node] = inner.get(node) == last
-    return deaths

@@ -9,6 +9,7 @@ from fissile.ir.builder import Value
 from fissile.lower.cpu.interior import interior
 from fissile.lower.cpu.state import Lowering, Place
 from fissile.lower.cpu.vectors import item_work
+from fissile.lower.state import at_index as at_index
 
 #: Beside this much work for each item, a mask costs nothing, and one copy of the code is enough.
 _HEAVY = 64
@@ -30,15 +31,6 @@ class Alignment(NamedTuple):
     wanted: Value
     offset: Value
     multiple: int
-
-
-@contextmanager
-def at_index(lw: Lowering, element: Lambda, index: Value) -> Iterator[list[Value]]:
-    """The results of `element` at a value of its last index. The other indices must be bound."""
-    with lw.scope(((element.ids[0], None), (element.ids[-1], index))):
-        roots = element.effects + element.results
-        lw.evaluate(roots, last=True)
-        yield [lw.items[result] for result in element.results]
 
 
 class Sweep:

@@ -9,13 +9,14 @@ from fissile.ir.array import For, Op, Sort, While
 from fissile.ir.builder import Operand, Value
 from fissile.ir.types import F64, I64
 from fissile.ir.walk import body_of
-from fissile.lower.cpu.buffers import product
+from fissile.lower.buffers import product
+from fissile.lower.cpu.state import UNBOUNDED as UNBOUNDED
 from fissile.lower.cpu.state import Lowering, Place
+from fissile.lower.extents import ceiling as ceiling
+from fissile.lower.extents import unravel as unravel
 from fissile.passes.cost import READ, work
 from fissile.passes.nests import Level, Nest, Nests
 
-#: An estimate, in nanoseconds, of work that may take any time.
-UNBOUNDED = 1 << 40
 #: Nanoseconds for each unit of `cost.work`, for one item of a vector.
 _UNIT = 0.035
 #: Nanoseconds for each key of a sort.
@@ -26,10 +27,6 @@ _STEPS_OF_FOLD, _STEPS_OF_LOOP = 32, 256
 SHORTEST_TASK, _LONGEST_TASK = 4_000, 2_000_000
 #: Enough to even out tasks of unequal length, and threads that are held up.
 _TASKS_FOR_EACH_THREAD = 24
-
-
-def ceiling(total: Value, part: Operand) -> Value:
-    return (total + part - 1) // part
 
 
 def evenly(total: Value, most: Operand, multiple: int = 1) -> Value:
@@ -150,12 +147,3 @@ def each_row(lw: Lowering, share: Share, extents: Sequence[Value]) -> Iterator[l
         return
     with lw.k.range(share.first, share.last) as row:
         yield unravel(row, extents)
-
-
-def unravel(position: Value, extents: Sequence[Value]) -> list[Value]:
-    indices = []
-    for extent in reversed(extents[1:]):
-        above = position // extent
-        indices.append(position - above * extent)
-        position = above
-    return [position, *reversed(indices)] if extents else []

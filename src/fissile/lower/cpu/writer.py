@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fissile.ir.builder import Value
 from fissile.ir.types import BOOL
-from fissile.lower.cpu import buffers
+from fissile.lower import buffers
 from fissile.lower.cpu.state import Buffer, Lowering, Place
 from fissile.lower.cpu.sweep import Alignment, Step
 

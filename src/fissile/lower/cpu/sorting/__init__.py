@@ -8,7 +8,8 @@ from fissile.ir.array import Sort
 from fissile.ir.builder import Value
 from fissile.ir.errors import Unsupported, message_site
 from fissile.ir.types import I64
-from fissile.lower.cpu import buffers, workload
+from fissile.lower import buffers
+from fissile.lower.cpu import workload
 from fissile.lower.cpu.sorting.rows import Sorter
 from fissile.lower.cpu.sorting.threads import SHORTEST_ROW, sort_row
 from fissile.lower.cpu.sorting.words import POSITION_BITS

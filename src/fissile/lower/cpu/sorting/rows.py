@@ -3,7 +3,7 @@
 from fissile.ir.array import Sort
 from fissile.ir.builder import Operand, Value
 from fissile.ir.types import BOOL, I64
-from fissile.lower.cpu.buffers import allocate_bytes
+from fissile.lower.buffers import allocate_bytes
 from fissile.lower.cpu.sorting.counting import Counting
 from fissile.lower.cpu.sorting.keys import Keys
 from fissile.lower.cpu.sorting.ranking import Ranking

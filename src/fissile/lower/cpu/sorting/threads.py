@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fissile.ir.builder import Operand, Value
 from fissile.ir.types import I64
-from fissile.lower.cpu.buffers import allocate_bytes
+from fissile.lower.buffers import allocate_bytes
 from fissile.lower.cpu.sorting.counting import Counting
 from fissile.lower.cpu.sorting.routines import bit_length
 from fissile.lower.cpu.sorting.rows import Sorter

@@ -12,8 +12,8 @@ from fissile.ir.array import Bounded, Cond, Fold, Index, IndexVar, Lambda, Op, R
 from fissile.ir.builder import Value
 from fissile.ir.node import Node, Nodes
 from fissile.ir.walk import body_of, inside, rewrite_inside
-from fissile.lower.cpu import buffers
-from fissile.lower.cpu.fold import Accumulator, get, put
+from fissile.lower import buffers
+from fissile.lower.accumulator import Accumulator, get, put
 from fissile.lower.cpu.state import Buffer, Lowering
 from fissile.lower.cpu.sweep import Step, at_index
 from fissile.lower.cpu.tiles.folds import Block, Sizes

@@ -17,7 +17,7 @@ from fissile.ir.builder import Value
 from fissile.ir.node import Node
 from fissile.ir.types import BOOL, I64, U64
 from fissile.ir.walk import rewrite_inside
-from fissile.lower.cpu import buffers
+from fissile.lower import buffers
 from fissile.lower.cpu.state import Buffer, Lowering
 from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.traversal import Range, Traversal

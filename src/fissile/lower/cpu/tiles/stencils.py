@@ -16,7 +16,7 @@ from fissile.ir.errors import CompilerError
 from fissile.ir.node import Node
 from fissile.ir.types import BOOL, F64, I64
 from fissile.ir.walk import rewrite_inside
-from fissile.lower.cpu import buffers, control
+from fissile.lower import buffers, control
 from fissile.lower.cpu.records import across_records
 from fissile.lower.cpu.state import Buffer, Item, Lowering
 from fissile.lower.cpu.sweep import Step

@@ -8,8 +8,8 @@ from fissile.ir.builder import Value
 from fissile.ir.node import Node
 from fissile.ir.types import unsigned
 from fissile.ir.walk import rewrite_inside
-from fissile.lower.cpu import buffers
-from fissile.lower.cpu.fold import get, put
+from fissile.lower import buffers
+from fissile.lower.accumulator import get, put
 from fissile.lower.cpu.state import Buffer, Lowering
 from fissile.lower.cpu.traversal import Range, Traversal
 from fissile.lower.cpu.workload import ceiling, estimate, evenly, threads, units

@@ -8,7 +8,7 @@ from fissile.ir.array import Generate
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
 from fissile.ir.types import F64, I64
-from fissile.lower.cpu import buffers
+from fissile.lower import buffers
 from fissile.lower.cpu.state import Buffer, Lowering
 from fissile.lower.cpu.traversal import Range
 from fissile.lower.cpu.workload import ceiling, evenly, task_count, threads

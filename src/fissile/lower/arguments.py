@@ -9,8 +9,8 @@ from fissile.ir.errors import WRONG_VARIANT
 from fissile.ir.node import Node
 from fissile.ir.types import I64, POINTER, DType, part_type
 from fissile.ir.walk import postorder
-from fissile.lower.cpu import buffers
-from fissile.lower.cpu.state import Buffer, Item, Lowering
+from fissile.lower import buffers
+from fissile.lower.state import Buffer, Item, Lowering
 from fissile.passes.accesses import layout_of
 from fissile.passes.variants import Layout
 
@@ -111,7 +111,7 @@ def lower_program(lw: Lowering, program: Program) -> None:
     ]
     for source, target in zip(sources, targets):
         with k.when(~_same(source, target)):
-            buffers.copy(lw, target, source)
+            lw.copy(target, source)
     k.ret(0)
 
 

@@ -5,9 +5,9 @@ import numpy as np
 from fissile.ir import array as ir
 from fissile.ir.builder import Value
 from fissile.ir.types import U64, part_type
-from fissile.lower.cpu import buffers
-from fissile.lower.cpu.arguments import lower_input, stored_shape
-from fissile.lower.cpu.state import Buffer, Item, Lowering, Place, Rules
+from fissile.lower import buffers
+from fissile.lower.arguments import lower_input, stored_shape
+from fissile.lower.state import Buffer, Item, Lowering, Place, Rules
 from fissile.passes.cost import short_extent
 
 

@@ -7,9 +7,8 @@ from fissile.ir.builder import Cell
 from fissile.ir.node import Node
 from fissile.ir.types import POINTER
 from fissile.ir.walk import body_of
-from fissile.lower.cpu import buffers
-from fissile.lower.cpu.state import Buffer, Item, Lowering, Place
-from fissile.lower.cpu.workload import UNBOUNDED
+from fissile.lower import buffers
+from fissile.lower.state import Buffer, Item, Lowering
 
 #: A loop of plain steps that is known to be this short need not look for Ctrl-C.
 _FEW_STEPS = 4096
@@ -82,8 +81,7 @@ def lower_cond(lw: Lowering, op: Cond) -> list[Item]:
 
 def start(lw: Lowering, op: While | For) -> Variables:
     state = Variables(lw, op, _taken(lw, op.init, buffers.unread(lw)))
-    if lw.place is Place.HOST:
-        lw.k.do("fs_work", lw.call, UNBOUNDED)
+    lw.begin_loop()
     return state
 
 

@@ -3,9 +3,9 @@
 from fissile.ir.array import Foreign
 from fissile.ir.errors import Unsupported, at_line
 from fissile.ir.types import I64, POINTER, DType, part_type
-from fissile.lower.cpu import buffers
-from fissile.lower.cpu.arguments import Slots, stored_shape
-from fissile.lower.cpu.state import Item, Lowering, Place
+from fissile.lower import buffers
+from fissile.lower.arguments import Slots, stored_shape
+from fissile.lower.state import Item, Lowering, Place
 
 _INSIDE_A_KERNEL = (
     "a foreign function cannot be called for each element of a collective operation: "

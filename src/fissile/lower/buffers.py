@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fissile.ir.builder import Builder, Operand, Value
 from fissile.ir.node import Node
 from fissile.ir.types import F64, I64, POINTER, DType
-from fissile.lower.cpu.state import Buffer, Lowering, Place
+from fissile.lower.state import Buffer, Lowering, Place
 
 
 def product(k: Builder, values: Sequence[Value]) -> Value:
@@ -61,20 +61,9 @@ def address(lw: Lowering, buffer: Buffer, indices: Sequence[Value]) -> tuple[Val
     )
 
 
-def copy(lw: Lowering, to: Buffer, source: Buffer) -> None:
-    k, itemsize = lw.k, to.dtype.itemsize
-    layout = [*to.shape, *[stride * itemsize for stride in to.strides + source.strides]]
-    slots = k.scratch(8 * len(layout))
-    k.store(slots, 0, *layout)
-    k.do("fs_copy", lw.call, to.data, source.data, itemsize, len(to.shape), slots)
-    if lw.place is Place.HOST:
-        k.do("fs_account", lw.call, len(lw.plan.copies), 0)
-        lw.plan.copies.append(lw.line)
-
-
 def copied(lw: Lowering, buffer: Buffer) -> Buffer:
     fresh = allocate(lw, buffer.dtype, buffer.shape)
-    copy(lw, fresh, buffer)
+    lw.copy(fresh, buffer)
     return fresh
 
 

@@ -1,0 +1,49 @@
+"""Memory for the results of a `Generate`: that of a dying array, where it can be replaced."""
+
+from fissile.ir.array import Generate
+from fissile.ir.builder import Value
+from fissile.ir.node import Node
+from fissile.ir.types import BOOL
+from fissile.ir.walk import body_of
+from fissile.lower import buffers
+from fissile.lower.state import Buffer, Lowering
+from fissile.passes.updates import reads_in_place
+
+
+def _replaceable(lw: Lowering, op: Generate) -> list[Node]:
+    """Dying arrays whose items are each read only to compute the item at the same place."""
+    found = {
+        node for node in lw.dying if node.shape == op.element.extents and lw.buffer(node).dense
+    }
+    if found:
+        for node in body_of(op.element):
+            if not reads_in_place(node, op.element.params):
+                found.difference_update(node.operands)
+    return [node for node in lw.dying if node in found]
+
+
+def outputs_of(lw: Lowering, op: Generate) -> tuple[list[Buffer], Value]:
+    """A buffer for each result, and whether all of them are new."""
+    k, shape = lw.k, lw.values(op.element.extents)
+    spare, outputs, fresh = _replaceable(lw, op), [], k.const(True, BOOL)
+    for result in op.results:
+        old = next((node for node in spare if node.dtype == result.dtype), None)
+        if old is None:
+            outputs.append(buffers.allocate(lw, result.dtype, shape))
+            continue
+        spare.remove(old)
+        buffer = lw.buffer(old)
+        data, owner, unique = (
+            k.cell(buffer.data),
+            k.cell(buffer.owner),
+            buffers.is_unique(lw, buffer),
+        )
+        with k.when(unique):
+            k.do("fs_retain", buffer.owner)
+        with k.otherwise():
+            new = buffers.allocate(lw, result.dtype, shape)
+            data.set(new.data)
+            owner.set(new.owner)
+        outputs.append(buffers.dense(result.dtype, data.get(), owner.get(), shape))
+        fresh &= ~unique
+    return outputs, fresh
