@@ -122,6 +122,12 @@ def misuses():
     return library().standin_misuses().decode()
 
 
+def drain():
+    """After a planted fault: drops all queued work, and forgets what has been refused."""
+    library().standin_drop_work()
+    misuses()
+
+
 @contextmanager
 def watched():
     """Around a test, which fails if it has misused the driver, even where that raised nothing."""

@@ -300,11 +300,21 @@ extern "C" bool standin_set(const char* given, long long value) {
     return true;
 }
 
+static void drop_work(CUstream_st& stream) {
+    stream.done += stream.queue.size(), stream.queue.clear();
+    host_clock.join(stream.clock);
+}
+
+extern "C" void standin_drop_work() {
+    std::lock_guard hold(driver_lock);
+    for (CUstream_st& stream : streams) drop_work(stream);
+}
+
 // The misuses since the last call. Broken contexts drop their work and are mended, for the next test.
 extern "C" const char* standin_misuses() {
     std::lock_guard hold(driver_lock);
     for (CUstream_st& stream : streams)
-        if (stream.context->broken) stream.done += stream.queue.size(), stream.queue.clear();
+        if (stream.context->broken) drop_work(stream);
     for (CUctx_st& each : cards) each.broken = CUDA_SUCCESS;
     static std::string told;
     return (told = std::exchange(misuses, {})).c_str();

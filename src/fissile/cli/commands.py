@@ -72,7 +72,7 @@ def bench(
     names: Annotated[
         list[str] | None, typer.Argument(help="The workloads to run; by default, all.")
     ] = None,
-    on: Annotated[str, typer.Option(help="The device for fissile. Peers use the CPU.")] = "cpu",
+    on: Annotated[str, typer.Option(help="The device. Peers share a CUDA card.")] = "cpu",
     peers: Annotated[
         list[str] | None,
         typer.Option(help="Peers, separated by commas, or 'none'; by default, all installed."),

@@ -12,10 +12,11 @@ from rich.console import Console
 from rich.progress import Progress
 
 from fissile.cli.bench import workloads
-from fissile.cli.bench.limits import measure_limits
+from fissile.cli.bench.gpu_limits import measure_card
+from fissile.cli.bench.limits import Limits, measure_limits
 from fissile.cli.bench.process import run_job
 from fissile.cli.bench.results import Measurement, Results, Row, Settings
-from fissile.cli.bench.systems import OURS, PEERS, SYSTEMS
+from fissile.cli.bench.systems import OURS, PEERS, SYSTEMS, card_of
 from fissile.cli.bench.worker import Job, answer_file, describe
 from fissile.cli.errors import CommandError, require
 
@@ -37,10 +38,13 @@ def plan(
     further = workloads.further_names()
     names = [each for name in names or () for each in (further if name == "further" else [name])]
     chosen = _choose("workload", names or workloads.names(), workloads.names() + further)
+    place = "cpu" if card_of(on) is None else "cuda"
     if not peers:
-        peers = [name for name, peer in PEERS.items() if find_spec(peer.package)]
+        peers = [name for name, p in PEERS.items() if place in p.places and find_spec(p.package)]
     rivals = () if list(peers) == ["none"] else _choose("peer", peers, list(PEERS))
     for name in rivals:
+        if "cpu" not in PEERS[name].places and (place == "cpu" or not find_spec(name)):
+            raise CommandError(f"the peer {name} must be installed, and needs `--on cuda:N`")
         require(f"The peer {name}", "bench", PEERS[name].package)
     return Settings(chosen, rivals, on, scale, seconds, isolate)
 
@@ -65,7 +69,7 @@ def run_benchmarks(settings: Settings) -> Results:
     ):
         steps = len(settings.workloads) * (1 + len(systems))
         bar = progress.add_task("machine limits", total=steps)
-        limits = measure_limits(settings.seconds) if settings.on == "cpu" else None
+        limits = _limits(settings)
         for name in settings.workloads:
             progress.update(bar, description=f"answer: {name}", refresh=True)
             rows[name] = _prepare(name, settings.scale, answers)
@@ -88,6 +92,12 @@ def run_benchmarks(settings: Settings) -> Results:
                     progress.advance(bar)
                 next(measurements, None)  # Waits for the process to end.
     return Results(settings, _versions(systems), limits, start_up, rows)
+
+
+def _limits(settings: Settings) -> Limits | None:
+    if card_of(settings.on) is not None:
+        return measure_card(settings.on, settings.seconds)
+    return measure_limits(settings.seconds) if settings.on == "cpu" else None
 
 
 def _prepare(name: str, scale: float, answers: str) -> Row:

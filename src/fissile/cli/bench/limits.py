@@ -23,6 +23,7 @@ class Limits:
     cores: int
     bytes_per_second: float  # read plus written
     flops: float
+    unit: str = "cores"
 
 
 def measure_limits(seconds: float) -> Limits:

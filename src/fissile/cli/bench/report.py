@@ -85,7 +85,8 @@ def print_report(results: Results) -> None:
             )
     if limits := results.limits:
         print(
-            f"{limits.cores} {limits.cpu} cores: copy {limits.bytes_per_second / 1e9:.1f} GB/s, "
+            f"{limits.cores} {limits.cpu} {limits.unit}: "
+            f"copy {limits.bytes_per_second / 1e9:.1f} GB/s, "
             f"FMA peak {limits.flops / 1e9:.0f} GFLOP/s"
         )
     for name, row in results.rows.items():

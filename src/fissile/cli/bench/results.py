@@ -64,7 +64,7 @@ class Row:
 class Results:
     settings: Settings
     versions: dict[str, str]
-    limits: Limits | None  # None unless fissile ran on the CPU
+    limits: Limits | None  # None unless fissile ran on the CPU or a CUDA card
     # For each system, the seconds to import it and run a trivial program; no first call has them.
     start_up: dict[str, float]
     rows: dict[str, Row]

@@ -59,7 +59,7 @@ def _measure(job: Job, engine: Engine, name: str) -> Measurement:
     peak_bytes = memory.rise()
     # The answer checked is the last, which has been through any reuse of buffers.
     with np.load(answer_file(job.answers, name)) as answer:
-        if fault := workload.fault(as_arrays(call()), list(answer.values())):
+        if fault := workload.fault(as_arrays(call(), engine.fetch), list(answer.values())):
             return Measurement(error=f"wrong answer: {fault}")
     return Measurement(None, median(times), first_call, len(times), peak_bytes)
 

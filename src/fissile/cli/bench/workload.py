@@ -72,9 +72,10 @@ class Workload:
         return None
 
 
-def as_arrays(result: Any) -> list[NDArray[Any]]:
+def as_arrays(result: Any, fetch: Callable[[Any], Any] = np.asarray) -> list[NDArray[Any]]:
     """Any system's result, one array or a tuple of them, as NumPy arrays."""
-    return [np.asarray(part) for part in (result if isinstance(result, tuple) else (result,))]
+    parts = result if isinstance(result, tuple) else (result,)
+    return [np.asarray(fetch(part)) for part in parts]
 
 
 def extent(full: int, scale: float, power: int = 1) -> int:

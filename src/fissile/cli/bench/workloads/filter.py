@@ -54,6 +54,13 @@ def loops(numba: Namespace, *_: Array) -> Program:
 
 WORKLOAD = Workload(
     inputs,
-    {"fissile": select, "numpy": compress, "numba": loops, "jax": eager, "torch": select},
+    {
+        "fissile": select,
+        "numpy": compress,
+        "numba": loops,
+        "jax": eager,
+        "torch": select,
+        "cupy": select,
+    },
     tolerance=0,
 )

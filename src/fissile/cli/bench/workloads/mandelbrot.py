@@ -28,7 +28,7 @@ def mandelbrot(fs: Namespace, xs: Array, ys: Array) -> Array:
 def survivors(xp: Namespace, xs: Array, ys: Array) -> Array:
     """Each step drops the points that have escaped."""
     z = c = (xs[None, :] + 1j * ys[:, None]).reshape(-1)
-    steps, live = xp.full(c.shape, LIMIT, dtype=xp.int32), xp.arange(len(c))
+    steps, live = xp.full_like(c.real, LIMIT, dtype=xp.int32), xp.arange(len(c), device=c.device)
     for step in range(LIMIT):
         inside = z.real * z.real + z.imag * z.imag <= 4
         steps[live[~inside]] = step
@@ -66,12 +66,26 @@ def compiled_steps(torch: Namespace, *_: Array) -> Program:
     def run(xs: Array, ys: Array) -> Array:
         cx, cy = xs[None, :], ys[:, None]
         x, y = (c.contiguous() for c in torch.broadcast_tensors(cx, cy))
-        steps = torch.zeros(x.shape, dtype=torch.int32)
+        steps = torch.zeros(x.shape, dtype=torch.int32, device=x.device)
         for _ in range(LIMIT // FUSED):
             x, y, steps = advance(cx, cy, x, y, steps)
         return steps
 
     return run
+
+
+@Setup
+def in_cupy(cupy: Namespace, *_: Array) -> Program:
+    body = f"""
+        float x = cx, y = cy;
+        for (steps = 0; x * x + y * y <= 4 && steps < {LIMIT}; steps++) {{
+            float next = x * x - y * y + cx;
+            y = 2 * x * y + cy;
+            x = next;
+        }}
+    """
+    escape = cupy.ElementwiseKernel("float32 cx, float32 cy", "int32 steps", body, "escape")
+    return lambda xs, ys: escape(xs[None, :], ys[:, None])
 
 
 @Setup
@@ -103,6 +117,7 @@ WORKLOAD = Workload(
         "jax": in_jax,
         "torch": survivors,
         "torch.compile": compiled_steps,
+        "cupy": in_cupy,
     },
     # Eight operations a step; the mean count of steps over this view is 46.
     flops=lambda xs, ys: 8 * 46 * len(xs) * len(ys),

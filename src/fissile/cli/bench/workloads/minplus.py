@@ -48,6 +48,7 @@ WORKLOAD = Workload(
         "numpy": by_rows,
         "numba": loops,
         "jax": minplus,
+        "cupy": minplus,
         "torch": by_rows,
         "torch.compile": in_torch,
     },

@@ -30,6 +30,14 @@ def in_scipy(scipy: Namespace, offsets: Array, columns: Array, values: Array, x:
 
 
 @Setup
+def in_cupy(_: Namespace, offsets: Array, columns: Array, values: Array, x: Array) -> Program:
+    from cupyx.scipy.sparse import csr_matrix
+
+    matrix = csr_matrix((values, columns, offsets), shape=(len(x), len(x)))
+    return lambda *_: matrix @ x
+
+
+@Setup
 def in_torch(torch: Namespace, offsets: Array, columns: Array, values: Array, x: Array) -> Program:
     matrix = torch.sparse_csr_tensor(offsets, columns, values, (len(x), len(x)))
     return lambda *_: matrix @ x
@@ -69,6 +77,7 @@ WORKLOAD = Workload(
         "scipy": in_scipy,
         "numba": loops,
         "jax": in_jax,
+        "cupy": in_cupy,
         "torch": in_torch,
         "torch.compile": None,  # It does not take sparse tensors.
     },

@@ -1,0 +1,136 @@
+"""Whole programs on a card: what moves, what is compiled, and what happens when things go wrong."""
+
+import signal
+import time
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import fissile as fs
+import standin
+from standin import counting
+
+pytestmark = pytest.mark.usefixtures("stand_in")
+PLATE = np.random.default_rng(0).random((24, 40), np.float32)
+
+
+def heat(plate, steps):
+    for _ in range(steps):
+        plate = fs.stencil(lambda n: (n[-1, 0] + n[1, 0] + n[0, -1] + n[0, 1]) / 4, plate)
+    return plate
+
+
+def endless(x):
+    def spin(v):
+        while v != 0:
+            v = v * 3 | 1
+        return v
+
+    return fs.map(spin, x)
+
+
+def test_a_resident_array_is_uploaded_once():
+    x, total = fs.array(np.arange(50_000)), fs.jit(lambda x, k: fs.sum(x * k), on="cuda:0")
+    before = fs.stats()["bytes_uploaded"]
+    with counting("bytes_up") as moved:
+        assert [total(x, k) for k in range(5)] == [k * 49_999 * 25_000 for k in range(5)]
+    assert moved["bytes_up"] == fs.stats()["bytes_uploaded"] - before == x.nbytes
+
+
+def test_a_loop_of_a_hundred_steps_moves_nothing_between_them_and_is_replayed_as_a_graph():
+    compiled, plate = fs.jit(heat, on="cuda:0", resident=True), fs.array(PLATE, on="cuda:0")
+
+    def traffic(steps):
+        names = "bytes_up", "bytes_down", "cuMemcpyDtoHAsync", "allocations"
+        with counting(*names) as moved, counting("kernels", "cuLaunchKernel") as launched:
+            result = compiled(plate, steps)
+        assert (np.asarray(result) == fs.jit(heat, on="cpu")(PLATE, steps)).all()
+        return moved, launched
+
+    traffic(4)
+    (few, _), (many, launched) = traffic(4), traffic(100)
+    assert many == few and many["bytes_up"] == 0
+    assert launched["kernels"] >= 100 and launched["cuLaunchKernel"] < 20
+
+
+def test_a_cubin_is_made_for_each_architecture_and_then_comes_from_the_cache():
+    def counts(device):
+        before = fs.stats()
+        with fs.Context(device) as context:
+            assert fs.jit(lambda x: x * 1729, on=context)(np.arange(3))[2] == 3458
+        return [fs.stats()[name] - before[name] for name in ("compiles", "cache_hits")]
+
+    assert [counts(f"cuda:{n}") for n in (0, 1, 0, 1)] == [[1, 0], [1, 0], [0, 1], [0, 1]]
+
+
+def test_a_bad_index_leaves_the_context_usable():
+    pick, x = fs.jit(lambda x, i: x[i], on="cuda:0"), np.arange(10)
+    with pytest.raises(IndexError, match=r"(?s)1000000000000.*10.*test_calls.py"):
+        pick(x, np.array([1, 10**12]))
+    assert pick(x, np.array([1, -1])).tolist() == [1, 9]
+
+
+def test_a_result_too_large_for_the_card_is_a_memory_error_with_its_size():
+    ramp = fs.jit(lambda n: fs.arange(n), on="cuda:0")
+    with pytest.raises(MemoryError, match=r"cannot allocate 8\.0+ TB.* on cuda:0"):
+        ramp(10**12)
+    assert ramp(3).tolist() == [0, 1, 2]
+
+
+def test_a_running_kernel_can_be_cancelled():
+    compiled = fs.jit(endless, on="cuda:0")
+    assert compiled(np.zeros(2, int)).tolist() == [0, 0]
+    before, future = standin.count("kernels"), compiled.submit(np.ones(2, int))
+    while standin.count("kernels") == before and not future.done():
+        time.sleep(0.005)
+    assert future.cancel()
+    with pytest.raises(CancelledError):
+        future.result(30)
+    assert compiled(np.zeros(2, int)).tolist() == [0, 0]
+
+
+def test_ctrl_c_stops_a_running_kernel():
+    compiled = fs.jit(endless, on="cuda:0")
+    compiled(np.zeros(2, int))
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            compiled(np.ones(2, int))
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert compiled(np.zeros(2, int)).tolist() == [0, 0]
+
+
+def test_threads_share_a_context():
+    total = fs.jit(lambda x, k: fs.sum(x * k), on="cuda:0")
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda k: total(np.arange(20_000), k), range(12)))
+    assert found == [k * 19_999 * 10_000 for k in range(12)]
+
+
+def test_a_stream_copies_from_and_to_pinned_memory_on_streams_of_their_own():
+    frames = [np.full(1 << 15, k, np.float32) for k in range(6)]
+    with counting("bytes_pageable", "bytes_up", "cuEventRecord") as seen:
+        results = list(fs.stream(lambda x: x * 2, frames, on="cuda:0"))
+    assert all((result == 2 * frame).all() for result, frame in zip(results, frames, strict=True))
+    assert seen["bytes_pageable"] == 0 and seen["bytes_up"] == 6 << 17
+
+
+def test_the_profiler_times_kernels_with_events():
+    compiled = fs.jit(heat, on="cuda:0")
+    compiled(PLATE, 3)
+    with counting("cuEventElapsedTime") as calls, fs.profile() as profile:
+        compiled(PLATE, 3)
+    assert calls["cuEventElapsedTime"] >= 3
+    assert "cuda:0" in str(profile) and "upload" in str(profile) and "#1" in str(profile)
+
+
+def test_a_closed_context_leaves_nothing_in_the_driver():
+    names = "bytes", "streams", "events", "modules", "graph_instances"
+    fs.Context("cuda:0").close()
+    with counting(*names) as left, fs.Context("cuda:0") as context:
+        compiled = fs.jit(heat, on=context)
+        compiled(PLATE, 50)
+    assert left == dict.fromkeys(names, 0)
