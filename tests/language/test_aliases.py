@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from traced import agrees_with_python, traced
+from random_aliases import random_function
+from traced import agrees_with_python, call, compiled, same, traced
 
 X = np.arange(4.0)
 
@@ -69,9 +70,41 @@ def swapped_in_nested_loops(a, b, n):
     return a
 
 
+def bound_to_one_new_array(a, b, n):
+    for _ in range(n):
+        a = b = a + b
+    a[0] = 9
+    return b
+
+
+def written_through_both_names(a, b, n):
+    first, second = (a if n else b), (a if n > 1 else a * 2)
+    second[0], first[1], a[2] = 7, 8, 9
+    return first, second
+
+
+def a_view_of_a_view(a, b, n):
+    part = a.reshape(2, 2).T
+    for _ in range(n):
+        part = part[::-1]
+        part[0] += 1
+    return part
+
+
+def made_by_numpy(a, b, n):
+    first, second = np.zeros(2), np.ones(2)
+    chosen = first if n else second
+    chosen += a[:2]
+    return first, second
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        bound_to_one_new_array,
+        written_through_both_names,
+        a_view_of_a_view,
+        made_by_numpy,
         written_through_the_alias,
         written_directly,
         two_choices,
@@ -100,12 +133,57 @@ def test_an_argument_that_cannot_be_reached_is_not_written():
     assert not traced(f, X).program.written
 
 
-def test_writes_through_both_names_are_refused():
-    def f(x, n):
-        y = x if n else x * 2
-        y[0] = 1
-        x[1] = 2
-        return y
+@pytest.mark.parametrize("views", [False, True])
+@pytest.mark.parametrize("seed", range(20, 32))
+def test_random_programs_agree_with_numpy(seed, views, tmp_path):
+    function, source = random_function(seed, tmp_path, views)
+    print(source)
+    agrees_with_python(function, [(np.arange(1, 4), n) for n in range(8)])
 
-    with pytest.raises(fs.Unsupported, match="copy"):
-        traced(f, X, 1)
+
+def test_a_view_of_an_argument_writes_through(on):
+    def clear_largest(table):
+        best = table[0]
+        for row in table:
+            if row.sum() > best.sum():
+                best = row
+        best[:] = 0
+
+    ours, theirs = np.float32([[1, 2], [7, 1], [3, 3]]), np.float32([[1, 2], [0, 0], [3, 3]])
+    fs.jit(clear_largest, on=on)(ours)
+    same(ours, theirs)
+
+
+def test_a_tile_keeps_its_identity():
+    def counts(k):
+        even, odd = fs.local(2, int), fs.local(2, int)
+        chosen = odd if k % 2 else even
+        chosen[1] = 5
+        return even[1] + 10 * odd[1]
+
+    same(call(lambda n: fs.generate(n, counts), 3), np.array([5, 50, 5]))
+
+
+def two_views_of_a_new_array(x, n):
+    low = high = x * 1
+    if n:
+        new = x * 2
+        low, high = new[:3], new[1:]
+    low[1] = 9
+    return high
+
+
+def promoted(x, n):
+    whole = x.astype(int)
+    chosen = whole if n else x * 2
+    chosen[0] = 9
+    return whole
+
+
+@pytest.mark.parametrize("function", [two_views_of_a_new_array, promoted])
+def test_what_cannot_be_followed_is_refused_where_it_matters(function):
+    run = compiled(function, X, 0)
+    same(run(X, 0), function(X, 0))
+    with pytest.raises(fs.Unsupported, match="copy") as caught:
+        run(X, 1)
+    assert __file__ in str(caught.value)

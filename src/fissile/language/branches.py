@@ -8,11 +8,11 @@ from fissile.ir.build import prim
 from fissile.ir.node import Node, Nodes
 from fissile.ir.types import BOOL
 from fissile.language import aliases, raises, scope
-from fissile.language.layouts import Capture, Key, Layout, Refusal, refuse
+from fissile.language.layouts import Capture, Key, Layout, Refusal, nests, refuse, shared
 from fissile.language.operands import convert, operand, rank_of
 from fissile.language.optional import as_condition, assume
 from fissile.language.scope import Scope, mistake
-from fissile.language.storage import Journal
+from fissile.language.storage import Journal, set_together
 
 _T = TypeVar("_T")
 
@@ -49,15 +49,14 @@ class Side:
             assume(condition, holds)
             #: A side that does not end has raised.
             self.ends, self.result = raises.guarded(function)
-            aliases.write_back()
+            aliases.write_back(journal)
         self.cells = journal.snapshot() if self.ends else {}
         journal.restore()
 
     def resume(self, function: Callable[[], _T]) -> _T:
         """`function()`, at the end of this side."""
         with Journal() as journal, self.scope:
-            for cell, node in self.cells.items():
-                cell.set(node)
+            set_together(self.cells, self.cells.values())
             result = function()
         journal.restore()
         return result
@@ -91,15 +90,17 @@ def join(
             on_mismatch(key, error)
     cells = list({**sides[0].cells, **sides[1].cells})
     functions = []
-    for side, given in zip(sides, values, strict=True):
+    flags = [shared(layouts, given.get) for given in values]
+    pairs = list(flags[0] | flags[1])
+    for side, given, holds in zip(sides, values, flags, strict=True):
+        nodes = side.resume(lambda: [cell.node for cell in cells]) if cells else []
         with side.scope:
-            nodes = [side.cells.get(cell) or cell.node for cell in cells]
             nodes += [n for key, layout in layouts.items() for n in layout.nodes(given.get(key))]
+            nodes += [holds.get(pair, FALSE) for pair in pairs]
             functions.append(side.scope.function(nodes))
     results = iter(_chosen(condition, *functions))
-    for cell in cells:
-        cell.set(next(results))
-    return {key: layout.nest(results) for key, layout in layouts.items()}
+    set_together(cells, results)
+    return nests(layouts, pairs, results)
 
 
 def _chosen(condition: Node, then: Lambda, otherwise: Lambda) -> list[Node]:

@@ -52,7 +52,7 @@ def export(
     name = _python("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
     pointer = _python("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     tensor = pointer(capsule, name) + _TENSOR_OFFSETS[name]
-    (ctypes.c_int32 * 2).from_address(tensor + ctypes.sizeof(ctypes.c_void_p))[:] = device
+    (ctypes.c_int32 * 2).from_address(tensor + ctypes.sizeof(ctypes.c_void_p))[:] = [*device]
     return capsule
 
 

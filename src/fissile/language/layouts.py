@@ -4,17 +4,17 @@
 None and (i, d)        ->  an optional pair
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from fissile.ir import build
-from fissile.ir.array import FALSE, TRUE, UNKNOWN, Const, Var
+from fissile.ir.array import TRUE, UNKNOWN, Const, Var
 from fissile.ir.node import Node, Nodes
-from fissile.ir.types import BOOL
-from fissile.language import aliases, scope
+from fissile.language import origins, scope
 from fissile.language.data import is_data
 from fissile.language.nests import Structure, flatten
 from fissile.language.operands import Type, convert, operand, promote, type_of
+from fissile.language.origins import Origin, Pair, Reference, Tie
 from fissile.language.scope import mistake
 from fissile.language.storage import Cell
 from fissile.language.values import Acc, Value, wrap
@@ -40,17 +40,17 @@ class _Fixed(NamedTuple):
     given: Any
     #: What `given` held when it was captured, since an `Acc` is mutable.
     held: Any
-    #: The cell of a whole array that keeps its identity, and whether it `is_ahead` of its sources.
-    cell: Cell | None = None
-    is_ahead: bool = False
+    #: For an array that keeps its identity.
+    reference: Reference | None = None
 
 
 class _Varying(NamedTuple):
     type: Type
     #: Each is a constant or `UNKNOWN`.
     extents: Nodes
-    #: The older arrays that it may be. Each takes a flag, after the node of the value.
-    sources: tuple[Cell, ...] = ()
+    #: The older arrays that it may share items with. Their nodes follow that of the value.
+    sources: tuple[Origin, ...] = ()
+    #: Whether it may have writes that they lack.
     is_ahead: bool = False
 
 
@@ -67,7 +67,9 @@ class Capture(NamedTuple):
 
     @property
     def cells(self) -> list[Cell]:
-        return [leaf.cell for leaf in self.leaves if leaf.cell]
+        """The whole arrays that it refers to."""
+        found = [leaf.reference.origin for leaf in self.leaves if leaf.reference]
+        return [root for root, tie in found if tie is Tie.SAME and isinstance(root, Cell)]
 
 
 def capture(value: Any, by_reference: bool = False) -> Capture:
@@ -76,9 +78,8 @@ def capture(value: Any, by_reference: bool = False) -> Capture:
     def held(leaf: Any) -> _Fixed:
         if not isinstance(leaf, Acc):
             return _Fixed(leaf, leaf)
-        if by_reference and leaf.ndim and isinstance(leaf.place, Cell):
-            return _Fixed(leaf, Acc(leaf.node), leaf.place, aliases.is_ahead(leaf.place))
-        return _Fixed(leaf, Acc(leaf.node))
+        reference = Reference.to(leaf.place, leaf.ndim) if by_reference and leaf.ndim else None
+        return _Fixed(leaf, Acc(leaf.node), reference)
 
     leaves, structure = flatten(value, keep=is_static)
     return Capture(list(map(held, leaves)), structure)
@@ -90,10 +91,13 @@ def _varying(leaf: _Fixed | _Varying) -> _Varying:
     found = operand(leaf.held)
     shape = found._node.shape if isinstance(found, Value) else ()
     extents = tuple([extent if isinstance(extent, Const) else UNKNOWN for extent in shape])
-    if leaf.cell is None or not scope.scopes():
+    if leaf.reference is None or not scope.scopes():
         return _Varying(type_of(found), extents)
-    is_ahead = leaf.is_ahead and not leaf.cell.is_open
-    return _Varying(type_of(found), extents, tuple(aliases.sources(leaf.cell)), is_ahead)
+    sources = origins.origins(leaf.reference)
+    is_ahead = (
+        bool(sources) and leaf.reference.is_written and not leaf.reference.origin.root.is_open
+    )
+    return _Varying(type_of(found), extents, sources, is_ahead)
 
 
 def _outlives(leaf: _Fixed) -> bool:
@@ -153,43 +157,65 @@ class Layout(NamedTuple):
     def varying(self) -> list[_Varying]:
         return [leaf for leaf in self.leaves if isinstance(leaf, _Varying)]
 
+    def is_as_given(self, value: Capture) -> bool:
+        """Whether nothing that is known of `value` while tracing is lost in this layout."""
+        return self.structure == value.structure and all(
+            not isinstance(leaf, _Varying)
+            or (isinstance(field.given, Value) and leaf[:2] == _varying(field)[:2])
+            for leaf, field in zip(self.leaves, value.leaves, strict=True)
+        )
+
     def variables(self) -> list[Var]:
         found = []
         for leaf in self.varying:
             found.append(Var(build.fresh_id(), leaf.type.dtype, leaf.extents))
-            found += [build.var(BOOL) for _ in leaf.sources]
+            found += origins.variables(leaf.sources, len(leaf.extents))
         return found
 
-    def nodes(self, value: Capture | None) -> list[Node]:
+    def fields(self, value: Capture | None) -> list[_Fixed | None]:
         """What varies of `value`, which this layout holds. None is a value that nothing reads."""
         given: list[Any] | None = [None] * len(self.leaves)
         if value is not None:
             given = self.structure.arrange(value.structure, value.leaves, _PRESENT, None)
         assert given is not None
+        both = zip(self.leaves, given, strict=True)
+        return [field for leaf, field in both if isinstance(leaf, _Varying)]
+
+    def nodes(self, value: Capture | None) -> list[Node]:
         found = []
-        for leaf, field in zip(self.leaves, given, strict=True):
-            if isinstance(leaf, _Varying):
-                found.append(
-                    convert(operand(field.held), leaf.type.dtype) if field else _zeros(leaf)
-                )
-                flags = aliases.sources(field.cell, leaf.sources) if field and field.cell else {}
-                found += [flags.get(source, FALSE) for source in leaf.sources]
+        for leaf, field in zip(self.varying, self.fields(value), strict=True):
+            found.append(convert(operand(field.held), leaf.type.dtype) if field else _zeros(leaf))
+            found += origins.nodes(leaf.sources, len(leaf.extents), field and field.reference)
         return found
 
-    def nest(self, nodes: Iterator[Node]) -> Any:
-        """The nest that takes what varies from `nodes`, the results of one branch or loop."""
+    def nest(self, handles: Iterator[Any]) -> Any:
         return self.structure.build(
-            _handle(leaf, nodes) if isinstance(leaf, _Varying) else leaf and leaf.given
+            next(handles) if isinstance(leaf, _Varying) else leaf and leaf.given
             for leaf in self.leaves
         )
 
 
-def _handle(leaf: _Varying, nodes: Iterator[Node]) -> Any:
-    handle = wrap(next(nodes), leaf.type.weak)
-    for source in leaf.sources:
-        if (flag := next(nodes)) is not FALSE and source.stored.dtype == handle.dtype:
-            aliases.Link(handle.place, source, flag, nodes, leaf.is_ahead)
-    return handle
+def shared(
+    layouts: Mapping[Key, Layout], values: Callable[[Key], Capture | None]
+) -> dict[Pair, Node]:
+    """Where the arrays that vary among `values` share items with each other."""
+    fields = [field for key, layout in layouts.items() for field in layout.fields(values(key))]
+    return origins.pairs([field and field.reference for field in fields]) if scope.scopes() else {}
+
+
+def nests(
+    layouts: Mapping[Key, Layout], pairs: Iterable[Pair], results: Iterator[Node]
+) -> dict[Key, Any]:
+    """The values that take what varies from `results`, and then a flag for each of `pairs`."""
+    handles = []
+    for leaf in (leaf for layout in layouts.values() for leaf in layout.varying):
+        handles.append(handle := wrap(next(results), leaf.type.weak))
+        origins.link(handle, leaf.sources, results)
+        if leaf.is_ahead:
+            handle.place.hold(handle.place.stored)
+    origins.link_pairs(handles, pairs, results)
+    rest = iter(handles)
+    return {key: layout.nest(rest) for key, layout in layouts.items()}
 
 
 def _zeros(leaf: _Varying) -> Node:

@@ -9,12 +9,14 @@ from fissile.ir.array import FALSE, Affine, For, Lambda, Prim, Var, While
 from fissile.ir.build import ONE, ZERO, prim
 from fissile.ir.errors import Unsupported
 from fissile.ir.node import Node, Nodes
+from fissile.ir.types import BOOL
 from fissile.ir.walk import postorder, substitute
 from fissile.language import aliases, raises
 from fissile.language.branches import finish, truth
-from fissile.language.layouts import Capture, Key, Layout, Refusal, refuse
+from fissile.language.layouts import Capture, Key, Layout, Refusal, nests, refuse, shared
+from fissile.language.origins import Pair, Tie
 from fissile.language.scope import Scope, mistake
-from fissile.language.storage import Cell, Journal
+from fissile.language.storage import Cell, Journal, set_together
 
 #: From the loop's indices and its state to the next state, less what nothing will read.
 Step: TypeAlias = Callable[[Nodes, dict[Key, Any]], Mapping[Key, Capture]]
@@ -41,6 +43,7 @@ class Loop:
         self._layouts: dict[Key, Layout] = {}
         self._refused: set[Key] = set()
         self._cells: list[Cell] = []
+        self._pairs: list[Pair] = []
 
     def vary(self, key: Key) -> None:
         """Makes the value `key` a run-time one from the start, whatever the body does with it."""
@@ -54,13 +57,13 @@ class Loop:
 
     def _variables(self) -> tuple[Var, ...]:
         named = [var for layout in self._layouts.values() for var in layout.variables()]
-        return (*[cell.variable() for cell in self._cells], *named)
+        flags = [build.var(BOOL) for _ in self._pairs]
+        return (*[cell.variable() for cell in self._cells], *named, *flags)
 
     def _take(self, nodes: Nodes) -> dict[Key, Any]:
         rest = iter(nodes)
-        for cell in self._cells:
-            cell.set(next(rest))
-        return {key: layout.nest(rest) for key, layout in self._layouts.items()}
+        set_together(self._cells, rest)
+        return nests(self._layouts, self._pairs, rest)
 
     def _nodes(self, values: Callable[[Key], Capture | None]) -> list[Node]:
         return [n for key, layout in self._layouts.items() for n in layout.nodes(values(key))]
@@ -71,18 +74,25 @@ class Loop:
         with Journal() as journal, Scope("guarded", (*indices, *variables)) as body:
             state = self._take(variables)
             new: Mapping[Key, Capture] = raises.guarded(lambda: step(indices, state))[1] or {}
-            aliases.write_back(cell for value in new.values() for cell in value.cells)
+            new = {key: value for key, value in new.items() if key not in self._refused}
+            aliases.write_back(journal, (cell for value in new.values() for cell in value.cells))
         written = journal.snapshot()
         journal.restore()
         arrays = self._arrays()
-        grew = [self._widen(key, value) for key, value in new.items() if key not in self._refused]
+        grew = [self._widen(key, value) for key, value in new.items()]
         # A variable that is bound anew no longer writes to the array that it began with.
         cells = list(written) if self._arrays() == arrays else []
-        if any(grew) or cells != self._cells:
-            self._cells = cells
+        flags = shared(self._layouts, new.get)
+        known = {} if any(grew) else dict.fromkeys(self._pairs)
+        pairs = list(known | shared(self._layouts, self._first) | flags)
+        if any(grew) or cells != self._cells or pairs != self._pairs:
+            self._cells, self._pairs = cells, pairs
             return None
         with body:
-            return body.function([*written.values(), *self._nodes(new.get)])
+            return body.function([*written.values(), *self._nodes(new.get), *self._flags(flags)])
+
+    def _flags(self, found: Mapping[Pair, Node]) -> list[Node]:
+        return [found.get(pair, FALSE) for pair in self._pairs]
 
     def _arrays(self) -> int:
         return sum(bool(x.extents) for layout in self._layouts.values() for x in layout.varying)
@@ -99,13 +109,23 @@ class Loop:
             return True
         return self._layouts[key] is not known
 
+    def keeps_form(self, key: Key) -> bool:
+        """Whether the value `key` was a run-time one already, of its present type and shape."""
+        first, layout = self._first(key), self._layouts.get(key)
+        return first is not None and layout is not None and layout.is_as_given(first)
+
+    @property
+    def is_tangled(self) -> bool:
+        return any(pair.tie is Tie.TANGLED for pair in self._pairs)
+
     def settle(self, extents: Nodes, step: Step) -> Lambda:
         while (body := self.attempt(extents, step)) is None:
             pass
         return body
 
     def _init(self) -> Nodes:
-        return (*[cell.node for cell in self._cells], *self._nodes(self._first))
+        flags = self._flags(shared(self._layouts, self._first))
+        return (*[cell.node for cell in self._cells], *self._nodes(self._first), *flags)
 
     def count(self, body: Lambda) -> dict[Key, Any]:
         """The state after `body` has run for each index."""

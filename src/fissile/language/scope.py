@@ -105,8 +105,8 @@ class Scope:
         self.effects: list[Node] = []
         #: Booleans that are true wherever it runs.
         self.facts: set[Node] = set()
-        #: The links of the aliases made in it: see `aliases`.
-        self.links: list[Any] = []
+        #: The cells made in it that may be older arrays: see `aliases`.
+        self.aliases: list[Any] = []
 
     def __enter__(self) -> Self:
         tracing_threads[threading.get_ident()] = None

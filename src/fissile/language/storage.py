@@ -11,23 +11,24 @@ cells results or state of the operation:
         after = journal.snapshot()          # {cell: node}, for the older cells that changed
     journal.restore()                       # the other side starts from the same values
     ...                                     # a side that leaves a cell alone yields `cell.node`
-    cell.set(result)                        # for each cell of either side, outside the branch
+    set_together(cells, results)            # the cells of either side, outside the branch
 
 A loop traces its body once to find the cells, and restores them. It then traces it again, starting
-with `cell.set(variable)` inside the body's scope, for a `cell.variable()` of each. It ends, like a
-branch, with `restore` and then `set`. `a += b` leaves the name `a` bound to the same handle: such
-a name is no state of its own, since its cell is.
+with `set_together` inside the body's scope, for a `cell.variable()` of each. It ends, like a
+branch, with `restore` and then the results. `a += b` leaves the name `a` bound to the same handle:
+such a name is no state of its own, since its cell is.
 """
 
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from fissile.ir import build
 from fissile.ir.array import Var
 from fissile.ir.node import Node, Nodes
+from fissile.ir.types import DType
 from fissile.language import scope
 from fissile.language.scope import Scope, mistake
 
@@ -48,7 +49,8 @@ _OUTSIDE = {
     ),
 }
 
-_tick = itertools.count().__next__
+_tick = itertools.count(1).__next__
+_State: TypeAlias = tuple[Node, Scope | None, int, bool]
 
 
 def require_open(home: Scope | None) -> None:
@@ -60,43 +62,40 @@ def require_open(home: Scope | None) -> None:
 class Cell:
     """The present value of a mutable array, or of one item of an `fs.local`."""
 
-    __slots__ = ("_birth", "_home", "_node", "_owner", "is_written", "links")
+    __slots__ = ("_home", "_node", "birth", "is_written", "kin", "owner", "time")
 
     def __init__(self, node: Node) -> None:
         self._node = node
         #: The scopes in which the present node, and the cell itself, were made.
-        self._home = self._owner = scope.innermost()
-        self._birth = _tick() if _thread.past is None else _thread.past
-        #: To the cells that are the same array on some paths: see `aliases`.
-        self.links: tuple[Any, ...] = ()
-        #: Whether it, or a cell that it is linked to, has ever been assigned.
+        self._home = self.owner = scope.innermost()
+        self.birth = _tick() if _thread.past is None else _thread.past
+        #: Its ties to the cells that share its items on some paths: see `aliases`.
+        self.kin: Any = None
+        #: The last write, to any cell, that the node is known to reflect.
+        self.time = _thread.now
         self.is_written = False
 
     @property
     def node(self) -> Node:
         require_open(self._home)
-        node = self._node
-        for link in self.links if self.is_written else ():
-            node = link.update(self, node, set())
-        return node
+        return self.kin.present(self._node) if self.kin else self._node
 
     @property
     def stored(self) -> Node:
-        """The value without the writes to linked cells."""
+        """The value without the later writes to its kin."""
         return self._node
 
     @property
-    def is_open(self) -> bool:
-        return self._owner is None or self._owner in scope.scopes()
+    def dtype(self) -> DType:
+        return self._node.dtype
 
-    def mark_written(self) -> None:
-        self.is_written, pending = True, [self]
-        while pending:
-            for link in pending.pop().links:
-                for cell in (link.alias, link.source):
-                    if not cell.is_written:
-                        cell.is_written = True
-                        pending.append(cell)
+    @property
+    def shape(self) -> Nodes:
+        return self._node.shape
+
+    @property
+    def is_open(self) -> bool:
+        return self.owner is None or self.owner in scope.scopes()
 
     @property
     def contents(self) -> Nodes:
@@ -106,26 +105,53 @@ class Cell:
         """A new variable that can stand for the cell in a loop's state. It keeps the extents."""
         return Var(build.fresh_id(), self._node.dtype, self._node.shape)
 
-    def require_writable(self) -> None:
-        require_open(self._owner)
+    @property
+    def obstacle(self) -> str | None:
+        """Why it cannot be assigned here."""
         for open_ in reversed(scope.scopes()):
-            if open_ is self._owner:
-                return
+            if open_ is self.owner:
+                break
             if open_.kind in _OUTSIDE:
-                raise mistake(TypeError, _OUTSIDE[open_.kind])
+                return _OUTSIDE[open_.kind]
+        return None
+
+    def require_writable(self) -> None:
+        require_open(self.owner)
+        if (obstacle := self.obstacle) is not None:
+            raise mistake(TypeError, obstacle)
 
     def set(self, node: Node) -> None:
         """Assigns `node`, which belongs to the innermost scope. Every open journal notes it."""
+        _thread.now = _tick()
+        self.hold(node)
+
+    def hold(self, node: Node) -> None:
+        """Like `set`, for a `node` that reflects every write so far and so is no new one."""
         assert (node.dtype, node.rank) == (self._node.dtype, self._node.rank)
         self.require_writable()
-        if node is self._node:
+        if node is self._node and not self.kin:
             return
         for journal in _thread.journals:
-            if self._birth < journal._start:
-                journal._before.setdefault(self, (self._node, self._home))
-        self._node, self._home = node, scope.innermost()
-        if not self.is_written:
-            self.mark_written()
+            if self.birth < journal._start:
+                journal._before.setdefault(self, self._state)
+        self._state = node, scope.innermost(), _thread.now, True
+        if self.kin:
+            self.kin.note_write()
+
+    @property
+    def _state(self) -> _State:
+        return self._node, self._home, self.time, self.is_written
+
+    @_state.setter
+    def _state(self, state: _State) -> None:
+        self._node, self._home, self.time, self.is_written = state
+
+
+def set_together(cells: Iterable[Cell], nodes: Iterable[Node]) -> None:
+    """Gives `cells` their values after a branch or a step. Those already agree with each other."""
+    _thread.now = _tick()
+    for cell, node in zip(cells, nodes):
+        cell.hold(node)
 
 
 class Journal:
@@ -136,7 +162,7 @@ class Journal:
 
     def __init__(self) -> None:
         self._start = _tick()
-        self._before: dict[Cell, tuple[Node, Scope | None]] = {}
+        self._before: dict[Cell, _State] = {}
 
     def __enter__(self) -> Self:
         _thread.journals.append(self)
@@ -150,7 +176,11 @@ class Journal:
     @property
     def written(self) -> list[Cell]:
         """The cells that no longer hold what they did, in the order of their first writes."""
-        return [cell for cell, (node, _) in self._before.items() if cell._node is not node]
+        return [
+            cell
+            for cell, (node, _, time, _) in self._before.items()
+            if cell._node is not node or (cell.kin and cell.time != time)
+        ]
 
     def snapshot(self) -> dict[Cell, Node]:
         """What each written cell holds now. It may be taken after the scope has closed."""
@@ -158,8 +188,8 @@ class Journal:
 
     def restore(self) -> None:
         """Gives every cell back what it held before. `written` is then empty."""
-        for cell, (node, home) in self._before.items():
-            cell._node, cell._home = node, home
+        for cell, state in self._before.items():
+            cell._state = state
         self._before.clear()
 
 
@@ -190,6 +220,8 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.journals: list[Journal] = []
         self.past: int | None = None
+        #: The time of the last write.
+        self.now = 0
 
 
 _thread = _Thread()

@@ -47,11 +47,13 @@ def positions(shape: Sequence[int]) -> Iterator[Nodes]:
 class Tile:
     """A mutable array with a cell for each item. Indices into it must be in range."""
 
-    __slots__ = ("_assembled", "_cells", "_zero", "shape")
+    __slots__ = ("_assembled", "_cells", "_zero", "birth", "dtype", "owner", "shape")
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, items: Sequence[Node]) -> None:
         self._cells: Grid = np.array([Cell(item) for item in items], object).reshape(shape)
         self._zero = build.const(0, dtype)
+        self.dtype, self.owner = dtype, scope.innermost()
+        self.birth = min([cell.birth for cell in self._cells.flat[:1]], default=0)
         self._assembled: tuple[Nodes, Node] | None = None
         self.shape: Nodes = tuple([build.const(extent) for extent in shape])
 
@@ -101,6 +103,14 @@ class Tile:
             hit = build.conjunction(prim("equal", *pair) for pair in zip(unknown, at, strict=True))
             cell.set(prim("select", hit, new, cell.node))
 
+    @property
+    def is_open(self) -> bool:
+        return self.owner is None or self.owner in scope.scopes()
+
+    @property
+    def obstacle(self) -> str | None:
+        return next((cell.obstacle for cell in self._cells.flat), None)
+
     def require_writable(self) -> None:
         for cell in self._cells.flat[:1]:
             cell.require_writable()
@@ -113,7 +123,7 @@ class Tile:
 def _choose(items: Grid, indices: Nodes) -> Node:
     """`items[indices]`, as a balanced tree of selections."""
     if not indices:
-        found: Node = items[()]
+        found: Node = items.item()
         return found
 
     def between(low: int, high: int) -> Node:
@@ -145,7 +155,7 @@ def items_of(array: Node, shape: Sequence[int]) -> list[Node]:
 
     def taken_apart(node: Node, at: Nodes, depth: int) -> Node | None:
         if node in _items and all(isinstance(index, Const) for index in at):
-            found: Node = _items[node][tuple([index.value for index in at])]  # type: ignore[attr-defined]
+            found: Node = _items[node].item(*[index.value for index in at])  # type: ignore[attr-defined]
             return found
         if depth == _DEEPEST or not (node.free & varying or small_shape(node.shape) is not None):
             return None

@@ -52,7 +52,7 @@ def reshaped(x: Any, shape: Nodes) -> Any:
         return wrap(reshape_node(node, shape))
     window = Window(
         shape,
-        lambda at: unravel(_ravel(at, shape), own),
+        lambda at: unravel(ravel(at, shape), own),
         contiguous=True,
         read=lambda shown: reshape_node(shown, shape),
         inverse=lambda value: reshape_node(value, own),
@@ -72,7 +72,7 @@ def reshape_node(node: Node, shape: Nodes) -> Node:
     return made
 
 
-def _ravel(indices: Nodes, shape: Nodes) -> Node:
+def ravel(indices: Nodes, shape: Nodes) -> Node:
     position: Node = ZERO
     for index, extent in zip(indices, shape, strict=True):
         position = prim("add", prim("multiply", position, extent), index)

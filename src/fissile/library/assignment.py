@@ -126,6 +126,21 @@ def write(place: Place, picked: Selection, value: Node, combine: Lambda | None =
         root.set(value)
     else:
         root.set(_permuted(root, place, picked, value, combine))
+    _write_through(root)
+
+
+def _write_through(cell: Cell | Tile) -> None:
+    """Passes on a write to what a run-time branch or loop may have made `cell` a view of."""
+    if not (isinstance(cell, Cell) and cell.kin):
+        return
+    new = cell.stored
+    for view, flag in cell.kin.views.items():
+        if (obstacle := view.root.obstacle) is not None:
+            scope.require(prim("invert", flag), scope.site(TypeError, obstacle))
+            continue
+        element = lambda at, to=view, keep=flag: (keep, to.source(at), [build.index(new, at)])
+        view.root.set(*permutes.write([view.root.node], new.shape, element, "last"))
+        _write_through(view.root)
 
 
 def _storing(item: Node, combine: Lambda | None) -> Callable[[Node], Node]:

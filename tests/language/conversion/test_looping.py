@@ -202,7 +202,7 @@ def test_state_takes_its_promoted_type():
     same(call(f, X), np.float32(32))
 
 
-def test_only_a_long_loop_becomes_a_run_time_one():
+def test_a_long_loop_becomes_a_run_time_one():
     def repeated(times):
         def f(x):
             total = 0
@@ -230,6 +230,80 @@ def test_only_a_long_loop_becomes_a_run_time_one():
 
     assert loops_in(counted_by_hand, X) == 1
     assert loops_in(nested, X) == 900
+
+
+def smoothed(x):
+    for _ in range(4):
+        x = (np.roll(x, 1) + x) / 2
+    return x
+
+
+def smoothed_in_place(x):
+    x, total = x.copy(), 0
+    for _ in range(6):
+        x[1:] += x[:-1]
+        total += x.sum()
+    return x, total
+
+
+def wraps_in_its_first_step(x):
+    x = x.astype(np.uint8)
+    for _ in range(5):
+        x = np.roll(x * 100, 1) / 2
+    return x
+
+
+def stops_early(x):
+    for _ in range(9):
+        x = np.cumsum(x)
+        if x[-1] > 100:
+            break
+    return x
+
+
+def fuses_when_unrolled(x):
+    root = x
+    for _ in range(8):
+        root = (root + x / root) / 2
+    return root
+
+
+def counts_for_an_axis(x):
+    axis = -5
+    for _ in range(5):
+        x, axis = np.cumsum(x), axis + 1
+    return x.sum(axis=axis)
+
+
+def reads_its_index_afterwards(x):
+    for k in range(4):  # noqa: B007
+        x = np.cumsum(x)
+    return x.sum(axis=k - 3)
+
+
+def shrinks_from_a_constant_length(x):
+    row = fs.arange(6) * x[0]
+    for _ in range(4):
+        row = row[1:] - row[:-1]
+    return [*row]
+
+
+@pytest.mark.parametrize(
+    ("function", "loops"),
+    [
+        (smoothed, 1),
+        (smoothed_in_place, 1),
+        (wraps_in_its_first_step, 1),
+        (stops_early, 1),
+        (fuses_when_unrolled, 0),
+        (counts_for_an_axis, 0),
+        (reads_its_index_afterwards, 0),
+        (shrinks_from_a_constant_length, 0),
+    ],
+)
+def test_a_few_time_steps_are_a_run_time_loop_where_nothing_can_tell(function, loops):
+    assert loops_in(function, X) == loops
+    agrees_with_python(function, [(X,)])
 
 
 def test_a_loop_that_would_unroll_too_far_is_refused_at_once():

@@ -74,6 +74,12 @@ def _buffer_of(array: NDArray[Any]) -> _Buffer | None:
     return (_thread.buffers or {}).get(id(_owner(array)))
 
 
+def is_own(value: Any) -> bool:
+    """Whether `value` is a NumPy array that the trace has made."""
+    buffer = _buffer_of(value) if isinstance(value, np.ndarray) else None
+    return buffer is not None and buffer.birth is not None
+
+
 def note(value: Any, is_own: bool = True, depth: int = _DEEPEST) -> Any:
     """`value`. The arrays in it that are new to the trace were made just now, or else outside."""
     if not isinstance(value, _SEARCHED) or _thread.buffers is None:
@@ -127,9 +133,18 @@ def destination(target: Any, is_run_time: bool) -> Any:
     is_lent = any(isinstance(a, np.ndarray) and _owner(a) is buffer.array for a in lent())
     if not (is_run_time or is_lent or buffer.birth.depth < len(scope.scopes())):
         return target
-    with buffer.birth.again():
-        buffer.lifted, _thread.any_lifted = _lift(buffer.array), True
-    return _shown(buffer, target)
+    return lifted(target)
+
+
+def lifted(array: Any) -> Any:
+    """`array` as an `Acc` that shares its writes, if it is a NumPy array made by the trace."""
+    buffer = _buffer_of(array) if isinstance(array, np.ndarray) else None
+    if buffer is None or buffer.birth is None or array.dtype.kind not in "biufc":
+        return array
+    if buffer.lifted is None:
+        with buffer.birth.again():
+            buffer.lifted, _thread.any_lifted = _lift(buffer.array), True
+    return _shown(buffer, array)
 
 
 def _lift(array: NDArray[Any]) -> Acc:

@@ -26,6 +26,8 @@ class Liveness:
         self.after: dict[ast.stmt, Live] = {}
         #: For a loop: what is live at the ways out of its body. `onward` is the loop's head.
         self.inside: dict[ast.stmt, Live] = {}
+        #: The `for` loops whose variable nothing reads.
+        self.repeating: set[ast.stmt] = set()
         #: What a call of each local function reads.
         self._closures: dict[str, set[str]] = {}
         always = self._captured(function)
@@ -113,7 +115,12 @@ class Liveness:
     ) -> Names:
         while True:
             inside = self.inside[loop] = Live(head, head, live.onward, live.returned)
-            wider = head | (self._block(loop.body, inside, always) - bound)
+            first = self._block(loop.body, inside, always)
+            wider = head | (first - bound)
             if wider == head:
+                is_unread = (
+                    isinstance(getattr(loop, "target", None), ast.Name) and not bound & first
+                )
+                (self.repeating.add if is_unread else self.repeating.discard)(loop)
                 return head
             head = wider

@@ -122,11 +122,13 @@ class _RunTimeLoop:
         going = state.get(Exit.ONWARD, self._start.ways[Exit.ONWARD])
         return going if self._length is None else going & (state[_COUNT] < self._length)
 
-    def run(self) -> Outcome:
+    def run(self, is_short: bool = False) -> Outcome:
         with not_recursing():
             body = self._settle()
-        is_short = isinstance(self._length, int) and self._length <= unrolling.MOST_EXACT_STEPS
-        if self._is_trial and (is_short or self._length is None) and unrolling.may_outgrow(body):
+        if is_short:
+            self._require_exact(body)
+        is_exact = isinstance(self._length, int) and self._length <= unrolling.MOST_EXACT_STEPS
+        if self._is_trial and (is_exact or self._length is None) and unrolling.may_outgrow(body):
             raise Unsupported("its integers may outgrow int64")
         loop = self._loop
         state = loop.count(body) if self._is_counted else loop.repeat(self._goes_on, body)
@@ -142,10 +144,19 @@ class _RunTimeLoop:
             ways[Exit.ONWARD] = finished
         return Outcome.of(ways, state.get(RESULT, self._start.value))
 
-    def trial(self, watch: Unrolling) -> Outcome | None:
+    def _require_exact(self, body: Lambda) -> None:
+        """Refuses a short loop unless it is worth having, and nothing can tell it from Python's."""
+        dead = self._variables.dead([Exit.ONWARD])
+        keys = [Part(slot) for slot in self._carried if slot not in dead]
+        if not (unrolling.is_time_step(body) and all(map(self._loop.keeps_form, keys))):
+            raise Unsupported("it is better unrolled")
+        if self._loop.is_tangled or Exit.RETURNED in self._ways:
+            raise Unsupported("only unrolling keeps its meaning")
+
+    def trial(self, watch: Unrolling, is_short: bool = False) -> Outcome | None:
         """`run()`; or None, with nothing changed, if the body does not allow it."""
         try:
-            return self.run()
+            return self.run(is_short)
         except Exception as error:  # if it is a mistake, Python's own loop will meet it too
             watch.obstacle = error
             return None
@@ -187,7 +198,10 @@ def for_(
     otherwise: Block,
     inside: Variables,
     after: Variables,
+    repeats: bool = False,
 ) -> Outcome:
+    """`repeats` says that nothing reads the loop's variable."""
+
     def step(item: Any) -> Outcome:
         return (body(item) or ONWARD).resumed(Exit.CONTINUED)
 
@@ -206,7 +220,12 @@ def for_(
     watch, outcome = Unrolling(length or None), ONWARD
     # The first step may settle what stands in the way, such as the rank of a sum that starts at 0.
     early = 2 if unrolling.is_long(length) and not isinstance(items, list | tuple) else 0
+    is_stepping = repeats and not early and unrolling.may_be_time_steps(items)
     for done, item in enumerate(iterator):
+        if is_stepping and sequence is not None and done < 2:
+            loop = rest(sequence, done, outcome)
+            if loop.snapshot.has_run_time_values and (last := loop.trial(watch, True)) is not None:
+                return _leave(last, otherwise, after)
         is_due = watch.step() and watch.obstacle is None and early
         if sequence is not None and (done < early or is_due):
             loop = rest(sequence, done, outcome)

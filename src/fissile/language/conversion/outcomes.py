@@ -12,6 +12,7 @@ from fissile.language.conversion import buffers
 from fissile.language.conversion.reads import UNBOUND, Doubtful
 from fissile.language.conversion.snapshot import Slot, variables_of
 from fissile.language.layouts import Capture, Key, capture
+from fissile.language.nests import flatten
 from fissile.language.operands import node_of
 from fissile.language.scope import mistake
 from fissile.language.values import Exp
@@ -29,6 +30,11 @@ class Exit(enum.IntEnum):
 def flag(node: Node) -> Any:
     """A boolean scalar as a Python bool, if it is known, or else as an `Exp`."""
     return node.value if isinstance(node, Const) else Exp(node, weak=True)
+
+
+def _by_reference(value: Any) -> Capture:
+    leaves, structure = flatten(value)
+    return capture(structure.build(map(buffers.lifted, leaves)), by_reference=True)
 
 
 class Outcome(NamedTuple):
@@ -56,7 +62,7 @@ class Outcome(NamedTuple):
     def captured(self, ways: Iterable[Exit]) -> dict[Key, Capture]:
         found: dict[Key, Capture] = {way: capture(self.ways.get(way, False)) for way in ways}
         if Exit.RETURNED in self.ways:
-            found[RESULT] = capture(buffers.current(self.value), by_reference=True)
+            found[RESULT] = _by_reference(self.value)
         return found
 
 
@@ -109,7 +115,7 @@ class Assignments:
             bound, value = value.bound, value.value
         found: dict[Key, Capture] = {Part(slot, True): capture(bound)}
         if bound is not False:
-            found[Part(slot)] = capture(buffers.current(value), by_reference=True)
+            found[Part(slot)] = _by_reference(value)
         return found
 
     def on_mismatch(self, key: Key, error: Exception) -> None:

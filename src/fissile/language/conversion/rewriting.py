@@ -194,7 +194,7 @@ class _Statements(Expressions):
     def _statement(self, node: ast.stmt, out: Block, needs_outcome: bool) -> ast.expr | None:
         """Adds `node` to `out`, or returns an expression that runs it and gives its outcome."""
         analysis = self._analyses[-1]
-        live = analysis.after[node]
+        live, own = analysis.after[node], self.namespace.own
         match node:
             case ast.Return():
                 return call("returning", self._value(node))
@@ -214,7 +214,8 @@ class _Statements(Expressions):
                     body = self._enclose(node.body, out)
                     return call("while_", thunk(self.test(node.test)), body, *rest)
                 body = self._enclose(node.body, out, node.target)
-                return call("for_", self.iterable(node.iter), body, *rest)
+                repeats = node in analysis.repeating and syntax.assigned([node.target]) <= own
+                return call("for_", self.iterable(node.iter), body, *rest, repeats)
             case _ if needs_outcome:
                 return ast.Call(self._enclose([node], out), [], [])
             case ast.Try():

@@ -7,16 +7,20 @@ from typing import Any
 
 from fissile.ir import build
 from fissile.ir.affine import difference
-from fissile.ir.array import Affine, After, Const, Lambda, Prim, Var
+from fissile.ir.array import Affine, After, Const, Generate, Index, Lambda, Op, Prim, Var
 from fissile.ir.errors import Unsupported
 from fissile.ir.node import Node
 from fissile.ir.types import BOOL, I64
 from fissile.ir.walk import body_of
+from fissile.language import scope
+from fissile.language.broadcasting import read
 from fissile.language.conversion.snapshot import require_fresh
 from fissile.language.scope import mistake
 
 #: A longer loop becomes a run-time one, if it can; and so does one that takes its nest past this.
 LONG, LONG_NEST = 32, 4096
+#: From this length, a loop that only repeats a step on arrays becomes a run-time one too.
+FEWEST_TIME_STEPS = 4
 #: Up to this length, a loop that reaches no run-time value runs as Python's, and stays constant.
 MOST_CONSTANT_STEPS = 1 << 16
 #: Up to this length, Python's unbounded integers are preferred to `int64`, which wraps.
@@ -35,6 +39,27 @@ _thread = _Thread()
 
 def is_long(length: int) -> bool:
     return length > LONG or (length > 1 and length * _thread.repeats > LONG_NEST)
+
+
+def may_be_time_steps(items: Any) -> bool:
+    """In a scalar function, unrolling keeps small arrays in registers."""
+    is_outermost = all(open_.kind != "element" for open_ in scope.scopes())
+    return is_outermost and isinstance(items, range) and len(items) >= FEWEST_TIME_STEPS
+
+
+def is_time_step(body: Lambda) -> bool:
+    """Whether `body` steps arrays, and its unrolled steps would not fuse into one pass anyway."""
+    ops = [node for node in body_of(body) if isinstance(node, Op)]
+    return any(node.rank for node in body.results) and not all(map(_is_broadcast, ops))
+
+
+def _is_broadcast(op: Op) -> bool:
+    match op:
+        case Generate(_, Lambda(results=[Index(array) as item]) as element):
+            return array.rank <= len(element.params) and (
+                item is read(array, element.extents, element.params)
+            )
+    return False
 
 
 @contextmanager
