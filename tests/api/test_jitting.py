@@ -77,6 +77,7 @@ def test_static_among_variable_arguments():
     assert f(5, 2, n=3) == 30
 
 
+@pytest.mark.filterwarnings("ignore:.*keeps being compiled")
 def test_static_values_that_python_calls_equal_differ(traces):
     f = fs.jit(lambda k: repr(k), on="reference", static="k")
     values = [1, 1.0, True, np.int8(1), 0.0, -0.0, (1,), (1.0,), float("nan")]

@@ -1,5 +1,6 @@
 import dataclasses
 import gc
+import types
 import weakref
 
 import numpy as np
@@ -66,7 +67,31 @@ def test_a_static_argument_that_can_change_is_looked_at_each_time(general_calls)
     options = dataclasses.make_dataclass("Options", ["size"], eq=False)(1)
     f = fs.jit(lambda a, x, y, options: axpy(a, x, y), static="options")
     f(1.0, X, X, options), f(1.0, X, X, options)
+    assert len(general_calls) == 1
+    options.size = 2
+    f(1.0, X, X, options)
     assert len(general_calls) == 2
+
+
+def test_keywords_nests_and_equal_statics_skip_python_too(general_calls):
+    Pair = dataclasses.make_dataclass("Pair", ["x", "y"])
+    f = fs.jit(lambda a, rest, shape: axpy(a, rest["p"][0].x, rest["p"][0].y), static="shape")
+    for step in range(3):
+        result = f(shape=(1, int("1000")), rest={"p": [Pair(X, X * step), None]}, a=2.0)
+        np.testing.assert_array_equal(result, X * (2 + step))
+    assert len(general_calls) == 1
+    for rest in ({"p": [Pair(X, X)]}, {"p": (Pair(X, X), None)}, {"p": [Pair(X, X)], "q": None}):
+        f(shape=(1, 1000), rest=rest, a=2.0)
+    assert len(general_calls) == 4
+
+
+def test_a_hidden_array_is_found_afresh_natively(general_calls):
+    held = {"layers": [types.SimpleNamespace(y=X)]}
+    f = fs.jit(lambda a, x: axpy(a, x, held["layers"][0].y))
+    for step in range(3):
+        held["layers"][0].y = X * step
+        np.testing.assert_array_equal(f(1.0, X), X * (step + 1))
+    assert len(general_calls) == 1
 
 
 def test_a_warm_function_is_still_inlined_under_a_trace():

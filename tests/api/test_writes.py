@@ -30,3 +30,19 @@ def test_what_cannot_be_written():
     with pytest.raises(ValueError, match=r"fs\.Array"):
         fill_first(fs.array(x))
     assert not x.any()
+
+
+def test_a_warm_call_still_refuses_overlap_and_read_only_arrays():
+    def add(out, x):
+        out += x
+
+    f, data = fs.jit(add, on="cpu"), np.ones(8)
+    for _ in range(3):
+        f(data[:4], data[4:])
+    f(data[::2], data[1::2])
+    assert data.tolist() == [8, 4, 8, 4, 2, 1, 2, 1]
+    for out, x in [(data[:4], data[3:7]), (data[4:], data[4:0:-1]), (data, data)]:
+        with pytest.raises(ValueError, match="overlaps"):
+            f(out, x)
+    with pytest.raises(ValueError, match="read-only"):
+        f(np.broadcast_to(data, 8), np.ones(8))

@@ -1,10 +1,9 @@
 """Splits the arguments of a call into what is traced for and what is passed at run time."""
 
-import dataclasses
 import enum
 import inspect
 import types
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +11,9 @@ import numpy as np
 from fissile.ir.types import BOOL, C128, F64, I64
 from fissile.language import Acc, Exp
 from fissile.language.calls import invoke
+from fissile.language.conversion.kinds import is_hashable, typed
 from fissile.language.data import as_argument
-from fissile.language.nests import flatten
+from fissile.language.nests import Structure, flatten
 from fissile.language.scope import mistake
 from fissile.language.tracing import Leaf, close
 from fissile.runtime.contexts import Context
@@ -45,36 +45,14 @@ class Static:
         return isinstance(other, Static) and self.key == other.key
 
 
-def _is_hashable(value: object) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True
-
-
 def _static(value: Any, name: object) -> Static:
-    if not _is_hashable(value):
+    if not is_hashable(value):
         message = (
             f"the static argument {name!r} must be hashable, and this {type(value).__name__} "
             "is not; pass a tuple or a frozen dataclass, or do not make it static"
         )
         raise mistake(TypeError, message)
-    return Static(value, _typed(value))
-
-
-def _typed(value: Any) -> tuple[Any, ...]:
-    """A key that tells 1 from 1.0 and True, and 0.0 from -0.0, and in which NaN equals NaN."""
-    if isinstance(value, float | complex | np.inexact):
-        return type(value), repr(value)
-    if isinstance(value, tuple):
-        return type(value), *map(_typed, value)
-    if isinstance(value, frozenset):
-        return type(value), frozenset(map(_typed, value))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
-        return type(value), value, *map(_typed, filter(_is_hashable, fields))
-    return type(value), value
+    return Static(value, typed(value))
 
 
 def by_identity(value: object) -> Static:
@@ -135,10 +113,28 @@ class Parameters:
             bound.arguments[name] = value
         return bound.args, bound.kwargs
 
+    def nests(self, structure: Structure) -> dict[str, Structure]:
+        """Each argument by its name, given the structure of what `bind` has returned."""
+        (positional, keywords), known = structure.children, self._positional
+        count = len(positional.children)
+        stems = [known[at] if at < len(known) else f"arg{at}" for at in range(count)]
+        nests = positional.children + keywords.children
+        return dict(zip([*stems, *keywords.keys], nests, strict=True))
+
+    def leaf_names(self, structure: Structure) -> list[str]:
+        return [path for stem, nest in self.nests(structure).items() for path in _paths(stem, nest)]
+
     def _wrap(self, value: Any, name: int | str, chosen: bool) -> Any:
         if (chosen or name in self._static) and not isinstance(value, Static):
             return _static(value, name)
         return value
+
+
+def _paths(stem: str, nest: Structure) -> Iterator[str]:
+    if nest.kind == "leaf":
+        yield stem
+    for position, child in enumerate(nest.children):
+        yield from _paths(f"{stem}.{nest.keys[position] if nest.keys else position}", child)
 
 
 def _signature_of(function: Callable[..., Any]) -> inspect.Signature:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from fissile.api.arguments import Arguments, Static
 from fissile.api.jitting import Compiled
 from fissile.ir.errors import Line
-from fissile.language.nests import Structure
 
 if TYPE_CHECKING:
     from fissile.api.reports.explanation import Report
@@ -100,19 +99,8 @@ def _code(strategy: Strategy, language: str | None, position: int | None) -> Cod
 
 def _names(compiled: Compiled, arguments: Arguments) -> list[str]:
     """What the function calls each of its run-time arguments."""
-    positional, keywords = arguments.structure.children
-    known = compiled._parameters._positional
-    stems = [known[at] if at < len(known) else f"arg{at}" for at in range(len(positional.children))]
-    nests = zip([*stems, *keywords.keys], positional.children + keywords.children, strict=True)
-    paths = [path for stem, nest in nests for path in _paths(stem, nest)]
+    paths = compiled._parameters.leaf_names(arguments.structure)
     return [path for path, kind in zip(paths, arguments.kinds) if not isinstance(kind, Static)]
-
-
-def _paths(stem: str, nest: Structure) -> Iterator[str]:
-    if nest.kind == "leaf":
-        yield stem
-    for position, child in enumerate(nest.children):
-        yield from _paths(f"{stem}.{nest.keys[position] if nest.keys else position}", child)
 
 
 def explain(f: Any, /, *args: Any, **kwargs: Any) -> Explanation:

@@ -5,33 +5,22 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from fissile.api.arguments import Arguments, Parameters, by_identity, split
 from fissile.api.running import deliver, refuse_under_trace
+from fissile.api.specialisations import Specialisation, Specialisations
 from fissile.api.writes import call_writing
-from fissile.diagnostics import timeline
 from fissile.language.calls import invoke
 from fissile.language.nests import flatten
 from fissile.language.scope import mistake
-from fissile.language.tracing import Leaf, Trace, is_tracing, trace
+from fissile.language.tracing import is_tracing
 from fissile.language.values import Value
-from fissile.runtime import counters
 from fissile.runtime.contexts import Context, Strategy, resolve
-from fissile.runtime.table import Table
 
 if TYPE_CHECKING:
     from fissile.backends.cpu.dispatch import Dispatcher
     from fissile.runtime.futures import Async
-
-#: For one function. Static arguments that never repeat, such as fresh lambdas, fill it.
-_MOST_SPECIALISATIONS = 256
-
-
-class Specialisation(NamedTuple):
-    traced: Trace
-    #: From `Context.load`.
-    loaded: Any
 
 
 class Compiled:
@@ -63,7 +52,7 @@ class Compiled:
         self._resident = bool(resident)
         #: The classes of which it is a method.
         self._owners: tuple[type, ...] = ()
-        self._specialisations: Table[Specialisation] = Table(_MOST_SPECIALISATIONS)
+        self._specialisations = Specialisations(function, self._parameters, self._fast_math)
         self._dispatcher: Dispatcher | None = None
         self.__call__ = self._call
 
@@ -106,8 +95,7 @@ class Compiled:
         context = self._context or resolve(None)
         arguments, found = self._specialise(context, args, kwargs)
         result = self._run(context, arguments, found)
-        if not kwargs and not found.traced.program.written:
-            self._learn(args, arguments, found)
+        self._learn((args, kwargs), arguments, found)
         return result
 
     def _run(self, context: Context, arguments: Arguments, found: Specialisation) -> Any:
@@ -120,7 +108,7 @@ class Compiled:
             results = context.call(found.loaded, values)
         return deliver(traced.structure, self._resident, results)
 
-    def _learn(self, args: tuple[Any, ...], arguments: Arguments, found: Specialisation) -> None:
+    def _learn(self, call: Any, arguments: Arguments, found: Specialisation) -> None:
         """Lets the next call like this one skip Python, if it ran natively."""
         if not hasattr(found.loaded, "native"):
             return
@@ -130,7 +118,7 @@ class Compiled:
         dispatcher = self._dispatcher or Dispatcher(self._call)
         self._dispatcher, self.__call__ = dispatcher, dispatcher.call
         shortcuts.add_shortcut(
-            dispatcher, args, arguments, found.traced, found.loaded, self._context, self._resident
+            dispatcher, self._parameters, call, arguments, *found, self._context, self._resident
         )
 
     def _strategy(
@@ -148,15 +136,7 @@ class Compiled:
         if args and isinstance(args[0], self._owners) and not _is_nest(args[0]):
             args = (by_identity(args[0]), *args[1:])
         arguments = split(*self._parameters.bind(args, kwargs), context)
-        key = context, arguments.structure, arguments.kinds
-        return arguments, self._specialisations.find(key, lambda: self._trace(context, arguments))
-
-    def _trace(self, context: Context, arguments: Arguments) -> Specialisation:
-        counters.count("traces")
-        leaves = [kind for kind in arguments.kinds if isinstance(kind, Leaf)]
-        with timeline.timed(timeline.here(), timeline.of_function("trace", self._function)):
-            traced = trace(lambda *values: arguments.call(self._function, values), leaves)
-        return Specialisation(traced, context.load(traced.program, self._fast_math))
+        return arguments, self._specialisations.find(context, arguments)
 
 
 def _is_nest(value: object) -> bool:

@@ -10,67 +10,128 @@ from typing import Any
 
 import numpy as np
 
-from fissile.api.arguments import Arguments
+from fissile.api.arguments import Arguments, Parameters, Static
 from fissile.api.running import deliver
-from fissile.backends.cpu.dispatch import ABSENT, Dispatcher, Finish, Guard, Holder, Static
+from fissile.backends.cpu.dispatch import Dispatcher, Finish
 from fissile.backends.cpu.executable import Executable
-from fissile.ir.contents import Lent
-from fissile.language.data import Array
-from fissile.language.nests import LEAF, Structure
+from fissile.ir.guards import ABSENT, Fetch, Guard, Test
+from fissile.language.conversion import kinds
+from fissile.language.data import Array, borrow
+from fissile.language.inputs import GuardedSource, Source
+from fissile.language.nests import Structure
 from fissile.language.scope import tracing_threads
-from fissile.language.tracing import Leaf, Trace
+from fissile.language.tracing import Trace
 from fissile.runtime.contexts import Context
-from fissile.runtime.hosts import on_host
 
-_PLAIN = (np.ndarray, bool, int, float, complex)
-_ARRAY = Holder(Array, ("_contents", "host"))
 _IMMUTABLE = (str, bytes, int, float, complex, np.number, np.dtype, enum.Enum, types.NoneType)
+
+
+class _NotNative(Exception):
+    """The call has something in it that only Python can take."""
 
 
 def add_shortcut(
     dispatcher: Dispatcher,
-    args: Sequence[Any],
+    parameters: Parameters,
+    call: tuple[Sequence[Any], dict[str, Any]],
     arguments: Arguments,
     traced: Trace,
     executable: Executable,
     chosen: Context | None,
     resident: bool,
 ) -> None:
-    """Does nothing unless calls like this one, with positional `args`, can be told natively.
+    """Does nothing unless calls like this one can be told natively.
 
     `chosen` is the function's context, or None for the default one.
     """
-    pattern = _pattern(args, arguments)
-    if pattern is None or any(isinstance(each, Lent) for each in traced.hidden):
-        return
-    hidden = on_host(traced.hidden)
-    if not all(map(_same_memory, hidden, on_host(traced.hidden))):
+    args, kwargs = call
+    path = _Path(arguments)
+    try:
+        path.take_call(parameters, args, kwargs)
+        path.guards += traced.guards
+        for source in traced.sources:
+            path.take_hidden(source)
+    except _NotNative:
         return
     # Under a trace the function must be inlined.
-    guards: list[Guard] = [(tracing_threads,)]
+    path.add(tracing_threads, Fetch.SELF, None, Test.KEYS, ())
     if chosen is not None:
-        guards.append((chosen._gate.shut,))
+        path.add(chosen._gate.shut, Fetch.SELF, None, Test.KEYS, ())
     else:
         variables, name = vars(os.environ)["_data"], b"FISSILE_DEVICE"
-        guards.append((variables, name, variables.get(name, ABSENT)))
+        path.add(variables, Fetch.KEY, name, Test.IS, variables.get(name, ABSENT))
     finish = partial(deliver, traced.structure, True) if resident else _finish(traced.structure)
-    dispatcher.add(pattern, executable, hidden, finish, guards)
+    dispatcher.add(len(args), tuple(kwargs), path.guards, path.inputs, executable, finish)
 
 
-def _pattern(args: Sequence[Any], arguments: Arguments) -> list[type | Static | Holder] | None:
-    positional, _ = arguments.structure.children
-    kinds = iter(arguments.kinds)
-    pattern: list[type | Static | Holder] = []
-    for arg, structure in zip(args, positional.children, strict=True):
-        if structure == LEAF and isinstance(next(kinds), Leaf):
-            if type(arg) not in (*_PLAIN, Array) and not isinstance(arg, np.generic):
-                return None
-            pattern.append(_ARRAY if type(arg) is Array else type(arg))
-        elif structure.kind in ("leaf", "kept") and _identity_decides(arg):
-            pattern.append(Static(arg))
+class _Path:
+    def __init__(self, arguments: Arguments) -> None:
+        self._structure, self._kinds = arguments.structure, iter(arguments.kinds)
+        self.guards: list[Guard] = []
+        self.inputs: list[Guard] = []
+
+    def add(self, *fields: Any) -> Guard:
+        self.guards.append(Guard(*fields))
+        return self.guards[-1]
+
+    def take_call(
+        self, parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        given = [*args, *kwargs.values()]
+        # Binding the positions shows where each argument has gone.
+        by_name = {name: at for at, name in enumerate(kwargs, len(args))}
+        first, rest = parameters.bind(range(len(args)), by_name)
+        nests = [nest for side in self._structure.children for nest in side.children]
+        for bound, nest in zip((*first, *rest.values()), nests, strict=True):
+            position = bound.value if isinstance(bound, Static) else bound
+            self._take(nest, given[position], None, Fetch.ARGUMENT, position)
+
+    def _take(self, nest: Structure, value: Any, *place: Any) -> None:
+        if nest.kind == "kept":
+            self.add(*place, Test.IS, value)
+        elif nest.kind == "leaf" and isinstance(static := next(self._kinds), Static):
+            self.add(*place, *_static_check(static, value))
+        elif nest.kind == "leaf":
+            self._input(self.add(*place, Test.TYPE, type(value)), value)
+        elif kinds.is_container(value):
+            whole, (fetch, parts) = self.add(*place, Test.TYPE, type(value)), kinds.parts(value)
+            if (outline := kinds.outline(value)) is not None:
+                self.add(whole, Fetch.SELF, None, *outline)
+            for child, (key, part) in zip(nest.children, parts.items(), strict=True):
+                self._take(child, part, whole, fetch, key)
         else:
-            return None
-    return pattern
+            raise _NotNative
+
+    def take_hidden(self, source: Source) -> None:
+        if isinstance(source, GuardedSource):
+            guard, value = source.guard, source.guard.value()
+            if type(value) is Array:
+                guard = self.add(guard, Fetch.SELF, None, Test.TYPE, Array)
+        else:
+            value = source.data if type(source.data) is Array else source.view
+            guard = self.add(value, Fetch.SELF, None, Test.TYPE, type(value))
+        self._input(guard, value)
+
+    def _input(self, guard: Guard, value: Any) -> None:
+        if type(value) is Array:
+            contents = self.add(
+                guard, Fetch.ATTRIBUTE, "_contents", Test.TYPE, type(value._contents)
+            )
+            guard = self.add(contents, Fetch.ATTRIBUTE, "host", Test.TYPE, np.ndarray)
+        elif type(value) is np.ndarray:
+            if borrow(value) is not value:
+                raise _NotNative
+        elif type(value) not in (bool, int, float, complex) and not isinstance(value, np.generic):
+            raise _NotNative
+        self.inputs.append(guard)
+
+
+def _static_check(static: Static, value: Any) -> kinds.Check:
+    if static.key == id(value):
+        return Test.IS, value, None
+    cls, key = type(value), static.key
+    is_equal = lambda new: type(new) is cls and kinds.is_hashable(new) and kinds.typed(new) == key
+    return Test.IS if _identity_decides(value) else Test.NONE, value, is_equal
 
 
 def _identity_decides(value: object) -> bool:
@@ -79,11 +140,6 @@ def _identity_decides(value: object) -> bool:
         return all(map(_identity_decides, value))
     by_identity = type(value).__hash__ is object.__hash__ and not dataclasses.is_dataclass(value)
     return by_identity or isinstance(value, _IMMUTABLE)
-
-
-def _same_memory(first: Any, second: Any) -> bool:
-    """Whether two reads of a hidden argument are views of it, which will see its changes."""
-    return isinstance(first, np.ndarray) and first.ctypes.data == second.ctypes.data
 
 
 def _finish(structure: Structure) -> Finish:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fissile.api.jitting import Compiled, Specialisation
+from fissile.api.jitting import Compiled
 from fissile.api.running import deliver
+from fissile.api.specialisations import Specialisation
 from fissile.ir.contents import Contents, Lent
 from fissile.language.data import Array, as_argument, is_data
 from fissile.language.nests import Structure, flatten

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from fissile.language.conversion import buffers
+from fissile.language.conversion import buffers, reads
 from fissile.language.conversion.callees import converted
 from fissile.language.conversion.operators import callee
 from fissile.language.scope import mistake
@@ -16,5 +16,5 @@ def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         raise mistake(TypeError, f"expected a function, not {type(function).__name__}")
     is_plain = isinstance(function, FunctionType) and function.__module__ != "numpy"
     with buffers.tracking():
-        target = converted(function) if is_plain else callee(function)  # type: ignore[arg-type]
+        target = converted(function) if is_plain else callee(reads.read_whole(function))  # type: ignore[arg-type]
         return buffers.current(target(*args, **kwargs))

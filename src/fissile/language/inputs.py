@@ -7,6 +7,7 @@ import numpy as np
 
 from fissile.ir.affine import index_const
 from fissile.ir.array import UNKNOWN, Input
+from fissile.ir.guards import Guard
 from fissile.language import scope
 from fissile.language.data import as_argument, as_numpy, element_type, elsewhere
 
@@ -18,11 +19,21 @@ class Source:
         self.data = data
         away = elsewhere(data)
         # A view of its own: setting `data.shape` must not change the extents under a program.
-        self._view = as_numpy(data).view() if away is None else away
+        self.view = as_numpy(data).view() if away is None else away
 
     def read(self) -> Any:
         """What the data holds now, as back ends take it."""
-        return as_argument(self._view)
+        return as_argument(self.view)
+
+
+class GuardedSource(Source):
+    """Whatever a guard finds at each call."""
+
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
+
+    def read(self) -> Any:
+        return as_argument(self.guard.value())
 
 
 #: A source holds its data, so the `id` in its key cannot be reused while the entry lives.

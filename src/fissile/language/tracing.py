@@ -1,18 +1,20 @@
 """From a Python function, or from expressions built outside `jit`, to a `Program`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from fissile.ir import build
 from fissile.ir.array import UNKNOWN, Input, Op, Program
 from fissile.ir.errors import Unsupported
+from fissile.ir.guards import Guard, Test
 from fissile.ir.node import Nodes
 from fissile.ir.types import DType
 from fissile.ir.walk import postorder
 from fissile.language import raises, scope
 from fissile.language.calls import invoke
-from fissile.language.conversion.reads import Read, recording
+from fissile.language.conversion.reads import read_given, watching
+from fissile.language.conversion.watching import Watch
 from fissile.language.data import element_type
 from fissile.language.inputs import Source
 from fissile.language.layouts import is_static
@@ -20,6 +22,9 @@ from fissile.language.nests import Structure, flatten
 from fissile.language.operands import node_of, operand, type_of
 from fissile.language.scope import Scope, mistake
 from fissile.language.values import Acc, Exp
+
+#: How many inputs are made constants one at a time, before all of them are.
+_MOST_SUSPECTS = 8
 
 
 class Leaf(NamedTuple):
@@ -39,8 +44,8 @@ class Trace:
     structure: Structure
     #: For each result of a function: whether it promotes as a Python scalar does.
     weak: tuple[bool, ...] = ()
-    #: The globals, closure variables and attributes that the function and its helpers read.
-    reads: tuple[Read, ...] = ()
+    #: For the globals, closure variables and attributes that the function and its helpers read.
+    guards: tuple[Guard, ...] = ()
 
     @property
     def hidden(self) -> list[Any]:
@@ -53,25 +58,69 @@ def is_tracing() -> bool:
     return bool(scope.scopes())
 
 
-def trace(call: Callable[..., Any], leaves: Sequence[Leaf]) -> Trace:
+def trace(
+    call: Callable[..., Any],
+    leaves: Sequence[Leaf],
+    given: Sequence[tuple[str, Any]] = (),
+    varying: Container[str] = (),
+) -> Trace:
     """The program that `call` builds from one `Acc` or `Exp` for each of `leaves`.
 
-    The arguments that it assigns into are the program's `written` inputs.
+    The arguments that it assigns into are the program's `written` inputs. `given` names the objects
+    that `call` hands to the user's code. Arrays from outside are inputs, and so are the numbers
+    that `varying` names, except those whose values the function needs while it is traced.
     """
+
+    def attempt(constant: Container[str]) -> Trace | Collection[str]:
+        """A trace, or else the names of the inputs that may be to blame."""
+        watch = Watch(constant, varying)
+        try:
+            made = _trace(call, leaves, watch, given)
+        except Exception:
+            if not watch.inputs:
+                raise
+            watch.undo_writes()
+            return watch.inputs
+        return watch.inputs if watch.undo_writes() else replace(made, guards=watch.guards())
+
+    suspects = attempt(())
+    if isinstance(suspects, Trace):
+        return suspects
+    plain = attempt(_Everything())  # this raises the user's own errors
+    assert isinstance(plain, Trace)
+    constant: list[str] = []
+    several = sum(guard.test == Test.NONE or guard.name in varying for guard in plain.guards) > 1
+    while several and len(constant) < _MOST_SUSPECTS:
+        constant.append(list(suspects)[-1])
+        if isinstance(suspects := attempt(constant), Trace):
+            return suspects
+    return plain
+
+
+class _Everything:
+    def __contains__(self, name: object) -> bool:
+        return True
+
+
+def _trace(
+    call: Callable[..., Any], leaves: Sequence[Leaf], watch: Watch, given: Sequence[tuple[str, Any]]
+) -> Trace:
     inputs = [Input(object(), element_type(leaf.dtype), (UNKNOWN,) * leaf.rank) for leaf in leaves]
-    with Scope("program") as body, recording() as reads:
+    with Scope("program") as body, watching(watch):
+        read_given(given)
         pairs = zip(inputs, leaves, strict=True)
         args = [Exp(node, weak=True) if leaf.weak else Acc(node) for node, leaf in pairs]
         returned = _call(call, args, body)
         results, structure = _results(returned)
         weak = [type_of(operand(leaf)).weak for leaf in flatten(returned, keep=is_static)[0]]
         written = {at: arg.node for at, arg in enumerate(args) if arg.node is not inputs[at]}
+        watch.finish()
     if not all(node.rank for node in written.values()):
         message = "the function assigns into a 0-d argument: pass an array of shape (1,) instead"
         raise mistake(Unsupported, message)
     effects = build.live_effects(body.effects)
     made = _assemble(inputs, effects, (*results, *written.values()), structure, tuple(written))
-    return replace(made, weak=tuple(weak), reads=tuple(reads))
+    return replace(made, weak=tuple(weak))
 
 
 def _call(function: Callable[..., Any], args: Sequence[Any], body: Scope) -> Any:

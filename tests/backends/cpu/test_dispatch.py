@@ -1,4 +1,5 @@
 import gc
+import sys
 import types
 import weakref
 
@@ -6,10 +7,13 @@ import numpy as np
 import pytest
 
 import hand_plans
-from fissile.backends.cpu.dispatch import ABSENT, Dispatcher, Static
+from fissile.backends.cpu.dispatch import Dispatcher
+from fissile.ir import guards
+from fissile.ir.guards import ABSENT, Fetch, Guard
 
 X = np.arange(4.0)
-PATTERN = float, np.ndarray, np.ndarray
+TYPES = float, np.ndarray, np.ndarray
+ARGS = [Guard(None, Fetch.ARGUMENT, at, guards.Test.TYPE, cls) for at, cls in enumerate(TYPES)]
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +33,7 @@ def is_native(result):
 
 
 def test_only_matching_calls_run_natively(dispatcher, axpy):
-    dispatcher.add(PATTERN, axpy)
+    dispatcher.add(3, (), ARGS, ARGS, axpy)
     np.testing.assert_array_equal(dispatcher.call(2.0, X, X), 3 * X)
     for first, second in [(2, X), (np.float64(2), X), (2.0, X[None]), (2.0, X.view(np.recarray))]:
         assert dispatcher.call(first, second, X) == ("fallback", 3)
@@ -39,36 +43,63 @@ def test_only_matching_calls_run_natively(dispatcher, axpy):
         dispatcher.call(2.0, -X, X)
 
 
-def test_static_and_hidden_arguments_and_the_forms_of_results(dispatcher, axpy):
-    hidden = np.ones(4)
-    dispatcher.add([Static("tuple"), np.float64, np.ndarray], axpy, [hidden], "tuple")
-    dispatcher.add([Static(len), np.float64, np.ndarray], axpy, [hidden], lambda r: {"y": r})
-    hidden[:] = 10
-    result = dispatcher.call("tuple", np.float64(1), X)
-    assert type(result) is tuple and result[0].tolist() == [10, 11, 12, 13]
-    assert dispatcher.call(len, np.float64(0), X)["y"][0].tolist() == [10] * 4
-    assert dispatcher.call(abs, np.float64(0), X) == ("fallback", 3)
+def test_keywords_and_the_forms_of_results(dispatcher, axpy):
+    dispatcher.add(3, (), ARGS, ARGS, axpy, "tuple")
+    dispatcher.add(1, ("x", "y"), ARGS, ARGS, axpy, lambda results: {"z": results})
+    result = dispatcher.call(1.0, X, X)
+    assert type(result) is tuple and result[0].tolist() == [0, 2, 4, 6]
+    assert dispatcher.call(0.0, x=X, y=X)["z"][0].tolist() == [0, 1, 2, 3]
+    assert dispatcher.call(0.0, y=X, x=X) == ("fallback", 1, "y", "x")
 
 
-def test_guards(dispatcher, axpy):
-    names, cell = {"a": X}, types.CellType(X)
-    dispatcher.add(PATTERN, axpy, guards=[(names, "a", X), (names, "b", ABSENT), (cell, X)])
-    for changed in ({"a": X.copy()}, {}, {"a": X, "b": None}, {"a": X, "c": 1}):
-        names.clear()
-        names.update(changed)
-        assert is_native(dispatcher.call(1.0, X, X)) == ("c" in changed)
-    empty = {}
-    dispatcher.add(PATTERN, axpy, guards=[(empty,), (cell, X)])
-    empty[0] = 0
-    assert not is_native(dispatcher.call(1.0, X, X))
-    empty.clear()
-    assert is_native(dispatcher.call(1.0, X, X))
-    del cell.cell_contents
-    assert not is_native(dispatcher.call(1.0, X, X))
+FIRST = Guard(X, Fetch.SELF, None, guards.Test.IS, X)
+TESTS = {
+    "IS": (X, [X], [X.copy(), ABSENT]),
+    "TYPE": (float, [1.5], [1, np.float64(1)]),
+    "ARRAY": ((X.dtype, 1), [X[::2]], [X[None], X.astype("f4"), 1.0, ABSENT]),
+    "SAME": (FIRST, [X], [X.copy()]),
+    "LENGTH": (2, [[1, 2], (3, 4)], [[], (1, 2, 3)]),
+    "ITEMS": ((X, None), [[X, None], (X, None)], [[None, X], [X]]),
+    "KEYS": (("a", "b"), [{"a": 1, "b": 2}], [{"b": 2, "a": 1}, {"a": 1}]),
+}
+
+
+@pytest.mark.parametrize("test", TESTS)
+@pytest.mark.parametrize("fetch", ["KEY", "INDEX", "ATTRIBUTE", "CELL"])
+def test_guards_mean_natively_what_they_do_in_python(dispatcher, axpy, fetch, test):
+    expected, good, bad = TESTS[test]
+    for value, holds in [(value, True) for value in good] + [(value, False) for value in bad]:
+        items = [] if value is ABSENT else [value]
+        holder, key = {
+            "KEY": (dict(zip("k", items)), "k"),
+            "INDEX": (items, 0),
+            "ATTRIBUTE": (types.SimpleNamespace(**dict(zip("k", items))), "k"),
+            "CELL": (types.CellType(*items), None),
+        }[fetch]
+        both = [FIRST, Guard(holder, Fetch[fetch], key, guards.Test[test], expected)]
+        dispatcher.add(3, (), ARGS + both, ARGS, axpy)
+        references = sys.getrefcount(value)
+        assert is_native(dispatcher.call(1.0, X, X)) == holds
+        assert sys.getrefcount(value) == references
+        assert (not list(guards.failing(both))) == holds
+
+
+def test_an_interrupt_during_a_guard_reaches_the_caller(dispatcher, axpy):
+    class Interrupting:
+        def __getattr__(self, name):
+            raise KeyboardInterrupt
+
+    for guard in (
+        Guard(Interrupting(), Fetch.ATTRIBUTE, "k", guards.Test.IS, None),
+        Guard(X, Fetch.SELF, None, guards.Test.NONE, None, lambda _: Interrupting().k),
+    ):
+        dispatcher.add(3, (), [*ARGS, guard], ARGS, axpy)
+        with pytest.raises(KeyboardInterrupt):
+            dispatcher.call(1.0, X, X)
 
 
 def test_a_program_with_no_variant_yet_goes_to_the_fallback(dispatcher):
-    dispatcher.add(PATTERN, hand_plans.axpy())
+    dispatcher.add(3, (), ARGS, ARGS, hand_plans.axpy())
     assert dispatcher.call(1.0, X, X) == ("fallback", 3)
 
 
@@ -76,7 +107,7 @@ def test_a_cycle_through_the_native_callable_is_collected(axpy):
     class Owner:
         def __init__(self):
             dispatcher = Dispatcher(self.__init__)
-            dispatcher.add(PATTERN, axpy, finish=lambda results: self)
+            dispatcher.add(3, (), ARGS, ARGS, axpy, finish=lambda results: self)
             self.call = dispatcher.call
 
     owner = Owner()

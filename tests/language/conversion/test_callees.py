@@ -162,13 +162,6 @@ def amplified(x):
 
 def test_what_a_function_and_its_helpers_read_is_recorded():
     offset = 1
-    reads = traced(lambda x: amplified(x) + offset, X).reads
-    assert [(read.kind, read.name) for read in reads] == [
-        ("global", "amplified"),
-        ("global", "Settings"),
-        ("attribute", "gain"),
-        ("global", "TABLE"),
-        ("cell", "offset"),
-    ]
-    assert reads[3].value is TABLE
-    assert reads[3].holder is globals()
+    guards = traced(lambda x: amplified(x) + offset, X).guards
+    names = {guard.name for guard in guards}
+    assert names == {"<lambda>", "amplified", "Settings", "Settings.gain", "TABLE", "offset"}

@@ -1,47 +1,19 @@
 """Calls that reach compiled code without running any Python."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from types import CellType
+import struct
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from fissile.backends.cpu import linkage
 from fissile.backends.cpu.executable import Control, Executable
-from fissile.backends.cpu.native.layouts import MOST_ARGUMENTS, FastPath, Form, Match
+from fissile.backends.cpu.native.layouts import GUARD, MOST_GUARDS, PATH, FastPath, Form
+from fissile.ir.guards import ABSENT, Fetch, Guard, Test
 
-#: What a guard expects of a key that is missing, or of a cell that is empty.
-ABSENT = object()
-#: `(dictionary, key, expected)`, `(cell, expected)`, or `(dictionary,)` for one that must be empty.
-#: Objects are compared by identity.
-Guard: TypeAlias = (
-    tuple[dict[Any, Any], object, object] | tuple[CellType, object] | tuple[dict[Any, Any]]
-)
 #: Makes the value of a call from the list of results. The two names are done natively.
 Finish: TypeAlias = Callable[[list[Any]], Any] | Literal["single", "tuple"]
 
 #: Paths are tried one by one, so only the newest are kept.
 MOST_PATHS = 16
-
-
-@dataclass(frozen=True, eq=False)
-class Static:
-    """In a pattern: this very object, which the program does not take."""
-
-    value: object
-
-
-@dataclass(frozen=True, eq=False)
-class Holder:
-    """In a pattern: an object of the type `value`, with an array that it keeps for life.
-
-    The array is at the end of these `attributes`, which are the same for each holder of a pattern.
-    """
-
-    value: type
-    attributes: tuple[str, ...]
-
-
-_MATCHES: dict[type, Match] = {Static: Match.STATIC, Holder: Match.HOLDER}
 
 
 class Dispatcher:
@@ -53,46 +25,74 @@ class Dispatcher:
 
     def add(
         self,
-        pattern: Sequence[type | Static | Holder],
+        positional: int,
+        keywords: tuple[str, ...],
+        guards: Sequence[Guard],
+        inputs: Sequence[Guard],
         executable: Executable,
-        hidden: Sequence[object] = (),
         finish: Finish = "single",
-        guards: Iterable[Guard] = (),
         control: Control | None = None,
     ) -> None:
-        """Adds a fast path, in place of any for the same pattern and program.
+        """Adds a fast path, in place of any for the same program and types of arguments.
 
-        `pattern` has an item for each positional argument. A type, such as `np.ndarray`, `float`
-        or `np.int32`, takes exactly that type, as the program's next input and with its dtype and
-        rank. `hidden` are the inputs that follow. Programs that write to their arguments, whose
-        overlaps need checking, are left to the fallback, and so are those with very many inputs.
+        It takes calls with so many `positional` arguments, then these `keywords`, for which all
+        the `guards` hold. `inputs` are those of them whose values the program takes. A call is left
+        to the fallback if it may write to an argument that overlaps another.
         """
-        program, guards = executable.program, tuple(guards)
-        matches = bytes(_MATCHES.get(type(each), Match.TYPE) for each in pattern)
-        if len(matches) - matches.count(Match.STATIC) + len(hidden) != len(program.inputs):
-            raise ValueError("the pattern and the hidden arguments must cover the inputs")
-        if not all(isinstance(guard[0], CellType if len(guard) == 2 else dict) for guard in guards):
-            raise TypeError("a guard must start with a dictionary or a cell")
-        if program.written or len(program.inputs) > MOST_ARGUMENTS:
-            return
-        if finish == "single" and len(program.results) != 1:
+        program = executable.program
+        if len(inputs) != len(program.inputs):
+            raise ValueError("a guard must fetch each input")
+        if finish == "single" and len(program.results) - len(program.written) != 1:
             raise ValueError(f"the program has {len(program.results)} results, not a single one")
-        form = Form[finish.upper()] if isinstance(finish, str) else Form.LIST
+        if len(guards) > MOST_GUARDS:
+            return
+        numbers = {guard: number for number, guard in enumerate(guards)}
+        header = PATH.pack(
+            positional=positional,
+            guards=len(guards),
+            inputs=len(inputs),
+            written=len(program.written),
+            form=Form[finish.upper()] if isinstance(finish, str) else Form.LIST,
+            absent=id(ABSENT),
+        )
+        positions = [*map(numbers.__getitem__, inputs), *program.written]
+        steps = b"".join([_step(guard, numbers) for guard in guards])
         path = FastPath(
-            pattern=tuple(each if isinstance(each, type) else each.value for each in pattern),
-            matches=matches,
-            inner=next((each.attributes for each in pattern if isinstance(each, Holder)), ()),
-            guards=guards,
-            absent=ABSENT,
-            hidden=tuple(hidden),
+            code=header + steps + struct.pack(f"{len(positions)}q", *positions),
+            keywords=keywords,
+            guards=tuple(guards),
             program=executable.native,
             control=(control or executable.control).native,
-            form=bytes([form]),
             finish=None if isinstance(finish, str) else finish,
         )
-        others = [each for each in self._table[1] if _identity(each) != _identity(path)]
+        others = [each for each in self._table[1] if not _is_like(each, path)]
         self._table[1] = (path, *others[: MOST_PATHS - 1])
 
 
-def _identity(path: FastPath) -> tuple[object, ...]:
-    return path.matches, path.program.signature, *map(id, path.pattern)
+def _step(guard: Guard, numbers: dict[Guard, int]) -> bytes:
+    """It holds addresses: the guard keeps those objects alive."""
+    expected, number = guard.expected, 0
+    if guard.test == Test.ARRAY:
+        expected, number = expected
+    elif guard.test in (Test.SAME, Test.LENGTH):
+        number = numbers[expected] if guard.test == Test.SAME else expected
+    is_fetched = type(guard.holder) is Guard
+    return GUARD.pack(
+        fetch=guard.fetch,
+        constant=0 if is_fetched else id(guard.holder),
+        holder=numbers[guard.holder] if is_fetched else 0,
+        key=id(guard.key),
+        position=guard.key if guard.fetch in (Fetch.ARGUMENT, Fetch.INDEX) else 0,
+        test=guard.test,
+        expected=id(expected),
+        number=number,
+        otherwise=0 if guard.otherwise is None else id(guard.otherwise),
+    )
+
+
+def _is_like(old: FastPath, new: FastPath) -> bool:
+    return old.program is new.program and _types(old) == _types(new)
+
+
+def _types(path: FastPath) -> Hashable:
+    return path.keywords, *[guard.expected for guard in path.guards if guard.test == Test.TYPE]

@@ -169,7 +169,9 @@ def _runtime_sources() -> str:
     here = Path(__file__).parent
     package = here.parent.parent
     sources = [*here.glob("native/*.py"), *here.glob("emit/*.py"), package / "lower" / "plan.py"]
-    sources += [package / "ir" / f"{name}.py" for name in ("builder", "kernel", "prims", "types")]
+    sources += [
+        package / "ir" / f"{name}.py" for name in ("builder", "guards", "kernel", "prims", "types")
+    ]
     digest = hashlib.sha256(sys.version.encode())
     for source in sorted(sources):
         digest.update(source.read_bytes())

@@ -11,7 +11,7 @@ import numpy as np
 
 from fissile.ir.errors import Unsupported
 from fissile.language import scope
-from fissile.language.conversion import buffers, sources
+from fissile.language.conversion import buffers, reads, sources
 from fissile.language.conversion.rewriting import rewrite
 from fissile.language.conversion.sequences import Indexed
 from fissile.language.conversion.snapshot import require_fresh
@@ -62,12 +62,14 @@ def converted(function: FunctionType) -> FunctionType:
     old = function.__code__
     if OPERATORS in old.co_freevars or not scope.is_users(old.co_filename):
         return function
-    if (code := _converted_code(function)) is None:
+    code = _converted_code(function)
+    defaults, keyword_defaults = reads.read_function(function, is_converted=code is not None)
+    if code is None:
         return function
     cells = dict(zip(old.co_freevars, function.__closure__ or (), strict=True))
     closure = tuple([cells.get(name, operators) for name in code.co_freevars])
-    made = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
-    made.__kwdefaults__ = function.__kwdefaults__
+    made = FunctionType(code, function.__globals__, None, defaults, closure)
+    made.__kwdefaults__ = keyword_defaults
     return made
 
 
@@ -106,12 +108,23 @@ def _next(iterator: Any, *default: Any) -> Any:
     return next(iterator, *default)
 
 
+def _getattr(holder: Any, name: str, /, *default: Any) -> Any:
+    try:
+        return attribute(holder, name)
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
 def _taking_function(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda f, *rest, **options: function(f and callee(f), *rest, **options)
 
 
 _ALWAYS: dict[Any, Callable[..., Any]] = {
     next: _next,
+    getattr: _getattr,
+    hasattr: lambda holder, name: _getattr(holder, name, _getattr) is not _getattr,
     **{f: _taking_function(f) for f in (map, functools.reduce)},
     **{f: _writing(f) for f in _WRITING_FUNCTIONS},
 }
@@ -166,9 +179,9 @@ def _is_users(function: Any) -> bool:
     return isinstance(function, FunctionType) and scope.is_users(function.__code__.co_filename)
 
 
-def get_attribute(holder: Any, name: str) -> Any:
+def attribute(holder: Any, name: str, whole: bool = True) -> Any:
     """`getattr`, which converts the user's properties."""
     member = getattr(type(holder), name, None)
     if type(member) is property and _is_users(member.fget):
         return callee(member.fget)(holder)
-    return getattr(holder, name)
+    return reads.read_attribute(holder, name, whole)

@@ -2,7 +2,7 @@
 
 a if c else b       ->  _fs_.choose(_fs_.test(c), lambda: a, lambda: b)
 0 < i < n           ->  _fs_.chain(0, (lambda: i, <less>), (lambda: n, <less>))
-f(W[i])             ->  _fs_.callee(f)(_fs_.items(_fs_.read_global(W, "W"))[i])
+f(W[i])             ->  _fs_.callee(f)(_fs_.items(_fs_.read_global(W, "W", False))[i])
 """
 
 import ast
@@ -116,11 +116,20 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         if isinstance(node.ctx, ast.Load):
-            return call("attribute", self.visit(node.value), node.attr)
-        return ast.Attribute(self.visit(node.value), node.attr, node.ctx)
+            return call("attribute", self._holder(node.value), node.attr)
+        return ast.Attribute(self._holder(node.value), node.attr, node.ctx)
+
+    def _holder(self, node: ast.expr) -> Any:
+        """`node`, of which only an attribute or an item is wanted: its read is not `whole`."""
+        new = self.visit(node)
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+            read = new.value if isinstance(new, ast.Subscript) else new
+            if isinstance(read, ast.Call):
+                read.args.append(ast.Constant(False))
+        return new
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
-        value = ast.copy_location(call("items", self.visit(node.value)), node)
+        value = ast.copy_location(call("items", self._holder(node.value)), node)
         return ast.Subscript(value, self.visit(node.slice), node.ctx)
 
     def visit_Call(self, node: ast.Call, through: str = "callee") -> ast.expr:

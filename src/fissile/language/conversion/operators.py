@@ -24,7 +24,7 @@ from fissile.language.conversion.branching import (
     test,
 )
 from fissile.language.conversion.buffers import note
-from fissile.language.conversion.callees import callee, is_run_time
+from fissile.language.conversion.callees import attribute, callee, is_run_time
 from fissile.language.conversion.looping import for_, while_
 from fissile.language.conversion.outcomes import Exit, Outcome, Variables
 from fissile.language.conversion.reads import UNBOUND, read_closure, read_local
@@ -43,6 +43,7 @@ __all__ = [
     "UNBOUND",
     "Unsupported",
     "Variables",
+    "attribute",
     "both",
     "builtins",
     "callee",
@@ -71,12 +72,8 @@ BROKEN, CONTINUED = Outcome({Exit.BROKEN: True}), Outcome({Exit.CONTINUED: True}
 KEY = np.s_
 
 
-def read_global(value: Any, name: str) -> Any:
-    return reads.read_global(value, name, sys._getframe(1).f_globals)
-
-
-def attribute(holder: Any, name: str) -> Any:
-    return reads.read_attribute(holder, name, callees.get_attribute)
+def read_global(value: Any, name: str, whole: bool = True) -> Any:
+    return reads.read_global(value, name, sys._getframe(1).f_globals, whole)
 
 
 def assign(value: Any, holder: Any) -> Any:
@@ -162,16 +159,18 @@ def text(*parts: str | Field) -> str:
 
 
 class _Items:
-    """A NumPy array, a list or a tuple, between whose brackets run-time values may stand."""
+    """A NumPy array or a container, between whose brackets run-time values may stand."""
 
-    def __init__(self, held: Any) -> None:
-        self._held = held
+    def __init__(self, held: Any, whole: bool) -> None:
+        self._held, self._whole = held, whole
 
     def __getitem__(self, key: Any) -> Any:
         held = self._held
         if isinstance(held, np.ndarray):
             return (use(held) if is_run_time((key,)) else held)[key]
-        return buffers.current(sequences.pick(held, key) if isinstance(key, Value) else held[key])
+        if isinstance(key, Value) and not isinstance(held, dict):
+            return buffers.current(sequences.pick(reads.read_whole(held), key))
+        return reads.read_item(held, key, self._whole)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         held = self._held
@@ -188,8 +187,8 @@ class _Items:
         del self._held[key]
 
 
-def items(value: Any) -> Any:
-    return _Items(value) if isinstance(value, np.ndarray | list | tuple) else value
+def items(value: Any, whole: bool = True) -> Any:
+    return _Items(value, whole) if isinstance(value, np.ndarray | list | tuple | dict) else value
 
 
 def with_output(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,18 +1,26 @@
-"""Reads of variables and attributes: the one door through which outside values enter a trace."""
+"""Reads of variables, attributes and items: the one door through which outside values enter.
+
+A read is `whole` unless its value only leads to an attribute or an item, as `config` does in
+`config["k"]`. Only a whole read depends on every part of a container.
+"""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from types import FunctionType
-from typing import Any, Literal, NamedTuple
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
 
+from fissile.ir.guards import ABSENT, Fetch, fetched
 from fissile.language import scope
-from fissile.language.conversion import buffers
+from fissile.language.conversion import buffers, kinds, unconverted
+from fissile.language.conversion.watching import Place, Watch, is_of_trace, part_name
 from fissile.language.operands import node_of
 from fissile.language.scope import mistake
 from fissile.language.values import Value
 
 _UNBOUND = "cannot access the variable `{}` where it has no value"
+#: Methods of containers whose use tells the trace nothing.
+_WRITERS = frozenset(["append", "extend", "insert", "update", "clear"])
 
 
 class Doubtful:
@@ -29,7 +37,44 @@ class Doubtful:
 UNBOUND = Doubtful()
 
 
-def read_local(value: Any, name: str) -> Any:
+class _Thread(threading.local):
+    watch: Watch | None = None
+
+
+_thread = _Thread()
+
+
+@contextmanager
+def watching(watch: Watch) -> Iterator[None]:
+    outer, _thread.watch = _thread.watch, watch
+    try:
+        yield
+    finally:
+        _thread.watch = outer
+
+
+def _place_of(value: Any) -> Place | None:
+    return None if _thread.watch is None else _thread.watch.known.get(id(value))
+
+
+def _from_outside(owner: Place, fetch: Fetch, key: Any, value: Any, name: str, whole: bool) -> Any:
+    watch = _thread.watch
+    if watch is not None and not is_of_trace(value):
+        known = _place_of(value)
+        is_copy = known is not None and known.value is not value
+        if not is_copy:
+            place = watch.read(owner, fetch, key, value, name)
+            unconverted.guard_operators(watch, place)
+            value = watch.whole(place) if whole else place.shown
+    return buffers.current(buffers.note(value, is_own=False))
+
+
+def _in_full(value: Any) -> Any:
+    place = _place_of(value)
+    return value if place is None or _thread.watch is None else _thread.watch.whole(place)
+
+
+def read_local(value: Any, name: str, whole: bool = True) -> Any:
     if type(value) is Doubtful:
         if value.problem is not None:
             raise mistake(TypeError, f"{value.problem}\nand it is read")
@@ -37,68 +82,116 @@ def read_local(value: Any, name: str) -> Any:
             raise mistake(UnboundLocalError, _UNBOUND.format(name))
         scope.require(node_of(value.bound), scope.site(UnboundLocalError, _UNBOUND.format(name)))
         value = value.value
-    return buffers.current(value)
+    return buffers.current(_in_full(value) if whole else value)
 
 
-class Read(NamedTuple):
-    """A value from outside the trace, and where it was found."""
-
-    kind: Literal["global", "cell", "attribute"]
-    #: A module's namespace, a closure's cell, or an object that is itself from outside.
-    holder: Any
-    name: str
-    value: Any
+def read_global(value: Any, name: str, namespace: dict[str, Any], whole: bool) -> Any:
+    if name not in namespace:  # one of Python's, until the user defines another
+        _from_outside(Place(namespace, ""), Fetch.KEY, name, ABSENT, name, False)
+        return value
+    return _from_outside(Place(namespace, ""), Fetch.KEY, name, value, name, whole)
 
 
-class _Log:
-    def __init__(self) -> None:
-        self.reads: list[Read] = []
-        self.places: set[tuple[int, str]] = set()
-        #: The `id` of each value read. `reads` keeps them alive.
-        self.values: set[int] = set()
-
-
-class _Thread(threading.local):
-    log: _Log | None = None
-
-
-_thread = _Thread()
-
-
-@contextmanager
-def recording() -> Iterator[list[Read]]:
-    """Lists the first read of each global, closure variable and attribute of those."""
-    outer, log = _thread.log, _Log()
-    _thread.log = log
-    try:
-        yield log.reads
-    finally:
-        _thread.log = outer
-
-
-def _from_outside(read: Read) -> Any:
-    log, place = _thread.log, (id(read.holder), read.name)
-    if log is not None and place not in log.places and not isinstance(read.value, Value):
-        log.reads.append(read)
-        log.places.add(place)
-        log.values.add(id(read.value))
-    return buffers.current(buffers.note(read.value, is_own=False))
-
-
-def read_global(value: Any, name: str, namespace: dict[str, Any]) -> Any:
-    return _from_outside(Read("global", namespace, name, value))
-
-
-def read_closure(value: Any, holder: FunctionType) -> Any:
+def read_closure(value: Any, holder: FunctionType, whole: bool = True) -> Any:
     """`holder` is a function whose closure is this one variable."""
     (name,), (cell,) = holder.__code__.co_freevars, holder.__closure__ or ()
     if type(value) is Doubtful:
         return read_local(value, name)
-    return _from_outside(Read("cell", cell, name, value))
+    return _from_outside(Place(cell, ""), Fetch.CELL, None, value, name, whole)
 
 
-def read_attribute(holder: Any, name: str, get: Callable[[Any, str], Any]) -> Any:
-    value, log = get(holder, name), _thread.log
-    if log is not None and id(holder) in log.values:
-        return _from_outside(Read("attribute", holder, name, value))
-    return value if isinstance(holder, Value) else buffers.current(value)
+def read_attribute(holder: Any, name: str, whole: bool = True) -> Any:
+    if _thread.watch is not None and isinstance(holder, ModuleType | type):
+        _thread.watch.root(holder, holder.__name__)
+    owner = _place_of(holder)
+    if owner is None or (
+        isinstance(holder, ModuleType) and not unconverted.is_users_module(holder)
+    ):
+        value = getattr(holder, name)
+        return value if isinstance(holder, Value) else buffers.current(value)
+    full_name = part_name(owner.name, Fetch.ATTRIBUTE, name)
+    try:
+        value = getattr(holder, name)
+    except AttributeError:
+        _from_outside(owner, Fetch.ATTRIBUTE, name, ABSENT, full_name, False)
+        raise
+    if getattr(value, "__self__", None) is holder and not _is_users_method(value):
+        return _built_in_method(holder, name)
+    if not _is_stored(holder, name, value):
+        return value
+    return _from_outside(owner, Fetch.ATTRIBUTE, name, value, full_name, whole)
+
+
+def _is_users_method(method: Any) -> bool:
+    if not isinstance(method, MethodType):
+        return False
+    function = method.__func__
+    return not isinstance(function, FunctionType) or scope.is_users(function.__code__.co_filename)
+
+
+def _built_in_method(holder: Any, name: str) -> Any:
+    def get(key: Any, default: Any = None) -> Any:
+        value = read_item(holder, key, True, lambda: holder.get(key, ABSENT))
+        return default if value is ABSENT else value
+
+    if name == "get" and type(holder) is dict:
+        return get
+    return getattr(holder if name in _WRITERS else _in_full(holder), name)
+
+
+def _is_stored(holder: Any, name: str, value: Any) -> bool:
+    """Whether the attribute is not made afresh for each read, as an array's `T` is."""
+    again = fetched(holder, Fetch.ATTRIBUTE, name)
+    if again is value or kinds.is_container(value):
+        return True
+    otherwise = None if kinds.array_type(value) else kinds.as_constant(value)[2]
+    return otherwise is not None and otherwise(again)
+
+
+def read_item(holder: Any, key: Any, whole: bool, get: Callable[[], Any] | None = None) -> Any:
+    """`holder[key]`, for a list, a tuple or a dict, unless `get` says how to read it."""
+    owner = _place_of(holder)
+    is_one = isinstance(holder, dict) or (type(key) is int and key >= 0)
+    if owner is None or not is_one or not kinds.is_container(holder):
+        return buffers.current(get() if get else _in_full(holder)[key])
+    fetch = Fetch.KEY if isinstance(holder, dict) else Fetch.INDEX
+    name = part_name(owner.name, fetch, key)
+    try:
+        value = get() if get else holder[key]
+    except LookupError:
+        _from_outside(owner, fetch, key, ABSENT, name, False)
+        raise
+    return _from_outside(owner, fetch, key, value, name, whole)
+
+
+def read_given(given: Sequence[tuple[str, Any]]) -> None:
+    """Notes the objects that every call hands to the user's code, by their names."""
+    watch = _thread.watch
+    assert watch is not None
+    for name, value in given:
+        if hasattr(value, "__dict__") or hasattr(value, "__slots__") or kinds.is_container(value):
+            watch.given.append(place := watch.root(value, name))
+            unconverted.guard_operators(watch, place)
+
+
+def read_whole(value: Any) -> Any:
+    """For a container that was reached in part, and is then used in another way."""
+    return buffers.current(_in_full(value))
+
+
+def read_function(function: FunctionType, is_converted: bool) -> tuple[Any, Any]:
+    """The defaults of a function that is about to be called: by position, and by keyword."""
+    watch, defaults = _thread.watch, [function.__defaults__, function.__kwdefaults__]
+    if watch is None:
+        return defaults[0], defaults[1]
+    owner = Place(function, function.__name__)
+    watch.read(owner, Fetch.ATTRIBUTE, "__code__", function.__code__, owner.name)
+    if not is_converted:
+        unconverted.guard_function(watch, function, *watch.given)
+    for at, name in enumerate(("__defaults__", "__kwdefaults__")):
+        if is_converted and defaults[at]:
+            full_name = part_name(owner.name, Fetch.ATTRIBUTE, name)
+            defaults[at] = _from_outside(
+                owner, Fetch.ATTRIBUTE, name, defaults[at], full_name, True
+            )
+    return defaults[0], defaults[1]

@@ -6,12 +6,15 @@ from contextlib import contextmanager
 from fissile.backends.cpu.native import posix, python
 from fissile.backends.cpu.native.buffers import release_all
 from fissile.backends.cpu.native.calls import calls, enter_python, flag, reset_calls, settings
+from fissile.backends.cpu.native.guards import check_guards, may_overlap, release_values
 from fissile.backends.cpu.native.heap import SMALL, reset_heap
 from fissile.backends.cpu.native.layouts import (
     CALL,
     CODE,
     CONTROL,
-    MOST_ARGUMENTS,
+    GUARD,
+    MOST_GUARDS,
+    PATH,
     SETTINGS,
     SIGNATURE,
     STOPPED,
@@ -19,13 +22,12 @@ from fissile.backends.cpu.native.layouts import (
     Cause,
     FastPath,
     Form,
-    Match,
     Miss,
     NativeProgram,
     NativeVariant,
 )
 from fissile.backends.cpu.native.pool import reset_pool
-from fissile.backends.cpu.native.python import ARRAY, CELL, LIST, OBJECT, SIZED, contents, member
+from fissile.backends.cpu.native.python import ARRAY, LIST, OBJECT, SIZED, contents, member
 from fissile.backends.cpu.native.records import close_records, start_time
 from fissile.backends.cpu.native.routines import null, routine
 from fissile.backends.cpu.native.values import make_result, read_argument, shrink_result
@@ -33,6 +35,8 @@ from fissile.ir.builder import Builder, Value
 from fissile.ir.types import I64, POINTER, U8
 
 _STACK_SLOTS = 256
+#: `Py_EQ`.
+_EQUAL = 2
 
 
 @contextmanager
@@ -169,59 +173,43 @@ def fs_run(k: Builder, program: Value, args: Value, count: Value, _keywords: Val
     k.ret(outcome)
 
 
-@routine(POINTER, POINTER, returns=I64)
-def guard_holds(k: Builder, guard: Value, absent: Value) -> None:
-    length, subject, found = SIZED(guard).length, python.item(guard, 0), k.cell(0, POINTER)
-    with k.when(length.eq(1)):
-        k.ret(python.dict_size(k, subject).eq(0).to(I64))
-    with k.when(length.eq(2)):
-        found.set(CELL(subject).contents)
-    with k.otherwise():
-        found.set(python.dict_item(k, subject, python.item(guard, 1)))
-    expected = python.item(guard, length - 1)
-    k.ret(k.select(found.get().eq(0), absent, found.get()).eq(expected).to(I64))
-
-
 @routine(POINTER, POINTER, I64, POINTER, returns=I64)
-def match_path(k: Builder, path: Value, args: Value, count: Value, arguments: Value) -> None:
-    """If the pattern and the guards hold, gives 1 and fills in the program's `arguments`."""
-    pattern, inner = member(path, FastPath, "pattern"), member(path, FastPath, "inner")
-    matches = contents(member(path, FastPath, "matches"))
-    with k.when(SIZED(pattern).length.ne(count)):
+def takes_call(k: Builder, path: Value, head: Value, count: Value, keywords: Value) -> None:
+    """Whether `path` is for so many positional arguments, and for these keywords."""
+    expected = member(path, FastPath, "keywords")
+    with k.when(PATH(head).positional.ne(count)):
         k.ret(0)
-    filled = k.cell(0)
-    with k.range(0, count) as i:
-        arg, match = k.load(POINTER, args, i), k.load(U8, matches, i).to(I64)
-        is_static, given = match.eq(Match.STATIC), k.cell(arg)
-        with k.when(k.select(is_static, arg, OBJECT(arg).type).ne(python.item(pattern, i))):
-            k.ret(0)
-        with k.when(match.eq(Match.HOLDER)), k.range(0, SIZED(inner).length) as step:
-            given.set(python.attribute(k, given.get(), python.item(inner, step)))
-            python.decref(k, given.get())
-            with k.when(given.get().eq(0), expected=False):
-                python.clear_error(k)
-                k.ret(0)
-        with k.when(~is_static):
-            k.store(arguments, filled.get(), given.get())
-            filled.set(filled.get() + 1)
-    guards, absent = member(path, FastPath, "guards"), member(path, FastPath, "absent")
-    with k.range(0, SIZED(guards).length) as i:
-        with k.when(guard_holds(k, python.item(guards, i), absent).eq(0)):
-            k.ret(0)
-    hidden = member(path, FastPath, "hidden")
-    with k.range(0, SIZED(hidden).length) as i:
-        k.store(arguments, filled.get() + i, python.item(hidden, i))
-    k.ret(1)
+    with k.when(keywords.eq(0), expected=True):
+        k.ret(SIZED(expected).length.eq(0).to(I64))
+    k.ret(python.compare(k, keywords, expected, _EQUAL).eq(1).to(I64))
 
 
-@routine(POINTER, POINTER, I64, returns=POINTER)
-def try_path(k: Builder, path: Value, args: Value, count: Value) -> None:
-    arguments = k.scratch(8 * MOST_ARGUMENTS)
-    with k.when(match_path(k, path, args, count, arguments).eq(0)):
-        k.ret(Miss.ARGUMENTS)
+@routine(POINTER, POINTER, POINTER, returns=POINTER)
+def run_path(k: Builder, path: Value, positions: Value, values: Value) -> None:
+    """Runs the program on those of the guards' `values` that are its inputs."""
+    head, arguments = PATH(contents(member(path, FastPath, "code"))), k.scratch(8 * MOST_GUARDS)
+    with k.range(0, head.inputs) as i:
+        k.store(arguments, i, k.load(POINTER, values, k.load(I64, positions, i)))
+    with k.range(head.inputs, head.inputs + head.written) as i:
+        with k.when(may_overlap(k, arguments, head.inputs, k.load(I64, positions, i)).ne(0)):
+            k.ret(Miss.ARGUMENTS)
     program, control = member(path, FastPath, "program"), member(path, FastPath, "control")
-    form = k.load(U8, contents(member(path, FastPath, "form"))).to(I64)
-    outcome = run_program(k, program, control, arguments, form)
+    k.ret(run_program(k, program, control, arguments, head.form))
+
+
+@routine(POINTER, POINTER, I64, POINTER, returns=POINTER)
+def try_path(k: Builder, path: Value, args: Value, count: Value, keywords: Value) -> None:
+    head, values = PATH(contents(member(path, FastPath, "code"))), k.scratch(8 * MOST_GUARDS)
+    with k.when(takes_call(k, path, head.pointer, count, keywords).eq(0)):
+        k.ret(Miss.ARGUMENTS)
+    steps = head.pointer + PATH.size
+    verdict = check_guards(k, steps, head.guards, args, values, head.absent)
+    with k.when(verdict.eq(0)):
+        k.ret(Miss.ARGUMENTS)
+    with k.when(verdict < 0, expected=False):
+        k.ret(null(k))
+    outcome = run_path(k, path, steps + head.guards * GUARD.size, values)
+    release_values(k, values, head.guards)
     finish = member(path, FastPath, "finish")
     with k.when(finish.eq(k.symbol("_Py_NoneStruct")) | outcome.eq(0) | _is_miss(outcome)):
         k.ret(outcome)
@@ -233,15 +221,14 @@ def try_path(k: Builder, path: Value, args: Value, count: Value) -> None:
 @routine(POINTER, POINTER, I64, POINTER, returns=POINTER)
 def fs_dispatch(k: Builder, table: Value, args: Value, count: Value, keywords: Value) -> None:
     """A method of the list `[fallback, tuple of fast paths]`."""
-    with k.when(keywords.eq(0), expected=True):
-        paths, outcome = k.load(POINTER, LIST(table).items, 1), k.cell(Miss.ARGUMENTS, POINTER)
-        python.incref(k, paths)  # another thread may replace it meanwhile
-        with k.range(0, SIZED(paths).length) as i:
-            outcome.set(try_path(k, python.item(paths, i), args, count))
-            k.stay_while(outcome.get().eq(Miss.ARGUMENTS))
-        python.decref(k, paths)
-        with k.when(~_is_miss(outcome.get()), expected=True):
-            k.ret(outcome.get())
+    paths, outcome = k.load(POINTER, LIST(table).items, 1), k.cell(Miss.ARGUMENTS, POINTER)
+    python.incref(k, paths)  # another thread may replace it meanwhile
+    with k.range(0, SIZED(paths).length) as i:
+        outcome.set(try_path(k, python.item(paths, i), args, count, keywords))
+        k.stay_while(outcome.get().eq(Miss.ARGUMENTS))
+    python.decref(k, paths)
+    with k.when(~_is_miss(outcome.get()), expected=True):
+        k.ret(outcome.get())
     k.ret(python.vectorcall(k, k.load(POINTER, LIST(table).items), args, count, keywords))
 
 

@@ -100,8 +100,24 @@ CODE = Struct(main=POINTER)
 #: NumPy's flags for an array.
 C_CONTIGUOUS, OWNDATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
 
-#: The most arguments, hidden ones included, that a fast path takes.
-MOST_ARGUMENTS = 256
+#: A fast path is this header, its `GUARD`s, the number of the guard for each input, and the
+#: position of each input that is written.
+PATH = Struct(positional=I64, guards=I64, inputs=I64, written=I64, form=I64, absent=POINTER)
+#: A `fissile.ir.guards.Guard`. It fetches from `constant`, or if that is null from the value of the
+#: guard numbered `holder`. `number` is the rank, the length or the guard that is expected.
+GUARD = Struct(
+    fetch=I64,
+    constant=POINTER,
+    holder=I64,
+    key=POINTER,
+    position=I64,
+    test=I64,
+    expected=POINTER,
+    number=I64,
+    otherwise=POINTER,
+)
+#: Their values are kept on the stack.
+MOST_GUARDS = 1024
 
 
 class Form(IntEnum):
@@ -110,14 +126,6 @@ class Form(IntEnum):
     LIST = 0
     TUPLE = 1
     SINGLE = 2
-
-
-class Match(IntEnum):
-    """How a fast path takes an argument."""
-
-    TYPE = 0
-    STATIC = 1
-    HOLDER = 2
 
 
 class Miss(IntEnum):
@@ -144,18 +152,13 @@ class NativeProgram(NamedTuple):
 
 
 class FastPath(NamedTuple):
-    #: For each argument: the object itself or its type, and a byte for its `Match`.
-    pattern: tuple[object, ...]
-    matches: bytes
-    #: The attributes that lead from a holder to its array.
-    inner: tuple[str, ...]
-    guards: tuple[tuple[object, ...], ...]
-    #: What a guard expects of a missing key or an empty cell.
-    absent: object
-    hidden: tuple[object, ...]
+    #: A `PATH`.
+    code: bytes
+    keywords: tuple[str, ...]
+    #: They keep alive the objects whose addresses are in `code`.
+    guards: tuple[Any, ...]
     program: NativeProgram
     #: An array that holds a `CONTROL`.
     control: object
-    form: bytes
     #: Called on the results, unless it is None.
     finish: object

@@ -5,6 +5,7 @@ from fissile.backends.cpu.native import (
     calls,
     copies,
     entry,
+    guards,
     heap,
     pool,
     posix,
@@ -14,7 +15,7 @@ from fissile.backends.cpu.native import (
 from fissile.backends.cpu.native.routines import Routine, Variable
 from fissile.ir import kernel
 
-_PARTS = (posix, calls, records, pool, heap, buffers, copies, values, entry)
+_PARTS = (posix, calls, records, pool, heap, buffers, copies, values, guards, entry)
 
 
 def build() -> kernel.Module:

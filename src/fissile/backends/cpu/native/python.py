@@ -29,6 +29,7 @@ ARRAY = Struct(
     buffer_info=POINTER,
     allocator=POINTER,
 )
+DTYPE = Struct(head=OBJECT.size, scalar_type=POINTER, codes=8, flags=I64, itemsize=I64)
 
 incref = external("Py_IncRef", POINTER)
 decref = external("Py_DecRef", POINTER)
@@ -39,6 +40,11 @@ new_list = external("PyList_New", I64, returns=POINTER)
 new_tuple = external("PyTuple_New", I64, returns=POINTER)
 dict_item = external("PyDict_GetItem", POINTER, POINTER, returns=POINTER)
 attribute = external("PyObject_GetAttr", POINTER, POINTER, returns=POINTER)
+dict_next = external("PyDict_Next", POINTER, POINTER, POINTER, POINTER, returns=I32)
+sequence_item = external("PySequence_GetItem", POINTER, I64, returns=POINTER)
+type_flags = external("PyType_GetFlags", POINTER, returns=I64)
+compare = external("PyObject_RichCompareBool", POINTER, POINTER, I32, returns=I32)
+error_is = external("PyErr_ExceptionMatches", POINTER, returns=I32)
 dict_size = external("PyDict_Size", POINTER, returns=I64)
 set_error = external("PyErr_SetObject", POINTER, POINTER)
 fetch_error = external("PyErr_Fetch", POINTER, POINTER, POINTER)
