@@ -108,7 +108,8 @@ class CudaDriver(GpuDriver):
         for buffer in list(self._buffers):
             self.free(buffer)
         with self._context:
-            for part in (*self._streams, self._up, self._down, self._alarm, self._modules):
+            parts: list[Any] = [*self._streams, self._up, self._down, self._alarm, self._modules]
+            for part in parts:
                 part.close()
             cu.cuStreamDestroy(self._intake)
             self._pool.trim()

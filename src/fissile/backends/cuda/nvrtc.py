@@ -13,9 +13,16 @@ from fissile.backends.driver import Unavailable
 from fissile.ir.errors import CompilerError
 
 _OLDEST = 75
-#: Divisions and roots are exact, and subnormals are kept, by default. With its own cache on, NVRTC
-#: would start the driver, and keep a second copy of each kernel.
-_OPTIONS = ("--std=c++17", "--fmad=false", "--disable-warnings", "--minimal", "--no-cache")
+#: Each with the first version that has it: another library may have loaded an older NVRTC.
+#: Divisions and roots are exact, and subnormals are kept, by default.
+_OPTIONS = {
+    "--std=c++17": (11, 0),
+    "--fmad=false": (11, 0),
+    "--disable-warnings": (11, 0),
+    "--minimal": (12, 4),
+    # Or it would start the driver, and keep a second copy of each kernel.
+    "--no-cache": (12, 9),
+}
 _RESOURCES = re.compile(
     r"Function properties for (\w+)\s+\D*(\d+) bytes stack frame, (\d+) bytes spill stores"
     r"[^\n]*\n[^\n]*Used (\d+) registers"
@@ -63,8 +70,12 @@ def architecture(capability: int) -> int | None:
     return max(fitting, default=None)
 
 
+def _options() -> list[str]:
+    return [option for option, first in _OPTIONS.items() if version() >= first]
+
+
 def toolchain(architecture: int) -> str:
-    return f"NVRTC {version()} sm_{architecture} {' '.join(_OPTIONS)}"
+    return f"NVRTC {version()} sm_{architecture} {' '.join(_options())}"
 
 
 def compile(source: str, architecture: int) -> Compiled:
@@ -79,7 +90,7 @@ def ptx(source: str, architecture: int) -> str:
 
 @contextmanager
 def _program(source: str, target: str, *options: str) -> Iterator[tuple[Any, str]]:
-    words = [word.encode() for word in (f"--gpu-architecture={target}", *_OPTIONS, *options)]
+    words = [word.encode() for word in (f"--gpu-architecture={target}", *_options(), *options)]
     program = _check(nvrtc.nvrtcCreateProgram(source.encode(), b"fissile.cu", 0, [], []))
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(words), words)
