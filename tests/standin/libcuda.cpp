@@ -70,20 +70,12 @@ ENTRY(cuDeviceGetName, (char* name, int size, CUdevice device),
 ENTRY(cuDeviceTotalMem, (size_t* size, CUdevice device), *size = card(device)->capacity)
 ENTRY(cuDeviceGetAttribute, (int* value, CUdevice_attribute which, CUdevice device),
     *value = attribute(card(device), which))
-ENTRY(cuDeviceCanAccessPeer, (int* can, CUdevice device, CUdevice peer),
-    *can = card(device) != card(peer))
 ENTRY(cuDevicePrimaryCtxRetain, (CUcontext* context, CUdevice device),
     (*context = card(device))->retained++)
-ENTRY(cuDevicePrimaryCtxRelease, (CUdevice device),
-    require(card(device)->retained, "not retained", CUDA_ERROR_INVALID_CONTEXT);
-    card(device)->retained--)
 ENTRY(cuCtxPushCurrent, (CUcontext context), context_stack.push_back(context))
 ENTRY(cuCtxPopCurrent, (CUcontext* context),
     require(!context_stack.empty(), "no context to pop", CUDA_ERROR_INVALID_CONTEXT);
     *context = context_stack.back(), context_stack.pop_back())
-ENTRY(cuCtxSetCurrent, (CUcontext context),
-    if (!context_stack.empty()) context_stack.pop_back();
-    if (context) context_stack.push_back(context))
 ENTRY(cuCtxGetCurrent, (CUcontext* context),
     *context = context_stack.empty() ? nullptr : context_stack.back())
 ENTRY(cuCtxSynchronize, (), wait_for_all(current()))
@@ -92,8 +84,6 @@ ENTRY(cuCtxGetStreamPriorityRange, (int* least, int* greatest), current(), *leas
 // Streams and events.
 
 ENTRY(cuStreamCreateWithPriority, (CUstream* stream, unsigned flags, int),
-    *stream = make_stream(current(), !(flags & CU_STREAM_NON_BLOCKING)), counters["streams"]++)
-ENTRY(cuStreamCreate, (CUstream* stream, unsigned flags),
     *stream = make_stream(current(), !(flags & CU_STREAM_NON_BLOCKING)), counters["streams"]++)
 ENTRY(cuStreamDestroy, (CUstream stream), find_stream(stream)->destroyed = true, counters["streams"]--)
 
@@ -120,8 +110,6 @@ ENTRY(cuEventRecord, (CUevent event, CUstream handle),
     event->stream = stream, event->clock = stream->clock, event->time = time)
 ENTRY(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned),
     if (events[event]->stream) follow(find_stream(stream), event->stream, event->clock))
-ENTRY(cuEventSynchronize, (CUevent event),
-    if (events[event]->stream) wait_for(event->stream, event->clock))
 ENTRY(cuEventQuery, (CUevent event),
     if (events[event]->stream && !reach(event->stream, event->clock))
         throw Fault{CUDA_ERROR_NOT_READY})
@@ -134,8 +122,6 @@ ENTRY(cuEventElapsedTime, (float* milliseconds, CUevent start, CUevent end),
 
 // Memory.
 
-ENTRY(cuMemGetInfo, (size_t* free, size_t* total),
-    *total = current()->capacity, *free = *total - std::min(*total, current()->used))
 ENTRY(cuMemAlloc, (CUdeviceptr* address, size_t size),
     require(size, "allocated nothing"), fail_if_asked(failures), claim(current(), size);
     *address = CUdeviceptr(allocate(current(), size).start))
@@ -160,15 +146,10 @@ ENTRY(cuMemPoolCreate, (CUmemoryPool* pool, const CUmemPoolProps* props),
     require(attribute(context, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED), "no pools",
             CUDA_ERROR_NOT_SUPPORTED);
     (*pool = pools.make())->context = context)
-ENTRY(cuMemPoolDestroy, (CUmemoryPool pool), pools[pool]->trim(0), pools.destroy(pool))
 ENTRY(cuMemPoolTrimTo, (CUmemoryPool pool, size_t wanted), pools[pool]->trim(wanted))
 ENTRY(cuMemPoolSetAttribute, (CUmemoryPool pool, CUmemPool_attribute which, void* value),
     require(which == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, "the stand-in lacks this attribute");
     pools[pool]->threshold = *static_cast<cuuint64_t*>(value))
-ENTRY(cuMemPoolSetAccess, (CUmemoryPool pool, const CUmemAccessDesc* map, size_t count),
-    require(count == 1 && map->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
-            map->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE &&
-            card(map->location.id) != pools[pool]->context, "a bad description of access"))
 ENTRY(cuMemAllocFromPoolAsync, (CUdeviceptr* address, size_t size, CUmemoryPool pool, CUstream handle),
     CUstream stream = find_stream(handle);
     require(size, "allocated nothing"), fail_if_asked(failures);
@@ -231,11 +212,6 @@ ENTRY(cuModuleUnload, (CUmodule module),
 ENTRY(cuModuleGetFunction, (CUfunction* function, CUmodule module, const char* name),
     require(modules[module]->functions.count(name), "no such kernel", CUDA_ERROR_NOT_FOUND);
     *function = module->functions[name])
-ENTRY(cuFuncGetAttribute, (int* value, CUfunction_attribute which, CUfunction function),
-    CUfunc_st& kernel = *functions[function];
-    if (which == CU_FUNC_ATTRIBUTE_NUM_REGS) *value = kernel.registers;
-    else if (which == CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES) *value = kernel.local_bytes;
-    else require(false, "the stand-in lacks this attribute"))
 ENTRY(cuOccupancyMaxActiveBlocksPerMultiprocessor,
       (int* blocks, CUfunction function, int threads, size_t dynamic),
     current(), require(threads > 0, "no threads");

@@ -57,8 +57,7 @@ class Primary:
     def __init__(self, ordinal: int) -> None:
         if forked():
             raise RuntimeError(FORKED)
-        self.ordinal, self.device = ordinal, check(cu.cuDeviceGet(ordinal))
-        self.handle = check(cu.cuDevicePrimaryCtxRetain(self.device))
+        self.handle = check(cu.cuDevicePrimaryCtxRetain(check(cu.cuDeviceGet(ordinal))))
 
     def __enter__(self) -> None:
         if forked():

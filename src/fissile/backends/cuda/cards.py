@@ -46,7 +46,7 @@ class Card(Device):
     @functools.cached_property
     def pool(self) -> Pool:
         with self.context:
-            return Pool(self.context, self.memory, bool(self.attribute("MEMORY_POOLS_SUPPORTED")))
+            return Pool(self.ordinal, self.memory, bool(self.attribute("MEMORY_POOLS_SUPPORTED")))
 
     def _open(self) -> Driver:
         from fissile.backends.cuda.driver import CudaDriver

@@ -72,8 +72,6 @@ class CudaDriver(GpuDriver):
     def receive(self, buffer: Any, sender: Driver, source: Any, size: int) -> bool:
         if not isinstance(sender, CudaDriver):
             return False
-        with sender._context:
-            sender._pool.open_to(self._context)
         self._up.receive(buffer, sender._context, source, size)
         return True
 

@@ -1,20 +1,24 @@
-"""A card's memory, from a stream-ordered pool that all contexts on that card share."""
+"""A card's memory, from a stream-ordered pool that all contexts on that card share.
+
+Other cards are given no access to it. Copies between cards need none, and with driver 590 they are
+reported to be lost after `cuMemPoolSetAccess` (JuliaGPU/CUDA.jl, pull request 3112).
+"""
 
 from typing import Any
 
 from cuda.bindings import driver as cu
 
-from fissile.backends.cuda.calls import Primary, check, new_stream
+from fissile.backends.cuda.calls import check, new_stream
 
 #: Of the card's memory: the most that stays idle in the pool, where other libraries cannot get it.
 _IDLE_SHARE = 1 / 4
-_ON_DEVICE = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
 
 
 def new_pool(ordinal: int) -> Any:
     properties = cu.CUmemPoolProps()
     properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-    properties.location.type, properties.location.id = _ON_DEVICE, ordinal
+    properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = ordinal
     pool = check(cu.cuMemPoolCreate(properties))
     # Or it would give back all idle memory whenever the host waits for the card.
     threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
@@ -25,15 +29,14 @@ def new_pool(ordinal: int) -> Any:
 class Pool:
     """Its methods need the card's context. Some virtual GPUs have no pools, and do without."""
 
-    def __init__(self, context: Primary, capacity: int, supported: bool) -> None:
-        self._context, self._capacity = context, capacity
-        self._handle = new_pool(context.ordinal) if supported else None
+    def __init__(self, ordinal: int, capacity: int, supported: bool) -> None:
+        self._capacity = capacity
+        self._handle = new_pool(ordinal) if supported else None
         #: It only allocates and frees, so waiting for it takes no time.
         self._stream = new_stream()
         self._sizes: dict[int, int] = {}
         #: An estimate, in bytes.
         self._idle = 0
-        self._readers: set[int] = set()
 
     def allocate(self, size: int) -> int:
         """Any stream may use it at once."""
@@ -69,14 +72,3 @@ class Pool:
             cu.cuStreamSynchronize(self._stream)  # it keeps whatever the host has not seen freed
             cu.cuMemPoolTrimTo(self._handle, sum(list(self._sizes.values())) + idle)
             self._idle = idle
-
-    def open_to(self, other: Primary) -> None:
-        """Lets copies to another card go directly. Failing that, the driver stages them."""
-        if self._handle is None or other is self._context or other.ordinal in self._readers:
-            return
-        self._readers.add(other.ordinal)
-        if check(cu.cuDeviceCanAccessPeer(other.device, self._context.device)):
-            access = cu.CUmemAccessDesc()
-            access.location.type, access.location.id = _ON_DEVICE, other.ordinal
-            access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-            cu.cuMemPoolSetAccess(self._handle, [access], 1)
