@@ -64,7 +64,7 @@ def overhead() -> bool:
 
     chain: dict[Any, Any] = {("t", n): (idle, ("t", n - 1)) for n in range(1, count_for_dask)}
     chain["t", 0] = (idle,)
-    flat = {key: (idle,) for key in chain}
+    flat = dict.fromkeys(chain, (idle,))
     of_dask = medians(*[partial(dask.threaded.get, graph, list(graph)) for graph in (chain, flat)])
     met = True
     for name, body, peer in zip(("one at a time", "all at once"), (in_turn, together), of_dask):

@@ -59,7 +59,7 @@ def run_batch(
             ready[0].serve()
 
     with scheduler.started([Device(p) if isinstance(p, Context) else p for p in places]) as crews:
-        scheduler.complete(begin, None)
+        scheduler.complete(begin)
     error = scheduler.cause
     scheduler.forget()
     if error is not None:

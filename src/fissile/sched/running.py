@@ -1,6 +1,5 @@
 """Runs a coroutine, with the tasks and jobs that it starts, on a list of resources."""
 
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
@@ -19,7 +18,6 @@ from fissile.sched.workers import Resource, Worker
 #: In seconds: how long a task may go on computing after Ctrl-C, and after another's error.
 _GRACE_AFTER_INTERRUPT, _GRACE_AFTER_ERROR = 0.02, 1.0
 _MOST_LISTED = 10
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class _Clerk(Worker):
@@ -88,16 +86,17 @@ def _guest(scheduler: Scheduler, context: Context) -> Worker:
     return scheduler.guests[context]
 
 
-def _hurrier(scheduler: Scheduler) -> Callable[[int], None]:
-    last: dict[int, float] = {}
+def _hurrier(scheduler: Scheduler) -> Callable[[Worker], None]:
+    deadlines: dict[Worker, float] = {}
 
-    def hurry(thread: int) -> None:
-        now, first = time.monotonic(), thread not in last
-        if first and isinstance(scheduler.cause, KeyboardInterrupt):
-            last[thread] = now - _GRACE_AFTER_ERROR + _GRACE_AFTER_INTERRUPT
-        if now - last.setdefault(thread, now) > _GRACE_AFTER_ERROR:
-            last[thread] = now
-            threads.stop_python(thread)
+    def hurry(worker: Worker) -> None:
+        now, interrupted = time.monotonic(), isinstance(scheduler.cause, KeyboardInterrupt)
+        grace = _GRACE_AFTER_INTERRUPT if interrupted else _GRACE_AFTER_ERROR
+        is_late = now > deadlines.setdefault(worker, now + grace)
+        if is_late:
+            deadlines[worker] = now + _GRACE_AFTER_ERROR  # for its `finally` blocks
+        if (thread := worker.thread) is not None:
+            (threads.stop_python if is_late else threads.stop_kernels)(thread)
 
     return hurry
 
@@ -115,11 +114,8 @@ def _cancel_the_rest(scheduler: Scheduler) -> None:
 
 
 def _deadlock(scheduler: Scheduler) -> str:
-    def describe(task: Task) -> str:
-        lines = [line for line in task.lines() if not line.file.startswith(_PACKAGE)]
-        return at_line(task.activity.name, lines[-1] if lines else None)
-
-    places = Counter(map(describe, scheduler.suspended))
+    found = Counter((task.activity.name, task.waits_at()) for task in scheduler.suspended)
+    places = {at_line(*place): count for place, count in found.items()}
     listed = [f"{count} x {place}" if count > 1 else place for place, count in places.items()]
     if len(listed) > _MOST_LISTED:
         listed[_MOST_LISTED:] = [f"and tasks at {len(listed) - _MOST_LISTED} other places"]

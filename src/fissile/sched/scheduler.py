@@ -19,7 +19,7 @@ from fissile.backends.cpu import cores
 from fissile.runtime.contexts import Context
 from fissile.sched.jobs import Job
 from fissile.sched.tasks import Task
-from fissile.sched.threads import Threads, stop_kernels
+from fissile.sched.threads import Threads
 from fissile.sched.workers import Resource, Work, Worker
 
 #: In seconds: how often stopping looks at the workers that are still busy.
@@ -196,10 +196,12 @@ class Scheduler:
         """Why it was stopped, or else the first error that nobody has awaited."""
         return next(iter([*self._causes, *self.unseen.values()]), None)
 
-    def complete(self, begin: Callable[[], None], hurry: Callable[[int], None] | None) -> None:
+    def complete(
+        self, begin: Callable[[], None], hurry: Callable[[Worker], None] | None = None
+    ) -> None:
         """Calls `begin`, and waits for the end, when no worker is busy any more.
 
-        After a stop, `hurry` is called now and then with the thread of each that still is.
+        After a stop, `hurry` is called now and then with each that still is.
         """
         outer = cancellation.current() or cancellation.Cancellation()
         was_busy = cores.occupy(False)
@@ -212,11 +214,10 @@ class Scheduler:
             self._causes.insert(0, error)
             self.stop(error)
         try:
-            while busy := [each.thread for each in self.workers if each.thread is not None]:
-                for thread in busy:
-                    stop_kernels(thread)
+            while busy := [each for each in self.workers if each.thread is not None]:
+                for worker in busy:
                     if hurry is not None:
-                        hurry(thread)
+                        hurry(worker)
                 time.sleep(_PATIENCE)
         finally:
             cores.occupy(was_busy)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import CancelledError, Future
@@ -16,6 +17,8 @@ from fissile.sched.cells import Failure, IVar
 if TYPE_CHECKING:
     from fissile.sched.scheduler import Scheduler
     from fissile.sched.workers import Worker
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class _Thread(threading.local):
@@ -101,13 +104,16 @@ class Task:
     def activity(self) -> timeline.Activity:
         code = getattr(self.coroutine, "cr_code", None)
         name = getattr(self.coroutine, "__name__", type(self.coroutine).__name__)
-        line = None if code is None else Line(code.co_filename, code.co_firstlineno)
+        is_users = code is not None and not code.co_filename.startswith(_PACKAGE)
+        line = Line(code.co_filename, code.co_firstlineno) if code and is_users else None
         return timeline.Activity("task", name, line)
 
-    def lines(self) -> list[Line]:
-        """Where it is suspended, outermost first."""
-        lines, coroutine = [], self.coroutine
+    def waits_at(self) -> Line | None:
+        """The innermost of the user's lines at which it is suspended."""
+        line = None
+        coroutine: Any = self.coroutine
         while (frame := getattr(coroutine, "cr_frame", None)) is not None:
-            lines.append(Line(frame.f_code.co_filename, frame.f_lineno))
-            coroutine = coroutine.cr_await  # type: ignore[attr-defined]
-        return lines
+            if not frame.f_code.co_filename.startswith(_PACKAGE):
+                line = Line(frame.f_code.co_filename, frame.f_lineno)
+            coroutine = coroutine.cr_await
+        return line

@@ -7,7 +7,9 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from fissile.backends.cpu import cores
 
 #: It is given a function to call when it is nearly done, after which its thread may be lent again.
 Errand: TypeAlias = Callable[[Callable[[], None]], None]
@@ -29,42 +31,59 @@ class Stopped(BaseException):
 class Threads:
     def __init__(self) -> None:
         self._idle: list[_Mailbox] = []
-        self._alive: dict[threading.Thread, _Mailbox] = {}
+        self._started: dict[threading.Thread, _Mailbox] = {}
 
     def lend(self, name: str, errand: Errand) -> None:
         try:
             self._idle.pop().put((name, errand))
         except IndexError:
-            mailbox: _Mailbox = SimpleQueue()
-            mailbox.put((name, errand))
-            thread = threading.Thread(target=self._serve, args=(mailbox,), daemon=True)
-            self._alive = {each: box for each, box in self._alive.items() if each.is_alive()}
-            self._alive[thread] = mailbox
-            thread.start()
+            self._start().put((name, errand))
+
+    def _start(self) -> _Mailbox:
+        for ended in [each for each in list(self._started) if each.ident and not each.is_alive()]:
+            self._started.pop(ended, None)
+        mailbox: _Mailbox = SimpleQueue()
+        thread = threading.Thread(target=self._serve, args=(mailbox,), name=_IDLE, daemon=True)
+        self._started[thread] = mailbox
+        thread.start()
+        return mailbox
 
     def _serve(self, mailbox: _Mailbox) -> None:
         with suppress(Stopped):
-            while (letter := self._receive(mailbox)) is not None:
-                threading.current_thread().name = letter[0]
-                letter[1](lambda: self._idle.append(mailbox))
-                del letter
-                threading.current_thread().name = _IDLE
+            while self._do(self._receive(mailbox), mailbox):
+                pass
+        cores.occupy(False)
+
+    def _do(self, letter: tuple[str, Errand] | None, mailbox: _Mailbox) -> bool:
+        """Whether the thread has been given back. An errand that was stopped does not do that."""
+        if letter is None:
+            return False
+        thread, is_back = threading.current_thread(), False
+
+        def give_back() -> None:
+            nonlocal is_back
+            is_back = True
+            self._idle.append(mailbox)
+
+        thread.name, errand = letter
+        errand(give_back)
+        thread.name = _IDLE
+        return is_back
 
     def _receive(self, mailbox: _Mailbox) -> tuple[str, Errand] | None:
         with suppress(Empty):
             return mailbox.get(timeout=_LINGER)
-        with suppress(ValueError):  # it has just been lent, or its errand was stopped
+        with suppress(ValueError):  # it has just been lent
             self._idle.remove(mailbox)
             return None
-        with suppress(Empty):
-            return mailbox.get(timeout=_LINGER)
-        return None
+        return mailbox.get()
 
     def close(self) -> None:
         """Waits for every thread to end. None may be lent meanwhile."""
-        for mailbox in self._alive.values():
+        started = self._started.copy()
+        for mailbox in started.values():
             mailbox.put(None)
-        for thread in self._alive:
+        for thread in started:
             if thread.is_alive():
                 thread.join()
 
@@ -77,8 +96,8 @@ if hasattr(os, "register_at_fork"):
 
 def stop_kernels(thread: int) -> None:
     """Reaches the CPU call of a jitted function even where that has bypassed Python."""
-    linkage = sys.modules.get("fissile.backends.cpu.linkage")
-    if hasattr(linkage, "has_started") and linkage and linkage.has_started():
+    linkage: Any = sys.modules.get("fissile.backends.cpu.linkage")
+    if hasattr(linkage, "has_started") and linkage.has_started():
         linkage.runtime().cancel_thread(thread)
 
 

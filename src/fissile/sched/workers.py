@@ -130,10 +130,10 @@ class Worker:
         except BaseException as error:
             scheduler.stop(error)
         finally:
-            this_thread.worker = outer
-            cores.occupy(was_busy)
             if scheduler.stopping and self.thread == thread:
                 self.thread = None
+            this_thread.worker = outer
+            cores.occupy(was_busy)
 
     def _work(self, leave: Callable[[], None] | None) -> None:
         scheduler, tasks, backlog = self.scheduler, self.tasks, self.backlog
