@@ -35,6 +35,9 @@ class HandMade(Executable):
     def _candidate(self, args, compiled):
         return next(Variant(rank) for rank in self.plans if Variant(rank) not in compiled)
 
+    def _key(self, variant):
+        return None
+
     def _lower(self, variant):
         return self.plans[variant.rank]
 

@@ -254,7 +254,8 @@ def test_other_kinds_of_array(jit):
     held = types.SimpleNamespace(a=fs.array(X))
     f = lambda x: x * held.a[1]
     compiled, before = jit(f), fs.stats()
-    for held.a in (held.a, fs.array(X * 2), X * 3, (X * 4).astype(">f8"), fs.array(X * 5)):
+    for array in (held.a, fs.array(X * 2), X * 3, (X * 4).astype(">f8"), fs.array(X * 5)):
+        held.a = array
         for _ in range(2):
             np.testing.assert_array_equal(compiled(X), X * np.asarray(held.a)[1])
     assert (fs.stats() - before).traces == 1

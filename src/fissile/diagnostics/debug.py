@@ -77,5 +77,10 @@ def _turn_on(names: set[str]) -> None:
         logger.setLevel(logging.DEBUG)
 
 
+def checking() -> bool:
+    """Whether to check the IR after every step, as the tests do."""
+    return os.environ.get("FISSILE_CHECK") == "1"
+
+
 if _names := _chosen(os.environ.get("FISSILE_DEBUG", "")):
     _turn_on(_names)

@@ -50,9 +50,18 @@ class Site:
     line: Line | None = None
 
 
+class Message(NamedTuple):
+    kind: type[Exception]
+    template: str
+    line: Line | None
+
+    def __call__(self, values: Sequence[Any]) -> Exception:
+        return self.kind(at_line(self.template.format(*values), self.line))
+
+
 def message_site(kind: type[Exception], template: str, line: Line | None) -> Site:
     """A site that raises `kind`, with the recorded values in the `{}` fields of `template`."""
-    return Site(lambda values: kind(at_line(template.format(*values), line)), line)
+    return Site(Message(kind, template, line), line)
 
 
 #: Fails when the arguments need another variant of the program. The user never sees it.

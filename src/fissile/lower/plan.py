@@ -36,16 +36,20 @@ frees whatever is left when it ends. A null buffer stands for borrowed memory.
 round, and call `fs_poll` if it is not 0.
 """  # noqa: E501
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from fissile.diagnostics.timeline import Activity
 from fissile.ir.array import Foreign, Program
 from fissile.ir.errors import Line, Site
-from fissile.ir.kernel import Module
 from fissile.ir.types import DType
 from fissile.ir.walk import postorder
+
+if TYPE_CHECKING:  # a process that finds its kernels in the cache never needs the kernel IR
+    from fissile.ir.kernel import Module
 
 MOST_VALUES = 64
 

@@ -1,10 +1,10 @@
 """The passes, in order."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 
 from fissile.diagnostics import debug
+from fissile.diagnostics.debug import checking
 from fissile.ir.array import Program
 from fissile.ir.check import check
 from fissile.passes import fast_math
@@ -27,11 +27,6 @@ from fissile.passes.updates import detach_updates, whole_updates
 from fissile.passes.variants import Variant
 
 Pass = Callable[[Program], Program]
-
-
-def checking() -> bool:
-    """Whether to check the IR after every step, as the tests do."""
-    return os.environ.get("FISSILE_CHECK") == "1"
 
 
 def layouts_of(program: Program, variant: Variant) -> Layouts:

@@ -10,14 +10,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from fissile.backends.cpu import linkage, llvm, slots, targets
+from fissile.backends.cpu import linkage, llvm, manifests, slots, targets
 from fissile.backends.cpu.loaded import LoadedPlan
 from fissile.backends.cpu.native.layouts import CONTROL, Miss, NativeProgram
-from fissile.diagnostics import timeline
+from fissile.backends.fingerprint import Fingerprint, fingerprint, source_digest
+from fissile.diagnostics import debug, timeline
 from fissile.ir.array import Program
 from fissile.ir.errors import WRONG_VARIANT
 from fissile.lower.plan import Plan, line_of
 from fissile.lower.target import Target
+
+#: All that stands between a traced program and its code.
+_COMPILER = ("ir", "passes", "lower", "backends/cpu", "backends/fingerprint.py")
 
 _shared_controls: "weakref.WeakSet[Control]" = weakref.WeakSet()
 
@@ -117,12 +121,33 @@ class Executable:
         variant = self._candidate(args, tuple(self._compiled))
         activity = timeline.Activity("compile", self.target.name, line_of(self.program))
         with timeline.timed(timeline.here(), activity):
-            plan = self._lower(variant)
-            native = LoadedPlan(plan, self.target).native()
+            native = self._load(variant).native()
         place = bisect.bisect(self._compiled, variant.rank, key=lambda each: each.rank)
-        self._plans[variant] = plan
         self.native.variants.insert(place, native)
         self._compiled.insert(place, variant)
+
+    def _load(self, variant: Any) -> LoadedPlan:
+        key = self._key(variant)
+        manifest = None if key is None else manifests.load(key, self._fingerprint)
+        if manifest is not None and (library := linkage.link_stored(manifest.code)) is not None:
+            return LoadedPlan(manifest, library)
+        self._plans[variant] = plan = self._lower(variant)
+        loaded = LoadedPlan.compiled(plan, self.target)
+        if key is not None:
+            manifests.save(key, loaded.manifest, self._fingerprint)
+        return loaded
+
+    @functools.cached_property
+    def _fingerprint(self) -> Fingerprint:
+        return fingerprint(self.program)
+
+    def _key(self, variant: Any) -> str | None:
+        """Of its manifest in the store. None if the passes must run, to be checked or shown."""
+        if debug.checking() or debug.ir or debug.code:
+            return None
+        choices = variant._replace(ones=sorted(variant.ones)), self.fast_math, self.target
+        compiler = sys.version, np.__version__, source_digest(*_COMPILER)
+        return llvm.cache_key(repr((self._fingerprint.digest, choices, compiler)), self.target)
 
     def _candidate(self, args: Sequence[Any], compiled: Sequence[Any]) -> Any:
         from fissile.passes.variants import candidates

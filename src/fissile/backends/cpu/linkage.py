@@ -1,25 +1,29 @@
 """Loads the native runtime, once, and links plans against it."""
 
 import ctypes
-import hashlib
 import os
 import struct
 import sys
 import threading
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fissile.backends import store
 from fissile.backends.cpu import cores, llvm, resources, targets
 from fissile.backends.cpu.native.layouts import SETTINGS
+from fissile.backends.fingerprint import source_digest
 from fissile.diagnostics import debug, timeline
-from fissile.ir import kernel
 from fissile.ir.errors import Unsupported
 from fissile.lower.target import Target
+
+if TYPE_CHECKING:
+    from fissile.ir import kernel
+
+#: They stand for the runtime's text, which takes far longer to make.
+_RUNTIME_SOURCES = ("backends/cpu/native", "backends/cpu/emit", "lower/plan.py", "ir")
 
 #: The functions of `fissile.lower.plan`.
 _FOR_PLANS = tuple(
@@ -130,19 +134,26 @@ def has_started() -> bool:
     return bool(_loaded)
 
 
-def link(module: kernel.Module, target: Target) -> llvm.Library:
-    """Loads a plan's module, compiling it unless its object code is in the store."""
+def link(module: "kernel.Module", target: Target) -> tuple[llvm.Library, str]:
+    """Loads a plan's module, compiling it unless its object code is in the store, under that key."""
     from fissile.backends.cpu.emit import emit
 
-    symbols, text = runtime().symbols, emit(module, target)
+    text = emit(module, target)
     key = llvm.cache_key(text, target)
     with llvm.LOCK:
-        code = store.load(key)
-        _counts["compiles" if code is None else "cache_hits"] += 1
-        if code is None:
+        if (library := link_stored(key)) is None:
+            _counts["compiles"] += 1
             code = llvm.object_code(text, target)
             store.save(key, code)
-        return llvm.Library(code, symbols, ["main"])
+            library = llvm.Library(code, runtime().symbols, ["main"])
+    return library, key
+
+
+def link_stored(key: str) -> llvm.Library | None:
+    if (code := store.load(key)) is None:
+        return None
+    _counts["cache_hits"] += 1
+    return llvm.Library(code, runtime().symbols, ["main"])
 
 
 def counters() -> dict[str, int]:
@@ -153,7 +164,7 @@ def counters() -> dict[str, int]:
 
 def _runtime_code() -> bytes:
     target = targets.host()
-    key = llvm.cache_key(_runtime_sources(), target)
+    key = llvm.cache_key(sys.version + source_digest(*_RUNTIME_SOURCES), target)
     code = store.load(key)
     if code is None:
         from fissile.backends.cpu.emit import emit
@@ -162,20 +173,6 @@ def _runtime_code() -> bytes:
         code = llvm.object_code(emit(build(), target), target)
         store.save(key, code)
     return code
-
-
-def _runtime_sources() -> str:
-    """Stands for the runtime's text, which takes far longer to make."""
-    here = Path(__file__).parent
-    package = here.parent.parent
-    sources = [*here.glob("native/*.py"), *here.glob("emit/*.py"), package / "lower" / "plan.py"]
-    sources += [
-        package / "ir" / f"{name}.py" for name in ("builder", "guards", "kernel", "prims", "types")
-    ]
-    digest = hashlib.sha256(sys.version.encode())
-    for source in sorted(sources):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()
 
 
 def _numpy_functions() -> dict[str, int]:

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from fissile.backends.cpu import linkage
+from fissile.backends.cpu.llvm import Library
+from fissile.backends.cpu.manifests import ForeignCall, Manifest, manifest_of
 from fissile.backends.cpu.native.layouts import CALL, CODE, CONTROL, Cause, NativeVariant
 from fissile.backends.cpu.reporting import Reporter
 from fissile.backends.cpu.slots import Slots, view
 from fissile.diagnostics import debug, timeline
-from fissile.ir.array import Foreign
 from fissile.ir.errors import WRONG_VARIANT, CompilerError
 from fissile.ir.types import I64
 from fissile.lower.plan import Plan
@@ -17,26 +18,30 @@ from fissile.lower.target import Target
 
 
 class LoadedPlan:
-    def __init__(self, plan: Plan, target: Target) -> None:
-        self.plan = plan
+    def __init__(self, manifest: Manifest, library: Library) -> None:
+        self.manifest, self._library = manifest, library
+
+    @staticmethod
+    def compiled(plan: Plan, target: Target) -> "LoadedPlan":
         if debug.code:
             from fissile.backends.cpu.listings import listings
 
             for name, listing in listings(plan, target).items():
                 debug.code("%s for %s:\n%s", name, plan.line, listing(None))
-        self._library = linkage.link(plan.module, target)
+        library, key = linkage.link(plan.module, target)
+        return LoadedPlan(manifest_of(plan, key), library)
 
     def native(self) -> NativeVariant:
         """It keeps the code loaded."""
-        wrong = bytes(site is WRONG_VARIANT for site, _ in self.plan.sites)
+        wrong = bytes(site is WRONG_VARIANT for site, _ in self.manifest.sites)
         code = CODE.pack(main=self._library["main"]) + wrong
-        return NativeVariant(code, self._error, self._call_foreign, Reporter(self.plan))
+        return NativeVariant(code, self._error, self._call_foreign, Reporter(self.manifest))
 
     def _error(self, call: int) -> BaseException:
         values = Slots(call + CALL.offsets["values"])
         match CALL.peek(call, "cause"):
             case Cause.CHECK:
-                site, types = self.plan.sites[CALL.peek(call, "site")]
+                site, types = self.manifest.sites[CALL.peek(call, "site")]
                 return site.error([values.read_scalar(dtype).item() for dtype in types])
             case Cause.NO_MEMORY:
                 return MemoryError(f"cannot allocate {_amount(values.read_scalar(I64))}")
@@ -53,8 +58,8 @@ class LoadedPlan:
         return CompilerError("lowering made a plan that fails without a cause")
 
     def _call_foreign(self, call: int, number: int, args: int, results: int) -> None:
-        foreign, given, slots = self.plan.foreign[number], Slots(args), Slots(results)
-        operands = [given.read_argument(a.dtype, a.rank) for a in foreign.args]
+        foreign, given, slots = self.manifest.foreign[number], Slots(args), Slots(results)
+        operands = [given.read_argument(dtype, rank) for dtype, rank in foreign.takes]
         activity = timeline.Activity("foreign", "foreign", foreign.line)
         with timeline.timed(timeline.here("cpu"), activity):
             returned = foreign.function(*operands)
@@ -70,11 +75,11 @@ class LoadedPlan:
                 slots.write_scalar(np.int64(word))
 
 
-def _checked(foreign: Foreign, returned: Any) -> list[np.ndarray[Any, Any]]:
-    if not isinstance(returned, tuple | list) or len(returned) != len(foreign.types):
-        raise TypeError(f"a foreign function must return {len(foreign.types)} values")
+def _checked(foreign: ForeignCall, returned: Any) -> list[np.ndarray[Any, Any]]:
+    if not isinstance(returned, tuple | list) or len(returned) != len(foreign.gives):
+        raise TypeError(f"a foreign function must return {len(foreign.gives)} values")
     values = [np.asarray(value) for value in returned]
-    for value, (dtype, rank) in zip(values, foreign.types):
+    for value, (dtype, rank) in zip(values, foreign.gives):
         if (value.dtype, value.ndim) != (dtype, rank):
             raise TypeError(
                 f"a foreign function returned {value.dtype} of rank {value.ndim}, "

@@ -4,11 +4,11 @@ import ctypes
 import struct
 
 from fissile.backends.cpu import linkage
+from fissile.backends.cpu.manifests import Manifest
 from fissile.backends.cpu.native.layouts import CALL, RECORD, Cause, Step
 from fissile.diagnostics import debug, timeline, units
 from fissile.diagnostics.timeline import Activity
 from fissile.ir.errors import WRONG_VARIANT
-from fissile.lower.plan import Plan
 
 _RECORD = struct.Struct(f"{len(RECORD.fields)}q")
 _OVERHEAD = Activity("profiler", "overhead")
@@ -17,7 +17,7 @@ _OVERHEAD = Activity("profiler", "overhead")
 class Reporter:
     """`NativeVariant.report` for one plan. It runs on the thread that made the call."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Manifest) -> None:
         self._sites = plan.sites
         self._kernels = [kernel.activity(number) for number, kernel in enumerate(plan.kernels)]
         self._copies = [Activity("copy", "copy", line) for line in plan.copies]

@@ -16,7 +16,8 @@ from fissile.language.conversion.watching import Place, Watch, is_of_trace, part
 
 #: These are converted when they are called, or have no bearing on a program.
 _NOT_OPERATORS = frozenset(
-    f"__{name}__" for name in ["init", "post_init", "new", "call", "repr", "str", "del", "setattr", "getattr"]
+    f"__{name}__"
+    for name in ("init", "post_init", "new", "call", "repr", "str", "del", "setattr", "getattr")
 )
 
 

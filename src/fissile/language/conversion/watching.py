@@ -39,7 +39,7 @@ class Place:
 
 
 class Watch:
-    """Arrays become inputs, and so do the numbers named in `varying`, unless named in `constant`."""
+    """Arrays become inputs, as do the numbers named in `varying`, unless named in `constant`."""
 
     def __init__(self, constant: Container[str], varying: Container[str]) -> None:
         self._constant, self._varying = constant, varying

@@ -1,5 +1,6 @@
 """Lowering for CPUs: the whole plan, host steps included, becomes one native function."""
 
+from fissile.diagnostics.debug import checking
 from fissile.ir import array, kernel_check
 from fissile.ir.array import Program
 from fissile.lower import control
@@ -19,7 +20,7 @@ from fissile.lower.target import Target
 from fissile.passes.backends import for_backend
 from fissile.passes.elementary import Maths
 from fissile.passes.fuse import Reasons
-from fissile.passes.pipeline import checking, layouts_of, optimise, to_machine_arithmetic
+from fissile.passes.pipeline import layouts_of, optimise, to_machine_arithmetic
 from fissile.passes.tiled_folds import own_loops
 from fissile.passes.variants import Variant
 

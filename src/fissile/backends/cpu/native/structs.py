@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import struct
+from typing import TYPE_CHECKING
 
-from fissile.ir.builder import Operand, Value
 from fissile.ir.types import POINTER, DType
+
+if TYPE_CHECKING:
+    from fissile.ir.builder import Operand, Value
 
 
 class Struct:
