@@ -186,3 +186,15 @@ def test_a_loop_that_never_runs_checks_nothing(on):
         [(sample(0), 0), (sample(9), 9), (sample(2), -sys.maxsize)],
         expected=lambda x, n: np.float64(sum(x[i] * x[2] for i in range(n))),
     )
+
+
+def test_a_branch_keeps_the_arrays_that_it_is_the_last_to_read(on):
+    def function(xp, x, n):
+        sums = xp.cumsum(x)
+        if n == 1:
+            return sums[::-1] * 2
+        if n > 1:
+            sums = x * 3 if n == 2 else sums
+        return sums
+
+    agrees(on, function, [(np.arange(99), n) for n in (1, 0, 3, 2, 1)])

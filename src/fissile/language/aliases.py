@@ -21,7 +21,7 @@ from fissile.ir.build import prim
 from fissile.ir.errors import Site, Unsupported
 from fissile.ir.node import Node, Nodes
 from fissile.language import scope
-from fissile.language.storage import Cell, Journal
+from fissile.language.storage import Cell, Journal, now
 from fissile.language.tiles import Tile
 from fissile.language.views import unravel
 
@@ -93,6 +93,7 @@ class Kin:
         self.tangles: dict[Cell, Node] = {}
         self._same: dict[Cell, Node] = {}
         self._made: dict[tuple[object, ...], Node] = {}
+        self._last: tuple[object, Node] = None, cell.stored
         cell.kin = self
         if group is not None:
             scope.scopes()[-1].aliases.append(cell)
@@ -130,6 +131,12 @@ class Kin:
 
     def present(self, value: Node) -> Node:
         """`value`, which the cell holds, after the later writes to others."""
+        key = value, now(), scope.innermost()
+        if key != self._last[0]:
+            self._last = key, self._updated(value)
+        return self._last[1]
+
+    def _updated(self, value: Node) -> Node:
         since = self.cell.time
         later = [x for x in self.family.written if x.time > since and x.is_written and x.is_open]
         for other in sorted(later, key=lambda cell: cell.time):
@@ -156,7 +163,7 @@ class Kin:
     def _require_untangled(self, written: Cell) -> None:
         for first, second, flag, site in self.family.tangles:
             for mine, theirs in (first, second), (second, first):
-                if first.is_open:
+                if first.is_open and self.same(mine) is not FALSE:
                     clash = both(flag, self.same(mine), written.kin.same(theirs))
                     scope.require(prim("invert", clash), site)
 

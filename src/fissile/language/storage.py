@@ -147,6 +147,11 @@ class Cell:
         self._node, self._home, self.time, self.is_written = state
 
 
+def now() -> int:
+    """A number that grows whenever the value of a cell may have changed."""
+    return _thread.now
+
+
 def set_together(cells: Iterable[Cell], nodes: Iterable[Node]) -> None:
     """Gives `cells` their values after a branch or a step. Those already agree with each other."""
     _thread.now = _tick()
@@ -191,6 +196,7 @@ class Journal:
         for cell, state in self._before.items():
             cell._state = state
         self._before.clear()
+        _thread.now = _tick()
 
 
 class Moment:

@@ -134,7 +134,7 @@ class Lowering(ABC):
         """Lowers what can be of `roots`. If nothing else follows in this scope, say `last`:
         each array is then released after its last use, or given to it."""
         items = self.items
-        order = postorder(roots, lambda node: () if node in items else node.operands)
+        order = postorder(roots, lambda node: () if _is_done(node, items) else node.operands)
         ready = [node for node in order if node not in items and node.free <= self.bound]
         self.wanted.update(node for node in order if isinstance(node, Result))
         if not last:
@@ -243,6 +243,11 @@ def at_index(lw: Lowering, element: Lambda, index: Value) -> Iterator[list[Value
         yield [lw.items[result] for result in element.results]
 
 
+def _is_done(node: Node, items: Mapping[Node, Item]) -> bool:
+    """A function that an outer scope has met has yet to run, and still needs its arrays."""
+    return node in items and not isinstance(node, Lambda)
+
+
 def _updates_last(ready: list[Node], roots: Sequence[Node]) -> list[Node]:
     """Delays updates behind other reads of their arrays, so that more of them are in place.
 
@@ -277,7 +282,7 @@ def _deaths(
     direct: dict[Node, int] = {}
     inner: dict[Node, int] = {}
     for node in reversed(order):
-        if node in done:
+        if _is_done(node, done):
             continue
         uses, when = (
             (direct, step[node])

@@ -282,7 +282,7 @@ def reads_its_index_afterwards(x):
 
 
 def shrinks_from_a_constant_length(x):
-    row = fs.arange(6) * x[0]
+    row = np.stack([x[0], x[1], x[2], x[3], x[4], x[0]])
     for _ in range(4):
         row = row[1:] - row[:-1]
     return [*row]
