@@ -155,12 +155,13 @@ def memory() -> bool:
             await par.spawn(chain(depth - 1))
             await count_one()
 
-    met = True
-    for name, body, count, allowed in [
+    cases: list[tuple[str, Callable[[], Any], int, float]] = [
         ("A million tasks from one loop", loop, MILLION, ALLOWED_BYTES),
         ("A million tasks in a tree", partial(tree, MILLION), MILLION, ALLOWED_BYTES),
         ("A chain 100,000 deep", partial(chain, DEPTH), DEPTH, ALLOWED_BYTES_IN_CHAIN),
-    ]:
+    ]
+    met = True
+    for name, body, count, allowed in cases:
         ran, peak = 0, PeakMemory()
         _, seconds = time_once(partial(par.run, body()))
         if (rise := peak.rise()) is None:

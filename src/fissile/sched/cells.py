@@ -68,10 +68,10 @@ class IVar(Generic[T]):
     def __await__(self) -> Generator[Any, None, T]:
         if self._value is EMPTY:
             yield self
-        value: T = self._value
+        value = self._value
         if type(value) is Failure:
             raise value.seen()
-        return value
+        return value  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         state = "failed" if type(self._value) is Failure else "full" if self.done() else "empty"

@@ -92,11 +92,11 @@ def _hurrier(scheduler: Scheduler) -> Callable[[Worker], None]:
     def hurry(worker: Worker) -> None:
         now, interrupted = time.monotonic(), isinstance(scheduler.cause, KeyboardInterrupt)
         grace = _GRACE_AFTER_INTERRUPT if interrupted else _GRACE_AFTER_ERROR
-        is_late = now > deadlines.setdefault(worker, now + grace)
-        if is_late:
+        if (thread := worker.thread) is None:
+            return
+        threads.stop_kernels(thread)
+        if now > deadlines.setdefault(worker, now + grace) and threads.stop_python(thread):
             deadlines[worker] = now + _GRACE_AFTER_ERROR  # for its `finally` blocks
-        if (thread := worker.thread) is not None:
-            (threads.stop_python if is_late else threads.stop_kernels)(thread)
 
     return hurry
 

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
+from traceback import walk_stack
 from typing import Any, TypeAlias
 
 from fissile.backends.cpu import cores
@@ -18,6 +19,8 @@ _Mailbox: TypeAlias = SimpleQueue[tuple[str, Errand] | None]
 #: In seconds: how long a thread with no work stays.
 _LINGER = 1.0
 _IDLE = "fissile idle"
+#: They obey a cancellation, and keep counts that an exception from nowhere would spoil.
+_STOP_BY_THEMSELVES = ("fissile.sched", "fissile.runtime")
 
 _raise_in = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
     ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
@@ -101,6 +104,13 @@ def stop_kernels(thread: int) -> None:
         linkage.runtime().cancel_thread(thread)
 
 
-def stop_python(thread: int) -> None:
-    """Raises `Stopped` in `thread`, as soon as it next runs Python code."""
+def stop_python(thread: int) -> bool:
+    """Raises `Stopped` in `thread` when it next runs Python code, unless this is a bad moment."""
+    frame = sys._current_frames().get(thread)
+    if frame is None or frame.f_globals.get("__package__") in _STOP_BY_THEMSELVES:
+        return False
+    # Until a new thread runs, Python 3.11 gives it its maker's id, and so its maker's exception.
+    if any(each.f_code is threading.Thread.start.__code__ for each, _ in walk_stack(frame)):
+        return False
     _raise_in(thread, Stopped)
+    return True
