@@ -3,10 +3,11 @@
 from typing import Any
 
 from fissile.ir import build
-from fissile.ir.array import FALSE, Lambda
+from fissile.ir.array import FALSE
 from fissile.ir.build import ONE, ZERO, prim
+from fissile.ir.extremes import first_extreme
 from fissile.ir.node import Node, Nodes
-from fissile.ir.types import BOOL, F64, I64, DType
+from fissile.ir.types import BOOL, F64, I64
 from fissile.language import scope
 from fissile.language.control import for_loop
 from fissile.language.elementwise import cast
@@ -24,19 +25,6 @@ from fissile.library.reductions import farthest, finish
 from fissile.library.sorting import sort_keys
 
 __all__ = ["argmax", "argmin", "nonzero", "searchsorted"]
-
-
-def _first_extreme(op: str, dtype: DType) -> Lambda:
-    """Joins (value, position) pairs. Ties go to the lower position, so it is commutative."""
-    a, i, b, j = (build.var(t) for t in (dtype, I64, dtype, I64))
-
-    def beats(x: Node, y: Node) -> Node:
-        better = prim("less", x, y) if op == "minimum" else prim("less", y, x)
-        return prim("bitwise_or", better, isnan(x))
-
-    wins, loses = beats(a, b), beats(b, a)
-    left = prim("select", prim("bitwise_xor", wins, loses), wins, prim("less", i, j))
-    return build.function((a, i, b, j), [prim("select", left, a, b), prim("select", left, i, j)])
 
 
 @scope.one_operation()
@@ -57,7 +45,7 @@ def _position(op: str, x: Any, axis: int | None, out: Any, keepdims: bool) -> An
         return finish(ZERO, axes, keepdims, out)
     (positions,) = scope.results(build.generate(scope.anchor(), shape, position))
     neutral = farthest(op, node.dtype), farthest("minimum", I64)
-    combine = _first_extreme(op, node.dtype)
+    combine = first_extreme(op, node.dtype)
     _, found = reduce((node, positions), shape, axes, combine, (), neutral, True)
     return finish(found, axes, keepdims, out)
 

@@ -26,6 +26,7 @@ frees whatever is left when it ends. A null buffer stands for borrowed memory.
 | `fs_copy(call, to, from, itemsize, rank, layout)` | `layout` holds the extents, the byte strides of `to`, then those of `from`; large copies run in parallel, except inside a kernel |
 | `fs_launch(call, kernel, captures, count, work, number) -> int64` | `kernel(call, captures, task, worker) -> int64` for each task: see `kernel.Parallel`; 1 if any gave 1 or the call was stopped; from the calling thread only |
 | `fs_account(call, number, bytes)` | for the profiler, after `fs_launch`, or `fs_copy` outside a kernel: the step's place in `Plan.kernels` or `Plan.copies`, and bytes to add to its count |
+| `fs_clock() -> int64`, `fs_wait_turn(call, turn, task, began) -> int64` | waits until `turn[0]` is `task`, which started at the time `began`; `turn[1]` starts as 0 and is the runtime's; 1 if the call must end |
 | `fs_threads(call) -> int64` | an upper bound on `worker + 1` for this call |
 | `fs_fail(call, task, site, values, count)` | records a failed check with `count` slots of `values`, at most `MOST_VALUES`, and sets the flag; of several, the lowest `task` stands |
 | `fs_poll(call) -> int64` | called when the flag is set: 1 if the call must end |
@@ -36,16 +37,20 @@ frees whatever is left when it ends. A null buffer stands for borrowed memory.
 round, and call `fs_poll` if it is not 0.
 """  # noqa: E501
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from fissile.diagnostics.timeline import Activity
 from fissile.ir.array import Foreign, Program
 from fissile.ir.errors import Line, Site
-from fissile.ir.kernel import Module
 from fissile.ir.types import DType
 from fissile.ir.walk import postorder
+
+if TYPE_CHECKING:  # a process that finds its kernels in the cache never needs the kernel IR
+    from fissile.ir.kernel import Module
 
 MOST_VALUES = 64
 

@@ -1,10 +1,10 @@
 """The passes, in order."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 
 from fissile.diagnostics import debug
+from fissile.diagnostics.debug import checking
 from fissile.ir.array import Program
 from fissile.ir.check import check
 from fissile.passes import fast_math
@@ -17,6 +17,7 @@ from fissile.passes.flatten import flatten, flatten_reshaped
 from fissile.passes.fuse import Reasons, fuse, fuse_freely
 from fissile.passes.halves import widen_halves
 from fissile.passes.monoids import monoids
+from fissile.passes.narrow import narrow_integers
 from fissile.passes.prune import prune
 from fissile.passes.siblings import join_reductions, join_siblings
 from fissile.passes.simplify import simplify
@@ -27,11 +28,6 @@ from fissile.passes.updates import detach_updates, whole_updates
 from fissile.passes.variants import Variant
 
 Pass = Callable[[Program], Program]
-
-
-def checking() -> bool:
-    """Whether to check the IR after every step, as the tests do."""
-    return os.environ.get("FISSILE_CHECK") == "1"
 
 
 def layouts_of(program: Program, variant: Variant) -> Layouts:
@@ -97,4 +93,4 @@ def to_machine_arithmetic(program: Program, maths: Maths) -> Program:
         passes.append(fast_math.reciprocal_roots)
     if maths.fast and maths.fma:
         passes.append(fast_math.contract)
-    return _run(program, [widen_halves, *passes, partial(expand, maths=maths)])
+    return _run(program, [widen_halves, narrow_integers, *passes, partial(expand, maths=maths)])

@@ -72,8 +72,6 @@ class CudaDriver(GpuDriver):
     def receive(self, buffer: Any, sender: Driver, source: Any, size: int) -> bool:
         if not isinstance(sender, CudaDriver):
             return False
-        with sender._context:
-            sender._pool.open_to(self._context)
         self._up.receive(buffer, sender._context, source, size)
         return True
 
@@ -108,7 +106,8 @@ class CudaDriver(GpuDriver):
         for buffer in list(self._buffers):
             self.free(buffer)
         with self._context:
-            for part in (*self._streams, self._up, self._down, self._alarm, self._modules):
+            parts: list[Any] = [*self._streams, self._up, self._down, self._alarm, self._modules]
+            for part in parts:
                 part.close()
             cu.cuStreamDestroy(self._intake)
             self._pool.trim()

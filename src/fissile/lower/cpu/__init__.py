@@ -1,25 +1,27 @@
 """Lowering for CPUs: the whole plan, host steps included, becomes one native function."""
 
+from fissile.diagnostics.debug import checking
 from fissile.ir import array, kernel_check
 from fissile.ir.array import Program
-from fissile.lower.cpu import control
-from fissile.lower.cpu.arguments import lower_program
+from fissile.lower import control
+from fissile.lower.arguments import lower_program
+from fissile.lower.cpu.bounds import lower_bounded
 from fissile.lower.cpu.filter import lower_filter
 from fissile.lower.cpu.fold import lower_fold
-from fissile.lower.cpu.foreign import lower_foreign
 from fissile.lower.cpu.generate import lower_generate
 from fissile.lower.cpu.permute import lower_permute
-from fissile.lower.cpu.scalars import SCALARS
 from fissile.lower.cpu.scan import lower_scan, lower_scan_into
 from fissile.lower.cpu.sorting import lower_sort
 from fissile.lower.cpu.state import Item, Lowering, Rules
 from fissile.lower.cpu.tiles.stencils import lower_stencils, lower_timesteps
+from fissile.lower.foreign import lower_foreign
 from fissile.lower.plan import Plan, line_of
+from fissile.lower.scalars import SCALARS
 from fissile.lower.target import Target
 from fissile.passes.backends import for_backend
 from fissile.passes.elementary import Maths
 from fissile.passes.fuse import Reasons
-from fissile.passes.pipeline import checking, layouts_of, optimise, to_machine_arithmetic
+from fissile.passes.pipeline import layouts_of, optimise, to_machine_arithmetic
 from fissile.passes.tiled_folds import own_loops
 from fissile.passes.variants import Variant
 
@@ -33,6 +35,7 @@ def _lower_chain(lw: Lowering, op: array.Chain) -> Item:
 
 _RULES: Rules = {
     **SCALARS,
+    array.Bounded: lower_bounded,
     array.Generate: lower_generate,
     array.Fold: lower_fold,
     array.Scan: lower_scan,

@@ -6,19 +6,28 @@ thread: every thread then goes through all the items, in order, and writes those
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from fissile.ir import affine
-from fissile.ir.array import TRUE, Const, Permute
+from fissile.ir.array import Const, Permute
 from fissile.ir.builder import Value
 from fissile.ir.node import Nodes
 from fissile.ir.types import BOOL, I64, U64
 from fissile.ir.walk import body_of
-from fissile.lower.cpu import buffers
+from fissile.lower import buffers
 from fissile.lower.cpu.state import Buffer, Lowering, Place
 from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vectors import fits_lanes
-from fissile.lower.cpu.workload import Share, ceiling, cut, estimate, everything, task_count, threads
+from fissile.lower.cpu.workload import (
+    Share,
+    ceiling,
+    cut,
+    estimate,
+    everything,
+    task_count,
+    threads,
+)
 from fissile.passes.accesses import last_index
 from fissile.passes.monoids import neutral_of
 from fissile.passes.updates import reads_only_its_target
@@ -100,30 +109,29 @@ class _Writes:
         lw, k = self.lw, self.lw.k
         keep, target, items = values[0], values[1 : 1 + self.rank], values[1 + self.rank :]
         flat = buffers.flat_index(self.outputs[0], target)
-        if self.range is not None:
-            keep &= (flat - self.range[0]).to(U64) < self.range[1].to(U64)
-        if self.apart or not lw.width:
-            places = [buffers.address(lw, output, target) for output in self.outputs]
-            if keep.constant:
-                self._update(places, items)
+
+        def write(keep: Value) -> None:
+            if not self.apart and lw.width:
+                fields = self.op.element.results[1 + self.rank :]
+                row = [flat, *[x for x, f in zip(items, fields) if not isinstance(f, Const)]]
+                self._enqueue(row, None if step.whole and keep.constant else keep)
                 return
-            with k.when(keep):
-                self._update(places, items)
+            with ExitStack() if keep.constant else k.when(keep):
+                self._update([buffers.address(lw, o, target) for o in self.outputs], items)
+
+        if self.range is None:
+            write(keep)
         else:
-            fields = self.op.element.results[1 + self.rank :]
-            row = [flat, *[x for x, field in zip(items, fields) if not isinstance(field, Const)]]
-            if step.whole and self.op.element.results[0] is TRUE:
+            start, length = self.range
+            if step.whole:
                 with k.when(self.everywhere):
-                    self._enqueue(row, None)
-                with k.otherwise():
-                    self._enqueue(row, keep)
-            else:
-                self._enqueue(row, keep)
+                    write(keep)
+            with k.otherwise() if step.whole else ExitStack():
+                write(keep & ((flat - start).to(U64) < length.to(U64)))
+                lw.poll()
+        if not self.apart and lw.width:
             with k.when(self._count.get() >= _QUEUED, expected=False):
                 self._flush(_UNROLLED if step.whole else 1)
-        if self.range is not None:
-            with k.when(~self.everywhere):
-                lw.poll()
 
     def _enqueue(self, row: list[Value], keep: Value | None) -> None:
         lw, k, count = self.lw, self.lw.k, self._count.get()

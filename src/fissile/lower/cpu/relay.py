@@ -11,15 +11,14 @@ from fissile.ir import build
 from fissile.ir.array import UNKNOWN, Op, Var
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
-from fissile.ir.types import BOOL, I32, I64, POINTER
-from fissile.lower.cpu import buffers
+from fissile.ir.types import BOOL, I64, POINTER
+from fissile.lower import buffers
 from fissile.lower.cpu.state import Buffer, Lowering, Place
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.workload import Share, cut, estimate, everything, task_count, threads
 
 #: A block stays in the first-level cache or near it, and takes far longer than passing a turn.
 _BLOCK_BYTES = 1 << 16
-_SPINS_BEFORE_YIELDING = 2000
 #: With fewer rows than this for each thread, the threads share each row.
 _ROWS_FOR_EACH_THREAD = 4
 
@@ -38,7 +37,7 @@ class Relay:
         #: Arrays that stand for the block's fields, in the element functions that read it back.
         self.tiles = [Var(build.fresh_id(), dtype, (UNKNOWN,)) for dtype in self.dtypes]
         self._shared = lw.k.const(False, BOOL)
-        self._state = self._task = lw.k.const(0, POINTER)
+        self._state = self._task = self._began = lw.k.const(0, POINTER)
 
     def new_tiles(self) -> list[Buffer]:
         """Memory for one block, with room for a packed store at its end."""
@@ -67,9 +66,13 @@ class Relay:
                 height=k.select(self._shared, 1, tasks.height),
                 piece=k.select(self._shared, self.block, tasks.length),
             )
-            self._state = k.scratch(8 * (1 + carried))
-            k.store(self._state, 0, 0)
+            self._state = k.scratch(8 * (2 + carried))  # the turn, the delays, then the values
+            k.store(self._state, 0, 0, 0)
         with lw.kernel(root, f"{method}, {traversal.method}", tasks.count, time) as (self._task, _):
+            began = k.cell(0)
+            with k.when(self._shared):
+                began.set(k.call("fs_clock", I64))
+            self._began = began.get()
             yield tasks.share(self._task)
 
     def exchange(
@@ -80,9 +83,10 @@ class Relay:
         if self._shared.constant is not None:
             return held, advance(held)
         cells = [k.cell(value) for value in held]
-        slots = [self._state + 8 * (1 + position) for position in range(len(held))]
+        slots = [self._state + 8 * (2 + position) for position in range(len(held))]
         with k.when(self._shared):
-            self._wait()
+            ended = k.call("fs_wait_turn", I64, self.lw.call, self._state, self._task, self._began)
+            self.lw.fail_if(ended.ne(0))
             with k.when(start > 0):
                 for cell, slot in zip(cells, slots):
                     cell.set(k.load(cell.dtype, slot))
@@ -93,14 +97,3 @@ class Relay:
                 k.store(slot, 0, value)
             k.atomic("store", I64, self._state, self._task + 1, ordering="release")
         return before, after
-
-    def _wait(self) -> None:
-        k = self.lw.k
-        spins = k.cell(0)
-        with k.loop():
-            k.stay_while(k.atomic("load", I64, self._state, ordering="acquire").ne(self._task))
-            k.do("pause")
-            spins.set(spins.get() + 1)
-            with k.when(spins.get() > _SPINS_BEFORE_YIELDING, expected=False):
-                k.call("sched_yield", I32)
-            self.lw.poll()

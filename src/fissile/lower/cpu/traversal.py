@@ -12,6 +12,7 @@ from fissile.lower.cpu.sweep import Alignment, Step, Sweep, at_index
 from fissile.lower.cpu.vectors import interleaved, native_lanes, wants_lanes
 from fissile.lower.cpu.workload import Share, each_row, shares
 from fissile.passes.accesses import per_item
+from fissile.passes.cost import short_extent
 
 #: Gets the element's results, its indices but the last, and the step along the last.
 Use = Callable[[list[Value], list[Value], Step], None]
@@ -29,6 +30,8 @@ class Traversal:
         self.narrow = min(self.width, native_lanes(lw, element))
         #: How many leading axes tasks may cut. A row that holds a loop of its own stays whole.
         self.split = len(self.extents)
+        if self.split > 1 and short_extent(element.extents[-1]):
+            self.split -= 1
         known = lw.bound | set(element.ids[1:])
         for node in body_of(element):
             if isinstance(node, Op) and not isinstance(node, Cond) and node.free <= known:

@@ -69,7 +69,8 @@ def ramp_op(f: FunctionText, op: str, args: list[Lanewise], detail: int = 0) -> 
         case "less", [Ramp(base, stride), Register() as count] if (
             base.constant == 0 and stride.constant == 1 and width < 128
         ):  # the mask of a tail: compare in the narrowest type that fills a register
-            dtype = signed(f.masks.size(width) or min(8, max(1, f.target.vector_bits // 8 // width)))
+            filling = min(8, max(1, f.target.vector_bits // 8 // width))
+            dtype = signed(f.masks.size(width) or filling)
             count = f.intrinsic("smin", f.intrinsic("smax", count, _ZERO), constant(width, I64))
             count = f.splat(f.convert("trunc", count, dtype), width)
             return f.binary("icmp slt", vector(range(width), dtype), count)

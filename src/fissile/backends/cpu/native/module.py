@@ -5,16 +5,18 @@ from fissile.backends.cpu.native import (
     calls,
     copies,
     entry,
+    guards,
     heap,
     pool,
     posix,
     records,
+    turns,
     values,
 )
 from fissile.backends.cpu.native.routines import Routine, Variable
 from fissile.ir import kernel
 
-_PARTS = (posix, calls, records, pool, heap, buffers, copies, values, entry)
+_PARTS = (posix, calls, records, pool, turns, heap, buffers, copies, values, guards, entry)
 
 
 def build() -> kernel.Module:

@@ -38,7 +38,8 @@ pool = Variable(
         captures=POINTER,
         count=I64,
         seats=I64,
-        _first_line=16,
+        most_seats=I64,
+        _first_line=8,
         next_task=I64,
         _second_line=56,
         finished=I64,
@@ -52,7 +53,7 @@ pool = Variable(
 )
 
 
-def _must_end(k: Builder, call: Value) -> Value:
+def must_end(k: Builder, call: Value) -> Value:
     ended = k.cell(False, BOOL)
     with k.when(flag(k, call).ne(0), expected=False):
         ended.set(fs_poll(k, call).ne(0))
@@ -63,7 +64,8 @@ def _seats(k: Builder, call: Value, count: Value) -> Value:
     """If any core is occupied, one is taken to be the caller's."""
     occupied = k.atomic("load", I64, settings(k).occupied, ordering="monotonic")
     spare = (settings(k).threads - occupied.max(1)).max(0)
-    return (CALL(call).threads.min(count) - 1).min(spare).min(_SEATS)
+    most = k.atomic("load", I64, pool(k)["most_seats"], ordering="monotonic")
+    return (CALL(call).threads.min(count) - 1).min(spare).min(most)
 
 
 @routine(I64)
@@ -71,7 +73,7 @@ def take_tasks(k: Builder, worker: Value) -> None:
     shared = pool(k)
     call, kernel, captures, count = shared.call, shared.kernel, shared.captures, shared.count
     with k.loop():
-        k.stay_while(~_must_end(k, call) & _seats(k, call, count).eq(shared.seats))
+        k.stay_while(~must_end(k, call) & _seats(k, call, count).eq(shared.seats))
         task = k.atomic("add", I64, shared["next_task"], 1, ordering="monotonic")
         k.stay_while(task < count)
         with k.when(k.call(kernel, I64, call, captures, task, worker).ne(0), expected=False):
@@ -148,7 +150,7 @@ def join_workers(k: Builder, call: Value, seated: Value) -> None:
     start = posix.nanoseconds(k)
     with k.loop():
         k.stay_while(k.atomic("load", I64, pool(k)["finished"], ordering="acquire") < seated)
-        _must_end(k, call)
+        must_end(k, call)
         k.do("pause")
         waited = posix.nanoseconds(k) - start
         with k.when(waited > YIELD_JOINING):
@@ -161,10 +163,10 @@ def join_workers(k: Builder, call: Value, seated: Value) -> None:
 def share_tasks(k: Builder, call: Value, kernel: Value, captures: Value, count: Value) -> None:
     shared = pool(k)
     shared.call, shared.kernel, shared.captures, shared.count = call, kernel, captures, count
-    shared.next_task = 0
+    shared.next_task, shared.most_seats = 0, _SEATS
     with k.loop():
         _offer_seats(k, call, _seats(k, call, count))
-        k.stay_while((shared.next_task < count) & ~_must_end(k, call))
+        k.stay_while((shared.next_task < count) & ~must_end(k, call))
 
 
 def _offer_seats(k: Builder, call: Value, seats: Value) -> None:
@@ -192,14 +194,14 @@ def run_tasks(
     with k.when((count > 1) & (state.threads > 1) & ((work >= SMALL_WORK) | (work < 0))):
         alone.set(k.atomic("xchg", I64, busy, 1, ordering="acquire").ne(0))
     with k.when(alone.get()), k.range(0, count) as task:
-        k.stay_while(~_must_end(k, call))
+        k.stay_while(~must_end(k, call))
         with k.when(k.call(kernel, I64, call, captures, task, 0).ne(0), expected=False):
             k.atomic("or", I64, call, STOPPED)
     with k.otherwise():
         share_tasks(k, call, kernel, captures, count)
         k.atomic("store", I64, busy, 0, ordering="release")
     state.in_kernel = 0
-    k.ret(_must_end(k, call).to(I64))
+    k.ret(must_end(k, call).to(I64))
 
 
 @routine(POINTER, POINTER, POINTER, I64, I64, I64, returns=I64)

@@ -4,11 +4,8 @@ from collections.abc import Sequence
 
 from fissile.ir.builder import Builder, Operand, Value
 from fissile.ir.node import Node
-from fissile.ir.types import F64, I64, POINTER, U64, DType
-from fissile.lower.cpu.state import Buffer, Lowering, Place
-
-#: In bytes: an array that may lie on the stack, and all such arrays in one kernel.
-_SMALL, _MOST_STACK = 1 << 15, 1 << 17
+from fissile.ir.types import F64, I64, POINTER, DType
+from fissile.lower.state import Buffer, Lowering, Place
 
 
 def product(k: Builder, values: Sequence[Value]) -> Value:
@@ -34,8 +31,8 @@ def allocate_bytes(lw: Lowering, size: Operand) -> Value:
     return data
 
 
-def _bytes(k: Builder, dtype: DType, shape: Sequence[Value]) -> Value:
-    """Negative if it overflows."""
+def size_of(k: Builder, dtype: DType, shape: Sequence[Value]) -> Value:
+    """In bytes; negative if it overflows."""
     rough = k.const(dtype.itemsize, F64)
     for extent in shape:
         rough = rough * extent.to(F64)
@@ -43,22 +40,8 @@ def _bytes(k: Builder, dtype: DType, shape: Sequence[Value]) -> Value:
 
 
 def allocate(lw: Lowering, dtype: DType, shape: Sequence[Value]) -> Buffer:
-    data = allocate_bytes(lw, _bytes(lw.k, dtype, shape))
+    data = allocate_bytes(lw, size_of(lw.k, dtype, shape))
     return dense(dtype, data, data, shape)
-
-
-def allocate_for(lw: Lowering, array: Node, shape: Sequence[Value]) -> Buffer:
-    """Memory for `array`. In a kernel, a small one that never leaves its scope is on the stack."""
-    k, dtype = lw.k, array.dtype
-    if lw.place is not Place.TASK or array in lw.escaping or lw.stacked >= _MOST_STACK:
-        return allocate(lw, dtype, shape)
-    lw.stacked += _SMALL
-    size = _bytes(k, dtype, shape)
-    data, owner = k.cell(k.scratch(_SMALL + 64)), k.cell(0, POINTER)
-    with k.when(size.to(U64) > _SMALL):
-        owner.set(allocate_bytes(lw, size))
-        data.set(owner.get())
-    return dense(dtype, data.get(), owner.get(), shape)
 
 
 def flat_index(buffer: Buffer, indices: Sequence[Value]) -> Value:
@@ -82,20 +65,9 @@ def address(lw: Lowering, buffer: Buffer, indices: Sequence[Value]) -> tuple[Val
     )
 
 
-def copy(lw: Lowering, to: Buffer, source: Buffer) -> None:
-    k, itemsize = lw.k, to.dtype.itemsize
-    layout = [*to.shape, *[stride * itemsize for stride in to.strides + source.strides]]
-    slots = k.scratch(8 * len(layout))
-    k.store(slots, 0, *layout)
-    k.do("fs_copy", lw.call, to.data, source.data, itemsize, len(to.shape), slots)
-    if lw.place is Place.HOST:
-        k.do("fs_account", lw.call, len(lw.plan.copies), 0)
-        lw.plan.copies.append(lw.line)
-
-
 def copied(lw: Lowering, buffer: Buffer) -> Buffer:
     fresh = allocate(lw, buffer.dtype, buffer.shape)
-    copy(lw, fresh, buffer)
+    lw.copy(fresh, buffer)
     return fresh
 
 
