@@ -52,6 +52,8 @@ UNKNOWN = Const(I64, np.int64(-1).tobytes())
 
 
 def _known_or_read(array: Node, extents: Nodes) -> Nodes:
+    if UNKNOWN not in extents:
+        return extents
     # Never cached on the node: the cycle through the interning table would keep it alive.
     return tuple(Extent(array, axis) if e is UNKNOWN else e for axis, e in enumerate(extents))
 
@@ -282,8 +284,12 @@ class Map(Node):
 
     def settle(self, state: dict[str, Any]) -> None:
         rank = state["rank"] = len(self.extents)
-        dtype = result_type(self.op, _dtypes(self.args), self.dtype)
-        fits = rank and all(arg.rank in (0, rank) for arg in self.args)
+        dtypes: tuple[DType, ...] = ()
+        fits = rank > 0
+        for arg in self.args:  # a plain loop, since every operator on arrays comes here
+            dtypes += (arg.dtype,)
+            fits &= arg.rank in (0, rank)
+        dtype = result_type(self.op, dtypes, self.dtype)
         if dtype is None or dtype != self.dtype or not fits:
             self.expect(False, f"{self.op} on {_types(self.args)}")
 

@@ -12,7 +12,15 @@ from typing import Any, ClassVar, NoReturn, TypeAlias, dataclass_transform
 from fissile.ir.errors import CompilerError, Line
 from fissile.ir.types import DType
 
-_table: dict[tuple[Any, ...], "weakref.KeyedRef[tuple[Any, ...], Node]"] = {}
+
+class _Entry(weakref.ref["Node"]):
+    """As `weakref.KeyedRef`, whose constructor in Python costs as much as the rest of a node."""
+
+    __slots__ = ("key",)
+    key: tuple[Any, ...]
+
+
+_table: dict[tuple[Any, ...], _Entry] = {}
 _serials = itertools.count()
 _CLOSED: frozenset[int] = frozenset()
 
@@ -35,22 +43,24 @@ class _Interned(type):
             return known
         node: Node = object.__new__(cls)  # type: ignore[arg-type]
         state = node.__dict__
+        if len(fields) != len(node.holds):
+            raise CompilerError(f"{cls.__name__} takes the fields {node.__match_args__}")
+        state.update(zip(node.__match_args__, fields))
         operands: Nodes = ()
-        for name, holds, value in zip(node.__match_args__, node.holds, fields, strict=True):
-            state[name] = value
-            if holds == _ONE:
-                operands += (value,)
-            elif holds == _MANY:
-                operands += value
+        for position, is_one in node.operand_fields:
+            operands += (fields[position],) if is_one else fields[position]
         free, depth = _CLOSED, 0
         for operand in operands:
-            if operand.depth >= depth:
-                depth = operand.depth + 1
-            if operand.free and operand.free is not free:
-                free = operand.free if free <= operand.free else free | operand.free
-        state.update(operands=operands, free=free, depth=depth, serial=next(_serials))
+            theirs = operand.__dict__
+            if theirs["depth"] >= depth:
+                depth = theirs["depth"] + 1
+            if (uses := theirs["free"]) and uses is not free:
+                free = uses if free <= uses else free | uses
+        state["operands"], state["free"] = operands, free
+        state["depth"], state["serial"] = depth, next(_serials)
         node.settle(state)
-        _table[key] = weakref.KeyedRef(node, _forget, key)
+        _table[key] = reference = _Entry(node, _forget)
+        reference.key = key
         return node
 
 
@@ -60,6 +70,8 @@ class Node(metaclass=_Interned):
 
     __match_args__: ClassVar[tuple[str, ...]] = ()
     holds: ClassVar[tuple[int, ...]] = ()
+    #: The position of each field that holds operands, and whether it holds just one.
+    operand_fields: ClassVar[tuple[tuple[int, bool], ...]] = ()
 
     dtype: DType
     #: Every node that a field holds, in the order in which they are computed.
@@ -78,6 +90,9 @@ class Node(metaclass=_Interned):
         fields = cls.__annotations__  # strings: modules of nodes postpone their annotations
         cls.__match_args__ = tuple(fields)  # type: ignore[misc]
         cls.holds = tuple(_HOLDS.get(annotation, _PLAIN) for annotation in fields.values())
+        cls.operand_fields = tuple(
+            (position, how == _ONE) for position, how in enumerate(cls.holds) if how != _PLAIN
+        )
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("IR nodes are immutable")

@@ -5,6 +5,7 @@ language inserts every cast. No primitive traps or is undefined for any operand,
 be computed early.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
@@ -161,6 +162,7 @@ PRIMITIVES: dict[str, Primitive] = {
 }
 
 
+@functools.cache
 def result_type(op: str, operands: tuple[DType, ...], given: DType | None) -> DType | None:
     """The type of `op` on `operands`, or None if it does not take them."""
     row = PRIMITIVES[op]

@@ -11,15 +11,13 @@ from fissile.language.broadcasting import common_shape, expand
 #: The cost from which a primitive is worth keeping inside its branch.
 _COSTLY = 16
 
-_result_types: dict[tuple[object, ...], DType | None] = {}
-
 
 def apply(op: str, *args: Node, dtype: DType | None = None) -> Node:
     """The primitive `op` on each element, with broadcasting. `args` have its operand types."""
     shape, uneven = None, False
-    key: tuple[object, ...] = (op, dtype)
+    dtypes: tuple[DType, ...] = ()
     for arg in args:
-        key += (arg.dtype,)
+        dtypes += (arg.dtype,)
         if arg.rank:
             if shape is None:
                 shape = arg.shape
@@ -35,10 +33,8 @@ def apply(op: str, *args: Node, dtype: DType | None = None) -> Node:
     anchor = scope.anchor()
     if uneven:
         args = tuple([expand(arg, shape, anchor) if arg.rank else arg for arg in args])
-    result = _result_types.get(key)
-    if result is None:
-        result = _result_types[key] = result_type(op, tuple([a.dtype for a in args]), dtype)
-        assert result is not None, f"ill-typed {op}"
+    result = result_type(op, dtypes, dtype)
+    assert result is not None, f"ill-typed {op}"
     node = Map(anchor, op, result, shape, args)
     node.mark(scope.user_line())
     return node

@@ -17,7 +17,7 @@ class Source:
 
     def __init__(self, data: Any) -> None:
         self.data = data
-        away = elsewhere(data)
+        away = None if type(data) is np.ndarray else elsewhere(data)
         # A view of its own: setting `data.shape` must not change the extents under a program.
         self.view = as_numpy(data).view() if away is None else away
 
@@ -55,6 +55,6 @@ def input_of(data: Any) -> Input:
     source = _sources.get(key)
     if source is None:
         source = _sources[key] = Source(data)
-    if any(open_.kind == "program" for open_ in scope.scopes()):
+    if (open_ := scope.scopes()) and any(each.kind == "program" for each in open_):
         return Input(source, dtype, (UNKNOWN,) * found.ndim)
     return Input(source, dtype, tuple([index_const(extent) for extent in found.shape]))

@@ -1,5 +1,6 @@
 """Turning what users pass into nodes, with NumPy 2's promotion and its weak Python scalars."""
 
+import functools
 import struct
 from typing import Any, NamedTuple, TypeAlias
 
@@ -97,6 +98,12 @@ def convert(value: Operand, dtype: DType) -> Node:
 
 
 def _literal(value: complex, dtype: DType) -> Node:
+    # Equal numbers of one type have equal bits, but for zeros and the parts of complex ones.
+    is_plain = value and type(value) is not complex
+    return (_recent_literal if is_plain else _new_literal)(value, dtype)
+
+
+def _new_literal(value: complex, dtype: DType) -> Node:
     if isinstance(value, int) and dtype.kind in "iu":
         try:
             return Const(dtype, value.to_bytes(dtype.itemsize, "little", signed=dtype.kind == "i"))
@@ -114,6 +121,9 @@ def _literal(value: complex, dtype: DType) -> Node:
     return build.cast(build.const(value, WEAK_TYPES[type(value)]), dtype)
 
 
+_recent_literal = functools.lru_cache(maxsize=256, typed=True)(_new_literal)
+
+
 def scalar(value: Any, what: str) -> Operand:
     """`value`, which must have no axes. `what` names it in the error."""
     found = operand(value)
@@ -124,6 +134,8 @@ def scalar(value: Any, what: str) -> Operand:
 
 def use(data: Any) -> Acc:
     """`data` as an array expression. It is borrowed, and read when the program runs."""
+    if type(data) is np.ndarray:
+        return Acc(input_of(data))
     return data if isinstance(data, Acc) else Acc(node_of(data))
 
 

@@ -50,7 +50,9 @@ def user_frame() -> FrameType | None:
 
 def user_line() -> Line | None:
     frame = user_frame()
-    return None if frame is None else Line(frame.f_code.co_filename, frame.f_lineno)
+    return (
+        None if frame is None else tuple.__new__(Line, (frame.f_code.co_filename, frame.f_lineno))
+    )
 
 
 def mistake(kind: type[Exception], message: str) -> Exception:

@@ -10,7 +10,7 @@ from fissile.ir.errors import Unsupported
 from fissile.ir.guards import Guard, Test
 from fissile.ir.node import Nodes
 from fissile.ir.types import DType
-from fissile.ir.walk import postorder
+from fissile.ir.walk import reachable
 from fissile.language import raises, scope
 from fissile.language.calls import invoke
 from fissile.language.conversion.reads import read_given, watching
@@ -154,7 +154,7 @@ def _assemble(
     written: tuple[int, ...] = (),
 ) -> Trace:
     roots = effects + results
-    hidden = [n for n in postorder(roots) if isinstance(n, Input) and n not in args]
+    hidden = [n for n in reachable(roots) if type(n) is Input and n not in args]
     sources = tuple([node.source for node in hidden if isinstance(node.source, Source)])
     if len(sources) < len(hidden) or any(root.free for root in roots):
         raise mistake(

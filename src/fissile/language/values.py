@@ -170,7 +170,7 @@ class Acc(Value):
 
     def __init__(self, node: Node, weak: bool = False) -> None:
         """A handle that shares nothing with any other."""
-        super().__init__(node, weak)
+        self._node, self._home, self.weak = node, scope.innermost(), weak
         self._place: Place = Cell(node)
 
     @staticmethod
@@ -187,7 +187,8 @@ class Acc(Value):
 
     @property
     def node(self) -> Node:
-        require_open(self._home)
+        if self._home is not None:
+            require_open(self._home)
         return self._place.node
 
     def __copy__(self) -> Self:

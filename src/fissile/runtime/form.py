@@ -66,49 +66,53 @@ class Form(NamedTuple):
 
 
 def form_of(program: Program) -> Form:
-    """One breadth-first walk. A node appears in the key as its number, a slot as a negative one."""
+    """One breadth-first walk. A node is in the key as its number, a slot with its type too."""
     key: list[Any] = [len(program.inputs), len(program.effects), program.written]
     values: list[Const | int] = []
     slots: dict[tuple[Any, ...], int] = {}
     sites: dict[Site, int] = {}
+    #: For each role: what stands in the key for an operand that has been seen.
+    codes: tuple[dict[Node, Any], ...] = ({}, {}, {})
     numbers: dict[Node, int] = {}
     order: list[Node] = []
     emit = key.append
 
-    def refer(operands: Sequence[Node], role: int) -> None:
-        for operand in operands:
-            if type(operand) is not Const:
-                number = numbers.get(operand)
-                if number is None:
-                    number = numbers[operand] = len(order)
-                    order.append(operand)
-                emit(number)
-            elif _stays(operand, role):
-                emit(operand)
-            else:
-                slot = slots.setdefault((role, operand), len(values))
-                if slot == len(values):
-                    values.append(operand)
-                emit(~slot)
-                emit(operand.dtype.num)
-        emit(None)
+    def first(operand: Node, role: int) -> Any:
+        if type(operand) is not Const:
+            if (code := numbers.setdefault(operand, len(order))) == len(order):
+                order.append(operand)
+            return code
+        if _stays(operand, role):
+            return operand
+        slots[role, operand] = len(values)
+        values.append(operand)
+        return len(values) - 1, operand.dtype.num
 
-    refer(program.inputs + program.roots, _VALUES)
+    roots = program.inputs + program.roots
+    for root in roots:
+        if root not in codes[_VALUES]:
+            codes[_VALUES][root] = first(root, _VALUES)
+        emit(codes[_VALUES][root])
     for node in order:
-        emit(type(node))
+        emit(cls := type(node))
         state = node.__dict__
-        for name, role in _roles(type(node)):
+        for name, role in _roles(cls):
             field = state[name]
             if role == _PLAIN:
                 emit(field)
+            elif role <= _FIXED:
+                known = codes[role]
+                for operand in field if type(field) is tuple else (field,):
+                    if operand not in known:
+                        known[operand] = first(operand, role)
+                    emit(known[operand])
+                emit(None)
             elif role == _SITE:
                 emit(sites.setdefault(field, len(sites)))
-            elif role == _NUMBERS:
+            else:
                 for place, number in enumerate(field if type(field) is tuple else (field,)):
                     slots[node, name, place] = len(values)
                     values.append(number)
-            else:
-                refer(field if type(field) is tuple else (field,), role)
     return Form(tuple(key), values, slots, sites)
 
 

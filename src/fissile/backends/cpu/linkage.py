@@ -135,7 +135,7 @@ def has_started() -> bool:
 
 
 def link(module: "kernel.Module", target: Target) -> tuple[llvm.Library, str]:
-    """Loads a plan's module, compiling it unless its object code is in the store, under that key."""
+    """Loads a plan's module, compiling it unless its object code is stored. Gives its key too."""
     from fissile.backends.cpu.emit import emit
 
     text = emit(module, target)
