@@ -115,7 +115,8 @@ def test_the_worker_takes_other_tasks_while_a_program_runs(first):
     assert par.run(main(), [par.Cores(1), par.Device(first)]) == X.sum()
 
 
-def test_a_device_overlaps_upload_kernel_and_download(first):
+@pytest.mark.parametrize("start", [par.run_acc, lambda x: par.hybrid(pytest.fail, lambda: x)])
+def test_a_device_overlaps_upload_kernel_and_download(first, start):
     meeting, counts = threading.Barrier(3, timeout=PATIENCE), Counter()
 
     def hook(step):
@@ -124,7 +125,7 @@ def test_a_device_overlaps_upload_kernel_and_download(first):
             meeting.wait()
 
     first.driver.hook = hook
-    results = par.run(par.map(lambda n: par.run_acc(fs.use(X) + n), range(5)), [par.Device(first)])
+    results = par.run(par.map(lambda n: start(fs.use(X) + n), range(5)), [par.Device(first)])
     assert_array_equal(results, X + np.arange(5)[:, None])
 
 
@@ -177,6 +178,25 @@ def test_an_idle_device_takes_work_that_waits_for_a_core(first):
 
     par.run(main(), [par.Cores(1), par.Device(first)])
     assert Counter(sides) == {"core": 1, "device": 9}
+
+
+def test_a_slow_device_takes_no_job_early(first, second):
+    (began, free), done = hold(first), []
+
+    async def one(_):
+        await par.run_acc(fs.sum(X), on="any")
+        done.append(None)
+        if len(done) == 30:
+            free.set()
+
+    async def main():
+        par.fork(par.run_acc(fs.sum(X), on=first))
+        await until(began)
+        await par.map(one, range(30))
+
+    steps = record(second)
+    par.run(main(), [par.Device(first), par.Device(second)])
+    assert steps.count("run") == 30
 
 
 def test_any_goes_to_the_device_that_is_idle(first, second):

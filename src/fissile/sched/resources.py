@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -61,6 +62,8 @@ class _Station:
         #: Whether a job has been taken that has yet to get its turn.
         self.loading = False
         self.computing = 0
+        #: How many jobs were taken, by any worker, while it computed its last one.
+        self.pace: float = math.inf
 
 
 class _Lane(Worker):
@@ -80,10 +83,14 @@ class _Lane(Worker):
         return job.device is not None and (is_open or job.on is self.context)
 
     def wants(self, job: Job) -> bool:
-        # A job taken early can no longer go to another worker, who might soon have nothing to do.
-        scheduler = self.scheduler
-        alone = job.cpu is None and (job.on is not None or len(scheduler.devices) == 1)
-        return self.accepts(job) and (alone or not self._station.computing or scheduler.is_behind())
+        """A job taken early is lost to the others, so they must have enough to outlast two."""
+        station, scheduler = self._station, self.scheduler
+        if not self.accepts(job):
+            return False
+        if not station.computing or scheduler.waiting_jobs > 2 * (station.pace + 1):
+            return True
+        others = (each for each in scheduler.workers if each.backlog is not self.backlog)
+        return not any(each.accepts(job) for each in others)
 
     def look(self) -> Work | None:
         if self._station.loading:
@@ -100,9 +107,10 @@ class _Lane(Worker):
             args = self._uploaded(launch.args)
             with station.turn:
                 self.scheduler.cancellation.check()
-                computing = True
+                computing, taken = True, self.scheduler.taken_jobs
                 self._advance(loaded=True, computing=1)
                 results = launch.compute(args)
+                station.pace = self.scheduler.taken_jobs - taken
             del args
         finally:
             self._advance(loaded=not computing, computing=-computing)

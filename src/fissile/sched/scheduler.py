@@ -44,7 +44,7 @@ class Scheduler:
         #: The errors that nobody has awaited yet.
         self.unseen: dict[int, BaseException] = {}
         self.expected: dict[object, Future[Any]] = {}
-        self.waiting_jobs = 0
+        self.waiting_jobs = self.taken_jobs = 0
         self.cancellation = cancellation.Cancellation()
         self.stopping = False
         self._causes: list[BaseException] = []
@@ -84,11 +84,6 @@ class Scheduler:
             self._parked.difference_update(crew)
             self.workers = [worker for worker in self.workers if worker not in crew]
             self.resources = [each for each in self.resources if crew[0] not in each[1]]
-
-    def is_behind(self) -> bool:
-        """Whether there are jobs enough to keep every core and device busy for a while."""
-        hosts = sum(worker.runs_tasks and worker.uses_core for worker in self.workers)
-        return self.waiting_jobs > 2 * (hosts + len(self.devices))
 
     def submit(self, job: Job, report: Callable[[Any], None], home: Worker) -> None:
         """Queues `job` for `home`. Follow it with `deal`, under the same hold of the lock."""
@@ -142,7 +137,9 @@ class Scheduler:
 
     def _look(self, worker: Worker) -> Work | None:
         work = worker.look()
-        self.waiting_jobs -= isinstance(work, Job)
+        if isinstance(work, Job):
+            self.waiting_jobs -= 1
+            self.taken_jobs += 1
         return work
 
     def _park(self, worker: Worker) -> None:
