@@ -189,6 +189,31 @@ def test_lists_of_numbers_and_sets(jit, length):
     assert follows(jit(f), f, *changes) == 4
 
 
+def test_other_collections_and_other_ways_to_read(jit):
+    first, second, third, fourth = (Slotted(1) for _ in range(4))
+    names, bag, keyed = types.SimpleNamespace(k=1), {first}, {second: 0}
+    chain, queue = collections.ChainMap({"k": 1}), collections.deque([X.copy()])
+    buffer, table = bytearray(2), dict.fromkeys(range(100), (1, 2))
+    proxy = types.MappingProxyType({"k": fourth})
+
+    def f(x):
+        match third:
+            case Slotted(a=k):
+                x = x + k + vars(names)["k"] + chain["k"] + queue[0][0] + buffer[0] + proxy["k"].a
+        return x + sum([each.a for each in (*bag, *keyed)]) + sum(map(sum, table.values()))
+
+    changes = [put for each in (first, second, third, fourth) for put in setter(each, "a", 2)]
+    changes += [*setter(names, "k", 2), *setter(table, 5, (7,)), lambda: chain.update(k=3)]
+    follows(jit(f), f, *changes, lambda: queue[0].fill(4), lambda: buffer.__setitem__(0, 9))
+
+
+def test_a_submitted_call_takes_its_hidden_arguments_at_once(jit):
+    held = types.SimpleNamespace(w=X)
+    submitted = jit(lambda x: x * held.w).submit(X)
+    held.w = None
+    np.testing.assert_array_equal(submitted.wait(), X * X)
+
+
 def test_two_names_for_one_container_may_part(jit):
     first = second = {"k": 1}
     f = lambda x: x * first["k"] + second["k"]

@@ -80,7 +80,7 @@ class Compiled:
 
         def prepare() -> Work:
             arguments, found = self._specialise(context, args, kwargs)
-            run = functools.partial(self._run, context, arguments, found)
+            run = functools.partial(self._run, context, arguments, found, found.traced.hidden)
             return Work(run, writes=bool(found.traced.program.written))
 
         if any(isinstance(leaf, Value) for leaf in flatten((args, kwargs))[0]):
@@ -94,12 +94,14 @@ class Compiled:
             return invoke(self._function, *args, **kwargs)
         context = self._context or resolve(None)
         arguments, found = self._specialise(context, args, kwargs)
-        result = self._run(context, arguments, found)
+        result = self._run(context, arguments, found, found.traced.hidden)
         self._learn((args, kwargs), arguments, found)
         return result
 
-    def _run(self, context: Context, arguments: Arguments, found: Specialisation) -> Any:
-        traced, hidden = found.traced, found.traced.hidden
+    def _run(
+        self, context: Context, arguments: Arguments, found: Specialisation, hidden: list[Any]
+    ) -> Any:
+        traced = found.traced
         values = [*arguments.values, *hidden]
         if written := traced.program.written:
             call = functools.partial(context.call, found.loaded)

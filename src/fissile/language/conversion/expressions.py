@@ -139,6 +139,9 @@ class Expressions(ast.NodeTransformer):
             case ast.Call(ast.Name("super"), [], []) if "__class__" in self._free:
                 node.args = [load("__class__"), *map(load, syntax.parameters(function)[:1])]
                 return node
+            case ast.Call(ast.Name("vars"), [holder], []) if self._is_global("vars"):
+                both = self.visit(node.func), self.visit(holder)
+                return call("variables", *both)
             case ast.Call(ast.Name(name), [ast.Call(ast.Name("range")) as items], []) if (
                 name in _REDUCTIONS and not self.namespace.verbatim
             ):

@@ -5,7 +5,7 @@ import copy
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from types import MethodType
+from types import MappingProxyType, MethodType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,8 +22,10 @@ Check: TypeAlias = tuple[Test, Any, Callable[[Any], bool] | None]
 #: An equal one of these does as well as the object itself.
 _EQUATABLE = (int, float, complex, str, bytes, range, slice, frozenset, np.generic, np.dtype)
 _INEXACT = (float, complex, np.inexact, slice)
-#: These are compared with a copy.
-_COPIED = (set, collections.deque, bytearray)
+#: Collections whose members have no key that a guard could fetch them by.
+_BAGS = (set, frozenset, collections.deque, collections.UserList)
+_MAPPINGS = (collections.UserDict, collections.ChainMap, MappingProxyType)
+_ATOMS = frozenset([int, float, bool, complex, str, bytes, type(None)])
 
 
 def typed(value: Any) -> tuple[Any, ...]:
@@ -86,16 +88,43 @@ def as_constant(value: Any) -> Check:
     if isinstance(value, _EQUATABLE):
         cls, key = type(value), typed(value)
         return Test.IS, value, lambda new: type(new) is cls and bool(typed(new) == key)
-    if isinstance(value, _COPIED):
-        cls, old = type(value), copy.copy(value)
-        return Test.NONE, None, lambda new: type(new) is cls and same_items(new, tuple(old))
+    if isinstance(value, _BAGS + _MAPPINGS):
+        cls, old = type(value), members(value)
+        return Test.NONE, None, lambda new: type(new) is cls and same_items(members(new), old)
     if isinstance(value, Value):
         node = value.node
         return Test.NONE, None, lambda new: new is value and value.node is node
-    if isinstance(value, np.ndarray) or (array_type(value) and elsewhere(value) is None):
+    if isinstance(value, np.ndarray) or _is_buffer(value) or _is_on_host(value):
         contents = _contents(value)
         return Test.NONE, None, lambda new: new is value and _contents(new) == contents
     return Test.IS, value, None
+
+
+def _is_buffer(value: Any) -> bool:
+    return isinstance(value, bytearray | memoryview) or type(value).__module__ == "array"
+
+
+def _is_on_host(value: Any) -> bool:
+    return array_type(value) is not None and elsewhere(value) is None
+
+
+def is_immutable(value: Any) -> bool:
+    return type(value) in _ATOMS or (type(value) is tuple and all(map(is_immutable, value)))
+
+
+def members(value: Any) -> tuple[Any, ...]:
+    """What a collection holds apart from its `parts`."""
+    if isinstance(value, _MAPPINGS):
+        return (*value, *value.values())
+    return tuple(value) if isinstance(value, (*_BAGS, dict)) else ()
+
+
+def as_table(container: Any) -> Check:
+    """One check for all of a list, a tuple or a dict that holds only what `is_immutable`."""
+    if not isinstance(container, dict):
+        return Test.ITEMS, tuple(container), None
+    old = (*container, *container.values())
+    return Test.NONE, None, lambda new: same_items((*new, *new.values()), old)
 
 
 def _contents(array: Any) -> tuple[Any, ...]:

@@ -27,7 +27,7 @@ from fissile.language.conversion.buffers import note
 from fissile.language.conversion.callees import attribute, callee, is_run_time
 from fissile.language.conversion.looping import for_, while_
 from fissile.language.conversion.outcomes import Exit, Outcome, Variables
-from fissile.language.conversion.reads import UNBOUND, read_closure, read_local
+from fissile.language.conversion.reads import UNBOUND, read_closure, read_local, read_subject
 from fissile.language.conversion.reducing import reduction
 from fissile.language.conversion.sequences import unpacked
 from fissile.language.conversion.snapshot import variables_of
@@ -57,6 +57,7 @@ __all__ = [
     "note",
     "read_closure",
     "read_local",
+    "read_subject",
     "reduction",
     "returning",
     "sequel",
@@ -74,6 +75,12 @@ KEY = np.s_
 
 def read_global(value: Any, name: str, whole: bool = True) -> Any:
     return reads.read_global(value, name, sys._getframe(1).f_globals, whole)
+
+
+def variables(function: Any, holder: Any) -> Any:
+    """`vars(holder)`. With no argument, `vars` must be called from the user's own frame."""
+    is_read = function is vars and hasattr(holder, "__dict__")
+    return attribute(holder, "__dict__") if is_read else callee(function)(holder)
 
 
 def assign(value: Any, holder: Any) -> Any:

@@ -179,6 +179,14 @@ def read_whole(value: Any) -> Any:
     return buffers.current(_in_full(value))
 
 
+def read_subject(value: Any, *names: str) -> Any:
+    """The subject of a `match`, whose patterns read the attributes `names`."""
+    place, positional = _place_of(value), getattr(value, "__match_args__", ())
+    if place is not None and _thread.watch is not None and not kinds.is_container(value):
+        unconverted.guard_reach(_thread.watch, [*names, *positional], [place])
+    return value
+
+
 def read_function(function: FunctionType, is_converted: bool) -> tuple[Any, Any]:
     """The defaults of a function that is about to be called: by position, and by keyword."""
     watch, defaults = _thread.watch, [function.__defaults__, function.__kwdefaults__]

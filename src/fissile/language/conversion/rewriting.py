@@ -224,7 +224,9 @@ class _Statements(Expressions):
                 node.items, node.body = list(map(self.visit, items)), self._block(body)
                 out.append(node)
             case ast.Match(subject, cases):
-                node.subject = self.visit(subject)
+                patterns = [each for case in cases for each in ast.walk(case.pattern)]
+                names = [n for p in patterns if isinstance(p, ast.MatchClass) for n in p.kwd_attrs]
+                node.subject = placed(call("read_subject", self.visit(subject), *names), subject)
                 for case in cases:
                     case.guard = case.guard and self.visit(case.guard)
                     case.body = self._block(case.body)

@@ -5,6 +5,7 @@ Nothing sees its reads, so whatever its names can reach is guarded, as a constan
 
 import dis
 import functools
+from collections.abc import Iterable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -13,6 +14,9 @@ from fissile.language import scope
 from fissile.language.conversion import kinds
 from fissile.language.conversion.sources import nested_codes
 from fissile.language.conversion.watching import Place, Watch, is_of_trace, part_name
+
+#: The owner, how to fetch from it, the key, and the name.
+_Read = tuple[Place, Fetch, Any, str]
 
 #: These are converted when they are called, or have no bearing on a program.
 _NOT_OPERATORS = frozenset(
@@ -60,7 +64,14 @@ def guard_function(watch: Watch, function: FunctionType, *given: Place) -> None:
     reads += [(Place(cell, ""), Fetch.CELL, None, name) for name, cell in cells]
     defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]
     reads += [(own, Fetch.ATTRIBUTE, name, f"{own.name}.{name}") for name in defaults]
-    pending, seen = [*given], set()
+    guard_reach(watch, list(names), given, reads)
+
+
+def guard_reach(
+    watch: Watch, names: list[str], given: Iterable[Place], first: Iterable[_Read] = ()
+) -> None:
+    """Guards the reads `first`, and all that the attributes `names` reach from those or `given`."""
+    pending, reads, seen = list(given), list(first), set()
     while reads or pending:
         if reads:
             owner, fetch, key, name = reads.pop()
@@ -68,10 +79,10 @@ def guard_function(watch: Watch, function: FunctionType, *given: Place) -> None:
                 pending.append(watch.read(owner, fetch, key, value, name, is_constant=True))
         elif id((place := pending.pop()).value) not in seen:
             seen.add(id(place.value))
-            reads += _reach(watch, place, list(names))
+            reads += _reach(watch, place, names)
 
 
-def _reach(watch: Watch, place: Place, names: list[str]) -> list[tuple[Place, Fetch, Any, str]]:
+def _reach(watch: Watch, place: Place, names: list[str]) -> list[_Read]:
     """What code that uses the attributes `names` can read next from `place`."""
     value, found = place.value, []
     if isinstance(value, FunctionType):

@@ -16,9 +16,8 @@ from fissile.language.nests import flatten
 from fissile.language.operands import WEAK_TYPES
 from fissile.language.values import Acc, Exp, Value
 
-#: A longer list of these alone has one guard, and its numbers stay constants.
+#: A longer container of immutable items has one guard, and its numbers stay constants.
 _MOST_ITEMS = 64
-_ATOMS = frozenset([int, float, bool, complex, str, bytes, type(None)])
 #: Containers are followed this deep.
 _DEEPEST = 32
 
@@ -91,10 +90,18 @@ class Watch:
             place.shown = self._input(guard, value)
         elif is_container:
             place = self._container(guard, place)
-        elif type(value) not in _ATOMS and not is_constant:
+        elif not is_constant and not kinds.is_immutable(value):
             self.known.setdefault(id(value), place)
         self._places[where] = guard, place
+        if not is_container:
+            self._take_members(place)
         return place
+
+    def _take_members(self, place: Place) -> None:
+        for member in kinds.members(place.value):
+            if not kinds.is_immutable(member) and not is_of_trace(member):
+                own = self.root(member, f"an item of {place.name}")
+                self.whole(self.read(own, Fetch.SELF, None, member, own.name, is_constant=True))
 
     def _can_be_input(self, value: Any, name: str) -> bool:
         if name in self._constant:
@@ -132,9 +139,10 @@ class Watch:
         fetch, parts = kinds.parts(container)
         place.parts = parts, parts
         self._wholes.append(place)
-        is_table = fetch == Fetch.INDEX and len(parts) > _MOST_ITEMS
-        if is_table and _ATOMS.issuperset(map(type, container)):
-            self._check(place, (Test.ITEMS, tuple(container), None))
+        self._take_members(place)
+        is_long = fetch != Fetch.ATTRIBUTE and len(parts) > _MOST_ITEMS
+        if is_long and all(map(kinds.is_immutable, parts.values())):
+            self._check(place, kinds.as_table(container))
             return container
         if (outline := kinds.outline(container)) is not None:
             self._check(place, outline)
