@@ -32,6 +32,8 @@ SYSTEM_PACKAGES = {
     "chromium": "chromium",
     "chromium-driver": "chromedriver",
     "g++": "g++",
+    "pocl-opencl-icd": "/etc/OpenCL/vendors/pocl.icd",
+    "oclgrind": "oclgrind",
 }
 
 

@@ -66,6 +66,8 @@ class Load(Statement):
     values: tuple[Value, ...]
     pointer: Value
     index: Value
+    #: Whether the address is a multiple of the size of all the items.
+    aligned: bool = False
 
     def uses(self) -> tuple[Value, ...]:
         return self.pointer, self.index
@@ -88,6 +90,7 @@ class Store(Statement):
     values: tuple[Value, ...]
     streaming: bool = False
     packed: bool = False
+    aligned: bool = False
 
     def uses(self) -> tuple[Value, ...]:
         return self.pointer, self.index, *self.values
@@ -95,7 +98,10 @@ class Store(Statement):
 
 @dataclass(eq=False, slots=True)
 class Atomic(Statement):
-    """`load`, `store`, `add`, `and`, `or`, `min`, `xchg` or `cas`: gives the value from before."""
+    """`load`, `store`, `add`, `and`, `or`, `min`, `xchg` or `cas`: gives the value from before.
+
+    GPUs also have `max` and `xor`, and order nothing but by a fence.
+    """
 
     value: Value
     op: str
@@ -175,6 +181,7 @@ class For(Statement):
     stop: Value
     step: Value
     body: Block = field(default_factory=list)
+    unrolled: bool = False
 
     def uses(self) -> tuple[Value, ...]:
         return self.start, self.stop, self.step

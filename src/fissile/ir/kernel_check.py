@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from fissile.ir import kernel
+from fissile.ir import kernel, kernel_gpu
 from fissile.ir.builder import Cell, Value, type_of
 from fissile.ir.errors import CompilerError
 from fissile.ir.kernel import KERNEL_OPS, Block, Function, Module, Statement
+from fissile.ir.kernel_gpu import GPU_OPS
 from fissile.ir.kernel_show import name, show_statement
 from fissile.ir.prims import PRIMITIVES
 from fissile.ir.types import BOOL, I64, POINTER, DType, short_name
 
 #: The number of operands of each atomic operation, beside its pointer.
 _ATOMICS = {"load": 0, "cas": 2, **dict.fromkeys(("store", "add", "and", "or", "min", "xchg"), 1)}
+_GPU_ATOMICS = {**_ATOMICS, "max": 1, "xor": 1}
 _ORDERINGS = ("monotonic", "acquire", "release", "acq_rel", "seq_cst")
 
 
@@ -52,6 +54,10 @@ class _Place:
     in_kernel: bool = False
     #: The width of the `Lanes`, or 0.
     lanes: int = 0
+    in_launch: bool = False
+    in_attempt: bool = False
+    #: Whether the threads of the launch wait for each other anywhere.
+    together: bool = False
 
 
 @dataclass
@@ -121,6 +127,18 @@ class _Checker:
             case kernel.Parallel():
                 _expect(not place.in_kernel and not place.lanes, "a kernel is nested")
                 place = _Place(in_kernel=True)
+            case kernel_gpu.Launch():
+                _expect(not place.in_kernel and not place.lanes, "a kernel is nested")
+                together = any(map(kernel_gpu.waits, kernel.statements(statement.body)))
+                place = _Place(in_kernel=True, in_launch=True, together=together)
+            case kernel_gpu.Attempt():
+                _expect(place.in_launch, "it is outside every launch")
+                place = replace(place, in_attempt=True, in_loop=False)
+            case kernel.Fail():
+                _expect(place.in_attempt or not place.together, "other threads would wait for ever")
+        if kernel_gpu.waits(statement):
+            _expect(place.in_launch, "it is outside every launch")
+            _expect(not place.in_attempt, "a thread that has failed would not reach it")
         if blocks := statement.blocks():
             for block in reversed(blocks):
                 self._open(block, place, statement.defines())
@@ -136,10 +154,13 @@ class _Checker:
                 _expect(values, "there are no items")
                 _typed(POINTER, pointer)
                 _typed(I64, index)
+                size = len(values) * values[0].dtype.itemsize
+                _expect(not statement.aligned or 16 % size == 0, "there is no such vector")
                 packed = isinstance(statement, kernel.Store) and statement.packed
                 _typed(BOOL if packed else values[0].dtype, *values[1:])
             case kernel.Atomic(value, op, pointer, args, ordering):
-                _expect(_ATOMICS.get(op) == len(args), "there is no such atomic operation")
+                atomics = _GPU_ATOMICS if place.in_launch else _ATOMICS
+                _expect(atomics.get(op) == len(args), "there is no such atomic operation")
                 _expect(ordering in _ORDERINGS, "there is no such ordering")
                 _typed(POINTER, pointer)
                 _typed(value.dtype, *args)
@@ -152,7 +173,7 @@ class _Checker:
             case kernel.For(_, _, _, step):
                 _typed(I64, *statement.defines(), *statement.uses())
                 _expect(step.constant is None or step.constant > 0, "the step is not positive")
-            case kernel.Lanes() | kernel.Parallel():
+            case kernel.Lanes() | kernel.Parallel() | kernel_gpu.Launch():
                 _typed(I64, *statement.defines(), *statement.uses())
             case kernel.Return(result) if not place.in_kernel:
                 _returns(self.function, result)
@@ -177,9 +198,19 @@ def _returns(function: Function, value: Value | None) -> None:
 
 def _let(let: kernel.Let, place: _Place) -> None:
     value, args = let.value, let.args
-    _expect(let.op in PRIMITIVES or let.op in KERNEL_OPS, "there is no such operation")
+    known = let.op in PRIMITIVES or let.op in KERNEL_OPS or (place.in_launch and let.op in GPU_OPS)
+    _expect(known, "there is no such operation")
     match let.op:
-        case "symbol" | "scratch":
+        case "from_lane":
+            _expect(len(args) == 2, "it takes two operands")
+            _typed(value.dtype, args[0])
+            _typed(I64, args[1])
+        case "ballot":
+            _expect(len(args) == 1, "it takes one operand")
+            _typed(BOOL, *args)
+        case "stopping":
+            _typed(BOOL, value)
+        case "symbol" | "scratch" | "shared" | "private":
             _expect(not args, "it takes no operands")
             _typed(POINTER, value)
         case "lookup":

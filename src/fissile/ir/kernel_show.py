@@ -13,7 +13,9 @@ function total(v1: ptr, v2: i64) -> f32:
 
 from collections.abc import Iterable, Iterator
 
-from fissile.ir import kernel
+import numpy as np
+
+from fissile.ir import kernel, kernel_gpu
 from fissile.ir.builder import Value
 from fissile.ir.kernel import Block, Function, Module, Statement
 from fissile.ir.types import short_name
@@ -39,7 +41,8 @@ def show_function(function: Function) -> str:
 
 def _kernel(module: Module, number: int) -> str:
     found = (each for function in module.functions for each in kernel.statements(function.body))
-    launch = next(s for s in found if isinstance(s, kernel.Parallel) and s.number == number)
+    kinds = kernel.Parallel, kernel_gpu.Launch
+    launch = next(s for s in found if isinstance(s, kinds) and s.number == number)
     return "\n".join(line.removeprefix(_INDENT) for line in _lines([launch]))
 
 
@@ -78,6 +81,8 @@ def _declared(*values: Value) -> str:
 def _detail(detail: object) -> str:
     if detail is None:
         return ""
+    if isinstance(detail, tuple) and isinstance(detail[0], np.dtype):
+        return f"[{detail[1]} of {short_name(detail[0])}]"
     return f"[{len(detail)} bytes]" if isinstance(detail, bytes) else f"[{detail}]"
 
 
@@ -86,10 +91,10 @@ def show_statement(statement: Statement) -> str:
     match statement:
         case kernel.Let(value, op, args, detail):
             return f"{_declared(value)} = {op}{_detail(detail)}({_names(args)})"
-        case kernel.Load(values, pointer, index):
-            return f"{_declared(*values)} = {name(pointer)}[{name(index)}]"
-        case kernel.Store(pointer, index, values, streaming, packed):
-            how = "streaming " * streaming + "packed " * packed
+        case kernel.Load(values, pointer, index, aligned):
+            return f"{_declared(*values)} = {'aligned ' * aligned}{name(pointer)}[{name(index)}]"
+        case kernel.Store(pointer, index, values, streaming, packed, aligned):
+            how = "streaming " * streaming + "packed " * packed + "aligned " * aligned
             return f"{how}{name(pointer)}[{name(index)}] = {_names(values)}"
         case kernel.Atomic(value, op, pointer, args, ordering):
             return f"{_declared(value)} = atomic {ordering} {op}({_names((pointer, *args))})"
@@ -105,8 +110,8 @@ def show_statement(statement: Statement) -> str:
         case kernel.If(condition, _, _, expected):
             hint = "" if expected is None else "likely " if expected else "unlikely "
             return f"if {hint}{name(condition)}:"
-        case kernel.For(index, start, stop, step):
-            return f"for {name(index)} in range({_names((start, stop, step))}):"
+        case kernel.For(index, start, stop, step, _, unrolled):
+            return f"for {name(index)} in {'unrolled ' * unrolled}range({_names((start, stop, step))}):"
         case kernel.Loop():
             return "loop:"
         case kernel.Leave(stay):
@@ -116,6 +121,14 @@ def show_statement(statement: Statement) -> str:
         case kernel.Parallel(task, worker, count, work, number):
             tasks = f"tasks({name(count)}, work={name(work)})"
             return f"kernel {number + 1}: for {name(task)} on worker {name(worker)} in {tasks}:"
+        case kernel_gpu.Launch(block, thread, grid, count, threads, number, resident):
+            limit = f"{'<=' if resident else '='} {name(count)}"
+            blocks = f"block {name(block)} of {name(grid)} {limit}"
+            return f"kernel {number + 1}: for {blocks}, thread {name(thread)} of {threads}:"
+        case kernel_gpu.Barrier():
+            return "barrier"
+        case kernel_gpu.Attempt():
+            return "attempt:"
         case kernel.Fail(site, values):
             return "fail" if site is None else f"fail at site {site}({_names(values)})"
         case kernel.Return(result):

@@ -79,7 +79,8 @@ def _restarts(program: Program) -> bool:
     return False
 
 
-def lower_program(lw: Lowering, program: Program) -> None:
+def lower_program(lw: Lowering, program: Program, may_restart: bool = False) -> None:
+    """If a call `may_restart`, its arguments are written only at the end."""
     k = lw.k
     args, results = Slots(k.params[1]), Slots(k.params[2])
     for node in program.inputs:
@@ -92,7 +93,7 @@ def lower_program(lw: Lowering, program: Program) -> None:
     written = [program.inputs[position] for position in program.written]
     lw.evaluate(written)
     targets = [lw.buffer(node) for node in written]
-    if written and not _restarts(program):
+    if written and not (may_restart or _restarts(program)):
         for node, target in zip(written, targets):
             if target.dense:  # an empty buffer counts its users, so the last may update it in place
                 lw.define(node, target._replace(owner=buffers.allocate_bytes(lw, 0)))

@@ -89,8 +89,8 @@ def _arrays(function: Lambda) -> list[Node]:
     return [param for param in function.params if param.rank]
 
 
-def lower_while(lw: Lowering, op: While) -> list[Item]:
-    state = start(lw, op)
+def lower_while(lw: Lowering, op: While, state: Variables | None = None) -> list[Item]:
+    state = state or start(lw, op)
     with lw.k.loop():
         now = state.get()
         lw.k.stay_while(_step(lw, op.test, now, ())[0])
@@ -99,8 +99,8 @@ def lower_while(lw: Lowering, op: While) -> list[Item]:
     return state.get()
 
 
-def lower_for(lw: Lowering, op: For) -> list[Item]:
-    state = start(lw, op)
+def lower_for(lw: Lowering, op: For, state: Variables | None = None) -> list[Item]:
+    state = state or start(lw, op)
     [count] = op.body.extents
     few = isinstance(count, Const) and count.value <= _FEW_STEPS
     with lw.k.range(0, lw.items[count]) as index:

@@ -38,7 +38,7 @@ class _Reference(_Host):
 CPU, REFERENCE = _Cpu(), _Reference()
 
 #: By what precedes the colon in its devices' names: the module with a back end's `devices()`.
-BACKENDS: dict[str, str] = {"cuda": "fissile.backends.cuda"}
+BACKENDS: dict[str, str] = {"cuda": "fissile.backends.cuda", "opencl": "fissile.backends.opencl"}
 
 
 class _Found(NamedTuple):
@@ -75,7 +75,15 @@ def obstacles() -> dict[str, str]:
 def default() -> Device:
     if name := os.environ.get("FISSILE_DEVICE"):
         return named(name, " in FISSILE_DEVICE")
-    return _ranked(*BACKENDS.values())[0]
+    return _fastest(*BACKENDS.values())
+
+
+@functools.cache
+def _fastest(*modules: str) -> Device:
+    def is_in_the_race(module: str) -> bool:
+        return bool(getattr(importlib.import_module(module), "may_be_fastest", lambda: True)())
+
+    return _ranked(*filter(is_in_the_race, modules))[0]
 
 
 def named(name: str, origin: str = "") -> Device:

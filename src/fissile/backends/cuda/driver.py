@@ -22,6 +22,8 @@ from fissile.lower.gpu.target import cuda_target
 
 
 class CudaDriver(GpuDriver):
+    lower_forms = ("ptx",)
+
     def __init__(self, card: Card) -> None:
         super().__init__()
         self._card, self._context, self._pool = card, card.context, card.pool

@@ -14,10 +14,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fissile.backends.driver import Buffer, DeviceProgram, Driver
 from fissile.ir.array import Program
+from fissile.lower.gpu.target import STATUS_BYTES as STATUS_BYTES
 from fissile.lower.gpu.target import GpuTarget
-
-#: The size of `Queue.status`.
-STATUS_BYTES = 1 << 16
 
 
 class Signature(NamedTuple):
@@ -129,6 +127,8 @@ class GpuDriver(Driver):
     gpu: GpuTarget
     #: All that a binary depends on beside its source: compiler, version, options, architecture.
     toolchain: str
+    #: The names of what `disassemble` gives.
+    lower_forms: tuple[str, ...] = ()
 
     def __init__(self) -> None:
         #: Queues that no call is using. The runner keeps the list.

@@ -1,1 +1,53 @@
-"""Lowering for GPUs."""
+"""Lowering for GPUs: host steps for the runner, with each kernel in a `Launch`."""
+
+from fissile.diagnostics.debug import checking
+from fissile.ir import array, kernel, kernel_check
+from fissile.ir.array import Program
+from fissile.ir.kernel_gpu import Launch, allocates
+from fissile.lower.arguments import lower_program
+from fissile.lower.control import lower_cond
+from fissile.lower.gpu.control import lower_foreign, lower_index, lower_loop
+from fissile.lower.gpu.generate import lower_fold, lower_generate
+from fissile.lower.gpu.state import GpuLowering
+from fissile.lower.gpu.target import GpuTarget
+from fissile.lower.plan import Plan, line_of
+from fissile.lower.scalars import SCALARS
+from fissile.lower.state import Rules
+from fissile.passes.backends import for_backend
+from fissile.passes.elementary import Maths
+from fissile.passes.fuse import Reasons
+from fissile.passes.pipeline import layouts_of, optimise, to_machine_arithmetic
+from fissile.passes.variants import Variant
+
+_RULES: Rules = {
+    **SCALARS,
+    array.Index: lower_index,
+    array.Generate: lower_generate,
+    array.Fold: lower_fold,
+    array.Cond: lower_cond,
+    array.While: lower_loop,
+    array.For: lower_loop,
+    array.Foreign: lower_foreign,
+}
+
+
+def lower(program: Program, variant: Variant, fast_math: bool, target: GpuTarget) -> Plan:
+    reasons: Reasons = []
+    optimised = optimise(for_backend(program, target.backend), variant, reasons)
+    maths = Maths(fast_math, fma=True, permute_bytes=0, rough_roots=True)
+    machine = to_machine_arithmetic(optimised, maths)
+
+    def planned(may_restart: bool) -> Plan:
+        lowering = GpuLowering(_RULES, target, maths, layouts_of(program, variant))
+        lower_program(lowering, machine, may_restart)
+        return lowering.plan
+
+    plan = planned(may_restart=False)
+    steps = kernel.statements(plan.module.functions[0].body)
+    if program.written and any(isinstance(step, Launch) and allocates(step) for step in steps):
+        plan = planned(may_restart=True)  # a call starts again if its kernels' heap is too small
+    plan.program, plan.stored = optimised, reasons[::-1]
+    plan.line = line_of(program)
+    if checking():
+        kernel_check.check(plan.module, "lower")
+    return plan

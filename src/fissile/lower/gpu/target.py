@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+#: The device memory in which a call's kernels leave their failures and their scalars.
+STATUS_BYTES = 1 << 16
+
 
 @dataclass(frozen=True)
 class GpuTarget:

@@ -1,0 +1,65 @@
+"""A plan with its kernels on the device, which come from the kernel cache if they can."""
+
+import functools
+import hashlib
+
+from fissile.backends import store
+from fissile.backends.counts import count
+from fissile.backends.gpu.flow import Flow
+from fissile.backends.gpu.host import HostSteps
+from fissile.backends.gpu.queue import GpuDriver, Kernel
+from fissile.backends.gpu.source import Source
+from fissile.diagnostics import debug
+from fissile.ir import kernel_show
+from fissile.lower.gpu.target import GpuTarget
+from fissile.lower.plan import Listings, Plan
+
+
+class Code:
+    """A plan's kernels in C, and its host steps in Python."""
+
+    def __init__(self, plan: Plan, target: GpuTarget) -> None:
+        [main] = plan.module.functions
+        flow = Flow(main)
+        self.plan, self.source = plan, Source(plan, flow, target)
+        self.host = HostSteps(main, flow, self.source.kernels)
+
+    def kernel_text(self, number: int | None) -> str:
+        if number is None:
+            return self.source.text
+        return next(each.text for each in self.source.kernels if each.launch.number == number)
+
+    def listings(self, driver: GpuDriver) -> Listings:
+        def lower_form(name: str, number: int | None) -> str:
+            preamble = "" if number is None else self.source.preamble
+            return driver.disassemble(preamble + self.kernel_text(number))[name]
+
+        return {
+            "ir": functools.partial(kernel_show.show, self.plan.module),
+            driver.gpu.backend: self.kernel_text,
+            **{name: functools.partial(lower_form, name) for name in driver.lower_forms},
+        }
+
+
+class LoadedPlan:
+    def __init__(self, plan: Plan, driver: GpuDriver) -> None:
+        code = Code(plan, driver.gpu)
+        if debug.code:
+            for name, listing in code.listings(driver).items():
+                debug.code("%s for %s:\n%s", name, plan.line, listing(None))
+            debug.code("host steps for %s:\n%s", plan.line, code.host.text)
+        self.plan, self.sources = plan, code.source.kernels
+        self.main = code.host.compiled()
+        self.kernels = _kernels(code.source, driver) if self.sources else []
+        #: For the kernels that make arrays, by their place: the size of heap that has been enough.
+        self.heaps: dict[int, int] = {}
+
+
+def _kernels(source: Source, driver: GpuDriver) -> list[Kernel]:
+    key = f"{driver.toolchain} {hashlib.sha256(source.text.encode()).hexdigest()}"
+    binary = store.load(key)
+    count("compiles" if binary is None else "cache_hits")
+    if binary is None:
+        binary = driver.compile(source.text)
+        store.save(key, binary)
+    return driver.link(binary, [each.signature for each in source.kernels])

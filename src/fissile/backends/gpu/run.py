@@ -1,0 +1,259 @@
+"""Runs a plan once. The methods of `Run` are what its host steps call."""
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fissile.backends.counts import count
+from fissile.backends.driver import Call, DeviceArray
+from fissile.backends.gpu.buffers import Allocation, Buffers
+from fissile.backends.gpu.dialects import HEAP_FULL
+from fissile.backends.gpu.host import held
+from fissile.backends.gpu.loaded import LoadedPlan
+from fissile.backends.gpu.queue import Copy, Fill, GpuDriver, Launch
+from fissile.backends.gpu.submitting import Submitter
+from fissile.diagnostics import timeline
+from fissile.ir.array import Program
+from fissile.ir.errors import WRONG_VARIANT, CompilerError, Unsupported, at_line
+from fissile.ir.types import I64, DType, part_type
+from fissile.lower.gpu.state import SLOTS, VALUES
+
+_MOST_BLOCKS = 2**31 - 1
+#: A kernel's first heap has this much for each thread that runs, within limits.
+_HEAP_FOR_EACH_THREAD, _SMALLEST_HEAP, _LARGEST_FIRST_HEAP = 512, 1 << 16, 64 << 20
+_HEAP_GROWTH = 4
+_FLAGS = struct.Struct("ii")
+#: While a loop runs, the status is read once in this many marks, to learn of a failure.
+_MARKS_BETWEEN_READS = 16
+
+
+class WrongVariant(Exception):
+    """The arguments need another variant of the program."""
+
+
+class _HeapFull(Exception):
+    pass
+
+
+def run_plan(
+    driver: GpuDriver, program: Program, loaded: LoadedPlan, args: Sequence[Any], call: Call
+) -> list[Any]:
+    given: list[Any] = []
+    for node, arg in zip(program.inputs, args, strict=True):
+        if node.rank:
+            given += [Allocation(arg.buffer), *arg.shape, *arg.strides]
+        else:
+            given += _parts(np.asarray(arg, node.dtype)[()])
+    returned = program.results[: len(program.results) - len(program.written)]
+    slots: list[Any] = [0] * sum(2 + result.rank for result in returned)
+    while True:
+        run = Run(driver, loaded, call)
+        try:
+            run.all(given, slots)
+        except (_HeapFull, WrongVariant) as error:
+            run.buffers.give_back_all()
+            if isinstance(error, WrongVariant):
+                raise
+        else:
+            read = iter(slots)
+            return [_result(read, node.dtype, node.rank, call) for node in returned]
+
+
+def _parts(scalar: Any) -> list[Any]:
+    return [held(scalar.real), held(scalar.imag)] if scalar.dtype.kind == "c" else [held(scalar)]
+
+
+def _scalar(slots: Iterator[Any], dtype: DType) -> Any:
+    parts = [next(slots) for _ in range(2 if dtype.kind == "c" else 1)]
+    return np.array(parts, part_type(dtype)).view(dtype)[0]
+
+
+def _result(slots: Iterator[Any], dtype: DType, rank: int, call: Call) -> Any:
+    if not rank:
+        return _scalar(slots, dtype)
+    allocation = next(slots)
+    buffer = allocation.buffer if allocation.size else call.allocate(0)
+    return DeviceArray.dense(buffer, dtype, tuple([next(slots) for _ in range(rank)]))
+
+
+class Run:
+    def __init__(self, driver: GpuDriver, loaded: LoadedPlan, call: Call) -> None:
+        self._driver, self._loaded, self._plan = driver, loaded, loaded.plan
+        self._cancellation = call.cancellation
+        self.buffers = buffers = Buffers(call, self._wait)
+        self.allocate, self.retain = buffers.allocate, buffers.retain
+        self.release, self.is_unique = buffers.release, buffers.is_unique
+        self._spoilt, self._launched, self._marks = False, False, 0
+        self._heaps: dict[int, int] = {}
+
+    def all(self, args: list[Any], results: list[Any]) -> None:
+        start = timeline.now()
+        self._steps = steps = Submitter(self._driver, self._cancellation)
+        try:
+            with self._cancellation.watched(steps.queue.interrupt):
+                try:
+                    self._loaded.main(self, args, results)
+                except MemoryError:
+                    self._wait()  # a kernel that has failed comes first
+                    raise
+                self._wait()
+        finally:
+            steps.close(self._spoilt or self._cancellation.cancelled)
+        if timeline.listeners:
+            lane, call = (
+                timeline.here(self._driver.name),
+                timeline.Activity("call", "call", self._plan.line),
+            )
+            timeline.span(lane, call, start, timeline.now(), peak_bytes=self.buffers.peak)
+
+    # Steps
+
+    def launch(
+        self,
+        place: int,
+        blocks: int,
+        operands: tuple[Allocation | None, ...],
+        integers: tuple[int, ...],
+    ) -> None:
+        steps, source, kernel = (
+            self._steps,
+            self._loaded.sources[place],
+            self._loaded.kernels[place],
+        )
+        self._launched = blocks > 0
+        if blocks <= 0:
+            return
+        buffers = (steps.queue.status, *[each and each.buffer for each in operands])
+        running = (
+            min(blocks, kernel.resident_blocks) if source.heap or source.launch.resident else blocks
+        )
+        if source.heap:
+            heap = self._heap(place, running * source.launch.threads)
+            buffers, integers = (*buffers, heap.buffer), (*integers, heap.size, blocks)
+            self.release(heap)
+        listed = self._plan.kernels[source.launch.number]
+        if running > _MOST_BLOCKS:
+            message = f"a kernel of {blocks} blocks is too large for a GPU: do it in parts"
+            raise Unsupported(at_line(message, listed.line))
+        activity = None if steps.timed is None else listed.activity(source.launch.number)
+        steps.submit(Launch(kernel, running, buffers, integers), activity)
+
+    def _heap(self, place: int, threads: int) -> Allocation:
+        first = min(max(_SMALLEST_HEAP, threads * _HEAP_FOR_EACH_THREAD), _LARGEST_FIRST_HEAP)
+        self._heaps[place] = max(first, self._loaded.heaps.get(place, 0))
+        try:
+            heap = self.allocate(self._heaps[place])
+        except MemoryError:
+            self._loaded.heaps.clear()  # a later call may need less
+            raise
+        self.fill(heap, 0, 8)
+        return heap
+
+    def fill(self, to: Allocation, byte: int, size: int) -> None:
+        if size:
+            self._steps.submit(Fill(to.buffer, byte, size))
+
+    def copy(self, to: Allocation, source: Allocation, size: int, number: int) -> None:
+        if size:
+            activity = timeline.Activity("copy", "copy", self._plan.copies[number])
+            self._steps.submit(Copy(to.buffer, source.buffer, size), activity, 2 * size)
+
+    def account(self, number: int, size: int) -> None:
+        if self._steps.timed and self._launched:
+            self._steps.timed[-1][-1] += size
+
+    def foreign(self, number: int, args: list[Any], results: list[Any]) -> int:
+        foreign, given = self._plan.foreign[number], iter(args)
+        self._wait()
+        operands = [
+            self._downloaded(given, arg.dtype, arg.rank) if arg.rank else _scalar(given, arg.dtype)
+            for arg in foreign.args
+        ]
+        activity = timeline.Activity("foreign", "foreign", foreign.line)
+        with timeline.timed(timeline.here(self._driver.name), activity):
+            returned = foreign.function(*operands)
+        results.clear()
+        for value in map(np.asarray, returned):
+            results += [self._uploaded(value), *value.shape] if value.ndim else _parts(value[()])
+        return 0
+
+    def _downloaded(self, slots: Iterator[Any], dtype: DType, rank: int) -> Any:
+        allocation, *layout = [next(slots) for _ in range(1 + 2 * rank)]
+        data = np.empty(layout[:rank], dtype)
+        if data.size:
+            staged = self._driver.host_array(data.shape, dtype)
+            self._driver.download(allocation.buffer, staged)
+            count("bytes_downloaded", data.nbytes)
+            data[...] = staged
+        return data
+
+    def _uploaded(self, data: Any) -> Allocation:
+        allocation = self.allocate(data.nbytes)
+        if data.size:
+            self._driver.upload(allocation.buffer, np.ascontiguousarray(data))
+            count("bytes_uploaded", data.nbytes)
+        return allocation
+
+    # Loops
+
+    def poll(self) -> None:
+        self._cancellation.check()
+        if self._steps.throttle():
+            self._marks += 1
+            if self._marks % _MARKS_BETWEEN_READS == 0:
+                self._wait()
+
+    def repeat(self, turns: range, cells: Callable[[], tuple[Any, ...]]) -> Iterator[int]:
+        def state() -> Any:  # floats by their bits: 0.0 equals -0.0
+            parts = [
+                np.array(x).tobytes() if isinstance(x, float | np.floating) else x for x in cells()
+            ]
+            return *parts, *self.buffers.spare
+
+        return self._steps.repeat(turns, state, self.poll)
+
+    # The status
+
+    def slot(self, offset: int, dtype: DType) -> Any:
+        status = self._checked(self._steps.status((offset | 0x3FF) + 1))
+        return held(np.frombuffer(status, dtype, 1, offset)[0])
+
+    def fail(self, site: int | None, values: tuple[Any, ...]) -> NoReturn:
+        self._wait()
+        if site is None:
+            raise CompilerError("lowering made a plan that fails without a cause")
+        self._raise(
+            site, [value.item() if isinstance(value, np.generic) else value for value in values]
+        )
+
+    def _wait(self) -> None:
+        if status := self._steps.wait(SLOTS):
+            self._checked(status)
+
+    def _checked(self, status: bytes) -> bytes:
+        cancelled, site = _FLAGS.unpack_from(status)
+        self._spoilt |= bool(cancelled or site)
+        if cancelled:
+            raise CancelledError
+        if site == HEAP_FULL:
+            self._grow_heaps(int(np.frombuffer(status, I64, 1, VALUES)[0]))
+        if site:
+            types = enumerate(self._plan.sites[site - 1][1])
+            self._raise(
+                site - 1, [np.frombuffer(status, t, 1, VALUES + 8 * n).item() for n, t in types]
+            )
+        return status
+
+    def _grow_heaps(self, wanted: int) -> NoReturn:
+        if wanted < 0:
+            self.allocate(wanted)
+        for place, size in self._heaps.items():
+            self._loaded.heaps[place] = _HEAP_GROWTH * max(size, wanted)
+        raise _HeapFull
+
+    def _raise(self, number: int, values: list[Any]) -> NoReturn:
+        site = self._plan.sites[number][0]
+        raise WrongVariant if site is WRONG_VARIANT else site.error(values)

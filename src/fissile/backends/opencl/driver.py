@@ -1,0 +1,201 @@
+"""One context's queues, programs and memory on an OpenCL device."""
+
+import os
+import struct
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from fissile.backends.driver import Buffer, Driver
+from fissile.backends.gpu import queue
+from fissile.backends.gpu.queue import STATUS_BYTES, Copy, Fill, GpuDriver, Launch, Signature
+from fissile.backends.gpu.waiting import wait_until
+from fissile.ir.contents import aligned_empty
+from fissile.ir.errors import CompilerError
+from fissile.ir.types import U8
+from fissile.lower.gpu.target import GpuTarget
+
+FORKED = (
+    "OpenCL cannot be used in a forked child of a process that has used it: start the child with "
+    "multiprocessing's 'spawn' or 'forkserver' method, or run there with on='cpu'"
+)
+#: This module is first imported in order to load the drivers.
+_OWNER = os.getpid()
+_SHORT_OF_MEMORY = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.INVALID_BUFFER_SIZE,
+)
+_INTEGER = struct.Struct("q")
+#: In seconds. On a CPU device a spinning thread would take a core from the kernel.
+_SPIN = 2e-3
+#: OpenCL does not tell a kernel's occupancy.
+_BLOCKS_FOR_EACH_PROCESSOR = 4
+#: Starts a "binary" that is only the source. PoCL makes a true one by compiling every kernel,
+#: run or not, and then compiles each again for its size of block; it has a cache of its own.
+_SOURCE = b"source:"
+
+
+def require_same_process() -> None:
+    if os.getpid() != _OWNER:
+        raise RuntimeError(FORKED)
+
+
+class _Kernel(queue.Kernel):
+    def __init__(self, program: Any, signature: Signature, resident_blocks: int) -> None:
+        self.handle, self.threads = cl.Kernel(program, signature.name), signature.threads
+        self.resident_blocks = resident_blocks
+        self._arguments = threading.Lock()
+
+    def launch(self, commands: Any, step: Launch) -> None:
+        with self._arguments:
+            for place, arg in enumerate([*step.buffers, *map(_INTEGER.pack, step.integers)]):
+                self.handle.set_arg(place, arg)
+            size = step.blocks * self.threads
+            cl.enqueue_nd_range_kernel(commands, self.handle, (size,), (self.threads,))
+
+
+class _Queue(queue.Queue):
+    def __init__(self, driver: "OpenClDriver", name: str) -> None:
+        self.name, self._driver = name, driver
+        timed = cl.command_queue_properties.PROFILING_ENABLE
+        self._commands = cl.CommandQueue(driver.context, properties=timed)
+        self._report = np.empty(STATUS_BYTES, U8)
+        #: The event of a copy to the host waits for it when it is collected, deaf to Ctrl-C.
+        self._reads: list[Any] = []
+        # A CPU device's threads are all taken by a kernel, so a write would wait for its end.
+        self._shared = aligned_empty((STATUS_BYTES,), U8) if driver.is_cpu else None
+        flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.USE_HOST_PTR if driver.is_cpu else 0)
+        self.status = cl.Buffer(driver.context, flags, STATUS_BYTES, self._shared)
+
+    def submit(self, step: queue.Step) -> None:
+        require_same_process()
+        match step:
+            case Launch(kernel):
+                kernel.launch(self._commands, step)
+            case Fill(buffer, byte, size):
+                wide = np.full(1 if size % 8 else 8, byte, U8)
+                cl.enqueue_fill_buffer(self._commands, buffer, wide, 0, size)
+            case Copy(to, source, size):
+                cl.enqueue_copy(self._commands, to, source, byte_count=size)
+
+    def read(self, size: int) -> bytes:
+        report = self._report[:size]
+        self._reads.append(cl.enqueue_copy(self._commands, report, self.status, is_blocking=False))
+        self.wait_for(self._reads[-1])
+        self._reads.clear()
+        return report.tobytes()
+
+    def interrupt(self) -> None:
+        if self._shared is not None:
+            self._shared[0] = 1
+        else:
+            cl.enqueue_copy(self._driver.alarm, self.status, np.ones(1, np.int32))
+
+    def mark(self) -> Any:
+        return cl.enqueue_marker(self._commands)
+
+    def wait_for(self, mark: Any) -> None:
+        self._commands.flush()
+        complete = cl.command_execution_status.COMPLETE
+        spin = 0 if self._driver.is_cpu else _SPIN
+        wait_until(lambda: mark.command_execution_status <= complete, spin)
+        if (status := mark.command_execution_status) != complete:
+            raise RuntimeError(
+                f"the OpenCL driver reports {cl.status_code.to_string(status, '%d')}"
+            )
+
+    def between(self, earlier: Any, later: Any) -> int:
+        return max(0, int(later.profile.end - earlier.profile.end))
+
+
+class OpenClDriver(GpuDriver):
+    def __init__(self, name: str, context: Any, target: GpuTarget, is_cpu: bool) -> None:
+        super().__init__()
+        self.name, self.context, self.gpu, self.is_cpu = name, context, target, is_cpu
+        self.target = target.name
+        [self._device] = context.devices
+        exact = self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self._options = ["-cl-std=CL1.2", "-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(
+            exact
+        )
+        versions = self._device.platform.version, self._device.driver_version
+        self.toolchain = " ".join([target.name, *versions, *self._options])
+        self._is_pocl = self._device.platform.name == "Portable Computing Language"
+        self._uploads, self._downloads, self.alarm = (cl.CommandQueue(context) for _ in range(3))
+        self._queues = 0
+
+    @contextmanager
+    def _allocating(self) -> Iterator[None]:
+        require_same_process()
+        try:
+            yield
+        except cl.Error as error:
+            if error.code not in _SHORT_OF_MEMORY:
+                raise
+            raise MemoryError(f"{self.name} is out of memory") from None
+
+    def allocate(self, size: int) -> Buffer:
+        if size > self._device.max_mem_alloc_size:
+            raise MemoryError
+        with self._allocating():
+            buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+            if not self.is_cpu:  # drivers put it off until first use, too late for an eviction
+                undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
+                cl.enqueue_migrate_mem_objects(self._uploads, [buffer], undefined).wait()
+        return buffer
+
+    def free(self, buffer: Any) -> None:
+        if os.getpid() == _OWNER:
+            buffer.release()
+
+    def upload(self, buffer: Any, data: NDArray[Any]) -> None:
+        with self._allocating():
+            cl.enqueue_copy(self._uploads, buffer, data.reshape(-1).view(U8))
+
+    def download(self, buffer: Any, data: NDArray[Any]) -> None:
+        with self._allocating():
+            cl.enqueue_copy(self._downloads, data.reshape(-1).view(U8), buffer)
+
+    def receive(self, buffer: Any, sender: Driver, source: Any, size: int) -> bool:
+        if not (isinstance(sender, OpenClDriver) and sender.context is self.context):
+            return False
+        with self._allocating():
+            cl.enqueue_copy(self._uploads, buffer, source, byte_count=size).wait()
+        return True
+
+    def _built(self, *given: Any) -> Any:
+        require_same_process()
+        try:
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                return cl.Program(self.context, *given).build(self._options, cache_dir=False)
+        except cl.Error as error:
+            raise CompilerError(f"emit: {self.target} has refused a kernel: {error}") from None
+
+    def compile(self, source: str) -> bytes:
+        return (
+            _SOURCE + source.encode() if self._is_pocl else bytes(self._built(source).binaries[0])
+        )
+
+    def link(self, binary: bytes, signatures: Sequence[Signature]) -> list[queue.Kernel]:
+        if binary.startswith(_SOURCE):
+            program = self._built(binary.removeprefix(_SOURCE).decode())
+        else:
+            program = self._built([self._device], [binary])
+        resident = self.gpu.processors * _BLOCKS_FOR_EACH_PROCESSOR
+        return [_Kernel(program, signature, resident) for signature in signatures]
+
+    def new_queue(self) -> queue.Queue:
+        self._queues += 1
+        with self._allocating():
+            return _Queue(self, f"queue {self._queues}")
+
+    def close(self) -> None:
+        self.idle.clear()

@@ -1,0 +1,118 @@
+"""`Fold`: across blocks on the host, across a group for a row, and step by step in one thread.
+
+    total = fold(n, f)   ->   parts[b] = block b's share of the items, joined;   total = fold(parts)
+
+Each thread sums short blocks that are joined pairwise, and threads and blocks are joined in trees.
+The shares follow from the length and the device alone, so the bits do not depend on timing.
+"""
+
+from collections.abc import Callable, Sequence
+
+from fissile.ir import build
+from fissile.ir.array import Fold, Index, Lambda, Var
+from fissile.ir.builder import Value
+from fissile.ir.node import Node
+from fissile.lower import buffers
+from fissile.lower.accumulator import Accumulator
+from fissile.lower.extents import ceiling
+from fissile.lower.gpu.groups import Group, Record, Records, block_for, joining
+from fissile.lower.gpu.runs import Run, run_width, steady_reads
+from fissile.lower.gpu.state import GpuLowering
+from fissile.passes.accesses import last_index
+
+#: Several waves of blocks even out the processors.
+_BLOCKS_FOR_EACH_PROCESSOR = 32
+#: Runs for each thread. In an ordered fold they lie side by side, so more would not be coalesced.
+_FEWEST_RUNS, _ORDERED_RUNS = 4, 2
+_MOST_ORDERED_BLOCKS = 1 << 18
+#: The items that a thread sums one after another.
+_SERIAL_ITEMS = 32
+
+
+def fold_width(op: Fold) -> int:
+    """The items in a run. A single stream needs two vectors under way to fill the memory bus."""
+    return run_width(op.element, vectors=2 if len(steady_reads(op.element)) == 1 else 1)
+
+
+def _own_total(lw: GpuLowering, op: Fold, start: Value, stop: Value, gap: Value | None) -> Record:
+    """The total of the runs that begin every `gap` items from `start`; of all, if there is none."""
+    total, width = Accumulator(lw, op), fold_width(op)
+    stride = lw.k.const(width) if gap is None else gap
+    lw.evaluate(total.element.effects + total.element.results)
+
+    def add(first: Value, last: Value) -> None:
+        with lw.k.range(first, last) as step:
+            with Run(lw, width, start + step * stride, stop).items(total.element) as (_, values):
+                total.add(values)
+
+    steps = ceiling((stop - start).max(0), stride)
+    return total.in_blocks(lw.k.const(0), steps, 1, add, max(2, _SERIAL_ITEMS // width))
+
+
+def in_thread(lw: GpuLowering, op: Fold) -> Record:
+    return _own_total(lw, op, lw.k.const(0), lw.value(last_index(op.element).extent), None)
+
+
+def in_group(lw: GpuLowering, op: Fold, group: Group, start: Value, stop: Value) -> Record:
+    """The total of the items from `start` to `stop`, in each thread of `group`."""
+    width, gap = fold_width(op), None
+    if op.commutative:
+        start, gap = start + group.rank * width, group.size * width
+    else:
+        share = (ceiling(stop - start, width) + group.size - 1 >> group.bits) * width
+        start = start + group.rank * share
+        stop = stop.min(start + share)
+    own = lw.attempted(lw.values(op.neutral), lambda: _own_total(lw, op, start, stop, gap))
+    return group.total(own, joining(lw, op.combine))
+
+
+def share_of_block(lw: GpuLowering, op: Fold, length: Value, rows: Value, threads: int) -> Value:
+    """The items that one block takes of each of `rows` folds."""
+    tile = threads * fold_width(op)
+    blocks = lw.target.processors * _BLOCKS_FOR_EACH_PROCESSOR
+    runs, blocks = (
+        (_FEWEST_RUNS, blocks) if op.commutative else (_ORDERED_RUNS, _MOST_ORDERED_BLOCKS)
+    )
+    return ceiling(ceiling(length, tile), ceiling(lw.k.const(blocks), rows)).max(runs) * tile
+
+
+def over(op: Fold, count: Node, item: Callable[[Node], Sequence[Node]]) -> Fold:
+    """A fold like `op` of other items."""
+    [index] = build.index_vars([count])
+    element = build.function((index,), item(index))
+    return Fold(op.anchor, (), op.neutral, element, op.combine, op.commutative)
+
+
+def stand_ins(function: Lambda, rank: int) -> list[Var]:
+    """Variables for arrays that hold the results of `function`."""
+    return [build.var(result.dtype, rank) for result in function.results]
+
+
+def across_blocks(lw: GpuLowering, op: Fold, listed: Fold | None = None) -> Record:
+    """Its kernels are `listed` as those of another fold, if one is given."""
+    k, dtypes = lw.k, [result.dtype for result in op.results]
+    length, threads = lw.value(last_index(op.element).extent), block_for(lw, dtypes)
+    share = share_of_block(lw, op, length, k.const(1), threads)
+    blocks = ceiling(length, share).max(1)
+    parts = [buffers.allocate(lw, dtype, [blocks]) for dtype in dtypes]
+    slots = Records(dtypes, [lw.slot() for _ in dtypes])
+    method = f"blocks of {threads} threads, {fold_width(op)} items at a time"
+    with lw.launch(listed or op, method, blocks, threads, counted=not listed) as at:
+        start = at.block * share
+        total = in_group(lw, op, Group(lw, at), start, (start + share).min(length))
+        with k.when(at.thread.eq(0)):
+            with k.when(blocks.eq(1)):
+                slots[0] = total
+            with k.otherwise():
+                Records(dtypes, [part.data for part in parts])[at.block] = total
+    arrays = stand_ins(op.element, 1)
+    last = over(op, arrays[0].shape[0], lambda index: [Index(a, (index,)) for a in arrays])
+    with k.when(blocks > 1), lw.scope(zip([array.id for array in arrays], parts)):
+        lw.evaluate(last.operands)
+        with lw.launch(listed or op, "joins the blocks' totals", 1, threads, counted=False) as at:
+            total = in_group(lw, last, Group(lw, at), k.const(0), blocks)
+            with k.when(at.thread.eq(0)):
+                slots[0] = total
+    for part in parts:
+        lw.release(part)
+    return slots[0]

@@ -1,0 +1,192 @@
+"""What lowering for a GPU knows beside: its launches, and the call's status in device memory.
+
+The host steps of a plan call these functions of the runner, and kernels call the first four of
+their own heap:
+
+| Function | Meaning |
+|---|---|
+| `fs_allocate`, `fs_retain`, `fs_release`, `fs_is_unique` | as in `fissile.lower.plan` |
+| `fs_account`, `fs_foreign` | likewise |
+| `fs_copy(call, to, from, bytes, number)` | a dense copy; `number` is its place in `Plan.copies` |
+| `fs_fill(call, buffer, byte, bytes)` | sets the first bytes of a buffer |
+| `fs_poll(call)` | between the steps of a loop |
+
+**The status** is what `call` points to in a kernel. It holds the flag, a failed check's site and
+values, and then a slot for each scalar that a kernel gives. The host may load a slot, and nothing
+else of the device's. It waits for the value only if a host step needs it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from fissile.ir.array import Bounded, Check, Cond, Lambda, Op
+from fissile.ir.builder import Operand, Value
+from fissile.ir.errors import Unsupported, at_line
+from fissile.ir.kernel_gpu import GpuBuilder
+from fissile.ir.node import Node
+from fissile.ir.walk import body_of
+from fissile.lower import buffers
+from fissile.lower.accumulator import get, put
+from fissile.lower.extents import ceiling, unravel
+from fissile.lower.gpu.target import STATUS_BYTES, GpuTarget
+from fissile.lower.plan import MOST_VALUES, Kernel
+from fissile.lower.state import Buffer, Lowering, Place, Rules
+from fissile.passes.accesses import Layouts
+from fissile.passes.elementary import Maths
+
+#: Offsets in the status: two `int32`, the 8-byte values of a failed check, and the slots.
+CANCELLED, SITE, VALUES = 0, 4, 8
+SLOTS = VALUES + 8 * MOST_VALUES
+#: A look at the flag goes to the second-level cache, so a loop takes one in this many steps.
+_POLL_PERIOD = 256
+
+
+class Thread(NamedTuple):
+    """Where a thread stands in its launch."""
+
+    block: Value
+    thread: Value
+    #: The number of blocks that run, and of threads in each.
+    grid: Value
+    threads: int
+
+    @property
+    def number(self) -> Value:
+        """Among the threads of all blocks."""
+        return self.block * self.threads + self.thread
+
+
+def can_fail(nodes: Sequence[Node]) -> bool:
+    """Whether one of `nodes` may end the call. Any loop may, when the call is cancelled."""
+    return any(isinstance(n, Bounded | Check | Op) and not isinstance(n, Cond) for n in nodes)
+
+
+class GpuLowering(Lowering):
+    k: GpuBuilder
+
+    def __init__(self, rules: Rules, target: GpuTarget, maths: Maths, layouts: Layouts) -> None:
+        super().__init__(rules, GpuBuilder, maths, layouts)
+        self.target = target
+        self._status_used = SLOTS
+        self._attempting = False
+
+    # On the host
+
+    @contextmanager
+    def launch(
+        self,
+        op: Op | None,
+        method: str,
+        blocks: Operand,
+        threads: int = 0,
+        resident: bool = False,
+        counted: bool = True,
+    ) -> Iterator[Thread]:
+        """A kernel, which is skipped if there are no `blocks`. Without an `op` it is a copy.
+
+        Of a `resident` kernel no more blocks run than fit the device, so they must loop. Unless it
+        is `counted` as a pass over the arrays of `op`, the caller gives its `account`.
+        """
+        threads = threads or self.target.threads
+        if op is None:
+            lines = (self.line,) if self.line else ()
+            self.plan.kernels.append(Kernel("copy", lines, method, self.line))
+        else:
+            self.describe(op, method)
+        number = len(self.plan.kernels) - 1
+        with self.k.launch(self.k.value(blocks), threads, number, resident) as launch:
+            self.place = Place.TASK
+            with self.scope():
+                yield Thread(launch.block, launch.thread, launch.grid, threads)
+            self.place = Place.HOST
+        if counted and op is not None:
+            self.account(self.traffic(op))
+
+    @contextmanager
+    def threads(
+        self, op: Op | None, method: str, count: Value, counted: bool = True
+    ) -> Iterator[Value]:
+        """A kernel of `count` threads that never wait for each other. Gives the number of each."""
+        blocks = ceiling(count, self.target.threads)
+        with self.launch(op, method, blocks, counted=counted) as at, self.k.when(at.number < count):
+            with self.scope():
+                yield at.number
+
+    def threads_for(self, shared_bytes: int) -> int:
+        """The size of a block whose threads each need `shared_bytes`."""
+        fit = max(1, self.target.shared_bytes // 2 // max(1, shared_bytes))
+        return max(self.target.warp, min(self.target.threads, 1 << fit.bit_length() - 1))
+
+    def slot(self) -> Value:
+        """The address of 8 bytes of the status."""
+        if self._status_used + 8 > STATUS_BYTES:
+            most = (STATUS_BYTES - SLOTS) // 8
+            message = (
+                f"a program on a GPU takes at most {most} reductions and single reads: "
+                "use a loop, or split the program"
+            )
+            raise Unsupported(at_line(message, self.line))
+        self._status_used += 8
+        return self.call + (self._status_used - 8)
+
+    def fill(self, data: Value, byte: int, size: Operand) -> None:
+        self.k.do("fs_fill", self.call, data, byte, size)
+
+    def copy(self, to: Buffer, source: Buffer) -> None:
+        k, count = self.k, buffers.product(self.k, to.shape)
+
+        def move(position: Value) -> None:
+            at = unravel(position, to.shape)
+            origin, place = [
+                position if b.dense else buffers.flat_index(b, at) for b in (source, to)
+            ]
+            k.store(to.data, place, k.load(to.dtype, source.data, origin))
+
+        size = count * to.dtype.itemsize
+        if self.place is not Place.HOST:
+            with k.range(0, count) as position:
+                move(position)
+        elif to.dense and source.dense:
+            k.do("fs_copy", self.call, to.data, source.data, size, len(self.plan.copies))
+            self.plan.copies.append(self.line)
+        else:
+            with self.threads(None, "a thread for each item", count) as position:
+                move(position)
+            self.account(2 * size)
+
+    # In a kernel
+
+    def poll(self, period: int = _POLL_PERIOD) -> None:
+        if self.place is Place.HOST:
+            self.k.do("fs_poll", self.call)
+        else:
+            self.fail_if(self.k.stopping(period))
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Where threads wait for each other, whatever may fail or poll must be in an attempt."""
+        if self._attempting:
+            yield
+            return
+        self._attempting = True
+        with self.k.attempt(), self.scope():
+            yield
+        self._attempting = False
+
+    def attempted(
+        self, otherwise: Sequence[Value], compute: Callable[[], Sequence[Value]]
+    ) -> list[Value]:
+        """What `compute` gives in an attempt, or `otherwise` if that fails."""
+        cells = [self.k.cell(value) for value in otherwise]
+        with self.attempt():
+            put(cells, compute())
+        return get(cells)
+
+    def apply(self, function: Lambda, args: Sequence[Value]) -> list[Value]:
+        """It makes its own attempt, and gives zeros if that fails."""
+        plain = super().apply
+        if self.place is Place.HOST or self._attempting or not can_fail(body_of(function)):
+            return plain(function, args)
+        zeros = [self.k.const(0, result.dtype) for result in function.results]
+        return self.attempted(zeros, lambda: plain(function, args))
