@@ -6,8 +6,8 @@ from fissile.ir.array import Fold, Generate, Index
 from fissile.ir.builder import Value
 from fissile.lower import buffers
 from fissile.lower.gpu import fold
-from fissile.lower.gpu.elementwise import in_order, write_plainly
-from fissile.lower.gpu.rows import Rows
+from fissile.lower.gpu.elementwise import in_order
+from fissile.lower.gpu.rows import Rows, write_generally
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.outputs import outputs_of
 from fissile.lower.state import Buffer, Place
@@ -27,14 +27,6 @@ def lower_generate(lw: GpuLowering, op: Generate) -> list[Buffer]:
     elif not any(method(lw, op, outputs) for method in METHODS):
         write_generally(lw, op, outputs)
     return outputs
-
-
-def write_generally(lw: GpuLowering, op: Generate, outputs: Sequence[Buffer]) -> None:
-    """The method that takes any `Generate`."""
-    if rows := Rows(lw, op, op.element):
-        rows.write(outputs)
-    else:
-        write_plainly(lw, op, op.element, outputs)
 
 
 def lower_fold(lw: GpuLowering, op: Fold) -> list[Value]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from fissile.ir import build
-from fissile.ir.array import Fold, Index, IndexVar, Lambda, Op, Result
+from fissile.ir.array import Fold, Generate, Index, IndexVar, Lambda, Op, Result
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
 from fissile.ir.types import I64
@@ -233,6 +233,14 @@ class Rows:
         )
         totals = self._stored(build.function((piece, *used), part.results), arrays, counted)
         return fold.over(each, count, lambda index: [Index(t, (index, *used)) for t in totals])
+
+
+def write_generally(lw: GpuLowering, op: Generate, outputs: Sequence[Buffer]) -> None:
+    """The method that takes any `Generate`."""
+    if rows := Rows(lw, op, op.element):
+        rows.write(outputs)
+    else:
+        write_plainly(lw, op, op.element, outputs)
 
 
 def _length(each: Fold) -> Node:
