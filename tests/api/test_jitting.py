@@ -1,5 +1,7 @@
+import copy
 import dataclasses
 import inspect
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -196,3 +198,16 @@ def test_racing_threads_trace_once(on, traces):
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(call, range(8))) == [[k] * 20 for k in range(8)]
     assert traces() == 1
+
+
+@fs.jit(on="reference")
+def decorated(x):
+    return x + 1
+
+
+def test_a_jitted_function_can_be_pickled_and_copied():
+    assert pickle.loads(pickle.dumps(decorated)) is decorated
+    rounded = fs.jit(round, on="reference", static="ndigits")
+    assert rounded(1.26, 1) == 1.3
+    for again in (pickle.loads(pickle.dumps(rounded)), copy.deepcopy(rounded)):
+        assert again(1.26, ndigits=1) == 1.3

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import types
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, overload
@@ -46,6 +47,7 @@ class Compiled:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._parameters = Parameters(function, static)
+        self._on = on
         #: None stands for the default, which is looked up when the function is called.
         self._context = None if on is None else resolve(on)
         self._fast_math = bool(fast_math)
@@ -58,6 +60,17 @@ class Compiled:
 
     def __repr__(self) -> str:
         return f"<jitted {getattr(self._function, '__qualname__', self._function)}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name where it has replaced its function, as a decorator does. Kernels stay behind."""
+        name = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
+        static = tuple(self._parameters._static)
+        return Compiled, (self._function, self._on, static, self._fast_math, self._resident)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._owners += (owner,)
