@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import types
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, overload
@@ -46,6 +47,7 @@ class Compiled:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._parameters = Parameters(function, static)
+        self._on = on
         #: None stands for the default, which is looked up when the function is called.
         self._context = None if on is None else resolve(on)
         self._fast_math = bool(fast_math)
@@ -58,6 +60,17 @@ class Compiled:
 
     def __repr__(self) -> str:
         return f"<jitted {getattr(self._function, '__qualname__', self._function)}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name where it has replaced its function, as a decorator does. Kernels stay behind."""
+        name = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
+        static = tuple(self._parameters._static)
+        return Compiled, (self._function, self._on, static, self._fast_math, self._resident)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._owners += (owner,)
@@ -80,7 +93,7 @@ class Compiled:
 
         def prepare() -> Work:
             arguments, found = self._specialise(context, args, kwargs)
-            run = functools.partial(self._run, context, arguments, found)
+            run = functools.partial(self._run, context, arguments, found, found.traced.hidden)
             return Work(run, writes=bool(found.traced.program.written))
 
         if any(isinstance(leaf, Value) for leaf in flatten((args, kwargs))[0]):
@@ -94,12 +107,14 @@ class Compiled:
             return invoke(self._function, *args, **kwargs)
         context = self._context or resolve(None)
         arguments, found = self._specialise(context, args, kwargs)
-        result = self._run(context, arguments, found)
+        result = self._run(context, arguments, found, found.traced.hidden)
         self._learn((args, kwargs), arguments, found)
         return result
 
-    def _run(self, context: Context, arguments: Arguments, found: Specialisation) -> Any:
-        traced, hidden = found.traced, found.traced.hidden
+    def _run(
+        self, context: Context, arguments: Arguments, found: Specialisation, hidden: list[Any]
+    ) -> Any:
+        traced = found.traced
         values = [*arguments.values, *hidden]
         if written := traced.program.written:
             call = functools.partial(context.call, found.loaded)
