@@ -1,13 +1,13 @@
-"""Memory for the results of a `Generate`: that of a dying array, where it can be replaced."""
+"""Memory for the results of an operation: that of a dying array, where it can be replaced."""
 
-from fissile.ir.array import Generate
+from fissile.ir.array import Generate, Permute
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
 from fissile.ir.types import BOOL
 from fissile.ir.walk import body_of
 from fissile.lower import buffers
 from fissile.lower.state import Buffer, Lowering
-from fissile.passes.updates import reads_in_place
+from fissile.passes.updates import reads_in_place, reads_only_its_target
 
 
 def _replaceable(lw: Lowering, op: Generate) -> list[Node]:
@@ -20,6 +20,14 @@ def _replaceable(lw: Lowering, op: Generate) -> list[Node]:
             if not reads_in_place(node, op.element.params):
                 found.difference_update(node.operands)
     return [node for node in lw.dying if node in found]
+
+
+def targets_of(lw: Lowering, op: Permute) -> list[Buffer]:
+    """The defaults, in buffers that nothing else uses."""
+    plain = not any(operand.rank for node in body_of(op.combine) for operand in node.operands)
+    free = list(lw.dying) if plain and reads_only_its_target(op) else buffers.unread(lw)
+    taken = buffers.take(lw, op.defaults, free)
+    return [buffers.copied_unless(lw, buffers.is_unique(lw, each), each) for each in taken]
 
 
 def outputs_of(lw: Lowering, op: Generate) -> tuple[list[Buffer], Value]:

@@ -19,9 +19,9 @@ from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vectors import fits_lanes
 from fissile.lower.cpu.workload import ceiling, cut, estimate, everything, task_count, threads
+from fissile.lower.outputs import targets_of
 from fissile.passes.accesses import last_index
 from fissile.passes.monoids import neutral_of
-from fissile.passes.updates import reads_only_its_target
 
 #: Private copies pay when there are this many items for each item of each copy.
 _ITEMS_FOR_EACH_COPY = 4
@@ -33,10 +33,7 @@ _WIDEST = 32
 
 
 def lower_permute(lw: Lowering, op: Permute) -> list[Buffer]:
-    plain = not any(operand.rank for node in body_of(op.combine) for operand in node.operands)
-    free = list(lw.dying) if plain and reads_only_its_target(op) else buffers.unread(lw)
-    taken = buffers.take(lw, op.defaults, free)
-    outputs = [buffers.copied_unless(lw, buffers.is_unique(lw, each), each) for each in taken]
+    outputs = targets_of(lw, op)
     writes = _Writes(lw, op, outputs)
     if op.collisions == "none":
         with writes.traversal.tasks(op) as share:

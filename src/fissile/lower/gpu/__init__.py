@@ -7,7 +7,10 @@ from fissile.ir.kernel_gpu import Launch, allocates
 from fissile.lower.arguments import lower_program
 from fissile.lower.control import lower_cond
 from fissile.lower.gpu.control import lower_foreign, lower_index, lower_loop
+from fissile.lower.gpu.filter import lower_filter
 from fissile.lower.gpu.generate import lower_fold, lower_generate
+from fissile.lower.gpu.permute import lower_permute
+from fissile.lower.gpu.scan import lower_scan
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.gpu.target import GpuTarget
 from fissile.lower.plan import Plan, line_of
@@ -24,6 +27,9 @@ _RULES: Rules = {
     array.Index: lower_index,
     array.Generate: lower_generate,
     array.Fold: lower_fold,
+    array.Scan: lower_scan,
+    array.Filter: lower_filter,
+    array.Permute: lower_permute,
     array.Cond: lower_cond,
     array.While: lower_loop,
     array.For: lower_loop,

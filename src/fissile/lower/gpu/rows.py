@@ -22,14 +22,12 @@ from fissile.lower.gpu import fold
 from fissile.lower.gpu.elementwise import numbered_run, run_count, write_plainly
 from fissile.lower.gpu.groups import Group, Records, bits_for, block_for
 from fissile.lower.gpu.runs import run_width
-from fissile.lower.gpu.state import GpuLowering, can_fail
+from fissile.lower.gpu.state import BUSY_THREADS, GpuLowering, can_fail
 from fissile.lower.state import Buffer
 from fissile.passes.accesses import indices_of, last_index, per_item, reads_cost
 from fissile.passes.cost import short_extent
 from fissile.passes.tiled_folds import own_loops
 
-#: The threads that keep one processor busy.
-_BUSY = 1024
 _RUNS_FOR_EACH_THREAD = 4
 #: A guess at the length of a row that only the kernel learns.
 _UNEVEN_LENGTH = 128
@@ -90,7 +88,7 @@ class Rows:
         if self.inner and not self.alone:
             width = run_width(self.element, self.element.results)
             coalesced = coalesced.max(ceiling(self._count(self.split, None), width))
-        filling = (lw.target.processors * _BUSY // rows.max(1)).min(useful.max(coalesced))
+        filling = (lw.target.processors * BUSY_THREADS // rows.max(1)).min(useful.max(coalesced))
         return bits_for(ceiling(coalesced, _RUNS_FOR_EACH_THREAD).max(filling).min(threads))
 
     def _in_groups(self, element: Lambda, outputs: Sequence[Buffer], counted: bool) -> None:
@@ -139,7 +137,7 @@ class Rows:
         lw, k, token = self.lw, self.lw.k, self.element.ids[0]
         if self.alone or any(token in loop.free for loop in self.loops):
             return None
-        rows, busy = self._count(0, self.split), lw.target.processors * _BUSY
+        rows, busy = self._count(0, self.split), lw.target.processors * BUSY_THREADS
         tile = 2 * _RUNS_FOR_EACH_THREAD * lw.target.threads
         few = rows * lw.target.threads < busy
         reasons = [few & (self._count(self.split, None) > 4 * tile)] if self.inner else []
@@ -212,7 +210,7 @@ class Rows:
         if self.runs_along(each):
             steps = fold.share_of_block(lw, each, lw.value(length), rows, lw.target.threads)
         else:
-            wanted = ceiling(lw.k.const(2 * lw.target.processors * _BUSY), rows)
+            wanted = ceiling(lw.k.const(2 * lw.target.processors * BUSY_THREADS), rows)
             steps = ceiling(lw.value(length), wanted).max(_SHORTEST_PIECE)
         size, count = build.var(I64), build.var(I64)
         arrays.enter_context(

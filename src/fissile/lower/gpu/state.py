@@ -40,6 +40,8 @@ CANCELLED, SITE, VALUES = 0, 4, 8
 SLOTS = VALUES + 8 * MOST_VALUES
 #: A look at the flag goes to the second-level cache, so a loop takes one in this many steps.
 _POLL_PERIOD = 256
+#: The threads that keep one processor busy.
+BUSY_THREADS = 1024
 
 
 class Thread(NamedTuple):

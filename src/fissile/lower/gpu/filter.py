@@ -1,0 +1,69 @@
+"""`Filter`: a scan of the counts that are kept. Each tile is packed in shared memory, so that its
+stores are coalesced."""
+
+from collections.abc import Callable
+
+from fissile.ir.array import Filter
+from fissile.ir.types import BOOL, I64
+from fissile.lower import buffers
+from fissile.lower.gpu.elementwise import in_order
+from fissile.lower.gpu.groups import Record, Records
+from fissile.lower.gpu.prefixes import Prefix, Prefixes, Tile, width_for
+from fissile.lower.gpu.runs import run_width
+from fissile.lower.gpu.state import GpuLowering
+from fissile.lower.state import Buffer, Place
+
+_SPARE_BYTES = 1 << 16
+
+
+def lower_filter(lw: GpuLowering, op: Filter) -> list[Buffer]:
+    k, [length] = lw.k, lw.values(op.element.extents)
+    dtypes = [result.dtype for result in op.results]
+    room = [buffers.allocate(lw, dtype, [length]) for dtype in dtypes]
+    results, count = Records(dtypes, [buffer.data for buffer in room]), k.cell(0)
+    if lw.place is not Place.HOST:
+        with in_order(lw, op.element) as (_, (keep, *fields)), k.when(keep):
+            results[count.get()] = fields
+            count.set(count.get() + 1)
+        return [buffer._replace(shape=(count.get(),)) for buffer in room]
+
+    size, slot = sum(dtype.itemsize for dtype in dtypes), lw.slot()
+    width = min(width_for(size), 4 * run_width(op.element))
+    tiles = Prefixes(lw, op, k.const(1), length, width, [k.const(0)], lambda a, b: [a[0] + b[0]])
+    staged = tiles.threads * width * size <= lw.target.shared_bytes // 2
+
+    def start(tile: Tile) -> tuple[Record, Callable[[Prefix], None]]:
+        run, thread, kept = tile.run, tile.group.rank, k.cell(0)
+        items = Records([BOOL, *dtypes], [run.registers(dtype) for dtype in (BOOL, *dtypes)])
+        with k.unrolled(width) as j:
+            k.store(items.fields[0], j, k.const(False, BOOL))
+        with lw.attempt(), run.items(op.element) as (j, values):
+            items[j] = values
+            kept.set(kept.get() + values[0].to(I64))
+
+        def finish(prefix: Prefix) -> None:
+            [first], [before], [own] = prefix
+            packed = Records.shared(lw, items[0][1:], tiles.threads * width) if staged else results
+            place = k.cell(before if staged else first + before)
+            with k.unrolled(width) as j:
+                keep, *fields = items[j]
+                with k.when(keep):
+                    packed[place.get()] = fields
+                    place.set(place.get() + 1)
+            if staged:
+                k.barrier()
+                with k.range(thread, own, tiles.threads) as position:
+                    results[first + position] = packed[position]
+            with k.when(tile.is_last & thread.eq(0)):
+                k.store(slot, 0, first + own)
+
+        return [kept.get()], finish
+
+    with k.when(length > 0):
+        tiles.launch(start)
+        count.set(k.load(I64, slot))
+    kept = count.get()
+    lw.account(kept * size)
+    # A small result must not hold on to room for everything.
+    roomy = (length - kept) * size > (kept * size).max(_SPARE_BYTES)
+    return [buffers.copied_unless(lw, ~roomy, each._replace(shape=(kept,))) for each in room]

@@ -1,0 +1,170 @@
+"""`Permute`: writes at computed places, in place if the array is dead.
+
+Writes that may collide are atomic. A small target gets a copy in each block's shared memory, which
+takes most of the collisions. Where the last write wins, each place first learns which that is.
+"""
+
+from collections.abc import Callable
+
+from fissile.ir.array import Const, Permute
+from fissile.ir.builder import Value
+from fissile.ir.types import I32, I64, U32
+from fissile.lower import buffers
+from fissile.lower.extents import ceiling
+from fissile.lower.gpu import atomics
+from fissile.lower.gpu.elementwise import each_run, in_order, in_runs, numbered_run, run_count
+from fissile.lower.gpu.groups import Record, Records
+from fissile.lower.gpu.runs import Run, run_width
+from fissile.lower.gpu.state import GpuLowering
+from fissile.lower.outputs import targets_of
+from fissile.lower.state import Buffer, Place
+from fissile.passes.cost import short_size
+from fissile.passes.monoids import neutral_of, operators
+
+#: The shared memory of a block's copy. More would leave too few blocks on a processor.
+_COPY_BYTES = 16 << 10
+#: A copy pays when a block has this many items for each of its places.
+_ITEMS_FOR_EACH_PLACE = 4
+#: So few writes take less time in one thread than more launches would.
+_FEW_WRITES = 32
+
+#: Takes the item's position among all items, its place in the target, and its fields.
+_Write = Callable[[Value, Value, Record], None]
+
+
+def lower_permute(lw: GpuLowering, op: Permute) -> list[Buffer]:
+    writes, k = _Writes(lw, op), lw.k
+    if lw.place is not Place.HOST:
+        writes.in_order()
+    elif short_size(op.element.extents) is not None:
+        writes.in_one_thread()
+    elif op.collisions == "none":
+        writes.launch("", writes.plainly)
+    elif op.collisions == "last":
+        with k.when((writes.count > 0) & (writes.count <= _FEW_WRITES)):
+            writes.in_one_thread()
+        with k.otherwise(), k.when(writes.count > 0):
+            writes.last_wins()
+    elif atomics.needs_locks(op.combine):
+        writes.under_locks()
+    else:
+        writes.atomically()
+    return writes.outputs
+
+
+class _Writes:
+    def __init__(self, lw: GpuLowering, op: Permute) -> None:
+        self.lw, self.op, self.outputs = lw, op, targets_of(lw, op)
+        self.target = Records([o.dtype for o in self.outputs], [o.data for o in self.outputs])
+        self.extents, self.rank = lw.values(op.element.extents), op.defaults[0].rank
+        self.count = buffers.product(lw.k, self.extents)
+        self.size = buffers.product(lw.k, self.outputs[0].shape)
+        self.width = run_width(op.element)
+
+    def _item(self, indices: list[Value], values: list[Value], write: _Write) -> None:
+        keep, target, fields = values[0], values[1 : 1 + self.rank], values[1 + self.rank :]
+        position = self.lw.k.const(0)
+        for index, extent in zip(indices, self.extents):
+            position = position * extent + index
+        with self.lw.k.when(keep):
+            write(position, buffers.flat_index(self.outputs[0], target), fields)
+
+    def _run(self, outer: list[Value], run: Run, write: _Write) -> None:
+        with run.items(self.op.element) as (j, values):
+            self._item([*outer, run.start + j], values, write)
+
+    def launch(self, how: str, write: _Write) -> None:
+        method = in_runs(self.width) + how
+        with each_run(self.lw, self.op, method, self.op.element, self.width) as (outer, run):
+            self._run(outer, run, write)
+
+    def plainly(self, _: Value, place: Value, fields: Record) -> None:
+        self.target[place] = self.lw.apply(self.op.combine, fields + self.target[place])
+
+    def in_order(self) -> None:
+        with in_order(self.lw, self.op.element) as (indices, values):
+            self._item(indices, values, self.plainly)
+
+    def in_one_thread(self) -> None:
+        with self.lw.launch(self.op, "one thread", 1, threads=1):
+            self.in_order()
+
+    def last_wins(self) -> None:
+        """Only the places that are written are touched, so the table needs no clearing."""
+        lw, k = self.lw, self.lw.k
+        winners = buffers.allocate(lw, I64, [self.size])
+
+        def write(position: Value, place: Value, fields: Record) -> None:
+            with k.when(turn.eq(0)):
+                k.atomic("store", I64, winners.data + 8 * place, 0)
+            with k.when(turn.eq(1)):
+                k.atomic("max", I64, winners.data + 8 * place, position)
+            with k.when(turn.eq(2)), k.when(k.load(I64, winners.data, place).eq(position)):
+                self.plainly(position, place, fields)
+
+        with k.range(0, 3) as turn:
+            self.launch(", which clear, claim and then write their places", write)
+        lw.release(winners)
+
+    def under_locks(self) -> None:
+        lw, combine = self.lw, self.op.combine
+        locks = buffers.allocate(lw, U32, [self.size.min(atomics.LOCKS)])
+        lw.fill(locks.data, 0, 4 * locks.shape[0])
+
+        def write(_: Value, place: Value, fields: Record) -> None:
+            atomics.update_locked(lw, combine, self.target.fields, place, fields, locks.data)
+
+        self.launch(", written under locks", write)
+        lw.release(locks)
+
+    def _atomic(self, _: Value, place: Value, fields: Record) -> None:
+        atomics.update(self.lw, self.op.combine, self.target.fields, place, fields)
+
+    def atomically(self) -> None:
+        lw, k = self.lw, self.lw.k
+        neutral = lw.values(neutral_of(self.op.combine))
+        if not neutral:
+            self.launch(", written atomically", self._atomic)
+            return
+        # Shared memory has no 64-bit atomic sum, and a block's counts fit 32 bits.
+        fields = zip(self.op.element.results[1 + self.rank :], operators(self.op.combine))
+        counts = [
+            op == "add" and isinstance(item, Const) and item.dtype == I64 and abs(item.value) <= 1
+            for item, op in fields
+        ]
+        empty = [k.const(0, I32) if narrow else each for narrow, each in zip(counts, neutral)]
+        room = min(_COPY_BYTES, lw.target.shared_bytes) // sum(v.dtype.itemsize for v in empty) & -4
+        share = (self.size * _ITEMS_FOR_EACH_PLACE).max(4 * lw.target.threads * self.width)
+        fits = (
+            (self.size <= room) & (self.count >= share) & (self.count < lw.target.processors << 30)
+        )
+        with k.when(fits):
+            self._through_copies(empty, room, self.count // share)
+        with k.otherwise():
+            self.launch(", written atomically", self._atomic)
+
+    def _through_copies(self, empty: Record, room: int, blocks: Value) -> None:
+        lw, k, op = self.lw, self.lw.k, self.op
+        runs, method = (
+            run_count(lw, self.extents, self.width),
+            "a copy in each block's shared memory",
+        )
+        with lw.launch(op, method, blocks, resident=True) as at:
+            copy = Records.shared(lw, empty, room)
+            with k.range(at.thread, ceiling(self.size, 4) * 4, at.threads) as place:
+                copy[place] = empty
+            k.barrier()
+
+            def write(_: Value, place: Value, fields: Record) -> None:
+                narrowed = [value.to(dtype) for value, dtype in zip(fields, copy.dtypes)]
+                atomics.update(lw, op.combine, copy.fields, place, narrowed)
+
+            with lw.attempt(), k.range(at.number, runs, at.grid * at.threads) as number:
+                with numbered_run(lw, op.element, number, self.width) as (outer, run):
+                    self._run(outer, run, write)
+                lw.poll()
+            k.barrier()
+            with k.range(at.thread, self.size, at.threads) as place:
+                self._atomic(
+                    place, place, [v.to(t) for v, t in zip(copy[place], self.target.dtypes)]
+                )

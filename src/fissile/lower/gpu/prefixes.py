@@ -1,0 +1,129 @@
+"""Rows cut into runs, with what comes before each run: the frame of scans and filters.
+
+A group of threads takes a tile of a row, so short rows share a block and a long row has many. What
+comes before a tile is learnt by a look-back where blocks may wait for each other. Elsewhere the
+kernel runs twice, first for the tiles' totals, and a small kernel scans those in between.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fissile.ir.array import Op
+from fissile.ir.builder import Value
+from fissile.lower import buffers
+from fissile.lower.accumulator import get, put
+from fissile.lower.extents import ceiling
+from fissile.lower.gpu.groups import Group, Join, Record, Records, bits_for, block_for
+from fissile.lower.gpu.lookback import LookBack
+from fissile.lower.gpu.runs import Run
+from fissile.lower.gpu.state import GpuLowering, Thread
+
+#: What a thread holds of a tile, in bytes and in items.
+_RUN_BYTES, _LONGEST_RUN = 64, 16
+
+
+def width_for(item_bytes: int) -> int:
+    return min(_LONGEST_RUN, 1 << max(1, _RUN_BYTES // item_bytes).bit_length() - 1)
+
+
+class Tile(NamedTuple):
+    """What a thread knows of its tile. A thread past the last row has an empty run."""
+
+    group: Group
+    row: Value
+    run: Run
+    is_last: Value
+
+
+class Prefix(NamedTuple):
+    #: Of the row's earlier tiles; of this tile's earlier runs; and of all this tile's runs.
+    tiles: Record
+    runs: Record
+    own: Record
+
+
+#: Gives the total of a thread's run, and what finishes the run once its prefix is known.
+Start = Callable[[Tile], tuple[Record, Callable[[Prefix], None]]]
+
+
+class Prefixes:
+    def __init__(
+        self,
+        lw: GpuLowering,
+        op: Op,
+        rows: Value,
+        length: Value,
+        width: int,
+        neutral: Record,
+        join: Join,
+    ) -> None:
+        self.lw, self.op, self.rows, self.length = lw, op, rows, length
+        self.width, self.neutral, self.join = width, neutral, join
+        self.dtypes = [value.dtype for value in neutral]
+        self.threads = block_for(lw, self.dtypes)
+        self.runs = ceiling(length, width)
+        self.tiles = ceiling(self.runs, self.threads)
+        self.bits = None if rows.constant == 1 else bits_for(self.runs.min(self.threads))
+        size = self.threads if self.bits is None else 1 << self.bits
+        self.blocks = ceiling(rows * self.tiles * size, self.threads)
+
+    def launch(self, start: Start, reverse: bool = False, counted: bool = True) -> None:
+        """In `reverse`, the runs of a row are taken from its end."""
+        lw, k, join, neutral = self.lw, self.lw.k, self.join, self.neutral
+        shape = f"tiles of {self.threads} runs of {self.width}"
+        if lw.target.progress:
+            back = LookBack(lw, self.dtypes, self.rows, self.tiles)
+            method = f"{shape}, in one pass with a look-back"
+            with lw.launch(self.op, method, self.blocks, self.threads, counted=counted) as at:
+                tile, number = self._tile(back.in_order(at), reverse)
+                total, finish = start(tile)
+                runs, own = tile.group.scan(total, join, neutral)
+                finish(Prefix(back.before(at, tile.row, number, own, join, neutral), runs, own))
+            back.release()
+            return
+        count = k.select(self.tiles > 1, self.rows * self.tiles, 0)
+        memory = [buffers.allocate(lw, dtype, [count]) for dtype in self.dtypes]
+        totals = Records(self.dtypes, [buffer.data for buffer in memory])
+        with k.range(k.select(self.tiles > 1, 0, 1), 2) as turn:
+            method = f"{shape}: their totals, and then their items"
+            with lw.launch(self.op, method, self.blocks, self.threads, counted=counted) as at:
+                tile, _ = self._tile(at, reverse)
+                total, finish = start(tile)
+                runs, own = tile.group.scan(total, join, neutral)
+                with k.when(turn.eq(0)), k.when(at.thread.eq(0)):
+                    totals[at.block] = own
+                with k.otherwise():
+                    earlier = [k.cell(value) for value in neutral]
+                    with k.when(self.tiles > 1):
+                        put(earlier, totals[at.block])
+                    finish(Prefix(get(earlier), runs, own))
+            with k.when(turn.eq(0)):
+                self._scan_totals(totals)
+        for buffer in memory:
+            lw.release(buffer)
+
+    def _tile(self, at: Thread, reverse: bool) -> tuple[Tile, Value]:
+        k, group = self.lw.k, Group(self.lw, at, self.bits)
+        row = k.const(0) if self.bits is None else group.number // self.tiles
+        number = group.number - row * self.tiles
+        place = number * self.threads + group.rank
+        stop = k.select((row < self.rows) & (place < self.runs), self.length, 0)
+        first = (self.runs - 1 - place).max(0) if reverse else place
+        run = Run(self.lw, self.width, first * self.width, stop)
+        return Tile(group, row, run, number.eq(self.tiles - 1)), number
+
+    def _scan_totals(self, totals: Records) -> None:
+        """Replaces each total by that of the tiles before it."""
+        lw, k, join = self.lw, self.lw.k, self.join
+        with lw.launch(self.op, "scans the totals", self.rows, self.threads, counted=False) as at:
+            share, row = ceiling(self.tiles, self.threads), at.block * self.tiles
+            start = row + at.thread * share
+            stop = (start + share).min(row + self.tiles)
+            running = [k.cell(value) for value in self.neutral]
+            with k.range(start, stop) as tile:
+                put(running, join(get(running), totals[tile]))
+            put(running, Group(lw, at).scan(get(running), join, self.neutral)[0])
+            with k.range(start, stop) as tile:
+                total = totals[tile]
+                totals[tile] = get(running)
+                put(running, join(get(running), total))
