@@ -37,7 +37,8 @@ def microseconds(cases: dict[str, tuple[str, Any]]) -> dict[str, float]:
         name: timeit.Timer(statement, globals={"f": f, "x": X, "y": Y, "fs": fs})
         for name, (statement, f) in cases.items()
     }
-    counts, best = {}, {}
+    counts: dict[str, int] = {}
+    best: dict[str, float] = {}
     for name, timer in timers.items():
         timer.timeit(3)
         counts[name] = max(1, int(0.01 / (timer.timeit(20) / 20)))
@@ -111,7 +112,7 @@ def second_process(folder: str) -> float:
     numpy, ours = (statistics.median(taken for taken, _ in side) for side in zip(*pairs))
     print(f"{numpy * 1e3:8.0f} ms  a process that imports NumPy")
     print(f"{ours * 1e3:8.0f} ms  a second process, to its first result and its exit")
-    return ours / numpy
+    return float(ours / numpy)
 
 
 def main(folder: str) -> int:

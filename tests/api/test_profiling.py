@@ -25,6 +25,12 @@ def smooth(x, steps):
     return fs.for_loop(0, steps, lambda _, x: fs.stencil(lambda n: (n[-1] + n[1]) / 2, x), x)
 
 
+@fs.jit(on="cpu")
+def flip(x, steps):
+    """One launch for each step, where the steps of a stencil share theirs."""
+    return fs.for_loop(0, steps, lambda _, x: 1 - x[::-1], x)
+
+
 def of_kind(profile, kind):
     return [row for row in profile.rows if row.kind == kind]
 
@@ -98,9 +104,9 @@ def test_a_cpu_copy_has_its_line_and_bytes():
 def test_each_thread_has_its_cpu_lane():
     def work():
         for _ in range(200):
-            smooth(X, 3)
+            flip(X, 3)
 
-    smooth(X, 1)
+    flip(X, 1)
     threads = [threading.Thread(target=work, name=f"caller {k}") for k in range(4)]
     with fs.profile() as profile:
         for thread in threads:
@@ -112,9 +118,9 @@ def test_each_thread_has_its_cpu_lane():
 
 
 def test_a_long_cpu_loop_is_counted_in_full_and_kept_in_part():
-    expected = smooth(X, 5000)
+    expected = flip(X, 5000)
     with fs.profile(limit=100) as profile:
-        found = smooth(X, 5000)
+        found = flip(X, 5000)
     np.testing.assert_array_equal(found, expected)
     assert [(row.calls, row.bytes) for row in profile.kernels] == [(5000, 5000 * 16_000)]
     assert (len(profile.events), profile.dropped) == (100, 4905)

@@ -85,11 +85,12 @@ def as_input(value: Any) -> Check:
 
 def as_constant(value: Any) -> Check:
     """For a value that the trace has seen as it is."""
+    cls = type(value)
     if isinstance(value, _EQUATABLE):
-        cls, key = type(value), typed(value)
+        key = typed(value)
         return Test.IS, value, lambda new: type(new) is cls and bool(typed(new) == key)
     if isinstance(value, _BAGS + _MAPPINGS):
-        cls, old = type(value), members(value)
+        old = members(value)
         return Test.NONE, None, lambda new: type(new) is cls and same_items(members(new), old)
     if isinstance(value, Value):
         node = value.node
@@ -136,7 +137,7 @@ def is_container(value: Any) -> bool:
     """Whether only its type and its `parts` matter, so that another object may take its place."""
     if isinstance(value, dict | list | tuple):
         base = next(cls for cls in (dict, list, tuple) if isinstance(value, cls))
-        return type(value).__getitem__ is base.__getitem__  # type: ignore[attr-defined]
+        return type(value).__getitem__ is base.__getitem__
     return type(value) in (MethodType, partial) or hasattr(type(value), "__dataclass_fields__")
 
 

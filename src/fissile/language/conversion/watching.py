@@ -80,10 +80,10 @@ class Watch:
         place = Place(value, name, is_constant)
         is_input = not is_constant and self._can_be_input(value, name)
         is_container = not is_input and kinds.is_container(value)
-        check = kinds.as_input(value) if is_input else (Test.TYPE, type(value), None)
-        if not is_input and not is_container:
-            check = kinds.as_constant(value)
-        guard = Guard(owner.holder, fetch, key, *check, name)
+        check: kinds.Check = Test.TYPE, type(value), None
+        if not is_container:
+            check = kinds.as_input(value) if is_input else kinds.as_constant(value)
+        guard = Guard(owner.holder, fetch, key, *check, name=name)
         self._guards.append(guard)
         self._reads.append((owner.value, guard, place))
         if is_input:
@@ -112,8 +112,9 @@ class Watch:
 
     def _input(self, guard: Guard, value: Any) -> Value:
         kind = kinds.array_type(value)
-        dtype, rank = kind or (kinds.number_type(value), 0)
-        node = Input(GuardedSource(guard), element_type(dtype), (UNKNOWN,) * rank)
+        dtype, rank = kind or (np.asarray(value).dtype, 0)
+        dtype = element_type(dtype)
+        node = Input(GuardedSource(guard), dtype, (UNKNOWN,) * rank)
         with scope.rewound(1):
             handle = Acc(node) if kind else Exp(node, weak=type(value) in WEAK_TYPES)
         self._handles[guard], self.inputs[guard.name] = (handle, node), None
