@@ -20,6 +20,15 @@ settings.register_profile(
 settings.load_profile("fissile")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cuda",
+        choices=[*standin.ORDERS, "real"],
+        default="mixed",
+        help="the order in which the stand-in driver runs warps and blocks, or a real GPU",
+    )
+
+
 def pytest_configure(config):
     # Before collection, because importing a test module may already compile.
     cache = tempfile.TemporaryDirectory(prefix="fissile-tests-")
@@ -31,13 +40,24 @@ def pytest_configure(config):
 
 
 @pytest.fixture
-def stand_in(monkeypatch):
-    """The devices "cuda:0" (sm_90) and "cuda:1" (sm_75) of `standin`. The CPU stays the default."""
-    standin.library()
+def cuda(request, monkeypatch):
+    """Makes the CUDA devices known. The CPU stays the default."""
     monkeypatch.setitem(devices.BACKENDS, "cuda", "fissile.backends.cuda")
     monkeypatch.setenv("FISSILE_DEVICE", "cpu")
-    with standin.watched():
-        yield
+    if (mode := request.config.getoption("cuda")) == "real":
+        yield "cuda:0"
+        return
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(standin.folder()), prepend=os.pathsep)
+    with standin.watched(mode):
+        yield "cuda:0"
+
+
+@pytest.fixture
+def stand_in(request):
+    """For tests that control `standin`, whose cards are "cuda:0" (sm_90) and "cuda:1" (sm_75)."""
+    if request.config.getoption("cuda") == "real":
+        pytest.skip("it needs the stand-in driver")
+    request.getfixturevalue("cuda")
 
 
 @pytest.fixture(params=["cpu", "cpu-avx2", "cpu-sse2"])
@@ -54,13 +74,15 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not repeats(item)]
 
 
-@pytest.fixture(params=["reference", "cpu", "cpu-avx2", "cpu-sse2"])
+@pytest.fixture(params=["reference", "cpu", "cpu-avx2", "cpu-sse2", "cuda"])
 def on(request, monkeypatch):
     """The back end to pass to `fs.run` or `fs.jit`. The CPU also runs narrower vector code."""
     return _device(request, monkeypatch)
 
 
 def _device(request, monkeypatch):
+    if request.param == "cuda":
+        return request.getfixturevalue("cuda")
     device, _, instructions = request.param.partition("-")
     if instructions:
         if not targets.runs_here(targets.named(instructions)):

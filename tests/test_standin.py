@@ -107,6 +107,7 @@ def test_a_missing_barrier_shows_whichever_way_the_data_goes(card, step):
             seen.add(POISON in card.read()[:128])
         return seen
 
+    standin.configure(order=standin.MIXED)
     assert outcomes(1) == {False}
     assert True in outcomes(0)
 
@@ -119,6 +120,7 @@ def test_shuffles_and_votes(card, order):
 
 
 def test_blocks_overtake_each_other_and_spinning_makes_progress(card):
+    standin.configure(order=standin.MIXED)
     card.cu.cuMemsetD32Async(card.out, 0, ITEMS, card.stream)
     card.launch("chain", grid=(200, 1, 1))
     assert set(card.read()[1:201]) == {1, 2}

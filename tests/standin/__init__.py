@@ -28,6 +28,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("STANDIN_CACHE") or HERE.parents[1] / ".pytest_cache" / "cuda")
+ORDERS = ("mixed", "forward", "backward")
 MIXED, FORWARD, BACKWARD = range(3)
 _USUAL = {"order": MIXED, "resident_blocks": 4, "failures": 0, "pinned_failures": 0, "room": -1}
 #: For kernels. Optimising them costs far more than it saves.
@@ -129,9 +130,10 @@ def drain():
 
 
 @contextmanager
-def watched():
+def watched(order):
     """Around a test, which fails if it has misused the driver, even where that raised nothing."""
     misuses()
+    configure(order=ORDERS.index(order))
     try:
         yield
     finally:

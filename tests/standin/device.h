@@ -185,6 +185,14 @@ static inline double fma(double x, double y, double z) { return __builtin_fma(x,
 #define rsqrtf(x) float(1 / sqrt(double(x)))
 #define rsqrt(x) (1 / sqrt(double(x)))
 
+// As on a card, the payload of a NaN is lost.
+static inline void ptx_cvt_f32_f16(float& y, unsigned short x) {
+    y = (x & 0x7FFF) > 0x7C00 ? __int_as_float(0x7FFFFFFF) : float(__builtin_bit_cast(_Float16, x));
+}
+static inline void ptx_cvt_rn_f16_f32(unsigned short& y, float x) {
+    y = x != x ? 0x7FFF : __builtin_bit_cast(unsigned short, _Float16(x));
+}
+
 // A thread that goes round a loop may be waiting for another.
 #define BURN (--machine->fuel > 0 || (machine->give_way(), true))
 #define while(...) while (BURN && (__VA_ARGS__))

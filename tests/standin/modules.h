@@ -106,8 +106,22 @@ struct Cubin {
     }
 };
 
+// `asm("a.b %0, %1;" : "=f"(y) : "h"(x))` becomes `ptx_a_b(y, x)`, which device.h must define.
+static void replace_ptx(std::string& text) {
+    for (size_t at = 0; (at = text.find("asm(", at)) != text.npos; at++) {
+        char op[64], to[64], from[64];
+        int length = 0;
+        sscanf(&text[at], R"*(asm("%63s %%0, %%1;" : "=%*c"(%63[^)]) : "%*c"(%63[^)]))%n)*", op, to,
+               from, &length);
+        if (!length) continue;
+        std::replace(op, op + strlen(op), '.', '_');
+        text.replace(at, length, std::string("ptx_") + op + "(" + to + ", " + from + ")");
+    }
+}
+
 // A shared object with `standin_<name>` for each kernel.
 static std::string build(std::string text, const std::vector<CUfunc_st>& kernels) {
+    replace_ptx(text);
     for (const CUfunc_st& kernel : kernels) {
         text += "\nSTANDIN_ENTRY(" + kernel.name;
         for (auto [offset, size] : kernel.params) text += ", Param{p + " + std::to_string(offset) + "}";

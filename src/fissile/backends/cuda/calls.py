@@ -1,18 +1,17 @@
 """Calling NVIDIA's driver: its errors as exceptions, its per-thread context, and waiting."""
 
 import os
-import time
 from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver as cu
 
+from fissile.backends.gpu.waiting import wait_until
+
 SUCCESS = cu.CUresult.CUDA_SUCCESS
 _NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
-#: In seconds. A wait spins for the first, and then sleeps for a share of its length so far, so
-#: that it ends little later than the work, but never for longer than the second.
-_SPIN, _LONGEST_NAP = 2e-3, 1e-3
-_NAP_SHARE = 1 / 50
+#: In seconds. Most calls end sooner, and even the shortest sleep would slow them.
+_SPIN = 2e-3
 
 FORKED = (
     "CUDA cannot be used in a forked child of a process that has used it: start the child with "
@@ -80,11 +79,13 @@ def new_event(timed: bool = False) -> Any:
     )
 
 
-def wait(query: Callable[[Any], Any], handle: Any, idle: Callable[[], None] = lambda: None) -> None:
-    """Polls `cuStreamQuery` or `cuEventQuery`. The driver's own waits would not see Ctrl-C."""
-    start = time.perf_counter()
-    while (reply := query(handle))[0] == _NOT_READY:
-        if (waited := time.perf_counter() - start) > _SPIN:
-            idle()
-            time.sleep(min(waited * _NAP_SHARE, _LONGEST_NAP))
-    check(reply)
+def wait(query: Callable[[Any], Any], handle: Any) -> None:
+    """Polls `cuStreamQuery` or `cuEventQuery`."""
+
+    def done() -> bool:
+        if (reply := query(handle))[0] == _NOT_READY:
+            return False
+        check(reply)
+        return True
+
+    wait_until(done, _SPIN)

@@ -80,12 +80,13 @@ class Stream(Queue):
         self._alarm.ring(self.status)
 
     def _wait(self, query: Callable[[Any], Any], handle: Any) -> None:
-        def remind() -> None:
+        def reminding(handle: Any) -> Any:
             # A step that was submitted earlier may have cleared the flag since.
             if self._interrupted:
                 self._alarm.ring(self.status)
+            return query(handle)
 
-        wait(query, handle, remind)
+        wait(reminding, handle)
 
     def mark(self) -> Any:
         with self._context:
