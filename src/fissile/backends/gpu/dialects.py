@@ -24,6 +24,8 @@ class Dialect(NamedTuple):
     fence: str
     #: Returns from all threads of the block or from none.
     stop_together: str
+    #: Ends a kernel that has barriers.
+    end_together: str
     #: After a 64-bit literal, and after the name of a `float` function.
     long: str
     single: str
@@ -66,6 +68,7 @@ typedef double f64;
     barrier="__syncthreads();",
     fence="__threadfence();",
     stop_together="if (__syncthreads_or(*(u64*)status != 0)) return;",
+    end_together="",
     long="LL",
     single="f",
     atomics={
@@ -120,6 +123,8 @@ __local i32 stopped;
     if (get_local_id(0) == 0) stopped = *(GLOBAL u64*)status != 0;
     barrier(CLK_LOCAL_MEM_FENCE);
     if (stopped) return;""",
+    # Without it, PoCL takes a branch between the last barrier and the end to be uniform.
+    end_together="barrier(CLK_LOCAL_MEM_FENCE);",
     long="L",
     single="",
     atomics={

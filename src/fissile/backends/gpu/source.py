@@ -99,6 +99,8 @@ class _Kernel:
             self._refuse(f"a kernel with more than {self.source.target.parameters} operands")
         self.block(prologue)
         self._body()
+        if self.together and d.end_together:
+            self.say(d.end_together)
         name = f"kernel{launch.number + 1}"
         params = [f"GLOBAL char* {each}" for each in pointers] + [f"i64 {i}" for i in integers]
         stop = d.stop_together if self.together else "if (*(GLOBAL u64*)status) return;"
