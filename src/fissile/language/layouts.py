@@ -13,7 +13,7 @@ from fissile.ir.node import Node, Nodes
 from fissile.language import origins, scope
 from fissile.language.data import is_data
 from fissile.language.nests import Structure, flatten
-from fissile.language.operands import Type, convert, operand, promote, type_of
+from fissile.language.operands import Deferred, Type, convert, operand, promote, type_of
 from fissile.language.origins import Origin, Pair, Reference, Tie
 from fissile.language.scope import mistake
 from fissile.language.storage import Cell
@@ -31,7 +31,7 @@ def refuse(key: Key, error: Exception) -> None:
 
 def is_static(leaf: Any) -> bool:
     """Whether `leaf` is neither a number nor an array, and so can never be a run-time value."""
-    return not (isinstance(leaf, Value | int | float | complex) or is_data(leaf))
+    return not (isinstance(leaf, Value | Deferred | int | float | complex) or is_data(leaf))
 
 
 class _Fixed(NamedTuple):

@@ -3,10 +3,30 @@
 from collections.abc import Callable
 from typing import Any
 
+from fissile.ir.errors import Unsupported
+from fissile.language.scope import mistake
+
+
+class _Meanings(dict[Any, Callable[..., Any]]):
+    #: Adds those of the library's less used parts.
+    complete: Callable[[], object]
+
+    def __missing__(self, key: Any) -> Any:
+        if key not in self:
+            raise KeyError(key)
+        return self[key]
+
+    def __contains__(self, key: object) -> bool:
+        may_come = str(getattr(key, "__module__", "numpy")).startswith("numpy")
+        if may_come and not super().__contains__(key):
+            self.complete()
+        return super().__contains__(key)
+
+
 #: The function behind each operator and method, by NumPy's name for it.
-METHODS: dict[str, Callable[..., Any]] = {}
+METHODS = _Meanings()
 #: Our function for each of NumPy's functions and ufuncs that we have.
-NUMPY: dict[Callable[..., Any], Callable[..., Any]] = {}
+NUMPY = _Meanings()
 
 #: The `device` of every array: where a program runs is chosen by `on`, and its data follows.
 ANY_DEVICE = "any"
@@ -21,7 +41,9 @@ def method(name: str) -> Callable[..., Any]:
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
-    def call(self: Any, other: Any) -> Any:
+    def call(self: Any, other: Any, modulus: None = None) -> Any:
+        if modulus is not None:
+            raise mistake(Unsupported, "pow takes no modulus with run-time values: write a loop")
         # NumPy's convention for a class that wants to handle its operators with arrays itself.
         if getattr(other, "__array_ufunc__", True) is None:
             return NotImplemented

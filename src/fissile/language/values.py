@@ -5,11 +5,13 @@ from typing import Any, NoReturn, Self, TypeAlias
 
 from fissile.ir import build
 from fissile.ir.array import Const
+from fissile.ir.errors import Unsupported
 from fissile.ir.node import Node, Nodes
 from fissile.ir.types import DType
 from fissile.language import scope
 from fissile.language.notation import METHODS, Notation, method
 from fissile.language.places import Place, root_of
+from fissile.language.refusals import numpys_function, why_unconverted
 from fissile.language.scope import mistake
 from fissile.language.storage import Cell, require_open
 from fissile.language.tiles import Tile, items_of, small_shape
@@ -56,6 +58,19 @@ class Value(Notation):
     def size(self) -> "Extent":
         return _extent(build.size(self.extents))
 
+    def __mul__(self, other: Any) -> Any:
+        self._refuse_to_repeat(other)
+        return super().__mul__(other)
+
+    def __rmul__(self, other: Any) -> Any:
+        self._refuse_to_repeat(other)
+        return super().__rmul__(other)
+
+    def _refuse_to_repeat(self, other: Any) -> None:
+        if isinstance(other, list | tuple | str) and not self.ndim and self.dtype.kind in "biu":
+            message = f"a {type(other).__name__} cannot be repeated a run-time number of times"
+            raise mistake(Unsupported, f"{message}: use np.full, or make the count `static`")
+
     __array_ufunc__ = method("array_ufunc")
     __array_function__ = method("array_function")
     item = method("item")
@@ -73,6 +88,9 @@ class Value(Notation):
 
     def _refuse(self, wanted: str, advice: str) -> NoReturn:
         self.node  # noqa: B018  (an escape is the better explanation)
+        if (name := numpys_function()) is not None:
+            message = f"numpy's {name} is not supported on run-time values such as {self!r}"
+            raise mistake(Unsupported, f"{message}: write it with fissile's functions")
         if not scope.scopes():
             advice = f"compute it first with fs.run, or {advice}"
         message = f"{self!r} is not known until the program runs, so it cannot be {wanted}"
@@ -81,9 +99,7 @@ class Value(Notation):
     def __bool__(self) -> NoReturn:
         self._refuse(
             "a Python bool",
-            "Python's control flow is converted only in a traced function whose source can be "
-            "read and has not changed since it was loaded; elsewhere "
-            "write fs.cond or fs.where for `if`, fs.while_loop for `while`, "
+            f"{why_unconverted()}write fs.cond or fs.where for `if`, fs.while_loop for `while`, "
             "and &, | and ~ for `and`, `or` and `not`",
         )
 
@@ -202,6 +218,8 @@ class Acc(Value):
         """A new handle to the present value. It costs nothing, and layout is the compiler's."""
         return self.__copy__()
 
+    real = property(method("real"), method("set_real"))
+    imag = property(method("imag"), method("set_imag"))
     fill = method("fill")
     sort = method("sort")
     __setitem__ = method("setitem")

@@ -8,6 +8,7 @@ A library function is a view if it returns `view_of` or `reshaped`:
         return view_of(x, shape, lambda at: [prim("subtract", last, at[0]), *at[1:]])
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from fissile.ir.array import Reshape
@@ -15,7 +16,8 @@ from fissile.ir.build import ONE, ZERO, prim
 from fissile.ir.node import Node, Nodes
 from fissile.language import scope
 from fissile.language.operands import node_of
-from fissile.language.places import IndexMap, View, Window, is_contiguous, remap
+from fissile.language.places import IndexMap, View, Window, is_contiguous, remap, root_of
+from fissile.language.tiles import Tile
 from fissile.language.values import Acc, wrap
 
 
@@ -37,6 +39,13 @@ def view_of(x: Any, shape: Nodes, source: IndexMap, writable: bool = True) -> An
     Unless `source` gives each position at most once, the view must not be `writable`.
     """
     return through(x, Window(shape, source, writable))
+
+
+def converted_view(x: Acc, convert: Callable[[Node], Node]) -> Any:
+    """The read-only view that shows the elementwise `convert` of `x`."""
+    # The items of an `fs.local` are read straight from their cells, which keep their type.
+    source = Acc(x.node) if isinstance(root_of(x.place), Tile) else x
+    return through(source, Window(x.extents, lambda at: at, writable=False, read=convert))
 
 
 def reshaped(x: Any, shape: Nodes) -> Any:

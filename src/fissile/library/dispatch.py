@@ -10,6 +10,7 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.language.notation import NUMPY
 from fissile.language.scope import mistake
+from fissile.language.values import Exp
 from fissile.library.ufuncs import UFUNCS
 
 _signature = cache(inspect.signature)
@@ -48,6 +49,11 @@ def _call(theirs: Any, ours: Callable[..., Any], args: tuple[Any, ...], given: A
     return ours(*args, **options)
 
 
+def _strong(result: Any) -> Any:
+    """NumPy's functions give NumPy's scalars, even for Python's: `np.sqrt(n)` is a `float64`."""
+    return Exp(result.node) if isinstance(result, Exp) and result.weak else result
+
+
 def array_function(self: Any, function: Any, types: Any, args: Any, options: Any) -> Any:
     """`np.sum(x)` and the like."""
     if function not in NUMPY:
@@ -59,8 +65,8 @@ def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options
     """`np.exp(x)`, and operators with a NumPy array or scalar on the left."""
     name = ufunc.__name__
     if name in UFUNCS and hasattr(UFUNCS[name], method):  # by name, which serves SciPy's too
-        return getattr(UFUNCS[name], method)(*inputs, **options)
+        return _strong(getattr(UFUNCS[name], method)(*inputs, **options))
     if ufunc not in NUMPY or method != "__call__":
         called = name if method == "__call__" else f"{name}.{method}"
         raise _lacking(f"the ufunc {called}", "write it with fs.map or fs.fold")
-    return _call(ufunc, NUMPY[ufunc], inputs, options)
+    return _strong(_call(ufunc, NUMPY[ufunc], inputs, options))

@@ -13,6 +13,7 @@ from fissile.language.operands import Operand, convert, node_of, operand, promot
 from fissile.language.records import array_record
 from fissile.language.scope import mistake
 from fissile.language.values import Acc, Exp, wrap
+from fissile.language.views import alias, converted_view
 from fissile.library import formulas, ufuncs
 from fissile.library.arrays import require_castable, require_no_device
 
@@ -68,12 +69,16 @@ def astype(
 
 def real(x: Any, /) -> Any:
     """The real part of each element."""
+    if isinstance(x, Acc) and x.ndim:
+        return converted_view(x, formulas.real) if x.dtype.kind == "c" else alias(x)
     given = operand(x)
     return _result(formulas.real(node_of(given)), type_of(given).weak, given)
 
 
 def imag(x: Any, /) -> Any:
     """The imaginary part of each element."""
+    if isinstance(x, Acc) and x.ndim:
+        return converted_view(x, formulas.imag)
     given = operand(x)
     return _result(formulas.imag(node_of(given)), type_of(given).weak, given)
 

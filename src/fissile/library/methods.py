@@ -1,5 +1,7 @@
 """Fills the tables behind the methods of arrays and behind NumPy's own functions."""
 
+import functools
+import importlib
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -11,18 +13,18 @@ from fissile.ir import build
 from fissile.ir.build import ONE, prim
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, C128, F64, I64
-from fissile.language import scope
+from fissile.language import producers, scope
 from fissile.language.data import element_type
 from fissile.language.elementwise import apply
 from fissile.language.notation import METHODS, NUMPY
-from fissile.language.places import Window, root_of
-from fissile.language.tiles import Tile
-from fissile.language.values import Acc, Exp, wrap
-from fissile.language.views import alias, reshape_node, through
+from fissile.language.values import Exp, wrap
+from fissile.language.views import alias, converted_view, reshape_node
 from fissile.library import assignment, dispatch, indexing, inspection, ufunc_methods, updates
 from fissile.library.arrays import as_array, as_node
 from fissile.library.creation import asarray
+from fissile.library.index_tricks import index_trick
 from fissile.library.manipulation import reshape
+from fissile.library.shorthands import SHORTHANDS
 from fissile.library.sorting import sort
 
 #: The namespaces whose functions mean what NumPy's of the same name do. `random` is not one.
@@ -61,15 +63,19 @@ def _view(x: Any, /, dtype: DTypeLike | None = None) -> Any:
         raise scope.mistake(Unsupported, f"{message}: use astype, shifts, or .real and .imag")
     if not array.ndim:
         return wrap(apply("bitcast", array.node, dtype=wanted))
-    # The items of an `fs.local` are read straight from their cells, which keep their type.
-    source = Acc(array.node) if isinstance(root_of(array.place), Tile) else array
-    window = Window(
-        array.extents,
-        lambda at: at,
-        writable=False,
-        read=lambda node: apply("bitcast", node, dtype=wanted),
-    )
-    return through(source, window)
+    return converted_view(array, lambda node: apply("bitcast", node, dtype=wanted))
+
+
+def _set_part(name: str, x: Any, value: Any) -> None:
+    """`x.real = value` and `x.imag = value`."""
+    if x.dtype.kind != "c":
+        if name == "imag":
+            raise scope.mistake(TypeError, f"an array of {x.dtype} has no imaginary part to set")
+        return _fill(x, value)
+    parts = {"real": x.real.copy(), "imag": x.imag.copy()}
+    parts[name][...] = value
+    whole = apply("complex", parts["real"].node, parts["imag"].node)
+    assignment.replace(assignment.destination(x), whole)
 
 
 def _item(x: Any, /) -> Exp:
@@ -97,22 +103,47 @@ def _mirror(theirs: ModuleType, exports: Mapping[str, Any]) -> None:
             NUMPY[function] = ours
 
 
-def install(exports: Mapping[str, Any]) -> None:
+def exported(names: Mapping[str, Any]) -> dict[str, Any]:
+    def is_exported(name: str, value: object) -> bool:
+        if isinstance(value, ModuleType):
+            return name in (*_LIKE_NUMPY, "random")
+        return not name.startswith("_") or name.startswith("__array")
+
+    return {name: value for name, value in names.items() if is_exported(name, value)}
+
+
+def extras() -> dict[str, Any]:
+    """The exports of the module of that name, which this imports."""
+    found: dict[str, Any] = importlib.import_module("fissile.library.extras")._exports
+    return found
+
+
+def answer(exports: Mapping[str, Any]) -> None:
     """Makes each of the library's `exports` the meaning of the method and the function so named."""
     _mirror(np, exports)
-    NUMPY[np.array] = _array
-    _mirror(np.lib.stride_tricks, {"sliding_window_view": exports["sliding_window_view"]})
+    _mirror(np.lib.stride_tricks, exports)
     METHODS.update({name: value for name, value in exports.items() if callable(value)})
+
+
+def install(exports: Mapping[str, Any]) -> None:
+    answer(exports)
+    METHODS.complete = NUMPY.complete = extras
+    _mirror(np, SHORTHANDS)
+    NUMPY[np.array] = _array
     for name in ("reduce", "accumulate", "outer", "at"):
         METHODS[f"ufunc.{name}"] = getattr(ufunc_methods, name)
     # These methods differ from the functions of their names, or have none.
     METHODS.update(reshape=_reshape, transpose=_transpose, sort=_sort, at=updates.At)
     METHODS.update(flatten=_flatten, fill=_fill, view=_view, item=_item)
+    for part in ("real", "imag"):
+        METHODS[f"set_{part}"] = functools.partial(_set_part, part)
     for function in (
         assignment.setitem,
         assignment.update,
         dispatch.array_function,
         dispatch.array_ufunc,
+        index_trick,
+        producers.map,
         indexing.getitem,
         inspection.array_namespace,
         inspection.to_device,

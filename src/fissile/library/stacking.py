@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from fissile.language import scope
 from fissile.language.indices import checked_axis
 from fissile.language.scope import mistake
+from fissile.language.values import Acc
 from fissile.library.arrays import as_array, known
 from fissile.library.demands import demand
 from fissile.library.joining import concat
@@ -54,12 +55,17 @@ def atleast_3d(*arys: Any) -> Any:
 
 def hstack(tup: Any, *, dtype: DTypeLike | None = None, casting: Any = "same_kind") -> Any:
     """The arrays side by side: along the second axis, or the only one."""
+    if isinstance(tup, Acc) and tup.ndim:
+        rows = tup[:, None] if tup.ndim == 1 else tup
+        return concat(rows, int(rows.ndim > 2), dtype=dtype, casting=casting)
     arrays = [atleast_1d(x) for x in tup]
     return concat(arrays, 0 if arrays and arrays[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
 def vstack(tup: Any, *, dtype: DTypeLike | None = None, casting: Any = "same_kind") -> Any:
     """The arrays one under another. A vector is a row."""
+    if isinstance(tup, Acc) and tup.ndim:
+        return concat(tup[:, *[None] * (3 - tup.ndim)], 0, dtype=dtype, casting=casting)
     return concat([atleast_2d(x) for x in tup], 0, dtype=dtype, casting=casting)
 
 
@@ -70,6 +76,8 @@ def dstack(tup: Any) -> Any:
 
 def column_stack(tup: Any) -> Any:
     """The arrays side by side. A vector is a column."""
+    if isinstance(tup, Acc) and tup.ndim:
+        return concat(tup[..., *[None] * (3 - tup.ndim)], 1)
     return concat([_raised((x,), (None, None), (_ALL, None)) for x in tup], 1)
 
 

@@ -221,6 +221,13 @@ def test_a_long_loop_becomes_a_run_time_one():
             x, k = x + 1, k + 1
         return x
 
+    def says_where_it_stopped(x):
+        for k in range(1000):  # noqa: B007
+            x = x / 2
+            if x.max() < 1:
+                break
+        return k
+
     def nested(x):
         for _ in range(30):
             for _ in range(30):
@@ -228,7 +235,7 @@ def test_a_long_loop_becomes_a_run_time_one():
                     x = x + 1
         return x
 
-    assert loops_in(counted_by_hand, X) == 1
+    assert loops_in(counted_by_hand, X) == loops_in(says_where_it_stopped, X) == 1
     assert loops_in(nested, X) == 900
 
 
@@ -259,6 +266,14 @@ def stops_early(x):
         if x[-1] > 100:
             break
     return x
+
+
+def stops_early_and_counts(x):
+    for k in range(9):  # noqa: B007
+        x = np.cumsum(x)
+        if x[-1] > 100:
+            break
+    return x, k
 
 
 def fuses_when_unrolled(x):
@@ -295,6 +310,7 @@ def shrinks_from_a_constant_length(x):
         (smoothed_in_place, 1),
         (wraps_in_its_first_step, 1),
         (stops_early, 1),
+        (stops_early_and_counts, 1),
         (fuses_when_unrolled, 0),
         (counts_for_an_axis, 0),
         (reads_its_index_afterwards, 0),
@@ -383,7 +399,7 @@ def changes_rank(x):
     [
         (appends, fs.Unsupported, "append"),
         (changes_rank, TypeError, "`total`.*rank"),
-        (lambda x: [item for item in x], fs.Unsupported, "fs.generate"),  # noqa: C416
+        (lambda x: {item for item in x}, fs.Unsupported, "fs.generate"),  # noqa: C416
         (lambda x: range(x[0]), TypeError, "integer"),
     ],
 )

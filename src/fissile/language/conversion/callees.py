@@ -12,10 +12,11 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.language import scope
 from fissile.language.conversion import buffers, reads, sources
+from fissile.language.conversion.comprehensions import as_given
 from fissile.language.conversion.rewriting import rewrite
 from fissile.language.conversion.sequences import Indexed
 from fissile.language.conversion.snapshot import require_fresh
-from fissile.language.conversion.substitutes import SUBSTITUTES
+from fissile.language.conversion.substitutes import SUBSTITUTES, stands_for
 from fissile.language.nests import Choice
 from fissile.language.notation import METHODS, NUMPY
 from fissile.language.operands import use
@@ -75,8 +76,9 @@ def converted(function: FunctionType) -> FunctionType:
 
 def _if_run_time(ours: Callable[[], Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **options: Any) -> Any:
-        chosen = ours() if is_run_time((*args, *options.values())) else theirs
-        return chosen(*args, **options)
+        if not is_run_time((*args, *options.values())):
+            return theirs(*args, **options)
+        return ours()(*(args if theirs in (isinstance, type) else map(as_given, args)), **options)
 
     return call
 
@@ -94,6 +96,23 @@ def _writing(function: Callable[..., Any]) -> Callable[..., Any]:
 def _dispatch(function: Any, /, *args: Any, **options: Any) -> Any:
     options.pop("like", None)  # it has served, and NumPy's own dispatch drops it too
     return METHODS["array_function"](None, function, (), args, options)
+
+
+def _ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **options: Any) -> Any:
+    """NumPy would not look for run-time values inside a list."""
+    lists = [isinstance(each, list | tuple) for each in args[: ufunc.nin]]
+    given = [METHODS["asarray"](x) if is_list else x for x, is_list in zip(args, lists)]
+    if method != "__call__":
+        given = given[:1]
+    return getattr(ufunc, method)(*given, *args[len(given) :], **options)
+
+
+def _vectorized(function: Any, /, *args: Any) -> Any:
+    if function.signature or function.excluded or len(function.otypes or "d") > 1:
+        message = "np.vectorize takes no signature or exclusions with run-time values: use fs.map"
+        raise mistake(Unsupported, message)
+    found = METHODS["map"](function.pyfunc, *args)
+    return found.astype(function.otypes) if function.otypes else found
 
 
 def _construct(cls: type, /, *args: Any, **options: Any) -> Any:
@@ -117,6 +136,12 @@ def _getattr(holder: Any, name: str, /, *default: Any) -> Any:
         return default[0]
 
 
+def _hasattr(holder: Any, name: str, /) -> bool:
+    if isinstance(holder, Value) and name in ("__len__", "__iter__", "__getitem__", "shape"):
+        return hasattr(stands_for(holder), name)
+    return _getattr(holder, name, _getattr) is not _getattr
+
+
 def _taking_function(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda f, *rest, **options: function(f and callee(f), *rest, **options)
 
@@ -124,7 +149,7 @@ def _taking_function(function: Callable[..., Any]) -> Callable[..., Any]:
 _ALWAYS: dict[Any, Callable[..., Any]] = {
     next: _next,
     getattr: _getattr,
-    hasattr: lambda holder, name: _getattr(holder, name, _getattr) is not _getattr,
+    hasattr: _hasattr,
     **{f: _taking_function(f) for f in (map, functools.reduce)},
     **{f: _writing(f) for f in _WRITING_FUNCTIONS},
 }
@@ -144,6 +169,8 @@ def _method(function: Any, owner: Any) -> Any:
         return function if inner is function.__func__ else MethodType(inner, owner)
     if isinstance(owner, np.ufunc) and name == "at":
         return _writing(function)
+    if isinstance(owner, np.ufunc) and name in ("reduce", "accumulate"):
+        return _if_run_time(lambda: functools.partial(_ufunc, owner, name), function)
     if isinstance(owner, np.ndarray):
         if name in _WRITING_METHODS:
             return functools.partial(_writing(lambda a, *x, **y: getattr(a, name)(*x, **y)), owner)
@@ -159,7 +186,11 @@ def callee(function: Any) -> Any:
             return always
         if ours := SUBSTITUTES.get(function):
             return _if_run_time(lambda: ours, function)
-        if function in NUMPY and cls is not np.ufunc:  # a constructor has no array to dispatch on
+        if cls is np.ufunc:
+            return _if_run_time(lambda: functools.partial(_ufunc, function, "__call__"), function)
+        if cls is np.vectorize:
+            return _if_run_time(lambda: functools.partial(_vectorized, function), function)
+        if function in NUMPY:  # a constructor has no array to dispatch on
             return _if_run_time(lambda: functools.partial(_dispatch, function), function)
     if cls is FunctionType:
         if scope.is_installed(function.__code__.co_filename):  # most of it never sees our values

@@ -19,7 +19,9 @@ BLOCK = "_fs_block"
 ITEM, _TAKE = "_fs_item", "_fs_take"
 #: A comprehension that is the one argument of a function of such a name may be a run-time loop.
 _REDUCTIONS = frozenset(["sum", "prod", "min", "max", "any", "all"])
-_SEQUENCES = frozenset(["enumerate", "zip", "reversed", "count"])
+_SEQUENCES = frozenset(
+    ["enumerate", "zip", "reversed", "count", "product", "ndindex", "ndenumerate"]
+)
 
 _Node = TypeVar("_Node", bound=ast.AST)
 
@@ -267,10 +269,17 @@ class Expressions(ast.NodeTransformer):
 
     def _comprehension(self, node: Any) -> ast.AST:
         first = node.generators[0]
-        items, first.iter = self.visit(first.iter), ast.Constant(None)
+        is_plain = len(node.generators) == 1 and not (first.ifs or self.namespace.verbatim)
+        is_map = is_plain and isinstance(node, ast.ListComp)
+        items, first.iter = (self.iterable if is_map else self.visit)(first.iter), load(ITEM)
+        pattern = syntax.pattern(first.target)
         self.namespaces.append(Namespace(syntax.targets(node), set()))
         self.generic_visit(node)
         self.namespaces.pop()
+        if is_map:
+            if pattern is not None:
+                first.iter = call("each_unpacked", first.iter, pattern)
+            return call("mapped", items, ast.Lambda(signature(ITEM), node))
         first.iter = items
         for each in node.generators:
             each.iter = call("listed", each.iter)

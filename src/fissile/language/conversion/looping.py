@@ -226,7 +226,10 @@ def for_(
             loop = rest(sequence, done, outcome)
             if loop.snapshot.has_run_time_values and (last := loop.trial(watch, True)) is not None:
                 return _leave(last, otherwise, after)
+        # Steps that a run-time `break` may skip cannot fuse, and their state varies anyway.
+        may_stop = len(outcome.ways) > 1 and watch.obstacle is None
         is_due = watch.step() and watch.obstacle is None and early
+        is_due = is_due or (may_stop and done == 1 and unrolling.may_be_time_steps(items))
         if sequence is not None and (done < early or is_due):
             loop = rest(sequence, done, outcome)
             is_worth = is_due or loop.snapshot.has_run_time_values or watch.is_too_long_for_python

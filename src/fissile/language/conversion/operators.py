@@ -25,14 +25,15 @@ from fissile.language.conversion.branching import (
 )
 from fissile.language.conversion.buffers import note
 from fissile.language.conversion.callees import attribute, callee, is_run_time
+from fissile.language.conversion.comprehensions import listed, mapped
 from fissile.language.conversion.looping import for_, while_
 from fissile.language.conversion.outcomes import Exit, Outcome, Variables
 from fissile.language.conversion.reads import UNBOUND, read_closure, read_local, read_subject
 from fissile.language.conversion.reducing import reduction
 from fissile.language.conversion.sequences import unpacked
 from fissile.language.conversion.snapshot import variables_of
-from fissile.language.conversion.unrolling import unrolled
 from fissile.language.nests import DROP
+from fissile.language.notation import METHODS
 from fissile.language.operands import use
 from fissile.language.raises import Field, Text, catching, is_reportable
 from fissile.language.scope import mistake
@@ -53,6 +54,8 @@ __all__ = [
     "either",
     "for_",
     "if_",
+    "listed",
+    "mapped",
     "negation",
     "note",
     "read_closure",
@@ -71,6 +74,7 @@ callees.operators.cell_contents = sys.modules[__name__]
 BROKEN, CONTINUED = Outcome({Exit.BROKEN: True}), Outcome({Exit.CONTINUED: True})
 #: `KEY[...]` is what stands between its brackets.
 KEY = np.s_
+_TRICKS = frozenset(map(type, (np.mgrid, np.ogrid, np.r_, np.c_)))
 
 
 def read_global(value: Any, name: str, whole: bool = True) -> Any:
@@ -94,9 +98,8 @@ def assign_global(value: Any, name: str) -> Any:
     return value
 
 
-def listed(items: Any) -> Any:
-    """What a comprehension visits."""
-    return unrolled((sequences.indexed(items) if isinstance(items, Acc) else None) or items)
+def each_unpacked(values: Any, pattern: Any) -> Any:
+    return (unpacked(value, pattern) for value in values)
 
 
 def constant_test(value: Any) -> bool:
@@ -175,7 +178,12 @@ class _Items:
         held = self._held
         if isinstance(held, np.ndarray):
             return (use(held) if is_run_time((key,)) else held)[key]
-        if isinstance(key, Value) and not isinstance(held, dict):
+        if type(held) in _TRICKS:
+            return METHODS["index_trick"](held, key) if is_run_time((key,)) else held[key]
+        if isinstance(held, dict) and is_run_time((key,)):
+            message = "a dict cannot take a run-time key: index a list or an array, or use `if`"
+            raise mistake(Unsupported, message)
+        if isinstance(key, Value):
             return buffers.current(sequences.pick(reads.read_whole(held), key))
         return reads.read_item(held, key, self._whole)
 
@@ -195,7 +203,8 @@ class _Items:
 
 
 def items(value: Any, whole: bool = True) -> Any:
-    return _Items(value, whole) if isinstance(value, np.ndarray | list | tuple | dict) else value
+    is_known = isinstance(value, np.ndarray | list | tuple | dict) or type(value) in _TRICKS
+    return _Items(value, whole) if is_known else value
 
 
 def with_output(function: Callable[..., Any]) -> Callable[..., Any]:

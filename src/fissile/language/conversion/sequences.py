@@ -20,6 +20,7 @@ from fissile.language.loops import trips
 from fissile.language.operands import WEAK_TYPES, use
 from fissile.language.scope import mistake
 from fissile.language.values import Acc, Exp
+from fissile.language.views import unravel
 
 #: A run-time index into a list of arrays or records costs a branch for each item.
 MOST_CHOICES = 64
@@ -38,13 +39,16 @@ class Indexed:
     ) -> None:
         self.length, self.item, self._plain = length, item, plain
 
+    def __getitem__(self, key: Any) -> Any:
+        return self.item(Exp(checked_index(key, integer(self.length, "a length"), 0), weak=True))
+
     def __iter__(self) -> Iterator[Any]:
         if not isinstance(self.length, int):
             raise mistake(
                 Unsupported,
                 "the length of this sequence is not known until the program runs, so it cannot "
-                "fill a list: use a `for` statement, sum(...), fs.generate or fs.for_loop; "
-                "or make the length `static`",
+                "fill a list: use a `for` statement, sum(...), [f(x) for x in xs], fs.generate or "
+                "fs.for_loop; or make the length `static`",
             )
         return map(self.item, range(self.length)) if self._plain is None else iter(self._plain)
 
@@ -154,6 +158,33 @@ def _reversed(sequence: Any) -> Any:
     return Indexed(inner.length, lambda k: inner.item(inner.length - 1 - k), plain)
 
 
+def _product(*iterables: Any, repeat: int = 1) -> Any:
+    parts = [part for each in iterables if (part := indexed(each)) is not None] * repeat
+    if len(parts) < len(iterables) * repeat:
+        return itertools.product(*iterables, repeat=repeat)
+    lengths = tuple([integer(part.length, "a length") for part in parts])
+
+    def item(k: Any) -> tuple[Any, ...]:
+        at = unravel(integer(k, "a position"), lengths)
+        return tuple([part.item(_weak(index)) for part, index in zip(parts, at, strict=True)])
+
+    is_plain = all(isinstance(part.length, int) for part in parts)
+    plain = itertools.product(*parts) if is_plain else None
+    return Indexed(_weak(build.size(lengths)), item, plain)
+
+
+def _ndindex(*shape: Any) -> Any:
+    extents = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return _product(*map(range_, extents))
+
+
+def _ndenumerate(array: Any) -> Any:
+    if not isinstance(array, Acc):
+        return np.ndenumerate(array)
+    places = _ndindex(array.shape)
+    return Indexed(places.length, lambda k: (at := places.item(k), array[at]))
+
+
 def _count(start: Any = 0, step: Any = 1) -> Indexed:
     return Indexed(_ENDLESS, lambda k: start + k * step)
 
@@ -164,4 +195,7 @@ IN_LOOPS: dict[int, Callable[..., Any]] = {
     id(builtins.zip): _zip,
     id(builtins.reversed): _reversed,
     id(itertools.count): _count,
+    id(itertools.product): _product,
+    id(np.ndindex): _ndindex,
+    id(np.ndenumerate): _ndenumerate,
 }

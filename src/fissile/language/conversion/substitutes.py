@@ -12,6 +12,7 @@ from fissile.ir.errors import Unsupported
 from fissile.ir.types import C128, ELEMENT_TYPES, F64, I64, DType
 from fissile.language import scope
 from fissile.language.conversion.branching import both, choose, either, negation, test
+from fissile.language.conversion.comprehensions import Rows
 from fissile.language.conversion.sequences import Indexed, range_
 from fissile.language.elementwise import apply, cast
 from fissile.language.indices import integer
@@ -105,14 +106,31 @@ def _any(items: Any, wanted: bool = True) -> Any:
     return found
 
 
+def stands_for(value: Any) -> type:
+    """The class that `value` would have without `jit`."""
+    if not isinstance(value, Value):
+        return list if isinstance(value, Rows) else type(value)
+    if value.weak:
+        return next(each for each, dtype in WEAK_TYPES.items() if dtype == value.dtype)
+    return np.ndarray if value.ndim else value.dtype.type
+
+
 def _isinstance(value: Any, classes: Any) -> bool:
     """A run-time value is also an instance of the class that it stands for."""
-    if isinstance(value, Value) and not isinstance(value, classes):
-        cls: type = np.ndarray if value.ndim else value.dtype.type
-        if value.weak:
-            cls = next(each for each, dtype in WEAK_TYPES.items() if dtype == value.dtype)
-        return issubclass(cls, classes)
-    return isinstance(value, classes)
+    return isinstance(value, classes) or issubclass(stands_for(value), classes)
+
+
+def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
+    if key or not (items.ndim == 1 if isinstance(items, Acc) else all(map(_is_scalar, items))):
+        return sorted(items, key=key, reverse=reverse)
+    found = METHODS["asarray"](items, copy=True)
+    found.sort()
+    found = found[::-1] if reverse else found
+    return Rows(found) if isinstance(items, Acc) else list(found)
+
+
+def _is_scalar(value: Any) -> bool:
+    return np.isscalar(value) or (isinstance(value, Value) and not value.ndim)
 
 
 def _real(name: str) -> Callable[..., Any]:
@@ -195,6 +213,10 @@ SUBSTITUTES.update(
         any: _any,
         all: lambda items: negation(_any(items, False)),
         isinstance: _isinstance,
+        type: lambda *args: stands_for(*args) if len(args) == 1 else type(*args),
+        sorted: _sorted,
+        np.isscalar: _is_scalar,
+        np.iterable: lambda value: not _is_scalar(value),
         math.floor: functools.partial(_rounded, "floor"),
         math.ceil: functools.partial(_rounded, "ceil"),
         math.trunc: functools.partial(_rounded, "trunc"),

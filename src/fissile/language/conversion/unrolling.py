@@ -1,5 +1,6 @@
 """When a loop of known length runs as Python's, and how far that may go."""
 
+import graphlib
 import threading
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
@@ -132,10 +133,14 @@ def may_outgrow(body: Lambda) -> bool:
                 is_power = isinstance(node, Prim) and node.op in ("power", "left_shift")
                 if is_power and not isinstance(node.operands[1], Const):
                     return True
-    ids = {p.id for p in state}
-    return any(
-        not ids.isdisjoint(term.free)
-        for old, new in zip(state, body.results, strict=True)
-        if new in own and not ids.isdisjoint(new.free)
-        for term in difference(new, old)[0]
-    )
+    # Only what feeds back into itself, other than by being added to, can do so.
+    feeds: dict[int, set[int]] = {}
+    for old, new in zip(state, body.results, strict=True):
+        if new in own:
+            terms = difference(new, old)[0] if old.id in new.free else [new]
+            feeds[old.id] = set().union(*[term.free for term in terms])
+    try:
+        graphlib.TopologicalSorter(feeds).prepare()
+    except graphlib.CycleError:
+        return True
+    return False
