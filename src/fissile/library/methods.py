@@ -97,7 +97,7 @@ def _array(
 def _mirror(theirs: ModuleType, exports: Mapping[str, Any]) -> None:
     for name, ours in exports.items():
         function = vars(theirs).get(name)
-        if name in _LIKE_NUMPY and isinstance(ours, ModuleType):
+        if name in _LIKE_NUMPY and isinstance(ours, ModuleType) and hasattr(theirs, name):
             _mirror(getattr(theirs, name), {key: getattr(ours, key) for key in ours.__all__})
         elif callable(function) and callable(ours) and function is not ours:
             NUMPY[function] = ours
