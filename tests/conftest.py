@@ -6,6 +6,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
+import pocl
 import standin
 from fissile.backends.cpu import targets
 from fissile.runtime import devices
@@ -27,6 +28,12 @@ def pytest_addoption(parser):
         default="mixed",
         help="the order in which the stand-in driver runs warps and blocks, or a real GPU",
     )
+    parser.addoption(
+        "--opencl",
+        choices=["quick", "optimised"],
+        default="quick",
+        help="whether PoCL builds kernels quickly, or as it does for users",
+    )
 
 
 def pytest_configure(config):
@@ -35,8 +42,20 @@ def pytest_configure(config):
     config.add_cleanup(cache.cleanup)
     os.environ["FISSILE_CACHE_DIR"] = cache.name
     os.environ["FISSILE_CHECK"] = "1"
-    # Only the tests that ask for it see a CUDA device, which would otherwise be the default.
+    # Only the tests that ask for it see a GPU, which would otherwise be the default.
     devices.BACKENDS.pop("cuda", None)
+    devices.BACKENDS.pop("opencl", None)
+    pocl.configure(cache.name)
+
+
+@pytest.fixture
+def opencl(request, monkeypatch):
+    """Makes the OpenCL devices known. If there are none, the test fails."""
+    monkeypatch.setitem(devices.BACKENDS, "opencl", "fissile.backends.opencl")
+    monkeypatch.setenv("FISSILE_DEVICE", "cpu")
+    if request.config.getoption("opencl") == "quick":
+        pocl.hurry(monkeypatch)
+    return devices.named("opencl:0").name
 
 
 @pytest.fixture
@@ -74,15 +93,15 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not repeats(item)]
 
 
-@pytest.fixture(params=["reference", "cpu", "cpu-avx2", "cpu-sse2", "cuda"])
+@pytest.fixture(params=["reference", "cpu", "cpu-avx2", "cpu-sse2", "cuda", "opencl"])
 def on(request, monkeypatch):
     """The back end to pass to `fs.run` or `fs.jit`. The CPU also runs narrower vector code."""
     return _device(request, monkeypatch)
 
 
 def _device(request, monkeypatch):
-    if request.param == "cuda":
-        return request.getfixturevalue("cuda")
+    if request.param in ("cuda", "opencl"):
+        return request.getfixturevalue(request.param)
     device, _, instructions = request.param.partition("-")
     if instructions:
         if not targets.runs_here(targets.named(instructions)):

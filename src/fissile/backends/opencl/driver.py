@@ -128,7 +128,7 @@ class OpenClDriver(GpuDriver):
         )
         versions = self._device.platform.version, self._device.driver_version
         self.toolchain = " ".join([target.name, *versions, *self._options])
-        self._is_pocl = self._device.platform.name == "Portable Computing Language"
+        self.is_pocl = self._device.platform.name == "Portable Computing Language"
         self._uploads, self._downloads, self.alarm = (cl.CommandQueue(context) for _ in range(3))
         self._queues = 0
 
@@ -171,24 +171,25 @@ class OpenClDriver(GpuDriver):
             cl.enqueue_copy(self._uploads, buffer, source, byte_count=size).wait()
         return True
 
-    def _built(self, *given: Any) -> Any:
+    def build(self, code: str | bytes, options: Sequence[str] = ()) -> Any:
+        """A program from source, or from a binary."""
         require_same_process()
+        given: Any = (code,) if isinstance(code, str) else ([self._device], [code])
+        options = [*self._options, *options]
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                return cl.Program(self.context, *given).build(self._options, cache_dir=False)
+                return cl.Program(self.context, *given).build(options, cache_dir=False)
         except cl.Error as error:
             raise CompilerError(f"emit: {self.target} has refused a kernel: {error}") from None
 
     def compile(self, source: str) -> bytes:
-        return (
-            _SOURCE + source.encode() if self._is_pocl else bytes(self._built(source).binaries[0])
-        )
+        return _SOURCE + source.encode() if self.is_pocl else bytes(self.build(source).binaries[0])
 
     def link(self, binary: bytes, signatures: Sequence[Signature]) -> list[queue.Kernel]:
         if binary.startswith(_SOURCE):
-            program = self._built(binary.removeprefix(_SOURCE).decode())
+            program = self.build(binary.removeprefix(_SOURCE).decode())
         else:
-            program = self._built([self._device], [binary])
+            program = self.build(binary)
         resident = self.gpu.processors * _BLOCKS_FOR_EACH_PROCESSOR
         return [_Kernel(program, signature, resident) for signature in signatures]
 
