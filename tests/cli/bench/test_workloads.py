@@ -15,7 +15,12 @@ def fault(name, system, on="cpu"):
     return workload.fault(as_arrays(call()), workload.answer(arguments))
 
 
-@pytest.mark.parametrize("name", workloads.names())
+@pytest.mark.parametrize("name", workloads.further_names())
+def test_a_further_workload_gives_the_answer_on_the_cpu(name):
+    assert fault(name, "fissile") is None
+
+
+@pytest.mark.parametrize("name", workloads.names() + workloads.further_names())
 def test_numpy_in_single_precision_is_within_the_tolerance(name):
     assert {"fissile", "numpy"} <= set(workloads.load(name).forms) <= set(SYSTEMS)
     assert fault(name, "numpy") is None
