@@ -79,6 +79,12 @@ def stand_in(request):
     request.getfixturevalue("cuda")
 
 
+@pytest.fixture(params=["cuda", "opencl"])
+def gpu(request):
+    """Like `on`, for what only the GPU back ends do."""
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture(params=["cpu", "cpu-avx2", "cpu-sse2"])
 def cpu(request, monkeypatch):
     """Like `on`, for what only the CPU back end does."""
@@ -101,6 +107,7 @@ def on(request, monkeypatch):
 
 def _device(request, monkeypatch):
     if request.param in ("cuda", "opencl"):
+        monkeypatch.setenv("STANDIN_QUICK", "1")
         return request.getfixturevalue(request.param)
     device, _, instructions = request.param.partition("-")
     if instructions:

@@ -2,6 +2,7 @@
 
 `libcuda.so.1` is built here with g++, and the unmodified bindings find it by that name. It brings a
 `libnvrtc.so.13` that passes every call to the real NVRTC, and appends the source to each cubin.
+While STANDIN_QUICK is set, it asks NVRTC to optimise little.
 
 | File | What it checks |
 |---|---|

@@ -2,7 +2,9 @@
 #include <dlfcn.h>
 #include <nvrtc.h>
 
+#include <cstdlib>
 #include <cstring>
+#include <vector>
 
 #include "files.h"
 
@@ -40,15 +42,18 @@ static nvrtcResult compile(nvrtcProgram program, int count, const char* const* o
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* const* options) {
+    std::vector<const char*> words(options, options + count);
+    // Three times as quick, where nothing looks at the machine code.
+    if (getenv("STANDIN_QUICK")) words.push_back("--Ofast-compile=max");
     std::string given;
-    for (int k = 0; k < count; k++) given += options[k] + std::string(" ");
+    for (const char* word : words) given += word + std::string(" ");
     std::string path = path_for(given + program->source);
     program->cubin = read_file(path + ".cubin");
     if (!program->cubin.empty()) {
         program->log = read_file(path + ".log");
         return NVRTC_SUCCESS;
     }
-    nvrtcResult result = compile(program, count, options);
+    nvrtcResult result = compile(program, words.size(), words.data());
     if (!program->cubin.empty()) {
         program->cubin += SOURCE_MARK + program->source + '\0';
         write_file(path + ".log", program->log);
