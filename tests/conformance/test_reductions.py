@@ -162,3 +162,17 @@ def test_folds_over_broadcast_operands(on, dtype):
 
     sizes = [(1, 1, 1), (3, 5, 2), (17, 33, 65), (70, 80, 90)]
     agrees(on, function, [(sample((n, k), dtype), sample((k, m), dtype, 1)) for n, k, m in sizes])
+
+
+@pytest.mark.parametrize("shape", [(100_003,), (70, 50), (3, 9001)])
+def test_positions_of_extremes_when_all_items_tie_with_the_worst_value(on, shape):
+    def positions(x):
+        return [fs.argmin(x), fs.argmin(x, axis=0), fs.argmax(-x, axis=-1)]
+
+    if on == "reference":
+        shape = tuple(min(extent, 50) for extent in shape)
+    x, compiled = np.full(shape, np.inf, np.float32), fs.jit(positions, on=on)
+    for place, value in [(0, np.inf), (-7, 1), (-9, 1), (-2, np.nan), (-3, np.nan)]:
+        x.flat[place] = value
+        for found, axis in zip(compiled(x), (None, 0, -1)):
+            np.testing.assert_array_equal(found, np.argmin(x, axis=axis))

@@ -1,0 +1,64 @@
+"""Code for targets without mask registers, and the other spellings that speed depends on."""
+
+import re
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from agreement import assert_same
+from plans import assembly, floats
+
+X = floats(1000)
+
+
+def escape(c):
+    x, steps = c, np.int32(0)
+    while x * x <= 4 and steps < 100:
+        x, steps = x * x + c, steps + 1
+    return steps
+
+
+def test_a_divergent_loop_neither_packs_its_masks_nor_blends_dead_state():
+    code = assembly("avx2", lambda x: fs.map(escape, x), X)
+    assert "vpack" not in code
+    assert "vmulps" in code
+    assert len(re.findall(r"vblendvps", code)) <= 5  # the count alone: four vectors and a tail
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32, np.float64])
+def test_avx2_packs_kept_items_with_a_permutation(dtype):
+    code = assembly("avx2", lambda x: x[x > 3], np.arange(100).astype(dtype))
+    assert re.search(r"vperm(d|ps)\b", code)
+
+
+def test_a_tail_of_bytes_is_a_loop_and_not_a_branch_for_each_lane():
+    code = assembly("avx2", lambda a, b: a + b, *[np.ones(100, np.uint8)] * 2)
+    assert "tzcnt" in code
+    assert "vpinsrb" not in code
+
+
+def test_a_shifted_sum_of_bytes_is_done_in_words():
+    def mix(a, b):
+        return ((77 * a.astype(np.int32) + 179 * b.astype(np.int32)) >> 8).astype(np.uint8)
+
+    assert "vpaddd" not in assembly("avx2", mix, *[np.ones(100, np.uint8)] * 2)
+
+
+@pytest.mark.parametrize("narrow", [np.uint8, np.int8, np.int16])
+@pytest.mark.parametrize("shift", [0, 5, 8, 9, 16, 17])
+def test_narrowed_arithmetic_keeps_its_bits(narrow, shift):
+    def mix(a, b):
+        wide = a.astype(np.int64 if narrow is np.int16 else np.int32)
+        return ((-70001 * wide * b.astype(wide.dtype) - 12345) >> shift).astype(narrow)
+
+    a, b = np.random.default_rng(0).integers(-128, 128, (2, 300), np.int8)
+    assert_same(fs.jit(mix, on="cpu")(a, b), mix(a, b))
+
+
+def test_long_rows_are_prefetched():
+    assert "prefetcht0" in assembly("avx2", lambda x: x + 1, X)
+
+
+def test_a_float_minimum_keeps_its_own_instruction():
+    assert "vminps" in assembly("avx2", fs.minimum, X, X)
