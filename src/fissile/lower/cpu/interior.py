@@ -4,6 +4,7 @@ for j < n: x[select(likely(j + 1 < n), j + 1, n - 1)]
 ->  for j < n - 1: x[j + 1]
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from fissile.ir import affine, build
@@ -47,6 +48,20 @@ def interior(lw: Lowering, element: Lambda) -> Interior:
     return Interior(inner, finder.start, finder.stop, finder.holds, finder.thin)
 
 
+def is_modest(total: Form) -> bool:
+    """Whether `total` cannot wrap, given the `smallness` of its terms."""
+    terms, offset = total
+    return abs(offset) <= _LARGEST_TERM and all(abs(s) <= _LARGEST_SCALE for s in terms.values())
+
+
+def smallness(terms: Iterable[Node]) -> Node:
+    unknown = [term for term in terms if not affine.is_small(term)]
+    high, low = const(_LARGEST_TERM), const(-_LARGEST_TERM)
+    return build.conjunction(
+        prim("less", *pair) for term in unknown for pair in ((term, high), (low, term))
+    )
+
+
 class _Finder:
     def __init__(self, lw: Lowering, index: IndexVar) -> None:
         self.lw, self.index = lw, index
@@ -84,9 +99,9 @@ class _Finder:
     def _least(self, total: Form) -> Form | None:
         """The least of `total` over the loops inside this one, if that can be known out here."""
         least: Form = ({}, total[1])
+        if not is_modest(total):
+            return None
         for term, scale in total[0].items():
-            if abs(scale) > _LARGEST_SCALE or abs(total[1]) > _LARGEST_TERM:
-                return None
             if term is self.index or self.lw.knows(term):
                 least = affine.plus(least, ({term: 1}, 0), scale)
             elif not (isinstance(term, IndexVar) and self.lw.knows(term.extent)):
@@ -102,10 +117,7 @@ class _Finder:
             return False
         for terms, offset in bounds:
             scale = terms.pop(self.index, 0)
-            for term in terms:
-                if not affine.is_small(term):
-                    self._also(prim("less", term, const(_LARGEST_TERM)))
-                    self._also(prim("less", const(-_LARGEST_TERM), term))
+            self._also(smallness(terms))
             rest = affine.from_form((terms, offset))
             if not scale:
                 self._also(prim("less_equal", ZERO, rest))

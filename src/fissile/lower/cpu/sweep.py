@@ -8,6 +8,7 @@ from fissile.ir.array import Lambda
 from fissile.ir.builder import Value
 from fissile.lower import buffers
 from fissile.lower.cpu.interior import interior
+from fissile.lower.cpu.pieces import pieces
 from fissile.lower.cpu.state import Lowering, Place
 from fissile.lower.cpu.vectors import item_work
 from fissile.lower.state import at_index as at_index
@@ -49,10 +50,12 @@ class Sweep:
         self.narrow = min(narrow or width, width)
         lw.evaluate(element.effects + element.results)
         inner = interior(lw, element)
-        self.inner: Lambda | None = inner.element
+        cut = pieces(lw, inner.element)
+        self.inner: Lambda | None = cut.element
+        self.tests = list(zip(cut.tests, lw.values([test.edge for test in cut.tests])))
         self.start, stop, holds = lw.values((inner.start, inner.stop, inner.holds))
-        self.stop = lw.k.select(holds, stop, 0)
-        if inner.element is element and lw.target.has("avx512f") and item_work(element) > _HEAVY:
+        self.stop = lw.k.select(holds & lw.value(cut.holds), stop, 0)
+        if cut.element is element and lw.target.has("avx512f") and item_work(element) > _HEAVY:
             self.masked_only()
 
     def masked_only(self) -> None:
@@ -66,13 +69,12 @@ class Sweep:
             with self.lw.lanes(width) as lane:
                 yield lane
 
-    def _prefetch(self) -> None:
+    def _prefetch(self, element: Lambda) -> None:
         """The processor's own prefetching stops at each page, and while other work goes on."""
-        assert self.inner is not None
-        lw, index = self.lw, last_index(self.inner)
+        lw, index = self.lw, last_index(element)
         streams = {
             read.array: read
-            for read in reads_in(per_item(self.inner))
+            for read in reads_in(per_item(element))
             if read in lw.items
             and read.array.free <= lw.host_ids
             and read_cost(lw.layouts, read, index) == CONTIGUOUS
@@ -95,18 +97,21 @@ class Sweep:
         position = k.cell(start)
         with k.loop():
             if self.inner is not None:
-                here = position.get()
-                end = here + ((stop.min(self.stop) - here) & -self.width)
+                here, last, outcomes = position.get(), stop.min(self.stop), []
+                for test, edge in self.tests:
+                    last = k.select(here < edge, last.min(edge), last)
+                    outcomes.append((test.var.id, here >= edge if test.rising else here < edge))
+                end = here + ((last - here) & -self.width)
                 ready = (here >= self.start) & (here < end)
                 if alignment:
                     ready &= ~alignment.wanted | (
                         (alignment.offset + here) & (alignment.multiple - 1)
                     ).eq(0)
-                with k.when(ready), lw.scope():
+                with k.when(ready), lw.scope(outcomes):
                     lw.evaluate(self.inner.effects + self.inner.results)
                     with k.range(here, end, self.width) as first, self._lanes(self.width) as lane:
                         with at_index(lw, self.inner, first + lane) as values:
-                            self._prefetch()
+                            self._prefetch(self.inner)
                             use(values, Step(first, first + lane, True))
                     position.set(end)
             here = position.get()
@@ -115,7 +120,10 @@ class Sweep:
             if alignment and self.inner is not None:
                 gap = alignment.multiple - ((alignment.offset + here) & (alignment.multiple - 1))
                 count = k.select(alignment.wanted, count.min(gap), count)
+            folding = lw.place is Place.LANES  # a short row may have no other kind of step
             with self._lanes(self.narrow) as lane, k.when(lane < count, expected=True):
                 with at_index(lw, self.element, here + lane) as values:
+                    if folding or self.inner is None:
+                        self._prefetch(self.element)
                     use(values, Step(here, here + lane, False))
             position.set(here + count)

@@ -57,6 +57,10 @@ def ramp_op(f: FunctionText, op: str, args: list[Lanewise], detail: int = 0) -> 
         case "add" | "subtract", _:
             (a, da, _), (b, db, _) = ramps
             return Ramp(_scalar(f, op[:3], a, b), _scalar(f, op[:3], da, db), width)
+        case "select", [Register() as condition, Ramp() as yes, Ramp() as no] if (
+            yes.stride == no.stride
+        ):
+            return Ramp(f.select(condition, yes.base, no.base), yes.stride, width)
         case "lane", [Ramp(base, stride)]:
             return _scalar(f, "add", base, _scalar(f, "mul", stride, constant(detail, I64)))
         case "negative", _:

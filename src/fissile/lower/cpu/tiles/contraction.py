@@ -5,7 +5,7 @@ registers, which stay in the second-level cache. A few rows at a time then pass 
 that each vector that is loaded serves all of those rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fissile.ir import build
 from fissile.ir.array import Bounded, Cond, Fold, Index, IndexVar, Lambda, Op, Result, Var
@@ -16,7 +16,7 @@ from fissile.lower import buffers
 from fissile.lower.accumulator import Accumulator, get, put
 from fissile.lower.cpu.state import Buffer, Lowering
 from fissile.lower.cpu.sweep import Step, at_index
-from fissile.lower.cpu.tiles.folds import Block, Sizes
+from fissile.lower.cpu.tiles.folds import ENOUGH_TASKS, Block, Sizes
 from fissile.lower.cpu.tiles.transposes import is_transposed, transpose
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vectors import item_work, native_lanes, registers_for
@@ -104,15 +104,17 @@ class Contraction:
         fitting = k.const(lw.target.cache_bytes * 7 // 16 // operands) // steps & -self.multiple
         width = evenly(whole.columns, fitting.min(_WIDEST).max(self.multiple), self.multiple)
         across = ceiling(whole.columns, width) * copies
-        bands = ceiling(tasks.min(threads(lw) * _TASKS_FOR_EACH_THREAD), across)
+        natural = across * ceiling(whole.rows, _USUAL_HEIGHT)
+        splits = (whole.steps // steps).min(ENOUGH_TASKS // natural.max(1)).max(1)
+        bands = ceiling(tasks.min(threads(lw) * _TASKS_FOR_EACH_THREAD), across * splits)
         fitting = lw.target.cache_bytes // 4 // _record(self.fold.neutral) // width
         height = evenly(whole.rows, ceiling(whole.rows, bands).min(fitting).max(1), self.height)
-        return Sizes(height, width, steps), across * ceiling(whole.rows, _USUAL_HEIGHT), steps
+        return Sizes(height, width, steps), natural, steps
 
     @staticmethod
     def _depth(size: Sizes) -> Value:
         """The steps that a panel has room for: a transposed one is written in squares."""
-        return (size.steps + 63) & -64
+        return ((size.steps + 63) & -64) + 2  # so that panels start in different cache sets
 
     def memory(self, size: Sizes) -> Value:
         items = size.columns * _record(self.right) + self.height * _record(self.left)
@@ -136,8 +138,7 @@ class Contraction:
             return buffers.window(node.dtype, places[node] + corner * node.dtype.itemsize, strides)
 
         with lw.scope([(self.element.ids[0], None)]):
-            with k.range(*block.columns, self.multiple) as first:
-                self._pack_columns(block, first, [panel(node, first) for node in self.right])
+            self._pack_columns(block, panel)
             with k.range(*block.rows, self.height) as top:
                 left = [panel(node, top) for node in self.left]
                 self._pack_rows(block, top, left)
@@ -151,30 +152,35 @@ class Contraction:
                         self._run_tile(block, top, first, totals)
                 lw.poll()
 
-    def _pack_columns(self, block: Block, first: Value, panels: Sequence[Buffer]) -> None:
-        """Lanes past the last column get harmless values."""
-        lw, k = self.lw, self.lw.k
-        count = (block.columns[1] - first).min(self.multiple)
-        computed = {}
-        for node, panel in zip(self.right, panels):
+    def _pack_columns(self, block: Block, panel: Callable[[Node, Value], Buffer]) -> None:
+        """Step by step, so as to read along rows. Lanes past the last column get zeros."""
+        lw, k, computed = self.lw, self.lw.k, []
+        for node in self.right:
             read = build.unpinned(node)
-            if isinstance(read, Index) and is_transposed(lw, read, self.step, self.column):
-                ranges = {self.step: block.steps, self.column: (first, first + count)}
-                transpose(lw, read, ranges, panel, k.const(self.multiple))
-            else:
-                computed[node] = panel
+            if not (isinstance(read, Index) and is_transposed(lw, read, self.step, self.column)):
+                computed.append(node)
+                continue
+            with k.range(*block.columns, self.multiple) as first:
+                columns = first, (first + self.multiple).min(block.columns[1])
+                ranges = {self.step: block.steps, self.column: columns}
+                transpose(lw, read, ranges, panel(node, first), k.const(self.multiple))
         if not computed:
             return
         element = Lambda(self.fold.element.token, (self.column,), (), tuple(computed))
         with k.range(*block.steps) as step, lw.scope([(self.step.id, step)]):
             lw.evaluate(element.results)
-            with lw.lanes(self.multiple) as lane:
-                cells = [k.cell(0, node.dtype) for node in computed]
-                with k.when(lane < count, expected=True):
-                    with at_index(lw, element, first + lane) as values:
-                        put(cells, values)
-                for panel, value in zip(computed.values(), get(cells)):
-                    k.store(*buffers.address(lw, panel, [step, first + lane]), value)
+            with k.range(*block.columns, self.multiple) as first:
+                panels, count = [panel(node, first) for node in computed], block.columns[1] - first
+                with lw.lanes(self.multiple) as lane:
+                    cells = [k.cell(0, node.dtype) for node in computed]
+                    with k.when(count >= self.multiple):
+                        with at_index(lw, element, first + lane) as values:
+                            put(cells, values)
+                    with k.otherwise(), k.when(lane < count):
+                        with at_index(lw, element, first + lane) as values:
+                            put(cells, values)
+                    for each, value in zip(panels, get(cells)):
+                        k.store(*buffers.address(lw, each, [step, first + lane]), value)
 
     def _pack_rows(self, block: Block, top: Value, panels: Sequence[Buffer]) -> None:
         lw = self.lw

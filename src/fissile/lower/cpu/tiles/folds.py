@@ -35,7 +35,7 @@ from fissile.passes.accesses import indices_of
 from fissile.passes.tiled_folds import TiledFold, only
 
 #: Steps are split until there are about this many tasks.
-_ENOUGH_TASKS = 64
+ENOUGH_TASKS = 64
 _JOINED_LANES = 16
 #: Down columns: a block is a few rows, each a stream that the processor prefetches.
 _WIDEST_BYTES, _NARROW_BYTES, _WIDE_ROWS, _NARROW_ROWS = 16384, 2048, 16, 32
@@ -158,7 +158,7 @@ def lower_tiled_fold(
     )
     time = estimate(lw, op)
     size, natural, fewest = method.cut(whole, buffers.product(k, extents), task_count(lw, time))
-    most = (_ENOUGH_TASKS // natural).min(time // (2 * SHORTEST_TASK * natural))
+    most = (ENOUGH_TASKS // natural).min(time // (2 * SHORTEST_TASK * natural))
     span = ceiling(whole.steps, (whole.steps // fewest).min(most).max(1)).max(1)
     splits = ceiling(whole.steps, span).max(1)
     size = size._replace(steps=evenly(span, size.steps.max(1)))

@@ -1,4 +1,4 @@
-"""Code for targets without mask registers, and the other spellings that speed depends on."""
+"""The vector code that speed depends on, most of all on targets without mask registers."""
 
 import re
 
@@ -62,3 +62,22 @@ def test_long_rows_are_prefetched():
 
 def test_a_float_minimum_keeps_its_own_instruction():
     assert "vminps" in assembly("avx2", fs.minimum, X, X)
+
+
+def test_a_roll_by_any_amount_runs_in_contiguous_pieces():
+    def rolled(x, n):
+        return fs.roll(x, n)
+
+    code = assembly("avx2", rolled, X, 300)
+    assert code.count("vgather") <= 2  # the one vector that spans both pieces
+    for n in (0, 1, 31, 300, 999, -70, 2**62):
+        assert_same(fs.jit(rolled, on="cpu")(X, n), np.roll(X, n))
+
+
+@pytest.mark.parametrize("edge", [-(2**63), -5, 0, 33, 64, 999, 2**50, 2**63 - 1])
+def test_tests_of_the_index_hold_in_every_piece(edge):
+    def sides(i, n):
+        return (i < n) + 2 * (i <= n) + 4 * (n - i < 40) + 8 * (n <= 500 - i) + 16 * (i + n < n)
+
+    found = fs.jit(lambda n: fs.generate(1000, lambda i: sides(i, n)), on="cpu")(np.int64(edge))
+    assert_same(found, sides(np.arange(1000), np.int64(edge)))
