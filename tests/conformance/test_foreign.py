@@ -17,7 +17,7 @@ class Split(NamedTuple):
 
 
 def everywhere(fallback, function):
-    return fs.foreign(fallback, cpu=function, reference=function)
+    return fs.foreign(fallback, cpu=function, reference=function, cuda=function, opencl=function)
 
 
 def test_each_back_end_runs_its_own_code_or_the_fallback(on):
@@ -25,12 +25,13 @@ def test_each_back_end_runs_its_own_code_or_the_fallback(on):
         return (
             fs.foreign(lambda a: a + 1, cpu=lambda a: a + 2, reference=lambda a: a + 3)(x),
             fs.foreign(lambda a: a + 1, cpu=lambda a: a + 2)(x),
-            fs.foreign(lambda a, b: a + b, cuda=lambda a, b: 1 / 0)(x, x[:1]),
+            fs.foreign(lambda a, b: a + b, **{elsewhere: lambda a, b: 1 / 0})(x, x[:1]),
             fs.foreign(lambda a: a + 1)(x),
         )
 
     x = sample((3, 4), np.int16)
-    added = (2, 2) if on == "cpu" else (3, 1)
+    elsewhere = "opencl" if on.startswith("cuda") else "cuda"
+    added = {"cpu": (2, 2), "reference": (3, 1)}.get(on, (1, 1))
     expected = (x + added[0], x + added[1], x + x[:1], x + 1)
     assert_same(fs.jit(function, on=on)(x), expected)
     assert_same(fs.run(function(fs.use(x)), on=on), expected)

@@ -52,7 +52,7 @@ class Variables:
         return items
 
 
-def _taken(lw: Lowering, nodes: Sequence[Node], free: Sequence[Node]) -> list[Item]:
+def taken(lw: Lowering, nodes: Sequence[Node], free: Sequence[Node]) -> list[Item]:
     arrays = iter(buffers.take(lw, [node for node in nodes if node.rank], free))
     return [next(arrays) if node.rank else lw.items[node] for node in nodes]
 
@@ -66,7 +66,7 @@ def _step(
         for node in given:
             lw.own(node)
         lw.evaluate(function.effects + function.results, last=True)
-        return _taken(lw, function.results, function.results)
+        return taken(lw, function.results, function.results)
 
 
 def lower_cond(lw: Lowering, op: Cond) -> list[Item]:
@@ -80,7 +80,7 @@ def lower_cond(lw: Lowering, op: Cond) -> list[Item]:
 
 
 def start(lw: Lowering, op: While | For) -> Variables:
-    state = Variables(lw, op, _taken(lw, op.init, buffers.unread(lw)))
+    state = Variables(lw, op, taken(lw, op.init, buffers.unread(lw)))
     lw.begin_loop()
     return state
 

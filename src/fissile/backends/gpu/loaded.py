@@ -62,4 +62,6 @@ def _kernels(source: Source, driver: GpuDriver) -> list[Kernel]:
     if binary is None:
         binary = driver.compile(source.text)
         store.save(key, binary)
-    return driver.link(binary, [each.signature for each in source.kernels])
+    signatures = [signature for signature, _ in source.distinct.values()]
+    linked = dict(zip(signatures, driver.link(binary, signatures), strict=True))
+    return [linked[each.signature] for each in source.kernels]

@@ -158,6 +158,8 @@ class Run:
 
     def copy(self, to: Allocation, source: Allocation, size: int, number: int) -> None:
         if size:
+            if self._heaps and not to.size:
+                self._wait()  # an argument must stay as it is if the call is to start again
             activity = timeline.Activity("copy", "copy", self._plan.copies[number])
             self._steps.submit(Copy(to.buffer, source.buffer, size), activity, 2 * size)
 

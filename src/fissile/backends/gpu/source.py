@@ -46,9 +46,11 @@ class Source:
         self.dialect = dialects.DIALECTS[target.backend]
         #: What the kernels need before them, with any name that it has.
         self.definitions: dict[object, tuple[str, str]] = {}
+        #: Launches whose kernels differ only in name share the first.
+        self.distinct: dict[str, tuple[Signature, str]] = {}
         self.kernels = [_Kernel(self, launch).written() for launch in flow.launches]
         self.preamble = self.dialect.prelude + "".join(t for _, t in self.definitions.values())
-        self.text = "\n".join([self.preamble, *[each.text for each in self.kernels]])
+        self.text = "\n".join([self.preamble, *[text for _, text in self.distinct.values()]])
 
     def require(self, text: str) -> None:
         self.definitions[text] = "", text
@@ -83,6 +85,7 @@ class _Kernel:
         self.spaces: dict[Value | Cell, str] = {}
         #: The type of the items of each array that is declared.
         self.arrays: dict[Value, DType] = {}
+        self.slots: dict[Statement, str] = {}
         self.declarations: dict[str, None] = {}
         self.lines: list[str] = []
         self.depth, self.attempts = 1, 0
@@ -93,8 +96,13 @@ class _Kernel:
         prologue, passed = self.source.flow.closure(launch)
         buffers = [value for value in passed if value.dtype == POINTER]
         scalars = [value for value in passed if value.dtype != POINTER]
+        for step in prologue:  # so that kernels that differ only in their slots are equal
+            if isinstance(step, kernel.Let) and step.args[0] is self.source.flow.status:
+                scalars.append(step.args[1])
+                self.slots[step] = f"slot{len(self.slots)}"
         pointers = ["status", *map(self.name, buffers), *["heap_base"] * self.heap]
-        integers = [self._unpack(value) for value in scalars] + ["heap_size", "blocks"] * self.heap
+        integers = [self._unpack(value) for value in scalars if value.constant is None]
+        integers += [*self.slots.values(), *["heap_size", "blocks"] * self.heap]
         if len(pointers) + len(integers) > self.source.target.parameters:
             self._refuse(f"a kernel with more than {self.source.target.parameters} operands")
         self.block(prologue)
@@ -104,10 +112,12 @@ class _Kernel:
         name = f"kernel{launch.number + 1}"
         params = [f"GLOBAL char* {each}" for each in pointers] + [f"i64 {i}" for i in integers]
         stop = d.stop_together if self.together else "if (*(GLOBAL u64*)status) return;"
-        head = f"{d.head.format(launch.threads)} {name}({', '.join(params)}) {{"
+        head = f"{d.head.format(launch.threads)} @({', '.join(params)}) {{"
         text = "\n    ".join([head, *self.declarations, stop]) + "\n" + "\n".join(self.lines)
         signature = Signature(name, len(pointers), len(integers), launch.threads)
-        return KernelSource(launch, signature, buffers, scalars, self.heap, text + "\n}\n")
+        named = signature, text.replace("@", name) + "\n}\n"
+        signature, text = self.source.distinct.setdefault(text, named)
+        return KernelSource(launch, signature, buffers, scalars, self.heap, text)
 
     def _unpack(self, value: Value) -> str:
         if value.dtype == I64:
@@ -250,7 +260,8 @@ class _Kernel:
                 else:
                     self.say("{} {}[{}];".format(*parts))
             case "offset":
-                self.define(value, f"{self.operand(let.args[0])} + {args[1]}", let.args[0])
+                offset = self.slots.get(let, args[1].text)
+                self.define(value, f"{self.operand(let.args[0])} + {offset}", let.args[0])
             case "select" if value.dtype == POINTER:
                 self.define(value, "{} ? {} : {}".format(*map(self.operand, let.args)), let.args[1])
             case "lookup":

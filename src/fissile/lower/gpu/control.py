@@ -5,8 +5,11 @@ A loop is a loop of launches, unless its steps have no work to share: then one t
     for i in range(1, n): a[i] = a[i - 1] + x[i]      one launch, in place
 """
 
+from collections.abc import Sequence
+
 from fissile.ir.array import (
     Cond,
+    Extent,
     Fold,
     For,
     Foreign,
@@ -91,14 +94,61 @@ def _is_serial(op: While | For) -> bool:
     )
 
 
+def _from_kernels(op: For) -> list[int]:
+    """The places in the state of the scalars that depend on what kernels give."""
+    state, tainted = _state(op.body, op), set[Node]()
+    while True:
+        known = len(tainted)
+        for node in body_of(op.body):
+            given = isinstance(node, Index | Fold) or not tainted.isdisjoint(node.operands)
+            if given and not node.rank and not isinstance(node, Extent | Lambda):
+                tainted.add(node)
+        tainted.update(old for old, new in zip(state, op.body.results) if new in tainted)
+        if len(tainted) == known:
+            return [position for position, old in enumerate(state) if old in tainted]
+
+
+class _Resident(control.Variables):
+    """A loop's state, of which what kernels give stays on the device: the host need not wait."""
+
+    def __init__(self, lw: GpuLowering, op: For) -> None:
+        self.gpu = lw
+        self.slots = {position: lw.slot() for position in _from_kernels(op)}
+        first = control.taken(lw, op.init, buffers.unread(lw))
+        super().__init__(lw, op, self._hosts(first))
+        self._store(first)
+
+    def _hosts(self, items: Sequence[Item]) -> list[Item]:
+        zeros = {place: self.gpu.k.const(0, items[place].dtype) for place in self.slots}
+        return [zeros.get(place, item) for place, item in enumerate(items)]
+
+    def _store(self, items: Sequence[Item]) -> None:
+        if self.slots:
+            with self.gpu.launch(None, "keeps a loop's scalars", 1, threads=1):
+                for place, slot in self.slots.items():
+                    self.lw.k.store(slot, 0, items[place])
+
+    def set(self, items: Sequence[Item]) -> None:
+        super().set(self._hosts(items))  # first, since these may need the slots as they were
+        self._store(items)
+
+    def get(self) -> list[Item]:
+        items = super().get()
+        for place, slot in self.slots.items():
+            items[place] = self.lw.k.load(items[place].dtype, slot)
+        return items
+
+
 def lower_loop(lw: GpuLowering, op: While | For) -> list[Item]:
     def run(state: control.Variables | None) -> list[Item]:
         if isinstance(op, While):
             return control.lower_while(lw, op, state)
         return control.lower_for(lw, op, state)
 
-    if lw.place is not Place.HOST or not _is_serial(op):
+    if lw.place is not Place.HOST:
         return run(None)
+    if not _is_serial(op):
+        return run(_Resident(lw, op) if isinstance(op, For) else None)
     k = lw.k
     taken = iter(buffers.take(lw, [node for node in op.init if node.rank], buffers.unread(lw)))
     homes: list[Item] = []

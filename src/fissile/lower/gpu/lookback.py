@@ -56,7 +56,7 @@ class LookBack:
         k, lane = self.lw.k, at.thread
         told, prefix = Records.shared(self.lw, total, 1), [k.cell(value) for value in neutral]
         with k.when(self.tiles > 1):
-            with k.when(lane < _CHILDREN):
+            with k.when(lane < self.lw.target.warp):
                 first, width, node = k.cell(row * self.nodes), k.cell(self.tiles), k.cell(tile)
                 ends, subtree = k.cell(lane.eq(0)), [k.cell(value) for value in total]
                 with k.loop():

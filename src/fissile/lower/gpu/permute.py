@@ -23,8 +23,8 @@ from fissile.passes.monoids import neutral_of, operators
 
 #: The shared memory of a block's copy. More would leave too few blocks on a processor.
 _COPY_BYTES = 16 << 10
-#: A copy pays when a block has this many items for each of its places.
-_ITEMS_FOR_EACH_PLACE = 4
+#: A copy pays when a block has this many items for each of its places, and of its threads.
+_ITEMS_FOR_EACH_PLACE, _FEWEST_ITEMS = 4, 16
 #: So few writes take less time in one thread than more launches would.
 _FEW_WRITES = 32
 
@@ -134,7 +134,7 @@ class _Writes:
         ]
         empty = [k.const(0, I32) if narrow else each for narrow, each in zip(counts, neutral)]
         room = min(_COPY_BYTES, lw.target.shared_bytes) // sum(v.dtype.itemsize for v in empty) & -4
-        share = (self.size * _ITEMS_FOR_EACH_PLACE).max(4 * lw.target.threads * self.width)
+        share = (self.size * _ITEMS_FOR_EACH_PLACE).max(_FEWEST_ITEMS * lw.target.threads)
         fits = (
             (self.size <= room) & (self.count >= share) & (self.count < lw.target.processors << 30)
         )

@@ -38,7 +38,8 @@ _SHORTEST_PIECE = 64
 class Rows:
     """The leading axes of `element` that its loops depend on. It is false if it has no rows."""
 
-    def __init__(self, lw: GpuLowering, op: Op, element: Lambda) -> None:
+    def __init__(self, lw: GpuLowering, op: Op, element: Lambda, unit: str = "row") -> None:
+        self.unit = unit
         self.lw, self.op, self.element = lw, op, element
         rank, loops = len(element.params), own_loops(element)
         depths = {id_: depth for depth, id_ in enumerate(element.ids)} | {element.ids[0]: rank}
@@ -63,16 +64,16 @@ class Rows:
     def _count(self, start: int, stop: int | None) -> Value:
         return buffers.product(self.lw.k, self.lw.values(self.element.extents[start:stop]))
 
-    def write(self, outputs: Sequence[Buffer], counted: bool = True) -> None:
+    def write(self, outputs: Sequence[Buffer]) -> None:
         k = self.lw.k
         cut = self._too_few()
         if cut is None:
-            self._in_groups(self.element, outputs, counted)
+            self._one_kernel(outputs, True)
             return
         with k.when(cut), self.lw.scope():
             self._in_pieces(outputs)
         with k.otherwise(), self.lw.scope():
-            self._in_groups(self.element, outputs, counted)
+            self._one_kernel(outputs, True)
 
     # One kernel
 
@@ -92,11 +93,9 @@ class Rows:
         return bits_for(ceiling(coalesced, _RUNS_FOR_EACH_THREAD).max(filling).min(threads))
 
     def _in_groups(self, element: Lambda, outputs: Sequence[Buffer], counted: bool) -> None:
-        if element is not self.element:
-            self.lw.evaluate(element.effects + element.results + element.extents)
-            Rows(self.lw, self.op, element)._one_kernel(outputs, counted)
-        else:
-            self._one_kernel(outputs, counted)
+        """For an element that stands for a part of this one."""
+        self.lw.evaluate(element.effects + element.results + element.extents)
+        Rows(self.lw, self.op, element, "piece of a row")._one_kernel(outputs, counted)
 
     def _one_kernel(self, outputs: Sequence[Buffer], counted: bool) -> None:
         lw, k, element, split = self.lw, self.lw.k, self.element, self.split
@@ -104,7 +103,7 @@ class Rows:
         rows = self._count(0, split) * self._count(split, None).min(1)
         threads = block_for(lw, [result.dtype for each in self.folds for result in each.results])
         bits = self._group_bits(rows, threads)
-        method = "a thread for each row" if self.alone else "a group of threads for each row"
+        method = f"{'a thread' if self.alone else 'a group of threads'} for each {self.unit}"
         with lw.launch(
             self.op, method, ceiling(rows << bits, threads), threads, counted=counted
         ) as at:
