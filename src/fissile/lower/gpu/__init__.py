@@ -11,6 +11,7 @@ from fissile.lower.gpu.filter import lower_filter
 from fissile.lower.gpu.generate import lower_fold, lower_generate
 from fissile.lower.gpu.permute import lower_permute
 from fissile.lower.gpu.scan import lower_scan
+from fissile.lower.gpu.sorting import lower_sort
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.gpu.target import GpuTarget
 from fissile.lower.plan import Plan, line_of
@@ -30,6 +31,7 @@ _RULES: Rules = {
     array.Scan: lower_scan,
     array.Filter: lower_filter,
     array.Permute: lower_permute,
+    array.Sort: lower_sort,
     array.Cond: lower_cond,
     array.While: lower_loop,
     array.For: lower_loop,

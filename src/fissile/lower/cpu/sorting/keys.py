@@ -1,38 +1,16 @@
-"""Keys as signed integers of the same order: their ordinals.
-
-Both zeros have the ordinal 0, and all NaNs the highest. Other keys with equal ordinals have equal
-bits, so any sort of the ordinals is stable once the zeros and NaNs have been `restore`d.
-"""
-
-import numpy as np
+"""Any sort of the keys' ordinals is stable once the zeros and NaNs have been `restore`d."""
 
 from fissile.ir.builder import Cell, Value
-from fissile.ir.types import BOOL, I64, DType, signed
+from fissile.ir.types import BOOL, I64, DType
 from fissile.lower.cpu.sorting.routines import call, lanes_of
 from fissile.lower.cpu.state import Lowering
+from fissile.lower.ordinals import Ordinals
 
 
-class Keys:
+class Keys(Ordinals):
     def __init__(self, lw: Lowering, dtype: DType) -> None:
-        self.lw, self.dtype, self.size = lw, dtype, dtype.itemsize
-        #: The type of an ordinal, which is also how a key is loaded.
-        self.bits = signed(self.size)
-        self.least, self.most = int(np.iinfo(self.bits).min), int(np.iinfo(self.bits).max)
-
-    def _is_nan(self, bits: Value) -> Value:
-        return (bits & self.most) > int(np.array(np.inf, self.dtype).view(self.bits))
-
-    def ordinal(self, bits: Value) -> Value:
-        k = self.lw.k
-        if self.dtype.kind == "f":
-            number = k.select(bits < 0, self.least - bits, bits)
-            return k.select(self._is_nan(bits), self.most, number)
-        if self.dtype.kind == "b":
-            return bits.ne(0).to(self.bits)
-        return bits ^ self.least if self.dtype.kind == "u" else bits
-
-    def at(self, keys: Value, position: Value) -> Value:
-        return self.ordinal(self.lw.k.load(self.bits, keys, position))
+        super().__init__(dtype)
+        self.lw = lw
 
     def from_ordinal(self, ordinal: Value) -> Value:
         if self.dtype.kind == "f":

@@ -1,0 +1,30 @@
+"""`Sort`: rows that fit a block are merged in shared memory, and longer ones go digit by digit.
+
+Keys move as their own bits and are compared by their ordinals, so zeros and NaNs keep their order.
+"""
+
+from fissile.ir.array import Sort
+from fissile.lower import buffers
+from fissile.lower.gpu.sorting.merges import BlockSort, sort_in_thread
+from fissile.lower.gpu.sorting.radix import RadixSort
+from fissile.lower.gpu.state import GpuLowering
+from fissile.lower.state import Buffer, Place
+
+
+def lower_sort(lw: GpuLowering, op: Sort) -> list[Buffer]:
+    k, given = lw.k, lw.buffer(op.keys)
+    rows, length = buffers.product(k, given.shape[:-1]), given.shape[-1]
+    result = buffers.allocate(lw, op.results[0].dtype, given.shape)
+    with k.when((rows > 0) & (length > 0)):
+        keys = given if given.dense else buffers.copied(lw, given)
+        if lw.place is not Place.HOST:
+            sort_in_thread(lw, op, keys.data, result.data, rows, length)
+        else:
+            in_blocks = BlockSort(lw, op)
+            with k.when(length <= in_blocks.tile):
+                in_blocks.sort(keys.data, result.data, rows, length)
+            with k.otherwise():
+                RadixSort(lw, op, rows, length).sort(keys.data, result.data)
+        if keys is not given:
+            lw.release(keys)
+    return [result]
