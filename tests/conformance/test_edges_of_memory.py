@@ -1,7 +1,5 @@
 """Arrays that end or start at a page which cannot be touched: one access too far is a crash."""
 
-import ctypes
-import mmap
 import sys
 
 import numpy as np
@@ -9,21 +7,9 @@ import pytest
 
 import fissile as fs
 from agreement import agrees, assert_same, sample
+from fissile.backends.cpu.fenced import fenced
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
-
-
-def fenced(x, at_end=True):
-    """A copy of `x` at one end of a page that lies between two inaccessible ones."""
-    page = mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, 3 * page), np.uint8)
-    for start in (0, 2 * page):
-        fence = ctypes.c_void_p(memory.ctypes.data + start)
-        assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(page), 0) == 0
-    first = 2 * page - x.nbytes if at_end else page
-    copy = memory[first : first + x.nbytes].view(x.dtype)
-    copy[:] = x
-    return copy
 
 
 def test_a_mask_converted_to_numbers_touches_nothing_past_its_end(on):
@@ -32,7 +18,7 @@ def test_a_mask_converted_to_numbers_touches_nothing_past_its_end(on):
 
     compiled = fs.jit(convert, on=on)
     for length in (1, 9, 17, 65):
-        mask, numbers = fenced(sample(length, bool)), fenced(np.full(length, 7, np.float32))
+        mask, numbers = (fenced(x, True) for x in (sample(length, bool), sample(length, "f4")))
         compiled(mask, numbers)
         assert_same(numbers, mask.astype(np.float32))
 

@@ -82,5 +82,8 @@ def checking() -> bool:
     return os.environ.get("FISSILE_CHECK") == "1"
 
 
+#: Whether the CPU keeps every array between pages that cannot be touched. Fixed for the process.
+GUARDED = os.environ.get("FISSILE_GUARD") == "1"
+
 if _names := _chosen(os.environ.get("FISSILE_DEBUG", "")):
     _turn_on(_names)

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 from fissile.backends.cpu import linkage
 from fissile.backends.cpu.executable import Control, Executable
 from fissile.backends.cpu.native.layouts import GUARD, MOST_GUARDS, PATH, FastPath, Form
+from fissile.diagnostics import debug
 from fissile.ir.guards import ABSENT, Fetch, Guard, Test
 
 #: Makes the value of a call from the list of results. The two names are done natively.
@@ -44,7 +45,7 @@ class Dispatcher:
             raise ValueError("a guard must fetch each input")
         if finish == "single" and len(program.results) - len(program.written) != 1:
             raise ValueError(f"the program has {len(program.results)} results, not a single one")
-        if len(guards) > MOST_GUARDS:
+        if len(guards) > MOST_GUARDS or debug.GUARDED:
             return
         numbers = {guard: number for number, guard in enumerate(guards)}
         header = PATH.pack(

@@ -98,6 +98,14 @@ class Executable:
 
     def __call__(self, args: Sequence[Any], control: Control | None = None) -> list[Any]:
         limits = (control or self.control).native
+        if debug.GUARDED:
+            from fissile.backends.cpu.fenced import call_fenced
+
+            call = functools.partial(self._call, limits)
+            return call_fenced(call, self._converted(args), self.program.written)
+        return self._call(limits, args)
+
+    def _call(self, limits: Any, args: Sequence[Any]) -> list[Any]:
         while True:
             known = len(self._compiled)
             outcome: list[Any] | int = self._run(limits, *args)

@@ -164,7 +164,7 @@ def counters() -> dict[str, int]:
 
 def _runtime_code() -> bytes:
     target = targets.host()
-    key = llvm.cache_key(sys.version + source_digest(*_RUNTIME_SOURCES), target)
+    key = llvm.cache_key(f"{sys.version}{debug.GUARDED}{source_digest(*_RUNTIME_SOURCES)}", target)
     code = store.load(key)
     if code is None:
         from fissile.backends.cpu.emit import emit

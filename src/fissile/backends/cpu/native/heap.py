@@ -4,10 +4,11 @@ A block is known by the address of its data, and its header lies just before tha
 classes for each power of two. Small blocks come from `malloc`, and large ones from `mmap`.
 """
 
-from fissile.backends.cpu.native import posix
+from fissile.backends.cpu.native import fences, posix
 from fissile.backends.cpu.native.calls import settings
 from fissile.backends.cpu.native.routines import Variable, null, routine
 from fissile.backends.cpu.native.structs import Fields, Struct
+from fissile.diagnostics.debug import GUARDED
 from fissile.ir.builder import Builder, Value
 from fissile.ir.types import I64, POINTER, U64
 
@@ -42,7 +43,7 @@ heap = Variable(
 
 
 def header(block: Value) -> Fields:
-    return HEADER(block + -HEADER.size)
+    return HEADER(fences.start_of(block) if GUARDED else block + -HEADER.size)
 
 
 def _round_up(number: Value, multiple: int) -> Value:
@@ -113,6 +114,10 @@ def take_block(k: Builder, size: Value) -> None:
     """Null if there is no such memory."""
     with k.when((size < 0) | (size > settings(k).largest_buffer), expected=False):
         k.ret(null(k))
+    if GUARDED:
+        with k.when((fenced := fences.map_fenced(k, size)).ne(0)):
+            header(fenced).size = header(fenced).capacity = size
+        return k.ret(fenced)
     last = size.max(4 * LINE) - 1
     shift = 61 - k.op("leading_zeros", last.to(U64)).to(I64)
     quarters = last >> shift  # from 4 to 7
@@ -134,6 +139,9 @@ def take_block(k: Builder, size: Value) -> None:
 @routine(POINTER)
 def return_block(k: Builder, block: Value) -> None:
     shared, capacity = heap(k), header(block).capacity
+    if GUARDED:
+        fences.unmap_fenced(k, block, capacity)
+        return
     room = settings(k).pool_bytes - capacity
     with k.when((capacity > SMALL) & (room >= 0)):
         fs_trim(k, room)

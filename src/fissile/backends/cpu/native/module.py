@@ -5,6 +5,7 @@ from fissile.backends.cpu.native import (
     calls,
     copies,
     entry,
+    fences,
     guards,
     heap,
     pool,
@@ -16,7 +17,7 @@ from fissile.backends.cpu.native import (
 from fissile.backends.cpu.native.routines import Routine, Variable
 from fissile.ir import kernel
 
-_PARTS = (posix, calls, records, pool, turns, heap, buffers, copies, values, guards, entry)
+_PARTS = (posix, calls, records, pool, turns, fences, heap, buffers, copies, values, guards, entry)
 
 
 def build() -> kernel.Module:

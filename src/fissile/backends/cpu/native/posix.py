@@ -15,6 +15,8 @@ OPAQUE = 256
 
 READ_WRITE = flags.PROT_READ | flags.PROT_WRITE
 PRIVATE_ANONYMOUS = flags.MAP_PRIVATE | flags.MAP_ANON
+#: `MAP_FIXED`, which Python does not name.
+FIXED = 0x10
 MADV_HUGEPAGE: int | None = getattr(flags, "MADV_HUGEPAGE", None)
 SIGINT, SIG_SETMASK = int(signal.SIGINT), int(signal.SIG_SETMASK)
 
