@@ -38,7 +38,7 @@ def lower_generate(lw: Lowering, op: Generate) -> list[Buffer]:
     outputs, fresh = outputs_of(lw, op, _allocate)
     element = across_records(lw, op.element)
     large = streams(lw, outputs)
-    writer = Writer(lw, outputs, None if large is None else large & fresh)
+    writer = Writer(lw, outputs, None if large is None else large & fresh, fresh=fresh)
     if lw.place is not Place.HOST or not _in_blocks(lw, op, element, writer):
         traversal = Traversal(lw, element, in_order=False)
         with traversal.tasks(op, "" if element is op.element else ", across short rows") as share:

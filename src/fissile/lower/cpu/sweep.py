@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fissile.ir.array import Lambda
 from fissile.ir.builder import Value
+from fissile.ir.types import BOOL
 from fissile.lower import buffers
 from fissile.lower.cpu.interior import interior
 from fissile.lower.cpu.pieces import pieces
@@ -31,11 +32,15 @@ class Step(NamedTuple):
 
 
 class Alignment(NamedTuple):
-    """If `wanted`, whole steps start only where `offset + index` is a multiple of `multiple`."""
+    """If `wanted`, whole steps start only where `offset + index` is a multiple of `multiple`.
+
+    If `loose`, they may overlap and start anywhere, which saves masked steps at the ends.
+    """
 
     wanted: Value
     offset: Value
     multiple: int
+    loose: Value
 
 
 class Sweep:
@@ -96,34 +101,63 @@ class Sweep:
         lw, k = self.lw, self.lw.k
         position = k.cell(start)
         with k.loop():
-            if self.inner is not None:
-                here, last, outcomes = position.get(), stop.min(self.stop), []
-                for test, edge in self.tests:
-                    last = k.select(here < edge, last.min(edge), last)
-                    outcomes.append((test.var.id, here >= edge if test.rising else here < edge))
-                end = here + ((last - here) & -self.width)
-                ready = (here >= self.start) & (here < end)
-                if alignment:
-                    ready &= ~alignment.wanted | (
-                        (alignment.offset + here) & (alignment.multiple - 1)
-                    ).eq(0)
-                with k.when(ready), lw.scope(outcomes):
-                    lw.evaluate(self.inner.effects + self.inner.results)
-                    with k.range(here, end, self.width) as first, self._lanes(self.width) as lane:
-                        with at_index(lw, self.inner, first + lane) as values:
-                            self._prefetch(self.inner)
-                            use(values, Step(first, first + lane, True))
-                    position.set(end)
             here = position.get()
             k.stay_while(here < stop)
-            count = (stop - here).min(self.narrow)
-            if alignment and self.inner is not None:
-                gap = alignment.multiple - ((alignment.offset + here) & (alignment.multiple - 1))
-                count = k.select(alignment.wanted, count.min(gap), count)
-            folding = lw.place is Place.LANES  # a short row may have no other kind of step
-            with self._lanes(self.narrow) as lane, k.when(lane < count, expected=True):
-                with at_index(lw, self.element, here + lane) as values:
-                    if folding or self.inner is None:
-                        self._prefetch(self.element)
-                    use(values, Step(here, here + lane, False))
-            position.set(here + count)
+            if self.inner is None:
+                position.set(self._masked(here, stop, use, None))
+                return
+            last, outcomes = stop.min(self.stop), []
+            for test, edge in self.tests:
+                last = k.select(here < edge, last.min(edge), last)
+                outcomes.append((test.var.id, here >= edge if test.rising else here < edge))
+            first, end, onward = self._whole_steps(start, here, last, alignment)
+            with k.when((first >= self.start) & (first < end)), lw.scope(outcomes):
+                lw.evaluate(self.inner.effects + self.inner.results)
+                with k.range(first, end, self.width) as index, self._lanes(self.width) as lane:
+                    with at_index(lw, self.inner, index + lane) as values:
+                        self._prefetch(self.inner)
+                        use(values, Step(index, index + lane, True))
+                position.set(onward)
+            with k.otherwise():
+                position.set(self._masked(here, stop, use, alignment))
+
+    def _whole_steps(
+        self, start: Value, here: Value, last: Value, alignment: Alignment | None
+    ) -> tuple[Value, Value, Value]:
+        """The range of the next whole steps, which may be empty, and where to go on from."""
+        k, width = self.lw.k, self.width
+        end = here + ((last - here) & -width)
+        if alignment is None:
+            return here, end, end
+        gap = -(alignment.offset + here) & (alignment.multiple - 1)
+        early = alignment.wanted & gap.ne(0)
+        loose = k.const(False, BOOL) if self.tests else alignment.loose
+        head = loose & early & (here < end)
+        tail = loose & end.eq(here) & (here < last) & (last - width >= start)
+        first = k.select(tail, last - width, here)
+        return (
+            first,
+            k.select(head | tail, first + width, k.select(early, here, end)),
+            k.select(tail, last, k.select(head, here + gap, end)),
+        )
+
+    def _masked(
+        self,
+        here: Value,
+        stop: Value,
+        use: Callable[[list[Value], Step], None],
+        alignment: Alignment | None,
+    ) -> Value:
+        """Takes one masked step, and gives the index after it."""
+        lw, k = self.lw, self.lw.k
+        count = (stop - here).min(self.narrow)
+        if alignment:
+            gap = alignment.multiple - ((alignment.offset + here) & (alignment.multiple - 1))
+            count = k.select(alignment.wanted, count.min(gap), count)
+        folding = lw.place is Place.LANES  # a short row may have no other kind of step
+        with self._lanes(self.narrow) as lane, k.when(lane < count, expected=True):
+            with at_index(lw, self.element, here + lane) as values:
+                if folding or self.inner is None:
+                    self._prefetch(self.element)
+                use(values, Step(here, here + lane, False))
+        return here + count

@@ -10,6 +10,8 @@ from fissile.lower.cpu.sweep import Alignment, Step
 
 #: Results of this many bytes would only push other data out of the caches, so they bypass them.
 _STREAMED_BYTES = 12 << 20
+#: Shorter rows would be mostly ends, which share their cache lines.
+_SHORTEST_ROW_BYTES = 2048
 
 
 class Writer:
@@ -21,10 +23,15 @@ class Writer:
         outputs: Sequence[Buffer],
         streamed: Value | None = None,
         aligned: bool = False,
+        fresh: Value | None = None,
     ) -> None:
-        """Whole vectors are aligned if they are `streamed`, or always if `aligned`."""
+        """Whole vectors are aligned if they are `streamed`, and mostly if `aligned`.
+
+        Items may be written twice, unless the outputs are not `fresh`: the element reads them."""
         self.lw, self.outputs, self.streamed = lw, outputs, streamed
-        self.aligned = lw.k.const(True, BOOL) if aligned else streamed
+        self.fresh, no = fresh, lw.k.const(False, BOOL)
+        self.aligned = ~no if aligned else no if streamed is None else streamed
+        self.loose = (~no if fresh is None else fresh) & (~no if streamed is None else ~streamed)
 
     def reordered(self, axes: Sequence[int]) -> "Writer":
         """A writer that takes the leading indices in the order `axes`."""
@@ -34,15 +41,13 @@ class Writer:
             )
             for output in self.outputs
         ]
-        return Writer(self.lw, outputs, self.streamed)
+        return Writer(self.lw, outputs, self.streamed, fresh=self.fresh)
 
-    def align(self, outer: list[Value], width: int) -> Alignment | None:
-        if self.aligned is None:
-            return None
+    def align(self, outer: list[Value], width: int) -> Alignment:
         first = self.outputs[0]
         offset = buffers.flat_index(first, outer) // first.strides[len(outer)]
         multiple = min(width, 64 // min(output.dtype.itemsize for output in self.outputs))
-        return Alignment(self.aligned, offset, multiple)
+        return Alignment(self.aligned, offset, multiple, self.loose)
 
     def write(self, values: list[Value], outer: list[Value], step: Step) -> None:
         k, count = self.lw.k, len(values) // len(self.outputs)
@@ -75,4 +80,10 @@ def streams(lw: Lowering, outputs: Sequence[Buffer]) -> Value | None:
     if lw.place is not Place.HOST:
         return None
     size = buffers.product(lw.k, outputs[0].shape)
-    return size * sum(output.dtype.itemsize for output in outputs) >= _STREAMED_BYTES
+    large = size * sum(output.dtype.itemsize for output in outputs) >= _STREAMED_BYTES
+    row = lw.k.const(outputs[0].dtype.itemsize)
+    for extent in reversed(outputs[0].shape):  # short last axes are written as records
+        row *= extent
+        if extent.constant is None:
+            break
+    return large & ((row >= _SHORTEST_ROW_BYTES) | (row & 63).eq(0))
