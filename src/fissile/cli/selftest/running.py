@@ -15,6 +15,8 @@ from fissile.ir.types import ELEMENT_TYPES, DType
 
 #: In units of a type's precision. NumPy's own functions are a few of them from the truth.
 _TOLERANCE = 16
+#: Enough items to fill a GPU, and to be copied in several pieces.
+_LARGE = 1_200_007
 
 
 def run_selftest(on: str | None, types: Sequence[str]) -> bool:
@@ -90,16 +92,27 @@ def _calls(context: fs.Context) -> Iterator[tuple[str, str | None]]:
         except IndexError:
             return shift(x, 2)
 
+    def loop(x: Any, steps: Any) -> Any:
+        for _ in range(steps):
+            x = fs.roll(x, 1)
+        return x + 2
+
+    def large() -> tuple[Any, Any]:
+        many = np.arange(_LARGE, dtype=np.int32) % 7
+        return fs.jit(lambda x: fs.cumsum(x[x > 2]), on=context)(many), np.cumsum(many[many > 2])
+
     ways = {
         "resident": lambda: shift(shift(fs.array(x, on=context), 1), 1),
         "submit": lambda: shift.submit(x, 2).wait(),
         "stream": lambda: [*fs.stream(lambda s, v: (s + v, s), [1, 1, 1], context, state=x)][-1],
         "foreign": lambda: fs.run(fs.foreign(lambda v: v + 2)(fs.use(x)), on=context),
         "bad index": bad_index,
+        "loop": lambda: fs.jit(loop, on=context)(np.roll(x, -100), 100),
     }
-    for name, way in ways.items():
+    for name in [*ways, "large"]:
         try:
-            yield name, _difference(np.asarray(way()), x + 2)
+            found, wanted = (ways[name](), x + 2) if name in ways else large()
+            yield name, _difference(np.asarray(found), wanted)
         except Exception as error:
             yield name, _described(error)
 
