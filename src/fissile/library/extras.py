@@ -20,7 +20,8 @@ from fissile.library.repetition import *
 from fissile.library.rounding import *
 from fissile.library.sampled import *
 from fissile.library.sets import *
+from fissile.library.shorthands import SHORTHANDS as _SHORTHANDS
 from fissile.library.stacking import *
 
 _exports = _methods.exported(globals())
-_methods.answer(_exports)
+_methods.answer(_exports, _SHORTHANDS)

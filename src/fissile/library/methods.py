@@ -24,7 +24,6 @@ from fissile.library.arrays import as_array, as_node
 from fissile.library.creation import asarray
 from fissile.library.index_tricks import index_trick
 from fissile.library.manipulation import reshape
-from fissile.library.shorthands import SHORTHANDS
 from fissile.library.sorting import sort
 
 #: The namespaces whose functions mean what NumPy's of the same name do. `random` is not one.
@@ -118,17 +117,16 @@ def extras() -> dict[str, Any]:
     return found
 
 
-def answer(exports: Mapping[str, Any]) -> None:
+def answer(exports: Mapping[str, Any], numpy_only: Mapping[str, Any]) -> None:
     """Makes each of the library's `exports` the meaning of the method and the function so named."""
-    _mirror(np, exports)
+    _mirror(np, {**exports, **numpy_only})
     _mirror(np.lib.stride_tricks, exports)
     METHODS.update({name: value for name, value in exports.items() if callable(value)})
 
 
 def install(exports: Mapping[str, Any]) -> None:
-    answer(exports)
+    answer(exports, {})
     METHODS.complete = NUMPY.complete = extras
-    _mirror(np, SHORTHANDS)
     NUMPY[np.array] = _array
     for name in ("reduce", "accumulate", "outer", "at"):
         METHODS[f"ufunc.{name}"] = getattr(ufunc_methods, name)

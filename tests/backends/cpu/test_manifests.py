@@ -82,7 +82,8 @@ def test_a_second_process_does_not_import_the_compiler():
 import sys, numpy as np, fissile as fs
 assert fs.run(fs.sum(fs.exp(fs.use(np.zeros(4)))), "cpu") == 4
 print(fs.stats().compiles, {"fissile.passes.pipeline", "fissile.ir.kernel"} <= set(sys.modules))
-assert fs.stats().compiles or "fissile.ir.kernel" not in sys.modules
+assert fs.stats().compiles or not {"fissile.ir.kernel", "fissile.library.extras"} & set(sys.modules)
+assert fs.run(np.pad(fs.use(np.ones(1)), 1).round(), "reference").tolist() == [0, 1, 0]
 """
     outputs = [subprocess.check_output([sys.executable, "-c", script], timeout=60) for _ in "ab"]
     assert outputs == [b"1 True\n", b"0 False\n"]
