@@ -1,5 +1,6 @@
 """fissile: an array language embedded in Python, fused and compiled at run time."""
 
+# ruff: noqa: F401
 from typing import TYPE_CHECKING
 
 from fissile import api, language, library
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from fissile import par
     from fissile.library import *  # noqa: F403
     from fissile.runtime.futures import Async
+
+    __all__: list[str]
 else:
     globals().update(library._exports)
 
