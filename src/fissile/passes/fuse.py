@@ -39,6 +39,8 @@ from fissile.passes.tiled_folds import tiled_fold
 _ROUND_TRIP = 8
 #: An array far larger than its sources is computed up to this many times, to keep it out of memory.
 _MOST_REPEATS = 8
+#: A row that cannot be staged is computed up to this many times.
+_MOST_PASSES = 4
 
 Reasons = list[tuple[Line | None, str]]
 
@@ -48,15 +50,19 @@ def fuse_freely(program: Program) -> Program:
     return _Fusion(program, None).run([])
 
 
-def fuse(program: Program, layouts: Layouts, reasons: Reasons) -> Program:
-    """Adds to `reasons` why each array that stays between kernels is stored."""
-    return _Fusion(program, layouts).run(reasons)
+def fuse(program: Program, layouts: Layouts, reasons: Reasons, staging: bool = True) -> Program:
+    """Adds to `reasons` why each array that stays between kernels is stored.
+
+    Without `staging`, as where threads share a row, its items are computed again or stored.
+    """
+    return _Fusion(program, layouts, staging).run(reasons)
 
 
 class _Fusion:
-    def __init__(self, program: Program, layouts: Layouts | None) -> None:
+    def __init__(self, program: Program, layouts: Layouts | None, staging: bool = True) -> None:
         """Only with `layouts` are the choices final."""
         self.program, self.layouts, self.final = program, layouts, layouts is not None
+        self.staging = staging
         #: The indices of each array that is stored outside the kernels.
         self.stored: list[set[int]] = []
         self.costs = Costs(program.roots)
@@ -134,12 +140,18 @@ class _Fusion:
             or (0 < cost.source_rank < long_axes(extents) and repeats <= _MOST_REPEATS)
             # A short row is unrolled, and its equal items are then shared.
             or (row and not long_axes(extents[row:]))
+            or (row and not self.staging and repeats <= _MOST_PASSES)
         )
         if free or (self.final and affordable and not cost.looping):
             self._inline(producer)
         elif not self.final:
             return ""
-        elif row and long_axes(extents[row:]) and len({self.nests.of(*at) for at in places}) > 1:
+        elif (
+            self.staging
+            and row
+            and long_axes(extents[row:])
+            and len({self.nests.of(*at) for at in places}) > 1
+        ):
             self._stage(producer, places[0][:row])
         elif repeats == math.inf:
             return "each item is read many times"

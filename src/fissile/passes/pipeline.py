@@ -43,10 +43,12 @@ def _run(program: Program, passes: list[Pass]) -> Program:
     return program
 
 
-def optimise(program: Program, variant: Variant, reasons: Reasons, chains: bool = False) -> Program:
+def optimise(
+    program: Program, variant: Variant, reasons: Reasons, chains: bool = False, staging: bool = True
+) -> Program:
     """Decides what the kernels are. The result is what `fs.explain` shows.
 
-    With `chains`, it may hold `Chain` and `Timesteps`.
+    With `chains`, it may hold `Chain` and `Timesteps`. `staging` is as for `fuse`.
     """
     layouts = layouts_of(program, variant)
     _log("as traced", program)
@@ -64,7 +66,7 @@ def optimise(program: Program, variant: Variant, reasons: Reasons, chains: bool 
             simplify,
             join_reductions,
             fuse_filters,
-            partial(fuse, layouts=layouts, reasons=reasons),
+            partial(fuse, layouts=layouts, reasons=reasons, staging=staging),
             unroll,
             simplify,
             join_siblings,

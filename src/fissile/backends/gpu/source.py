@@ -229,8 +229,8 @@ class _Kernel:
                     self.nested("else", otherwise)
             case kernel.For(index, start, stop, step, body, unrolled):
                 i = name(index)
-                if unrolled:
-                    self.say("#pragma unroll")
+                # Compilers unroll by default, at a cost in registers that halves the occupancy.
+                self.say("#pragma unroll" if unrolled else "#pragma unroll 1")
                 self.nested(
                     f"for (i64 {i} = {name(start)}; {i} < {name(stop)}; {i} += {name(step)})", body
                 )

@@ -41,7 +41,7 @@ _RULES: Rules = {
 
 def lower(program: Program, variant: Variant, fast_math: bool, target: GpuTarget) -> Plan:
     reasons: Reasons = []
-    optimised = optimise(for_backend(program, target.backend), variant, reasons)
+    optimised = optimise(for_backend(program, target.backend), variant, reasons, staging=False)
     maths = Maths(fast_math, fma=True, permute_bytes=0, rough_roots=True)
     machine = to_machine_arithmetic(optimised, maths)
 

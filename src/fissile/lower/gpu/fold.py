@@ -13,11 +13,12 @@ from fissile.ir.array import Fold, Index, Lambda, Var
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
 from fissile.lower import buffers
-from fissile.lower.accumulator import Accumulator
+from fissile.lower.accumulator import Accumulator, get
 from fissile.lower.extents import ceiling
 from fissile.lower.gpu.groups import Group, Record, Records, block_for, joining
 from fissile.lower.gpu.runs import Run, run_width, steady_reads
 from fissile.lower.gpu.state import GpuLowering
+from fissile.lower.state import at_index
 from fissile.passes.accesses import last_index
 
 #: Several waves of blocks even out the processors.
@@ -36,17 +37,23 @@ def fold_width(op: Fold) -> int:
 
 def _own_total(lw: GpuLowering, op: Fold, start: Value, stop: Value, gap: Value | None) -> Record:
     """The total of the runs that begin every `gap` items from `start`; of all, if there is none."""
-    total, width = Accumulator(lw, op), fold_width(op)
-    stride = lw.k.const(width) if gap is None else gap
+    k, total, width = lw.k, Accumulator(lw, op), fold_width(op)
+    stride = k.const(width) if gap is None else gap
     lw.evaluate(total.element.effects + total.element.results)
 
     def add(first: Value, last: Value) -> None:
-        with lw.k.range(first, last) as step:
-            with Run(lw, width, start + step * stride, stop).items(total.element) as (_, values):
+        with k.range(first, last) as step:
+            with Run(lw, width, start + step * stride, None).items(total.element) as (_, values):
                 total.add(values)
 
-    steps = ceiling((stop - start).max(0), stride)
-    return total.in_blocks(lw.k.const(0), steps, 1, add, max(2, _SERIAL_ITEMS // width))
+    whole = ceiling((stop - start - (width - 1)).max(0), stride)
+    record = total.in_blocks(k.const(0), whole, 1, add, max(2, _SERIAL_ITEMS // width))
+    if width == 1:
+        return record
+    total.start()
+    with k.range(start + whole * stride, stop) as index, at_index(lw, total.element, index) as rest:
+        total.add(rest)
+    return lw.apply(op.combine, record + get(total.cells))
 
 
 def in_thread(lw: GpuLowering, op: Fold) -> Record:

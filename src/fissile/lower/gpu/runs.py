@@ -14,7 +14,7 @@ from fissile.ir import affine
 from fissile.ir.array import Cond, Index, IndexVar, Lambda, Op
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
-from fissile.ir.types import I64, DType
+from fissile.ir.types import BOOL, I32, I64, DType
 from fissile.ir.walk import body_of
 from fissile.lower import buffers
 from fissile.lower.gpu.state import GpuLowering
@@ -72,10 +72,20 @@ def run_width(element: Lambda, written: Sequence[Node] = (), vectors: int = 1) -
 
 
 class Run:
-    """`width` items from `start`, of which those below `stop` exist."""
+    """`width` items from `start`, of which those below `stop` exist; all, if there is none."""
 
-    def __init__(self, lw: GpuLowering, width: int, start: Value, stop: Value) -> None:
-        self.lw, self.width, self.start, self.stop = lw, width, start, stop
+    def __init__(self, lw: GpuLowering, width: int, start: Value, stop: Value | None) -> None:
+        self.lw, self.width, self.start = lw, width, start
+        count = lw.k.const(width) if stop is None else (stop - start).min(width).max(0)
+        #: The items that exist. A narrow type makes each test of it one instruction.
+        self.count = count.to(I32)
+
+    def has(self, place: Value) -> Value:
+        return (
+            self.lw.k.const(True, BOOL)
+            if self.count.constant == self.width
+            else place.to(I32) < self.count
+        )
 
     def registers(self, dtype: DType) -> Value:
         return self.lw.k.private(dtype, self.width)
@@ -84,7 +94,7 @@ class Run:
     def each(self) -> Iterator[Value]:
         """Gives the place in the run of each item that exists."""
         k = self.lw.k
-        with k.unrolled(self.width) as j, k.when(j < self.stop - self.start), self.lw.scope():
+        with k.unrolled(self.width) as j, k.when(self.has(j)), self.lw.scope():
             yield j
 
     @contextmanager
@@ -139,7 +149,7 @@ class Run:
             yield []
             return
         aligned = ((buffer.data.to(I64) + first * size) & (count * size - 1)).eq(0)
-        with self.lw.k.when(aligned & (self.stop - self.start >= self.width), expected=True):
+        with self.lw.k.when(aligned & self.count.eq(self.width), expected=True):
             yield [range(j, j + count) for j in range(0, self.width, count)]
 
     @contextmanager

@@ -70,7 +70,7 @@ class _Scan:
             items[j] = values
         with k.unrolled(run.width) as step:
             j = run.width - 1 - step if self.op.reverse else step
-            with k.when(j < run.stop - run.start):
+            with k.when(run.has(j)):
                 put(running, self.join(get(running), items[j]))
                 items[j] = get(running)
 
@@ -91,11 +91,11 @@ class _Scan:
         def start(tile: Tile) -> tuple[Record, Callable[[Prefix], None]]:
             running = [k.cell(value) for value in self.neutral]
             items = self._registers(tile.run)
-            with k.when(tile.run.stop > 0), lw.attempt(), self.line(tile.row):
+            with k.when(tile.run.count > 0), lw.attempt(), self.line(tile.row):
                 self._read(tile.run, running, items)
 
             def finish(prefix: Prefix) -> None:
-                with k.when(tile.run.stop > 0), lw.attempt(), self.line(tile.row) as outer:
+                with k.when(tile.run.count > 0), lw.attempt(), self.line(tile.row) as outer:
                     before = self.seeded(self.join(prefix.tiles, prefix.runs))
                     self._write(tile.run, outer, before, items)
 
