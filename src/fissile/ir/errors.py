@@ -50,10 +50,9 @@ class Site:
     line: Line | None = None
 
 
-class Message(NamedTuple):
-    kind: type[Exception]
-    template: str
-    line: Line | None
+class Message:
+    def __init__(self, kind: type[Exception], template: str, line: Line | None) -> None:
+        self.kind, self.template, self.line = kind, template, line
 
     def __call__(self, values: Sequence[Any]) -> Exception:
         return self.kind(at_line(self.template.format(*values), self.line))
