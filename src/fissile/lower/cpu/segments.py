@@ -18,7 +18,7 @@ from fissile.lower.cpu.writer import Writer
 from fissile.passes.accesses import reads_in
 
 #: Steps in a fold that is worth a launch of its own, and folds in a task.
-_LONG, _MOST_FOLDS = 1 << 15, 256
+_LONG, _MOST_FOLDS = 1 << 15, 1024
 #: Steps in a fold that needs no pairwise blocks.
 _FEW = 48
 #: Nanoseconds for each item of an array that the folds go through.
