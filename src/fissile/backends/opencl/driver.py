@@ -87,6 +87,7 @@ class _Queue(queue.Queue):
                 cl.enqueue_copy(self._commands, to, source, byte_count=size)
 
     def read(self, size: int) -> bytes:
+        require_same_process()
         report = self._report[:size]
         self._reads.append(cl.enqueue_copy(self._commands, report, self.status, is_blocking=False))
         self.wait_for(self._reads[-1])

@@ -5,8 +5,13 @@ from fissile.ir import array, kernel, kernel_check
 from fissile.ir.array import Program
 from fissile.ir.kernel_gpu import Launch, allocates
 from fissile.lower.arguments import lower_program
-from fissile.lower.control import lower_cond
-from fissile.lower.gpu.control import lower_foreign, lower_index, lower_loop
+from fissile.lower.gpu.control import (
+    lower_access,
+    lower_check,
+    lower_cond,
+    lower_foreign,
+    lower_loop,
+)
 from fissile.lower.gpu.filter import lower_filter
 from fissile.lower.gpu.generate import lower_fold, lower_generate
 from fissile.lower.gpu.permute import lower_permute
@@ -25,7 +30,9 @@ from fissile.passes.variants import Variant
 
 _RULES: Rules = {
     **SCALARS,
-    array.Index: lower_index,
+    array.Index: lower_access,
+    array.Bounded: lower_access,
+    array.Check: lower_check,
     array.Generate: lower_generate,
     array.Fold: lower_fold,
     array.Scan: lower_scan,

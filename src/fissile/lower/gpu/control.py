@@ -5,11 +5,13 @@ A loop is a loop of launches, unless its steps have no work to share: then one t
     for i in range(1, n): a[i] = a[i - 1] + x[i]      one launch, in place
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
 from fissile.ir.array import (
+    Bounded,
+    Check,
     Cond,
-    Extent,
     Fold,
     For,
     Foreign,
@@ -23,23 +25,49 @@ from fissile.ir.array import (
 )
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
+from fissile.ir.types import DType
 from fissile.ir.walk import body_of
 from fissile.lower import buffers, control, foreign
+from fissile.lower.gpu.groups import Records
+from fissile.lower.gpu.residence import ResidentState
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.scalars import SCALARS
 from fissile.lower.state import Buffer, Item, Place
 from fissile.passes.cost import short_size
 
 
-def lower_index(lw: GpuLowering, node: Index) -> Value:
-    read = SCALARS[Index]
-    if lw.place is not Place.HOST:
-        value: Value = read(lw, node)
-        return value
-    slot = lw.slot()
-    with lw.launch(None, "reads one item", 1, threads=1):
-        lw.k.store(slot, 0, read(lw, node))
-    return lw.k.load(node.dtype, slot)
+def _alone(
+    lw: GpuLowering, method: str, dtypes: Sequence[DType], compute: Callable[[], Sequence[Value]]
+) -> list[Value]:
+    """The scalars that `compute` gives in a kernel of one thread."""
+    slots = Records(dtypes, [lw.slot() for _ in dtypes])
+    with lw.launch(None, method, 1, threads=1):
+        slots[0] = compute()
+    return slots[0]
+
+
+def lower_access(lw: GpuLowering, node: Index | Bounded) -> Item:
+    plain = SCALARS[type(node)]
+    if lw.place is not Place.HOST or not (isinstance(node, Index) or node in lw.resident):
+        return plain(lw, node)
+    method = "reads one item" if isinstance(node, Index) else "checks an index"
+    return _alone(lw, method, [node.dtype], lambda: [plain(lw, node)])[0]
+
+
+def lower_check(lw: GpuLowering, node: Check) -> None:
+    with ExitStack() as place:
+        if lw.place is Place.HOST and node.condition in lw.resident:
+            place.enter_context(lw.launch(None, "checks a condition", 1, threads=1))
+        SCALARS[Check](lw, node)
+
+
+def lower_cond(lw: GpuLowering, op: Cond) -> list[Item]:
+    scalar = not any(result.rank for result in op.results)
+    if lw.place is Place.HOST and op in lw.resident and scalar and _has_small_steps(op):
+        lw.dying = {}  # only the host can release them
+        dtypes = [result.dtype for result in op.results]
+        return _alone(lw, "takes a branch", dtypes, lambda: control.lower_cond(lw, op))
+    return control.lower_cond(lw, op)
 
 
 def lower_foreign(lw: GpuLowering, op: Foreign) -> list[Item]:
@@ -78,7 +106,7 @@ def _updates(op: While | For, position: int) -> bool:
     return _origin(op.body.results[position]) is _state(op.body, op)[position]
 
 
-def _is_serial(op: While | For) -> bool:
+def _has_small_steps(op: Op) -> bool:
     nodes = [node for function in op.lambdas for node in body_of(function)]
     own = set(nodes)
 
@@ -89,54 +117,12 @@ def _is_serial(op: While | For) -> bool:
             return short_size(inner.element.extents) is not None
         return isinstance(inner, Cond | While | For)
 
-    return all(is_small(node) for node in nodes if isinstance(node, Op)) and all(
-        _updates(op, position) for position, first in enumerate(op.init) if first.rank
-    )
+    return all(is_small(node) for node in nodes if isinstance(node, Op))
 
 
-def _from_kernels(op: For) -> list[int]:
-    """The places in the state of the scalars that depend on what kernels give."""
-    state, tainted = _state(op.body, op), set[Node]()
-    while True:
-        known = len(tainted)
-        for node in body_of(op.body):
-            given = isinstance(node, Index | Fold) or not tainted.isdisjoint(node.operands)
-            if given and not node.rank and not isinstance(node, Extent | Lambda):
-                tainted.add(node)
-        tainted.update(old for old, new in zip(state, op.body.results) if new in tainted)
-        if len(tainted) == known:
-            return [position for position, old in enumerate(state) if old in tainted]
-
-
-class _Resident(control.Variables):
-    """A loop's state, of which what kernels give stays on the device: the host need not wait."""
-
-    def __init__(self, lw: GpuLowering, op: For) -> None:
-        self.gpu = lw
-        self.slots = {position: lw.slot() for position in _from_kernels(op)}
-        first = control.taken(lw, op.init, buffers.unread(lw))
-        super().__init__(lw, op, self._hosts(first))
-        self._store(first)
-
-    def _hosts(self, items: Sequence[Item]) -> list[Item]:
-        zeros = {place: self.gpu.k.const(0, items[place].dtype) for place in self.slots}
-        return [zeros.get(place, item) for place, item in enumerate(items)]
-
-    def _store(self, items: Sequence[Item]) -> None:
-        if self.slots:
-            with self.gpu.launch(None, "keeps a loop's scalars", 1, threads=1):
-                for place, slot in self.slots.items():
-                    self.lw.k.store(slot, 0, items[place])
-
-    def set(self, items: Sequence[Item]) -> None:
-        super().set(self._hosts(items))  # first, since these may need the slots as they were
-        self._store(items)
-
-    def get(self) -> list[Item]:
-        items = super().get()
-        for place, slot in self.slots.items():
-            items[place] = self.lw.k.load(items[place].dtype, slot)
-        return items
+def _is_serial(op: While | For) -> bool:
+    arrays = [position for position, first in enumerate(op.init) if first.rank]
+    return _has_small_steps(op) and all(_updates(op, position) for position in arrays)
 
 
 def lower_loop(lw: GpuLowering, op: While | For) -> list[Item]:
@@ -148,7 +134,7 @@ def lower_loop(lw: GpuLowering, op: While | For) -> list[Item]:
     if lw.place is not Place.HOST:
         return run(None)
     if not _is_serial(op):
-        return run(_Resident(lw, op) if isinstance(op, For) else None)
+        return run(ResidentState(lw, op) if isinstance(op, For) else None)
     k = lw.k
     taken = iter(buffers.take(lw, [node for node in op.init if node.rank], buffers.unread(lw)))
     homes: list[Item] = []

@@ -72,6 +72,8 @@ class GpuLowering(Lowering):
         self.target = target
         self._status_used = SLOTS
         self._attempting = False
+        #: What `residence` keeps on the device.
+        self.resident: set[Node] = set()
 
     # On the host
 
@@ -85,7 +87,7 @@ class GpuLowering(Lowering):
         resident: bool = False,
         counted: bool = True,
     ) -> Iterator[Thread]:
-        """A kernel, which is skipped if there are no `blocks`. Without an `op` it is a copy.
+        """A kernel, which is skipped if there are no `blocks`. A copy or a scalar has no `op`.
 
         Of a `resident` kernel no more blocks run than fit the device, so they must loop. Unless it
         is `counted` as a pass over the arrays of `op`, the caller gives its `account`.
@@ -93,7 +95,9 @@ class GpuLowering(Lowering):
         threads = threads or self.target.threads
         if op is None:
             lines = (self.line,) if self.line else ()
-            self.plan.kernels.append(Kernel("copy", lines, method, self.line))
+            self.plan.kernels.append(
+                Kernel("scalar" if threads == 1 else "copy", lines, method, self.line)
+            )
         else:
             self.describe(op, method)
         number = len(self.plan.kernels) - 1
