@@ -9,13 +9,14 @@ from fissile.lower.gpu import fold
 from fissile.lower.gpu.elementwise import in_order
 from fissile.lower.gpu.rows import Rows, write_generally
 from fissile.lower.gpu.state import GpuLowering
+from fissile.lower.gpu.tiles.contraction import contract
 from fissile.lower.outputs import outputs_of
 from fissile.lower.state import Buffer, Place
 
 #: Methods for a `Generate` of a particular structure, best first. Each fills the outputs and gives
 #: True, or builds nothing and gives False. An output may be the buffer of a dying operand that is
 #: read only at the item's own place.
-METHODS: list[Callable[[GpuLowering, Generate, Sequence[Buffer]], bool]] = []
+METHODS: list[Callable[[GpuLowering, Generate, Sequence[Buffer]], bool]] = [contract]
 
 
 def lower_generate(lw: GpuLowering, op: Generate) -> list[Buffer]:

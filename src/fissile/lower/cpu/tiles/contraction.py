@@ -11,7 +11,7 @@ from fissile.ir import build
 from fissile.ir.array import Bounded, Cond, Fold, Index, IndexVar, Lambda, Op, Result, Var
 from fissile.ir.builder import Value
 from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import body_of, inside, rewrite_inside
+from fissile.ir.walk import inside, rewrite_inside
 from fissile.lower import buffers
 from fissile.lower.accumulator import Accumulator, get, put
 from fissile.lower.cpu.state import Buffer, Lowering
@@ -24,7 +24,8 @@ from fissile.lower.cpu.workload import ceiling, evenly, threads
 from fissile.passes.accesses import last_index, reads_in
 from fissile.passes.cost import short_extent
 from fissile.passes.jam import jam
-from fissile.passes.tiled_folds import is_operand, only
+from fissile.passes.operands import operands_of
+from fissile.passes.tiled_folds import only
 
 _MOST_ROWS, _MOST_LANES = 8, 64
 #: The most work in one step of a register tile.
@@ -40,33 +41,16 @@ _TASKS_FOR_EACH_THREAD = 4
 _USUAL_HEIGHT = 128
 
 
-def _operands(element: Lambda, fold: Fold, without: IndexVar) -> list[Node]:
-    """The largest parts of a step that read memory, and are the same for all values of an index."""
-    steps, reading = body_of(fold.element), set[Node]()
-    for node in steps:
-        if isinstance(node, Index) or not reading.isdisjoint(node.operands):
-            reading.add(node)
-    ahead = {node for node in steps if is_operand(node, element, fold, without)}
-    users = [node for node in steps if node not in ahead and not _is_part(node, without, ahead)]
-    used = [operand for user in users for operand in user.operands] + [*fold.element.results]
-    return [node for node in dict.fromkeys(used) if node in ahead and node in reading]
-
-
-def _is_part(node: Node, without: IndexVar, ahead: set[Node]) -> bool:
-    """Whether `node` is in a branch or a loop that is itself computed ahead."""
-    return without.id not in node.free and isinstance(node, Op | Lambda) and bool(ahead)
-
-
 class Contraction:
     def __init__(self, lw: Lowering, element: Lambda, fold: Fold, row: IndexVar) -> None:
         self.lw, self.element, self.fold, self.row = lw, element, fold, row
         self.column, self.step = last_index(element), last_index(fold.element)
         self.height, self.multiple = self._register_tile()
         self.description = f"packed panels, tiles of {self.height} by {self.multiple} in registers"
-        self.right = [n for n in _operands(element, fold, row) if self.column.id in n.free]
+        self.right = [n for n in operands_of(element, fold, row) if self.column.id in n.free]
         self.left = [
             node
-            for node in _operands(element, fold, self.column)
+            for node in operands_of(element, fold, self.column)
             if row.id in node.free and not isinstance(build.unpinned(node), Index)
         ]
         self.panels: dict[Node, Var] = {n: build.var(n.dtype, 2) for n in self.right + self.left}

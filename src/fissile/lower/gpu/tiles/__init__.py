@@ -1,0 +1,1 @@
+"""Methods for a `Generate` whose neighbouring items share what they read."""
