@@ -123,6 +123,14 @@ ATOMIC(atomicAnd, old & value) ATOMIC(atomicOr, old | value) ATOMIC(atomicXor, o
 ATOMIC(atomicMin, value < old ? value : old) ATOMIC(atomicMax, value > old ? value : old)
 ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 
+// On a card, this one flushes subnormal operands and results to zero.
+static inline float flushed(float x) { return __builtin_fabsf(x) < __FLT_MIN__ ? x * 0 : x; }
+static inline float atomicAdd(float* place, float value) {
+    float old = *place;
+    *place = flushed(flushed(old) + flushed(value));
+    return old;
+}
+
 template <class T>
 static T atomicCAS(T* place, typename Same<T>::type expected, typename Same<T>::type value) {
     machine->stumble();
