@@ -3,10 +3,13 @@
 a = generate(n, i -> f(x[i]));  b = generate(n - 1, i -> a[i] + a[i + 1])   ->   b = chain(a, b)
 for(steps, u -> generate(n, i -> u[i - 1] + u[i + 1]))                      ->   timesteps(...)
 s = scan(add, x);  fold(n, i -> s[i] * w[i])                                ->   chain(s, fold)
+t = generate(n, i -> fold(j -> x[i, j]));  b = generate(j -> fold(i -> t[i] * x[i, j]))
+                                                                            ->   b = chain(t, b)
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
 from fissile.ir import build
 from fissile.ir.array import (
@@ -27,12 +30,12 @@ from fissile.ir.array import (
 )
 from fissile.ir.node import Node
 from fissile.ir.walk import body_of, postorder, redirect, with_roots
-from fissile.passes.accesses import reads_in
-from fissile.passes.cost import Costs
+from fissile.passes.accesses import Layouts, reads_in
+from fissile.passes.cost import Costs, short_extent
 from fissile.passes.nests import Nests, in_kernel
 from fissile.passes.reach import Span
 from fissile.passes.stages import Footprint, hull, reaches, source_of, stages_of, widened
-from fissile.passes.tiled_folds import own_loops
+from fissile.passes.tiled_folds import is_even, own_loops, tiled_fold
 
 _MOST_STAGES = 32
 
@@ -94,19 +97,45 @@ def _with_copies(body: Lambda) -> Lambda:
     return Lambda(body.token, body.params, body.effects, tuple(results))
 
 
-def chain_stages(program: Program) -> Program:
+def is_revisit(along: Generate, down: Generate) -> bool:
+    """Whether `down` folds over the items of `along`, each a fold, and reads their rows again."""
+
+    def matrices(op: Generate) -> set[Node]:
+        return {read.array for read in reads_in(body_of(op.element)) if read.array.rank > 1}
+
+    match own_loops(along.element), own_loops(down.element):
+        case [Fold() as first], [Fold(element=steps)] if (
+            len(along.element.params) == len(down.element.params) == 1
+        ):
+            reads = [r for r in reads_in(body_of(down.element)) if source_of(r.array) is along]
+            return (
+                steps.extents == along.element.extents
+                and all(read.indices == steps.params for read in reads)
+                and is_even(along.element, first)
+                and short_extent(down.element.extents[0]) is None
+                and not matrices(along).isdisjoint(matrices(down))
+            )
+    return False
+
+
+def chain_stages(program: Program, layouts: Layouts) -> Program:
     order = postorder(program.roots)
     if sum(isinstance(node, Generate | Scan | Fold) for node in order) < 2:
         return program
     targets: dict[Node, Node] = {}
-    for *stages, last in _Groups(program, order).found():
+    groups = _Groups(program, order, layouts)
+    for *stages, last in groups.found():
         token = build.token()
         pinned = {op: _pinned(op, token) for op in (*stages, last)}
         chain = Chain(last.fields()[0], Lambda(token, (), (), pinned[last].results))
         chain.mark(last.line)
         made = redirect([chain], {op: pinned[op] for op in stages})[0]
         assert isinstance(made, Chain)
-        if isinstance(stages[0], Scan) or stages_of(made.body) is not None:
+        if (
+            not isinstance(stages[0], Generate)
+            or groups.costs.of(stages[0]).looping
+            or stages_of(made.body) is not None
+        ):
             targets[last] = made
     return _redirected(program, targets)
 
@@ -119,7 +148,8 @@ def _pinned(op: Op, token: Node) -> Op:
 
 
 class _Groups:
-    def __init__(self, program: Program, order: list[Node]) -> None:
+    def __init__(self, program: Program, order: list[Node], layouts: Layouts) -> None:
+        self.layouts = layouts
         self.nests, self.costs = Nests(program.roots), Costs(program.roots)
         taken = chained(program)
         self.ops = [
@@ -164,10 +194,34 @@ class _Groups:
             elif isinstance(op, Generate) and not self.costs.of(op).looping:
                 needs[op] = (Span(),) * len(op.element.params)
                 self._join(op, groups, needs)
+            elif (
+                isinstance(op, Generate)
+                and (down := self._revisitor(op))
+                and groups[down] == [down]
+            ):
+                groups[down].insert(0, op)
+                groups[op] = groups[down]
         for member, group in groups.items():
             stencils = all(isinstance(each, Generate) for each in group)
             if member is group[-1] and len(group) > 1 and (stencils or len(group) == 2):
                 yield group
+
+    @cached_property
+    def _folders(self) -> dict[Node, Generate]:
+        """By the index of a fold: the array whose items it makes."""
+        arrays = [op for op in self.ops if isinstance(op, Generate)]
+        loops = [(op, loop) for op in arrays for loop in own_loops(op.element)]
+        return {loop.element.params[0]: op for op, loop in loops if isinstance(loop, Fold)}
+
+    def _revisitor(self, along: Generate) -> Generate | None:
+        users = self.users[along]
+        readers = {self._folders.get(u.indices[0]) if isinstance(u, Index) else None for u in users}
+        match list(readers):
+            case [Generate() as down] if is_revisit(along, down):
+                tiled = [tiled_fold(op.element, self.layouts) is not None for op in (along, down)]
+                beside = self.nests.of(along) == self.nests.of(down)
+                return down if beside and tiled == [False, True] else None
+        return None
 
     def _join(self, op: Generate, groups: dict[Op, list[Op]], needs: dict[Op, Footprint]) -> None:
         readers, wanted = self._readers(op), []

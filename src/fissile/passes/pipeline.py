@@ -72,7 +72,7 @@ def optimise(
             join_siblings,
             prune,
             detach_updates,
-            *([tile_steps, chain_stages] if chains else []),
+            *([tile_steps, partial(chain_stages, layouts=layouts)] if chains else []),
             partial(flatten, layouts=layouts),
             partial(separate_folds, layouts=layouts),
         ],

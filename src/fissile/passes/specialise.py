@@ -65,7 +65,7 @@ def _measured(program: Program, fixed: dict[Node, Node]) -> Program:
 
 def _with_swaps_alike(program: Program) -> Program:
     """Assumes that arguments which take each other's place in a loop's state have one shape."""
-    pairs = []
+    pairs: list[tuple[Node, Node]] = []
     for loop in postorder(program.roots):
         if isinstance(loop, While | For):
             state = [param for param in loop.body.params if isinstance(param, Var)]

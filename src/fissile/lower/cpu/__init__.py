@@ -13,12 +13,14 @@ from fissile.lower.cpu.permute import lower_permute
 from fissile.lower.cpu.scan import lower_scan, lower_scan_into
 from fissile.lower.cpu.sorting import lower_sort
 from fissile.lower.cpu.state import Item, Lowering, Rules
+from fissile.lower.cpu.tiles.revisits import lower_revisit
 from fissile.lower.cpu.tiles.stencils import lower_stencils, lower_timesteps
 from fissile.lower.foreign import lower_foreign
 from fissile.lower.plan import Plan, line_of
 from fissile.lower.scalars import SCALARS
 from fissile.lower.target import Target
 from fissile.passes.backends import for_backend
+from fissile.passes.chains import is_revisit
 from fissile.passes.elementary import Maths
 from fissile.passes.fuse import Reasons
 from fissile.passes.pipeline import layouts_of, optimise, to_machine_arithmetic
@@ -30,6 +32,12 @@ def _lower_chain(lw: Lowering, op: array.Chain) -> Item:
     first, *_, last = own_loops(op.body)
     if isinstance(first, array.Scan) and isinstance(last, array.Generate | array.Fold):
         return lower_scan_into(lw, op, first, last)
+    if (
+        isinstance(first, array.Generate)
+        and isinstance(last, array.Generate)
+        and is_revisit(first, last)
+    ):
+        return lower_revisit(lw, op, first, last)
     return lower_stencils(lw, op)
 
 

@@ -36,6 +36,11 @@ def _allocate(lw: Lowering, dtype: DType, shape: Sequence[Value]) -> Buffer:
 
 def lower_generate(lw: Lowering, op: Generate) -> list[Buffer]:
     outputs, fresh = outputs_of(lw, op, _allocate)
+    fill(lw, op, outputs, fresh)
+    return outputs
+
+
+def fill(lw: Lowering, op: Generate, outputs: list[Buffer], fresh: Value) -> None:
     element = across_records(lw, op.element)
     large = streams(lw, outputs)
     writer = Writer(lw, outputs, None if large is None else large & fresh, fresh=fresh)
@@ -44,7 +49,6 @@ def lower_generate(lw: Lowering, op: Generate) -> list[Buffer]:
         with traversal.tasks(op, "" if element is op.element else ", across short rows") as share:
             traversal.run(share, writer.write, writer.align)
             writer.finish()
-    return outputs
 
 
 def _in_blocks(lw: Lowering, op: Generate, element: Lambda, writer: Writer) -> bool:

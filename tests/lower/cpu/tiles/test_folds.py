@@ -102,3 +102,16 @@ def test_split_folds_are_accurate_and_do_not_depend_on_the_threads(program):
         alone = fs.jit(program, on=one)(x)
     np.testing.assert_array_equal(fs.jit(program, on="cpu")(x), alone)
     np.testing.assert_allclose(alone, program(x.astype(np.float64)), rtol=5e-7)
+
+
+def test_rows_folded_along_and_then_down_are_read_once(cpu):
+    def gradient(xp, x, w):
+        return xp.tanh(x @ w) @ x
+
+    ours = lambda x, w: gradient(fs, x, w)
+    compiled = fs.jit(ours, on=cpu)
+    for rows, columns in [(0, 40), (40, 0), (1, 17), (5003, 47), (70, 2048), (70, 2049)]:
+        x, w = (floats(*shape, dtype=np.float64) - 0.5 for shape in ((rows, columns), (columns,)))
+        np.testing.assert_allclose(compiled(x, w), gradient(np, x, w), atol=1e-11)
+    assert "along each, then" in methods(ours, x, w)[-1]
+    assert len(fs.explain(compiled, x, w).stored) == 1

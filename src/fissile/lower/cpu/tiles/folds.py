@@ -38,7 +38,7 @@ from fissile.passes.tiled_folds import TiledFold, only
 ENOUGH_TASKS = 64
 _JOINED_LANES = 16
 #: Down columns: a block is a few rows, each a stream that the processor prefetches.
-_WIDEST_BYTES, _NARROW_BYTES, _WIDE_ROWS, _NARROW_ROWS = 16384, 2048, 16, 32
+WIDEST_BYTES, _NARROW_BYTES, _WIDE_ROWS, NARROW_ROWS = 16384, 2048, 16, 32
 #: Along rows: the most totals in a tile, and the fewest steps that are worth a task.
 _MOST_TOTALS, _FEWEST_STEPS = 1024, 4096
 
@@ -95,8 +95,8 @@ class Direct:
             width = ceiling(whole.columns * copies, tasks).min(_MOST_TOTALS)
             size = Sizes(whole.rows, evenly(whole.columns, width), whole.steps)
             return size, whole.columns * copies, k.const(_FEWEST_STEPS)
-        width = evenly(whole.columns, _WIDEST_BYTES // itemsize, max(1, self.traversal.width))
-        steps = k.select(width * itemsize > _NARROW_BYTES, _WIDE_ROWS, _NARROW_ROWS)
+        width = evenly(whole.columns, WIDEST_BYTES // itemsize, max(1, self.traversal.width))
+        steps = k.select(width * itemsize > _NARROW_BYTES, _WIDE_ROWS, NARROW_ROWS)
         return Sizes(whole.rows, width, steps), ceiling(whole.columns, width) * copies, 8 * steps
 
     def memory(self, size: Sizes) -> Value:
@@ -174,7 +174,7 @@ def lower_tiled_fold(
     with k.range(0, blocks) as number:
         k.store(finished, number, 0)
 
-    rest = _Rest(lw, element, fold, batch, row, writer)
+    rest = Rest(lw, element, fold, batch, row, writer)
     with units(lw, op, method.description, [*grid, splits], time) as (at, unit, worker):
         *outer, across, band, split = at
         block = Block(
@@ -247,7 +247,7 @@ def _join_splits(lw: Lowering, tiles: _Tiles, block: Block, first: Value, splits
         gap.set(2 * step)
 
 
-class _Rest:
+class Rest:
     """What the element does with the totals."""
 
     def __init__(

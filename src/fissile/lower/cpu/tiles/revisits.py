@@ -1,0 +1,81 @@
+"""A fold along each row, then one down the columns that uses its totals, as in `f(x @ w) @ x`.
+
+Each few rows are folded along just before they are folded down, so they come from memory once.
+Where the rows are too long for one tile, the two run as kernels of their own.
+"""
+
+from collections.abc import Sequence
+
+from fissile.ir.array import Chain, Fold, Generate
+from fissile.ir.builder import Value
+from fissile.ir.types import BOOL
+from fissile.lower import buffers
+from fissile.lower.cpu.generate import fill
+from fissile.lower.cpu.state import Buffer, Lowering
+from fissile.lower.cpu.sweep import Step
+from fissile.lower.cpu.tiles.folds import (
+    NARROW_ROWS,
+    WIDEST_BYTES,
+    Block,
+    Direct,
+    Rest,
+    Sizes,
+    lower_tiled_fold,
+)
+from fissile.lower.cpu.traversal import Traversal
+from fissile.lower.cpu.writer import Writer
+from fissile.passes.tiled_folds import TiledFold, only, own_loops
+
+
+def _fold_of(op: Generate) -> Fold:
+    [fold] = own_loops(op.element)
+    assert isinstance(fold, Fold)
+    return fold
+
+
+class _AlongThenDown(Direct):
+    def __init__(self, lw: Lowering, along: Generate, down: Generate, fold: Fold) -> None:
+        super().__init__(lw, down.element, fold, columns=True)
+        self.description = f"a few rows at a time: along each, then {self.description}"
+        self.element, self.first = along.element, _fold_of(along)
+        writer = Writer(lw, [lw.buffer(result) for result in along.results])
+        self.rest = Rest(lw, along.element, self.first, [], None, writer)
+        widest = WIDEST_BYTES // fold.results[0].dtype.itemsize
+        self.fits = lw.value(down.element.extents[0]) <= widest
+
+    def run(self, block: Block, size: Sizes, totals: Sequence[Buffer], memory: Value) -> None:
+        lw, k, tiles = self.lw, self.lw.k, []
+        with k.when(self.fits), lw.scope():
+            for result in self.first.results:
+                itemsize = result.dtype.itemsize
+                data = k.scratch(NARROW_ROWS * itemsize) + block.steps[0] * -itemsize
+                tiles.append(buffers.window(result.dtype, data, (k.const(0), k.const(1))))
+
+            def keep(values: list[Value], _: list[Value], step: Step) -> None:
+                for tile, value in zip(tiles, values):
+                    k.store(tile.data, step.position, value)
+
+            Traversal(lw, only(self.element, self.first)).along([], block.steps, keep)
+            self.rest.run([], block._replace(columns=block.steps), tiles)
+        super().run(block, size, totals, memory)
+
+
+def lower_revisit(lw: Lowering, op: Chain, along: Generate, down: Generate) -> list[Buffer]:
+    def allocated(each: Generate) -> list[Buffer]:
+        shape = lw.values(each.element.extents)
+        return [buffers.allocate(lw, result.dtype, shape) for result in each.results]
+
+    fold = _fold_of(down)
+    with lw.scope([(op.body.ids[0], None)]):
+        lw.evaluate(along.operands)
+        between = allocated(along)
+        lw.define(along, between)
+        for result, buffer in zip(along.results, between):
+            lw.define(result, buffer)
+            lw.own(result)
+        lw.evaluate(down.operands)
+        method, outputs = _AlongThenDown(lw, along, down, fold), allocated(down)
+        with lw.k.when(~method.fits), lw.scope():
+            fill(lw, along, between, lw.k.const(True, BOOL))
+        lower_tiled_fold(lw, down, down.element, TiledFold(fold), method, Writer(lw, outputs))
+    return outputs
