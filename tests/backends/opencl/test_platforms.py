@@ -63,9 +63,9 @@ def test_a_forked_child_is_told_to_spawn_and_keeps_the_cpu():
         double, x = fs.jit(lambda x: 2 * x, on="opencl:0"), fs.array(np.arange(4))
         double(x)
         if not os.fork():
-            for call in (lambda: double(x), lambda: double(np.arange(2)), lambda: fs.Context("opencl:1")):
+            for call, arg in ((double, x), (double, np.arange(2)), (fs.Context, "opencl:1")):
                 try:
-                    call()
+                    call(arg)
                 except RuntimeError as error:
                     print("spawn" in str(error), end=" ")
             print(fs.run(fs.sum(x), on="cpu"), flush=True)

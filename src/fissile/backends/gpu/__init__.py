@@ -1,4 +1,10 @@
-"""What the GPU back ends share: the C emitter, the kernel cache, and the runner of plans.
+"""What the GPU back ends share. A back end implements `queue.py`, and supplies nothing else.
 
-A back end subclasses `GpuDriver`, `Queue` and `Kernel` from `queue.py`, and supplies nothing else.
+| File | Job |
+|---|---|
+| `program.py`, `loaded.py` | a program's variants, and their kernels through the cache |
+| `flow.py` | which values are needed, and on which side each is computed |
+| `source.py`, `text.py`, `spelling.py`, `dialects.py` | kernels in CUDA C++ or OpenCL C |
+| `host.py` | the steps between kernels, in Python |
+| `run.py`, `buffers.py`, `submitting.py` | one call: its failures, its memory and its queue |
 """

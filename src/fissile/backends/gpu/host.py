@@ -176,9 +176,9 @@ class HostSteps:
             case kernel.Leave(stay):
                 return f"if not {name(stay)}: break"
             case Launch():
-                place, source = self._kernels[statement]
-                buffers = self._tuple(map(name, source.buffers))
-                integers = self._tuple(map(self._as_integer, source.scalars))
+                place, written = self._kernels[statement]
+                buffers = self._tuple(map(name, written.buffers))
+                integers = self._tuple(map(self._as_integer, written.scalars))
                 return f"run.launch({place}, {name(statement.count)}, {buffers}, {integers})"
             case kernel.Fail(site, values):
                 return f"run.fail({site}, {self._tuple(map(name, values))})"

@@ -2,25 +2,21 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from fissile.backends.gpu import dialects
 from fissile.backends.gpu.flow import Flow
 from fissile.backends.gpu.queue import Signature
 from fissile.backends.gpu.spelling import (
     CONVERSIONS,
     SPELLINGS,
-    Term,
     from_bits,
-    literal,
-    to_bits,
 )
+from fissile.backends.gpu.text import KernelText, Unit, stored_name
 from fissile.ir import kernel, kernel_gpu
-from fissile.ir.builder import Cell, Value
-from fissile.ir.errors import CompilerError, Unsupported, at_line
+from fissile.ir.builder import Value
+from fissile.ir.errors import CompilerError
 from fissile.ir.kernel import Block, Statement
 from fissile.ir.kernel_gpu import Launch
-from fissile.ir.types import BOOL, F16, F64, I64, POINTER, DType, short_name, unsigned
+from fissile.ir.types import F16, I64, POINTER
 from fissile.lower.gpu.state import SITE, VALUES
 from fissile.lower.gpu.target import GpuTarget
 from fissile.lower.plan import Plan
@@ -40,56 +36,26 @@ class KernelSource(NamedTuple):
     text: str
 
 
-class Source:
+class Source(Unit):
     def __init__(self, plan: Plan, flow: Flow, target: GpuTarget) -> None:
-        self.plan, self.flow, self.target = plan, flow, target
-        self.dialect = dialects.DIALECTS[target.backend]
-        #: What the kernels need before them, with any name that it has.
-        self.definitions: dict[object, tuple[str, str]] = {}
+        super().__init__(plan, flow, target)
         #: Launches whose kernels differ only in name share the first.
         self.distinct: dict[str, tuple[Signature, str]] = {}
         self.kernels = [_Kernel(self, launch).written() for launch in flow.launches]
         self.preamble = self.dialect.prelude + "".join(t for _, t in self.definitions.values())
         self.text = "\n".join([self.preamble, *[text for _, text in self.distinct.values()]])
 
-    def require(self, text: str) -> None:
-        self.definitions[text] = "", text
 
-    def vector(self, dtype: DType, count: int) -> str:
-        item = _stored(dtype)
-        name, size = f"{item}x{count}", count * dtype.itemsize
-        self.require(f"typedef struct ALIGNED({size}) {{ {item} at[{count}]; }} {name};\n")
-        return name
+class _Kernel(KernelText):
+    source: Source
 
-    def table(self, data: bytes, dtype: DType) -> str:
-        """Its items are the bits of those of `data`."""
-        if (data, dtype) not in self.definitions:
-            name, bits = f"table{len(self.definitions)}", unsigned(dtype.itemsize)
-            items = [literal(self.dialect, item, bits) for item in np.frombuffer(data, bits)]
-            head = self.dialect.table.format(short_name(bits), name, len(items))
-            self.definitions[data, dtype] = name, f"{head} = {{{', '.join(items)}}};\n"
-        return self.definitions[data, dtype][0]
-
-
-def _stored(dtype: DType) -> str:
-    return "u8" if dtype == BOOL else short_name(dtype)
-
-
-class _Kernel:
     def __init__(self, source: Source, launch: Launch) -> None:
-        self.source, self.launch, self.d = source, launch, source.dialect
+        super().__init__(source, launch)
         self.heap = kernel_gpu.allocates(launch)
         self.together = any(map(kernel_gpu.waits, kernel.statements(launch.body)))
-        #: Numbered for each kernel, so that equal kernels have equal text.
-        self.names: dict[Value | Cell, str] = {source.flow.status: "status"}
-        self.spaces: dict[Value | Cell, str] = {}
-        #: The type of the items of each array that is declared.
-        self.arrays: dict[Value, DType] = {}
         self.slots: dict[Statement, str] = {}
         self.declarations: dict[str, None] = {}
-        self.lines: list[str] = []
-        self.depth, self.attempts = 1, 0
-        self.on_failure = "return;"
+        self.attempts, self.on_failure = 0, "return;"
 
     def written(self) -> KernelSource:
         d, launch = self.d, self.launch
@@ -104,7 +70,7 @@ class _Kernel:
         integers = [self._unpack(value) for value in scalars if value.constant is None]
         integers += [*self.slots.values(), *["heap_size", "blocks"] * self.heap]
         if len(pointers) + len(integers) > self.source.target.parameters:
-            self._refuse(f"a kernel with more than {self.source.target.parameters} operands")
+            self.refuse(f"a kernel with more than {self.source.target.parameters} operands")
         self.block(prologue)
         self._body()
         if self.together and d.end_together:
@@ -132,7 +98,7 @@ class _Kernel:
         if self.heap:
             self.source.require(dialects.HEAP)
             self.declarations["Heap heap = {heap_base, (u64)heap_size, 0};"] = None
-            self._needs_wide_atomics()
+            self.needs_wide_atomics()
         if not self.heap or launch.resident:
             self.define(launch.grid, d.grid)
             self.define(launch.block, d.block)
@@ -146,52 +112,6 @@ class _Kernel:
             f"for (i64 {block} = {d.block}; {block} < blocks; {block} += {d.grid})",
             [*launch.body, *last],
         )
-
-    def _refuse(self, what: str) -> None:
-        message = f"{self.source.target.name} cannot run {what}: use another device"
-        raise Unsupported(at_line(message, self.source.plan.kernels[self.launch.number].line))
-
-    def _needs_wide_atomics(self) -> None:
-        if not self.source.target.atomics64:
-            self._refuse("atomic operations on 64 bits")
-
-    # Names and lines
-
-    def name(self, item: Value | Cell) -> str:
-        if isinstance(item, Value) and item.constant is not None:
-            return literal(self.d, item.constant, item.dtype)
-        if item.dtype == F64 and not self.source.target.float64:
-            self._refuse("float64, which this operation needs")
-        letter = "c" if isinstance(item, Cell) else "v"
-        return self.names.setdefault(item, f"{letter}{len(self.names)}")
-
-    def term(self, value: Value) -> Term:
-        return Term(self.name(value), value.dtype, value.constant)
-
-    def space(self, pointer: Value | Cell) -> str:
-        return self.d.spaces[self.spaces.get(pointer, "global")]
-
-    def say(self, line: str) -> None:
-        self.lines.append("    " * min(self.depth, 24) + line)
-
-    def define(self, item: Value | Cell, text: str, like: Value | Cell | None = None) -> None:
-        """A pointer is to the same kind of memory as `like`."""
-        if like in self.spaces:
-            self.spaces[item] = self.spaces[like]
-        kind = f"{self.space(item)}char*" if item.dtype == POINTER else short_name(item.dtype)
-        self.say(f"{kind} {self.name(item)} = {text};")
-
-    def operand(self, value: Value) -> str:
-        return (
-            f"({self.space(value)}char*){self.name(value)}"
-            if value in self.arrays
-            else self.name(value)
-        )
-
-    def items(self, pointer: Value, dtype: DType) -> str:
-        if pointer in self.arrays and self.arrays[pointer] == dtype:
-            return self.name(pointer)
-        return f"(({self.space(pointer)}{_stored(dtype)}*){self.name(pointer)})"
 
     # Statements
 
@@ -212,9 +132,9 @@ class _Kernel:
             case kernel.Let():
                 self._let(statement)
             case kernel.Load() | kernel.Store():
-                self._access(statement)
+                self.access(statement)
             case kernel.Atomic():
-                self._atomic(statement)
+                self.atomic(statement)
             case kernel.Get(value, cell):
                 self.define(value, name(cell), cell)
             case kernel.Set(cell, value, True):
@@ -254,7 +174,7 @@ class _Kernel:
                 dtype, count = (I64, -(-let.detail // 8)) if let.op == "scratch" else let.detail
                 self.arrays[value] = dtype
                 self.spaces[value] = "shared" if let.op == "shared" else "private"
-                parts = _stored(dtype), self.name(value), count
+                parts = stored_name(dtype), self.name(value), count
                 if let.op == "shared":
                     self.declarations[d.shared.format(*parts)] = None
                 else:
@@ -282,44 +202,6 @@ class _Kernel:
                 self.define(value, spell(d, *args))
             case op:
                 raise CompilerError(f"emit: a GPU has no {op}")
-
-    def _access(self, access: kernel.Load | kernel.Store) -> None:
-        values, pointer, index = access.values, access.pointer, self.name(access.index)
-        items, loads = self.items(pointer, values[0].dtype), isinstance(access, kernel.Load)
-        places = [f"{items}[{index}{f' + {j}' if j else ''}]" for j in range(len(values))]
-        whole = ""
-        if access.aligned and len(values) > 1:
-            kind, vector = self.source.vector(values[0].dtype, len(values)), f"w{len(self.lines)}"
-            whole = f"*({self.space(pointer)}{kind}*)({items} + {index})"
-            self.say(f"{kind} {vector} = {whole};" if loads else f"{kind} {vector};")
-            places = [f"{vector}.at[{j}]" for j in range(len(values))]
-        for value, place in zip(values, places):
-            if loads:
-                self.define(value, place)
-            else:
-                self.say(f"{place} = {self.name(value)};")
-        if whole and not loads:
-            self.say(f"{whole} = {vector};")
-
-    def _atomic(self, atomic: kernel.Atomic) -> None:
-        value, op, args = atomic.value, atomic.op, [self.term(arg) for arg in atomic.args]
-        dtype, space, pointer = value.dtype, self.space(atomic.pointer), self.name(atomic.pointer)
-        if op in ("load", "store") and (self.d.coherent or dtype.itemsize < 4):
-            place = f"*(volatile {space}{_stored(dtype)}*){pointer}"
-            self.define(value, place) if op == "load" else self.say(f"{place} = {args[0]};")
-            return
-        if dtype.itemsize == 8:
-            self._needs_wide_atomics()
-        as_bits = op not in ("min", "max") and not (op == "add" and dtype.kind == "f")
-        kind = short_name(unsigned(dtype.itemsize) if as_bits else dtype)
-        operands = [to_bits(arg) if as_bits else arg.text for arg in args] or [f"({kind})0"]
-        function = self.d.atomics[{"load": "or", "store": "xchg"}.get(op, op)][dtype.itemsize == 8]
-        volatile = "" if self.d.coherent else "volatile "
-        call = f"{function}(({volatile}{space}{kind}*){pointer}, {', '.join(operands)})"
-        if value in self.source.flow.live:
-            self.define(value, from_bits(call, dtype) if as_bits else call)
-        else:
-            self.say(f"{call};")
 
     def _call(self, value: Value | None, callee: str, args: tuple[Value, ...]) -> None:
         if callee == "fence":
@@ -349,7 +231,7 @@ class _Kernel:
         if site is not None:
             self.say(f"if (claim(status + {SITE}, {site + 1})) {{")
             for place, value in enumerate(values):
-                slot = f"*(GLOBAL {_stored(value.dtype)}*)(status + {VALUES + 8 * place})"
+                slot = f"*(GLOBAL {stored_name(value.dtype)}*)(status + {VALUES + 8 * place})"
                 self.say(f"    {slot} = {self.name(value)};")
             self.say(f"    {self.d.fence}")
             self.say("}")

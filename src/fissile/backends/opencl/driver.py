@@ -147,7 +147,7 @@ class OpenClDriver(GpuDriver):
         if size > self._device.max_mem_alloc_size:
             raise MemoryError
         with self._allocating():
-            buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+            buffer: Buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
             if not self.is_cpu:  # drivers put it off until first use, too late for an eviction
                 undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
                 cl.enqueue_migrate_mem_objects(self._uploads, [buffer], undefined).wait()

@@ -45,7 +45,7 @@ def steady_reads(element: Lambda) -> dict[Index, list[int]]:
     index, nodes = last_index(element), per_item(element)
     later = {id_ for node in nodes if isinstance(node, Lambda) for id_ in node.ids}
     later.add(element.ids[0])
-    found = {}
+    found: dict[Index, list[int]] = {}
     for node in nodes:
         if isinstance(node, Index) and later.isdisjoint(node.free):
             slopes = None if index.id in node.array.free else _slopes(node, index)
