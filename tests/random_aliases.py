@@ -51,16 +51,19 @@ class _Writer:
         return ["    " + line for _ in range(count) for line in self.statement(depth)]
 
 
-def random_function(seed, folder, views):
-    """`f(x, n)`, for three integers `x`, and its source."""
-    lines = [
-        "import numpy as np",
-        "def f(x, n):",
+def body(seed, views):
+    """The lines of a function of three integers `x`, and the integer `n`."""
+    return [
         "    a, b, m, k = x + 1, x * 10, x[:, None] * x, n * 0",
         "    p, q, r = a, b, x * 100",
         *_Writer(seed, views).block(2, least=4),
         "    return p, q, r, a, b, m, k",
     ]
+
+
+def random_function(seed, folder, views):
+    """That function, and its source."""
+    lines = ["import numpy as np", "def f(x, n):", *body(seed, views)]
     source, path = "\n".join(lines) + "\n", folder / f"aliases_{seed}_{views}.py"
     path.write_text(source)
     return runpy.run_path(str(path))["f"], source

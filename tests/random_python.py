@@ -6,7 +6,7 @@ import runpy
 _NAMES = "abcd"
 
 
-class _Writer:
+class Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.loops = 0
@@ -25,7 +25,7 @@ class _Writer:
             f"({left} if {self.condition(names, depth - 1)} else {right})",
             f"({left} {self.pick('and', 'or')} {right})",
             f"min({left}, {right})",
-            f"int(v[{left} % 4])",
+            f"int({self.read(left)})",
         )
 
     def condition(self, names, depth=1):
@@ -34,6 +34,14 @@ class _Writer:
         if depth == 0 or self.random.random() < 0.6:
             return simple
         return f"({simple} {self.pick('and', 'or', 'and not')} {self.condition(names, depth - 1)})"
+
+    def read(self, number):
+        return f"v[{number} % 4]"
+
+    place = read
+
+    def exits(self, number):
+        return f"return {number}, a, v", f"raise KeyError({number})"
 
     def block(self, names, depth, in_loop):
         count = self.random.randint(1, 3)
@@ -46,10 +54,10 @@ class _Writer:
         if kind == "assign":
             return [f"{self.pick(*_NAMES)} {self.pick('=', '=', '+=')} {number} % 13"]
         if kind == "store":
-            return [f"v[{self.number(names, 1)} % 4] {self.pick('=', '+=')} {number} % 7"]
+            return [f"{self.place(self.number(names, 1))} {self.pick('=', '+=')} {number} % 7"]
         if kind == "exit":
             jumps = ["break", "continue"] * 3 * in_loop
-            leave = self.pick(f"return {number}, a, v", f"raise KeyError({number})", *jumps)
+            leave = self.pick(*self.exits(number), *jumps)
             return [f"if {condition}:", f"    {leave}"]
         otherwise = ["else:", *self.block(names, depth - 1, in_loop)] * self.pick(0, 0, 1)
         if kind == "if":
@@ -64,11 +72,16 @@ class _Writer:
         return [f"{k} = 0", head, f"    {k} += 1", *body, *otherwise]
 
 
+def body(seed):
+    """The lines of a function of the integers `a` and `b`, and the array of four `v`."""
+    writer = Writer(seed)
+    lines = [line for _ in range(2) for line in writer.block(_NAMES, 2, False)]
+    return ["    c, d, v = 0, 3, v.copy()", *lines, "    return b + c, d, v"]
+
+
 def function(seed, folder):
-    """A function of two integers and an array of four, and its source."""
-    writer = _Writer(seed)
-    body = [line for _ in range(2) for line in writer.block(_NAMES, 2, False)]
-    lines = ["def f(a, b, v):", "    c, d, v = 0, 3, v.copy()", *body, "    return b + c, d, v", ""]
+    """That function, and its source."""
+    lines = ["def f(a, b, v):", *body(seed), ""]
     script = folder / f"program_{seed}.py"
     script.write_text("\n".join(lines))
     return runpy.run_path(str(script))["f"], script.read_text()

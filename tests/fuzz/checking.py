@@ -1,0 +1,126 @@
+"""Runs a case, and compares every call with NumPy's."""
+
+import contextlib
+import dataclasses
+import inspect
+import re
+import signal
+from unittest import mock
+
+import numpy as np
+
+import fissile as fs
+from agreement import assert_same
+from fissile.backends.cpu import targets
+from fissile.runtime import contexts
+from fuzz import plain
+from fuzz.cases import arguments
+
+#: Sizes that only tune the CPU's algorithms, and far smaller ones that must work as well.
+_SQUEEZED = {
+    "fold._MOST_TASKS": 7,
+    "generate._SMALL": 256,
+    "permute._SMALLEST_RANGE": 64,
+    "relay._BLOCK_BYTES": 4096,
+    "segments._LONG": 512,
+    "sorting.quicksort._LONG": 1024,
+    "tiles.contraction._RUN_BYTES": 1024,
+    "tiles.folds._FEWEST_STEPS": 128,
+    "tiles.folds._WIDEST_BYTES": 2048,
+    "tiles.transposes._TARGET_BYTES": 512,
+    "tiles.windows._LINE_BYTES": 1024,
+    "tiles.windows._ROW_BYTES": 1024,
+    "workload._UNIT": 1.0,
+    "writer._STREAMED_BYTES": 4096,
+}
+_SQUEEZED_CACHE = 32 << 10
+#: Seconds of processor time. Only a program that the shrinker has made endless takes so long.
+_NUMPY_LIMIT = 3
+_MISTAKES = (ValueError, IndexError)
+
+
+class Invalid(Exception):
+    """The case is not a program that NumPy runs."""
+
+
+@contextlib.contextmanager
+def _squeezed():
+    target = dataclasses.replace(targets.default(), cache_bytes=_SQUEEZED_CACHE)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(targets, "default", lambda: target))
+        for name, value in _SQUEEZED.items():
+            stack.enter_context(mock.patch(f"fissile.lower.cpu.{name}", value))
+        yield
+
+
+def _too_slow(*_):
+    raise TimeoutError
+
+
+def _expected(f, args):
+    """What `f` gives and leaves in its arguments; or the exception that it raises."""
+    signal.signal(signal.SIGVTALRM, _too_slow)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _NUMPY_LIMIT)
+    try:
+        with np.errstate(all="ignore"):
+            return f(plain, *args), args
+    except (plain.Inexact, KeyError, *_MISTAKES) as error:
+        return error
+    except Exception as error:
+        raise Invalid(repr(error)) from error
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def _same(got, expected, path):
+    """Python's own integers count as NumPy's."""
+    for name, ours, theirs in zip(("result", "argument"), got, expected):
+        ours, theirs = ([np.asarray(x)[()] for x in each] for each in (ours, theirs))
+        assert_same(ours, theirs, path=f"{path} {name}")
+
+
+def _outcomes(compiled, context, recipes, call, caught):
+    """A CPU runs each call on one thread, and on all."""
+    for threads in (1, 1 << 10) if context.device.name == "cpu" else (None,):
+        if threads:
+            context._control._set("threads", threads)
+        args = arguments(recipes, call)
+        try:
+            yield compiled(fs, *args), args
+        except caught as error:
+            yield error
+
+
+def compare(f, on, recipes, calls, squeezed=False, fast_math=False, repeatable=True):
+    """Gives the number of calls whose results were compared with NumPy's."""
+    compared = 0
+    with contextlib.ExitStack() as stack:
+        if squeezed:
+            stack.enter_context(_squeezed())
+        context = stack.enter_context(fs.Context(on)) if on == "cpu" else contexts.resolve(on)
+        compiled = fs.jit(f, on=context, static=0, fast_math=fast_math)
+        for call in calls:
+            expected = _expected(f, arguments(recipes, call))
+            # A mistake may go unreported if no result depends on it.
+            caught = KeyError if isinstance(expected, KeyError) else _MISTAKES
+            caught = caught if isinstance(expected, Exception) else ()
+            outcomes = list(_outcomes(compiled, context, recipes, call, caught))
+            for got in outcomes:
+                if isinstance(expected, tuple):
+                    _same(got, expected, f"call {call}")
+                elif isinstance(expected, KeyError):
+                    assert isinstance(got, KeyError), f"call {call} raised nothing"
+                    assert int(got.args[0]) == int(expected.args[0]), f"call {call}"
+                elif isinstance(expected, plain.Inexact) and repeatable and type(got) is tuple:
+                    _same(got, outcomes[0], f"call {call} on several threads")
+            compared += isinstance(expected, tuple | KeyError)
+    return compared
+
+
+def is_repeatable(source):
+    return not re.search(r"permute\(xp.add", source)
+
+
+def check(f, on, recipes, calls, **options):
+    """For the tests that the shrinker prints."""
+    compare(f, on, recipes, calls, repeatable=is_repeatable(inspect.getsource(f)), **options)

@@ -1,0 +1,107 @@
+"""The moves with control flow: in scalar functions, where lanes diverge, and around whole arrays."""
+
+import random_python
+from fuzz.drafts import Rejected
+from fuzz.expressions import condition, expression
+from fuzz.moves import MOVES, REAL, cast, move
+
+
+class _ScalarWriter(random_python.Writer):
+    def exits(self, number):
+        return (f"return {number}",)
+
+
+class _TableWriter(_ScalarWriter):
+    """Its function has no array of its own, but reads one that all lanes share."""
+
+    def __init__(self, seed, table):
+        super().__init__(seed)
+        self.table = table
+
+    def read(self, number):
+        return f"{self.table}[{number} * 5 % len({self.table})] % 9"
+
+    def place(self, number):
+        return "c"
+
+
+@move(4)
+def divergent(d):
+    x, name = d.array(kinds=REAL), d.name("g")
+    table = d.fresh([d.pick(*"nmk")], "i4")
+    seed, depth = d.random.getrandbits(32), d.pick(1, 1, 2)
+    if d.chance(0.5):
+        body, head = _TableWriter(seed, table).block("abcd", depth, False), "c, d = 0, 3"
+    else:
+        body = [*_ScalarWriter(seed).block("abcd", depth, False), "    d += v[1] + v[a % 4]"]
+        head = "c, d, v = 0, 3, xp.local(4, np.int64)"
+    d.write(f"def {name}(a, b):", f"    {head}", *body, "    return b + c + d")
+    dtype = d.pick("int32", "int64")
+    operands = [f"xp.astype({v}, np.{dtype}) % 11 - 2" for v in (x, d.beside(x))]
+    d.cost(*x.shape, weight=4)
+    d.let(f"xp.astype(xp.map({name}, {', '.join(operands)}), np.int64)")
+
+
+@move(4)
+def nested(d):
+    """Guarded reads, and collective operations inside a scalar function."""
+    x = d.array((1, 2), "iuf")
+    if x.rank == 1:
+        part = d.pick("i : i + 3", ": i % 40 + 1", "i // 2 : i // 2 + i % 37 + 1", "i :: -9")
+        row, item, shape, index = f"{x}[{part}]", f"{x}[i]", f"{x}.shape", "i"
+    elif d.chance(0.5):
+        row, item, shape, index = f"{x}[i]", f"{x}[i, 0]", f"{x}.shape[:1]", "i"
+    else:
+        row = f"{x}[{d.pick('i, : j % 20 + 1', 'i : i + 2, j', 'i, j : j + 4')}]"
+        item, shape, index = f"{x}[i, j]", f"{x}.shape", "i, j"
+    items, own = x._replace(name=row), x._replace(name=item)
+    inner = d.pick(
+        expression(d, [items, own], 1),
+        f"xp.cumsum({row})",
+        f"{row}[{condition(d, [items])} | ({row} == {row}[0]) | ({row} != {row})]",
+        f"xp.sort({row})[:2]",
+        f"{row} - xp.min({row})",
+        row,
+    )
+    value = cast(f"xp.{d.pick('sum', 'sum', 'max', 'argmin')}({inner})", x)
+    step = d.pick(1, 2, 17)
+    ahead, behind = item.replace("[i", f"[i + {step}"), item.replace("[i", f"[i - {step}")
+    value = d.pick(
+        value,
+        f"{value} if {condition(d, [own])} else {item}",
+        f"{ahead} if i + {step} < len({x}) else {value}",
+        f"{behind} if i >= {step} and {behind} > 0 else {item}",
+        f"xp.stack([{value}, {item}])",
+    )
+    d.cost(*x.shape[: len(index) // 2 + 1], weight=300)
+    d.let(f"xp.generate({shape}, lambda {index}: {value})")
+
+
+@move(6)
+def around(d):
+    """A loop or a branch around any other moves."""
+    x = d.array(kinds=REAL)
+    steps, counter = d.parameter("(n + k) % 4"), d.name("t")
+    state = d.let(f"{x}.copy()")
+    first, outside = len(d.lines), len(d.variables)
+    for _ in range(d.pick(1, 1, 2)):
+        d.attempt(d.pick(*MOVES))
+    made = [v for v in d.variables[outside:] if v.name not in d.recipes and v.dtype.kind in REAL]
+    if not made:
+        raise Rejected
+    last = made[-1]
+    if last.extents != x.extents and not (last.rank == x.rank == 1 and d.chance(0.5)):
+        last = f"{state} + xp.max({last})"
+    elif last.extents != x.extents:  # its length changes, but never grows
+        last = f"{last}[: len({state})]"
+    test = f"xp.any({condition(d, [state])})"
+    head = d.pick(
+        [f"for {counter} in range({steps}):"],
+        [f"if {d.pick(test, f'{steps} > 1')}:"],
+        [f"{counter} = 0", f"while {counter} < {steps} and {test}:", f"    {counter} += 1"],
+    )
+    body = [*d.lines[first:], f"{state} = {cast(last, state)}"]
+    d.lines[first:] = [*head, *[f"    {line}" for line in body]]
+    d.variables[outside - 1 :] = [v for v in d.variables[outside:] if v.name in d.recipes]
+    d.rerun()
+    d.used.discard(d.adopt(state.name).name)

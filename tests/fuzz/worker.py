@@ -1,0 +1,91 @@
+"""The process that runs cases: it reads each from a line of JSON, and answers with another."""
+
+import faulthandler
+import json
+import os
+import re
+import signal
+import sys
+import traceback
+import warnings
+from pathlib import Path
+
+import pytest
+
+import fissile as fs
+import pocl
+import standin
+from fissile.backends.cpu import resources
+from fissile.runtime import devices
+from fuzz import checking, planted
+from fuzz.cases import Case
+
+#: More than a small machine has, and not a power of two.
+_THREADS = 3
+
+
+def _prepare(on, patch):
+    """Gives the `on` that fissile takes."""
+    device, _, instructions = on.partition("-")
+    patch.setenv("FISSILE_CPU", instructions)
+    if device in ("cuda", "opencl"):
+        patch.setitem(devices.BACKENDS, device, f"fissile.backends.{device}")
+    if device == "opencl":
+        pocl.hurry(patch)
+    if device == "cuda":
+        patch.setenv("STANDIN_QUICK", "1")
+        standin.library()
+    return {"cuda": "cuda:0", "opencl": "opencl:0"}.get(device, device)
+
+
+def _run(case):
+    try:
+        f = case.function()
+    except SyntaxError as error:
+        raise checking.Invalid from error
+    with pytest.MonkeyPatch.context() as patch:
+        on, options = _prepare(case.on, patch), (case.squeezed, case.fast_math)
+        try:
+            repeatable = checking.is_repeatable(case.source)
+            return checking.compare(f, on, case.recipes, case.calls, *options, repeatable)
+        finally:
+            assert case.on != "cuda" or not (misuses := standin.misuses()), misuses
+
+
+def verdict(case):
+    """Its kind, which is "passed", "invalid", "refused" or that of a failure; and the details."""
+    try:
+        return ("passed" if _run(case) else "invalid"), ""
+    except checking.Invalid as error:
+        return "invalid", str(error)
+    except fs.Unsupported as error:
+        return "refused", str(error)
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        ours = isinstance(error, AssertionError) and "/fissile/" not in frame.filename
+        message = re.sub(r"[\d%]+", "", str(error).partition("\n")[0])[:40]
+        kind = f"{type(error).__name__} in {Path(frame.filename).stem}.{frame.name}: {message}"
+        return "mismatch" if ours else kind, traceback.format_exc(limit=1 if ours else -6)
+
+
+def main(limit, bug=None):
+    """A case that takes `limit` seconds of processor time ends the process with SIGPROF."""
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    faulthandler.enable()
+    faulthandler.register(signal.SIGPROF, chain=True)
+    warnings.simplefilter("ignore")
+    if bug:
+        planted.plant(bug)
+    for name in ("cuda", "opencl"):
+        del devices.BACKENDS[name]
+    pocl.configure(os.environ["FISSILE_CACHE_DIR"])
+    resources.threads = lambda: _THREADS
+    fs.run(fs.arange(3), on="cpu")  # the runtime is built before the clock starts
+    for line in sys.stdin:
+        signal.setitimer(signal.ITIMER_PROF, float(limit))
+        print(json.dumps(verdict(Case(*json.loads(line)))), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
