@@ -1,7 +1,6 @@
 """What a call costs: compiled, with guards, as a rebuilt expression, and in a second process."""
 
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -27,7 +26,7 @@ def dot(x, y):
     return fs.sum(x * y)
 
 assert dot(np.ones(16), np.ones(16)) == 16
-print(fs.stats().compiles)
+print(fs.stats().compiles, flush=True)
 """
 
 
@@ -93,7 +92,7 @@ def with_guards(count: int) -> Callable[..., Any]:
 
 
 def second_process(folder: str) -> float:
-    """Its whole life, over that of a process that only imports NumPy. Both find their bytecode."""
+    """From launch to its result, over from launch to NumPy imported. Both find their bytecode."""
     script = os.path.join(folder, "first_result.py")
     with open(script, "w", encoding="utf-8") as file:
         file.write(FIRST_RESULT)
@@ -102,16 +101,19 @@ def second_process(folder: str) -> float:
 
     def run(*args: str) -> tuple[float, bytes]:
         start = time.perf_counter()
-        output = subprocess.check_output([sys.executable, *args], env=os.environ | settings)
-        return time.perf_counter() - start, output
+        command, variables = [sys.executable, *args], os.environ | settings
+        with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as process:
+            assert process.stdout is not None
+            line = process.stdout.readline()
+            return time.perf_counter() - start, line
 
     run(script)
-    pairs = [(run("-c", "import numpy"), run(script)) for _ in range(PROCESSES)]
+    pairs = [(run("-c", "import numpy; print(flush=True)"), run(script)) for _ in range(PROCESSES)]
     if any(int(compiles) for _, (_, compiles) in pairs):
         sys.exit("A second process had to compile.")
-    numpy, ours = (statistics.median(taken for taken, _ in side) for side in zip(*pairs))
-    print(f"{numpy * 1e3:8.0f} ms  a process that imports NumPy")
-    print(f"{ours * 1e3:8.0f} ms  a second process, to its first result and its exit")
+    numpy, ours = (min(taken for taken, _ in side) for side in zip(*pairs))
+    print(f"{numpy * 1e3:8.0f} ms  from a launch until NumPy is imported")
+    print(f"{ours * 1e3:8.0f} ms  from a second launch to the first result")
     return float(ours / numpy)
 
 

@@ -13,6 +13,8 @@ from fissile.cli.bench.memory import PeakMemory
 
 ALLOWED_BYTES = 8e6
 X = np.arange(16.0)
+#: Only Python can take the other byte order.
+SWAPPED = X.astype(X.dtype.newbyteorder())
 
 
 def is_flat(name: str, count: int, action: Callable[[int], object]) -> bool:
@@ -33,7 +35,7 @@ def main() -> int:
     axpy = fs.jit(lambda x, y: 2 * x + y, on="cpu")
     flat = [
         is_flat("native calls", 1_000_000, lambda _: axpy(X, X)),
-        is_flat("calls through Python", 200_000, lambda _: axpy(X, y=X)),
+        is_flat("calls through Python", 200_000, lambda _: axpy(X, SWAPPED)),
         is_flat("submitted calls", 20_000, lambda _: axpy.submit(X, X).wait()),
     ]
     before = fs.stats().compiles

@@ -5,5 +5,6 @@
 `branching` and `looping` run a compile-time condition as Python does. They trace a run-time one,
 and carry whatever a `snapshot` shows that it assigned. `callees` follows calls into helpers, and
 gives the `substitutes` of functions that take no run-time values. Every read passes through
-`reads`, and `buffers` turns a NumPy array into an `Acc` when the running program must write it.
+`reads`, which has `watching` and `unconverted` guard what comes from outside, by its `kinds`.
+`buffers` turns a NumPy array into an `Acc` when the running program must write it.
 """

@@ -27,6 +27,8 @@ def fetch_guarded(k: Builder, step: Value, args: Value, values: Value, absent: V
         found.set(holder.get())
     with k.when(fetch.eq(Fetch.KEY)):
         found.set(python.dict_item(k, holder.get(), guard.key))
+        with k.when(found.get().eq(0)):
+            python.clear_error(k)  # from a key's own comparison
     with k.when(fetch.eq(Fetch.CELL)):
         found.set(CELL(holder.get()).contents)
     with k.when(fetch.eq(Fetch.INDEX) | fetch.eq(Fetch.ATTRIBUTE)):
