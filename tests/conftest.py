@@ -1,15 +1,19 @@
 """What every test shares: the back ends, a private kernel cache and repeatable property tests."""
 
 import os
+import re
 import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import pocl
+import splitting
 import standin
 from fissile.backends.cpu import targets
 from fissile.runtime import devices
+
+BACKENDS = ["reference", "cpu", "cpu-avx2", "cpu-sse2", "cuda", "opencl"]
 
 settings.register_profile(
     "fissile",
@@ -22,6 +26,11 @@ settings.load_profile("fissile")
 
 
 def pytest_addoption(parser):
+    parser.addoption(
+        "--split",
+        default="part",
+        help="what `on` also runs split: part, all, none, or groups such as cuda or cpu-7",
+    )
     parser.addoption(
         "--cuda",
         choices=[*standin.ORDERS, "real"],
@@ -99,13 +108,24 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not repeats(item)]
 
 
-@pytest.fixture(params=["reference", "cpu", "cpu-avx2", "cpu-sse2", "cuda", "opencl"])
+def pytest_generate_tests(metafunc):
+    named = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
+    has_own = hasattr(metafunc.module, "on") or "on" in re.findall(r"\w+", str(named))
+    if "on" in metafunc.fixturenames and not has_own:
+        splits = splitting.splits_for(metafunc.definition.nodeid, metafunc.config.option.split)
+        metafunc.parametrize("on", [*BACKENDS, *splits], indirect=True)
+
+
+@pytest.fixture
 def on(request, monkeypatch):
     """The back end to pass to `fs.run` or `fs.jit`. The CPU also runs narrower vector code."""
     return _device(request, monkeypatch)
 
 
 def _device(request, monkeypatch):
+    if request.param in splitting.SPLITS:
+        monkeypatch.setenv("STANDIN_QUICK", "1")
+        return splitting.group_for(request)
     if request.param in ("cuda", "opencl"):
         monkeypatch.setenv("STANDIN_QUICK", "1")
         return request.getfixturevalue(request.param)

@@ -48,6 +48,7 @@ def test_stats_are_a_snapshot_with_fixed_names():
         "launches",
         "bytes_uploaded",
         "bytes_downloaded",
+        "bytes_exchanged",
     ]
 
 

@@ -17,7 +17,9 @@ from fissile.language.nests import flatten
 from fissile.language.scope import mistake
 from fissile.language.tracing import is_tracing
 from fissile.language.values import Value
-from fissile.runtime.contexts import Context, Strategy, resolve
+from fissile.runtime.contexts import Context, Strategy
+from fissile.sched import targets
+from fissile.sched.targets import resolve
 
 if TYPE_CHECKING:
     from fissile.backends.cpu.dispatch import Dispatcher
@@ -108,7 +110,8 @@ class Compiled:
         context = self._context or resolve(None)
         arguments, found = self._specialise(context, args, kwargs)
         result = self._run(context, arguments, found, found.traced.hidden)
-        self._learn((args, kwargs), arguments, found)
+        if context.memory_limit is None:  # only this path can stream a call that does not fit
+            self._learn((args, kwargs), arguments, found)
         return result
 
     def _run(
@@ -116,11 +119,13 @@ class Compiled:
     ) -> Any:
         traced = found.traced
         values = [*arguments.values, *hidden]
+        call = functools.partial(
+            targets.call, context, traced.program, self._fast_math, found.loaded
+        )
         if written := traced.program.written:
-            call = functools.partial(context.call, found.loaded)
             results = call_writing(call, written, values, [*arguments.originals, *hidden])
         else:
-            results = context.call(found.loaded, values)
+            results = call(values)
         return deliver(traced.structure, self._resident, results)
 
     def _learn(self, call: Any, arguments: Arguments, found: Specialisation) -> None:
@@ -143,6 +148,9 @@ class Compiled:
         context = self._context or resolve(None)
         arguments, (traced, loaded) = self._specialise(context, args, kwargs)
         values = [*arguments.values, *traced.hidden]
+        if context.memory_limit is not None:
+            context = targets.streamer(context, 0)
+            loaded = context.load(traced.program, self._fast_math)
         return arguments, context.strategy(traced.program, loaded, values)
 
     def _specialise(

@@ -12,7 +12,9 @@ from fissile.language.data import Array, copy_of, elsewhere
 from fissile.language.nests import Structure
 from fissile.language.scope import mistake
 from fissile.language.tracing import Trace, close, is_tracing
-from fissile.runtime.contexts import Context, resolve
+from fissile.runtime.contexts import Context
+from fissile.sched import targets
+from fissile.sched.targets import resolve
 
 if TYPE_CHECKING:
     from fissile.runtime.futures import Async
@@ -44,7 +46,7 @@ def refuse_under_trace(name: str) -> None:
 
 
 def _run(traced: Trace, context: Context, resident: bool) -> Any:
-    return deliver(traced.structure, resident, context.run(traced.program, traced.hidden))
+    return deliver(traced.structure, resident, targets.run(context, traced.program, traced.hidden))
 
 
 def deliver(structure: Structure, resident: bool, results: list[Any]) -> Any:

@@ -17,7 +17,8 @@ from fissile.language.nests import Structure, flatten
 from fissile.language.scope import mistake
 from fissile.language.tracing import close
 from fissile.language.values import Value
-from fissile.runtime.contexts import Context, positive, resolve
+from fissile.runtime.contexts import Context, positive
+from fissile.sched.targets import resolve
 
 _Results = tuple[Structure, list[Any]]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fissile.ir.array import Check, Input, Program
+from fissile.ir.array import Check, Input, Program, Reinterpret, Reshape
 from fissile.ir.builder import Value
 from fissile.ir.errors import WRONG_VARIANT
 from fissile.ir.node import Node
@@ -98,6 +98,7 @@ def lower_program(lw: Lowering, program: Program, may_restart: bool = False) -> 
             if target.dense:  # an empty buffer counts its users, so the last may update it in place
                 lw.define(node, target._replace(owner=buffers.allocate_bytes(lw, 0)))
                 lw.own(node)
+        _aim_at_unread(lw, program, written, targets)
     lw.evaluate(program.roots, last=True)
 
     arrays = [node for node in program.results if node.rank]
@@ -114,6 +115,18 @@ def lower_program(lw: Lowering, program: Program, may_restart: bool = False) -> 
         with k.when(~_same(source, target)):
             lw.copy(target, source)
     k.ret(0)
+
+
+def _aim_at_unread(
+    lw: Lowering, program: Program, written: Sequence[Input], targets: Sequence[Buffer]
+) -> None:
+    """An argument that is overwritten and never read takes its result without a copy."""
+    used = set(postorder(program.roots))
+    for node, target, result in zip(written, targets, program.results[-len(written) :]):
+        while isinstance(result, Reshape | Reinterpret):
+            result = result.array
+        if target.dense and node not in used:
+            lw.destinations[result] = target.data
 
 
 def _same(source: Buffer, target: Buffer) -> Value:

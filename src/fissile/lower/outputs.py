@@ -5,11 +5,14 @@ from collections.abc import Callable
 from fissile.ir.array import Generate, Permute
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
-from fissile.ir.types import BOOL
+from fissile.ir.types import BOOL, I64
 from fissile.ir.walk import body_of
 from fissile.lower import buffers
 from fissile.lower.state import Buffer, Lowering
 from fissile.passes.updates import reads_in_place, reads_only_its_target
+
+#: New buffers are aligned so.
+_ALIGNMENT = 64
 
 
 def _replaceable(lw: Lowering, op: Generate) -> list[Node]:
@@ -39,6 +42,10 @@ def outputs_of(
     k, shape = lw.k, lw.values(op.element.extents)
     spare, outputs, fresh = _replaceable(lw, op), [], k.const(True, BOOL)
     for result in op.results:
+        if (given := lw.destinations.get(result)) is not None:
+            outputs.append(buffers.dense(result.dtype, given, buffers.allocate_bytes(lw, 0), shape))
+            fresh &= (given.to(I64) % _ALIGNMENT).eq(0)
+            continue
         old = next((node for node in spare if node.dtype == result.dtype), None)
         if old is None:
             outputs.append(allocate(lw, result.dtype, shape))

@@ -76,6 +76,8 @@ class Lowering(ABC):
         #: While an operation is lowered: the arrays that nothing after it needs, and whether the
         #: operation's own functions read each.
         self.dying: dict[Node, bool] = {}
+        #: For a result that is bound for an argument which nothing reads: that argument's memory.
+        self.destinations: dict[Node, Value] = {}
         #: The results that anything reads.
         self.wanted: set[Node] = set()
         #: The user's line that lowering has got to.

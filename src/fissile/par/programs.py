@@ -13,10 +13,11 @@ from fissile.language.scope import mistake, user_line
 from fissile.language.tracing import Trace, close
 from fissile.par.spawning import current_worker, named_after, require_function
 from fissile.runtime import devices
-from fissile.runtime.contexts import Context, resolve
+from fissile.runtime.contexts import Context
 from fissile.sched.jobs import Job, Launch
 from fissile.sched.running import offer
 from fissile.sched.scheduler import Scheduler
+from fissile.sched.targets import resolve
 
 
 def run_acc(x: Any, on: object = None, resident: bool = False) -> Coroutine[Any, Any, Any]:

@@ -30,6 +30,8 @@ from fissile.ir.walk import apply, apply_if, postorder, redirect, with_roots
 
 
 def _identity(op: str, dtype: DType) -> Any:
+    if dtype.kind == "c":
+        return complex(-0.0, -0.0) if op == "add" else None
     if op in ("minimum", "maximum"):
         if dtype.kind == "f":
             return np.inf if op == "minimum" else -np.inf

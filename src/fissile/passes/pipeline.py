@@ -25,7 +25,7 @@ from fissile.passes.specialise import specialise
 from fissile.passes.tiled_folds import separate_folds
 from fissile.passes.unroll import unroll
 from fissile.passes.updates import detach_updates, whole_updates
-from fissile.passes.variants import Variant
+from fissile.passes.variants import Layout, Variant
 
 Pass = Callable[[Program], Program]
 
@@ -79,6 +79,28 @@ def optimise(
     )
     _log(f"optimised for {variant}", optimised)
     return optimised
+
+
+def fused(program: Program, variant: Variant) -> Program:
+    """What fission splits. Whatever depends on strides or a target is left for each piece."""
+    return _run(
+        program,
+        [
+            partial(specialise, variant=variant),
+            monoids,
+            simplify,
+            whole_updates,
+            prune,
+            fuse_freely,
+            simplify,
+            join_reductions,
+            fuse_filters,
+            partial(fuse, layouts=lambda array: Layout.DENSE, reasons=[]),
+            simplify,
+            join_siblings,
+            prune,
+        ],
+    )
 
 
 def _log(stage: str, program: Program) -> None:

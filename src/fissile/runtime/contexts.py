@@ -68,6 +68,8 @@ class Context:
         self.memory_limit = None if memory_limit is None else positive("memory_limit", memory_limit)
         self._gate = Gate(self.device.name)
         self._recall = Recall(lambda program: partial(self._execute, self.load(program)))
+        #: Whatever runs the programs that do not fit it, in pieces.
+        self.streamers: dict[int, Any] = {}
         self._start()
         _contexts.add(self)
 
@@ -80,6 +82,7 @@ class Context:
         self._gate.close()
         self._release()
         self._recall.clear()
+        self.streamers.clear()
 
     def __enter__(self) -> Self:
         with self.admit():

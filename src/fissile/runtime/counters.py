@@ -26,6 +26,8 @@ class Stats(Mapping[str, int]):
     #: Bytes copied to and from devices with memory of their own.
     bytes_uploaded: int = 0
     bytes_downloaded: int = 0
+    #: Bytes copied straight from one such device to another.
+    bytes_exchanged: int = 0
 
     def __getitem__(self, name: str) -> int:
         value: int = self.__dict__[name]

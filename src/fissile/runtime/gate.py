@@ -3,10 +3,12 @@
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 _gates: "weakref.WeakSet[Gate]" = weakref.WeakSet()
+_shared: ContextVar[tuple["Ticket", ...]] = ContextVar("tickets", default=())
 
 
 class Gate:
@@ -38,7 +40,8 @@ class Gate:
             self._changed.wait_for(lambda: not self._tickets)
 
     def _is_inside(self) -> bool:
-        return any(ticket.thread == threading.get_ident() for ticket in self._tickets)
+        thread, shared = threading.get_ident(), _shared.get()
+        return any(ticket.thread == thread or ticket in shared for ticket in self._tickets)
 
 
 class Ticket:
@@ -71,6 +74,22 @@ class Ticket:
             gate._tickets.discard(self)
             if gate.shut:
                 gate._changed.notify_all()
+
+
+@contextmanager
+def sharing(tickets: Iterable[Ticket]) -> Iterator[None]:
+    """Returns `tickets` after the block. Until then they admit its calls, and those of its jobs."""
+    held: list[Ticket] = []
+    try:
+        held.extend(tickets)
+        token = _shared.set((*_shared.get(), *held))
+        try:
+            yield
+        finally:
+            _shared.reset(token)
+    finally:
+        for ticket in held:
+            ticket.give_back()
 
 
 def _forget_other_threads() -> None:

@@ -299,6 +299,7 @@ class Lease:
                 with Lease(sender) as lease:
                     copy, start = lease.pin(contents), timeline.now()
                     if copy and memory.driver.receive(buffer, sender.driver, copy.buffer, size):
+                        count("bytes_exchanged", size)
                         move = timeline.Activity("copy", f"from {sender.name}")
                         timeline.span(timeline.here(memory.name), move, start, timeline.now(), size)
                         return True

@@ -70,6 +70,10 @@ class Job:
         """The bytes of its inputs that `context` has already."""
         return 0 if context is None else sum(map(context.holds, self.inputs))
 
+    def suits(self, thief: Worker, owner: Worker) -> bool:
+        """Whether it is worth stealing. It is asked under the scheduler's lock."""
+        return True
+
     def run(self, worker: Worker) -> None:
         self.worker, start = worker, timeline.now()
         try:
@@ -114,6 +118,8 @@ class Backlog:
         window = _WINDOW if taker.context or loser else 1
         jobs = list(islice(reversed(queue) if stealing else queue, window))
         job = max(jobs, key=saving)
+        if stealing and not job.suits(taker, owner):
+            return None
         place = jobs.index(job)
         del queue[-1 - place if stealing else place]
         if not queue:

@@ -11,8 +11,9 @@ import numpy as np
 
 from fissile.backends.cpu import resources
 from fissile.ir.contents import Contents
-from fissile.runtime.contexts import Context, positive, resolve
+from fissile.runtime.contexts import Context, positive
 from fissile.sched.jobs import Backlog, Job
+from fissile.sched.targets import resolve
 from fissile.sched.workers import Resource, Work, Worker
 
 #: One to upload, one to compute and one to download.

@@ -1,0 +1,43 @@
+"""A guess at the work of an operation, from its extents. Measured times correct it later."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from fissile.ir.array import Cond, For, Op, Sort, While
+from fissile.ir.node import Node
+from fissile.passes.cost import READ, hot_body, work
+from fissile.passes.nests import Nests
+
+#: For a loop whose length is not known beforehand.
+UNKNOWN_TRIPS = 32
+#: For each key: what a sort costs.
+_SORTING = 100
+
+
+class Effort:
+    """In the units of `passes.cost`. A loop on the host, or a branch, has none of its own."""
+
+    def __init__(self, op: Op, ids: frozenset[int]) -> None:
+        """`ids` are the host's variables."""
+        self._ids = ids
+        #: The work of one pass through each nest of loops, by their extents.
+        self._terms: Counter[tuple[Node | None, ...]] = Counter()
+        if isinstance(op, Sort):
+            self._terms[op.keys.shape] = _SORTING
+        elif op.lambdas and not isinstance(op, Cond | While | For):
+            nests, element = Nests.within(op), op.lambdas[0]
+            self._terms[element.extents] = READ * len(op.outputs)
+            for node in hot_body(element):
+                if cost := work(node):
+                    self._terms[tuple([level.extent for level in nests.of(node)])] += cost
+
+    def of(self, extent: Callable[[Node], float], largest: int) -> float:
+        """`largest` is the size of its largest array, which segments are taken to cover."""
+        total = 0.0
+        for extents, cost in self._terms.items():
+            known = [e for e in extents if e is not None and e.free <= self._ids]
+            trips = math.prod(map(extent, known)) * UNKNOWN_TRIPS ** (len(extents) - len(known))
+            is_ragged = any(e is not None and e not in known for e in extents)
+            total += cost * (max(trips, largest) if is_ragged and trips else trips)
+        return total

@@ -1,0 +1,238 @@
+"""The context that a list of devices stands for, and that streams what does not fit one device."""
+
+from __future__ import annotations
+
+import bisect
+import threading
+import time
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from fissile.backends.driver import Device
+from fissile.ir.array import BACKENDS, Check, Program, RunsOn
+from fissile.ir.contents import Contents, Lent
+from fissile.passes.fission.outline import MISFIT, Misfit, Outline
+from fissile.passes.fission.scalars import Values, scalar
+from fissile.passes.variants import Variant, candidates
+from fissile.runtime.contexts import Context, Strategy
+from fissile.runtime.gate import sharing
+from fissile.runtime.table import Table
+from fissile.sched.fission.arrays import Part, Pieced, along
+from fissile.sched.fission.judging import Judge
+from fissile.sched.fission.launching import Forced, Launcher, Memory
+from fissile.sched.fission.layouts import by_weight
+from fissile.sched.fission.paces import Paces
+from fissile.sched.fission.places import Place
+from fissile.sched.fission.spilling import host_array
+from fissile.sched.fission.walking import Walker
+
+#: One call in so many gives a share also to the devices that have been too slow.
+_CALLS_FOR_A_PROBE = 32
+#: A piece that does not fit is split in turn, perhaps along another axis, so many times over.
+_DEEPEST = 3
+#: For an array that `fs.array` has put on a group: the same items, in pieces.
+_twins: weakref.WeakKeyDictionary[Contents, Pieced] = weakref.WeakKeyDictionary()
+
+
+class _Members(Device):
+    description, memory = "several devices", 0
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class Loaded:
+    def __init__(self, program: Program, memory: Memory) -> None:
+        self.program, self.memory, self.calls = program, memory, 0
+        self._outlines: list[tuple[Variant, Outline]] = []
+        self._lock = threading.Lock()
+
+    def outlines(self, args: Sequence[Any]) -> Iterator[Outline]:
+        """Each is tried when those before it have not fitted `args`."""
+        tried: list[Variant] = []
+        while True:
+            with self._lock:
+                untried = [each for each in self._outlines if each[0] not in tried]
+                if not untried:
+                    variant = next(candidates(self.program, args, tried))
+                    untried = [(variant, Outline(self.program, variant))]
+                    bisect.insort(self._outlines, untried[0], key=lambda each: each[0].rank)
+            tried.append(untried[0][0])
+            yield untried[0][1]
+
+
+class Group(Context):
+    """It owns none of its members, and closing it closes none."""
+
+    def __init__(
+        self, places: Sequence[Place], forced: Forced | None = None, depth: int = 0
+    ) -> None:
+        """With a `depth`, each of its programs has run out of memory on its only place."""
+        self._places, self._forced, self._depth = list(places), forced, depth
+        self._paces = Paces()
+        self._deeper: dict[Place, Group] = {}
+        self._programs: Table[Loaded] = Table(64)
+        super().__init__(_Members(f"[{', '.join(place.name for place in places)}]"))
+
+    def places(self) -> Sequence[Place]:
+        return self._places
+
+    def load(self, program: Program, fast_math: bool = False) -> Loaded:
+        return Loaded(program, Memory(fast_math, self._paces))
+
+    def _start(self) -> None:
+        """Its members have started."""
+
+    def _release(self) -> None:
+        self._deeper.clear()
+
+    def _setting(self) -> Hashable:
+        return tuple([place.context._setting() for place in self._places])
+
+    def _overflow(self, place: Place, memory: Memory, program: Program, args: list[Any]) -> Any:
+        if self._depth >= _DEEPEST:
+            raise  # the caller is handling a MemoryError
+        if place not in self._deeper:
+            self._deeper[place] = Group([place], depth=self._depth + 1)
+        deeper = self._deeper[place]
+        return deeper.call(memory.loaded(deeper, program), args)
+
+    def taken(self, arg: Any, places: Sequence[Place]) -> Any:
+        """An argument as the host's steps hold it."""
+        if isinstance(arg, Lent):
+            for context in (place.context for place in places):
+                if hasattr(context, "driver") and context.driver.borrow(arg.data) is not None:
+                    return context.duplicate(arg)
+            arg = arg.read()
+        if isinstance(arg, Contents):
+            return _twins.get(arg, arg)
+        return Contents.of(arg) if isinstance(arg, np.ndarray) and arg.ndim else arg
+
+    def attempts(self, loaded: Loaded, args: list[Any]) -> Iterator[tuple[Launcher, Judge, Values]]:
+        """One for each outline that may fit `args`, which have been `taken`."""
+        launcher = Launcher(self.places(), loaded.memory, self._overflow, self._forced)
+        probing = loaded.calls % _CALLS_FOR_A_PROBE == _CALLS_FOR_A_PROBE - 1
+        backend = launcher.places[0].name.partition(":")[0]
+        for outline in loaded.outlines(args):
+            values = Values({node: name == backend for name, node in _BACKENDS.items()})
+            for node, arg in zip(outline.program.inputs, args):
+                values[node] = arg if node.rank else scalar(arg, node.dtype)
+                for axis, measure in enumerate(outline.measures[node.source]):
+                    values[measure] = arg.shape[axis]
+            if _fits(outline, values):
+                yield launcher, Judge(launcher, outline, probing, self._depth > 0), values
+
+    def _execute(self, loaded: Loaded, args: list[Any]) -> list[Any]:
+        with sharing(place.context.admit() for place in self.places()):
+            return self._split(loaded, args)
+
+    def call_once(self, program: Program, fast_math: bool, args: list[Any]) -> list[Any]:
+        """For a program that another context has loaded."""
+        key = id(program), fast_math
+        return self.call(self._programs.find(key, lambda: self.load(program, fast_math)), args)
+
+    def _split(self, loaded: Loaded, args: list[Any]) -> list[Any]:
+        places = self.places()
+        held = [self.taken(arg, places) for arg in args]
+        loaded.calls += 1
+        for launcher, judge, values in self.attempts(loaded, held):
+            if not judge.is_worth_walking(None, values) and not self._depth:
+                try:
+                    return _whole(loaded, launcher, judge, values, args, held)
+                except MemoryError:
+                    if not judge.is_limited or loaded.program.written:
+                        raise
+                    judge.tight = True
+            with suppress(Misfit):
+                results = Walker(launcher, judge).run(values)
+                return _delivered(loaded.program, results, args, held, launcher.room)
+        raise AssertionError("the last outline fits every call")
+
+    def strategy(self, program: Program, loaded: Loaded, args: list[Any]) -> Strategy:
+        from fissile.sched.fission.describing import described
+
+        held = [self.taken(arg, self.places()) for arg in args]
+        _, judge, values = next(self.attempts(loaded, held))
+        context = judge.home([], 0, [a for a in held if isinstance(a, Contents)]).context
+        shown = context.strategy(program, loaded.memory.loaded(context, program), args)
+        return shown._replace(sections=(*shown.sections, ("Fission", described(judge, values))))
+
+    def settle(self, contents: Contents) -> None:
+        places = self.places()
+        if not contents.nbytes or not contents.shape or all(place.is_host for place in places):
+            return
+        parts = []
+        for cut in by_weight(contents.shape[0], list(self._paces.shares(places).items())):
+            data = Contents.of(contents.read()[along(0, cut.first, cut.stop)])
+            if data.nbytes > cut.home.limit:
+                return
+            parts.append(Part(cut.first, cut.stop, cut.first, cut.home.context.stage(data)))
+        _twins[contents] = Pieced(0, parts)
+
+
+_BACKENDS = {name: RunsOn(name) for name in BACKENDS}
+
+
+def _fits(outline: Outline, values: Values) -> bool:
+    """Whether the arguments pass the guards that come before all else."""
+    for effect in outline.program.effects[:1]:
+        if isinstance(effect, Check) and effect.site is MISFIT:
+            return bool(values[effect.condition])
+    return True
+
+
+def _whole(
+    loaded: Loaded,
+    launcher: Launcher,
+    judge: Judge,
+    values: Values,
+    args: list[Any],
+    held: list[Any],
+) -> list[Any]:
+    stages = list(judge.outline.block().stages.values())
+    works = [judge.work(stage, values) for stage in stages]
+    heaviest = [stage for stage, work in zip(stages, works) if work == max(works)]
+    place = judge.home(heaviest, sum(works), [a for a in held if isinstance(a, Contents)])
+    args = [
+        arg if isinstance(arg, np.ndarray) or not isinstance(own, Contents)
+        else launcher.mover.whole(own, place)
+        for arg, own in zip(args, held)
+    ]  # fmt: skip
+    start = time.perf_counter()
+    results = place.context.call(loaded.memory.loaded(place.context, loaded.program), args)
+    seconds = time.perf_counter() - start
+    if stages and not any(stage.is_control for stage in stages):
+        loaded.memory.paces(heaviest[0]).record(place, None, sum(works), seconds)
+    return results
+
+
+def _delivered(
+    program: Program, results: Sequence[Any], args: list[Any], held: list[Any], room: float
+) -> list[Any]:
+    """`results` as a context returns them: none shares memory with another, or with an argument."""
+    seen = [arg for arg in held if isinstance(arg, Contents)]
+    delivered: list[Any] = []
+    for node, result in zip(program.results, results):
+        if not node.rank:
+            delivered.append(node.dtype.type(result))
+        elif isinstance(result, Pieced):
+            delivered.append(Pieced(result.axis, result.parts))
+        elif result.host is None or result.copies:
+            delivered.append(Pieced.joining(0, [result]) if result in seen else result)
+        else:
+            data = result.host
+            shared = any(np.may_share_memory(data, a.host) for a in seen if a.host is not None)
+            if shared or not (data.flags.c_contiguous and data.flags.writeable):
+                data = host_array(data.shape, data.dtype, room)
+                data[...] = result.host
+            delivered.append(data)
+        seen += [result] if node.rank else []
+    returned = len(delivered) - len(program.written)
+    sources = [np.asarray(result) for result in delivered[returned:]]
+    for position, source in zip(program.written, sources):
+        args[position][...] = source
+    return delivered[:returned]

@@ -1,0 +1,146 @@
+"""Decides whether a stage, a loop or a whole program gains from being split."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fissile.ir.array import For
+from fissile.ir.contents import Contents
+from fissile.ir.node import Node
+from fissile.passes.fission.effort import UNKNOWN_TRIPS
+from fissile.passes.fission.outline import Outline, Stage
+from fissile.passes.fission.scalars import Values
+from fissile.sched.fission.arrays import Pieced
+from fissile.sched.fission.launching import Launcher
+from fissile.sched.fission.layouts import Chooser, Layout, Setting
+from fissile.sched.fission.moving import lacking
+from fissile.sched.fission.places import Place
+
+#: Splitting must save this many times the overhead of a device.
+_LEAST_GAIN = 2
+#: An array in pieces that is smaller than this is as easily put together.
+_SMALL = 1 << 16
+
+
+def is_in_pieces(array: Any) -> bool:
+    apart = isinstance(array, Pieced) and len(array.parts) > 1
+    return apart and array.nbytes >= _SMALL
+
+
+class Judge:
+    def __init__(self, launcher: Launcher, outline: Outline, probing: bool, tight: bool) -> None:
+        """If `tight`, the program has run out of memory in one piece."""
+        self.outline, self.tight, self._probing = outline, tight, probing
+        self.places, self.memory, self.forced = launcher.places, launcher.memory, launcher.forced
+        self.is_limited = any(place.limit < math.inf for place in self.places)
+
+    def work(self, stage: Stage, values: Values) -> float:
+        """Of one run, or of one step of a loop. It guesses at extents that are not known yet."""
+        if stage.is_control:
+            return sum(self.work(inner, values) for inner in self._plain(stage))
+        if stage.effort is None:
+            return 0
+        known = [values[array].shape for array in stage.arrays if array in values]
+        largest = max(map(math.prod, known), default=0)
+        return stage.effort.of(lambda extent: self.guess(extent, values), largest)
+
+    def guess(self, extent: Node, values: Values) -> float:
+        try:
+            return float(max(0, values[extent]))
+        except KeyError:
+            arrays = [each for each in values.values() if isinstance(each, Contents)]
+            return max([UNKNOWN_TRIPS, *[max(array.shape) for array in arrays]])
+
+    def _plain(self, outer: Stage | None) -> list[Stage]:
+        return [stage for stage in self.outline.stages(outer) if not stage.is_control]
+
+    def setting(self, stage: Stage, work: float, tight: bool = False) -> Setting:
+        paces = self.memory.paces(stage)
+        weights = paces.shares(self.places, self._probing)
+        fastest = max(weights, key=weights.__getitem__)
+        seconds = work * paces.of(fastest) * weights[fastest]
+        return Setting(self.places, weights, seconds, self.forced and self.forced.ways, tight)
+
+    def gains(self, stage: Stage, work: float) -> bool:
+        if self.forced:
+            return True
+        _, weights, seconds, *_ = self.setting(stage, work)
+        least = _LEAST_GAIN * max(place.overhead for place in weights)
+        share = max(weights.values())
+        # A slow device gains little, but is given its trial where that costs little too.
+        return len(weights) > 1 and seconds * max(1 / share - 1, 0.1) > least
+
+    def _size(self, arrays: Iterable[Node], values: Values) -> float:
+        return sum(
+            array.dtype.itemsize * math.prod([self.guess(e, values) for e in array.shape])
+            for array in arrays
+            if array.rank
+        )
+
+    def overflows(self, stage: Stage, values: Values) -> bool:
+        """Whether `stage` is too large for one of the devices."""
+        if not self.is_limited:
+            return False
+        made, read = self._size(stage.results, values), self._size(stage.arrays, values)
+        return any(made + read * (not place.is_host) > place.limit for place in self.places)
+
+    def is_worth_walking(self, outer: Stage | None, values: Values) -> bool:
+        """Whether anything in the program, or in the loop or branch `outer`, should be split."""
+        arrays = self.outline.program.inputs if outer is None else outer.arrays
+        pieced = any(is_in_pieces(values[array]) for array in arrays if array.rank)
+        for stage in self.outline.stages(outer):
+            if stage.is_control:
+                found = self._gains_in_rounds(stage, values)
+            else:
+                work = self.work(stage, values)
+                wanted = pieced or self.tight or self.overflows(stage, values)
+                found = (wanted or self.gains(stage, work)) and bool(stage.splits)
+            if found:
+                return True
+        return False
+
+    def is_worth_stepping(self, stage: Stage, values: Values) -> bool:
+        """Whether the host should take the steps of a loop or a branch."""
+        return self.is_worth_walking(stage, values) or self._gains_in_rounds(stage, values)
+
+    def _gains_in_rounds(self, stage: Stage, values: Values) -> bool:
+        if not isinstance(stage.node, For):
+            return False
+        steps = self.guess(stage.node.body.extents[0], values)
+        return self.gains(stage, self.work(stage, values) * steps) and stage.ghosted is not None
+
+    def layout(self, stage: Stage, values: Values, work: float, tight: bool) -> Layout | None:
+        """None if `stage` should run whole."""
+        arrays = [values[array] for array in stage.arrays]
+        needed = tight or any(map(is_in_pieces, arrays)) or self.overflows(stage, values)
+        if not (work and (needed or self.gains(stage, work)) and stage.splits):
+            return None
+        setting = self.setting(stage, work, tight)
+        scalars = [values[node] for node in stage.uses if node.dtype.kind in "bi" and not node.rank]
+        brief = int(math.log2(1e-9 + setting.seconds))
+        key = scalars, list(map(self._outline_of, arrays)), setting._replace(seconds=brief)
+        last, layout = self.memory.layouts.get(stage, (None, None))
+        if last != key or any(split.footprint.tables for split in stage.splits):
+            layout = Chooser(stage, values, setting).best()
+            self.memory.layouts[stage] = key, layout
+        return layout if layout and (layout.shares[1:] or tight) else None
+
+    def _outline_of(self, array: Contents) -> Any:
+        holders = [place.holds(array) for place in self.places]
+        if not isinstance(array, Pieced):
+            return array.shape, holders
+        return array.shape, array.axis, [(p.stop, self._outline_of(p.data)) for p in array.parts]
+
+    def home(self, stages: Sequence[Stage], work: float, arrays: Sequence[Contents]) -> Place:
+        """Where what runs whole would be done first."""
+        paces = self.memory.paces(stages[0]) if stages else None
+        size = sum(array.nbytes for array in arrays)
+
+        def cost(place: Place) -> tuple[bool, float]:
+            missing = sum(lacking(array, 0, 0, array.shape[0], place) for array in arrays)
+            pace = paces.of(place) if paces else place.pace
+            launching = 0 if place.is_host else place.overhead
+            misfits = size > place.limit and not place.is_host
+            return misfits, launching + missing / place.bandwidth + max(work, 1) * pace
+
+        return min(self.places, key=cost)

@@ -1,0 +1,167 @@
+"""One call of a group: runs its pieces as jobs, times them, and decides who may steal them."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fissile.diagnostics import timeline
+from fissile.ir.array import Program
+from fissile.ir.contents import Contents
+from fissile.ir.node import Node
+from fissile.passes.fission.closing import Piece
+from fissile.passes.fission.outline import Stage
+from fissile.passes.fission.scalars import Values, scalar
+from fissile.runtime.contexts import Context
+from fissile.sched.batches import run_batch
+from fissile.sched.fission.moving import Mover
+from fissile.sched.fission.paces import Paces
+from fissile.sched.fission.places import Place
+from fissile.sched.jobs import Job, Launch
+from fissile.sched.workers import Worker
+
+#: The values of slots.
+Given: TypeAlias = Mapping[Node, Any]
+#: Runs a piece that is too large for its device, by splitting it further.
+Overflow: TypeAlias = Callable[[Place, "Memory", Program, list[Any]], list[Any]]
+
+
+class Forced(NamedTuple):
+    """Splits whatever can be split, however small it is. It serves to test the pieces."""
+
+    ways: int
+    #: After so many steps, the rest of a loop runs whole.
+    steps: int = 5
+
+
+class Memory:
+    """What the calls of one program share: its pieces as each context has loaded them, and more."""
+
+    def __init__(self, fast_math: bool, paces: Paces) -> None:
+        self.fast_math, self._general = fast_math, paces
+        self._loaded: dict[tuple[Context, int], tuple[Program, Any]] = {}
+        self._paces: dict[Stage, Paces] = {}
+        #: For each stage: its last layout, and what that was chosen for.
+        self.layouts: dict[Stage, tuple[Hashable, Any]] = {}
+
+    def loaded(self, context: Context, program: Program) -> Any:
+        key = context, id(program)
+        if key not in self._loaded:
+            self._loaded.setdefault(key, (program, context.load(program, self.fast_math)))
+        return self._loaded[key][1]
+
+    def paces(self, stage: Stage) -> Paces:
+        return self._paces.get(stage) or self._paces.setdefault(stage, Paces(self._general))
+
+
+class Task(NamedTuple):
+    """One run of a piece."""
+
+    home: Place
+    #: Brings what it needs to whichever place has taken it.
+    given: Callable[[Place], Given]
+    work: float = 0
+    #: The bytes that another place would have to fetch.
+    size: int = 0
+    #: Takes its results, on its own thread.
+    finish: Callable[[list[Any]], Any] = list
+
+
+class Launcher:
+    def __init__(
+        self, places: Sequence[Place], memory: Memory, overflow: Overflow, forced: Forced | None
+    ) -> None:
+        self.places, self.memory, self.forced = places, memory, forced
+        self.mover, self._overflow = Mover(places), overflow
+        self.on_host = all(place.is_host for place in places)
+        #: Larger arrays lie in files, so that a limit on the host's memory holds.
+        self.room = min([place.limit for place in places if place.is_host], default=math.inf) / 4
+
+    def arguments(self, piece: Piece, values: Values, given: Given, place: Place) -> list[Any]:
+        args = [given[node] if node in given else values[node] for node in piece.sources]
+        return [self.mover.whole(a, place) if isinstance(a, Contents) else a for a in args]
+
+    def call(
+        self, piece: Piece, args: list[Any], place: Place, divisible: bool = True
+    ) -> list[Any]:
+        """Results are `Contents` and scalars."""
+        context, program = place.context, piece.program
+        try:
+            results = context.call(self.memory.loaded(context, program), args)
+        except MemoryError:
+            if not divisible or place.limit == math.inf:
+                raise
+            results = self._overflow(place, self.memory, program, args)
+        return [_held(result, node) for result, node in zip(results, program.results)]
+
+    def run(self, piece: Piece, values: Values, given: Given, place: Place) -> list[Any]:
+        return self.call(piece, self.arguments(piece, values, given, place), place)
+
+    def batch(self, stage: Stage, piece: Piece, values: Values, tasks: list[Task]) -> list[Any]:
+        """What `finish` makes of each task's results. An error is that of the first task."""
+        if not tasks:
+            return []
+        places = list({task.home: None for task in tasks})
+        jobs = [_PieceJob(self, stage, piece, values, task, places) for task in tasks]
+        homes = [places.index(task.home) for task in tasks]
+        return run_batch(jobs, [place.context for place in places], homes)
+
+
+def _held(result: Any, node: Node) -> Any:
+    if not node.rank:
+        return scalar(result, node.dtype)
+    return Contents.of(result) if isinstance(result, np.ndarray) else result
+
+
+class _PieceJob(Job):
+    def __init__(
+        self,
+        launcher: Launcher,
+        stage: Stage,
+        piece: Piece,
+        values: Values,
+        task: Task,
+        places: list[Place],
+    ) -> None:
+        by_context = {place.context: place for place in places}
+        paces = launcher.memory.paces(stage)
+
+        def launch(context: Context) -> Launch:
+            place, start = by_context[context], time.perf_counter()
+            args = launcher.arguments(piece, values, task.given(place), place)
+            with suppress(MemoryError):  # the call will find a way, or say so
+                for arg in args if context.has_own_memory else ():
+                    if isinstance(arg, Contents):
+                        context.stage(arg)
+            loading = time.perf_counter() - start
+
+            def compute(_: list[Any]) -> list[Any]:
+                start = time.perf_counter()
+                results = launcher.call(piece, args, place)
+                args.clear()
+                paces.record(place, piece, task.work, loading + time.perf_counter() - start)
+                return results
+
+            return Launch((), compute, task.finish)
+
+        super().__init__(
+            device=launch, activity=timeline.Activity("task", "piece", stage.node.line)
+        )
+        self._task, self._places, self._paces = task, by_context, paces
+        self._is_pinned = launcher.forced is not None
+
+    def suits(self, thief: Worker, owner: Worker) -> bool:
+        """Only if the thief would be done before the owner, whose other pieces are no smaller."""
+        task, paces = self._task, self._paces
+        if self._is_pinned or thief.context is None:
+            return False
+        place = self._places[thief.context]
+        fetching = 0 if place.is_host and task.home.is_host else task.size / place.bandwidth
+        fits = task.size <= place.limit and place.limit >= min(task.home.limit, 4 * task.size)
+        waiting = task.work * paces.of(task.home) * (owner.backlog.count + 0.5)
+        return fits and task.work * paces.of(place) + fetching <= waiting

@@ -1,0 +1,214 @@
+"""Chooses how a stage is split, where it is cut, and which device each piece waits for."""
+
+import bisect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+from fissile.ir.array import Permute
+from fissile.ir.contents import Contents
+from fissile.ir.node import Node
+from fissile.passes.fission.outline import Stage
+from fissile.passes.fission.scalars import Values
+from fissile.passes.fission.sorts import Bucketed
+from fissile.passes.fission.splits import Apart, Carried, Merged, Split
+from fissile.sched.fission.arrays import Pieced
+from fissile.sched.fission.moving import lacking
+from fissile.sched.fission.places import Place
+
+#: Three pieces pass through a device at once, and each needs some room to work in.
+PIECES_IN_MEMORY = 4
+#: A long share is cut by halves into so many pieces at most, for others to steal.
+_MOST_TO_STEAL = 4
+#: Each of those takes at least this many times a device's overhead.
+_WORTH_A_PIECE = 16
+#: Long axes are cut at multiples of this, so that pieces of a result stay aligned.
+_GRAIN = 64
+#: Windows along a later axis are strided, and have short rows.
+_STRIDED = 1.25
+
+
+class Cut(NamedTuple):
+    first: int
+    stop: int
+    home: Place
+
+
+class Share(NamedTuple):
+    first: int
+    stop: int
+    home: Place
+    #: The start and stop of each window.
+    bounds: list[tuple[int, int]]
+
+
+class Layout(NamedTuple):
+    split: Split
+    shares: list[Share]
+    #: The bytes that must go to another device.
+    moved: int
+    #: Whether the pieces do not fit their devices together, and so pass through them.
+    streams: bool
+
+
+class Setting(NamedTuple):
+    """What decides the cuts of one stage."""
+
+    places: Sequence[Place]
+    weights: dict[Place, float]
+    #: What each place would take for its share.
+    seconds: float
+    #: If given: so many pieces, whatever they cost.
+    ways: int | None
+    #: Whether it has run out of memory in one piece.
+    tight: bool
+
+
+def size_of(values: Values, arrays: Sequence[Node]) -> int:
+    """In bytes, of those that have not been computed. A filter may keep all of its items."""
+    return sum(a.dtype.itemsize * math.prod(shape_of(values, a)) for a in arrays if a.rank)
+
+
+def shape_of(values: Values, array: Node) -> tuple[int, ...]:
+    try:
+        return values.each(array.shape)
+    except KeyError:
+        op: Any = array.operands[0]
+        return values.each(op.element.extents) if hasattr(op, "element") else (0,)
+
+
+def by_weight(
+    extent: int, weights: Sequence[tuple[Place, float]], cost: Callable[[int], float] = float
+) -> list[Cut]:
+    """`cost` gives the work that comes before an index."""
+    grain = _GRAIN if extent > _GRAIN**2 * len(weights) else 1
+    low, high = cost(0), cost(extent)
+    *marks, total = accumulate(weight for _, weight in weights)
+    ends = [0]
+    for mark in marks:
+        goal = low + (high - low) * mark / total
+        end = round(goal) if cost is float else bisect.bisect_left(range(extent), goal, key=cost)
+        ends.append(max(ends[-1], end // grain * grain))
+    cuts = zip(pairwise([*ends, extent]), weights)
+    return [Cut(first, stop, place) for (first, stop), (place, _) in cuts if stop > first]
+
+
+def weighed(setting: Setting, stealable: bool) -> list[tuple[Place, float]]:
+    if setting.ways:
+        return [(setting.places[k % len(setting.places)], 2 + k % 3) for k in range(setting.ways)]
+    found = []
+    for place, weight in setting.weights.items():
+        count = int(min(_MOST_TO_STEAL, setting.seconds / (_WORTH_A_PIECE * place.overhead)))
+        halves = [0.5**k for k in range(1, count if stealable and len(setting.weights) > 1 else 1)]
+        found += [(place, weight * part) for part in (*halves, 1 - sum(halves))]
+    return found
+
+
+def following(array: Pieced, extent: int, places: Sequence[Place]) -> list[Cut] | None:
+    """Cuts where `array` has them, unless a part of it lies on none of `places`."""
+    own, cuts, used = array.shape[array.axis], [], dict.fromkeys(places, 0)
+    for part in array.parts:
+        holders = [place for place in places if place.holds(part.data)]
+        if not holders:
+            return None
+        home = min(holders, key=lambda place: (place.is_host, used[place]))
+        used[home] += 1
+        first, stop = (
+            extent if end == own else min(end, extent) if abs(own - extent) < _GRAIN
+            else end * extent // own
+            for end in (part.first, part.stop)
+        )  # fmt: skip
+        cuts.append(Cut(first, stop, home))
+    return [cut for cut in cuts if cut.stop > cut.first]
+
+
+def finer(cuts: list[Cut], need: Callable[[Cut], float], tight: bool) -> list[Cut]:
+    """`cuts`, with more of them for each device whose memory is less than they `need`."""
+    totals: dict[Place, float] = {}
+    for cut in cuts:
+        if cut.home.limit < math.inf:
+            totals[cut.home] = totals.get(cut.home, 0) + need(cut)
+
+    def pieces(cut: Cut) -> Iterator[Cut]:
+        length, count = cut.stop - cut.first, 1
+        if tight or totals.get(cut.home, 0) > cut.home.limit:
+            count = math.ceil(need(cut) * PIECES_IN_MEMORY / cut.home.limit)
+            count = min(length, max(count, PIECES_IN_MEMORY))
+        ends = [cut.first + length * k // count for k in range(count + 1)]
+        return (Cut(first, stop, cut.home) for first, stop in pairwise(ends))
+
+    return [piece for cut in cuts for piece in pieces(cut)]
+
+
+class Chooser:
+    def __init__(self, stage: Stage, values: Values, setting: Setting) -> None:
+        self.stage, self.values, self.setting = stage, values, setting
+        self.results = size_of(values, stage.results)
+
+    def best(self) -> Layout | None:
+        """The layout that moves least; None if there is too little to cut."""
+        rated = [self._rated(s) for s in self.stage.splits if self.values[s.extent] > 1]
+        return min(rated, key=lambda each: each[0])[1] if rated else None
+
+    def _items(self, array: Node) -> Any:
+        return self.values[array].read()
+
+    def _cuts(self, split: Split, extent: int) -> list[Cut]:
+        values, setting, footprint = self.values, self.setting, split.footprint
+        for offsets in footprint.tables:
+            if values[offsets].shape == (extent + 1,):
+                ends = self._items(offsets)
+                return by_weight(extent, weighed(setting, True), lambda i: int(ends[i]) + i)  # noqa: B023
+        for window in sorted(footprint.windows, key=lambda each: -values[each.array].nbytes):
+            array = values[window.array]
+            moves = any(not at.free <= footprint.ids for at in window.positions)
+            if isinstance(array, Pieced) and array.axis == window.axis and len(array.parts) > 1:
+                cuts = following(array, extent, setting.places) if array.nbytes else None
+                if cuts and (moves or not window.positions):
+                    return cuts
+        stealable = not isinstance(split, Merged | Carried | Bucketed)
+        return by_weight(extent, weighed(setting, stealable))
+
+    def _windows(self, split: Split, bounds: list[tuple[int, int]]) -> int:
+        arrays = [(self.values[each.array], each.axis) for each in split.footprint.windows]
+        return sum(
+            array.nbytes // max(1, array.shape[axis]) * (stop - start)
+            for (array, axis), (start, stop) in zip(arrays, bounds)
+        )
+
+    def _rated(self, split: Split) -> tuple[tuple[bool, float], Layout]:
+        values, footprint, extent = self.values, split.footprint, self.values[split.extent]
+        wholes = [values[node] for node in split.piece.sources if node.rank and node in values]
+        partial = size_of(values, split.left) if isinstance(split, Merged) else 0
+        fixed = partial + sum(array.nbytes for array in wholes)
+
+        def bounds(cut: Cut) -> list[tuple[int, int]]:
+            return footprint.bounds(values, cut.first, cut.stop, self._items)
+
+        def need(cut: Cut) -> float:
+            made = 0 if partial else self.results * (cut.stop - cut.first) / extent
+            made *= 1 if isinstance(split, Apart) else 3
+            return made + (0 if cut.home.is_host else self._windows(split, bounds(cut)))
+
+        cuts = self._cuts(split, extent)
+        pieces = finer(cuts, need, self.setting.tight)
+        shares = [Share(*cut, bounds(cut)) for cut in pieces]
+        homes = {cut.home for cut in cuts}
+        moved = partial * (len(shares) - 1) + sum(_lacks(a, home) for a in wholes for home in homes)
+        read = fixed * len(homes) + partial * len(shares)
+        for share in shares:
+            read += self._windows(split, share.bounds)
+            for window, (start, stop) in zip(footprint.windows, share.bounds):
+                moved += lacking(values[window.array], window.axis, start, stop, share.home)
+        if isinstance(self.stage.node, Permute) and footprint.index is None:
+            read += math.prod(values.each(self.stage.node.element.extents)) * len(shares)
+        # Where nothing moves, as between CPU contexts, what each device must read decides.
+        cost = (moved + read / 8 + self.results / 8) * (_STRIDED if split.axis else 1)
+        cost *= max(1, len(self.setting.weights) / len(shares)) ** 2
+        misfits = any(fixed > home.limit * 0.75 for home in homes if partial or not home.is_host)
+        return (misfits, cost), Layout(split, shares, moved, len(pieces) > len(cuts))
+
+
+def _lacks(array: Contents, place: Place) -> int:
+    return lacking(array, 0, 0, array.shape[0], place)

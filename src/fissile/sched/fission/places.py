@@ -1,0 +1,58 @@
+"""One device of a group."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from fissile.backends.cpu import resources
+from fissile.ir.array import Program
+from fissile.ir.contents import Contents
+from fissile.runtime import devices
+from fissile.runtime.contexts import Context
+from fissile.sched.fission.arrays import Planned
+
+#: In seconds: a first guess at a unit of `passes.cost` on one core.
+_UNIT_TIME = 8e-11
+#: The part of a device's memory that is taken to be free, if no limit is given.
+_USABLE = 0.8
+#: The interpreter's own speed is 0, which ranks it last.
+_SLOWEST = 1e-3
+
+
+class Place:
+    #: In seconds: what it costs to hand it a piece and get the answer.
+    overhead = 2e-4
+    #: In bytes a second: a guess at the speed of copies to it.
+    bandwidth = 8e9
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.name = context, context.device.name
+        self.is_host = not context.has_own_memory
+        self._copiers: dict[Program, Any] = {}
+
+    @cached_property
+    def limit(self) -> float:
+        """The bytes that one of its calls may hold."""
+        if self.context.memory_limit is not None:
+            return self.context.memory_limit
+        return float("inf") if self.is_host else self.context.device.memory * _USABLE
+
+    @cached_property
+    def pace(self) -> float:
+        """A guess at its seconds for each unit of work."""
+        context, cores = self.context, resources.threads()
+        if context.device is devices.CPU:
+            return _UNIT_TIME / min(context.threads or cores, cores)
+        return _UNIT_TIME / cores / max(context.device._speed, _SLOWEST)
+
+    def holds(self, array: Contents) -> bool:
+        if isinstance(array, Planned):
+            return array.place is self or (self.is_host and getattr(array.place, "is_host", False))
+        return array.host is not None if self.is_host else self.context.holds(array) > 0
+
+    def copied(self, program: Program, args: Sequence[Any], shape: tuple[int, ...]) -> Contents:
+        """The result of one of `passes.fission.joins`, which has the given `shape`."""
+        if program not in self._copiers:
+            self._copiers[program] = self.context.load(program)
+        (made,) = self.context.call(self._copiers[program], list(args))
+        return made if isinstance(made, Contents) else Contents.of(made)
