@@ -3,6 +3,7 @@
 # ruff: noqa: F403
 from fissile.library import linalg as linalg
 from fissile.library import methods as _methods
+from fissile.library import random as random
 from fissile.library.averages import *
 from fissile.library.convolution import *
 from fissile.library.coordinates import *
