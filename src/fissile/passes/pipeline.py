@@ -51,6 +51,7 @@ def optimise(
     With `chains`, it may hold `Chain` and `Timesteps`. `staging` is as for `fuse`.
     """
     layouts = layouts_of(program, variant)
+    chaining: list[Pass] = [tile_steps, partial(chain_stages, layouts=layouts)]
     _log("as traced", program)
     optimised = _run(
         program,
@@ -72,7 +73,7 @@ def optimise(
             join_siblings,
             prune,
             detach_updates,
-            *([tile_steps, partial(chain_stages, layouts=layouts)] if chains else []),
+            *(chaining if chains else []),
             partial(flatten, layouts=layouts),
             partial(separate_folds, layouts=layouts),
         ],

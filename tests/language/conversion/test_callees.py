@@ -165,3 +165,12 @@ def test_what_a_function_and_its_helpers_read_is_recorded():
     guards = traced(lambda x: amplified(x) + offset, X).guards
     names = {guard.name for guard in guards}
     assert names == {"<lambda>", "amplified", "Settings", "Settings.gain", "TABLE", "offset"}
+
+
+def test_a_list_that_contains_itself_can_be_passed_to_a_call():
+    def scaled(x):
+        ring = [1]
+        ring.append(ring)
+        return x * len(ring)
+
+    assert fs.jit(scaled, on="reference")(np.arange(3)).tolist() == [0, 2, 4]

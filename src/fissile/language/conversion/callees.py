@@ -36,13 +36,16 @@ _WRITING_FUNCTIONS: list[Any] = [np.copyto, np.put, np.putmask, np.place, np.fil
 
 def is_run_time(values: Iterable[Any]) -> bool:
     """Whether there is a run-time value among `values`, or in their lists, tuples and slices."""
-    for value in values:
+    pending, seen = list(values), set()
+    while pending:
+        value = pending.pop()
         if isinstance(value, Value | Choice | Indexed):
             return True
         if isinstance(value, slice):
-            value = value.start, value.stop, value.step
-        if isinstance(value, tuple | list) and is_run_time(value):
-            return True
+            pending += value.start, value.stop, value.step
+        elif isinstance(value, tuple | list) and id(value) not in seen:
+            seen.add(id(value))
+            pending += value
     return False
 
 
