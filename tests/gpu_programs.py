@@ -76,6 +76,16 @@ def scattered(b, size, *dtypes):
     ]
 
 
+def skewed(*lengths):
+    """Linear functions, and the offsets of segments of these lengths among many short ones."""
+    lengths = np.insert(numbers(150, dtype=int, below=5), 40 * np.arange(len(lengths)), lengths)
+    return lines(lengths.sum()), np.concatenate([[0], np.cumsum(lengths)])
+
+
+def cross(n):
+    return n[0, 0] + 2 * n[-1, 0] + 3 * n[1, 0] + 4 * n[0, -1] + 5 * n[0, 2]
+
+
 CASES = {
     "map": Case(lambda x: x[1:] * 2 + x[:-1], lambda b: [numbers(9 * b + 2)], "4 items"),
     "map of bytes": Case(
@@ -145,15 +155,34 @@ CASES = {
         lambda b: [numbers(5 * b + 1, 17)],
         "a thread for each",
     ),
+    "sort of short rows": Case(fs.argsort, lambda b: [numbers(b // 4 + 1, 31)], "merges rows"),
+    "radix sort": Case(fs.argsort, lambda b: [numbers(2, 17 * b, dtype="i2", below=999)], "radix"),
+    "contraction": Case(
+        lambda a, b: a @ b, lambda b: [numbers(27, 135), numbers(135, 28, below=7)], "from panels"
+    ),
+    "skewed segments": Case(
+        lambda x, offsets: fs.fold_segments(compose, (3, 1), x, offsets=offsets),
+        lambda b: skewed(3100, 700, 1025),
+        "joins the pieces",
+    ),
+    "transpose": Case(
+        lambda x: x.mT * 2 + x[0, 0, 0], lambda b: [numbers(2, 70, 19, below=99)], "transposed"
+    ),
+    "stencil": Case(lambda x: fs.stencil(cross, x), lambda b: [numbers(27, 37)], "neighbours"),
     "serial loop": Case(recurrence, lambda b: [numbers(100)], "one thread"),
     "loop of launches": Case(relax, lambda b: [numbers(b + 1), 12], "keeps a loop's scalars"),
 }
 
 
+def run(compiled, *arguments):
+    """The result, and the methods of the kernels that ran."""
+    with fs.profile() as profile:
+        found = compiled(*arguments)
+    return found, " | ".join(event.activity.method for event in profile.events)
+
+
 def check(case, on, threads):
     arguments = case.arguments(threads)
-    with fs.profile() as profile:
-        found = fs.jit(case.function, on=on)(*arguments)
+    found, methods = run(fs.jit(case.function, on=on), *arguments)
     assert_same(found, fs.jit(case.function, on="cpu")(*arguments))
-    methods = {event.activity.method for event in profile.events}
-    assert any(case.method in method for method in methods), methods
+    assert case.method in methods

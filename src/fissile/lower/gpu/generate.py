@@ -8,15 +8,23 @@ from fissile.lower import buffers
 from fissile.lower.gpu import fold
 from fissile.lower.gpu.elementwise import in_order
 from fissile.lower.gpu.rows import Rows, write_generally
+from fissile.lower.gpu.segments import fold_unevenly
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.gpu.tiles.contraction import contract
+from fissile.lower.gpu.tiles.stencils import stencil
+from fissile.lower.gpu.tiles.transposes import transpose
 from fissile.lower.outputs import outputs_of
 from fissile.lower.state import Buffer, Place
 
 #: Methods for a `Generate` of a particular structure, best first. Each fills the outputs and gives
 #: True, or builds nothing and gives False. An output may be the buffer of a dying operand that is
 #: read only at the item's own place.
-METHODS: list[Callable[[GpuLowering, Generate, Sequence[Buffer]], bool]] = [contract]
+METHODS: list[Callable[[GpuLowering, Generate, Sequence[Buffer]], bool]] = [
+    contract,
+    fold_unevenly,
+    transpose,
+    stencil,
+]
 
 
 def lower_generate(lw: GpuLowering, op: Generate) -> list[Buffer]:

@@ -111,7 +111,7 @@ class Rows:
             outer, active = unravel(group.number, extents[:split]), group.number < rows
             token = [] if self.inner else [(element.ids[0], None)]
             with lw.scope([*token, *zip(element.ids[1:], outer)]):
-                stages = _Stages(lw, group, active)
+                stages = Stages(lw, group, active)
                 stages.share(element, self.folds)
                 with k.when(active if self.inner else active & group.rank.eq(0)), stages.next():
                     lw.evaluate(element.effects + element.results)
@@ -244,7 +244,7 @@ def _length(each: Fold) -> Node:
     return last_index(each.element).extent
 
 
-class _Stages:
+class Stages:
     """A row's work, in stages between the folds that its threads share."""
 
     def __init__(self, lw: GpuLowering, group: Group, active: Value) -> None:
@@ -261,14 +261,14 @@ class _Stages:
     def share(self, element: Lambda, folds: Sequence[Fold]) -> None:
         lw, k = self.lw, self.lw.k
         for each in folds:
-            self._compute([*each.operands, _length(each)])
+            self.compute([*each.operands, _length(each)])
             stop = k.select(self.active, lw.value(_length(each)), 0)
             totals = fold.in_group(lw, each, self.group, k.const(0), stop)
             for node, item in zip((each, *each.results), (totals, *totals)):
                 lw.define(node, item)
             self.doubtful |= can_fail(body_of(each.element) + body_of(each.combine))
 
-    def _compute(self, roots: Sequence[Node]) -> None:
+    def compute(self, roots: Sequence[Node]) -> None:
         """Lowers what can be of `roots` in an attempt, and keeps the values for later stages."""
         lw = self.lw
         order = postorder(roots, lambda node: () if node in lw.items else node.operands)

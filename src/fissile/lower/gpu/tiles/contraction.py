@@ -24,6 +24,7 @@ from fissile.lower.gpu.rows import write_generally
 from fissile.lower.gpu.runs import Run
 from fissile.lower.gpu.state import GpuLowering, Thread
 from fissile.lower.gpu.tiles.panels import RUN, Panels, Share, Side, panel_items, words
+from fissile.lower.gpu.tiles.parts import unstacked
 from fissile.lower.state import Buffer
 from fissile.passes.accesses import indices_of, last_index
 from fissile.passes.cost import work
@@ -55,25 +56,29 @@ class Tiling(NamedTuple):
 
 
 def contract(lw: GpuLowering, op: Generate, outputs: Sequence[Buffer]) -> bool:
-    found = tiled_fold(op.element, lw.layouts)
+    element, views = unstacked(op.element, outputs)
+    found = tiled_fold(element, lw.layouts)
     if found is None or found.row is None:
         return False
-    contraction = _Contraction(lw, op, found.fold, found.row)
+    contraction = _Contraction(lw, op, element, found.fold, found.row)
     if not contraction.tilings:
         return False
-    contraction.write(outputs)
+    with lw.k.when(contraction.is_worthwhile()), lw.scope():
+        contraction.write(views)
+    with lw.k.otherwise(), lw.scope():
+        write_generally(lw, op, outputs)
     return True
 
 
 class _Contraction:
-    def __init__(self, lw: GpuLowering, op: Generate, fold: Fold, row: IndexVar) -> None:
-        self.lw, self.op, self.element, self.fold = lw, op, op.element, fold
-        self.row, self.column = row, last_index(op.element)
-        self.batch = [i for i in indices_of(op.element) if i not in (row, self.column)]
+    def __init__(
+        self, lw: GpuLowering, op: Generate, element: Lambda, fold: Fold, row: IndexVar
+    ) -> None:
+        self.lw, self.op, self.element, self.fold = lw, op, element, fold
+        self.row, self.column = row, last_index(element)
+        self.batch = [i for i in indices_of(element) if i not in (row, self.column)]
         self.sides = [
-            Side(
-                lw, fold, own, [n for n in operands_of(op.element, fold, other) if own.id in n.free]
-            )
+            Side(lw, fold, own, [n for n in operands_of(element, fold, other) if own.id in n.free])
             for own, other in ((row, self.column), (self.column, row))
         ]
         variables = {n: v for side in self.sides for n, v in zip(side.operands, side.variables)}
@@ -117,33 +122,34 @@ class _Contraction:
     def _tiles(self, tiling: Tiling) -> list[Value]:
         return [ceiling(self.rows, tiling.rows.size), ceiling(self.columns, tiling.columns.size)]
 
+    def is_worthwhile(self) -> Value:
+        small, items = self.tilings[-1], self.rows * self.columns
+        padded = buffers.product(self.lw.k, self._tiles(small)) * small.area
+        is_full = (padded <= items * _MOST_PADDING) & (items * self.copies > 0)
+        return is_full & (self.steps >= _FEWEST_STEPS)
+
     def write(self, outputs: Sequence[Buffer]) -> None:
-        lw, k = self.lw, self.lw.k
+        lw, k, processors = self.lw, self.lw.k, self.lw.target.processors
         large, small = self.tilings[0], self.tilings[-1]
         many, more = [buffers.product(k, self._tiles(tiling)) for tiling in (large, small)]
-        items, processors = self.rows * self.columns, lw.target.processors
-        full = (more * small.area <= items * _MOST_PADDING) & (items * self.copies > 0)
-        with k.when(full & (self.steps >= _FEWEST_STEPS)), lw.scope():
-            # A large tile does about half as much again in the same time, if all processors work.
-            snug = 2 * many * large.area <= 3 * more * small.area
-            busy = many * self.copies * ceiling(self.steps, _SHORTEST_PIECE) * 4 >= 3 * processors
-            is_large = snug & busy if small is not large else k.const(True, BOOL)
-            wanted = k.select(is_large, processors, 2 * processors)
-            piece = self._piece(wanted // (k.select(is_large, many, more) * self.copies))
-            pieces, shape = ceiling(self.steps, piece), outputs[0].shape
-            stored = k.select(pieces > 1, pieces, 0)
-            parts = [buffers.allocate(lw, r.dtype, [stored, *shape]) for r in self.fold.results]
-            with k.when(is_large):
-                self._launch(large, piece, parts, outputs)
-            if small is not large:
-                with k.otherwise():
-                    self._launch(small, piece, parts, outputs)
-            with k.when(pieces > 1):
-                self._join(parts, outputs)
-            for part in parts:
-                lw.release(part)
-        with k.otherwise(), lw.scope():
-            write_generally(lw, self.op, outputs)
+        # A large tile does about half as much again in the same time, if all processors work.
+        snug = 2 * many * large.area <= 3 * more * small.area
+        busy = many * self.copies * ceiling(self.steps, _SHORTEST_PIECE) * 4 >= 3 * processors
+        is_large = snug & busy if small is not large else k.const(True, BOOL)
+        wanted = k.select(is_large, processors, 2 * processors)
+        piece = self._piece(wanted // (k.select(is_large, many, more) * self.copies))
+        pieces, shape = ceiling(self.steps, piece), outputs[0].shape
+        stored = k.select(pieces > 1, pieces, 0)
+        parts = [buffers.allocate(lw, r.dtype, [stored, *shape]) for r in self.fold.results]
+        with k.when(is_large):
+            self._launch(large, piece, parts, outputs)
+        if small is not large:
+            with k.otherwise():
+                self._launch(small, piece, parts, outputs)
+        with k.when(pieces > 1):
+            self._join(parts, outputs)
+        for part in parts:
+            lw.release(part)
 
     def _piece(self, wanted: Value) -> Value:
         """The steps of one block. The stored totals of long sums never outweigh the operands."""
