@@ -12,12 +12,11 @@ import numpy as np
 import fissile as fs
 from agreement import assert_same
 from fissile.backends.cpu import targets
-from fissile.runtime import contexts
 from fuzz import plain
 from fuzz.cases import arguments
 
 #: Sizes that only tune the CPU's algorithms, and far smaller ones that must work as well.
-_SQUEEZED = {
+SQUEEZED = {
     "fold._MOST_TASKS": 7,
     "generate._SMALL": 256,
     "permute._SMALLEST_RANGE": 64,
@@ -26,7 +25,7 @@ _SQUEEZED = {
     "sorting.quicksort._LONG": 1024,
     "tiles.contraction._RUN_BYTES": 1024,
     "tiles.folds._FEWEST_STEPS": 128,
-    "tiles.folds._WIDEST_BYTES": 2048,
+    "tiles.folds.WIDEST_BYTES": 2048,
     "tiles.transposes._TARGET_BYTES": 512,
     "tiles.windows._LINE_BYTES": 1024,
     "tiles.windows._ROW_BYTES": 1024,
@@ -48,8 +47,8 @@ def _squeezed():
     target = dataclasses.replace(targets.default(), cache_bytes=_SQUEEZED_CACHE)
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(targets, "default", lambda: target))
-        for name, value in _SQUEEZED.items():
-            stack.enter_context(mock.patch(f"fissile.lower.cpu.{name}", value))
+        for name, value in SQUEEZED.items():
+            stack.enter_context(mock.patch(f"fissile.lower.cpu.{name}", value, create=True))
         yield
 
 
@@ -81,7 +80,7 @@ def _same(got, expected, path):
 
 def _outcomes(compiled, context, recipes, call, caught):
     """A CPU runs each call on one thread, and on all."""
-    for threads in (1, 1 << 10) if context.device.name == "cpu" else (None,):
+    for threads in (1, 1 << 10) if isinstance(context, fs.Context) else (None,):
         if threads:
             context._control._set("threads", threads)
         args = arguments(recipes, call)
@@ -97,7 +96,7 @@ def compare(f, on, recipes, calls, squeezed=False, fast_math=False, repeatable=T
     with contextlib.ExitStack() as stack:
         if squeezed:
             stack.enter_context(_squeezed())
-        context = stack.enter_context(fs.Context(on)) if on == "cpu" else contexts.resolve(on)
+        context = stack.enter_context(fs.Context(on)) if on == "cpu" else on
         compiled = fs.jit(f, on=context, static=0, fast_math=fast_math)
         for call in calls:
             expected = _expected(f, arguments(recipes, call))

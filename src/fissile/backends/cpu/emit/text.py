@@ -128,7 +128,7 @@ class FunctionText:
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._count = 0
-        self._known: list[dict[str, Register]] = [{}]
+        self._known: list[dict[tuple[str, DType], Register]] = [{}]
         self.masks = Masks(self)
 
     def finish(self, header: str) -> None:
@@ -149,11 +149,11 @@ class FunctionText:
 
     def pure(self, text: str, dtype: DType, width: int = 0) -> Register:
         """Like `assign`, but reuses an equal instruction from an enclosing scope."""
+        key = text, dtype  # the text does not tell a signed result from an unsigned one
         for known in reversed(self._known):
-            if text in known:
-                found: Register = known[text]
-                return found
-        register = self._known[-1][text] = self.assign(text, dtype, width)
+            if key in known:
+                return known[key]
+        register = self._known[-1][key] = self.assign(text, dtype, width)
         return register
 
     @contextmanager

@@ -1,0 +1,13 @@
+"""Programs on which the fuzzer has found a bug, as its shrinker printed them."""
+
+import numpy as np
+
+from fuzz.checking import check
+
+
+def test_signed_and_unsigned_casts_of_one_value_stay_apart(on):
+    def f(xp, x):
+        signed, unsigned = xp.astype(x, np.int8), xp.astype(x, np.uint8)
+        return (xp.astype(signed, np.int32) * 1000 + xp.astype(unsigned, np.int32),)
+
+    check(f, on, {"x": "data((n,), 'i4')"}, [(70, 0, 0, "small")])
