@@ -39,8 +39,10 @@ def size_of(k: Builder, dtype: DType, shape: Sequence[Value]) -> Value:
     return k.select(rough < 2.0**62, product(k, shape) * dtype.itemsize, -1)
 
 
-def allocate(lw: Lowering, dtype: DType, shape: Sequence[Value]) -> Buffer:
-    data = allocate_bytes(lw, size_of(lw.k, dtype, shape))
+def allocate(lw: Lowering, dtype: DType, shape: Sequence[Value], slack: int = 0) -> Buffer:
+    """With `slack` more bytes after its end."""
+    size = size_of(lw.k, dtype, shape)
+    data = allocate_bytes(lw, lw.k.select(size < 0, size, size + slack) if slack else size)
     return dense(dtype, data, data, shape)
 
 

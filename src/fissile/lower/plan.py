@@ -12,9 +12,9 @@ recorded in `call`. `args` and `results` are arrays of 8-byte slots.
 A result array is dense and row-major, and its buffer is the caller's alone. Results that are
 written to arguments take no slots: the plan copies them itself.
 
-**Buffers** are the address of their data, which is aligned to 64 bytes and may be read, but not
-written, for 64 bytes past its end. They have a count of references, and belong to the call, which
-frees whatever is left when it ends. A null buffer stands for borrowed memory.
+**Buffers** are the address of their data, which is aligned to 64 bytes. Nothing past its end may
+be touched. They have a count of references, and belong to the call, which frees whatever is left
+when it ends. A null buffer stands for borrowed memory.
 
 **The runtime's functions.** Unless stated, any thread of the call may use them.
 

@@ -64,13 +64,13 @@ def _pop(k: Builder, size_class: Value) -> Value:
 @routine(I64, returns=POINTER)
 def create_block(k: Builder, capacity: Value) -> None:
     with k.when(capacity <= SMALL):
-        start = posix.malloc(k, capacity + (HEADER.size + 2 * LINE))
+        start = posix.malloc(k, capacity + (HEADER.size + LINE))
         with k.when(start.eq(0)):
             k.ret(start)
         block = _round_up(start.to(I64) + HEADER.size, LINE).to(POINTER)
         header(block).start, header(block).mapped = start, 0
         k.ret(block)
-    needed = capacity + (HEADER.size + PAGE + LINE)
+    needed = capacity + (HEADER.size + PAGE)
     huge = capacity >= HUGE_PAGE
     # Huge pages need room to align both ends. What is never touched costs nothing.
     length = k.select(huge, _round_up(needed, HUGE_PAGE) + HUGE_PAGE, needed)

@@ -10,6 +10,7 @@ from fissile.ir.errors import Unsupported, message_site
 from fissile.ir.types import I64
 from fissile.lower import buffers
 from fissile.lower.cpu import workload
+from fissile.lower.cpu.sorting.quicksort import SLACK
 from fissile.lower.cpu.sorting.rows import Sorter
 from fissile.lower.cpu.sorting.threads import SHORTEST_ROW, sort_row
 from fissile.lower.cpu.sorting.words import POSITION_BITS
@@ -32,7 +33,7 @@ def lower_sort(lw: Lowering, op: Sort) -> list[Buffer]:
     if op.positions and not sorter.counting:
         site = message_site(Unsupported, _TOO_LONG, op.line)
         lw.check(length <= 1 << POSITION_BITS, site, length)
-    result = buffers.allocate(lw, I64 if op.positions else given.dtype, given.shape)
+    result = buffers.allocate(lw, I64 if op.positions else given.dtype, given.shape, SLACK)
     with k.when((rows > 0) & (length > 0)):
         keys = given if given.dense else buffers.copied(lw, given)
         if lw.place is Place.HOST:

@@ -3,8 +3,6 @@
 Every segment knows bounds on its words. One whose bounds meet is done, so repeated words cost
 little; and a segment that has been split too often is cut in the middle of its bounds, which can
 happen only once for each bit. So no input takes quadratic time.
-
-The words must be readable for 64 bytes past their end.
 """
 
 from collections.abc import Callable
@@ -17,6 +15,8 @@ from fissile.lower.cpu.sorting.network import sorted_registers
 from fissile.lower.cpu.sorting.routines import bit_length, call, lanes_of
 from fissile.lower.cpu.state import Lowering
 
+#: The words must be readable for this many bytes past their end.
+SLACK = 64
 #: The registers that the largest network sorts, and that a partition reads at each step.
 _NETWORK, _STEP = 16, 4
 #: From this length on, a segment's pivot is worth a full sample.

@@ -6,6 +6,7 @@ from fissile.ir.types import BOOL, I64
 from fissile.lower.buffers import allocate_bytes
 from fissile.lower.cpu.sorting.counting import Counting
 from fissile.lower.cpu.sorting.keys import Keys
+from fissile.lower.cpu.sorting.quicksort import SLACK
 from fissile.lower.cpu.sorting.ranking import Ranking
 from fissile.lower.cpu.sorting.routines import call, sweep
 from fissile.lower.cpu.sorting.words import Words
@@ -71,7 +72,7 @@ class Sorter:
                 k.do("fs_release", lw.call, tables)
                 k.ret(0)
         wider = self.words.size > self.size
-        spare = allocate_bytes(lw, length * self.words.size) if wider else None
+        spare = allocate_bytes(lw, length * self.words.size + SLACK) if wider else None
         with k.range(0, rows) as number:
             row, to = self.row(keys, result, number, length)
             pending = k.cell(True, BOOL)
