@@ -43,6 +43,12 @@ def pytest_addoption(parser):
         default="quick",
         help="whether PoCL builds kernels quickly, or as it does for users",
     )
+    parser.addoption(
+        "--library-share",
+        type=float,
+        default=0.005,
+        help="the share of the programs in tests/library that also run on OpenCL",
+    )
 
 
 def pytest_configure(config):

@@ -298,10 +298,8 @@ def test_a_job_that_no_resource_takes_is_no_hang():
 
 
 @pytest.mark.parametrize("kind", ["spare", "cpu", "opencl"])
-def test_the_merge_sort_gives_one_result_anywhere(kind):
+def test_the_merge_sort_gives_one_result_anywhere(kind, opencl):
     found = [d for d in [Spare(), *fs.devices()] if d.name.startswith(kind)]
-    if not found:
-        pytest.skip(f"there is no {kind} device")
     x, device = np.random.default_rng(0).random(3000, np.float32), par.Device(found[0])
     for resources, wanted in [
         ([par.Cores(2)], {"cores"}),

@@ -1,0 +1,38 @@
+"""The library's tests interpret their programs. A seeded share of those also run on OpenCL."""
+
+import random
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from fissile.backends import reference
+from fissile.ir.contents import Contents
+
+
+@pytest.fixture(autouse=True)
+def _some_on_opencl(request, monkeypatch):
+    if "on" in request.fixturenames:
+        return
+    interpret, dice = reference.run, random.Random(request.node.nodeid)
+
+    def run(program, args):
+        expected = interpret(program, args)
+        if dice.random() < request.config.option.library_share and not program.written:
+            with fs.Context(request.getfixturevalue("opencl")) as context:
+                given = [np.asarray(arg, x.dtype)[()] for arg, x in zip(args, program.inputs)]
+                found = context.run(program, given)
+                found = [each.read() if isinstance(each, Contents) else each for each in found]
+            for pair in zip(found, expected, strict=True):
+                assert_close(*pair)
+        return expected
+
+    monkeypatch.setattr(reference, "run", run)
+
+
+def assert_close(found, expected):
+    """Sums are grouped otherwise, and elementary functions rounded otherwise."""
+    inexact = expected.dtype.kind in "fc"
+    slack = 32 * np.finfo(expected.dtype).eps if inexact else 0
+    compare = np.testing.assert_allclose if inexact else np.testing.assert_array_equal
+    compare(found, expected, strict=True, **({"rtol": slack, "atol": slack} if inexact else {}))
