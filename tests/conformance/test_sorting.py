@@ -66,8 +66,8 @@ def skip_narrower_vectors():
 
 @pytest.fixture
 def longest(on):
-    """The interpreter has one method for all sizes."""
-    return 2000 if on == "reference" else LONG
+    """The interpreter has one method for all sizes. CUDA's stand-in runs one thread at a time."""
+    return 2000 if on == "reference" else 20_000 if on == "cuda:0" else LONG
 
 
 @pytest.mark.parametrize("dtype", [*DTYPES, np.dtype(np.float16)], ids=str)
