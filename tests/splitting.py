@@ -33,6 +33,16 @@ def splits_for(test, option):
     return [name for name in SPLITS if option == "all" or name.startswith(f"split-{option}")]
 
 
+def is_split(on):
+    return isinstance(on, Group)
+
+
+def backends(on):
+    """Of the devices of `on`. The CPU is first, since it gets whatever is small and runs whole."""
+    names = [place.name for place in on.places()] if is_split(on) else [on]
+    return sorted({name.partition(":")[0] for name in names})
+
+
 def forced(members, ways, **options):
     contexts = [each if isinstance(each, fs.Context) else fs.Context(each) for each in members]
     return Group([Place(context) for context in contexts], Forced(ways, **options))

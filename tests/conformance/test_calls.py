@@ -9,6 +9,7 @@ import pytest
 
 import fissile as fs
 from agreement import agrees, assert_same, sample
+from splitting import is_split
 
 
 def counted(name):
@@ -19,6 +20,8 @@ def counted(name):
 def test_new_sizes_and_scalars_are_neither_traced_nor_compiled(on):
     tail = fs.jit(lambda x, n: x[n:], on=on)
     assert_same(tail(np.arange(10.0), 3), np.arange(3.0, 10))
+    for length in (0, 1) if is_split(on) else ():  # too short to cut, which takes other code
+        tail(np.arange(float(length)), 0)
     before = counted("traces"), counted("compiles")
     for n in range(100):
         x = np.arange(float(n * 7 % 101))

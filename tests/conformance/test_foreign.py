@@ -7,6 +7,7 @@ import pytest
 
 import fissile as fs
 from agreement import assert_same, sample
+from splitting import backends
 
 pytestmark = pytest.mark.any_width
 
@@ -30,8 +31,8 @@ def test_each_back_end_runs_its_own_code_or_the_fallback(on):
         )
 
     x = sample((3, 4), np.int16)
-    elsewhere = "opencl" if on.startswith("cuda") else "cuda"
-    added = {"cpu": (2, 2), "reference": (3, 1)}.get(on, (1, 1))
+    elsewhere = next(name for name in ("cuda", "opencl", "reference") if name not in backends(on))
+    added = {"cpu": (2, 2), "reference": (3, 1)}.get(backends(on)[0], (1, 1))
     expected = (x + added[0], x + added[1], x + x[:1], x + 1)
     assert_same(fs.jit(function, on=on)(x), expected)
     assert_same(fs.run(function(fs.use(x)), on=on), expected)

@@ -100,6 +100,21 @@ class Contents:
         return np.array(self.read(), dtype, copy=copy)
 
 
+class Deferred(Contents):
+    """A Dask array. A cluster takes its chunks where they lie, and other devices compute it."""
+
+    __slots__ = ("data",)
+
+    def __init__(self, data: Any, dtype: DType) -> None:
+        super().__init__(dtype, tuple(map(int, data.shape)))
+        self.data = data
+
+    def read(self) -> NDArray[Any]:
+        while self.host is None:
+            self.offer(np.require(self.data.compute(), self.dtype, "CAE"))
+        return self.host
+
+
 class Lent:
     """Another library's array in a device's memory. Like a NumPy array, it is read at each call."""
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from fissile.ir.contents import HOST, Contents, DLPackDevice, Lent, aligned_empty
+from fissile.ir.contents import HOST, Contents, Deferred, DLPackDevice, Lent, aligned_empty
 from fissile.ir.types import ELEMENT_TYPES, DType
 from fissile.language import dlpack
 from fissile.language.nests import flatten
@@ -53,6 +53,11 @@ def elsewhere(data: Any) -> Contents | Lent | None:
         return data._contents if data.ndim else None
     if isinstance(data, Contents | Lent):
         return data
+    if hasattr(type(data), "__dask_graph__") and hasattr(data, "numblocks"):
+        if any(map(math.isnan, data.shape)):
+            message = "the shape of this Dask array is unknown: call its compute_chunk_sizes()"
+            raise mistake(ValueError, message)
+        return Deferred(data, element_type(data.dtype))
     if isinstance(data, np.ndarray | np.generic) or not dlpack.is_on_device(data):
         return None
     if hasattr(data, "dtype") and hasattr(data, "shape"):

@@ -4,11 +4,13 @@ from fissile.par.loops import map, map_reduce
 from fissile.par.programs import hybrid, run_acc
 from fissile.par.spawning import fork, run, spawn
 from fissile.sched.cells import IVar
+from fissile.sched.cluster.resources import Cluster
 from fissile.sched.jobs import Job
 from fissile.sched.resources import Cores, Device
 from fissile.sched.workers import Resource, Worker
 
 __all__ = [
+    "Cluster",
     "Cores",
     "Device",
     "IVar",

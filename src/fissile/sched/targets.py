@@ -34,6 +34,8 @@ def _group(members: Sequence[object]) -> Context:
         raise ValueError("the list of devices is empty: name at least one")
     if any(is_client(member) for member in members):
         raise TypeError("a Dask client cannot stand in a list of devices: pass it as `on` itself")
+    if any(member is None for member in members):
+        raise TypeError("None cannot stand in a list of devices: name each of them")
     found = tuple([contexts.resolve(member) for member in members])
 
     def make() -> Context:
@@ -74,7 +76,9 @@ def run(context: Context, program: Program, args: Sequence[Any]) -> list[Any]:
 
 
 def _may_stream(context: Context) -> bool:
-    return context.has_own_memory or context.memory_limit is not None
+    return context.memory_limit is not None or (
+        context.has_own_memory and context.device.memory > 0
+    )
 
 
 def streamer(context: Context, depth: int) -> "Group":

@@ -80,7 +80,7 @@ def generate(frame: Frame, op: Generate) -> list[Arrays]:
 def fold(frame: Frame, op: Fold) -> Sequence[Column | Arrays]:
     space = Space(frame.each(op.element.extents), frame.size)
     init, empty = frame.each(op.init), np.flatnonzero(space.counts == 0)
-    if len(empty) and not init:
+    if len(empty) and not (init := init or frame.each(op.neutral)):
         raise fault("a fold has neither a seed nor an element")
     if not space.total:
         return init

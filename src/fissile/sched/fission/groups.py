@@ -14,7 +14,7 @@ import numpy as np
 
 from fissile.backends.driver import Device
 from fissile.ir.array import BACKENDS, Check, Program, RunsOn
-from fissile.ir.contents import Contents, Lent
+from fissile.ir.contents import Contents, Deferred, Lent
 from fissile.passes.fission.outline import MISFIT, Misfit, Outline
 from fissile.passes.fission.scalars import Values, scalar
 from fissile.passes.variants import Variant, candidates
@@ -69,14 +69,14 @@ class Group(Context):
     """It owns none of its members, and closing it closes none."""
 
     def __init__(
-        self, places: Sequence[Place], forced: Forced | None = None, depth: int = 0
+        self, places: Sequence[Place], forced: Forced | None = None, depth: int = 0, name: str = ""
     ) -> None:
         """With a `depth`, each of its programs has run out of memory on its only place."""
         self._places, self._forced, self._depth = list(places), forced, depth
         self._paces = Paces()
         self._deeper: dict[Place, Group] = {}
         self._programs: Table[Loaded] = Table(64)
-        super().__init__(_Members(f"[{', '.join(place.name for place in places)}]"))
+        super().__init__(_Members(name or f"[{', '.join(place.name for place in places)}]"))
 
     def places(self) -> Sequence[Place]:
         return self._places
@@ -107,14 +107,17 @@ class Group(Context):
             for context in (place.context for place in places):
                 if hasattr(context, "driver") and context.driver.borrow(arg.data) is not None:
                     return context.duplicate(arg)
+        if isinstance(arg, Lent | Deferred):
             arg = arg.read()
         if isinstance(arg, Contents):
             return _twins.get(arg, arg)
         return Contents.of(arg) if isinstance(arg, np.ndarray) and arg.ndim else arg
 
-    def attempts(self, loaded: Loaded, args: list[Any]) -> Iterator[tuple[Launcher, Judge, Values]]:
+    def _attempts(
+        self, loaded: Loaded, args: list[Any], places: Sequence[Place]
+    ) -> Iterator[tuple[Launcher, Judge, Values]]:
         """One for each outline that may fit `args`, which have been `taken`."""
-        launcher = Launcher(self.places(), loaded.memory, self._overflow, self._forced)
+        launcher = Launcher(places, loaded.memory, self._overflow, self._forced)
         probing = loaded.calls % _CALLS_FOR_A_PROBE == _CALLS_FOR_A_PROBE - 1
         backend = launcher.places[0].name.partition(":")[0]
         for outline in loaded.outlines(args):
@@ -127,19 +130,19 @@ class Group(Context):
                 yield launcher, Judge(launcher, outline, probing, self._depth > 0), values
 
     def _execute(self, loaded: Loaded, args: list[Any]) -> list[Any]:
-        with sharing(place.context.admit() for place in self.places()):
-            return self._split(loaded, args)
+        places = self.places()
+        with sharing(place.context.admit() for place in places):
+            return self._split(loaded, args, places)
 
     def call_once(self, program: Program, fast_math: bool, args: list[Any]) -> list[Any]:
         """For a program that another context has loaded."""
         key = id(program), fast_math
         return self.call(self._programs.find(key, lambda: self.load(program, fast_math)), args)
 
-    def _split(self, loaded: Loaded, args: list[Any]) -> list[Any]:
-        places = self.places()
+    def _split(self, loaded: Loaded, args: list[Any], places: Sequence[Place]) -> list[Any]:
         held = [self.taken(arg, places) for arg in args]
         loaded.calls += 1
-        for launcher, judge, values in self.attempts(loaded, held):
+        for launcher, judge, values in self._attempts(loaded, held, places):
             if not judge.is_worth_walking(None, values) and not self._depth:
                 try:
                     return _whole(loaded, launcher, judge, values, args, held)
@@ -155,15 +158,17 @@ class Group(Context):
     def strategy(self, program: Program, loaded: Loaded, args: list[Any]) -> Strategy:
         from fissile.sched.fission.describing import described
 
-        held = [self.taken(arg, self.places()) for arg in args]
-        _, judge, values = next(self.attempts(loaded, held))
+        places = self.places()
+        held = [self.taken(arg, places) for arg in args]
+        _, judge, values = next(self._attempts(loaded, held, places))
         context = judge.home([], 0, [a for a in held if isinstance(a, Contents)]).context
         shown = context.strategy(program, loaded.memory.loaded(context, program), args)
         return shown._replace(sections=(*shown.sections, ("Fission", described(judge, values))))
 
     def settle(self, contents: Contents) -> None:
         places = self.places()
-        if not contents.nbytes or not contents.shape or all(place.is_host for place in places):
+        is_cut = isinstance(contents, Pieced) or not (contents.nbytes and contents.shape)
+        if is_cut or all(place.is_host for place in places):
             return
         parts = []
         for cut in by_weight(contents.shape[0], list(self._paces.shares(places).items())):

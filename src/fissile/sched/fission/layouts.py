@@ -2,13 +2,15 @@
 
 import bisect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from fissile.ir.array import Permute
 from fissile.ir.contents import Contents
 from fissile.ir.node import Node
+from fissile.passes.fission.closing import Piece
 from fissile.passes.fission.outline import Stage
 from fissile.passes.fission.scalars import Values
 from fissile.passes.fission.sorts import Bucketed
@@ -25,8 +27,8 @@ _MOST_TO_STEAL = 4
 _WORTH_A_PIECE = 16
 #: Long axes are cut at multiples of this, so that pieces of a result stay aligned.
 _GRAIN = 64
-#: Windows along a later axis are strided, and have short rows.
-_STRIDED = 1.25
+#: A window along a later axis has gaps, and each costs as much as so many bytes.
+_GAP = 64
 
 
 class Cut(NamedTuple):
@@ -123,22 +125,22 @@ def following(array: Pieced, extent: int, places: Sequence[Place]) -> list[Cut] 
     return [cut for cut in cuts if cut.stop > cut.first]
 
 
-def finer(cuts: list[Cut], need: Callable[[Cut], float], tight: bool) -> list[Cut]:
-    """`cuts`, with more of them for each device whose memory is less than they `need`."""
-    totals: dict[Place, float] = {}
-    for cut in cuts:
-        if cut.home.limit < math.inf:
-            totals[cut.home] = totals.get(cut.home, 0) + need(cut)
-
-    def pieces(cut: Cut) -> Iterator[Cut]:
-        length, count = cut.stop - cut.first, 1
-        if tight or totals.get(cut.home, 0) > cut.home.limit:
-            count = math.ceil(need(cut) * PIECES_IN_MEMORY / cut.home.limit)
-            count = min(length, max(count, PIECES_IN_MEMORY))
-        ends = [cut.first + length * k // count for k in range(count + 1)]
-        return (Cut(first, stop, cut.home) for first, stop in pairwise(ends))
-
-    return [piece for cut in cuts for piece in pieces(cut)]
+def finer(cuts: list[Cut], need: Callable[[Cut], float], tight: bool) -> tuple[list[Cut], bool]:
+    """`cuts`, with more of them where they `need` too much memory; and whether they stream."""
+    needs = [need(cut) if min(cut.home.limit, cut.home.largest) < math.inf else 0 for cut in cuts]
+    totals: Counter[Place] = Counter()
+    for cut, size in zip(cuts, needs):
+        totals[cut.home] += math.ceil(size)
+    pieces, streams = [], False
+    for (first, stop, home), size in zip(cuts, needs):
+        count = math.ceil(size / home.largest)
+        if tight or totals[home] > home.limit:
+            count = max(math.ceil(size * PIECES_IN_MEMORY / home.limit), PIECES_IN_MEMORY)
+            streams = True
+        count = max(1, min(stop - first, count))
+        ends = [first + (stop - first) * k // count for k in range(count + 1)]
+        pieces += [Cut(*bounds, home) for bounds in pairwise(ends)]
+    return pieces, streams
 
 
 class Chooser:
@@ -153,6 +155,9 @@ class Chooser:
 
     def _items(self, array: Node) -> Any:
         return self.values[array].read()
+
+    def _wholes(self, piece: Piece) -> list[Contents]:
+        return [self.values[node] for node in piece.sources if node.rank and node in self.values]
 
     def _cuts(self, split: Split, extent: int) -> list[Cut]:
         values, setting, footprint = self.values, self.setting, split.footprint
@@ -179,7 +184,7 @@ class Chooser:
 
     def _rated(self, split: Split) -> tuple[tuple[bool, float], Layout]:
         values, footprint, extent = self.values, split.footprint, self.values[split.extent]
-        wholes = [values[node] for node in split.piece.sources if node.rank and node in values]
+        wholes = self._wholes(split.piece)
         partial = size_of(values, split.left) if isinstance(split, Merged) else 0
         fixed = partial + sum(array.nbytes for array in wholes)
 
@@ -192,23 +197,34 @@ class Chooser:
             return made + (0 if cut.home.is_host else self._windows(split, bounds(cut)))
 
         cuts = self._cuts(split, extent)
-        pieces = finer(cuts, need, self.setting.tight)
+        pieces, streams = finer(cuts, need, self.setting.tight)
         shares = [Share(*cut, bounds(cut)) for cut in pieces]
         homes = {cut.home for cut in cuts}
         moved = partial * (len(shares) - 1) + sum(_lacks(a, home) for a in wholes for home in homes)
-        read = fixed * len(homes) + partial * len(shares)
+        if isinstance(split, Merged):
+            moved += sum(_lacks(array, shares[0].home) for array in self._wholes(split.finish))
+        # Where nothing moves, as between CPU contexts, what each device must touch decides.
+        touched = fixed * len(homes) + 2 * partial * len(shares) + self.results
         for share in shares:
-            read += self._windows(split, share.bounds)
             for window, (start, stop) in zip(footprint.windows, share.bounds):
-                moved += lacking(values[window.array], window.axis, start, stop, share.home)
+                array = values[window.array]
+                moved += lacking(array, window.axis, start, stop, share.home)
+                touched += _touched(array.shape, array.dtype.itemsize, window.axis, stop - start)
+            for array in self.stage.results if split.axis and not partial else ():
+                shape, length = shape_of(values, array), share.stop - share.first
+                touched += _touched(shape, 1, split.axis, length) if shape else 0
         if isinstance(self.stage.node, Permute) and footprint.index is None:
-            read += math.prod(values.each(self.stage.node.element.extents)) * len(shares)
-        # Where nothing moves, as between CPU contexts, what each device must read decides.
-        cost = (moved + read / 8 + self.results / 8) * (_STRIDED if split.axis else 1)
+            touched += math.prod(values.each(self.stage.node.element.extents)) * len(shares)
+        cost = moved + touched / 8
         cost *= max(1, len(self.setting.weights) / len(shares)) ** 2
         misfits = any(fixed > home.limit * 0.75 for home in homes if partial or not home.is_host)
-        return (misfits, cost), Layout(split, shares, moved, len(pieces) > len(cuts))
+        return (misfits, cost), Layout(split, shares, moved, streams)
 
 
 def _lacks(array: Contents, place: Place) -> int:
     return lacking(array, 0, 0, array.shape[0], place)
+
+
+def _touched(shape: tuple[int, ...], itemsize: int, axis: int, length: int) -> int:
+    """The bytes of a window, and something for each gap in it."""
+    return math.prod(shape[:axis]) * (length * math.prod(shape[axis + 1 :]) * itemsize + _GAP)

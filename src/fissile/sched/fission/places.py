@@ -11,8 +11,6 @@ from fissile.runtime import devices
 from fissile.runtime.contexts import Context
 from fissile.sched.fission.arrays import Planned
 
-#: In seconds: a first guess at a unit of `passes.cost` on one core.
-_UNIT_TIME = 8e-11
 #: The part of a device's memory that is taken to be free, if no limit is given.
 _USABLE = 0.8
 #: The interpreter's own speed is 0, which ranks it last.
@@ -20,6 +18,10 @@ _SLOWEST = 1e-3
 
 
 class Place:
+    #: In seconds: a first guess at a unit of `passes.cost` on one core.
+    CORE_PACE = 8e-11
+    #: In bytes: no piece should be larger, though the device can hold many.
+    largest = float("inf")
     #: In seconds: what it costs to hand it a piece and get the answer.
     overhead = 2e-4
     #: In bytes a second: a guess at the speed of copies to it.
@@ -42,17 +44,20 @@ class Place:
         """A guess at its seconds for each unit of work."""
         context, cores = self.context, resources.threads()
         if context.device is devices.CPU:
-            return _UNIT_TIME / min(context.threads or cores, cores)
-        return _UNIT_TIME / cores / max(context.device._speed, _SLOWEST)
+            return self.CORE_PACE / min(context.threads or cores, cores)
+        return self.CORE_PACE / cores / max(context.device._speed, _SLOWEST)
 
     def holds(self, array: Contents) -> bool:
         if isinstance(array, Planned):
             return array.place is self or (self.is_host and getattr(array.place, "is_host", False))
         return array.host is not None if self.is_host else self.context.holds(array) > 0
 
-    def copied(self, program: Program, args: Sequence[Any], shape: tuple[int, ...]) -> Contents:
-        """The result of one of `passes.fission.joins`, which has the given `shape`."""
+    def copier(self, program: Program) -> Any:
         if program not in self._copiers:
             self._copiers[program] = self.context.load(program)
-        (made,) = self.context.call(self._copiers[program], list(args))
+        return self._copiers[program]
+
+    def copied(self, program: Program, args: Sequence[Any], shape: tuple[int, ...]) -> Contents:
+        """The result of one of `passes.fission.joins`, which has the given `shape`."""
+        (made,) = self.context.call(self.copier(program), list(args))
         return made if isinstance(made, Contents) else Contents.of(made)

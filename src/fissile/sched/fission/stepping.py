@@ -43,16 +43,16 @@ def rounds(
     ]
     cuts = following(pieced[0], extent, setting.places) if pieced else None
     cuts = cuts or by_weight(extent, weighed(setting, stealable=False))
-    pieces = finer(
+    pieces, streams = finer(
         cuts, lambda cut: (cut.stop - cut.first) * (_COPIES * row + outside), setting.tight
     )
     if setting.ways:
-        return Rounds(pieces, 2, len(pieces) > len(cuts), row)
+        return Rounds(pieces, 2, streams, row)
     # A round costs a copy and a launch; each further step in it widens the ghost zone of all.
     rows = extent / len(pieces) / max(loop.growth, 1e-9)
     fixed = _STEPS_FOR_A_COPY + max(cut.home.overhead for cut in cuts) / setting.seconds
     most = max(1, int(min(math.sqrt(rows * fixed), rows / 4)))
-    return Rounds(pieces, math.ceil(steps / math.ceil(steps / most)), len(pieces) > len(cuts), row)
+    return Rounds(pieces, math.ceil(steps / math.ceil(steps / most)), streams, row)
 
 
 def _window(loop: Ghosted, extent: int, cut: Cut, steps: int) -> tuple[int, int]:
