@@ -28,14 +28,19 @@ def of_workload(card, name, **options):
     return resources(card, function, *workload.arguments(1e-3), **options)
 
 
-@pytest.mark.parametrize("name", workloads.names())
+@pytest.mark.parametrize("name", workloads.names() + workloads.further_names())
 def test_no_workload_spills(stand_in, card, name):
     assert {k: v for k, v in of_workload(card, name).items() if v.spilled} == {}
 
 
 @pytest.mark.parametrize("fast_math", [False, True])
 def test_the_tiled_product_uses_no_local_memory(stand_in, card, fast_math):
-    assert not any(each.local for each in of_workload(card, "matmul", fast_math=fast_math).values())
+    """The other kernels of `a @ b` are ordinary sums, which keep a short stack of totals."""
+    a = np.ones((64, 64), np.float32)
+    kernels = fs.explain(fs.jit(fs.matmul, on=f"cuda:{card[0]}"), a, a).kernels
+    tiled = [f"kernel{each.number}" for each in kernels if "from panels" in each.method]
+    found = resources(card, fs.matmul, a, a, fast_math=fast_math)
+    assert [found[name].local for name in tiled] == [0, 0]
 
 
 def hand_tiled(a, b):

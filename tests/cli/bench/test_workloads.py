@@ -20,6 +20,11 @@ def test_a_further_workload_gives_the_answer_on_the_cpu(name):
     assert fault(name, "fissile") is None
 
 
+@pytest.mark.parametrize("name", workloads.further_names())
+def test_a_further_workload_gives_the_answer_on_a_gpu(name, gpu):
+    assert fault(name, "fissile", gpu) is None
+
+
 @pytest.mark.parametrize("name", workloads.names() + workloads.further_names())
 def test_numpy_in_single_precision_is_within_the_tolerance(name):
     assert {"fissile", "numpy"} <= set(workloads.load(name).forms) <= set(SYSTEMS)

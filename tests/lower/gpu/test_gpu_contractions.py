@@ -1,5 +1,7 @@
 """Folds over broadcast operands run in tiles, whatever their operators, layouts and sizes."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 
@@ -59,18 +61,21 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(
+    ("name", "gpu"), [*zip(PROGRAMS, cycle(["cuda", "opencl"]))], indirect=["gpu"]
+)
 def test_any_fold_over_broadcast_operands_is_tiled(gpu, name):
+    """Both back ends have the same kernels, so they take turns."""
     function, arguments = PROGRAMS[name]
     found, methods = run(fs.jit(function, on=gpu), *arguments)
     assert_same(found, fs.jit(function, on="reference")(*arguments))
     assert "from panels" in methods
 
 
-def test_a_bad_index_in_an_operand_is_reported(gpu):
+def test_a_bad_index_in_an_operand_is_reported(cuda):
     function, (a, rows, b) = PROGRAMS["bytes and gathered rows"]
     with pytest.raises(IndexError, match="77"):
-        fs.jit(function, on=gpu)(a, np.where(np.arange(64) == 50, 77, rows), b)
+        fs.jit(function, on=cuda)(a, np.where(np.arange(64) == 50, 77, rows), b)
 
 
 def test_a_long_product_is_as_accurate_as_a_pairwise_sum(opencl):

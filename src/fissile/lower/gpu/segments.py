@@ -135,7 +135,7 @@ class _Segments:
     def _in_pieces(self, notes: Value, count: Value, items: Value, dealt: Value) -> None:
         lw, k = self.lw, self.lw.k
         wanted = lw.target.processors * BUSY_THREADS * _WAVES // self.largest
-        size = ceiling(items, wanted * _SHORTEST_PIECE) * _SHORTEST_PIECE
+        size = 1 << bits_for((items // wanted).max(_SHORTEST_PIECE))
         most = items // size + count
         memory = [buffers.allocate(lw, dtype, [most]) for dtype in self.dtypes]
         totals = Records(self.dtypes, [each.data for each in memory])
@@ -152,7 +152,7 @@ class _Segments:
             with self._item(group, group.number < most, number) as item:
                 start = ((group.number - first) * size).min(item.length)
                 total = fold.in_group(lw, self.fold, group, start, (start + size).min(item.length))
-                with k.when((start < item.length) & group.rank.eq(0)):
+                with k.when((group.number < most) & group.rank.eq(0)):
                     totals[group.number] = total
         self._join(table, memory[: len(self.dtypes)], count, size)
         for each in memory:
