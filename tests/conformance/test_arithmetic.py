@@ -127,6 +127,11 @@ def test_casts_to_every_type(on, dtype):
     agrees(on, function, [(x,)], expected=expected)
 
 
+def test_wide_integers_round_once_to_doubles(on):
+    x = np.random.default_rng(0).integers(-(2**63), 2**63, 640) >> np.arange(640) % 64
+    np.testing.assert_array_equal(fs.run(fs.astype(x, fs.float64), on=on), x.astype(np.float64))
+
+
 def test_a_pair_of_casts_still_rounds(on):
     def function(xp, x, k):
         return x.astype(np.float32).astype(np.float64), k.astype(np.int8).astype(np.int64)

@@ -161,6 +161,14 @@ def _saturated(f: FunctionText, x: Register, dtype: DType) -> Register:
     return f.select(f.binary("fcmp uno", x, x), _like(whole, 0), whole) if limits.min else whole
 
 
+def _from_halves(f: FunctionText, x: Register) -> Register:
+    """`int64` to `float64` in lanes, which AVX2 lacks. Each half is set into a float's low bits."""
+    low = f.binary("or", f.binary("and", x, 0xFFFF_FFFF), 0x4330_0000 << 32)  # 2**52 + half
+    high = f.binary("xor", f.binary("lshr", x, 32), 0x4530_0000_8000_0000)  # 2**84 + 2**63 + half
+    exact = f.binary("fsub", f.convert("bitcast", high, F64), 2.0**84 + 2.0**63 + 2.0**52)
+    return f.binary("fadd", exact, f.convert("bitcast", low, F64))
+
+
 def cast(f: FunctionText, x: Register, dtype: DType) -> Register:
     source = x.dtype
     if POINTER in (source, dtype):
@@ -175,6 +183,9 @@ def cast(f: FunctionText, x: Register, dtype: DType) -> Register:
         if dtype.kind != "f":
             return _saturated(f, x, dtype)
         return f.convert("fpext" if dtype.itemsize > source.itemsize else "fptrunc", x, dtype)
+    lacks_it = f.target.has("avx2") and not f.target.has("avx512dq")
+    if (source, dtype) == (I64, F64) and x.width and lacks_it:
+        return _from_halves(f, x)
     if dtype.kind == "f":
         return f.convert("sitofp" if source.kind == "i" else "uitofp", x, dtype)
     if source.kind != "b" and dtype.itemsize < source.itemsize:
