@@ -1,6 +1,7 @@
 """The parts of the library that most programs never use. They are imported when first wanted."""
 
 # ruff: noqa: F403
+from fissile.library import fft as fft
 from fissile.library import linalg as linalg
 from fissile.library import methods as _methods
 from fissile.library import random as random

@@ -1,0 +1,62 @@
+"""The transform of any length. One with a large prime factor is a convolution with a chirp."""
+
+import math
+from typing import Any
+
+from fissile.language.control import cond, for_loop
+from fissile.language.producers import compute, generate
+from fissile.library.elements import where
+from fissile.library.fft.factors import is_smooth, smooth_from
+from fissile.library.fft.roots import root
+from fissile.library.fft.stockham import laid_out, transform_smooth
+from fissile.library.joining import stack
+from fissile.library.ufuncs import conj, minimum
+
+
+def transform(x: Any, rank: int) -> Any:
+    """The forward transform of the complex `x` along its last `rank` axes, none of them empty."""
+    if rank == 1:
+        return laid_out(
+            _transform_rows(laid_out(x, math.prod(x.shape[:-1]), x.shape[-1])), *x.shape
+        )
+    lengths, size = stack(x.shape[::-1][:rank]), x.size
+    count, block = math.prod(x.shape[:-rank]), math.prod(x.shape[-rank:])
+
+    def rotated(axis: Any, items: Any) -> Any:
+        """Each axis comes last in its turn, so that all of them share one set of kernels."""
+        n = lengths[axis]
+        rows = _transform_rows(laid_out(items, size // n, n))
+        return laid_out(laid_out(rows, count, block // n, n).mT, size)
+
+    return laid_out(for_loop(0, rank, rotated, laid_out(x, size)), *x.shape)
+
+
+def _transform_rows(rows: Any) -> Any:
+    """Both ways share one loop, for the same reason. The chirp travels as one more row."""
+    (count, n), dtype = rows.shape, rows.dtype
+    direct, padded = is_smooth(n), smooth_from(2 * n - 1)
+    chirp = compute(generate(where(direct, 0, n), lambda k: root(k * k % (2 * n), 2 * n, dtype)))
+
+    def operands(row: Any, k: Any) -> Any:
+        is_data = row < count
+        distance = where(is_data, k, minimum(k, padded - k))
+
+        def item() -> Any:
+            own = chirp[distance]
+            return cond(is_data, lambda: rows[row, k] * own, lambda: conj(own))
+
+        return cond(distance < n, item, lambda: 0)
+
+    def product(spectra: Any) -> Any:
+        """Conjugated, so that the forward transform that follows is an inverse one."""
+        return generate((count, padded), lambda row, k: conj(spectra[row, k] * spectra[count, k]))
+
+    def step(number: Any, items: Any) -> Any:
+        spectra = transform_smooth(items)
+        return cond(direct | (number == 1), lambda: spectra, lambda: product(spectra))
+
+    first = cond(direct, lambda: rows, lambda: generate((count + 1, padded), operands))
+    last = for_loop(0, where(direct, 1, 2), step, first)
+    scale = (1 / padded).astype(rows.real.dtype)
+    unchirped = lambda: generate((count, n), lambda row, k: conj(last[row, k]) * chirp[k] * scale)
+    return cond(direct, lambda: last, unchirped)
