@@ -26,6 +26,15 @@ def test_min_and_max_order_nan_as_python_does():
     agrees_with_python(lambda a, b: (min(a, b), max(a, b)), [(1.0, math.nan), (math.nan, 1.0)])
 
 
+def test_nested_tuples_compare_as_in_python():
+    def f(a, b, c):
+        left, right = ((a, b), c), ((b, c), a)
+        orders = left < right, left <= right, left > right, left >= right, (a,) < (b, c)
+        return orders, min(left, right), max((a, (b, c)), (b, (c, a)))
+
+    agrees_with_python(f, [(a, b, c) for a in (0, 1) for b in (0, 1) for c in (0, 1)])
+
+
 def test_python_numbers_stay_weak():
     same(call(lambda x: x * math.sqrt(x[2]) * float(x[1]) * int(x[1]) * len(x), X), X * 6)
 

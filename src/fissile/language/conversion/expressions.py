@@ -300,4 +300,5 @@ def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
         case ast.IsNot() | ast.NotIn():
             positive = ast.Is() if isinstance(op, ast.IsNot) else ast.In()
             return call("negation", _comparison(left, positive, right))
-    return ast.Compare(left, [op], [right])
+    name = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}[type(op)]
+    return call("ordered", ast.Constant(name), left, right)

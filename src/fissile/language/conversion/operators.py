@@ -10,7 +10,7 @@ import numpy as np
 
 from fissile.ir.errors import Unsupported
 from fissile.language import optional
-from fissile.language.conversion import buffers, callees, reads, sequences
+from fissile.language.conversion import buffers, callees, reads, sequences, tuples
 from fissile.language.conversion.branching import (
     NO_VARIABLES,
     both,
@@ -143,19 +143,27 @@ def member(item: Any, container: Any) -> Any:
     return found
 
 
+def _are_run_time_tuples(left: Any, right: Any) -> bool:
+    return isinstance(left, tuple) and isinstance(right, tuple) and is_run_time((left, right))
+
+
 def equal(left: Any, right: Any) -> Any:
     """`left == right`. Tuples, such as shapes, may hold run-time values."""
-    if not (isinstance(left, tuple) and isinstance(right, tuple) and is_run_time((left, right))):
-        return left == right
-    found: Any = len(left) == len(right)
-    for pair in zip(left, right) if found else ():
-        found = found & test(equal(*pair))
-    return test(found)
+    return tuples.same(left, right) if _are_run_time_tuples(left, right) else left == right
 
 
 def unequal(left: Any, right: Any) -> Any:
-    is_tuples = isinstance(left, tuple) and isinstance(right, tuple) and is_run_time((left, right))
-    return negation(equal(left, right)) if is_tuples else left != right
+    return negation(equal(left, right)) if _are_run_time_tuples(left, right) else left != right
+
+
+def ordered(name: str, left: Any, right: Any) -> Any:
+    """`left < right` and the like, by their names in `operator`."""
+    compare = getattr(operator, name)
+    # A record may order itself in its own way.
+    is_plain = getattr(type(left), f"__{name}__", None) is getattr(tuple, f"__{name}__")
+    if is_plain and _are_run_time_tuples(left, right):
+        return tuples.in_order(compare, left, right)
+    return compare(left, right)
 
 
 def field(value: Any, conversion: int, specification: str) -> str | Field:

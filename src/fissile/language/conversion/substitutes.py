@@ -3,6 +3,7 @@
 import builtins
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +12,10 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import C128, ELEMENT_TYPES, F64, I64, DType
 from fissile.language import scope
-from fissile.language.conversion.branching import both, choose, either, negation, test
+from fissile.language.conversion.branching import choose, negation, test
 from fissile.language.conversion.comprehensions import Rows
 from fissile.language.conversion.sequences import Indexed, range_
+from fissile.language.conversion.tuples import in_order
 from fissile.language.elementwise import apply, cast
 from fissile.language.indices import integer
 from fissile.language.layouts import capture
@@ -64,15 +66,8 @@ def _round(number: Any, ndigits: Any = None) -> Any:
 def extreme(name: str, best: Any, item: Any, key: Callable[[Any], Any] | None = None) -> Any:
     """Python's choice: `best`, unless `item` beats it."""
     pair = (item, best) if name == "min" else (best, item)
-    beats = _less(*(map(key, pair) if key else pair))
+    beats = in_order(operator.lt, *(map(key, pair) if key else pair))
     return choose(test(beats), lambda: item, lambda: best)
-
-
-def _less(left: Any, right: Any) -> Any:
-    if not (isinstance(left, tuple) and isinstance(right, tuple) and left and right):
-        return left < right
-    tied = lambda: both(left[0] == right[0], lambda: _less(left[1:], right[1:]))
-    return either(_less(left[0], right[0]), tied)
 
 
 def _extreme(name: str, *args: Any, key: Any = None, **options: Any) -> Any:

@@ -1,0 +1,26 @@
+"""Compares tuples that hold run-time values as Python does: by the first items that differ."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fissile.language.conversion.branching import choose, test
+
+
+def same(left: Any, right: Any) -> Any:
+    if not (isinstance(left, tuple) and isinstance(right, tuple)):
+        return left == right
+    found: Any = len(left) == len(right)
+    for pair in zip(left, right) if found else ():
+        found = found & test(same(*pair))
+    return test(found)
+
+
+def in_order(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    """`compare(left, right)`, where that is `<`, `<=`, `>` or `>=`."""
+    if not (isinstance(left, tuple) and isinstance(right, tuple) and left and right):
+        return compare(left, right)
+    return choose(
+        test(same(left[0], right[0])),
+        lambda: in_order(compare, left[1:], right[1:]),
+        lambda: test(in_order(compare, left[0], right[0])),
+    )
