@@ -51,7 +51,7 @@ def main(**details):
 
 
 def allocate(k, call, size):
-    buffer = k.call("fs_allocate", POINTER, call, size)
+    buffer = k.call("fs_allocate", POINTER, call, size, -1)
     with k.when(buffer.eq(0)):
         k.fail(None)
     return buffer

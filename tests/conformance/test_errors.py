@@ -102,8 +102,9 @@ def test_bad_scalar_arguments(on):
 @pytest.mark.parametrize("extent", [2**24, 2**40])
 def test_an_array_too_large_for_memory(on, extent):
     table = fs.jit(lambda n: fs.generate((n, n), lambda i, j: i + j), on=on)
-    with pytest.raises((MemoryError, ValueError) if extent**2 >= 2**63 else MemoryError):
+    with pytest.raises((MemoryError, ValueError) if extent**2 >= 2**63 else MemoryError) as caught:
         table(extent)
+    assert "table = fs.jit" in str(caught.value)
     assert_same(table(2), np.array([[0, 1], [1, 2]]))
 
 

@@ -13,6 +13,7 @@ from fissile.language import Acc, Exp
 from fissile.language.calls import invoke
 from fissile.language.conversion.kinds import is_hashable, typed
 from fissile.language.data import as_argument
+from fissile.language.limits import require_few_arguments
 from fissile.language.nests import Structure, flatten
 from fissile.language.scope import mistake
 from fissile.language.tracing import Leaf, close
@@ -164,6 +165,7 @@ class Arguments(NamedTuple):
 def split(args: tuple[Any, ...], kwargs: dict[str, Any], context: Context) -> Arguments:
     """Expressions that were built outside `jit` are computed first, on `context`."""
     leaves, structure = flatten((args, kwargs))
+    require_few_arguments(len(leaves))
     kinds: list[Leaf | Static] = []
     values, originals = [], []
     for leaf in leaves:

@@ -39,6 +39,12 @@ def at_line(message: str, line: Line | None) -> str:
     return f"{message}\n  at {line}" + (f"\n    {text}" if text else "")
 
 
+def located(error: MemoryError, line: Line | None) -> MemoryError:
+    """`error`, which comes from an allocator, with the user's line unless it has one."""
+    text = str(error) or "out of memory"
+    return error if "\n  at " in text else MemoryError(at_line(text, line))
+
+
 @dataclass(frozen=True, eq=False)
 class Site:
     """What a failed run-time check raises.

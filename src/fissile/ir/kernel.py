@@ -143,7 +143,7 @@ class Call(Statement):
     """Calls a C function, by name or through a pointer. All operands are uniform.
 
     A few names are instructions: `pause` (a spin-wait hint), `fence` (orders streaming stores
-    too) and `prefetch`.
+    too), `prefetch` and `move_stack` (until the function returns, it grows down from the operand).
     """
 
     value: Value | None

@@ -2,8 +2,12 @@
 
 import dataclasses
 import enum
+import inspect
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Literal, NamedTuple
+
+from fissile.language.scope import mistake
 
 
 class _Drop(enum.Enum):
@@ -162,7 +166,13 @@ def flatten(
     `is_leaf` picks containers that are not opened. Leaves that `keep` picks stay in the structure.
     """
     leaves: list[Any] = []
-    return leaves, _take_apart(value, leaves, is_leaf, keep)
+    try:
+        return leaves, _take_apart(value, leaves, is_leaf, keep)
+    except RecursionError:
+        if len(inspect.stack(0)) > sys.getrecursionlimit() // 2:
+            raise  # the caller is to blame
+        message = f"this {type(value).__name__} contains itself, or is nested hundreds deep"
+        raise mistake(ValueError, message) from None
 
 
 def _take_apart(

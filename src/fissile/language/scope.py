@@ -17,12 +17,19 @@ import numpy as np
 
 from fissile.ir import build
 from fissile.ir.array import FALSE, TRUE, Const, Lambda, Op, Params
-from fissile.ir.errors import Line, Site, at_line, message_site
+from fissile.ir.errors import Line, Site, Unsupported, at_line, message_site
 from fissile.ir.node import Node, Nodes
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NUMPY = os.path.dirname(np.__file__) + os.sep
 _PYTHON = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
+
+#: With this many scopes open, they are to blame if Python's stack runs out.
+_DEEP = 32
+_TOO_DEEP = (
+    "branches, loops and collective operations are nested too deeply for Python's recursion limit: "
+    "write a loop, or index a table, in place of the nest; or call sys.setrecursionlimit"
+)
 
 
 @functools.cache
@@ -109,6 +116,8 @@ class Scope:
         self.facts: set[Node] = set()
         #: The cells made in it that may be older arrays: see `aliases`.
         self.aliases: list[Any] = []
+        #: For the outermost scope: how many values have been traced in it. See `limits`.
+        self.size = 0
 
     def __enter__(self) -> Self:
         tracing_threads[threading.get_ident()] = None
@@ -121,6 +130,8 @@ class Scope:
             del tracing_threads[threading.get_ident()]
         if error is not None and not _thread.scopes:
             _thread.loose.clear()
+        if error is RecursionError and len(_thread.scopes) == _DEEP:
+            raise mistake(Unsupported, _TOO_DEEP) from None
 
     def function(self, results: Iterable[Node]) -> Lambda:
         return Lambda(self.token, self.params, build.live_effects(self.effects), tuple(results))

@@ -153,8 +153,8 @@ def _assemble(
     structure: Structure,
     written: tuple[int, ...] = (),
 ) -> Trace:
-    roots = effects + results
-    hidden = [n for n in reachable(roots) if type(n) is Input and n not in args]
+    roots, given = effects + results, set(args)
+    hidden = [n for n in reachable(roots) if type(n) is Input and n not in given]
     sources = tuple([node.source for node in hidden if isinstance(node.source, Source)])
     if len(sources) < len(hidden) or any(root.free for root in roots):
         raise mistake(

@@ -8,7 +8,7 @@ from fissile.ir.array import Const
 from fissile.ir.errors import Unsupported
 from fissile.ir.node import Node, Nodes
 from fissile.ir.types import DType
-from fissile.language import scope
+from fissile.language import limits, scope
 from fissile.language.notation import METHODS, Notation, method
 from fissile.language.places import Place, root_of
 from fissile.language.refusals import numpys_function, why_unconverted
@@ -23,7 +23,7 @@ class Value(Notation):
     __slots__ = ("_home", "_node", "weak")
 
     def __init__(self, node: Node, weak: bool = False) -> None:
-        self._node = node
+        self._node = limits.admit(node)
         #: The function in which the node was made. It may be used only while that is traced.
         self._home = scope.innermost()
         #: Whether it promotes as a Python scalar does. Only an `Exp` is ever weak.
@@ -164,7 +164,7 @@ class Value(Notation):
         )
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[position] for position in range(len(self)))
+        return (self[position] for position in limits.positions(len(self)))
 
 
 class Exp(Value):
@@ -186,7 +186,7 @@ class Acc(Value):
 
     def __init__(self, node: Node, weak: bool = False) -> None:
         """A handle that shares nothing with any other."""
-        self._node, self._home, self.weak = node, scope.innermost(), weak
+        self._node, self._home, self.weak = limits.admit(node), scope.innermost(), weak
         self._place: Place = Cell(node)
 
     @staticmethod

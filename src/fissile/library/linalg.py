@@ -66,7 +66,7 @@ def matrix_power(x: Any, n: Any, /) -> Any:
     message = "the power {} needs an inverse, which is not supported: call NumPy in fs.foreign"
     demand(Exp(exponent) >= 0, message, Exp(exponent), error=Unsupported)
     unit = broadcast_to(diagonals.identity(base.shape[-1], base.dtype), base.shape)
-    if isinstance(exponent, Const):
+    if isinstance(exponent, Const) and exponent.value < 64:  # each bit would be a kernel or two
         return checked(_power(base, exponent.value) if exponent.value > 0 else unit)
 
     def step(state: Any) -> Any:

@@ -26,7 +26,8 @@ def window(dtype: DType, data: Value, strides: Sequence[Value]) -> Buffer:
 
 
 def allocate_bytes(lw: Lowering, size: Operand) -> Value:
-    data = lw.k.call("fs_allocate", POINTER, lw.call, size)
+    data = lw.k.call("fs_allocate", POINTER, lw.call, size, len(lw.plan.allocations))
+    lw.plan.allocations.append(lw.line)
     lw.fail_if(data.eq(0))
     return data
 

@@ -20,7 +20,7 @@ when it ends. A null buffer stands for borrowed memory.
 
 | Function | Meaning |
 |---|---|
-| `fs_allocate(call, bytes) -> buffer` | one reference; null, with the cause recorded, if memory is short or `bytes` is negative (an overflow) |
+| `fs_allocate(call, bytes, number) -> buffer` | one reference; null, with the cause recorded, if memory is short or `bytes` is negative (an overflow); `number` is its place in `Plan.allocations`, or -1 |
 | `fs_retain(buffer)`, `fs_release(call, buffer)` | count references; both ignore null |
 | `fs_is_unique(buffer) -> int64` | 1 if it is not null and has one reference |
 | `fs_copy(call, to, from, itemsize, rank, layout)` | `layout` holds the extents, the byte strides of `to`, then those of `from`; large copies run in parallel, except inside a kernel |
@@ -91,6 +91,8 @@ class Plan:
     #: For the profiler: the line at which each copy between kernels is made, and `line_of`.
     copies: list[Line | None] = field(default_factory=list)
     line: Line | None = None
+    #: For a `MemoryError`: the line at which each allocation is made.
+    allocations: list[Line | None] = field(default_factory=list)
 
 
 def line_of(program: Program) -> Line | None:

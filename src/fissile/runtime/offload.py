@@ -8,16 +8,17 @@ from numpy.typing import NDArray
 from fissile.backends.driver import DeviceArray, DeviceProgram
 from fissile.ir.array import UNKNOWN, Input, Program
 from fissile.ir.contents import Contents, Lent
-from fissile.ir.errors import Unsupported, at_line
+from fissile.ir.errors import Unsupported, at_line, located
 from fissile.ir.types import DType
 from fissile.ir.walk import postorder
+from fissile.lower.plan import line_of
 from fissile.runtime.contexts import Context, Strategy
 from fissile.runtime.memory import Lease, Memory
 
 
 class _Loaded(NamedTuple):
     program: DeviceProgram
-    written: tuple[int, ...]
+    source: Program
 
 
 class DeviceContext(Context):
@@ -30,7 +31,7 @@ class DeviceContext(Context):
     def load(self, program: Program, fast_math: bool = False) -> _Loaded:
         self._require_types(program)
         with self.admit():
-            return _Loaded(self.driver.load(program, fast_math), program.written)
+            return _Loaded(self.driver.load(program, fast_math), program)
 
     def _require_types(self, program: Program) -> None:
         lacks = self.device._lacks
@@ -51,11 +52,14 @@ class DeviceContext(Context):
                 if id(arg) not in placed:
                     placed[id(arg)] = self._place(arg, lease)
             results = loaded.program.run([placed[id(arg)] for arg in args], lease)
-            for target in (args[position] for position in loaded.written):
+            for target in (args[position] for position in loaded.source.written):
                 target[...] = self.memory.download(placed[id(target)].buffer, target)
             return [self._keep(r, lease) if isinstance(r, DeviceArray) else r for r in results]
 
-        return self.memory.lend(work)
+        try:
+            return self.memory.lend(work)
+        except MemoryError as error:
+            raise located(error, line_of(loaded.source)) from None
 
     def _place(self, arg: Any, lease: Lease) -> Any:
         if isinstance(arg, Contents):

@@ -83,7 +83,7 @@ class Runtime:
         ctypes.memmove(handler, filled, len(filled))
 
         self.symbols = {name: library[name] for name in _FOR_PLANS}
-        self.allocate = self._function("fs_allocate", _ADDRESS, _ADDRESS, _INT)
+        self.allocate = self._function("fs_allocate", _ADDRESS, _ADDRESS, _INT, _INT)
         self.cancel = self._function("fs_cancel", None, _ADDRESS)
         self.cancel_thread = self._function("fs_cancel_thread", None, _ADDRESS)
         self.launches = self._function("fs_launches", _INT)

@@ -11,7 +11,7 @@ from fissile.backends.cpu.native.layouts import CALL, CODE, CONTROL, Cause, Nati
 from fissile.backends.cpu.reporting import Reporter
 from fissile.backends.cpu.slots import Slots, view
 from fissile.diagnostics import debug, timeline
-from fissile.ir.errors import WRONG_VARIANT, CompilerError
+from fissile.ir.errors import WRONG_VARIANT, CompilerError, at_line
 from fissile.ir.types import I64
 from fissile.lower.plan import Plan
 from fissile.lower.target import Target
@@ -44,18 +44,24 @@ class LoadedPlan:
                 site, types = self.manifest.sites[CALL.peek(call, "site")]
                 return site.error([values.read_scalar(dtype).item() for dtype in types])
             case Cause.NO_MEMORY:
-                return MemoryError(f"cannot allocate {_amount(values.read_scalar(I64))}")
+                return self._shortage(call, f"cannot allocate {_amount(values.read_scalar(I64))}")
             case Cause.MEMORY_LIMIT:
                 limit = CONTROL.peek(CALL.peek(call, "control"), "memory_limit")
-                return MemoryError(
+                return self._shortage(
+                    call,
                     f"the call needs at least {_amount(values.read_scalar(I64))}, "
-                    f"but the memory limit is {_amount(limit)}"
+                    f"but the memory limit is {_amount(limit)}",
                 )
             case Cause.CANCELLED:
                 from concurrent.futures import CancelledError
 
                 return CancelledError()
         return CompilerError("lowering made a plan that fails without a cause")
+
+    def _shortage(self, call: int, message: str) -> MemoryError:
+        number, manifest = CALL.peek(call, "allocation"), self.manifest
+        line = manifest.allocations[number] if number >= 0 else None
+        return MemoryError(at_line(message, line or manifest.line))
 
     def _call_foreign(self, call: int, number: int, args: int, results: int) -> None:
         foreign, given, slots = self.manifest.foreign[number], Slots(args), Slots(results)
@@ -67,7 +73,7 @@ class LoadedPlan:
             if value.ndim == 0:
                 slots.write_scalar(value[()])
                 continue
-            buffer = linkage.runtime().allocate(call, value.nbytes)
+            buffer = linkage.runtime().allocate(call, value.nbytes, -1)
             if not buffer:  # the call has stopped, and knows why
                 return
             view(buffer, value.dtype, value.shape)[...] = value

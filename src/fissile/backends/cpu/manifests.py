@@ -38,6 +38,7 @@ class Manifest(NamedTuple):
     foreign: list[ForeignCall]
     copies: list[Line | None]
     line: Line | None
+    allocations: list[Line | None]
 
 
 def manifest_of(plan: Plan, code: str) -> Manifest:
@@ -45,7 +46,8 @@ def manifest_of(plan: Plan, code: str) -> Manifest:
         ForeignCall(op.function, tuple([(a.dtype, a.rank) for a in op.args]), op.types, op.line)
         for op in plan.foreign
     ]
-    return Manifest(code, plan.sites, plan.kernels, foreign, plan.copies, plan.line)
+    lines = plan.copies, plan.line, plan.allocations
+    return Manifest(code, plan.sites, plan.kernels, foreign, *lines)
 
 
 def save(key: str, manifest: Manifest, program: Fingerprint) -> None:
@@ -75,6 +77,7 @@ def save(key: str, manifest: Manifest, program: Fingerprint) -> None:
         ],
         list(map(line, manifest.copies)),
         line(manifest.line),
+        list(map(line, manifest.allocations)),
     )
     store.save(key, repr(fields).encode())
 
@@ -82,7 +85,7 @@ def save(key: str, manifest: Manifest, program: Fingerprint) -> None:
 def load(key: str, program: Fingerprint) -> Manifest | None:
     if (data := store.load(key)) is None:
         return None
-    code, sites, kernels, foreign, copies, last = ast.literal_eval(data.decode())
+    code, sites, kernels, foreign, copies, last, allocations = ast.literal_eval(data.decode())
     lines, known = program.lines, [WRONG_VARIANT, *program.sites]
 
     def site(given: Any) -> Site:
@@ -107,4 +110,5 @@ def load(key: str, program: Fingerprint) -> Manifest | None:
         ],
         [lines[line] for line in copies],
         lines[last],
+        [lines[line] for line in allocations],
     )

@@ -17,7 +17,7 @@ from fissile.backends.gpu.queue import Copy, Fill, GpuDriver, Launch
 from fissile.backends.gpu.submitting import Submitter
 from fissile.diagnostics import timeline
 from fissile.ir.array import Program
-from fissile.ir.errors import WRONG_VARIANT, CompilerError, Unsupported, at_line
+from fissile.ir.errors import WRONG_VARIANT, CompilerError, Unsupported, at_line, located
 from fissile.ir.types import I64, DType, part_type
 from fissile.lower.gpu.state import SLOTS, VALUES
 
@@ -84,7 +84,7 @@ class Run:
         self._driver, self._loaded, self._plan = driver, loaded, loaded.plan
         self._cancellation = call.cancellation
         self.buffers = buffers = Buffers(call, self._wait)
-        self.allocate, self.retain = buffers.allocate, buffers.retain
+        self.retain = buffers.retain
         self.release, self.is_unique = buffers.release, buffers.is_unique
         self._spoilt, self._launched, self._marks = False, False, 0
         self._heaps: dict[int, int] = {}
@@ -110,6 +110,13 @@ class Run:
             timeline.span(lane, call, start, timeline.now(), peak_bytes=self.buffers.peak)
 
     # Steps
+
+    def allocate(self, size: int, number: int = -1) -> Allocation:
+        try:
+            return self.buffers.allocate(size)
+        except MemoryError as error:
+            line = self._plan.allocations[number] if number >= 0 else None
+            raise located(error, line or self._plan.line) from None
 
     def launch(
         self,

@@ -20,7 +20,7 @@ from fissile.backends.reference.values import (
 )
 from fissile.ir import array as ir
 from fissile.ir import prims
-from fissile.ir.errors import Site
+from fissile.ir.errors import Site, located
 from fissile.ir.node import Node
 from fissile.ir.types import I64
 
@@ -42,7 +42,10 @@ def _evaluate(frame: Frame, node: Node) -> Any:
     meaning = _MEANINGS.get(type(node))
     if meaning is None:
         raise fault(f"{node} has no value")
-    return meaning(frame, node)
+    try:
+        return meaning(frame, node)
+    except MemoryError as error:
+        raise located(error, node.line) from None
 
 
 def _require(holds: Column, site: Site, values: Sequence[Column]) -> None:

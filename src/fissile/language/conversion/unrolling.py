@@ -16,6 +16,7 @@ from fissile.ir.walk import body_of
 from fissile.language import scope
 from fissile.language.broadcasting import read
 from fissile.language.conversion.snapshot import require_fresh
+from fissile.language.limits import MOST_STEPS, MOST_VALUES, values_so_far
 from fissile.language.scope import mistake
 
 #: A longer loop becomes a run-time one, if it can; and so does one that takes its nest past this.
@@ -26,8 +27,6 @@ FEWEST_TIME_STEPS = 4
 MOST_CONSTANT_STEPS = 1 << 16
 #: Up to this length, Python's unbounded integers are preferred to `int64`, which wraps.
 MOST_EXACT_STEPS = 2048
-#: A Python loop that traces operations in more steps than this is refused.
-MOST_STEPS = 20_000
 
 
 class _Thread(threading.local):
@@ -80,6 +79,7 @@ class Unrolling:
         self._length = length if length is not None and length < 1 << 62 else None
         self._steps = self._traced = 0
         self._serial: int | None = None
+        self._values_before = values_so_far()
         #: Why the loop could not be a run-time one.
         self.obstacle: Exception | None = None
 
@@ -89,6 +89,8 @@ class Unrolling:
 
     def step(self) -> bool:
         """Counts a step. True once, when the loop proves to be long and to trace operations."""
+        if self._is_far_too_large():
+            raise self._refusal(f"{MOST_VALUES:,} values") from self.obstacle
         self._steps += 1
         if self._steps % LONG != 1:
             return False
@@ -97,18 +99,25 @@ class Unrolling:
             return False
         self._traced += LONG
         if self._traced > LONG and max(self._length or 0, self._traced) > MOST_STEPS:
-            raise self._refusal() from self.obstacle
+            raise self._refusal(f"{MOST_STEPS:,} steps") from self.obstacle
         return self._traced == LONG
 
-    def _refusal(self) -> Exception:
+    def _is_far_too_large(self) -> bool:
+        """Judged by its first steps, so that a nest of loops need not be traced up to the limit."""
+        made = values_so_far() - self._values_before
+        if made < MOST_VALUES // 20 or self._steps < 4:  # one step may be an attempt, or a start
+            return False
+        return made * (self._length or 0) > 4 * MOST_VALUES * self._steps
+
+    def _refusal(self, limit: str) -> Exception:
         message = (
-            f"this loop would be unrolled into more than {MOST_STEPS:,} steps. To make it a "
+            f"this loop would be unrolled into more than {limit}. To make it a "
             "run-time loop, write a `for` statement over a range or an array, keep only numbers "
             "and arrays from step to step, and append to no list; or use fs.for_loop"
         )
         if self.obstacle is not None:
             cause = str(self.obstacle).partition("\n")[0]
-            message += f". What prevents it is a {type(self.obstacle).__name__}: {cause}"
+            message += f". What prevents it: {type(self.obstacle).__name__}: {cause}"
         return mistake(Unsupported, message)
 
 

@@ -205,6 +205,12 @@ class _Body:
         elif call.callee == "pause":
             name = "llvm.x86.sse2.pause" if x86 else "llvm.aarch64.hint"
             text = f.call_text(name, "void", [] if x86 else [constant(1, I32)])
+        elif call.callee == "move_stack":
+            # An `alloca` of the distance, which may wrap. The function's return undoes it.
+            now = f.assign(f.call_text("llvm.stacksave.p0", "ptr", []), POINTER)
+            ends = [f.assign(f"ptrtoint {end} to i64", I64) for end in (now, args[0])]
+            moved = f.assign(f"alloca i8, {f.binary('sub', *ends)}", POINTER)
+            text = f"store volatile i8 0, {moved}"
         elif call.callee == "fence":
             text = f.call_text("llvm.x86.sse.sfence", "void", []) if x86 else "fence seq_cst"
         elif call.callee == "prefetch":

@@ -31,17 +31,19 @@ def disown(k: Builder, call: Value, buffer: Value) -> None:
     CALL(call).allocated = CALL(call).allocated - own.size
 
 
-@routine(POINTER, I64, returns=POINTER)
-def fs_allocate(k: Builder, call: Value, size: Value) -> None:
+@routine(POINTER, I64, I64, returns=POINTER)
+def fs_allocate(k: Builder, call: Value, size: Value, number: Value) -> None:
     state = CALL(call)
     buffer = take_block(k, size)
     with k.when(buffer.eq(0), expected=False):
+        state.allocation = number
         stop(k, call, Cause.NO_MEMORY, size)
         k.ret(buffer)
     with posix.locked(k, state["lock"]):
         adopt(k, call, buffer)
         total = state.allocated
     with k.when(total > CONTROL(state.control).memory_limit, expected=False):
+        state.allocation = number
         stop(k, call, Cause.MEMORY_LIMIT, total)
         k.ret(null(k))
     k.ret(buffer)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fissile.backends.cpu.native import posix, python
+from fissile.backends.cpu.native import posix, python, stacks
 from fissile.backends.cpu.native.buffers import release_all
 from fissile.backends.cpu.native.calls import calls, enter_python, flag, reset_calls, settings
 from fissile.backends.cpu.native.guards import check_guards, may_overlap, release_values
@@ -239,3 +239,4 @@ def fs_start(k: Builder, given: Value) -> None:
     reset_calls(k)
     reset_pool(k)
     reset_heap(k)
+    stacks.start_stacks(k)

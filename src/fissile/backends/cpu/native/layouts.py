@@ -55,6 +55,8 @@ CALL = Struct(
     cause=I64,
     task=I64,
     site=I64,
+    # The number of the allocation that has failed.
+    allocation=I64,
     values=8 * MOST_VALUES,
 )
 

@@ -11,13 +11,15 @@ from fissile.backends.cpu.native import (
     pool,
     posix,
     records,
+    stacks,
     turns,
     values,
 )
 from fissile.backends.cpu.native.routines import Routine, Variable
 from fissile.ir import kernel
 
-_PARTS = (posix, calls, records, pool, turns, fences, heap, buffers, copies, values, guards, entry)
+_THREADS = (posix, calls, records, stacks, pool, turns)
+_PARTS = (*_THREADS, fences, heap, buffers, copies, values, guards, entry)
 
 
 def build() -> kernel.Module:

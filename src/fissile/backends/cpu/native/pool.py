@@ -8,9 +8,10 @@ There are seats only for the cores that the task scheduler leaves free. When the
 everyone stops after the task in hand, and the caller offers the rest of the launch again.
 """
 
-from fissile.backends.cpu.native import posix
-from fissile.backends.cpu.native.calls import flag, fs_poll, fs_work, settings
-from fissile.backends.cpu.native.layouts import CALL, STOPPED, Step
+from fissile.backends.cpu.native import posix, stacks
+from fissile.backends.cpu.native.calls import flag, fs_poll, fs_work, settings, stop
+from fissile.backends.cpu.native.heap import return_block, take_block
+from fissile.backends.cpu.native.layouts import CALL, STOPPED, Cause, Step
 from fissile.backends.cpu.native.records import record_since, start_time
 from fissile.backends.cpu.native.routines import Variable, null, routine
 from fissile.backends.cpu.native.structs import Struct
@@ -22,7 +23,6 @@ SMALL_WORK = 6_000
 #: A thread that waits first spins, then yields its core, and at last sleeps.
 SPIN, YIELD_IDLE, YIELD_JOINING = 20_000, 200_000, 1_000_000
 _JOINING_SLEEP_MICROSECONDS = 100
-STACK_BYTES = 8 << 20
 
 #: `offer` holds the number of the launch above the number of free seats.
 _SEAT_BITS = 16
@@ -118,7 +118,7 @@ def start_workers(k: Builder, wanted: Value) -> None:
     shared, thread = pool(k), k.scratch(8)
     attributes, everything, before = (k.scratch(posix.OPAQUE) for _ in range(3))
     posix.attr_init(k, attributes)
-    posix.attr_setstacksize(k, attributes, STACK_BYTES)
+    posix.attr_setstacksize(k, attributes, stacks.STACK_BYTES)
     posix.sigfillset(k, everything)
     posix.thread_sigmask(k, posix.SIG_SETMASK, everything, before)
     with k.range(shared.started, wanted):
@@ -204,6 +204,26 @@ def run_tasks(
     k.ret(must_end(k, call).to(I64))
 
 
+@routine(POINTER, POINTER, POINTER, POINTER, I64, I64, returns=I64)
+def run_below(k: Builder, top: Value, *launch: Value) -> None:
+    k.do("move_stack", top)
+    failed = run_tasks(k, *launch)
+    k.do("fence")  # a tail call would be made from the old stack
+    k.ret(failed)
+
+
+@routine(POINTER, POINTER, POINTER, I64, I64, returns=I64)
+def run_on_spare_stack(k: Builder, call: Value, *launch: Value) -> None:
+    stack = take_block(k, stacks.STACK_BYTES)
+    with k.when(stack.eq(0)):
+        CALL(call).allocation = -1
+        stop(k, call, Cause.NO_MEMORY, stacks.STACK_BYTES)
+        k.ret(1)
+    failed = run_below(k, stack + stacks.STACK_BYTES, call, *launch)
+    return_block(k, stack)
+    k.ret(failed)
+
+
 @routine(POINTER, POINTER, POINTER, I64, I64, I64, returns=I64)
 def fs_launch(
     k: Builder,
@@ -216,9 +236,13 @@ def fs_launch(
 ) -> None:
     CALL(call).launches = CALL(call).launches + 1
     start = start_time(k)
-    failed = run_tasks(k, call, kernel, captures, count, work)
+    failed = k.cell(0)
+    with k.when(stacks.is_short(k), expected=False):
+        failed.set(run_on_spare_stack(k, call, kernel, captures, count, work))
+    with k.otherwise():
+        failed.set(run_tasks(k, call, kernel, captures, count, work))
     record_since(k, call, start, Step.KERNEL, number, count, k.const(0))
-    k.ret(failed)
+    k.ret(failed.get())
 
 
 @routine(POINTER, returns=I64)
