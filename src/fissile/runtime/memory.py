@@ -56,8 +56,8 @@ class _GiveWay(Exception):
 class Memory:
     def __init__(self, name: str, driver: Driver, limit: int | None) -> None:
         self.name, self.driver, self.limit = name, driver, limit
-        #: The bytes of all its buffers.
-        self.used = 0
+        #: The bytes of all its buffers, now and at most.
+        self.used = self.peak = 0
         self._closed = False
         self._changed = threading.Condition(threading.Lock())
         #: Least recently used first.
@@ -191,6 +191,7 @@ class Memory:
                 with suppress(MemoryError):
                     buffer = self.driver.allocate(size)
                     self.used += size
+                    self.peak = max(self.peak, self.used)
                     return buffer
             if self._evict():
                 continue

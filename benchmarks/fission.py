@@ -1,0 +1,179 @@
+"""Fission's figures: two contexts, a slow partner, halos, more than fits, and a Dask cluster.
+
+    python benchmarks/fission.py [pair] [slow] [halos] [limit] [dask]
+
+Rivals are timed in turns, and each figure is from the medians. Every result is checked.
+"""
+
+import sys
+import tempfile
+import tracemalloc
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+import fissile as fs
+from fissile.cli.bench.workload import as_arrays
+from fissile.cli.bench.workloads import blackscholes, heat, mandelbrot, nbody
+from fissile.cli.timing import time_once
+
+#: Each gives a line to print, and whether it meets its target.
+Figures = Iterator[tuple[str, bool]]
+
+WORKLOADS = {
+    "mandelbrot": (mandelbrot.WORKLOAD, mandelbrot.mandelbrot),
+    "n-body": (nbody.WORKLOAD, nbody.accelerations),
+    "blackscholes": (blackscholes.WORKLOAD, blackscholes.prices),
+}
+#: Times the work of `fissile bench`.
+SCALE = 4
+LIMIT = 32 << 20
+
+
+def race(*rivals: Callable[[], Any], rounds: int = 31, warm: int = 4) -> list[float]:
+    times = [[time_once(rival)[1] for rival in rivals] for _ in range(warm + rounds)]
+    return [median(own) for own in zip(*times[warm:])]
+
+
+def against_one(name: str, on: list[Any], rounds: int = 31) -> list[float]:
+    workload, program = WORKLOADS[name]
+    args = workload.arguments(SCALE)
+    one, split = (fs.jit(partial(program, fs), on=each) for each in (on[0], on))
+    for ours, theirs in zip(as_arrays(split(*args)), as_arrays(one(*args))):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-2)
+    return race(lambda: one(*args), lambda: split(*args), rounds=rounds)
+
+
+def pair() -> Figures:
+    for name in WORKLOADS:
+        one, two = against_one(name, [fs.Context("cpu", threads=1) for _ in range(2)])
+        times = f"one context {one * 1e3:.1f} ms, two {two * 1e3:.1f} ms"
+        yield f"{name}: {times}: {one / two:.2f}x", one / two >= 1.8
+
+
+def slow() -> Figures:
+    for name in WORKLOADS:
+        one, both = against_one(name, [fs.Context("cpu", threads=1), "reference"])
+        times = f"alone {one * 1e3:.1f} ms, beside the interpreter {both * 1e3:.1f} ms"
+        yield f"{name}: {times}: {one / both:.2f}x", one / both >= 0.9
+
+
+def offloading() -> list[Any]:
+    return [device for device in fs.devices() if device.name not in ("cpu", "reference")]
+
+
+def halos() -> Figures:
+    if not (found := offloading()):
+        yield "halos: no device here has memory of its own; install the extra `opencl`", False
+        return
+    on, (plate, _) = [found[0], found[1 % len(found)]], heat.WORKLOAD.arguments(1)
+    relax, start = fs.jit(partial(heat.heat, fs), on=on, resident=True), fs.array(plate, on=on)
+    middle, before = relax(start, 1), fs.stats()
+    result = relax(middle, 100)
+    spent = fs.stats() - before
+    assert np.array_equal(result, fs.jit(partial(heat.heat, fs), on="cpu")(plate, 101))
+    # A halo that passes through the host is counted on its way down, and again on its way up.
+    moved, wanted = spent.bytes_exchanged + spent.bytes_uploaded, 100 * 2 * plate[0].nbytes
+    names = " and ".join(device.name for device in on)
+    line = f"100 steps on {names}: {moved} bytes moved; the halos have {wanted}"
+    yield f"{line}, the plate {plate.nbytes}", 0 < moved <= 1.01 * wanted
+
+
+def limit() -> Figures:
+    programs: dict[str, Callable[..., Any]] = {
+        "reduction": lambda u: fs.sum(u * u),
+        "stencil": lambda u: heat.heat(fs, u, 1),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        plate = np.memmap(Path(folder) / "plate", np.float32, "w+", shape=(LIMIT // 4096, 4096))
+        plate[...] = np.random.default_rng(0).random(plate.shape, np.float32)
+        for device in ["cpu", *offloading()[:1]]:
+            for name, program in programs.items():
+                with fs.Context(device, memory_limit=LIMIT) as context:
+                    run = fs.jit(program, on=context)
+                    np.testing.assert_allclose(run(plate), fs.jit(program, on="cpu")(plate), 1e-5)
+                    seconds, peak = time_once(partial(run, plate))[1], _peak(context, run, plate)
+                sizes = f"{plate.nbytes >> 20} MiB on {context.device.name} in {seconds:.2f} s"
+                line = f"{name} of {sizes}: held {peak / 2**20:.1f} of {LIMIT >> 20} MiB"
+                yield line, peak <= LIMIT
+
+
+def _peak(context: Any, run: Callable[..., Any], plate: Any) -> int:
+    """On the CPU, of the arrays between the kernels: a kernel that passes the limit fails."""
+    if context.has_own_memory:
+        return int(context.memory.peak)
+    tracemalloc.start()
+    run(plate)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def dask() -> Figures:
+    """Inputs and results stay on the workers. `dask.array` gets the best of its forms."""
+    import dask.array as da
+    from distributed import Client, LocalCluster, wait
+
+    def overlapped(plate: Any, steps: int, depth: int) -> Any:
+        for _ in range(steps // depth):
+            block = partial(heat.in_numpy, np, steps=depth)
+            plate = plate.map_overlap(block, depth=depth, boundary="none", meta=plate._meta)
+        return (plate,)
+
+    options = blackscholes.WORKLOAD.arguments(SCALE)
+    plate, steps = heat.WORKLOAD.arguments(SCALE)
+    cases: dict[str, Any] = {
+        "blackscholes": (
+            options,
+            partial(blackscholes.prices, fs),
+            [partial(blackscholes.prices, da)],
+        ),
+        "heat": (
+            [plate],
+            lambda u: heat.heat(fs, u, steps),
+            [partial(overlapped, steps=steps, depth=depth) for depth in (1, steps)],
+        ),
+    }
+    local = {"host": "127.0.0.1", "dashboard_address": None}
+    local["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # type: ignore[assignment]
+    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as on:
+
+        def kept(arrays: Any) -> Any:
+            wait(arrays := on.persist(list(arrays)))
+            return arrays
+
+        for name, (data, program, forms) in cases.items():
+            ours, resident = (
+                fs.jit(program, on=on, resident=True),
+                [fs.array(a, on=on) for a in data],
+            )
+            rivals = [partial(ours, *resident)]
+            for chunks in (2, 16):
+                shape = (len(data[0]) // chunks, *data[0].shape[1:])
+                arrays = kept(da.from_array(a, shape, name=False) for a in data)
+                rivals += [lambda form=form, arrays=arrays: kept(form(*arrays)) for form in forms]  # type: ignore[misc]
+            for mine, theirs in zip(as_arrays(rivals[0]()), rivals[-1]()):
+                np.testing.assert_allclose(mine, theirs.compute(), rtol=1e-3, atol=1e-3)
+            own, *others = race(*rivals, rounds=3, warm=1)
+            times = f"dask.array {min(others) * 1e3:.0f} ms, fissile {own * 1e3:.0f} ms"
+            yield f"{name}: {times}: {min(others) / own:.1f}x", min(others) / own >= 3
+
+
+def main() -> int:
+    parts = {part.__name__: part for part in (pair, slow, halos, limit, dask)}
+    if unknown := set(sys.argv[1:]) - set(parts):
+        sys.exit(f"unknown part {unknown.pop()!r}; the parts are {', '.join(parts)}")
+    misses = 0
+    for name in sys.argv[1:] or parts:
+        for line, is_met in parts[name]():
+            print(line if is_met else f"{line}  MISSED", flush=True)
+            misses += not is_met
+    return int(misses > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

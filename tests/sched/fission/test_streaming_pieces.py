@@ -1,0 +1,94 @@
+"""What exceeds a memory limit passes through in pieces."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from agreement import assert_same, sample
+from spare_device import Spare
+from split_programs import add
+
+LIMIT = 1 << 15
+PLATE = sample((512, 32))
+assert PLATE.nbytes == 4 * LIMIT
+
+
+def blur(u):
+    return fs.stencil(lambda n: (n[-1, 0] + n[1, 0] + n[0, 1]) % 64, u)
+
+
+def heat(u):
+    return fs.for_loop(0, 9, lambda _, u: blur(u), u)
+
+
+PROGRAMS = {
+    "sum": lambda u: fs.sum(u * u),
+    "columns": lambda u: u.max(axis=0),
+    "stencil": blur,
+    "steps": heat,
+    "two passes": lambda u: fs.sum(fs.compute(u - u.min()) ** 2),
+    "scan": lambda u: fs.scan(add, 1, u.reshape(-1)),
+    "filter": lambda u: u[u > -8],
+    "histogram": lambda u: fs.zeros(19).at[u.astype(int)].add(1.0),
+    "sort": lambda u: fs.sort(u[:160].reshape(-1)),
+    "product": lambda u: u[:100] @ u.T,
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_four_times_the_limit_finishes_within_it(name):
+    with fs.Context(Spare(), memory_limit=LIMIT) as context:
+        got = fs.jit(PROGRAMS[name], on=context)(PLATE)
+    assert_same(got, fs.jit(PROGRAMS[name], on="reference")(PLATE))
+    assert 0 < context.driver.peak <= LIMIT
+
+
+def test_each_item_passes_through_once():
+    context, before = fs.Context(Spare(memory=LIMIT)), fs.stats()
+    assert fs.run(fs.sum(PLATE), on=context) == PLATE.sum()
+    assert PLATE.nbytes <= (fs.stats() - before).bytes_uploaded < 1.01 * PLATE.nbytes
+
+
+def test_two_limited_devices_share_the_stream():
+    contexts = [fs.Context(Spare(k), memory_limit=LIMIT) for k in range(2)]
+    assert_same(fs.jit(heat, on=contexts)(PLATE), fs.jit(heat, on="reference")(PLATE))
+    assert all(0 < context.driver.peak <= LIMIT for context in contexts)
+
+
+def test_explain_shows_the_stream():
+    with fs.Context(Spare(), memory_limit=LIMIT) as context:
+        assert "pieces that stream along axis 0" in str(fs.explain(fs.jit(blur, on=context), PLATE))
+
+
+@pytest.mark.parametrize("name", ["two passes", "stencil", "steps", "scan"])
+def test_files_pass_through_the_cpu_within_its_limit(name, tmp_path):
+    limit, shape = 1 << 20, (2048, 256)
+    source = np.memmap(tmp_path / "source", np.float64, "w+", shape=shape)
+    source[...] = sample(shape)
+    expected = fs.jit(PROGRAMS[name], on="cpu")(source)
+    target = np.memmap(tmp_path / "target", np.float64, "w+", shape=np.shape(expected) or 1)
+
+    def into(source, target):
+        target[...] = PROGRAMS[name](source)
+
+    with fs.Context("cpu", memory_limit=limit) as context:
+        returning, writing = fs.jit(PROGRAMS[name], on=context), fs.jit(into, on=context)
+        assert_same(returning(source), expected)
+        writing(source, target)
+        target[...] = 0
+        tracemalloc.start()  # the limit itself guards what kernels allocate
+        try:
+            writing(source, target)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert peak < limit and (target == expected).all()
+
+
+def test_what_cannot_be_cut_small_enough_names_the_sizes():
+    with fs.Context(Spare(), memory_limit=LIMIT) as context:
+        with pytest.raises(MemoryError, match=r"spare:0.*memory limit.*32768 bytes"):
+            fs.run(fs.use(PLATE.ravel())[np.arange(100) * 99], on=context)
+        assert fs.run(fs.sum(PLATE), on=context) == PLATE.sum()
