@@ -145,6 +145,7 @@ static T atomicCAS(T* place, typename Same<T>::type expected, typename Same<T>::
 #define __ldcv __ldg
 #define __stcg(place, value) (*(place) = (value))
 #define __stcs __stcg
+#define __stwb __stcg
 
 // Arithmetic.
 

@@ -42,7 +42,7 @@ def test_a_stencil_loads_each_neighbour_of_its_tile_once(cuda):
 def test_a_transpose_has_sixteen_loads_under_way_and_stores_vectors(cuda):
     runs = straight_runs(cuda, "transposed", lambda x: x.T + 1, X)
     assert max(count(run, "ld.global") for run in runs) == 16
-    assert any(count(run, "st.global.v4") for run in runs)
+    assert any(count(run, "st.global.wb.v4") for run in runs)
 
 
 def test_the_radix_sort_ranks_by_ballots_and_keeps_its_keys_in_registers(cuda):

@@ -31,6 +31,8 @@ class Dialect(NamedTuple):
     single: str
     #: By the kernel IR's name: the function on 32 bits, and on 64.
     atomics: dict[str, tuple[str, str]]
+    #: By size: stores a vector in global memory, where `*place = vector` would be split up.
+    whole_stores: dict[int, str]
     #: Whether a volatile access is atomic, and seen by all blocks.
     coherent: bool
 
@@ -78,6 +80,10 @@ typedef double f64;
             "xchg": "Exch",
             "cas": "CAS",
         }.items()
+    },
+    whole_stores={
+        size: f"__stwb(({kind}*){{}}, *({kind}*)&{{}});"
+        for size, kind in {2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}.items()
     },
     coherent=True,
 )
@@ -134,6 +140,7 @@ __local i32 stopped;
             "cas": "cmpxchg",
         }.items()
     },
+    whole_stores={},
     coherent=False,
 )
 

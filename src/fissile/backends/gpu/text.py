@@ -122,7 +122,11 @@ class KernelText:
             else:
                 self.say(f"{place} = {self.name(value)};")
         if whole and not loads:
-            self.say(f"{whole} = {vector};")
+            store = self.d.whole_stores.get(len(values) * values[0].dtype.itemsize)
+            if store and pointer not in self.spaces:
+                self.say(store.format(f"({items} + {index})", vector))
+            else:
+                self.say(f"{whole} = {vector};")
 
     def atomic(self, atomic: kernel.Atomic) -> None:
         value, op, args = atomic.value, atomic.op, [self.term(arg) for arg in atomic.args]

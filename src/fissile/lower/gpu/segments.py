@@ -103,7 +103,7 @@ class _Segments:
                 stop = k.select(is_long, 0, item.length)
                 self._finish(item, fold.in_group(lw, self.fold, group, k.const(0), stop), ~is_long)
         with k.when(k.load(I64, noted) > 0):
-            self._in_pieces(notes.data, *[k.load(I64, slot) for slot in (noted, items)], dealt)
+            self._in_pieces(notes.data, k.load(I64, noted), k.load(I64, items), dealt)
         lw.release(notes)
 
     @contextmanager

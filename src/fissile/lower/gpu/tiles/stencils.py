@@ -67,11 +67,11 @@ def stencil(lw: GpuLowering, op: Generate, outputs: Sequence[Buffer]) -> bool:
                 lw.evaluate(sum(copies, ()))
                 for n, copy in enumerate(copies):
                     arrays[first + n * gap * pitch] = lw.values(copy[len(inner.effects) :])
-        with k.otherwise(), k.range(0, (extents[axis] - at[axis]).min(height * gap), gap) as n:
-            moved = [index + n if place == axis else index for place, index in enumerate(at)]
+        with k.otherwise(), k.range(0, (extents[axis] - at[axis]).min(height * gap), gap) as step:
+            moved = [index + step if place == axis else index for place, index in enumerate(at)]
             with lw.scope(zip(element.ids, [None, *moved])):
                 lw.evaluate(element.effects + element.results)
-                arrays[first + n * pitch] = lw.values(element.results)
+                arrays[first + step * pitch] = lw.values(element.results)
     return True
 
 
@@ -96,7 +96,8 @@ def _interior(lw: GpuLowering, element: Lambda, row: IndexVar) -> tuple[Lambda, 
     A border of another axis that only moves an index stays: it is worked out once for the tile.
     """
     conditions = [node.condition for node in body_of(element) if isinstance(node, Cond)]
-    guards, tests = set(postorder(conditions, lambda n: n.operands * isinstance(n, Prim))), []
+    guards = set(postorder(conditions, lambda n: n.operands if isinstance(n, Prim) else ()))
+    tests: list[Node] = []
     taken: dict[Lambda, Nodes] = {}
 
     def assumed(node: Node, made: Node) -> Node | None:

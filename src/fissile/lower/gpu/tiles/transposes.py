@@ -7,13 +7,13 @@ from fissile.ir.array import Generate, Index, IndexVar, Lambda
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
 from fissile.ir.types import I64
-from fissile.ir.walk import rewrite_inside
+from fissile.ir.walk import inside, rewrite_inside
 from fissile.lower import buffers
 from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.rows import write_generally
 from fissile.lower.gpu.runs import Run, run_width
-from fissile.lower.gpu.state import GpuLowering, Thread
+from fissile.lower.gpu.state import GpuLowering, Thread, can_fail
 from fissile.lower.gpu.tiles.parts import unstacked
 from fissile.lower.state import Buffer
 from fissile.passes.accesses import GATHERED, indices_of, per_item, read_cost, reads_in
@@ -75,21 +75,30 @@ class _Tiles:
             dtypes = [read.dtype for read in self.reads]
             tile = Records(dtypes, [k.shared(dtype, side * (side + 1)) for dtype in dtypes])
             with lw.scope(bound.items()):
-                with lw.attempt():
-                    self._load(at, tile, top * side, left * side)
+                corner = top * side, left * side
+                is_whole = (corner[0] + side <= self.rows) & (corner[1] + side <= self.columns)
+                with k.when(is_whole, expected=True), lw.attempt():
+                    self._load(at, tile, corner, overhangs=False)
+                with k.otherwise(), lw.attempt():
+                    self._load(at, tile, corner, overhangs=True)
                 k.barrier()
                 with lw.attempt():
-                    lw.poll(period=1)  # another thread's failure may have spoilt the tile
-                    self._finish(at, tile, (top * side, left * side), bound, outputs)
+                    if can_fail(inside(self.reads, self.element.ids)):
+                        lw.poll(period=1)  # another thread's failure may have spoilt the tile
+                    self._finish(at, tile, corner, bound, outputs)
 
-    def _load(self, at: Thread, tile: Records, top: Value, left: Value) -> None:
+    def _load(
+        self, at: Thread, tile: Records, corner: tuple[Value, Value], overhangs: bool
+    ) -> None:
         """A tile that overhangs the array reads the last row, or column, again."""
         lw, k, side = self.lw, self.lw.k, self.side
         down = min(side, self.threads)
         first, own = at.thread >> down.bit_length() - 1, at.thread & (down - 1)
         with k.unrolled(side // down) as band, k.unrolled(side * down // self.threads) as turn:
             i, j = band * down + own, turn * (self.threads // down) + first
-            places = (top + i).min(self.rows - 1), (left + j).min(self.columns - 1)
+            places = corner[0] + i, corner[1] + j
+            if overhangs:
+                places = places[0].min(self.rows - 1), places[1].min(self.columns - 1)
             with lw.scope(zip([index.id for index in self.axes], places)):
                 tile[j * (side + 1) + i] = lw.values(self.reads)
 
@@ -103,8 +112,8 @@ class _Tiles:
     ) -> None:
         lw, k, side, (row, _) = self.lw, self.lw.k, self.side, self.axes
         starts, arrays = [build.var(I64) for _ in corner], [build.var(t, 2) for t in tile.dtypes]
-        inside = tuple(build.prim("subtract", i, start) for i, start in zip(self.axes, starts))
-        staged: dict[Node, Node] = {r: Index(a, inside) for r, a in zip(self.reads, arrays)}
+        within = tuple(build.prim("subtract", i, start) for i, start in zip(self.axes, starts))
+        staged: dict[Node, Node] = {r: Index(a, within) for r, a in zip(self.reads, arrays)}
         element = rewrite_inside(self.element, lambda node, _: staged.get(node))
         strides = k.const(1), k.const(side + 1)
         windows = [buffers.window(t, data, strides) for t, data in zip(tile.dtypes, tile.fields)]
