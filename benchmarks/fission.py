@@ -34,30 +34,33 @@ SCALE = 4
 LIMIT = 32 << 20
 
 
-def race(*rivals: Callable[[], Any], rounds: int = 31, warm: int = 4) -> list[float]:
+def race(*rivals: Callable[[], Any], rounds: int = 15, warm: int = 4) -> list[float]:
     times = [[time_once(rival)[1] for rival in rivals] for _ in range(warm + rounds)]
     return [median(own) for own in zip(*times[warm:])]
 
 
-def against_one(name: str, on: list[Any], rounds: int = 31) -> list[float]:
+def on_each(name: str, *targets: Any) -> list[float]:
     workload, program = WORKLOADS[name]
     args = workload.arguments(SCALE)
-    one, split = (fs.jit(partial(program, fs), on=each) for each in (on[0], on))
-    for ours, theirs in zip(as_arrays(split(*args)), as_arrays(one(*args))):
+    rivals = [partial(fs.jit(partial(program, fs), on=on), *args) for on in targets]
+    for ours, theirs in zip(as_arrays(rivals[1]()), as_arrays(rivals[0]())):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-2)
-    return race(lambda: one(*args), lambda: split(*args), rounds=rounds)
+    return race(*rivals)
 
 
 def pair() -> Figures:
+    """One context with two threads shows what the machine has to give."""
     for name in WORKLOADS:
-        one, two = against_one(name, [fs.Context("cpu", threads=1) for _ in range(2)])
+        contexts = [fs.Context("cpu", threads=1) for _ in range(2)]
+        one, two, pool = on_each(name, contexts[0], contexts, fs.Context("cpu", threads=2))
         times = f"one context {one * 1e3:.1f} ms, two {two * 1e3:.1f} ms"
-        yield f"{name}: {times}: {one / two:.2f}x", one / two >= 1.8
+        yield f"{name}: {times}: {one / two:.2f}x (two threads {one / pool:.2f}x)", one / two >= 1.8
 
 
 def slow() -> Figures:
     for name in WORKLOADS:
-        one, both = against_one(name, [fs.Context("cpu", threads=1), "reference"])
+        fast = fs.Context("cpu", threads=1)
+        one, both = on_each(name, fast, [fast, "reference"])
         times = f"alone {one * 1e3:.1f} ms, beside the interpreter {both * 1e3:.1f} ms"
         yield f"{name}: {times}: {one / both:.2f}x", one / both >= 0.9
 

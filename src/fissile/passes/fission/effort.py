@@ -32,6 +32,11 @@ class Effort:
                 if cost := work(node):
                     self._terms[tuple([level.extent for level in nests.of(node)])] += cost
 
+    @property
+    def is_uneven(self) -> bool:
+        """Whether its items have loops of their own lengths."""
+        return any(e is None or not e.free <= self._ids for nest in self._terms for e in nest)
+
     def of(self, extent: Callable[[Node], float], largest: int) -> float:
         """`largest` is the size of its largest array, which segments are taken to cover."""
         total = 0.0

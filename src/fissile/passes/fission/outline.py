@@ -117,6 +117,12 @@ class Outline:
             self._heights[node] = max(
                 [self._heights[n] + 1 for n in formula(node) or ()], default=0
             )
+        #: The scalars and checks that the shapes of the arguments decide.
+        self.of_shapes: set[Node] = {node for each in self.measures.values() for node in each}
+        for node in self._nesting.bodies[None]:
+            is_simple = formula(node) is not None or isinstance(node, ir.Check)
+            if is_simple and self.of_shapes.issuperset(node.operands):
+                self.of_shapes.add(node)
         self._tokens = {function.token for function in self._nesting.owner}
         self._blocks: dict[Lambda | None, Block] = {}
 

@@ -8,6 +8,7 @@ import time
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from fissile.backends.driver import Device
 from fissile.ir.array import BACKENDS, Check, Program, RunsOn
 from fissile.ir.contents import Contents, Deferred, Lent
+from fissile.ir.node import Node
 from fissile.passes.fission.outline import MISFIT, Misfit, Outline
 from fissile.passes.fission.scalars import Values, scalar
 from fissile.passes.variants import Variant, candidates
@@ -50,6 +52,12 @@ class Loaded:
         self.program, self.memory, self.calls = program, memory, 0
         self._outlines: list[tuple[Variant, Outline]] = []
         self._lock = threading.Lock()
+        #: The last shapes that were split, their outline, and the values that they decide.
+        self.last: tuple[list[Any], Outline | None, dict[Node, Any]] = [], None, {}
+
+    def remember(self, args: Sequence[Any], outline: Outline, values: Values) -> None:
+        if self.last[:2] != (shapes := _shapes(args), outline):
+            self.last = shapes, outline, {n: values[n] for n in outline.of_shapes if n in values}
 
     def outlines(self, args: Sequence[Any]) -> Iterator[Outline]:
         """Each is tried when those before it have not fitted `args`."""
@@ -120,12 +128,14 @@ class Group(Context):
         launcher = Launcher(places, loaded.memory, self._overflow, self._forced)
         probing = loaded.calls % _CALLS_FOR_A_PROBE == _CALLS_FOR_A_PROBE - 1
         backend = launcher.places[0].name.partition(":")[0]
-        for outline in loaded.outlines(args):
+        shapes, last, known = loaded.last
+        is_known = last is not None and shapes == _shapes(args)
+        for outline in chain([last] if last and is_known else (), loaded.outlines(args)):
             values = Values({node: name == backend for name, node in _BACKENDS.items()})
+            values.update(known if is_known and outline is last else {})
             for node, arg in zip(outline.program.inputs, args):
                 values[node] = arg if node.rank else scalar(arg, node.dtype)
-                for axis, measure in enumerate(outline.measures[node.source]):
-                    values[measure] = arg.shape[axis]
+                values.update(zip(outline.measures[node.source], getattr(arg, "shape", ())))
             if _fits(outline, values):
                 yield launcher, Judge(launcher, outline, probing, self._depth > 0), values
 
@@ -145,6 +155,7 @@ class Group(Context):
         for launcher, judge, values in self._attempts(loaded, held, places):
             if not judge.is_worth_walking(None, values) and not self._depth:
                 try:
+                    loaded.remember(held, judge.outline, values)
                     return _whole(loaded, launcher, judge, values, args, held)
                 except MemoryError:
                     if not judge.is_limited or loaded.program.written:
@@ -152,6 +163,7 @@ class Group(Context):
                     judge.tight = True
             with suppress(Misfit):
                 results = Walker(launcher, judge).run(values)
+                loaded.remember(held, judge.outline, values)
                 return _delivered(loaded.program, results, args, held, launcher.room)
         raise AssertionError("the last outline fits every call")
 
@@ -180,6 +192,10 @@ class Group(Context):
 
 
 _BACKENDS = {name: RunsOn(name) for name in BACKENDS}
+
+
+def _shapes(args: Sequence[Any]) -> list[Any]:
+    return [getattr(arg, "shape", ()) for arg in args]
 
 
 def _fits(outline: Outline, values: Values) -> bool:

@@ -118,11 +118,14 @@ class Judge:
         setting = self.setting(stage, work, tight)
         scalars = [values[node] for node in stage.uses if node.dtype.kind in "bi" and not node.rank]
         brief = int(math.log2(1e-9 + setting.seconds))
-        key = scalars, list(map(self._outline_of, arrays)), setting._replace(seconds=brief)
-        last, layout = self.memory.layouts.get(stage, (None, None))
-        if last != key or any(split.footprint.tables for split in stage.splits):
-            layout = Chooser(stage, values, setting).best()
-            self.memory.layouts[stage] = key, layout
+        data = scalars, list(map(self._outline_of, arrays)), tight
+        timing = setting._replace(seconds=brief)
+        last_data, last_timing, layout = self.memory.layouts.get(stage, (None, None, None))
+        is_ragged = any(split.footprint.tables for split in stage.splits)
+        if (last_data, last_timing) != (data, timing) or is_ragged:
+            splits = [layout.split] if layout and last_data == data else stage.splits
+            layout = Chooser(stage, values, setting).best(splits)
+            self.memory.layouts[stage] = data, timing, layout
         return layout if layout and (layout.shares[1:] or tight) else None
 
     def _outline_of(self, array: Contents) -> Any:

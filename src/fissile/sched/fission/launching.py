@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
@@ -46,8 +46,8 @@ class Memory:
         self.fast_math, self._general = fast_math, paces
         self._loaded: dict[tuple[Context, int], tuple[Program, Any]] = {}
         self._paces: dict[Stage, Paces] = {}
-        #: For each stage: its last layout, and what that was chosen for.
-        self.layouts: dict[Stage, tuple[Hashable, Any]] = {}
+        #: For each stage: the data and the speeds that its last layout was chosen for, and that.
+        self.layouts: dict[Stage, tuple[Any, Any, Any]] = {}
 
     def loaded(self, context: Context, program: Program) -> Any:
         key = context, id(program)
@@ -107,9 +107,14 @@ class Launcher:
         if not tasks:
             return []
         places = list({task.home: None for task in tasks})
-        jobs = [_PieceJob(self, stage, piece, values, task, places) for task in tasks]
+        jobs = [_PieceJob(self, stage, piece, values, task) for task in tasks]
         homes = [places.index(task.home) for task in tasks]
-        return run_batch(jobs, [place.context for place in places], homes)
+        results = run_batch(jobs, [place.context for place in places], homes)
+        for place in places:
+            own = [(t.work, j.timing[0][1]) for t, j in zip(tasks, jobs) if j.timing[0][0] is place]
+            if own:
+                self.memory.paces(stage).record(place, piece, *map(sum, zip(*own)))
+        return results
 
 
 def _held(result: Any, node: Node) -> Any:
@@ -119,17 +124,10 @@ def _held(result: Any, node: Node) -> Any:
 
 
 class _PieceJob(Job):
-    def __init__(
-        self,
-        launcher: Launcher,
-        stage: Stage,
-        piece: Piece,
-        values: Values,
-        task: Task,
-        places: list[Place],
-    ) -> None:
-        by_context = {place.context: place for place in places}
-        paces = launcher.memory.paces(stage)
+    def __init__(self, launcher: Launcher, stage: Stage, piece: Piece, values: Values, task: Task):
+        by_context = {place.context: place for place in launcher.places}
+        #: The place that has run it, and how long its copies and its kernels took.
+        timing: list[tuple[Place, float]] = []
 
         def launch(context: Context) -> Launch:
             place, start = by_context[context], time.perf_counter()
@@ -144,16 +142,15 @@ class _PieceJob(Job):
                 start = time.perf_counter()
                 results = launcher.call(piece, args, place)
                 args.clear()
-                paces.record(place, piece, task.work, loading + time.perf_counter() - start)
+                timing.append((place, loading + time.perf_counter() - start))
                 return results
 
             return Launch((), compute, task.finish)
 
-        super().__init__(
-            device=launch, activity=timeline.Activity("task", "piece", stage.node.line)
-        )
-        self._task, self._places, self._paces = task, by_context, paces
-        self._is_pinned = launcher.forced is not None
+        activity = timeline.Activity("task", "piece", stage.node.line)
+        super().__init__(device=launch, activity=activity)
+        self.timing, self._task, self._places = timing, task, by_context
+        self._paces, self._is_pinned = launcher.memory.paces(stage), launcher.forced is not None
 
     def suits(self, thief: Worker, owner: Worker) -> bool:
         """Only if the thief would be done before the owner, whose other pieces are no smaller."""

@@ -23,8 +23,10 @@ from fissile.sched.fission.places import Place
 PIECES_IN_MEMORY = 4
 #: A long share is cut by halves into so many pieces at most, for others to steal.
 _MOST_TO_STEAL = 4
-#: Each of those takes at least this many times a device's overhead.
-_WORTH_A_PIECE = 16
+#: Where items take unknown times, it is dealt out in so many pieces at most.
+_MOST_UNEVEN = 16
+#: A piece takes at least this many times a device's overhead.
+_WORTH_A_PIECE = 12
 #: Long axes are cut at multiples of this, so that pieces of a result stay aligned.
 _GRAIN = 64
 #: A window along a later axis has gaps, and each costs as much as so many bytes.
@@ -96,15 +98,19 @@ def by_weight(
     return [Cut(first, stop, place) for (first, stop), (place, _) in cuts if stop > first]
 
 
-def weighed(setting: Setting, stealable: bool) -> list[tuple[Place, float]]:
+def weighed(
+    setting: Setting, stealable: bool, is_uneven: bool = False
+) -> list[tuple[Place, float]]:
     if setting.ways:
         return [(setting.places[k % len(setting.places)], 2 + k % 3) for k in range(setting.ways)]
-    found = []
-    for place, weight in setting.weights.items():
-        count = int(min(_MOST_TO_STEAL, setting.seconds / (_WORTH_A_PIECE * place.overhead)))
-        halves = [0.5**k for k in range(1, count if stealable and len(setting.weights) > 1 else 1)]
-        found += [(place, weight * part) for part in (*halves, 1 - sum(halves))]
-    return found
+    weights = setting.weights.items()
+    count = int(setting.seconds / _WORTH_A_PIECE / max(place.overhead for place, _ in weights))
+    if not stealable or len(weights) == 1 or count < 2:
+        return list(weights)
+    if is_uneven:  # each device gets a sample of the whole range
+        return list(weights) * min(count, _MOST_UNEVEN)
+    halves = [0.5**k for k in range(1, min(count // 2, _MOST_TO_STEAL))]
+    return [(place, weight * h) for place, weight in weights for h in (*halves, 1 - sum(halves))]
 
 
 def following(array: Pieced, extent: int, places: Sequence[Place]) -> list[Cut] | None:
@@ -148,9 +154,9 @@ class Chooser:
         self.stage, self.values, self.setting = stage, values, setting
         self.results = size_of(values, stage.results)
 
-    def best(self) -> Layout | None:
+    def best(self, splits: Sequence[Split]) -> Layout | None:
         """The layout that moves least; None if there is too little to cut."""
-        rated = [self._rated(s) for s in self.stage.splits if self.values[s.extent] > 1]
+        rated = [self._rated(s) for s in splits if self.values[s.extent] > 1]
         return min(rated, key=lambda each: each[0])[1] if rated else None
 
     def _items(self, array: Node) -> Any:
@@ -173,7 +179,8 @@ class Chooser:
                 if cuts and (moves or not window.positions):
                     return cuts
         stealable = not isinstance(split, Merged | Carried | Bucketed)
-        return by_weight(extent, weighed(setting, stealable))
+        is_uneven = bool(self.stage.effort and self.stage.effort.is_uneven)
+        return by_weight(extent, weighed(setting, stealable, is_uneven))
 
     def _windows(self, split: Split, bounds: list[tuple[int, int]]) -> int:
         arrays = [(self.values[each.array], each.axis) for each in split.footprint.windows]

@@ -9,7 +9,7 @@ _LEAST_SHARE = 0.04
 #: The share that a device gets at least, until it has been timed.
 _TRIAL_SHARE = 1 / 256
 #: Shares stay until one is off by this much, so that copies on the devices stay useful.
-_SLACK = 0.04
+_SLACK = 0.06
 #: A time this many times the usual may include a compile or a pause, and counts as no more.
 _OUTLIER = 3
 

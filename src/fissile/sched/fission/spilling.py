@@ -1,5 +1,6 @@
 """Room on the host for arrays that are filled piece by piece: reused blocks, or temporary files."""
 
+import itertools
 import math
 import mmap
 import os
@@ -21,6 +22,8 @@ from fissile.runtime import devices
 #: Page faults on a fresh block of these sizes can cost more than the kernel that fills it.
 _REUSED = range(1 << 20, 1 << 27)
 _spare: deque[NDArray[Any]] = deque(maxlen=4)
+#: Blocks begin at different places in a page, or loads from one would wait for stores to another.
+_STAGGER, _turns = 13 * 64, itertools.count(1)
 
 
 def host_array(shape: tuple[int, ...], dtype: DType, room: float = math.inf) -> NDArray[Any]:
@@ -43,7 +46,9 @@ def _block(size: int) -> NDArray[Any]:
             if (block := _spare.popleft()).size == size:
                 return block
             _spare.append(block)
-    return aligned_empty((size,), U8)
+    block = aligned_empty((size + 2 * mmap.PAGESIZE,), U8)
+    start = (next(_turns) * _STAGGER - block.ctypes.data) % mmap.PAGESIZE
+    return block[start : start + size]
 
 
 def _mapped(size: int) -> mmap.mmap:

@@ -32,7 +32,8 @@ class Walker:
     def _walk(self, block: Block, values: Values) -> None:
         for node in block.steps:
             if isinstance(node, Check | Bounded):
-                values.check(node)
+                if node not in values:
+                    values.check(node)
             elif isinstance(node, Index):
                 item = self.launcher.mover.item(values[node.array], values.each(node.indices))
                 values[node] = scalar(item, node.dtype)
