@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from fissile.ir.contents import HOST, Contents, Deferred, DLPackDevice, Lent, aligned_empty
 from fissile.ir.types import ELEMENT_TYPES, DType
-from fissile.language import dlpack
+from fissile.language import compressed, dlpack
 from fissile.language.nests import flatten
 from fissile.language.notation import METHODS, Notation
 from fissile.language.scope import mistake, scopes
@@ -95,6 +95,9 @@ def as_numpy(data: Any) -> NDArray[Any]:
         if isinstance(data, np.ma.MaskedArray):
             message = "masked arrays are not supported: pass a.filled(value), or a.data and a.mask"
             raise mistake(TypeError, message)
+    elif compressed.is_scipys(data):
+        message = f"expected a dense array, not {type(data).__name__}"
+        raise mistake(TypeError, f"{message}: for products, wrap it in fs.sparse.asarray")
     elif hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
         return np.from_dlpack(data)
     elif not (isinstance(data, int | float | complex | list | tuple | range) or is_data(data)):

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from fissile.language import compressed
 from fissile.language.scope import mistake
 
 
@@ -207,4 +208,7 @@ def _open(value: Any) -> tuple[Structure, Iterable[Any]] | None:
     if hasattr(cls, "__dataclass_fields__"):
         names = tuple([field.name for field in dataclasses.fields(value)])
         return Structure("dataclass", cls, names), [getattr(value, name) for name in names]
+    if (ours := compressed.class_for(value)) is not None:
+        names = compressed.PARTS
+        return Structure("dataclass", ours, names), [getattr(value, name) for name in names]
     return None

@@ -5,6 +5,7 @@ from fissile.library import fft as fft
 from fissile.library import linalg as linalg
 from fissile.library import methods as _methods
 from fissile.library import random as random
+from fissile.library import sparse as sparse
 from fissile.library.averages import *
 from fissile.library.convolution import *
 from fissile.library.coordinates import *
@@ -27,3 +28,4 @@ from fissile.library.stacking import *
 
 _exports = _methods.exported(globals())
 _methods.answer(_exports, _SHORTHANDS)
+_methods.answer({"csr": sparse.CSR, "csc": sparse.CSC}, {})

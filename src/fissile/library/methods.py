@@ -105,7 +105,7 @@ def _mirror(theirs: ModuleType, exports: Mapping[str, Any]) -> None:
 def exported(names: Mapping[str, Any]) -> dict[str, Any]:
     def is_exported(name: str, value: object) -> bool:
         if isinstance(value, ModuleType):
-            return name in (*_LIKE_NUMPY, "random")
+            return name in (*_LIKE_NUMPY, "random", "sparse")
         return not name.startswith("_") or name.startswith("__array")
 
     return {name: value for name, value in names.items() if is_exported(name, value)}

@@ -12,6 +12,7 @@ import numpy as np
 
 from fissile.ir.guards import Fetch, Test, fetched, same_items
 from fissile.ir.types import ELEMENT_TYPES, DType
+from fissile.language import compressed
 from fissile.language.data import Array, as_numpy, elsewhere
 from fissile.language.operands import WEAK_TYPES
 from fissile.language.values import Value
@@ -138,6 +139,8 @@ def is_container(value: Any) -> bool:
     if isinstance(value, dict | list | tuple):
         base = next(cls for cls in (dict, list, tuple) if isinstance(value, cls))
         return type(value).__getitem__ is base.__getitem__
+    if compressed.class_for(value) is not None:
+        return True
     return type(value) in (MethodType, partial) or hasattr(type(value), "__dataclass_fields__")
 
 
@@ -151,6 +154,8 @@ def parts(container: Any) -> tuple[Fetch, dict[Any, Any]]:
         names = ["__func__", "__self__"]
     elif isinstance(container, partial):
         names = ["func", "args", "keywords"]
+    elif compressed.is_scipys(container):
+        names = list(compressed.PARTS)
     else:
         names = [field.name for field in dataclasses.fields(container)]
     return Fetch.ATTRIBUTE, {name: fetched(container, Fetch.ATTRIBUTE, name) for name in names}
@@ -173,6 +178,8 @@ def with_parts(container: Any, new: dict[Any, Any]) -> Any:
         return MethodType(*new.values())
     if isinstance(container, partial):
         return partial(new["func"], *new["args"], **new["keywords"])
+    if (ours := compressed.class_for(container)) is not None:
+        return ours(**new)
     made = copy.copy(container)
     for key, part in new.items():
         if isinstance(made, dict | list):

@@ -1,0 +1,121 @@
+"""`fs.sparse`: compressed matrices, and their products with dense vectors and matrices."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fissile.ir.types import DType
+from fissile.language import compressed, scope
+from fissile.language.indices import checked_extent
+from fissile.language.permutes import permute
+from fissile.language.producers import generate
+from fissile.language.scope import mistake
+from fissile.language.segmented import fold_segments, scan_segments
+from fissile.library.arrays import common_type
+from fissile.library.creation import zeros
+from fissile.library.demands import demand_equal, with_kind, with_rank
+from fissile.library.elements import astype
+from fissile.library.reductions import working_type
+from fissile.library.ufuncs import add
+
+__all__ = ["CSC", "CSR", "asarray", "matmul"]
+
+
+@dataclass(frozen=True, eq=False)
+class _Compressed:
+    data: Any
+    indices: Any
+    indptr: Any
+    shape: tuple[Any, Any]
+
+    ndim: ClassVar[int] = 2
+    #: Makes `x @ matrix` come here, whether `x` is NumPy's or ours.
+    __array_ufunc__: ClassVar[None] = None
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(self.data.dtype)
+
+    @property
+    def nnz(self) -> Any:
+        """The number of stored items."""
+        return self.data.shape[0]
+
+    @property
+    def T(self) -> "CSR | CSC":
+        """The transpose, which is the same arrays in the other format."""
+        other = CSC if isinstance(self, CSR) else CSR
+        return other(self.data, self.indices, self.indptr, self.shape[::-1])
+
+    def __matmul__(self, other: Any) -> Any:
+        return matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return matmul(other, self)
+
+    dot = __matmul__
+
+
+class CSR(_Compressed):
+    """A matrix whose row `i` has `data[k]` in column `indices[k]`, for each `k` from `indptr[i]`
+    up to `indptr[i + 1]`. Items at one place add up."""
+
+
+class CSC(_Compressed):
+    """The transpose of the `CSR` matrix of the same arrays."""
+
+
+def asarray(matrix: Any, /) -> CSR | CSC:
+    """SciPy's `matrix` as ours. CSR and CSC are borrowed, and other formats converted to CSR."""
+    if isinstance(matrix, CSR | CSC):
+        return matrix
+    if not compressed.is_scipys(matrix):
+        raise mistake(TypeError, f"expected a sparse matrix, not {type(matrix).__name__}")
+    theirs = matrix if compressed.class_for(matrix) else matrix.tocsr()
+    made: CSR | CSC = compressed.class_for(theirs)(*[getattr(theirs, p) for p in compressed.PARTS])
+    return made
+
+
+def _is_sparse(value: Any) -> bool:
+    return isinstance(value, _Compressed) or compressed.is_scipys(value)
+
+
+@scope.one_operation()
+def matmul(a: Any, b: Any, /) -> Any:
+    """`a @ b`, where one is a sparse matrix and the other a dense vector or matrix."""
+    if _is_sparse(a) == _is_sparse(b):
+        raise mistake(TypeError, "one operand must be sparse and the other dense")
+    dense = with_rank(b if _is_sparse(a) else a, (1, 2), "the dense operand")
+    if _is_sparse(a):
+        return _product(asarray(a), dense)
+    product = _product(asarray(b).T, dense.T if dense.ndim == 2 else dense)
+    return product.T.copy() if dense.ndim == 2 else product
+
+
+def _product(matrix: CSR | CSC, x: Any) -> Any:
+    if len(matrix.shape) != 2:
+        raise mistake(ValueError, f"a sparse matrix has two axes, not {len(matrix.shape)}")
+    rows, columns = map(checked_extent, matrix.shape)
+    data = with_rank(matrix.data, (1,), "`data`")
+    indices = with_kind(with_rank(matrix.indices, (1,), "`indices`"), "iu", "`indices`")
+    offsets = with_rank(matrix.indptr, (1,), "`indptr`")
+    lines = rows if isinstance(matrix, CSR) else columns
+    demand_equal(columns, x.extents[0], "matmul cannot sum a sparse axis of {} with one of {}")
+    demand_equal(data.extents[0], indices.extents[0], "`data` has {} items, but `indices` has {}")
+    demand_equal(offsets[1:].extents[0], lines, "`indptr` marks {} rows or columns, not {}")
+    dtype = common_type(data.node, x.node)
+    data, x = astype(data, working_type(dtype)), astype(x, working_type(dtype))
+    zero, shape = data.dtype.type(0), (data.shape[0], *x.shape[1:])
+
+    def terms(sources: Any) -> Any:
+        return generate(shape, lambda k, *j: data[k] * x[sources[k], *j])
+
+    if isinstance(matrix, CSR):
+        items = terms(indices) if x.ndim == 1 else terms(indices).T
+        totals = fold_segments(add, zero, items, offsets, commutative=True)
+        return astype(totals if x.ndim == 1 else totals.T, dtype)
+    numbers = generate(x.shape[0], lambda column: column)
+    own = scan_segments(add, numbers, zeros(shape[0], numbers.dtype), offsets)
+    empty = zeros((matrix.shape[0], *x.shape[1:]), data.dtype)
+    return astype(permute(add, empty, lambda k, *j: (indices[k], *j), terms(own)), dtype)
