@@ -74,13 +74,14 @@ def test_matrix_powers():
 
 def test_mistakes():
     a, la = sample((2, 3)), np.linalg
-    refuses(fs.Unsupported, "singular values", lambda a: la.norm(a, 2), a)
     refuses(ValueError, "not an order", lambda a: la.norm(a, 3), a)
     refuses(ValueError, "not an order", lambda a: la.norm(a[0], "fro"), a)
     refuses(ValueError, "not 2 by 3", lambda a: la.matrix_power(a, 2), a)
-    refuses(fs.Unsupported, "inverse", lambda a, n: la.matrix_power(a[:, 1:], n), a, -1)
+    refuses(
+        fs.Unsupported, "inverse", lambda a, n: la.matrix_power(a[:, 1:] > 0, n), a, np.array(-1)
+    )
     refuses(ValueError, "3 items, not 2", lambda a: np.cross(a.T, a.T), a)
     refuses(ValueError, "two axes", lambda a: np.trace(a[0]), a)
     refuses(ValueError, "", lambda a: np.dot(a, a), a)
     refuses(ValueError, "", lambda a: np.dot(a[0], a[0, :1]), a)
-    refuses(fs.Unsupported, "solve", lambda a: la.solve(a, a), a)
+    refuses(fs.Unsupported, "eigvals", lambda a: la.eigvals(a), a)

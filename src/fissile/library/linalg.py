@@ -1,4 +1,4 @@
-"""`fs.linalg`: the products and norms of the array API's extension, and NumPy's `norm`."""
+"""`fs.linalg`: the array API's extension, and NumPy's `norm` and `lstsq`."""
 
 from typing import Any
 
@@ -6,28 +6,57 @@ from numpy.typing import DTypeLike
 
 from fissile.ir.array import Const
 from fissile.ir.errors import Unsupported
+from fissile.ir.types import F16, U64
 from fissile.language import scope
 from fissile.language.control import cond, while_loop
 from fissile.language.indices import integer
 from fissile.language.places import remap
 from fissile.language.scope import mistake
 from fissile.language.values import Acc, Exp
-from fissile.library import diagonals, multilinear
+from fissile.library import diagonals, lapack, multilinear
 from fissile.library.arrays import as_array
 from fissile.library.demands import checked, demand, demand_equal, with_rank
+from fissile.library.factorisations import (
+    cholesky,
+    det,
+    eigh,
+    eigvalsh,
+    inv,
+    lstsq,
+    matrix_rank,
+    pinv,
+    qr,
+    slogdet,
+    solve,
+    svd,
+    svdvals,
+)
 from fissile.library.manipulation import broadcast_to, matrix_transpose
 from fissile.library.norms import matrix_norm, norm, vector_norm
 from fissile.library.products import matmul, tensordot, vecdot
 
 __all__ = [
+    "cholesky",
     "cross",
+    "det",
     "diagonal",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "lstsq",
     "matmul",
     "matrix_norm",
     "matrix_power",
+    "matrix_rank",
     "matrix_transpose",
     "norm",
     "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svdvals",
     "tensordot",
     "trace",
     "vecdot",
@@ -57,17 +86,22 @@ def outer(x1: Any, x2: Any, /) -> Any:
 
 @scope.one_operation()
 def matrix_power(x: Any, n: Any, /) -> Any:
-    """Each square matrix in the last two axes to the power `n`, which must not be negative."""
+    """Each square matrix in the last two axes to the power `n`. A negative one inverts it."""
     base, exponent = as_array(x), integer(n, "the exponent")
     if base.ndim < 2:
         raise mistake(ValueError, f"a matrix has two axes, but the array has {base.ndim}")
     shape = base.extents
     demand_equal(shape[-2], shape[-1], "the matrix must be square, not {} by {}")
-    message = "the power {} needs an inverse, which is not supported: call NumPy in fs.foreign"
-    demand(Exp(exponent) >= 0, message, Exp(exponent), error=Unsupported)
+    if isinstance(exponent, Const):
+        base = inv(base) if exponent.value < 0 else base
+    elif base.dtype.kind in "fc" and base.dtype != F16 and lapack.is_reachable():
+        base = cond(Exp(exponent) < 0, lambda: inv(x), lambda: as_array(x))
+    else:
+        message = "the power {} needs an inverse: use float32 or wider, outside scalar functions"
+        demand(Exp(exponent) >= 0, message, Exp(exponent), error=Unsupported)
     unit = broadcast_to(diagonals.identity(base.shape[-1], base.dtype), base.shape)
     if isinstance(exponent, Const) and exponent.value < 64:  # each bit would be a kernel or two
-        return checked(_power(base, exponent.value) if exponent.value > 0 else unit)
+        return checked(_power(base, abs(exponent.value)) if exponent.value else unit)
 
     def step(state: Any) -> Any:
         rest, square, total, started = state
@@ -77,7 +111,8 @@ def matrix_power(x: Any, n: Any, /) -> Any:
         square = cond(rest > 1, lambda: matmul(square, square), lambda: square)
         return rest >> 1, square, total, started | (rest & 1 == 1)
 
-    total = while_loop(lambda state: state[0] > 0, step, (Exp(exponent), base, unit, False))[2]
+    count = abs(Exp(exponent)).astype(U64)
+    total = while_loop(lambda state: state[0] > 0, step, (count, base, unit, False))[2]
     return Acc(remap(total.node, shape, lambda at: at))
 
 

@@ -1,15 +1,16 @@
-"""Norms of vectors and matrices, but for those that need singular values."""
+"""Norms of vectors and matrices."""
 
 import math
 from typing import Any
 
-from fissile.ir.errors import Unsupported
 from fissile.ir.types import F16, F32, F64
 from fissile.language.indices import checked_axes
 from fissile.language.scope import mistake
 from fissile.library import reductions
 from fissile.library.arrays import as_array, known
 from fissile.library.elements import astype
+from fissile.library.factorisations import svdvals
+from fissile.library.manipulation import expand_dims, moveaxis
 from fissile.library.reductions import Axes
 from fissile.library.ufuncs import maximum, sqrt
 
@@ -47,20 +48,19 @@ def _of_matrices(x: Any, order: Any, axes: tuple[int, ...], keepdims: bool) -> A
     if known(order, "`ord`") in (None, "fro", "f"):
         return vector_norm(x, axis=axes, keepdims=keepdims)
     if order in (2, -2, "nuc"):
-        message = (
-            f"the matrix norm of order {order!r} needs singular values, which are not supported"
-        )
-        raise mistake(Unsupported, f"{message}: use 'fro', 1 or inf, or call NumPy in fs.foreign")
+        values = svdvals(moveaxis(x, axes, (-2, -1)))
+        size = vector_norm(values, axis=-1, ord=1 if order == "nuc" else order * math.inf)
+        return expand_dims(size, axes).copy() if keepdims else size
     if order not in (1, -1, math.inf, -math.inf):
         raise mistake(
-            ValueError, f"{order!r} is not an order of a matrix norm: use 'fro', 1 or inf"
+            ValueError, f"{order!r} is not an order of a matrix norm: use 'fro', 'nuc', 1, 2 or inf"
         )
     sums = vector_norm(x, axis=axes[abs(order) != 1], keepdims=True, ord=1)
     return vector_norm(sums, axis=axes, keepdims=keepdims, ord=math.copysign(math.inf, order))
 
 
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
-    """The norm of each matrix in the last two axes: "fro", or of order 1, -1, inf or -inf."""
+    """The norm of each matrix in the last two axes: "fro", "nuc", or of order ±1, ±2 or ±inf."""
     return norm(x, ord, (-2, -1), keepdims)
 
 
