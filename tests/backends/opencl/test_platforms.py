@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from textwrap import dedent
 
 import numpy as np
@@ -102,6 +102,14 @@ def test_a_result_too_large_is_a_memory_error_with_its_size(opencl):
     with pytest.raises(MemoryError, match=r"cannot allocate 8\.0+ TB.* on opencl:0"):
         ramp(10**12)
     assert ramp(3).tolist() == [0, 1, 2]
+
+
+def test_one_kernel_runs_on_many_queues_with_grids_of_any_size(opencl):
+    inputs = [np.ones(length) for length in (5, 100_000, 1000, 300_000) * 3]
+    for offset in range(4):
+        function = fs.jit(lambda x: x * 31 + offset, on=opencl)
+        with ThreadPoolExecutor(6) as pool:
+            assert all((y == 31 + offset).all() for y in pool.map(function, inputs))
 
 
 @pytest.fixture

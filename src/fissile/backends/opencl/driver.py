@@ -4,6 +4,7 @@ import os
 import struct
 import threading
 import warnings
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -48,18 +49,52 @@ def require_same_process() -> None:
         raise RuntimeError(FORKED)
 
 
+class _Turns:
+    """Keeps the launches of one program from overlapping. PoCL 3 aborts if a kernel runs on two
+    queues at once with grids of different sizes, even in different contexts."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._commands: Any = None
+        self._event: Any = None
+
+    def wait(self, commands: Any) -> None:
+        if self._commands is not None and self._commands is not commands:
+            self._commands.flush()
+            wait_until(lambda: _has_ended(self._event), spin=0)
+
+    def taken(self, commands: Any, event: Any) -> None:
+        self._commands, self._event = commands, event
+
+
+#: By source.
+_TURNS: "weakref.WeakValueDictionary[bytes, _Turns]" = weakref.WeakValueDictionary()
+_TURNS_LOCK = threading.Lock()
+
+
+def _has_ended(event: Any) -> bool:
+    """A failure has a status below that of completion."""
+    return bool(event.command_execution_status <= cl.command_execution_status.COMPLETE)
+
+
 class _Kernel(queue.Kernel):
-    def __init__(self, program: Any, signature: Signature, resident_blocks: int) -> None:
+    def __init__(
+        self, program: Any, signature: Signature, resident_blocks: int, turns: _Turns | None
+    ) -> None:
         self.handle, self.threads = cl.Kernel(program, signature.name), signature.threads
         self.resident_blocks = resident_blocks
-        self._arguments = threading.Lock()
+        self._turns, self._lock = turns, turns.lock if turns else threading.Lock()
 
     def launch(self, commands: Any, step: Launch) -> None:
-        with self._arguments:
+        with self._lock:
+            if self._turns:
+                self._turns.wait(commands)
             for place, arg in enumerate([*step.buffers, *map(_INTEGER.pack, step.integers)]):
                 self.handle.set_arg(place, arg)
             size = step.blocks * self.threads
-            cl.enqueue_nd_range_kernel(commands, self.handle, (size,), (self.threads,))
+            event = cl.enqueue_nd_range_kernel(commands, self.handle, (size,), (self.threads,))
+            if self._turns:
+                self._turns.taken(commands, event)
 
 
 class _Queue(queue.Queue):
@@ -105,10 +140,9 @@ class _Queue(queue.Queue):
 
     def wait_for(self, mark: Any) -> None:
         self._commands.flush()
-        complete = cl.command_execution_status.COMPLETE
         spin = 0 if self._driver.is_cpu else _SPIN
-        wait_until(lambda: mark.command_execution_status <= complete, spin)
-        if (status := mark.command_execution_status) != complete:
+        wait_until(lambda: _has_ended(mark), spin)
+        if (status := mark.command_execution_status) != cl.command_execution_status.COMPLETE:
             raise RuntimeError(
                 f"the OpenCL driver reports {cl.status_code.to_string(status, '%d')}"
             )
@@ -187,12 +221,15 @@ class OpenClDriver(GpuDriver):
         return _SOURCE + source.encode() if self.is_pocl else bytes(self.build(source).binaries[0])
 
     def link(self, binary: bytes, signatures: Sequence[Signature]) -> list[queue.Kernel]:
+        turns = None
         if binary.startswith(_SOURCE):
+            with _TURNS_LOCK:
+                turns = _TURNS.setdefault(binary, _Turns())
             program = self.build(binary.removeprefix(_SOURCE).decode())
         else:
             program = self.build(binary)
         resident = self.gpu.processors * _BLOCKS_FOR_EACH_PROCESSOR
-        return [_Kernel(program, signature, resident) for signature in signatures]
+        return [_Kernel(program, signature, resident, turns) for signature in signatures]
 
     def new_queue(self) -> queue.Queue:
         self._queues += 1
