@@ -28,7 +28,13 @@ class Channel:
     def __init__(self, context: Primary) -> None:
         self._context, self._lock = context, threading.Lock()
         self._stream = new_stream()
-        self._events = new_event(), new_event()
+        self._events: list[Any] = []
+        try:
+            for _ in range(2):
+                self._events.append(new_event())
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         for event in self._events:

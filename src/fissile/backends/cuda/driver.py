@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
@@ -36,11 +37,13 @@ class CudaDriver(GpuDriver):
         self._exposed: set[int] = set()
         self._streams: list[Stream] = []
         self._modules = Modules(card.processors)
-        with self._context:
-            self._up, self._down = Channel(self._context), Channel(self._context)
-            self._alarm = Alarm(card)
+        with self._context, ExitStack() as undo:
+            self._up = undo.enter_context(closing(Channel(self._context)))
+            self._down = undo.enter_context(closing(Channel(self._context)))
+            self._alarm = undo.enter_context(closing(Alarm(card)))
             #: Waits for other libraries' writes.
             self._intake = new_stream()
+            undo.pop_all()
 
     def allocate(self, size: int) -> int:
         with self._context:

@@ -44,9 +44,13 @@ class Stream(Queue):
 
     def __init__(self, card: Card, name: str, alarm: Alarm) -> None:
         self.name, self._context, self._pool, self._alarm = name, card.context, card.pool, alarm
-        self.status = self._pool.allocate(STATUS_BYTES)
-        self._stream, self._parameters = new_stream(), Parameters()
-        self._report = PINNED.take(STATUS_BYTES)
+        self._parameters, self._report = Parameters(), PINNED.take(STATUS_BYTES)
+        self._stream = new_stream()
+        try:
+            self.status = self._pool.allocate(STATUS_BYTES)
+        except BaseException:
+            cu.cuStreamDestroy(self._stream)
+            raise
         self._spare_events: list[Any] = []
         self._interrupted = False
 

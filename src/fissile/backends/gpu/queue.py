@@ -81,6 +81,8 @@ class Queue(ABC):
     name: str
     #: `STATUS_BYTES` of device memory with any contents, which live as long as the queue.
     status: Buffer
+    #: Between calls: whether the status is known to be zeros.
+    is_clear = False
 
     @abstractmethod
     def submit(self, step: Step) -> None:

@@ -26,7 +26,12 @@ class Submitter:
             self.queue = driver.idle.pop()
         except IndexError:
             self.queue = driver.new_queue()
-            self._clear()
+        if not self.queue.is_clear:
+            try:
+                self._clear()
+            except BaseException:
+                driver.idle.append(self.queue)
+                raise
         #: What has been read of the status, if no step has come since.
         self._status = b""
         self._busy = False
@@ -41,6 +46,7 @@ class Submitter:
     def _clear(self) -> None:
         self.queue.submit(Fill(self.queue.status, 0, STATUS_BYTES))
         self.queue.read(VALUES)
+        self.queue.is_clear = True
 
     def submit(self, step: Step, activity: timeline.Activity | None = None, size: int = 0) -> None:
         self._status, self._busy = b"", True
@@ -124,21 +130,26 @@ class Submitter:
 
     def close(self, spoilt: bool) -> None:
         """Ends all work, and gives the queue back. A `spoilt` status is cleared."""
+        self.queue.is_clear = not (spoilt or self._busy)
+        try:
+            self._finish()
+        finally:
+            self._driver.idle.append(self.queue)
+
+    def _finish(self) -> None:
         queue = self.queue
         if self._busy:
             queue.interrupt()
             while self._busy:
                 with suppress(KeyboardInterrupt):  # no buffer may be freed under a kernel
                     self.status(VALUES)
-            spoilt = True
         self._report()
         for mark in self._marks:
             queue.release(mark)
         for recording in self._recordings:
             recording.close()
-        if spoilt:
+        if not queue.is_clear:
             self._clear()
-        self._driver.idle.append(queue)
 
     def _report(self) -> None:
         if not self.timed:

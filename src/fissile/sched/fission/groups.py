@@ -16,7 +16,9 @@ import numpy as np
 from fissile.backends.driver import Device
 from fissile.ir.array import BACKENDS, Check, Program, RunsOn
 from fissile.ir.contents import Contents, Deferred, Lent
+from fissile.ir.errors import located
 from fissile.ir.node import Node
+from fissile.lower.plan import line_of
 from fissile.passes.fission.outline import MISFIT, Misfit, Outline
 from fissile.passes.fission.scalars import Values, scalar
 from fissile.passes.variants import Variant, candidates
@@ -118,7 +120,7 @@ class Group(Context):
         if isinstance(arg, Lent | Deferred):
             arg = arg.read()
         if isinstance(arg, Contents):
-            return _twins.get(arg, arg)
+            return arg if all(place.is_host for place in places) else _twins.get(arg, arg)
         return Contents.of(arg) if isinstance(arg, np.ndarray) and arg.ndim else arg
 
     def _attempts(
@@ -142,7 +144,10 @@ class Group(Context):
     def _execute(self, loaded: Loaded, args: list[Any]) -> list[Any]:
         places = self.places()
         with sharing(place.context.admit() for place in places):
-            return self._split(loaded, args, places)
+            try:
+                return self._split(loaded, args, places)
+            except MemoryError as error:
+                raise located(error, line_of(loaded.program)) from None
 
     def call_once(self, program: Program, fast_math: bool, args: list[Any]) -> list[Any]:
         """For a program that another context has loaded."""
@@ -188,7 +193,8 @@ class Group(Context):
             if data.nbytes > cut.home.limit:
                 return
             parts.append(Part(cut.first, cut.stop, cut.first, cut.home.context.stage(data)))
-        _twins[contents] = Pieced(0, parts)
+        _twins[contents] = twin = Pieced(0, parts)
+        twin.offer(contents.read())
 
 
 _BACKENDS = {name: RunsOn(name) for name in BACKENDS}
@@ -242,7 +248,7 @@ def _delivered(
             delivered.append(node.dtype.type(result))
         elif isinstance(result, Pieced):
             delivered.append(Pieced(result.axis, result.parts))
-        elif result.host is None or result.copies:
+        elif result.host is None:
             delivered.append(Pieced.joining(0, [result]) if result in seen else result)
         else:
             data = result.host
