@@ -11,7 +11,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from fissile.ir.guards import ABSENT, Fetch, fetched
-from fissile.language import compressed, scope
+from fissile.language import scope
 from fissile.language.conversion import buffers, kinds, unconverted
 from fissile.language.conversion.watching import Place, Watch, is_of_trace, part_name
 from fissile.language.operands import node_of
@@ -103,8 +103,6 @@ def read_closure(value: Any, holder: FunctionType, whole: bool = True) -> Any:
 def read_attribute(holder: Any, name: str, whole: bool = True) -> Any:
     if _thread.watch is not None and isinstance(holder, ModuleType | type):
         _thread.watch.root(holder, holder.__name__)
-    if name in ("T", "dot") and compressed.class_for(holder) is not None:
-        return getattr(_in_full(holder), name)
     owner = _place_of(holder)
     if owner is None or (
         isinstance(holder, ModuleType) and not unconverted.is_users_module(holder)
