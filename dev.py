@@ -3,6 +3,7 @@
 
   python3 dev.py demo [PHOTO] [--output FILE]
   python3 dev.py test [--quick] [PYTEST ARGUMENTS]
+  python3 dev.py fuzz [--minutes M] [--on BACK,ENDS] [--seed S]
   python3 dev.py pin [--upgrade]
 
 `test` runs ruff, mypy, import-linter and pytest. It first installs PyTorch's CPU build, and with
@@ -112,6 +113,10 @@ def test(*args: str) -> int:
     return 1 if failed else 0
 
 
+def fuzz(*args: str) -> int:
+    return run("python", "-m", "fuzz", *args, cwd=ROOT / "tests")
+
+
 def pin(*args: str) -> int:
     oldest = ".".join(map(str, OLDEST_PYTHON))
     wanted = ("pyproject.toml", "--extra", "demo", "--group", "dev")
@@ -120,7 +125,7 @@ def pin(*args: str) -> int:
 
 
 def main() -> int:
-    commands = {"demo": demo, "test": test, "pin": pin}
+    commands = {"demo": demo, "test": test, "fuzz": fuzz, "pin": pin}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         print(__doc__)
         return 0 if sys.argv[1:] in (["-h"], ["--help"]) else 2

@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from fuzz import programs
+from fuzz import planted, programs
 from fuzz.runner import Runner
 from fuzz.shrinking import shrink
 
@@ -27,16 +27,16 @@ class Campaign:
         self.counts, self.kinds, self.lock = Counter(), Counter(), threading.Lock()
 
     def work(self, cache):
+        shift = None
         with Runner(cache) as run:
             while time.monotonic() < self.end:
-                with self.lock:  # the generator keeps no state, but shares NumPy's error state
+                with self.lock:
                     if (seed := next(self.seeds, None)) is None:
                         return
-                    case = programs.case(seed, self.on)
-                if (shift := seed // _SHIFT) != getattr(run, "shift", None):
+                if shift != (shift := seed // _SHIFT):
                     run.stop()
-                    run.shift, run.guarded = shift, shift % _UNGUARDED != _UNGUARDED - 1
-                self.judge(seed, case, run)
+                    run.guarded = shift % _UNGUARDED != _UNGUARDED - 1
+                self.judge(seed, programs.case(seed, self.on), run)
 
     def judge(self, seed, case, run):
         verdict = run(case)
@@ -74,7 +74,10 @@ def main():
     add("--programs", type=int, default=sys.maxsize >> 1, help="stop after so many")
     add("--workers", type=int, default=os.cpu_count())
     add("--attempts", type=int, default=150, help="the most to shrink a failure; 0 for none")
+    add("--planted", action="store_true", help="check that the seeded run catches planted bugs")
     given = parser.parse_args()
+    if given.planted:
+        return int(planted.hunt() > 0)
     if unknown := set(given.on.split(",")) - {*programs.BACK_ENDS}:
         parser.error(f"--on takes {', '.join(programs.BACK_ENDS)}, not {min(unknown)!r}")
     print(f"# From seed {given.seed}", flush=True)

@@ -12,6 +12,7 @@ import numpy as np
 import fissile as fs
 from agreement import assert_same
 from fissile.backends.cpu import targets
+from fissile.runtime.hosts import CpuContext
 from fuzz import plain
 from fuzz.cases import arguments
 
@@ -80,7 +81,7 @@ def _same(got, expected, path):
 
 def _outcomes(compiled, context, recipes, call, caught):
     """A CPU runs each call on one thread, and on all."""
-    for threads in (1, 1 << 10) if isinstance(context, fs.Context) else (None,):
+    for threads in (1, 1 << 10) if isinstance(context, CpuContext) else (None,):
         if threads:
             context._control._set("threads", threads)
         args = arguments(recipes, call)

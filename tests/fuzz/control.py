@@ -1,9 +1,10 @@
-"""The moves with control flow: in scalar functions, where lanes diverge, and around whole arrays."""
+"""The moves with control flow: in scalar functions, where lanes diverge, and around arrays."""
 
 import random_python
+from fuzz import moves
 from fuzz.drafts import Rejected
 from fuzz.expressions import condition, expression
-from fuzz.moves import MOVES, REAL, cast, move
+from fuzz.moves import REAL, cast
 
 
 class _ScalarWriter(random_python.Writer):
@@ -25,7 +26,6 @@ class _TableWriter(_ScalarWriter):
         return "c"
 
 
-@move(4)
 def divergent(d):
     x, name = d.array(kinds=REAL), d.name("g")
     table = d.fresh([d.pick(*"nmk")], "i4")
@@ -42,7 +42,6 @@ def divergent(d):
     d.let(f"xp.astype(xp.map({name}, {', '.join(operands)}), np.int64)")
 
 
-@move(4)
 def nested(d):
     """Guarded reads, and collective operations inside a scalar function."""
     x = d.array((1, 2), "iuf")
@@ -77,7 +76,6 @@ def nested(d):
     d.let(f"xp.generate({shape}, lambda {index}: {value})")
 
 
-@move(6)
 def around(d):
     """A loop or a branch around any other moves."""
     x = d.array(kinds=REAL)
@@ -85,7 +83,7 @@ def around(d):
     state = d.let(f"{x}.copy()")
     first, outside = len(d.lines), len(d.variables)
     for _ in range(d.pick(1, 1, 2)):
-        d.attempt(d.pick(*MOVES))
+        d.attempt(d.pick(*moves.MOVES, *MOVES))
     made = [v for v in d.variables[outside:] if v.name not in d.recipes and v.dtype.kind in REAL]
     if not made:
         raise Rejected
@@ -105,3 +103,6 @@ def around(d):
     d.variables[outside - 1 :] = [v for v in d.variables[outside:] if v.name in d.recipes]
     d.rerun()
     d.used.discard(d.adopt(state.name).name)
+
+
+MOVES = [divergent] * 4 + [nested] * 4 + [around] * 6

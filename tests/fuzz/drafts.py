@@ -14,7 +14,8 @@ from fuzz import plain
 from fuzz.cases import GLOBALS, argument
 
 _PROBES = (9, 14, 6, "small"), (16, 9, 10, "small")
-_DTYPES = ["f4"] * 6 + ["f8", "i4"] * 4 + ["i8", "u1"] * 2 + "? i1 i2 u2 u4 u8 f2 c8".split()
+_RARE = "? i1 i2 u2 u4 u8 f2 c8"
+_DTYPES = ["f4"] * 6 + ["f8", "i4"] * 4 + ["i8", "u1"] * 2 + _RARE.split()
 _LAYOUTS = ["dense"] * 7 + ["columns", "rows", "strided"]
 
 
@@ -166,6 +167,8 @@ class Draft:
         shape = self.random.sample("nmk", self.pick(*filter(None, ranks)))
         if len(shape) > 1 and self.chance(0.1):
             shape[0] = shape[1]
+        elif len(shape) > 1 and self.chance(0.15):
+            shape[-1] = self.pick("2", "3", "3", "4", "8")
         dtypes = [self.usual_dtype] * 60 + _DTYPES
         return self.fresh(shape, self.pick(*[t for t in dtypes if np.dtype(t).kind in kinds]))
 

@@ -52,7 +52,7 @@ def convert(d):
     d.let(d.pick(converted, converted, costly(d, x), f"xp.compute({x} * 2)"))
 
 
-@move(1)
+@move(2)
 def narrowed(d):
     x = d.array(kinds=WHOLE)
     terms = [d.let(f"xp.astype({v}, np.{d.pick('uint8', 'int8', 'int16')})") for v in (x, x)]
@@ -284,6 +284,15 @@ def contract(d):
             joined = f"{expression(d, pair, d.pick(0, 1))} {d.pick(*'+*-')} {pair[1]}"
             forms.append(_reduction(d, a, joined, axis))
     _consume(d, d.let(d.pick(*forms)))
+
+
+@move(2)
+def revisit(d):
+    """Along the rows of a matrix and then down its columns, as in a gradient."""
+    x = d.array((2,), "iuf")
+    rows = d.use(d.let(_reduction(d, x, f"{x} * {d.beside(x)}", 1)))
+    rows = d.use(d.let(f"{expression(d, [rows], 1)} % 5"))
+    d.let(d.pick(f"xp.matmul({x}.T, {rows})", _reduction(d, x, f"{x} * {rows}[:, None]", 0)))
 
 
 @move(2)

@@ -1,0 +1,86 @@
+"""Plants bugs in copies of the compiler, one at a time. The seeded run must catch each."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from fuzz import programs
+from fuzz.runner import SOURCE, Runner
+
+#: By what goes wrong: the file, its text, and the text to put there.
+BUGS = {
+    "a seed is joined on the wrong side": (
+        "passes/monoids.py",
+        "op.init + results[:-1], op.init)",
+        "results[:-1] + op.init, op.init)",
+    ),
+    "the sides of a branch change places": (
+        "passes/simplify.py",
+        "branch.condition, *values)",
+        "branch.condition, *values[::-1])",
+    ),
+    "an update misses its corner": ("passes/updates.py", "append(start)", "append(0)"),
+    "the wrong results are pruned": (
+        "passes/prune.py",
+        "Result(smaller, new) for",
+        "Result(smaller, min(new, 0)) for",
+    ),
+    "folds of the same items count as one": (
+        "passes/siblings.py",
+        "if key not in known:",
+        "if (key := own) not in known:",
+    ),
+    "dropped items count as zeros": (
+        "passes/compaction.py",
+        "dropped = consumer.neutral if",
+        "dropped = blanks if",
+    ),
+    "integers are narrowed too far": ("passes/narrow.py", "2 * to.itemsize", "to.itemsize"),
+    "a stencil's reach is too short": (
+        "passes/reach.py",
+        "found.span.plus(Span(offset, offset))",
+        "found.span.plus(Span(offset, min(offset, 1)))",
+    ),
+    "the interior starts too early": (
+        "lower/cpu/interior.py",
+        'self.start, prim("negative", limit))',
+        'self.start, prim("invert", limit))',
+    ),
+    "a tail has one lane too many": ("lower/cpu/sweep.py", "lane < count", "lane <= count"),
+}
+
+
+def planted(bug, folder):
+    """A copy of the source tree in `folder`, with the bug in it."""
+    name, right, wrong = BUGS[bug]
+    path = Path(shutil.copytree(SOURCE, Path(folder, "src")), "fissile", name)
+    if right not in (text := path.read_text()):
+        raise LookupError(f"{name} no longer holds {right!r}: plant {bug!r} anew")
+    path.write_text(text.replace(right, wrong))
+    return Path(folder, "src")
+
+
+def first_catch(bug, cache):
+    """The first case of the seeded run that fails with the bug and passes without, in words."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Runner(cache, source=planted(bug, folder)) as buggy,
+        Runner(cache) as sound,
+    ):
+        for on, seeds in programs.SEEDED.items():
+            for seed in seeds if on != "passes" or BUGS[bug][0].startswith("passes") else ():
+                case = programs.case(seed, on)
+                if (verdict := buggy(case)).failed and not sound(case).failed:
+                    return f"seed {seed} on {case.on}: {verdict.kind}"
+    return None
+
+
+def hunt(bugs=BUGS):
+    """Gives the number of bugs that were missed."""
+    missed = 0
+    with tempfile.TemporaryDirectory() as cache:
+        for bug in bugs:
+            found = first_catch(bug, cache)
+            missed += found is None
+            print(f"{BUGS[bug][0]}, {bug}: {found or 'MISSED'}", flush=True)
+    return missed

@@ -15,9 +15,27 @@ _SIZES = [2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 19, 31, 32, 33, 47, 63, 64, 65, 100, 
 _LONG = [256, 300, 513, 1023, 1025, 2049, 4099, 8200, 16_385, 33_000, 70_001, 140_003]
 #: The most items in any array, for each call. A simulated GPU takes far longer for each.
 _ITEMS, _GPU_ITEMS = (300, 3000, 20_000, 60_000, 250_000), (300, 2000, 20_000)
-BACK_ENDS = ("reference", "cpu", "cpu-avx2", "cpu-sse2", "cuda", "opencl", "fission")
-_MOVES = [*moves.MOVES]
-assert control.around in _MOVES
+BACK_ENDS = (
+    "reference",
+    "passes",
+    "fission-reference",
+    "cpu",
+    "cpu-avx2",
+    "cpu-sse2",
+    "cuda",
+    "opencl",
+    "fission",
+)
+#: The seeds that run with the tests.
+SEEDED = {
+    "passes": range(100),
+    "cpu,cpu-sse2,cpu-avx2": range(100, 150),
+    "fission-reference": range(200, 220),
+    "fission": range(220, 224),
+    "cuda": range(230, 234),
+    "opencl": range(240, 244),
+}
+_MOVES = [*moves.MOVES, *control.MOVES]
 
 
 def _source(names, body):

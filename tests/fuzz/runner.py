@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _TESTS = Path(__file__).parents[1]
+SOURCE = _TESTS.parent / "src"
 #: A worker that sleeps in a deadlock is given this many times its limit of processor time.
 _PATIENCE = 20
 
@@ -25,9 +26,9 @@ class Verdict(NamedTuple):
 
 
 class Runner:
-    def __init__(self, cache, guarded=True, limit=60, bug=None):
-        """`limit` is in seconds of processor time for each case. `bug` is one of `planted`."""
-        self.cache, self.guarded, self.limit, self.bug = cache, guarded, limit, bug
+    def __init__(self, cache, guarded=True, limit=60, source=SOURCE):
+        """`limit` is in seconds of processor time for each case."""
+        self.cache, self.guarded, self.limit, self.source = cache, guarded, limit, source
         self._process = None
 
     def __enter__(self):
@@ -39,14 +40,13 @@ class Runner:
     def _start(self):
         settings = {
             "FISSILE_CACHE_DIR": str(self.cache),
-            "FISSILE_CHECK": "1",
             "FISSILE_GUARD": str(int(self.guarded)),
             "OPENBLAS_NUM_THREADS": "1",
-            "PYTHONPATH": os.pathsep.join([str(_TESTS), str(_TESTS.parent / "src")]),
+            "PYTHONPATH": os.pathsep.join([str(_TESTS), str(self.source)]),
         }
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "fuzz.worker", str(self.limit), *filter(None, [self.bug])],
+            [sys.executable, "-m", "fuzz.worker", str(self.limit)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

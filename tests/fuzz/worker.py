@@ -14,19 +14,25 @@ import pytest
 
 import fissile as fs
 import pocl
+import splitting
 import standin
+from fissile.backends import reference
 from fissile.backends.cpu import resources
 from fissile.runtime import devices
-from fuzz import checking, planted
+from fuzz import checking, optimised
 from fuzz.cases import Case
 
 #: More than a small machine has, and not a power of two.
 _THREADS = 3
 
 
-def _prepare(on, patch):
+def _prepare(on, ways, patch):
     """Gives the `on` that fissile takes."""
     device, _, instructions = on.partition("-")
+    if device == "fission":
+        return splitting.forced([instructions or "cpu"] * 2, ways)
+    if device == "passes":
+        patch.setattr(reference, "run", optimised.run)
     patch.setenv("FISSILE_CPU", instructions)
     if device in ("cuda", "opencl"):
         patch.setitem(devices.BACKENDS, device, f"fissile.backends.{device}")
@@ -35,7 +41,7 @@ def _prepare(on, patch):
     if device == "cuda":
         patch.setenv("STANDIN_QUICK", "1")
         standin.library()
-    return {"cuda": "cuda:0", "opencl": "opencl:0"}.get(device, device)
+    return {"cuda": "cuda:0", "opencl": "opencl:0", "passes": "reference"}.get(device, device)
 
 
 def _run(case):
@@ -44,9 +50,11 @@ def _run(case):
     except SyntaxError as error:
         raise checking.Invalid from error
     with pytest.MonkeyPatch.context() as patch:
-        on, options = _prepare(case.on, patch), (case.squeezed, case.fast_math)
+        on, options = _prepare(case.on, 2 + case.squeezed, patch), (case.squeezed, case.fast_math)
+        # Checking the IR takes a sixth of the time, so only some programs do.
+        patch.setenv("FISSILE_CHECK", str(int(not case.squeezed)))
         try:
-            repeatable = checking.is_repeatable(case.source)
+            repeatable = checking.is_repeatable(case.source) and "fission" not in case.on
             return checking.compare(f, on, case.recipes, case.calls, *options, repeatable)
         finally:
             assert case.on != "cuda" or not (misuses := standin.misuses()), misuses
@@ -68,15 +76,13 @@ def verdict(case):
         return "mismatch" if ours else kind, traceback.format_exc(limit=1 if ours else -6)
 
 
-def main(limit, bug=None):
+def main(limit):
     """A case that takes `limit` seconds of processor time ends the process with SIGPROF."""
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)
     warnings.simplefilter("ignore")
-    if bug:
-        planted.plant(bug)
     for name in ("cuda", "opencl"):
         del devices.BACKENDS[name]
     pocl.configure(os.environ["FISSILE_CACHE_DIR"])
