@@ -17,14 +17,14 @@ from typing import Any
 import numpy as np
 
 import fissile as fs
-from fissile.cli.bench.workload import as_arrays
+from fissile.cli.bench.workload import Workload, as_arrays
 from fissile.cli.bench.workloads import blackscholes, heat, mandelbrot, nbody
 from fissile.cli.timing import time_once
 
 #: Each gives a line to print, and whether it meets its target.
 Figures = Iterator[tuple[str, bool]]
 
-WORKLOADS = {
+WORKLOADS: dict[str, tuple[Workload, Callable[..., Any]]] = {
     "mandelbrot": (mandelbrot.WORKLOAD, mandelbrot.mandelbrot),
     "n-body": (nbody.WORKLOAD, nbody.accelerations),
     "blackscholes": (blackscholes.WORKLOAD, blackscholes.prices),

@@ -123,12 +123,14 @@ def test_a_closed_context_refuses_work_and_its_arrays_live_on(device):
 
 def test_a_cpu_context_caps_threads_and_memory_on_every_path():
     with fs.Context("cpu", threads=1, memory_limit=1e6) as context:
-        ramp = fs.jit(lambda n: fs.generate(n, lambda i: i), on=context)
+        # One item with an array of its own: nothing that could pass through in pieces.
+        item = lambda n, k: fs.compute(fs.generate(n, lambda i: i + k))[n - 1 + k]
+        ramp = fs.jit(lambda n: fs.generate(1, lambda k: item(n, k)), on=context)
         assert fs.explain(ramp, 9).threads == 1
         for call in (ramp, ramp, lambda n: ramp.submit(n).wait()):
-            assert len(call(125_000)) == 125_000
-            with pytest.raises(MemoryError, match=r"1000008 bytes.*memory limit.*1000000 bytes"):
-                call(125_001)
+            assert call(120_000) == [119_999]
+            with pytest.raises(MemoryError, match=r"10400\d\d bytes.*memory limit.*1000000 bytes"):
+                call(130_000)
 
 
 def test_closing_waits_for_a_cpu_call_that_has_bypassed_python_and_frees_its_code():

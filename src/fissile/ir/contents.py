@@ -111,7 +111,7 @@ class Deferred(Contents):
 
     def read(self) -> NDArray[Any]:
         while self.host is None:
-            self.offer(np.require(self.data.compute(), self.dtype, "CAE"))
+            self.offer(np.require(self.data.compute(), self.dtype, ["C", "A", "E"]))
         return self.host
 
 

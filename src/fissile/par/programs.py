@@ -14,6 +14,7 @@ from fissile.language.tracing import Trace, close
 from fissile.par.spawning import current_worker, named_after, require_function
 from fissile.runtime import devices
 from fissile.runtime.contexts import Context
+from fissile.sched import targets
 from fissile.sched.jobs import Job, Launch
 from fissile.sched.running import offer
 from fissile.sched.scheduler import Scheduler
@@ -84,7 +85,7 @@ def _plain(value: Any) -> Any:
 
 
 def _launch(traced: Trace, finish: Callable[[list[Any]], Any], context: Context) -> Launch:
-    return Launch(traced.hidden, partial(context.run, traced.program), finish)
+    return Launch(traced.hidden, partial(targets.run, context, traced.program), finish)
 
 
 def _run_whole(launch: Callable[[Context], Launch], context: Context) -> Any:

@@ -1,7 +1,5 @@
 """Arrays stay in pieces, and only halos, carries and partial results move."""
 
-import gc
-
 import numpy as np
 import pytest
 
@@ -83,7 +81,6 @@ def test_a_resident_result_stays_in_pieces(contexts, pair):
     assert max(spent) <= 64
     assert_same(tuple(np.asarray(r)[()] for r in results), fs.jit(function, on="reference")(first))
     del first, results
-    gc.collect()
     assert [each.driver.used for each in contexts] == [0, 0]
 
 

@@ -1,4 +1,4 @@
-"""Who gets how much. Devices are made slow by sleeping, so the load on the machine matters little."""
+"""Who gets how much. Devices are slowed by sleeping, so the machine's load matters little."""
 
 import pickle
 import threading

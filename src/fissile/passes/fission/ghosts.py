@@ -66,7 +66,8 @@ class _Refused(Exception):
 def ghosted(host: Host, loop: For) -> Ghosted | None:
     """None unless each step of `loop` is stencils along the first axis, and nothing else."""
     try:
-        return _Localiser(host, loop).run()
+        found = _Localiser(host, loop, goes_round=False).run()
+        return _Localiser(host, loop, goes_round=True).run() if found.periodic else found
     except _Refused:
         return None
 
@@ -77,8 +78,9 @@ def _require(condition: object) -> None:
 
 
 class _Localiser:
-    def __init__(self, host: Host, loop: For) -> None:
-        self.host, self.loop = host, loop
+    def __init__(self, host: Host, loop: For, goes_round: bool) -> None:
+        """`goes_round` says whether windows may reach past the ends of the axis."""
+        self.host, self.loop, self._goes_round = host, loop, goes_round
         self.state = [param for param in loop.body.params if isinstance(param, Var)]
         self.arrays = [var for var in self.state if var.rank]
         _require(self.arrays and all(UNKNOWN not in var.extents for var in self.arrays))
@@ -121,8 +123,7 @@ class _Localiser:
                 reads = any(source_of(each) in self.depths for each in node.operands if each.rank)
                 _require(not reads and (isinstance(node, Result) or not node.rank))
                 done[node] = build.remake(node, self._made)
-        results = [source_of(result) for result in body.results if result.rank]
-        _require(all(result in self.depths for result in results))
+        _require(all(source_of(result) in self.depths for result in body.results if result.rank))
         _require(not self.periodic or not (self.bordered or self.widest))
 
         params = tuple([self._made(var) for var in self.state])
@@ -186,11 +187,7 @@ class _Localiser:
 
     def _whole(self, row: Node) -> Node:
         position = prim("add", FIRST, row)
-        wraps = any(
-            isinstance(node, Prim) and node.op == "remainder" and self.extent in node.args
-            for node in body_of(self.loop.body)
-        )
-        return prim("remainder", position, self.extent) if wraps else position
+        return prim("remainder", position, self.extent) if self._goes_round else position
 
     def _allow(self, node: Node, index: IndexVar) -> None:
         _require(not isinstance(node, Check | Bounded))

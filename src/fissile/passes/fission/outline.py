@@ -143,7 +143,7 @@ class Outline:
 
     def _block(self, function: Lambda | None, ids: frozenset[int]) -> Block:
         body = self._nesting.bodies[function]
-        steps = [node for node in body if isinstance(node, _STEPS)]
+        steps: list[Node] = [node for node in body if isinstance(node, _STEPS)]
         stages = {
             node: Stage(Host(node, ids, self._heights, self._tokens))
             for node in steps

@@ -141,7 +141,7 @@ class _Finder:
 
     def reads(self) -> dict[Node, tuple[Window, bool]]:
         """For each read that gets a window: that, and whether the read wraps round its axis."""
-        groups: dict[Node, dict[Hashable, list[tuple[Index, Node]]]] = defaultdict(dict)
+        groups: dict[Node, dict[tuple[int, Hashable], list[tuple[Index, Node]]]] = defaultdict(dict)
         whole: set[Node] = set()
         for node in self.body:
             arrays = [each for each in node.operands if each.rank and self.host.has(each)]
@@ -152,11 +152,11 @@ class _Finder:
             position = self._straight(build.unpinned(node.indices[axis]), node.array.shape[axis])
             near = (affine.unpinned_form(position)[1] + _NEAR // 2) // _NEAR
             terms = {t: s for t, s in plain_terms(position).items() if not _is_short(t)}
-            key = axis, near, frozenset(terms.items())
+            key = axis, (near, frozenset(terms.items()))
             groups[node.array].setdefault(key, []).append((node, position))
-        found = {}
+        found: dict[Node, tuple[Window, bool]] = {}
         for array in [each for each in groups if each not in whole]:
-            for (axis, *_), reads in groups[array].items():  # type: ignore[misc]
+            for (axis, _), reads in groups[array].items():
                 wraps = [build.unpinned(read.indices[axis]) is not at for read, at in reads]
                 made = self._window(array, axis, tuple({at: None for _, at in reads}), any(wraps))
                 self.footprint.windows.append(made)

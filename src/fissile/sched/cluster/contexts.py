@@ -44,6 +44,16 @@ class _Loaded(NamedTuple):
     fast_math: bool
 
 
+def wait_for(future: Any) -> None:
+    """Obeys this thread's `Cancellation`."""
+    done, obeyed = threading.Event(), cancellation.current() or cancellation.Cancellation()
+    future.add_done_callback(lambda _: done.set())
+    while not done.wait(_PATIENCE):
+        obeyed.check()
+        if future.client.status in ("closing", "closed"):
+            raise RuntimeError("the Dask client was closed during a call")
+
+
 class _Worker(Device):
     description, memory = "a worker of a Dask cluster", 0
 
@@ -77,12 +87,7 @@ class WorkerContext(Context):
         )
 
     def _result(self, future: Any) -> Any:
-        done, obeyed = threading.Event(), cancellation.current() or cancellation.Cancellation()
-        future.add_done_callback(lambda _: done.set())
-        while not done.wait(_PATIENCE):
-            obeyed.check()
-            if self.client.status in ("closing", "closed"):
-                raise RuntimeError("the Dask client was closed during a call")
+        wait_for(future)
         return future.result()
 
     def _alone(self, handle: Handle) -> Handle:
@@ -159,8 +164,9 @@ class WorkerContext(Context):
         future, pick, _ = self._alone(contents.copies[self])
         value = self._result(future)
         count("bytes_downloaded", contents.nbytes)
-        data: NDArray[Any] = np.require(value[pick] if pick else value, contents.dtype, "CAWE")
-        return data
+        return np.require(
+            np.asarray(value[pick] if pick else value), contents.dtype, ["C", "A", "W"]
+        )
 
     def expose(self, contents: Contents, stream: Any) -> tuple[int, object]:
         raise BufferError("the array is on a Dask worker")

@@ -9,7 +9,7 @@ from typing import Any
 from fissile.backends import cancellation
 from fissile.ir.contents import Contents, Deferred, Lent
 from fissile.runtime.table import Table
-from fissile.sched.cluster.contexts import Handle, WorkerContext, WorkerPlace
+from fissile.sched.cluster.contexts import Handle, WorkerContext, WorkerPlace, wait_for
 from fissile.sched.fission.arrays import Part, Pieced, resized
 from fissile.sched.fission.groups import Group
 from fissile.sched.fission.launching import Forced
@@ -66,14 +66,14 @@ class ClusterGroup(Group):
     def taken(self, arg: Any, places: Sequence[Place]) -> Any:
         if not isinstance(arg, Deferred) or not arg.nbytes:
             return super().taken(arg, places)
-        from distributed import futures_of, wait
+        from distributed import futures_of
 
         data = _in_slabs(arg.data, len(places))
         axis = max(range(data.ndim), key=lambda each: data.numblocks[each])
         kept = self._client.persist(data)
         futures = sorted(futures_of(kept), key=lambda future: future.key[1:])
-        wait(futures)
         for future in futures:
+            wait_for(future)
             if future.status != "finished":
                 future.result()  # raises its error
         holders, parts = self._client.who_has(futures), []

@@ -147,7 +147,7 @@ class Mover:
         if not isinstance(array, Pieced):
             holder = self.holder(array)
             program = joins.reshaped(array.dtype, array.ndim, len(shape))
-            return holder and holder.copied(program, [array, *shape], shape)
+            return holder.copied(program, [array, *shape], shape) if holder else None
         old, new = math.prod(array.shape[1:]), math.prod(shape[1:])
         if array.axis or not array.nbytes or new * len(array.parts) > old * array.shape[0]:
             return None
@@ -160,6 +160,6 @@ class Mover:
             start = first * new // old
             data = next(part.data for part in array.parts if start < part.stop)
             place = self.holder(data) or self._places[0]
-            rows = self.window(array, 0, start, stop * new // old, place)
+            rows = self._joined(array, 0, start, stop * new // old, place)
             made.append(self.reshaped(rows, (stop - first, *shape[1:])))
         return None if None in made else Pieced.joining(0, [each for each in made if each])

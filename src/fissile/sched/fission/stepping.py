@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fissile.ir.contents import Contents
+from fissile.ir.node import Node
 from fissile.passes.fission.ghosts import STEP, STEPS, Ghosted
 from fissile.passes.fission.outline import Stage
 from fissile.passes.fission.scalars import Values
@@ -79,7 +80,12 @@ def advance(
     assembly = Assembly(launcher, values, [r for r in stage.results if r.rank], 0, plan.streams)
 
     def given(start: int, stop: int, place: Place) -> Given:
-        found = {FIRST: start, COUNT: stop - start, STEP: steps.start, STEPS: len(steps)}
+        found: dict[Node, Any] = {
+            FIRST: start,
+            COUNT: stop - start,
+            STEP: steps.start,
+            STEPS: len(steps),
+        }
         for slot, value in zip(loop.state, state):
             found[slot] = mover.window(value, 0, start, stop, place) if slot.rank else value
         for window, longer in loop.windows:

@@ -95,7 +95,8 @@ class Walker:
         return results
 
     def _loop(self, stage: Stage, loop: For | While, values: Values) -> Sequence[Any]:
-        judge, state, forced = self.judge, values.each(loop.init), self.launcher.forced
+        judge, forced = self.judge, self.launcher.forced
+        state: Sequence[Any] = values.each(loop.init)
         steps = values[loop.body.extents[0]] if isinstance(loop, For) else None
         if not judge.is_worth_stepping(stage, values):
             return self._whole(stage, values)
