@@ -6,11 +6,13 @@ from fissile.ir.array import Fold, Generate, Lambda
 from fissile.ir.builder import Value
 from fissile.ir.types import POINTER, U64, DType
 from fissile.lower import buffers
+from fissile.lower.cpu.planes import across_planes, lower_planes
 from fissile.lower.cpu.records import across_records
 from fissile.lower.cpu.segments import is_uneven, lower_uneven
 from fissile.lower.cpu.state import Buffer, Lowering, Place
 from fissile.lower.cpu.tiles.contraction import Contraction
 from fissile.lower.cpu.tiles.folds import Direct, lower_tiled_fold
+from fissile.lower.cpu.tiles.strips import strips_for
 from fissile.lower.cpu.tiles.transposes import lower_transposed, transposed_reads
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vectors import wants_lanes
@@ -41,9 +43,22 @@ def lower_generate(lw: Lowering, op: Generate) -> list[Buffer]:
 
 
 def fill(lw: Lowering, op: Generate, outputs: list[Buffer], fresh: Value) -> None:
+    if (planar := across_planes(lw, op.element)) is not None:
+        lower_planes(lw, op, planar, outputs, fresh)
+        return
     element = across_records(lw, op.element)
     large = streams(lw, outputs)
     writer = Writer(lw, outputs, None if large is None else large & fresh, fresh=fresh)
+    if lw.place is Place.HOST and (strips := strips_for(lw, element)):
+        with lw.k.when(strips.pay()), lw.scope():
+            strips.lower(op, outputs)
+        with lw.k.otherwise(), lw.scope():
+            _traverse(lw, op, element, writer)
+    else:
+        _traverse(lw, op, element, writer)
+
+
+def _traverse(lw: Lowering, op: Generate, element: Lambda, writer: Writer) -> None:
     if lw.place is not Place.HOST or not _in_blocks(lw, op, element, writer):
         traversal = Traversal(lw, element, in_order=False)
         with traversal.tasks(op, "" if element is op.element else ", across short rows") as share:
