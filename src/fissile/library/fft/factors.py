@@ -19,7 +19,7 @@ def _divisor_up_to(n: Any, limit: Any) -> Any:
 
 def radix(n: Any) -> Any:
     """The factor of `n`, which is above 1, that the next pass takes."""
-    small = _divisor_up_to(n, minimum(n, _RADIX))
+    small = where(n % 16 == 0, 4, _divisor_up_to(n, minimum(n, _RADIX)))
     return while_loop(lambda d: (d == 1) | (n % d != 0), lambda d: d + 1, small)
 
 

@@ -2,13 +2,15 @@
 
 A row of n = p * q items is a matrix, whose columns are transformed. It is then multiplied by roots
 and transposed, and its columns are transformed again. So the lanes always run along rows of at
-least about sqrt(n) items. Each pass over the columns is a batch of small matrix products, in
-Stockham's order, which needs no reversal of digits. One kernel serves every radix.
+least about sqrt(n) items. The passes over the columns are in Stockham's order, which needs no
+reversal of digits. One kernel serves the radix 4, and another all the rest.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from fissile.ir import build
 from fissile.ir.node import Nodes
 from fissile.language.control import cond, for_loop, while_loop
 from fissile.language.operands import node_of
@@ -18,7 +20,7 @@ from fissile.language.values import Acc, Exp
 from fissile.language.views import reshape_node
 from fissile.library.elements import where
 from fissile.library.fft.factors import near_root, radix
-from fissile.library.fft.roots import root
+from fissile.library.fft.roots import from_parts, root
 from fissile.library.products import contract
 
 
@@ -31,38 +33,60 @@ def laid_out(x: Any, *shape: Any) -> Any:
     return Acc(reshape_node(x.node, _extents(*shape)))
 
 
+def _at(x: Any, *at: Any) -> Exp:
+    """An item of `x`, without checks."""
+    return Exp(build.index(x.node, _extents(*at)))
+
+
 def _read(x: Any, shape: tuple[Any, ...], source: Callable[..., tuple[Any, ...]]) -> Any:
     """`backpermute` without its checks."""
     return Acc(remap(x.node, _extents(*shape), lambda at: _extents(*source(*map(Exp, at)))))
 
 
-def _pass(items: Any, done: Any, factor: Any, width: Any) -> Any:
-    """Joins each `factor` transforms of length `done` into one. `width` of those result."""
-    longer, dtype = done * factor, items.dtype
-    roots = generate(longer, lambda k: root(k, longer, dtype))
+def _butterflies(groups: Any, roots: Any) -> Any:
+    """A pass of radix 4, whose four results share their products."""
+    done, _, width = groups.shape
+
+    def item(k: Any, row: Any, column: Any) -> Any:
+        a = _at(groups, row, 0, column)
+        b, c, d = [_at(groups, row, j, column) * _at(roots, row * j) for j in (1, 2, 3)]
+        even, odd = where(k & 1, (a - c, from_parts((b - d).imag, (d - b).real)), (a + c, b + d))
+        return where(k & 2, even - odd, even + odd)
+
+    return generate((4, done, width), item)
+
+
+def _products(groups: Any, roots: Any) -> Any:
+    """A pass of any radix, as a batch of small matrix products."""
+    done, factor, width = groups.shape
     weights = _read(
-        compute(roots), (done, factor, factor), lambda a, k, j: ((k * done + a) * j % longer,)
+        roots, (done, factor, factor), lambda row, k, j: ((k * done + row) * j % roots.shape[0],)
     )
     product = contract(
         compute(weights).node,
-        laid_out(items, done, factor, width).node,
+        groups.node,
         _extents(factor, done, width),
         _extents(factor),
         lambda at, summed: ((at[1], at[0], *summed), (at[1], *summed, at[2])),
-        dtype,
+        groups.dtype,
     )
-    return laid_out(Acc(product), longer * width)
+    return Acc(product)
 
 
 def _columns(items: Any, height: Any, size: Any) -> Any:
     """Transforms the columns of the flat matrix `items`."""
 
-    def step(state: Any) -> Any:
+    def join(state: Any) -> Any:
+        """Makes one longer transform of each `factor` that have the length `done`."""
         done, now = state
         factor = radix(height // done)
-        return done * factor, _pass(now, done, factor, size // (done * factor))
+        longer = done * factor
+        groups = laid_out(now, done, factor, size // longer)
+        roots = compute(generate(longer, lambda k: root(k, longer, items.dtype)))
+        by_four, by_any = partial(_butterflies, groups, roots), partial(_products, groups, roots)
+        return longer, laid_out(cond(factor == 4, by_four, by_any), size)
 
-    return while_loop(lambda state: state[0] < height, step, (1, items))[1]
+    return while_loop(lambda state: state[0] < height, join, (1, items))[1]
 
 
 def _turned(items: Any, p: Any, count: Any, q: Any) -> Any:
