@@ -24,6 +24,24 @@ def test_a_stretched_operand_compiles_one_variant():
     assert compiles(lambda a, b: a + b, calls) == 1
 
 
+def test_a_slice_of_one_item_is_stretched_by_the_main_variant():
+    def centred(a):
+        for _ in range(len(a)):
+            a = (a - a[:, :1]) + (a[:1] + a[:1, :1])
+        return a
+
+    def grown(a):
+        row = a[:1]
+        for _ in range(len(a)):
+            row = row + a
+        return row
+
+    calls = [(floats(n, m),) for n in (1, 2, 5) for m in (1, 40)]
+    assert compiles(centred, calls) == 1
+    for function in (centred, grown):
+        compiles(function, [*calls, (floats(0, 3),), (floats(3, 0),)])
+
+
 def test_variants_are_few_whatever_the_arguments():
     wide = [floats(300, n) for n in range(1, 20)]
     views = [view for a in wide for view in (a, a[::-1], a[:, ::-1], np.asfortranarray(a))]

@@ -10,6 +10,7 @@ Loop state whose extents cannot change takes those that it starts with.
 from dataclasses import replace
 
 from fissile.ir import build
+from fissile.ir.affine import at_most
 from fissile.ir.array import (
     FALSE,
     TRUE,
@@ -89,9 +90,11 @@ def _steady_loop_extents(program: Program, stretching: bool) -> Program:
             extent = steady[extent]
         match extent:
             case Prim("broadcast", _, args):
-                return frozenset[Node]().union(*map(sources, args)) - {build.ONE} or frozenset(
-                    [build.ONE]
-                )
+                found = frozenset[Node]().union(*map(sources, args)) - {build.ONE}
+                if not stretching:
+                    wide = [each for each in found if not _is_thin(*redirect([each], steady))]
+                    found = frozenset(wide) or found
+                return found or frozenset([build.ONE])
             case Extent(Result(Cond(_, _, then, otherwise), position), axis):
                 a, b = (sources(side.results[position].shape[axis]) for side in (then, otherwise))
                 if agree(a, b):
@@ -140,14 +143,26 @@ def _from_arguments(roots: Nodes) -> set[Node]:
     return {node for node in cheap if not node.free}
 
 
+def _is_thin(extent: Node) -> bool:
+    """Whether `extent` is at most 1, like that of `x[:1]`. It is then assumed to be stretched."""
+    return at_most(extent, build.ONE)
+
+
 def _unstretched(program: Program) -> Program:
     def rule(node: Node) -> Node | None:
         match node:
-            case Prim("broadcast" | "stretch", _, (first, *_)):
-                return first
-            case Check(anchor, Prim("broadcastable" | "stretchable", _, args)):
-                same = build.check(anchor, build.prim("equal", *_wholes(*args)), (), WRONG_VARIANT)
-                return build.after((node, same), TRUE)
+            case Prim("broadcast", _, args):
+                return next((extent for extent in args if not _is_thin(extent)), args[0])
+            case Prim("stretch", _, (index, own, full)):
+                return build.prim("stretch", index, build.ONE, full) if _is_thin(own) else index
+            case Check(anchor, Prim("broadcastable" | "stretchable" as op, _, args)):
+                stretched = args if op == "broadcastable" else args[:1]
+                pairs: list[Nodes] = [(each, build.ONE) for each in stretched if _is_thin(each)]
+                assumed = [
+                    build.check(anchor, build.prim("equal", *pair), (), WRONG_VARIANT)
+                    for pair in pairs or [_wholes(*args)]
+                ]
+                return build.after((node, *assumed), TRUE)
         return None
 
     return rewrite_program(program, rule)
