@@ -145,6 +145,15 @@ def variables_of(nodes: Sequence[Node]) -> list[Var | IndexVar]:
     return [by_id[id_] for id_ in sorted(by_id)]
 
 
+def beside(nodes: Sequence[Node], anchor: Node) -> Node:
+    """An anchor that is under `anchor`, and wherever the scalars `nodes` can be computed."""
+    variables = variables_of(nodes)
+    # Nothing may wait for an array, such as a loop's state, so what reads it stands in.
+    arrays = {variable.id for variable in variables if variable.rank}
+    readers = [node for node in nodes if not arrays.isdisjoint(node.free)]
+    return build.after((anchor, *[v for v in variables if not v.rank], *readers), TRUE)
+
+
 def instantiate(function: Lambda, args: Sequence[Node], anchor: Node) -> tuple[Nodes, Nodes]:
     """The effects and results of `function` on `args`, with `anchor` in place of its token."""
     values = dict(zip(function.ids, (anchor, *args), strict=True))
@@ -158,7 +167,7 @@ def apply(function: Lambda, args: Sequence[Node], anchor: Node = TRUE) -> Nodes:
     What was pinned inside it stays wherever `args` can be computed, and under `anchor`.
     """
     if any(function.token.free <= root.free for root in function.effects + function.results):
-        anchor = build.after((anchor, *variables_of(args)), TRUE)
+        anchor = beside(args, anchor)
     effects, results = instantiate(function, args, anchor)
     return tuple([build.after(effects, result) for result in results])
 

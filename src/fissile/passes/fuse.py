@@ -14,7 +14,6 @@ from collections.abc import Iterable
 
 from fissile.ir import build
 from fissile.ir.array import (
-    TRUE,
     Const,
     Fold,
     Generate,
@@ -28,7 +27,7 @@ from fissile.ir.array import (
 )
 from fissile.ir.errors import Line
 from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import apply, redirect, variables_of, with_roots
+from fissile.ir.walk import apply, beside, redirect, with_roots
 from fissile.passes.accesses import Layouts
 from fissile.passes.cost import READ, Costs, long_axes, plain_terms, producer_of
 from fissile.passes.monoids import operators
@@ -215,7 +214,7 @@ class _Fusion:
                 self._scan([value])
 
     def _stage(self, producer: Generate, row: Nodes) -> None:
-        anchor = build.after((producer.anchor, *variables_of(row)), TRUE)
+        anchor = beside(row, producer.anchor)
         stage = build.generate(
             anchor,
             producer.element.extents[len(row) :],
