@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 import fissile as fs
 from command_line import parse
 
-TILE = 4
+#: Twelve totals and their operands just fill the sixteen vector registers of AVX2.
+HEIGHT, WIDTH = 6, 2
 
 
 def with_operator(a: fs.Acc, b: fs.Acc) -> Any:
@@ -23,20 +24,20 @@ def broadcast_and_sum(a: fs.Acc, b: fs.Acc) -> Any:
 
 
 def tiled_by_hand(a: fs.Acc, b: fs.Acc) -> Any:
-    """Each element is a square of the result, which stays in registers while it is summed."""
+    """Each element is a tile of the result, which stays in registers while it is summed."""
     rows, columns = len(a), b.shape[1]
-    a, b = fs.pad(a, ((0, -rows % TILE), (0, 0))), fs.pad(b, ((0, 0), (0, -columns % TILE)))
+    a, b = fs.pad(a, ((0, -rows % HEIGHT), (0, 0))), fs.pad(b, ((0, 0), (0, -columns % WIDTH)))
 
-    def square(i: fs.Exp, j: fs.Exp) -> Any:
-        total = fs.local((TILE, TILE), a.dtype)
+    def tile(i: fs.Exp, j: fs.Exp) -> Any:
+        total = fs.local((HEIGHT, WIDTH), a.dtype)
         for k in range(len(b)):
-            for row in range(TILE):
-                for column in range(TILE):
-                    total[row, column] += a[TILE * i + row, k] * b[k, TILE * j + column]
+            for row in range(HEIGHT):
+                for column in range(WIDTH):
+                    total[row, column] += a[HEIGHT * i + row, k] * b[k, WIDTH * j + column]
         return total
 
-    squares = fs.generate((len(a) // TILE, b.shape[1] // TILE), square)
-    return squares.swapaxes(1, 2).reshape(len(a), b.shape[1])[:rows, :columns]
+    tiles = fs.generate((len(a) // HEIGHT, b.shape[1] // WIDTH), tile)
+    return tiles.swapaxes(1, 2).reshape(len(a), b.shape[1])[:rows, :columns]
 
 
 WAYS = with_operator, broadcast_and_sum, tiled_by_hand

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fissile.ir.array import Cond, Const, For, Lambda, Op, While
-from fissile.ir.builder import Cell
+from fissile.ir.builder import Cell, Operand
 from fissile.ir.node import Node
 from fissile.ir.types import POINTER
 from fissile.ir.walk import body_of
@@ -103,8 +103,19 @@ def lower_for(lw: Lowering, op: For, state: Variables | None = None) -> list[Ite
     state = state or start(lw, op)
     [count] = op.body.extents
     few = isinstance(count, Const) and count.value <= _FEW_STEPS
-    with lw.k.range(0, lw.items[count]) as index:
-        state.set(_step(lw, op.body, [index, *state.get()], _arrays(op.body)))
-        if not few or any(isinstance(node, For) for node in body_of(op.body)):
+    body, stop = body_of(op.body), lw.items[count]
+
+    def steps(first: Operand, last: Operand, polls: bool) -> None:
+        with lw.k.range(first, last) as index:
+            state.set(_step(lw, op.body, [index, *state.get()], _arrays(op.body)))
+            if polls:
+                lw.poll()
+
+    loops = any(isinstance(node, Op) and not isinstance(node, Cond) for node in body)
+    if few or loops or not lw.polls_between_runs:
+        steps(0, stop, not few or any(isinstance(node, For) for node in body))
+    else:
+        with lw.k.range(0, stop, _FEW_STEPS) as first:
+            steps(first, first + (stop - first).min(_FEW_STEPS), False)
             lw.poll()
     return state.get()

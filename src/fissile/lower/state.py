@@ -59,6 +59,9 @@ class _Scope:
 class Lowering(ABC):
     """What is the same for every target."""
 
+    #: Whether a loop of plain steps polls only after each run of them, and not after each step.
+    polls_between_runs = False
+
     def __init__(
         self, rules: Rules, builder: type[Builder], maths: Maths, layouts: Layouts
     ) -> None:

@@ -19,6 +19,7 @@ from fissile.passes.halves import widen_halves
 from fissile.passes.monoids import monoids
 from fissile.passes.narrow import narrow_integers
 from fissile.passes.prune import prune
+from fissile.passes.registers import separate_tiles
 from fissile.passes.siblings import join_reductions, join_siblings
 from fissile.passes.simplify import simplify
 from fissile.passes.specialise import specialise
@@ -68,6 +69,7 @@ def optimise(
             join_reductions,
             fuse_filters,
             partial(fuse, layouts=layouts, reasons=reasons, staging=staging),
+            separate_tiles,
             unroll,
             simplify,
             join_siblings,

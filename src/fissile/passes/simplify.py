@@ -3,12 +3,14 @@
 x + y                               ->  generate(n, i -> x[i] + y[i])
 cond(p, -> a, -> b)                 ->  select(p, a, b)     if neither must stay in its branch
 generate(shape(a), i -> a[i])       ->  a
+a[i] * a[i]                         ->  one check of i, and one read
 reshape(g, (n, m))[i, j]            ->  g[i * m + j]        if g is 1-d and may be fused
 """
 
 from fissile.ir import build
 from fissile.ir.array import (
     TRUE,
+    Bounded,
     Cond,
     Const,
     Generate,
@@ -20,13 +22,22 @@ from fissile.ir.array import (
     Reshape,
     Result,
 )
+from fissile.ir.errors import Line
 from fissile.ir.node import Node, Nodes
 from fissile.ir.walk import instantiate, rewrite_program
 
 
 def simplify(program: Program) -> Program:
     taken: dict[Lambda, Nodes] = {}
-    return rewrite_program(program, lambda node: simpler(node, taken))
+    checks: dict[tuple[Node, Node, Line | None], Node] = {}
+
+    def rule(node: Node) -> Node | None:
+        # Each read has a site of its own. Only if one line's checks are shared can its reads be.
+        if isinstance(node, Bounded):
+            return checks.setdefault((node.index, node.extent, node.site.line), node)
+        return simpler(node, taken)
+
+    return rewrite_program(program, rule)
 
 
 def simpler(node: Node, taken: dict[Lambda, Nodes]) -> Node | None:

@@ -8,6 +8,7 @@ A fold is a *contraction* if a block of its results shares operands along two ax
 operators are. It runs *down columns* if neighbouring results read neighbouring items.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fissile.ir import build
@@ -176,26 +177,28 @@ def _separated(op: Generate, layouts: Layouts) -> Generate:
         ]
         if not others:
             break
-        op = _without(op, others[0], layouts)
+        op = stored_apart(op, others[0], lambda stored: _separated(stored, layouts))
     return op
 
 
-def _without(op: Generate, fold: Fold, layouts: Layouts) -> Generate:
-    """`op`, with the totals of `fold` read from an array."""
+def stored_apart(
+    op: Generate, loop: Op, improved: Callable[[Generate], Generate] = lambda stored: stored
+) -> Generate:
+    """`op`, with the results of `loop` read from arrays."""
     element = op.element
-    used = tuple(index for index in indices_of(element) if index.id in fold.free)
-    # An index that the fold does not use may have no value at all.
+    used = tuple(index for index in indices_of(element) if index.id in loop.free)
+    # An index that the loop does not use may have no value at all.
     extents = [index.extent for index in used]
     some = build.prim("less", build.ZERO, build.size(set(element.extents) - set(extents)))
     extents[0] = build.prim("select", some, extents[0], build.ZERO)
     token, at = build.token(), build.index_vars(extents)
     values = {element.ids[0]: token} | {old.id: new for old, new in zip(used, at)}
-    stored = Generate(op.anchor, Lambda(token, at, (), substitute(fold.results, values)))
-    stored.mark(fold.line)
-    stored = _separated(stored, layouts)
+    stored = Generate(op.anchor, Lambda(token, at, (), substitute(loop.results, values)))
+    stored.mark(loop.line)
+    stored = improved(stored)
 
     def read(node: Node, _: Node) -> Node | None:
-        if isinstance(node, Result) and node.op is fold:
+        if isinstance(node, Result) and node.op is loop:
             return Index(Result(stored, node.position), used)
         return None
 

@@ -29,6 +29,8 @@ def _carries_arrays(op: Op) -> bool:
 
 
 class Lowering(state.Lowering):
+    polls_between_runs = True  # a call in a loop's body would push its state out of the registers
+
     def __init__(self, rules: Rules, target: Target, maths: Maths, layouts: Layouts) -> None:
         super().__init__(rules, Builder, maths, layouts)
         self.target = target
