@@ -165,7 +165,8 @@ def soak(on: str, seconds: float) -> bool:
             f"{now.files} files",
             flush=True,
         )
-    rise = Footprint(*np.subtract(marks[-1], marks[WARM_STAGES - 1]))
+    # Memory wanders by a few MB, with the stacks that the system keeps of ended threads.
+    rise = Footprint(*np.min(marks[-WARM_STAGES:], 0) - np.max(marks[:WARM_STAGES], 0))
     print("rounds:", ", ".join(f"{count:,} of {name}" for name, count in rounds.items()))
     print(f"rise: {rise.memory / 1e6:.1f} MB, {rise.objects:,} objects, {rise.files} files")
     print(f"stray threads: {strays or 'none'}; all threads: {pool_threads}, then {last_threads}")

@@ -75,6 +75,24 @@ def test_truncated_cpu_entries_cost_one_compile(filled, folder):
     assert outcome(start(folder)) == (filled[1], 0, PROGRAMS)
 
 
+#: The system kills it as a file passes 100 bytes, or it kills itself as it renames a whole one.
+KILLED = {
+    "writing": "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_DFL); "
+    "resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); "
+    "resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))",
+    "renaming": "sys.addaudithook(lambda name, _: name == 'os.rename' and os.kill(os.getpid(), 9))",
+}
+
+
+def test_processes_killed_while_they_write_the_cpu_cache_harm_no_other(filled, folder):
+    programs(folder)[0].unlink()
+    for script in KILLED.values():
+        with start(folder, script, PYTHONDONTWRITEBYTECODE="1") as process:
+            assert process.wait(300) < 0
+    assert len(list(folder.glob("*.partial"))) == len(KILLED)
+    assert outcome(start(folder)) == (filled[1], 1, PROGRAMS - 1)
+
+
 FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
 #: Modes do not bind root, so there the refusal is imitated.
 READ_ONLY = """

@@ -34,18 +34,22 @@ def busy(x, steps):
 
 
 class Fault:
-    """Makes the functions that it wraps fail at one of their calls, counted together."""
+    """Makes the functions that it wraps fail at one of their calls."""
 
     def __init__(self, monkeypatch):
-        self.monkeypatch, self.calls_left, self.struck = monkeypatch, -1, []
+        self.monkeypatch, self.names, self.struck = monkeypatch, [], []
+        self.chosen, self.calls_left = None, -1
 
     def is_due(self, name):
+        if name != self.chosen:
+            return False
         self.calls_left -= 1
         if is_due := self.calls_left == -1:
             self.struck.append(name)
         return is_due
 
     def wrap(self, owner, names, fail):
+        self.names += names.split()
         for name in names.split():
 
             def wrapper(*args, name=name, real=getattr(owner, name), **options):  # noqa: B008
@@ -57,8 +61,8 @@ class Fault:
         """Gives a block for each point. It must end well, or with an error that it is given."""
 
         @contextmanager
-        def armed(point, kinds, words):
-            self.calls_left = point
+        def armed(kinds, *words):
+            self.chosen, self.calls_left = name, point
             try:
                 yield
             except kinds as error:
@@ -66,11 +70,12 @@ class Fault:
             finally:
                 self.calls_left = -1
 
-        before = len(self.struck)
-        for point in itertools.count():
-            yield lambda kinds, *words: armed(point, kinds, words)
-            if len(self.struck) - before == point:
-                return
+        for name in self.names:  # noqa: B007
+            before = len(self.struck)
+            for point in itertools.count():
+                yield armed
+                if len(self.struck) - before == point:
+                    break
 
 
 @pytest.fixture
@@ -130,6 +135,7 @@ def test_each_cpu_allocation(fault, monkeypatch):
         return real(call, 1 << 60 if fault.is_due("allocate") else size, number)
 
     monkeypatch.setitem(runtime.symbols, "fs_allocate", ctypes.cast(allocate, words[0]).value)
+    fault.names.append("allocate")
     gc.collect()
     runtime.trim(0)
     with fs.Context("cpu") as context:  # a block that has leaked is missing from the pool

@@ -66,13 +66,22 @@ class Compiled:
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where it has replaced its function, as a decorator does. Kernels stay behind."""
         name = getattr(self, "__qualname__", "")
-        found: Any = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        if found is self:
+        options = self._on, tuple(self._parameters._static), self._fast_math, self._resident
+        if _find(self.__module__, name) is not self:
+            return Compiled, (self._function, *options)
+        if self.__module__ != "__main__" or not isinstance(self._function, types.FunctionType):
             return name
-        static = tuple(self._parameters._static)
-        return Compiled, (self._function, self._on, static, self._fast_math, self._resident)
+        return _unpickle, (self._twin, name, *options)
+
+    @functools.cached_property
+    def _twin(self) -> Callable[..., Any]:
+        """The function, under a name that leads to it. `pickle` sends only that name, but
+        `cloudpickle` sends the code of a function in `__main__`, for workers that lack it."""
+        own: Any = self._function
+        twin = types.FunctionType(own.__code__, own.__globals__, None, None, own.__closure__)
+        twin.__defaults__, twin.__kwdefaults__ = own.__defaults__, own.__kwdefaults__
+        twin.__qualname__ = f"{own.__qualname__}._twin"
+        return twin
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._owners += (owner,)
@@ -160,6 +169,18 @@ class Compiled:
             args = (by_identity(args[0]), *args[1:])
         arguments = split(*self._parameters.bind(args, kwargs), context)
         return arguments, self._specialisations.find(context, arguments)
+
+
+def _find(module: str, name: str) -> Any:
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
+
+
+def _unpickle(twin: Any, name: str, *options: Any) -> Any:
+    found = _find("__main__", name)
+    return found if getattr(found, "_twin", None) is twin else Compiled(twin, *options)
 
 
 def _is_nest(value: object) -> bool:

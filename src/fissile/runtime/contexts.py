@@ -96,6 +96,12 @@ class Context:
         given = "".join(f", {name}={value}" for name, value in options.items() if value)
         return f"<{'closed ' if self.closed else ''}Context {self.device.name}{given}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its copy is a new context with the same options."""
+        if type(self) is not _class_for(self.device):
+            raise TypeError(f"{self!r} cannot be pickled: pass a list of devices as `on`")
+        return Context, (self.device, self.threads, self.memory_limit)
+
     # The rest is for fissile's own layers. An argument is a scalar, a NumPy array, `Contents` or
     # `Lent`. A result is a NumPy scalar or array, or `Contents` that nothing else refers to.
 

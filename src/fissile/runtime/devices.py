@@ -1,5 +1,6 @@
 """Finds the devices. A back end is asked for its own only when they may be wanted."""
 
+import copyreg
 import functools
 import importlib
 import os
@@ -35,7 +36,12 @@ class _Reference(_Host):
     name, description, _speed = "reference", "a slow interpreter that defines the results", 0.0
 
 
-CPU, REFERENCE = _Cpu(), _Reference()
+def _pickled_by_name(device: Device) -> Device:
+    copyreg.pickle(type(device), lambda each: (named, (each.name,)))
+    return device
+
+
+CPU, REFERENCE = _pickled_by_name(_Cpu()), _pickled_by_name(_Reference())
 
 #: By what precedes the colon in its devices' names: the module with a back end's `devices()`.
 BACKENDS: dict[str, str] = {"cuda": "fissile.backends.cuda", "opencl": "fissile.backends.opencl"}
@@ -50,7 +56,7 @@ class _Found(NamedTuple):
 @functools.cache
 def _search(module: str) -> _Found:
     try:
-        return _Found(tuple(importlib.import_module(module).devices()))
+        return _Found(tuple(map(_pickled_by_name, importlib.import_module(module).devices())))
     except Unavailable as error:
         return _Found((), str(error))
 

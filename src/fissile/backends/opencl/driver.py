@@ -49,6 +49,18 @@ def require_same_process() -> None:
         raise RuntimeError(FORKED)
 
 
+@contextmanager
+def _calling(device: str) -> Iterator[None]:
+    """Around calls of the driver, whose errors it turns into Python's own."""
+    require_same_process()
+    try:
+        yield
+    except cl.Error as error:
+        if error.code in _SHORT_OF_MEMORY:
+            raise MemoryError(f"{device} is out of memory: {error}") from None
+        raise RuntimeError(f"the OpenCL driver of {device} reports: {error}") from None
+
+
 class _Turns:
     """Keeps the launches of one program from overlapping. PoCL 3 aborts if a kernel runs on two
     queues at once with grids of different sizes, even in different contexts."""
@@ -111,7 +123,10 @@ class _Queue(queue.Queue):
         self.status = cl.Buffer(driver.context, flags, STATUS_BYTES, self._shared)
 
     def submit(self, step: queue.Step) -> None:
-        require_same_process()
+        with _calling(self._driver.name):
+            self._enqueue(step)
+
+    def _enqueue(self, step: queue.Step) -> None:
         match step:
             case Launch(kernel):
                 kernel.launch(self._commands, step)
@@ -122,10 +137,11 @@ class _Queue(queue.Queue):
                 cl.enqueue_copy(self._commands, to, source, byte_count=size)
 
     def read(self, size: int) -> bytes:
-        require_same_process()
         report = self._report[:size]
-        self._reads.append(cl.enqueue_copy(self._commands, report, self.status, is_blocking=False))
-        self.wait_for(self._reads[-1])
+        with _calling(self._driver.name):
+            copy = cl.enqueue_copy(self._commands, report, self.status, is_blocking=False)
+            self._reads.append(copy)
+            self.wait_for(copy)
         self._reads.clear()
         return report.tobytes()
 
@@ -164,23 +180,15 @@ class OpenClDriver(GpuDriver):
         versions = self._device.platform.version, self._device.driver_version
         self.toolchain = " ".join([target.name, *versions, *self._options])
         self.is_pocl = self._device.platform.name == "Portable Computing Language"
-        self._uploads, self._downloads, self.alarm = (cl.CommandQueue(context) for _ in range(3))
+        with _calling(name):
+            queues = [cl.CommandQueue(context) for _ in range(3)]
+        self._uploads, self._downloads, self.alarm = queues
         self._queues = 0
-
-    @contextmanager
-    def _allocating(self) -> Iterator[None]:
-        require_same_process()
-        try:
-            yield
-        except cl.Error as error:
-            if error.code not in _SHORT_OF_MEMORY:
-                raise
-            raise MemoryError(f"{self.name} is out of memory") from None
 
     def allocate(self, size: int) -> Buffer:
         if size > self._device.max_mem_alloc_size:
             raise MemoryError
-        with self._allocating():
+        with _calling(self.name):
             buffer: Buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
             if not self.is_cpu:  # drivers put it off until first use, too late for an eviction
                 undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
@@ -192,17 +200,17 @@ class OpenClDriver(GpuDriver):
             buffer.release()
 
     def upload(self, buffer: Any, data: NDArray[Any]) -> None:
-        with self._allocating():
+        with _calling(self.name):
             cl.enqueue_copy(self._uploads, buffer, data.reshape(-1).view(U8))
 
     def download(self, buffer: Any, data: NDArray[Any]) -> None:
-        with self._allocating():
+        with _calling(self.name):
             cl.enqueue_copy(self._downloads, data.reshape(-1).view(U8), buffer)
 
     def receive(self, buffer: Any, sender: Driver, source: Any, size: int) -> bool:
         if not (isinstance(sender, OpenClDriver) and sender.context is self.context):
             return False
-        with self._allocating():
+        with _calling(self.name):
             cl.enqueue_copy(self._uploads, buffer, source, byte_count=size).wait()
         return True
 
@@ -229,11 +237,12 @@ class OpenClDriver(GpuDriver):
         else:
             program = self.build(binary)
         resident = self.gpu.processors * _BLOCKS_FOR_EACH_PROCESSOR
-        return [_Kernel(program, signature, resident, turns) for signature in signatures]
+        with _calling(self.name):
+            return [_Kernel(program, signature, resident, turns) for signature in signatures]
 
     def new_queue(self) -> queue.Queue:
         self._queues += 1
-        with self._allocating():
+        with _calling(self.name):
             return _Queue(self, f"queue {self._queues}")
 
     def close(self) -> None:
