@@ -11,3 +11,10 @@ def test_signed_and_unsigned_casts_of_one_value_stay_apart(on):
         return (xp.astype(signed, np.int32) * 1000 + xp.astype(unsigned, np.int32),)
 
     check(f, on, {"x": "data((n,), 'i4')"}, [(70, 0, 0, "small")])
+
+
+def test_a_scan_whose_items_cannot_run_in_lanes(on):
+    def f(xp, x, offsets):
+        return (xp.scan(xp.add, 0, xp.fold_segments(xp.add, 3, x, offsets), 0, "full", True),)
+
+    check(f, on, {"x": "data((n,), 'f4')", "offsets": "offsets(n)"}, [(70, 0, 0, "small")])

@@ -93,7 +93,7 @@ class _Path:
             self.add(*place, *_static_check(static, value))
         elif nest.kind == "leaf":
             self._input(self.add(*place, Test.TYPE, type(value)), value)
-        elif kinds.is_container(value):
+        elif kinds.is_container(value) and nest.kind != "optional":
             whole, (fetch, parts) = self.add(*place, Test.TYPE, type(value)), kinds.parts(value)
             if (outline := kinds.outline(value)) is not None:
                 self.add(whole, Fetch.SELF, None, *outline)

@@ -156,7 +156,8 @@ def _along_rows(lw: Lowering, root: Op, op: Scan, consumer: Lambda, sink: Writer
                     totals = lw.apply(combine, before + local)
                     for tile, total in zip(tiles, totals):
                         k.store(tile.data, step.position, total)
-                    last = [k.lane(value, lw.width - 1) for value in (local if cheap else totals)]
+                    final = max(lw.width, 1) - 1
+                    last = [k.lane(value, final) for value in (local if cheap else totals)]
                     # The same value either way, but this chain from step to step is shorter.
                     put(running, lw.apply(combine, before + last) if cheap else last)
 
