@@ -172,6 +172,17 @@ def test_each_step_of_a_cpu_compile(fault, tmp_path, monkeypatch):
     assert len(set(fault.struck)) == 4
 
 
+@pytest.mark.any_width
+def test_a_slip_in_a_pass_is_not_taken_for_the_users_mistake(on, monkeypatch):
+    compiled = fs.jit(small, on=on)
+    with monkeypatch.context() as patch:
+        patch.setattr("fissile.passes.pipeline.join_siblings", lambda program: [][0])
+        if on != "reference":  # it runs no pass
+            with pytest.raises(fs.CompilerError, match=r"passes.pipeline .*IndexError.*\n.*faults"):
+                compiled(X)
+    check(compiled, small, X)
+
+
 @pytest.mark.parametrize("kind", [MemoryError, KeyboardInterrupt])
 def test_each_step_on_a_spare_device(fault, kind):
     fault.wrap(SpareDriver, "allocate upload download view load", raising(lambda: kind("injected")))

@@ -124,21 +124,17 @@ def rows(x):
     return fs.map(lambda i: fs.sort(x[i] * 2)[3] + fs.cumsum(x[i])[-1], fs.arange(len(x)))
 
 def work():
-    tiled = fs.jit(lambda x: (rows(x), fs.cumsum(x.ravel()), x[x > 50], x[x.size]), on="cpu")
-    try:
-        tiled(x)
-    except IndexError:
-        got = fs.jit(rows, on="cpu").submit(x).wait()
-        print(np.array_equal(got, np.sort(x * 2)[:, 3] + x.sum(1)))
+    got = fs.jit(lambda x: (rows(x), fs.cumsum(x.ravel()), x[x > 50]), on="cpu")(x)
+    wanted = np.sort(x * 2)[:, 3] + x.sum(1), np.cumsum(x), x[x > 50]
+    print(all(map(np.array_equal, got, wanted)))
 
 threading.stack_size(128 << 10)
 threading.Thread(target=work).start()
 """
 
 
-def test_cpu_kernels_run_on_threads_with_small_stacks(run):
-    script = SMALL_STACKS + "[each.join() for each in threading.enumerate()[1:2]]"
-    assert run(script) == "True"
+def test_cpu_kernels_run_on_a_thread_with_a_small_stack(run):
+    assert run(SMALL_STACKS) == "True"
 
 
 IN_FLIGHT = """

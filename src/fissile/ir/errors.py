@@ -1,7 +1,8 @@
 """fissile's own errors, source lines, and the sites at which compiled code can fail."""
 
 import linecache
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,6 +38,25 @@ def at_line(message: str, line: Line | None) -> str:
         return message
     text = line.text()
     return f"{message}\n  at {line}" + (f"\n    {text}" if text else "")
+
+
+#: What a slip in a pass raises. The user's own mistakes have been found before any pass runs.
+_SLIPS = (LookupError, AttributeError, AssertionError, TypeError, ValueError, RecursionError)
+
+
+@contextmanager
+def compiling(line: Line | None) -> Iterator[None]:
+    """Keeps a bug in the compiler from passing for the user's `IndexError` or `TypeError`."""
+    try:
+        yield
+    except _SLIPS as error:
+        place, trace = __name__, error.__traceback__
+        while trace is not None:
+            module = trace.tb_frame.f_globals.get("__name__", "")
+            is_pass = module.startswith("fissile.") and not module.startswith("fissile.ir.")
+            place, trace = module if is_pass else place, trace.tb_next
+        message = f"{place} has failed with {type(error).__name__}: {error}"
+        raise CompilerError(at_line(message, line)) from error
 
 
 def located(error: MemoryError, line: Line | None) -> MemoryError:

@@ -16,7 +16,7 @@ from fissile.backends.cpu.native.layouts import CONTROL, Miss, NativeProgram
 from fissile.backends.fingerprint import Fingerprint, fingerprint, source_digest
 from fissile.diagnostics import debug, timeline
 from fissile.ir.array import Program
-from fissile.ir.errors import WRONG_VARIANT
+from fissile.ir.errors import WRONG_VARIANT, compiling
 from fissile.lower.plan import Plan, line_of
 from fissile.lower.target import Target
 
@@ -128,7 +128,7 @@ class Executable:
             raise ValueError(f"code for {self.target.name} cannot run on {targets.host().name}")
         variant = self._candidate(args, tuple(self._compiled))
         activity = timeline.Activity("compile", self.target.name, line_of(self.program))
-        with timeline.timed(timeline.here(), activity):
+        with timeline.timed(timeline.here(), activity), compiling(activity.line):
             native = self._load(variant).native()
         place = bisect.bisect(self._compiled, variant.rank, key=lambda each: each.rank)
         self.native.variants.insert(place, native)

@@ -10,7 +10,7 @@ from fissile.backends.gpu.queue import GpuDriver
 from fissile.backends.gpu.run import WrongVariant, run_plan
 from fissile.diagnostics import timeline
 from fissile.ir.array import Program
-from fissile.ir.errors import WRONG_VARIANT
+from fissile.ir.errors import WRONG_VARIANT, compiling
 from fissile.lower.gpu import lower
 from fissile.lower.plan import Listings, Plan, line_of
 from fissile.passes.variants import Variant, candidates
@@ -40,7 +40,7 @@ class GpuProgram(DeviceProgram):
 
     def _compile(self, variant: Variant) -> None:
         activity = timeline.Activity("compile", self.driver.gpu.name, line_of(self.program))
-        with timeline.timed(timeline.here(), activity):
+        with timeline.timed(timeline.here(), activity), compiling(activity.line):
             loaded = LoadedPlan(self._lower(variant), self.driver)
         everything = {**self._variants, variant: loaded}
         self._variants = dict(sorted(everything.items(), key=lambda each: each[0].rank))

@@ -119,9 +119,10 @@ def strips_for(lw: Lowering, element: Lambda) -> Strips | None:
 def _nests(lw: Lowering, function: Lambda) -> Iterator[list[Lambda]]:
     """The nests of loops in `function` whose steps are all taken, and are known beforehand."""
     for loop in own_loops(function):
+        if not isinstance(loop, Fold | For):
+            continue
         body = loop.lambdas[0]
-        is_counted = isinstance(loop, Fold | For) and len(body.extents) == 1
-        if is_counted and not body.effects and lw.knows(body.extents[0]):
+        if len(body.extents) == 1 and not body.effects and lw.knows(body.extents[0]):
             yield from ([body, *inner] for inner in _nests(lw, body))
             yield [body]
 
