@@ -47,8 +47,9 @@ def pytest_addoption(parser):
         "--library-share",
         type=float,
         default=0.005,
-        help="the share of the programs in tests/library that also run on OpenCL",
+        help="the share of the programs in tests/library that also run on each GPU",
     )
+    parser.addoption("--library-on", default="opencl,cuda", help="the back ends for that share")
 
 
 def pytest_configure(config):

@@ -1,4 +1,4 @@
-"""The library's tests interpret their programs. A seeded share of those also run on OpenCL."""
+"""The library's tests interpret their programs. A seeded share of those also run on each GPU."""
 
 import random
 
@@ -11,15 +11,18 @@ from fissile.ir.contents import Contents
 
 
 @pytest.fixture(autouse=True)
-def _some_on_opencl(request, monkeypatch):
+def _some_on_gpus(request, monkeypatch):
     if "on" in request.fixturenames:
         return
     interpret, dice = reference.run, random.Random(request.node.nodeid)
 
     def run(program, args):
         expected = interpret(program, args)
-        if dice.random() < request.config.option.library_share and not program.written:
-            with fs.Context(request.getfixturevalue("opencl")) as context:
+        for gpu in request.config.option.library_on.split(","):
+            if dice.random() >= request.config.option.library_share or program.written:
+                continue
+            monkeypatch.setenv("STANDIN_QUICK", "1")
+            with fs.Context(request.getfixturevalue(gpu)) as context:
                 given = [np.asarray(arg, x.dtype)[()] for arg, x in zip(args, program.inputs)]
                 found = context.run(program, given)
                 found = [each.read() if isinstance(each, Contents) else each for each in found]

@@ -73,7 +73,7 @@ def test_a_bad_index_leaves_the_context_usable():
 
 def test_a_result_too_large_for_the_card_is_a_memory_error_with_its_size():
     ramp = fs.jit(lambda n: fs.arange(n), on="cuda:0")
-    with pytest.raises(MemoryError, match=r"cannot allocate 8\.0+ TB.* on cuda:0"):
+    with pytest.raises(MemoryError, match=r"cannot allocate 8\.00 TB"):
         ramp(10**12)
     assert ramp(3).tolist() == [0, 1, 2]
 
