@@ -1,13 +1,17 @@
-"""Interprets a program after the passes. That tests them alone, with no time spent in LLVM."""
+"""Tests the compiler without spending time in LLVM. Each function stands in for the interpreter."""
 
 import functools
 from unittest import mock
 
 import numpy as np
 
+from fissile.backends.cpu import targets
 from fissile.backends.reference import interpreter
+from fissile.ir import kernel_check
 from fissile.ir.array import Measure, Stride
 from fissile.ir.errors import WRONG_VARIANT, CompilerError
+from fissile.lower import cpu, gpu
+from fissile.lower.gpu.target import cuda_target
 from fissile.passes.backends import for_backend
 from fissile.passes.narrow import narrow_integers
 from fissile.passes.pipeline import optimise
@@ -19,7 +23,20 @@ def _optimised(program, variant):
     return narrow_integers(optimise(for_backend(program, "cpu"), variant, []))
 
 
-def run(program, args):
+@functools.lru_cache(maxsize=8)
+def _lower(program, variant):
+    for lower, target in ((cpu.lower, targets.named("avx512")), (gpu.lower, cuda_target(90, 8))):
+        kernel_check.check(lower(program, variant, False, target).module, "lower")
+
+
+def lowering(program, args):
+    """Checks the kernel IR for targets that this machine may lack, but does not run it."""
+    _lower(program, next(candidates(program, [np.asarray(arg) for arg in args], ())))
+    return interpreter.run(program, args)
+
+
+def passes(program, args):
+    """Interprets the optimised program."""
     args = [np.asarray(arg) for arg in args]
     given = {array.source: arg for array, arg in zip(program.inputs, args)}
     meanings = {

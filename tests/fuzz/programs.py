@@ -18,6 +18,7 @@ _ITEMS, _GPU_ITEMS = (300, 3000, 20_000, 60_000, 250_000), (300, 2000, 20_000)
 BACK_ENDS = (
     "reference",
     "passes",
+    "lowering",
     "fission-reference",
     "cpu",
     "cpu-avx2",
@@ -30,6 +31,7 @@ BACK_ENDS = (
 SEEDED = {
     "passes": range(100),
     "cpu,cpu-sse2,cpu-avx2": range(100, 150),
+    "lowering": range(180, 190),
     "fission-reference": range(200, 220),
     "fission": range(220, 224),
     "cuda": range(230, 234),

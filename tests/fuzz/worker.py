@@ -31,8 +31,9 @@ def _prepare(on, ways, patch):
     device, _, instructions = on.partition("-")
     if device == "fission":
         return splitting.forced([instructions or "cpu"] * 2, ways)
-    if device == "passes":
-        patch.setattr(reference, "run", optimised.run)
+    if device in ("passes", "lowering"):
+        patch.setattr(reference, "run", getattr(optimised, device))
+        return "reference"
     patch.setenv("FISSILE_CPU", instructions)
     if device in ("cuda", "opencl"):
         patch.setitem(devices.BACKENDS, device, f"fissile.backends.{device}")
@@ -41,7 +42,7 @@ def _prepare(on, ways, patch):
     if device == "cuda":
         patch.setenv("STANDIN_QUICK", "1")
         standin.library()
-    return {"cuda": "cuda:0", "opencl": "opencl:0", "passes": "reference"}.get(device, device)
+    return {"cuda": "cuda:0", "opencl": "opencl:0"}.get(device, device)
 
 
 def _run(case):
