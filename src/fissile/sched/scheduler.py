@@ -6,6 +6,7 @@ any more, so the run has ended or is deadlocked, and no timer is needed to tell.
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections import deque
@@ -25,7 +26,8 @@ from fissile.sched.workers import Resource, Work, Worker
 #: In seconds: how often stopping looks at the workers that are still busy.
 _PATIENCE = 0.001
 #: The system may give Ctrl-C to another thread, which does not end the main one's wait.
-_SIGNAL_CHECK = 0.05
+_SIGNAL_CHECK = 0.02
+_SWITCH_WHILE_STOPPING = 2e-4
 
 
 class Scheduler:
@@ -201,13 +203,17 @@ class Scheduler:
         After a stop, `hurry` is called now and then with each that still is.
         """
         outer = cancellation.current() or cancellation.Cancellation()
-        was_busy = cores.occupy(False)
+        was_busy, interval = cores.occupy(False), None
         try:
             with outer.watched(self.stop):
                 begin()
                 while not self._ended.acquire(timeout=_SIGNAL_CHECK):
                     pass
         except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                # Stopping takes several turns with the GIL, and each busy task would delay each.
+                interval = sys.getswitchinterval()
+                sys.setswitchinterval(min(interval, _SWITCH_WHILE_STOPPING))
             self._causes.insert(0, error)
             self.stop(error)
         try:
@@ -218,3 +224,5 @@ class Scheduler:
                 time.sleep(_PATIENCE)
         finally:
             cores.occupy(was_busy)
+            if interval is not None:  # Python keeps whole microseconds, and rounds down
+                sys.setswitchinterval(interval + 1e-9)
