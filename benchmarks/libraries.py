@@ -17,7 +17,7 @@ import scipy.sparse
 import fissile as fs
 
 DRAWS, POINTS, ROWS = 1 << 22, 1 << 20, 1 << 18
-REPEATS = 5
+REPEATS = 7
 
 
 class Case(NamedTuple):

@@ -23,6 +23,7 @@ def blocks(seed, n):
     return philox(np.full(n, seed, np.uint64), counters, np.zeros(n, np.uint64))
 
 
+@pytest.mark.any_width
 def test_the_published_vectors(on):
     words = np.array([[int(word, 16) for word in line.split()] for line in PUBLISHED], "<u4")
     low, high, key, *block = words.view("<u8").T
@@ -44,6 +45,12 @@ def test_every_device_draws_the_same_bits(on):
     expected = fs.jit(draws, on="reference")(7, 29)
     for pair in zip(fs.jit(draws, on=on)(7, 29), expected, strict=True):
         np.testing.assert_array_equal(*pair, strict=True)
+
+
+@pytest.mark.parametrize("on", ["split-cpu-3"], indirect=True)
+def test_fission_does_not_change_the_stream(on):
+    drawn = fs.random.normal(fs.random.key(8), 1001)
+    np.testing.assert_array_equal(fs.run(drawn, on=on), fs.run(drawn, on="reference"))
 
 
 @pytest.mark.parametrize("on", ["reference", "cpu"], indirect=True)

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-
 from fissile.ir.types import DType
 from fissile.language import compressed, scope
+from fissile.language.data import element_type
 from fissile.language.indices import checked_extent
 from fissile.language.permutes import permute
 from fissile.language.producers import generate
@@ -35,7 +34,7 @@ class _Compressed:
 
     @property
     def dtype(self) -> DType:
-        return np.dtype(self.data.dtype)
+        return element_type(self.data.dtype)
 
     @property
     def nnz(self) -> Any:

@@ -25,15 +25,15 @@ def half_spectrum(x: Any) -> Any:
     *batch, n = x.shape
     half, is_even = n // 2, n % 2 == 0
 
-    def pairs() -> Any:
-        items = lambda start: generate((*batch, half), lambda *at: x[*at[:-1], 2 * at[-1] + start])
-        return from_parts(items(0), items(1))
+    def pair(*at: Any) -> Any:
+        return from_parts(x[*at[:-1], 2 * at[-1]], x[*at[:-1], 2 * at[-1] + 1])
 
     def joined() -> Any:
         closed = concat([spectrum, spectrum[..., :1]], axis=-1)
         whole = _butterflies(closed, closed[..., ::-1], n)
         return from_parts(whole.real * 0.5, whole.imag * 0.5)
 
+    pairs = lambda: generate((*batch, half), pair)
     spectrum = transform(cond(is_even, pairs, lambda: astype(x, complex_type(x.dtype))), 1)
     return laid_out(cond(is_even, joined, lambda: spectrum[..., : half + 1]), *batch, half + 1)
 

@@ -57,19 +57,24 @@ class _Job(NamedTuple):
         return moveaxis(x, range(-len(self.axes), 0), self.axes).copy()
 
 
+def _lengths_by_axis(array: Any, s: Any, axes: Axes) -> dict[int, Any]:
+    """Each axis to transform, in order, with the length that was given for it or None."""
+    if s is None:
+        return dict.fromkeys(checked_axes(None if axes is None else several(axes), array.ndim))
+    given = several(s)
+    chosen = checked_axes(several(range(-len(given), 0) if axes is None else axes), array.ndim)
+    if len(given) != len(chosen):
+        raise mistake(ValueError, f"`s` has {len(given)} lengths, but `axes` has {len(chosen)}")
+    return dict(zip(chosen, given, strict=True))
+
+
 def _job(x: Any, s: Any, axes: Axes, hermitian: bool = False) -> _Job:
     """A `hermitian` array holds only the first half of its last axis."""
     array = as_array(x)
-    given = None if s is None else several(s)
-    if axes is None and given is not None:
-        axes = range(-len(given), 0)
-    chosen = checked_axes(None if axes is None else tuple(axes), array.ndim)
-    if given is not None and len(given) != len(chosen):
-        raise mistake(
-            ValueError, f"`s` has {len(given)} lengths, but `axes` has {len(chosen)} axes"
-        )
+    wanted = _lengths_by_axis(array, s, axes)
+    chosen = tuple(wanted)
     lengths = []
-    for axis, n in zip(chosen, given or [None] * len(chosen), strict=True):
+    for axis, n in wanted.items():
         if n is None:
             own = array.shape[axis]
             n = 2 * (own - 1) if hermitian and axis == chosen[-1] else own
@@ -84,12 +89,9 @@ def _with_whole(x: Any, s: Any, axes: Axes) -> Any:
     """`s`, with the length of its axis for each -1."""
     if s is None:
         return None
-    array, given = as_array(x), several(s)
-    chosen = checked_axes(tuple(range(-len(given), 0) if axes is None else axes), array.ndim)
-    if len(chosen) != len(given):
-        return given
-    pairs = zip(given, chosen, strict=True)
-    return [n if n is None else where(n == -1, array.shape[axis], n) for n, axis in pairs]
+    array = as_array(x)
+    wanted = _lengths_by_axis(array, s, axes).items()
+    return [n if n is None else where(n == -1, array.shape[axis], n) for axis, n in wanted]
 
 
 def _complex_type(x: Any) -> Any:
