@@ -1,6 +1,6 @@
 """Fission's figures: two contexts, a slow partner, halos, more than fits, and a Dask cluster.
 
-    python benchmarks/fission.py [pair] [slow] [halos] [limit] [dask]
+    python benchmarks/fission.py [pair] [slow] [halos] [limit] [dask_prices] [dask_heat]
 
 Rivals are timed in turns, and each figure is from the medians. Every result is checked.
 """
@@ -116,58 +116,56 @@ def _peak(context: Any, run: Callable[..., Any], plate: Any) -> int:
     return peak
 
 
-def dask() -> Figures:
-    """Inputs and results stay on the workers. `dask.array` gets the best of its forms."""
+def _overlapped(plate: Any, steps: int, depth: int) -> tuple[Any]:
+    for _ in range(steps // depth):
+        block = partial(heat.in_numpy, np, steps=depth)
+        plate = plate.map_overlap(block, depth=depth, boundary="none", meta=plate._meta)
+    return (plate,)
+
+
+def _on_dask(name: str, data: Any, program: Callable[..., Any], forms: list[Any]) -> Figures:
+    """Inputs and results stay on the workers. `dask.array` gets the best of its `forms`."""
     import dask.array as da
-    from distributed import Client, LocalCluster, wait
+    from distributed import Client, wait
 
-    def overlapped(plate: Any, steps: int, depth: int) -> Any:
-        for _ in range(steps // depth):
-            block = partial(heat.in_numpy, np, steps=depth)
-            plate = plate.map_overlap(block, depth=depth, boundary="none", meta=plate._meta)
-        return (plate,)
+    def kept(form: Callable[..., Any], *args: Any) -> Any:
+        wait(arrays := client.persist(list(form(*args))))
+        return arrays
 
-    options = blackscholes.WORKLOAD.arguments(SCALE)
+    def chunked(count: int) -> Iterator[Any]:
+        return (da.from_array(a, (len(a) // count, *a.shape[1:]), name=False) for a in data)
+
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with Client(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=quiet
+    ) as client:
+        ours = fs.jit(program, on=client, resident=True)
+        rivals = [partial(ours, *[fs.array(each, on=client) for each in data])]
+        for arrays in (kept(chunked, 2), kept(chunked, 16)):
+            rivals += [partial(kept, form, *arrays) for form in forms]
+        for mine, theirs in zip(as_arrays(rivals[0]()), rivals[-1]()):
+            assert np.allclose(mine, theirs.compute(), rtol=1e-3, atol=1e-3)
+        best = min(rivals[1:], key=lambda rival: time_once(rival)[1])
+        own, other = race(rivals[0], best, rounds=5, warm=1)
+    times = f"dask.array {other * 1e3:.0f} ms, fissile {own * 1e3:.0f} ms"
+    yield f"{name}: {times}: {other / own:.1f}x", other / own >= 3
+
+
+def dask_prices() -> Figures:
+    import dask.array as da
+
+    data, prices = blackscholes.WORKLOAD.arguments(SCALE), blackscholes.prices
+    return _on_dask("blackscholes", data, partial(prices, fs), [partial(prices, da)])
+
+
+def dask_heat() -> Figures:
     plate, steps = heat.WORKLOAD.arguments(SCALE)
-    cases: dict[str, Any] = {
-        "blackscholes": (
-            options,
-            partial(blackscholes.prices, fs),
-            [partial(blackscholes.prices, da)],
-        ),
-        "heat": (
-            [plate],
-            lambda u: heat.heat(fs, u, steps),
-            [partial(overlapped, steps=steps, depth=depth) for depth in (1, steps)],
-        ),
-    }
-    local = {"host": "127.0.0.1", "dashboard_address": None}
-    local["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # type: ignore[assignment]
-    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as on:
-
-        def kept(arrays: Any) -> Any:
-            wait(arrays := on.persist(list(arrays)))
-            return arrays
-
-        for name, (data, program, forms) in cases.items():
-            ours, resident = (
-                fs.jit(program, on=on, resident=True),
-                [fs.array(a, on=on) for a in data],
-            )
-            rivals = [partial(ours, *resident)]
-            for chunks in (2, 16):
-                shape = (len(data[0]) // chunks, *data[0].shape[1:])
-                arrays = kept(da.from_array(a, shape, name=False) for a in data)
-                rivals += [lambda form=form, arrays=arrays: kept(form(*arrays)) for form in forms]  # type: ignore[misc]
-            for mine, theirs in zip(as_arrays(rivals[0]()), rivals[-1]()):
-                np.testing.assert_allclose(mine, theirs.compute(), rtol=1e-3, atol=1e-3)
-            own, *others = race(*rivals, rounds=3, warm=1)
-            times = f"dask.array {min(others) * 1e3:.0f} ms, fissile {own * 1e3:.0f} ms"
-            yield f"{name}: {times}: {min(others) / own:.1f}x", min(others) / own >= 3
+    forms = [partial(_overlapped, steps=steps, depth=depth) for depth in (1, steps)]
+    return _on_dask("heat", [plate], lambda u: heat.heat(fs, u, steps), forms)
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (pair, slow, halos, limit, dask)}
+    parts = {part.__name__: part for part in (pair, slow, halos, limit, dask_prices, dask_heat)}
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"unknown part {unknown.pop()!r}; the parts are {', '.join(parts)}")
     misses = 0

@@ -87,6 +87,12 @@ def test_files_pass_through_the_cpu_within_its_limit(name, tmp_path):
     assert peak < limit and (target == expected).all()
 
 
+def test_a_result_that_no_disk_could_hold_fails_at_once():
+    with fs.Context("cpu", memory_limit=LIMIT) as context:
+        with pytest.raises(MemoryError, match=r"(?s)allocate.*test_streaming_pieces\.py"):
+            fs.run(fs.generate((1 << 23, 1 << 23), lambda i, j: i + j), on=context)
+
+
 def test_what_cannot_be_cut_small_enough_names_the_sizes():
     with fs.Context(Spare(), memory_limit=LIMIT) as context:
         with pytest.raises(MemoryError, match=r"spare:0.*memory limit.*32768 bytes"):

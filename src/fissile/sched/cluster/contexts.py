@@ -21,6 +21,7 @@ from fissile.runtime import contexts, devices
 from fissile.runtime.contexts import Context, Strategy
 from fissile.sched.cluster import tasks
 from fissile.sched.cluster.packing import Packed, packed
+from fissile.sched.fission.layouts import MOST_PIECES
 from fissile.sched.fission.places import Place
 
 #: In seconds: how often a wait for a task looks at its cancellation.
@@ -197,6 +198,9 @@ class WorkerPlace(Place):
         super().__init__(context)
         self.pace = Place.CORE_PACE / threads
         self.largest = memory / _PIECES_IN_MEMORY if memory else float("inf")
+
+    def can_keep(self, size: float) -> bool:
+        return size <= self.largest * MOST_PIECES
 
     def copied(self, program: Program, args: Sequence[Any], shape: tuple[int, ...]) -> Contents:
         """A copy cannot fail, and so nothing waits for it."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from fissile.ir.array import Filter
 from fissile.ir.contents import Contents
+from fissile.ir.errors import at_line
 from fissile.ir.node import Node
 from fissile.passes.fission.closing import Piece
 from fissile.passes.fission.outline import Stage
@@ -29,13 +30,14 @@ class Assembly:
     """Arrays of known shapes that pieces fill: on the host, or else where each piece has run."""
 
     def __init__(
-        self, launcher: Launcher, values: Values, arrays: Sequence[Node], axis: int, streams: bool
+        self, launcher: Launcher, stage: Stage, values: Values, axis: int, streams: bool
     ) -> None:
         self.axis, self._parts = axis, list[list[Part]]()
-        self.wholes = [
-            host_array(values.each(array.shape), array.dtype, launcher.room)
-            for array in (arrays if streams or launcher.on_host else ())
-        ]
+        arrays = [each for each in stage.results if each.rank and (streams or launcher.on_host)]
+        try:
+            self.wholes = [host_array(values.each(a.shape), a.dtype, launcher.room) for a in arrays]
+        except MemoryError as error:
+            raise MemoryError(at_line(str(error), stage.node.line)) from None
 
     def put(self, first: int, stop: int, origin: int, results: Sequence[Contents]) -> None:
         parts = [Part(first, stop, origin, data) for data in results]
@@ -115,8 +117,7 @@ class Collector:
         return split.piece, split.in_place if isinstance(split, Apart) else None
 
     def _assembly(self) -> Assembly:
-        results = self.stage.results
-        return Assembly(self.launcher, self.values, results, self.split.axis, self.streams)
+        return Assembly(self.launcher, self.stage, self.values, self.split.axis, self.streams)
 
     def _apart(self, more: Callable[[Share], Given]) -> list[Contents]:
         assembly = self._assembly()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fissile.ir.array import For
+from fissile.ir.array import Filter, For
 from fissile.ir.contents import Contents
 from fissile.ir.node import Node
 from fissile.passes.fission.effort import UNKNOWN_TRIPS
@@ -115,6 +115,9 @@ class Judge:
         needed = tight or any(map(is_in_pieces, arrays)) or self.overflows(stage, values)
         if not (work and (needed or self.gains(stage, work)) and stage.splits):
             return None
+        made = 0 if isinstance(stage.node, Filter) else self._size(stage.results, values)
+        if not self.places[0].can_keep(made):
+            return None  # a device will say so at once
         setting = self.setting(stage, work, tight)
         scalars = [values[node] for node in stage.uses if node.dtype.kind in "bi" and not node.rank]
         brief = int(math.log2(1e-9 + setting.seconds))

@@ -21,6 +21,8 @@ from fissile.sched.fission.places import Place
 
 #: Three pieces pass through a device at once, and each needs some room to work in.
 PIECES_IN_MEMORY = 4
+#: Of one share. Those that are still too large are cut again when their turn comes.
+MOST_PIECES = 4096
 #: A long share is cut by halves into so many pieces at most, for others to steal.
 _MOST_TO_STEAL = 4
 #: Where items take unknown times, it is dealt out in so many pieces at most.
@@ -143,7 +145,7 @@ def finer(cuts: list[Cut], need: Callable[[Cut], float], tight: bool) -> tuple[l
         if tight or totals[home] > home.limit:
             count = max(math.ceil(size * PIECES_IN_MEMORY / home.limit), PIECES_IN_MEMORY)
             streams = True
-        count = max(1, min(stop - first, count))
+        count = max(1, min(stop - first, count, MOST_PIECES))
         ends = [first + (stop - first) * k // count for k in range(count + 1)]
         pieces += [Cut(*bounds, home) for bounds in pairwise(ends)]
     return pieces, streams

@@ -9,6 +9,7 @@ from fissile.ir.array import Program
 from fissile.ir.contents import Contents
 from fissile.runtime import devices
 from fissile.runtime.contexts import Context
+from fissile.sched.fission import spilling
 from fissile.sched.fission.arrays import Planned
 
 #: The part of a device's memory that is taken to be free, if no limit is given.
@@ -46,6 +47,10 @@ class Place:
         if context.device is devices.CPU:
             return self.CORE_PACE / min(context.threads or cores, cores)
         return self.CORE_PACE / cores / max(context.device._speed, _SLOWEST)
+
+    def can_keep(self, size: float) -> bool:
+        """Whether results of `size` bytes have room somewhere, if they do not fit the device."""
+        return spilling.can_keep(size)
 
     def holds(self, array: Contents) -> bool:
         if isinstance(array, Planned):

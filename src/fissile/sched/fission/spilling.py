@@ -40,6 +40,10 @@ def host_array(shape: tuple[int, ...], dtype: DType, room: float = math.inf) -> 
     return owner.view(dtype).reshape(shape)
 
 
+def can_keep(size: float) -> bool:
+    return size <= devices.CPU.memory or size <= shutil.disk_usage(tempfile.gettempdir()).free
+
+
 def _block(size: int) -> NDArray[Any]:
     with suppress(IndexError):
         for _ in range(len(_spare)):

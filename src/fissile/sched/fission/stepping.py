@@ -77,7 +77,7 @@ def advance(
     loop, mover = stage.ghosted, launcher.mover
     assert loop is not None
     extent = values[loop.extent]
-    assembly = Assembly(launcher, values, [r for r in stage.results if r.rank], 0, plan.streams)
+    assembly = Assembly(launcher, stage, values, 0, plan.streams)
 
     def given(start: int, stop: int, place: Place) -> Given:
         found: dict[Node, Any] = {
