@@ -4,11 +4,13 @@
   python3 dev.py demo [PHOTO] [--output FILE]
   python3 dev.py test [--quick] [PYTEST ARGUMENTS]
   python3 dev.py fuzz [--minutes M] [--on BACK,ENDS] [--seed S]
+  python3 dev.py docs
   python3 dev.py pin [--upgrade]
 
 `test` runs ruff, mypy, import-linter and pytest. It first installs PyTorch's CPU build, and with
 apt-get the system packages that tests need. `--quick` leaves those out, with the tests that are
-marked slow or named for the CPU back end. `pin` rewrites requirements-dev.txt from pyproject.toml.
+marked slow or named for the CPU back end. `docs` builds the manual in site/.
+`pin` rewrites requirements-dev.txt from pyproject.toml.
 """
 
 import hashlib
@@ -117,6 +119,10 @@ def fuzz(*args: str) -> int:
     return run("python", "-m", "fuzz", *args, cwd=ROOT / "tests")
 
 
+def docs(*args: str) -> int:
+    return run("mkdocs", "build", *args)
+
+
 def pin(*args: str) -> int:
     oldest = ".".join(map(str, OLDEST_PYTHON))
     wanted = ("pyproject.toml", "--extra", "demo", "--group", "dev")
@@ -125,7 +131,7 @@ def pin(*args: str) -> int:
 
 
 def main() -> int:
-    commands = {"demo": demo, "test": test, "fuzz": fuzz, "pin": pin}
+    commands = {"demo": demo, "test": test, "fuzz": fuzz, "docs": docs, "pin": pin}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         print(__doc__)
         return 0 if sys.argv[1:] in (["-h"], ["--help"]) else 2

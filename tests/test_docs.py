@@ -6,6 +6,8 @@ from pathlib import Path
 from types import ModuleType
 
 import pytest
+from mkdocs.commands.build import build
+from mkdocs.config import load_config
 
 import fissile as fs
 from fissile import language, library
@@ -33,3 +35,10 @@ def test_the_reference_names_the_whole_language():
     exports = [*language.__all__, *library.__all__, *fs.linalg.__all__]
     names = {name for name in exports if not isinstance(getattr(fs, name, None), ModuleType)}
     assert names - set(re.findall(r"`(\w+)`", PAGES["docs/reference.md"])) == set()
+
+
+def test_the_manual_builds_with_no_broken_link(tmp_path):
+    build(load_config(str(ROOT / "mkdocs.yml"), site_dir=str(tmp_path)))
+    api = (tmp_path / "api" / "index.html").read_text(encoding="utf-8")
+    for name in ("fs.jit(", "fs.fold(f, init, x", "fs.random.normal(", "fs.par.spawn("):
+        assert name in api

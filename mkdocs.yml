@@ -1,0 +1,31 @@
+site_name: fissile
+site_description: An array language embedded in Python, fused and compiled at run time
+strict: true
+theme: readthedocs
+hooks: [tools/manual.py]
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - Start here: index.md
+  - Tutorial: tutorial.md
+  - The language:
+      - Operations: reference.md
+      - Python's control flow: control-flow.md
+      - Coming from NumPy: numpy.md
+      - Coming from Numba, JAX or Accelerate: coming-from.md
+      - Accuracy: accuracy.md
+  - Running:
+      - Running programs: running.md
+      - GPUs: gpus.md
+      - Tasks: tasks.md
+      - Fission: fission.md
+      - Limits and failures: limits.md
+  - Speed:
+      - Figures: performance.md
+      - Why something is slow: profiling.md
+      - Benchmarks: benchmarks.md
+  - API: api.md
+  - Working on fissile:
+      - Architecture: architecture.md
+      - Testing: testing.md
