@@ -12,6 +12,7 @@ from fissile.ir import kernel
 from fissile.ir.builder import Value
 from fissile.ir.kernel import Block, Function, Statement
 from fissile.ir.kernel_gpu import Launch
+from fissile.ir.types import POINTER
 
 
 class Flow:
@@ -24,7 +25,7 @@ class Flow:
             if self.needs(statement):
                 self.live.update(statement.uses())
         in_kernels = {s for launch in self.launches for s in kernel.statements(launch.body)}
-        #: A buffer has no address on the host, so offsets into one are deferred too.
+        #: A buffer has no address on the host, so offsets and casts of one are deferred too.
         self.deferred: dict[Value, Statement] = {}
         for statement in everything:
             if statement not in in_kernels and self._is_deferred(statement):
@@ -37,9 +38,10 @@ class Flow:
     def _is_deferred(self, statement: Statement) -> bool:
         if isinstance(statement, kernel.Load):
             return self.place(statement.pointer)[0] is self.status
-        return isinstance(statement, kernel.Let) and (
-            statement.op == "offset" or any(arg in self.deferred for arg in statement.args)
-        )
+        if not isinstance(statement, kernel.Let):
+            return False
+        address = statement.op in ("offset", "cast") and statement.args[0].dtype == POINTER
+        return address or any(arg in self.deferred for arg in statement.args)
 
     def place(self, pointer: Value) -> tuple[Value, int]:
         """A pointer of the host's as a base and a constant number of bytes."""
