@@ -10,6 +10,7 @@ from fissile.lower.cpu.filter import lower_filter
 from fissile.lower.cpu.fold import lower_fold
 from fissile.lower.cpu.generate import lower_generate
 from fissile.lower.cpu.permute import lower_permute
+from fissile.lower.cpu.remainders import lower_prim
 from fissile.lower.cpu.scan import lower_scan, lower_scan_into
 from fissile.lower.cpu.sorting import lower_sort
 from fissile.lower.cpu.state import Item, Lowering, Rules
@@ -44,6 +45,7 @@ def _lower_chain(lw: Lowering, op: array.Chain) -> Item:
 _RULES: Rules = {
     **SCALARS,
     array.Bounded: lower_bounded,
+    array.Prim: lower_prim,
     array.Generate: lower_generate,
     array.Fold: lower_fold,
     array.Scan: lower_scan,

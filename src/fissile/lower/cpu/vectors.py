@@ -8,14 +8,19 @@ from fissile.ir.array import (
     For,
     Foreign,
     Index,
+    IndexVar,
     Lambda,
     Prim,
     While,
 )
 from fissile.ir.node import Node
+from fissile.ir.walk import body_of, inside
 from fissile.lower.cpu.state import Lowering
 from fissile.passes.accesses import fold_costs, last_index, per_item
 from fissile.passes.cost import hot_body, short_extent, work
+
+#: With no more work than this for each read, a loop's step is mostly its gathers.
+_LIGHT_STEP = 16
 
 
 def fits_lanes(nodes: Iterable[Node]) -> bool:
@@ -23,10 +28,27 @@ def fits_lanes(nodes: Iterable[Node]) -> bool:
     return not any(node.rank or isinstance(node, Foreign) for node in nodes)
 
 
+def _walks_a_list(loop: Node, index: IndexVar) -> bool:
+    """Whether `loop` reads memory up to an end that each item reads for itself, as in a sparse row.
+
+    Lanes would gather at each step, and all wait for the longest.
+    """
+    if not isinstance(loop, For | While):
+        return False
+    ends = loop.body.extents if isinstance(loop, For) else loop.test.results
+    steps = body_of(loop.body)
+    reads = [node for node in steps if isinstance(node, Index) and index.id in node.free]
+    return (
+        bool(reads)
+        and sum(map(work, steps)) <= _LIGHT_STEP * len(reads)
+        and any(isinstance(n, Index) and index.id in n.free for n in inside(ends, [index.id]))
+    )
+
+
 def wants_lanes(lw: Lowering, element: Lambda) -> bool:
     """Whether the lanes should run along the last index of `element`, and not inside its folds."""
     index, body = last_index(element), per_item(element)
-    if not fits_lanes(body):
+    if not fits_lanes(body) or any(_walks_a_list(node, index) for node in body):
         return False
     across, along = fold_costs(lw.layouts, element)
     few = short_extent(index.extent)

@@ -18,6 +18,7 @@ from fissile.ir.types import BOOL, F64, I64
 from fissile.ir.walk import rewrite_inside
 from fissile.lower import buffers, control
 from fissile.lower.cpu.records import across_records
+from fissile.lower.cpu.remainders import remainder
 from fissile.lower.cpu.state import Buffer, Item, Lowering
 from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.tiles.windows import Layout, Tile
@@ -167,7 +168,7 @@ class _Pass:
             return
 
         virtual, extent = front + tile.lead(stage, later), traversal.extents[0]
-        row = k.op("remainder", virtual, extent) if self.stages.periodic else virtual
+        row = remainder(lw, virtual, extent) if self.stages.periodic else virtual
         ring = k.op("remainder", virtual, self.stages.depths[stage])
         slot = k.select(is_last, row, ring)
 

@@ -1,0 +1,30 @@
+"""Work that suits lanes badly."""
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from plans import methods
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+def test_remainders_near_and_far(dtype, cpu):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    compiled = fs.jit(lambda x, d: x % d, on=cpu)
+    ends = np.array([low, low + 1, -1, 0, high - 1, high], dtype)
+    for divisor in np.array([0, 1, -1, 7, -7, 40, high, low], dtype):
+        for x in (np.arange(-40, 80, dtype=dtype), np.tile(ends, 11)):
+            with np.errstate(all="ignore"):
+                np.testing.assert_array_equal(compiled(x, divisor), x % divisor, strict=True)
+
+
+def test_a_search_along_a_sparse_row_runs_without_lanes():
+    def has_zero(offsets, items):
+        def search(row):
+            return any(item == 0 for item in items[offsets[row] : offsets[row + 1]])
+
+        return fs.generate(len(offsets) - 1, search)
+
+    arguments = np.array([0, 2, 2, 5, 6]), np.array([1, 0, 3, 4, 5, 0])
+    assert methods(has_zero, *arguments) == ["lanes in each item"]
+    assert fs.jit(has_zero, on="cpu")(*arguments).tolist() == [True, False, False, True]
