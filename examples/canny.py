@@ -43,10 +43,16 @@ def is_ridge(down: Any, across: Any, slope: Any) -> Any:
     return towards(1) <= slope[0, 0] >= towards(-1)
 
 
-def spread(n: Any) -> Any:
-    """A weak pixel that touches an edge joins it."""
-    strongest = max(n[i, j] for i in (-1, 0, 1) for j in (-1, 0, 1))
-    return NOTHING if n[0, 0] == NOTHING else strongest
+def hysteresis(marks: fs.Acc) -> Any:
+    """Follows each edge along the weak pixels that touch it. The border must hold nothing."""
+    flat, width = marks.flatten(), marks.shape[1]
+    steps = fs.stack([i * width + j for i in (-1, 0, 1) for j in (-1, 0, 1) if i or j])
+    tips = fs.flatnonzero(flat == EDGE)
+    while len(tips):
+        around = tips[:, None] + steps
+        tips = fs.unique(around[flat[around] == WEAK])
+        flat[tips] = EDGE
+    return flat.reshape(marks.shape) == EDGE
 
 
 def canny(photo: fs.Acc, low: float = 10.0, high: float = 40.0) -> Any:
@@ -59,11 +65,7 @@ def canny(photo: fs.Acc, low: float = 10.0, high: float = 40.0) -> Any:
 
     smooth = fs.stencil(blur, fs.stencil(blur, photo.astype(fs.float32), axes=0), axes=1)
     marks = fs.stencil(classify, *fs.stencil(sobel, smooth), boundary="valid", radius=1)
-    marks, is_growing = fs.pad(marks, 1), True
-    while is_growing:
-        grown = fs.stencil(spread, marks)
-        marks, is_growing = grown, fs.any(grown != marks)
-    return marks == EDGE
+    return hysteresis(fs.pad(marks, 1))
 
 
 def pan(photo: Any, frames: int) -> Iterator[Any]:

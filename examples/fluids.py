@@ -23,9 +23,9 @@ def advect(fluid: Fluid) -> Any:
     """Each cell takes the values of the place that its fluid came from."""
     height, width = fluid.dye.shape
 
-    def arriving(i: fs.Exp, j: fs.Exp) -> Fluid:
-        y, x = i - fluid.down[i, j], j - fluid.across[i, j]
-        top, left = fs.floor(y).astype(fs.int32) % height, fs.floor(x).astype(fs.int32) % width
+    def arriving(at: tuple[fs.Exp, fs.Exp], here: Fluid) -> Fluid:
+        y, x = at[0] - here.down, at[1] - here.across
+        top, left = np.int32(fs.floor(y)) % height, np.int32(fs.floor(x)) % width
         bottom, right = (top + 1) % height, (left + 1) % width
         dy, dx = y - fs.floor(y), x - fs.floor(x)
 
@@ -36,7 +36,7 @@ def advect(fluid: Fluid) -> Any:
 
         return Fluid(*[sample(field) for field in fluid])
 
-    return fs.generate((height, width), arriving)
+    return fs.imap(arriving, fluid)
 
 
 def project(fluid: Fluid, sweeps: int) -> Fluid:

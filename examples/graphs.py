@@ -31,15 +31,27 @@ def pagerank(graph: Graph, damping: float = 0.85, tolerance: float = 1e-8) -> An
 
 
 def breadth_first(graph: Graph, source: int) -> Any:
-    """The number of edges from `source` to each node, or -1 where there is no way."""
+    """The number of edges from `source` to each node, or -1 where there is no way.
+
+    A small frontier reaches out to its neighbours. It is quicker to look for a large one.
+    """
     offsets, neighbours = graph
-    hops = fs.full(len(offsets) - 1, -1, fs.int32).at[source].set(0)
+    degree = fs.diff(offsets)
+    hops = fs.full(len(degree), -1, fs.int32).at[source].set(0)
     frontier, level = fs.full(1, source), 0
-    while len(frontier):
-        reached = fs.expand(
-            lambda v: offsets[v + 1] - offsets[v], lambda v, k: neighbours[offsets[v] + k], frontier
+
+    def is_next(v: fs.Exp) -> Any:
+        return hops[v] < 0 and any(
+            hops[w] == level for w in neighbours[offsets[v] : offsets[v + 1]]
         )
-        frontier, level = fs.unique(reached[hops[reached] < 0]), level + 1
+
+    while len(frontier):
+        if fs.sum(degree[frontier]) > len(neighbours) // 8:
+            frontier = fs.flatnonzero(fs.generate(len(hops), is_next))
+        else:
+            near = fs.expand(lambda v: degree[v], lambda v, k: neighbours[offsets[v] + k], frontier)
+            frontier = fs.unique(near[hops[near] < 0])
+        level += 1
         hops[frontier] = level
     return hops
 

@@ -33,7 +33,7 @@ def split(points: Point, is_corner: fs.Acc) -> Any:
 
     # Of points that are equally far, the least is at one end of their line, and so is a corner.
     candidates = -outside(points, start, end), points, number
-    _, peaks, peak_numbers = fs.fold_segments(min, None, candidates, offsets=offsets)
+    _, peaks, peak_numbers = fs.fold_segments(min, None, candidates, offsets, commutative=True)
     peak = fs.gather(peaks, side)
     before, after = outside(points, start, peak) > 0, outside(points, peak, end) > 0
 
