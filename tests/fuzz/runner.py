@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 _TESTS = Path(__file__).parents[1]
 SOURCE = _TESTS.parent / "src"
-#: A worker that sleeps in a deadlock is given this many times its limit of processor time.
-_PATIENCE = 20
+#: Seconds by the clock, for a worker that sleeps in a deadlock. A busy machine must not reach it.
+_PATIENCE = 600
 
 
 class Verdict(NamedTuple):
@@ -72,7 +72,7 @@ class Runner:
         except BrokenPipeError:
             pass  # it has died, which is seen below
         else:
-            if not select.select([self._process.stdout], [], [], _PATIENCE * self.limit)[0]:
+            if not select.select([self._process.stdout], [], [], _PATIENCE)[0]:
                 return Verdict("hang", self.stop()[1])
         if answer := self._process.stdout.readline():
             return Verdict(*json.loads(answer))
