@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -101,7 +101,7 @@ def _calls(context: fs.Context) -> Iterator[tuple[str, str | None]]:
         many = np.arange(_LARGE, dtype=np.int32) % 7
         return fs.jit(lambda x: fs.cumsum(x[x > 2]), on=context)(many), np.cumsum(many[many > 2])
 
-    ways = {
+    ways: dict[str, Callable[[], Any]] = {
         "resident": lambda: shift(shift(fs.array(x, on=context), 1), 1),
         "submit": lambda: shift.submit(x, 2).wait(),
         "stream": lambda: [*fs.stream(lambda s, v: (s + v, s), [1, 1, 1], context, state=x)][-1],
