@@ -96,7 +96,7 @@ def ray_tracing() -> Race:
     scene = ray_tracer.scene()
     rows = np.stack([*fields(scene.centre), scene.radius, *fields(scene.colour), scene.shine], 1)
     view = ray_tracer.EYE, ray_tracer.SUN, ray_tracer.HORIZON, ray_tracer.ZENITH
-    vectors = np.array([fields(vector) for vector in view])
+    vectors = np.array([fields(vector) for vector in view], np.float32)
     theirs = partial(loops.render, rows, vectors, ray_tracer.CLEARANCE, 720, 1280)
     return Race("Numba", compiled(ray_tracer.render, scene, 720, 1280), theirs, within(1, 0.999))
 

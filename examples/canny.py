@@ -17,7 +17,7 @@ from command_line import parse
 SIGMA, RADIUS = 1.5, 6
 BELL = [math.exp(-0.5 * (k / SIGMA) ** 2) for k in range(-RADIUS, RADIUS + 1)]
 WEIGHTS = [height / sum(BELL) for height in BELL]
-NOTHING, WEAK, EDGE = np.uint8([0, 1, 2])
+NOTHING, WEAK, EDGE = np.arange(3, dtype=np.uint8)
 
 
 def blur(n: Any) -> Any:

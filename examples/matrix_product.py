@@ -46,7 +46,9 @@ WAYS = with_operator, broadcast_and_sum, tiled_by_hand
 def main(arguments: Sequence[str] | None = None) -> None:
     options = parse(__doc__, arguments, "matrix_product.png", size=1000)
     a, b = np.random.default_rng(0).random((2, options.size, options.size), np.float32)
-    ways = {way.__name__: fs.jit(way, on=options.on, fast_math=True) for way in WAYS}
+    ways: dict[str, Any] = {
+        way.__name__: fs.jit(way, on=options.on, fast_math=True) for way in WAYS
+    }
     speeds = {}
     for name, multiply in {**ways, "numpy": np.matmul}.items():
         np.testing.assert_allclose(multiply(a, b), a @ b, rtol=1e-4)

@@ -30,7 +30,8 @@ class Vector:
         return self.x * other.x + self.y * other.y + self.z * other.z
 
     def unit(self) -> "Vector":
-        return self * (1 / fs.sqrt(self @ self))
+        scale: fs.Exp = 1 / fs.sqrt(self @ self)
+        return self * scale
 
 
 class Sphere(NamedTuple):
@@ -45,8 +46,8 @@ class Hit(NamedTuple):
     sphere: Any
 
 
-EYE, SUN = Vector(*np.float32([0, 2, -9])), Vector(*np.float32([-0.48, 0.8, -0.36]))
-HORIZON, ZENITH = Vector(*np.float32([0.9, 0.9, 1])), Vector(*np.float32([0.2, 0.4, 0.9]))
+EYE, SUN = Vector(0.0, 2.0, -9.0), Vector(-0.48, 0.8, -0.36)
+HORIZON, ZENITH = Vector(0.9, 0.9, 1.0), Vector(0.2, 0.4, 0.9)
 #: A ray leaves from this far above a surface, so that rounding cannot make it hit that again.
 CLEARANCE = 0.002
 
@@ -71,7 +72,8 @@ def trace(spheres: Sphere, origin: Vector, direction: Vector, bounces: int) -> V
     for _ in range(bounces):
         hit = first_hit(spheres, origin, direction)
         if hit is None:
-            return light + (HORIZON + (ZENITH - HORIZON) * abs(direction.y)) * strength
+            light += (HORIZON + (ZENITH - HORIZON) * abs(direction.y)) * strength
+            break
         sphere = fs.gather(spheres, hit.sphere)
         normal = (origin + direction * hit.distance - sphere.centre).unit()
         origin = sphere.centre + normal * (sphere.radius + CLEARANCE)
