@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from plans import methods
+from plans import assembly, methods
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
@@ -16,6 +16,15 @@ def test_remainders_near_and_far(dtype, cpu):
         for x in (np.arange(-40, 80, dtype=dtype), np.tile(ends, 11)):
             with np.errstate(all="ignore"):
                 np.testing.assert_array_equal(compiled(x, divisor), x % divisor, strict=True)
+
+
+def test_gathers_take_lanes_only_beside_enough_arithmetic():
+    def corners(table, at):
+        return table[at] + table[at + 1] + table[at + 50] + table[at + 51]
+
+    arguments = np.arange(100.0), np.arange(40)
+    assert "vgather" not in assembly("avx2", corners, *arguments)
+    assert "vgather" in assembly("avx2", lambda *both: fs.exp(fs.sin(corners(*both))), *arguments)
 
 
 def test_a_search_along_a_sparse_row_runs_without_lanes():

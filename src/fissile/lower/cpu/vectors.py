@@ -16,11 +16,13 @@ from fissile.ir.array import (
 from fissile.ir.node import Node
 from fissile.ir.walk import body_of, inside
 from fissile.lower.cpu.state import Lowering
-from fissile.passes.accesses import fold_costs, last_index, per_item
+from fissile.passes.accesses import GATHERED, fold_costs, last_index, per_item, read_cost, reads_in
 from fissile.passes.cost import hot_body, short_extent, work
 
 #: With no more work than this for each read, a loop's step is mostly its gathers.
 _LIGHT_STEP = 16
+#: Lanes must save this much work for each gather, once an element has many.
+_GATHER, _MANY_GATHERS = 5, 4
 
 
 def fits_lanes(nodes: Iterable[Node]) -> bool:
@@ -45,10 +47,23 @@ def _walks_a_list(loop: Node, index: IndexVar) -> bool:
     )
 
 
+def _is_mostly_gathers(lw: Lowering, element: Lambda) -> bool:
+    """Whether `element` has too little arithmetic to pay for narrow gathers, which loads beat."""
+    index, body = last_index(element), per_item(element)
+    gathers = sum(read_cost(lw.layouts, read, index) == GATHERED for read in reads_in(body))
+    if gathers < _MANY_GATHERS or any(isinstance(node, Fold | For | While) for node in body):
+        return False
+    # Lanes have no integer division either.
+    sums = [node for node in body if isinstance(node, Prim) and node.op != "remainder"]
+    return sum(map(work, sums)) <= _GATHER * gathers
+
+
 def wants_lanes(lw: Lowering, element: Lambda) -> bool:
     """Whether the lanes should run along the last index of `element`, and not inside its folds."""
     index, body = last_index(element), per_item(element)
     if not fits_lanes(body) or any(_walks_a_list(node, index) for node in body):
+        return False
+    if not lw.target.has("avx512f") and _is_mostly_gathers(lw, element):
         return False
     across, along = fold_costs(lw.layouts, element)
     few = short_extent(index.extent)
