@@ -6,6 +6,7 @@ The call then gives a clear error or the right result, nothing leaks, and the co
 import ctypes
 import gc
 import itertools
+import sys
 from contextlib import contextmanager
 
 import numpy as np
@@ -238,3 +239,27 @@ def test_each_call_of_the_opencl_driver(fault, opencl, status):
         in_use = lambda: (context.memory.used, len(context.driver.idle))
         through_warm_calls(fault, context, in_use, *errors)
     assert set(OPENCL_CALLS.split()) - set(fault.struck) == set()
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_at_any_function_of_the_runtime_leaves_a_cpu_context_usable(fault):
+    def interrupt(frame, event, _):
+        is_ours = any("runtime" in each.f_globals["__name__"] for each in (frame, frame.f_back))
+        if event == "call" and is_ours and fault.is_due("call"):
+            raise KeyboardInterrupt("injected")
+
+    fault.names.append("call")
+    for failing in fault.points():
+        context = fs.Context("cpu")
+        call = lambda x: fs.run(small(fs.use(x)), on=context)
+        call(X)
+        with failing(KeyboardInterrupt, "injected"):
+            sys.setprofile(interrupt)
+            try:
+                call(X)
+            finally:
+                sys.setprofile(None)
+        assert not context._gate._tickets, "closing would wait for ever"
+        with context:
+            assert np.array_equal(fs.run_async(small(fs.use(X)), on=context).wait(60), small(X))
+    assert len(fault.struck) > 10

@@ -114,13 +114,11 @@ class Context:
 
     def call(self, loaded: Any, args: list[Any]) -> list[Any]:
         """Runs on this thread, and obeys its `Cancellation`."""
-        with self._gate.admit():
-            return self._execute(loaded, args)
+        return self._gate.through(self._execute, loaded, args)
 
     def run(self, program: Program, args: Sequence[Any]) -> list[Any]:
         """The results of a program that was built for this one call."""
-        with self._gate.admit():
-            return self._recall.run(program, args, self._setting())
+        return self._gate.through(self._recall.run, program, args, self._setting())
 
     def admit(self) -> Ticket:
         """For work that starts later or has several steps: the context will not close under it."""

@@ -3,9 +3,12 @@
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 _gates: "weakref.WeakSet[Gate]" = weakref.WeakSet()
 _shared: ContextVar[tuple["Ticket", ...]] = ContextVar("tickets", default=())
@@ -16,14 +19,34 @@ class Gate:
         self._name = name
         #: Empty while it is open. Native code can see that of a dictionary.
         self.shut: dict[bool, None] = {}
-        self._changed = threading.Condition()
+        self._renew_lock()
         self._tickets: set[Ticket] = set()
         _gates.add(self)
 
+    def _renew_lock(self) -> None:
+        #: `with` takes the bare lock: Ctrl-C can land inside a condition's own methods.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+
     def admit(self) -> "Ticket":
         """A call that has been admitted may make further ones, even while the gate is closing."""
+        return self._enter(Ticket(self))
+
+    def through(self, function: Callable[..., T], *args: Any) -> T:
+        """As `with self.admit()`, but leaves no moment at which Ctrl-C would lose the ticket."""
         ticket = Ticket(self)
-        with self._changed:
+        ticket.thread = threading.get_ident()
+        try:
+            self._enter(ticket)
+            return function(*args)
+        finally:
+            with self._lock:
+                self._tickets.discard(ticket)
+                if self.shut:
+                    self._changed.notify_all()
+
+    def _enter(self, ticket: "Ticket") -> "Ticket":
+        with self._lock:
             if self.shut and not self._is_inside():
                 raise RuntimeError(
                     f"the context on {self._name} is closed: make a new fs.Context, "
@@ -33,7 +56,7 @@ class Gate:
         return ticket
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             if self._is_inside():
                 raise RuntimeError("a context cannot be closed from inside one of its own calls")
             self.shut[True] = None
@@ -70,7 +93,7 @@ class Ticket:
 
     def give_back(self) -> None:
         gate = self._gate
-        with gate._changed:
+        with gate._lock:
             gate._tickets.discard(self)
             if gate.shut:
                 gate._changed.notify_all()
@@ -94,7 +117,7 @@ def sharing(tickets: Iterable[Ticket]) -> Iterator[None]:
 
 def _forget_other_threads() -> None:
     for gate in _gates:
-        gate._changed = threading.Condition()
+        gate._renew_lock()
         gate._tickets = {each for each in gate._tickets if each.thread == threading.get_ident()}
 
 

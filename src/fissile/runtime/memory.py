@@ -59,7 +59,9 @@ class Memory:
         #: The bytes of all its buffers, now and at most.
         self.used = self.peak = 0
         self._closed = False
-        self._changed = threading.Condition(threading.Lock())
+        #: `with` takes the bare lock: Ctrl-C can land inside a condition's own methods.
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         #: Least recently used first.
         self._copies: dict[Copy, None] = {}
         #: Copies whose arrays have died. That can happen anywhere, even under the lock.
@@ -122,7 +124,7 @@ class Memory:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         try:
-            with self._changed:
+            with self._lock:
                 yield
         finally:
             if self._orphans or self._closed:
