@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -30,6 +31,12 @@ def pytest_addoption(parser):
         "--split",
         default="part",
         help="what `on` also runs split: part, all, none, or groups such as cuda or cpu-7",
+    )
+    parser.addoption(
+        "--widths",
+        choices=["part", "all"],
+        default="part",
+        help="whether a seeded quarter of the CPU's tests also run as AVX2 and as SSE2, or all",
     )
     parser.addoption(
         "--cuda",
@@ -107,10 +114,14 @@ def cpu(request, monkeypatch):
     return _device(request, monkeypatch)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     def repeats(item):
-        on = item.callspec.params.get("on", "") if hasattr(item, "callspec") else ""
-        return item.get_closest_marker("any_width") and on.startswith("cpu-")
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        on = params.get("on", params.get("cpu"))
+        if on not in ("cpu-avx2", "cpu-sse2"):
+            return False
+        drawn = config.option.widths == "all" or zlib.crc32(item.nodeid.encode()) % 4 == 0
+        return item.get_closest_marker("any_width") or not drawn
 
     items[:] = [item for item in items if not repeats(item)]
 

@@ -111,7 +111,8 @@ def show_statement(statement: Statement) -> str:
             hint = "" if expected is None else "likely " if expected else "unlikely "
             return f"if {hint}{name(condition)}:"
         case kernel.For(index, start, stop, step, _, unrolled):
-            return f"for {name(index)} in {'unrolled ' * unrolled}range({_names((start, stop, step))}):"
+            steps = f"{'unrolled ' * unrolled}range({_names((start, stop, step))})"
+            return f"for {name(index)} in {steps}:"
         case kernel.Loop():
             return "loop:"
         case kernel.Leave(stay):
