@@ -62,7 +62,7 @@ class Intervals:
                 low, high = self.of(position, levels)
                 items = table[max(0, low) : max(0, high + 1)]
                 return (int(items.min()), int(items.max())) if items.size else (0, 0)
-            case Prim() if node in self._borders:
+            case Prim() if node in self._borders and self._borders[node].rule != "clamp":
                 return self._bordered(self._borders[node], levels)
             case Prim(op, dtype, args) if dtype == I64 or dtype.kind == "b":
                 if all(np.can_cast(arg.dtype, I64) for arg in args):
@@ -89,11 +89,10 @@ class Intervals:
         (low, high), (shortest, longest) = (self.of(n, levels) for n in border[1:])
         if low >= 0 and high < shortest:
             return low, high
+        # A border may test only one end, and lets a position past the other through.
         if border.rule == "wrap" or shortest != longest:
-            return 0, max(0, longest - 1)
-        if border.rule != "clamp":
-            low, high = min(low, 2 * longest - 2 - high), max(high, -low)
-        return max(0, min(low, longest - 1)), max(0, min(high, longest - 1))
+            return min(low, 0), max(high, longest - 1)
+        return min(low, 2 * longest - 2 - high), max(high, -low)
 
 
 def _primitive(op: str, is_test: bool, *args: Interval) -> Interval:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from fissile.sched.fission.places import Place
 
 #: A device with a smaller share costs about as much as it gives.
-_LEAST_SHARE = 0.04
+_LEAST_SHARE = 0.08
 #: The share that a device gets at least, until it has been timed.
 _TRIAL_SHARE = 1 / 256
 #: Shares stay until one is off by this much, so that copies on the devices stay useful.
