@@ -29,6 +29,8 @@ from fissile import par
 
 STAGES, WARM_STAGES = 10, 3
 ALLOWED_BYTES, ALLOWED_OBJECTS = 8e6, 5000
+#: A run of under a minute ends before the allocators of all its threads have grown to their size.
+ALLOWED_BYTES_IF_SHORT = 32e6
 SIZES = (1, 100, 5000, 200_000)
 #: In seconds. Idle threads end after one.
 PATIENCE = 30
@@ -170,7 +172,8 @@ def soak(on: str, seconds: float) -> bool:
     print("rounds:", ", ".join(f"{count:,} of {name}" for name, count in rounds.items()))
     print(f"rise: {rise.memory / 1e6:.1f} MB, {rise.objects:,} objects, {rise.files} files")
     print(f"stray threads: {strays or 'none'}; all threads: {pool_threads}, then {last_threads}")
-    flat = rise.memory < ALLOWED_BYTES and rise.objects < ALLOWED_OBJECTS and rise.files <= 0
+    allowed = ALLOWED_BYTES if seconds >= 60 else ALLOWED_BYTES_IF_SHORT
+    flat = rise.memory < allowed and rise.objects < ALLOWED_OBJECTS and rise.files <= 0
     return flat and not strays and last_threads <= pool_threads
 
 
