@@ -74,7 +74,7 @@ def canny_video() -> Race:
 
 
 def stable_fluids() -> Race:
-    fluid = jet = fluids.nozzle(512)
+    fluid = jet = fluids.nozzles(512)
     step = fs.jit(fluids.step, on="cpu")
     for _ in range(100):
         fluid = step(fluid, jet)

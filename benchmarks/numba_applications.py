@@ -1,4 +1,4 @@
-"""The examples for which no library is the usual tool, as parallel Numba loops that vectorise."""
+"""The examples for which no library is the usual tool, as parallel Numba loops."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""Stam's stable fluids: a jet of dye in a box whose opposite sides are joined, as an animation."""
+"""Stam's stable fluids: jets of dye in a box whose opposite sides are joined, as an animation."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -64,17 +64,18 @@ def step(fluid: Fluid, jet: Fluid, sweeps: int = 40) -> Fluid:
     return project(advect(stirred), sweeps)
 
 
-def nozzle(size: int) -> Fluid:
-    """What the jet adds in each step."""
+def nozzles(size: int) -> Fluid:
+    """What two jets, which aim just past each other, add in each step."""
     y, x = np.ogrid[0 : 1 : size * 1j, 0 : 1 : size * 1j]
-    spot = np.exp(-((y - 0.85) ** 2 + (x - 0.5) ** 2) / 0.03**2).astype(np.float32)
-    return Fluid(-0.002 * size * spot, 0.0002 * size * spot, 0.4 * spot)
+    left = np.exp(-((y - 0.49) ** 2 + (x - 0.15) ** 2) / 0.025**2).astype(np.float32)
+    right = np.roll(left[::-1, ::-1], size // 50, axis=1)
+    return Fluid(0.0001 * size * left, 0.002 * size * (left - right), 0.3 * left + 0.15 * right)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = parse(__doc__, arguments, "fluids.gif", size=256, frames=150)
     advance = fs.jit(step, on=options.on, resident=True)
-    jet = fluid = Fluid(*[fs.array(field) for field in nozzle(options.size)])
+    jet = fluid = Fluid(*[fs.array(field) for field in nozzles(options.size)])
     pictures = []
     for _ in range(options.frames):
         for _ in range(4):
