@@ -116,3 +116,17 @@ def test_a_chain_of_ten_thousand_operations(on):
         return x
 
     agrees(on, function, [(sample(9, np.int32),)])
+
+
+def test_an_argument_that_is_only_overwritten(on):
+    def function(x, first, second):
+        first[...] = double = x * 2
+        second[...] = double
+        return double + 1, double
+
+    compiled, x = fs.jit(function, on=on), sample((37, 5))
+    for first in (np.zeros((38, 5))[1:], np.zeros((5, 37)).T):
+        second = np.zeros_like(x)
+        results = compiled(x, first, second)
+        assert_same((*results, first, second), (x * 2 + 1, x * 2, x * 2, x * 2))
+        assert not np.shares_memory(results[1], first)
