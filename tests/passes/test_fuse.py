@@ -86,3 +86,14 @@ def test_a_long_chain_and_a_shared_one_compile():
     x = np.arange(20, dtype=np.uint32)
     for f in (chain, doubling):
         np.testing.assert_array_equal(fs.jit(f, on="cpu")(x), f(x))
+
+
+def test_a_producer_is_inlined_at_indices_read_from_a_loops_state():
+    def descend(sizes, steps):
+        found = fs.full(1, 3)
+        for _ in range(steps):
+            found = fs.expand(lambda v: sizes[v], lambda v, k: sizes[v] - k - 1, found)
+            found = found[sizes[found] > 0]
+        return found
+
+    assert fs.jit(descend, on="cpu")(np.arange(4), 1).tolist() == [2, 1]
