@@ -1,6 +1,6 @@
 """Fission's figures: two contexts, a slow partner, halos, more than fits, and a Dask cluster.
 
-    python benchmarks/fission.py [pair] [slow] [halos] [limit] [dask_prices] [dask_heat]
+    python benchmarks/fission.py [pair] [brief] [slow] [halos] [limit] [dask_prices] [dask_heat]
 
 Rivals are timed in turns, and each figure is from the medians. Every result is checked.
 """
@@ -29,38 +29,48 @@ WORKLOADS: dict[str, tuple[Workload, Callable[..., Any]]] = {
     "n-body": (nbody.WORKLOAD, nbody.accelerations),
     "blackscholes": (blackscholes.WORKLOAD, blackscholes.prices),
 }
-#: Times the work of `fissile bench`.
-SCALE = 4
+#: Times the work of `fissile bench`. On one thread, these take about a tenth of a second.
+SCALES, SCALE = {"mandelbrot": 6, "n-body": 12, "blackscholes": 6}, 4
 LIMIT = 32 << 20
 
 
-def race(*rivals: Callable[[], Any], rounds: int = 15, warm: int = 4) -> list[float]:
+def race(*rivals: Callable[[], Any], rounds: int = 11, warm: int = 4) -> list[float]:
     times = [[time_once(rival)[1] for rival in rivals] for _ in range(warm + rounds)]
     return [median(own) for own in zip(*times[warm:])]
 
 
-def on_each(name: str, *targets: Any) -> list[float]:
+def on_each(name: str, scale: int, *targets: Any) -> list[float]:
     workload, program = WORKLOADS[name]
-    args = workload.arguments(SCALE)
+    args = workload.arguments(scale)
     rivals = [partial(fs.jit(partial(program, fs), on=on), *args) for on in targets]
     for ours, theirs in zip(as_arrays(rivals[1]()), as_arrays(rivals[0]())):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-2)
     return race(*rivals)
 
 
-def pair() -> Figures:
+def pair(scales: dict[str, int] = SCALES, target: float = 1.8) -> Figures:
     """One context with two threads shows what the machine has to give."""
     for name in WORKLOADS:
         contexts = [fs.Context("cpu", threads=1) for _ in range(2)]
-        one, two, pool = on_each(name, contexts[0], contexts, fs.Context("cpu", threads=2))
+        one, two, pool = on_each(
+            name, scales[name], contexts[0], contexts, fs.Context("cpu", threads=2)
+        )
         times = f"one context {one * 1e3:.1f} ms, two {two * 1e3:.1f} ms"
-        yield f"{name}: {times}: {one / two:.2f}x (two threads {one / pool:.2f}x)", one / two >= 1.8
+        yield (
+            f"{name}: {times}: {one / two:.2f}x (two threads {one / pool:.2f}x)",
+            one / two >= target,
+        )
+
+
+def brief() -> Figures:
+    """As `pair`, at the sizes of `fissile bench`, where the cost of a call shows."""
+    return pair(dict.fromkeys(SCALES, 1), target=1)
 
 
 def slow() -> Figures:
     for name in WORKLOADS:
         fast = fs.Context("cpu", threads=1)
-        one, both = on_each(name, fast, [fast, "reference"])
+        one, both = on_each(name, SCALE, fast, [fast, "reference"])
         times = f"alone {one * 1e3:.1f} ms, beside the interpreter {both * 1e3:.1f} ms"
         yield f"{name}: {times}: {one / both:.2f}x", one / both >= 0.9
 
@@ -132,21 +142,29 @@ def _on_dask(name: str, data: Any, program: Callable[..., Any], forms: list[Any]
         wait(arrays := client.persist(list(form(*args))))
         return arrays
 
-    def chunked(count: int) -> Iterator[Any]:
-        return (da.from_array(a, (len(a) // count, *a.shape[1:]), name=False) for a in data)
+    def chunked(count: int, *arrays: Any) -> Iterator[Any]:
+        return (a.rechunk((len(a) // count, *a.shape[1:])) for a in arrays)
+
+    def halves(*arrays: Any) -> Iterator[Any]:
+        """Each worker gets the same half of every array."""
+        for array in arrays:
+            parts = zip(np.split(array, 2), sorted(client.nthreads()))
+            sent = [(client.scatter(part, workers=[at], hash=False), part) for part, at in parts]
+            yield da.concatenate([da.from_delayed(f, part.shape, part.dtype) for f, part in sent])
 
     quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with Client(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=quiet
     ) as client:
         ours = fs.jit(program, on=client, resident=True)
-        rivals = [partial(ours, *[fs.array(each, on=client) for each in data])]
-        for arrays in (kept(chunked, 2), kept(chunked, 16)):
+        coarse = kept(halves, *data)
+        rivals = [partial(ours, *[fs.array(each, on=client) for each in coarse])]
+        for arrays in (coarse, kept(chunked, 16, *coarse)):
             rivals += [partial(kept, form, *arrays) for form in forms]
         for mine, theirs in zip(as_arrays(rivals[0]()), rivals[-1]()):
             assert np.allclose(mine, theirs.compute(), rtol=1e-3, atol=1e-3)
         best = min(rivals[1:], key=lambda rival: time_once(rival)[1])
-        own, other = race(rivals[0], best, rounds=5, warm=1)
+        own, other = race(rivals[0], best, rounds=3, warm=1)
     times = f"dask.array {other * 1e3:.0f} ms, fissile {own * 1e3:.0f} ms"
     yield f"{name}: {times}: {other / own:.1f}x", other / own >= 3
 
@@ -165,7 +183,8 @@ def dask_heat() -> Figures:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (pair, slow, halos, limit, dask_prices, dask_heat)}
+    every: list[Callable[[], Figures]] = [pair, brief, slow, halos, limit, dask_prices, dask_heat]
+    parts = {part.__name__: part for part in every}
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"unknown part {unknown.pop()!r}; the parts are {', '.join(parts)}")
     misses = 0

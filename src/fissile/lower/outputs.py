@@ -5,14 +5,11 @@ from collections.abc import Callable
 from fissile.ir.array import Generate, Permute
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
-from fissile.ir.types import BOOL, I64
+from fissile.ir.types import BOOL
 from fissile.ir.walk import body_of
 from fissile.lower import buffers
 from fissile.lower.state import Buffer, Lowering
 from fissile.passes.updates import reads_in_place, reads_only_its_target
-
-#: New buffers are aligned so.
-_ALIGNMENT = 64
 
 
 def _replaceable(lw: Lowering, op: Generate) -> list[Node]:
@@ -44,7 +41,7 @@ def outputs_of(
     for result in op.results:
         if (given := lw.destinations.get(result)) is not None:
             outputs.append(buffers.dense(result.dtype, given, buffers.allocate_bytes(lw, 0), shape))
-            fresh &= (given.to(I64) % _ALIGNMENT).eq(0)
+            fresh = k.const(False, BOOL)
             continue
         old = next((node for node in spare if node.dtype == result.dtype), None)
         if old is None:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
-from fissile.ir.array import Cond, For, Op, Sort, While
+from fissile.ir.array import Cond, Fold, For, Op, Scan, Sort, While
 from fissile.ir.node import Node
 from fissile.passes.cost import READ, hot_body, work
 from fissile.passes.nests import Nests
@@ -28,8 +28,10 @@ class Effort:
         elif op.lambdas and not isinstance(op, Cond | While | For):
             nests, element = Nests.within(op), op.lambdas[0]
             self._terms[element.extents] = READ * len(op.outputs)
-            for node in hot_body(element):
-                if cost := work(node):
+            body = hot_body(element)
+            joins = {id_ for n in body if isinstance(n, Fold | Scan) for id_ in n.combine.ids}
+            for node in body:
+                if (cost := work(node)) and joins.isdisjoint(node.free):
                     self._terms[tuple([level.extent for level in nests.of(node)])] += cost
 
     @property
