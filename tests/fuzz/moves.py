@@ -171,7 +171,9 @@ def compact(d):
         kept = d.let(expression(d, [d.use(kept), d.use(d.let(f"{y}[{mask}]"))]))
     if d.chance(0.2):
         d.let(f"{d.use(kept)} + len({kept})")
-    return _consume(d, kept)
+    _consume(d, kept)
+    # No item is 0, so the result shows if a dropped one is taken for that.
+    return d.attempt(lambda d: d.let(f"xp.min(abs({d.use(kept)}) % 5 + 1)"))
 
 
 @move(2)
