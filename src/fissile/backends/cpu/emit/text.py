@@ -152,7 +152,8 @@ class FunctionText:
         key = text, dtype  # the text does not tell a signed result from an unsigned one
         for known in reversed(self._known):
             if key in known:
-                return known[key]
+                found: Register = known[key]
+                return found
         register = self._known[-1][key] = self.assign(text, dtype, width)
         return register
 
