@@ -30,7 +30,7 @@ WORKLOADS: dict[str, tuple[Workload, Callable[..., Any]]] = {
     "blackscholes": (blackscholes.WORKLOAD, blackscholes.prices),
 }
 #: Times the work of `fissile bench`. On one thread, these take about a tenth of a second.
-SCALES, SCALE = {"mandelbrot": 6, "n-body": 12, "blackscholes": 6}, 4
+SCALES, SCALE = {"mandelbrot": 6, "n-body": 12, "blackscholes": 6}, 2
 LIMIT = 32 << 20
 
 
@@ -126,20 +126,15 @@ def _peak(context: Any, run: Callable[..., Any], plate: Any) -> int:
     return peak
 
 
-def _overlapped(plate: Any, steps: int, depth: int) -> tuple[Any]:
-    for _ in range(steps // depth):
-        block = partial(heat.in_numpy, np, steps=depth)
-        plate = plate.map_overlap(block, depth=depth, boundary="none", meta=plate._meta)
-    return (plate,)
-
-
-def _on_dask(name: str, data: Any, program: Callable[..., Any], forms: list[Any]) -> Figures:
-    """Inputs and results stay on the workers. `dask.array` gets the best of its `forms`."""
+def _on_dask(
+    name: str, data: Any, program: Callable[..., Any], form: Callable[..., Any]
+) -> Figures:
+    """Inputs and results stay on the workers. `dask.array` runs `form`, on its better chunks."""
     import dask.array as da
     from distributed import Client, wait
 
-    def kept(form: Callable[..., Any], *args: Any) -> Any:
-        wait(arrays := client.persist(list(form(*args))))
+    def kept(make: Callable[..., Any], *args: Any) -> Any:
+        wait(arrays := client.persist(list(make(*args))))
         return arrays
 
     def chunked(count: int, *arrays: Any) -> Iterator[Any]:
@@ -159,10 +154,9 @@ def _on_dask(name: str, data: Any, program: Callable[..., Any], forms: list[Any]
         ours = fs.jit(program, on=client, resident=True)
         coarse = kept(halves, *data)
         rivals = [partial(ours, *[fs.array(each, on=client) for each in coarse])]
-        for arrays in (coarse, kept(chunked, 16, *coarse)):
-            rivals += [partial(kept, form, *arrays) for form in forms]
-        for mine, theirs in zip(as_arrays(rivals[0]()), rivals[-1]()):
-            assert np.allclose(mine, theirs.compute(), rtol=1e-3, atol=1e-3)
+        rivals += [partial(kept, form, *each) for each in (coarse, kept(chunked, 16, *coarse))]
+        check = partial(np.allclose, rtol=1e-3, atol=1e-3)
+        assert all(map(check, as_arrays(rivals[0]()), da.compute(*rivals[1]())))
         best = min(rivals[1:], key=lambda rival: time_once(rival)[1])
         own, other = race(rivals[0], best, rounds=3, warm=1)
     times = f"dask.array {other * 1e3:.0f} ms, fissile {own * 1e3:.0f} ms"
@@ -173,13 +167,18 @@ def dask_prices() -> Figures:
     import dask.array as da
 
     data, prices = blackscholes.WORKLOAD.arguments(SCALE), blackscholes.prices
-    return _on_dask("blackscholes", data, partial(prices, fs), [partial(prices, da)])
+    return _on_dask("blackscholes", data, partial(prices, fs), partial(prices, da))
 
 
 def dask_heat() -> Figures:
     plate, steps = heat.WORKLOAD.arguments(SCALE)
-    forms = [partial(_overlapped, steps=steps, depth=depth) for depth in (1, steps)]
-    return _on_dask("heat", [plate], lambda u: heat.heat(fs, u, steps), forms)
+    block = partial(heat.in_numpy, np, steps=steps)
+
+    def overlapped(u: Any) -> list[Any]:
+        """All steps on one wide halo, which is far quicker than a `map_overlap` for each."""
+        return [u.map_overlap(block, depth=steps, boundary="none", meta=u._meta)]
+
+    return _on_dask("heat", [plate], lambda u: heat.heat(fs, u, steps), overlapped)
 
 
 def main() -> int:

@@ -107,10 +107,10 @@ def weighed(
         return [(setting.places[k % len(setting.places)], 2 + k % 3) for k in range(setting.ways)]
     weights = setting.weights.items()
     count = int(setting.seconds / _WORTH_A_PIECE / max(place.overhead for place, _ in weights))
-    if not stealable or len(weights) == 1 or count < 2:
+    if not stealable or len(weights) == 1 or not count:
         return list(weights)
     if is_uneven:  # each device gets a sample of the whole range
-        return list(weights) * min(count, _MOST_UNEVEN)
+        return list(weights) * min(2 * count + 2, _MOST_UNEVEN)
     halves = [0.5**k for k in range(1, min(count // 2, _MOST_TO_STEAL))]
     return [(place, weight * h) for place, weight in weights for h in (*halves, 1 - sum(halves))]
 
