@@ -55,6 +55,10 @@ class Stage:
     def effort(self) -> Effort | None:
         return Effort(self.node, self.host.ids) if isinstance(self.node, Op) else None
 
+    @property
+    def is_uneven(self) -> bool:
+        return self.effort is not None and self.effort.is_uneven
+
     @cached_property
     def whole(self) -> Piece:
         return self.host.close(self.results)

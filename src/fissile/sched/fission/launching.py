@@ -56,7 +56,9 @@ class Memory:
         return self._loaded[key][1]
 
     def paces(self, stage: Stage) -> Paces:
-        return self._paces.get(stage) or self._paces.setdefault(stage, Paces(self._general))
+        if stage not in self._paces:
+            self._paces.setdefault(stage, Paces(self._general, stage.is_uneven))
+        return self._paces[stage]
 
 
 class Task(NamedTuple):

@@ -181,8 +181,7 @@ class Chooser:
                 if cuts and (moves or not window.positions):
                     return cuts
         stealable = not isinstance(split, Merged | Carried | Bucketed)
-        is_uneven = bool(self.stage.effort and self.stage.effort.is_uneven)
-        return by_weight(extent, weighed(setting, stealable, is_uneven))
+        return by_weight(extent, weighed(setting, stealable, self.stage.is_uneven))
 
     def _windows(self, split: Split, bounds: list[tuple[int, int]]) -> int:
         arrays = [(self.values[each.array], each.axis) for each in split.footprint.windows]

@@ -12,14 +12,16 @@ _TRIAL_SHARE = 1 / 256
 _SLACK = 0.06
 #: A time this many times the usual may include a compile or a pause, and counts as no more.
 _OUTLIER = 3
+#: Where items take uneven times, a device may seem this much slower only for the items it got.
+_LUCK = 4
 
 
 class Paces:
     """In seconds for each unit of work. Racing threads may lose a measurement, nothing else."""
 
-    def __init__(self, general: "Paces | None" = None) -> None:
+    def __init__(self, general: "Paces | None" = None, is_uneven: bool = False) -> None:
         """`general` has those of all stages together."""
-        self._general = general
+        self._general, self._is_uneven = general, is_uneven
         self._paces: dict[Place, float] = {}
         self._has_run: set[Hashable] = set()
         self._shares: dict[Place, float] = {}
@@ -34,12 +36,14 @@ class Paces:
                 paces._paces[place] = (usual + min(seconds / work, _OUTLIER * usual)) / 2
 
     def of(self, place: Place) -> float:
-        return self._paces.get(place) or place.pace
+        pace = self._paces.get(place) or place.pace
+        best = min([pace, *self._paces.values()]) if self._is_uneven else pace
+        return best if pace < _LUCK * best else pace
 
     def _comparable(self, places: Sequence[Place]) -> list[float]:
         for paces in (self, self._general or self):
             if all(place in paces._paces for place in places):
-                return [paces._paces[place] for place in places]
+                return [paces.of(place) for place in places]
         timed = [self._paces[place] / place.pace for place in places if place in self._paces]
         return [self._paces.get(p) or p.pace * min(timed, default=1) for p in places]
 
