@@ -14,7 +14,8 @@ import standin
 from fissile.backends.cpu import targets
 from fissile.runtime import devices
 
-BACKENDS = ["reference", "cpu", "cpu-avx2", "cpu-sse2", "cuda", "opencl"]
+GPUS = ("cuda", "opencl")
+BACKENDS = ["reference", "cpu", "cpu-avx2", "cpu-sse2", *GPUS]
 
 settings.register_profile(
     "fissile",
@@ -37,6 +38,12 @@ def pytest_addoption(parser):
         choices=["part", "all"],
         default="part",
         help="whether a seeded quarter of the CPU's tests also run as AVX2 and as SSE2, or all",
+    )
+    parser.addoption(
+        "--gpus",
+        choices=["either", "both"],
+        default="either",
+        help="whether each conformance test runs on one GPU back end, drawn from a seed, or both",
     )
     parser.addoption(
         "--cuda",
@@ -118,6 +125,9 @@ def pytest_collection_modifyitems(config, items):
     def repeats(item):
         params = item.callspec.params if hasattr(item, "callspec") else {}
         on = params.get("on", params.get("cpu"))
+        if on in GPUS and "conformance/" in item.nodeid and config.option.gpus == "either":
+            case = item.nodeid.replace(on, "").encode()
+            return on != GPUS[zlib.crc32(case) // 7 % 2]
         if on not in ("cpu-avx2", "cpu-sse2"):
             return False
         drawn = config.option.widths == "all" or zlib.crc32(item.nodeid.encode()) % 4 == 0

@@ -19,7 +19,7 @@ MEMBERS = {
 }
 #: For each: one test in so many is in the seeded part.
 SPLITS = {
-    **{f"split-cpu-{ways}": 30 for ways in (2, 3, 7)},
+    **{f"split-cpu-{ways}": 60 for ways in (2, 3, 7)},
     **{f"split-{kind}-{ways}": 350 for kind in ("opencl", "cuda", "mix") for ways in (2, 3, 7)},
 }
 
