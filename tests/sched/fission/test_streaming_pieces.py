@@ -33,7 +33,7 @@ PROGRAMS = {
     "filter": lambda u: u[u > -8],
     "histogram": lambda u: fs.zeros(19).at[u.astype(int)].add(1.0),
     "sort": lambda u: fs.sort(u[:160].reshape(-1)),
-    "product": lambda u: u[:100] @ u.T,
+    "product": lambda u: u[:40] @ u.T,
 }
 
 

@@ -169,6 +169,8 @@ class _Finder:
             is_known = set(self._arrays([position])) <= set(self.footprint.tables)
             if self._moves(position) and is_known:
                 return axis
+        if self.index is None:
+            return None if self._arrays([read.indices[0]]) else 0
         terms = affine.unpinned_form(read.indices[0])[0]
         return 0 if all(term.free <= self.host.ids for term in terms) else None
 
