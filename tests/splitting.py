@@ -20,7 +20,8 @@ MEMBERS = {
 #: For each: one test in so many is in the seeded part.
 SPLITS = {
     **{f"split-cpu-{ways}": 60 for ways in (2, 3, 7)},
-    **{f"split-{kind}-{ways}": 350 for kind in ("opencl", "cuda", "mix") for ways in (2, 3, 7)},
+    **{f"split-{kind}-{ways}": 700 for kind in ("opencl", "mix") for ways in (2, 3, 7)},
+    **{f"split-cuda-{ways}": 150 for ways in (2, 3, 7)},
 }
 
 
