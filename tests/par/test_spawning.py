@@ -50,7 +50,7 @@ async def read(cell):
 def test_it_is_imported_late_and_in_every_way():
     script = (
         "import sys, fissile as fs\n"
-        "assert 'fissile.sched' not in sys.modules\n"
+        "assert not {'fissile.par', 'fissile.sched.batches'} & set(sys.modules)\n"
         "late = fs.par\n"
         "import fissile.par\n"
         "from fissile import par\n"

@@ -57,7 +57,7 @@ def test_shares_follow_measured_speed():
 
 
 def test_a_far_slower_device_is_left_out_and_tried_again():
-    devices = [Timed(0.002), Timed(2)]
+    devices = [Timed(0.03), Timed(2)]
     function = fs.jit(costly, on=[each.context for each in devices])
     assert shares(devices, 4, function) == [1, 0]
     assert "the other devices are too slow" in str(fs.explain(function, X))
