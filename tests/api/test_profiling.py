@@ -1,7 +1,6 @@
 import os
 import re
 import runpy
-import signal
 import threading
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pytest
 import fissile as fs
 from fissile.api import profiling
 from fissile.diagnostics import timeline
+from keyboard import ctrl_c_after
 
 X = np.linspace(0, 1, 1000)
 
@@ -147,8 +147,7 @@ def test_a_failed_cpu_call_keeps_its_error_and_its_kernel():
 
 def test_ctrl_c_ends_a_profiled_cpu_call():
     smooth(X, 1)
-    with pytest.raises(KeyboardInterrupt), fs.profile(limit=0) as profile:
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt), fs.profile(limit=0) as profile, ctrl_c_after(0.2):
         smooth(X, 10**12)
     assert profile.kernels[0].calls > 0
     assert dot(X, X) == pytest.approx(X @ X)
