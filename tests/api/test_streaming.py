@@ -1,6 +1,4 @@
 import itertools
-import os
-import signal
 import threading
 import time
 import weakref
@@ -10,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fissile as fs
+from keyboard import ctrl_c_after
 from spare_device import Spare, Tensor
 
 PATIENCE = 60
@@ -182,15 +181,10 @@ def test_closing_and_ctrl_c_stop_an_endless_item(on):
     closed, interrupted = (fs.stream(spin, [1.0, 0.0, 1.0]) for _ in range(2))
     assert next(closed) == next(interrupted) == 10
     closed.close()
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
-            next(interrupted)
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with pytest.raises(KeyboardInterrupt), ctrl_c_after(0.02):
+        next(interrupted)
     for thread in threading.enumerate():
-        if thread.name.startswith("fissile") or isinstance(thread, threading.Timer):
+        if thread.name.startswith("fissile"):
             thread.join(PATIENCE)
 
 
