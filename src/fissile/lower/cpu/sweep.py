@@ -61,10 +61,7 @@ class Sweep:
         self.start, stop, holds = lw.values((inner.start, inner.stop, inner.holds))
         self.stop = lw.k.select(holds & lw.value(cut.holds), stop, 0)
         if cut.element is element and lw.target.has("avx512f") and item_work(element) > _HEAVY:
-            self.masked_only()
-
-    def masked_only(self) -> None:
-        self.inner, self.narrow = None, self.width
+            self.inner, self.narrow = None, self.width
 
     @contextmanager
     def _lanes(self, width: int) -> Iterator[Value]:
@@ -76,6 +73,8 @@ class Sweep:
 
     def _prefetch(self, element: Lambda) -> None:
         """The processor's own prefetching stops at each page, and while other work goes on."""
+        if not self.prefetches:
+            return
         lw, index = self.lw, last_index(element)
         streams = {
             read.array: read
@@ -84,7 +83,7 @@ class Sweep:
             and read.array.free <= lw.host_ids
             and read_cost(lw.layouts, read, index) == CONTIGUOUS
         }
-        for array, read in streams.items() if self.prefetches else ():
+        for array, read in streams.items():
             buffer = lw.buffer(array)
             pointer, position = buffers.address(lw, buffer, lw.values(read.indices))
             start = pointer + lw.k.lane(position, 0) * buffer.dtype.itemsize

@@ -16,7 +16,7 @@ from fissile.passes.cost import short_extent
 
 #: Gets the element's results, its indices but the last, and the step along the last.
 Use = Callable[[list[Value], list[Value], Step], None]
-Align = Callable[[list[Value], int], Alignment | None]
+Align = Callable[[list[Value], int], Alignment]
 Range = tuple[Value, Value]
 
 

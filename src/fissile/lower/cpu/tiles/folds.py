@@ -75,6 +75,16 @@ class Method(Protocol):
         """All indices but the row and the column are bound."""
 
 
+def keep_totals(traversal: Traversal, span: Range, tiles: Sequence[Buffer]) -> None:
+    """Stores the results over `span` in `tiles`, which have one row."""
+
+    def keep(values: list[Value], _: list[Value], step: Step) -> None:
+        for tile, value in zip(tiles, values):
+            traversal.lw.k.store(tile.data, step.position, value)
+
+    traversal.along([], span, keep)
+
+
 class Direct:
     """Without operands to share: the lanes run down the columns, or else along each fold."""
 
@@ -103,14 +113,8 @@ class Direct:
         return self.lw.k.const(0)
 
     def run(self, block: Block, size: Sizes, totals: Sequence[Buffer], memory: Value) -> None:
-        lw = self.lw
-
-        def keep(values: list[Value], _: list[Value], step: Step) -> None:
-            for tile, value in zip(totals, values):
-                lw.k.store(tile.data, step.position, value)
-
-        with lw.folding(self.fold, *block.steps, short=self.columns):
-            self.traversal.along([], block.columns, keep)
+        with self.lw.folding(self.fold, *block.steps, short=self.columns):
+            keep_totals(self.traversal, block.columns, totals)
 
 
 class _Tiles:

@@ -12,7 +12,6 @@ from fissile.ir.types import BOOL
 from fissile.lower import buffers
 from fissile.lower.cpu.generate import fill
 from fissile.lower.cpu.state import Buffer, Lowering
-from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.tiles.folds import (
     NARROW_ROWS,
     WIDEST_BYTES,
@@ -20,6 +19,7 @@ from fissile.lower.cpu.tiles.folds import (
     Direct,
     Rest,
     Sizes,
+    keep_totals,
     lower_tiled_fold,
 )
 from fissile.lower.cpu.traversal import Traversal
@@ -50,12 +50,7 @@ class _AlongThenDown(Direct):
                 itemsize = result.dtype.itemsize
                 data = k.scratch(NARROW_ROWS * itemsize) + block.steps[0] * -itemsize
                 tiles.append(buffers.window(result.dtype, data, (k.const(0), k.const(1))))
-
-            def keep(values: list[Value], _: list[Value], step: Step) -> None:
-                for tile, value in zip(tiles, values):
-                    k.store(tile.data, step.position, value)
-
-            Traversal(lw, only(self.element, self.first)).along([], block.steps, keep)
+            keep_totals(Traversal(lw, only(self.element, self.first)), block.steps, tiles)
             self.rest.run([], block._replace(columns=block.steps), tiles)
         super().run(block, size, totals, memory)
 
