@@ -98,6 +98,8 @@ def cuda(request, monkeypatch):
         return
     monkeypatch.setenv("LD_LIBRARY_PATH", str(standin.folder()), prepend=os.pathsep)
     with standin.watched(mode):
+        # Only the stand-in's own memory is poisoned and guarded.
+        monkeypatch.setattr("fissile.backends.cuda.pool.MOST_RECENT", 0)
         yield "cuda:0"
 
 

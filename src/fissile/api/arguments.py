@@ -169,7 +169,7 @@ def split(args: tuple[Any, ...], kwargs: dict[str, Any], context: Context) -> Ar
     kinds: list[Leaf | Static] = []
     values, originals = [], []
     for leaf in leaves:
-        kind, value = _classify(leaf, context)
+        kind, value = classify(leaf, context)
         kinds.append(kind)
         if not isinstance(kind, Static):
             values.append(value)
@@ -177,7 +177,7 @@ def split(args: tuple[Any, ...], kwargs: dict[str, Any], context: Context) -> Ar
     return Arguments(structure, tuple(kinds), values, originals)
 
 
-def _classify(leaf: Any, context: Context) -> tuple[Leaf | Static, Any]:
+def classify(leaf: Any, context: Context) -> tuple[Leaf | Static, Any]:
     if type(leaf) is not np.ndarray:
         if isinstance(leaf, Static):
             return leaf, None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, overload
 
 from fissile.api.arguments import Arguments, Parameters, by_identity, split
+from fissile.api.repeats import Repeats
 from fissile.api.running import deliver, refuse_under_trace
 from fissile.api.specialisations import Specialisation, Specialisations
 from fissile.api.writes import call_writing
@@ -58,7 +59,8 @@ class Compiled:
         self._owners: tuple[type, ...] = ()
         self._specialisations = Specialisations(function, self._parameters, self._fast_math)
         self._dispatcher: Dispatcher | None = None
-        self.__call__ = self._call
+        self._repeats = Repeats(self._call, self._repeat)
+        self.__call__ = self._repeats.call
 
     def __repr__(self) -> str:
         return f"<jitted {getattr(self._function, '__qualname__', self._function)}>"
@@ -119,9 +121,15 @@ class Compiled:
         context = self._context or resolve(None)
         arguments, found = self._specialise(context, args, kwargs)
         result = self._run(context, arguments, found, found.traced.hidden)
-        if context.memory_limit is None:  # only this path can stream a call that does not fit
-            self._learn((args, kwargs), arguments, found)
+        self._learn((args, kwargs), arguments, found, context)
         return result
+
+    def _repeat(self, context: Context, found: Specialisation, values: list[Any]) -> Any:
+        traced, loaded = found
+        if traced.sources:
+            values += traced.hidden
+        results = targets.call(context, traced.program, self._fast_math, loaded, values)
+        return deliver(traced.structure, self._resident, results)
 
     def _run(
         self, context: Context, arguments: Arguments, found: Specialisation, hidden: list[Any]
@@ -137,14 +145,19 @@ class Compiled:
             results = call(values)
         return deliver(traced.structure, self._resident, results)
 
-    def _learn(self, call: Any, arguments: Arguments, found: Specialisation) -> None:
-        """Lets the next call like this one skip Python, if it ran natively."""
-        if not hasattr(found.loaded, "native"):
+    def _learn(
+        self, call: Any, arguments: Arguments, found: Specialisation, context: Context
+    ) -> None:
+        """Lets the next call like this one skip the general path, or all Python if it can."""
+        # Native code cannot stream a call that does not fit.
+        if not hasattr(found.loaded, "native") or context.memory_limit is not None:
+            is_default = self._context is None
+            self._repeats.add(self._parameters, call, arguments, found, context, is_default)
             return
         from fissile.api import shortcuts
         from fissile.backends.cpu.dispatch import Dispatcher
 
-        dispatcher = self._dispatcher or Dispatcher(self._call)
+        dispatcher = self._dispatcher or Dispatcher(self._repeats.call)
         self._dispatcher, self.__call__ = dispatcher, dispatcher.call
         shortcuts.add_shortcut(
             dispatcher, self._parameters, call, arguments, *found, self._context, self._resident

@@ -50,7 +50,10 @@ def _run(traced: Trace, context: Context, resident: bool) -> Any:
 
 
 def deliver(structure: Structure, resident: bool, results: list[Any]) -> Any:
-    return structure.build(map(_as_array if resident else _as_numpy, results))
+    convert = _as_array if resident else _as_numpy
+    if structure.kind == "leaf":
+        return convert(results[0])
+    return structure.build(map(convert, results))
 
 
 def _as_array(result: Any) -> Array:

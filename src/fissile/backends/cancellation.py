@@ -61,3 +61,7 @@ class Cancellation:
             yield self
         finally:
             _thread.current = outer
+
+
+#: For a call that no other thread can reach.
+NEVER = Cancellation()

@@ -78,6 +78,7 @@ class DeviceArray(NamedTuple):
 
     buffer: Buffer
     dtype: DType
+    #: Python's own integers.
     shape: tuple[int, ...]
     #: In bytes. Only what `Driver.borrow` gives is ever other than dense.
     strides: tuple[int, ...]

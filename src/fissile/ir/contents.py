@@ -3,6 +3,7 @@
 Both kinds tell their type and shape without being read, and `np.asarray` brings them to the host.
 """
 
+import functools
 import math
 import threading
 from typing import Any, Protocol
@@ -19,6 +20,7 @@ HOST: DLPackDevice = (1, 0)
 _ALIGNMENT = 64
 
 
+@functools.lru_cache(256)
 def dense_strides(dtype: DType, shape: tuple[int, ...]) -> tuple[int, ...]:
     """In bytes."""
     return tuple([dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))])

@@ -5,12 +5,14 @@ A guard fetches a value and tests it. For `x * config["k"]`, with an array there
     config       the KEY "config" of a module's namespace     has the TYPE dict
     config['k']  the KEY "k" of that                          is an ARRAY of float32 and rank 1
 
-This file gives their meaning, and the CPU's native entry does the same faster.
+This file gives their meaning, and `matcher` and the CPU's native entry do the same faster.
 """
 
+import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -104,6 +106,29 @@ def failing(guards: Iterable[Guard]) -> Iterator[tuple[Guard, Any]]:
             yield guard, value
 
 
+def matcher(guards: Sequence[Guard], wanted: Sequence[Guard]) -> Callable[[Sequence[Any]], Any]:
+    """A function of a call's arguments: the values of `wanted` if all `guards` hold, else None."""
+    names = {guard: f"v{number}" for number, guard in enumerate(guards)}
+    known: dict[str, Any] = {"ABSENT": ABSENT, "fetched": fetched, "get": dict.get}
+    lines = ["def match(args):"]
+    for guard, name in names.items():
+        holder = names[guard.holder] if type(guard.holder) is Guard else f"{name}_holder"
+        known |= {f"{name}_{part}": getattr(guard, part) for part in _PARTS}
+        fetch = _QUICK_FETCHES.get(guard.fetch, "fetched({1}, {0}_fetch, {0}_key)")
+        test = _QUICK_TESTS.get(guard.test, "False")
+        lines.append(f"{name} = {fetch.format(name, holder)}")
+        lines.append(f"if not ({test.format(name)} or {name}_accepts({name})): return None")
+    lines.append(f"return [{', '.join(names[guard] for guard in wanted)}]")
+    exec(_compiled("\n    ".join(lines)), known)
+    match: Callable[[Sequence[Any]], Any] = known["match"]
+    return match
+
+
+@functools.lru_cache(64)
+def _compiled(text: str) -> CodeType:
+    return compile(text, "<fissile guards>", "exec")
+
+
 def same_items(items: Any, expected: tuple[Any, ...]) -> bool:
     return len(items) == len(expected) and all(map(operator.is_, items, expected))
 
@@ -124,4 +149,17 @@ _TESTS: dict[Test, Callable[[Any, Any], bool]] = {
     Test.ITEMS: same_items,
     Test.KEYS: same_items,
     Test.NONE: lambda *_: False,
+}
+_PARTS = ("holder", "fetch", "key", "expected", "accepts")
+_QUICK_FETCHES = {
+    Fetch.SELF: "{1}",
+    Fetch.ARGUMENT: "args[{0}_key]",
+    Fetch.KEY: "get({1}, {0}_key, ABSENT)",
+}
+#: Each is enough for its test to pass.
+_QUICK_TESTS = {
+    Test.IS: "{0} is {0}_expected",
+    Test.TYPE: "type({0}) is {0}_expected",
+    Test.LENGTH: "len({0}) == {0}_expected",
+    Test.KEYS: "not {0} and not {0}_expected",
 }

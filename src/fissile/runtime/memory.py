@@ -9,8 +9,7 @@ with the right of way.
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 
 from fissile.backends import cancellation
 from fissile.backends.counts import count
-from fissile.backends.driver import Buffer, Driver
+from fissile.backends.driver import Buffer, DeviceArray, Driver
 from fissile.diagnostics import debug, timeline, units
 from fissile.ir.contents import Contents, DLPackDevice
 
@@ -28,16 +27,17 @@ T = TypeVar("T")
 _PATIENCE = 0.02
 
 
-class Copy:
-    __slots__ = ("buffer", "loans", "owner", "pins", "size")
+class Copy(weakref.ref[Contents]):
+    """Calling it gives its array, while that lives."""
 
-    owner: "weakref.ref[Contents]"
+    __slots__ = ("array", "loans", "pins", "size")
+    __hash__, __eq__ = object.__hash__, object.__eq__
 
-    def __init__(self, buffer: Buffer, size: int) -> None:
-        self.buffer, self.size = buffer, size
-        #: It cannot be evicted while calls are using it, or other libraries have its address.
-        self.pins = 0
-        self.loans: list[weakref.ref[_Loan]] = []
+    array: DeviceArray
+    size: int
+    #: It cannot be evicted while calls are using it, or other libraries have its address.
+    pins: int
+    loans: "tuple[weakref.ref[_Loan], ...]"
 
     @property
     def in_use(self) -> bool:
@@ -62,6 +62,7 @@ class Memory:
         #: `with` takes the bare lock: Ctrl-C can land inside a condition's own methods.
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
+        self._sleepers = 0
         #: Least recently used first.
         self._copies: dict[Copy, None] = {}
         #: Copies whose arrays have died. That can happen anywhere, even under the lock.
@@ -73,8 +74,11 @@ class Memory:
 
     def lend(self, work: "Callable[[Lease], T]") -> T:
         """`work(lease)`, which may be started twice."""
-        with suppress(_GiveWay), Lease(self) as lease:
-            return work(lease)
+        try:
+            with Lease(self) as lease:
+                return work(lease)
+        except _GiveWay:
+            pass
         with self._right_of_way, Lease(self, insists=True) as lease:
             return work(lease)
 
@@ -102,43 +106,38 @@ class Memory:
     def fetch(self, contents: Contents) -> NDArray[Any] | None:
         with Lease(self) as lease:
             copy = lease.pin(contents)
-            return None if copy is None else self.download(copy.buffer, contents)
+            return None if copy is None else self.download(copy.array.buffer, contents)
 
     def expose(self, contents: Contents, stream: Any) -> tuple[int, object]:
         def work(lease: Lease) -> tuple[int, object]:
             copy, loan = lease.place(contents), _Loan(contents)
-            with self._locked():
-                copy.loans = [each for each in copy.loans if each()] + [weakref.ref(loan)]
-            return self.driver.expose(copy.buffer, stream), loan
+            with self._lock:
+                copy.loans = (*[each for each in copy.loans if each()], weakref.ref(loan))
+            return self.driver.expose(copy.array.buffer, stream), loan
 
         return self.lend(work)
 
     def close(self) -> None:
         """What other libraries are using stays, and so does the driver, until its array dies."""
-        with self._locked():
-            self._changed.wait_for(lambda: not self._leases)
-            while self._evict():
-                pass
-            self._closed = True
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
         try:
             with self._lock:
-                yield
+                while self._leases:
+                    self._sleep()
+                while self._evict():
+                    pass
+                self._closed = True
         finally:
-            if self._orphans or self._closed:
-                self._tidy()
+            self._tidy()
 
     def _tidy(self) -> None:
-        """Never waits for the lock: whoever has it comes here afterwards."""
-        while self._changed.acquire(blocking=False):
+        """Never waits for the lock: whoever has it comes here by the end of their lease."""
+        while self._lock.acquire(False):
             try:
                 self._bury()
                 if self._closed and not self._copies:
                     self._close_driver()
             finally:
-                self._changed.release()
+                self._lock.release()
             if not self._orphans:
                 return
 
@@ -152,21 +151,23 @@ class Memory:
         while self._orphans:
             self._discard(self._orphans.popleft())
 
-    def _adopt(self, contents: Contents, buffer: Buffer, size: int) -> Copy:
-        copy = Copy(buffer, size)
-        copy.owner = weakref.ref(contents, lambda _: self._orphaned(copy))
-        self._copies[copy], contents.copies[self] = None, copy
-        return copy
-
     def _discard(self, copy: Copy) -> None:
         if copy in self._copies:
-            del self._copies[copy], copy.owner
-            self._free(copy.buffer, copy.size)
+            del self._copies[copy]
+            self._free(copy.array.buffer, copy.size)
 
     def _free(self, buffer: Buffer, size: int) -> None:
         self.used -= size
         self.driver.free(buffer)
-        self._wake()
+        if self._sleepers:
+            self._wake()
+
+    def _sleep(self) -> None:
+        self._sleepers += 1
+        try:
+            self._changed.wait(_PATIENCE)
+        finally:
+            self._sleepers -= 1
 
     def _wake(self) -> None:
         for lease in self._leases:
@@ -177,10 +178,10 @@ class Memory:
         copy = next((each for each in self._copies if not each.in_use), None)
         if copy is None:
             return False
-        if (contents := copy.owner()) is not None:
+        if (contents := copy()) is not None:
             # A copy on another device will not do: that may be on its way out too.
             if contents.host is None:
-                contents.offer(self.download(copy.buffer, contents))
+                contents.offer(self.download(copy.array.buffer, contents))
             del contents.copies[self]
         debug.memory("evicted %s from %s", units.size(copy.size), self.name)
         self._discard(copy)
@@ -188,12 +189,17 @@ class Memory:
 
     def _allocate(self, size: int, lease: "Lease") -> Buffer:
         while self.limit is None or lease.held + size <= self.limit:
-            self._bury()
+            if self._orphans:
+                self._bury()
             if self.limit is None or self.used + size <= self.limit:
-                with suppress(MemoryError):
+                try:
                     buffer = self.driver.allocate(size)
+                except MemoryError:
+                    pass
+                else:
                     self.used += size
-                    self.peak = max(self.peak, self.used)
+                    if self.used > self.peak:
+                        self.peak = self.used
                     return buffer
             if self._evict():
                 continue
@@ -203,7 +209,7 @@ class Memory:
             if lease.held and not lease.insists and all(other.waiting for other in others):
                 raise _GiveWay
             lease.waiting = True
-            self._changed.wait(_PATIENCE)
+            self._sleep()
             lease.waiting = False
             lease.cancellation.check()
         raise MemoryError(self._shortage(size, lease.held))
@@ -225,9 +231,13 @@ class Memory:
 class Lease:
     """What one call holds: buffers of its own, and copies that must stay. It is a `driver.Call`."""
 
+    __slots__ = (
+        "_memory", "_pinned", "_sizes", "cancellation", "held", "insists", "thread", "waiting"
+    )  # fmt: skip
+
     def __init__(self, memory: Memory, insists: bool = False) -> None:
         self._memory, self.insists = memory, insists
-        self.cancellation = cancellation.current() or cancellation.Cancellation()
+        self.cancellation = cancellation.current() or cancellation.NEVER
         self.thread, self.waiting = threading.get_ident(), False
         #: In bytes.
         self.held = 0
@@ -235,51 +245,68 @@ class Lease:
         self._pinned: dict[Contents, Copy] = {}
 
     def __enter__(self) -> "Lease":
-        with self._memory._locked():
+        with self._memory._lock:
             self._memory._leases.add(self)
         return self
 
     def __exit__(self, *details: object) -> None:
         memory = self._memory
-        with memory._locked():
-            memory._leases.discard(self)
-            while self._pinned:
-                self._pinned.popitem()[1].pins -= 1
-            while self._sizes:
-                memory._free(*self._sizes.popitem())
-            memory._wake()
+        try:
+            with memory._lock:
+                memory._leases.discard(self)
+                for copy in self._pinned.values():
+                    copy.pins -= 1
+                while self._sizes:
+                    memory._free(*self._sizes.popitem())
+                if memory._sleepers:
+                    memory._wake()
+        finally:
+            self._pinned.clear()
+            if memory._orphans or memory._closed:
+                memory._tidy()
 
     def allocate(self, size: int) -> Buffer:
-        size = max(size, 1)
-        with self._memory._locked():
+        size = size or 1
+        with self._memory._lock:
             buffer = self._memory._allocate(size, self)
             self._sizes[buffer] = size
             self.held += size
         return buffer
 
     def free(self, buffer: Buffer) -> None:
-        with self._memory._locked():
+        with self._memory._lock:
             size = self._sizes.pop(buffer)
             self.held -= size
             self._memory._free(buffer, size)
 
     def pin(self, contents: Contents) -> Copy | None:
         """The copy of `contents`, if there is one."""
-        memory = self._memory
-        with memory._locked():
-            copy: Copy | None = contents.copies.get(memory)
-            if copy is not None and contents not in self._pinned:
-                memory._copies[copy] = memory._copies.pop(copy)
-                self._pinned[contents] = copy
-                copy.pins += 1
-                self.held += copy.size
-        return copy
+        self.resident([contents])
+        return self._pinned.get(contents)
 
-    def keep(self, contents: Contents, buffer: Buffer) -> Copy:
-        """Makes one of its own buffers the copy of `contents`."""
-        with self._memory._locked():
-            copy = self._memory._adopt(contents, buffer, self._sizes.pop(buffer))
-            self._pinned[contents], copy.pins = copy, 1
+    def resident(self, args: Iterable[Any]) -> list[Any]:
+        """`args`, with a `DeviceArray` for each that has a copy. Those copies are pinned."""
+        memory, pinned, found = self._memory, self._pinned, []
+        with memory._lock:
+            for arg in args:
+                copy = arg.copies.get(memory) if isinstance(arg, Contents) else None
+                if copy is not None and arg not in pinned:
+                    memory._copies[copy] = memory._copies.pop(copy)
+                    pinned[arg] = copy
+                    copy.pins += 1
+                    self.held += copy.size
+                found.append(arg if copy is None else copy.array)
+        return found
+
+    def keep(self, contents: Contents, array: DeviceArray) -> Copy:
+        """Makes an array in one of its own buffers the copy of `contents`."""
+        memory = self._memory
+        copy = Copy(contents, memory._orphaned)
+        copy.array, copy.pins, copy.loans = array, 1, ()
+        with memory._lock:
+            copy.size = self._sizes.pop(array.buffer)
+            memory._copies[copy] = None
+            contents.copies[memory] = self._pinned[contents] = copy
         return copy
 
     def place(self, contents: Contents) -> Copy:
@@ -293,7 +320,7 @@ class Lease:
                 return copy
             if not self._received(contents, buffer):
                 self._memory.upload(buffer, contents.read())
-            return self.keep(contents, buffer)
+            return self.keep(contents, DeviceArray.dense(buffer, contents.dtype, contents.shape))
 
     def _received(self, contents: Contents, buffer: Buffer) -> bool:
         memory, size = self._memory, contents.nbytes
@@ -301,7 +328,8 @@ class Lease:
             if isinstance(sender, Memory):
                 with Lease(sender) as lease:
                     copy, start = lease.pin(contents), timeline.now()
-                    if copy and memory.driver.receive(buffer, sender.driver, copy.buffer, size):
+                    source = copy and copy.array.buffer
+                    if copy and memory.driver.receive(buffer, sender.driver, source, size):
                         count("bytes_exchanged", size)
                         move = timeline.Activity("copy", f"from {sender.name}")
                         timeline.span(timeline.here(memory.name), move, start, timeline.now(), size)

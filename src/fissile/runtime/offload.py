@@ -15,6 +15,8 @@ from fissile.lower.plan import line_of
 from fissile.runtime.contexts import Context, Strategy
 from fissile.runtime.memory import Lease, Memory
 
+_ELSEWHERE = (Contents, Lent, np.ndarray)
+
 
 class _Loaded(NamedTuple):
     program: DeviceProgram
@@ -43,17 +45,16 @@ class DeviceContext(Context):
 
     def _execute(self, loaded: _Loaded, args: list[Any]) -> list[Any]:
         def work(lease: Lease) -> list[Any]:
-            # First, so that no argument is evicted to make room for another.
-            for arg in args:
-                if isinstance(arg, Contents):
-                    lease.pin(arg)
-            placed: dict[int, Any] = {}
-            for arg in args:
-                if id(arg) not in placed:
-                    placed[id(arg)] = self._place(arg, lease)
-            results = loaded.program.run([placed[id(arg)] for arg in args], lease)
-            for target in (args[position] for position in loaded.source.written):
-                target[...] = self.memory.download(placed[id(target)].buffer, target)
+            placed = lease.resident(args)  # first, so that none is evicted to make room for another
+            moved: dict[int, Any] = {}
+            for position, arg in enumerate(placed):
+                if isinstance(arg, _ELSEWHERE):
+                    if id(arg) not in moved:
+                        moved[id(arg)] = self._place(arg, lease)
+                    placed[position] = moved[id(arg)]
+            results = loaded.program.run(placed, lease)
+            for position in loaded.source.written:
+                args[position][...] = self.memory.download(placed[position].buffer, args[position])
             return [self._keep(r, lease) if isinstance(r, DeviceArray) else r for r in results]
 
         try:
@@ -61,22 +62,20 @@ class DeviceContext(Context):
         except MemoryError as error:
             raise located(error, line_of(loaded.source)) from None
 
-    def _place(self, arg: Any, lease: Lease) -> Any:
+    def _place(self, arg: Any, lease: Lease) -> DeviceArray:
         if isinstance(arg, Contents):
-            return DeviceArray.dense(lease.place(arg).buffer, arg.dtype, arg.shape)
+            return lease.place(arg).array
         if isinstance(arg, Lent):
             if (borrowed := self.driver.borrow(arg.data)) is not None:
                 return borrowed
             arg = arg.read()
-        if not isinstance(arg, np.ndarray):
-            return arg
         buffer = lease.allocate(arg.nbytes)
         self.memory.upload(buffer, arg)
         return DeviceArray.dense(buffer, arg.dtype, arg.shape)
 
     def _keep(self, array: DeviceArray, lease: Lease) -> Contents:
-        contents = Contents(array.dtype, tuple(map(int, array.shape)), self.memory)
-        lease.keep(contents, array.buffer)
+        contents = Contents(array.dtype, array.shape, self.memory)
+        lease.keep(contents, array)
         return contents
 
     def host_array(self, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:

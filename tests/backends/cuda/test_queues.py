@@ -31,7 +31,7 @@ SIZE = 64 * 8
 
 @pytest.fixture
 def driver(stand_in):
-    with fs.Context("cuda:0") as context:
+    with fs.Context("cuda:0") as context, context.device.context:
         yield context.driver
 
 

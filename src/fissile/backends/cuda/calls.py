@@ -12,6 +12,8 @@ SUCCESS = cu.CUresult.CUDA_SUCCESS
 _NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
 #: In seconds. Most calls end sooner, and even the shortest sleep would slow them.
 _SPIN = 2e-3
+#: So many come first, with nothing between them.
+_EAGER_QUERIES = 200
 
 FORKED = (
     "CUDA cannot be used in a forked child of a process that has used it: start the child with "
@@ -79,10 +81,15 @@ def new_event(timed: bool = False) -> Any:
     )
 
 
-def wait(query: Callable[[Any], Any], handle: Any) -> None:
-    """Polls `cuStreamQuery` or `cuEventQuery`."""
+def wait(query: Callable[[Any], Any], handle: Any, meanwhile: Callable[[], object] = int) -> None:
+    """Polls `cuStreamQuery` or `cuEventQuery`. During a long wait it also calls `meanwhile`."""
+    for _ in range(_EAGER_QUERIES):
+        if (reply := query(handle))[0] != _NOT_READY:
+            check(reply)
+            return
 
     def done() -> bool:
+        meanwhile()
         if (reply := query(handle))[0] == _NOT_READY:
             return False
         check(reply)

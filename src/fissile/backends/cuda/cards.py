@@ -46,7 +46,8 @@ class Card(Device):
     @functools.cached_property
     def pool(self) -> Pool:
         with self.context:
-            return Pool(self.ordinal, self.memory, bool(self.attribute("MEMORY_POOLS_SUPPORTED")))
+            supported = bool(self.attribute("MEMORY_POOLS_SUPPORTED"))
+            return Pool(self.context, self.ordinal, self.memory, supported)
 
     def _open(self) -> Driver:
         from fissile.backends.cuda.driver import CudaDriver

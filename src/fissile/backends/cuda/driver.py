@@ -46,8 +46,7 @@ class CudaDriver(GpuDriver):
             undo.pop_all()
 
     def allocate(self, size: int) -> int:
-        with self._context:
-            address = self._pool.allocate(size)
+        address = self._pool.allocate(size)
         self._buffers.add(address)
         return address
 
@@ -58,8 +57,7 @@ class CudaDriver(GpuDriver):
         after = cu.CU_STREAM_LEGACY if buffer in self._exposed else None
         self._buffers.discard(buffer)
         self._exposed.discard(buffer)
-        with self._context:
-            self._pool.free(buffer, after)
+        self._pool.free(buffer, after)
 
     def upload(self, buffer: Any, data: NDArray[Any]) -> None:
         self._up.upload(buffer, data)

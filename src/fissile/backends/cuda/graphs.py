@@ -18,18 +18,16 @@ _LONGEST_ROW = 2**31 - 1
 
 
 class _Graph(Recording):
-    def __init__(self, instance: Any, steps: Sequence[Step], context: Primary, stream: Any) -> None:
-        self._instance, self._context, self._stream = instance, context, stream
+    def __init__(self, instance: Any, steps: Sequence[Step], stream: Any) -> None:
+        self._instance, self._stream = instance, stream
         #: They keep their kernels loaded.
         self._steps = tuple(steps)
 
     def replay(self) -> None:
-        with self._context:
-            check(cu.cuGraphLaunch(self._instance, self._stream))
+        check(cu.cuGraphLaunch(self._instance, self._stream))
 
     def close(self) -> None:
-        with self._context:
-            cu.cuGraphExecDestroy(self._instance)
+        cu.cuGraphExecDestroy(self._instance)
 
 
 def record(
@@ -37,15 +35,14 @@ def record(
 ) -> Recording | None:
     if any(not isinstance(step, Launch) and step.size > _LONGEST_ROW for step in steps):
         return None
-    with context:
-        graph = check(cu.cuGraphCreate(0))
-        try:
-            before: list[Any] = []
-            for step in steps:
-                before = [check(_add((graph, before, len(before)), step, context, parameters))]
-            return _Graph(check(cu.cuGraphInstantiate(graph, 0)), steps, context, stream)
-        finally:
-            cu.cuGraphDestroy(graph)
+    graph = check(cu.cuGraphCreate(0))
+    try:
+        before: list[Any] = []
+        for step in steps:
+            before = [check(_add((graph, before, len(before)), step, context, parameters))]
+        return _Graph(check(cu.cuGraphInstantiate(graph, 0)), steps, stream)
+    finally:
+        cu.cuGraphDestroy(graph)
 
 
 def _add(place: tuple[Any, ...], step: Step, context: Primary, parameters: Parameters) -> Any:

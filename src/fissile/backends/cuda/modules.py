@@ -42,12 +42,15 @@ class Parameters:
     def __init__(self) -> None:
         self._values = np.empty(_MOST_PARAMETERS, np.int64)
         self._places = self._values.ctypes.data + 8 * np.arange(_MOST_PARAMETERS, dtype=np.uint64)
+        self._bytes = self._values.data
         self._address: int = self._places.ctypes.data
 
     def of(self, step: Launch) -> int:
         """The address of a pointer to each."""
-        addresses = [buffer or 0 for buffer in step.buffers]
-        step.kernel.layout.pack_into(self._values, 0, *addresses, *step.integers)
+        kernel, _, buffers, integers = step
+        if None in buffers:
+            buffers = tuple([buffer or 0 for buffer in buffers])
+        kernel.layout.pack_into(self._bytes, 0, *buffers, *integers)
         return self._address
 
 

@@ -8,10 +8,12 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from fissile.backends.cuda.calls import check, new_stream
+from fissile.backends.cuda.calls import Primary, check, new_stream
 
-#: Of the card's memory: the most that stays idle in the pool, where other libraries cannot get it.
-_IDLE_SHARE = 1 / 4
+#: Of the card's memory: the most that stays idle, where other libraries cannot get it, in the
+#: driver's pool and again among the recent buffers.
+_IDLE_SHARE = 1 / 8
+MOST_RECENT = 16
 
 
 def new_pool(ordinal: int) -> Any:
@@ -27,29 +29,43 @@ def new_pool(ordinal: int) -> Any:
 
 
 class Pool:
-    """Its methods need the card's context. Some virtual GPUs have no pools, and do without."""
+    """It is made in the card's context. Some virtual GPUs have no pools, and do without."""
 
-    def __init__(self, ordinal: int, capacity: int, supported: bool) -> None:
-        self._capacity = capacity
+    def __init__(self, context: Primary, ordinal: int, capacity: int, supported: bool) -> None:
+        self._context, self._capacity = context, capacity
         self._handle = new_pool(ordinal) if supported else None
         #: It only allocates and frees, so waiting for it takes no time.
         self._stream = new_stream()
         self._sizes: dict[int, int] = {}
         #: An estimate, in bytes.
         self._idle = 0
+        #: The sizes of the last buffers to be freed, by address and oldest first. They serve again
+        #: without the driver, whose pair of calls takes as long as a launch. Any thread may take
+        #: one, and so may the garbage collector, so whoever pops it owns it.
+        self._recent: dict[int, int] = {}
 
     def allocate(self, size: int) -> int:
         """Any stream may use it at once."""
+        for address, room in reversed(self._recent.copy().items()):
+            if room == size and (room := self._recent.pop(address, 0)):
+                if room == size:
+                    return address
+                self._recent[address] = room
         if size > self._capacity:
             raise MemoryError
+        with self._context:
+            try:
+                return self._fresh(size)
+            except MemoryError:
+                self.trim()  # what is idle may be in pieces that are too small
+                return self._fresh(size)
+
+    def _fresh(self, size: int) -> int:
         if self._handle is None:
-            return int(check(cu.cuMemAlloc(size)))
-        try:
+            address = int(check(cu.cuMemAlloc(size)))
+        else:
             address = int(check(cu.cuMemAllocFromPoolAsync(size, self._handle, self._stream)))
-        except MemoryError:
-            self.trim()  # what is idle may be in pieces that are too small
-            address = int(check(cu.cuMemAllocFromPoolAsync(size, self._handle, self._stream)))
-        check(cu.cuStreamSynchronize(self._stream))
+            check(cu.cuStreamSynchronize(self._stream))
         self._sizes[address], self._idle = size, max(0, self._idle - size)
         return address
 
@@ -58,17 +74,34 @@ class Pool:
 
         It raises nothing, since after a crash that would only hide the first error.
         """
+        recent, size = self._recent, self._sizes[address]
+        if stream is None and size * MOST_RECENT <= self._capacity * _IDLE_SHARE:
+            recent[address] = size
+            if len(recent) <= MOST_RECENT:
+                return
+            address = next(iter(recent.copy()), 0)
+            if not recent.pop(address, 0):
+                return
+        with self._context:
+            self._give_back(address, stream)
+            if self._idle > (most := int(self._capacity * _IDLE_SHARE)):
+                self.trim(most // 2)
+
+    def _give_back(self, address: int, stream: Any = None) -> None:
+        size = self._sizes.pop(address)
         if self._handle is None:
             cu.cuMemFree(address)
-            return
-        self._idle += self._sizes.pop(address)
-        cu.cuMemFreeAsync(address, self._stream if stream is None else stream)
-        if self._idle > (most := int(self._capacity * _IDLE_SHARE)):
-            self.trim(most // 2)
+        else:
+            self._idle += size
+            cu.cuMemFreeAsync(address, self._stream if stream is None else stream)
 
     def trim(self, idle: int = 0) -> None:
         """Gives back all but `idle` bytes of what is not in use."""
-        if self._handle is not None:
-            cu.cuStreamSynchronize(self._stream)  # it keeps whatever the host has not seen freed
-            cu.cuMemPoolTrimTo(self._handle, sum(list(self._sizes.values())) + idle)
-            self._idle = idle
+        with self._context:
+            for address in list(self._recent):
+                if self._recent.pop(address, 0):
+                    self._give_back(address)
+            if self._handle is not None:
+                cu.cuStreamSynchronize(self._stream)  # it keeps what the host has not seen freed
+                cu.cuMemPoolTrimTo(self._handle, sum(list(self._sizes.values())) + idle)
+                self._idle = idle

@@ -12,7 +12,7 @@ from fissile.backends.cuda.calls import check, new_event, new_stream, wait
 from fissile.backends.cuda.cards import Card
 from fissile.backends.cuda.modules import Parameters
 from fissile.backends.cuda.pinned import PINNED
-from fissile.backends.gpu.queue import STATUS_BYTES, Copy, Fill, Launch, Queue, Recording, Step
+from fissile.backends.gpu.queue import STATUS_BYTES, Fill, Launch, Queue, Recording, Step
 
 _FLAG_BYTES = 4
 
@@ -54,57 +54,63 @@ class Stream(Queue):
         self._spare_events: list[Any] = []
         self._interrupted = False
 
+    def __enter__(self) -> None:
+        self._context.__enter__()
+
+    def __exit__(self, *details: object) -> None:
+        cu.cuCtxPopCurrent()
+
+    def outside(self, function: Callable[[], Any]) -> Any:
+        self.__exit__()
+        try:
+            return function()
+        finally:
+            self.__enter__()
+
     def submit(self, step: Step) -> None:
-        stream = self._stream
-        with self._context:
-            match step:
-                case Launch(kernel, blocks):
-                    sizes, values = (blocks, 1, 1, kernel.threads, 1, 1), self._parameters.of(step)
-                    check(cu.cuLaunchKernel(kernel.function, *sizes, 0, stream, values, 0))
-                case Fill(buffer, byte, size):
-                    if buffer == self.status:
-                        self._interrupted = False
-                    check(cu.cuMemsetD8Async(buffer, byte, size, stream))
-                case Copy(to, source, size):
-                    check(cu.cuMemcpyDtoDAsync(to, source, size, stream))
+        if type(step) is Launch:
+            kernel, values = step.kernel, self._parameters.of(step)
+            reply = cu.cuLaunchKernel(
+                kernel.function, step.blocks, 1, 1, kernel.threads, 1, 1, 0, self._stream, values, 0
+            )
+        elif isinstance(step, Fill):
+            if step.buffer == self.status:
+                self._interrupted = False
+            reply = cu.cuMemsetD8Async(*step, self._stream)
+        else:
+            reply = cu.cuMemcpyDtoDAsync(*step, self._stream)
+        check(reply)
 
     def read(self, size: int) -> bytes:
         report = self._report
-        with self._context:
-            if report is None:  # a copy to other memory would wait inside the driver
-                report = np.empty(size, np.uint8)
-                self._wait(cu.cuStreamQuery, self._stream)
-            if size:
-                check(cu.cuMemcpyDtoHAsync(report, self.status, size, self._stream))
-            self._wait(cu.cuStreamQuery, self._stream)
+        if not size or report is None:  # a copy to other memory would wait inside the driver
+            wait(cu.cuStreamQuery, self._stream, self._remind)
+            if not size:
+                return b""
+            report = np.empty(size, np.uint8)
+        check(cu.cuMemcpyDtoHAsync(report, self.status, size, self._stream))
+        wait(cu.cuStreamQuery, self._stream, self._remind)
         return report[:size].tobytes()
 
     def interrupt(self) -> None:
         self._interrupted = True
         self._alarm.ring(self.status)
 
-    def _wait(self, query: Callable[[Any], Any], handle: Any) -> None:
-        def reminding(handle: Any) -> Any:
-            # A step that was submitted earlier may have cleared the flag since.
-            if self._interrupted:
-                self._alarm.ring(self.status)
-            return query(handle)
-
-        wait(reminding, handle)
+    def _remind(self) -> None:
+        """A step that was submitted earlier may have cleared the flag since."""
+        if self._interrupted:
+            self._alarm.ring(self.status)
 
     def mark(self) -> Any:
-        with self._context:
-            event = self._spare_events.pop() if self._spare_events else new_event(timed=True)
-            check(cu.cuEventRecord(event, self._stream))
+        event = self._spare_events.pop() if self._spare_events else new_event(timed=True)
+        check(cu.cuEventRecord(event, self._stream))
         return event
 
     def wait_for(self, mark: Any) -> None:
-        with self._context:
-            self._wait(cu.cuEventQuery, mark)
+        wait(cu.cuEventQuery, mark, self._remind)
 
     def between(self, earlier: Any, later: Any) -> int:
-        with self._context:
-            return round(1e6 * float(check(cu.cuEventElapsedTime(earlier, later))))
+        return round(1e6 * float(check(cu.cuEventElapsedTime(earlier, later))))
 
     def release(self, mark: Any) -> None:
         self._spare_events.append(mark)

@@ -24,35 +24,40 @@ class Allocation:
 
 
 class Buffers:
-    def __init__(self, call: Call, wait: Callable[[], object]) -> None:
-        self._call, self._wait = call, wait
+    __slots__ = ("_all", "_call", "held", "peak", "spare")
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
         self.spare: list[Allocation] = []
         self._all: set[Allocation] = set()
         self.held = self.peak = 0
 
-    def allocate(self, size: int) -> Allocation:
+    def allocate(self, size: int, wait: Callable[[], object]) -> Allocation:
+        """It must `wait` for the queue before it gives spare buffers back."""
         if size < 0:
             raise MemoryError("cannot allocate an array of more than 2**63 bytes")
         if not size:
             return Allocation(None)
         size += -size % _GRAIN
-        for place in reversed(range(len(self.spare))):
-            if self.spare[place].size == size:
-                found = self.spare.pop(place)
-                found.users = 1
-                return found
-        spare = sum(each.size for each in self.spare)
-        if len(self.spare) > _MOST_SPARE or spare > max(_MOST_SPARE_BYTES, self.held // 2):
-            self._give_back()
+        if self.spare:
+            for found in reversed(self.spare):
+                if found.size == size:
+                    self.spare.remove(found)
+                    found.users = 1
+                    return found
+            spare = sum([each.size for each in self.spare])
+            if len(self.spare) > _MOST_SPARE or spare > max(_MOST_SPARE_BYTES, self.held // 2):
+                self._give_back(wait)
         try:
             buffer = self._call.allocate(size)
         except MemoryError:
             if not self.spare:
                 raise
-            self._give_back()
+            self._give_back(wait)
             buffer = self._call.allocate(size)
         self.held += size
-        self.peak = max(self.peak, self.held)
+        if self.held > self.peak:
+            self.peak = self.held
         self._all.add(made := Allocation(buffer, size))
         return made
 
@@ -69,8 +74,8 @@ class Buffers:
     def is_unique(self, allocation: Allocation | None) -> int:
         return int(allocation is not None and allocation.users == 1)
 
-    def _give_back(self) -> None:
-        self._wait()
+    def _give_back(self, wait: Callable[[], object]) -> None:
+        wait()
         while self.spare:
             self._free(self.spare.pop())
 

@@ -3,10 +3,13 @@
 `run` is a `Run`, and the slots are lists. A boolean, an integer or a `float64` is Python's own, a
 narrower float is NumPy's, and a pointer is an `Allocation` or None. The text holds only numbers and
 names made here.
+
+Most of its arithmetic follows from the arguments' extents and strides alone. That is a function of
+its own, `sizes`, whose results are remembered.
 """
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import numpy as np
@@ -23,6 +26,8 @@ from fissile.ir.types import BOOL, F64, I64, POINTER, U64, DType, signed
 
 #: Python refuses more than 20 loops, or 100 blocks, inside each other.
 _DEEPEST = 16
+_REMEMBERED_SIZES = 64
+_COUNTS = ("retain", "release", "is_unique")
 _WRAPPED = "({} + 0x8000000000000000 & 0xFFFFFFFFFFFFFFFF) - 0x8000000000000000"
 _SUMS = {"add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}"}
 _ANY = {
@@ -71,7 +76,10 @@ def _bits(dtype: DType, value: Any) -> int:
 
 
 class HostSteps:
-    def __init__(self, main: Function, flow: Flow, kernels: Iterable[KernelSource]) -> None:
+    def __init__(
+        self, main: Function, flow: Flow, kernels: Iterable[KernelSource], layout: Container[int]
+    ) -> None:
+        """`layout` has the places of the extents and strides among the arguments."""
         self.flow = flow
         self._kernels = {each.launch: (place, each) for place, each in enumerate(kernels)}
         self._constants: dict[str, Any] = {}
@@ -79,14 +87,42 @@ class HostSteps:
         #: Deep statements become functions of their own, which share the variables in `v`.
         self._deep = _depth(main.body) > _DEEPEST
         self._functions: list[str] = []
-        self._function("main(run, args, results)", main.body, set(), ["v = {}"] * self._deep)
+        self._early: dict[Statement, None] = {}
+        first = ["v = {}"] * self._deep + self._sizes(main, layout)
+        self._function("main(run, args, results)", main.body, set(), first)
         self.text = "\n\n".join(self._functions)
 
     def compiled(self) -> Callable[[Any, list[Any], list[Any]], None]:
         names = dict(self._constants)
         exec(compile(self.text, "<fissile plan>", "exec"), names)
+        names["sizes"] = functools.lru_cache(_REMEMBERED_SIZES)(names["sizes"])
         main: Callable[[Any, list[Any], list[Any]], None] = names["main"]
         return main
+
+    def _sizes(self, main: Function, layout: Container[int]) -> list[str]:
+        """Writes `sizes`, and gives its call. No primitive can fail, so branches do not matter."""
+        steps = list(filter(self.flow.needs, _host_statements(main.body)))
+        known: dict[Value, None] = {}
+        for step in steps:
+            match step:
+                case kernel.Load(_, pointer, index):
+                    base, offset = self.flow.place(pointer)
+                    is_early = base is main.params[1] and offset // 8 + index.constant in layout
+                case kernel.Let(value, _, args) if value.dtype != POINTER:
+                    is_early = all(arg in known or arg.constant is not None for arg in args)
+                case _:
+                    is_early = False
+            if is_early:
+                self._early[step] = known[step.defines()[0]] = None
+        used = {value for step in steps if step not in self._early for value in step.uses()}
+        used.update(v for _, each in self._kernels.values() for v in each.scalars)
+        used.update(v for step in self.flow.deferred.values() for v in step.uses())
+        loads = [self._line(s).split(" = ") for s in self._early if isinstance(s, kernel.Load)]
+        wanted = self._tuple(self._name(value) for value in known if value in used)
+        lines = ["v = {}"] * self._deep + [f"{self._tuple(name for name, _ in loads)} = layout"]
+        lines += [self._line(step) for step in self._early if isinstance(step, kernel.Let)]
+        self._functions.append("\n    ".join(["def sizes(*layout):", *lines, f"return {wanted}"]))
+        return [f"{wanted} = sizes({', '.join(place for _, place in loads)})"]
 
     def _function(self, head: str, body: Block, done: set[Statement], first: list[str]) -> None:
         lines = [f"    {line}" for line in first] + self._block(body, 1, done)
@@ -119,7 +155,9 @@ class HostSteps:
         """`done` has the deferred statements that have been computed around it."""
         lines, done, indent = [], set(done), "    " * depth
         for statement in filter(self.flow.needs, block):
-            if any(value in self.flow.deferred for value in statement.defines()):
+            if statement in self._early or not self.flow.deferred.keys().isdisjoint(
+                statement.defines()
+            ):
                 continue
             for earlier in self.flow.chain(statement.uses(), done):
                 done.add(earlier)
@@ -171,7 +209,8 @@ class HostSteps:
                 return f"{name(to)} = {name(source)}"
             case kernel.Call(result, str(callee), args):
                 operands = ", ".join(name(arg) for arg in args if arg is not self.flow.status)
-                call = f"run.{callee.removeprefix('fs_')}({operands})"
+                method = callee.removeprefix("fs_")
+                call = f"run.{'buffers.' * (method in _COUNTS)}{method}({operands})"
                 return call if result is None else f"{name(result)} = {call}"
             case kernel.Leave(stay):
                 return f"if not {name(stay)}: break"

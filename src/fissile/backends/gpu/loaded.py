@@ -11,6 +11,7 @@ from fissile.backends.gpu.queue import GpuDriver, Kernel
 from fissile.backends.gpu.source import Source
 from fissile.diagnostics import debug
 from fissile.ir import kernel_show
+from fissile.ir.array import Program
 from fissile.lower.gpu.target import GpuTarget
 from fissile.lower.plan import Listings, Plan
 
@@ -22,7 +23,7 @@ class Code:
         [main] = plan.module.functions
         flow = Flow(main)
         self.plan, self.source = plan, Source(plan, flow, target)
-        self.host = HostSteps(main, flow, self.source.kernels)
+        self.host = HostSteps(main, flow, self.source.kernels, _layout_places(plan))
 
     def kernel_text(self, number: int | None) -> str:
         if number is None:
@@ -41,8 +42,17 @@ class Code:
         }
 
 
+def _layout_places(plan: Plan) -> set[int]:
+    """An array is passed as its buffer, extents and strides, and a complex number as two parts."""
+    places, count = set[int](), 0
+    for node in plan.program.inputs if plan.program else ():
+        places.update(range(count + 1, count + 1 + 2 * node.rank))
+        count += 1 + (2 * node.rank or node.dtype.kind == "c")
+    return places
+
+
 class LoadedPlan:
-    def __init__(self, plan: Plan, driver: GpuDriver) -> None:
+    def __init__(self, plan: Plan, program: Program, driver: GpuDriver) -> None:
         code = Code(plan, driver.gpu)
         if debug.code:
             for name, listing in code.listings(driver).items():
@@ -50,7 +60,12 @@ class LoadedPlan:
             debug.code("host steps for %s:\n%s", plan.line, code.host.text)
         self.plan, self.sources = plan, code.source.kernels
         self.main = code.host.compiled()
+        returned = program.results[: len(program.results) - len(program.written)]
+        self.returned = [(node.dtype, node.rank) for node in returned]
+        self.slots = sum(2 + node.rank for node in returned)
         self.kernels = _kernels(code.source, driver) if self.sources else []
+        #: Whether a kernel may report a failure, so that a wait must also read the status.
+        self.can_fail = any(each.can_fail for each in self.sources)
         #: For the kernels that make arrays, by their place: the size of heap that has been enough.
         self.heaps: dict[int, int] = {}
 

@@ -24,16 +24,15 @@ class GpuProgram(DeviceProgram):
         self._compiling = threading.Lock()
 
     def run(self, args: Sequence[Any], call: Call) -> list[Any]:
-        tried: set[Variant] = set()
+        tried: list[LoadedPlan] = []
         while True:
             known = self._variants
-            for variant, loaded in known.items():
-                if variant not in tried:
-                    tried.add(variant)
+            for loaded in known.values():
+                if loaded not in tried:
                     try:
                         return run_plan(self.driver, self.program, loaded, args, call)
                     except WrongVariant:
-                        pass
+                        tried.append(loaded)
             with self._compiling:
                 if self._variants is known:  # else another thread has added one to try
                     self._compile(self._candidate(args, tuple(known)))
@@ -41,7 +40,7 @@ class GpuProgram(DeviceProgram):
     def _compile(self, variant: Variant) -> None:
         activity = timeline.Activity("compile", self.driver.gpu.name, line_of(self.program))
         with timeline.timed(timeline.here(), activity), compiling(activity.line):
-            loaded = LoadedPlan(self._lower(variant), self.driver)
+            loaded = LoadedPlan(self._lower(variant), self.program, self.driver)
         everything = {**self._variants, variant: loaded}
         self._variants = dict(sorted(everything.items(), key=lambda each: each[0].rank))
 

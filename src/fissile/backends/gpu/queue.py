@@ -9,7 +9,7 @@ be used on any of them.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from fissile.backends.driver import Buffer, DeviceProgram, Driver
@@ -75,7 +75,7 @@ class Recording(ABC):
 
 
 class Queue(ABC):
-    """Runs steps in order. One thread uses it at a time, though not always the same one."""
+    """Runs steps in order. One thread uses it at a time, inside `with queue`."""
 
     #: For the profiler's lane: "stream 1".
     name: str
@@ -84,13 +84,23 @@ class Queue(ABC):
     #: Between calls: whether the status is known to be zeros.
     is_clear = False
 
+    def __enter__(self) -> None:  # noqa: B027
+        """Readies this thread for the driver."""
+
+    def __exit__(self, *details: object) -> None:  # noqa: B027
+        """Leaves the thread as it was."""
+
+    def outside(self, function: Callable[[], Any]) -> Any:
+        """Calls other people's code with the thread as it was before `with`."""
+        return function()
+
     @abstractmethod
     def submit(self, step: Step) -> None:
         """Returns without waiting."""
 
     @abstractmethod
     def read(self, size: int) -> bytes:
-        """Waits for all steps, then gives the first `size` bytes of `status`.
+        """Waits for all steps, then gives the first `size` bytes of `status`, which may be 0.
 
         Ctrl-C must get through. The runner then calls `interrupt`, and `read` again.
         """

@@ -3,10 +3,13 @@
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from functools import partial
+from itertools import islice
 from typing import Any, NoReturn
 
 import numpy as np
 
+from fissile.backends.cancellation import NEVER
 from fissile.backends.counts import count
 from fissile.backends.driver import Call, DeviceArray
 from fissile.backends.gpu.buffers import Allocation, Buffers
@@ -42,24 +45,19 @@ def run_plan(
     driver: GpuDriver, program: Program, loaded: LoadedPlan, args: Sequence[Any], call: Call
 ) -> list[Any]:
     given: list[Any] = []
-    for node, arg in zip(program.inputs, args, strict=True):
-        if node.rank:
-            given += [Allocation(arg.buffer), *arg.shape, *arg.strides]
+    for place, arg in enumerate(args):
+        if type(arg) is DeviceArray:
+            given += (Allocation(arg.buffer), *arg.shape, *arg.strides)
         else:
-            given += _parts(np.asarray(arg, node.dtype)[()])
-    returned = program.results[: len(program.results) - len(program.written)]
-    slots: list[Any] = [0] * sum(2 + result.rank for result in returned)
+            given += _parts(np.asarray(arg, program.inputs[place].dtype)[()])
     while True:
         run = Run(driver, loaded, call)
         try:
-            run.all(given, slots)
+            return run.all(given)
         except (_HeapFull, WrongVariant) as error:
             run.buffers.give_back_all()
             if isinstance(error, WrongVariant):
                 raise
-        else:
-            read = iter(slots)
-            return [_result(read, node.dtype, node.rank, call) for node in returned]
 
 
 def _parts(scalar: Any) -> list[Any]:
@@ -67,53 +65,67 @@ def _parts(scalar: Any) -> list[Any]:
 
 
 def _scalar(slots: Iterator[Any], dtype: DType) -> Any:
-    parts = [next(slots) for _ in range(2 if dtype.kind == "c" else 1)]
-    return np.array(parts, part_type(dtype)).view(dtype)[0]
-
-
-def _result(slots: Iterator[Any], dtype: DType, rank: int, call: Call) -> Any:
-    if not rank:
-        return _scalar(slots, dtype)
-    allocation = next(slots)
-    buffer = allocation.buffer if allocation.size else call.allocate(0)
-    return DeviceArray.dense(buffer, dtype, tuple([next(slots) for _ in range(rank)]))
+    if dtype.kind != "c":
+        return dtype.type(next(slots))
+    return np.array([next(slots), next(slots)], part_type(dtype)).view(dtype)[0]
 
 
 class Run:
     def __init__(self, driver: GpuDriver, loaded: LoadedPlan, call: Call) -> None:
-        self._driver, self._loaded, self._plan = driver, loaded, loaded.plan
+        self._driver, self._loaded, self._plan, self._call = driver, loaded, loaded.plan, call
         self._cancellation = call.cancellation
-        self.buffers = buffers = Buffers(call, self._wait)
-        self.retain = buffers.retain
-        self.release, self.is_unique = buffers.release, buffers.is_unique
+        self._steps: Submitter
+        self.buffers = Buffers(call)
         self._spoilt, self._launched, self._marks = False, False, 0
         self._heaps: dict[int, int] = {}
 
-    def all(self, args: list[Any], results: list[Any]) -> None:
+    def all(self, args: list[Any]) -> list[Any]:
         start = timeline.now()
-        self._steps = steps = Submitter(self._driver, self._cancellation)
+        self._steps = steps = Submitter(self._driver)
         try:
-            with self._cancellation.watched(steps.queue.interrupt):
+            with steps.queue:
                 try:
-                    self._loaded.main(self, args, results)
-                except MemoryError:
-                    self._wait()  # a kernel that has failed comes first
-                    raise
-                self._wait()
+                    if self._cancellation is NEVER:
+                        results = self._results(args)
+                    else:
+                        with self._cancellation.watched(steps.queue.interrupt):
+                            results = self._results(args)
+                finally:
+                    steps.close(self._spoilt or self._cancellation.cancelled)
         finally:
-            steps.close(self._spoilt or self._cancellation.cancelled)
+            self._driver.idle.append(steps.queue)
         if timeline.listeners:
-            lane, call = (
-                timeline.here(self._driver.name),
-                timeline.Activity("call", "call", self._plan.line),
-            )
+            lane = timeline.here(self._driver.name)
+            call = timeline.Activity("call", "call", self._plan.line)
             timeline.span(lane, call, start, timeline.now(), peak_bytes=self.buffers.peak)
+        return results
+
+    def _results(self, args: list[Any]) -> list[Any]:
+        loaded, results = self._loaded, list[Any]()
+        slots: list[Any] = [0] * loaded.slots
+        if not self._steps.queue.is_clear:
+            self._steps.clear()
+        try:
+            loaded.main(self, args, slots)
+            read = iter(slots)
+            for dtype, rank in loaded.returned:  # while the kernels run
+                results.append(self._array(read, dtype, rank) if rank else _scalar(read, dtype))
+        except MemoryError:
+            self._wait()  # a kernel that has failed comes first
+            raise
+        self._wait()
+        return results
+
+    def _array(self, slots: Iterator[Any], dtype: DType, rank: int) -> DeviceArray:
+        allocation = next(slots)
+        buffer = allocation.buffer if allocation.size else self._call.allocate(0)
+        return DeviceArray.dense(buffer, dtype, tuple(islice(slots, rank)))
 
     # Steps
 
     def allocate(self, size: int, number: int = -1) -> Allocation:
         try:
-            return self.buffers.allocate(size)
+            return self.buffers.allocate(size, self._wait)
         except MemoryError as error:
             line = self._plan.allocations[number] if number >= 0 else None
             raise located(error, line or self._plan.line) from None
@@ -125,28 +137,27 @@ class Run:
         operands: tuple[Allocation | None, ...],
         integers: tuple[int, ...],
     ) -> None:
-        steps, source, kernel = (
-            self._steps,
-            self._loaded.sources[place],
-            self._loaded.kernels[place],
-        )
         self._launched = blocks > 0
         if blocks <= 0:
             return
-        buffers = (steps.queue.status, *[each and each.buffer for each in operands])
-        running = (
-            min(blocks, kernel.resident_blocks) if source.heap or source.launch.resident else blocks
-        )
+        steps, loaded, running = self._steps, self._loaded, blocks
+        source, kernel = loaded.sources[place], loaded.kernels[place]
+        buffers = [steps.queue.status]
+        for each in operands:
+            buffers.append(each and each.buffer)
+        if source.heap or source.launch.resident:
+            running = min(blocks, kernel.resident_blocks)
         if source.heap:
             heap = self._heap(place, running * source.launch.threads)
-            buffers, integers = (*buffers, heap.buffer), (*integers, heap.size, blocks)
-            self.release(heap)
-        listed = self._plan.kernels[source.launch.number]
+            buffers.append(heap.buffer)
+            integers += heap.size, blocks
+            self.buffers.release(heap)
+        number = source.launch.number
         if running > _MOST_BLOCKS:
             message = f"a kernel of {blocks} blocks is too large for a GPU: do it in parts"
-            raise Unsupported(at_line(message, listed.line))
-        activity = None if steps.timed is None else listed.activity(source.launch.number)
-        steps.submit(Launch(kernel, running, buffers, integers), activity)
+            raise Unsupported(at_line(message, self._plan.kernels[number].line))
+        activity = None if steps.timed is None else self._plan.kernels[number].activity(number)
+        steps.submit(Launch(kernel, running, tuple(buffers), integers), activity)
 
     def _heap(self, place: int, threads: int) -> Allocation:
         first = min(max(_SMALLEST_HEAP, threads * _HEAP_FOR_EACH_THREAD), _LARGEST_FIRST_HEAP)
@@ -183,7 +194,7 @@ class Run:
         ]
         activity = timeline.Activity("foreign", "foreign", foreign.line)
         with timeline.timed(timeline.here(self._driver.name), activity):
-            returned = foreign.function(*operands)
+            returned = self._steps.queue.outside(partial(foreign.function, *operands))
         results.clear()
         for value in map(np.asarray, returned):
             results += [self._uploaded(value), *value.shape] if value.ndim else _parts(value[()])
@@ -239,8 +250,10 @@ class Run:
         )
 
     def _wait(self) -> None:
-        if status := self._steps.wait(SLOTS):
+        if status := self._steps.wait(SLOTS if self._loaded.can_fail else 0):
             self._checked(status)
+        elif self._cancellation.cancelled:
+            raise CancelledError
 
     def _checked(self, status: bytes) -> bytes:
         cancelled, site = _FLAGS.unpack_from(status)

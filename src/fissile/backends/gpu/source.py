@@ -33,6 +33,7 @@ class KernelSource(NamedTuple):
     buffers: list[Value]
     scalars: list[Value]
     heap: bool
+    can_fail: bool
     text: str
 
 
@@ -52,6 +53,7 @@ class _Kernel(KernelText):
     def __init__(self, source: Source, launch: Launch) -> None:
         super().__init__(source, launch)
         self.heap = kernel_gpu.allocates(launch)
+        self.can_fail = self.heap
         self.together = any(map(kernel_gpu.waits, kernel.statements(launch.body)))
         self.slots: dict[Statement, str] = {}
         self.declarations: dict[str, None] = {}
@@ -83,7 +85,7 @@ class _Kernel(KernelText):
         signature = Signature(name, len(pointers), len(integers), launch.threads)
         named = signature, text.replace("@", name) + "\n}\n"
         signature, text = self.source.distinct.setdefault(text, named)
-        return KernelSource(launch, signature, buffers, scalars, self.heap, text)
+        return KernelSource(launch, signature, buffers, scalars, self.heap, self.can_fail, text)
 
     def _unpack(self, value: Value) -> str:
         if value.dtype == I64:
@@ -229,6 +231,7 @@ class _Kernel(KernelText):
 
     def _fail(self, site: int | None, values: tuple[Value, ...]) -> None:
         if site is not None:
+            self.can_fail = True
             self.say(f"if (claim(status + {SITE}, {site + 1})) {{")
             for place, value in enumerate(values):
                 slot = f"*(GLOBAL {stored_name(value.dtype)}*)(status + {VALUES + 8 * place})"

@@ -1,12 +1,10 @@
 """One call's use of a queue: its steps, its waits, its loops and the profiler's events."""
 
-from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from fissile.backends.cancellation import Cancellation
-from fissile.backends.counts import count
+from fissile.backends.counts import count, counts
 from fissile.backends.gpu.queue import STATUS_BYTES, Fill, GpuDriver, Launch, Recording, Step
 from fissile.diagnostics import timeline
 from fissile.lower.gpu.state import VALUES
@@ -20,30 +18,26 @@ _GRAPH_STEPS, _FEWEST_REPLAYS = 32, 4
 
 
 class Submitter:
-    def __init__(self, driver: GpuDriver, cancellation: Cancellation) -> None:
-        self._driver, self._cancellation = driver, cancellation
+    """Use it inside `with` its queue, and then give that back to the driver's idle ones."""
+
+    def __init__(self, driver: GpuDriver) -> None:
+        self._driver = driver
         try:
             self.queue = driver.idle.pop()
         except IndexError:
             self.queue = driver.new_queue()
-        if not self.queue.is_clear:
-            try:
-                self._clear()
-            except BaseException:
-                driver.idle.append(self.queue)
-                raise
         #: What has been read of the status, if no step has come since.
         self._status = b""
         self._busy = False
         self._waits = self._unmarked = 0
-        self._marks: deque[Any] = deque()
+        self._marks: list[Any] = []
         self._recordings: list[Recording] = []
         #: For each loop that is being watched, its steps so far.
         self._logs: list[list[Step]] = []
         #: For the profiler: each step's activity, marks and bytes.
         self.timed: list[list[Any]] | None = [] if timeline.listeners else None
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
         self.queue.submit(Fill(self.queue.status, 0, STATUS_BYTES))
         self.queue.read(VALUES)
         self.queue.is_clear = True
@@ -60,13 +54,13 @@ class Submitter:
             start = self.queue.mark()
             self.queue.submit(step)
             self.timed.append([activity, start, self.queue.mark(), size])
-        if isinstance(step, Launch):
-            count("launches")
+        if type(step) is Launch:
+            counts["launches"] += 1
 
     def status(self, size: int) -> bytes:
         """The first `size` bytes of the status or more, once all steps are done."""
         self._waits += 1
-        if len(self._status) < size:
+        if self._busy or len(self._status) < size:
             self._status, self._busy = self.queue.read(size), False
         return self._status
 
@@ -83,7 +77,7 @@ class Submitter:
         self._marks.append(self.queue.mark())
         if len(self._marks) > 2:
             self.queue.wait_for(self._marks[0])
-            self.queue.release(self._marks.popleft())
+            self.queue.release(self._marks.pop(0))
         return True
 
     def repeat(
@@ -129,36 +123,29 @@ class Submitter:
             poll()
 
     def close(self, spoilt: bool) -> None:
-        """Ends all work, and gives the queue back. A `spoilt` status is cleared."""
-        self.queue.is_clear = not (spoilt or self._busy)
-        try:
-            self._finish()
-        finally:
-            self._driver.idle.append(self.queue)
-
-    def _finish(self) -> None:
+        """Ends all work. A `spoilt` status is cleared."""
         queue = self.queue
+        queue.is_clear &= not (spoilt or self._busy)
         if self._busy:
             queue.interrupt()
             while self._busy:
                 with suppress(KeyboardInterrupt):  # no buffer may be freed under a kernel
                     self.status(VALUES)
-        self._report()
+        if self.timed:
+            self._report(self.timed)
         for mark in self._marks:
             queue.release(mark)
         for recording in self._recordings:
             recording.close()
         if not queue.is_clear:
-            self._clear()
+            self.clear()
 
-    def _report(self) -> None:
-        if not self.timed:
-            return
+    def _report(self, timed: list[list[Any]]) -> None:
         queue, lane = self.queue, timeline.Lane(self._driver.name, self.queue.name)
         last = queue.mark()
         queue.wait_for(last)
         now = timeline.now()
-        for activity, start, end, size in self.timed:
+        for activity, start, end, size in timed:
             began = now - queue.between(start, last)
             timeline.span(lane, activity, began, began + queue.between(start, end), size)
             queue.release(start)

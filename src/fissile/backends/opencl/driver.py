@@ -139,9 +139,12 @@ class _Queue(queue.Queue):
     def read(self, size: int) -> bytes:
         report = self._report[:size]
         with _calling(self._driver.name):
-            copy = cl.enqueue_copy(self._commands, report, self.status, is_blocking=False)
-            self._reads.append(copy)
-            self.wait_for(copy)
+            self._reads.append(
+                cl.enqueue_copy(self._commands, report, self.status, is_blocking=False)
+                if size
+                else self.mark()
+            )
+            self.wait_for(self._reads[-1])
         self._reads.clear()
         return report.tobytes()
 

@@ -36,7 +36,7 @@ def measure_card(on: str, seconds: float) -> Limits:
         driver: GpuDriver = context.driver  # type: ignore[attr-defined]
         queue, size = driver.new_queue(), context.device.memory // _COPY_SHARE
         source, target = driver.allocate(size), driver.allocate(size)
-        queue.submit(Fill(source, 1, size))
+        _best_time(queue, [Fill(source, 1, size)], 0)
         copies = [Copy(target, source, size)] * 4
         bandwidth = 2 * size * len(copies) / _best_time(queue, copies, seconds)
 
@@ -52,12 +52,13 @@ def measure_card(on: str, seconds: float) -> Limits:
 
 def _best_time(queue: Queue, steps: Sequence[Step], seconds: float) -> float:
     times: list[float] = []
-    while len(times) < 2 or sum(times) < seconds:
-        start = queue.mark()
-        for step in steps:
-            queue.submit(step)
-        queue.wait_for(end := queue.mark())
-        times.append(max(1, queue.between(start, end)) / 1e9)
-        queue.release(start)
-        queue.release(end)
+    with queue:
+        while len(times) < 2 or sum(times) < seconds:
+            start = queue.mark()
+            for step in steps:
+                queue.submit(step)
+            queue.wait_for(end := queue.mark())
+            times.append(max(1, queue.between(start, end)) / 1e9)
+            queue.release(start)
+            queue.release(end)
     return min(times)
