@@ -10,12 +10,17 @@ import fissile as fs
 from fissile import par
 from fissile.backends import cancellation
 from fissile.language.tracing import close
-from fissile.sched.batches import run_batch
+from fissile.sched.batches import Batches
 from fissile.sched.jobs import Job, Launch
 from spare_device import Spare
 
 PATIENCE = 30
 X = np.arange(100.0)
+
+
+@pytest.fixture
+def run_batch():
+    return Batches().run
 
 
 def program(x, on=None):
@@ -43,7 +48,7 @@ def cpus():
 
 
 @pytest.mark.parametrize("count", [0, 1, 7])
-def test_results_are_in_order_from_any_thread_and_from_tasks(count, spares, cpus):
+def test_results_are_in_order_from_any_thread_and_from_tasks(run_batch, count, spares, cpus):
     def batch(shift):
         jobs = [program(fs.use(X) + float(n + shift)) for n in range(count)]
         results = run_batch(jobs, [cpus[0], *spares])
@@ -55,7 +60,7 @@ def test_results_are_in_order_from_any_thread_and_from_tasks(count, spares, cpus
     par.run(par.map(batch, range(6)), [par.Cores(2)])
 
 
-def test_jobs_go_where_their_inputs_are(spares):
+def test_jobs_go_where_their_inputs_are(run_batch, spares):
     arrays = [fs.array(X, on=context) for context in spares]
     for _ in range(20):
         jobs = [program(fs.sum(array)) for array in reversed(arrays)]
@@ -63,14 +68,14 @@ def test_jobs_go_where_their_inputs_are(spares):
         assert [job.worker.context for job in jobs] == spares[::-1]
 
 
-def test_a_device_takes_first_the_jobs_of_which_it_holds_most(spares):
+def test_a_device_takes_first_the_jobs_of_which_it_holds_most(run_batch, spares):
     order, sizes = [], [3, 0, 50, 7]
     held = [fs.array(X[:size], on=spares[0])._contents for size in sizes]
     run_batch([call(lambda _, c=c: order.append(c.shape[0]), [c]) for c in held], spares[:1])
     assert order == [50, 7, 3, 0]
 
 
-def test_an_idle_context_steals_from_the_far_end_but_nothing_pinned(cpus):
+def test_an_idle_context_steals_from_the_far_end_but_nothing_pinned(run_batch, cpus):
     order, stolen = [], threading.Event()
 
     def work(n, context):
@@ -86,13 +91,13 @@ def test_an_idle_context_steals_from_the_far_end_but_nothing_pinned(cpus):
     assert order == [4, 3, 2, 1]
 
 
-def test_the_caller_works_and_the_other_threads_are_reused(cpus):
+def test_the_caller_works_and_the_other_threads_are_reused(run_batch, cpus):
     jobs = lambda: [call(lambda _: threading.current_thread()) for _ in cpus]
     mine, others = zip(*[run_batch(jobs(), cpus) for _ in range(50)])
     assert set(mine) == {threading.current_thread()} and len(set(others)) < 5
 
 
-def test_the_error_of_the_first_job_stands_and_later_ones_are_cancelled(cpus):
+def test_the_error_of_the_first_job_stands_and_later_ones_are_cancelled(run_batch, cpus):
     later_failed, ended = threading.Event(), []
 
     def first(_):
@@ -112,7 +117,7 @@ def test_the_error_of_the_first_job_stands_and_later_ones_are_cancelled(cpus):
     assert ended == [True]
 
 
-def test_it_obeys_the_callers_cancellation(cpus):
+def test_it_obeys_the_callers_cancellation(run_batch, cpus):
     endless = fs.while_loop(lambda s: s >= 0, lambda s: s / 2, fs.sum(X))
     with cancellation.Cancellation().obeyed() as stop, pytest.raises(CancelledError):
         threading.Timer(0.2, stop.cancel).start()
@@ -120,11 +125,20 @@ def test_it_obeys_the_callers_cancellation(cpus):
     assert run_batch([program(fs.sum(X))], cpus) == [X.sum()]
 
 
-def test_any_resource_is_a_place():
-    assert run_batch([Job(cpu=partial(abs, -n)) for n in range(9)], [par.Cores(3)]) == [*range(9)]
+def test_workers_are_kept_for_the_next_batch_unless_it_has_failed(run_batch, cpus):
+    def workers(f):
+        jobs = [call(f) for _ in cpus]
+        run_batch(jobs, cpus)
+        return [job.worker for job in jobs]
+
+    first = workers(id)
+    assert workers(id) == first
+    with pytest.raises(ZeroDivisionError):
+        workers(lambda _: 1 // 0)
+    assert not set(workers(id)) & set(first)
 
 
-def test_mistakes(cpus):
+def test_mistakes(run_batch, cpus):
     with pytest.raises(ValueError, match="empty"):
         run_batch([], [])
     with pytest.raises(ValueError, match="can run job 0"):

@@ -5,52 +5,88 @@
             return Launch([x[lo:hi]], partial(context.call, loaded[context]))
         return Job(device=launch, inputs=[x[lo:hi]])
 
-    results = run_batch([piece(0, 50), piece(50, 100)], [first, second])
+    results = Batches().run([piece(0, 50), piece(50, 100)], [first, second])
 
 Afterwards `job.worker.context` says where each ran. The caller is one of the workers, and the
 others borrow lingering threads, so a run of batches starts none.
 """
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from fissile.runtime.contexts import Context
+from fissile.runtime.table import Table
 from fissile.sched import threads
 from fissile.sched.cells import EMPTY, Failure
 from fissile.sched.jobs import Job
 from fissile.sched.resources import Device
 from fissile.sched.scheduler import Scheduler
-from fissile.sched.workers import Resource, Worker
+from fissile.sched.workers import Worker
 
 
-def run_batch(
-    jobs: Sequence[Job],
-    places: Sequence[Context | Resource],
-    homes: Sequence[int] | None = None,
-) -> list[Any]:
-    """The value of each job, in order. It obeys the calling thread's `Cancellation`.
+class Batches:
+    """Keeps the workers of a batch that has succeeded for the next on the same contexts."""
 
-    A job waits for the place that `homes` gives by position, or else for the one that holds most
-    of its inputs, and equals take turns. If jobs fail, the error is that of the first in the list,
-    as if they had run in order, and later ones are cancelled. Nothing is running when it returns.
-    """
-    if not places:
-        raise ValueError("the list of devices is empty: name at least one")
-    scheduler = Scheduler(threads.shared)
-    outcomes = _Outcomes(scheduler, len(jobs))
+    def __init__(self) -> None:
+        self._idle: Table[list[_Team]] = Table(16)
 
-    def begin() -> None:
+    def run(
+        self, jobs: Sequence[Job], contexts: Sequence[Context], homes: Sequence[int] | None = None
+    ) -> list[Any]:
+        """The value of each job, in order. It obeys the calling thread's `Cancellation`.
+
+        A job waits for the context that `homes` gives by position, or else for the one that holds
+        most of its inputs, and equals take turns. If jobs fail, the error is that of the first in
+        the list, as if they had run in order, and later ones are cancelled. Nothing is running when
+        it returns.
+        """
+        idle = self._idle.find(tuple(contexts), list)
+        try:
+            team = idle.pop()
+        except IndexError:
+            team = _Team(contexts)
+        values = team.run(jobs, homes)
+        if team.scheduler.rearm():
+            idle.append(team)
+        return values
+
+
+class _Team:
+    def __init__(self, contexts: Sequence[Context]) -> None:
+        if not contexts:
+            raise ValueError("the list of devices is empty: name at least one")
+        self.scheduler, self._contexts = Scheduler(threads.shared), list(contexts)
+        #: One worker of each context.
+        self._leaders: list[Worker] = []
+        for device in map(Device, contexts):
+            crew = list(device.start())
+            self.scheduler.add(device, crew)
+            self._leaders.append(crew[0])
+
+    def run(self, jobs: Sequence[Job], homes: Sequence[int] | None) -> list[Any]:
+        scheduler, outcomes = self.scheduler, _Outcomes(self.scheduler, len(jobs))
+        scheduler.complete(partial(self._begin, jobs, homes, outcomes))
+        error = scheduler.cause
+        scheduler.forget()
+        if error is not None:
+            raise error
+        if outcomes.settled < len(jobs):
+            raise RuntimeError(f"none of {self._contexts} took job {outcomes.settled}")
+        return outcomes.values
+
+    def _begin(self, jobs: Sequence[Job], homes: Sequence[int] | None, outcomes: _Outcomes) -> None:
+        scheduler, ready = self.scheduler, []
         with scheduler.lock:
             for number, job in enumerate(jobs):
-                able = [crew[0] for crew in crews if crew and crew[0].accepts(job)]
-                if not able:
-                    raise ValueError(f"none of {list(places)} can run job {number}")
-                home = _home(job, able) if homes is None else crews[homes[number]][0]
+                home = self._home(job, number) if homes is None else self._leaders[homes[number]]
                 scheduler.submit(job, partial(outcomes.report, number), home)
             # Each takes a job of its own before any may steal.
-            own = [crew[0] for crew in crews if crew and crew[0].backlog.count]
-            ready = [worker for worker in own if scheduler.hand(worker)]
+            for worker in self._leaders:
+                if worker.backlog.count and scheduler.hand(worker):
+                    ready.append(worker)
             for worker in ready[1:]:
                 scheduler.wake(worker)
             scheduler.deal()
@@ -58,19 +94,11 @@ def run_batch(
         if ready:
             ready[0].serve()
 
-    with scheduler.started([Device(p) if isinstance(p, Context) else p for p in places]) as crews:
-        scheduler.complete(begin)
-    error = scheduler.cause
-    scheduler.forget()
-    if error is not None:
-        raise error
-    if outcomes.settled < len(jobs):
-        raise RuntimeError(f"none of {list(places)} took job {outcomes.settled}")
-    return outcomes.values
-
-
-def _home(job: Job, able: list[Worker]) -> Worker:
-    return max(able, key=lambda worker: (job.held(worker.context), -worker.backlog.count))
+    def _home(self, job: Job, number: int) -> Worker:
+        able = [worker for worker in self._leaders if worker.accepts(job)]
+        if not able:
+            raise ValueError(f"none of {self._contexts} can run job {number}")
+        return max(able, key=lambda worker: (job.held(worker.context), -worker.backlog.count))
 
 
 class _Outcomes:

@@ -92,37 +92,45 @@ class Backlog:
 
     def __init__(self) -> None:
         self.count = 0
+        #: So many of them have inputs, and so may suit one taker better than another.
+        self._anchored = 0
         self._queues: dict[Hashable, deque[Job]] = {}
 
     def add(self, job: Job) -> None:
         self._queues.setdefault(job.kind, deque()).append(job)
         self.count += 1
+        self._anchored += len(job.inputs) > 0
 
     def clear(self) -> None:
         self._queues.clear()
-        self.count = 0
+        self.count = self._anchored = 0
 
     def take(self, taker: Worker, owner: Worker) -> Job | None:
         """The job that saves most bytes of copying, and of those the oldest, or for a thief the
         newest. Jobs that no other worker could do go first."""
-        queues = [queue for queue in self._queues.values() if taker.wants(queue[0])]
-        if not queues:
+        queue = None
+        for each in self._queues.values():
+            if taker.wants(each[0]) and (queue is None or _rarity(each[0]) > _rarity(queue[0])):
+                queue = each
+        if queue is None:
             return None
-        queue = max(queues, key=lambda each: (each[0].on is not None, each[0].cpu is None))
         stealing = taker is not owner
-        loser = owner.context if stealing else None
-
-        def saving(job: Job) -> int:
-            return job.held(taker.context) - job.held(loser) if job.inputs else 0
-
-        window = _WINDOW if taker.context or loser else 1
-        jobs = list(islice(reversed(queue) if stealing else queue, window))
-        job = max(jobs, key=saving)
+        loser, place = owner.context if stealing else None, 0
+        if self._anchored and (taker.context or loser):
+            jobs = islice(reversed(queue) if stealing else queue, _WINDOW)
+            savings = [job.held(taker.context) - job.held(loser) for job in jobs]
+            place = savings.index(max(savings))
+        place = -1 - place if stealing else place
+        job = queue[place]
         if stealing and not job.suits(taker, owner):
             return None
-        place = jobs.index(job)
-        del queue[-1 - place if stealing else place]
+        del queue[place]
         if not queue:
             del self._queues[job.kind]
         self.count -= 1
+        self._anchored -= len(job.inputs) > 0
         return job
+
+
+def _rarity(job: Job) -> tuple[bool, bool]:
+    return job.on is not None, job.cpu is None

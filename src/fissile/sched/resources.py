@@ -46,12 +46,36 @@ class Device(Resource):
 
     def start(self) -> Iterator[Worker]:
         self.context.admit().give_back()
+        if not self.context.has_own_memory:
+            yield _Runner(self.context.device.name, self.context)
+            return
         station = _Station()
-        for number in range(_LANES if self.context.has_own_memory else 1):
+        for number in range(_LANES):
             yield _Lane(self.context, station, number)
 
     def __repr__(self) -> str:
         return f"Device({self.context.device.name!r})"
+
+
+class _Runner(Worker):
+    """Runs device forms on a context. As it stands it is for one that needs no copies."""
+
+    runs_tasks = False
+    context: Context
+
+    def __init__(self, name: str, context: Context) -> None:
+        super().__init__(name)
+        self.context = context
+
+    def accepts(self, job: Job) -> bool:
+        is_open = job.on is None and self.context not in self.scheduler.guests
+        return job.device is not None and (is_open or job.on is self.context)
+
+    def perform(self, job: Job) -> Any:
+        assert job.device is not None
+        args, compute, finish = job.device(self.context)
+        self.scheduler.cancellation.check()
+        return finish(compute(list(args)))
 
 
 class _Station:
@@ -67,21 +91,14 @@ class _Station:
         self.pace: float = math.inf
 
 
-class _Lane(Worker):
+class _Lane(_Runner):
     """Takes a job through all its steps. The lanes of a device are each at a different one."""
 
-    runs_tasks = False
-    context: Context
+    uses_core = False
 
     def __init__(self, context: Context, station: _Station, number: int) -> None:
-        name = context.device.name
-        super().__init__(f"{name} lane {number}" if context.has_own_memory else name)
-        self.context, self.backlog, self._station = context, station.backlog, station
-        self.uses_core = not context.has_own_memory
-
-    def accepts(self, job: Job) -> bool:
-        is_open = job.on is None and self.context not in self.scheduler.guests
-        return job.device is not None and (is_open or job.on is self.context)
+        super().__init__(f"{context.device.name} lane {number}", context)
+        self.backlog, self._station = station.backlog, station
 
     def wants(self, job: Job) -> bool:
         """A job taken early is lost to the others, so they must have enough to outlast two."""
@@ -122,8 +139,11 @@ class _Lane(Worker):
         with self.scheduler.lock:
             station.loading &= not loaded
             station.computing += computing
-            if self.context.has_own_memory:
-                self.scheduler.deal()
+            self.scheduler.deal()
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._station.pace = math.inf
 
     def _uploaded(self, args: Sequence[Any]) -> list[Any]:
         arrays = {id(x): x for x in args if isinstance(x, np.ndarray | Contents) and x.ndim}

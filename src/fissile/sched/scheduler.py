@@ -12,7 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from fissile.backends import cancellation
@@ -28,6 +28,7 @@ _PATIENCE = 0.001
 #: The system may give Ctrl-C to another thread, which does not end the main one's wait.
 _SIGNAL_CHECK = 0.02
 _SWITCH_WHILE_STOPPING = 2e-4
+_UNWATCHED = nullcontext()
 
 
 class Scheduler:
@@ -186,9 +187,14 @@ class Scheduler:
         for each in (self.arrivals, self.postponed, self.suspended, self.unseen, self._causes):
             each.clear()
         for worker in self.workers:
-            worker.handed = None
-            worker.tasks.clear()
-            worker.backlog.clear()
+            worker._forget()
+
+    def rearm(self) -> bool:
+        """After `complete` and `forget`: readies it for another run, unless it has been stopped."""
+        with self.lock:
+            self.stopping = self.cancellation.cancelled
+            self._ended.acquire(blocking=False)
+        return not self.stopping
 
     @property
     def cause(self) -> BaseException | None:
@@ -202,10 +208,9 @@ class Scheduler:
 
         After a stop, `hurry` is called now and then with each that still is.
         """
-        outer = cancellation.current() or cancellation.Cancellation()
-        was_busy, interval = cores.occupy(False), None
+        outer, was_busy, interval = cancellation.current(), cores.occupy(False), None
         try:
-            with outer.watched(self.stop):
+            with outer.watched(self.stop) if outer else _UNWATCHED:
                 begin()
                 while not self._ended.acquire(timeout=_SIGNAL_CHECK):
                     pass

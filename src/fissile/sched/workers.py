@@ -151,6 +151,12 @@ class Worker:
             work.run(self)
             del work  # and with it the cell, whose failure may be waiting to die unseen
 
+    def _forget(self) -> None:
+        """Lets go of whatever a run has left with it."""
+        self.handed = None
+        self.tasks.clear()
+        self.backlog.clear()
+
     def __repr__(self) -> str:
         return f"<Worker {self.name}>"
 

@@ -1,8 +1,8 @@
-"""Who gets how much. Devices are slowed by sleeping, so the machine's load matters little."""
+"""Who gets how much. Each device has a clock that only its work moves, so nothing is timed."""
 
 import pickle
+import re
 import threading
-import time
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
@@ -11,10 +11,14 @@ import pytest
 import fissile as fs
 from agreement import assert_same, sample
 from fissile import par
+from fissile.sched.fission.groups import Group
+from fissile.sched.fission.judging import Judge
+from fissile.sched.fission.places import Place
 from spare_device import Spare
 from splitting import forced
 
 X = sample(1 << 21, np.float32)
+PATIENCE = 30
 
 
 def costly(x):
@@ -24,54 +28,86 @@ def costly(x):
 EXPECTED = (X * X + 3 * X).sum(dtype=np.float64)
 
 
-class Timed:
-    """A context that takes `seconds` for all of `X`, and counts the items of its pieces."""
+class Clocked(Place):
+    """A CPU context whose clock says that all of `X` takes `seconds`."""
 
-    def __init__(self, seconds):
-        self.context, self.seconds, self.items = fs.Context("cpu", threads=1), seconds, []
+    def __init__(self, name, seconds):
+        super().__init__(fs.Context("cpu", threads=1))
+        self.name, self.seconds, self.now, self.items = name, seconds, 0.0, 0
+        #: Called as each piece of `X` begins.
+        self.hook = lambda: None
         call = self.context.call
 
-        def slowly(loaded, args):
-            size = max(np.size(arg) for arg in args)
-            if size > 100:
-                self.items.append(size)
-                time.sleep(self.seconds * size / X.size)
+        def counted(loaded, args):
+            if (size := max(np.size(arg) for arg in args)) > 100:
+                self.items += size
+                self.now += self.seconds * size / X.size
+                self.hook()
             return call(loaded, args)
 
-        self.context.call = slowly
+        self.context.call = counted
+
+    def clock(self):
+        return self.now
 
 
-def shares(devices, calls, function=None):
-    """Of each device in the last of `calls`."""
-    function = function or fs.jit(costly, on=[each.context for each in devices])
-    for _ in range(calls):
-        for each in devices:
-            each.items.clear()
-        assert function(X) == EXPECTED
-    return [sum(each.items) / X.size for each in devices]
+def warmed(*seconds):
+    """Devices, and a function that has run on them often enough to know their speeds."""
+    devices = [Clocked(f"device{number}", each) for number, each in enumerate(seconds)]
+    function = fs.jit(costly, on=Group(devices))
+    for _ in range(4):
+        done(devices, function)
+    return devices, function
 
 
-def test_shares_follow_measured_speed():
-    fast, slow = shares([Timed(0.1), Timed(0.4)], 6)
-    assert fast + slow == 1 and 0.08 < slow < 0.35
+def done(devices, function):
+    """The part of one call that each device has run."""
+    for each in devices:
+        each.items = 0
+    assert function(X) == EXPECTED
+    return [each.items / X.size for each in devices]
+
+
+def planned(function):
+    """The part of the next call that waits for the first device."""
+    cuts = re.findall(r"(\d+):(\d+) on device0", str(fs.explain(function, X)))
+    return sum(int(stop) - int(first) for first, stop in cuts) / X.size
+
+
+@pytest.mark.parametrize(("seconds", "share"), [(0.4, 0.8), (0.025, 0.2), (0.107, 0.5)])
+def test_shares_follow_measured_speed_but_not_its_noise(seconds, share):
+    assert planned(warmed(0.1, seconds)[1]) == pytest.approx(share, abs=1e-3)
+
+
+def test_choices_are_made_again_only_when_a_speed_has_changed(monkeypatch):
+    (devices, function), judged, work = warmed(0.1, 0.1), [], Judge.work
+    monkeypatch.setattr(Judge, "work", lambda *args: judged.append(1) or work(*args))
+    done(devices, function)
+    assert not judged
+    devices[1].seconds = 0.2
+    for _ in range(8):
+        done(devices, function)
+    assert judged and 0.6 < planned(function) < 0.67
 
 
 def test_a_far_slower_device_is_left_out_and_tried_again():
-    devices = [Timed(0.03), Timed(2)]
-    function = fs.jit(costly, on=[each.context for each in devices])
-    assert shares(devices, 4, function) == [1, 0]
+    devices, function = warmed(0.03, 2)
+    assert done(devices, function) == [1, 0]
     assert "the other devices are too slow" in str(fs.explain(function, X))
-    devices[1].seconds = 0
-    assert any(shares(devices, 1, function)[1] for _ in range(70))
+    assert sum(done(devices, function)[1] > 0 for _ in range(32)) == 1
+    devices[1].seconds = 0.03
+    for _ in range(3 * 32):
+        done(devices, function)
+    assert 0 < planned(function) < 1
 
 
 def test_an_idle_device_steals():
-    devices = [Timed(0.2), Timed(0.2)]
-    function = fs.jit(costly, on=[each.context for each in devices])
-    shares(devices, 3, function)
-    devices[1].seconds = 2
+    (devices, function), stolen = warmed(0.2, 0.2), threading.Event()
+    assert planned(function) == 0.5
+    devices[0].hook = lambda: devices[0].items > X.size / 2 and stolen.set()
+    devices[1].hook = lambda: stolen.wait(PATIENCE)
     with fs.profile() as profile:
-        assert shares(devices, 1, function)[0] > 0.62
+        assert done(devices, function)[0] > 0.5
     assert "piece" in str(profile)
 
 
@@ -131,10 +167,11 @@ def test_closing_a_member_waits_for_the_call_and_cancelling_ends_it():
         return x
 
     call = fs.jit(forever, on=forced(contexts, 2, steps=1 << 60)).submit(np.ones(9))
-    assert begun.wait(30)
+    assert begun.wait(PATIENCE)
     closer = threading.Thread(target=contexts[1].close)
     closer.start()
-    closer.join(0.1)
+    while not contexts[1].closed:
+        closer.join(0.001)
     assert closer.is_alive() and not call.done() and call.cancel()
     closer.join()
     with pytest.raises(CancelledError):

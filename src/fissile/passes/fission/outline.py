@@ -12,6 +12,7 @@ from fissile.ir.build import ONE, ZERO, prim
 from fissile.ir.errors import WRONG_VARIANT, Site
 from fissile.ir.nesting import Nesting
 from fissile.ir.node import Node, Nodes
+from fissile.ir.types import DType
 from fissile.ir.walk import instantiate, rewrite_program
 from fissile.passes.fission import splits
 from fissile.passes.fission.closing import Host, Piece, depends_on_backend, slot
@@ -49,7 +50,14 @@ class Stage:
         self.host, self.node = host, host.step
         self.uses = host.uses()
         self.arrays = [node for node in self.uses if node.rank]
+        #: The scalars that may decide its extents, or what it reads.
+        self.counts = [node for node in self.uses if not node.rank and node.dtype.kind in "biu"]
         self.results = self.node.results if isinstance(self.node, Op) else (self.node,)
+
+    @cached_property
+    def made(self) -> list[tuple[DType, Nodes]]:
+        """The type and the extents of each result that is an array."""
+        return [(each.dtype, each.shape) for each in self.results if each.rank]
 
     @cached_property
     def effort(self) -> Effort | None:
@@ -68,6 +76,11 @@ class Stage:
         """Of two that move as much data, the earlier is the better."""
         find = _SPLITS.get(type(self.node))
         return list(find(self.host, self.node)) if find and self.results else []
+
+    @cached_property
+    def is_ragged(self) -> bool:
+        """Whether its cuts depend on the items of an array."""
+        return any(split.footprint.tables for split in self.splits)
 
     @cached_property
     def is_control(self) -> bool:
@@ -127,6 +140,12 @@ class Outline:
             is_simple = formula(node) is not None or isinstance(node, ir.Check)
             if is_simple and self.of_shapes.issuperset(node.operands):
                 self.of_shapes.add(node)
+        #: For each result: whether it is a new array, which no earlier result is too.
+        self.is_fresh = [
+            bool(node.rank and isinstance(node, ir.Result) and isinstance(node.op, _MAKERS))
+            and node not in self.program.results[:position]
+            for position, node in enumerate(self.program.results)
+        ]
         self._tokens = {function.token for function in self._nesting.owner}
         self._blocks: dict[Lambda | None, Block] = {}
 
@@ -166,6 +185,7 @@ class Outline:
         return Block(steps, stages, dict(dead))
 
 
+_MAKERS = (ir.Generate, ir.Scan)
 _STEPS = (Op, ir.Check, ir.Bounded, ir.Index, ir.Reshape, ir.Reinterpret, ir.Stored)
 
 

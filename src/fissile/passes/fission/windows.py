@@ -35,13 +35,15 @@ class Window(NamedTuple):
     axis: int
     part: Input
     start: Node
+    length: Node
     #: Where it is read. With none, it has the bounds of the piece.
     positions: Nodes = ()
     wraps: bool = False
 
 
 def window(array: Node, axis: int, start: Node = FIRST, length: Node = COUNT) -> Window:
-    return Window(array, axis, slot(array.dtype, replaced(array.shape, axis, length)), start)
+    part = slot(array.dtype, replaced(array.shape, axis, length))
+    return Window(array, axis, part, start, length)
 
 
 def replaced(nodes: Nodes, axis: int, node: Node) -> Nodes:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fissile.ir.array import Filter
 from fissile.ir.contents import Contents
@@ -33,9 +34,10 @@ class Assembly:
         self, launcher: Launcher, stage: Stage, values: Values, axis: int, streams: bool
     ) -> None:
         self.axis, self._parts = axis, list[list[Part]]()
-        arrays = [each for each in stage.results if each.rank and (streams or launcher.on_host)]
+        self.wholes: list[NDArray[Any]] = []
         try:
-            self.wholes = [host_array(values.each(a.shape), a.dtype, launcher.room) for a in arrays]
+            for dtype, extents in stage.made if streams or launcher.on_host else ():
+                self.wholes.append(host_array(values.each(extents), dtype, launcher.room))
         except MemoryError as error:
             raise MemoryError(at_line(str(error), stage.node.line)) from None
 
@@ -85,7 +87,7 @@ class Collector:
         for window, (start, stop) in zip(self.split.footprint.windows, share.bounds):
             array = self.values[window.array]
             given[window.part] = self.launcher.mover.window(array, window.axis, start, stop, place)
-            given[window.start], given[window.part.shape[window.axis]] = start, stop - start
+            given[window.start], given[window.length] = start, stop - start
         return given
 
     def _each(
@@ -95,18 +97,12 @@ class Collector:
         more: Callable[[Share], Given] = lambda share: {},
         finish: Callable[[Share, list[Any]], Any] = lambda share, results: results,
     ) -> list[Any]:
-        extent = self.values[self.split.extent]
-        size = sum(self.values[array].nbytes for array in self.stage.arrays)
-        tasks = [
-            Task(
-                share.home,
-                partial(self._given, share, more),
-                self.work * (share.stop - share.first) / extent if piece in self._timed else 0,
-                size * (share.stop - share.first) // extent,
-                partial(finish, share),
-            )
-            for share in shares
-        ]
+        extent, work = self.values[self.split.extent], self.work if piece in self._timed else 0
+        size, tasks = sum([self.values[array].nbytes for array in self.stage.arrays]), []
+        for share in shares:
+            given, length = partial(self._given, share, more), share.stop - share.first
+            cost = work * length / extent, size * length // extent
+            tasks.append(Task(share.home, given, *cost, partial(finish, share)))
         return self.launcher.batch(self.stage, piece, self.values, tasks)
 
     @property

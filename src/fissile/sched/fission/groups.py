@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import bisect
 import threading
-import time
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -25,13 +22,14 @@ from fissile.passes.variants import Variant, candidates
 from fissile.runtime.contexts import Context, Strategy
 from fissile.runtime.gate import sharing
 from fissile.runtime.table import Table
+from fissile.sched.batches import Batches
 from fissile.sched.fission.arrays import Part, Pieced, along
+from fissile.sched.fission.delivering import delivered
 from fissile.sched.fission.judging import Judge
 from fissile.sched.fission.launching import Forced, Launcher, Memory
 from fissile.sched.fission.layouts import by_weight
 from fissile.sched.fission.paces import Paces
 from fissile.sched.fission.places import Place
-from fissile.sched.fission.spilling import host_array
 from fissile.sched.fission.walking import Walker
 
 #: One call in so many gives a share also to the devices that have been too slow.
@@ -54,12 +52,14 @@ class Loaded:
         self.program, self.memory, self.calls = program, memory, 0
         self._outlines: list[tuple[Variant, Outline]] = []
         self._lock = threading.Lock()
+        self.launcher: Launcher | None = None
         #: The last shapes that were split, their outline, and the values that they decide.
         self.last: tuple[list[Any], Outline | None, dict[Node, Any]] = [], None, {}
 
     def remember(self, args: Sequence[Any], outline: Outline, values: Values) -> None:
         if self.last[:2] != (shapes := _shapes(args), outline):
-            self.last = shapes, outline, {n: values[n] for n in outline.of_shapes if n in values}
+            known = [*outline.of_shapes, *_BACKENDS.values()]
+            self.last = shapes, outline, {node: values[node] for node in known if node in values}
 
     def outlines(self, args: Sequence[Any]) -> Iterator[Outline]:
         """Each is tried when those before it have not fitted `args`."""
@@ -83,7 +83,7 @@ class Group(Context):
     ) -> None:
         """With a `depth`, each of its programs has run out of memory on its only place."""
         self._places, self._forced, self._depth = list(places), forced, depth
-        self._paces = Paces()
+        self._paces, self._batches = Paces(), Batches()
         self._deeper: dict[Place, Group] = {}
         self._programs: Table[Loaded] = Table(64)
         super().__init__(_Members(name or f"[{', '.join(place.name for place in places)}]"))
@@ -113,6 +113,8 @@ class Group(Context):
 
     def taken(self, arg: Any, places: Sequence[Place]) -> Any:
         """An argument as the host's steps hold it."""
+        if isinstance(arg, np.ndarray):
+            return Contents.of(arg) if arg.ndim else arg
         if isinstance(arg, Lent):
             for context in (place.context for place in places):
                 if hasattr(context, "driver") and context.driver.borrow(arg.data) is not None:
@@ -127,17 +129,22 @@ class Group(Context):
         self, loaded: Loaded, args: list[Any], places: Sequence[Place]
     ) -> Iterator[tuple[Launcher, Judge, Values]]:
         """One for each outline that may fit `args`, which have been `taken`."""
-        launcher = Launcher(places, loaded.memory, self._overflow, self._forced)
+        launcher = loaded.launcher
+        if launcher is None or launcher.places != places:
+            launcher = Launcher(places, loaded.memory, self._batches, self._overflow, self._forced)
+            loaded.launcher = launcher
         probing = loaded.calls % _CALLS_FOR_A_PROBE == _CALLS_FOR_A_PROBE - 1
-        backend = launcher.places[0].name.partition(":")[0]
         shapes, last, known = loaded.last
-        is_known = last is not None and shapes == _shapes(args)
-        for outline in chain([last] if last and is_known else (), loaded.outlines(args)):
-            values = Values({node: name == backend for name, node in _BACKENDS.items()})
-            values.update(known if is_known and outline is last else {})
-            for node, arg in zip(outline.program.inputs, args):
-                values[node] = arg if node.rank else scalar(arg, node.dtype)
-                values.update(zip(outline.measures[node.source], getattr(arg, "shape", ())))
+        if last is not None and shapes == _shapes(args):
+            values = _with_arguments(last, known, args)
+            if _fits(last, values):
+                yield launcher, Judge(launcher, last, probing, self._depth > 0), values
+        backend = places[0].name.partition(":")[0]
+        for outline in loaded.outlines(args):
+            known = {node: name == backend for name, node in _BACKENDS.items()}
+            for node, shape in zip(outline.program.inputs, _shapes(args)):
+                known.update(zip(outline.measures[node.source], shape))
+            values = _with_arguments(outline, known, args)
             if _fits(outline, values):
                 yield launcher, Judge(launcher, outline, probing, self._depth > 0), values
 
@@ -158,7 +165,7 @@ class Group(Context):
         held = [self.taken(arg, places) for arg in args]
         loaded.calls += 1
         for launcher, judge, values in self._attempts(loaded, held, places):
-            if not judge.is_worth_walking(None, values) and not self._depth:
+            if not self._depth and not judge.is_worth_splitting(values):
                 try:
                     loaded.remember(held, judge.outline, values)
                     return _whole(loaded, launcher, judge, values, args, held)
@@ -166,10 +173,12 @@ class Group(Context):
                     if not judge.is_limited or loaded.program.written:
                         raise
                     judge.tight = True
-            with suppress(Misfit):
+            try:
                 results = Walker(launcher, judge).run(values)
-                loaded.remember(held, judge.outline, values)
-                return _delivered(loaded.program, results, args, held, launcher.room)
+            except Misfit:
+                continue
+            loaded.remember(held, judge.outline, values)
+            return delivered(judge.outline, results, args, held, launcher.room)
         raise AssertionError("the last outline fits every call")
 
     def strategy(self, program: Program, loaded: Loaded, args: list[Any]) -> Strategy:
@@ -204,6 +213,13 @@ def _shapes(args: Sequence[Any]) -> list[Any]:
     return [getattr(arg, "shape", ()) for arg in args]
 
 
+def _with_arguments(outline: Outline, known: dict[Node, Any], args: Sequence[Any]) -> Values:
+    values = Values(known)
+    for node, arg in zip(outline.program.inputs, args):
+        values[node] = arg if node.rank else scalar(arg, node.dtype)
+    return values
+
+
 def _fits(outline: Outline, values: Values) -> bool:
     """Whether the arguments pass the guards that come before all else."""
     for effect in outline.program.effects[:1]:
@@ -229,37 +245,9 @@ def _whole(
         else launcher.mover.whole(own, place)
         for arg, own in zip(args, held)
     ]  # fmt: skip
-    start = time.perf_counter()
+    start = place.clock()
     results = place.context.call(loaded.memory.loaded(place.context, loaded.program), args)
-    seconds = time.perf_counter() - start
+    seconds = place.clock() - start
     if stages and not any(stage.is_control for stage in stages):
         loaded.memory.paces(heaviest[0]).record(place, None, sum(works), seconds)
     return results
-
-
-def _delivered(
-    program: Program, results: Sequence[Any], args: list[Any], held: list[Any], room: float
-) -> list[Any]:
-    """`results` as a context returns them: none shares memory with another, or with an argument."""
-    seen = [arg for arg in held if isinstance(arg, Contents)]
-    delivered: list[Any] = []
-    for node, result in zip(program.results, results):
-        if not node.rank:
-            delivered.append(node.dtype.type(result))
-        elif isinstance(result, Pieced):
-            delivered.append(Pieced(result.axis, result.parts))
-        elif result.host is None:
-            delivered.append(Pieced.joining(0, [result]) if result in seen else result)
-        else:
-            data = result.host
-            shared = any(np.may_share_memory(data, a.host) for a in seen if a.host is not None)
-            if shared or not (data.flags.c_contiguous and data.flags.writeable):
-                data = host_array(data.shape, data.dtype, room)
-                data[...] = result.host
-            delivered.append(data)
-        seen += [result] if node.rank else []
-    returned = len(delivered) - len(program.written)
-    sources = [np.asarray(result) for result in delivered[returned:]]
-    for position, source in zip(program.written, sources):
-        args[position][...] = source
-    return delivered[:returned]

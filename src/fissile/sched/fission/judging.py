@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from fissile.ir.array import Filter, For
 from fissile.ir.contents import Contents
@@ -32,7 +32,7 @@ class Judge:
         """If `tight`, the program has run out of memory in one piece."""
         self.outline, self.tight, self._probing = outline, tight, probing
         self.places, self.memory, self.forced = launcher.places, launcher.memory, launcher.forced
-        self.is_limited = any(place.limit < math.inf for place in self.places)
+        self.is_limited, self._on_host = launcher.is_limited, launcher.on_host
 
     def work(self, stage: Stage, values: Values) -> float:
         """Of one run, or of one step of a loop. It guesses at extents that are not known yet."""
@@ -84,6 +84,18 @@ class Judge:
         made, read = self._size(stage.results, values), self._size(stage.arrays, values)
         return any(made + read * (not place.is_host) > place.limit for place in self.places)
 
+    def is_worth_splitting(self, values: Values) -> bool:
+        """As `is_worth_walking` for the program, from memory if nothing has changed."""
+        basis = [self.outline, self.places, self._probing, self.tight, self.memory.revision]
+        for node in self.outline.program.inputs:
+            value = values[node]
+            basis.append((value.shape, is_in_pieces(value)) if node.rank else value)
+        last, verdict = self.memory.verdicts.get(None, (None, False))
+        if basis != last:
+            verdict = self.is_worth_walking(None, values)
+            self.memory.verdicts[None] = basis, verdict
+        return bool(verdict)
+
     def is_worth_walking(self, outer: Stage | None, values: Values) -> bool:
         """Whether anything in the program, or in the loop or branch `outer`, should be split."""
         arrays = self.outline.program.inputs if outer is None else outer.arrays
@@ -109,6 +121,17 @@ class Judge:
         steps = self.guess(stage.node.body.extents[0], values)
         return self.gains(stage, self.work(stage, values) * steps) and stage.ghosted is not None
 
+    def verdict(self, stage: Stage, values: Values) -> tuple[float, Layout | None]:
+        """The `work` and the `layout` of an operation, from memory if nothing has changed."""
+        revision = self.memory.paces(stage).revision
+        basis = self._data(stage, values), self.places, self._probing, revision
+        last, verdict = self.memory.verdicts.get(stage, (None, (0, None)))
+        if basis != last or (verdict[1] and stage.is_ragged):
+            work = self.work(stage, values)
+            verdict = work, self.layout(stage, values, work, tight=False)
+            self.memory.verdicts[stage] = basis, verdict
+        return cast("tuple[float, Layout | None]", verdict)
+
     def layout(self, stage: Stage, values: Values, work: float, tight: bool) -> Layout | None:
         """None if `stage` should run whole."""
         arrays = [values[array] for array in stage.arrays]
@@ -119,19 +142,26 @@ class Judge:
         if not self.places[0].can_keep(made):
             return None  # a device will say so at once
         setting = self.setting(stage, work, tight)
-        scalars = [values[node] for node in stage.uses if node.dtype.kind in "bi" and not node.rank]
         brief = int(math.log2(1e-9 + setting.seconds))
-        data = scalars, list(map(self._outline_of, arrays)), tight
+        data = self._data(stage, values), tight
         timing = setting._replace(seconds=brief)
         last_data, last_timing, layout = self.memory.layouts.get(stage, (None, None, None))
-        is_ragged = any(split.footprint.tables for split in stage.splits)
-        if (last_data, last_timing) != (data, timing) or is_ragged:
+        if (last_data, last_timing) != (data, timing) or stage.is_ragged:
             splits = [layout.split] if layout and last_data == data else stage.splits
             layout = Chooser(stage, values, setting).best(splits)
             self.memory.layouts[stage] = data, timing, layout
         return layout if layout and (layout.shares[1:] or tight) else None
 
+    def _data(self, stage: Stage, values: Values) -> list[Any]:
+        """All that a layout takes from `values`, unless the stage is ragged."""
+        data = [values[node] for node in stage.counts]
+        for array in stage.arrays:
+            data.append(self._outline_of(values[array]))
+        return data
+
     def _outline_of(self, array: Contents) -> Any:
+        if self._on_host and type(array) is Contents:
+            return array.shape
         holders = [place.holds(array) for place in self.places]
         if not isinstance(array, Pieced):
             return array.shape, holders

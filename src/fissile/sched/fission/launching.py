@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,7 +18,7 @@ from fissile.passes.fission.closing import Piece
 from fissile.passes.fission.outline import Stage
 from fissile.passes.fission.scalars import Values, scalar
 from fissile.runtime.contexts import Context
-from fissile.sched.batches import run_batch
+from fissile.sched.batches import Batches
 from fissile.sched.fission.moving import Mover
 from fissile.sched.fission.paces import Paces
 from fissile.sched.fission.places import Place
@@ -48,6 +48,13 @@ class Memory:
         self._paces: dict[Stage, Paces] = {}
         #: For each stage: the data and the speeds that its last layout was chosen for, and that.
         self.layouts: dict[Stage, tuple[Any, Any, Any]] = {}
+        #: For each stage, and None for the program: all that its last verdict rests on, and that.
+        self.verdicts: dict[Stage | None, tuple[Any, Any]] = {}
+
+    @property
+    def revision(self) -> int:
+        """Rises with that of any of its paces."""
+        return sum([paces.revision for paces in list(self._paces.values())])
 
     def loaded(self, context: Context, program: Program) -> Any:
         key = context, id(program)
@@ -75,17 +82,28 @@ class Task(NamedTuple):
 
 
 class Launcher:
+    """Serves any number of calls of one program at once."""
+
     def __init__(
-        self, places: Sequence[Place], memory: Memory, overflow: Overflow, forced: Forced | None
+        self,
+        places: Sequence[Place],
+        memory: Memory,
+        batches: Batches,
+        overflow: Overflow,
+        forced: Forced | None,
     ) -> None:
         self.places, self.memory, self.forced = places, memory, forced
-        self.mover, self._overflow = Mover(places), overflow
+        self.mover, self._batches, self._overflow = Mover(places), batches, overflow
+        self.place_of = {place.context: place for place in places}
         self.on_host = all(place.is_host for place in places)
+        self.is_limited = any(place.limit < math.inf for place in places)
         #: Larger arrays lie in files, so that a limit on the host's memory holds.
         self.room = min([place.limit for place in places if place.is_host], default=math.inf) / 4
 
     def arguments(self, piece: Piece, values: Values, given: Given, place: Place) -> list[Any]:
         args = [given[node] if node in given else values[node] for node in piece.sources]
+        if place.is_host:
+            return args
         return [self.mover.whole(a, place) if isinstance(a, Contents) else a for a in args]
 
     def call(
@@ -99,7 +117,7 @@ class Launcher:
             if not divisible or place.limit == math.inf:
                 raise
             results = self._overflow(place, self.memory, program, args)
-        return [_held(result, node) for result, node in zip(results, program.results)]
+        return list(map(_held, results, program.results))
 
     def run(self, piece: Piece, values: Values, given: Given, place: Place) -> list[Any]:
         return self.call(piece, self.arguments(piece, values, given, place), place)
@@ -108,14 +126,15 @@ class Launcher:
         """What `finish` makes of each task's results. An error is that of the first task."""
         if not tasks:
             return []
-        places = list({task.home: None for task in tasks})
-        jobs = [_PieceJob(self, stage, piece, values, task) for task in tasks]
-        homes = [places.index(task.home) for task in tasks]
-        results = run_batch(jobs, [place.context for place in places], homes)
-        for place in places:
-            own = [(t.work, j.timing[0][1]) for t, j in zip(tasks, jobs) if j.timing[0][0] is place]
-            if own:
-                self.memory.paces(stage).record(place, piece, *map(sum, zip(*own)))
+        batch = _Batch(self, stage, piece, values)
+        numbers: dict[Context, int] = {}
+        jobs, homes = [], []
+        for task in tasks:
+            jobs.append(_PieceJob(batch, task))
+            homes.append(numbers.setdefault(task.home.context, len(numbers)))
+        results = self._batches.run(jobs, list(numbers), homes)
+        for place, (work, seconds) in batch.spent.items():
+            batch.paces.record(place, piece, work, seconds)
         return results
 
 
@@ -125,41 +144,50 @@ def _held(result: Any, node: Node) -> Any:
     return Contents.of(result) if isinstance(result, np.ndarray) else result
 
 
-class _PieceJob(Job):
-    def __init__(self, launcher: Launcher, stage: Stage, piece: Piece, values: Values, task: Task):
-        by_context = {place.context: place for place in launcher.places}
-        #: The place that has run it, and how long its copies and its kernels took.
-        timing: list[tuple[Place, float]] = []
+class _Batch:
+    """What the jobs of one batch share."""
 
-        def launch(context: Context) -> Launch:
-            place, start = by_context[context], time.perf_counter()
-            args = launcher.arguments(piece, values, task.given(place), place)
+    def __init__(self, launcher: Launcher, stage: Stage, piece: Piece, values: Values) -> None:
+        self.launcher, self._piece, self._values = launcher, piece, values
+        self.paces = launcher.memory.paces(stage)
+        self.activity = timeline.Activity("task", "piece", stage.node.line)
+        #: For each place: the work that it has done, and how long its copies and kernels took.
+        self.spent: dict[Place, tuple[float, float]] = {}
+
+    def launch(self, task: Task, context: Context) -> Launch:
+        place = self.launcher.place_of[context]
+        start = place.clock()
+        args = self.launcher.arguments(self._piece, self._values, task.given(place), place)
+        if not place.is_host:
             with suppress(MemoryError):  # the call will find a way, or say so
-                for arg in args if context.has_own_memory else ():
+                for arg in args:
                     if isinstance(arg, Contents):
                         context.stage(arg)
-            loading = time.perf_counter() - start
+        compute = partial(self._compute, place, task.work, args, place.clock() - start)
+        return Launch((), compute, task.finish)
 
-            def compute(_: list[Any]) -> list[Any]:
-                start = time.perf_counter()
-                results = launcher.call(piece, args, place)
-                args.clear()
-                timing.append((place, loading + time.perf_counter() - start))
-                return results
+    def _compute(
+        self, place: Place, work: float, args: list[Any], loading: float, _: list[Any]
+    ) -> list[Any]:
+        start = place.clock()
+        results = self.launcher.call(self._piece, args, place)
+        args.clear()
+        done, seconds = self.spent.get(place, (0, 0))
+        self.spent[place] = done + work, seconds + loading + place.clock() - start
+        return results
 
-            return Launch((), compute, task.finish)
 
-        activity = timeline.Activity("task", "piece", stage.node.line)
-        super().__init__(device=launch, activity=activity)
-        self.timing, self._task, self._places = timing, task, by_context
-        self._paces, self._is_pinned = launcher.memory.paces(stage), launcher.forced is not None
+class _PieceJob(Job):
+    def __init__(self, batch: _Batch, task: Task) -> None:
+        super().__init__(device=partial(batch.launch, task), activity=batch.activity)
+        self._batch, self._task = batch, task
 
     def suits(self, thief: Worker, owner: Worker) -> bool:
         """Only if the thief would be done before the owner, whose other pieces are no smaller."""
-        task, paces = self._task, self._paces
-        if self._is_pinned or thief.context is None:
+        task, paces, launcher = self._task, self._batch.paces, self._batch.launcher
+        if launcher.forced is not None or thief.context is None:
             return False
-        place = self._places[thief.context]
+        place = launcher.place_of[thief.context]
         fetching = 0 if place.is_host and task.home.is_host else task.size / place.bandwidth
         fits = task.size <= place.limit and place.limit >= min(task.home.limit, 4 * task.size)
         waiting = task.work * paces.of(task.home) * (owner.backlog.count + 0.5)

@@ -109,8 +109,9 @@ def weighed(
     count = int(setting.seconds / _WORTH_A_PIECE / max(place.overhead for place, _ in weights))
     if not stealable or len(weights) == 1 or not count:
         return list(weights)
-    if is_uneven:  # each device gets a sample of the whole range
-        return list(weights) * min(2 * count + 2, _MOST_UNEVEN)
+    if is_uneven:  # each device gets a sample of the whole range, and ends on its smallest pieces
+        turns = range(min(count + 3, _MOST_UNEVEN), 0, -1)
+        return [(place, weight * size) for size in turns for place, weight in weights]
     halves = [0.5**k for k in range(1, min(count // 2, _MOST_TO_STEAL))]
     return [(place, weight * h) for place, weight in weights for h in (*halves, 1 - sum(halves))]
 

@@ -3,9 +3,10 @@
 import math
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fissile.ir.contents import Contents
 from fissile.passes.fission import joins
@@ -80,10 +81,14 @@ class Mover:
         extent = array.shape[array.axis]
         return found or _keep(array, place, self._joined(array, array.axis, 0, extent, place))
 
-    def window(self, array: Contents, axis: int, start: int, stop: int, place: Place) -> Contents:
+    def window(
+        self, array: Contents, axis: int, start: int, stop: int, place: Place
+    ) -> Contents | NDArray[Any]:
         """The items from `start` to `stop`, which go round the axis if they lie outside it."""
         if (start, stop) == (0, array.shape[axis]):
             return self.whole(array, place)
+        if place.is_host and array.host is not None and 0 <= start <= stop <= array.shape[axis]:
+            return array.host[along(axis, start, stop)]
         if not array.nbytes:
             return Contents.of(np.empty(resized(array.shape, axis, stop - start), array.dtype))
         return self._joined(array, axis, start, stop, place)

@@ -10,6 +10,8 @@ _LEAST_SHARE = 0.08
 _TRIAL_SHARE = 1 / 256
 #: Shares stay until one is off by this much, so that copies on the devices stay useful.
 _SLACK = 0.06
+#: Choices that rest on a pace are made again when that has moved by this part of itself.
+_DRIFT = 0.12
 #: A time this many times the usual may include a compile or a pause, and counts as no more.
 _OUTLIER = 3
 #: Where items take uneven times, a device may seem this much slower only for the items it got.
@@ -25,6 +27,9 @@ class Paces:
         self._paces: dict[Place, float] = {}
         self._has_run: set[Hashable] = set()
         self._shares: dict[Place, float] = {}
+        #: Rises when a pace has drifted from what it was at the last rise, which is `_noted`.
+        self.revision = 0
+        self._noted: dict[Place, float] = {}
 
     def record(self, place: Place, code: Hashable, work: float, seconds: float) -> None:
         """The first run of some `code` compiles it, and a brief one is mostly overhead."""
@@ -34,6 +39,10 @@ class Paces:
             for paces in (self, self._general or self):
                 usual = paces._paces.get(place, seconds / work)
                 paces._paces[place] = (usual + min(seconds / work, _OUTLIER * usual)) / 2
+            noted = self._noted.get(place, 0)
+            if abs(self._paces[place] - noted) > _DRIFT * noted:
+                self._noted[place] = self._paces[place]
+                self.revision += 1
 
     def of(self, place: Place) -> float:
         pace = self._paces.get(place) or place.pace
@@ -57,10 +66,20 @@ class Paces:
                 wanted[place] = max(speed / total, _TRIAL_SHARE)
             elif probing or speed >= min(_LEAST_SHARE, 0.5 / len(places)) * total:
                 wanted[place] = speed / total
-        old, total = self._shares, sum(wanted.values())
-        wanted = {place: share / total for place, share in wanted.items()}
-        if wanted.keys() != old.keys() or any(
-            abs(share - old[place]) > min(_SLACK, share / 4) for place, share in wanted.items()
-        ):
+        wanted, guessed = _parts(wanted), _parts({place: 1 / place.pace for place in wanted})
+        if _is_near(wanted, guessed, _SLACK / 2):  # noise does not tell like devices apart
+            self._shares = guessed
+        elif not _is_near(wanted, self._shares, _SLACK):
             self._shares = wanted
         return self._shares
+
+
+def _parts(weights: dict[Place, float]) -> dict[Place, float]:
+    total = sum(weights.values())
+    return {place: weight / total for place, weight in weights.items()}
+
+
+def _is_near(shares: dict[Place, float], others: dict[Place, float], slack: float) -> bool:
+    return shares.keys() == others.keys() and all(
+        abs(share - others[place]) <= min(slack, share / 4) for place, share in shares.items()
+    )

@@ -1,5 +1,6 @@
 """One device of a group."""
 
+import time
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -27,6 +28,8 @@ class Place:
     overhead = 2e-4
     #: In bytes a second: a guess at the speed of copies to it.
     bandwidth = 8e9
+    #: In seconds: what its work is timed by.
+    clock = staticmethod(time.perf_counter)
 
     def __init__(self, context: Context) -> None:
         self.context, self.name = context, context.device.name

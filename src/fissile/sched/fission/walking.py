@@ -1,6 +1,5 @@
 """Takes the host's steps of one call: scalars, stages whole or in pieces, loops and branches."""
 
-import time
 from collections.abc import Sequence
 from itertools import count
 from typing import Any
@@ -18,11 +17,13 @@ from fissile.sched.fission.collecting import Collector
 from fissile.sched.fission.judging import Judge, is_in_pieces
 from fissile.sched.fission.launching import Given, Launcher
 
+_NEVER = cancellation.Cancellation()
+
 
 class Walker:
     def __init__(self, launcher: Launcher, judge: Judge) -> None:
         self.launcher, self.judge, self.outline = launcher, judge, judge.outline
-        self._cancellation = cancellation.current() or cancellation.Cancellation()
+        self._cancellation = cancellation.current() or _NEVER
 
     def run(self, values: Values) -> Sequence[Any]:
         """`values` holds the arguments."""
@@ -68,8 +69,8 @@ class Walker:
         return inner.each(function.results)
 
     def _operation(self, stage: Stage, values: Values) -> Sequence[Any]:
-        judge, work = self.judge, self.judge.work(stage, values)
-        layout = judge.layout(stage, values, work, tight=False)
+        judge = self.judge
+        work, layout = judge.verdict(stage, values)
         if layout is None:
             try:
                 return self._whole(stage, values)
@@ -87,11 +88,12 @@ class Walker:
         launcher, piece, given = self.launcher, piece or stage.whole, given or {}
         arrays = [given.get(node) or values[node] for node in piece.sources if node.rank]
         work = self.judge.work(stage, values)
-        place, start = self.judge.home([stage], work, arrays), time.perf_counter()
+        place = self.judge.home([stage], work, arrays)
+        start = place.clock()
         args = launcher.arguments(piece, values, given, place)
         results = launcher.call(piece, args, place, divisible=False)
         if not stage.is_control:
-            launcher.memory.paces(stage).record(place, piece, work, time.perf_counter() - start)
+            launcher.memory.paces(stage).record(place, piece, work, place.clock() - start)
         return results
 
     def _loop(self, stage: Stage, loop: For | While, values: Values) -> Sequence[Any]:
