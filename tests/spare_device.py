@@ -124,4 +124,4 @@ class SpareProgram(DeviceProgram):
     def stored(self, result, call):
         array = DeviceArray.dense(call.allocate(result.nbytes), result.dtype, result.shape)
         self.driver.view(array.buffer, array)[...] = result
-        return array
+        return call.result(array)

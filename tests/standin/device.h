@@ -201,6 +201,12 @@ static inline void ptx_cvt_f32_f16(float& y, unsigned short x) {
 static inline void ptx_cvt_rn_f16_f32(unsigned short& y, float x) {
     y = x != x ? 0x7FFF : __builtin_bit_cast(unsigned short, _Float16(x));
 }
+#define EXTREME(name, sign, zeros)                                                    \
+    static inline void ptx_##name##_NaN_f32(float& y, float a, float b) {             \
+        y = a != a || b != b ? __int_as_float(0x7FFFFFFF) : a sign b ? a : b sign a ? b \
+            : __int_as_float(__float_as_int(a) zeros __float_as_int(b));              \
+    }
+EXTREME(min, <, |) EXTREME(max, >, &)
 
 // A thread that goes round a loop may be waiting for another.
 #define BURN (--machine->fuel > 0 || (machine->give_way(), true))

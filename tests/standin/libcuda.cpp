@@ -133,10 +133,15 @@ ENTRY(cuMemFree, (CUdeviceptr address),
 ENTRY(cuMemHostRegister, (void* address, size_t size, unsigned flags),
     current(), fail_if_asked(pinned_failures);
     require(flags & CU_MEMHOSTREGISTER_PORTABLE, "pinned for one card only");
+    require(flags & CU_MEMHOSTREGISTER_DEVICEMAP, "the stand-in maps all pinned memory");
     require(!containing(address, 1), "pinned twice", CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
     char* start = static_cast<char*>(address);
     allocations[start] = {nullptr, start, size};
     counters["pinned_bytes"] += size)
+ENTRY(cuMemHostGetDevicePointer, (CUdeviceptr* mapped, void* address, unsigned flags),
+    Allocation* found = containing(address, 1);
+    current(), require(found && !found->context && !flags, "not pinned");
+    *mapped = CUdeviceptr(address))
 ENTRY(cuMemHostUnregister, (void* address),
     current(), require(host_clock.covers(retire(address, true).uses), "unpinned during a copy"))
 ENTRY(cuMemPoolCreate, (CUmemoryPool* pool, const CUmemPoolProps* props),

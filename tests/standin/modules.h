@@ -109,13 +109,18 @@ struct Cubin {
 // `asm("a.b %0, %1;" : "=f"(y) : "h"(x))` becomes `ptx_a_b(y, x)`, which device.h must define.
 static void replace_ptx(std::string& text) {
     for (size_t at = 0; (at = text.find("asm(", at)) != text.npos; at++) {
-        char op[64], to[64], from[64];
+        char op[64], to[64], from[64], other[64] = "";
         int length = 0;
         sscanf(&text[at], R"*(asm("%63s %%0, %%1;" : "=%*c"(%63[^)]) : "%*c"(%63[^)]))%n)*", op, to,
                from, &length);
+        if (!length)
+            sscanf(&text[at],
+                   R"*(asm("%63s %%0, %%1, %%2;" : "=%*c"(%63[^)]) : "%*c"(%63[^)]), "%*c"(%63[^)]))%n)*",
+                   op, to, from, other, &length);
         if (!length) continue;
         std::replace(op, op + strlen(op), '.', '_');
-        text.replace(at, length, std::string("ptx_") + op + "(" + to + ", " + from + ")");
+        text.replace(at, length, std::string("ptx_") + op + "(" + to + ", " + from +
+                                 (*other ? ", " : "") + other + ")");
     }
 }
 

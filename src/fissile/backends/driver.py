@@ -100,6 +100,9 @@ class Call(Protocol):
 
     def free(self, buffer: Buffer) -> None: ...
 
+    def result(self, array: DeviceArray) -> Any:
+        """Takes a dense array in a buffer from `allocate`, which kernels may still be writing."""
+
 
 class DeviceProgram(ABC):
     """A program, with whichever of its variants have been compiled."""
@@ -108,7 +111,7 @@ class DeviceProgram(ABC):
     def run(self, args: Sequence[Any], call: Call) -> list[Any]:
         """Takes a `DeviceArray` or a Python or NumPy scalar for each input.
 
-        Each result is a NumPy scalar, or a dense `DeviceArray` in a buffer of its own from `call`.
+        Each result is a NumPy scalar, or what `call.result` has given for it.
         It writes to no arguments but those of `Program.written`, whose results it does not return.
         A failed check raises its site's error.
         """

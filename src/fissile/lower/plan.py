@@ -87,6 +87,7 @@ class Plan:
     foreign: list[Foreign] = field(default_factory=list)
     #: The program after the passes, and why each array between its kernels is stored.
     program: Program | None = None
+    fast_math: bool = False
     stored: list[tuple[Line | None, str]] = field(default_factory=list)
     #: For the profiler: the line at which each copy between kernels is made, and `line_of`.
     copies: list[Line | None] = field(default_factory=list)

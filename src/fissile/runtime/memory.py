@@ -309,6 +309,10 @@ class Lease:
             contents.copies[memory] = self._pinned[contents] = copy
         return copy
 
+    def result(self, array: DeviceArray) -> Contents:
+        self.keep(contents := Contents(array.dtype, array.shape, self._memory), array)
+        return contents
+
     def place(self, contents: Contents) -> Copy:
         """The copy of `contents`, which is made if there is none."""
         if (copy := self.pin(contents)) is not None:

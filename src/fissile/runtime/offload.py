@@ -55,7 +55,7 @@ class DeviceContext(Context):
             results = loaded.program.run(placed, lease)
             for position in loaded.source.written:
                 args[position][...] = self.memory.download(placed[position].buffer, args[position])
-            return [self._keep(r, lease) if isinstance(r, DeviceArray) else r for r in results]
+            return results
 
         try:
             return self.memory.lend(work)
@@ -73,11 +73,6 @@ class DeviceContext(Context):
         self.memory.upload(buffer, arg)
         return DeviceArray.dense(buffer, arg.dtype, arg.shape)
 
-    def _keep(self, array: DeviceArray, lease: Lease) -> Contents:
-        contents = Contents(array.dtype, array.shape, self.memory)
-        lease.keep(contents, array)
-        return contents
-
     def host_array(self, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
         with self.admit():
             return self.driver.host_array(shape, dtype)
@@ -88,7 +83,7 @@ class DeviceContext(Context):
                 self.memory.lend(lambda lease: lease.place(data))
             return data
         with self.admit():
-            return self.memory.lend(lambda lease: self._keep(self._place(data, lease), lease))
+            return self.memory.lend(lambda lease: lease.result(self._place(data, lease)))
 
     def duplicate(self, data: Contents | Lent) -> Any:
         node = Input(object(), data.dtype, (UNKNOWN,) * data.ndim)

@@ -13,9 +13,9 @@ def cost(monkeypatch):
     """Calls a compiled function. Gives its result, its launches, and its waits for the device."""
     waits, status = [], Submitter.status
 
-    def counted(submitter, size):
+    def counted(submitter, *wanted):
         waits.append(submitter._busy)
-        return status(submitter, size)
+        return status(submitter, *wanted)
 
     def measure(compiled, *args):
         compiled(*args)

@@ -85,7 +85,8 @@ class Pinned:
             block = _Block(size)
         except OSError:
             return None
-        if cu.cuMemHostRegister(block.address, size, cu.CU_MEMHOSTREGISTER_PORTABLE)[0] != SUCCESS:
+        flags = cu.CU_MEMHOSTREGISTER_PORTABLE | cu.CU_MEMHOSTREGISTER_DEVICEMAP
+        if cu.cuMemHostRegister(block.address, size, flags)[0] != SUCCESS:
             return None
         with suppress(AttributeError, OSError):
             block.pages.madvise(mmap.MADV_DOFORK)  # whatever the driver has asked for

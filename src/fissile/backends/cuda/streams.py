@@ -8,7 +8,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from fissile.backends.cuda import graphs
-from fissile.backends.cuda.calls import check, new_event, new_stream, wait
+from fissile.backends.cuda.calls import SUCCESS, check, new_event, new_stream, wait
 from fissile.backends.cuda.cards import Card
 from fissile.backends.cuda.modules import Parameters
 from fissile.backends.cuda.pinned import PINNED
@@ -51,8 +51,16 @@ class Stream(Queue):
         except BaseException:
             cu.cuStreamDestroy(self._stream)
             raise
+        self.mirror = self._mapped() or self.status
         self._spare_events: list[Any] = []
         self._interrupted = False
+
+    def _mapped(self) -> int:
+        """The address of the report for kernels, or 0 if the card cannot reach it."""
+        if self._report is None:
+            return 0
+        status, address = cu.cuMemHostGetDevicePointer(self._report.ctypes.data, 0)
+        return int(address) if status == SUCCESS else 0
 
     def __enter__(self) -> None:
         self._context.__enter__()
@@ -91,6 +99,12 @@ class Stream(Queue):
         check(cu.cuMemcpyDtoHAsync(report, self.status, size, self._stream))
         wait(cu.cuStreamQuery, self._stream, self._remind)
         return report[:size].tobytes()
+
+    def glance(self, size: int) -> bytes:
+        if self._report is None or self.mirror == self.status:
+            return self.read(size)
+        wait(cu.cuStreamQuery, self._stream, self._remind)
+        return self._report[:size].tobytes() if size else b""
 
     def interrupt(self) -> None:
         self._interrupted = True

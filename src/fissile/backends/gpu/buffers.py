@@ -79,6 +79,10 @@ class Buffers:
         while self.spare:
             self._free(self.spare.pop())
 
+    def hand_over(self, allocation: Allocation) -> Buffer:
+        self._all.remove(allocation)
+        return allocation.buffer
+
     def give_back_all(self) -> None:
         """For a call that starts again. Its queue is idle."""
         for allocation in list(self._all):

@@ -35,6 +35,8 @@ class Dialect(NamedTuple):
     whole_stores: dict[int, str]
     #: Whether a volatile access is atomic, and seen by all blocks.
     coherent: bool
+    #: Whether kernels also write their slots, and the site of a failure, to `Queue.mirror`.
+    mirrors: bool
 
 
 _TYPES = """\
@@ -86,6 +88,7 @@ typedef double f64;
         for size, kind in {2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}.items()
     },
     coherent=True,
+    mirrors=True,
 )
 
 OPENCL = Dialect(
@@ -142,6 +145,7 @@ __local i32 stopped;
     },
     whole_stores={},
     coherent=False,
+    mirrors=False,
 )
 
 DIALECTS = {"cuda": CUDA, "opencl": OPENCL}
@@ -157,6 +161,13 @@ FUNCTION f32 widened(f16 x) { return vload_half(0, (const half*)&x); }
 FUNCTION f16 narrowed(f32 x) { f16 y; vstore_half_rte(x, 0, (half*)&y); return y; }
 """,
 }
+
+#: From compute capability 8.0, each is one instruction. Of two zeros, the negative is the less.
+EXTREMES = "".join(
+    f"FUNCTION f32 quick_{name}(f32 x, f32 z) {{ f32 y; "
+    f'asm("{name[:3]}.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(x), "f"(z)); return y; }}\n'
+    for name in ("minimum", "maximum")
+)
 
 #: Arrays that threads make. The heap starts with the count of its bytes that are taken. A thread
 #: keeps the chunks that it takes in a list, and uses them again.

@@ -30,6 +30,20 @@ class Flow:
         for statement in everything:
             if statement not in in_kernels and self._is_deferred(statement):
                 self.deferred.update(dict.fromkeys(statement.defines(), statement))
+        #: The address of each slot, with its offset.
+        self.slots = {
+            step.value: int(step.args[1].constant)
+            for step in everything
+            if isinstance(step, kernel.Let) and step.op == "offset" and step.args[0] is self.status
+        }
+        #: The offsets of those that change by other means than a store, which a mirror misses.
+        self.unmirrored = {
+            self.slots[value]
+            for step in everything
+            if not isinstance(step, kernel.Load | kernel.Store)
+            for value in step.uses()
+            if value in self.slots
+        }
 
     def needs(self, statement: Statement) -> bool:
         pure = isinstance(statement, kernel.Let | kernel.Load | kernel.Get)

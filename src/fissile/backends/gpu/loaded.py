@@ -22,7 +22,7 @@ class Code:
     def __init__(self, plan: Plan, target: GpuTarget) -> None:
         [main] = plan.module.functions
         flow = Flow(main)
-        self.plan, self.source = plan, Source(plan, flow, target)
+        self.plan, self.flow, self.source = plan, flow, Source(plan, flow, target)
         self.host = HostSteps(main, flow, self.source.kernels, _layout_places(plan))
 
     def kernel_text(self, number: int | None) -> str:
@@ -66,6 +66,9 @@ class LoadedPlan:
         self.kernels = _kernels(code.source, driver) if self.sources else []
         #: Whether a kernel may report a failure, so that a wait must also read the status.
         self.can_fail = any(each.can_fail for each in self.sources)
+        #: The mirror of the status misses a heap that is full, and the slots at these offsets.
+        self.has_heap = any(each.heap for each in self.sources)
+        self.unmirrored = code.flow.unmirrored
         #: For the kernels that make arrays, by their place: the size of heap that has been enough.
         self.heaps: dict[int, int] = {}
 

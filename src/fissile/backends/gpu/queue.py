@@ -81,6 +81,8 @@ class Queue(ABC):
     name: str
     #: `STATUS_BYTES` of device memory with any contents, which live as long as the queue.
     status: Buffer
+    #: Where kernels whose dialect `mirrors` also write: the host's memory, or else the status.
+    mirror: Buffer = None
     #: Between calls: whether the status is known to be zeros.
     is_clear = False
 
@@ -104,6 +106,11 @@ class Queue(ABC):
 
         Ctrl-C must get through. The runner then calls `interrupt`, and `read` again.
         """
+
+    def glance(self, size: int) -> bytes:
+        """As `read`, but it may give the mirror, which takes no copy. That holds the status as it
+        was last read, and what kernels have written to it since."""
+        return self.read(size)
 
     @abstractmethod
     def interrupt(self) -> None:

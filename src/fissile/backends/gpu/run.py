@@ -1,6 +1,5 @@
 """Runs a plan once. The methods of `Run` are what its host steps call."""
 
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
@@ -22,13 +21,13 @@ from fissile.diagnostics import timeline
 from fissile.ir.array import Program
 from fissile.ir.errors import WRONG_VARIANT, CompilerError, Unsupported, at_line, located
 from fissile.ir.types import I64, DType, part_type
-from fissile.lower.gpu.state import SLOTS, VALUES
+from fissile.lower.gpu.state import SITE, SLOTS, VALUES
 
 _MOST_BLOCKS = 2**31 - 1
 #: A kernel's first heap has this much for each thread that runs, within limits.
 _HEAP_FOR_EACH_THREAD, _SMALLEST_HEAP, _LARGEST_FIRST_HEAP = 512, 1 << 16, 64 << 20
 _HEAP_GROWTH = 4
-_FLAGS = struct.Struct("ii")
+_NO_SITE = bytes(VALUES - SITE)
 #: While a loop runs, the status is read once in this many marks, to learn of a failure.
 _MARKS_BETWEEN_READS = 16
 
@@ -107,6 +106,8 @@ class Run:
             self._steps.clear()
         try:
             loaded.main(self, args, slots)
+            if loaded.has_heap:  # it may have to start again
+                self._wait()
             read = iter(slots)
             for dtype, rank in loaded.returned:  # while the kernels run
                 results.append(self._array(read, dtype, rank) if rank else _scalar(read, dtype))
@@ -116,10 +117,10 @@ class Run:
         self._wait()
         return results
 
-    def _array(self, slots: Iterator[Any], dtype: DType, rank: int) -> DeviceArray:
+    def _array(self, slots: Iterator[Any], dtype: DType, rank: int) -> Any:
         allocation = next(slots)
-        buffer = allocation.buffer if allocation.size else self._call.allocate(0)
-        return DeviceArray.dense(buffer, dtype, tuple(islice(slots, rank)))
+        buffer = self.buffers.hand_over(allocation) if allocation.size else self._call.allocate(0)
+        return self._call.result(DeviceArray.dense(buffer, dtype, tuple(islice(slots, rank))))
 
     # Steps
 
@@ -142,7 +143,8 @@ class Run:
             return
         steps, loaded, running = self._steps, self._loaded, blocks
         source, kernel = loaded.sources[place], loaded.kernels[place]
-        buffers = [steps.queue.status]
+        queue = steps.queue
+        buffers = [queue.status, queue.mirror] if source.mirrors else [queue.status]
         for each in operands:
             buffers.append(each and each.buffer)
         if source.heap or source.launch.resident:
@@ -238,7 +240,9 @@ class Run:
     # The status
 
     def slot(self, offset: int, dtype: DType) -> Any:
-        status = self._checked(self._steps.status((offset | 0x3FF) + 1))
+        exact = self._loaded.has_heap or offset in self._loaded.unmirrored
+        status = self._steps.status((offset | 0x3FF) + 1, exact)
+        self._check(status)
         return held(np.frombuffer(status, dtype, 1, offset)[0])
 
     def fail(self, site: int | None, values: tuple[Any, ...]) -> NoReturn:
@@ -250,24 +254,21 @@ class Run:
         )
 
     def _wait(self) -> None:
-        if status := self._steps.wait(SLOTS if self._loaded.can_fail else 0):
-            self._checked(status)
-        elif self._cancellation.cancelled:
-            raise CancelledError
+        loaded = self._loaded
+        self._check(self._steps.wait(SLOTS if loaded.can_fail else 0, loaded.has_heap))
 
-    def _checked(self, status: bytes) -> bytes:
-        cancelled, site = _FLAGS.unpack_from(status)
-        self._spoilt |= bool(cancelled or site)
-        if cancelled:
+    def _check(self, status: bytes | None) -> None:
+        if self._cancellation.cancelled:
             raise CancelledError
+        if not status or status[SITE:VALUES] == _NO_SITE:
+            return
+        self._spoilt, status = True, self._steps.status(SLOTS, True)
+        site = int.from_bytes(status[SITE:VALUES], "little", signed=True)
         if site == HEAP_FULL:
             self._grow_heaps(int(np.frombuffer(status, I64, 1, VALUES)[0]))
-        if site:
-            types = enumerate(self._plan.sites[site - 1][1])
-            self._raise(
-                site - 1, [np.frombuffer(status, t, 1, VALUES + 8 * n).item() for n, t in types]
-            )
-        return status
+        types = enumerate(self._plan.sites[site - 1][1])
+        values = [np.frombuffer(status, t, 1, VALUES + 8 * n).item() for n, t in types]
+        self._raise(site - 1, values)
 
     def _grow_heaps(self, wanted: int) -> NoReturn:
         if wanted < 0:

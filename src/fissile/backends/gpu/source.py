@@ -16,7 +16,7 @@ from fissile.ir.builder import Value
 from fissile.ir.errors import CompilerError
 from fissile.ir.kernel import Block, Statement
 from fissile.ir.kernel_gpu import Launch
-from fissile.ir.types import F16, I64, POINTER
+from fissile.ir.types import F16, F32, I64, POINTER
 from fissile.lower.gpu.state import SITE, VALUES
 from fissile.lower.gpu.target import GpuTarget
 from fissile.lower.plan import Plan
@@ -25,8 +25,8 @@ _USERS = {"fs_retain": 1, "fs_release": -1, "fs_is_unique": 0}
 
 
 class KernelSource(NamedTuple):
-    """Its parameters are the status, `buffers` and any heap; then `scalars`, and for a heap its
-    size and the number of blocks that the launch asks for."""
+    """Its parameters are the status, any mirror of that, `buffers` and any heap; then `scalars`,
+    and for a heap its size and the number of blocks that the launch asks for."""
 
     launch: Launch
     signature: Signature
@@ -34,12 +34,14 @@ class KernelSource(NamedTuple):
     scalars: list[Value]
     heap: bool
     can_fail: bool
+    mirrors: bool
     text: str
 
 
 class Source(Unit):
     def __init__(self, plan: Plan, flow: Flow, target: GpuTarget) -> None:
         super().__init__(plan, flow, target)
+        self.quick_extremes = target.extremes and plan.fast_math
         #: Launches whose kernels differ only in name share the first.
         self.distinct: dict[str, tuple[Signature, str]] = {}
         self.kernels = [_Kernel(self, launch).written() for launch in flow.launches]
@@ -53,8 +55,12 @@ class _Kernel(KernelText):
     def __init__(self, source: Source, launch: Launch) -> None:
         super().__init__(source, launch)
         self.heap = kernel_gpu.allocates(launch)
-        self.can_fail = self.heap
-        self.together = any(map(kernel_gpu.waits, kernel.statements(launch.body)))
+        steps = list(kernel.statements(launch.body))
+        fails = any(isinstance(step, kernel.Fail) and step.site is not None for step in steps)
+        gives = any(isinstance(s, kernel.Store) and s.pointer in source.flow.slots for s in steps)
+        self.can_fail = self.heap or fails
+        self.mirrors = self.d.mirrors and (fails or gives)
+        self.together = any(map(kernel_gpu.waits, steps))
         self.slots: dict[Statement, str] = {}
         self.declarations: dict[str, None] = {}
         self.attempts, self.on_failure = 0, "return;"
@@ -68,7 +74,8 @@ class _Kernel(KernelText):
             if isinstance(step, kernel.Let) and step.args[0] is self.source.flow.status:
                 scalars.append(step.args[1])
                 self.slots[step] = f"slot{len(self.slots)}"
-        pointers = ["status", *map(self.name, buffers), *["heap_base"] * self.heap]
+        pointers = ["status", *["mirror"] * self.mirrors, *map(self.name, buffers)]
+        pointers += ["heap_base"] * self.heap
         integers = [self._unpack(value) for value in scalars if value.constant is None]
         integers += [*self.slots.values(), *["heap_size", "blocks"] * self.heap]
         if len(pointers) + len(integers) > self.source.target.parameters:
@@ -85,7 +92,8 @@ class _Kernel(KernelText):
         signature = Signature(name, len(pointers), len(integers), launch.threads)
         named = signature, text.replace("@", name) + "\n}\n"
         signature, text = self.source.distinct.setdefault(text, named)
-        return KernelSource(launch, signature, buffers, scalars, self.heap, self.can_fail, text)
+        traits = self.heap, self.can_fail, self.mirrors
+        return KernelSource(launch, signature, buffers, scalars, *traits, text)
 
     def _unpack(self, value: Value) -> str:
         if value.dtype == I64:
@@ -135,6 +143,8 @@ class _Kernel(KernelText):
                 self._let(statement)
             case kernel.Load() | kernel.Store():
                 self.access(statement)
+                if self.mirrors and isinstance(statement, kernel.Store):
+                    self._mirror(statement)
             case kernel.Atomic():
                 self.atomic(statement)
             case kernel.Get(value, cell):
@@ -169,6 +179,11 @@ class _Kernel(KernelText):
             case _:
                 raise CompilerError(f"emit: a GPU has no {type(statement).__name__}")
 
+    def _mirror(self, store: kernel.Store) -> None:
+        if store.pointer in self.source.flow.slots:
+            [value], place = store.values, f"mirror + ({self.name(store.pointer)} - status)"
+            self.say(f"*({stored_name(value.dtype)}*)({place}) = {self.name(value)};")
+
     def _let(self, let: kernel.Let) -> None:
         value, args, d = let.value, [self.term(arg) for arg in let.args], self.d
         match let.op:
@@ -196,6 +211,9 @@ class _Kernel(KernelText):
                 self.declarations["u32 steps = 0;"] = None
                 due = f"++steps % {let.detail} == 0 && " if let.detail > 1 else ""
                 self.define(value, f"{due}*(volatile GLOBAL u64*)status")
+            case "minimum" | "maximum" if value.dtype == F32 and self.source.quick_extremes:
+                self.source.require(dialects.EXTREMES)
+                self.define(value, f"quick_{let.op}({args[0]}, {args[1]})")
             case op if op in CONVERSIONS:
                 if op == "cast" and F16 in (value.dtype, args[0].dtype):
                     self.source.require(dialects.HALVES[self.source.target.backend])
@@ -231,11 +249,12 @@ class _Kernel(KernelText):
 
     def _fail(self, site: int | None, values: tuple[Value, ...]) -> None:
         if site is not None:
-            self.can_fail = True
             self.say(f"if (claim(status + {SITE}, {site + 1})) {{")
             for place, value in enumerate(values):
                 slot = f"*(GLOBAL {stored_name(value.dtype)}*)(status + {VALUES + 8 * place})"
                 self.say(f"    {slot} = {self.name(value)};")
+            if self.mirrors:
+                self.say(f"    *(i32*)(mirror + {SITE}) = {site + 1};")
             self.say(f"    {self.d.fence}")
             self.say("}")
         self.say(self.on_failure)

@@ -28,7 +28,7 @@ class Submitter:
             self.queue = driver.new_queue()
         #: What has been read of the status, if no step has come since.
         self._status = b""
-        self._busy = False
+        self._busy = self._is_exact = False
         self._waits = self._unmarked = 0
         self._marks: list[Any] = []
         self._recordings: list[Recording] = []
@@ -57,17 +57,19 @@ class Submitter:
         if type(step) is Launch:
             counts["launches"] += 1
 
-    def status(self, size: int) -> bytes:
-        """The first `size` bytes of the status or more, once all steps are done."""
+    def status(self, size: int, exact: bool) -> bytes:
+        """The first `size` bytes or more of the status, once all steps are done. Unless it must be
+        `exact`, its mirror will do."""
         self._waits += 1
-        if self._busy or len(self._status) < size:
-            self._status, self._busy = self.queue.read(size), False
+        if self._busy or len(self._status) < size or exact > self._is_exact:
+            self._status = self.queue.read(size) if exact else self.queue.glance(size)
+            self._busy, self._is_exact = False, exact
         return self._status
 
-    def wait(self, size: int) -> bytes | None:
+    def wait(self, size: int, exact: bool) -> bytes | None:
         """`status`, unless no step has come since the last wait."""
         self._waits += 1
-        return self.status(size) if self._busy else None
+        return self.status(size, exact) if self._busy else None
 
     def throttle(self) -> bool:
         """Keeps the host near the device. Gives whether it has waited."""
@@ -130,7 +132,7 @@ class Submitter:
             queue.interrupt()
             while self._busy:
                 with suppress(KeyboardInterrupt):  # no buffer may be freed under a kernel
-                    self.status(VALUES)
+                    self.status(VALUES, True)
         if self.timed:
             self._report(self.timed)
         for mark in self._marks:

@@ -62,7 +62,7 @@ def lower(program: Program, variant: Variant, fast_math: bool, target: GpuTarget
     if program.written and any(isinstance(step, Launch) and allocates(step) for step in steps):
         plan = planned(may_restart=True)  # a call starts again if its kernels' heap is too small
     plan.program, plan.stored = optimised, reasons[::-1]
-    plan.line = line_of(program)
+    plan.line, plan.fast_math = line_of(program), fast_math
     if checking():
         kernel_check.check(plan.module, "lower")
     return plan

@@ -27,8 +27,11 @@ class GpuTarget:
     parameters: int = 512
     float64: bool = True
     atomics64: bool = True
+    #: Whether the least or greatest of two `float32`, which keeps NaN, is one instruction.
+    extremes: bool = False
 
 
 def cuda_target(capability: int, processors: int) -> GpuTarget:
     """`capability` is 90 for sm_90."""
-    return GpuTarget(f"CUDA sm_{capability}", "cuda", processors, warp=32, progress=True)
+    name = f"CUDA sm_{capability}"
+    return GpuTarget(name, "cuda", processors, warp=32, progress=True, extremes=capability >= 80)
