@@ -173,7 +173,7 @@ def compact(d):
         d.let(f"{d.use(kept)} + len({kept})")
     _consume(d, kept)
     # No item is 0, so the result shows if a dropped one is taken for that.
-    return d.attempt(lambda d: d.let(f"xp.min(abs({d.use(kept)}) % 5 + 1)"))
+    return d.attempt(lambda d: d.let(f"xp.min(abs(xp.real({d.use(kept)})) % 5 + 1)"))
 
 
 @move(2)
