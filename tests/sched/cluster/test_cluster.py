@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from concurrent.futures import CancelledError
 from typing import NamedTuple
 
 import dask
@@ -159,6 +160,32 @@ def test_a_client_that_is_closed_or_in_a_list(client):
         assert total(X) == X.sum()
     with pytest.raises(RuntimeError, match="client is closed"):
         total(X)
+
+
+def test_cancelling_stops_the_pieces_that_have_begun(client, split):
+    def running():
+        return client.run(lambda dask_worker: len(dask_worker.state.executing)).values()
+
+    def until(holds):
+        deadline = time.monotonic() + 30
+        while not holds():
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+
+    def halve(item):
+        while item >= 0:
+            item /= 2
+        return item
+
+    endless = fs.jit(lambda x: fs.map(halve, x), on=split)
+    assert_same(endless(-np.ones(9)), -np.ones(9))
+    call = endless.submit(np.ones(9))
+    until(lambda: all(running()))
+    assert call.cancel()
+    with pytest.raises(CancelledError):
+        call.wait()
+    until(lambda: not any(running()))
+    assert_same(endless(-np.ones(9)), -np.ones(9))
 
 
 def test_a_killed_worker_costs_time_and_not_the_result(client):

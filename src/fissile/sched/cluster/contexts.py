@@ -137,10 +137,14 @@ class WorkerContext(Context):
         arrays = sum(node.rank > 0 for node in program.results)
         with timeline.timed(timeline.here(self.device.name), activity):
             future = self.begin(loaded, args)
-            if arrays:
-                summary = self._result(self._submit(operator.getitem, future, 0))
-            else:
-                summary = self._result(future)[0]
+            awaited = self._submit(operator.getitem, future, 0) if arrays else future
+            try:
+                summary = self._result(awaited) if arrays else self._result(future)[0]
+            except BaseException:
+                # A traceback would keep them, and a piece runs for as long as it is wanted.
+                awaited.release()
+                future.release()
+                raise
         if summary.failure is not None:
             raise loaded.packed.sites[summary.failure[0]].error(summary.failure[1])
         results = [
