@@ -90,6 +90,12 @@ def test_choices_are_made_again_only_when_a_speed_has_changed(monkeypatch):
     assert judged and 0.6 < planned(function) < 0.67
 
 
+def test_remembered_choices_follow_shapes_and_scalars():
+    function = fs.jit(lambda x, k: x[k:] + 1, on=forced([Spare(0), "reference"], 3))
+    for size, k in [(50, 3), (50, 3), (50, 40), (90, 40), (90, 89), (90, 40), (50, 3)]:
+        assert_same(function(X[:size], k), X[k:size] + 1)
+
+
 def test_a_far_slower_device_is_left_out_and_tried_again():
     devices, function = warmed(0.03, 2)
     assert done(devices, function) == [1, 0]

@@ -23,6 +23,11 @@ def heat(u):
     return fs.for_loop(0, 9, lambda _, u: blur(u), u)
 
 
+def softmax(rows, store=lambda x: x):
+    weights = fs.exp(rows - store(fs.max(rows, axis=1, keepdims=True)))
+    return weights / store(fs.sum(weights, axis=1, keepdims=True))
+
+
 PROGRAMS = {
     "sum": lambda u: fs.sum(u * u),
     "columns": lambda u: u.max(axis=0),
@@ -33,6 +38,7 @@ PROGRAMS = {
     "filter": lambda u: u[u > -8],
     "histogram": lambda u: fs.zeros(19).at[u.astype(int)].add(1.0),
     "sort": lambda u: fs.sort(u[:160].reshape(-1)),
+    "long rows": lambda u: u.reshape(2, -1) - u.reshape(2, -1).max(axis=1, keepdims=True),
     "product": lambda u: u[:40] @ u.T,
 }
 
@@ -93,8 +99,23 @@ def test_a_result_that_no_disk_could_hold_fails_at_once():
             fs.run(fs.generate((1 << 23, 1 << 23), lambda i, j: i + j), on=context)
 
 
-def test_what_cannot_be_cut_small_enough_names_the_sizes():
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: fs.searchsorted(x, x[:9]),
+        lambda x: fs.fold_segments(add, 0, x, offsets=np.array([0, 3, PLATE.size])),
+        lambda x: softmax(x.reshape(2, -1)),
+    ],
+    ids=["search", "segment", "row"],
+)
+def test_what_cannot_be_cut_small_enough_says_so(function):
     with fs.Context(Spare(), memory_limit=LIMIT) as context:
-        with pytest.raises(MemoryError, match=r"spare:0.*memory limit.*32768 bytes"):
-            fs.run(fs.use(PLATE.ravel())[np.arange(100) * 99], on=context)
+        with pytest.raises(MemoryError, match=r"(?s)spare:0.*limit.*32768 bytes.*did not help"):
+            fs.jit(function, on=context)(np.sort(PLATE.ravel()))
         assert fs.run(fs.sum(PLATE), on=context) == PLATE.sum()
+
+
+def test_long_rows_stream_once_their_reductions_are_stored():
+    rows, context = PLATE.reshape(2, -1), fs.Context(Spare(), memory_limit=LIMIT)
+    got = fs.run(softmax(rows, fs.compute), on=context)
+    np.testing.assert_allclose(got, fs.run(softmax(rows), on="reference"))

@@ -15,6 +15,7 @@ one binary and fail with the same message. It is an ordinary program, which any 
 | `closing` | makes a program of its own from a part of another |
 | `windows`, `intervals` | the parts of its arrays that a piece reads |
 | `splits`, `permutes`, `sorts` | the pieces of each kind of operation |
+| `lookups` | an operation without its reads of an array that no device can hold |
 | `ghosts` | several steps of a stencil on one piece, between two exchanges of halos |
 | `joins` | programs that cut and join arrays |
 """

@@ -18,6 +18,7 @@ from fissile.passes.fission import splits
 from fissile.passes.fission.closing import Host, Piece, depends_on_backend, slot
 from fissile.passes.fission.effort import Effort
 from fissile.passes.fission.ghosts import STEP, STEPS, Ghosted, ghosted
+from fissile.passes.fission.lookups import Lifted, lifted
 from fissile.passes.fission.permutes import of_permute
 from fissile.passes.fission.scalars import formula
 from fissile.passes.fission.sorts import of_sort
@@ -53,6 +54,7 @@ class Stage:
         #: The scalars that may decide its extents, or what it reads.
         self.counts = [node for node in self.uses if not node.rank and node.dtype.kind in "biu"]
         self.results = self.node.results if isinstance(self.node, Op) else (self.node,)
+        self._lifted: dict[Nodes, Lifted | None] = {}
 
     @cached_property
     def made(self) -> list[tuple[DType, Nodes]]:
@@ -76,6 +78,15 @@ class Stage:
         """Of two that move as much data, the earlier is the better."""
         find = _SPLITS.get(type(self.node))
         return list(find(self.host, self.node)) if find and self.results else []
+
+    def without(self, sources: Nodes) -> Lifted | None:
+        """It with the reads of `sources` left to the host, as far as they can be."""
+        if sources not in self._lifted:
+            op, made = self.node, None
+            if isinstance(op, Op) and op.lambdas and self.splits:
+                made = lifted(self.host, op, sources)
+            self._lifted[sources] = made
+        return self._lifted[sources]
 
     @cached_property
     def is_ragged(self) -> bool:

@@ -2,6 +2,8 @@
 
 Samples give the keys at which buckets begin. Each piece deals out its keys, in order, and each
 bucket is then sorted alone. Equal keys are told apart by position, so buckets stay even.
+
+Dealing reads every piece once for each bucket. A row that streams is sorted in runs instead.
 """
 
 from collections.abc import Iterator
@@ -32,6 +34,18 @@ class Bucketed(Split):
     bucket: Nodes
 
 
+@dataclass(eq=False)
+class Runs(Split):
+    """For `keys` of one row. `piece` sorts the first of `bucket`, which begins at `FIRST`.
+
+    It gives the keys, and perhaps their positions. `order` takes slices of those as `bucket`.
+    """
+
+    keys: Node
+    order: Piece
+    bucket: Nodes
+
+
 def of_sort(host: Host, op: Sort) -> Iterator[Split]:
     for axis, extent in enumerate(op.keys.shape[:-1]):
         rows = window(op.keys, axis)
@@ -39,6 +53,35 @@ def of_sort(host: Host, op: Sort) -> Iterator[Split]:
         yield Apart(f"along axis {axis}", extent, axis, Footprint(host.ids, [rows]), piece)
     if op.keys.rank == 1:
         yield _bucketed(host, op)
+    yield _in_runs(host, op)
+
+
+def _picked(op: Sort, array: Node, order: Node) -> Nodes:
+    made = build.generate(TRUE, array.shape, lambda at: [Index(array, (Index(order, at),))])
+    return like(op, made).results
+
+
+def _ordering(host: Host, op: Sort) -> tuple[Piece, Nodes]:
+    """What sorts a bucket, and the slots for that: its keys, and perhaps their positions."""
+    size = (slot(),)
+    bucket = (slot(op.keys.dtype, size), slot(I64, size))[: 1 + op.positions]
+    ordered = like(op, Sort(TRUE, bucket[0], op.positions)).results
+    return host.close(_picked(op, bucket[1], *ordered) if op.positions else ordered), bucket
+
+
+def _in_runs(host: Host, op: Sort) -> Split:
+    (order, bucket), axis, piece = _ordering(host, op), op.keys.rank - 1, None
+    if op.positions:
+        keys = bucket[0]
+        (own,) = like(op, Sort(TRUE, keys, True)).results
+
+        def item(at: Nodes) -> Nodes:
+            return Index(keys, (Index(own, at),)), prim("add", FIRST, Index(own, at))
+
+        piece = host.close(like(op, build.generate(TRUE, keys.shape, item)).results)
+    footprint = Footprint(host.ids, [window(op.keys, axis)])
+    method = "as sorted runs, and then as buckets of keys"
+    return Runs(method, op.keys.shape[-1], axis, footprint, piece or order, op.keys, order, bucket)
 
 
 def _precedes(key: Node, position: Node, bound: Nodes) -> Node:
@@ -69,13 +112,6 @@ def _bucketed(host: Host, op: Sort) -> Split:
         prim("bitwise_or", upper[2], _precedes(key, position, upper)),
     )
     dealt = Filter(TRUE, build.function(at, (keep, key, position)[: 2 + op.positions]))
-
-    size = (slot(),)
-    bucket = (slot(dtype, size), slot(I64, size))[: 1 + op.positions]
-    (ordered,) = like(op, Sort(TRUE, bucket[0], op.positions)).results
-    if op.positions:
-        made = build.generate(TRUE, size, lambda at: [Index(bucket[1], (Index(ordered, at),))])
-        (ordered,) = like(op, made).results
     return Bucketed(
         "into buckets of keys",
         op.keys.shape[0],
@@ -86,6 +122,5 @@ def _bucketed(host: Host, op: Sort) -> Split:
         upper,
         host.close(like(op, build.generate(TRUE, (samples,), sampled)).results),
         samples,
-        host.close((ordered,)),
-        bucket,
+        *_ordering(host, op),
     )

@@ -168,7 +168,7 @@ class _Finder:
     def _axis(self, read: Index) -> int | None:
         """The axis on which `read` keeps to a part of its array."""
         for axis, position in enumerate(read.indices):
-            is_known = set(self._arrays([position])) <= set(self.footprint.tables)
+            is_known = set(self._arrays([build.unpinned(position)])) <= set(self.footprint.tables)
             if self._moves(position) and is_known:
                 return axis
         if self.index is None:

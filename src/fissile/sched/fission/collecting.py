@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,14 @@ from fissile.ir.node import Node
 from fissile.passes.fission.closing import Piece
 from fissile.passes.fission.outline import Stage
 from fissile.passes.fission.scalars import Values
-from fissile.passes.fission.sorts import Bucketed
+from fissile.passes.fission.sorts import Bucketed, Runs
 from fissile.passes.fission.splits import Apart, Carried, Merged, Reduced
 from fissile.passes.fission.windows import COUNT, FIRST
 from fissile.sched.fission.arrays import Part, Pieced, along
 from fissile.sched.fission.launching import Given, Launcher, Task
 from fissile.sched.fission.layouts import Layout, Share
 from fissile.sched.fission.places import Place
+from fissile.sched.fission.runs import sorted_in_runs
 from fissile.sched.fission.spilling import host_array
 
 #: For each piece of a sort: how many keys help to choose the buckets.
@@ -51,7 +53,7 @@ class Assembly:
     def finished(self) -> list[Contents]:
         if self.wholes:
             return [Contents.of(whole) for whole in self.wholes]
-        rows = sorted(self._parts, key=lambda parts: parts[0].first)
+        rows = sorted(self._parts, key=lambda parts: parts[0][:2])
         return [Pieced(self.axis, parts) for parts in zip(*rows)]
 
 
@@ -77,6 +79,8 @@ class Collector:
                 return self._carried(split)
             case Bucketed() as split:
                 return self._bucketed(split)
+            case Runs() as split:
+                return [sorted_in_runs(self.launcher, self.stage, split, self.shares, self.values)]
         return self._apart(lambda share: {})
 
     def _run(self, piece: Piece, given: Given) -> list[Any]:
@@ -201,20 +205,19 @@ class Collector:
 
         def bucket(number: int) -> list[Pieced]:
             given = dict(zip(split.lower + split.upper, bounds[number] + bounds[number + 1]))
-            dealt = self._each(split.piece, shares, lambda share: given, self._kept)
+            dealt = self._each(split.piece, shares, lambda share: given)
             return [Pieced.joining(0, column) for column in zip(*dealt)]
 
-        def sorting(share: Share, arrays: list[Pieced]) -> Task:
-            given = dict(zip(split.bucket, arrays))
-            work = self.work * arrays[0].shape[0] / extent
-            return Task(share.home, lambda _: given, work, finish=partial(self._kept, share))
+        def sorting(home: Place, first: int, arrays: list[Pieced]) -> Task:
+            given, size = dict(zip(split.bucket, arrays)), arrays[0].shape[0]
+            put = partial(assembly.put, first, first + size, first)
+            return Task(home, lambda _: given, self.work * size / extent, finish=put)
 
-        rows, width = [], len(self.launcher.places) if self.streams else len(shares)
-        for first in range(0, len(shares), width):
-            numbers = range(first, min(first + width, len(shares)))
-            tasks = [sorting(shares[number], bucket(number)) for number in numbers]
-            rows += self.launcher.batch(self.stage, split.order, self.values, tasks)
-        return self._in_a_row(rows)
+        assembly, buckets = self._assembly(), list(map(bucket, range(len(shares))))
+        firsts = accumulate([arrays[0].shape[0] for arrays in buckets], initial=0)
+        tasks = list(map(sorting, [share.home for share in shares], firsts, buckets))
+        self.launcher.batch(self.stage, split.order, self.values, tasks)
+        return assembly.finished()
 
 
 def _stacks(slots: Sequence[Node], columns: Sequence[Sequence[Any]]) -> Given:

@@ -14,7 +14,7 @@ from fissile.passes.fission.splits import Apart, Carried
 from fissile.sched.fission import stepping
 from fissile.sched.fission.arrays import Part, Pieced, Planned, resized
 from fissile.sched.fission.judging import Judge
-from fissile.sched.fission.layouts import Cut, Share, shape_of
+from fissile.sched.fission.layouts import Cut, Share, shape_of, size_of
 from fissile.sched.fission.moving import lacking
 
 _MOST_LISTED = 8
@@ -73,6 +73,13 @@ def _stage(judge: Judge, stage: Stage, values: Values) -> Iterator[str]:
         yield "each piece where it lies, if the cuts fall between the new rows"
     elif stage.is_control and judge.is_worth_stepping(stage, values):
         yield from _control(judge, stage, values)
+    elif not stage.is_control and (detour := judge.verdict(stage, values).detour):
+        if detour.lifted is None:
+            yield f"on {detour.place.name} alone: it reads more than another device holds"
+        else:
+            size = sum(size_of(values, [each.items]) for each in detour.lifted.lookups)
+            picked = f"the host picks {units.size(size)} from arrays that are too large for it"
+            yield f"on {detour.place.name}, after {picked}"
     elif stage.is_control or (layout := judge.layout(stage, values, work, False)) is None:
         yield f"whole on {_home(judge, stage, values)}: {_why_whole(judge, stage, values)}"
     else:

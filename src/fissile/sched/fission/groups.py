@@ -35,7 +35,7 @@ from fissile.sched.fission.walking import Walker
 #: One call in so many gives a share also to the devices that have been too slow.
 _CALLS_FOR_A_PROBE = 32
 #: A piece that does not fit is split in turn, perhaps along another axis, so many times over.
-_DEEPEST = 3
+_DEEPEST = 4
 #: For an array that `fs.array` has put on a group: the same items, in pieces.
 _twins: weakref.WeakKeyDictionary[Contents, Pieced] = weakref.WeakKeyDictionary()
 
@@ -104,8 +104,6 @@ class Group(Context):
         return tuple([place.context._setting() for place in self._places])
 
     def _overflow(self, place: Place, memory: Memory, program: Program, args: list[Any]) -> Any:
-        if self._depth >= _DEEPEST:
-            raise  # the caller is handling a MemoryError
         if place not in self._deeper:
             self._deeper[place] = Group([place], depth=self._depth + 1)
         deeper = self._deeper[place]
@@ -131,7 +129,8 @@ class Group(Context):
         """One for each outline that may fit `args`, which have been `taken`."""
         launcher = loaded.launcher
         if launcher is None or launcher.places != places:
-            launcher = Launcher(places, loaded.memory, self._batches, self._overflow, self._forced)
+            overflow = self._overflow if self._depth < _DEEPEST else None
+            launcher = Launcher(places, loaded.memory, self._batches, overflow, self._forced)
             loaded.launcher = launcher
         probing = loaded.calls % _CALLS_FOR_A_PROBE == _CALLS_FOR_A_PROBE - 1
         shapes, last, known = loaded.last

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple
 
-from fissile.ir.array import Filter, For
+from fissile.ir.array import Cond, Filter, For
 from fissile.ir.contents import Contents
 from fissile.ir.node import Node
 from fissile.passes.fission.effort import UNKNOWN_TRIPS
@@ -14,6 +14,7 @@ from fissile.sched.fission.arrays import Pieced
 from fissile.sched.fission.launching import Launcher
 from fissile.sched.fission.layouts import Chooser, Layout, Setting
 from fissile.sched.fission.moving import lacking
+from fissile.sched.fission.oversize import Detour, detour
 from fissile.sched.fission.places import Place
 
 #: Splitting must save this many times the overhead of a device.
@@ -25,6 +26,14 @@ _SMALL = 1 << 16
 def is_in_pieces(array: Any) -> bool:
     apart = isinstance(array, Pieced) and len(array.parts) > 1
     return apart and array.nbytes >= _SMALL
+
+
+class Verdict(NamedTuple):
+    """On an operation. With neither a layout nor a detour, it runs whole."""
+
+    work: float
+    layout: Layout | None
+    detour: Detour | None
 
 
 class Judge:
@@ -100,6 +109,9 @@ class Judge:
         """Whether anything in the program, or in the loop or branch `outer`, should be split."""
         arrays = self.outline.program.inputs if outer is None else outer.arrays
         pieced = any(is_in_pieces(values[array]) for array in arrays if array.rank)
+        # The host reads single items where they lie.
+        if outer and ((pieced and isinstance(outer.node, Cond)) or self.overflows(outer, values)):
+            return True
         for stage in self.outline.stages(outer):
             if stage.is_control:
                 found = self._gains_in_rounds(stage, values)
@@ -121,16 +133,20 @@ class Judge:
         steps = self.guess(stage.node.body.extents[0], values)
         return self.gains(stage, self.work(stage, values) * steps) and stage.ghosted is not None
 
-    def verdict(self, stage: Stage, values: Values) -> tuple[float, Layout | None]:
-        """The `work` and the `layout` of an operation, from memory if nothing has changed."""
+    def verdict(self, stage: Stage, values: Values) -> Verdict:
+        """From memory if nothing has changed."""
         revision = self.memory.paces(stage).revision
         basis = self._data(stage, values), self.places, self._probing, revision
-        last, verdict = self.memory.verdicts.get(stage, (None, (0, None)))
-        if basis != last or (verdict[1] and stage.is_ragged):
-            work = self.work(stage, values)
-            verdict = work, self.layout(stage, values, work, tight=False)
+        verdict: Verdict
+        last, verdict = self.memory.verdicts.get(stage, (None, None))
+        if basis != last or (verdict.layout and stage.is_ragged):
+            work, way = self.work(stage, values), None
+            layout = self.layout(stage, values, work, tight=False)
+            if self.overflows(stage, values) and stage.splits:
+                way = detour(stage, values, layout, self.places)
+            verdict = Verdict(work, layout, way)
             self.memory.verdicts[stage] = basis, verdict
-        return cast("tuple[float, Layout | None]", verdict)
+        return verdict
 
     def layout(self, stage: Stage, values: Values, work: float, tight: bool) -> Layout | None:
         """None if `stage` should run whole."""

@@ -31,6 +31,20 @@ Given: TypeAlias = Mapping[Node, Any]
 Overflow: TypeAlias = Callable[[Place, "Memory", Program, list[Any]], list[Any]]
 
 
+_UNCUT = (
+    "Cutting the work into pieces did not help. A device must hold all of one segment, of an array "
+    "that a loop searches, and of a row that is reduced several times (store each reduction with "
+    "fs.compute). Raise the memory limit, or add a device that is large enough to `on`."
+)
+
+
+def uncut(error: MemoryError) -> MemoryError:
+    """`error`, with a note on why streaming has not avoided it."""
+    if _UNCUT not in getattr(error, "__notes__", ()):
+        error.add_note(_UNCUT)
+    return error
+
+
 class Forced(NamedTuple):
     """Splits whatever can be split, however small it is. It serves to test the pieces."""
 
@@ -89,7 +103,7 @@ class Launcher:
         places: Sequence[Place],
         memory: Memory,
         batches: Batches,
-        overflow: Overflow,
+        overflow: Overflow | None,
         forced: Forced | None,
     ) -> None:
         self.places, self.memory, self.forced = places, memory, forced
@@ -113,10 +127,18 @@ class Launcher:
         context, program = place.context, piece.program
         try:
             results = context.call(self.memory.loaded(context, program), args)
-        except MemoryError:
+        except MemoryError as error:
             if not divisible or place.limit == math.inf:
                 raise
-            results = self._overflow(place, self.memory, program, args)
+            if self._overflow is None:
+                raise uncut(error) from None
+            try:
+                results = self._overflow(place, self.memory, program, args)
+            except MemoryError:
+                roomiest = max(self.places, key=lambda each: each.limit)
+                if roomiest.limit <= place.limit:
+                    raise
+                return self.call(piece, args, roomiest)
         return list(map(_held, results, program.results))
 
     def run(self, piece: Piece, values: Values, given: Given, place: Place) -> list[Any]:

@@ -13,7 +13,7 @@ from fissile.ir.node import Node
 from fissile.passes.fission.closing import Piece
 from fissile.passes.fission.outline import Stage
 from fissile.passes.fission.scalars import Values
-from fissile.passes.fission.sorts import Bucketed
+from fissile.passes.fission.sorts import Bucketed, Runs
 from fissile.passes.fission.splits import Apart, Carried, Merged, Split
 from fissile.sched.fission.arrays import Pieced
 from fissile.sched.fission.moving import lacking
@@ -21,6 +21,8 @@ from fissile.sched.fission.places import Place
 
 #: Three pieces pass through a device at once, and each needs some room to work in.
 PIECES_IN_MEMORY = 4
+#: The part of a device's memory that may go to what each piece needs whole.
+WHOLES_IN_MEMORY = 0.75
 #: Of one share. Those that are still too large are cut again when their turn comes.
 MOST_PIECES = 4096
 #: A long share is cut by halves into so many pieces at most, for others to steal.
@@ -160,7 +162,13 @@ class Chooser:
     def best(self, splits: Sequence[Split]) -> Layout | None:
         """The layout that moves least; None if there is too little to cut."""
         rated = [self._rated(s) for s in splits if self.values[s.extent] > 1]
+        rated = [each for each in rated if self._serves(each[1])]
         return min(rated, key=lambda each: each[0])[1] if rated else None
+
+    def _serves(self, layout: Layout) -> bool:
+        if isinstance(split := layout.split, Runs):
+            return layout.streams and math.prod(self.values[split.keys].shape[:-1]) == 1
+        return not (layout.streams and isinstance(split, Bucketed))
 
     def _items(self, array: Node) -> Any:
         return self.values[array].read()
@@ -181,7 +189,7 @@ class Chooser:
                 cuts = following(array, extent, setting.places) if array.nbytes else None
                 if cuts and (moves or not window.positions):
                     return cuts
-        stealable = not isinstance(split, Merged | Carried | Bucketed)
+        stealable = not isinstance(split, Merged | Carried | Bucketed | Runs)
         return by_weight(extent, weighed(setting, stealable, self.stage.is_uneven))
 
     def _windows(self, split: Split, bounds: list[tuple[int, int]]) -> int:
@@ -226,7 +234,8 @@ class Chooser:
             touched += math.prod(values.each(self.stage.node.element.extents)) * len(shares)
         cost = moved + touched / 8
         cost *= max(1, len(self.setting.weights) / len(shares)) ** 2
-        misfits = any(fixed > home.limit * 0.75 for home in homes if partial or not home.is_host)
+        limits = [home.limit for home in homes if partial or not home.is_host]
+        misfits = fixed > WHOLES_IN_MEMORY * min(limits, default=math.inf)
         return (misfits, cost), Layout(split, shares, moved, streams)
 
 

@@ -14,8 +14,9 @@ from fissile.passes.fission.outline import Block, Stage
 from fissile.passes.fission.scalars import Values, scalar
 from fissile.sched.fission import stepping
 from fissile.sched.fission.collecting import Collector
+from fissile.sched.fission.fetching import fetched
 from fissile.sched.fission.judging import Judge, is_in_pieces
-from fissile.sched.fission.launching import Given, Launcher
+from fissile.sched.fission.launching import Given, Launcher, uncut
 
 _NEVER = cancellation.Cancellation()
 
@@ -70,13 +71,19 @@ class Walker:
 
     def _operation(self, stage: Stage, values: Values) -> Sequence[Any]:
         judge = self.judge
-        work, layout = judge.verdict(stage, values)
+        work, layout, detour = judge.verdict(stage, values)
+        if detour is not None:
+            if detour.lifted is not None:
+                return fetched(self.launcher, detour.lifted, values, detour.place)
+            return self.launcher.run(stage.whole, values, {}, detour.place)
         if layout is None:
             try:
                 return self._whole(stage, values)
-            except MemoryError:
-                if not judge.is_limited or not (layout := judge.layout(stage, values, work, True)):
+            except MemoryError as error:
+                if not judge.is_limited:
                     raise
+                if not (layout := judge.layout(stage, values, work, True)):
+                    raise uncut(error) from None
         if debug.sched:
             cuts = ", ".join(f"{s.first}:{s.stop} on {s.home.name}" for s in layout.shares)
             debug.sched("%s %s: %s", type(stage.node).__name__, layout.split.method, cuts)
