@@ -54,6 +54,61 @@ def test_a_loop_of_a_hundred_steps_moves_nothing_between_them_and_is_replayed_as
     assert launched["kernels"] >= 100 and launched["cuLaunchKernel"] < 20
 
 
+def test_totals_and_the_absence_of_failures_reach_the_host_without_a_copy():
+    x, index = (fs.array(np.arange(5000), on="cuda:0") for _ in range(2))
+    total = fs.jit(lambda x, i, k: fs.sum(x[i + k]), on="cuda:0")
+    total(x, index, 0)
+    with counting("cuMemcpyDtoHAsync") as calls:
+        assert [total(x, index, k) for k in (0, -5000)] == [4999 * 2500] * 2
+    assert calls == {"cuMemcpyDtoHAsync": 0}
+    with pytest.raises(IndexError, match="5000"):
+        total(x, index, 1)
+    assert total(x, index, -1) == 4999 * 2500
+
+
+def test_totals_and_failures_arrive_where_nothing_can_be_pinned():
+    with fs.Context("cuda:0") as context:
+        from fissile.backends.cuda.pinned import PINNED
+
+        with context.device.context:
+            PINNED.trim()
+        standin.configure(pinned_failures=100)
+        total, x = fs.jit(lambda x, i: fs.sum(x[i]), on=context), np.arange(10)
+        assert total(x, x) == 45
+        with pytest.raises(IndexError, match="10"):
+            total(x, x + 1)
+        [queue] = context.driver.idle
+        assert total(x, x // 2) == 20 and queue.mirror == queue.status
+
+
+def test_a_repeated_call_takes_no_memory_from_the_driver(monkeypatch):
+    monkeypatch.setattr("fissile.backends.cuda.pool.MOST_RECENT", 4)
+    with counting("bytes") as left, fs.Context("cuda:0") as context:
+        compiled = fs.jit(heat, on=context, resident=True)
+        plate = fs.array(PLATE, on=context)
+        kept = compiled(plate, 3)
+        compiled(plate, 4)
+        with counting("cuMemAllocFromPoolAsync", "cuMemFreeAsync") as calls:
+            for steps in range(4, 8):
+                compiled(plate, steps)
+        assert calls == {"cuMemAllocFromPoolAsync": 0, "cuMemFreeAsync": 0}
+        assert (np.asarray(kept) == fs.jit(heat, on="cpu")(PLATE, 3)).all()
+        for size in range(100, 110):
+            fs.array(np.zeros(size, np.uint8), on=context)
+        assert sorted(context.device.pool._recent.values()) == [106, 107, 108, 109]
+    assert left == {"bytes": 0}
+
+
+@pytest.mark.parametrize(("card", "is_quick"), [("cuda:0", True), ("cuda:1", False)])
+def test_fast_extremes_are_one_instruction_on_newer_cards_and_keep_nan(card, is_quick):
+    x, y = np.float32([1, np.nan, 3, -np.inf]), np.float32([2, 0, np.nan, 5])
+    both = lambda x, y: (fs.minimum(x, y), fs.maximum(x, y))
+    fast, strict = (fs.jit(both, on=card, fast_math=mode) for mode in (True, False))
+    np.testing.assert_array_equal(fast(x, y), (np.minimum(x, y), np.maximum(x, y)))
+    assert ("min.NaN" in fs.explain(fast, x, y).code("cuda")) == is_quick
+    assert "min.NaN" not in fs.explain(strict, x, y).code("cuda")
+
+
 def test_a_cubin_is_made_for_each_architecture_and_then_comes_from_the_cache():
     def counts(device):
         before = fs.stats()

@@ -20,13 +20,14 @@ from fissile.backends.gpu.submitting import Submitter
 from fissile.diagnostics import timeline
 from fissile.ir.array import Program
 from fissile.ir.errors import WRONG_VARIANT, CompilerError, Unsupported, at_line, located
-from fissile.ir.types import I64, DType, part_type
+from fissile.ir.types import F64, I64, DType, part_type
 from fissile.lower.gpu.state import SITE, SLOTS, VALUES
 
 _MOST_BLOCKS = 2**31 - 1
 #: A kernel's first heap has this much for each thread that runs, within limits.
 _HEAP_FOR_EACH_THREAD, _SMALLEST_HEAP, _LARGEST_FIRST_HEAP = 512, 1 << 16, 64 << 20
 _HEAP_GROWTH = 4
+_HELD_AS_THEY_ARE = {int: I64, float: F64}
 _NO_SITE = bytes(VALUES - SITE)
 #: While a loop runs, the status is read once in this many marks, to learn of a failure.
 _MARKS_BETWEEN_READS = 16
@@ -47,8 +48,10 @@ def run_plan(
     for place, arg in enumerate(args):
         if type(arg) is DeviceArray:
             given += (Allocation(arg.buffer), *arg.shape, *arg.strides)
+        elif _HELD_AS_THEY_ARE.get(type(arg)) is (dtype := program.inputs[place].dtype):
+            given.append(arg)
         else:
-            given += _parts(np.asarray(arg, program.inputs[place].dtype)[()])
+            given += _parts(np.asarray(arg, dtype)[()])
     while True:
         run = Run(driver, loaded, call)
         try:
@@ -100,7 +103,7 @@ class Run:
         return results
 
     def _results(self, args: list[Any]) -> list[Any]:
-        loaded, results = self._loaded, list[Any]()
+        loaded, results = self._loaded, []
         slots: list[Any] = [0] * loaded.slots
         if not self._steps.queue.is_clear:
             self._steps.clear()

@@ -15,6 +15,8 @@ _STEPS_BETWEEN_MARKS = 128
 _WATCHED_TURNS, _LONGEST_CYCLE = 8, 256
 #: A graph is made of about this many steps, if it will be replayed this often.
 _GRAPH_STEPS, _FEWEST_REPLAYS = 32, 4
+#: The device idles while a graph is made, so fewer steps than this are submitted one by one.
+_FEWEST_RECORDED = 40
 
 
 class Submitter:
@@ -108,7 +110,8 @@ class Submitter:
             return
         joined = min(max(1, _GRAPH_STEPS // len(cycle)), times // _FEWEST_REPLAYS)
         steps = list(cycle) * joined
-        recording = self.queue.record(steps) if joined and not self._logs else None
+        pays = joined and times * len(cycle) >= _FEWEST_RECORDED and not self._logs
+        recording = self.queue.record(steps) if pays else None
         if recording is not None:
             self._recordings.append(recording)
             launches = sum(isinstance(step, Launch) for step in steps)
