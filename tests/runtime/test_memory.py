@@ -115,7 +115,7 @@ def test_arguments_are_not_evicted_for_each_other(context, moved):
 def test_a_call_that_cannot_fit_names_the_sizes(context):
     kept = fs.run(fs.use(X) * 2, on=context, resident=True)
     with pytest.raises(MemoryError, match=r"3200 bytes.* spare:0.*memory limit.*2400 bytes"):
-        fs.run(fs.use(np.tile(X, 4))[np.array([399])], on=context)  # a gather needs all of it
+        fs.run(fs.searchsorted(np.tile(X, 4), X[:1]), on=context)  # a search needs all of it
     with pytest.raises(MemoryError, match="cannot allocate 800 bytes on spare:0"):
         fs.array(X, on=Spare(memory=100))
     assert total(kept, context) == 2 * X.sum()
