@@ -18,3 +18,17 @@ def test_a_scan_whose_items_cannot_run_in_lanes(on):
         return (xp.scan(xp.add, 0, xp.fold_segments(xp.add, 3, x, offsets), 0, "full", True),)
 
     check(f, on, {"x": "data((n,), 'f4')", "offsets": "offsets(n)"}, [(70, 0, 0, "small")])
+
+
+def test_a_loop_after_a_long_fold_of_each_item(on):
+    def f(xp, x, starts):
+        def step(least, start):
+            last = 3
+            for _ in range(start, 0, 2):
+                last = least
+            return start + last
+
+        return (xp.map(step, xp.min(x, axis=0), starts),)
+
+    recipes = {"x": "data((n, m), 'i8')", "starts": "data((m,), 'i4')"}
+    check(f, on, recipes, [(3, 3, 0, "small"), (600, 3, 0, "small")])

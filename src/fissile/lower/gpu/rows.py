@@ -171,6 +171,8 @@ class Rows:
                 if left or self.inner:
                     stored = self._stored(build.function(used, results), arrays, False)
                     results = tuple(Index(array, used) for array in stored)
+                elif results == loop.results:  # the last kernel runs it as it is
+                    break
                 roots = redirect(
                     element.effects + element.results, dict(zip(loop.results, results))
                 )
