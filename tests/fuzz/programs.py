@@ -24,6 +24,7 @@ BACK_ENDS = (
     "cpu-avx2",
     "cpu-sse2",
     "cuda",
+    "cuda-real",
     "opencl",
     "fission",
 )

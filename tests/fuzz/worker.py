@@ -34,12 +34,13 @@ def _prepare(on, ways, patch):
     if device in ("passes", "lowering"):
         patch.setattr(reference, "run", getattr(optimised, device))
         return "reference"
-    patch.setenv("FISSILE_CPU", instructions)
+    if device == "cpu":
+        patch.setenv("FISSILE_CPU", instructions)
     if device in ("cuda", "opencl"):
         patch.setitem(devices.BACKENDS, device, f"fissile.backends.{device}")
     if device == "opencl":
         pocl.hurry(patch)
-    if device == "cuda":
+    if on == "cuda":
         patch.setenv("STANDIN_QUICK", "1")
         standin.library()
     return {"cuda": "cuda:0", "opencl": "opencl:0"}.get(device, device)
@@ -88,10 +89,12 @@ def main(limit):
         del devices.BACKENDS[name]
     pocl.configure(os.environ["FISSILE_CACHE_DIR"])
     resources.threads = lambda: _THREADS
-    fs.run(fs.arange(3), on="cpu")  # the runtime is built before the clock starts
-    for line in sys.stdin:
+    for number, line in enumerate(sys.stdin):
+        case = Case(*json.loads(line))
+        if not number and case.on != "cuda-real":
+            fs.run(fs.arange(3), on="cpu")  # the runtime is built before the clock starts
         signal.setitimer(signal.ITIMER_PROF, float(limit))
-        print(json.dumps(verdict(Case(*json.loads(line)))), file=answers, flush=True)
+        print(json.dumps(verdict(case)), file=answers, flush=True)
 
 
 if __name__ == "__main__":
