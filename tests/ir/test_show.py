@@ -5,7 +5,7 @@ from fissile.ir import build
 from fissile.ir.array import TRUE, Index
 from fissile.ir.build import const, prim
 from fissile.ir.errors import Line
-from fissile.ir.show import show, show_nodes
+from fissile.ir.show import show
 from fissile.ir.types import F32
 from ir_programs import OUT_OF_RANGE, add, argument, over, program, tabulate, times, total
 
@@ -59,18 +59,16 @@ def test_checks_tokens_and_writes():
         assert part in text
 
 
-def test_open_expressions_and_lambdas():
+def test_an_affine_sum_starts_with_what_is_added():
     i, j = build.index_vars([const(4), const(5)])
-    assert show_nodes([add(add(times(i, -2), j), -1)]) == "return i1 - 2 * i0 - 1"
-    assert (
-        show_nodes([build.function((i,), [add(i, 1)])]) == "f0(i0 < 4):\n  return i0 + 1\nreturn f0"
-    )
+    total = add(add(times(i, -2), j), -1)
+    assert show(ir.Program((), (), (total,))).endswith("return i1 - 2 * i0 - 1")
 
 
 def test_a_deep_chain_has_short_lines():
     node = argument(0, F32)
     for _ in range(10_000):
         node = prim("sin", node)
-    text = show_nodes([node])
+    text = show(ir.Program((), (), (node,)))
     assert text.count("sin(") == 10_000
     assert max(map(len, text.splitlines())) < 100

@@ -154,6 +154,14 @@ def size(shape: Iterable[Node]) -> Node:
     return total
 
 
+def ravel(indices: Sequence[Node], shape: Sequence[Node]) -> Node:
+    """The row-major position of the item at `indices`."""
+    position: Node = ZERO
+    for each, extent in zip(indices, shape, strict=True):
+        position = prim("add", prim("multiply", position, extent), each)
+    return position
+
+
 def conjunction(conditions: Iterable[Node]) -> Node:
     total: Node = TRUE
     for condition in conditions:

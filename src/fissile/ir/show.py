@@ -79,21 +79,6 @@ def _whole(printer: "_Printer", program: ir.Program) -> str:
     return "\n".join(printer.lines)
 
 
-def show_nodes(roots: Iterable[Node]) -> str:
-    """`roots`, which may have free variables, and all that they need."""
-    results = tuple(roots)
-    printer = _Printer((), (), results)
-    for root in results:
-        if isinstance(root, ir.Lambda):
-            printer.name(root, "f")
-    printer.body(None, "")
-    for root in results:
-        if isinstance(root, ir.Lambda):
-            printer.function(printer.text(root), root, "")
-    printer.finish(results, "")
-    return "\n".join(printer.lines)
-
-
 def _type(dtype: DType, extents: Iterable[str]) -> str:
     shape = ", ".join(extents)
     return short_name(dtype) + (f"[{shape}]" if shape else "")

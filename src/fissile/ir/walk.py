@@ -83,6 +83,11 @@ def rewrite_inside(function: Lambda, rule: Callable[[Node, Node], Node | None]) 
     return made
 
 
+def replace_inside(function: Lambda, targets: Mapping[Node, Node]) -> Lambda:
+    """`function`, with its value in place of each key of `targets` that runs inside it."""
+    return rewrite_inside(function, lambda node, _: targets.get(node))
+
+
 def is_plain(function: Lambda) -> bool:
     """Whether `function` is arithmetic alone, and so is safe on any operands."""
     return not function.effects and not any(
@@ -116,6 +121,10 @@ def with_roots(program: Program, change: Callable[[Nodes], Nodes]) -> Program:
 
 def rewrite_program(program: Program, rule: Callable[[Node], Node | None]) -> Program:
     return with_roots(program, lambda roots: rewrite(roots, rule))
+
+
+def redirect_program(program: Program, targets: Mapping[Node, Node]) -> Program:
+    return with_roots(program, lambda roots: redirect(roots, targets)) if targets else program
 
 
 def substitute(roots: Sequence[Node], values: Mapping[int, Node]) -> Nodes:

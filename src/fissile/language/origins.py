@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from fissile.ir import build
 from fissile.ir.array import FALSE, TRUE, Var
-from fissile.ir.build import ONE, ZERO, prim
+from fissile.ir.build import ONE, ZERO, prim, ravel
 from fissile.ir.node import Node, Nodes
 from fissile.ir.types import BOOL, I64
 from fissile.language.aliases import Kin, both, either, offset, same
@@ -20,7 +20,7 @@ from fissile.language.places import Place, locate, root_of
 from fissile.language.storage import Cell
 from fissile.language.tiles import Tile
 from fissile.language.values import Acc
-from fissile.language.views import ravel, unravel
+from fissile.language.views import unravel
 
 Root: TypeAlias = Cell | Tile
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fissile.ir.array import Reshape
-from fissile.ir.build import ONE, ZERO, prim
+from fissile.ir.build import ONE, ZERO, prim, ravel
 from fissile.ir.node import Node, Nodes
 from fissile.language import scope
 from fissile.language.operands import node_of
@@ -79,13 +79,6 @@ def reshape_node(node: Node, shape: Nodes) -> Node:
     made = Reshape(scope.anchor(), node, shape)
     made.mark(scope.user_line())
     return made
-
-
-def ravel(indices: Nodes, shape: Nodes) -> Node:
-    position: Node = ZERO
-    for index, extent in zip(indices, shape, strict=True):
-        position = prim("add", prim("multiply", position, extent), index)
-    return position
 
 
 def unravel(position: Node, shape: Nodes) -> Nodes:

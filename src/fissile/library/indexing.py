@@ -14,9 +14,6 @@ from fissile.language.values import Acc, Exp, wrap
 from fissile.language.views import alias, through
 from fissile.library import keys
 
-#: The array of a shape that reads a node through an index map.
-view = remap
-
 
 def getitem(x: Any, key: Any) -> Any:
     """`x[key]`, as in NumPy."""

@@ -36,10 +36,7 @@ def _position(op: str, x: Any, axis: int | None, out: Any, keepdims: bool) -> An
     scope.require(has_items([shape[k] for k in axes]), site)
 
     def position(at: Nodes) -> list[Node]:
-        flat: Node = ZERO
-        for k in axes:
-            flat = prim("add", prim("multiply", flat, shape[k]), at[k])
-        return [flat]
+        return [build.ravel([at[k] for k in axes], [shape[k] for k in axes])]
 
     if not shape:
         return finish(ZERO, axes, keepdims, out)

@@ -166,7 +166,10 @@ class Lowering(ABC):
         if rule is None:
             raise CompilerError(f"lower: no rule for {type(node).__name__}")
         self.dying, self.line = dying, node.line or self.line
-        item = rule(self, node)
+        self.adopt(node, rule(self, node))
+
+    def adopt(self, node: Node, item: Item) -> None:
+        """Defines `node`. If it is an operation, this scope takes the arrays that it gives."""
         self.define(node, item)
         if isinstance(node, Op):
             for result, each in zip(node.results, item, strict=True):

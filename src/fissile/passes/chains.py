@@ -29,7 +29,7 @@ from fissile.ir.array import (
     Var,
 )
 from fissile.ir.node import Node
-from fissile.ir.walk import body_of, postorder, redirect, with_roots
+from fissile.ir.walk import body_of, postorder, redirect, redirect_program
 from fissile.passes.accesses import Layouts, reads_in
 from fissile.passes.cost import Costs, short_extent
 from fissile.passes.nests import Nests, in_kernel
@@ -38,10 +38,6 @@ from fissile.passes.stages import Footprint, hull, reaches, source_of, stages_of
 from fissile.passes.tiled_folds import is_even, own_loops, tiled_fold
 
 _MOST_STAGES = 32
-
-
-def _redirected(program: Program, targets: dict[Node, Node]) -> Program:
-    return with_roots(program, lambda roots: redirect(roots, targets)) if targets else program
 
 
 def chained(program: Program) -> set[Node]:
@@ -69,7 +65,7 @@ def tile_steps(program: Program) -> Program:
         if (stages := stages_of(body)) is not None and len(stages.order) <= _MOST_STAGES:
             targets[loop] = Timesteps(loop.anchor, loop.init, body)
             targets[loop].mark(loop.line)
-    return _redirected(program, targets)
+    return redirect_program(program, targets)
 
 
 def _is_steady(loop: For) -> bool:
@@ -137,7 +133,7 @@ def chain_stages(program: Program, layouts: Layouts) -> Program:
             or stages_of(made.body) is not None
         ):
             targets[last] = made
-    return _redirected(program, targets)
+    return redirect_program(program, targets)
 
 
 def _pinned(op: Op, token: Node) -> Op:

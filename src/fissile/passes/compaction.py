@@ -31,9 +31,8 @@ from fissile.ir.walk import (
     body_of,
     instantiate,
     postorder,
-    redirect,
+    redirect_program,
     rewrite_inside,
-    with_roots,
 )
 from fissile.passes.cost import work
 from fissile.passes.nests import Nests
@@ -49,7 +48,7 @@ Consumer = Generate | Fold | Permute
 
 def fuse_filters(program: Program) -> Program:
     while (targets := _fusions(program)) is not None:
-        program = join_reductions(with_roots(program, lambda roots: redirect(roots, targets)))
+        program = join_reductions(redirect_program(program, targets))
     return program
 
 

@@ -22,7 +22,13 @@ from fissile.ir.array import (
     Result,
 )
 from fissile.ir.node import Node
-from fissile.ir.walk import body_of, instantiate, postorder, redirect, rewrite_program, with_roots
+from fissile.ir.walk import (
+    body_of,
+    instantiate,
+    postorder,
+    redirect_program,
+    rewrite_program,
+)
 from fissile.passes.accesses import Layouts, indices_of, layout_of, reads_cost, reads_in
 from fissile.passes.chains import chained
 from fissile.passes.variants import Layout
@@ -116,7 +122,7 @@ def _flat_arrays(program: Program, layouts: Layouts, wanted: Callable[[Generate]
                 flat = _with_element(op, element)
                 for old, new in zip(op.results, flat.results):
                     targets[old] = Reshape(op.anchor, new, old.shape)
-    return with_roots(program, lambda roots: redirect(roots, targets)) if targets else program
+    return redirect_program(program, targets)
 
 
 def flatten_reshaped(program: Program, layouts: Layouts) -> Program:

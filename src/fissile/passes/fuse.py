@@ -27,7 +27,7 @@ from fissile.ir.array import (
 )
 from fissile.ir.errors import Line
 from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import apply, beside, redirect, with_roots
+from fissile.ir.walk import apply, beside, redirect_program
 from fissile.passes.accesses import Layouts
 from fissile.passes.cost import READ, Costs, long_axes, plain_terms, producer_of
 from fissile.passes.monoids import operators
@@ -87,9 +87,7 @@ class _Fusion:
                 self._scan_inside(producer)
                 if reason:
                     reasons.append((producer.line, reason))
-        if not self.targets:
-            return self.program
-        return with_roots(self.program, lambda roots: redirect(roots, self.targets))
+        return redirect_program(self.program, self.targets)
 
     def _meet(self, producer: Generate) -> dict[Nodes, list[Index]]:
         if producer not in self.reads:

@@ -26,7 +26,7 @@ from fissile.ir.array import (
 )
 from fissile.ir.node import Node, Nodes
 from fissile.ir.types import BOOL, DType
-from fissile.ir.walk import apply, apply_if, postorder, redirect, with_roots
+from fissile.ir.walk import apply, apply_if, postorder, redirect_program
 
 
 def _identity(op: str, dtype: DType) -> Any:
@@ -110,4 +110,4 @@ def monoids(program: Program) -> Program:
             for position, value in enumerate(_with_neutral(node)):
                 if value is not Result(node, position):
                     targets[Result(node, position)] = value
-    return with_roots(program, lambda roots: redirect(roots, targets)) if targets else program
+    return redirect_program(program, targets)

@@ -23,7 +23,7 @@ from fissile.ir.array import (
     While,
 )
 from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import redirect, with_roots
+from fissile.ir.walk import redirect_program
 
 _PRUNABLE = (Generate, Fold, Scan, Filter, Permute, Cond, While, For)
 
@@ -36,9 +36,7 @@ def prune(program: Program) -> Program:
             kept = sorted(positions)
             smaller = targets[op] = _keeping(op, kept)
             targets.update({Result(op, old): Result(smaller, new) for new, old in enumerate(kept)})
-    if not targets:
-        return program
-    return with_roots(program, lambda roots: redirect(roots, targets))
+    return redirect_program(program, targets)
 
 
 def _state(function: Lambda) -> Params:

@@ -24,7 +24,7 @@ from fissile.ir.array import (
     Result,
 )
 from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import body_of, instantiate, postorder, redirect, with_roots
+from fissile.ir.walk import body_of, instantiate, postorder, redirect_program
 from fissile.passes.cost import producer_of
 from fissile.passes.monoids import operators
 from fissile.passes.nests import Nests
@@ -56,7 +56,7 @@ def _join(program: Program, final: bool) -> Program:
                 targets.update(_JOINS[type(group[0])](group))
         if not targets:
             return program
-        program = with_roots(program, lambda roots: redirect(roots, targets))  # noqa: B023
+        program = redirect_program(program, targets)
 
 
 def _reads_in_step(read: Node, element: Lambda) -> bool:

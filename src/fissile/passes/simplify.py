@@ -56,7 +56,7 @@ def simpler(node: Node, taken: dict[Lambda, Nodes]) -> Node | None:
         case Reshape(_, array, extents) if array.shape == extents:
             return array
         case Index(Reshape(_, Result(Generate()) as array, extents), at) if array.rank == 1:
-            return Index(array, (ravel(at, extents),))
+            return Index(array, (build.ravel(at, extents),))
         case Result(Cond() as branch, position):
             return _decided(branch, position, taken)
         case Result(Generate(_, element), position) if not element.effects:
@@ -64,13 +64,6 @@ def simpler(node: Node, taken: dict[Lambda, Nodes]) -> Node | None:
                 case Index(array, at) if at == element.params and array.shape == node.shape:
                     return None if isinstance(array, Input) or array.free - node.free else array
     return None
-
-
-def ravel(indices: Nodes, extents: Nodes) -> Node:
-    flat = indices[0]
-    for index, extent in zip(indices[1:], extents[1:]):
-        flat = build.prim("add", build.prim("multiply", flat, extent), index)
-    return flat
 
 
 def _decided(branch: Cond, position: int, taken: dict[Lambda, Nodes]) -> Node | None:

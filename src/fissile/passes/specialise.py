@@ -32,7 +32,7 @@ from fissile.ir.array import (
 )
 from fissile.ir.errors import WRONG_VARIANT
 from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import postorder, redirect, rewrite_program, with_roots
+from fissile.ir.walk import postorder, redirect, redirect_program, rewrite_program
 from fissile.passes.reach import excess
 from fissile.passes.variants import Variant, fixed_extents, guards
 
@@ -49,10 +49,6 @@ def specialise(program: Program, variant: Variant) -> Program:
     return replace(program, effects=entry + program.effects)
 
 
-def _redirected(program: Program, targets: dict[Node, Node]) -> Program:
-    return with_roots(program, lambda roots: redirect(roots, targets)) if targets else program
-
-
 def _measured(program: Program, fixed: dict[Node, Node]) -> Program:
     targets = dict(fixed)
     for array in program.inputs:
@@ -61,7 +57,7 @@ def _measured(program: Program, fixed: dict[Node, Node]) -> Program:
                 Measure(array.source, a) if e is UNKNOWN else e for a, e in enumerate(array.extents)
             ]
             targets[array] = Input(array.source, array.dtype, tuple(extents))
-    return _redirected(program, targets)
+    return redirect_program(program, targets)
 
 
 def _with_swaps_alike(program: Program) -> Program:
@@ -130,7 +126,7 @@ def _steady_loop_extents(program: Program, stretching: bool) -> Program:
                 )
                 if extents != var.extents:
                     targets[var] = Var(var.id, var.dtype, extents)
-    return _redirected(program, targets)
+    return redirect_program(program, targets)
 
 
 def _from_arguments(roots: Nodes) -> set[Node]:
@@ -190,7 +186,7 @@ def _unified(program: Program) -> Program:
                     proved[dropped] = kept
     rest = replace(program, effects=tuple(e for e in program.effects if e not in moved))
     # A replacement can make a node equal to one that is replaced in turn.
-    while (unified := _redirected(rest, proved)) != rest:
+    while (unified := redirect_program(rest, proved)) != rest:
         rest = unified
     return replace(rest, effects=build.live_effects(first) + rest.effects)
 

@@ -23,7 +23,6 @@ from fissile.ir.array import (
     Op,
     Prim,
     Program,
-    Result,
 )
 from fissile.ir.node import Node
 from fissile.ir.walk import (
@@ -31,7 +30,7 @@ from fissile.ir.walk import (
     inside,
     is_plain,
     postorder,
-    rewrite_inside,
+    replace_inside,
     rewrite_program,
     substitute,
 )
@@ -155,8 +154,9 @@ def separate_folds(program: Program, layouts: Layouts) -> Program:
     nests = Nests(program.roots)
 
     def rule(node: Node) -> Node | None:
-        outside = isinstance(node, Generate) and not in_kernel(nests.of(node))
-        return _separated(node, layouts) if outside and isinstance(node, Generate) else None
+        if isinstance(node, Generate) and not in_kernel(nests.of(node)):
+            return _separated(node, layouts)
+        return None
 
     if not any(isinstance(node, Fold) for node in postorder(program.roots)):
         return program
@@ -196,12 +196,7 @@ def stored_apart(
     stored = Generate(op.anchor, Lambda(token, at, (), substitute(loop.results, values)))
     stored.mark(loop.line)
     stored = improved(stored)
-
-    def read(node: Node, _: Node) -> Node | None:
-        if isinstance(node, Result) and node.op is loop:
-            return Index(Result(stored, node.position), used)
-        return None
-
-    made = Generate(op.anchor, rewrite_inside(element, read))
+    reads = {old: Index(new, used) for old, new in zip(loop.results, stored.results)}
+    made = Generate(op.anchor, replace_inside(element, reads))
     made.mark(op.line)
     return made

@@ -4,6 +4,7 @@ fold(3, k -> d[i, k] * d[i, k])   ->   d[i, 0] * d[i, 0] + d[i, 1] * d[i, 1] + d
 """
 
 import itertools
+from collections.abc import Iterator
 
 from fissile.ir import build
 from fissile.ir.array import Fold, Generate, Program, Result
@@ -11,7 +12,6 @@ from fissile.ir.node import Node, Nodes
 from fissile.ir.walk import apply, body_of, rewrite_program
 from fissile.passes.cost import short_extent, short_size, work
 from fissile.passes.nests import Nests, in_kernel
-from fissile.passes.simplify import ravel
 from fissile.passes.tiled_folds import is_even, own_loops
 
 #: The most work that unrolling one fold may leave as straight code.
@@ -38,6 +38,12 @@ def unroll(program: Program) -> Program:
     return rewrite_program(program, rule)
 
 
+def _items(op: Fold | Generate) -> Iterator[Nodes]:
+    """The element of `op`, whose extents are short, at each index in row-major order."""
+    for at in itertools.product(*[range(short_extent(e) or 0) for e in op.element.extents]):
+        yield apply(op.element, [build.const(index) for index in at], op.anchor)
+
+
 def _written_out(fold: Fold) -> Nodes | None:
     size = short_size(fold.element.extents)
     if size is None:
@@ -46,9 +52,7 @@ def _written_out(fold: Fold) -> Nodes | None:
     if size * sum(map(work, body)) > _MOST_WORK or any(node.rank for node in body):
         return None
     total = fold.neutral
-    ranges = [range(short_extent(extent) or 0) for extent in fold.element.extents]
-    for step, at in enumerate(itertools.product(*ranges)):
-        item = apply(fold.element, [build.const(index) for index in at], fold.anchor)
+    for step, item in enumerate(_items(fold)):
         total = apply(fold.combine, total + item, fold.anchor) if step else item
     return total
 
@@ -59,14 +63,10 @@ def _item_by_item(op: Generate) -> Generate | None:
     size, loops = short_size(element.extents), own_loops(element)
     if not size or size > _MOST_FOLDS or not loops or not all(is_even(element, f) for f in loops):
         return None
-    ranges = [range(short_extent(extent) or 0) for extent in element.extents]
-    items = [
-        apply(element, [build.const(index) for index in at], op.anchor)
-        for at in itertools.product(*ranges)
-    ]
+    items = list(_items(op))
 
     def chosen(at: Nodes) -> Nodes:
-        position, found = ravel(at, element.extents), items[0]
+        position, found = build.ravel(at, element.extents), items[0]
         for number, item in enumerate(items[1:], 1):
             here = build.prim("equal", position, build.const(number))
             found = tuple(build.prim("select", here, new, old) for new, old in zip(item, found))

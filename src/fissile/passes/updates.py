@@ -21,14 +21,16 @@ from fissile.ir.array import (
 )
 from fissile.ir.build import prim
 from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import apply, body_of, instantiate, postorder, redirect, with_roots
+from fissile.ir.walk import (
+    apply,
+    body_of,
+    instantiate,
+    postorder,
+    redirect_program,
+)
 
 #: A region that leaves out no more than this on each axis is as good as the whole array.
 _WIDEST_BORDER = 16
-
-
-def _replacing(program: Program, targets: dict[Node, Node]) -> Program:
-    return with_roots(program, lambda roots: redirect(roots, targets)) if targets else program
 
 
 def _corner(op: Permute) -> list[int] | None:
@@ -81,7 +83,7 @@ def whole_updates(program: Program) -> Program:
     for op in postorder(program.roots):
         if isinstance(op, Permute) and (corner := _corner(op)) is not None:
             targets.update(zip(op.results, _as_generate(op, corner).results))
-    return _replacing(program, targets)
+    return redirect_program(program, targets)
 
 
 def _stored(array: Node) -> Node:
@@ -145,7 +147,7 @@ def _detached(op: Permute) -> Permute:
 
 def detach_updates(program: Program) -> Program:
     """Stores the new items first where they depend on the old, which costs less than a copy."""
-    return _replacing(
+    return redirect_program(
         program,
         {
             op: _detached(op)

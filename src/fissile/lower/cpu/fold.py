@@ -12,7 +12,7 @@ from fissile.lower.accumulator import ROUNDED_BLOCK, Accumulator, get, put
 from fissile.lower.cpu.state import Lowering, Place
 from fissile.lower.cpu.sweep import Sweep
 from fissile.lower.cpu.vectors import fits_lanes, interleaved, item_work, native_lanes, wants_lanes
-from fissile.lower.cpu.workload import SHORTEST_TASK, ceiling, estimate
+from fissile.lower.cpu.workload import SHORTEST_TASK, ceiling, estimate, pairs
 from fissile.passes.accesses import GATHERED, last_index, per_item, read_cost, reads_in
 
 _MOST_TASKS = 512
@@ -101,17 +101,8 @@ def lower_fold(lw: Lowering, op: Fold) -> list[Value]:
         totals = _in_task(lw, op, task * share, (task * share + share).min(length), width)
         for slots, value in zip(partials, totals):
             k.store(slots, task, value)
-    gap = k.cell(1)
-    with k.loop():
-        step = gap.get()
-        k.stay_while(step < count)
-        with k.range(0, count - step, 2 * step) as left:
-            pair = [
-                k.load(v.dtype, slots, at)
-                for at in (left, left + step)
-                for slots, v in zip(partials, neutral)
-            ]
-            for slots, value in zip(partials, lw.apply(op.combine, pair)):
-                k.store(slots, left, value)
-        gap.set(2 * step)
+    with pairs(k, count) as (left, right):
+        pair = [k.load(v.dtype, at, n) for n in (left, right) for at, v in zip(partials, neutral)]
+        for slots, value in zip(partials, lw.apply(op.combine, pair)):
+            k.store(slots, left, value)
     return [k.load(value.dtype, slots) for slots, value in zip(partials, neutral)]

@@ -6,7 +6,7 @@ from fissile.ir.array import TRUE, Chain, Fold, Generate, Index, Lambda, Op, Sca
 from fissile.ir.builder import Value
 from fissile.ir.node import Node, Nodes
 from fissile.ir.types import I64
-from fissile.ir.walk import apply, body_of, instantiate, rewrite_inside
+from fissile.ir.walk import apply, body_of, instantiate, replace_inside
 from fissile.lower import buffers
 from fissile.lower.accumulator import Accumulator, get, put
 from fissile.lower.cpu.relay import Relay, block_length
@@ -139,7 +139,7 @@ def _along_rows(lw: Lowering, root: Op, op: Scan, consumer: Lambda, sink: Writer
     position = consumer.params[-1]
     totals: Nodes = apply(combine, (*earlier, *[Index(t, (position,)) for t in relay.tiles]), TRUE)
     reads: dict[Node, Node] = {Index(r, consumer.params): t for r, t in zip(op.results, totals)}
-    finish = rewrite_inside(consumer, lambda node, _: reads.get(node))
+    finish = replace_inside(consumer, reads)
     cheap = None not in operators(combine)
 
     with relay.tasks(root, op, "one pass", len(seed)) as share:

@@ -6,7 +6,7 @@ it together.
 
 from fissile.ir.array import Fold, Generate, Lambda
 from fissile.ir.builder import Value
-from fissile.ir.types import BOOL, I64
+from fissile.ir.types import I64
 from fissile.ir.walk import body_of
 from fissile.lower import buffers
 from fissile.lower.cpu.fold import gathers
@@ -54,20 +54,24 @@ def lower_uneven(lw: Lowering, op: Generate, element: Lambda, fold: Fold, writer
         with at_index(lw, element, index) as values:
             writer.write(values, [], Step(index, index, False))
 
+    def run_or_note(index: Value, steps: Value) -> None:
+        with k.when(steps >= _LONG, expected=False):
+            k.store(noted.data, k.atomic("add", I64, noted.data, 1) + 1, index)
+        with k.otherwise():
+            run(index)
+
     method = "short folds on one thread each, lanes in each item"
     with lw.kernel(op, method, ceiling(count, each), time) as (task, _):
         with k.range(task * each, (task * each + each).min(count)) as index:
             with at_index(lw, length, index) as [steps]:
-                few = steps <= _FEW if gathers(lw, fold) else k.const(False, BOOL)
-                with k.when(few, expected=True):
-                    if few.constant is None:
+                if gathers(lw, fold):  # only then is a short fold lowered in its own way
+                    with k.when(steps <= _FEW, expected=True):
                         with lw.folding(fold, k.const(0), steps, short=True):
                             run(index)
-                with k.otherwise():
-                    with k.when(steps >= _LONG, expected=False):
-                        k.store(noted.data, k.atomic("add", I64, noted.data, 1) + 1, index)
                     with k.otherwise():
-                        run(index)
+                        run_or_note(index, steps)
+                else:
+                    run_or_note(index, steps)
     with k.range(0, k.load(I64, noted.data)) as number:
         run(k.load(I64, noted.data, number + 1))
     lw.release(noted)

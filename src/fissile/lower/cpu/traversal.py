@@ -6,11 +6,13 @@ from contextlib import ExitStack, contextmanager
 from fissile.ir.array import Cond, Fold, Lambda, Op
 from fissile.ir.builder import Value
 from fissile.ir.walk import body_of
+from fissile.lower import buffers
 from fissile.lower.cpu.interior import interior
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.sweep import Alignment, Step, Sweep, at_index
 from fissile.lower.cpu.vectors import interleaved, native_lanes, wants_lanes
 from fissile.lower.cpu.workload import Share, each_row, shares
+from fissile.lower.state import Buffer
 from fissile.passes.accesses import per_item
 from fissile.passes.cost import short_extent
 
@@ -98,6 +100,17 @@ class Traversal:
             return
         with lw.k.range(*span) as index, at_index(lw, self.element, index) as values:
             use(values, outer, Step(index, index, False))
+
+    def fill(self, ranges: Sequence[Range], panels: Sequence[Buffer]) -> None:
+        """Stores each result over `ranges` in its panel, which takes the element's own indices."""
+        lw = self.lw
+
+        def keep(values: list[Value], outer: list[Value], step: Step) -> None:
+            for panel, value in zip(panels, values, strict=True):
+                lw.k.store(*buffers.address(lw, panel, [*outer, step.position]), value)
+
+        with self.box([], ranges) as outer:
+            self.along(outer, ranges[-1], keep)
 
     def _border(self, outer: list[Value], span: Range, use: Use) -> tuple[Lambda, Range]:
         """Visits a thin border, where vectors would be gathered for an item or two.

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from fissile.ir.array import For, Op, Sort, While
-from fissile.ir.builder import Operand, Value
+from fissile.ir.builder import Builder, Operand, Value
 from fissile.ir.types import F64, I64
 from fissile.ir.walk import body_of
 from fissile.lower.buffers import product
@@ -32,6 +32,18 @@ _TASKS_FOR_EACH_THREAD = 24
 def evenly(total: Value, most: Operand, multiple: int = 1) -> Value:
     """The size of equal parts of `total`: at most `most`, before rounding up to `multiple`."""
     return ceiling(ceiling(total, ceiling(total, most)), multiple) * multiple
+
+
+@contextmanager
+def pairs(k: Builder, count: Value) -> Iterator[tuple[Value, Value]]:
+    """Loops over the joins of `count` parts in a balanced tree. A total replaces its left part."""
+    gap = k.cell(1)
+    with k.loop():
+        step = gap.get()
+        k.stay_while(step < count)
+        with k.range(0, count - step, 2 * step) as left:
+            yield left, left + step
+        gap.set(2 * step)
 
 
 def estimate(lw: Lowering, op: Op, slowdown: float = 1) -> Value:

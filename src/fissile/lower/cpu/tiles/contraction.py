@@ -11,11 +11,11 @@ from fissile.ir import build
 from fissile.ir.array import Bounded, Cond, Fold, Index, IndexVar, Lambda, Op, Result, Var
 from fissile.ir.builder import Value
 from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import inside, rewrite_inside
+from fissile.ir.walk import inside, replace_inside
 from fissile.lower import buffers
 from fissile.lower.accumulator import Accumulator, get, put
 from fissile.lower.cpu.state import Buffer, Lowering
-from fissile.lower.cpu.sweep import Step, at_index
+from fissile.lower.cpu.sweep import at_index
 from fissile.lower.cpu.tiles.folds import ENOUGH_TASKS, Block, Sizes
 from fissile.lower.cpu.tiles.transposes import is_transposed, transpose
 from fissile.lower.cpu.traversal import Traversal
@@ -69,14 +69,9 @@ class Contraction:
 
     def _jammed(self) -> Nodes:
         """The totals of each row of a register tile in turn, from the panels."""
-
-        def packed(node: Node, _: Node) -> Node | None:
-            if node not in self.panels:
-                return None
-            at = (self.step, self.column) if node in self.right else (self.row, self.step)
-            return Index(self.panels[node], at)
-
-        totals = rewrite_inside(only(self.element, self.fold), packed).results
+        reads = {node: Index(self.panels[node], (self.row, self.step)) for node in self.left}
+        reads |= {node: Index(self.panels[node], (self.step, self.column)) for node in self.right}
+        totals = replace_inside(only(self.element, self.fold), reads).results
         return sum(jam(totals, self.row, self.rows), ())
 
     def cut(self, whole: Sizes, copies: Value, tasks: Value) -> tuple[Sizes, Value, Value]:
@@ -167,19 +162,10 @@ class Contraction:
                         k.store(*buffers.address(lw, each, [step, first + lane]), value)
 
     def _pack_rows(self, block: Block, top: Value, panels: Sequence[Buffer]) -> None:
-        lw = self.lw
-        if not panels:
-            return
-
-        def keep(values: list[Value], outer: list[Value], step: Step) -> None:
-            for panel, value in zip(panels, values):
-                lw.k.store(*buffers.address(lw, panel, [*outer, step.position]), value)
-
-        element = Lambda(self.fold.element.token, (self.row, self.step), (), tuple(self.left))
-        traversal = Traversal(lw, element)
-        rows = top, (top + self.height).min(block.rows[1])
-        with traversal.box([], [rows, block.steps]) as outer:
-            traversal.along(outer, block.steps, keep)
+        if panels:
+            token, rows = self.fold.element.token, (top, (top + self.height).min(block.rows[1]))
+            element = Lambda(token, (self.row, self.step), (), tuple(self.left))
+            Traversal(self.lw, element).fill([rows, block.steps], panels)
 
     def _run_tile(self, block: Block, top: Value, first: Value, totals: Sequence[Buffer]) -> None:
         lw, k = self.lw, self.lw.k

@@ -12,11 +12,10 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from fissile.ir import build
-from fissile.ir.array import Fold, Generate, Index, IndexVar, Lambda, Result
+from fissile.ir.array import Fold, Generate, Index, IndexVar, Lambda
 from fissile.ir.builder import Value
-from fissile.ir.node import Node
 from fissile.ir.types import BOOL, I64, U64
-from fissile.ir.walk import rewrite_inside
+from fissile.ir.walk import replace_inside
 from fissile.lower import buffers
 from fissile.lower.cpu.state import Buffer, Lowering
 from fissile.lower.cpu.sweep import Step
@@ -26,6 +25,7 @@ from fissile.lower.cpu.workload import (
     ceiling,
     estimate,
     evenly,
+    pairs,
     task_count,
     threads,
     units,
@@ -196,7 +196,8 @@ def lower_tiled_fold(
                 last.set(before.eq(splits - 1))
             with k.when(last.get()):
                 first = bottom + split * -tiles.bytes
-                _join_splits(lw, tiles, block, first, splits)
+                with pairs(k, splits) as (left, right):
+                    tiles.join(first + left * tiles.bytes, first + right * tiles.bytes, block)
                 rest.run(outer, block, tiles.at(first, block))
     k.do("fs_release", lw.call, own)
 
@@ -240,17 +241,6 @@ def _fold_block(
         depth.set(depth.get() + 1)
 
 
-def _join_splits(lw: Lowering, tiles: _Tiles, block: Block, first: Value, splits: Value) -> None:
-    k = lw.k
-    gap = k.cell(1)
-    with k.loop():
-        step = gap.get()
-        k.stay_while(step < splits)
-        with k.range(0, splits - step, 2 * step) as left:
-            tiles.join(first + left * tiles.bytes, first + (left + step) * tiles.bytes, block)
-        gap.set(2 * step)
-
-
 class Rest:
     """What the element does with the totals."""
 
@@ -265,14 +255,10 @@ class Rest:
     ) -> None:
         self.lw, self.row, column = lw, row, element.params[-1]
         self.totals = [build.var(result.dtype, 2) for result in fold.results]
-
-        def read(node: Node, _: Node) -> Node | None:
-            if isinstance(node, Result) and node.op is fold:
-                return Index(self.totals[node.position], (row or build.ZERO, column))
-            return None
-
+        at = row or build.ZERO, column
+        reads = {result: Index(tile, at) for result, tile in zip(fold.results, self.totals)}
         order = (*batch, *([row] if row else []), column)
-        self.element = Lambda(element.token, order, (), rewrite_inside(element, read).results)
+        self.element = Lambda(element.token, order, (), replace_inside(element, reads).results)
         self.writer = writer.reordered([element.params.index(index) for index in order])
 
     def run(self, outer: list[Value], block: Block, totals: Sequence[Buffer]) -> None:

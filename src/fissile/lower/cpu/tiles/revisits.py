@@ -64,10 +64,8 @@ def lower_revisit(lw: Lowering, op: Chain, along: Generate, down: Generate) -> l
     with lw.scope([(op.body.ids[0], None)]):
         lw.evaluate(along.operands)
         between = allocated(along)
-        lw.define(along, between)
-        for result, buffer in zip(along.results, between):
-            lw.define(result, buffer)
-            lw.own(result)
+        lw.wanted.update(along.results)
+        lw.adopt(along, between)
         lw.evaluate(down.operands)
         method, outputs = _AlongThenDown(lw, along, down, fold), allocated(down)
         with lw.k.when(~method.fits), lw.scope():

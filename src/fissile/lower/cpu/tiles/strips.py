@@ -14,10 +14,9 @@ from fissile.ir.array import Fold, For, Generate, Index, Lambda, Op
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
 from fissile.ir.types import F64
-from fissile.ir.walk import inside, postorder, rewrite_inside
+from fissile.ir.walk import inside, postorder, replace_inside
 from fissile.lower import buffers
 from fissile.lower.cpu.state import Buffer, Lowering
-from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.tiles.transposes import is_transposed, transpose
 from fissile.lower.cpu.traversal import Range, Traversal
 from fissile.lower.cpu.workload import Share, ceiling, estimate, task_count, threads, units
@@ -42,12 +41,8 @@ class Strips:
         self.lw, self.element, self.nest = lw, element, nest
         self.column, self.step = last_index(element), last_index(nest[-1])
         self.panels = {node: build.var(node.dtype, 2) for node in operands}
-
-        def packed(node: Node, _: Node) -> Node | None:
-            is_packed = node in self.panels
-            return Index(self.panels[node], (self.step, self.column)) if is_packed else None
-
-        self.traversal = Traversal(lw, rewrite_inside(element, packed))
+        reads = {node: Index(var, (self.step, self.column)) for node, var in self.panels.items()}
+        self.traversal = Traversal(lw, replace_inside(element, reads))
         self.width = self.traversal.width
         self.step_bytes = self.width * sum(node.dtype.itemsize for node in operands)
 
@@ -93,16 +88,11 @@ class Strips:
         if squares and isinstance(read, Index) and is_transposed(lw, read, self.step, self.column):
             transpose(lw, read, {self.step: steps, self.column: span}, panel, span[1] - span[0])
             return
-
-        def keep(values: list[Value], outer: list[Value], step: Step) -> None:
-            lw.k.store(*buffers.address(lw, panel, [*outer, step.position]), *values)
-
         traversal = Traversal(
             lw, Lambda(self.nest[-1].token, (self.step, self.column), (), (node,))
         )
         traversal.width = min(traversal.width, self.width)
-        with traversal.box([], [steps, span]) as outer:
-            traversal.along(outer, span, keep)
+        traversal.fill([steps, span], [panel])
 
 
 def strips_for(lw: Lowering, element: Lambda) -> Strips | None:

@@ -7,7 +7,7 @@ from fissile.ir.array import Generate, Index, IndexVar, Lambda
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
 from fissile.ir.types import unsigned
-from fissile.ir.walk import rewrite_inside
+from fissile.ir.walk import replace_inside
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
 from fissile.lower.cpu.state import Buffer, Lowering
@@ -110,9 +110,7 @@ def lower_transposed(
     k, (*leading, column) = lw.k, indices_of(element)
     batch = [index for index in leading if index is not row]
     tiles: dict[Node, Node] = {read: build.var(read.dtype, 2) for read in reads}
-    staged = rewrite_inside(
-        element, lambda node, _: Index(tiles[node], (row, column)) if node in tiles else None
-    )
+    staged = replace_inside(element, {r: Index(tile, (row, column)) for r, tile in tiles.items()})
     order = (*batch, row, column)
     traversal = Traversal(lw, Lambda(element.token, order, staged.effects, staged.results))
     writer = writer.reordered([element.params.index(index) for index in order])
