@@ -150,6 +150,9 @@ def test_the_type_is_kept():
     assert_same(fs.jit(f, on="reference")(*arguments[0]), f(*arguments[1]))
 
 
+OUTSIDE = np.zeros(3)
+
+
 @pytest.mark.parametrize(
     ("change", "error", "cause"),
     [
@@ -159,7 +162,7 @@ def test_the_type_is_kept():
         (lambda a: a.__setitem__(5, 1), IndexError, "out of bounds"),
         (lambda a: a.__setitem__(slice(2), a), ValueError, "cannot broadcast"),
         (lambda a: a[:1].__iadd__(a), ValueError, "cannot broadcast"),
-        (lambda a: np.add(a, 1, out=np.zeros(3)), TypeError, "NumPy array"),
+        (lambda a: np.add(a, 1, out=OUTSIDE), TypeError, "NumPy array"),
         (lambda a: fs.add(a, 1, where=a > 0), TypeError, "needs `out`"),
         (lambda a: a.at[0].add(0.5), TypeError, "cannot combine"),
         (lambda a: np.subtract.reduce(a), fs.Unsupported, "parallel"),

@@ -88,3 +88,49 @@ def test_a_view_of_the_bits_follows_writes_and_is_read_only():
         fs.use(X).view(fs.int64)[0] = 1
     with pytest.raises(fs.Unsupported, match="own size"):
         fs.use(X).view(fs.uint8)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, x, n: x[0] * [n, 1, x[1, 1]],
+        lambda xp, x, n: x[0] == (0, 1, n),
+        lambda xp, x, n: xp.add.reduce([x, x]),
+        lambda xp, x, n: xp.real([x[0], x[1]]),
+        lambda xp, x, n: xp.transpose([[x[0], x[1]]]),
+        lambda xp, x, n: x.transpose(np.argsort([1, 0])),
+        lambda xp, x, n: xp.transpose(x, range(2)),
+        lambda xp, x, n: xp.rot90(x, 1, np.array([1, 0])),
+        lambda xp, x, n: xp.tensordot(x, x, np.array([[0], [0]])),
+        lambda xp, x, n: xp.broadcast_to(x, range(1, 4)),
+        lambda xp, x, n: xp.zeros(xp.asarray([n, x.shape[1]])),
+        lambda xp, x, n: xp.repeat(x[0, :0], []),
+        lambda xp, x, n: xp.take(x, range(0)),
+    ],
+)
+def test_any_sequence_serves_for_an_array_a_shape_or_axes(function):
+    like_numpy(function, X, 2)
+
+
+def test_a_collective_operation_takes_run_time_indices_in_a_list():
+    same(call(lambda x, n: fs.gather(x, [n, 0]), X[1], 2), X[1, [2, 0]])
+    same(call(lambda x, n: fs.scatter(x, [n], [9]), X[1], 2), np.array([3.0, 4, 9]))
+    same(call(lambda x, n: fs.fold_segments(fs.add, 0, x, [0, n, 3]), X[1], 2), np.array([7.0, 5]))
+
+
+def test_an_empty_list_holds_integers_where_those_are_needed():
+    same(call(lambda n: np.bincount([], minlength=n), 2), np.zeros(2, np.int64))
+    same(call(lambda n: np.ix_([], [n])[0], 2), np.zeros((0, 1), np.int64))
+
+
+@pytest.mark.parametrize("name", ["logaddexp", "logaddexp2"])
+def test_a_sum_of_exponentials_reduces_and_accumulates(name):
+    def totals(xp, x):
+        ufunc = getattr(xp, name)
+        return ufunc.reduce(x, 1), ufunc.reduce(x[:0]), ufunc.accumulate(x, 1)
+
+    like_numpy(totals, np.array([[1000, 999, -np.inf], [-np.inf, -np.inf, 0.5]]), close=True)
+
+
+def test_the_rank_of_a_vector_says_whether_it_is_zero():
+    like_numpy(lambda xp, x: [xp.linalg.matrix_rank(v) for v in (x[0], x[0, :1])], X)

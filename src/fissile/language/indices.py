@@ -12,6 +12,7 @@ from fissile.ir.node import Node, Nodes
 from fissile.ir.types import I64, U64
 from fissile.language import scope
 from fissile.language.data import is_data
+from fissile.language.elementwise import cast
 from fissile.language.operands import node_of
 from fissile.language.scope import mistake
 from fissile.language.values import Value
@@ -29,6 +30,34 @@ def integer(value: Any, what: str, error: type[Exception] = TypeError) -> Node:
     if node.dtype == U64:
         node = prim("minimum", node, build.const(_LARGEST, U64))
     return build.cast(node, I64)
+
+
+def several(value: Any) -> tuple[Any, ...]:
+    """The items of an argument that is one integer or a sequence of them."""
+    return tuple(value) if is_sequence(value) else (value,)
+
+
+def is_sequence(value: Any) -> bool:
+    is_array = isinstance(value, np.ndarray | Value) and value.ndim > 0
+    return is_array or isinstance(value, tuple | list | range)
+
+
+def is_empty_list(items: Any) -> bool:
+    return isinstance(items, list | tuple | range) and all(map(is_empty_list, items))
+
+
+def as_integers(given: Any) -> Node:
+    """`given`, where integers are expected. An empty list has them, though NumPy makes floats."""
+    node = node_of(given)
+    return cast(node, I64) if is_empty_list(given) else node
+
+
+def checked_positions(given: Any) -> Node:
+    """The user's array of indices, whose range is still to be checked."""
+    positions = as_integers(given)
+    if positions.dtype.kind not in "iu":
+        raise mistake(IndexError, f"indices must be integers, not {positions.dtype}")
+    return positions
 
 
 def checked_index(value: Any, extent: Node, axis: int) -> Node:
@@ -53,8 +82,7 @@ def checked_extent(value: Any, what: str = "an extent") -> Node:
 
 def checked_shape(shape: Any) -> Nodes:
     """The user's shape: one extent, or a sequence of them."""
-    several = isinstance(shape, tuple | list) or (isinstance(shape, np.ndarray) and shape.ndim)
-    return tuple([checked_extent(extent) for extent in (shape if several else (shape,))])
+    return tuple([checked_extent(extent) for extent in several(shape)])
 
 
 def checked_axis(axis: Any, rank: int) -> int:
@@ -74,8 +102,7 @@ def checked_axes(axes: Any, rank: int) -> tuple[int, ...]:
     """One axis, a sequence of distinct ones, or None for all; in the order given."""
     if axes is None:
         return tuple(range(rank))
-    given = axes if isinstance(axes, tuple | list) else (axes,)
-    found = tuple([checked_axis(axis, rank) for axis in given])
+    found = tuple([checked_axis(axis, rank) for axis in several(axes)])
     if len(set(found)) < len(found):
         raise mistake(ValueError, f"an axis is repeated in {axes}")
     return found

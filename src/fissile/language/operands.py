@@ -1,6 +1,7 @@
 """Turning what users pass into nodes, with NumPy 2's promotion and its weak Python scalars."""
 
 import functools
+import itertools
 import struct
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +16,7 @@ from fissile.language import scope
 from fissile.language.data import element_type
 from fissile.language.elementwise import cast
 from fissile.language.inputs import input_of
+from fissile.language.notation import METHODS
 from fissile.language.scope import mistake
 from fissile.language.values import Acc, Exp, Value
 
@@ -22,6 +24,7 @@ from fissile.language.values import Acc, Exp, Value
 Operand: TypeAlias = Value | bool | int | float | complex
 
 WEAK_TYPES: dict[type, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
+PYTHON_TYPES = {dtype: cls for cls, dtype in WEAK_TYPES.items()}
 _WEAK_ZEROS = {dtype: cls() for cls, dtype in WEAK_TYPES.items()}
 _PACK = {F32: struct.Struct("f").pack, F64: struct.Struct("d").pack}
 _OUT_OF_BOUNDS = "Python integer {} out of bounds for "
@@ -41,7 +44,22 @@ class Deferred:
         raise NotImplementedError
 
 
+def holds_values(items: Any) -> bool:
+    """Whether `items` is a list or a tuple with a run-time value in it, at any depth."""
+    level, seen = [items], set[int]()
+    while rows := {id(x): x for x in level if isinstance(x, list | tuple) and id(x) not in seen}:
+        seen.update(rows)
+        level = list(itertools.chain.from_iterable(rows.values()))
+        classes = set(map(type, level))
+        if any(issubclass(cls, Value) for cls in classes):
+            return True
+        if not any(issubclass(cls, list | tuple) for cls in classes):
+            break
+    return False
+
+
 def operand(value: Any) -> Operand:
+    """`value` as a number or a handle. A list is an array, and may hold run-time values."""
     if isinstance(value, Value) or type(value) in WEAK_TYPES:
         return value  # type: ignore[no-any-return]
     if isinstance(value, np.generic):
@@ -51,6 +69,8 @@ def operand(value: Any) -> Operand:
             return cls(value)  # type: ignore[arg-type]
     if isinstance(value, Deferred):
         return operand(value._payload())
+    if holds_values(value):
+        return operand(METHODS["asarray"](value))
     return Acc(input_of(value))
 
 

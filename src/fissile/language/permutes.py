@@ -7,14 +7,13 @@ from fissile.ir import build
 from fissile.ir.array import FALSE, TRUE, Cond, Lambda, Permute
 from fissile.ir.build import ONE, ZERO
 from fissile.ir.node import Node, Nodes
-from fissile.ir.types import I64
 from fissile.language import broadcasting, scope
 from fissile.language.broadcasting import common_shape, read, require_stretchable
 from fissile.language.calls import invoke
 from fissile.language.elementwise import apply, cast
 from fissile.language.folds import combiner
-from fissile.language.indices import checked_index
-from fissile.language.operands import Type, convert, node_of, promote, type_of
+from fissile.language.indices import checked_index, checked_positions
+from fissile.language.operands import Type, convert, promote, type_of
 from fissile.language.optional import unless_dropped
 from fissile.language.records import Record, array_record
 from fissile.language.scope import Scope, mistake
@@ -61,7 +60,7 @@ def scatter(defaults: Any, indices: Any, values: Any, unique: bool = False) -> A
     """
     base, full = _destination(defaults)
     keep, found = _unless_dropped(indices, tuple)
-    positions = [_positions(item) for item in found]
+    positions = [checked_positions(item) for item in found]
     if len(positions) > len(full):
         message = f"`defaults` has {len(full)} axes, but there are {len(positions)} indices"
         raise mistake(IndexError, message)
@@ -115,15 +114,6 @@ def _destination(defaults: Any) -> tuple[Record, Nodes]:
 
 def _filled(nodes: Sequence[Node], full: Nodes) -> list[Node]:
     return [broadcasting.expand(node, full, scope.anchor()) for node in nodes]
-
-
-def _positions(indices: Any) -> Node:
-    positions = node_of(indices)
-    if isinstance(indices, list) and not indices:
-        return cast(positions, I64)  # NumPy makes floats of an empty list
-    if positions.dtype.kind not in "iu":
-        raise mistake(IndexError, f"indices must be integers, not {positions.dtype}")
-    return positions
 
 
 def _unless_dropped(index: Any, several: Any = tuple | list) -> tuple[Node, list[Any]]:

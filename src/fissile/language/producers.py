@@ -6,13 +6,11 @@ from typing import Any
 from fissile.ir import build
 from fissile.ir.array import Stored
 from fissile.ir.node import Node, Nodes
-from fissile.ir.types import I64
 from fissile.language import scope
 from fissile.language.broadcasting import common_shape, read
 from fissile.language.calls import invoke
-from fissile.language.elementwise import cast
-from fissile.language.indices import checked_axis, checked_index, checked_shape
-from fissile.language.operands import node_of, type_of
+from fissile.language.indices import checked_axis, checked_index, checked_positions, checked_shape
+from fissile.language.operands import type_of
 from fissile.language.records import array_record
 from fissile.language.scope import mistake
 from fissile.language.tabulate import tabulate
@@ -74,12 +72,7 @@ def backpermute(shape: Any, index_fn: Callable[..., Any], x: Any) -> Any:
 
 def gather(x: Any, indices: Any, axis: int = 0) -> Any:
     """The items of `x` at `indices` along `axis`, as `np.take` gives them."""
-    positions = node_of(indices)
-    if isinstance(indices, list | tuple) and not indices:
-        positions = cast(positions, I64)  # NumPy makes floats of an empty list
-    if positions.dtype.kind not in "iu":
-        raise mistake(IndexError, f"indices must be integers, not {positions.dtype}")
-    source = array_record(x)
+    positions, source = checked_positions(indices), array_record(x)
     nodes = source.nodes
     full = common_shape(nodes)
     start = checked_axis(axis, len(full))

@@ -11,7 +11,7 @@ from fissile.ir.array import FALSE
 from fissile.ir.errors import Line, Site, Unsupported, at_line
 from fissile.ir.node import Node
 from fissile.language import scope
-from fissile.language.operands import WEAK_TYPES
+from fissile.language.operands import PYTHON_TYPES
 from fissile.language.values import Value
 
 #: The free variable through which converted code reaches its operators.
@@ -67,9 +67,7 @@ def _builder(value: Any, nodes: list[Node]) -> _Builder:
         items = [_builder(item, nodes) for item in value]
         return lambda known: tuple([item(known) for item in items])
     if is_reportable(value):
-        position, kind = len(nodes), value.dtype.type
-        if value.weak:
-            kind = next(cls for cls, dtype in WEAK_TYPES.items() if dtype == value.dtype)
+        position, kind = len(nodes), PYTHON_TYPES[value.dtype] if value.weak else value.dtype.type
         nodes.append(value.node)
         return lambda known: kind(known[position])
     return lambda _: value

@@ -147,6 +147,10 @@ def innermost() -> Scope | None:
     return open_[-1] if open_ else None
 
 
+def in_scalar_function() -> bool:
+    return any(scope.kind == "element" for scope in _thread.scopes)
+
+
 def anchor() -> Node:
     """The anchor for an operation that is made now, after its checks have been required."""
     for scope in reversed(_thread.scopes):

@@ -9,8 +9,7 @@ from fissile.ir.node import Node, Nodes
 from fissile.ir.types import BOOL, I64
 from fissile.language import scope
 from fissile.language.elementwise import cast
-from fissile.language.indices import integer
-from fissile.language.operands import node_of
+from fissile.language.indices import as_integers, integer
 from fissile.language.permutes import Write, write
 from fissile.language.scans import running
 from fissile.language.scope import mistake
@@ -161,9 +160,7 @@ def _integers(given: Any, name: str) -> Node:
 
 
 def _typed(given: Any, name: str, kinds: str, wanted: str) -> Node:
-    node = node_of(given)
-    if isinstance(given, list | tuple) and not given:
-        node = cast(node, I64)  # NumPy makes floats of an empty list
+    node = as_integers(given)
     if node.dtype.kind not in kinds or not node.rank:
         found = f"an array of {node.dtype}" if node.rank else "a scalar"
         raise mistake(TypeError, f"`{name}` must be an array of {wanted}, not {found}")

@@ -52,11 +52,12 @@ class Value(Notation):
     @property
     def shape(self) -> "tuple[Extent, ...]":
         """The extents: Python integers where they are known, and otherwise run-time integers."""
-        return tuple([_extent(extent) for extent in self.extents])
+        return tuple([weak_scalar(extent) for extent in self.extents])
 
     @property
     def size(self) -> "Extent":
-        return _extent(build.size(self.extents))
+        size: Extent = weak_scalar(build.size(self.extents))
+        return size
 
     def __mul__(self, other: Any) -> Any:
         self._refuse_to_repeat(other)
@@ -241,7 +242,8 @@ class Acc(Value):
 Extent: TypeAlias = int | Exp
 
 
-def _extent(node: Node) -> Extent:
+def weak_scalar(node: Node) -> Any:
+    """A Python number, if the scalar `node` is known, or else a weak `Exp`."""
     return node.value if isinstance(node, Const) else Exp(node, weak=True)
 
 
@@ -249,6 +251,6 @@ def wrap(node: Node, weak: bool = False) -> Any:
     """The handle for a result. A scalar is an `Exp` in a scalar function, or else a 0-d `Acc`."""
     if node.rank:
         return Acc(node)
-    if weak or any(open_.kind == "element" for open_ in scope.scopes()):
+    if weak or scope.in_scalar_function():
         return Exp(node, weak)
     return Acc(node)

@@ -7,9 +7,10 @@ import numpy as np
 from fissile.ir import build
 from fissile.ir.errors import Unsupported
 from fissile.ir.node import Node, Nodes
-from fissile.ir.types import F64, DType
+from fissile.ir.types import F64, I64, DType
 from fissile.language import scope
 from fissile.language.data import element_type
+from fissile.language.indices import is_empty_list
 from fissile.language.notation import ANY_DEVICE, METHODS
 from fissile.language.operands import use
 from fissile.language.scope import mistake
@@ -21,19 +22,17 @@ def as_array(x: Any) -> Acc:
     return use(METHODS["asarray"](x) if isinstance(x, list | tuple | range) else x)
 
 
+def as_integer_array(x: Any) -> Acc:
+    """`as_array`, where integers are expected."""
+    return as_array(np.asarray(x, I64) if is_empty_list(x) else x)
+
+
 def as_node(x: Any) -> Node:
     return as_array(x).node
 
 
 def common_type(*nodes: Node) -> DType:
     return element_type(np.result_type(*[node.dtype for node in nodes]))
-
-
-def several(value: Any) -> tuple[Any, ...]:
-    """The items of an argument that is one integer or a sequence of them."""
-    if isinstance(value, tuple | list | range):
-        return tuple(value)
-    return tuple(value) if isinstance(value, np.ndarray | Value) and value.ndim else (value,)
 
 
 def known(value: Any, what: str) -> Any:

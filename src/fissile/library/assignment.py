@@ -22,7 +22,7 @@ from fissile.language.broadcasting import expand, read, require_stretchable, sha
 from fissile.language.data import Array
 from fissile.language.elementwise import apply, cast
 from fissile.language.notation import METHODS
-from fissile.language.operands import Operand, convert, node_of, rank_of, type_of
+from fissile.language.operands import Operand, convert, node_of, operand, rank_of, type_of
 from fissile.language.places import Place, View, is_writable, locate, remap, root_of
 from fissile.language.scope import mistake
 from fissile.language.storage import Cell
@@ -76,7 +76,7 @@ def fitted(value: Node, shape: Nodes) -> Node:
 def setitem(x: Any, key: Any, value: Any) -> None:
     """`x[key] = value`, as in NumPy."""
     target = destination(x)
-    items, given = keys.items_in(key), keys.lifted(value)
+    items, given = keys.items_in(key), operand(value)
     if len(items) == 1 and keys.is_mask(items[0]) and not rank_of(given):
         _fill(target, items[0], stored_as(given, target.dtype))
         return
@@ -172,6 +172,11 @@ def _permuted(
     return new if old.rank else reshape_node(new, ())
 
 
+def _output(out: Any) -> Acc:
+    """NumPy hands a ufunc its `out` in a tuple."""
+    return destination(out[0] if isinstance(out, tuple) and len(out) == 1 else out)
+
+
 def into(
     out: Any,
     function: Callable[..., Any],
@@ -180,12 +185,12 @@ def into(
     casting: Any = "same_kind",
 ) -> Acc:
     """`out`, after it has taken the elementwise `function(*operands)` wherever `where` holds."""
-    target = destination(out[0] if isinstance(out, tuple) and len(out) == 1 else out)
+    target = _output(out)
     shape = target.extents
 
     def stretched(value: Any) -> Any:
         # Operands take the very extents of `out`, so that the result needs no check of its own.
-        found = keys.lifted(value)
+        found = operand(value)
         if not (isinstance(found, Value) and found.ndim):
             return found
         require_stretchable(found.node.shape, shape)
@@ -205,7 +210,7 @@ def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:
     """What a function with an `out` argument returns: `result`, or `out` once it holds that."""
     if out is None:
         return result
-    target = destination(out[0] if isinstance(out, tuple) and len(out) == 1 else out)
+    target = _output(out)
     node, shape = node_of(result), target.extents
     if node.rank != len(shape):
         raise mistake(ValueError, f"`out` has {len(shape)} axes, but the result has {node.rank}")

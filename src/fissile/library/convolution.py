@@ -19,7 +19,7 @@ from fissile.language import scope
 from fissile.language.boundaries import guarded
 from fissile.language.control import cond
 from fissile.language.elementwise import cast
-from fissile.language.indices import checked_axis, checked_shape
+from fissile.language.indices import checked_axis, checked_shape, several
 from fissile.language.places import remap
 from fissile.language.scope import mistake
 from fissile.language.values import Acc, Exp
@@ -119,9 +119,7 @@ def sliding_window_view(
         message = "windows overlap, so they cannot be writeable: assign into slices of the array"
         raise mistake(Unsupported, message)
     array, windows = as_array(x), checked_shape(window_shape)
-    given = (
-        range(array.ndim) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
-    )
+    given = range(array.ndim) if axis is None else several(axis)
     axes = [checked_axis(k, array.ndim) for k in given]
     if len(axes) != len(windows):
         message = f"`window_shape` has {len(windows)} extents for {len(axes)} axes"

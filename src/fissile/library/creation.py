@@ -16,8 +16,7 @@ from fissile.language.broadcasting import expand, require_stretchable
 from fissile.language.data import as_numpy, copy_of, element_type, elsewhere
 from fissile.language.elementwise import apply
 from fissile.language.indices import checked_extent, checked_shape, integer
-from fissile.language.nests import flatten
-from fissile.language.operands import convert, node_of, operand, type_of
+from fissile.language.operands import convert, holds_values, node_of, operand, type_of
 from fissile.language.places import remap
 from fissile.language.scope import mistake
 from fissile.language.tiles import Tile, small_shape
@@ -25,7 +24,6 @@ from fissile.language.values import Acc, Value, wrap
 from fissile.library.arrays import as_node, require_no_device, require_rank
 from fissile.library.assignment import stored_as
 from fissile.library.joining import stack
-from fissile.library.keys import lifted
 
 __all__ = [
     "asarray",
@@ -78,7 +76,7 @@ def asarray(
 
 
 def _from_items(items: Any, dtype: DType | None) -> Any:
-    if any(isinstance(leaf, Value) for leaf in flatten(items)[0]):
+    if holds_values(items):
         return stack([asarray(item, dtype) for item in items])
     try:
         data = np.asarray(copy_of(items, dtype))
@@ -107,7 +105,7 @@ def _filled(shape: Nodes, value: Node) -> Any:
     if not shape:
         return wrap(value)
     few = small_shape(shape)
-    is_local = any(open_.kind == "element" for open_ in scope.scopes())
+    is_local = scope.in_scalar_function()
     if is_local and few and 0 < math.prod(few) <= _MOST_IN_REGISTERS and not value.rank:
         return Acc.of(Tile(few, value.dtype, [value] * math.prod(few)))
     return Acc(expand(value, shape, scope.anchor()))
@@ -123,7 +121,7 @@ def full(
 ) -> Any:
     """The array of `shape` that holds `fill_value`, which may be an array that broadcasts."""
     require_no_device(device)
-    given = lifted(fill_value)
+    given = operand(fill_value)
     value = node_of(given) if dtype is None else stored_as(given, element_type(dtype))
     return _filled(checked_shape(shape), value)
 
@@ -155,7 +153,7 @@ def full_like(
     """An array that holds `fill_value`, by default with the type and shape of `x`."""
     require_no_device(device)
     model = as_node(x)
-    value = stored_as(lifted(fill_value), model.dtype if dtype is None else element_type(dtype))
+    value = stored_as(operand(fill_value), model.dtype if dtype is None else element_type(dtype))
     return _filled(model.shape if shape is None else checked_shape(shape), value)
 
 

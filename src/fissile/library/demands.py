@@ -14,7 +14,7 @@ from fissile.language.operands import node_of
 from fissile.language.places import remap
 from fissile.language.scope import mistake
 from fissile.language.values import wrap
-from fissile.library.arrays import as_array
+from fissile.library.arrays import as_array, as_integer_array
 
 
 def demand(holds: Any, template: str, *values: Any, error: type[Exception] = ValueError) -> None:
@@ -38,7 +38,7 @@ def with_rank(x: Any, ranks: Collection[int], what: str) -> Any:
 
 def with_kind(x: Any, kinds: str, what: str) -> Any:
     """`x` as an array, whose `dtype.kind` is one of `kinds`: either "biu" or "biuf"."""
-    found = as_array(x)
+    found = as_array(x) if "f" in kinds else as_integer_array(x)
     if found.dtype.kind not in kinds:
         wanted = "real numbers" if "f" in kinds else "integers"
         raise mistake(TypeError, f"{what} must hold {wanted}, not {found.dtype}: use astype")

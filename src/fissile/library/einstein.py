@@ -21,14 +21,13 @@ from fissile.ir.types import DType
 from fissile.language import scope
 from fissile.language.data import element_type
 from fissile.language.elementwise import cast
-from fissile.language.operands import node_of
+from fissile.language.operands import node_of, operand
 from fissile.language.scope import mistake
 from fissile.language.values import wrap
 from fissile.language.views import view_of
 from fissile.library.arrays import common_type
 from fissile.library.assignment import deliver
 from fissile.library.demands import demand_equal
-from fissile.library.keys import lifted
 from fissile.library.reductions import monoid, on_type, working_type
 from fissile.library.subscripts import Label, Labels, from_sublists, parse
 
@@ -59,7 +58,7 @@ def einsum(
     """
     is_spelt = operands and isinstance(operands[0], str)
     subscripts, given = (operands[0], operands[1:]) if is_spelt else from_sublists(operands)
-    arrays = [lifted(x) for x in given]
+    arrays = [operand(x) for x in given]
     nodes = [node_of(x) for x in arrays]
     inputs, result = parse(subscripts, [node.rank for node in nodes])
     wanted = common_type(*nodes) if dtype is None else element_type(dtype)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fissile.ir.build import prim
-from fissile.ir.types import F64, I32, part_type
+from fissile.ir.types import F64, I32, I64, part_type
 from fissile.language import scope
 from fissile.language.broadcasting import broadcast_shapes
 from fissile.language.scope import mistake
@@ -164,7 +164,9 @@ def matrix_rank(x: Any, /, tol: Any = None, *, rtol: Any = None) -> Any:
     """How many singular values are above `tol`, or above `rtol` times the largest."""
     if tol is not None and rtol is not None:
         raise mistake(ValueError, "give `tol` or `rtol`, not both")
-    a = lapack.inexact(x)
+    if (array := as_array(x)).ndim < 2:
+        return astype(reductions.any(array), I64)
+    a = lapack.inexact(array)
     values = svdvals(a)
     kept = _significant(a, values, rtol) if tol is None else values > as_array(tol)[..., None]
     return reductions.sum(kept, -1)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.types import C128, ELEMENT_TYPES, F16, F64, I64, DType
+from fissile.language.limits import MOST_AXES
 from fissile.language.notation import ANY_DEVICE
 from fissile.language.scope import mistake
 from fissile.library.arrays import one_of, require_no_device
@@ -24,8 +25,11 @@ class __array_namespace_info__:
     """
 
     def capabilities(self) -> dict[str, Any]:
-        # Results are NumPy arrays, whose limit this is.
-        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
+        return {
+            "boolean indexing": True,
+            "data-dependent shapes": True,
+            "max dimensions": MOST_AXES,
+        }
 
     def default_device(self) -> str:
         return ANY_DEVICE

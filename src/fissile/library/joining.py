@@ -18,13 +18,12 @@ from fissile.language.broadcasting import shape_site
 from fissile.language.data import element_type
 from fissile.language.elementwise import cast
 from fissile.language.indices import checked_axis
-from fissile.language.operands import convert, type_of
+from fissile.language.operands import convert, operand, type_of
 from fissile.language.scope import mistake
 from fissile.language.values import Acc
 from fissile.library.arrays import as_array, as_node, common_type, require_castable, require_rank
 from fissile.library.assignment import deliver
 from fissile.library.data_types import result_type
-from fissile.library.keys import lifted
 from fissile.library.manipulation import moveaxis, ravel, reshape
 
 __all__ = ["concat", "concatenate", "stack"]
@@ -126,7 +125,7 @@ concatenate = concat
 
 
 def _flattened(arrays: Any) -> list[Any]:
-    given = [lifted(x) for x in arrays]
+    given = [operand(x) for x in arrays]
     return [ravel(Acc(convert(x, result_type(*given))) if type_of(x).weak else x) for x in given]
 
 

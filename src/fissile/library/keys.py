@@ -6,19 +6,15 @@ from typing import Any, NamedTuple
 from fissile.ir import build
 from fissile.ir.build import ONE, ZERO, prim
 from fissile.ir.node import Node, Nodes
-from fissile.ir.types import BOOL, I64
+from fissile.ir.types import BOOL
 from fissile.language import scope
 from fissile.language.broadcasting import read
 from fissile.language.data import is_data
-from fissile.language.elementwise import cast
 from fissile.language.filters import compress
-from fissile.language.indices import checked_index
-from fissile.language.nests import flatten
-from fissile.language.notation import METHODS
-from fissile.language.operands import Operand, node_of, operand
+from fissile.language.indices import as_integers, checked_index
 from fissile.language.places import IndexMap
 from fissile.language.scope import mistake
-from fissile.language.values import Exp, Value
+from fissile.language.values import Exp
 from fissile.language.views import reshape_node, unravel
 from fissile.library.slices import Range, slice_range
 
@@ -47,13 +43,6 @@ class _Lookup(NamedTuple):
     from_mask: bool
 
 
-def lifted(value: Any) -> Operand:
-    """`value` as an operand. It may be a list that holds run-time values."""
-    if isinstance(value, list | tuple) and any(isinstance(x, Value) for x in flatten(value)[0]):
-        value = METHODS["asarray"](value)
-    return operand(value)
-
-
 def items_in(key: Any) -> list[Any]:
     """The items of `key`, with a node for each array, list and mask."""
     return [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
@@ -63,19 +52,13 @@ def _item(item: Any) -> Any:
     listed = isinstance(item, list | tuple | range)
     if not (listed or isinstance(item, bool) or is_data(item)):
         return item
-    node = node_of(lifted(item))
-    if listed and _is_empty(item):
-        return cast(node, I64)  # NumPy makes floats of an empty list
+    node = as_integers(item)
     if node.dtype != BOOL and not node.rank:
         return item
     if node.dtype.kind not in "biu":
         message = f"an array used as an index must hold integers or booleans, not {node.dtype}"
         raise mistake(IndexError, message)
     return node
-
-
-def _is_empty(items: Any) -> bool:
-    return isinstance(items, list | tuple | range) and all(map(_is_empty, items))
 
 
 def is_mask(item: Any) -> bool:

@@ -41,7 +41,7 @@ class _Routine:
 
 def is_reachable() -> bool:
     """Whether LAPACK can be called from here, which it cannot in a scalar function."""
-    return not any(each.kind == "element" for each in scope.scopes())
+    return not scope.in_scalar_function()
 
 
 def inexact(x: Any, least_rank: int = 2) -> Any:

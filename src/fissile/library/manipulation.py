@@ -12,12 +12,12 @@ from fissile.ir.errors import Unsupported
 from fissile.ir.node import Node, Nodes
 from fissile.language import scope
 from fissile.language.broadcasting import common_shape, require_stretchable, shape_site
-from fissile.language.indices import checked_axes, checked_axis, checked_shape, integer
+from fissile.language.indices import checked_axes, checked_axis, checked_shape, integer, several
 from fissile.language.places import Window, remap, root_of
 from fissile.language.scope import mistake
 from fissile.language.values import Acc
 from fissile.language.views import alias, reshaped, through, view_of
-from fissile.library.arrays import as_array, one_of, require_countable, require_rank, several
+from fissile.library.arrays import as_array, one_of, require_countable, require_rank
 from fissile.library.indexing import transpose
 
 __all__ = [

@@ -16,6 +16,7 @@ from fissile.ir.types import BOOL, C128, F64, I64
 from fissile.language import producers, scope
 from fissile.language.data import element_type
 from fissile.language.elementwise import apply
+from fissile.language.indices import is_sequence
 from fissile.language.notation import METHODS, NUMPY
 from fissile.language.values import Exp, wrap
 from fissile.language.views import alias, converted_view, reshape_node
@@ -35,7 +36,7 @@ def _reshape(x: Any, /, *shape: Any, **options: Any) -> Any:
 
 
 def _transpose(x: Any, /, *axes: Any) -> Any:
-    is_packed = len(axes) == 1 and (axes[0] is None or isinstance(axes[0], tuple | list))
+    is_packed = len(axes) == 1 and (axes[0] is None or is_sequence(axes[0]))
     return indexing.transpose(x, axes[0] if is_packed else axes or None)
 
 

@@ -18,7 +18,6 @@ from fissile.language.operands import node_of, scalar
 from fissile.language.scope import mistake
 from fissile.language.values import wrap
 from fissile.library.assignment import stored_as
-from fissile.library.keys import lifted
 
 __all__ = ["pad"]
 
@@ -46,7 +45,7 @@ def pad(
     `mode` is "constant", "edge", "reflect", "symmetric" or "wrap". `pad_width` and
     `constant_values` are one value, a pair (before, after), or a pair for each axis.
     """
-    node = node_of(lifted(array))
+    node = node_of(array)
     if not isinstance(mode, str) or mode not in _RULES or reflect_type != "even":
         what = f"the mode {mode!r}" if reflect_type == "even" else f"{reflect_type=}"
         message = f"pad does not support {what}: use one of {', '.join(_RULES)}, or fs.concat"

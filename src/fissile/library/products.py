@@ -17,10 +17,10 @@ from fissile.language import scope
 from fissile.language.broadcasting import broadcast_shapes, shape_site
 from fissile.language.data import element_type
 from fissile.language.elementwise import cast
-from fissile.language.indices import checked_axes
+from fissile.language.indices import checked_axes, is_sequence, several
 from fissile.language.scope import mistake
 from fissile.language.values import wrap
-from fissile.library.arrays import as_array, as_node, common_type, known, require_rank, several
+from fissile.library.arrays import as_array, as_node, common_type, known, require_rank
 from fissile.library.assignment import deliver
 from fissile.library.formulas import conjugate
 from fissile.library.manipulation import moveaxis
@@ -110,7 +110,7 @@ def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Any:
     The result has the other axes of `x1`, and then those of `x2`.
     """
     a, b = as_node(x1), as_node(x2)
-    if not isinstance(known(axes, "`axes`"), tuple | list):
+    if not is_sequence(known(axes, "`axes`")):
         if axes < 0:
             raise mistake(ValueError, f"`axes` must not be negative, but it is {axes}")
         axes = range(-axes, 0), range(axes)

@@ -11,7 +11,7 @@ from fissile.ir.types import F64, I64
 from fissile.language import scope
 from fissile.language.control import cond
 from fissile.language.indices import checked_axes
-from fissile.language.operands import Type, node_of, promote, type_of
+from fissile.language.operands import Type, node_of, operand, promote, type_of
 from fissile.language.tabulate import tabulate
 from fissile.language.values import Exp
 from fissile.library import reductions
@@ -20,7 +20,6 @@ from fissile.library.assignment import deliver
 from fissile.library.demands import demand, with_kind
 from fissile.library.elements import astype, where
 from fissile.library.indexing import transpose
-from fissile.library.keys import lifted
 from fissile.library.manipulation import reshape
 from fissile.library.reductions import Axes, working_type
 from fissile.library.sorting import sort
@@ -108,7 +107,7 @@ def _quantile(
 ) -> Any:
     one_of(method, "method", *_BLENDING, *_PICKING)
     array, shares = with_kind(a, "biuf", "the data"), with_kind(q, "biuf", "`q`")
-    dtype = promote(promote(type_of(array), type_of(lifted(q))), Type(F64, weak=True)).dtype
+    dtype = promote(promote(type_of(array), type_of(operand(q))), Type(F64, weak=True)).dtype
 
     def pick(item: Callable[[Any], Any], count: Any, share: Any) -> Any:
         return item(_PICKING[method](count, share))

@@ -13,14 +13,13 @@ from fissile.ir.types import F16, F32, F64, I64, DType
 from fissile.language import scope
 from fissile.language.data import element_type
 from fissile.language.indices import checked_extent
-from fissile.language.operands import node_of, scalar
+from fissile.language.operands import node_of, operand, scalar
 from fissile.language.scope import mistake
 from fissile.language.values import Acc, Exp
 from fissile.library import ufuncs
 from fissile.library.arrays import one_of, require_no_device
 from fissile.library.data_types import result_type
 from fissile.library.elements import astype, where
-from fissile.library.keys import lifted
 from fissile.library.manipulation import broadcast_arrays, expand_dims, moveaxis, ravel
 
 __all__ = ["arange", "linspace", "meshgrid"]
@@ -108,8 +107,8 @@ def linspace(
 ) -> Any:
     """`num` evenly spaced values from `start` to `stop`, which may be arrays."""
     require_no_device(device)
-    working = result_type(lifted(start), lifted(stop), 1.0)
-    first, last = (astype(lifted(bound), working) for bound in (start, stop))
+    working = result_type(operand(start), operand(stop), 1.0)
+    first, last = (astype(operand(bound), working) for bound in (start, stop))
     span = last - first
     count = checked_extent(num, "the number of samples")
     gaps = Exp(prim("subtract", count, ONE) if endpoint else count, weak=True)

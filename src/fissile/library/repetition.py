@@ -11,12 +11,12 @@ from fissile.ir.types import I64
 from fissile.language import boundaries, scope, segmented
 from fissile.language.broadcasting import expand, require_stretchable
 from fissile.language.elementwise import cast
-from fissile.language.indices import checked_axis, checked_extent, integer
+from fissile.language.indices import checked_axis, checked_extent, integer, several
 from fissile.language.places import remap
 from fissile.language.scope import mistake
 from fissile.language.values import Acc, wrap
 from fissile.language.views import reshape_node
-from fissile.library.arrays import as_array, as_node, require_countable, several
+from fissile.library.arrays import as_array, as_integer_array, as_node, require_countable
 from fissile.library.manipulation import ravel
 from fissile.library.ranges import arange
 
@@ -55,7 +55,7 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Any:
     array = as_array(x)
     node = (ravel(array) if axis is None or not array.ndim else array).node
     along = checked_axis(0 if axis is None else axis, node.rank)
-    counts = as_node(repeats)
+    counts = as_integer_array(repeats).node
     if counts.dtype.kind not in "biu":
         raise mistake(TypeError, f"`repeats` must hold integers, not {counts.dtype}")
     counts = cast(counts, I64)
@@ -78,9 +78,8 @@ def _shifted(index: Node, shifts: Sequence[Node], extent: Node) -> Node:
     """The position from which an item comes to `index`."""
     known = [shift.value for shift in shifts if isinstance(shift, Const)]
     if len(known) == len(shifts) and abs(total := sum(known)) <= _BORDER:
-        return boundaries.locate("wrap", index, build.const(-total), extent, total > 0, total < 0)[
-            0
-        ]
+        offset = build.const(-total)
+        return boundaries.locate("wrap", index, offset, extent, total > 0, total < 0)[0]
     distance: Node = ZERO
     for shift in shifts:
         distance = prim(

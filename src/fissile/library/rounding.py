@@ -9,14 +9,13 @@ from fissile.ir.array import Const
 from fissile.ir.types import I64, part_type
 from fissile.language.elementwise import apply
 from fissile.language.indices import integer
-from fissile.language.operands import node_of, type_of
+from fissile.language.operands import node_of, operand, type_of
 from fissile.language.scope import mistake
 from fissile.language.values import Exp, wrap
 from fissile.library import ufuncs
 from fissile.library.assignment import deliver
 from fissile.library.creation import asarray
 from fissile.library.elements import astype, imag, real, where
-from fissile.library.keys import lifted
 
 __all__ = ["around", "clip", "round"]
 
@@ -26,7 +25,7 @@ _POWERS = [float(f"1e{k}") for k in range(310)]
 
 def _bound(given: Any, x: Any, is_lower: bool) -> Any:
     """A weak integer that lies beyond the type of `x`, on its own side, clips nothing."""
-    bound, dtype = lifted(given), type_of(x).dtype
+    bound, dtype = operand(given), type_of(x).dtype
     if type_of(bound) != (I64, True) or dtype.kind not in "iu" or type_of(x).weak:
         return bound
     limits = np.iinfo(dtype)
@@ -51,7 +50,7 @@ def clip(
     if (min is not None and a_min is not None) or (max is not None and a_max is not None):
         raise mistake(ValueError, "give each bound of clip only once")
     low, high = a_min if min is None else min, a_max if max is None else max
-    given = lifted(x)
+    given = operand(x)
     if low is None and high is None:
         return deliver(astype(given, type_of(given).dtype), out)
     result = given if low is None else ufuncs.maximum(given, _bound(low, given, True))
@@ -74,7 +73,7 @@ def _rounded(x: Any, decimals: Any) -> Any:
 
 def round(x: Any, /, decimals: Any = 0, out: Any = None) -> Any:
     """`x` rounded to `decimals` places, which may be negative. Halves go to the even neighbour."""
-    given = lifted(x)
+    given = operand(x)
     dtype = type_of(given).dtype
     if dtype.kind == "c":
         parts = [astype(_rounded(part(given), decimals), part_type(dtype)) for part in (real, imag)]

@@ -8,7 +8,7 @@ from fissile.ir.types import C128, F64
 from fissile.language import scope
 from fissile.language.control import for_loop
 from fissile.language.indices import checked_axes, checked_axis
-from fissile.language.operands import rank_of
+from fissile.language.operands import operand, rank_of
 from fissile.language.producers import compute, map
 from fissile.language.scope import mistake
 from fissile.library import reductions
@@ -17,7 +17,6 @@ from fissile.library.creation import zeros, zeros_like
 from fissile.library.demands import demand, demand_equal, with_kind, with_rank
 from fissile.library.elements import astype, where
 from fissile.library.joining import concat
-from fissile.library.keys import lifted
 from fissile.library.searching import searchsorted
 from fissile.library.sorting import argsort
 from fissile.library.ufuncs import isnan, maximum, minimum
@@ -76,7 +75,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     values = as_array(f)
     values = values if values.dtype.kind in "fc" else astype(values, F64)
     axes = checked_axes(axis, values.ndim)
-    steps = [lifted(step) for step in varargs or [1.0]]
+    steps = [operand(step) for step in varargs or [1.0]]
     if len(steps) == 1 and not rank_of(steps[0]):
         steps *= len(axes)
     if len(steps) != len(axes):

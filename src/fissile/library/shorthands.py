@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fissile.language.calls import invoke
-from fissile.language.indices import checked_axis
+from fissile.language.indices import checked_axis, several
 from fissile.language.producers import generate
 from fissile.library import ufuncs
-from fissile.library.arrays import as_array, known, several
+from fissile.library.arrays import as_array, as_integer_array, known
 from fissile.library.coordinates import flatnonzero, indices
 from fissile.library.creation import asarray, ones, tril, zeros
 from fissile.library.demands import demand, with_rank
@@ -69,7 +69,7 @@ def fill_diagonal(a: Any, val: Any) -> None:
 
 @_shorthand
 def ix_(*args: Any) -> tuple[Any, ...]:
-    given = [with_rank(each, [1], "an index") for each in args]
+    given = [with_rank(as_integer_array(each), [1], "an index") for each in args]
     picks = [flatnonzero(each) if each.dtype == bool else each for each in given]
     return tuple([x[:, *[None] * (len(args) - 1 - k)][(None,) * k] for k, x in enumerate(picks)])
 

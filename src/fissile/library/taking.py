@@ -8,13 +8,13 @@ from fissile.ir.node import Node, Nodes
 from fissile.ir.types import I64
 from fissile.language import scope
 from fissile.language.broadcasting import broadcast_shapes
-from fissile.language.indices import checked_axis, checked_index
+from fissile.language.indices import checked_axis, checked_index, checked_positions
 from fissile.language.producers import gather
 from fissile.language.scope import mistake
 from fissile.language.tabulate import tabulate
 from fissile.language.values import Exp
 from fissile.library import ufuncs
-from fissile.library.arrays import as_array, as_node, one_of
+from fissile.library.arrays import as_array, as_integer_array, one_of
 from fissile.library.assignment import deliver
 from fissile.library.manipulation import ravel
 
@@ -30,8 +30,8 @@ def take(
     """
     array = ravel(x) if axis is None else as_array(x)
     along = checked_axis(0 if axis is None else axis, array.ndim)
-    positions: Any = as_array(indices)
-    if positions.dtype.kind == "b" or (isinstance(indices, list | tuple) and not indices):
+    positions: Any = as_integer_array(indices)
+    if positions.dtype.kind == "b":
         positions = positions.astype(I64)
     if one_of(mode, "mode", "raise", "wrap", "clip") != "raise" and positions.dtype.kind in "iu":
         positions, extent = positions.astype(I64), array.shape[along]
@@ -42,9 +42,8 @@ def take(
 
 def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Any:
     """For each row of `x` along `axis`, its items at the matching row of `indices`."""
-    node, positions = (ravel(x) if axis is None else as_array(x)).node, as_node(indices)
-    if positions.dtype.kind not in "iu":
-        raise mistake(IndexError, f"indices must be integers, not {positions.dtype}")
+    node = (ravel(x) if axis is None else as_array(x)).node
+    positions = checked_positions(as_array(indices))
     if positions.rank != node.rank:
         message = f"`indices` must have {node.rank} axes like the array, not {positions.rank}"
         raise mistake(ValueError, message)

@@ -10,10 +10,10 @@ from fissile.ir.errors import Unsupported
 from fissile.ir.types import DType
 from fissile.language.folds import fold
 from fissile.language.indices import checked_axes
-from fissile.language.operands import node_of, use
+from fissile.language.operands import node_of, operand, use
 from fissile.language.scans import scan
 from fissile.language.scope import mistake
-from fissile.library import elements, keys, reductions, ufuncs
+from fissile.library import elements, reductions, ufuncs
 from fissile.library.assignment import deliver, destination
 from fissile.library.ufuncs import Ufunc
 from fissile.library.updates import combine_at
@@ -27,7 +27,7 @@ _REDUCTIONS: dict[Ufunc, Callable[..., Any]] = {
 #: Those that are associative and commutative, and so can run in parallel.
 _REORDERABLE = {
     *_REDUCTIONS,
-    *(ufuncs.fmin, ufuncs.fmax, ufuncs.hypot),
+    *(ufuncs.fmin, ufuncs.fmax, ufuncs.hypot, ufuncs.logaddexp, ufuncs.logaddexp2),
     *(ufuncs.bitwise_and, ufuncs.bitwise_or, ufuncs.bitwise_xor),
     *(ufuncs.logical_and, ufuncs.logical_or, ufuncs.logical_xor),
 }
@@ -97,16 +97,16 @@ def accumulate(
 
 def outer(function: Ufunc, x: Any, y: Any, /, **options: Any) -> Any:
     """`function` on each pair of an item of `x` and one of `y`."""
-    right = use(keys.lifted(y))
-    return function(use(keys.lifted(x))[..., *[None] * right.ndim], right, **options)
+    right = use(y)
+    return function(use(x)[..., *[None] * right.ndim], right, **options)
 
 
 def at(function: Ufunc, x: Any, key: Any, values: Any = None, /) -> None:
     """`x[key] = function(x[key], values)`, once for each time that `key` names an item."""
     if function is ufuncs.subtract:
-        dtype = np.promote_types(destination(x).dtype, node_of(keys.lifted(values)).dtype)
+        dtype = np.promote_types(destination(x).dtype, node_of(values).dtype)
         same_kind = dtype.kind in "iu" or x.dtype.kind in "fc"
-        negated = -elements.astype(keys.lifted(values), x.dtype if same_kind else dtype)
+        negated = -elements.astype(operand(values), x.dtype if same_kind else dtype)
         function, values = ufuncs.add, negated
     _require_reorderable(function, "at")
     combine_at(x, key, values, function)

@@ -13,13 +13,19 @@ from fissile.ir.node import Node
 from fissile.ir.types import BOOL, I64, U64, DType
 from fissile.language.data import element_type
 from fissile.language.notation import method
-from fissile.language.operands import WEAK_TYPES, Operand, convert, node_of, operand, type_of
+from fissile.language.operands import (
+    PYTHON_TYPES,
+    WEAK_TYPES,
+    Operand,
+    convert,
+    node_of,
+    operand,
+    type_of,
+)
 from fissile.language.scope import mistake
 from fissile.language.values import Acc, Exp, Value, wrap
 from fissile.library import assignment, formulas
 from fissile.library.formulas import Formula, comparison, identity, primitive
-
-_PYTHON_TYPES = {dtype: cls for cls, dtype in WEAK_TYPES.items()}
 
 #: Every function, by the name of NumPy's ufunc.
 UFUNCS: dict[str, "Ufunc"] = {}
@@ -115,7 +121,7 @@ class Ufunc:
         """`args` in the types from which NumPy computes a result of the type `result`."""
         operands = [operand(arg) for arg in args]
         types = map(type_of, operands)
-        given = [_PYTHON_TYPES[d] if weak and d != BOOL else d for d, weak in types]
+        given = [PYTHON_TYPES[d] if weak and d != BOOL else d for d, weak in types]
         try:
             signature = (*[None] * len(args), result)
             loop = self._numpy.resolve_dtypes((*given, None), signature=signature, casting=casting)
@@ -134,7 +140,7 @@ class Ufunc:
         given: list[Any] = list(dtypes)
         if not weak:
             pairs = zip(dtypes, flags, strict=True)
-            given = [_PYTHON_TYPES[d] if is_weak and d != BOOL else d for d, is_weak in pairs]
+            given = [PYTHON_TYPES[d] if is_weak and d != BOOL else d for d, is_weak in pairs]
         elif self._style == "arithmetic":
             given = [I64 if dtype == BOOL else dtype for dtype in dtypes]
         if self._style == "logical":

@@ -7,7 +7,7 @@ from typing import Any
 from fissile.ir import build
 from fissile.ir.array import Lambda
 from fissile.ir.types import DType
-from fissile.language.operands import node_of, type_of
+from fissile.language.operands import node_of, operand, type_of
 from fissile.language.scope import Scope, mistake
 from fissile.language.values import Acc, Exp, wrap
 from fissile.library import assignment, keys, ufuncs
@@ -22,7 +22,7 @@ def combine_at(x: Any, key: Any, value: Any, function: Callable[[Any, Any], Any]
 
     `function` must be associative and commutative.
     """
-    target, given = assignment.destination(x), keys.lifted(value)
+    target, given = assignment.destination(x), operand(value)
     dtype = type_of(given).dtype
     if _LEVELS[dtype.kind] > _LEVELS[target.dtype.kind]:
         message = f"cannot combine {dtype} values into an array of {target.dtype}"

@@ -183,3 +183,17 @@ def test_a_list_that_contains_itself_can_be_passed_to_a_call():
         return x * len(ring)
 
     assert fs.jit(scaled, on="reference")(np.arange(3)).tolist() == [0, 2, 4]
+
+
+def test_a_constant_is_rounded_to_a_run_time_number_of_digits():
+    def rounded(n):
+        return round(2.718, n), round(1234, -n), round(np.float32(2.718), n)
+
+    agrees_with_python(rounded, [(0,), (2,)])
+
+
+def test_out_takes_an_array_that_is_made_in_the_call():
+    def divided(x):
+        return np.divide(1, x, out=np.zeros(3), where=x != 0)
+
+    agrees_with_python(divided, [(np.array([2.0, 0, 4]),)])

@@ -33,6 +33,14 @@ def test_source_that_was_edited_after_loading_is_not_used(tmp_path, edit):
         traced(f, 1)
 
 
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="the syntax is new in Python 3.12")
+def test_a_generic_function_is_converted(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("def f[T](n: T) -> T:\n    return len(T.__name__) if n > 0 else 2\n")
+    f = runpy.run_path(str(script))["f"]
+    assert [call(f, n) for n in (1, 0)] == [1, 2]
+
+
 def test_a_traceback_shows_the_users_lines():
     def inner(n):
         return n.missing

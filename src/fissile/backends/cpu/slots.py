@@ -40,9 +40,7 @@ def _parts(dtype: DType) -> int:
 
 
 def _describe(dtype: DType, rank: int, slots: int, written: bool) -> bytes:
-    dtype = np.dtype(
-        np.dtype(dtype.str).type
-    )  # NumPy's own instance, whose address is good for ever
+    dtype = np.dtype(np.dtype(dtype.str).type)  # NumPy's own instance, whose address lasts
     return VALUE.pack(
         rank=rank,
         itemsize=dtype.itemsize,

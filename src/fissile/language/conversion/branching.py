@@ -16,13 +16,12 @@ from fissile.language.conversion.outcomes import (
     Exit,
     Outcome,
     Variables,
-    flag,
 )
 from fissile.language.conversion.snapshot import Slot, Snapshot
 from fissile.language.layouts import Capture, Key
 from fissile.language.nests import Choice
 from fissile.language.scope import mistake
-from fissile.language.values import Value
+from fissile.language.values import Value, weak_scalar
 
 #: A block returns None if it ran to its end. An empty one is itself None.
 Block: TypeAlias = Callable[[], Outcome | None] | None
@@ -62,11 +61,11 @@ def test(value: Any) -> Any:
     """The truth of `value`: a Python bool, unless only the running program can tell."""
     if value is True or value is False:
         return value
-    return flag(truth(value)) if isinstance(value, Value | Choice) else bool(value)
+    return weak_scalar(truth(value)) if isinstance(value, Value | Choice) else bool(value)
 
 
 def negation(condition: Any) -> Any:
-    return not condition if type(condition) is bool else flag(prim("invert", condition.node))
+    return not condition if type(condition) is bool else weak_scalar(prim("invert", condition.node))
 
 
 def run(block: Block) -> Outcome:

@@ -149,8 +149,7 @@ def lifted(array: Any) -> Any:
 
 def _lift(array: NDArray[Any]) -> Acc:
     dtype, shape = element_type(array.dtype), tuple(map(build.const, array.shape))
-    is_scratch = any(open_.kind == "element" for open_ in scope.scopes())
-    if is_scratch and array.ndim and array.size <= _MOST_REGISTERS:
+    if scope.in_scalar_function() and array.ndim and array.size <= _MOST_REGISTERS:
         return Acc.of(Tile(array.shape, dtype, [build.const(x, dtype) for x in array.flat]))
     first = array.flat[0] if array.size else dtype.type(0)
     if array.tobytes() != first.tobytes() * array.size:

@@ -26,7 +26,7 @@ _INEXACT = (float, complex, np.inexact, slice)
 #: Collections whose members have no key that a guard could fetch them by.
 _BAGS = (set, frozenset, collections.deque, collections.UserList)
 _MAPPINGS = (collections.UserDict, collections.ChainMap, MappingProxyType)
-_ATOMS = frozenset([int, float, bool, complex, str, bytes, type(None)])
+ATOMS = frozenset([int, float, bool, complex, str, bytes, type(None)])
 
 
 def typed(value: Any) -> tuple[Any, ...]:
@@ -111,7 +111,7 @@ def _is_on_host(value: Any) -> bool:
 
 
 def is_immutable(value: Any) -> bool:
-    return type(value) in _ATOMS or (type(value) is tuple and all(map(is_immutable, value)))
+    return type(value) in ATOMS or (type(value) is tuple and all(map(is_immutable, value)))
 
 
 def members(value: Any) -> tuple[Any, ...]:

@@ -219,7 +219,7 @@ def with_output(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, for a call that has the argument `out`."""
 
     def call(*args: Any, out: Any, **options: Any) -> Any:
-        out = buffers.destination(out, is_run_time((*args, *options.values())))
+        out = buffers.destination(note(out), is_run_time((*args, *options.values())))
         return function(*args, out=out, **options)
 
     return call

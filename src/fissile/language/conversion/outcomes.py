@@ -4,10 +4,8 @@ import enum
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from fissile.ir.array import Const
 from fissile.ir.build import prim
 from fissile.ir.errors import Unsupported
-from fissile.ir.node import Node
 from fissile.language.conversion import buffers
 from fissile.language.conversion.reads import UNBOUND, Doubtful
 from fissile.language.conversion.snapshot import Slot, variables_of
@@ -15,7 +13,7 @@ from fissile.language.layouts import Capture, Key, capture
 from fissile.language.nests import flatten
 from fissile.language.operands import node_of
 from fissile.language.scope import mistake
-from fissile.language.values import Exp
+from fissile.language.values import weak_scalar
 
 RESULT = "the results on different paths"
 
@@ -25,11 +23,6 @@ class Exit(enum.IntEnum):
     CONTINUED = 1
     BROKEN = 2
     RETURNED = 3
-
-
-def flag(node: Node) -> Any:
-    """A boolean scalar as a Python bool, if it is known, or else as an `Exp`."""
-    return node.value if isinstance(node, Const) else Exp(node, weak=True)
 
 
 def _by_reference(value: Any) -> Capture:
@@ -56,7 +49,7 @@ class Outcome(NamedTuple):
         if way not in self.ways:
             return self
         taken = [node_of(self.ways.get(each, False)) for each in (way, Exit.ONWARD)]
-        ways = {**self.ways, way: False, Exit.ONWARD: flag(prim("bitwise_or", *taken))}
+        ways = {**self.ways, way: False, Exit.ONWARD: weak_scalar(prim("bitwise_or", *taken))}
         return Outcome.of(ways, self.value)
 
     def captured(self, ways: Iterable[Exit]) -> dict[Key, Capture]:

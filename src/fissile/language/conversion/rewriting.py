@@ -64,6 +64,7 @@ def rewrite(definition: Definition, code: CodeType) -> CodeType:
             each.annotation = None
     if isinstance(node, ast.FunctionDef):
         node.name, node.decorator_list, node.returns = BLOCK, [], None
+        vars(node)["type_params"] = []  # from Python 3.12; those that it reads are in its closure
     new = _Statements(code.co_freevars).visit(node)
     inner = new if isinstance(new, ast.stmt) else ast.Expr(new)
     outer = placed(_define(BLOCK, [inner], OPERATORS, *code.co_freevars), node)

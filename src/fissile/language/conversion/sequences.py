@@ -11,7 +11,6 @@ from fissile.ir import build
 from fissile.ir.array import Const
 from fissile.ir.build import ONE, ZERO, prim
 from fissile.ir.errors import Unsupported
-from fissile.ir.node import Node
 from fissile.language import scope
 from fissile.language.conversion.branching import choose, test
 from fissile.language.data import Array
@@ -19,16 +18,12 @@ from fissile.language.indices import checked_index, integer
 from fissile.language.loops import trips
 from fissile.language.operands import WEAK_TYPES, use
 from fissile.language.scope import mistake
-from fissile.language.values import Acc, Exp
+from fissile.language.values import Acc, Exp, weak_scalar
 from fissile.language.views import unravel
 
 #: A run-time index into a list of arrays or records costs a branch for each item.
 MOST_CHOICES = 64
 _ENDLESS = (1 << 63) - 1
-
-
-def _weak(node: Node) -> Any:
-    return node.value if isinstance(node, Const) else Exp(node, weak=True)
 
 
 class Indexed:
@@ -59,15 +54,15 @@ def range_(*args: Any) -> Any:
     bounds = [integer(arg, "an argument of range") for arg in args]
     start, stop, step = [ZERO, *bounds, ONE] if len(args) == 1 else [*bounds, ONE][:3]
     if all(isinstance(bound, Const) for bound in bounds):
-        return range(*map(_weak, bounds))
+        return range(*map(weak_scalar, bounds))
     message = "range() arg 3 must not be zero"
     scope.require(prim("not_equal", step, ZERO), scope.site(ValueError, message))
     span = prim("select", prim("less", ZERO, step), trips(start, stop), trips(stop, start))
     if (stride := prim("absolute", step)) is not ONE:
         span = prim("add", prim("floor_divide", prim("subtract", span, ONE), stride), ONE)
         span = prim("maximum", span, ZERO)
-    first, by = _weak(start), _weak(step)
-    return Indexed(_weak(span), lambda k: first + k * by)
+    first, by = weak_scalar(start), weak_scalar(step)
+    return Indexed(weak_scalar(span), lambda k: first + k * by)
 
 
 def indexed(items: Any) -> Indexed | None:
@@ -148,7 +143,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
         length = prim("minimum", length, other)
     is_plain = all(isinstance(part.length, int) for part in parts)
     plain = zip(*parts) if is_plain else None
-    return Indexed(_weak(length), lambda k: tuple([part.item(k) for part in parts]), plain)
+    return Indexed(weak_scalar(length), lambda k: tuple([part.item(k) for part in parts]), plain)
 
 
 def _reversed(sequence: Any) -> Any:
@@ -166,11 +161,11 @@ def _product(*iterables: Any, repeat: int = 1) -> Any:
 
     def item(k: Any) -> tuple[Any, ...]:
         at = unravel(integer(k, "a position"), lengths)
-        return tuple([part.item(_weak(index)) for part, index in zip(parts, at, strict=True)])
+        return tuple([part.item(weak_scalar(index)) for part, index in zip(parts, at, strict=True)])
 
     is_plain = all(isinstance(part.length, int) for part in parts)
     plain = itertools.product(*parts) if is_plain else None
-    return Indexed(_weak(build.size(lengths)), item, plain)
+    return Indexed(weak_scalar(build.size(lengths)), item, plain)
 
 
 def _ndindex(*shape: Any) -> Any:

@@ -15,6 +15,7 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.language import scope
 from fissile.language.conversion import buffers
+from fissile.language.conversion.kinds import ATOMS
 from fissile.language.conversion.reads import UNBOUND, Doubtful
 from fissile.language.conversion.sources import nested_codes
 from fissile.language.nests import Choice
@@ -22,7 +23,6 @@ from fissile.language.raises import OPERATORS
 from fissile.language.scope import mistake
 from fissile.language.values import Value
 
-_ATOMS = frozenset([int, float, bool, complex, str, bytes, type(None)])
 _HERE = os.path.dirname(__file__) + os.sep
 _RESIZED = (
     "the size of a {} cannot change under a run-time condition or in a run-time loop, as it does "
@@ -113,7 +113,7 @@ class Snapshot:
         pending = list(roots)
         while pending:
             value = pending.pop()
-            if type(value) not in _ATOMS and id(value) not in self._seen:
+            if type(value) not in ATOMS and id(value) not in self._seen:
                 self._seen[id(value)] = value
                 pending += self._visit(value)
 
@@ -132,7 +132,7 @@ class Snapshot:
             self._containers.append((value, copy))
             value = tuple(copy.values() if isinstance(copy, dict) else copy)
         if isinstance(value, tuple):
-            return () if _ATOMS.issuperset(map(type, value)) else value
+            return () if ATOMS.issuperset(map(type, value)) else value
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, MethodType):

@@ -21,7 +21,14 @@ from fissile.language.indices import integer
 from fissile.language.layouts import capture
 from fissile.language.loops import Loop
 from fissile.language.notation import METHODS, NUMPY
-from fissile.language.operands import WEAK_TYPES, convert, node_of, scalar, type_of
+from fissile.language.operands import (
+    PYTHON_TYPES,
+    convert,
+    node_of,
+    operand,
+    scalar,
+    type_of,
+)
 from fissile.language.scope import mistake
 from fissile.language.values import Acc, Exp, Value
 
@@ -60,7 +67,7 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         return _rounded("rint", number)
     rounded = NUMPY[np.round](number, ndigits)
-    return Exp(rounded.node, weak=True) if number.weak else rounded
+    return Exp(rounded.node, weak=True) if type_of(operand(number)).weak else rounded
 
 
 def extreme(name: str, best: Any, item: Any, key: Callable[[Any], Any] | None = None) -> Any:
@@ -106,7 +113,7 @@ def stands_for(value: Any) -> type:
     if not isinstance(value, Value):
         return list if isinstance(value, Rows) else type(value)
     if value.weak:
-        return next(each for each, dtype in WEAK_TYPES.items() if dtype == value.dtype)
+        return PYTHON_TYPES[value.dtype]
     return np.ndarray if value.ndim else value.dtype.type
 
 

@@ -43,8 +43,8 @@ def is_long(length: int) -> bool:
 
 def may_be_time_steps(items: Any) -> bool:
     """In a scalar function, unrolling keeps small arrays in registers."""
-    is_outermost = all(open_.kind != "element" for open_ in scope.scopes())
-    return is_outermost and isinstance(items, range) and len(items) >= FEWEST_TIME_STEPS
+    is_enough = isinstance(items, range) and len(items) >= FEWEST_TIME_STEPS
+    return is_enough and not scope.in_scalar_function()
 
 
 def is_time_step(body: Lambda) -> bool:

@@ -11,11 +11,11 @@ import numpy as np
 from fissile.ir.types import C64, F16, F64, part_type
 from fissile.language import scope
 from fissile.language.control import cond
-from fissile.language.indices import checked_axes, integer
+from fissile.language.indices import checked_axes, integer, several
 from fissile.language.producers import generate
 from fissile.language.scope import mistake
 from fissile.language.values import Exp
-from fissile.library.arrays import as_array, one_of, several
+from fissile.library.arrays import as_array, one_of
 from fissile.library.demands import checked, demand, with_kind
 from fissile.library.elements import astype, where
 from fissile.library.fft.bluestein import transform
@@ -60,9 +60,9 @@ class _Job(NamedTuple):
 def _lengths_by_axis(array: Any, s: Any, axes: Axes) -> dict[int, Any]:
     """Each axis to transform, in order, with the length that was given for it or None."""
     if s is None:
-        return dict.fromkeys(checked_axes(None if axes is None else several(axes), array.ndim))
+        return dict.fromkeys(checked_axes(axes, array.ndim))
     given = several(s)
-    chosen = checked_axes(several(range(-len(given), 0) if axes is None else axes), array.ndim)
+    chosen = checked_axes(range(-len(given), 0) if axes is None else axes, array.ndim)
     if len(given) != len(chosen):
         raise mistake(ValueError, f"`s` has {len(given)} lengths, but `axes` has {len(chosen)}")
     return dict(zip(chosen, given, strict=True))
