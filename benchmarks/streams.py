@@ -4,7 +4,6 @@ The source is made to wait, as a camera does, until it is as slow as the filter.
 then take under 0.65 of the time of the two in turn.
 """
 
-import runpy
 import sys
 import time
 from collections import deque
@@ -18,7 +17,10 @@ import fissile as fs
 from fissile.cli.bench.memory import PeakMemory
 from fissile.cli.timing import time_once, time_repeatedly
 
-VIDEO = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "video.py"))
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+
+import video
+
 FRAMES, ROUNDS, LONG_FILM = 100, 5, 2000
 TARGET = 0.65
 #: A few frames, which are 2.8 MB each. The long film is 5.5 GB.
@@ -27,7 +29,7 @@ ALLOWED_BYTES = 16e6
 
 def paced(seconds: float) -> Iterator[Any]:
     """Each frame takes `seconds` from the moment that it is asked for."""
-    camera = VIDEO["camera"]()
+    camera = video.camera()
     for _ in range(FRAMES):
         ready = time.perf_counter() + seconds
         frame = next(camera)
@@ -36,7 +38,7 @@ def paced(seconds: float) -> Iterator[Any]:
 
 
 def main() -> int:
-    step, frame = fs.jit(VIDEO["moving_edges"], on=fs.Context(threads=1)), next(VIDEO["camera"]())
+    step, frame = fs.jit(video.moving_edges, on=fs.Context(threads=1)), next(video.camera())
     background, _ = step(step(None, frame)[0], frame)
     filtering = median(time_repeatedly(lambda: step(background, frame), 0.5))
 
@@ -54,7 +56,7 @@ def main() -> int:
     print(f"Source, then filter    {apart * 1e3:.2f} ms a frame")
     print(f"Stream                 {together * 1e3:.2f} ms a frame: {together / apart:.2f} of that")
 
-    outlines = fs.stream(step, VIDEO["camera"](), state=background)
+    outlines = fs.stream(step, video.camera(), state=background)
     deque(islice(outlines, FRAMES), maxlen=0)
     memory = PeakMemory()
     deque(islice(outlines, LONG_FILM), maxlen=0)

@@ -5,7 +5,6 @@ python benchmarks/tasks.py [overhead] [scaling] [balance] [memory] [sort] [batch
 
 import asyncio
 import hashlib
-import runpy
 import sys
 import time
 from collections import Counter
@@ -172,14 +171,16 @@ def memory() -> bool:
 
 
 def sort() -> bool:
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "merge_sort.py"))
+    sys.path.append(str(Path(__file__).parents[1] / "examples"))
+    import merge_sort
+
     x, leaf = np.random.default_rng(0).random(1 << 23, np.float32), 1 << 18
     fastest = fs.devices()[0]
     is_cpu = fastest.name == "cpu"
     device = par.Device(fs.Context(fastest, threads=1) if is_cpu else fastest)
     met = True
     for resources in ([par.Cores()], [device], [par.Cores(1 if is_cpu else None), device]):
-        run = partial(example["sort"], x, leaf, resources)
+        run = partial(merge_sort.sort, x, leaf, resources)
         (seconds,), (result, sides) = medians(run), run()
         print(f"Merge sort on {resources}: {seconds * 1e3:.0f} ms, with leaves on {dict(sides)}")
         met &= np.array_equal(result, np.sort(x))

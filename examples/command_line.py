@@ -30,10 +30,29 @@ def target(text: str) -> object:
         raise argparse.ArgumentTypeError(f"there is no Dask cluster: {error}") from None
 
 
+def add_output(parser: argparse.ArgumentParser, default: str) -> None:
+    def picture(text: str) -> Path:
+        path, kind = Path(text), Path(default).suffix
+        if path.suffix != kind or not path.parent.is_dir():
+            raise argparse.ArgumentTypeError(f"name a {kind} file in a folder that exists")
+        return path
+
+    parser.add_argument(
+        "--out", type=picture, default=default, help=f"the picture to write ({default})"
+    )
+
+
 def parse(
-    summary: str | None, arguments: Sequence[str] | None, out: str, **counts: int
+    summary: str | None,
+    arguments: Sequence[str] | None,
+    out: str,
+    bare: str | None = None,
+    **counts: int,
 ) -> argparse.Namespace:
-    """Reads `--on`, `--out`, and an option for each of `counts`, which holds their defaults."""
+    """Reads `--on`, `--out`, and an option for each of `counts`, which holds their defaults.
+
+    The count that `bare` names is given without its flag.
+    """
     parser = argparse.ArgumentParser(
         description=summary, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -43,12 +62,11 @@ def parse(
         help="a name that `fissile devices` lists, or several with commas between them; "
         "dask, for two workers on this machine; or the address of a Dask scheduler",
     )
-    parser.add_argument("--out", type=Path, default=out, help=f"the picture to write ({out})")
+    add_output(parser, out)
     for name, default in counts.items():
-        parser.add_argument(f"--{name}", type=count, default=default, help=f"({default:,})")
+        flag, takes = (name, "?") if name == bare else (f"--{name}", None)
+        parser.add_argument(flag, nargs=takes, type=count, default=default, help=f"({default:,})")
     options = parser.parse_args(arguments)
-    if options.out.suffix != Path(out).suffix or not options.out.parent.is_dir():
-        parser.error(f"--out must name a {Path(out).suffix} file in a folder that exists")
     try:
         fs.run(fs.zeros(1), on=options.on)
     except ValueError as error:

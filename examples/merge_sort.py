@@ -1,4 +1,4 @@
-"""A merge sort whose leaves run on whichever core or device is idle first.
+"""A merge sort whose leaves run on whichever core or device is idle first. Draws their shares.
 
     python examples/merge_sort.py --on cores             # NumPy sorts every leaf
     python examples/merge_sort.py --on cuda:0            # the device sorts every leaf
@@ -15,8 +15,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import fissile as fs
+from command_line import add_output
 from fissile import par
 
 
@@ -56,6 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--on", help='"cores" and names of devices, with commas between them')
     parser.add_argument("--size", type=int, default=1 << 23, help="the number of items")
     parser.add_argument("--leaf", type=int, default=1 << 18, help="the most items in a leaf")
+    add_output(parser, "merge_sort.png")
     options = parser.parse_args(arguments)
     if options.size < 0 or options.leaf < 1:
         parser.error("--size must be at least 0, and --leaf at least 1")
@@ -75,6 +78,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     is_right = np.array_equal(result, np.sort(x))
     print(f"{len(x):,} items in {seconds * 1e3:.0f} ms: {'sorted' if is_right else 'WRONG'}")
     print(f"leaves: {sides['cores']} on cores, {sides['devices']} on devices")
+    figure = Figure((7, 2), layout="tight")
+    figure.add_subplot(xlabel="leaves sorted").barh(list(sides), list(sides.values()))
+    figure.savefig(options.out)
+    print(f"Wrote {options.out}")
     return 0 if is_right else 1
 
 

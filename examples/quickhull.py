@@ -73,7 +73,7 @@ def quickhull(points: Point) -> Point:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = parse(__doc__, arguments, "quickhull.png")
-    points = Point(*np.nonzero(~data.horse()[::-1].T))
+    points = Point(*np.nonzero(data.horse()[::-1].T == 0))
     hull = fs.jit(quickhull, on=options.on)(points)
 
     figure = Figure(layout="tight")

@@ -1,20 +1,19 @@
-"""Streams video through a filter that finds moving edges, in constant memory.
-
-    python examples/video.py [FRAMES]
+"""Streams video through a filter that finds moving edges, in constant memory. Draws the last.
 
 The camera draws each frame into one reused buffer. The filter keeps a picture of the background as
 the stream's state, so that stays on the device.
 """
 
-import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 import fissile as fs
+from command_line import parse
 
 HEIGHT, WIDTH, SQUARE = 720, 1280, 96
 
@@ -49,15 +48,19 @@ def moving_edges(background: Any, frame: Any) -> tuple[Any, Any]:
     return 0.9 * background + 0.1 * grey, fs.minimum(outline, 255).astype(fs.uint8)
 
 
-def main(count: int = 300) -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = parse(__doc__, arguments, "video.png", bare="frames", frames=300)
     start = time.perf_counter()
-    outlines = fs.stream(moving_edges, camera(), state=None)
-    for number, outline in enumerate(islice(outlines, count), 1):
+    outlines = fs.stream(moving_edges, camera(), on=options.on, state=None)
+    for number, outline in enumerate(islice(outlines, options.frames), 1):
         if number % 50 == 0:
             columns = np.flatnonzero((outline > 64).any(axis=0))
             print(f"frame {number}: motion from column {columns[0]} to {columns[-1]}")
-    print(f"{count / (time.perf_counter() - start):.0f} frames a second, with compilation")
+        if number == options.frames:
+            rate = number / (time.perf_counter() - start)
+            Image.fromarray(outline).save(options.out)
+            print(f"{rate:.0f} frames a second, with compilation. Wrote {options.out}")
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

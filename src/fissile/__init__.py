@@ -5,13 +5,17 @@ from typing import TYPE_CHECKING
 
 from fissile import api, language, library
 from fissile.api import *  # noqa: F403
-from fissile.ir.errors import CompilerError, Unsupported
+from fissile.ir.errors import CompilerError as CompilerError
+from fissile.ir.errors import Unsupported as Unsupported
 from fissile.language import *  # noqa: F403
 
 if TYPE_CHECKING:
     from fissile import par
     from fissile.library import *  # noqa: F403
-    from fissile.runtime.futures import Async
+    from fissile.library import fft, linalg, random, sparse  # pyright misses them in `*`
+    from fissile.library.inspection import __array_api_version__ as __array_api_version__
+    from fissile.library.inspection import __array_namespace_info__ as __array_namespace_info__
+    from fissile.runtime.futures import Async as Async
 
     __all__: list[str]
 else:

@@ -20,6 +20,8 @@ COMMANDS = {
     "kmeans.png": "--clusters 4",
     "option_pricing.png": "--paths 100 --dates 4",
     "matrix_product.png": "--size 30",
+    "merge_sort.png": "--size 100 --leaf 25",
+    "video.png": "3",
 }
 
 

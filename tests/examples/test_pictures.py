@@ -10,6 +10,7 @@ from skimage import data, feature
 import canny
 import fissile as fs
 import fluids
+import heat
 import nbody
 import ray_tracer
 
@@ -125,3 +126,13 @@ def test_the_ray_tracer_agrees_with_a_recursive_one(device, traced_picture):
     found = fs.jit(ray_tracer.render, on=device)(ray_tracer.scene(), 27, 45)
     # A ray that grazes a sphere may hit it in one precision and miss it in the other.
     assert np.sum(abs(found - traced_picture).max(axis=-1) > 1.5) <= 3
+
+
+def test_heat_spreads_as_a_convolution_says():
+    size, steps = 40, 25
+    y, x = np.ogrid[:size, :size]
+    source = sum(np.hypot(y / size - row, x / size - col) < r for row, col, r in heat.BURNERS)
+    plate, cross = np.zeros((size, size)), ndimage.generate_binary_structure(2, 1) / 5
+    for _ in range(steps):
+        plate = ndimage.convolve(plate, cross, mode="nearest") + source
+    np.testing.assert_allclose(fs.jit(heat.heat, on="cpu")(size, steps), plate, 1e-4, 1e-6)

@@ -312,7 +312,8 @@ def test_the_merge_sort_gives_one_result_anywhere(kind, opencl):
         assert set(sides) == wanted if len(resources) == 1 else set(sides) >= wanted
 
 
-def test_the_examples_command_line(capsys):
+def test_the_examples_command_line(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert EXAMPLE["main"](["--on", "reference", "--size", "100", "--leaf", "25"]) == 0
     assert "0 on cores, 4 on devices" in capsys.readouterr().out
     with pytest.raises(SystemExit):
