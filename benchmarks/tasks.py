@@ -20,7 +20,7 @@ import fissile as fs
 from fissile import par
 from fissile.cli.bench.memory import PeakMemory
 from fissile.cli.timing import time_once, time_repeatedly
-from fissile.sched.batches import run_batch
+from fissile.sched.batches import Batches
 from fissile.sched.jobs import Launch
 
 ROUNDS = 5
@@ -189,9 +189,10 @@ def sort() -> bool:
 
 def batch() -> bool:
     contexts = [fs.Context("cpu", threads=1) for _ in range(2)]
+    batches = Batches()
 
     def run() -> list[Any]:
-        return run_batch([par.Job(device=lambda _: Launch((), len)) for _ in contexts], contexts)
+        return batches.run([par.Job(device=lambda _: Launch((), len)) for _ in contexts], contexts)
 
     seconds = median(time_repeatedly(run, 0.5))
     print(f"A batch of two empty jobs on two contexts: {seconds * 1e6:.0f} µs")
