@@ -75,7 +75,8 @@ def test_it_runs_at_each_step_and_only_in_the_branch_taken(on):
 
 
 def test_the_fallback_serves_inside_a_scalar_function(on):
-    twice = fs.foreign(lambda v: v * 2, **{"opencl" if on == "cuda:0" else "cuda": np.negative})
+    other = min({"cuda", "opencl", "reference"} - {*backends(on)})
+    twice = fs.foreign(lambda v: v * 2, **{other: np.negative})
     assert_same(fs.run(fs.map(twice, np.arange(70)), on=on), np.arange(70) * 2)
 
 

@@ -1,4 +1,6 @@
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -109,3 +111,16 @@ def test_no_rule_for_two_operands_changes_a_value(dtype):
             np.testing.assert_array_equal(got, expected, op, strict=True)
             if result.kind == "f":
                 assert (np.signbit(got) == np.signbit(expected))[expected == 0].all(), op
+
+
+def test_threads_that_build_one_node_at_once_get_the_same_object(monkeypatch):
+    x, settle, together = build.var(I64), Prim.settle, threading.Barrier(2, timeout=60)
+
+    def settle_together(node, state):
+        together.wait()
+        settle(node, state)
+
+    monkeypatch.setattr(Prim, "settle", settle_together)
+    with ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(lambda _: Prim("negative", I64, (x,)), range(2))
+    assert one is other

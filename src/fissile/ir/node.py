@@ -6,6 +6,7 @@ common subexpressions are shared from the start. Fields are positional.
 
 import itertools
 import weakref
+from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn, TypeAlias, dataclass_transform
 
@@ -29,10 +30,9 @@ _ONE, _MANY, _PLAIN = range(3)
 _HOLDS = {"Node": _ONE, "Lambda": _ONE, "Op": _ONE, "Nodes": _MANY, "Params": _MANY}
 
 
-def _forget(reference: Any, table: dict[tuple[Any, ...], Any] = _table) -> None:
-    key = reference.key
-    if table.get(key) is reference:
-        table.pop(key, None)
+def _forget(reference: Any, table: Any = _table, remove: Any = _remove_dead_weakref) -> None:
+    """In one step, so that it never removes what another thread has just made."""
+    remove(table, reference.key)
 
 
 class _Interned(type):
@@ -59,9 +59,12 @@ class _Interned(type):
         state["operands"], state["free"] = operands, free
         state["depth"], state["serial"] = depth, next(_serials)
         node.settle(state)
-        _table[key] = reference = _Entry(node, _forget)
+        reference = _Entry(node, _forget)
         reference.key = key
-        return node
+        # Of threads that have built the same node at once, the first to enter it wins.
+        while (known := (first := _table.setdefault(key, reference))()) is None:
+            _forget(first)
+        return known
 
 
 @dataclass_transform(eq_default=False)
