@@ -22,7 +22,7 @@ running on a buffer when a method raises.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -104,6 +104,22 @@ class Call(Protocol):
         """Takes a dense array in a buffer from `allocate`, which kernels may still be writing."""
 
 
+class Replay(ABC):
+    """A recorded call, for dense arrays of the same shapes and for the same scalars."""
+
+    #: Of the buffers that it needs beside those of the arguments.
+    sizes: tuple[int, ...]
+    #: For each array result: its place, the number of its buffer in `sizes`, and its layout.
+    arrays: Sequence[tuple[int, int, DeviceArray]]
+
+    @abstractmethod
+    def run(
+        self, buffers: tuple[Buffer, ...], meanwhile: Callable[[list[Any]], None]
+    ) -> list[Any] | None:
+        """Takes the buffers of the array arguments, then its own. `meanwhile` puts the arrays among
+        the results. It gives None if the data need other steps, or if a check has failed."""
+
+
 class DeviceProgram(ABC):
     """A program, with whichever of its variants have been compiled."""
 
@@ -115,6 +131,10 @@ class DeviceProgram(ABC):
         It writes to no arguments but those of `Program.written`, whose results it does not return.
         A failed check raises its site's error.
         """
+
+    def record(self, args: Sequence[Any], call: Call) -> tuple[list[Any], Replay | None]:
+        """As `run`, with a replay of the call if one can be made."""
+        return self.run(args, call), None
 
     def plan_for(self, args: Sequence[Any]) -> Plan | None:
         """For `fs.explain`. Arrays have only their `shape` and `strides` here."""

@@ -187,20 +187,25 @@ class Memory:
         self._discard(copy)
         return True
 
+    def _take(self, size: int) -> Buffer | None:
+        used = self.used + size
+        if self.limit is not None and used > self.limit:
+            return None
+        try:
+            buffer = self.driver.allocate(size)
+        except MemoryError:
+            return None
+        self.used = used
+        if used > self.peak:
+            self.peak = used
+        return buffer
+
     def _allocate(self, size: int, lease: "Lease") -> Buffer:
         while self.limit is None or lease.held + size <= self.limit:
             if self._orphans:
                 self._bury()
-            if self.limit is None or self.used + size <= self.limit:
-                try:
-                    buffer = self.driver.allocate(size)
-                except MemoryError:
-                    pass
-                else:
-                    self.used += size
-                    if self.used > self.peak:
-                        self.peak = self.used
-                    return buffer
+            if (buffer := self._take(size)) is not None:
+                return buffer
             if self._evict():
                 continue
             others = [each for each in self._leases if each.held and each.thread != lease.thread]
@@ -291,12 +296,37 @@ class Lease:
             for arg in args:
                 copy = arg.copies.get(memory) if isinstance(arg, Contents) else None
                 if copy is not None and arg not in pinned:
-                    memory._copies[copy] = memory._copies.pop(copy)
-                    pinned[arg] = copy
-                    copy.pins += 1
-                    self.held += copy.size
+                    self._pin(arg, copy)
                 found.append(arg if copy is None else copy.array)
         return found
+
+    def seize(self, args: Iterable[Any], sizes: Iterable[int]) -> tuple[Buffer, ...] | None:
+        """In place of `with`: pins the arrays of `args`, and gives their buffers and then new ones
+        of `sizes`. It gives None rather than move anything or wait. End it with `__exit__`."""
+        memory, pinned, buffers = self._memory, self._pinned, []
+        with memory._lock:
+            memory._leases.add(self)
+            for arg in args:
+                if type(arg) is Contents:
+                    if (copy := arg.copies.get(memory)) is None:
+                        return None
+                    if arg not in pinned:
+                        self._pin(arg, copy)
+                    buffers.append(copy.array.buffer)
+            for size in sizes:
+                if memory._closed or (buffer := memory._take(size)) is None:
+                    return None
+                self._sizes[buffer] = size
+                self.held += size
+                buffers.append(buffer)
+        return tuple(buffers)
+
+    def _pin(self, contents: Contents, copy: Copy) -> None:
+        copies = self._memory._copies
+        copies[copy] = copies.pop(copy)
+        self._pinned[contents] = copy
+        copy.pins += 1
+        self.held += copy.size
 
     def keep(self, contents: Contents, array: DeviceArray) -> Copy:
         """Makes an array in one of its own buffers the copy of `contents`."""

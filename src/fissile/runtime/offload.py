@@ -14,6 +14,7 @@ from fissile.ir.walk import postorder
 from fissile.lower.plan import line_of
 from fissile.runtime.contexts import Context, Strategy
 from fissile.runtime.memory import Lease, Memory
+from fissile.runtime.replaying import Replays
 
 _ELSEWHERE = (Contents, Lent, np.ndarray)
 
@@ -21,6 +22,7 @@ _ELSEWHERE = (Contents, Lent, np.ndarray)
 class _Loaded(NamedTuple):
     program: DeviceProgram
     source: Program
+    replays: Replays
 
 
 class DeviceContext(Context):
@@ -33,7 +35,8 @@ class DeviceContext(Context):
     def load(self, program: Program, fast_math: bool = False) -> _Loaded:
         self._require_types(program)
         with self.admit():
-            return _Loaded(self.driver.load(program, fast_math), program)
+            loaded = self.driver.load(program, fast_math)
+        return _Loaded(loaded, program, Replays(loaded, self.memory, self._gate.shut))
 
     def _require_types(self, program: Program) -> None:
         lacks = self.device._lacks
@@ -42,6 +45,10 @@ class DeviceContext(Context):
             if rank and dtype in lacks:
                 message = f"{self.device.name} has no {dtype}: use another type, or another device"
                 raise Unsupported(at_line(message, node.line))
+
+    def call(self, loaded: _Loaded, args: list[Any]) -> list[Any]:
+        results = loaded.replays.replay(args)
+        return self._gate.through(self._execute, loaded, args) if results is None else results
 
     def _execute(self, loaded: _Loaded, args: list[Any]) -> list[Any]:
         def work(lease: Lease) -> list[Any]:
@@ -52,7 +59,7 @@ class DeviceContext(Context):
                     if id(arg) not in moved:
                         moved[id(arg)] = self._place(arg, lease)
                     placed[position] = moved[id(arg)]
-            results = loaded.program.run(placed, lease)
+            results = loaded.replays.run(args, placed, lease)
             for position in loaded.source.written:
                 args[position][...] = self.memory.download(placed[position].buffer, args[position])
             return results

@@ -43,6 +43,7 @@ class Stream(Queue):
     status: int
 
     def __init__(self, card: Card, name: str, alarm: Alarm) -> None:
+        super().__init__()
         self.name, self._context, self._pool, self._alarm = name, card.context, card.pool, alarm
         self._parameters, self._report = Parameters(), PINNED.take(STATUS_BYTES)
         self._stream = new_stream()
@@ -133,6 +134,9 @@ class Stream(Queue):
         return graphs.record(steps, self._context, self._stream, self._parameters)
 
     def close(self) -> None:
+        for graph in filter(None, self.graphs.values()):
+            graph.close()
+        self.graphs.clear()
         for event in self._spare_events:
             cu.cuEventDestroy(event)
         cu.cuStreamDestroy(self._stream)

@@ -7,4 +7,5 @@
 | `source.py`, `text.py`, `spelling.py`, `dialects.py` | kernels in CUDA C++ or OpenCL C |
 | `host.py` | the steps between kernels, in Python |
 | `run.py`, `buffers.py`, `submitting.py` | one call: its failures, its memory and its queue |
+| `replays.py` | a call like an earlier one, without its host steps |
 """

@@ -24,12 +24,12 @@ class Allocation:
 
 
 class Buffers:
-    __slots__ = ("_all", "_call", "held", "peak", "spare")
+    __slots__ = ("_call", "all", "held", "peak", "spare")
 
     def __init__(self, call: Call) -> None:
         self._call = call
         self.spare: list[Allocation] = []
-        self._all: set[Allocation] = set()
+        self.all: set[Allocation] = set()
         self.held = self.peak = 0
 
     def allocate(self, size: int, wait: Callable[[], object]) -> Allocation:
@@ -58,7 +58,7 @@ class Buffers:
         self.held += size
         if self.held > self.peak:
             self.peak = self.held
-        self._all.add(made := Allocation(buffer, size))
+        self.all.add(made := Allocation(buffer, size))
         return made
 
     def retain(self, allocation: Allocation | None) -> None:
@@ -80,15 +80,15 @@ class Buffers:
             self._free(self.spare.pop())
 
     def hand_over(self, allocation: Allocation) -> Buffer:
-        self._all.remove(allocation)
+        self.all.remove(allocation)
         return allocation.buffer
 
     def give_back_all(self) -> None:
         """For a call that starts again. Its queue is idle."""
-        for allocation in list(self._all):
+        for allocation in list(self.all):
             self._free(allocation)
 
     def _free(self, allocation: Allocation) -> None:
-        self._all.remove(allocation)
+        self.all.remove(allocation)
         self.held -= allocation.size
         self._call.free(allocation.buffer)

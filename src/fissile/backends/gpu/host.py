@@ -10,7 +10,7 @@ its own, `sizes`, whose results are remembered.
 
 import functools
 from collections.abc import Callable, Container, Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from fissile.ir.errors import CompilerError
 from fissile.ir.kernel import Block, Function, Statement
 from fissile.ir.kernel_gpu import Launch
 from fissile.ir.prims import evaluate
-from fissile.ir.types import BOOL, F64, I64, POINTER, U64, DType, signed
+from fissile.ir.types import BOOL, F32, F64, I64, POINTER, U64, DType, signed
 
 #: Python refuses more than 20 loops, or 100 blocks, inside each other.
 _DEEPEST = 16
@@ -52,6 +52,11 @@ _PLAIN: dict[DType, dict[str, str]] = {
         "cast uint64": "{} & 0xFFFFFFFFFFFFFFFF",
     },
     U64: {**_ORDERED, "leading_zeros": "64 - ({}).bit_length()", "cast int64": _WRAPPED},
+    # Rounding twice is harmless here. NumPy would warn of an overflow.
+    F32: {
+        op: f"single(x) if abs(x := float({{}}) {sign} float({{}})) < 3e38 else {{slow}}"
+        for op, sign in (("add", "+"), ("subtract", "-"), ("multiply", "*"))
+    },
     F64: {**_SUMS, **_ANY, **_ORDERED},
     BOOL: {**_ANY, **_BITWISE, "invert": "not {}"},
     POINTER: _ANY,
@@ -93,7 +98,7 @@ class HostSteps:
         self.text = "\n\n".join(self._functions)
 
     def compiled(self) -> Callable[[Any, list[Any], list[Any]], None]:
-        names = dict(self._constants)
+        names = {**self._constants, "single": np.float32}
         exec(compile(self.text, "<fissile plan>", "exec"), names)
         names["sizes"] = functools.lru_cache(_REMEMBERED_SIZES)(names["sizes"])
         main: Callable[[Any, list[Any], list[Any]], None] = names["main"]
@@ -159,6 +164,9 @@ class HostSteps:
                 statement.defines()
             ):
                 continue
+            if self._is_late(statement):
+                lines += [indent + line for line in self._late(statement, done)]
+                continue
             for earlier in self.flow.chain(statement.uses(), done):
                 done.add(earlier)
                 if earlier.defines()[0].dtype != POINTER:
@@ -175,6 +183,21 @@ class HostSteps:
                     if inner or head != "else:":
                         lines += [indent + head, *self._block(inner, depth + 1, done)]
         return lines or [f"{indent}pass"]
+
+    def _is_late(self, statement: Statement) -> TypeGuard[kernel.Store]:
+        return (
+            isinstance(statement, kernel.Store)
+            and self._params.get(self.flow.place(statement.pointer)[0]) == "results"
+            and statement.values[0] in self.flow.deferred
+            and statement.values[0].dtype != POINTER
+        )
+
+    def _late(self, store: kernel.Store, done: set[Statement]) -> list[str]:
+        """A result that follows from slots is a function of whatever reads them, for replays."""
+        chain = [s for s in self.flow.chain(store.values, done) if s.defines()[0].dtype != POINTER]
+        place, _, value = self._line(store).partition(" = ")
+        body = [*map(self._line, chain), f"return {value}"]
+        return ["def late(run):", *[f"    {line}" for line in body], f"{place} = late"]
 
     def _head(self, statement: Statement) -> str:
         match statement:

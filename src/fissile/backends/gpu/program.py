@@ -4,7 +4,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from fissile.backends.driver import Call, DeviceProgram
+from fissile.backends.driver import Call, DeviceProgram, Replay
 from fissile.backends.gpu.loaded import Code, LoadedPlan
 from fissile.backends.gpu.queue import GpuDriver
 from fissile.backends.gpu.run import WrongVariant, run_plan
@@ -24,13 +24,21 @@ class GpuProgram(DeviceProgram):
         self._compiling = threading.Lock()
 
     def run(self, args: Sequence[Any], call: Call) -> list[Any]:
+        return self._run(args, call, False)[0]
+
+    def record(self, args: Sequence[Any], call: Call) -> tuple[list[Any], Replay | None]:
+        return self._run(args, call, True)
+
+    def _run(
+        self, args: Sequence[Any], call: Call, records: bool
+    ) -> tuple[list[Any], Replay | None]:
         tried: list[LoadedPlan] = []
         while True:
             known = self._variants
             for loaded in known.values():
                 if loaded not in tried:
                     try:
-                        return run_plan(self.driver, self.program, loaded, args, call)
+                        return run_plan(self.driver, self.program, loaded, args, call, records)
                     except WrongVariant:
                         tried.append(loaded)
             with self._compiling:

@@ -9,7 +9,7 @@ be used on any of them.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from fissile.backends.driver import Buffer, DeviceProgram, Driver
@@ -86,6 +86,10 @@ class Queue(ABC):
     #: Between calls: whether the status is known to be zeros.
     is_clear = False
 
+    def __init__(self) -> None:
+        #: The runner's own. The queue closes the recordings among them when it is closed.
+        self.graphs: dict[Hashable, Recording | None] = {}
+
     def __enter__(self) -> None:  # noqa: B027
         """Readies this thread for the driver."""
 
@@ -133,7 +137,7 @@ class Queue(ABC):
         """The last use of `mark`, which has happened."""
 
     def record(self, steps: Sequence[Step]) -> Recording | None:
-        """Steps of a loop as one graph, without running them; None if there are no graphs."""
+        """Steps as one graph, without running them; None if there are no graphs."""
         return None
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from fissile.backends.counts import count, counts
-from fissile.backends.gpu.queue import STATUS_BYTES, Fill, GpuDriver, Launch, Recording, Step
+from fissile.backends.gpu.queue import STATUS_BYTES, Fill, GpuDriver, Launch, Queue, Recording, Step
 from fissile.diagnostics import timeline
 from fissile.lower.gpu.state import VALUES
 
@@ -17,6 +17,23 @@ _WATCHED_TURNS, _LONGEST_CYCLE = 8, 256
 _GRAPH_STEPS, _FEWEST_REPLAYS = 32, 4
 #: The device idles while a graph is made, so fewer steps than this are submitted one by one.
 _FEWEST_RECORDED = 40
+
+
+def clear(queue: Queue) -> None:
+    queue.is_clear = False
+    queue.submit(Fill(queue.status, 0, STATUS_BYTES))
+    queue.read(VALUES)
+    queue.is_clear = True
+
+
+def halt(queue: Queue) -> None:
+    """Ends its work early, and waits even through Ctrl-C: no buffer may be freed under a kernel."""
+    queue.is_clear = False
+    queue.interrupt()
+    while True:
+        with suppress(KeyboardInterrupt):
+            queue.read(VALUES)
+            return
 
 
 class Submitter:
@@ -38,11 +55,6 @@ class Submitter:
         self._logs: list[list[Step]] = []
         #: For the profiler: each step's activity, marks and bytes.
         self.timed: list[list[Any]] | None = [] if timeline.listeners else None
-
-    def clear(self) -> None:
-        self.queue.submit(Fill(self.queue.status, 0, STATUS_BYTES))
-        self.queue.read(VALUES)
-        self.queue.is_clear = True
 
     def submit(self, step: Step, activity: timeline.Activity | None = None, size: int = 0) -> None:
         self._status, self._busy = b"", True
@@ -130,12 +142,9 @@ class Submitter:
     def close(self, spoilt: bool) -> None:
         """Ends all work. A `spoilt` status is cleared."""
         queue = self.queue
-        queue.is_clear &= not (spoilt or self._busy)
+        queue.is_clear &= not spoilt
         if self._busy:
-            queue.interrupt()
-            while self._busy:
-                with suppress(KeyboardInterrupt):  # no buffer may be freed under a kernel
-                    self.status(VALUES, True)
+            halt(queue)
         if self.timed:
             self._report(self.timed)
         for mark in self._marks:
@@ -143,7 +152,7 @@ class Submitter:
         for recording in self._recordings:
             recording.close()
         if not queue.is_clear:
-            self.clear()
+            clear(queue)
 
     def _report(self, timed: list[list[Any]]) -> None:
         queue, lane = self.queue, timeline.Lane(self._driver.name, self.queue.name)

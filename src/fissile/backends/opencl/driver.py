@@ -111,6 +111,7 @@ class _Kernel(queue.Kernel):
 
 class _Queue(queue.Queue):
     def __init__(self, driver: "OpenClDriver", name: str) -> None:
+        super().__init__()
         self.name, self._driver = name, driver
         timed = cl.command_queue_properties.PROFILING_ENABLE
         self._commands = cl.CommandQueue(driver.context, properties=timed)

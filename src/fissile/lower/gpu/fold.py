@@ -35,9 +35,11 @@ def fold_width(op: Fold) -> int:
     return run_width(op.element, vectors=2 if len(steady_reads(op.element)) == 1 else 1)
 
 
-def _own_total(lw: GpuLowering, op: Fold, start: Value, stop: Value, gap: Value | None) -> Record:
+def _own_total(
+    lw: GpuLowering, op: Fold, start: Value, stop: Value, gap: Value | None, width: int
+) -> Record:
     """The total of the runs that begin every `gap` items from `start`; of all, if there is none."""
-    k, total, width = lw.k, Accumulator(lw, op), fold_width(op)
+    k, total = lw.k, Accumulator(lw, op)
     stride = k.const(width) if gap is None else gap
     lw.evaluate(total.element.effects + total.element.results)
 
@@ -57,19 +59,22 @@ def _own_total(lw: GpuLowering, op: Fold, start: Value, stop: Value, gap: Value 
 
 
 def in_thread(lw: GpuLowering, op: Fold) -> Record:
-    return _own_total(lw, op, lw.k.const(0), lw.value(last_index(op.element).extent), None)
+    length = lw.value(last_index(op.element).extent)
+    return _own_total(lw, op, lw.k.const(0), length, None, fold_width(op))
 
 
-def in_group(lw: GpuLowering, op: Fold, group: Group, start: Value, stop: Value) -> Record:
+def in_group(
+    lw: GpuLowering, op: Fold, group: Group, start: Value, stop: Value, width: int = 0
+) -> Record:
     """The total of the items from `start` to `stop`, in each thread of `group`."""
-    width, gap = fold_width(op), None
+    width, gap = width or fold_width(op), None
     if op.commutative:
         start, gap = start + group.rank * width, group.size * width
     else:
         share = (ceiling(stop - start, width) + group.size - 1 >> group.bits) * width
         start = start + group.rank * share
         stop = stop.min(start + share)
-    own = lw.attempted(lw.values(op.neutral), lambda: _own_total(lw, op, start, stop, gap))
+    own = lw.attempted(lw.values(op.neutral), lambda: _own_total(lw, op, start, stop, gap, width))
     return group.total(own, joining(lw, op.combine))
 
 

@@ -6,6 +6,7 @@ shuffles, runs of 16 threads stand in for warps. All threads of the block must t
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 from fissile.ir.array import Lambda
@@ -102,7 +103,7 @@ class Group:
             return self._across(near, neutral, table, first, thread, first + self.size, rake, join)
         lanes = self.size.min(self.warp)
         lane, running = thread & (lanes - 1), [k.cell(value) for value in record]
-        with k.range(0, self._warp_bits) as level:
+        with _levels(self.lw, self._warp_bits) as level:
             earlier = [k.from_lane(value, thread - (1 << level)) for value in get(running)]
             with k.when(lane >= 1 << level):
                 put(running, join(earlier, get(running)))
@@ -159,10 +160,14 @@ class Group:
         return join(get(far), near), get(whole)
 
 
+def _levels(lw: GpuLowering, count: Value) -> AbstractContextManager[Value]:
+    return lw.k.unrolled(int(count.constant)) if count.constant else lw.k.range(0, count)
+
+
 def warp_total(lw: GpuLowering, thread: Value, record: Record, join: Join, bits: Operand) -> Record:
     """The records of `2 ** bits` neighbouring lanes, joined in order, in each of them."""
     k, cells = lw.k, [lw.k.cell(value) for value in record]
-    with k.range(0, bits) as level:
+    with _levels(lw, k.value(bits)) as level:
         own, upper = get(cells), (thread & (1 << level)).ne(0)
         other = [k.from_lane(value, thread ^ (1 << level)) for value in own]
         left = [k.select(upper, theirs, ours) for ours, theirs in zip(own, other)]

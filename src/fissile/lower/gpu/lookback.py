@@ -1,22 +1,26 @@
 """What comes before a block's tile, learnt in a single pass from the blocks that have started.
 
 Tiles form a tree with 32 children to a node. A tile publishes its own total, and that of each
-subtree that it ends. Its prefix is the totals of the earlier siblings of its ancestors, which one
-warp reads a level at a time. So no chain of waits grows with the length, and unlike a look-back
+subtree that it ends. Its prefix is the totals of the earlier siblings of its ancestors, and its
+warps read a level each. So no chain of waits grows with the length, and unlike a look-back
 that stops at the first prefix to be ready, the operands are always grouped in the same way.
 """
 
+import functools
 from collections.abc import Sequence
 
 from fissile.ir.builder import Value
 from fissile.ir.types import I64, U32, U64, DType, unsigned
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
-from fissile.lower.gpu.groups import Join, Record, Records, warp_total
+from fissile.lower.extents import ceiling
+from fissile.lower.gpu.groups import Join, Record, Records, bits_for, warp_total
 from fissile.lower.gpu.state import GpuLowering, Thread
 
 _LEVEL_BITS = 5
 _CHILDREN = 1 << _LEVEL_BITS
+#: Enough for the largest grid.
+_MOST_LEVELS = 7
 
 
 class LookBack:
@@ -26,17 +30,15 @@ class LookBack:
         self.lw, self.dtypes, self.tiles = lw, dtypes, tiles
         self.nodes = tiles + tiles // (_CHILDREN - 1) + 1
         count = lw.k.select(tiles > 1, rows * self.nodes, 0)
-        #: A narrow total shares a word with its flag, and so needs no fence.
-        self.packed = len(dtypes) == 1 and dtypes[0].itemsize <= 4
+        #: Each 32 bits of a total share a word with a flag, and so need no fence.
+        self.words = sum(_halves(dtype) for dtype in dtypes)
         #: The last word hands out the tiles.
-        self.flags = buffers.allocate(lw, U64, [count + 1])
-        self.ticket = self.flags.data + 8 * count
-        self.totals = [] if self.packed else [buffers.allocate(lw, t, [count]) for t in dtypes]
-        lw.fill(self.flags.data, 0, lw.k.select(tiles > 1, 8 * (count + 1), 0))
+        self.flags = buffers.allocate(lw, U64, [count * self.words + 1])
+        self.ticket = self.flags.data + 8 * self.words * count
+        lw.fill(self.flags.data, 0, lw.k.select(tiles > 1, 8 * self.flags.shape[0], 0))
 
     def release(self) -> None:
-        for buffer in (self.flags, *self.totals):
-            self.lw.release(buffer)
+        self.lw.release(self.flags)
 
     def in_order(self, at: Thread) -> Thread:
         """`at`, with blocks numbered as they start: each then waits only for running ones."""
@@ -53,55 +55,71 @@ class LookBack:
         self, at: Thread, row: Value, tile: Value, total: Record, join: Join, neutral: Record
     ) -> Record:
         """The totals of the row's earlier tiles, joined, in each thread."""
-        k, lane = self.lw.k, at.thread
-        told, prefix = Records.shared(self.lw, total, 1), [k.cell(value) for value in neutral]
+        k, width = self.lw.k, self.lw.target.warp
+        lane, warp, warps = at.thread & (width - 1), at.thread // width, at.threads // width
+        told, prefix = Records.shared(self.lw, total, _MOST_LEVELS), [k.cell(v) for v in neutral]
+
+        def first(level: Value) -> Value:
+            node = k.cell(row * self.nodes)
+            with k.range(0, level) as lower:
+                node.set(node.get() + (self.tiles >> lower * _LEVEL_BITS))
+            return node.get()
+
+        def ends(level: Value) -> Value:
+            """Whether this warp publishes a node of `level`."""
+            return warp.eq(0) & (~tile & (1 << level * _LEVEL_BITS) - 1).eq(0)
+
         with k.when(self.tiles > 1):
-            with k.when(lane < self.lw.target.warp):
-                first, width, node = k.cell(row * self.nodes), k.cell(self.tiles), k.cell(tile)
-                ends, subtree = k.cell(lane.eq(0)), [k.cell(value) for value in total]
-                with k.loop():
-                    with k.when(ends.get()):
-                        self._publish(first.get() + node.get(), get(subtree))
-                    k.stay_while(node.get() > 0)
-                    earlier, siblings = node.get() & (_CHILDREN - 1), [k.cell(v) for v in neutral]
-                    with k.when(lane < earlier):
-                        put(siblings, self._awaited(first.get() + node.get() - earlier + lane))
-                    joined = warp_total(self.lw, lane, get(siblings), join, _LEVEL_BITS)
-                    put(prefix, join(joined, get(prefix)))
-                    ends.set(ends.get() & earlier.eq(_CHILDREN - 1))
-                    with k.when(ends.get()):
-                        put(subtree, join(joined, get(subtree)))
-                    first.set(first.get() + width.get())
-                    width.set(width.get() >> _LEVEL_BITS)
-                    node.set(node.get() >> _LEVEL_BITS)
-                with k.when(lane.eq(0)):
-                    told[0] = get(prefix)
+            levels = ceiling(bits_for(tile + 1), _LEVEL_BITS)
+            turn, subtree = k.cell(warp), [k.cell(value) for value in total]
+            with k.when(at.thread.eq(0)):
+                self._publish(row * self.nodes + tile, total)
+            with k.loop():
+                k.stay_while((level := turn.get()) < levels)
+                node = tile >> level * _LEVEL_BITS
+                earlier, siblings = node & (_CHILDREN - 1), [k.cell(value) for value in neutral]
+                with k.when(lane < earlier):
+                    put(siblings, self._awaited(first(level) + node - earlier + lane))
+                joined = warp_total(self.lw, lane, get(siblings), join, _LEVEL_BITS)
+                with k.when(lane.eq(0) & (level & (warps - 1)).eq(warp)):
+                    told[level] = joined
+                with k.when(lane.eq(0) & ends(level + 1)):
+                    put(subtree, join(joined, get(subtree)))
+                    self._publish(first(level + 1) + (node >> _LEVEL_BITS), get(subtree))
+                # A subtree must not wait for the levels above it, so the first warp climbs alone.
+                turn.set(k.select(ends(level + 2), level + 1, (level & -warps) + warps + warp))
             k.barrier()
-            put(prefix, told[0])
+            with k.range(0, levels) as level:
+                put(prefix, join(told[level], get(prefix)))
         return get(prefix)
 
+    def _places(self, node: Value) -> list[Value]:
+        return [self.flags.data + 8 * (node * self.words + n) for n in range(self.words)]
+
     def _publish(self, node: Value, total: Record) -> None:
-        k, word = self.lw.k, self.lw.k.const(1 << 32, U64)
-        if self.packed:
-            word |= _bits(total[0]).to(U64)
-        else:
-            for field, value in zip(self.totals, total):
-                k.atomic("store", value.dtype, field.data + node * value.dtype.itemsize, value)
-            k.fence()
-        k.atomic("store", U64, self.flags.data + 8 * node, word)
+        halves = [_bits(value) >> 32 * n for value in total for n in range(_halves(value.dtype))]
+        for place, half in zip(self._places(node), halves):
+            self.lw.k.atomic("store", U64, place, half.to(U32).to(U64) | 1 << 32)
 
     def _awaited(self, node: Value) -> Record:
-        k, word = self.lw.k, self.lw.k.cell(0, U64)
+        k, places = self.lw.k, self._places(node)
+        words = [k.cell(0, U64) for _ in places]
         with k.loop():
-            word.set(k.atomic("load", U64, self.flags.data + 8 * node))
-            k.stay_while(word.get().eq(0))
-        if self.packed:
-            [dtype] = self.dtypes
-            bits = word.get().to(U32).to(unsigned(dtype.itemsize))
-            return [bits.to(dtype) if dtype.kind == "b" else bits.bits_as(dtype)]
-        k.fence()
-        return [k.atomic("load", t.dtype, t.data + node * t.dtype.itemsize) for t in self.totals]
+            put(words, [k.atomic("load", U64, place) for place in places])
+            k.stay_while(functools.reduce(Value.__or__, [word.eq(0) for word in get(words)]))
+        halves, record = iter([word.to(U32) for word in get(words)]), []
+        for dtype in self.dtypes:
+            bits = next(halves).to(unsigned(dtype.itemsize))
+            if _halves(dtype) == 2:
+                bits |= next(halves).to(U64) << 32
+            record.append(bits.to(dtype) if dtype.kind == "b" else bits.bits_as(dtype))
+        return record
+
+
+def _halves(dtype: DType) -> int:
+    return -(-dtype.itemsize // 4)
 
 
 def _bits(value: Value) -> Value:
-    return value if value.dtype.kind == "b" else value.bits_as(unsigned(value.dtype.itemsize))
+    dtype = value.dtype
+    return (value if dtype.kind == "b" else value.bits_as(unsigned(dtype.itemsize))).to(U64)

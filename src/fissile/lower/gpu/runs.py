@@ -15,7 +15,6 @@ from fissile.ir.array import Cond, Index, IndexVar, Lambda, Op
 from fissile.ir.builder import Value
 from fissile.ir.node import Node
 from fissile.ir.types import BOOL, I32, I64, DType
-from fissile.ir.walk import body_of
 from fissile.lower import buffers
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.state import Buffer
@@ -169,8 +168,3 @@ class Run:
         for registers, output in zip(results, outputs):
             first = buffers.flat_index(output, [*outer, self.start])
             self.store(output, first, output.strides[len(outer)], registers)
-
-
-def has_arrays(function: Lambda) -> bool:
-    """Whether `function` makes arrays of its own."""
-    return any(node.rank for node in body_of(function))

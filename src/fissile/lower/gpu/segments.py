@@ -27,6 +27,8 @@ from fissile.passes.tiled_folds import own_loops
 
 #: The threads of the largest group, and the most items for each of them in a short fold.
 _GROUP, _MOST_ITEMS = 32, 64
+#: A short fold seldom starts where a vector may, so neighbouring threads take neighbouring items.
+_SHORT_WIDTH, _ITEMS_FOR_EACH_THREAD = 1, 4
 #: Pieces are no shorter than this, and enough to fill the device this many times.
 _SHORTEST_PIECE, _WAVES = 1024, 8
 #: One atomic word counts both the long folds and, in this many low bits, their pieces.
@@ -86,7 +88,7 @@ class _Segments:
     def write(self, covered: Sequence[Value]) -> None:
         lw, k, count = self.lw, self.lw.k, buffers.product(self.lw.k, self.extents)
         mean = functools.reduce(Value.max, covered) // self.extents[-1].max(1)
-        bits = bits_for((3 * mean // (4 * fold.fold_width(self.fold))).min(self.largest))
+        bits = bits_for((mean // _ITEMS_FOR_EACH_THREAD).min(self.largest))
         notes = buffers.allocate(lw, I64, [count, k.const(2)])
         noted, items, dealt = lw.slot(), lw.slot(), lw.slot()
         with lw.threads(self.op, "clears the counts", k.const(1), counted=False):
@@ -101,7 +103,8 @@ class _Segments:
                     )
                     k.atomic("add", I64, items, item.length)
                 stop = k.select(is_long, 0, item.length)
-                self._finish(item, fold.in_group(lw, self.fold, group, k.const(0), stop), ~is_long)
+                total = fold.in_group(lw, self.fold, group, k.const(0), stop, _SHORT_WIDTH)
+                self._finish(item, total, ~is_long)
         with k.when(k.load(I64, noted) > 0):
             self._in_pieces(notes.data, k.load(I64, noted), k.load(I64, items), dealt)
         lw.release(notes)

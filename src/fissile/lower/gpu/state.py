@@ -38,6 +38,7 @@ from fissile.passes.elementary import Maths
 #: Offsets in the status: two `int32`, the 8-byte values of a failed check, and the slots.
 CANCELLED, SITE, VALUES = 0, 4, 8
 SLOTS = VALUES + 8 * MOST_VALUES
+NO_SITE = bytes(VALUES - SITE)
 #: A look at the flag goes to the second-level cache, so a loop takes one in this many steps.
 _POLL_PERIOD = 256
 #: The threads that keep one processor busy.
