@@ -18,7 +18,7 @@ def length(n: Array) -> Array:
 
 
 def in_numpy(xp: Namespace, n: Array) -> Array:
-    steps, active = xp.zeros_like(n), xp.arange(len(n))
+    steps, active = xp.zeros_like(n), xp.cumsum(xp.ones_like(n), 0) - 1  # on the device of `n`
     while len(n):
         active, n = active[n != 1], n[n != 1]
         n = xp.where(n & 1 == 0, n >> 1, 3 * n + 1)
