@@ -65,5 +65,5 @@ def lower_filter(lw: GpuLowering, op: Filter) -> list[Buffer]:
     kept = count.get()
     lw.account(kept * size)
     # A small result must not hold on to room for everything.
-    roomy = (length - kept) * size > (kept * size).max(_SPARE_BYTES)
+    roomy = (length - kept) * size > (2 * kept * size).max(_SPARE_BYTES)
     return [buffers.copied_unless(lw, ~roomy, each._replace(shape=(kept,))) for each in room]

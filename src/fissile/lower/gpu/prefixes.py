@@ -15,8 +15,9 @@ from fissile.lower.accumulator import get, put
 from fissile.lower.extents import ceiling
 from fissile.lower.gpu.groups import Group, Join, Record, Records, bits_for, block_for
 from fissile.lower.gpu.lookback import LookBack
-from fissile.lower.gpu.runs import Run
+from fissile.lower.gpu.runs import VECTOR_BYTES, Run
 from fissile.lower.gpu.state import GpuLowering, Thread
+from fissile.lower.state import Buffer
 
 #: What a thread holds of a tile, in bytes and in items.
 _RUN_BYTES, _LONGEST_RUN = 64, 16
@@ -33,6 +34,35 @@ class Tile(NamedTuple):
     row: Value
     run: Run
     is_last: Value
+    #: Of its row; 0 past the last.
+    length: Value
+
+    def store(self, rows: Buffer, registers: Value) -> None:
+        """Stores runs that go forwards along dense `rows`. All threads of the block must take part.
+
+        A store of part of a 32-byte sector costs as much as one of all. So runs of several vectors
+        pass through shared memory, and neighbouring threads store neighbouring vectors.
+        """
+        group, run, dtype = self.group, self.run, rows.dtype
+        k, thread, one = run.lw.k, group.at.thread, run.lw.k.const(1)
+        count, first = VECTOR_BYTES // dtype.itemsize, self.row * self.length
+        if (vectors := run.width // count) <= 1:
+            run.store(rows, first + run.start, one, registers)
+            return
+        pitch = run.width + count  # which spreads the runs over the banks
+        table = k.shared(dtype, group.at.threads * pitch)
+        for start in range(0, run.width, count):
+            items = [k.load(dtype, registers, start + j) for j in range(count)]
+            k.store_vector(table, thread * pitch + start, items)
+        k.barrier()
+        with k.unrolled(vectors) as turn:
+            vector = turn * group.size + group.rank
+            place = (thread - group.rank + vector // vectors) * pitch
+            start = run.start - group.rank * run.width + vector * count
+            part = Run(run.lw, count, start, self.length)
+            items = k.load_vector(dtype, table, place + (vector & vectors - 1) * count, count)
+            k.store(turned := part.registers(dtype), 0, *items)
+            part.store(rows, first + start, one, turned)
 
 
 class Prefix(NamedTuple):
@@ -107,10 +137,11 @@ class Prefixes:
         row = k.const(0) if self.bits is None else group.number // self.tiles
         number = group.number - row * self.tiles
         place = number * self.threads + group.rank
-        stop = k.select((row < self.rows) & (place < self.runs), self.length, 0)
+        length = k.select(row < self.rows, self.length, 0)
+        stop = k.select(place < self.runs, length, 0)
         first = (self.runs - 1 - place).max(0) if reverse else place
         run = Run(self.lw, self.width, first * self.width, stop)
-        return Tile(group, row, run, number.eq(self.tiles - 1)), number
+        return Tile(group, row, run, number.eq(self.tiles - 1), length), number
 
     def _scan_totals(self, totals: Records) -> None:
         """Replaces each total by that of the tiles before it."""

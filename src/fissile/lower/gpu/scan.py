@@ -74,9 +74,11 @@ class _Scan:
                 put(running, self.join(get(running), items[j]))
                 items[j] = get(running)
 
-    def _write(self, run: Run, outer: list[Value], before: Record, items: Records) -> None:
+    def _after(self, before: Record, run: Run, items: Records) -> None:
         with run.each() as j:
             items[j] = self.join(before, items[j])
+
+    def _write(self, run: Run, outer: list[Value], items: Records) -> None:
         for output, registers in zip(self.outputs, items.fields):
             first = buffers.flat_index(
                 output, [*outer[: self.axis], run.start, *outer[self.axis :]]
@@ -87,6 +89,7 @@ class _Scan:
         lw, k = self.lw, self.lw.k
         size = sum(dtype.itemsize for dtype in self.dtypes)
         width = min(width_for(size), 4 * self.width)
+        together = lw.target.warp > 1 and self.axis == len(self.others) and not self.op.reverse
 
         def start(tile: Tile) -> tuple[Record, Callable[[Prefix], None]]:
             running = [k.cell(value) for value in self.neutral]
@@ -96,8 +99,12 @@ class _Scan:
 
             def finish(prefix: Prefix) -> None:
                 with k.when(tile.run.count > 0), lw.attempt(), self.line(tile.row) as outer:
-                    before = self.seeded(self.join(prefix.tiles, prefix.runs))
-                    self._write(tile.run, outer, before, items)
+                    self._after(self.seeded(self.join(prefix.tiles, prefix.runs)), tile.run, items)
+                    if not together:
+                        self._write(tile.run, outer, items)
+                if together:
+                    for output, registers in zip(self.outputs, items.fields):
+                        tile.store(output, registers)
 
             return get(running), finish
 
@@ -115,7 +122,8 @@ class _Scan:
             items = self._registers(run)
             self._read(run, running, items)
             if before is not None:
-                self._write(run, outer, before, items)
+                self._after(before, run, items)
+                self._write(run, outer, items)
             lw.poll()
         return get(running)
 
