@@ -12,7 +12,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-from fissile.ir import build
+from fissile.ir import affine, build
 from fissile.ir.array import (
     Const,
     Fold,
@@ -40,6 +40,9 @@ _ROUND_TRIP = 8
 _MOST_REPEATS = 8
 #: A row that cannot be staged is computed up to this many times.
 _MOST_PASSES = 4
+#: On a GPU, arithmetic on up to 32 bits is so cheap that a round trip costs this much. A thread
+#: computes so many rows of a stencil there, which share what they read.
+_GPU_ROUND_TRIP, _GPU_ROWS = 100, 8
 
 Reasons = list[tuple[Line | None, str]]
 
@@ -138,6 +141,7 @@ class _Fusion:
             # A short row is unrolled, and its equal items are then shared.
             or (row and not long_axes(extents[row:]))
             or (row and not self.staging and repeats <= _MOST_PASSES)
+            or (not self.staging and self._suits_a_tile(producer, places))
         )
         if free or (self.final and affordable and not cost.looping):
             self._inline(producer)
@@ -155,6 +159,23 @@ class _Fusion:
         else:
             return f"each item is read {math.ceil(repeats)} times, and is costly to compute again"
         return None
+
+    def _suits_a_tile(self, producer: Generate, places: list[Nodes]) -> bool:
+        """Whether a GPU's stencil had better compute `producer` again than read it at `places`."""
+        axes = [[affine.unpinned_form(index) for index in axis] for axis in zip(*places)]
+        used = {id_ for at in places for index in at for id_ in index.free}
+        if (
+            len(axes) < 2
+            or not any(used <= ids for ids in self.stored)
+            or any(result.dtype.itemsize > 4 for result in producer.element.results)
+            or any(terms != axis[0][0] for axis in axes for terms, _ in axis)
+            or any(self._repeats(producer, at, False) > 1 for at in places)
+        ):
+            return False
+        offsets = [[offset for _, offset in axis] for axis in axes]
+        rows = offsets.pop(-2)
+        repeats = len(set(zip(*offsets))) * (1 + (max(rows) - min(rows)) / _GPU_ROWS)
+        return (repeats - 1) * max(1, self.costs.of(producer).own - READ) <= _GPU_ROUND_TRIP
 
     def _needs_tiles(self, producer: Generate, places: list[Nodes]) -> bool:
         """Whether `producer` is a tiled fold that would lose its tiles at `places`.

@@ -42,8 +42,9 @@ class Replays:
 
             def keep(results: list[Any]) -> None:
                 first = len(buffers) - len(replay.sizes)
-                for place, number, (_, *layout) in replay.arrays:
-                    results[place] = lease.result(DeviceArray(buffers[first + number], *layout))
+                for place, number, (_, dtype, shape, strides) in replay.arrays:
+                    array = DeviceArray(buffers[first + number], dtype, shape, strides)
+                    results[place] = lease.result(array)
 
             results = replay.run(buffers, keep)
         finally:

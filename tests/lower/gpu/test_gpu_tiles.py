@@ -41,6 +41,25 @@ def test_a_stencil_is_tiled(gpu, name):
         assert "neighbours" in methods or shape != shapes[0]
 
 
+def smoothed(x, times):
+    for _ in [None] * times:
+        x = x[:-2, 1:-1] + x[2:, 1:-1] + 3 * x[1:-1, 1:-1] + x[1:-1, :-2] + 2 * x[1:-1, 2:]
+    return x
+
+
+@pytest.mark.parametrize(
+    ("times", "dtype", "kernels"), [(2, "i4", 1), (4, "i4", 2), (2, "f8", 2)], ids=str
+)
+def test_a_short_chain_of_narrow_stencils_is_one_kernel(gpu, times, dtype, kernels):
+    compiled = fs.jit(lambda x: smoothed(x, times), on=gpu)
+    for shape in PLATES[::-1]:
+        x = numbers(*shape, dtype=dtype, below=9)
+        found, methods = run(compiled, x)
+        assert_same(found, smoothed(x, times))
+    assert "neighbours" in methods
+    assert len(fs.explain(compiled, x).kernels) == kernels
+
+
 TRANSPOSES = {
     "beside a straight read": (
         lambda a, b: a - b.T,

@@ -7,6 +7,7 @@ that stops at the first prefix to be ready, the operands are always grouped in t
 """
 
 import functools
+import operator
 from collections.abc import Sequence
 
 from fissile.ir.builder import Value
@@ -106,7 +107,7 @@ class LookBack:
         words = [k.cell(0, U64) for _ in places]
         with k.loop():
             put(words, [k.atomic("load", U64, place) for place in places])
-            k.stay_while(functools.reduce(Value.__or__, [word.eq(0) for word in get(words)]))
+            k.stay_while(functools.reduce(operator.or_, [word.eq(0) for word in get(words)]))
         halves, record = iter([word.to(U32) for word in get(words)]), []
         for dtype in self.dtypes:
             bits = next(halves).to(unsigned(dtype.itemsize))

@@ -58,11 +58,11 @@ class Tile(NamedTuple):
         with k.unrolled(vectors) as turn:
             vector = turn * group.size + group.rank
             place = (thread - group.rank + vector // vectors) * pitch
-            start = run.start - group.rank * run.width + vector * count
-            part = Run(run.lw, count, start, self.length)
+            along = run.start - group.rank * run.width + vector * count
+            part = Run(run.lw, count, along, self.length)
             items = k.load_vector(dtype, table, place + (vector & vectors - 1) * count, count)
             k.store(turned := part.registers(dtype), 0, *items)
-            part.store(rows, first + start, one, turned)
+            part.store(rows, first + along, one, turned)
 
 
 class Prefix(NamedTuple):

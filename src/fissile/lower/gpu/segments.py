@@ -90,22 +90,24 @@ class _Segments:
         mean = functools.reduce(Value.max, covered) // self.extents[-1].max(1)
         bits = bits_for((mean // _ITEMS_FOR_EACH_THREAD).min(self.largest))
         notes = buffers.allocate(lw, I64, [count, k.const(2)])
-        noted, items, dealt = lw.slot(), lw.slot(), lw.slot()
+        # A slot that is only stored is quicker for the host to read than one that is added to.
+        any_long, noted, items, dealt = slots = [lw.slot() for _ in range(4)]
         with lw.threads(self.op, "clears the counts", k.const(1), counted=False):
-            for slot in (noted, items, dealt):
+            for slot in slots:
                 k.store(slot, 0, 0)
         with self._groups("short folds, a group of threads for each", count, bits, True) as group:
             with self._item(group, group.number < count, group.number) as item:
                 is_long = item.length > _MOST_ITEMS << bits
                 with k.when(is_long & group.rank.eq(0)):
-                    k.store(
-                        notes.data, 2 * k.atomic("add", I64, noted, 1), item.number, item.length
-                    )
+                    note = k.atomic("add", I64, noted, 1)
+                    k.store(notes.data, 2 * note, item.number, item.length)
                     k.atomic("add", I64, items, item.length)
+                    with k.when(note.eq(0)):
+                        k.store(any_long, 0, 1)
                 stop = k.select(is_long, 0, item.length)
                 total = fold.in_group(lw, self.fold, group, k.const(0), stop, _SHORT_WIDTH)
                 self._finish(item, total, ~is_long)
-        with k.when(k.load(I64, noted) > 0):
+        with k.when(k.load(I64, any_long) > 0):
             self._in_pieces(notes.data, k.load(I64, noted), k.load(I64, items), dealt)
         lw.release(notes)
 

@@ -25,7 +25,7 @@ from fissile.passes.cost import plain_terms, short_extent, work
 from fissile.passes.simplify import simpler
 from fissile.passes.tiled_folds import own_loops
 
-_FEWEST_TAPS, _HEIGHTS, _MOST_WORK = 3, (8, 4, 2), 800
+_FEWEST_TAPS, _HEIGHTS, _MOST_WORK = 3, (8, 4, 2), 1200
 #: Along the only axis, a thread's items lie a warp apart.
 _GAP = 32
 
@@ -42,12 +42,12 @@ def stencil(lw: GpuLowering, op: Generate, outputs: Sequence[Buffer]) -> bool:
         key=lambda index: len({at for tap in taps for at in tap.indices if index.id in at.free}),
     )
     inner, tests = _interior(lw, element, row)
-    cost = sum(map(work, body_of(inner)))
-    height = next((height for height in _HEIGHTS if height * cost <= _MOST_WORK), 0)
-    if not height or short_extent(row.extent) is not None:
-        return False
     axis, gap = indices.index(row), _GAP if row is indices[-1] else 1
-    rows = [build.prim("add", row, build.const(n * gap)) for n in range(height)]
+    rows = [build.prim("add", row, build.const(n * gap)) for n in range(_HEIGHTS[0])]
+    copies = _copies(inner, row, rows)
+    if not (height := len(copies)) or short_extent(row.extent) is not None:
+        return False
+    del rows[height:]
     extents = lw.values(element.extents)
     grid = [*extents[:axis], ceiling(extents[axis], height * gap) * gap, *extents[axis + 1 :]]
     arrays = Records([each.dtype for each in outputs], [each.data for each in outputs])
@@ -63,7 +63,6 @@ def stencil(lw: GpuLowering, op: Generate, outputs: Sequence[Buffer]) -> bool:
             )
             is_whole = lw.value(whole)
             with k.when(is_whole, expected=True), lw.scope([(element.ids[0], None)]):
-                copies = [substitute(inner.effects + inner.results, {row.id: r}) for r in rows]
                 lw.evaluate(sum(copies, ()))
                 for n, copy in enumerate(copies):
                     arrays[first + n * gap * pitch] = lw.values(copy[len(inner.effects) :])
@@ -73,6 +72,21 @@ def stencil(lw: GpuLowering, op: Generate, outputs: Sequence[Buffer]) -> bool:
                 lw.evaluate(element.effects + element.results)
                 arrays[first + step * pitch] = lw.values(element.results)
     return True
+
+
+def _copies(element: Lambda, row: IndexVar, rows: Sequence[Node]) -> list[Nodes]:
+    """The effects and results of `element` at as many of `rows` as a thread should take."""
+    own, copies = set(element.ids), []
+    for height in reversed(_HEIGHTS):
+        more = copies + [
+            substitute(element.effects + element.results, {row.id: each})
+            for each in rows[len(copies) : height]
+        ]
+        shared = postorder(sum(more, ()), lambda node: node.operands if own & node.free else ())
+        if sum(work(node) for node in shared if own & node.free) > _MOST_WORK:
+            break
+        copies = more
+    return copies
 
 
 def _taps(lw: GpuLowering, element: Lambda) -> list[Index]:
