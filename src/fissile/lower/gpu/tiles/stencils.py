@@ -76,7 +76,8 @@ def stencil(lw: GpuLowering, op: Generate, outputs: Sequence[Buffer]) -> bool:
 
 def _copies(element: Lambda, row: IndexVar, rows: Sequence[Node]) -> list[Nodes]:
     """The effects and results of `element` at as many of `rows` as a thread should take."""
-    own, copies = set(element.ids), []
+    own = set(element.ids)
+    copies: list[Nodes] = []
     for height in reversed(_HEIGHTS):
         more = copies + [
             substitute(element.effects + element.results, {row.id: each})
