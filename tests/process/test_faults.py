@@ -102,7 +102,7 @@ def through_warm_calls(fault, context, held, *errors):
     compiled, resident = fs.jit(busy, on=context), fs.jit(small, on=context, resident=True)
 
     def use():
-        check(compiled, busy, X, 14)
+        check(compiled, busy, X, 44)  # enough steps for a graph
         assert np.array_equal(resident(fs.array(X[:9], on=context)), small(X[:9]))
 
     use()

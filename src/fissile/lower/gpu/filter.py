@@ -4,7 +4,8 @@ stores are coalesced."""
 from collections.abc import Callable
 
 from fissile.ir.array import Filter
-from fissile.ir.types import BOOL, I64
+from fissile.ir.builder import Value
+from fissile.ir.types import I32, I64
 from fissile.lower import buffers
 from fissile.lower.gpu.elementwise import in_order
 from fissile.lower.gpu.groups import Record, Records
@@ -33,31 +34,35 @@ def lower_filter(lw: GpuLowering, op: Filter) -> list[Buffer]:
     staged = tiles.threads * width * size <= lw.target.shared_bytes // 2
 
     def start(tile: Tile) -> tuple[Record, Callable[[Prefix], None]]:
-        run, thread, kept = tile.run, tile.group.rank, k.cell(0)
-        items = Records([BOOL, *dtypes], [run.registers(dtype) for dtype in (BOOL, *dtypes)])
-        with k.unrolled(width) as j:
-            k.store(items.fields[0], j, k.const(False, BOOL))
-        with lw.attempt(), run.items(op.element) as (j, values):
-            items[j] = values
-            kept.set(kept.get() + values[0].to(I64))
+        run, thread = tile.run, tile.group.rank
+        items = Records(dtypes, [run.registers(dtype) for dtype in dtypes])
+        kept, mask = k.cell(0, I32), k.cell(0, I32)  # a bit for each item that is kept
+        with lw.attempt(), run.items(op.element) as (j, (keep, *fields)):
+            items[j] = fields
+            kept.set(kept.get() + keep.to(I32))
+            mask.set(mask.get() | keep.to(I32) << j.to(I32))
+
+        def pack(to: Records, first: Value) -> None:
+            place = k.cell(first)
+            with k.unrolled(width) as j, k.when((mask.get() >> j.to(I32) & 1).eq(1)):
+                to[place.get().to(I64)] = items[j]
+                place.set(place.get() + 1)
 
         def finish(prefix: Prefix) -> None:
-            [first], [before], [own] = prefix
-            packed = Records.shared(lw, items[0][1:], tiles.threads * width) if staged else results
-            place = k.cell(before if staged else first + before)
-            with k.unrolled(width) as j:
-                keep, *fields = items[j]
-                with k.when(keep):
-                    packed[place.get()] = fields
-                    place.set(place.get() + 1)
+            [before], [own] = prefix.runs, prefix.own
+            if staged:  # before the wait, which then holds no item in a register
+                pack(packed := Records.shared(lw, items[0], tiles.threads * width), before.to(I32))
+            [first] = prefix.tiles()
             if staged:
                 k.barrier()
                 with k.range(thread, own, tiles.threads) as position:
                     results[first + position] = packed[position]
+            else:
+                pack(results, first + before)
             with k.when(tile.is_last & thread.eq(0)):
                 k.store(slot, 0, first + own)
 
-        return [kept.get()], finish
+        return [kept.get().to(I64)], finish
 
     with k.when(length > 0):
         tiles.launch(start)

@@ -52,10 +52,14 @@ class LookBack:
             block.set(k.load(I64, told))
         return at._replace(block=block.get())
 
+    def announce(self, at: Thread, row: Value, tile: Value, total: Record) -> None:
+        with self.lw.k.when((self.tiles > 1) & at.thread.eq(0)):
+            self._publish(row * self.nodes + tile, total)
+
     def before(
         self, at: Thread, row: Value, tile: Value, total: Record, join: Join, neutral: Record
     ) -> Record:
-        """The totals of the row's earlier tiles, joined, in each thread."""
+        """The totals of the row's earlier tiles, joined, in each thread. `announce` comes first."""
         k, width = self.lw.k, self.lw.target.warp
         lane, warp, warps = at.thread & (width - 1), at.thread // width, at.threads // width
         told, prefix = Records.shared(self.lw, total, _MOST_LEVELS), [k.cell(v) for v in neutral]
@@ -73,8 +77,6 @@ class LookBack:
         with k.when(self.tiles > 1):
             levels = ceiling(bits_for(tile + 1), _LEVEL_BITS)
             turn, subtree = k.cell(warp), [k.cell(value) for value in total]
-            with k.when(at.thread.eq(0)):
-                self._publish(row * self.nodes + tile, total)
             with k.loop():
                 k.stay_while((level := turn.get()) < levels)
                 node = tile >> level * _LEVEL_BITS

@@ -6,6 +6,7 @@ kernel runs twice, first for the tiles' totals, and a small kernel scans those i
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from fissile.ir.array import Op
@@ -66,8 +67,9 @@ class Tile(NamedTuple):
 
 
 class Prefix(NamedTuple):
-    #: Of the row's earlier tiles; of this tile's earlier runs; and of all this tile's runs.
-    tiles: Record
+    #: Waits for the total of the row's earlier tiles. All threads must call it together, once.
+    tiles: Callable[[], Record]
+    #: The totals of this tile's earlier runs, and of all its runs.
     runs: Record
     own: Record
 
@@ -108,7 +110,9 @@ class Prefixes:
                 tile, number = self._tile(back.in_order(at), reverse)
                 total, finish = start(tile)
                 runs, own = tile.group.scan(total, join, neutral)
-                finish(Prefix(back.before(at, tile.row, number, own, join, neutral), runs, own))
+                back.announce(at, tile.row, number, own)
+                wait = partial(back.before, at, tile.row, number, own, join, neutral)
+                finish(Prefix(wait, runs, own))
             back.release()
             return
         count = k.select(self.tiles > 1, self.rows * self.tiles, 0)
@@ -126,7 +130,7 @@ class Prefixes:
                     earlier = [k.cell(value) for value in neutral]
                     with k.when(self.tiles > 1):
                         put(earlier, totals[at.block])
-                    finish(Prefix(get(earlier), runs, own))
+                    finish(Prefix(partial(get, earlier), runs, own))
             with k.when(turn.eq(0)):
                 self._scan_totals(totals)
         for buffer in memory:

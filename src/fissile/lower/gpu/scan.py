@@ -98,8 +98,9 @@ class _Scan:
                 self._read(tile.run, running, items)
 
             def finish(prefix: Prefix) -> None:
+                earlier = prefix.tiles()
                 with k.when(tile.run.count > 0), lw.attempt(), self.line(tile.row) as outer:
-                    self._after(self.seeded(self.join(prefix.tiles, prefix.runs)), tile.run, items)
+                    self._after(self.seeded(self.join(earlier, prefix.runs)), tile.run, items)
                     if not together:
                         self._write(tile.run, outer, items)
                 if together:

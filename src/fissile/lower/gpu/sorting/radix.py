@@ -135,8 +135,9 @@ class RadixSort:
                 total.set(total.get() + count)
 
             def finish(prefix: Prefix) -> None:
+                before = prefix.tiles()[0] + prefix.runs[0]
                 with run.each() as j:
-                    k.store(own, j, k.load(U32, own, j) + prefix.tiles[0] + prefix.runs[0])
+                    k.store(own, j, k.load(U32, own, j) + before)
                 run.store(array, first, k.const(1), own)
 
             return [total.get()], finish
