@@ -1,6 +1,7 @@
 """The examples that make pictures and films, against independent implementations."""
 
 import math
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import fluids
 import heat
 import nbody
 import ray_tracer
+import video
 
 
 def scikit_canny(photo):
@@ -136,3 +138,12 @@ def test_heat_spreads_as_a_convolution_says():
     for _ in range(steps):
         plate = ndimage.convolve(plate, cross, mode="nearest") + source
     np.testing.assert_allclose(fs.jit(heat.heat, on="cpu")(size, steps), plate, 1e-4, 1e-6)
+
+
+def test_the_videos_outlines_follow_the_square():
+    outlines = fs.stream(video.moving_edges, video.camera(), on="cpu", state=None)
+    first, *later = islice(outlines, 4)
+    assert not first.any()
+    for number, outline in enumerate(later, 1):
+        front = np.flatnonzero((outline > 64).any(axis=0))[-1]
+        assert abs(front - (video.SQUARE + 8 * number)) <= 1

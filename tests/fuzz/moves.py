@@ -313,3 +313,19 @@ def sort(d):
     x = d.array(kinds=REAL)
     d.cost(*x.shape, weight=4)
     d.let(f"xp.{d.pick('sort', 'argsort')}({x}, axis={d.axis(x)}, stable=True)")
+
+
+@move(1)
+def ranked(d):
+    x, count = d.array((1, 2), REAL), d.pick(2, 3, 4, 5, 9)
+    items, axis = [cast(mixed(d, x, 1), x) for _ in range(count)], d.pick(0, -1)
+    ordered = f"xp.sort(xp.stack([{', '.join(items)}], axis={axis}), axis={axis}, stable=True)"
+    d.let(f"{ordered}[{'..., ' * -axis}{d.random.randrange(count)}]")
+
+
+@move(1)
+def small_matrices(d):
+    x, columns = d.array((1, 1, 2), REAL), d.pick(2, 3)
+    rows = [[cast(mixed(d, x, 1), x) for _ in range(columns)] for _ in range(d.pick(2, 3))]
+    stacked = [f"xp.stack([{', '.join(row)}], axis=-1)" for row in rows]
+    d.let(f"xp.stack([{', '.join(stacked)}], axis=-2)")

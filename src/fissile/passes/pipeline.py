@@ -18,6 +18,7 @@ from fissile.passes.fuse import Reasons, fuse, fuse_freely
 from fissile.passes.halves import widen_halves
 from fissile.passes.monoids import monoids
 from fissile.passes.narrow import narrow_integers
+from fissile.passes.networks import pick_by_networks
 from fissile.passes.prune import prune
 from fissile.passes.registers import separate_tiles
 from fissile.passes.siblings import join_reductions, join_siblings
@@ -66,6 +67,7 @@ def optimise(
             fuse_freely,
             partial(flatten_reshaped, layouts=layouts),
             simplify,
+            pick_by_networks,
             join_reductions,
             fuse_filters,
             partial(fuse, layouts=layouts, reasons=reasons, staging=staging),
@@ -96,6 +98,7 @@ def fused(program: Program, variant: Variant) -> Program:
             prune,
             fuse_freely,
             simplify,
+            pick_by_networks,
             join_reductions,
             fuse_filters,
             partial(fuse, layouts=lambda array: Layout.DENSE, reasons=[]),

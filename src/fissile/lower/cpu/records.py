@@ -1,24 +1,25 @@
-"""Unrolls a short last axis, such as a pixel's colours, so that the lanes can run across rows."""
+"""Unrolls short last axes, such as a pixel's colours, so that the lanes can run across rows."""
 
 from fissile.ir import build
 from fissile.ir.array import Index, Lambda
 from fissile.ir.walk import body_of
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.vectors import fits_lanes, item_work, native_lanes
-from fissile.passes.accesses import last_index
-from fissile.passes.cost import short_extent
+from fissile.passes.accesses import indices_of, reads_in
+from fissile.passes.cost import short_extent, short_size
 from fissile.passes.jam import jam
+from fissile.passes.tiled_folds import own_loops
 
 #: The most work that unrolling may leave as straight code.
 _MOST_UNROLLED = 600
 
 
 def across_records(lw: Lowering, element: Lambda) -> Lambda:
-    """`element` without a short last axis, whose items become its results, so that the lanes can
+    """`element` without its short last axes, whose items become its results, so that the lanes can
     run along the axis before."""
-    index = last_index(element)
-    count = short_extent(index.extent)
-    if len(element.params) < 2 or not count or not fits_lanes(body_of(element)):
+    indices = indices_of(element)
+    index, count = indices[-1], short_extent(indices[-1].extent)
+    if len(indices) < 2 or not count or not fits_lanes(body_of(element)):
         return element
     if count * item_work(element) > _MOST_UNROLLED and count > 2:
         return element
@@ -26,11 +27,30 @@ def across_records(lw: Lowering, element: Lambda) -> Lambda:
         isinstance(node, Index) and node.indices[-1].free < {index.id} for node in body_of(element)
     ):
         return element
-    copies = jam(element.effects + element.results, index, [build.const(k) for k in range(count)])
+    kept = _axes_to_keep(element)
+    roots = element.effects + element.results
+    copies = [roots]
+    for index in indices[kept:]:
+        places = [build.const(k) for k in range(short_extent(index.extent) or 0)]
+        jammed = jam(sum(copies, ()), index, places)
+        starts = range(0, len(copies) * len(roots), len(roots))
+        copies = [each[start : start + len(roots)] for start in starts for each in jammed]
     effects = len(element.effects)
     return Lambda(
         element.token,
-        element.params[:-1],
+        element.params[:kept],
         build.live_effects(effect for copy in copies for effect in copy[:effects]),
         tuple(copy[effects + k] for k in range(len(element.results)) for copy in copies),
     )
+
+
+def _axes_to_keep(element: Lambda) -> int:
+    """All but the last; or all but several short ones, if lanes need then gather nothing."""
+    rank = kept = len(element.params)
+    while kept > 1 and short_size(element.extents[kept - 1 :]):
+        kept -= 1
+    size, lanes = short_size(element.extents[kept:]) or 0, element.ids[kept]
+    reads = reads_in(body_of(element))
+    gathers = any(lanes in index.free for read in reads for index in read.indices[:-2])
+    costly = own_loops(element) or size * item_work(element) > _MOST_UNROLLED
+    return rank - 1 if gathers or costly else kept
