@@ -105,4 +105,44 @@ def around(d):
     d.used.discard(d.adopt(state.name).name)
 
 
-MOVES = [divergent] * 4 + [nested] * 4 + [around] * 6
+def _item(d, array, indices, usual):
+    """Mostly the item that the loop is at, so that many loops have independent steps."""
+    places = [d.pick(*[at] * 3, f"{at} - 1", f"{at} + 1", "0", "-1", *indices) for at in usual]
+    return array._replace(name=f"{array}[{', '.join(d.pick(usual, usual, places))}]")
+
+
+def by_item(d):
+    """Loops that assign to single items, as in Numba."""
+    x = d.array((1, 2, 2), "iuf")
+    outs = [d.use(d.let(d.pick(f"{x}.copy()", f"xp.zeros_like({x})"))) for _ in range(d.pick(1, 2))]
+    indices, lines = [d.name("i") for _ in range(x.rank)], []
+    for depth, axis in enumerate(d.random.sample(range(x.rank), x.rank)):
+        n, earlier = f"{x}.shape[{axis}]", indices[1 - axis] if depth else "0"
+        spans = [
+            n,
+            f"1, {n} - 1",
+            f"1, {n} - 1",
+            f"{n} - 2, 0, -1",
+            f"1, {n} - 1, 2",
+            f"-2, {n} - 1",
+        ]
+        span = d.pick(*spans, f"{earlier} + 1, {n} - 1")
+        lines.append(f"{'    ' * depth}for {indices[axis]} in range({span}):")
+
+    def write():
+        reads = [_item(d, d.pick(x, x, *outs), indices, indices) for _ in range(2)]
+        target = _item(d, d.pick(*outs), indices, indices)
+        return f"{target} {d.pick('=', '=', '+=')} {cast(expression(d, reads, 1), x)}"
+
+    for _ in range(d.pick(1, 1, 2)):
+        test = f"if {condition(d, [_item(d, d.pick(x, *outs), indices, indices)])}:"
+        counted = f"for {d.name('t')} in range({x}.shape[0] % 3):"
+        forms = [write()], [test, f"    {write()}"], [counted, f"    {write()}"]
+        form = d.pick(*forms, forms[0], [*forms[1], "else:", f"    {write()}"])
+        lines += ["    " * x.rank + line for line in form]
+    d.cost(*x.shape, weight=8)
+    d.write(*lines)
+    d.let(" + ".join(f"{out} * {factor}" for factor, out in enumerate(outs, 1)))
+
+
+MOVES = [divergent] * 4 + [nested] * 4 + [around] * 6 + [by_item] * 4

@@ -81,6 +81,7 @@ def share(lw: Lowering, node: Node) -> Buffer:
         return copied(lw, buffer)
     if buffer.owner.constant is None:
         lw.k.do("fs_retain", buffer.owner)
+        lw.unique.discard(buffer.owner)
     return buffer
 
 
@@ -110,3 +111,12 @@ def copied_unless(lw: Lowering, keep: Value, buffer: Buffer) -> Buffer:
         data.set(fresh.data)
         owner.set(fresh.owner)
     return dense(buffer.dtype, data.get(), owner.get(), buffer.shape)
+
+
+def unshared(lw: Lowering, buffer: Buffer) -> Buffer:
+    """`buffer`, whose reference it takes over; or a copy, if anything else uses that."""
+    if buffer.owner in lw.unique:  # under its old name, the builder would reuse earlier reads
+        return buffer._replace(data=lw.k.cell(buffer.data).get())
+    buffer = copied_unless(lw, is_unique(lw, buffer), buffer)
+    lw.unique.add(buffer.owner)
+    return buffer

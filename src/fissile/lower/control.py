@@ -9,6 +9,7 @@ from fissile.ir.types import POINTER
 from fissile.ir.walk import body_of
 from fissile.lower import buffers
 from fissile.lower.state import Buffer, Item, Lowering
+from fissile.passes.updates import is_single_write, only_updates
 
 #: A loop of plain steps that is known to be this short need not look for Ctrl-C.
 _FEW_STEPS = 4096
@@ -20,6 +21,8 @@ class Variables:
     def __init__(self, lw: Lowering, op: Op, first: Sequence[Item] | None = None) -> None:
         self.lw, self.results = lw, op.results
         self.cells: list[list[Cell]] = []
+        #: The positions of the arrays that nothing else uses.
+        self.unique: set[int] = set()
         for position, result in enumerate(self.results):
             if first is not None:
                 self.cells.append([lw.k.cell(part) for part in self._parts(first[position])])
@@ -49,6 +52,7 @@ class Variables:
                 for extent, cell in zip(result.shape, cells[2:])
             ]
             items.append(buffers.dense(result.dtype, cells[0].get(), cells[1].get(), shape))
+        self.lw.unique.update(items[position].owner for position in self.unique)
         return items
 
 
@@ -72,15 +76,28 @@ def _step(
 def lower_cond(lw: Lowering, op: Cond) -> list[Item]:
     given = [node for node in lw.dying if lw.disown(node)]
     results = Variables(lw, op)
+    results.unique = {position for position, result in enumerate(op.results) if result.rank}
+
+    def take(side: Lambda) -> None:
+        results.set(items := _step(lw, side, (), given))
+        results.unique = {at for at in results.unique if items[at].owner in lw.unique}
+
     with lw.k.when(lw.items[op.condition]):
-        results.set(_step(lw, op.then, (), given))
+        take(op.then)
     with lw.k.otherwise():
-        results.set(_step(lw, op.otherwise, (), given))
+        take(op.otherwise)
     return results.get()
 
 
 def start(lw: Lowering, op: While | For) -> Variables:
-    state = Variables(lw, op, taken(lw, op.init, buffers.unread(lw)))
+    """An array that the steps only update is made the loop's own now, and so stays that."""
+    first, params = taken(lw, op.init, buffers.unread(lw)), op.body.params[-len(op.init) :]
+    changed = [at for at, new in enumerate(op.body.results) if new.rank and new is not params[at]]
+    unique = changed if only_updates(op) else []
+    for position in unique:
+        first[position] = buffers.unshared(lw, first[position])
+    state = Variables(lw, op, first)
+    state.unique.update(unique)
     lw.begin_loop()
     return state
 
@@ -111,7 +128,8 @@ def lower_for(lw: Lowering, op: For, state: Variables | None = None) -> list[Ite
             if polls:
                 lw.poll()
 
-    loops = any(isinstance(node, Op) and not isinstance(node, Cond) for node in body)
+    ops = [node for node in body if isinstance(node, Op)]
+    loops = not all(isinstance(each, Cond) or is_single_write(each) for each in ops)
     if few or loops or not lw.polls_between_runs:
         steps(0, stop, not few or any(isinstance(node, For) for node in body))
     else:

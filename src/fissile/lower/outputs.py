@@ -28,8 +28,7 @@ def targets_of(lw: Lowering, op: Permute) -> list[Buffer]:
     """The defaults, in buffers that nothing else uses."""
     plain = not any(operand.rank for node in body_of(op.combine) for operand in node.operands)
     free = list(lw.dying) if plain and reads_only_its_target(op) else buffers.unread(lw)
-    taken = buffers.take(lw, op.defaults, free)
-    return [buffers.copied_unless(lw, buffers.is_unique(lw, each), each) for each in taken]
+    return [buffers.unshared(lw, each) for each in buffers.take(lw, op.defaults, free)]
 
 
 def outputs_of(

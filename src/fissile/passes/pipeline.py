@@ -24,6 +24,7 @@ from fissile.passes.registers import separate_tiles
 from fissile.passes.siblings import join_reductions, join_siblings
 from fissile.passes.simplify import simplify
 from fissile.passes.specialise import specialise
+from fissile.passes.spreading import spread_loops
 from fissile.passes.tiled_folds import separate_folds
 from fissile.passes.unroll import unroll
 from fissile.passes.updates import detach_updates, whole_updates
@@ -65,6 +66,7 @@ def optimise(
             whole_updates,
             prune,
             fuse_freely,
+            spread_loops,
             partial(flatten_reshaped, layouts=layouts),
             simplify,
             pick_by_networks,
@@ -97,6 +99,7 @@ def fused(program: Program, variant: Variant) -> Program:
             whole_updates,
             prune,
             fuse_freely,
+            spread_loops,
             simplify,
             pick_by_networks,
             join_reductions,

@@ -1,4 +1,4 @@
-"""Checked indices. In a kernel, one test passes those that need neither wrapping nor an error."""
+"""Checked indices. In a kernel or a loop, one test passes those that need no wrapping or error."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from fissile.lower.state import Lowering, Place
 
 def lower_bounded(lw: Lowering, node: ir.Bounded) -> Value:
     k, (index, extent) = lw.k, lw.values((node.index, node.extent))
-    if lw.place is Place.HOST or index.constant is not None:
+    if (lw.place is Place.HOST and not node.free) or index.constant is not None:
         position: Value = SCALARS[ir.Bounded](lw, node)
         return position
     cell = k.cell(index)

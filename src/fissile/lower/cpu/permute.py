@@ -31,6 +31,7 @@ from fissile.lower.cpu.workload import (
 from fissile.lower.outputs import targets_of
 from fissile.passes.accesses import last_index
 from fissile.passes.monoids import neutral_of
+from fissile.passes.updates import is_single_write
 
 #: Private copies pay when there are this many items for each item of each copy.
 _ITEMS_FOR_EACH_COPY = 4
@@ -45,6 +46,9 @@ _QUEUED, _UNROLLED = 256, 4
 
 def lower_permute(lw: Lowering, op: Permute) -> list[Buffer]:
     outputs = targets_of(lw, op)
+    if is_single_write(op) and lw.place is not Place.LANES:
+        _write_one(lw, op, outputs)
+        return outputs
     writes = _Writes(lw, op, outputs)
     if op.collisions == "none":
         with writes.traversal.tasks(op) as share:
@@ -55,6 +59,22 @@ def lower_permute(lw: Lowering, op: Permute) -> list[Buffer]:
         traversal = writes.traversal
         writes.run(everything(traversal.extents[: traversal.split]))
     return outputs
+
+
+def _write_one(lw: Lowering, op: Permute, outputs: list[Buffer]) -> None:
+    """It needs no kernel, so a loop of such writes is as plain as in C."""
+    keep, *values = lw.apply(op.element, [lw.k.const(0)] * len(op.element.params))
+    target, items = values[: -len(outputs)], values[-len(outputs) :]
+    with lw.k.when(keep):
+        _update(lw, op, [buffers.address(lw, output, target) for output in outputs], items)
+
+
+def _update(
+    lw: Lowering, op: Permute, places: Sequence[tuple[Value, Value]], items: list[Value]
+) -> None:
+    old = [lw.k.load(item.dtype, *place) for item, place in zip(items, places)]
+    for place, value in zip(places, lw.apply(op.combine, items + old)):
+        lw.k.store(*place, value)
 
 
 class _Writes:
@@ -82,12 +102,6 @@ class _Writes:
                 return True
         return False
 
-    def _update(self, places: Sequence[tuple[Value, Value]], items: list[Value]) -> None:
-        k = self.lw.k
-        old = [k.load(item.dtype, *place) for item, place in zip(items, places)]
-        for place, value in zip(places, self.lw.apply(self.op.combine, items + old)):
-            k.store(*place, value)
-
     def run(self, share: Share) -> None:
         k, fields = self.lw.k, self.op.element.results[1 + self.rank :]
         queues = not self.apart and self.traversal.width
@@ -114,7 +128,7 @@ class _Writes:
                 self._enqueue(row, None if step.whole and keep.constant else keep)
                 return
             with ExitStack() if keep.constant else k.when(keep):
-                self._update([buffers.address(lw, o, target) for o in self.outputs], items)
+                _update(lw, self.op, [buffers.address(lw, o, target) for o in self.outputs], items)
 
         if self.range is None:
             write(keep)
@@ -147,7 +161,7 @@ class _Writes:
             loaded = (k.load(dtype, memory, turn) for dtype, memory in self._queue)
             place, fields = next(loaded), self.op.element.results[1 + self.rank :]
             items = [lw.value(x) if isinstance(x, Const) else next(loaded) for x in fields]
-            self._update([(output.data, place) for output in self.outputs], items)
+            _update(lw, self.op, [(output.data, place) for output in self.outputs], items)
 
         even = count & -unrolled
         with k.range(0, even, unrolled) as first:

@@ -17,14 +17,11 @@ from fissile.ir.array import (
     Foreign,
     Generate,
     Index,
-    Lambda,
     Op,
     Permute,
-    Result,
     While,
 )
 from fissile.ir.builder import Value
-from fissile.ir.node import Node
 from fissile.ir.types import DType
 from fissile.ir.walk import body_of
 from fissile.lower import buffers, control, foreign
@@ -34,6 +31,7 @@ from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.scalars import SCALARS
 from fissile.lower.state import Buffer, Item, Place
 from fissile.passes.cost import short_size
+from fissile.passes.updates import only_updates
 
 
 def _alone(
@@ -82,30 +80,6 @@ def lower_foreign(lw: GpuLowering, op: Foreign) -> list[Item]:
     return results
 
 
-def _state(function: Lambda, op: While | For) -> tuple[Node, ...]:
-    return function.params[len(function.params) - len(op.init) :]
-
-
-def _origin(array: Node) -> Node:
-    """The array that `array` is an update of, whichever branches are taken."""
-    while isinstance(array, Result):
-        op, position = array.op, array.position
-        if isinstance(op, Permute):
-            array = op.defaults[position]
-        elif isinstance(op, While | For) and _updates(op, position):
-            array = op.init[position]
-        elif isinstance(op, Cond):
-            one, other = (_origin(side.results[position]) for side in op.lambdas)
-            return one if one is other else array
-        else:
-            break
-    return array
-
-
-def _updates(op: While | For, position: int) -> bool:
-    return _origin(op.body.results[position]) is _state(op.body, op)[position]
-
-
 def _has_small_steps(op: Op) -> bool:
     nodes = [node for function in op.lambdas for node in body_of(function)]
     own = set(nodes)
@@ -120,11 +94,6 @@ def _has_small_steps(op: Op) -> bool:
     return all(is_small(node) for node in nodes if isinstance(node, Op))
 
 
-def _is_serial(op: While | For) -> bool:
-    arrays = [position for position, first in enumerate(op.init) if first.rank]
-    return _has_small_steps(op) and all(_updates(op, position) for position in arrays)
-
-
 def lower_loop(lw: GpuLowering, op: While | For) -> list[Item]:
     def run(state: control.Variables | None) -> list[Item]:
         if isinstance(op, While):
@@ -133,18 +102,14 @@ def lower_loop(lw: GpuLowering, op: While | For) -> list[Item]:
 
     if lw.place is not Place.HOST:
         return run(None)
-    if not _is_serial(op):
+    if not (_has_small_steps(op) and only_updates(op)):
         return run(ResidentState(lw, op) if isinstance(op, For) else None)
     k = lw.k
     taken = iter(buffers.take(lw, [node for node in op.init if node.rank], buffers.unread(lw)))
     homes: list[Item] = []
     for node in op.init:
         buffer = next(taken) if node.rank else None
-        homes.append(
-            lw.slot()
-            if buffer is None
-            else buffers.copied_unless(lw, buffers.is_unique(lw, buffer), buffer)
-        )
+        homes.append(lw.slot() if buffer is None else buffers.unshared(lw, buffer))
     with lw.launch(op, "one thread", 1, threads=1, counted=False):
         first = [  # an empty buffer counts an array's users, so the last may update it in place
             home._replace(owner=buffers.allocate_bytes(lw, 0)) if node.rank else lw.items[node]
