@@ -29,8 +29,8 @@ WORKLOADS: dict[str, tuple[Workload, Callable[..., Any]]] = {
     "n-body": (nbody.WORKLOAD, nbody.accelerations),
     "blackscholes": (blackscholes.WORKLOAD, blackscholes.prices),
 }
-#: Times the work of `fissile bench`. On one thread, these take about a tenth of a second.
-SCALES, SCALE = {"mandelbrot": 6, "n-body": 12, "blackscholes": 6}, 2
+#: Times the work of `fissile bench`.
+SCALE = 2
 LIMIT = 32 << 20
 
 
@@ -39,7 +39,7 @@ def race(*rivals: Callable[[], Any], rounds: int = 11, warm: int = 4) -> list[fl
     return [median(own) for own in zip(*times[warm:])]
 
 
-def on_each(name: str, scale: int, *targets: Any) -> list[float]:
+def on_each(name: str, scale: float, *targets: Any) -> list[float]:
     workload, program = WORKLOADS[name]
     args = workload.arguments(scale)
     rivals = [partial(fs.jit(partial(program, fs), on=on), *args) for on in targets]
@@ -48,13 +48,12 @@ def on_each(name: str, scale: int, *targets: Any) -> list[float]:
     return race(*rivals)
 
 
-def pair(scales: dict[str, int] = SCALES, target: float = 1.8) -> Figures:
-    """One context with two threads shows what the machine has to give."""
+def pair(seconds: float = 0.1, target: float = 1.8) -> Figures:
+    """On `seconds` of work. One context with two threads shows what the machine has to give."""
     for name in WORKLOADS:
         contexts = [fs.Context("cpu", threads=1) for _ in range(2)]
-        one, two, pool = on_each(
-            name, scales[name], contexts[0], contexts, fs.Context("cpu", threads=2)
-        )
+        scale = seconds / min(on_each(name, 1, *contexts))
+        one, two, pool = on_each(name, scale, contexts[0], contexts, fs.Context("cpu", threads=2))
         times = f"one context {one * 1e3:.1f} ms, two {two * 1e3:.1f} ms"
         yield (
             f"{name}: {times}: {one / two:.2f}x (two threads {one / pool:.2f}x)",
@@ -63,8 +62,8 @@ def pair(scales: dict[str, int] = SCALES, target: float = 1.8) -> Figures:
 
 
 def brief() -> Figures:
-    """As `pair`, at the sizes of `fissile bench`, where the cost of a call shows."""
-    return pair(dict.fromkeys(SCALES, 1), target=1)
+    """As `pair`, on so little work that the cost of a call shows."""
+    return pair(0.01, target=1)
 
 
 def slow() -> Figures:
