@@ -85,7 +85,9 @@ ENTRY(cuCtxGetStreamPriorityRange, (int* least, int* greatest), current(), *leas
 
 ENTRY(cuStreamCreateWithPriority, (CUstream* stream, unsigned flags, int),
     *stream = make_stream(current(), !(flags & CU_STREAM_NON_BLOCKING)), counters["streams"]++)
-ENTRY(cuStreamDestroy, (CUstream stream), find_stream(stream)->destroyed = true, counters["streams"]--)
+ENTRY(cuStreamDestroy, (CUstream stream),
+    find_stream(stream)->destroyed = true, counters["streams"]--;
+    stream->retired = host_clock[stream] >= stream->clock[stream])
 
 static void trim_pools() {
     for (auto& [handle, pool] : pools.live) pool->trim(pool->threshold);

@@ -3,15 +3,19 @@
 
 #include "cards.h"
 
+// Whether it was destroyed after the host saw its work finish. Clocks leave it out, and stay small.
+static bool is_retired(CUstream stream);
+
 // For each stream, how much of its work is known to come first.
 struct Clock : std::map<CUstream, size_t> {
     void join(const Clock& other) {
         for (auto [stream, count] : other) (*this)[stream] = std::max((*this)[stream], count);
+        for (auto at = begin(); at != end();) at = is_retired(at->first) ? erase(at) : std::next(at);
     }
 
     bool covers(const Clock& other) {
         for (auto [stream, count] : other)
-            if ((*this)[stream] < count) return false;
+            if (!is_retired(stream) && (*this)[stream] < count) return false;
         return true;
     }
 };
@@ -24,7 +28,7 @@ using Operation = std::function<void(CUstream)>;
 // Never deleted, since clocks name it.
 struct CUstream_st {
     CUcontext context;
-    bool blocking, destroyed = false;
+    bool blocking, destroyed = false, retired = false;
     std::deque<Work> queue;
     size_t done = 0;
     Clock clock;
@@ -44,6 +48,8 @@ struct CUstream_st {
         return true;
     }
 };
+
+static bool is_retired(CUstream stream) { return stream->retired; }
 
 struct CUevent_st {
     CUcontext context;
@@ -101,7 +107,7 @@ static void enqueue(CUstream stream, Work work) {
     if (stream->blocking && stream != first) follow(stream, first, first->clock);
     if (stream == first)
         for (CUstream_st& other : streams)
-            if (other.blocking && other.context == first->context && &other != first)
+            if (other.blocking && !other.retired && other.context == first->context && &other != first)
                 follow(first, &other, other.clock);
     append(stream, std::move(work));
 }
@@ -123,5 +129,6 @@ static void wait_for(CUstream stream, Clock clock) {
 
 static void wait_for_all(CUcontext context) {
     for (size_t k = 0; k < streams.size(); k++)
-        if (streams[k].context == context) wait_for(&streams[k], streams[k].clock);
+        if (streams[k].context == context && !streams[k].retired)
+            wait_for(&streams[k], streams[k].clock);
 }
