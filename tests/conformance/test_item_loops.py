@@ -99,7 +99,8 @@ def test_independent_steps_are_a_kernel_and_other_writes_are_none(loops):
     args = arguments(30, 40)
     text = str(fs.explain(fs.jit(loops, on="cpu"), *args)).partition("\nKernel 1")[0]
     assert bool(kernels(loops, *args)) == (loops not in IN_ORDER)
-    assert ("for(init=out" in text) == (loops not in INDEPENDENT)
+    before_any_loop = text.partition("for(init=out")[0]
+    assert ("# kernel" in before_any_loop) == (loops in INDEPENDENT)
 
 
 def test_a_write_out_of_range_is_an_error(on):
@@ -109,6 +110,26 @@ def test_a_write_out_of_range_is_an_error(on):
 
     with pytest.raises(IndexError, match="index 50 "):
         fs.jit(fill, on=on)(np.zeros(50), 51)
+
+
+def test_steps_past_the_end_take_no_memory(on):
+    def fill(out, count):
+        for i in range(1, count):
+            out[i, 0] = out[0, 0] + 1
+
+    with pytest.raises(IndexError, match="index 50 "):
+        fs.jit(fill, on=on)(np.zeros((50, 2)), 10**13)
+
+
+def test_a_write_out_of_range_is_an_error_though_a_later_one_replaces_it(on):
+    def fill(out, count):
+        first = out[:count]
+        for i in range(len(out)):
+            first[i] = 1
+            out[i] = 2
+
+    with pytest.raises(IndexError, match="index 39 "):
+        fs.jit(fill, on=on)(np.zeros(40), 39)
 
 
 def test_the_first_step_to_raise_is_the_one_reported(on):

@@ -79,7 +79,8 @@ class Lowering(ABC):
         #: While an operation is lowered: the arrays that nothing after it needs, and whether the
         #: operation's own functions read each.
         self.dying: dict[Node, bool] = {}
-        #: The owners that are known to have just one reference, so that no test need ask.
+        #: The owners that are known to have just one reference, so that no test need ask. Whatever
+        #: takes another while the array lives on must remove its owner.
         self.unique: set[Value] = set()
         #: For a result that is bound for an argument which nothing reads: that argument's memory.
         self.destinations: dict[Node, Value] = {}

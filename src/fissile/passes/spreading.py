@@ -27,7 +27,7 @@ from fissile.ir.array import (
 )
 from fissile.ir.build import ZERO, prim
 from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import apply, inside, instantiate, postorder, redirect_program
+from fissile.ir.walk import apply, body_of, inside, instantiate, postorder, redirect_program
 from fissile.passes.cost import short_size
 from fissile.passes.nests import Nests, in_kernel
 from fissile.passes.updates import is_single_write, only_updates, whole_updates
@@ -43,12 +43,16 @@ def spread_loops(program: Program) -> Program:
         return program
     nests = Nests(program.roots)
     targets: dict[Node, Node] = {}
-    for op in order:
-        if not isinstance(op, For) or in_kernel(nests.of(op)) or not only_updates(op):
+    settled: set[Node] = set()
+    for op in reversed(order):
+        if not isinstance(op, For) or op in settled:
+            continue
+        if in_kernel(nests.of(op)) or not only_updates(op):
             continue
         for step in reversed([*_nests(op)]):
             try:
                 targets.update(zip(op.results, _Step(op, step).updated()))
+                settled.update(body_of(op.body))
                 break
             except _Dependent:
                 continue
@@ -195,13 +199,14 @@ class _Step:
                 assert isinstance(element, Lambda) and isinstance(combine, Lambda)
                 keep, *target, item = apply(element, [ZERO] * len(element.params), anchor)
                 new = prim("select", keep, apply(combine, (item, old), anchor)[0], old)
-                done[node.results[0]] = build.after(target, new)
+                earlier = [] if node.defaults[0] in self.state else [old]  # for its checks
+                done[node.results[0]] = build.after([*earlier, *target], new)
             else:
                 done[node] = build.remake(node, now)
         return Lambda(self.step.token, self.step.params, (), tuple(map(now, self.step.results)))
 
     def _is_scalar_work(self, node: Node) -> bool:
-        """A check would not be, since the first one to fail must be the one that is reported."""
+        """Whether `node` may run in a lane. A `raise` may not, since the first one must win."""
         if isinstance(node, Op) and any(r.rank and r not in self.versions for r in node.results):
             return False
         if isinstance(node, Permute):
@@ -214,10 +219,29 @@ class _Step:
             return True
         return not (isinstance(node, Op | Check) or any(n.rank for n in (node, *node.operands)))
 
-    def updated(self) -> list[Node]:
-        """The state after all the steps."""
-        arrays: list[Node] = []
-        values = Generate(self.op.anchor, self._on_cells())
+    def updated(self) -> Nodes:
+        """The state after all the steps. If they far outnumber the items, they run in turn, since
+        their values may be stored."""
+        op, few = self.op, []
+        for position, array in enumerate(op.init):
+            for index, length in zip(self.cells[position], array.shape):
+                for step, count in zip(self.step.params, self.step.extents):
+                    if step.id in index.free and not affine.at_most(count, length):
+                        few.append(prim("less_equal", count, prim("add", length, length)))
+        if (are_few := build.conjunction(few)) is TRUE:
+            return self._at_once(op.anchor)
+
+        def in_turn(token: Node) -> Nodes:
+            loop = For(build.after((token,), op.anchor), op.init, op.body)
+            loop.mark(op.line)
+            return loop.results
+
+        at_once = lambda token: self._at_once(build.after((token,), op.anchor))
+        return build.branch(are_few, at_once, in_turn)
+
+    def _at_once(self, anchor: Node) -> Nodes:
+        arrays: Nodes = ()
+        values = Generate(anchor, self._on_cells())
         values.mark(self.op.line)
         for position, array in enumerate(self.op.init):
             at = build.index_vars(self.step.extents)
@@ -225,7 +249,7 @@ class _Step:
             element = build.function(at, (exists, *place, Index(values.results[position], at)))
             new, old = build.var(array.dtype), build.var(array.dtype)
             overwrite = build.function((new, old), (new,))
-            write = Permute(self.op.anchor, (array,), element, overwrite, "none")
+            write = Permute(anchor, (array,), element, overwrite, "none")
             write.mark(self.op.line)
             arrays += write.results
         return arrays
