@@ -20,7 +20,8 @@ from fissile.ir.types import U8, DType
 from fissile.runtime import devices
 
 #: Page faults on a fresh block of these sizes can cost more than the kernel that fills it.
-_REUSED = range(1 << 20, 1 << 27)
+#: All the spare ones together are no larger than the largest.
+_REUSED = range(1 << 20, 1 << 29)
 _spare: deque[NDArray[Any]] = deque(maxlen=4)
 #: Blocks begin at different places in a page, or loads from one would wait for stores to another.
 _STAGGER, _turns = 13 * 64, itertools.count(1)
@@ -36,12 +37,19 @@ def host_array(shape: tuple[int, ...], dtype: DType, room: float = math.inf) -> 
     block = _block(size)
     # Through a memoryview, `owner` and not `block` becomes the base of every view.
     owner = np.asarray(block.data)
-    weakref.finalize(owner, _spare.append, block).atexit = False
+    weakref.finalize(owner, _keep, block).atexit = False
     return owner.view(dtype).reshape(shape)
 
 
 def can_keep(size: float) -> bool:
     return size <= devices.CPU.memory or size <= shutil.disk_usage(tempfile.gettempdir()).free
+
+
+def _keep(block: NDArray[Any]) -> None:
+    _spare.append(block)
+    with suppress(IndexError):
+        while sum([each.size for each in _spare.copy()]) > _REUSED.stop:
+            _spare.popleft()
 
 
 def _block(size: int) -> NDArray[Any]:
