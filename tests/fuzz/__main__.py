@@ -21,14 +21,15 @@ _SECONDS_BETWEEN_REPORTS = 120
 
 
 class Campaign:
-    def __init__(self, on, seeds, minutes, attempts):
+    def __init__(self, on, seeds, minutes, attempts, hurried):
         self.on, self.seeds, self.attempts = on, iter(seeds), attempts
+        self.hurried = hurried
         self.end = time.monotonic() + 60 * minutes
         self.counts, self.kinds, self.lock = Counter(), Counter(), threading.Lock()
 
     def work(self, cache):
         shift = None
-        with Runner(cache) as run:
+        with Runner(cache, hurried=self.hurried) as run:
             while time.monotonic() < self.end:
                 with self.lock:
                     if (seed := next(self.seeds, None)) is None:
@@ -74,6 +75,7 @@ def main():
     add("--programs", type=int, default=sys.maxsize >> 1, help="stop after so many")
     add("--workers", type=int, default=os.cpu_count())
     add("--attempts", type=int, default=150, help="the most to shrink a failure; 0 for none")
+    add("--hurried", action="store_true", help="turn LLVM's optimiser off, to run more programs")
     add("--planted", action="store_true", help="check that the seeded run catches planted bugs")
     given = parser.parse_args()
     if given.planted:
@@ -82,7 +84,7 @@ def main():
         parser.error(f"--on takes {', '.join(programs.BACK_ENDS)}, not {min(unknown)!r}")
     print(f"# From seed {given.seed}", flush=True)
     seeds = range(given.seed, given.seed + given.programs)
-    campaign = Campaign(given.on, seeds, given.minutes, given.attempts)
+    campaign = Campaign(given.on, seeds, given.minutes, given.attempts, given.hurried)
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(given.workers) as pool:
         running = [pool.submit(campaign.work, cache) for _ in range(given.workers)]
         try:

@@ -26,9 +26,10 @@ class Verdict(NamedTuple):
 
 
 class Runner:
-    def __init__(self, cache, guarded=True, limit=60, source=SOURCE):
+    def __init__(self, cache, guarded=True, limit=60, source=SOURCE, hurried=False):
         """`limit` is in seconds of processor time for each case."""
         self.cache, self.guarded, self.limit, self.source = cache, guarded, limit, source
+        self.hurried = hurried
         self._process = None
 
     def __enter__(self):
@@ -46,7 +47,7 @@ class Runner:
         }
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "fuzz.worker", str(self.limit)],
+            [sys.executable, "-m", "fuzz.worker", str(self.limit), str(int(self.hurried))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

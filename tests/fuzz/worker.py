@@ -1,6 +1,7 @@
 """The process that runs cases: it reads each from a line of JSON, and answers with another."""
 
 import faulthandler
+import gc
 import json
 import os
 import re
@@ -17,7 +18,7 @@ import pocl
 import splitting
 import standin
 from fissile.backends import reference
-from fissile.backends.cpu import resources
+from fissile.backends.cpu import llvm, resources
 from fissile.runtime import devices
 from fuzz import checking, optimised
 from fuzz.cases import Case
@@ -78,7 +79,17 @@ def verdict(case):
         return "mismatch" if ours else kind, traceback.format_exc(limit=1 if ours else -6)
 
 
-def main(limit):
+def _hurry():
+    """From now on, LLVM neither optimises nor picks its instructions with care."""
+    binding = llvm._binding()
+    make = binding.Target.create_target_machine
+    binding.Target.create_target_machine = lambda self, **given: make(self, **given | {"opt": 0})
+    llvm._machine.cache_clear()
+    llvm._optimise = lambda module, machine: None
+    llvm._compiler = lambda: "hurried"
+
+
+def main(limit, hurried):
     """A case that takes `limit` seconds of processor time ends the process with SIGPROF."""
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
@@ -93,6 +104,9 @@ def main(limit):
         case = Case(*json.loads(line))
         if not number and case.on != "cuda-real":
             fs.run(fs.arange(3), on="cpu")  # the runtime is built before the clock starts
+            if int(hurried):
+                _hurry()
+            gc.freeze()
         signal.setitimer(signal.ITIMER_PROF, float(limit))
         print(json.dumps(verdict(case)), file=answers, flush=True)
 
