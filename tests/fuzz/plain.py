@@ -48,6 +48,7 @@ def einsum(subscripts, *operands):
 
 
 def matmul(a, b):
+    np.matmul(a, b)  # unlike `einsum`, it refuses to stretch the summed axis
     return einsum(["j,j", "j,jk", "ij,j", "ij,jk"][2 * a.ndim + b.ndim - 3], a, b)
 
 
