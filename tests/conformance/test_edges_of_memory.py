@@ -33,3 +33,23 @@ def test_the_notation_reads_only_inside_its_operands(on):
         for at_end in (True, False)
     ]
     agrees(on, reads, calls)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "record"),
+    [("u1", (3,)), ("i2", (7,)), ("i4", (6,)), ("f4", (3, 3)), ("f8", (5,)), ("i8", (2, 4))],
+    ids=str,
+)
+def test_records_are_moved_only_inside_their_arrays(on, dtype, record):
+    def turned(xp, x, out):
+        out[::-1] = x + x[:, :1]
+        return xp.flip(x) - x[:, -1:], xp.max(x, axis=0), out.copy()
+
+    calls = [
+        tuple(fenced(sample((rows, *record), dtype, seed), at_end) for seed in (0, 1))
+        for rows in (256, 257, 319)
+        for at_end in (True, False)
+    ]
+    compiled = fs.jit(turned, on=on, static=0)
+    for x, out in calls:
+        assert_same(compiled(fs, x, out), turned(np, x, out.copy()))

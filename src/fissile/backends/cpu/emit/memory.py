@@ -3,11 +3,12 @@
 An inactive lane never touches memory. A `mask` of None means that all lanes are active.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fissile.backends.cpu.emit import turns
 from fissile.backends.cpu.emit.parting import can_part, parted
 from fissile.backends.cpu.emit.ramps import Lanewise, Ramp, as_register
+from fissile.backends.cpu.emit.records import fields_of, records_of
 from fissile.backends.cpu.emit.spelling import cast
 from fissile.backends.cpu.emit.text import (
     FunctionText,
@@ -17,7 +18,7 @@ from fissile.backends.cpu.emit.text import (
     suffix,
     type_of,
 )
-from fissile.ir.types import BOOL, I32, POINTER, U8, DType
+from fissile.ir.types import BOOL, I32, I64, POINTER, U8, DType
 
 #: Up to this stride, reading whole vectors and dropping items beats a gather.
 _DENSE_STRIDE = 4
@@ -83,36 +84,26 @@ def _write(f: FunctionText, value: Register, address: Register, mask: Register |
     f.line(f.call_text(f"llvm.masked.{kind}p0", "void", args))
 
 
-def _repeated(f: FunctionText, mask: Register | None, times: int) -> Register | None:
-    if mask is None or times == 1:
-        return mask
-    return f.shuffle([k // times for k in range(mask.width * times)], mask)
+def _vectors(
+    f: FunctionText, dtype: DType, count: int, pointer: Register, index: Ramp, mask: Register | None
+) -> Iterator[tuple[Register, Register | None]]:
+    """The address and the mask of each vector that the lanes' records of `count` items fill."""
+    width, active = index.width, mask
+    for start in range(0, count * width, width):
+        if mask is not None and count > 1:  # LLVM shuffles a plain mask one bit at a time
+            form = f.masks.wide(mask, max(dtype.itemsize, 16 // width))
+            active = f.masks.narrow(f.shuffle([(start + k) // count for k in range(width)], form))
+        yield _address(f, dtype, pointer, index.base, start), active
 
 
 def _reversed(f: FunctionText, value: Register) -> Register:
     return f.shuffle(range(value.width - 1, -1, -1), value)
 
 
-def _fields(f: FunctionText, block: Register, count: int) -> list[Register]:
-    """Splits records of `count` items. Halving takes count * log(count) shuffles, not count²."""
-    if count == 1:
-        return [block]
-    if count % 2:
-        return [f.shuffle(range(k, block.width, count), block) for k in range(count)]
-    even, odd = (_fields(f, f.shuffle(range(k, block.width, 2), block), count // 2) for k in (0, 1))
-    return [field for pair in zip(even, odd, strict=True) for field in pair]
-
-
-def _records(f: FunctionText, fields: Sequence[Register]) -> Register:
-    """The inverse of `_fields`."""
-    count, width = len(fields), fields[0].width
-    if count == 1:
-        return fields[0]
-    if count % 2:
-        pattern = [k % count * width + k // count for k in range(count * width)]
-        return f.shuffle(pattern, f.concatenate(fields))
-    even, odd = _records(f, fields[::2]), _records(f, fields[1::2])
-    return f.shuffle([k % 2 * even.width + k // 2 for k in range(2 * even.width)], even, odd)
+def _turned_round(f: FunctionText, index: Ramp, count: int) -> Ramp:
+    """The positions of `index`, which falls by `count` in each lane, from the last lane's."""
+    lowest = f.binary("add", index.base, (1 - index.width) * count)
+    return Ramp(lowest, constant(count, I64), index.width)
 
 
 def load(
@@ -128,13 +119,11 @@ def load(
     width, stride = max(pointer.width, index.width), _stride(pointer, index)
     if isinstance(index, Ramp) and stride is not None:
         if stride == count:
-            address = _address(f, dtype, pointer, index.base)
-            return _fields(
-                f, _read(f, dtype, width * count, address, _repeated(f, mask, count)), count
-            )
-        if stride == -1 and count == 1:
-            address = _address(f, dtype, pointer, index.base, 1 - width)
-            return [_reversed(f, _read(f, dtype, width, address, mask and _reversed(f, mask)))]
+            places = _vectors(f, dtype, count, pointer, index, mask)
+            return fields_of(f, [_read(f, dtype, width, *place) for place in places])
+        if stride == -count:
+            rising = _turned_round(f, index, count), mask and _reversed(f, mask)
+            return [_reversed(f, field) for field in load(f, dtype, count, pointer, *rising)]
         if 1 < stride <= _DENSE_STRIDE and count == 1 and mask is None:
             return [_strided(f, dtype, pointer, index, stride)]
     position = as_register(f, index)
@@ -174,15 +163,16 @@ def store(
     values = [_in_memory(f, value, width) for value in values]
     dtype, count, stride = values[0].dtype, len(values), _stride(pointer, index)
     if isinstance(index, Ramp) and stride == count:
-        block, address = _records(f, values), _address(f, dtype, pointer, index.base)
-        if streaming:
-            size = block.width * dtype.itemsize
-            f.line(f"store {block}, {address}, align {min(64, size & -size)}, !nontemporal !0")
-        else:
-            _write(f, block, address, _repeated(f, mask, count))
-    elif isinstance(index, Ramp) and stride == -1 and count == 1:
-        address = _address(f, dtype, pointer, index.base, 1 - width)
-        _write(f, _reversed(f, values[0]), address, mask and _reversed(f, mask))
+        places = _vectors(f, dtype, count, pointer, index, mask)
+        for items, (address, active) in zip(records_of(f, values), places, strict=True):
+            if streaming:
+                align = min(64, width * dtype.itemsize)
+                f.line(f"store {items}, {address}, align {align}, !nontemporal !0")
+            else:
+                _write(f, items, address, active)
+    elif isinstance(index, Ramp) and stride == -count:
+        rising = _turned_round(f, index, count), mask and _reversed(f, mask)
+        store(f, [_reversed(f, value) for value in values], pointer, *rising, streaming=False)
     else:
         position = f.splat(as_register(f, index), width)
         for k, value in enumerate(values):
