@@ -47,7 +47,7 @@ def _source(names, body):
 
 def _calls(draft, budgets):
     """A short last axis in a long array needs code of its own, so few programs get one."""
-    calls, shorts = [], draft.pick((), (), (), (draft.pick(1, 2, 3, 3, 4, 8, 16),))
+    calls, shorts = [], draft.pick((), (), (), (draft.pick(1, 2, 3, 3, 4, 5, 8, 12, 16, 21, 32),))
     for budget in budgets:
         sizes = [draft.pick(*_SIZES) for _ in range(3)]
         while draft.work(sizes) > budget and max(sizes) > 2:
@@ -56,7 +56,7 @@ def _calls(draft, budgets):
             for size in draft.random.sample(_LONG + _SIZES[12:], 6):
                 larger = [max(size, n) if each == axis else n for each, n in enumerate(sizes)]
                 if size >= 256 or shorts:
-                    larger = [n if n > 16 else [*shorts, 17 + n][0] for n in larger]
+                    larger = [n if n > 32 else [*shorts, 33 + n][0] for n in larger]
                 sizes = larger if draft.work(larger) <= budget else sizes
         calls.append([*sizes, draft.pick("small", "small", *FLAVOURS)])
     if draft.chance(0.3):

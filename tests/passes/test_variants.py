@@ -46,3 +46,22 @@ def test_variants_are_few_whatever_the_arguments():
     wide = [floats(300, n) for n in range(1, 20)]
     views = [view for a in wide for view in (a, a[::-1], a[:, ::-1], np.asfortranarray(a))]
     assert compiles(lambda a, b: a - b, [(a, b) for a in views for b in (a, a[:1], a[:, :1])]) <= 15
+
+
+def test_a_small_argument_that_gives_many_rows_their_length_is_a_short_axis():
+    def ranks(x, edges):
+        return x[:, None] < edges
+
+    assert compiles(ranks, [(floats(n), floats(k)) for n in (300, 999) for k in (3, 20)]) == 2
+    assert compiles(ranks, [(floats(300), floats(k)) for k in range(33, 40)]) == 1
+    assert compiles(ranks, [(floats(100), floats(k)) for k in range(2, 9)]) == 1
+    assert compiles(ranks, [(floats(300), floats(k)) for k in range(2, 40)]) <= 7
+
+
+def test_only_a_long_batch_of_small_matrices_fixes_their_rows():
+    def flipped(a):
+        return a[:, ::-1] + a
+
+    assert compiles(flipped, [(floats(n, k, 3),) for n in (256, 700) for k in (2, 4)]) == 2
+    assert compiles(flipped, [(floats(200, k, 3),) for k in range(2, 9)]) == 1
+    assert compiles(flipped, [(floats(300, k, 40),) for k in range(2, 9)]) == 1

@@ -1,5 +1,7 @@
 """Nodes that need no loop: scalars, reads, checks, and other views of a stored array."""
 
+import math
+
 import numpy as np
 
 from fissile.ir import array as ir
@@ -8,7 +10,7 @@ from fissile.ir.types import U64, part_type
 from fissile.lower import buffers
 from fissile.lower.arguments import lower_input, stored_shape
 from fissile.lower.state import Buffer, Item, Lowering, Place, Rules
-from fissile.passes.cost import short_extent
+from fissile.passes.cost import record_axes
 
 
 def _const(lw: Lowering, node: ir.Const) -> Item:
@@ -51,17 +53,15 @@ def _affine(lw: Lowering, node: ir.Affine) -> Value:
 
 def _index(lw: Lowering, node: ir.Index) -> Value:
     buffer, indices = lw.buffer(node.array), [lw.value(index) for index in node.indices]
-    fields, field = short_extent(node.array.shape[-1]), indices[-1].constant
-    if (
-        lw.place is Place.LANES
-        and buffer.dense
-        and fields
-        and field is not None
-        and 0 <= field < fields
-    ):
-        return lw.k.read(buffer.dtype, *buffers.address(lw, buffer, indices[:-1]), fields)[
-            int(field)
-        ]
+    if lw.place is Place.LANES and buffer.dense and (axes := record_axes(node)):
+        shape, at = (
+            [int(each.value) for each in part[-axes:] if isinstance(each, ir.Const)]
+            for part in (node.array.shape, node.indices)
+        )
+        fields = lw.k.read(
+            buffer.dtype, *buffers.address(lw, buffer, indices[:-axes]), math.prod(shape)
+        )
+        return fields[int(np.ravel_multi_index(at, shape))]
     return lw.k.read(buffer.dtype, *buffers.address(lw, buffer, indices))[0]
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-from fissile.ir.array import Const, Fold, Index, IndexVar, Input, Lambda, Reinterpret
+from fissile.ir.array import Fold, Index, IndexVar, Input, Lambda, Reinterpret
 from fissile.ir.node import Node
 from fissile.ir.walk import inside
-from fissile.passes.cost import plain_terms, short_extent
+from fissile.passes.cost import plain_terms, record_axes, short_size
 from fissile.passes.variants import Layout
 
 Layouts = Callable[[Input], Layout]
@@ -53,12 +53,20 @@ def read_cost(layouts: Layouts, read: Index, index: IndexVar) -> float:
     if len(moving) > 1 or len(steps) > 1 or index not in terms:
         return GATHERED
     layout, after = layout_of(read.array, layouts), read.array.shape[axis + 1 :]
-    if layout == Layout.DENSE and len(after) == 1 and short_extent(after[0]):
-        whole = isinstance(read.indices[-1], Const) and steps[0] == 1
+    if layout == Layout.DENSE and after and short_size(after):
+        whole = record_axes(read) == len(after) and abs(steps[0]) == 1
         return INTERLEAVED if whole else GATHERED
     if not (axis == 0 if layout == Layout.COLUMNS else layout != Layout.STRIDED and not after):
         return GATHERED
     return CONTIGUOUS if abs(steps[0]) == 1 else INTERLEAVED if 1 < steps[0] <= 4 else GATHERED
+
+
+def items_apart(layouts: Layouts, read: Index, index: IndexVar) -> int | None:
+    """How far apart the lanes read, if they read neighbouring items or records."""
+    cost, axes = read_cost(layouts, read, index), record_axes(read)
+    if cost == INTERLEAVED and axes:
+        return short_size(read.array.shape[-axes:])
+    return 1 if cost == CONTIGUOUS else None
 
 
 def reads_cost(layouts: Layouts, nodes: Iterable[Node], index: IndexVar) -> float:

@@ -49,6 +49,10 @@ def short_extent(extent: Node) -> int | None:
     return int(extent.value) if isinstance(extent, Const) and extent.value <= SHORT else None
 
 
+def constant_extent(extent: Node) -> int | None:
+    return int(extent.value) if isinstance(extent, Const) else None
+
+
 def short_size(extents: Iterable[Node]) -> int | None:
     size = 1
     for extent in extents:
@@ -57,6 +61,17 @@ def short_size(extents: Iterable[Node]) -> int | None:
             return None
         size *= value
     return size if size <= SHORT else None
+
+
+def record_axes(read: Index) -> int:
+    """How many last axes make up a short record of which `read` takes a constant field."""
+    shape, axes = read.array.shape, 0
+    while axes < len(shape) and short_size(shape[~axes:]):
+        field = read.indices[~axes]
+        if not (isinstance(field, Const) and 0 <= field.value < (short_extent(shape[~axes]) or 0)):
+            break
+        axes += 1
+    return axes
 
 
 def long_axes(extents: Iterable[Node]) -> int:

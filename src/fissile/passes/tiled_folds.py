@@ -50,7 +50,7 @@ from fissile.passes.jam import can_share_loops
 from fissile.passes.nests import Nests, in_kernel
 
 #: Fewer columns than this leave too many lanes idle.
-_FEWEST_COLUMNS = 8
+_FEWEST_COLUMNS = 4
 
 
 class TiledFold(NamedTuple):

@@ -6,6 +6,7 @@ call first needs them, and there are never more than a few.
 
 from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from fissile.ir import build
@@ -15,8 +16,10 @@ from fissile.ir.errors import WRONG_VARIANT
 from fissile.ir.node import Node, Nodes
 from fissile.ir.walk import postorder, redirect
 
-#: A last axis of up to this many items becomes a constant, in arrays of at least `_MANY_ROWS`.
+#: An axis of up to this many items is unrolled, if its extent is a constant.
 SHORT = 16
+#: A last axis of up to this many items becomes a constant, in arrays of at least `_MANY_ROWS`.
+_NARROW = 32
 _MANY_ROWS = 256
 _MOST_SHORT_VARIANTS = 6
 _MOST_VARIANTS = 12
@@ -34,7 +37,7 @@ class Layout(IntEnum):
 class Variant(NamedTuple):
     #: For each input. None takes any strides.
     layouts: tuple[Layout, ...] | None
-    #: For each input, its short last extent, or 0 if that is not short. None takes any.
+    #: For each of the program's `_inner_axes`, its extent, or 0 if it is long. None takes any.
     short: tuple[int, ...] | None = None
     #: The (input, axis) pairs whose extent is 1.
     ones: frozenset[tuple[int, int]] = frozenset()
@@ -70,12 +73,41 @@ def _layout(shape: Nodes, strides: Nodes, itemsize: int) -> Node:
     return layout
 
 
-def _short(shape: Nodes) -> Node:
-    if len(shape) < 2:
-        return ZERO
-    many = prim("less_equal", const(_MANY_ROWS), build.size(shape[:-1]))
-    few = prim("less_equal", shape[-1], const(SHORT))
-    return prim("select", prim("bitwise_and", many, few), shape[-1], ZERO)
+def _measures(array: Input) -> Nodes:
+    return tuple(Measure(array.source, axis) for axis in range(array.rank))
+
+
+def _inner_axes(program: Program) -> list[tuple[Node, Node]]:
+    """The `Measure`s that a variant may fix, each with its value if it is short, and else 0.
+
+    They are the last two axes of arguments, and whichever gives a result its last axis.
+    """
+
+    def if_short(extent: Node, rows: Nodes, widest: Node, most: int) -> tuple[Node, Node]:
+        many = prim("less_equal", const(_MANY_ROWS), build.size(rows))
+        few = prim("less_equal", widest, const(most))
+        return extent, prim("select", prim("bitwise_and", many, few), extent, ZERO)
+
+    axes, measures = [], {}
+    for array in program.inputs:
+        shape = _measures(array)
+        measures.update({e: m for e, m in zip(array.shape, shape) if e.operands})
+        if array.rank > 1:
+            axes.append(if_short(shape[-1], shape[:-1], shape[-1], _NARROW))
+        if array.rank > 2:
+            axes.append(if_short(shape[-2], shape[:-2], prim("maximum", *shape[-2:]), SHORT))
+
+    def sources(extent: Node) -> list[Node]:
+        if isinstance(extent, Prim) and extent.op == "broadcast":
+            return [source for each in extent.args for source in sources(each)]
+        return [measures[extent]] if extent in measures else []
+
+    for result in program.results:
+        if result.rank > 1:
+            *leading, last = map(sources, result.shape)
+            rows = tuple(reduce(partial(prim, "maximum"), each) for each in leading if each)
+            axes += [if_short(extent, rows, extent, _NARROW) for extent in last if rows]
+    return list(dict.fromkeys(axes))
 
 
 def guards(program: Program, variant: Variant) -> Nodes:
@@ -84,26 +116,24 @@ def guards(program: Program, variant: Variant) -> Nodes:
     for position, array in enumerate(program.inputs):
         if not array.rank:
             continue
-        shape = tuple(Measure(array.source, axis) for axis in range(array.rank))
+        shape = _measures(array)
         strides = tuple(Stride(array.source, axis) for axis in range(array.rank))
         if variant.layouts is not None:
             layout = _layout(shape, strides, array.dtype.itemsize)
             conditions.append(prim("equal", layout, const(int(variant.layouts[position]))))
-        if variant.short is not None:
-            conditions.append(prim("equal", _short(shape), const(variant.short[position])))
         conditions += [
             prim("equal", shape[a], ONE) for p, a in sorted(variant.ones) if p == position
         ]
+    for (_, value), extent in zip(_inner_axes(program), variant.short or ()):
+        conditions.append(prim("equal", value, const(extent)))
     return build.live_effects([build.check(TRUE, build.conjunction(conditions), (), WRONG_VARIANT)])
 
 
 def fixed_extents(program: Program, variant: Variant) -> dict[Node, Node]:
     """The constant that `variant` puts in place of each `Measure` that it fixes."""
-    fixed = dict.fromkeys(variant.ones, 1)
-    for position, extent in enumerate(variant.short or ()):
-        if extent:
-            fixed[position, program.inputs[position].rank - 1] = extent
-    return {Measure(program.inputs[p].source, a): const(n) for (p, a), n in fixed.items()}
+    fixed: dict[Node, Node] = {Measure(program.inputs[p].source, a): ONE for p, a in variant.ones}
+    axes = zip(_inner_axes(program), variant.short or ())
+    return fixed | {measure: const(extent) for (measure, _), extent in axes if extent}
 
 
 def _value(node: Node) -> int:
@@ -132,15 +162,16 @@ def candidates(
     program: Program, args: Sequence[Any], compiled: Sequence[Variant]
 ) -> Iterator[Variant]:
     """The variants worth compiling for `args`, best first. The last takes every call."""
-    layouts, short, shapes = [], [], {}
+    layouts, shapes = [], {}
     for array, arg in zip(program.inputs, args, strict=True):
         shape = tuple(map(const, arg.shape)) if array.rank else ()
         strides = tuple(map(const, arg.strides)) if array.rank else ()
         layouts.append(
             Layout(_value(_layout(shape, strides, array.dtype.itemsize)) if shape else 0)
         )
-        short.append(_value(_short(shape)))
         shapes[array] = shape
+    known = {m: n for array, shape in shapes.items() for m, n in zip(_measures(array), shape)}
+    short = [*map(_value, redirect([value for _, value in _inner_axes(program)], known))]
     ones = frozenset(
         (position, axis)
         for position, array in enumerate(program.inputs)

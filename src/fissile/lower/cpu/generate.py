@@ -46,7 +46,8 @@ def fill(lw: Lowering, op: Generate, outputs: list[Buffer], fresh: Value) -> Non
     if (planar := across_planes(lw, op.element)) is not None:
         lower_planes(lw, op, planar, outputs, fresh)
         return
-    element = across_records(lw, op.element)
+    tiled = tiled_fold(op.element, lw.layouts) if lw.place is Place.HOST else None
+    element = op.element if tiled and tiled.row else across_records(lw, op.element)
     large = streams(lw, outputs)
     writer = Writer(lw, outputs, None if large is None else large & fresh, fresh=fresh)
     if lw.place is Place.HOST and (strips := strips_for(lw, element)):

@@ -2,6 +2,7 @@
 
 from fissile.ir import build
 from fissile.ir.array import Index, Lambda
+from fissile.ir.node import Node
 from fissile.ir.walk import body_of
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.vectors import fits_lanes, item_work, native_lanes
@@ -23,9 +24,7 @@ def across_records(lw: Lowering, element: Lambda) -> Lambda:
         return element
     if count * item_work(element) > _MOST_UNROLLED and count > 2:
         return element
-    if count >= native_lanes(lw, element) and not any(
-        isinstance(node, Index) and node.indices[-1].free < {index.id} for node in body_of(element)
-    ):
+    if count >= native_lanes(lw, element) and not _works_on_fields(element):
         return element
     kept = _axes_to_keep(element)
     roots = element.effects + element.results
@@ -44,6 +43,17 @@ def across_records(lw: Lowering, element: Lambda) -> Lambda:
     )
 
 
+def _works_on_fields(element: Lambda) -> bool:
+    """Whether each row computes something from its fields, once, as a norm does."""
+    last, derived = element.ids[-1], set[Node]()
+    for node in body_of(element):
+        if isinstance(node, Index) and not node.indices[-1].free:
+            derived.add(node)
+        elif last not in node.free and not derived.isdisjoint(node.operands):
+            return True
+    return False
+
+
 def _axes_to_keep(element: Lambda) -> int:
     """All but the last; or all but several short ones, if lanes need then gather nothing."""
     rank = kept = len(element.params)
@@ -51,6 +61,10 @@ def _axes_to_keep(element: Lambda) -> int:
         kept -= 1
     size, lanes = short_size(element.extents[kept:]) or 0, element.ids[kept]
     reads = reads_in(body_of(element))
-    gathers = any(lanes in index.free for read in reads for index in read.indices[:-2])
+    gathers = any(
+        lanes in index.free and not short_size(read.array.shape[axis + 1 :])
+        for read in reads
+        for axis, index in enumerate(read.indices[:-2])
+    )
     costly = own_loops(element) or size * item_work(element) > _MOST_UNROLLED
     return rank - 1 if gathers or costly else kept

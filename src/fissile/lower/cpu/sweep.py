@@ -13,9 +13,10 @@ from fissile.lower.cpu.pieces import pieces
 from fissile.lower.cpu.state import Lowering, Place
 from fissile.lower.cpu.vectors import item_work
 from fissile.lower.state import at_index as at_index
-from fissile.passes.accesses import CONTIGUOUS, last_index, per_item, read_cost, reads_in
+from fissile.passes.accesses import items_apart, last_index, per_item, reads_in
+from fissile.passes.cost import constant_extent
 
-#: Beside this much work for each item, a mask costs nothing, and one copy of the code is enough.
+#: Beside this much work for each result, a mask costs nothing, and one copy of the code is enough.
 _HEAVY = 64
 #: How many bytes ahead to prefetch. Not a multiple of a page, so as to use other cache sets.
 _AHEAD = 6656
@@ -60,8 +61,12 @@ class Sweep:
         self.tests = list(zip(cut.tests, lw.values([test.edge for test in cut.tests])))
         self.start, stop, holds = lw.values((inner.start, inner.stop, inner.holds))
         self.stop = lw.k.select(holds & lw.value(cut.holds), stop, 0)
-        if cut.element is element and lw.target.has("avx512f") and item_work(element) > _HEAVY:
+        heavy = cut.element is element and item_work(element) > _HEAVY * len(element.results)
+        too_short = (constant_extent(element.extents[-1]) or width) < width
+        if lw.target.has("avx512f") and (heavy or too_short):
             self.inner, self.narrow = None, self.width
+        elif too_short:
+            self.inner = None
 
     @contextmanager
     def _lanes(self, width: int) -> Iterator[Value]:
@@ -77,17 +82,17 @@ class Sweep:
             return
         lw, index = self.lw, last_index(element)
         streams = {
-            read.array: read
+            read.array: (read, step)
             for read in reads_in(per_item(element))
             if read in lw.items
             and read.array.free <= lw.host_ids
-            and read_cost(lw.layouts, read, index) == CONTIGUOUS
+            and (step := items_apart(lw.layouts, read, index))
         }
-        for array, read in streams.items():
+        for array, (read, step) in streams.items():
             buffer = lw.buffer(array)
             pointer, position = buffers.address(lw, buffer, lw.values(read.indices))
             start = pointer + lw.k.lane(position, 0) * buffer.dtype.itemsize
-            for line in range(0, self.width * buffer.dtype.itemsize, 64):
+            for line in range(0, self.width * step * buffer.dtype.itemsize, 64):
                 lw.k.do("prefetch", start + (_AHEAD + line))
 
     def run(

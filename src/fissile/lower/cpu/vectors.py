@@ -13,11 +13,19 @@ from fissile.ir.array import (
     Prim,
     While,
 )
-from fissile.ir.node import Node
+from fissile.ir.node import Node, Nodes
 from fissile.ir.walk import body_of, inside
 from fissile.lower.cpu.state import Lowering
-from fissile.passes.accesses import GATHERED, fold_costs, last_index, per_item, read_cost, reads_in
-from fissile.passes.cost import hot_body, short_extent, work
+from fissile.passes.accesses import (
+    GATHERED,
+    fold_costs,
+    items_apart,
+    last_index,
+    per_item,
+    read_cost,
+    reads_in,
+)
+from fissile.passes.cost import constant_extent, hot_body, short_extent, work
 
 #: With no more work than this for each read, a loop's step is mostly its gathers.
 _LIGHT_STEP = 16
@@ -96,7 +104,12 @@ def registers_for(lw: Lowering, nodes: Iterable[Node], lanes: int) -> int:
     return sum(-(-node.dtype.itemsize * lanes * 8 // lw.target.vector_bits) for node in nodes)
 
 
-def interleaved(lw: Lowering, element: Lambda, carried: Iterable[Node] = ()) -> int:
+def _is_field(lw: Lowering, read: Index, element: Lambda) -> bool:
+    """All the fields of a record are loaded at once, so each takes registers from then on."""
+    return (items_apart(lw.layouts, read, last_index(element)) or 1) > 1
+
+
+def interleaved(lw: Lowering, element: Lambda, carried: Nodes = ()) -> int:
     """How many lanes to run at once. Several registers' worth hides the latency of each step."""
     lanes, cost = native_lanes(lw, element), item_work(element)
     loops = [node for node in per_item(element) if isinstance(node, Fold | For | While)]
@@ -105,10 +118,22 @@ def interleaved(lw: Lowering, element: Lambda, carried: Iterable[Node] = ()) -> 
         times = 4 if cost <= 48 else 2 if cost <= 128 else 1
     else:
         times = 4 if cost * lanes <= 2048 else 2 if cost * lanes <= 8192 else 1
+    fields = [read for read in reads_in(per_item(element)) if _is_field(lw, read, element)]
+    state = max(state, *[registers_for(lw, each, lanes) for each in (fields, element.results)])
     # Each step of a sequential loop waits for the last, so it gains more than spills cost.
     waits = any(not isinstance(loop, Fold) for loop in loops)
     room = lw.target.registers * (9 if waits else 8) // 12
     while times > 1 and (times * state > room or times * lanes > 64):
         times //= 2
-    few = short_extent(last_index(element).extent)
-    return times * lanes if few is None else min(lanes, 1 << max(1, few - 1).bit_length())
+    extent = last_index(element).extent
+    few = constant_extent(extent)
+    # Joining the totals of several registers takes as long as a short fold's further steps.
+    if short_extent(extent) is not None or (carried and few is not None and few <= 2 * lanes):
+        times = 1
+    return at_most(times * lanes, extent)
+
+
+def at_most(width: int, extent: Node) -> int:
+    """`width`, or the fewest lanes that cover `extent`, if that is a smaller constant."""
+    few = constant_extent(extent)
+    return width if few is None else min(width, 1 << max(1, few - 1).bit_length())

@@ -19,10 +19,9 @@ from fissile.lower.cpu.sweep import at_index
 from fissile.lower.cpu.tiles.folds import ENOUGH_TASKS, Block, Sizes
 from fissile.lower.cpu.tiles.transposes import is_transposed, transpose
 from fissile.lower.cpu.traversal import Traversal
-from fissile.lower.cpu.vectors import item_work, native_lanes, registers_for
+from fissile.lower.cpu.vectors import at_most, item_work, native_lanes, registers_for
 from fissile.lower.cpu.workload import ceiling, evenly, threads
 from fissile.passes.accesses import last_index, reads_in
-from fissile.passes.cost import short_extent
 from fissile.passes.jam import jam
 from fissile.passes.operands import operands_of
 from fissile.passes.tiled_folds import only
@@ -63,8 +62,7 @@ class Contraction:
         room = lw.target.registers * 3 // 4 // registers_for(lw, self.fold.neutral, lanes)
         room = max(1, min(room, _MOST_WORK // max(1, item_work(steps))))
         vectors = 4 if room >= 20 else 2 if room >= 8 else 1
-        few = short_extent(self.column.extent)
-        width = min(vectors * lanes, _MOST_LANES if few is None else max(lanes, few + -few % lanes))
+        width = min(vectors * lanes, max(lanes, at_most(_MOST_LANES, self.column.extent)))
         return min(_MOST_ROWS, room * lanes // width), width
 
     def _jammed(self) -> Nodes:
