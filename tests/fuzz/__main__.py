@@ -16,14 +16,14 @@ from fuzz.runner import Runner
 from fuzz.shrinking import shrink
 
 #: A worker is replaced after so many programs. One in four then runs with the usual pool of memory.
-_SHIFT, _UNGUARDED = 250, 4
+_SHIFT, _UNGUARDED = 1000, 4
 _SECONDS_BETWEEN_REPORTS = 120
 
 
 class Campaign:
-    def __init__(self, on, seeds, minutes, attempts, hurried):
+    def __init__(self, on, seeds, minutes, attempts, hurried, brief):
         self.on, self.seeds, self.attempts = on, iter(seeds), attempts
-        self.hurried = hurried
+        self.hurried, self.brief = hurried, brief
         self.end = time.monotonic() + 60 * minutes
         self.counts, self.kinds, self.lock = Counter(), Counter(), threading.Lock()
 
@@ -37,7 +37,7 @@ class Campaign:
                 if shift != (shift := seed // _SHIFT):
                     run.stop()
                     run.guarded = shift % _UNGUARDED != _UNGUARDED - 1
-                self.judge(seed, programs.case(seed, self.on), run)
+                self.judge(seed, programs.case(seed, self.on, self.brief), run)
 
     def judge(self, seed, case, run):
         verdict = run(case)
@@ -76,6 +76,7 @@ def main():
     add("--workers", type=int, default=os.cpu_count())
     add("--attempts", type=int, default=150, help="the most to shrink a failure; 0 for none")
     add("--hurried", action="store_true", help="turn LLVM's optimiser off, to run more programs")
+    add("--brief", action="store_true", help="shorter programs, with one call each")
     add("--planted", action="store_true", help="check that the seeded run catches planted bugs")
     given = parser.parse_args()
     if given.planted:
@@ -84,7 +85,7 @@ def main():
         parser.error(f"--on takes {', '.join(programs.BACK_ENDS)}, not {min(unknown)!r}")
     print(f"# From seed {given.seed}", flush=True)
     seeds = range(given.seed, given.seed + given.programs)
-    campaign = Campaign(given.on, seeds, given.minutes, given.attempts, given.hurried)
+    campaign = Campaign(given.on, seeds, given.minutes, given.attempts, given.hurried, given.brief)
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(given.workers) as pool:
         running = [pool.submit(campaign.work, cache) for _ in range(given.workers)]
         try:

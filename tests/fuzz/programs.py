@@ -64,10 +64,10 @@ def _calls(draft, budgets):
     return calls
 
 
-def _array_program(draft, on):
+def _array_program(draft, on, moves_made):
     # On whole numbers, one contraction is exact with fused multiply-adds too.
     fast_math = draft.chance(0.02)
-    for _ in range(1 if fast_math else draft.pick(1, 2, 2, 3, 3, 4)):
+    for _ in range(1 if fast_math else draft.pick(*moves_made)):
         while not draft.attempt(moves.contract if fast_math else draft.pick(*_MOVES)):
             pass
     made = [v.name for v in draft.variables if v.name not in draft.recipes]
@@ -82,11 +82,18 @@ def _array_program(draft, on):
     return Case(_source(recipes, body), recipes, calls, on, draft.chance(0.6), fast_math)
 
 
-def case(seed, on="cpu"):
-    """`on` may be several names with commas between them, of which the seed picks one."""
+def case(seed, on="cpu", brief=False):
+    """`on` may be several names with commas between them, of which the seed picks one.
+
+    A `brief` case has one or two moves and one call, and so needs only one small compile.
+    """
     draft = Draft(seed)
     names = on.split(",")
     on, calls = names[seed % len(names)], [[n, n * 5 % 11, n, "small"] for n in range(8)]
+    if brief:
+        with np.errstate(all="ignore"):
+            whole = _array_program(draft, on, (1, 1, 2))
+        return whole._replace(calls=[draft.pick(*whole.calls)])
     if draft.chance(0.02):
         recipes = {"a": "n - 2", "b": "m - 2", "v": "data((4,), 'i8')"}
         return Case(_source(recipes, random_python.body(seed)), recipes, calls, on)
@@ -94,4 +101,4 @@ def case(seed, on="cpu"):
         recipes = {"x": "data((3,), 'i8')", "n": "n"}
         return Case(_source(recipes, random_aliases.body(seed, seed % 4 > 0)), recipes, calls, on)
     with np.errstate(all="ignore"):
-        return _array_program(draft, on)
+        return _array_program(draft, on, (1, 2, 2, 3, 3, 4))

@@ -47,7 +47,7 @@ def _prepare(on, ways, patch):
     return {"cuda": "cuda:0", "opencl": "opencl:0"}.get(device, device)
 
 
-def _run(case):
+def _run(case, hurried):
     try:
         f = case.function()
     except SyntaxError as error:
@@ -55,7 +55,7 @@ def _run(case):
     with pytest.MonkeyPatch.context() as patch:
         on, options = _prepare(case.on, 2 + case.squeezed, patch), (case.squeezed, case.fast_math)
         # Checking the IR takes a sixth of the time, so only some programs do.
-        patch.setenv("FISSILE_CHECK", str(int(not case.squeezed)))
+        patch.setenv("FISSILE_CHECK", str(int(not (case.squeezed or hurried))))
         try:
             repeatable = checking.is_repeatable(case.source) and "fission" not in case.on
             return checking.compare(f, on, case.recipes, case.calls, *options, repeatable)
@@ -63,10 +63,10 @@ def _run(case):
             assert case.on != "cuda" or not (misuses := standin.misuses()), misuses
 
 
-def verdict(case):
+def verdict(case, hurried=False):
     """Its kind, which is "passed", "invalid", "refused" or that of a failure; and the details."""
     try:
-        return ("passed" if _run(case) else "invalid"), ""
+        return ("passed" if _run(case, hurried) else "invalid"), ""
     except checking.Invalid as error:
         return "invalid", str(error)
     except fs.Unsupported as error:
@@ -108,7 +108,7 @@ def main(limit, hurried):
                 _hurry()
             gc.freeze()
         signal.setitimer(signal.ITIMER_PROF, float(limit))
-        print(json.dumps(verdict(case)), file=answers, flush=True)
+        print(json.dumps(verdict(case, int(hurried))), file=answers, flush=True)
 
 
 if __name__ == "__main__":
