@@ -169,6 +169,8 @@ class Draft:
             shape[0] = shape[1]
         elif len(shape) > 1 and self.chance(0.15):
             shape[-1] = self.pick("2", "3", "3", "4", "8")
+            if len(shape) > 2 and self.chance(0.5):
+                shape[-2] = self.pick("1", "2", "3", "4")
         dtypes = [self.usual_dtype] * 60 + _DTYPES
         return self.fresh(shape, self.pick(*[t for t in dtypes if np.dtype(t).kind in kinds]))
 

@@ -250,6 +250,21 @@ def stencils(d):
         x = d.let(_neighbours(d, d.use(x), others)[0])
 
 
+@move(3)
+def regridded(d):
+    """Stencils of which only some have short last axes."""
+    x = d.array((2, 2, 3), "iuf")
+    x = d.use(d.let(_neighbours(d, x)[0]))
+    for _ in range(d.pick(1, 1, 2)):
+        short, y = ", ".join([d.pick(":1", ":2", ":3")] * d.pick(1, x.rank - 1)), x
+        narrow = f"{x}[1:, ..., {short}] + {x}[:-1, ..., {short}]"
+        if d.chance(0.4):
+            y = d.fresh([*x.shape[:-1], d.pick(*"nmk")])
+        wide = f"({x}[1:, ..., :1] + {x}[:-1, ..., -1:]) * {y}[1:]"
+        x = d.use(d.let(narrow if y is x else wide))
+    d.let(d.pick(_neighbours(d, x)[0], f"{x}.copy()"))
+
+
 @move(6)
 def time_steps(d):
     x = d.array(kinds="iuf")

@@ -15,18 +15,18 @@ from fissile.passes.tiled_folds import own_loops
 _MOST_UNROLLED = 600
 
 
-def across_records(lw: Lowering, element: Lambda) -> Lambda:
+def across_records(lw: Lowering, element: Lambda, fewest: int = 1) -> Lambda:
     """`element` without its short last axes, whose items become its results, so that the lanes can
-    run along the axis before."""
+    run along the axis before. It keeps at least `fewest` axes."""
     indices = indices_of(element)
     index, count = indices[-1], short_extent(indices[-1].extent)
-    if len(indices) < 2 or not count or not fits_lanes(body_of(element)):
+    if len(indices) <= fewest or not count or not fits_lanes(body_of(element)):
         return element
     if count * item_work(element) > _MOST_UNROLLED and count > 2:
         return element
     if count >= native_lanes(lw, element) and not _works_on_fields(element):
         return element
-    kept = _axes_to_keep(element)
+    kept = max(fewest, _axes_to_keep(element))
     roots = element.effects + element.results
     copies = [roots]
     for index in indices[kept:]:

@@ -160,3 +160,25 @@ def test_a_bad_index_in_a_step_is_reported():
 
     with pytest.raises(IndexError, match="100"):
         fs.jit(walk, on="cpu")(whole(40, 40), whole(100), 3)
+
+
+@pytest.mark.parametrize("shape", [(600, 1, 1), (600, 2, 3), (600, 4, 4), (40, 30, 3, 3)])
+def test_stages_with_several_short_axes(shape, cpu):
+    def twice(x):
+        y = x[3:] * x[2:-1] + x[1:-2] * 5 - x[:-3] * x[3:]
+        return y[2:] + y[1:-1] * y[:-2]
+
+    x = whole(*shape)
+    assert kernels(twice, x) == ["chain"]
+    np.testing.assert_array_equal(fs.jit(twice, on=cpu)(x), twice(x))
+
+
+@pytest.mark.parametrize("shape", [(600, 50), (300, 40, 50)])
+def test_a_short_stage_after_a_long_one(shape, cpu):
+    def narrowed(x):
+        y = x[3:] * x[2:-1] + x[1:-2] * 5 - x[:-3] * x[3:]
+        return y[2:, ..., :1] + y[1:-1, ..., 1:2] * y[:-2, ..., 2:3]
+
+    x = whole(*shape)
+    assert kernels(narrowed, x) == ["chain"]
+    np.testing.assert_array_equal(fs.jit(narrowed, on=cpu)(x), narrowed(x))

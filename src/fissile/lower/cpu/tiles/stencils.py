@@ -151,7 +151,9 @@ class _Pass:
                 row = build.prim("select", self.is_first, row, slot) if is_state else slot
             return Index(self.windows[array], (row, *rest))
 
-        return across_records(self.lw, rewrite_inside(stage.element, windowed))
+        # A window pads its rows, so a record spans one axis. The front and the lanes take two.
+        fewest = max(len(stage.element.params) - 1, 1 + self.layout.slides)
+        return across_records(self.lw, rewrite_inside(stage.element, windowed), fewest)
 
     def _stage(self, stage: Generate, tile: Tile, front: Value | None, step: Value) -> None:
         lw, k, element = self.lw, self.lw.k, self._element(stage)
