@@ -182,3 +182,9 @@ def test_a_short_stage_after_a_long_one(shape, cpu):
     x = whole(*shape)
     assert kernels(narrowed, x) == ["chain"]
     np.testing.assert_array_equal(fs.jit(narrowed, on=cpu)(x), narrowed(x))
+
+
+def test_a_long_stage_after_a_short_one(cpu):
+    x, y = whole(300, 2, dtype=np.float16), whole(40, 2, dtype=np.uint8)
+    assert "chain" in kernels(lambda x, y: y @ x.T, x, y)
+    np.testing.assert_array_equal(fs.jit(lambda x, y: y @ x.T, on=cpu)(x, y), y @ x.T)
