@@ -30,7 +30,7 @@ BACK_ENDS = (
 )
 #: The seeds that run with the tests.
 SEEDED = {
-    "passes": range(100),
+    "passes": range(200),
     "cpu,cpu-sse2,cpu-avx2": range(100, 150),
     "lowering": range(180, 190),
     "fission-reference": range(200, 220),
