@@ -32,3 +32,24 @@ def test_a_loop_after_a_long_fold_of_each_item(on):
 
     recipes = {"x": "data((n, m), 'i8')", "starts": "data((m,), 'i4')"}
     check(f, on, recipes, [(3, 3, 0, "small"), (600, 3, 0, "small")])
+
+
+def test_an_unused_loop_beside_a_loop_of_writes(on):
+    def f(xp, x, steps):
+        for i in range(x.shape[0], 0, -1):
+            for j in range(i + 1, x.shape[1] - 1):
+                x[i + 1, -1] = x[i, j] // 2
+        unused = x
+        for _ in range(steps):
+            unused = xp.roll(unused, (1, -1), (0, 1)) + xp.roll(x, (0, -1), (0, 1))
+        return (x,)
+
+    check(f, on, {"x": "data((m, k), 'f8')", "steps": "3"}, [(2, 2, 2, "small")])
+
+
+def test_a_strided_fold_that_needs_one_down_columns(on):
+    def f(xp, x, y):
+        return (xp.max(y + xp.sum(x, axis=0, keepdims=True), axis=0),)
+
+    recipes = {"x": "data((n, m), 'u1')", "y": "data((k, m), 'u1', 'strided')"}
+    check(f, on, recipes, [(3, 3, 1, "small"), (70, 90, 40, "small")])

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import fissile as fs
 from plans import floats
@@ -65,3 +66,22 @@ def test_only_a_long_batch_of_small_matrices_fixes_their_rows():
     assert compiles(flipped, [(floats(n, k, 3),) for n in (256, 700) for k in (2, 4)]) == 2
     assert compiles(flipped, [(floats(200, k, 3),) for k in range(2, 9)]) == 1
     assert compiles(flipped, [(floats(300, k, 40),) for k in range(2, 9)]) == 1
+
+
+def test_a_fixed_axis_may_make_an_extent_negative(on):
+    def rows(x, wanted):
+        return fs.ones((len(x), x.shape[1] - 5, 3), np.float32) * x[:, :1] if wanted else x
+
+    def cells(x, wanted):
+        shape = x.shape[1] - 5, x.shape[2] - 5
+        return fs.generate(shape, lambda i, j: x[:, i, j].sum()) if wanted else x[0]
+
+    def columns(x, wanted):
+        return fs.ones((len(x), x.shape[1] - 5), np.float32) * x[:, :1] if wanted else x
+
+    x = floats(300, 3, 3)
+    for function, given, same in ((rows, x, x), (cells, x, x[0]), (columns, x[:, 0], x[:, 0])):
+        compiled, given = fs.jit(function, on=on), given.copy()
+        np.testing.assert_array_equal(compiled(given, 0), same)
+        with pytest.raises(ValueError, match="negative"):
+            compiled(given, 1)

@@ -46,11 +46,13 @@ class Cost(NamedTuple):
 
 def short_extent(extent: Node) -> int | None:
     """The value of `extent`, if it is a constant small enough to unroll."""
-    return int(extent.value) if isinstance(extent, Const) and extent.value <= SHORT else None
+    value = constant_extent(extent)
+    return value if value is not None and value <= SHORT else None
 
 
 def constant_extent(extent: Node) -> int | None:
-    return int(extent.value) if isinstance(extent, Const) else None
+    """A negative constant, which a check keeps from use, counts as unknown."""
+    return int(extent.value) if isinstance(extent, Const) and extent.value >= 0 else None
 
 
 def short_size(extents: Iterable[Node]) -> int | None:

@@ -64,7 +64,7 @@ def _nests(op: For) -> Iterator[Lambda]:
     state, token = op.body.params[1:], build.token()
     loop, anchor = op, build.after((token,), TRUE)
     indices = build.index_vars(op.body.extents)
-    while all(array.rank for array in state) and not loop.body.effects:
+    while state and all(array.rank for array in state) and not loop.body.effects:
         results = instantiate(loop.body, (indices[-1], *state), anchor)[1]
         if short_size(index.extent for index in indices) is None:
             yield Lambda(token, indices, (), results)

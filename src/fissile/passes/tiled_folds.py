@@ -171,7 +171,7 @@ def _separated(op: Generate, layouts: Layouts) -> Generate:
             loop
             for loop in own_loops(element)
             if isinstance(loop, Fold)
-            and loop is not tiled.fold
+            and tiled.fold not in inside([loop], element.ids)  # that would take it along
             and (loop in needed or (element.ids[-1] in loop.free and is_even(element, loop)))
             and not loop.free.isdisjoint(element.ids[1:])
         ]

@@ -115,3 +115,12 @@ def test_rows_folded_along_and_then_down_are_read_once(cpu):
         np.testing.assert_allclose(compiled(x, w), gradient(np, x, w), atol=1e-11)
     assert "along each, then" in methods(ours, x, w)[-1]
     assert len(fs.explain(compiled, x, w).stored) == 1
+
+
+@pytest.mark.parametrize("columns", [4, 5])
+def test_a_panel_narrower_than_a_vector_of_its_bytes(columns, cpu):
+    def distances(a, b):
+        return (a[:, None] ^ b[None]).sum(axis=2)
+
+    a, b = whole(300, 64).astype(np.uint8), whole(columns, 64).astype(np.uint8)
+    np.testing.assert_array_equal(fs.jit(distances, on=cpu)(a, b), distances(a, b))

@@ -140,7 +140,8 @@ class Contraction:
             with k.range(*block.columns, self.multiple) as first:
                 columns = first, (first + self.multiple).min(block.columns[1])
                 ranges = {self.step: block.steps, self.column: columns}
-                transpose(lw, read, ranges, panel(node, first), k.const(self.multiple))
+                width = self.multiple
+                transpose(lw, read, ranges, panel(node, first), k.const(width), width)
         if not computed:
             return
         element = Lambda(self.fold.element.token, (self.column,), (), tuple(computed))

@@ -52,15 +52,21 @@ def is_transposed(lw: Lowering, read: Index, row: IndexVar, column: IndexVar) ->
 
 
 def transpose(
-    lw: Lowering, read: Index, ranges: Mapping[IndexVar, Range], target: Buffer, width: Value
+    lw: Lowering,
+    read: Index,
+    ranges: Mapping[IndexVar, Range],
+    target: Buffer,
+    width: Value,
+    widest: int = _MOST_LANES,
 ) -> None:
     """Copies `read`, for the ranges of its row and its column, to `target[row, column]`.
 
     It writes `width` columns, with the last one repeated, and rounds both up to whole squares.
+    A square has at most `widest` columns.
     """
     k, dtype = lw.k, unsigned(read.dtype.itemsize)
     (row, (top, bottom)), (column, (left, right)) = ranges.items()
-    side = min(_MOST_LANES, lw.target.vector_bits // 8 // dtype.itemsize)
+    side = min(_MOST_LANES, widest, lw.target.vector_bits // 8 // dtype.itemsize)
     axis, scale = _step(read, column) or (0, 0)
     with k.when((top < bottom) & (left < right)):
         with lw.scope([(row.id, top), (column.id, left)]):
