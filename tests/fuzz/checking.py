@@ -101,8 +101,8 @@ def compare(f, on, recipes, calls, squeezed=False, fast_math=False, repeatable=T
         compiled = fs.jit(f, on=context, static=0, fast_math=fast_math)
         for call in calls:
             expected = _expected(f, arguments(recipes, call))
-            # A mistake may go unreported if no result depends on it.
-            caught = KeyError if isinstance(expected, KeyError) else _MISTAKES
+            # A mistake may go unreported if no result depends on it, and a later one be met.
+            caught = KeyError if isinstance(expected, KeyError) else (*_MISTAKES, OverflowError)
             caught = caught if isinstance(expected, Exception) else ()
             outcomes = list(_outcomes(compiled, context, recipes, call, caught))
             for got in outcomes:
