@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from fuzz.cases import Case
 from fuzz.checking import check
+from fuzz.runner import Runner
 
 
 def test_signed_and_unsigned_casts_of_one_value_stay_apart(on):
@@ -53,3 +55,11 @@ def test_a_strided_fold_that_needs_one_down_columns(on):
 
     recipes = {"x": "data((n, m), 'u1')", "y": "data((k, m), 'u1', 'strided')"}
     check(f, on, recipes, [(3, 3, 1, "small"), (70, 90, 40, "small")])
+
+
+def test_two_lanes_far_apart_read_nothing_past_the_second(tmp_path):
+    source = "def f(xp, x, y):\n    return (xp.sum(x[..., None, :] + y.T, axis=-1),)\n"
+    recipes = {"x": "data((k, n, m), 'f4')", "y": "data((m, m), 'i8')"}
+    with Runner(tmp_path, hurried=True) as run:  # the optimiser would shorten the read
+        verdict = run(Case(source, recipes, [(31, 4, 15, "small")], "cpu-sse2"))
+    assert verdict.kind == "passed", verdict.details

@@ -124,7 +124,7 @@ def load(
         if stride == -count:
             rising = _turned_round(f, index, count), mask and _reversed(f, mask)
             return [_reversed(f, field) for field in load(f, dtype, count, pointer, *rising)]
-        if 1 < stride <= _DENSE_STRIDE and count == 1 and mask is None:
+        if 1 < stride <= min(_DENSE_STRIDE, width + 1) and count == 1 and mask is None:
             return [_strided(f, dtype, pointer, index, stride)]
     position = as_register(f, index)
     addresses = [_address(f, dtype, pointer, position, k) for k in range(count)]
@@ -134,7 +134,9 @@ def load(
 def _strided(
     f: FunctionText, dtype: DType, pointer: Register, index: Ramp, stride: int
 ) -> Register:
-    """Reads whole vectors; the last overlaps the one before, so as to end at the last item."""
+    """Reads whole vectors; the last overlaps the one before, so as to end at the last item.
+
+    With a stride above the width plus one, the vector before it would pass that item."""
     width = index.width
     starts = [k * width for k in range(stride - 1)] + [(width - 1) * (stride - 1)]
     parts = [
