@@ -256,12 +256,13 @@ def regridded(d):
     x = d.array((2, 2, 3), "iuf")
     x = d.use(d.let(_neighbours(d, x)[0]))
     for _ in range(d.pick(1, 1, 2)):
-        short, y = ", ".join([d.pick(":1", ":2", ":3")] * d.pick(1, x.rank - 1)), x
-        narrow = f"{x}[1:, ..., {short}] + {x}[:-1, ..., {short}]"
+        short = ", ".join([d.pick(":1", ":2", ":3")] * d.pick(1, x.rank - 1))
         if d.chance(0.4):
-            y = d.fresh([*x.shape[:-1], d.pick(*"nmk")])
-        wide = f"({x}[1:, ..., :1] + {x}[:-1, ..., -1:]) * {y}[1:]"
-        x = d.use(d.let(narrow if y is x else wide))
+            wide = d.fresh([*x.shape[:-1], d.pick(*"nmk")])
+            value = f"({x}[1:, ..., :1] + {x}[:-1, ..., -1:]) * {wide}[1:]"
+        else:
+            value = f"{x}[1:, ..., {short}] + {x}[:-1, ..., {short}]"
+        x = d.use(d.let(value))
     d.let(d.pick(_neighbours(d, x)[0], f"{x}.copy()"))
 
 
