@@ -165,3 +165,52 @@ def test_an_exception_from_a_scalar_function_leaves_no_trace_open(on):
     with pytest.raises(ZeroDivisionError):
         fs.jit(lambda x: fs.map(lambda v: 1 // 0, x), on=on)(sample(3))
     assert_same(fs.run(fs.use(sample(3)) + 1, on=on), sample(3) + 1)
+
+
+def _positive(a):
+    assert a > 0
+    return a
+
+
+def _doubled_until_one(a):
+    while a < 1:
+        a = a * 2
+    return a
+
+
+def _read_in_steps(x, at):
+    total = 0.0
+    for step in range(at.shape[0]):
+        total = total + x[at[step]]
+    return total
+
+
+def _read_in_a_branch(x, at):
+    return fs.map(lambda a: x[5] if a == 0 else 1.0, at)
+
+
+#: Each fails, or never ends, at any item of `at`, which holds zeros. `x` is empty.
+RISKY = {
+    "gather": lambda x, at: x[fs.stack([at, at])],
+    "cancelled": lambda x, at: x[fs.arange(at.shape[0]) * 0],
+    "diagonal": lambda x, at: fs.diagonal(fs.generate(at.shape * 2, lambda i, j: x[i - j])),
+    "map": lambda x, at: fs.map(lambda a: x[a], at),
+    "branch": _read_in_a_branch,
+    "fold": lambda x, at: fs.generate(3, lambda i: x[at + i].sum()),
+    "fold in a map": lambda x, at: fs.map(lambda a: x[a + fs.arange(3)].sum(), at),
+    "scan": lambda x, at: fs.cumsum(x[at]),
+    "scatter": lambda x, at: fs.scatter(x, at, 1.0),
+    "steps": _read_in_steps,
+    "assertion": lambda x, at: fs.map(lambda a: fs.map(_positive, a * fs.arange(3)).sum(), at),
+    "endless": lambda x, at: fs.map(_doubled_until_one, at),
+}
+
+
+@pytest.mark.parametrize("name", RISKY)
+def test_what_fails_for_every_item_is_harmless_with_none(on, name):
+    program = lambda x, n: RISKY[name](x, fs.zeros(n, np.int64))
+    compiled, x = fs.jit(program, on=on), np.zeros(0)
+    assert not np.any(compiled(x, 0))
+    if name != "endless":
+        with pytest.raises(AssertionError if name == "assertion" else IndexError):
+            compiled(x, 2)

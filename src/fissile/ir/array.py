@@ -9,7 +9,8 @@ through `After`. `Index` is unchecked, so its indices must be in range wherever 
 computed: they are loop indices, come from `Bounded`, or are pinned under the test that guards them.
 
 **Checks.** A lambda's `effects` run in order before its results. Whatever relies on one of them
-must depend on the lambda's token.
+must depend on the lambda's token. What may fail or never end does not leave a lambda when a rewrite
+removes its use of the variables: `fissile.ir.walk` pins it there, since the lambda may never run.
 
 Make scalars with the functions in `fissile.ir.build`, which keep them canonical.
 """

@@ -2,10 +2,25 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from fissile.ir import build
-from fissile.ir.array import TRUE, Bounded, Index, IndexVar, Input, Lambda, Op, Program, Var
+from fissile.ir.array import (
+    TRUE,
+    Bounded,
+    Check,
+    Index,
+    IndexVar,
+    Input,
+    Lambda,
+    Op,
+    Program,
+    Var,
+    While,
+)
 from fissile.ir.node import Node, Nodes
+
+_RISKS = (Bounded, Check, While)
 
 
 def postorder(
@@ -61,11 +76,49 @@ def body_of(function: Lambda) -> list[Node]:
     return inside(function.effects + function.results, function.ids)
 
 
+def _is_risky(node: Node) -> bool:
+    """Whether `node` may fail or never end. It must not leave a loop, which may have no steps."""
+    return isinstance(node, _RISKS) or any(
+        isinstance(each, _RISKS)
+        for function in node.operands
+        if isinstance(function, Lambda)
+        for each in body_of(function)
+    )
+
+
+def _pinned(node: Node, waits: Sequence[Node]) -> Node:
+    fields = list(node.fields())
+    fields[0] = build.after(waits, fields[0])  # the index or the anchor
+    made = type(node)(*fields)
+    made.mark(node.line)
+    return made
+
+
+class _Rebuilt(dict[Node, Node]):
+    """What the nodes in `order` have become."""
+
+    def __init__(self, order: list[Node]) -> None:
+        self.order = order
+
+    @cached_property
+    def _binders(self) -> dict[int, Lambda]:
+        return {id_: node for node in self.order if isinstance(node, Lambda) for id_ in node.ids}
+
+    def remake(self, node: Node) -> Node:
+        """`node` on its new operands. If it is risky, it stays inside the lambdas that held it."""
+        made = build.remake(node, self.__getitem__)
+        if made is node or not isinstance(made, Bounded | Check | Op) or node.free <= made.free:
+            return made
+        lost = [self._binders[id_] for id_ in sorted(node.free - made.free) if id_ in self._binders]
+        tokens = [function.token for function in lost if made.free.isdisjoint(function.ids)]
+        return _pinned(made, tokens) if tokens and _is_risky(made) else made
+
+
 def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node | None]) -> Nodes:
     """Applies `rule` once to each node, after its operands have been rewritten."""
-    done: dict[Node, Node] = {}
-    for node in postorder(roots):
-        made = build.remake(node, done.__getitem__)
+    done = _Rebuilt(postorder(roots))
+    for node in done.order:
+        made = done.remake(node)
         better = rule(made)
         if better is not None:
             better.mark(made.line)
@@ -97,13 +150,13 @@ def is_plain(function: Lambda) -> bool:
 
 def redirect(roots: Sequence[Node], targets: Mapping[Node, Node]) -> Nodes:
     """Replaces each key of `targets` by its value, in which keys are replaced in turn."""
-    done: dict[Node, Node] = {}
-    for node in postorder(roots, lambda n: (targets[n],) if n in targets else n.operands):
+    done = _Rebuilt(postorder(roots, lambda n: (targets[n],) if n in targets else n.operands))
+    for node in done.order:
         if node in targets:
             done[node] = done[targets[node]]
             done[node].mark(node.line)
         else:
-            done[node] = build.remake(node, done.__getitem__)
+            done[node] = done.remake(node)
     return tuple([done[root] for root in roots])
 
 
@@ -142,8 +195,20 @@ def substitute(roots: Sequence[Node], values: Mapping[int, Node]) -> Nodes:
         elif isinstance(node, Var | IndexVar) and node.id in rebound:
             done[node] = type(node)(build.fresh_id(), *node.fields(copy)[1:])
         else:
-            done[node] = build.remake(node, copy)
+            made = done[node] = build.remake(node, copy)
+            if isinstance(made, Bounded | Check | Op):
+                done[node] = _beside_any(
+                    made, [values[i] for i in sorted(node.free) if i in values]
+                )
     return tuple([copy(root) for root in roots])
+
+
+def _beside_any(node: Node, values: Sequence[Node]) -> Node:
+    """`node`, pinned if it is risky and `values` cancelled in it, as `(k, k)` do in `x[i - j]`."""
+    moving = [value for value in values if value.free and not value.rank]
+    if moving and all(node.free.isdisjoint(value.free) for value in values) and _is_risky(node):
+        return _pinned(node, [beside(moving, TRUE)])
+    return node
 
 
 def variables_of(nodes: Sequence[Node]) -> list[Var | IndexVar]:
