@@ -12,8 +12,6 @@ from fissile.ir.array import (
     TRUE,
     Fold,
     Generate,
-    Index,
-    IndexVar,
     Lambda,
     Op,
     Permute,
@@ -29,45 +27,9 @@ from fissile.ir.walk import (
     redirect_program,
     rewrite_program,
 )
-from fissile.passes.accesses import Layouts, indices_of, layout_of, reads_cost, reads_in
+from fissile.passes.accesses import Layouts, indices_of, reads_cost, reads_in
 from fissile.passes.chains import chained
-from fissile.passes.variants import Layout
-
-
-def _joined_once(element: Lambda, layouts: Layouts) -> Lambda | None:
-    """`element` with one index for its last two, if it uses them only to read in order."""
-    if len(element.params) < 2:
-        return None
-    pair = outer, inner = element.params[-2:]
-    assert isinstance(outer, IndexVar) and isinstance(inner, IndexVar)
-    flat = IndexVar(build.fresh_id(), build.size((outer.extent, inner.extent)))
-    done: dict[Node, Node] = {}
-    if not set(pair).isdisjoint(element.results):
-        return None
-    for node in body_of(element):
-        if set(pair).isdisjoint(node.operands):
-            done[node] = build.remake(node, lambda operand: done.get(operand, operand))
-            continue
-        if not (isinstance(node, Index) and node.indices[-2:] == pair):
-            return None
-        array, leading = node.array, node.indices[:-2]
-        if any(not other.free.isdisjoint((outer.id, inner.id)) for other in (array, *leading)):
-            return None
-        if array.shape[-1] is not inner.extent or layout_of(array, layouts) != Layout.DENSE:
-            return None
-        array = done.get(array, array)
-        view = Reshape(TRUE, array, (*array.shape[:-2], build.size(array.shape[-2:])))
-        done[node] = Index(view, (*[done.get(index, index) for index in leading], flat))
-    effects, results = (
-        tuple(done.get(n, n) for n in part) for part in (element.effects, element.results)
-    )
-    return Lambda(element.token, (*element.params[:-2], flat), effects, results)
-
-
-def _joined(element: Lambda, layouts: Layouts) -> Lambda:
-    while (flatter := _joined_once(element, layouts)) is not None:
-        element = flatter
-    return element
+from fissile.passes.runs import joined
 
 
 def _along_memory(element: Lambda, layouts: Layouts) -> Lambda:
@@ -117,7 +79,7 @@ def _flat_arrays(program: Program, layouts: Layouts, wanted: Callable[[Generate]
     targets: dict[Node, Node] = {}
     for op in postorder(program.roots):
         if isinstance(op, Generate) and wanted(op):
-            element = _joined(op.element, layouts)
+            element = joined(op.element, layouts)
             if element is not op.element:
                 flat = _with_element(op, element)
                 for old, new in zip(op.results, flat.results):
@@ -141,7 +103,7 @@ def flatten(program: Program, layouts: Layouts) -> Program:
             return None
         unordered = isinstance(node, Fold) and node.commutative
         element = _along_memory(node.element, layouts) if unordered else node.element
-        flat = _with_element(node, _joined(element, layouts))
+        flat = _with_element(node, joined(element, layouts))
         return _nested(flat) if isinstance(flat, Fold) else flat
 
     program = rewrite_program(program, rule)

@@ -48,6 +48,10 @@ def interior(lw: Lowering, element: Lambda) -> Interior:
     return Interior(inner, finder.start, finder.stop, finder.holds, finder.thin)
 
 
+def everywhere(element: Lambda) -> Interior:
+    return Interior(element, ZERO, const(_LARGEST_TERM), TRUE, False)
+
+
 def is_modest(total: Form) -> bool:
     """Whether `total` cannot wrap, given the `smallness` of its terms."""
     terms, offset = total

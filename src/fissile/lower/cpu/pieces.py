@@ -6,10 +6,10 @@ for j < n: x[select(j < m, j + n - m, j - m)]     ->     two pieces, each a cont
 from typing import NamedTuple
 
 from fissile.ir import affine, build
-from fissile.ir.array import TRUE, IndexVar, Lambda, Prim, Var
+from fissile.ir.array import TRUE, Bounded, Cond, IndexVar, Lambda, Op, Prim, Var
 from fissile.ir.node import Node
 from fissile.ir.types import BOOL, I64
-from fissile.ir.walk import rewrite_inside
+from fissile.ir.walk import inside, rewrite_inside
 from fissile.lower.cpu.interior import is_modest, smallness
 from fissile.lower.state import Lowering
 from fissile.passes.accesses import last_index, per_item
@@ -46,6 +46,19 @@ def _test(lw: Lowering, index: IndexVar, node: Node) -> tuple[Test, Node] | None
             edge = affine.plus(({}, int(scale < 0)), rest, -scale)
             return Test(build.var(BOOL), affine.from_form(edge), scale > 0), smallness(others)
     return None
+
+
+def is_padded(lw: Lowering, element: Lambda) -> bool:
+    """Whether the border of `element` is one branch, as to a padding, that `pieces` can settle.
+
+    Then the border runs in whole vectors too, which matters where it is wide."""
+    index, body = last_index(element), per_item(element)
+    borders = [node for node in body if isinstance(node, Prim) and node.op == "likely"]
+    match [node for node in body if isinstance(node, Op | Bounded)]:
+        case [Cond(_, condition)]:
+            tests = inside([condition], [index.id])
+            return all(node in tests and _test(lw, index, node.args[0]) for node in borders)
+    return False
 
 
 def pieces(lw: Lowering, element: Lambda) -> Pieces:

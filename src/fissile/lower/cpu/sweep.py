@@ -8,8 +8,8 @@ from fissile.ir.array import Lambda
 from fissile.ir.builder import Value
 from fissile.ir.types import BOOL
 from fissile.lower import buffers
-from fissile.lower.cpu.interior import interior
-from fissile.lower.cpu.pieces import pieces
+from fissile.lower.cpu.interior import everywhere, interior
+from fissile.lower.cpu.pieces import is_padded, pieces
 from fissile.lower.cpu.state import Lowering, Place
 from fissile.lower.cpu.vectors import item_work
 from fissile.lower.state import at_index as at_index
@@ -56,6 +56,8 @@ class Sweep:
         self.narrow = min(narrow or width, width)
         lw.evaluate(element.effects + element.results)
         inner = interior(lw, element)
+        if not inner.thin and is_padded(lw, element):
+            inner = everywhere(element)
         cut = pieces(lw, inner.element)
         self.inner: Lambda | None = cut.element
         self.tests = list(zip(cut.tests, lw.values([test.edge for test in cut.tests])))
