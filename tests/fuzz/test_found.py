@@ -63,3 +63,16 @@ def test_two_lanes_far_apart_read_nothing_past_the_second(tmp_path):
     with Runner(tmp_path, hurried=True) as run:  # the optimiser would shorten the read
         verdict = run(Case(source, recipes, [(31, 4, 15, "small")], "cpu-sse2"))
     assert verdict.kind == "passed", verdict.details
+
+
+def test_a_loop_with_a_check_under_a_new_axis(on):
+    def f(xp, x, table):
+        def walk(b):
+            c = 0
+            for k in range(b % 5):
+                b, c = int(table[k % len(table)] % 9), b
+            return b + c
+
+        return (xp.astype(xp.map(walk, x), np.int64)[None, :] + 1,)
+
+    check(f, on, {"x": "data((n,), 'i4')", "table": "data((m,), 'i4')"}, [(70, 9, 2, "small")])

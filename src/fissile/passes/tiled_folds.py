@@ -197,6 +197,8 @@ def stored_apart(
     stored.mark(loop.line)
     stored = improved(stored)
     reads = {old: Index(new, used) for old, new in zip(loop.results, stored.results)}
-    made = Generate(op.anchor, replace_inside(element, reads))
+    rest = replace_inside(element, reads)
+    # What waited for the loop's checks now waits for the array.
+    made = Generate(op.anchor, replace_inside(rest, {loop: reads[loop.results[0]]}))
     made.mark(op.line)
     return made
