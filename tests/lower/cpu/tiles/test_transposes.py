@@ -24,3 +24,24 @@ def test_any_axes_and_fortran_order():
     for program, argument in [(lambda x: x.transpose(2, 1, 0), x), (lambda x: 2 * x, x.T)]:
         assert "transposed" in methods(program, argument)[0]
         np.testing.assert_array_equal(fs.jit(program, on="cpu")(argument), program(argument))
+
+
+TURNED = {
+    "a quarter turn": (lambda x: np.rot90(x) + 1, (), np.int16),
+    "complex numbers": (lambda x: x.T * 2j, (), np.complex64),
+    "turned pixels": (lambda x: np.rot90(x[2:, 1:]), (3,), np.uint8),
+    "some of the fields": (lambda x: x[..., 3].T - x[:, ::-1, 1].T, (4,), np.float64),
+    "records of two axes": (lambda x: x[..., 1, 0].T - 2 * x[..., 0, 2].T, (2, 3), np.int32),
+}
+
+
+@pytest.mark.parametrize("name", TURNED)
+def test_records_and_reversed_rows_go_through_registers(name, cpu):
+    program, record, dtype = TURNED[name]
+    assert "transposed" in methods(program, whole(300, 40, *record, dtype=dtype))[0]
+    compiled = fs.jit(program, on=cpu)
+    for shape in [(257, 35), (300, 150), (1300, 47)]:
+        x = whole(*shape, *record, dtype=dtype)
+        if x.dtype.kind == "c":
+            x.imag = x.real[::-1]
+        np.testing.assert_array_equal(compiled(x), program(x))

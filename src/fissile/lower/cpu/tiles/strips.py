@@ -84,9 +84,9 @@ class Strips:
     def _pack(self, node: Node, span: Range, panel: Buffer) -> None:
         lw, read = self.lw, build.unpinned(node)
         steps = lw.k.const(0), lw.value(self.step.extent)
-        squares = self.width * node.dtype.itemsize * 8 >= lw.target.vector_bits
-        if squares and isinstance(read, Index) and is_transposed(lw, read, self.step, self.column):
-            transpose(lw, read, {self.step: steps, self.column: span}, panel, span[1] - span[0])
+        if isinstance(read, Index) and is_transposed(lw, read, self.step, self.column):
+            ranges = {self.step: steps, self.column: span}
+            transpose(lw, read, ranges, panel, span[1] - span[0], self.width)
             return
         traversal = Traversal(
             lw, Lambda(self.nest[-1].token, (self.step, self.column), (), (node,))

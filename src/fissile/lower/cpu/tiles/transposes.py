@@ -15,17 +15,19 @@ from fissile.lower.cpu.traversal import Range, Traversal
 from fissile.lower.cpu.workload import ceiling, estimate, evenly, threads, units
 from fissile.lower.cpu.writer import Writer
 from fissile.passes.accesses import (
-    CONTIGUOUS,
     GATHERED,
     indices_of,
+    items_apart,
     moving_axes,
     per_item,
     read_cost,
     reads_in,
 )
-from fissile.passes.cost import short_extent
+from fissile.passes.cost import record_axes, short_extent
 
 _MOST_LANES = 16
+#: A record, such as a complex number or a pixel, is transposed whole, if it has no more fields.
+_MOST_FIELDS = 8
 #: The bytes that a block takes of each row of the source, and of each row of the result.
 _SOURCE_BYTES, _TARGET_BYTES = 512, 4096
 
@@ -38,17 +40,22 @@ def _step(read: Index, index: IndexVar) -> tuple[int, int] | None:
     return (axes[0], scale) if scale and all(index.id not in t.free for t in terms) else None
 
 
+def _descent(lw: Lowering, read: Index, row: IndexVar, column: IndexVar) -> int:
+    """The signed size of the neighbouring items or records that `read` visits along `row`.
+
+    It is 0 if they are not neighbours, or unless `read` takes even strides along `column`.
+    """
+    down, across = _step(read, row), _step(read, column)
+    if down is None or across is None or not read.array.free.isdisjoint((row.id, column.id)):
+        return 0
+    if abs(down[1]) != 1 or read_cost(lw.layouts, read, column) != GATHERED:
+        return 0
+    return down[1] * (items_apart(lw.layouts, read, row) or 0)
+
+
 def is_transposed(lw: Lowering, read: Index, row: IndexVar, column: IndexVar) -> bool:
     """Whether `read` is contiguous along `row`, and takes even strides along `column`."""
-    down, across = _step(read, row), _step(read, column)
-    return (
-        down is not None
-        and across is not None
-        and down[1] == 1
-        and read.array.free.isdisjoint((row.id, column.id))
-        and read_cost(lw.layouts, read, row) == CONTIGUOUS
-        and read_cost(lw.layouts, read, column) == GATHERED
-    )
+    return _descent(lw, read, row, column) == 1
 
 
 def transpose(
@@ -62,24 +69,27 @@ def transpose(
     """Copies `read`, for the ranges of its row and its column, to `target[row, column]`.
 
     It writes `width` columns, with the last one repeated, and rounds both up to whole squares.
-    A square has at most `widest` columns.
+    A square has at most `widest` columns. The rows keep the order that they have in memory, and
+    if `read` takes the first field of records, each field gets a row.
     """
     k, dtype = lw.k, unsigned(read.dtype.itemsize)
     (row, (top, bottom)), (column, (left, right)) = ranges.items()
     side = min(_MOST_LANES, widest, lw.target.vector_bits // 8 // dtype.itemsize)
     axis, scale = _step(read, column) or (0, 0)
+    descent = _descent(lw, read, row, column)
+    start, stop = top * abs(descent), bottom * abs(descent)
     with k.when((top < bottom) & (left < right)):
-        with lw.scope([(row.id, top), (column.id, left)]):
+        with lw.scope([(row.id, top if descent > 0 else bottom - 1), (column.id, left)]):
             at = lw.values([affine.from_form(affine.unpinned_form(i)) for i in read.indices])
         source = lw.buffer(read.array)
         corner = source.data + buffers.flat_index(source, at) * dtype.itemsize
         stride = source.strides[axis] * (scale * dtype.itemsize)
         with k.range(0, width, side) as across:
             lines = [corner + (across + n).min(right - left - 1) * stride for n in range(side)]
-            with k.range(top, bottom, side) as down, lw.lanes(side) as lane:
+            with k.range(start, stop, side) as down, lw.lanes(side) as lane:
                 cells = [k.cell(0, dtype) for _ in lines]
-                with k.when(lane < bottom - down, expected=True):
-                    put(cells, [k.load(dtype, line, down - top + lane) for line in lines])
+                with k.when(lane < stop - down, expected=True):
+                    put(cells, [k.load(dtype, line, down - start + lane) for line in lines])
                 for n, value in enumerate(_square(lw, get(cells))):
                     k.store(*buffers.address(lw, target, [down + n, left + across + lane]), value)
 
@@ -104,10 +114,21 @@ def transposed_reads(lw: Lowering, element: Lambda) -> tuple[IndexVar, list[Inde
     known = lw.bound | set(element.ids[1:])
     reads = [read for read in reads_in(per_item(element)) if read.free <= known]
     for row in reversed(leading):
-        found = [read for read in reads if is_transposed(lw, read, row, column)]
+        found = [read for read in reads if 0 < abs(_descent(lw, read, row, column)) <= _MOST_FIELDS]
         if found and short_extent(row.extent) is None and short_extent(column.extent) is None:
             return row, found
     return None
+
+
+def _in_record(read: Index, fields: int) -> tuple[Index, Node]:
+    """The read of the first field of `read`'s record, and the place of `read` in that record."""
+    if fields == 1:
+        return read, build.ZERO
+    kept, place = len(read.indices) - record_axes(read), build.ZERO
+    for index, extent in zip(read.indices[kept:], read.array.shape[kept:]):
+        place = build.prim("add", build.prim("multiply", place, extent), index)
+    first = (*read.indices[:kept], *[build.ZERO] * record_axes(read))
+    return Index(read.array, first), place
 
 
 def lower_transposed(
@@ -115,31 +136,39 @@ def lower_transposed(
 ) -> None:
     k, (*leading, column) = lw.k, indices_of(element)
     batch = [index for index in leading if index is not row]
-    tiles: dict[Node, Node] = {read: build.var(read.dtype, 2) for read in reads}
-    staged = replace_inside(element, {r: Index(tile, (row, column)) for r, tile in tiles.items()})
-    order = (*batch, row, column)
+    tiles: dict[Index, Node] = {}
+    from_tiles: dict[Node, Node] = {}
+    for read in reads:
+        first, field = _in_record(read, abs(_descent(lw, read, row, column)))
+        tile = tiles.setdefault(first, build.var(read.dtype, 3))
+        from_tiles[read] = Index(tile, (row, field, column))
+    staged, order = replace_inside(element, from_tiles), (*batch, row, column)
     traversal = Traversal(lw, Lambda(element.token, order, staged.effects, staged.results))
     writer = writer.reordered([element.params.index(index) for index in order])
 
     *extents, rows, columns = traversal.extents
-    record = sum(read.dtype.itemsize for read in reads)
-    height = evenly(rows, _SOURCE_BYTES // reads[0].dtype.itemsize, _MOST_LANES)
-    width = evenly(columns, max(64, _TARGET_BYTES // record), 64)
+    descents = [_descent(lw, read, row, column) for read in tiles]
+    sizes = [read.dtype.itemsize * abs(descent) for read, descent in zip(tiles, descents)]
+    height = evenly(rows, _SOURCE_BYTES // sizes[0], _MOST_LANES)
+    width = evenly(columns, max(64, _TARGET_BYTES // sum(sizes)), 64)
     pitch = width + _MOST_LANES  # so that the rows of a square use different cache sets
-    memory = buffers.allocate_bytes(lw, threads(lw) * (height * pitch * record))
+    memory = buffers.allocate_bytes(lw, threads(lw) * (height * pitch * sum(sizes)))
     grid = [*extents, ceiling(rows, height), ceiling(columns, width)]
     method = f"blocks transposed in registers, {traversal.method}"
     with units(lw, op, method, grid, estimate(lw, op)) as ((*outer, band, across), _, worker):
         top, left = band * height, across * width
-        ranges = {row: (top, (top + height).min(rows)), column: (left, (left + width).min(columns))}
-        place, views = memory + worker * (height * pitch * record), []
+        bottom, right = (top + height).min(rows), (left + width).min(columns)
+        ranges = {row: (top, bottom), column: (left, right)}
+        place, views = memory + worker * (height * pitch * sum(sizes)), []
         with lw.scope(zip([index.id for index in batch], outer)):
             lw.evaluate(element.effects + element.results)
-            for read in reads:
-                size = read.dtype.itemsize
-                data = place + (top * pitch + left) * -size
-                views.append(buffers.window(read.dtype, data, (pitch, k.const(1))))
-                transpose(lw, read, ranges, views[-1], ranges[column][1] - left)
+            for read, descent, size in zip(tiles, descents, sizes):
+                data = place + (top * pitch * abs(descent) + left) * -read.dtype.itemsize
+                target = buffers.window(read.dtype, data, (pitch, k.const(1)))
+                transpose(lw, read, ranges, target, right - left)
+                if descent < 0:
+                    data += (top + bottom - 1) * pitch * size
+                views.append(buffers.window(read.dtype, data, (pitch * descent, *target.strides)))
                 place += height * pitch * size
             with lw.scope(zip([min(tile.free) for tile in tiles.values()], views)):
                 with traversal.box(outer, list(ranges.values())) as indices:
