@@ -13,8 +13,8 @@ LENGTHS = (1, 2, 3, 16, 30, 97, 101, 2 * 103, 17 * 19, 1024)
 @pytest.mark.any_width
 def test_one_program_takes_every_length(on):
     compiled = fs.jit(lambda x: np.fft.fft(x), on=on)
-    for n in (48, 1, 101):
-        x = reals(3, n, dtype=complex)
+    for shape in ((3, 48), (3, 1), (3, 101), (1, 48), (33, 48), (31, 101)):
+        x = reals(*shape, dtype=complex)
         np.testing.assert_allclose(compiled(x), np.fft.fft(x), atol=1e-12, strict=True)
 
 
@@ -59,6 +59,12 @@ def test_lengths_cuts_and_padding(name):
 )
 def test_types_axes_and_scales(name, dtype, options):
     like_numpy(lambda x: getattr(np.fft, name)(x, **options), (reals(3, 4, 5, dtype=dtype),))
+
+
+def test_several_axes_with_few_rows_and_with_many():
+    shapes = (1, 32, 36), (3, 101, 12), (2, 5, 40), (2, 3, 4), (0, 2, 3), (40, 1, 1)
+    planes = [(reals(*shape, dtype=complex),) for shape in shapes]
+    like_numpy(lambda x: np.fft.fft2(x), *planes, on="cpu")
 
 
 def test_a_real_round_trip_compiles():

@@ -8,7 +8,7 @@ from fissile.language.producers import compute, generate
 from fissile.library.elements import where
 from fissile.library.fft.factors import is_smooth, smooth_from
 from fissile.library.fft.roots import root
-from fissile.library.fft.stockham import laid_out, transform_smooth
+from fissile.library.fft.stockham import MANY_ROWS, laid_out, transform_smooth, transposed
 from fissile.library.joining import stack
 from fissile.library.ufuncs import conj, minimum
 
@@ -16,22 +16,25 @@ from fissile.library.ufuncs import conj, minimum
 def transform(x: Any, rank: int) -> Any:
     """The forward transform of the complex `x` along its last `rank` axes, none of them empty."""
     if rank == 1:
-        return laid_out(
-            _transform_rows(laid_out(x, math.prod(x.shape[:-1]), x.shape[-1])), *x.shape
-        )
+        rows = laid_out(x, math.prod(x.shape[:-1]), x.shape[-1])
+        return laid_out(_transform_rows(rows, False), *x.shape)
     lengths, size = stack(x.shape[::-1][:rank]), x.size
-    count, block = math.prod(x.shape[:-rank]), math.prod(x.shape[-rank:])
 
     def rotated(axis: Any, items: Any) -> Any:
         """Each axis comes last in its turn, so that all of them share one set of kernels."""
         n = lengths[axis]
-        rows = _transform_rows(laid_out(items, size // n, n))
-        return laid_out(laid_out(rows, count, block // n, n).mT, size)
+        count = size // n
+        as_columns = is_smooth(n) & (count >= MANY_ROWS)
+        done = laid_out(_transform_rows(laid_out(items, count, n), as_columns), size)
+        return cond(as_columns, lambda: done, lambda: transposed(done, count, n))
 
-    return laid_out(for_loop(0, rank, rotated, laid_out(x, size)), *x.shape)
+    items = for_loop(0, rank, rotated, laid_out(x, size))
+    if x.ndim > rank:
+        items = transposed(items, math.prod(x.shape[-rank:]), math.prod(x.shape[:-rank]))
+    return laid_out(items, *x.shape)
 
 
-def _transform_rows(rows: Any) -> Any:
+def _transform_rows(rows: Any, as_columns: Any) -> Any:
     """Both ways share one loop, for the same reason. The chirp travels as one more row."""
     (count, n), dtype = rows.shape, rows.dtype
     direct, padded = is_smooth(n), smooth_from(2 * n - 1)
@@ -52,7 +55,7 @@ def _transform_rows(rows: Any) -> Any:
         return generate((count, padded), lambda row, k: conj(spectra[row, k] * spectra[count, k]))
 
     def step(number: Any, items: Any) -> Any:
-        spectra = transform_smooth(items)
+        spectra = transform_smooth(items, as_columns)
         return cond(direct | (number == 1), lambda: spectra, lambda: product(spectra))
 
     first = cond(direct, lambda: rows, lambda: generate((count + 1, padded), operands))

@@ -1,9 +1,10 @@
 """The transform of rows whose length has only small prime factors.
 
-A row of n = p * q items is a matrix, whose columns are transformed. It is then multiplied by roots
-and transposed, and its columns are transformed again. So the lanes always run along rows of at
-least about sqrt(n) items. The passes over the columns are in Stockham's order, which needs no
-reversal of digits. One kernel serves the radix 4, and another all the rest.
+The work is done on columns, so that the lanes run along long rows. Many rows are simply transposed.
+Otherwise a row of n = p * q items is a matrix, whose columns are transformed. It is then multiplied
+by roots and transposed, and its columns are transformed again. The passes over the columns are in
+Stockham's order, which needs no reversal of digits. One kernel serves the radix 4, and another all
+the rest.
 """
 
 from collections.abc import Callable
@@ -23,6 +24,9 @@ from fissile.library.fft.factors import near_root, radix
 from fissile.library.fft.roots import from_parts, root
 from fissile.library.products import contract
 
+#: So many rows give the lanes enough to run along, once they are columns.
+MANY_ROWS = 32
+
 
 def _extents(*shape: Any) -> Nodes:
     return tuple(map(node_of, shape))
@@ -31,6 +35,11 @@ def _extents(*shape: Any) -> Nodes:
 def laid_out(x: Any, *shape: Any) -> Any:
     """`x` under a `shape` that is known to have its size."""
     return Acc(reshape_node(x.node, _extents(*shape)))
+
+
+def transposed(items: Any, height: Any, width: Any) -> Any:
+    """Of a flat matrix."""
+    return laid_out(laid_out(items, height, width).mT, items.size)
 
 
 def _at(x: Any, *at: Any) -> Exp:
@@ -108,16 +117,30 @@ def _turned(items: Any, p: Any, count: Any, q: Any) -> Any:
     return laid_out(moved * roots, p * count * q)
 
 
-def transform_smooth(rows: Any) -> Any:
-    """The forward transform of each row of a complex matrix."""
+def _swapped(items: Any, a: Any, b: Any, c: Any) -> Any:
+    """`items[i, j, k]` at `[j, i, k]`."""
+    moved = lambda: _read(laid_out(items, a, b, c), (b, a, c), lambda j, i, k: (i, j, k))
+    return cond((a == 1) | (b == 1), lambda: items, lambda: laid_out(moved(), items.size))
+
+
+def transform_smooth(rows: Any, as_columns: Any) -> Any:
+    """The forward transform of each row of a complex matrix.
+
+    With `as_columns`, which takes `MANY_ROWS`, the items are left in the order of the transpose.
+    """
     count, n = rows.shape
-    p = near_root(n)
-    q, size = n // p, count * n
+    many, size = count >= MANY_ROWS, count * n
+    p = where(many, n, near_root(n))
+    q = n // p
 
-    def half(number: Any, items: Any) -> Any:
-        items = _columns(items, where(number == 0, p, q), size)
-        return cond(number == 0, lambda: _turned(items, p, count, q), lambda: items)
+    def stage(number: Any, items: Any) -> Any:
+        """Moves the items, and transforms the columns. The stages share their kernels."""
+        is_first = number == 0
+        whole = lambda: transposed(items, *where(is_first, (count, n), (n, count)))
+        blocks = lambda: _swapped(items, *where(is_first, (count, p, q), (q, count, p)))
+        in_parts = lambda: cond(number == 1, lambda: _turned(items, p, count, q), blocks)
+        height = where(is_first, p, where(number == 1, q, 1))
+        return _columns(laid_out(cond(many, whole, in_parts), size), height, size)
 
-    first = _read(rows, (p, count, q), lambda k, row, j: (row, k * q + j))
-    last = laid_out(for_loop(0, 2, half, laid_out(first, size)), q, count, p)
-    return laid_out(_read(last, (count, q, p), lambda row, j, k: (j, row, k)), count, n)
+    stages = where(as_columns, 1, where(many, 2, 3))
+    return laid_out(for_loop(0, stages, stage, laid_out(rows, size)), count, n)
