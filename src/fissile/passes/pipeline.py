@@ -16,6 +16,7 @@ from fissile.passes.elementary import Maths, expand
 from fissile.passes.flatten import flatten, flatten_reshaped
 from fissile.passes.fuse import Reasons, fuse, fuse_freely
 from fissile.passes.halves import widen_halves
+from fissile.passes.interchange import interchange
 from fissile.passes.monoids import monoids
 from fissile.passes.narrow import narrow_integers
 from fissile.passes.networks import pick_by_networks
@@ -78,6 +79,7 @@ def optimise(
             simplify,
             join_siblings,
             prune,
+            partial(interchange, layouts=layouts),
             detach_updates,
             *(chaining if chains else []),
             partial(flatten, layouts=layouts),

@@ -6,7 +6,7 @@ from fissile.ir.node import Node
 from fissile.ir.walk import body_of
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.vectors import fits_lanes, item_work, native_lanes
-from fissile.passes.accesses import indices_of, reads_in
+from fissile.passes.accesses import indices_of, per_item, reads_cost, reads_in
 from fissile.passes.cost import short_extent, short_size
 from fissile.passes.jam import jam
 from fissile.passes.tiled_folds import own_loops
@@ -24,7 +24,8 @@ def across_records(lw: Lowering, element: Lambda, fewest: int = 1) -> Lambda:
         return element
     if count * item_work(element) > _MOST_UNROLLED and count > 2:
         return element
-    if count >= native_lanes(lw, element) and not _works_on_fields(element):
+    fills_lanes = count >= native_lanes(lw, element) and not _reads_columns(lw, element)
+    if fills_lanes and not _works_on_fields(element):
         return element
     kept = max(fewest, _axes_to_keep(element))
     roots = element.effects + element.results
@@ -41,6 +42,13 @@ def across_records(lw: Lowering, element: Lambda, fewest: int = 1) -> Lambda:
         build.live_effects(effect for copy in copies for effect in copy[:effects]),
         tuple(copy[effects + k] for k in range(len(element.results)) for copy in copies),
     )
+
+
+def _reads_columns(lw: Lowering, element: Lambda) -> bool:
+    """Whether the lanes would gather along a row, but not across the rows."""
+    *_, row, field = indices_of(element)
+    along, across = (reads_cost(lw.layouts, per_item(element), index) for index in (field, row))
+    return along > 2 * across and not own_loops(element)
 
 
 def _works_on_fields(element: Lambda) -> bool:
