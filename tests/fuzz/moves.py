@@ -72,8 +72,14 @@ def view(d):
 @move(2)
 def transposed(d):
     x = d.array((2, 2, 2, 3))
-    y = d.fresh(x.shape[::-1])
-    d.let(expression(d, [y._replace(name=f"{y}.T"), x], 1))
+    record = [d.pick("2", "3", "4")] if x.rank == 2 and d.chance(0.4) else []
+    y, way = d.fresh([*x.shape[::-1], *record]), d.pick(":", ":", "::-1")
+    if record:
+        turned = f"xp.transpose({y}, (1, 0, 2))[{way}]"
+        x = x._replace(name=f"{x}[..., None]")
+    else:
+        turned = f"{y}.T[{way}]"
+    d.let(expression(d, [y._replace(name=turned), x], 1))
 
 
 @move(5)
