@@ -32,6 +32,17 @@ def test_a_fold_along_memory_and_a_product_stay_one_kernel(program):
     assert len(kernels(program, whole(40, 50, 60))) == 1
 
 
+def test_the_totals_of_scattered_rows_are_made_down_the_columns(on):
+    def centred(x):
+        lowered = x - x.max(1, keepdims=True)
+        return lowered * lowered.sum(1, keepdims=True)
+
+    assert len(kernels(centred, whole(70, 50))) == 1
+    assert "down the columns" in methods(centred, whole(70, 50, order="F"))[0]
+    x = whole(70, 50, order="F")
+    np.testing.assert_array_equal(fs.jit(centred, on=on)(x), centred(x), strict=True)
+
+
 def test_the_lanes_run_down_the_few_columns_of_a_table(cpu):
     scaled = lambda x, scales: x * scales + 1
     x, scales = whole(1003, 10, order="F").astype(float), np.arange(10.0)

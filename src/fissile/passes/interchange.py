@@ -3,15 +3,30 @@
 generate((n, m), (i, j) -> fold(p, k -> x[k, j, i]))
 ->  t = generate((m, n), (j, i) -> fold(p, k -> x[k, j, i]))
     generate((n, m), (i, j) -> t[j, i])
+
+The total of a row whose items lie far apart is stored too, so that its fold can run down columns.
 """
 
+from functools import partial
+
 from fissile.ir import build
-from fissile.ir.array import Fold, Generate, Index, Lambda, Program
+from fissile.ir.array import Fold, Generate, Index, Lambda, Op, Program
 from fissile.ir.node import Node
 from fissile.ir.walk import postorder, rewrite_program
-from fissile.passes.accesses import Layouts, fold_costs, indices_of, per_item, reads_in
+from fissile.passes.accesses import (
+    CONTIGUOUS,
+    Layouts,
+    fold_costs,
+    indices_of,
+    last_index,
+    per_item,
+    read_cost,
+    reads_cost,
+    reads_in,
+)
 from fissile.passes.cost import short_extent
 from fissile.passes.nests import Nests, in_kernel
+from fissile.passes.tiled_folds import own_loops, stored_apart
 
 
 def _reads_each_item_once(element: Lambda) -> bool:
@@ -36,21 +51,46 @@ def _better_order(element: Lambda, layouts: Layouts) -> Lambda | None:
     return None
 
 
+def _totals_transposed(op: Generate, layouts: Layouts) -> Generate:
+    if (turned := _better_order(op.element, layouts)) is None:
+        return op
+    totals, at = Generate(op.anchor, turned), build.index_vars(op.element.extents)
+    source = tuple(at[op.element.params.index(index)] for index in turned.params)
+    made = Generate(op.anchor, build.function(at, [Index(t, source) for t in totals.results]))
+    totals.mark(op.line)
+    made.mark(op.line)
+    return made
+
+
+def _gathers_a_row(element: Lambda, loop: Op, layouts: Layouts) -> bool:
+    """Whether `loop` is a long fold for each row, whose reads lie together across the rows."""
+    if not isinstance(loop, Fold) or element.effects or element.ids[-1] in loop.free:
+        return False
+    step, steps = last_index(loop.element), per_item(loop.element)
+    if short_extent(step.extent) is not None or any(node.rank for node in steps):
+        return False
+    return step.extent.free.isdisjoint(element.ids) and any(
+        2 * reads_cost(layouts, steps, row) < reads_cost(layouts, steps, step)
+        for row in indices_of(element)
+        if short_extent(row.extent) is None
+        and any(read_cost(layouts, read, row) == CONTIGUOUS for read in reads_in(steps))
+    )
+
+
+def _interchanged(op: Generate, layouts: Layouts) -> Generate:
+    while rows := [f for f in own_loops(op.element) if _gathers_a_row(op.element, f, layouts)]:
+        op = stored_apart(op, rows[0], partial(_totals_transposed, layouts=layouts))
+    return _totals_transposed(op, layouts)
+
+
 def interchange(program: Program, layouts: Layouts) -> Program:
     if not any(isinstance(node, Fold) for node in postorder(program.roots)):
         return program
     nests = Nests(program.roots)
 
     def rule(node: Node) -> Node | None:
-        if not isinstance(node, Generate) or in_kernel(nests.of(node)):
-            return None
-        if (turned := _better_order(node.element, layouts)) is None:
-            return None
-        totals, at = Generate(node.anchor, turned), build.index_vars(node.element.extents)
-        source = tuple(at[node.element.params.index(index)] for index in turned.params)
-        made = Generate(node.anchor, build.function(at, [Index(t, source) for t in totals.results]))
-        totals.mark(node.line)
-        made.mark(node.line)
-        return made
+        if isinstance(node, Generate) and not in_kernel(nests.of(node)):
+            return _interchanged(node, layouts)
+        return None
 
     return rewrite_program(program, rule)

@@ -119,8 +119,12 @@ def _turned(items: Any, p: Any, count: Any, q: Any) -> Any:
 
 def _swapped(items: Any, a: Any, b: Any, c: Any) -> Any:
     """`items[i, j, k]` at `[j, i, k]`."""
-    moved = lambda: _read(laid_out(items, a, b, c), (b, a, c), lambda j, i, k: (i, j, k))
-    return cond((a == 1) | (b == 1), lambda: items, lambda: laid_out(moved(), items.size))
+
+    def moved() -> Any:
+        blocks = laid_out(items, a, b, c)
+        return laid_out(_read(blocks, (b, a, c), lambda j, i, k: (i, j, k)), items.size)
+
+    return cond((a == 1) | (b == 1), lambda: items, moved)
 
 
 def transform_smooth(rows: Any, as_columns: Any) -> Any:

@@ -124,7 +124,8 @@ def _in_record(read: Index, fields: int) -> tuple[Index, Node]:
     """The read of the first field of `read`'s record, and the place of `read` in that record."""
     if fields == 1:
         return read, build.ZERO
-    kept, place = len(read.indices) - record_axes(read), build.ZERO
+    kept = len(read.indices) - record_axes(read)
+    place: Node = build.ZERO
     for index, extent in zip(read.indices[kept:], read.array.shape[kept:]):
         place = build.prim("add", build.prim("multiply", place, extent), index)
     first = (*read.indices[:kept], *[build.ZERO] * record_axes(read))
