@@ -85,6 +85,16 @@ def test_each_stored_cpu_array_has_its_own_reason():
     assert all(f"{array.name}: f64[" in str(explained) for array in explained.stored)
 
 
+def test_totals_stored_apart_and_flat_arrays_have_their_true_reasons():
+    def reasons(f, x):
+        return [array.reason for array in on_cpu(f, x).stored]
+
+    apart = ["each item is a fold, which runs fastest in a kernel of its own", "it is a result"]
+    assert reasons(lambda x: x - x.max(1, keepdims=True), np.ones((40, 50), order="F")) == apart
+    assert reasons(lambda x: x.sum(0).T, np.ones((40, 50, 60))) == apart
+    assert reasons(lambda x: 2 * x, np.ones((40, 50))) == ["it is a result"]
+
+
 def test_what_stays_inside_a_cpu_kernel_is_not_called_stored():
     def rows(a):
         e = fs.exp(a - fs.max(a, axis=1, keepdims=True))

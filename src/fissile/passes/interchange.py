@@ -11,8 +11,6 @@ from functools import partial
 
 from fissile.ir import build
 from fissile.ir.array import Fold, Generate, Index, Lambda, Op, Program
-from fissile.ir.node import Node
-from fissile.ir.walk import postorder, rewrite_program
 from fissile.passes.accesses import (
     CONTIGUOUS,
     Layouts,
@@ -25,8 +23,7 @@ from fissile.passes.accesses import (
     reads_in,
 )
 from fissile.passes.cost import short_extent
-from fissile.passes.nests import Nests, in_kernel
-from fissile.passes.tiled_folds import own_loops, stored_apart
+from fissile.passes.tiled_folds import own_loops, rewrite_folding, stored_apart
 
 
 def _reads_each_item_once(element: Lambda) -> bool:
@@ -84,13 +81,4 @@ def _interchanged(op: Generate, layouts: Layouts) -> Generate:
 
 
 def interchange(program: Program, layouts: Layouts) -> Program:
-    if not any(isinstance(node, Fold) for node in postorder(program.roots)):
-        return program
-    nests = Nests(program.roots)
-
-    def rule(node: Node) -> Node | None:
-        if isinstance(node, Generate) and not in_kernel(nests.of(node)):
-            return _interchanged(node, layouts)
-        return None
-
-    return rewrite_program(program, rule)
+    return rewrite_folding(program, partial(_interchanged, layouts=layouts))

@@ -150,17 +150,22 @@ def tiled_fold(element: Lambda, layouts: Layouts) -> TiledFold | None:
     return None
 
 
-def separate_folds(program: Program, layouts: Layouts) -> Program:
+def rewrite_folding(program: Program, improved: Callable[[Generate], Generate]) -> Program:
+    """Improves each `Generate` outside the kernels, unless `program` has no fold at all."""
+    if not any(isinstance(node, Fold) for node in postorder(program.roots)):
+        return program
     nests = Nests(program.roots)
 
     def rule(node: Node) -> Node | None:
         if isinstance(node, Generate) and not in_kernel(nests.of(node)):
-            return _separated(node, layouts)
+            return improved(node)
         return None
 
-    if not any(isinstance(node, Fold) for node in postorder(program.roots)):
-        return program
     return rewrite_program(program, rule)
+
+
+def separate_folds(program: Program, layouts: Layouts) -> Program:
+    return rewrite_folding(program, lambda op: _separated(op, layouts))
 
 
 def _separated(op: Generate, layouts: Layouts) -> Generate:

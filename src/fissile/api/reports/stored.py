@@ -12,6 +12,7 @@ from fissile.ir import array as ir
 from fissile.ir.errors import Line
 from fissile.ir.nesting import Nesting
 from fissile.ir.node import Node
+from fissile.ir.walk import body_of
 
 _CONTROL = (ir.Cond, ir.While, ir.For)
 _UNFUSED = {
@@ -70,7 +71,7 @@ def stored_arrays(
             if each in ends:
                 return ends[each]
             for user in users[each]:
-                if isinstance(user, ir.Reinterpret):
+                if isinstance(user, ir.Reinterpret | ir.Reshape):  # passes add these too
                     pending.append(user)
                 elif reason := _demand(user, nesting):
                     return reason
@@ -80,10 +81,19 @@ def stored_arrays(
     for op in outside_kernels(nesting):
         arrays = [result for result in op.results if result.rank and result in nesting.home]
         reasons = [demanded(array) for array in arrays]
-        costs = " or ".join(note for note in weighed[op.line] if note.startswith("each item"))
-        otherwise = _UNFUSED.get(type(op)) or costs or "it is computed with an array that is stored"
+        otherwise = _UNFUSED.get(type(op)) or _chosen(op, weighed[op.line], any(reasons))
         stored += [StoredArray(names[a], op.line, r or otherwise) for a, r in zip(arrays, reasons)]
     return stored
+
+
+def _chosen(op: ir.Op, notes: Iterable[str], beside_another: bool) -> str:
+    """Why the passes keep an array of `op` that nothing needs whole."""
+    if weighed := [note for note in notes if note.startswith(("each item", "a reshape"))]:
+        return " or ".join(weighed)
+    folds = any(isinstance(node, ir.Fold) for body in op.lambdas for node in body_of(body))
+    if folds and not beside_another:
+        return "each item is a fold, which runs fastest in a kernel of its own"
+    return "it is computed with an array that is stored"
 
 
 def _demand(user: Node, nesting: Nesting) -> str | None:

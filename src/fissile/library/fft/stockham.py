@@ -130,7 +130,8 @@ def _swapped(items: Any, a: Any, b: Any, c: Any) -> Any:
 def transform_smooth(rows: Any, as_columns: Any) -> Any:
     """The forward transform of each row of a complex matrix.
 
-    With `as_columns`, which takes `MANY_ROWS`, the items are left in the order of the transpose.
+    `as_columns` leaves the items in the order of the transpose. It may be set only if there are at
+    least `MANY_ROWS`.
     """
     count, n = rows.shape
     many, size = count >= MANY_ROWS, count * n
