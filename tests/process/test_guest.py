@@ -166,6 +166,83 @@ def test_python_exits_cleanly_with_endless_work_in_flight(run, request, device):
     assert run(IN_FLIGHT, name, environment=environment) == "False"
 
 
+BEHIND_A_DAEMON = """
+import threading, time
+import numpy as np, fissile as fs
+
+@fs.jit(on="opencl:0")
+def spin(x):
+    return fs.map(lambda item: fs.while_loop(lambda s: s >= 0, lambda s: s / 2, item), x)
+
+x = np.ones(4)
+spin(-x)
+threading.Thread(target=spin, args=[x], daemon=True).start()
+time.sleep(0.5)
+call = spin.submit(-x)
+time.sleep(0.5)
+print("leaving")
+"""
+
+
+def test_exit_gives_up_a_call_that_waits_behind_a_daemon_thread(run, opencl):
+    assert run(BEHIND_A_DAEMON) == "leaving"
+
+
+CALLING = """
+import threading, time
+import numpy as np, fissile as fs
+
+double, x = fs.jit(lambda x: 2 * x, on="opencl:0"), np.ones(9999)
+print(double(x)[0])
+
+def keep_calling():
+    while True:
+        double(x)
+
+for _ in range(3):
+    threading.Thread(target=keep_calling, daemon=True).start()
+time.sleep(0.05)
+"""
+
+
+def test_python_exits_cleanly_while_daemon_threads_call_opencl(run, opencl):
+    assert [run(CALLING) for _ in range(5)] == ["2.0"] * 5
+
+
+COMPILING = """
+import atexit, threading, time
+
+begun, ended, results = threading.Event(), [], []
+
+@atexit.register  # before the import, so it runs after fissile's handlers
+def last():
+    had_ended = bool(ended)
+    daemon.join()
+    print(had_ended, *results)
+
+import fissile as fs
+from fissile.backends.cpu import llvm
+
+def slowly(*args, optimise=llvm._optimise):
+    begun.set()
+    time.sleep(0.5)
+    ended.append(optimise(*args))
+
+def work():
+    results.append(fs.jit(lambda x: x + time.time() > 0, on="cpu")(1))
+
+work()
+llvm._optimise = slowly
+daemon = threading.Thread(target=work, daemon=True)
+daemon.start()
+begun.wait()
+"""
+
+
+def test_exit_waits_for_a_cpu_compile_and_a_later_handler_can_join_its_thread(run):
+    assert run(COMPILING) == "True True True"
+
+
 PEERS = """
 import sys
 import numpy as np

@@ -12,6 +12,7 @@ from fissile.ir.errors import Unsupported, at_line, located
 from fissile.ir.types import DType
 from fissile.ir.walk import postorder
 from fissile.lower.plan import line_of
+from fissile.runtime import workers
 from fissile.runtime.contexts import Context, Strategy
 from fissile.runtime.memory import Lease, Memory
 from fissile.runtime.replaying import Replays
@@ -29,6 +30,7 @@ class DeviceContext(Context):
     has_own_memory = True
 
     def _start(self) -> None:
+        workers.expect_queues()
         self.driver = self.device._open()
         self.memory = Memory(self.device.name, self.driver, self.memory_limit)
 

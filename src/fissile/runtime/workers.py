@@ -1,19 +1,23 @@
 """Background threads. At exit their programs are cancelled, so that none outlives Python."""
 
-import atexit
 import contextvars
 import itertools
+import math
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 
+from fissile.backends import exiting
 from fissile.backends.cancellation import Cancellation
 
 #: Calls beyond this many wait their turn. Some are spare, for calls that wait on a device.
 MOST_AT_ONCE = min(32, (os.cpu_count() or 1) + 4)
 #: In seconds: how long a thread with no work stays.
 _LINGER = 1.0
+#: In seconds: how long exit waits for cancelled jobs that may be in a device's queue.
+_PATIENCE = 3.0
 
 Job = tuple[Callable[[], object], Cancellation, contextvars.Context]
 
@@ -26,6 +30,7 @@ class _Workers:
         self.serving = self.idle = 0
         #: Of each job that must end before Python does.
         self.unfinished: list[Cancellation] = []
+        self.patience = math.inf
 
 
 _workers = _Workers()
@@ -58,6 +63,11 @@ def spawn(
     return thread
 
 
+def expect_queues() -> None:
+    """On a device, a cancelled job may wait for ever behind the call of a user's daemon thread."""
+    _workers.patience = _PATIENCE
+
+
 def _serve(workers: _Workers) -> None:
     while (job := _take(workers)) is not None:
         _run(job, counted=True)
@@ -86,10 +96,11 @@ def _run(job: Job, counted: bool) -> None:
                     workers.changed.notify_all()
 
 
-@atexit.register
+@exiting.first
 def _stop() -> None:
     workers = _workers
-    while unfinished := list(workers.unfinished):
+    deadline = time.monotonic() + workers.patience
+    while (unfinished := list(workers.unfinished)) and time.monotonic() < deadline:
         for cancellation in unfinished:
             cancellation.cancel()
         with workers.changed:

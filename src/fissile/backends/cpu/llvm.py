@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from fissile.backends.exiting import awaited
 from fissile.ir.errors import CompilerError
 from fissile.lower.target import Target
 
@@ -27,7 +28,7 @@ class Library:
     """Loaded code, which is unloaded when this is dropped."""
 
     def __init__(self, code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> None:
-        with LOCK:
+        with LOCK, awaited():
             builder = _binding().JITLibraryBuilder().add_object_img(code).add_current_process()
             for name, address in imports.items():
                 builder.import_symbol(name, address)
@@ -83,7 +84,7 @@ def _optimise(module: Any, machine: Any) -> None:
 
 @contextmanager
 def _optimised(text: str, target: Target) -> Iterator[Any]:
-    with LOCK:
+    with LOCK, awaited():
         llvm, machine = _binding(), _machine(target)
         # A context never forgets a constant or a type, so each module has its own.
         with llvm.create_context() as context:

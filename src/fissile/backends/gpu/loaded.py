@@ -5,6 +5,7 @@ import hashlib
 
 from fissile.backends import store
 from fissile.backends.counts import count
+from fissile.backends.exiting import awaited
 from fissile.backends.gpu.flow import Flow
 from fissile.backends.gpu.host import HostSteps
 from fissile.backends.gpu.queue import GpuDriver, Kernel
@@ -78,8 +79,10 @@ def _kernels(source: Source, driver: GpuDriver) -> list[Kernel]:
     binary = store.load(key)
     count("compiles" if binary is None else "cache_hits")
     if binary is None:
-        binary = driver.compile(source.text)
+        with awaited():
+            binary = driver.compile(source.text)
         store.save(key, binary)
     signatures = [signature for signature, _ in source.distinct.values()]
-    linked = dict(zip(signatures, driver.link(binary, signatures), strict=True))
+    with awaited(patience=10):  # a driver may compile here, or wait for an endless kernel
+        linked = dict(zip(signatures, driver.link(binary, signatures), strict=True))
     return [linked[each.signature] for each in source.kernels]

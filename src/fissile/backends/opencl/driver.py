@@ -14,6 +14,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from fissile.backends.driver import Buffer, Driver
+from fissile.backends.exiting import awaited
 from fissile.backends.gpu import queue
 from fissile.backends.gpu.queue import STATUS_BYTES, Copy, Fill, GpuDriver, Launch, Signature
 from fissile.backends.gpu.waiting import wait_until
@@ -37,6 +38,8 @@ _SHORT_OF_MEMORY = (
 _INTEGER = struct.Struct("q")
 #: In seconds. On a CPU device a spinning thread would take a core from the kernel.
 _SPIN = 2e-3
+#: In seconds. A call that exit finds to take longer is likely to be waiting for a kernel.
+_PATIENCE = 0.5
 #: OpenCL does not tell a kernel's occupancy.
 _BLOCKS_FOR_EACH_PROCESSOR = 4
 #: Starts a "binary" that is only the source. PoCL makes a true one by compiling every kernel,
@@ -54,7 +57,8 @@ def _calling(device: str) -> Iterator[None]:
     """Around calls of the driver, whose errors it turns into Python's own."""
     require_same_process()
     try:
-        yield
+        with awaited(_PATIENCE):
+            yield
     except cl.Error as error:
         if error.code in _SHORT_OF_MEMORY:
             raise MemoryError(f"{device} is out of memory: {error}") from None
@@ -159,7 +163,8 @@ class _Queue(queue.Queue):
         return cl.enqueue_marker(self._commands)
 
     def wait_for(self, mark: Any) -> None:
-        self._commands.flush()
+        with _calling(self._driver.name):
+            self._commands.flush()
         spin = 0 if self._driver.is_cpu else _SPIN
         wait_until(lambda: _has_ended(mark), spin)
         if (status := mark.command_execution_status) != cl.command_execution_status.COMPLETE:
