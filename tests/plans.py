@@ -14,6 +14,10 @@ def floats(*shape, dtype=np.float32):
     return np.random.default_rng(sum(shape)).random(shape).astype(dtype)
 
 
+def whole(*shape, dtype=np.int32, order="C"):
+    return np.random.default_rng(sum(shape)).integers(0, 100, shape).astype(dtype, order=order)
+
+
 def strategy(function, *args, fast_math=False):
     return fs.explain(fs.jit(function, on="cpu", fast_math=fast_math), *args)._strategy
 

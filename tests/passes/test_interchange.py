@@ -4,11 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from plans import kernels, methods
-
-
-def whole(*shape, order="C"):
-    return np.random.default_rng(sum(shape)).integers(0, 99, shape).astype(np.int32, order=order)
+from plans import kernels, methods, whole
 
 
 @pytest.mark.parametrize(

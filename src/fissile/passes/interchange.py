@@ -23,7 +23,8 @@ from fissile.passes.accesses import (
     reads_in,
 )
 from fissile.passes.cost import short_extent
-from fissile.passes.tiled_folds import own_loops, rewrite_folding, stored_apart
+from fissile.passes.nests import rewrite_outside_kernels
+from fissile.passes.tiled_folds import own_loops, stored_apart
 
 
 def _reads_each_item_once(element: Lambda) -> bool:
@@ -81,4 +82,4 @@ def _interchanged(op: Generate, layouts: Layouts) -> Generate:
 
 
 def interchange(program: Program, layouts: Layouts) -> Program:
-    return rewrite_folding(program, partial(_interchanged, layouts=layouts))
+    return rewrite_outside_kernels(program, (Fold,), partial(_interchanged, layouts=layouts))

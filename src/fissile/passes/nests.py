@@ -1,12 +1,12 @@
 """The loops and branches around each node, as its free variables decide."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
-from fissile.ir.array import Chain, Cond, For, IndexVar, Op
+from fissile.ir.array import Chain, Cond, For, Generate, IndexVar, Op, Program
 from fissile.ir.build import ONE
 from fissile.ir.node import Node
-from fissile.ir.walk import body_of, postorder
+from fissile.ir.walk import body_of, postorder, rewrite_program
 
 
 class Level(NamedTuple):
@@ -65,3 +65,19 @@ class Nests:
 
 def in_kernel(nest: Nest) -> bool:
     return any(level.parallel for level in nest)
+
+
+def rewrite_outside_kernels(
+    program: Program, loops: tuple[type[Op], ...], improved: Callable[[Generate], Generate]
+) -> Program:
+    """Improves each `Generate` outside the kernels, unless `program` has none of such `loops`."""
+    if not any(isinstance(node, loops) for node in postorder(program.roots)):
+        return program
+    nests = Nests(program.roots)
+
+    def rule(node: Node) -> Node | None:
+        if isinstance(node, Generate) and not in_kernel(nests.of(node)):
+            return improved(node)
+        return None
+
+    return rewrite_program(program, rule)

@@ -6,26 +6,21 @@ generate(m, 4, n, 4, (i, r, j, c) -> for(...i, j...)[r, c])
 """
 
 from fissile.ir.array import Const, For, Generate, Lambda, Op, Program, While
-from fissile.ir.node import Node
-from fissile.ir.walk import postorder, rewrite_program
 from fissile.passes.accesses import indices_of
-from fissile.passes.nests import Nests, in_kernel
+from fissile.passes.nests import rewrite_outside_kernels
 from fissile.passes.tiled_folds import own_loops, stored_apart
 
 
 def separate_tiles(program: Program) -> Program:
-    if not any(isinstance(node, For | While) for node in postorder(program.roots)):
-        return program
-    nests = Nests(program.roots)
+    return rewrite_outside_kernels(program, (For, While), _separated)
 
-    def rule(node: Node) -> Node | None:
-        if not isinstance(node, Generate) or in_kernel(nests.of(node)) or node.element.effects:
-            return None
-        while loops := [op for op in own_loops(node.element) if _fills_a_tile(node.element, op)]:
-            node = stored_apart(node, loops[-1])
-        return node
 
-    return rewrite_program(program, rule)
+def _separated(op: Generate) -> Generate:
+    if op.element.effects:
+        return op
+    while loops := [loop for loop in own_loops(op.element) if _fills_a_tile(op.element, loop)]:
+        op = stored_apart(op, loops[-1])
+    return op
 
 
 def _fills_a_tile(element: Lambda, loop: Op) -> bool:

@@ -29,9 +29,7 @@ from fissile.ir.walk import (
     body_of,
     inside,
     is_plain,
-    postorder,
     replace_inside,
-    rewrite_program,
     substitute,
 )
 from fissile.passes.accesses import (
@@ -47,7 +45,7 @@ from fissile.passes.accesses import (
 )
 from fissile.passes.cost import short_extent
 from fissile.passes.jam import can_share_loops
-from fissile.passes.nests import Nests, in_kernel
+from fissile.passes.nests import rewrite_outside_kernels
 
 #: Fewer columns than this leave too many lanes idle.
 _FEWEST_COLUMNS = 4
@@ -150,22 +148,8 @@ def tiled_fold(element: Lambda, layouts: Layouts) -> TiledFold | None:
     return None
 
 
-def rewrite_folding(program: Program, improved: Callable[[Generate], Generate]) -> Program:
-    """Improves each `Generate` outside the kernels, unless `program` has no fold at all."""
-    if not any(isinstance(node, Fold) for node in postorder(program.roots)):
-        return program
-    nests = Nests(program.roots)
-
-    def rule(node: Node) -> Node | None:
-        if isinstance(node, Generate) and not in_kernel(nests.of(node)):
-            return improved(node)
-        return None
-
-    return rewrite_program(program, rule)
-
-
 def separate_folds(program: Program, layouts: Layouts) -> Program:
-    return rewrite_folding(program, lambda op: _separated(op, layouts))
+    return rewrite_outside_kernels(program, (Fold,), lambda op: _separated(op, layouts))
 
 
 def _separated(op: Generate, layouts: Layouts) -> Generate:

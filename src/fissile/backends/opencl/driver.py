@@ -149,7 +149,8 @@ class _Queue(queue.Queue):
                 if size
                 else self.mark()
             )
-            self.wait_for(self._reads[-1])
+            self._commands.flush()
+            self._poll(self._reads[-1])
         self._reads.clear()
         return report.tobytes()
 
@@ -165,6 +166,10 @@ class _Queue(queue.Queue):
     def wait_for(self, mark: Any) -> None:
         with _calling(self._driver.name):
             self._commands.flush()
+        self._poll(mark)
+
+    def _poll(self, mark: Any) -> None:
+        """Until `mark`, which has been flushed, has happened."""
         spin = 0 if self._driver.is_cpu else _SPIN
         wait_until(lambda: _has_ended(mark), spin)
         if (status := mark.command_execution_status) != cl.command_execution_status.COMPLETE:

@@ -17,16 +17,13 @@ def transform(x: Any, rank: int) -> Any:
     """The forward transform of the complex `x` along its last `rank` axes, none of them empty."""
     if rank == 1:
         rows = laid_out(x, math.prod(x.shape[:-1]), x.shape[-1])
-        return laid_out(_transform_rows(rows, False), *x.shape)
+        return laid_out(_transform_rows(rows), *x.shape)
     lengths, size = stack(x.shape[::-1][:rank]), x.size
 
     def rotated(axis: Any, items: Any) -> Any:
         """Each axis comes last in its turn, so that all of them share one set of kernels."""
         n = lengths[axis]
-        count = size // n
-        as_columns = is_smooth(n) & (count >= MANY_ROWS)
-        done = laid_out(_transform_rows(laid_out(items, count, n), as_columns), size)
-        return cond(as_columns, lambda: done, lambda: transposed(done, count, n))
+        return laid_out(_transform_rows(laid_out(items, size // n, n), transposing=True), size)
 
     items = for_loop(0, rank, rotated, laid_out(x, size))
     if x.ndim > rank:
@@ -34,10 +31,14 @@ def transform(x: Any, rank: int) -> Any:
     return laid_out(items, *x.shape)
 
 
-def _transform_rows(rows: Any, as_columns: Any) -> Any:
-    """Both ways share one loop, for the same reason. The chirp travels as one more row."""
+def _transform_rows(rows: Any, transposing: bool = False) -> Any:
+    """Both ways share one loop, for the same reason. The chirp travels as one more row.
+
+    With `transposing`, the result is the transpose, as a flat array.
+    """
     (count, n), dtype = rows.shape, rows.dtype
     direct, padded = is_smooth(n), smooth_from(2 * n - 1)
+    as_columns = transposing and direct & (count >= MANY_ROWS)
     chirp = compute(generate(where(direct, 0, n), lambda k: root(k * k % (2 * n), 2 * n, dtype)))
 
     def operands(row: Any, k: Any) -> Any:
@@ -62,4 +63,8 @@ def _transform_rows(rows: Any, as_columns: Any) -> Any:
     last = for_loop(0, where(direct, 1, 2), step, first)
     scale = (1 / padded).astype(rows.real.dtype)
     unchirped = lambda: generate((count, n), lambda row, k: conj(last[row, k]) * chirp[k] * scale)
-    return cond(direct, lambda: last, unchirped)
+    done = cond(direct, lambda: last, unchirped)
+    if not transposing:
+        return done
+    items = laid_out(done, count * n)
+    return cond(as_columns, lambda: items, lambda: transposed(items, count, n))

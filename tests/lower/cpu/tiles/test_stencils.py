@@ -4,14 +4,10 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from plans import floats, kernels, methods
+from plans import floats, kernels, methods, whole
 
 MODES = {"clamp": "edge", "mirror": "reflect", "wrap": "wrap", 0: "constant"}
 PLANES = [(1, 1), (2, 3), (5, 70), (3, 4500), (150, 2200), (700, 33), (0, 4)]
-
-
-def whole(*shape, dtype=np.int32):
-    return np.random.default_rng(sum(shape)).integers(0, 100, shape).astype(dtype)
 
 
 def shifted(x, offsets, boundary):

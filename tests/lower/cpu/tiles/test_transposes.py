@@ -2,11 +2,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from plans import methods
-
-
-def whole(*shape, dtype):
-    return np.random.default_rng(sum(shape)).integers(0, 100, shape).astype(dtype)
+from plans import methods, whole
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.int16, np.float32, np.int64])

@@ -124,12 +124,9 @@ def _in_record(read: Index, fields: int) -> tuple[Index, Node]:
     """The read of the first field of `read`'s record, and the place of `read` in that record."""
     if fields == 1:
         return read, build.ZERO
-    kept = len(read.indices) - record_axes(read)
-    place: Node = build.ZERO
-    for index, extent in zip(read.indices[kept:], read.array.shape[kept:]):
-        place = build.prim("add", build.prim("multiply", place, extent), index)
-    first = (*read.indices[:kept], *[build.ZERO] * record_axes(read))
-    return Index(read.array, first), place
+    axes = record_axes(read)
+    first = Index(read.array, (*read.indices[:-axes], *[build.ZERO] * axes))
+    return first, build.ravel(read.indices[-axes:], read.array.shape[-axes:])
 
 
 def lower_transposed(
