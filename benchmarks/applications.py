@@ -22,7 +22,7 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 
 import fissile as fs
-from fissile.cli.timing import time_repeatedly
+from fissile.bench.timing import time_repeatedly
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import canny

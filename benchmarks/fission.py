@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 
 import fissile as fs
-from fissile.cli.bench.workload import Workload, as_arrays
-from fissile.cli.bench.workloads import blackscholes, heat, mandelbrot, nbody
-from fissile.cli.timing import time_once
+from fissile.bench.timing import time_once
+from fissile.bench.workload import Workload, as_arrays
+from fissile.bench.workloads import blackscholes, heat, mandelbrot, nbody
 
 #: Each gives a line to print, and whether it meets its target.
 Figures = Iterator[tuple[str, bool]]

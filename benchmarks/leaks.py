@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import fissile as fs
-from fissile.cli.bench.memory import PeakMemory
+from fissile.bench.memory import PeakMemory
 
 ALLOWED_BYTES = 8e6
 X = np.arange(16.0)

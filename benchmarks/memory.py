@@ -8,8 +8,8 @@ import sys
 import numpy as np
 
 import fissile as fs
-from fissile.cli.bench import workloads
-from fissile.cli.bench.memory import PeakMemory
+from fissile.bench import workloads
+from fissile.bench.memory import PeakMemory
 
 ALLOWED_BYTES = 16e6
 

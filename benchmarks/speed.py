@@ -5,9 +5,9 @@ The goal is a geometric mean of 2 times its speed, with none under 0.9 times.
 
 import sys
 
-from fissile.cli.bench.driver import plan, run_benchmarks
-from fissile.cli.bench.report import print_report
-from fissile.cli.bench.systems import FAST
+from fissile.bench.driver import plan, run_benchmarks
+from fissile.bench.report import print_report
+from fissile.bench.systems import FAST
 
 NAMES = ("dot", "blackscholes", "mandelbrot")
 

@@ -14,8 +14,8 @@ from statistics import median
 from typing import Any
 
 import fissile as fs
-from fissile.cli.bench.memory import PeakMemory
-from fissile.cli.timing import time_once, time_repeatedly
+from fissile.bench.memory import PeakMemory
+from fissile.bench.timing import time_once, time_repeatedly
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 

@@ -18,10 +18,10 @@ import numpy as np
 
 import fissile as fs
 from fissile import par
-from fissile.cli.bench.memory import PeakMemory
-from fissile.cli.timing import time_once, time_repeatedly
-from fissile.sched.batches import Batches
-from fissile.sched.jobs import Launch
+from fissile.bench.memory import PeakMemory
+from fissile.bench.timing import time_once, time_repeatedly
+from fissile.tasks.batches import Batches
+from fissile.tasks.jobs import Launch
 
 ROUNDS = 5
 MILLION, DEPTH = 1_000_000, 100_000

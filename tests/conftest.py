@@ -8,11 +8,9 @@ import zlib
 import pytest
 from hypothesis import HealthCheck, settings
 
-import pocl
-import splitting
-import standin
 from fissile.backends.cpu import targets
 from fissile.runtime import devices
+from support import pocl, splitting, standin
 
 GPUS = ("cuda", "opencl")
 BACKENDS = ["reference", "cpu", "cpu-avx2", "cpu-sse2", *GPUS]

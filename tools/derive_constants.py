@@ -2,9 +2,9 @@
 
     python tools/derive_constants.py
 
-rewrites `fissile/passes/elementary/constants.py` and prints the error of each fit, in units of the
-type's rounding error. Fits are minimax (Remez's exchange, on a grid), and each coefficient is
-rounded to its type before the later ones are fitted again.
+rewrites `fissile/passes/legalise/elementary/constants.py` and prints the error of each fit, in
+units of the type's rounding error. Fits are minimax (Remez's exchange, on a grid), and each
+coefficient is rounded to its type before the later ones are fitted again.
 """
 
 import itertools
@@ -20,7 +20,7 @@ Real: TypeAlias = Any
 Function: TypeAlias = Callable[[Real], Real]
 Table: TypeAlias = tuple[float, ...]
 
-TARGET = Path(__file__).parents[1] / "src/fissile/passes/elementary/constants.py"
+TARGET = Path(__file__).parents[1] / "src/fissile/passes/legalise/elementary/constants.py"
 PRECISION = {32: 24, 64: 53}
 #: Without tables, erf is an odd polynomial below this, and 1 - exp(polynomial) above.
 ERF_SWITCH = 0.875

@@ -10,7 +10,7 @@ import pytest
 import fissile as fs
 from fissile.api import profiling
 from fissile.diagnostics import timeline
-from keyboard import ctrl_c_after
+from support.keyboard import ctrl_c_after
 
 X = np.linspace(0, 1, 1000)
 

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fissile as fs
-from keyboard import ctrl_c_after
-from spare_device import Spare, Tensor
+from support.keyboard import ctrl_c_after
+from support.spare_device import Spare, Tensor
 
 PATIENCE = 60
 SPARE = Spare()

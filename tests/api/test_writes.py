@@ -3,7 +3,7 @@ import pytest
 
 import fissile as fs
 from fissile.api.writes import call_writing
-from fissile.language.data import borrow
+from fissile.language.interop.data import borrow
 
 
 def fill_first(*originals):

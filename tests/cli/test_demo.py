@@ -3,9 +3,10 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from fissile.cli import demo, errors
+from fissile.bench.edges import edges
+from fissile.cli import demo
 from fissile.cli.commands import app
-from fissile.cli.edges import edges
+from fissile.diagnostics import usage
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +66,7 @@ def test_an_output_needs_its_folder(tmp_path):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr(errors, "find_spec", lambda module: None)
+    monkeypatch.setattr(usage, "find_spec", lambda module: None)
     result = run()
     assert result.exit_code == 2
     assert 'pip install ".[demo]"' in result.output

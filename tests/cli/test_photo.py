@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fissile.cli.errors import CommandError
 from fissile.cli.photo import default_photo, read_photo, write_picture
+from fissile.diagnostics.usage import CommandError
 
 NOISE = np.random.default_rng(0).integers(0, 256, (40, 60, 3), dtype=np.uint8)
 

@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from fissile.backends import store
+from fissile.backends import kernel_cache
 from fissile.cli.commands import app
 from fissile.runtime import devices
 
@@ -11,7 +11,7 @@ def run(*args):
 
 
 def test_devices_marks_the_default_and_names_missing_types(monkeypatch):
-    monkeypatch.setattr(devices, "BACKENDS", {"spare": "spare_device"})
+    monkeypatch.setattr(devices, "BACKENDS", {"spare": "support.spare_device"})
     monkeypatch.setenv("FISSILE_DEVICE", "spare:1")
     monkeypatch.setenv("FISSILE_THREADS", "1")
     cpu, _, chosen, reference = run("devices").output.splitlines()[:4]
@@ -33,7 +33,7 @@ def test_cache_info_and_clear(monkeypatch, tmp_path):
     monkeypatch.setenv("FISSILE_CACHE_DIR", str(folder))
     assert "Entries  0" in run("cache", "info").output and not folder.exists()
     for key in "ab":
-        store.save(key, bytes(968))
+        kernel_cache.save(key, bytes(968))
     shown = run("cache", "info").output
     assert all(part in shown for part in (str(folder), "Entries  2", "2.00 kB"))
     assert "Problem" not in shown

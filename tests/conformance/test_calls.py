@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import agrees, assert_same, sample
-from splitting import is_split
+from support.agreement import agrees, assert_same, sample
+from support.splitting import is_split
 
 
 def counted(name):

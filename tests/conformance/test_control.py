@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 import fissile as fs
-from agreement import LENGTHS, agrees, assert_same, sample
+from support.agreement import LENGTHS, agrees, assert_same, sample
 
 
 def each(function, dtype=np.int64):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import agrees, assert_same, sample
-from fissile.backends.cpu.fenced import fenced
+from fissile.backends.cpu.guard_pages import fenced
+from support.agreement import agrees, assert_same, sample
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import assert_same, sample
+from support.agreement import assert_same, sample
 
 
 def fails(kind, function, on, good, bad, *words):

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from agreement import assert_same, sample
-from likeness import like_numpy, reals, refuses
+from support.agreement import assert_same, sample
+from support.likeness import like_numpy, reals, refuses
 
 
 def test_pad(on):

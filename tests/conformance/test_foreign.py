@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import assert_same, sample
-from splitting import backends
+from support.agreement import assert_same, sample
+from support.splitting import backends
 
 pytestmark = pytest.mark.any_width
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import LENGTHS, agrees, assert_same, sample
+from support.agreement import LENGTHS, agrees, assert_same, sample
 
 
 def digits(*indices):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import assert_same
-from plans import kernels
+from support.agreement import assert_same
+from support.plans import kernels
 
 
 def blur(a, out):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import agrees, assert_same, sample
-from monoids import Line, compose, lines, scanned
+from support.agreement import agrees, assert_same, sample
+from support.monoids import Line, compose, lines, scanned
 
 pytestmark = pytest.mark.any_width
 

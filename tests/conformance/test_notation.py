@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import agrees, assert_same, extremes, pairs, sample
+from support.agreement import agrees, assert_same, extremes, pairs, sample
 
 SHAPES = [(1, 1), (1, 9), (9, 1), (5, 17), (67, 33), (3, 20_011)]
 EMPTY = [(0, 3), (3, 0)]

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import assert_same, sample
 from fissile.language.optional import OptionalArray, is_none
+from support.agreement import assert_same, sample
 
 pytestmark = pytest.mark.any_width
 

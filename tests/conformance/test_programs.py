@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import assert_same
-from random_python import function, outcome
+from support.agreement import assert_same
+from support.random_python import function, outcome
 
 
 def jacobi(u, source, tolerance, most_steps):

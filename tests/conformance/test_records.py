@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fissile as fs
-from agreement import agrees, assert_same, sample
+from support.agreement import agrees, assert_same, sample
 
 
 class Point(NamedTuple):

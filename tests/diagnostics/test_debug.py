@@ -56,4 +56,10 @@ def test_unset_it_imports_neither_logging_nor_the_reports():
     )
     loaded = set(run("", program).stdout.split())
     assert "fissile.diagnostics.debug" in loaded
-    assert not loaded & {"logging", "html", "fissile.api.reports", "fissile.ir.show", "llvmlite"}
+    assert not loaded & {
+        "logging",
+        "html",
+        "fissile.api.reports",
+        "fissile.ir.array.show",
+        "llvmlite",
+    }

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agreement import extremes, sample
-from monoids import Line, compose, layouts
+from support.agreement import extremes, sample
+from support.monoids import Line, compose, layouts
 
 #: What a program may use, beside its arguments.
 GLOBALS = {"np": np, "Line": Line, "compose": compose}

@@ -10,27 +10,27 @@ from unittest import mock
 import numpy as np
 
 import fissile as fs
-from agreement import assert_same
 from fissile.backends.cpu import targets
 from fissile.runtime.hosts import CpuContext
 from fuzz import plain
 from fuzz.cases import arguments
+from support.agreement import assert_same
 
 #: Sizes that only tune the CPU's algorithms, and far smaller ones that must work as well.
 SQUEEZED = {
     "fold._MOST_TASKS": 7,
     "generate._SMALL": 256,
     "permute._SMALLEST_RANGE": 64,
-    "relay._BLOCK_BYTES": 4096,
+    "chained_scan._BLOCK_BYTES": 4096,
     "segments._LONG": 512,
     "sorting.quicksort._LONG": 1024,
     "tiles.contraction._RUN_BYTES": 1024,
     "tiles.folds._FEWEST_STEPS": 128,
     "tiles.folds.WIDEST_BYTES": 2048,
     "tiles.transposes._TARGET_BYTES": 512,
-    "tiles.windows._LINE_BYTES": 1024,
-    "tiles.windows._ROW_BYTES": 1024,
-    "workload._UNIT": 1.0,
+    "tiles.storage_folding._LINE_BYTES": 1024,
+    "tiles.storage_folding._ROW_BYTES": 1024,
+    "grain_size._UNIT": 1.0,
     "writer._STREAMED_BYTES": 4096,
 }
 _SQUEEZED_CACHE = 32 << 10

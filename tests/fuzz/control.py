@@ -1,10 +1,10 @@
 """The moves with control flow: in scalar functions, where lanes diverge, and around arrays."""
 
-import random_python
 from fuzz import moves
 from fuzz.drafts import Rejected
 from fuzz.expressions import condition, expression
 from fuzz.moves import REAL, cast
+from support import random_python
 
 
 class _ScalarWriter(random_python.Writer):

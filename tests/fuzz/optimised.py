@@ -7,15 +7,15 @@ import numpy as np
 
 from fissile.backends.cpu import targets
 from fissile.backends.reference import interpreter
-from fissile.ir import kernel_check
 from fissile.ir.array import Measure, Stride
 from fissile.ir.errors import WRONG_VARIANT, CompilerError
+from fissile.ir.kernel import check
 from fissile.lower import cpu, gpu
-from fissile.lower.gpu.target import cuda_target
-from fissile.passes.backends import for_backend
-from fissile.passes.narrow import narrow_integers
 from fissile.passes.pipeline import optimise
-from fissile.passes.variants import candidates
+from fissile.passes.simplify.backends import for_backend
+from fissile.passes.simplify.narrowing import narrow_integers
+from fissile.passes.simplify.variants import candidates
+from fissile.schedule.gpu.target import cuda_target
 
 
 @functools.lru_cache(maxsize=8)
@@ -26,7 +26,7 @@ def _optimised(program, variant):
 @functools.lru_cache(maxsize=8)
 def _lower(program, variant):
     for lower, target in ((cpu.lower, targets.named("avx512")), (gpu.lower, cuda_target(90, 8))):
-        kernel_check.check(lower(program, variant, False, target).module, "lower")
+        check.check(lower(program, variant, False, target).module, "lower")
 
 
 def lowering(program, args):

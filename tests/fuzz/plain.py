@@ -9,7 +9,7 @@ import itertools
 
 import numpy as np
 
-from monoids import Line, scanned
+from support.monoids import Line, scanned
 
 _PADDING = {"clamp": "edge", "mirror": "reflect", "wrap": "wrap"}
 

@@ -10,43 +10,47 @@ from fuzz.runner import SOURCE, Runner
 #: By what goes wrong: the file, its text, and the text to put there.
 BUGS = {
     "a seed is joined on the wrong side": (
-        "passes/monoids.py",
+        "passes/simplify/monoids.py",
         "op.init + results[:-1], op.init)",
         "results[:-1] + op.init, op.init)",
     ),
     "the sides of a branch change places": (
-        "passes/simplify.py",
+        "passes/simplify/algebraic.py",
         "branch.condition, *values)",
         "branch.condition, *values[::-1])",
     ),
-    "an update misses its corner": ("passes/updates.py", "append(start)", "append(0)"),
+    "an update misses its corner": ("passes/loops/in_place.py", "append(start)", "append(0)"),
     "the wrong results are pruned": (
-        "passes/prune.py",
+        "passes/simplify/dce.py",
         "Result(smaller, new) for",
         "Result(smaller, min(new, 0)) for",
     ),
     "folds of the same items count as one": (
-        "passes/siblings.py",
+        "passes/fusion/horizontal.py",
         "if key not in known:",
         "if (key := own) not in known:",
     ),
     "dropped items count as zeros": (
-        "passes/compaction.py",
+        "passes/fusion/filters.py",
         "dropped = consumer.neutral if",
         "dropped = blanks if",
     ),
-    "integers are narrowed too far": ("passes/narrow.py", "2 * to.itemsize", "to.itemsize"),
+    "integers are narrowed too far": (
+        "passes/simplify/narrowing.py",
+        "2 * to.itemsize",
+        "to.itemsize",
+    ),
     "a stencil's reach is too short": (
-        "passes/reach.py",
+        "analysis/footprints.py",
         "found.span.plus(Span(offset, offset))",
         "found.span.plus(Span(offset, min(offset, 1)))",
     ),
     "the interior starts too early": (
-        "lower/cpu/interior.py",
+        "lower/cpu/partitioning.py",
         'self.start, prim("negative", limit))',
         'self.start, prim("invert", limit))',
     ),
-    "a tail has one lane too many": ("lower/cpu/sweep.py", "lane < count", "lane <= count"),
+    "a tail has one lane too many": ("lower/cpu/vector_loop.py", "lane < count", "lane <= count"),
 }
 
 

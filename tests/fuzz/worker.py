@@ -14,14 +14,13 @@ from pathlib import Path
 import pytest
 
 import fissile as fs
-import pocl
-import splitting
-import standin
 from fissile.backends import reference
-from fissile.backends.cpu import llvm, resources
+from fissile.backends.cpu import llvm
+from fissile.backends.host.os import resources
 from fissile.runtime import devices
 from fuzz import checking, optimised
 from fuzz.cases import Case
+from support import pocl, splitting, standin
 
 #: More than a small machine has, and not a power of two.
 _THREADS = 3

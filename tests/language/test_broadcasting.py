@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from traced import compiled, same, traced, value
+from support.traced import compiled, same, traced, value
 
 
 @pytest.mark.parametrize("add", [fs.add, lambda x, y: fs.map(fs.add, x, y)])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from traced import call, compiled, same, value
+from support.traced import call, compiled, same, value
 
 M = np.arange(12, dtype=np.float32).reshape(3, 4)
 

@@ -3,8 +3,8 @@ import pytest
 
 import fissile as fs
 from fissile.language.notation import METHODS, NUMPY
-from like_numpy import like_numpy
-from traced import call, same, value
+from support.like_numpy import like_numpy
+from support.traced import call, same, value
 
 X = np.arange(6.0).reshape(2, 3)
 

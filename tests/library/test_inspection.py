@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from traced import call, same
+from support.traced import call, same
 
 #: What that package has beyond the main namespace of the 2024.12 standard.
 EXTENSIONS = {"fft", "linalg"}

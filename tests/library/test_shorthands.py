@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from like_numpy import assert_alike, like_numpy
-from traced import call
+from support.like_numpy import assert_alike, like_numpy
+from support.traced import call
 
 M = np.array([[3.5, -1.5, 4, 1], [5, -np.inf, 2, 6], [5, 3, np.inf, -8.25]])
 K = np.array([2, 0, 2, 1])

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import fissile as fs
-from likeness import assert_close, reals, refuses
+from support.likeness import assert_close, reals, refuses
 
 
 def matrix(rows, columns, dtype=np.float64, kind=sparse.csr_array):

@@ -18,7 +18,7 @@ import pytest
 
 import fissile as fs
 from fissile import par
-from spare_device import Spare
+from support.spare_device import Spare
 
 PATIENCE = 30
 
@@ -50,7 +50,7 @@ async def read(cell):
 def test_it_is_imported_late_and_in_every_way():
     script = (
         "import sys, fissile as fs\n"
-        "assert not {'fissile.par', 'fissile.sched.batches'} & set(sys.modules)\n"
+        "assert not {'fissile.par', 'fissile.tasks.batches'} & set(sys.modules)\n"
         "late = fs.par\n"
         "import fissile.par\n"
         "from fissile import par\n"

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import fissile as fs
-import standin
 from fissile.backends.cpu import linkage, llvm
-from spare_device import Spare, SpareDriver
+from support import standin
+from support.spare_device import Spare, SpareDriver
 
 X = np.random.default_rng(0).permutation(8200)  # enough to be copied through pinned memory
 

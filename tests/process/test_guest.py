@@ -12,7 +12,7 @@ import cloudpickle
 import pytest
 
 import fissile as fs
-import standin
+from support import standin
 
 pytestmark = pytest.mark.slow
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

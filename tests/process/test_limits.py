@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from fissile.language import limits, scope
+from fissile.language.trace import limits, scope
 
 HUGE = 10**15
 

@@ -14,7 +14,7 @@ from fissile.backends.driver import Unavailable
 from fissile.runtime import devices
 from fissile.runtime.contexts import resolve
 from fissile.runtime.hosts import CpuContext, ReferenceContext
-from spare_device import Spare
+from support.spare_device import Spare
 
 X = np.arange(4.0)
 
@@ -60,7 +60,9 @@ def backends(monkeypatch):
         raise Unavailable("install the driver")
 
     monkeypatch.setitem(sys.modules, "absent_device", SimpleNamespace(devices=no_driver))
-    monkeypatch.setattr(devices, "BACKENDS", {"spare": "spare_device", "absent": "absent_device"})
+    monkeypatch.setattr(
+        devices, "BACKENDS", {"spare": "support.spare_device", "absent": "absent_device"}
+    )
     monkeypatch.delenv("FISSILE_DEVICE", raising=False)
 
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from fissile.ir.types import BOOL, C128, F64, I64
 from fissile.language import Acc, Exp
-from fissile.language.calls import invoke
 from fissile.language.conversion.kinds import is_hashable, typed
-from fissile.language.data import as_argument
-from fissile.language.limits import require_few_arguments
-from fissile.language.nests import Structure, flatten
-from fissile.language.scope import mistake
-from fissile.language.tracing import Leaf, close
+from fissile.language.interop.data import as_argument
+from fissile.language.pytrees import Structure, flatten
+from fissile.language.trace.calls import invoke
+from fissile.language.trace.limits import require_few_arguments
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.tracing import Leaf, close
 from fissile.runtime.contexts import Context
 
 _WEAK = {

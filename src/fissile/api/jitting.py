@@ -9,18 +9,18 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, overload
 
 from fissile.api.arguments import Arguments, Parameters, by_identity, split
-from fissile.api.repeats import Repeats
+from fissile.api.dispatch.replay_cache import Repeats
+from fissile.api.dispatch.specialisations import Specialisation, Specialisations
 from fissile.api.running import deliver, refuse_under_trace
-from fissile.api.specialisations import Specialisation, Specialisations
 from fissile.api.writes import call_writing
-from fissile.language.calls import invoke
-from fissile.language.nests import flatten
-from fissile.language.scope import mistake
-from fissile.language.tracing import is_tracing
+from fissile.distribute import targets
+from fissile.distribute.targets import resolve
+from fissile.language.pytrees import flatten
+from fissile.language.trace.calls import invoke
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.tracing import is_tracing
 from fissile.language.values import Value
 from fissile.runtime.contexts import Context, Strategy
-from fissile.sched import targets
-from fissile.sched.targets import resolve
 
 if TYPE_CHECKING:
     from fissile.backends.cpu.dispatch import Dispatcher
@@ -154,12 +154,12 @@ class Compiled:
             is_default = self._context is None
             self._repeats.add(self._parameters, call, arguments, found, context, is_default)
             return
-        from fissile.api import shortcuts
+        from fissile.api.dispatch import native_cache
         from fissile.backends.cpu.dispatch import Dispatcher
 
         dispatcher = self._dispatcher or Dispatcher(self._repeats.call)
         self._dispatcher, self.__call__ = dispatcher, dispatcher.call
-        shortcuts.add_shortcut(
+        native_cache.add_shortcut(
             dispatcher, self._parameters, call, arguments, *found, self._context, self._resident
         )
 

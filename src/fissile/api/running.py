@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
+from fissile.distribute import targets
+from fissile.distribute.targets import resolve
 from fissile.ir.contents import Contents
-from fissile.language.data import Array, copy_of, elsewhere
-from fissile.language.nests import Structure
-from fissile.language.scope import mistake
-from fissile.language.tracing import Trace, close, is_tracing
+from fissile.language.interop.data import Array, copy_of, elsewhere
+from fissile.language.pytrees import Structure
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.tracing import Trace, close, is_tracing
 from fissile.runtime.contexts import Context
-from fissile.sched import targets
-from fissile.sched.targets import resolve
 
 if TYPE_CHECKING:
     from fissile.runtime.futures import Async

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from fissile.api.dispatch.specialisations import Specialisation
 from fissile.api.jitting import Compiled
 from fissile.api.running import deliver
-from fissile.api.specialisations import Specialisation
+from fissile.distribute.targets import resolve
 from fissile.ir.contents import Contents, Lent
-from fissile.language.data import Array, as_argument, is_data
-from fissile.language.nests import Structure, flatten
-from fissile.language.scope import mistake
-from fissile.language.tracing import close
+from fissile.language.interop.data import Array, as_argument, is_data
+from fissile.language.pytrees import Structure, flatten
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.tracing import close
 from fissile.language.values import Value
 from fissile.runtime.contexts import Context, positive
-from fissile.sched.targets import resolve
 
 _Results = tuple[Structure, list[Any]]
 
@@ -45,7 +45,7 @@ def stream(
     is asked for, so the source may reuse its buffer. An item's error is raised in its turn, and
     ends the stream. Closing or dropping the iterator stops the work.
     """
-    from fissile.runtime.conveyor import convey
+    from fissile.runtime.pipeline import convey
 
     if not callable(f):
         raise mistake(TypeError, f"stream takes a function first, not a {type(f).__name__}")

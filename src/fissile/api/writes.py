@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.contents import Contents
-from fissile.language.data import Array, elsewhere
-from fissile.language.scope import mistake
+from fissile.language.interop.data import Array, elsewhere
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc
-from fissile.runtime.recall import Loaded
+from fissile.runtime.expression_cache import Loaded
 
 #: Whether strided arrays overlap is NP-hard. Past this effort they are taken to.
 _OVERLAP_EFFORT = 1 << 16

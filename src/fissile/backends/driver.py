@@ -10,7 +10,7 @@ Its package has a function `devices()`, and a row in `fissile.runtime.devices.BA
 `compiles`, `cache_hits` and `launches` to `fissile.backends.counts`; the runtime counts the bytes.
 It reports each compile, kernel and copy to `fissile.diagnostics.timeline`, with a lane for each
 stream, and `fissile.lower.traffic` gives a kernel's bytes.
-`tests/spare_device.py` is a whole back end.
+`tests/support/spare_device.py` is a whole back end.
 
 **Threads.** Any method may be called from any thread, and from several at once; `free` may be
 called by the garbage collector. Each returns when its work is done, and releases the GIL while it

@@ -6,9 +6,9 @@ import os
 from typing import Any, NamedTuple
 
 from fissile.ir.array import Program
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import postorder
 from fissile.ir.errors import Line, Site
-from fissile.ir.node import Node
-from fissile.ir.walk import postorder
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 #: Fields whose values belong to one process. Each is known by the order of its first appearance.

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fissile.cli.errors import CommandError, require
+from fissile.diagnostics.usage import CommandError, require
 
 app = typer.Typer(
     help="An array language embedded in Python, fused and compiled at run time.",
@@ -29,7 +29,8 @@ def _plain_errors() -> Iterator[None]:
 @contextmanager
 def _plain_settings(device: str | None = None) -> Iterator[None]:
     """As `_plain_errors`, and first checks `device` and the environment's variables."""
-    from fissile.backends.cpu import resources, targets
+    from fissile.backends.cpu import targets
+    from fissile.backends.host.os import resources
     from fissile.runtime.contexts import resolve
 
     with _plain_errors():
@@ -86,9 +87,9 @@ def bench(
     chart: Annotated[Path | None, typer.Option(dir_okay=False, help="Draw a chart here.")] = None,
 ) -> None:
     """Time the workloads in fissile and its peers, and check every answer against NumPy's."""
-    from fissile.cli.bench.chart import check_chart, draw_chart
-    from fissile.cli.bench.driver import plan, run_benchmarks
-    from fissile.cli.bench.report import print_report, write_json
+    from fissile.bench.chart import check_chart, draw_chart
+    from fissile.bench.driver import plan, run_benchmarks
+    from fissile.bench.report import print_report, write_json
 
     with _plain_errors():
         settings = plan(names, peers, on=on, scale=scale, seconds=seconds, isolate=isolate)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 import fissile as fs
-from fissile.cli.edges import MARGIN, edges, to_grey
-from fissile.cli.errors import CommandError
+from fissile.bench.edges import MARGIN, edges, to_grey
+from fissile.bench.timing import time_once, time_repeatedly
 from fissile.cli.photo import default_photo, read_photo, write_picture
-from fissile.cli.timing import time_once, time_repeatedly
+from fissile.diagnostics.usage import CommandError
 
 _SECONDS = 0.2
 # As a share of white: about a hundred `float32` roundings.

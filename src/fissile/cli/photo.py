@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from fissile.cli.errors import CommandError, require
+from fissile.diagnostics.usage import CommandError, require
 
 
 def default_photo() -> Path:

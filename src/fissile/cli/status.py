@@ -1,9 +1,10 @@
 """`fissile devices` and `fissile cache`."""
 
-from fissile.backends import store
-from fissile.backends.cpu import resources, targets
-from fissile.cli.errors import CommandError
+from fissile.backends import kernel_cache
+from fissile.backends.cpu import targets
+from fissile.backends.host.os import resources
 from fissile.diagnostics.units import several, size
+from fissile.diagnostics.usage import CommandError
 from fissile.ir.types import ELEMENT_TYPES
 from fissile.runtime import devices
 
@@ -24,19 +25,19 @@ def print_devices() -> None:
 
 
 def print_cache() -> None:
-    info = store.info()
+    info = kernel_cache.info()
     print(f"Folder   {info.folder or 'none'}")
     print(f"Entries  {info.entries:,}")
     print(f"Size     {size(info.size)}, of at most {size(info.limit)}")
-    if obstacle := store.obstacle():
+    if obstacle := kernel_cache.obstacle():
         print(f"Problem  {obstacle}")
 
 
 def clear_cache() -> None:
-    before = store.info()
-    store.clear()
-    after = store.info()
+    before = kernel_cache.info()
+    kernel_cache.clear()
+    after = kernel_cache.info()
     removed = several(before.entries - after.entries, "kernel")
     print(f"Removed {removed}, {size(before.size - after.size)}.")
-    if after.entries and (obstacle := store.obstacle()):
+    if after.entries and (obstacle := kernel_cache.obstacle()):
         raise CommandError(f"{several(after.entries, 'kernel')} left in {after.folder}: {obstacle}")

@@ -6,12 +6,11 @@ extents looks for exactly these.
 
 from collections.abc import Iterable
 
-from fissile.ir import build
-from fissile.ir.array import Prim
-from fissile.ir.build import ONE, prim
+from fissile.ir.array import Prim, build
+from fissile.ir.array.build import ONE, prim
+from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Site
-from fissile.ir.node import Node, Nodes
-from fissile.language import scope
+from fissile.language.trace import scope
 
 
 def shape_site(template: str, *shapes: Nodes) -> Site:

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from fissile.ir import build
-from fissile.ir.array import Const
-from fissile.ir.build import ZERO, prim
-from fissile.ir.node import Node, Nodes
+from fissile.ir.array import Const, build
+from fissile.ir.array.build import ZERO, prim
+from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import I64, U64
-from fissile.language import scope
-from fissile.language.data import is_data
-from fissile.language.elementwise import cast
+from fissile.language.interop.data import is_data
 from fissile.language.operands import node_of
-from fissile.language.scope import mistake
+from fissile.language.ops.elementwise import cast
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Value
 
 _LARGEST = (1 << 63) - 1

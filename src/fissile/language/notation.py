@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fissile.ir.errors import Unsupported
-from fissile.language.scope import mistake
+from fissile.language.trace.scope import mistake
 
 
 class _Meanings(dict[Any, Callable[..., Any]]):

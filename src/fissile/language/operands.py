@@ -8,16 +8,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fissile.ir import build
-from fissile.ir.array import Const
-from fissile.ir.node import Node
+from fissile.ir.array import Const, build
+from fissile.ir.array.node import Node
 from fissile.ir.types import BOOL, C128, F32, F64, I64, DType
-from fissile.language import scope
-from fissile.language.data import element_type
-from fissile.language.elementwise import cast
-from fissile.language.inputs import input_of
+from fissile.language.interop.data import element_type
 from fissile.language.notation import METHODS
-from fissile.language.scope import mistake
+from fissile.language.ops.elementwise import cast
+from fissile.language.trace import scope
+from fissile.language.trace.inputs import input_of
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp, Value
 
 #: Python's numbers stay as they are until their type is known: 2**63 fits no weak node.

@@ -12,16 +12,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fissile.ir import build
-from fissile.ir.array import FALSE, TRUE, Prim, Reshape
-from fissile.ir.node import Node
+from fissile.ir.array import FALSE, TRUE, Prim, Reshape, build
+from fissile.ir.array.node import Node
 from fissile.ir.types import BOOL
-from fissile.language import scope
-from fissile.language.data import Array
-from fissile.language.nests import DROP, Choice, flatten
+from fissile.language.interop.data import Array
 from fissile.language.notation import Notation
 from fissile.language.operands import Deferred, convert, node_of
-from fissile.language.scope import mistake
+from fissile.language.pytrees import DROP, Choice, flatten
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp, Value
 
 

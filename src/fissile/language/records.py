@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fissile.ir.array import FALSE
-from fissile.ir.node import Node, Nodes
-from fissile.language.nests import Structure, flatten
+from fissile.ir.array.node import Node, Nodes
 from fissile.language.operands import Operand, node_of, operand
-from fissile.language.scope import mistake
+from fissile.language.pytrees import Structure, flatten
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp, wrap
 
 #: Each field of an optional that is absent. It promotes to any type, and stands for any rank.

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Self, TypeAlias
 
-from fissile.ir import build
-from fissile.ir.array import Const
+from fissile.ir.array import Const, build
+from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
-from fissile.ir.node import Node, Nodes
 from fissile.ir.types import DType
-from fissile.language import limits, scope
+from fissile.language.mutation.places import Place, root_of
+from fissile.language.mutation.storage import Cell, require_open
+from fissile.language.mutation.tiles import Tile, items_of, small_shape
 from fissile.language.notation import METHODS, Notation, method
-from fissile.language.places import Place, root_of
-from fissile.language.refusals import numpys_function, why_unconverted
-from fissile.language.scope import mistake
-from fissile.language.storage import Cell, require_open
-from fissile.language.tiles import Tile, items_of, small_shape
+from fissile.language.trace import limits, scope
+from fissile.language.trace.refusals import numpys_function, why_unconverted
+from fissile.language.trace.scope import mistake
 
 
 class Value(Notation):

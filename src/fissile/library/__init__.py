@@ -8,21 +8,21 @@ method and NumPy's function of its name. A submodule that NumPy has, like `linal
 import typing as _typing
 
 from fissile.library import methods
-from fissile.library.creation import *
-from fissile.library.cumulative import *
+from fissile.library.creation.constructors import *
+from fissile.library.creation.ranges import *
 from fissile.library.data_types import *
-from fissile.library.elements import *
+from fissile.library.elementwise.elements import *
+from fissile.library.elementwise.ufuncs import *
+from fissile.library.indexing.taking import *
 from fissile.library.inspection import *
-from fissile.library.joining import *
-from fissile.library.manipulation import *
-from fissile.library.moments import *
-from fissile.library.products import *
-from fissile.library.ranges import *
-from fissile.library.reductions import *
-from fissile.library.searching import *
-from fissile.library.sorting import *
-from fissile.library.taking import *
-from fissile.library.ufuncs import *
+from fissile.library.products.matmul import *
+from fissile.library.reductions.basic import *
+from fissile.library.reductions.cumulative import *
+from fissile.library.reductions.moments import *
+from fissile.library.shape.joining import *
+from fissile.library.shape.manipulation import *
+from fissile.library.sorting.searching import *
+from fissile.library.sorting.sorts import *
 
 _exports = methods.exported(globals())
 methods.install(_exports)

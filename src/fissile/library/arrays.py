@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from fissile.ir import build
+from fissile.ir.array import build
+from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
-from fissile.ir.node import Node, Nodes
 from fissile.ir.types import F64, I64, DType
-from fissile.language import scope
-from fissile.language.data import element_type
 from fissile.language.indices import is_empty_list
+from fissile.language.interop.data import element_type
 from fissile.language.notation import ANY_DEVICE, METHODS
 from fissile.language.operands import use
-from fissile.language.scope import mistake
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Value
 
 

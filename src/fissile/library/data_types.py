@@ -28,7 +28,7 @@ from numpy import (
 )
 
 from fissile.ir.types import DType
-from fissile.language.data import Array, element_type
+from fissile.language.interop.data import Array, element_type
 from fissile.language.values import Value
 
 __all__ = [

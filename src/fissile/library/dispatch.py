@@ -9,9 +9,9 @@ import numpy as np
 
 from fissile.ir.errors import Unsupported
 from fissile.language.notation import NUMPY
-from fissile.language.scope import mistake
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp
-from fissile.library.ufuncs import UFUNCS
+from fissile.library.elementwise.ufuncs import UFUNCS
 
 _signature = cache(inspect.signature)
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.types import C128, ELEMENT_TYPES, F16, F64, I64, DType
-from fissile.language.limits import MOST_AXES
 from fissile.language.notation import ANY_DEVICE
-from fissile.language.scope import mistake
+from fissile.language.trace.limits import MOST_AXES
+from fissile.language.trace.scope import mistake
 from fissile.library.arrays import one_of, require_no_device
 
 __all__ = ["__array_api_version__", "__array_namespace_info__"]

@@ -9,23 +9,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fissile.ir import build
-from fissile.ir.build import ONE, prim
+from fissile.ir.array import build
+from fissile.ir.array.build import ONE, prim
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, C128, F64, I64
-from fissile.language import producers, scope
-from fissile.language.data import element_type
-from fissile.language.elementwise import apply
 from fissile.language.indices import is_sequence
+from fissile.language.interop.data import element_type
+from fissile.language.mutation.views import alias, converted_view, reshape_node
 from fissile.language.notation import METHODS, NUMPY
+from fissile.language.ops import producers
+from fissile.language.ops.elementwise import apply
+from fissile.language.trace import scope
 from fissile.language.values import Exp, wrap
-from fissile.language.views import alias, converted_view, reshape_node
-from fissile.library import assignment, dispatch, indexing, inspection, ufunc_methods, updates
+from fissile.library import dispatch, inspection
 from fissile.library.arrays import as_array, as_node
-from fissile.library.creation import asarray
-from fissile.library.index_tricks import index_trick
-from fissile.library.manipulation import reshape
-from fissile.library.sorting import sort
+from fissile.library.creation.constructors import asarray
+from fissile.library.creation.index_tricks import index_trick
+from fissile.library.elementwise import ufunc_methods
+from fissile.library.indexing import assignment, reads, updates
+from fissile.library.shape.manipulation import reshape
+from fissile.library.sorting.sorts import sort
 
 #: The namespaces whose functions mean what NumPy's of the same name do. `random` is not one.
 _LIKE_NUMPY = ("linalg", "fft")
@@ -37,7 +40,7 @@ def _reshape(x: Any, /, *shape: Any, **options: Any) -> Any:
 
 def _transpose(x: Any, /, *axes: Any) -> Any:
     is_packed = len(axes) == 1 and (axes[0] is None or is_sequence(axes[0]))
-    return indexing.transpose(x, axes[0] if is_packed else axes or None)
+    return reads.transpose(x, axes[0] if is_packed else axes or None)
 
 
 def _flatten(x: Any, /, order: str = "C") -> Any:
@@ -143,7 +146,7 @@ def install(exports: Mapping[str, Any]) -> None:
         dispatch.array_ufunc,
         index_trick,
         producers.map,
-        indexing.getitem,
+        reads.getitem,
         inspection.array_namespace,
         inspection.to_device,
     ):

@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fissile.language.calls import invoke
 from fissile.language.indices import checked_axis, several
-from fissile.language.producers import generate
-from fissile.library import ufuncs
+from fissile.language.ops.producers import generate
+from fissile.language.trace.calls import invoke
+from fissile.library.argument_checks import demand, with_rank
 from fissile.library.arrays import as_array, as_integer_array, known
-from fissile.library.coordinates import flatnonzero, indices
-from fissile.library.creation import asarray, ones, tril, zeros
-from fissile.library.demands import demand, with_rank
-from fissile.library.joining import concat
-from fissile.library.manipulation import broadcast_to, moveaxis, ravel
-from fissile.library.membership import isin
-from fissile.library.ranges import arange, linspace
-from fissile.library.searching import nonzero
-from fissile.library.sets import unique
-from fissile.library.sorting import argsort, sort
-from fissile.library.taking import take, take_along_axis
+from fissile.library.creation.constructors import asarray, ones, tril, zeros
+from fissile.library.creation.coordinates import flatnonzero, indices
+from fissile.library.creation.ranges import arange, linspace
+from fissile.library.elementwise import ufuncs
+from fissile.library.indexing.taking import take, take_along_axis
+from fissile.library.shape.joining import concat
+from fissile.library.shape.manipulation import broadcast_to, moveaxis, ravel
+from fissile.library.sorting.membership import isin
+from fissile.library.sorting.searching import nonzero
+from fissile.library.sorting.sets import unique
+from fissile.library.sorting.sorts import argsort, sort
 
 SHORTHANDS: dict[str, Callable[..., Any]] = {
     "asanyarray": asarray,

@@ -4,19 +4,20 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from fissile.ir.types import DType
-from fissile.language import compressed, scope
-from fissile.language.data import element_type
 from fissile.language.indices import checked_extent
-from fissile.language.permutes import permute
-from fissile.language.producers import generate
-from fissile.language.scope import mistake
-from fissile.language.segmented import fold_segments, scan_segments
+from fissile.language.interop import compressed
+from fissile.language.interop.data import element_type
+from fissile.language.ops.permutes import permute
+from fissile.language.ops.producers import generate
+from fissile.language.ops.segmented import fold_segments, scan_segments
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
+from fissile.library.argument_checks import demand_equal, with_kind, with_rank
 from fissile.library.arrays import common_type
-from fissile.library.creation import zeros
-from fissile.library.demands import demand_equal, with_kind, with_rank
-from fissile.library.elements import astype
-from fissile.library.reductions import working_type
-from fissile.library.ufuncs import add
+from fissile.library.creation.constructors import zeros
+from fissile.library.elementwise.elements import astype
+from fissile.library.elementwise.ufuncs import add
+from fissile.library.reductions.basic import working_type
 
 __all__ = ["CSC", "CSR", "asarray", "matmul"]
 

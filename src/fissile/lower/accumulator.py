@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-from fissile.ir import build
-from fissile.ir.array import TRUE, Fold, Lambda, Prim
-from fissile.ir.builder import Cell, Value
-from fissile.ir.extremes import extreme_of, first_extreme
+from fissile.ir.array import TRUE, Fold, Lambda, Prim, build
+from fissile.ir.array.extremes import extreme_of, first_extreme
+from fissile.ir.array.walk import apply, body_of
+from fissile.ir.kernel.builder import Cell, Value
 from fissile.ir.types import BOOL
-from fissile.ir.walk import apply, body_of
 from fissile.lower.state import Lowering, at_index
-from fissile.passes.fast_math import contracted
+from fissile.passes.simplify.fast_math import contracted
 
 #: Steps in a block: of a fold that rounds, and of an exact one, which only polls between blocks.
 ROUNDED_BLOCK, _EXACT_BLOCK = 32, 4096

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fissile.analysis.accesses import layout_of
+from fissile.analysis.layouts import Layout
 from fissile.ir.array import Check, Input, Program, Reinterpret, Reshape
-from fissile.ir.builder import Value
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import postorder
 from fissile.ir.errors import WRONG_VARIANT
-from fissile.ir.node import Node
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I64, POINTER, DType, part_type
-from fissile.ir.walk import postorder
 from fissile.lower import buffers
 from fissile.lower.state import Buffer, Item, Lowering
-from fissile.passes.accesses import layout_of
-from fissile.passes.variants import Layout
 
 
 class Arrival(NamedTuple):

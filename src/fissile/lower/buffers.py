@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from fissile.ir.builder import Builder, Operand, Value
-from fissile.ir.node import Node
+from fissile.ir.array.node import Node
+from fissile.ir.kernel.builder import Builder, Operand, Value
 from fissile.ir.types import F64, I64, POINTER, DType
 from fissile.lower.state import Buffer, Lowering, Place
 

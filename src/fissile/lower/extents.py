@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fissile.ir.builder import Operand, Value
+from fissile.ir.kernel.builder import Operand, Value
 
 
 def ceiling(total: Value, part: Operand) -> Value:

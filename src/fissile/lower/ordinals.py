@@ -6,7 +6,7 @@ bits.
 
 import numpy as np
 
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import DType, signed
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from fissile.ir.array import Generate, Permute
-from fissile.ir.builder import Value
-from fissile.ir.node import Node
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import body_of
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL
-from fissile.ir.walk import body_of
 from fissile.lower import buffers
 from fissile.lower.state import Buffer, Lowering
-from fissile.passes.updates import reads_in_place, reads_only_its_target
+from fissile.passes.loops.in_place import reads_in_place, reads_only_its_target
 
 
 def _replaceable(lw: Lowering, op: Generate) -> list[Node]:

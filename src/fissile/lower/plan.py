@@ -45,9 +45,9 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from fissile.diagnostics.timeline import Activity
 from fissile.ir.array import Foreign, Program
+from fissile.ir.array.walk import postorder
 from fissile.ir.errors import Line, Site
 from fissile.ir.types import DType
-from fissile.ir.walk import postorder
 
 if TYPE_CHECKING:  # a process that finds its kernels in the cache never needs the kernel IR
     from fissile.ir.kernel import Module

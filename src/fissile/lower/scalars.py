@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from fissile.analysis.cost import record_axes
 from fissile.ir import array as ir
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import U64, part_type
 from fissile.lower import buffers
 from fissile.lower.arguments import lower_input, stored_shape
 from fissile.lower.state import Buffer, Item, Lowering, Place, Rules
-from fissile.passes.cost import record_axes
 
 
 def _const(lw: Lowering, node: ir.Const) -> Item:

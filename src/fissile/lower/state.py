@@ -11,17 +11,17 @@ from contextlib import contextmanager
 from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
+from fissile.analysis.accesses import Layouts
 from fissile.ir.array import After, Check, IndexVar, Lambda, Op, Permute, Result, Var
-from fissile.ir.builder import Builder, Value
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import body_of, postorder
 from fissile.ir.errors import CompilerError, Line, Site
 from fissile.ir.kernel import Module
-from fissile.ir.node import Node, Nodes
+from fissile.ir.kernel.builder import Builder, Value
 from fissile.ir.types import I64, POINTER, DType
-from fissile.ir.walk import body_of, postorder
 from fissile.lower.plan import MOST_VALUES, Kernel, Plan
 from fissile.lower.traffic import traffic
-from fissile.passes.accesses import Layouts
-from fissile.passes.elementary import Maths
+from fissile.passes.legalise.elementary import Maths
 
 
 class Buffer(NamedTuple):

@@ -9,9 +9,9 @@ from collections.abc import Callable, Container
 from functools import reduce
 
 from fissile.ir.array import Filter, Index, IndexVar, Lambda, Op, Permute, Var
-from fissile.ir.builder import Builder, Value
-from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import body_of
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import body_of
+from fissile.ir.kernel.builder import Builder, Value
 
 #: The extents of the loops around each access. None stands for all of an array.
 _Accesses = list[Nodes] | None

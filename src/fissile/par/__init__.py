@@ -1,13 +1,13 @@
 """Tasks: one work-stealing scheduler for CPU cores and devices."""
 
+from fissile.distribute.cluster.resources import Cluster
 from fissile.par.loops import map, map_reduce
 from fissile.par.programs import hybrid, run_acc
 from fissile.par.spawning import fork, run, spawn
-from fissile.sched.cells import IVar
-from fissile.sched.cluster.resources import Cluster
-from fissile.sched.jobs import Job
-from fissile.sched.resources import Cores, Device
-from fissile.sched.workers import Resource, Worker
+from fissile.tasks.cells import IVar
+from fissile.tasks.jobs import Job
+from fissile.tasks.resources import Cores, Device
+from fissile.tasks.workers import Resource, Worker
 
 __all__ = [
     "Cluster",

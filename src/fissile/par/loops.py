@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fissile.language.scope import mistake
+from fissile.language.trace.scope import mistake
 from fissile.par.spawning import fork, named_after, require_function, spawn
-from fissile.sched.cells import IVar
+from fissile.tasks.cells import IVar
 
 
 def map(f: Callable[[Any], Any], items: Iterable[Any]) -> Coroutine[Any, Any, list[Any]]:

@@ -8,17 +8,17 @@ from typing import Any
 
 from fissile.api.running import deliver, refuse_under_trace
 from fissile.diagnostics import timeline
-from fissile.language.data import Array
-from fissile.language.scope import mistake, user_line
-from fissile.language.tracing import Trace, close
+from fissile.distribute import targets
+from fissile.distribute.targets import resolve
+from fissile.language.interop.data import Array
+from fissile.language.trace.scope import mistake, user_line
+from fissile.language.trace.tracing import Trace, close
 from fissile.par.spawning import current_worker, named_after, require_function
 from fissile.runtime import devices
 from fissile.runtime.contexts import Context
-from fissile.sched import targets
-from fissile.sched.jobs import Job, Launch
-from fissile.sched.running import offer
-from fissile.sched.scheduler import Scheduler
-from fissile.sched.targets import resolve
+from fissile.tasks.jobs import Job, Launch
+from fissile.tasks.running import offer
+from fissile.tasks.scheduler import Scheduler
 
 
 def run_acc(x: Any, on: object = None, resident: bool = False) -> Coroutine[Any, Any, Any]:

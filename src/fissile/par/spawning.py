@@ -6,14 +6,14 @@ from functools import partial
 from types import CoroutineType, coroutine
 from typing import Any, TypeAlias, TypeVar
 
-from fissile.language.scope import mistake
-from fissile.language.tracing import is_tracing
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.tracing import is_tracing
 from fissile.runtime import devices
-from fissile.sched import running
-from fissile.sched.cells import IVar
-from fissile.sched.resources import Cores, Device
-from fissile.sched.tasks import Task, this_thread
-from fissile.sched.workers import Resource, Worker
+from fissile.tasks import running
+from fissile.tasks.cells import IVar
+from fissile.tasks.coroutines import Task, this_thread
+from fissile.tasks.resources import Cores, Device
+from fissile.tasks.workers import Resource, Worker
 
 T = TypeVar("T")
 Body: TypeAlias = Awaitable[T] | Future[T] | Callable[[], Awaitable[T]] | Callable[[], T]

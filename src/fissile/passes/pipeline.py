@@ -3,33 +3,34 @@
 from collections.abc import Callable
 from functools import partial
 
+from fissile.analysis.accesses import Layouts
+from fissile.analysis.layouts import Layout
 from fissile.diagnostics import debug
 from fissile.diagnostics.debug import checking
 from fissile.ir.array import Program
-from fissile.ir.check import check
-from fissile.passes import fast_math
-from fissile.passes.accesses import Layouts
-from fissile.passes.chains import chain_stages, tile_steps
-from fissile.passes.compaction import fuse_filters
-from fissile.passes.complexes import split_complex
-from fissile.passes.elementary import Maths, expand
-from fissile.passes.flatten import flatten, flatten_reshaped
-from fissile.passes.fuse import Reasons, fuse, fuse_freely
-from fissile.passes.halves import widen_halves
-from fissile.passes.interchange import interchange
-from fissile.passes.monoids import monoids
-from fissile.passes.narrow import narrow_integers
-from fissile.passes.networks import pick_by_networks
-from fissile.passes.prune import prune
-from fissile.passes.registers import separate_tiles
-from fissile.passes.siblings import join_reductions, join_siblings
-from fissile.passes.simplify import simplify
-from fissile.passes.specialise import specialise
-from fissile.passes.spreading import spread_loops
-from fissile.passes.tiled_folds import separate_folds
-from fissile.passes.unroll import unroll
-from fissile.passes.updates import detach_updates, whole_updates
-from fissile.passes.variants import Layout, Variant
+from fissile.ir.array.check import check
+from fissile.passes.fusion.filters import fuse_filters
+from fissile.passes.fusion.horizontal import join_reductions, join_siblings
+from fissile.passes.fusion.tiled_folds import separate_folds
+from fissile.passes.fusion.tiles import chain_stages, tile_steps
+from fissile.passes.fusion.vertical import Reasons, fuse, fuse_freely
+from fissile.passes.legalise.complex_numbers import split_complex
+from fissile.passes.legalise.elementary import Maths, expand
+from fissile.passes.legalise.float16 import widen_halves
+from fissile.passes.legalise.sorting_networks import pick_by_networks
+from fissile.passes.loops.collapsing import flatten, flatten_reshaped
+from fissile.passes.loops.distribution import separate_tiles
+from fissile.passes.loops.in_place import detach_updates, whole_updates
+from fissile.passes.loops.interchange import interchange
+from fissile.passes.loops.parallelise import spread_loops
+from fissile.passes.loops.unroll import unroll
+from fissile.passes.simplify import fast_math
+from fissile.passes.simplify.algebraic import simplify
+from fissile.passes.simplify.dce import prune
+from fissile.passes.simplify.monoids import monoids
+from fissile.passes.simplify.narrowing import narrow_integers
+from fissile.passes.simplify.specialise import specialise
+from fissile.passes.simplify.variants import Variant
 
 Pass = Callable[[Program], Program]
 
@@ -116,7 +117,7 @@ def fused(program: Program, variant: Variant) -> Program:
 
 def _log(stage: str, program: Program) -> None:
     if debug.ir:
-        from fissile.ir.show import show
+        from fissile.ir.array.show import show
 
         debug.ir("%s:\n%s", stage, show(program))
 

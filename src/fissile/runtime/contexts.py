@@ -17,9 +17,9 @@ from fissile.ir.array import Program
 from fissile.ir.contents import Contents, Lent, aligned_empty
 from fissile.ir.types import DType
 from fissile.runtime import devices
-from fissile.runtime.gate import Gate, Ticket
-from fissile.runtime.recall import Recall
-from fissile.runtime.table import Table
+from fissile.runtime.bounded_cache import Table
+from fissile.runtime.expression_cache import Recall
+from fissile.runtime.in_flight import Gate, Ticket
 
 if TYPE_CHECKING:
     from fissile.lower.plan import Listings, Plan
@@ -206,8 +206,8 @@ def resolve(on: object) -> Context:
 
 def clear_cache() -> None:
     """Empties the kernel cache, on disk and in memory. Compiled functions keep their kernels."""
-    from fissile.backends import store
+    from fissile.backends import kernel_cache
 
     for context in list(_contexts):
         context._recall.clear()
-    store.clear()
+    kernel_cache.clear()

@@ -13,7 +13,7 @@ from fissile.backends.driver import Device, Unavailable
 class _Host(Device):
     @functools.cached_property
     def memory(self) -> int:  # type: ignore[override]
-        from fissile.backends.cpu import resources
+        from fissile.backends.host.os import resources
 
         return resources.memory()
 

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from fissile.backends.driver import DeviceArray, DeviceProgram
 from fissile.ir.array import UNKNOWN, Input, Program
+from fissile.ir.array.walk import postorder
 from fissile.ir.contents import Contents, Lent
 from fissile.ir.errors import Unsupported, at_line, located
 from fissile.ir.types import DType
-from fissile.ir.walk import postorder
 from fissile.lower.plan import line_of
 from fissile.runtime import workers
 from fissile.runtime.contexts import Context, Strategy

@@ -11,7 +11,7 @@ from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from selenium.webdriver.support.wait import WebDriverWait
 
 import fissile as fs
-from profiles import SOURCE, THREAD, made_up
+from support.profiles import SOURCE, THREAD, made_up
 
 pytestmark = pytest.mark.slow
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from profiles import SOURCE, THREAD, made_up
+from support.profiles import SOURCE, THREAD, made_up
 
 
 @pytest.fixture

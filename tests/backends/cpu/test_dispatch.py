@@ -6,10 +6,10 @@ import weakref
 import numpy as np
 import pytest
 
-import hand_plans
 from fissile.backends.cpu.dispatch import Dispatcher
 from fissile.ir import guards
 from fissile.ir.guards import ABSENT, Fetch, Guard
+from support import hand_plans
 
 X = np.arange(4.0)
 TYPES = float, np.ndarray, np.ndarray

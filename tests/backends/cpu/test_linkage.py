@@ -6,23 +6,24 @@ from pathlib import Path
 
 import numpy as np
 
-import hand_plans
 from fissile.backends.cpu import llvm
+from support import hand_plans
 
 _SCRIPT = """
-import sys, threading, numpy as np, hand_plans
+import sys, threading, numpy as np
+from support import hand_plans
 from fissile.backends import cpu
 kept = hand_plans.counting()([80, 10])
 cells = np.zeros(2, np.int64)
 threading.Thread(target=hand_plans.waiting(), args=([cells],), daemon=True).start()
 while not cells[0]:
     pass
-print(cpu.counters()["compiles"], "fissile.backends.cpu.native.entry" in sys.modules)
+print(cpu.counters()["compiles"], "fissile.backends.host.entry" in sys.modules)
 """
 
 
 def test_a_second_process_builds_nothing_and_both_exit_with_work_in_flight(tmp_path):
-    path = os.pathsep.join([str(Path(hand_plans.__file__).parent), *sys.path])
+    path = os.pathsep.join([str(Path(hand_plans.__file__).parents[1]), *sys.path])
     settings = os.environ | {"FISSILE_CACHE_DIR": str(tmp_path), "PYTHONPATH": path}
     command = [sys.executable, "-c", _SCRIPT]
     outputs = [subprocess.check_output(command, env=settings, timeout=60) for _ in range(2)]

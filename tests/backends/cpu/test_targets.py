@@ -4,9 +4,9 @@ import pytest
 
 from fissile.backends.cpu import llvm, targets
 from fissile.backends.cpu.emit import emit
-from fissile.backends.cpu.native.module import build
-from fissile.ir import kernel_check
+from fissile.backends.host.module import build
 from fissile.ir.errors import CompilerError
+from fissile.ir.kernel import check
 
 _ADD = "define <16 x float> @f(<16 x float> %x) { %y = fadd <16 x float> %x, %x\n ret <16 x float> %y }"  # noqa: E501
 
@@ -24,7 +24,7 @@ def test_each_level_compiles_to_its_own_registers(name, bits, register):
 @pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin"])
 def test_the_runtime_is_well_formed_and_compiles_for_aarch64(triple):
     module, target = build(), dataclasses.replace(targets.named("aarch64"), triple=triple)
-    kernel_check.check(module, "building the runtime")
+    check.check(module, "building the runtime")
     assert b"fs_dispatch" in llvm.object_code(emit(module, target), target)
 
 

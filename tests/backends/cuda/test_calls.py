@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-import standin
-from standin import counting
+from support import standin
+from support.standin import counting
 
 pytestmark = pytest.mark.usefixtures("stand_in")
 PLATE = np.random.default_rng(0).random((24, 40), np.float32)

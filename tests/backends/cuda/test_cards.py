@@ -7,7 +7,7 @@ from textwrap import dedent
 
 import pytest
 
-import standin
+from support import standin
 
 
 def output(code, environment):

@@ -5,7 +5,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from fissile.cli.bench import driver
+from fissile.bench import driver
 from fissile.cli.commands import app
 
 pytestmark = pytest.mark.slow

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-import standin
-from standin import counting
+from support import standin
+from support.standin import counting
 
 MIB = 1 << 20
 

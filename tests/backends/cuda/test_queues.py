@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import fissile as fs
-import standin
 from fissile.backends.gpu.queue import Copy, Fill, Launch, Signature
-from standin import counting
+from support import standin
+from support.standin import counting
 
 SOURCE = """
 extern "C" __global__ void add(long long* out, const long long* x, long long k) {

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from fissile.cli.bench import workloads
+from fissile.bench import workloads
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("card", [(0, 90), (1, 75)], ids=str)]
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-import standin
-from standin import counting
+from support import standin
+from support.standin import counting
 
 ITEMS = np.arange(6 * 40, dtype=np.float32).reshape(6, 40)
 KINDS = ["ByDLPack", "ByOldDLPack", "ByInterface"]
@@ -18,7 +18,7 @@ STATUS = 1024
 
 @pytest.fixture
 def peer(stand_in):
-    from standin import peer
+    from support.standin import peer
 
     return peer
 

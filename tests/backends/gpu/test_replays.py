@@ -7,7 +7,7 @@ import pytest
 
 import fissile as fs
 from fissile.backends.gpu.run import Run
-from standin import counting
+from support.standin import counting
 
 
 @pytest.fixture

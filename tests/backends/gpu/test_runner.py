@@ -5,7 +5,7 @@ import pytest
 
 import fissile as fs
 from fissile.backends.gpu.submitting import Submitter
-from gpu_programs import numbers, recurrence, relax
+from support.gpu_programs import numbers, recurrence, relax
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-import oclgrind
 from fissile.runtime import devices
+from support import oclgrind
 
 REFUSED = """
     try:

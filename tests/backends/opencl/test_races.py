@@ -2,8 +2,8 @@
 
 import pytest
 
-import oclgrind
-from gpu_programs import CASES
+from support import oclgrind
+from support.gpu_programs import CASES
 
 pytestmark = pytest.mark.slow
 SHARES = 3
@@ -11,7 +11,7 @@ SHARES = 3
 
 def checking(names):
     return (
-        "import fissile as fs, gpu_programs as g, oclgrind as o\n"
+        "import fissile as fs, support.gpu_programs as g, support.oclgrind as o\n"
         "assert 'Oclgrind' in fs.Context(o.ON).device.description\n"
         f"for name in {list(names)!r}: g.check(g.CASES[name], o.ON, o.THREADS)"
     )
@@ -23,13 +23,13 @@ def test_no_method_has_a_race_or_a_bad_access(share):
 
 
 def test_a_planted_missing_barrier_is_found():
-    planted = "from fissile.ir.kernel_gpu import GpuBuilder as B; B.barrier = lambda k: None\n"
+    planted = "from fissile.ir.kernel.gpu import GpuBuilder as B; B.barrier = lambda k: None\n"
     assert "data race at local memory" in oclgrind.races(planted + checking(["sum"]))
 
 
 def test_a_planted_access_past_the_end_is_found():
     planted = (
-        "from fissile.lower.gpu.runs import Run\n"
+        "from fissile.lower.gpu.vector_access import Run\n"
         "made = Run.__init__\n"
         "Run.__init__ = lambda run, lw, width, a, b: made(run, lw, width, a, b + 1)\n"
     )

@@ -8,14 +8,13 @@ from numpy.testing import assert_array_equal
 
 from fissile.backends import reference
 from fissile.ir import array as ir
-from fissile.ir import build
-from fissile.ir.array import TRUE, Index
-from fissile.ir.build import ONE, ZERO, const, prim
-from fissile.ir.check import check
+from fissile.ir.array import TRUE, Index, build
+from fissile.ir.array.build import ONE, ZERO, const, prim
+from fissile.ir.array.check import check
+from fissile.ir.array.show import show
 from fissile.ir.errors import CompilerError, message_site
-from fissile.ir.show import show
 from fissile.ir.types import C64, F32, F64, I8, I64, U8
-from ir_programs import (
+from support.ir_programs import (
     OUT_OF_RANGE,
     add,
     adder,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from traced import agrees_with_python, call, compiled, same, traced
+from support.traced import agrees_with_python, call, compiled, same, traced
 
 X = np.arange(1, 5, dtype=np.float32)
 NUMBERS = [(n,) for n in (-3, 0, 1, 2, 7)]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from traced import agrees_with_python, call, compiled, same, traced
+from support.traced import agrees_with_python, call, compiled, same, traced
 
 X = np.float32([3, 1, 4])
 TABLE = np.arange(12.0).reshape(4, 3)

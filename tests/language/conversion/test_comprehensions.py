@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from traced import agrees_with_python, call, traced
+from support.traced import agrees_with_python, call, traced
 
 X = np.array([[3.0, 1], [4, 1], [5, 9], [2, 6], [5, 3]])
 

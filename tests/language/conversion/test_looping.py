@@ -5,8 +5,8 @@ import pytest
 
 import fissile as fs
 from fissile.ir.array import For, While
-from fissile.ir.walk import postorder
-from traced import agrees_with_python, call, compiled, same, traced
+from fissile.ir.array.walk import postorder
+from support.traced import agrees_with_python, call, compiled, same, traced
 
 X = np.float32([3, 1, 4, 1, 5])
 CALLS = [(X, n) for n in (0, 1, 3, 5)]

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from random_python import function, outcome
-from traced import compiled
+from support.random_python import function, outcome
+from support.traced import compiled
 
 V = np.array([3, 0, 4, 1])
 

@@ -5,7 +5,7 @@ import traceback
 
 import pytest
 
-from traced import call, traced
+from support.traced import call, traced
 
 SOURCE = "def f(n):\n    return 1 if n > 0 else 2\n"
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import assert_same, sample
 from fissile.ir.array import Foreign
-from fissile.language import scope
 from fissile.language.operands import node_of
+from fissile.language.trace import scope
 from fissile.language.values import wrap
+from support.agreement import assert_same, sample
 
 
 def call(function, *args):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from plans import assembly, methods
+from support.plans import assembly, methods
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import assert_same
-from plans import assembly, floats, methods
+from support.agreement import assert_same
+from support.plans import assembly, floats, methods
 
 PROGRAMS = {
     "repeated pixels": lambda x: np.repeat(x, 2, axis=1) + 1,

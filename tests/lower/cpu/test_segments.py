@@ -3,7 +3,7 @@ from itertools import pairwise
 import numpy as np
 
 import fissile as fs
-from plans import kernels
+from support.plans import kernels
 
 
 def sums(x, offsets):

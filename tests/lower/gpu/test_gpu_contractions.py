@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import assert_same
-from gpu_programs import compose, lines, numbers, run
+from support.agreement import assert_same
+from support.gpu_programs import compose, lines, numbers, run
 
 
 def test_one_product_picks_its_tiles_and_pieces_by_the_sizes(gpu):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import assert_same
-from gpu_programs import cross, numbers, run
+from support.agreement import assert_same
+from support.gpu_programs import cross, numbers, run
 
 
 def box(n):

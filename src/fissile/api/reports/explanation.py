@@ -8,10 +8,10 @@ from fissile.api.reports.markup import Markup, fragment, source, tag
 from fissile.api.reports.stored import outside_kernels, stored_arrays
 from fissile.diagnostics.units import several
 from fissile.ir.array import Op
+from fissile.ir.array.nesting import Nesting
+from fissile.ir.array.node import Node
+from fissile.ir.array.show import outline
 from fissile.ir.errors import Line
-from fissile.ir.nesting import Nesting
-from fissile.ir.node import Node
-from fissile.ir.show import outline
 from fissile.lower.plan import Kernel
 from fissile.runtime.contexts import Strategy
 

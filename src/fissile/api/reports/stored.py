@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fissile.ir import array as ir
+from fissile.ir.array.nesting import Nesting
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import body_of
 from fissile.ir.errors import Line
-from fissile.ir.nesting import Nesting
-from fissile.ir.node import Node
-from fissile.ir.walk import body_of
 
 _CONTROL = (ir.Cond, ir.While, ir.For)
 _UNFUSED = {

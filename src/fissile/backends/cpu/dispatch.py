@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from fissile.backends.cpu import linkage
 from fissile.backends.cpu.executable import Control, Executable
-from fissile.backends.cpu.native.layouts import GUARD, MOST_GUARDS, PATH, FastPath, Form
+from fissile.backends.host.layouts import GUARD, MOST_GUARDS, PATH, FastPath, Form
 from fissile.diagnostics import debug
 from fissile.ir.guards import ABSENT, Fetch, Guard, Test
 

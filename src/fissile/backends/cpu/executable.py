@@ -12,13 +12,13 @@ import numpy as np
 
 from fissile.backends.cpu import linkage, llvm, manifests, slots, targets
 from fissile.backends.cpu.loaded import LoadedPlan
-from fissile.backends.cpu.native.layouts import CONTROL, Miss, NativeProgram
 from fissile.backends.fingerprint import Fingerprint, fingerprint, source_digest
+from fissile.backends.host.layouts import CONTROL, Miss, NativeProgram
 from fissile.diagnostics import debug, timeline
 from fissile.ir.array import Program
 from fissile.ir.errors import WRONG_VARIANT, compiling
 from fissile.lower.plan import Plan, line_of
-from fissile.lower.target import Target
+from fissile.schedule.cpu.target import Target
 
 #: All that stands between a traced program and its code.
 _COMPILER = ("ir", "passes", "lower", "backends/cpu", "backends/fingerprint.py")
@@ -99,7 +99,7 @@ class Executable:
     def __call__(self, args: Sequence[Any], control: Control | None = None) -> list[Any]:
         limits = (control or self.control).native
         if debug.GUARDED:
-            from fissile.backends.cpu.fenced import call_fenced
+            from fissile.backends.cpu.guard_pages import call_fenced
 
             call = functools.partial(self._call, limits)
             return call_fenced(call, self._converted(args), self.program.written)
@@ -158,7 +158,7 @@ class Executable:
         return llvm.cache_key(repr((self._fingerprint.digest, choices, compiler)), self.target)
 
     def _candidate(self, args: Sequence[Any], compiled: Sequence[Any]) -> Any:
-        from fissile.passes.variants import candidates
+        from fissile.passes.simplify.variants import candidates
 
         for variant in candidates(self.program, args, compiled):
             return variant

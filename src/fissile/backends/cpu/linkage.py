@@ -11,19 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fissile.backends import store
-from fissile.backends.cpu import cores, llvm, resources, targets
-from fissile.backends.cpu.native.layouts import SETTINGS
+from fissile.backends import kernel_cache
+from fissile.backends.cpu import llvm, targets
 from fissile.backends.fingerprint import source_digest
+from fissile.backends.host import cores
+from fissile.backends.host.layouts import SETTINGS
+from fissile.backends.host.os import resources
 from fissile.diagnostics import debug, timeline
 from fissile.ir.errors import Unsupported
-from fissile.lower.target import Target
+from fissile.schedule.cpu.target import Target
 
 if TYPE_CHECKING:
     from fissile.ir import kernel
 
 #: They stand for the runtime's text, which takes far longer to make.
-_RUNTIME_SOURCES = ("backends/cpu/native", "backends/cpu/emit", "lower/plan.py", "ir")
+_RUNTIME_SOURCES = ("backends/host", "backends/cpu/emit", "lower/plan.py", "ir")
 
 #: The functions of `fissile.lower.plan`.
 _FOR_PLANS = tuple(
@@ -144,13 +146,13 @@ def link(module: "kernel.Module", target: Target) -> tuple[llvm.Library, str]:
         if (library := link_stored(key)) is None:
             _counts["compiles"] += 1
             code = llvm.object_code(text, target)
-            store.save(key, code)
+            kernel_cache.save(key, code)
             library = llvm.Library(code, runtime().symbols, ["main"])
     return library, key
 
 
 def link_stored(key: str) -> llvm.Library | None:
-    if (code := store.load(key)) is None:
+    if (code := kernel_cache.load(key)) is None:
         return None
     _counts["cache_hits"] += 1
     return llvm.Library(code, runtime().symbols, ["main"])
@@ -165,13 +167,13 @@ def counters() -> dict[str, int]:
 def _runtime_code() -> bytes:
     target = targets.host()
     key = llvm.cache_key(f"{sys.version}{debug.GUARDED}{source_digest(*_RUNTIME_SOURCES)}", target)
-    code = store.load(key)
+    code = kernel_cache.load(key)
     if code is None:
         from fissile.backends.cpu.emit import emit
-        from fissile.backends.cpu.native.module import build
+        from fissile.backends.host.module import build
 
         code = llvm.object_code(emit(build(), target), target)
-        store.save(key, code)
+        kernel_cache.save(key, code)
     return code
 
 

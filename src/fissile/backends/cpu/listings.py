@@ -4,9 +4,9 @@ import functools
 import re
 
 from fissile.backends.cpu import llvm
-from fissile.ir import kernel_show
+from fissile.ir.kernel import show
 from fissile.lower.plan import Listings, Plan
-from fissile.lower.target import Target
+from fissile.schedule.cpu.target import Target
 
 
 def listings(plan: Plan, target: Target) -> Listings:
@@ -18,7 +18,7 @@ def listings(plan: Plan, target: Target) -> Listings:
 
     assembly = functools.cache(lambda: llvm.assembly(text(), target))
     return {
-        "ir": functools.partial(kernel_show.show, plan.module),
+        "ir": functools.partial(show.show, plan.module),
         "llvm": lambda number: _part(text(), number, r"^define [^\n]*@{name}\(.*?^}}"),
         "assembly": lambda number: _part(assembly(), number, r"^_?{name}:.*?(?={end})"),
     }

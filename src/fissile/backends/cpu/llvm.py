@@ -11,7 +11,7 @@ from typing import Any
 
 from fissile.backends.exiting import awaited
 from fissile.ir.errors import CompilerError
-from fissile.lower.target import Target
+from fissile.schedule.cpu.target import Target
 
 #: Held while compiling. A fork waits for it, so that a child never inherits half a compile.
 LOCK = threading.RLock()

@@ -7,14 +7,14 @@ import numpy as np
 from fissile.backends.cpu import linkage
 from fissile.backends.cpu.llvm import Library
 from fissile.backends.cpu.manifests import ForeignCall, Manifest, manifest_of
-from fissile.backends.cpu.native.layouts import CALL, CODE, CONTROL, Cause, NativeVariant
 from fissile.backends.cpu.reporting import Reporter
 from fissile.backends.cpu.slots import Slots, view
+from fissile.backends.host.layouts import CALL, CODE, CONTROL, Cause, NativeVariant
 from fissile.diagnostics import debug, timeline
 from fissile.ir.errors import WRONG_VARIANT, CompilerError, at_line
 from fissile.ir.types import I64
 from fissile.lower.plan import Plan
-from fissile.lower.target import Target
+from fissile.schedule.cpu.target import Target
 
 
 class LoadedPlan:

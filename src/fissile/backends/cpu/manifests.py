@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fissile.backends import store
+from fissile.backends import kernel_cache
 from fissile.backends.fingerprint import Fingerprint
 from fissile.ir import errors
 from fissile.ir.errors import WRONG_VARIANT, Line, Message, Site, message_site
@@ -79,11 +79,11 @@ def save(key: str, manifest: Manifest, program: Fingerprint) -> None:
         line(manifest.line),
         list(map(line, manifest.allocations)),
     )
-    store.save(key, repr(fields).encode())
+    kernel_cache.save(key, repr(fields).encode())
 
 
 def load(key: str, program: Fingerprint) -> Manifest | None:
-    if (data := store.load(key)) is None:
+    if (data := kernel_cache.load(key)) is None:
         return None
     code, sites, kernels, foreign, copies, last, allocations = ast.literal_eval(data.decode())
     lines, known = program.lines, [WRONG_VARIANT, *program.sites]

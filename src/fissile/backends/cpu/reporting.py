@@ -5,7 +5,7 @@ import struct
 
 from fissile.backends.cpu import linkage
 from fissile.backends.cpu.manifests import Manifest
-from fissile.backends.cpu.native.layouts import CALL, RECORD, Cause, Step
+from fissile.backends.host.layouts import CALL, RECORD, Cause, Step
 from fissile.diagnostics import debug, timeline, units
 from fissile.diagnostics.timeline import Activity
 from fissile.ir.errors import WRONG_VARIANT

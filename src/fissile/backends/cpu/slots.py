@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fissile.backends.cpu.native.layouts import ALIGNED, SIGNATURE, VALUE, WRITEABLE
+from fissile.backends.host.layouts import ALIGNED, SIGNATURE, VALUE, WRITEABLE
 from fissile.ir.array import Program
 from fissile.ir.types import BOOL, C128, F64, I64, DType, part_type
 

@@ -4,7 +4,7 @@ import functools
 import os
 from pathlib import Path
 
-from fissile.lower.target import Target
+from fissile.schedule.cpu.target import Target
 
 _X86_TRIPLE, _ARM_TRIPLE = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 _AVX2 = "sse2 sse3 ssse3 sse4.1 sse4.2 popcnt avx avx2 fma f16c bmi bmi2 lzcnt movbe"

@@ -19,7 +19,7 @@ from fissile.backends.cuda.streams import Alarm, Stream
 from fissile.backends.driver import DeviceArray, Driver
 from fissile.backends.gpu.queue import GpuDriver, Kernel, Queue, Signature
 from fissile.ir.types import DType
-from fissile.lower.gpu.target import cuda_target
+from fissile.schedule.gpu.target import cuda_target
 
 
 class CudaDriver(GpuDriver):

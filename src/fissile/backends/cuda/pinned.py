@@ -15,8 +15,8 @@ import numpy as np
 from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
-from fissile.backends.cpu import resources
 from fissile.backends.cuda.calls import SUCCESS
+from fissile.backends.host.os import resources
 
 #: Of the host's memory: the most that is ever locked.
 _SHARE = 1 / 8

@@ -9,9 +9,9 @@ the host waits for nothing. Only a host step that uses `r` makes the host read t
 from collections.abc import Container, Iterable
 
 from fissile.ir import kernel
-from fissile.ir.builder import Value
 from fissile.ir.kernel import Block, Function, Statement
-from fissile.ir.kernel_gpu import Launch
+from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.gpu import Launch
 from fissile.ir.types import POINTER
 
 

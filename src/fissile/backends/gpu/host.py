@@ -17,10 +17,10 @@ import numpy as np
 from fissile.backends.gpu.flow import Flow
 from fissile.backends.gpu.source import KernelSource
 from fissile.ir import kernel
-from fissile.ir.builder import Cell, Value
 from fissile.ir.errors import CompilerError
 from fissile.ir.kernel import Block, Function, Statement
-from fissile.ir.kernel_gpu import Launch
+from fissile.ir.kernel.builder import Cell, Value
+from fissile.ir.kernel.gpu import Launch
 from fissile.ir.prims import evaluate
 from fissile.ir.types import BOOL, F32, F64, I64, POINTER, U64, DType, signed
 

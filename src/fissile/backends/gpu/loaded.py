@@ -3,7 +3,7 @@
 import functools
 import hashlib
 
-from fissile.backends import store
+from fissile.backends import kernel_cache
 from fissile.backends.counts import count
 from fissile.backends.exiting import awaited
 from fissile.backends.gpu.flow import Flow
@@ -11,10 +11,10 @@ from fissile.backends.gpu.host import HostSteps
 from fissile.backends.gpu.queue import GpuDriver, Kernel
 from fissile.backends.gpu.source import Source
 from fissile.diagnostics import debug
-from fissile.ir import kernel_show
 from fissile.ir.array import Program
-from fissile.lower.gpu.target import GpuTarget
+from fissile.ir.kernel import show
 from fissile.lower.plan import Listings, Plan
+from fissile.schedule.gpu.target import GpuTarget
 
 
 class Code:
@@ -37,7 +37,7 @@ class Code:
             return driver.disassemble(preamble + self.kernel_text(number))[name]
 
         return {
-            "ir": functools.partial(kernel_show.show, self.plan.module),
+            "ir": functools.partial(show.show, self.plan.module),
             driver.gpu.backend: self.kernel_text,
             **{name: functools.partial(lower_form, name) for name in driver.lower_forms},
         }
@@ -76,12 +76,12 @@ class LoadedPlan:
 
 def _kernels(source: Source, driver: GpuDriver) -> list[Kernel]:
     key = f"{driver.toolchain} {hashlib.sha256(source.text.encode()).hexdigest()}"
-    binary = store.load(key)
+    binary = kernel_cache.load(key)
     count("compiles" if binary is None else "cache_hits")
     if binary is None:
         with awaited():
             binary = driver.compile(source.text)
-        store.save(key, binary)
+        kernel_cache.save(key, binary)
     signatures = [signature for signature, _ in source.distinct.values()]
     with awaited(patience=10):  # a driver may compile here, or wait for an endless kernel
         linked = dict(zip(signatures, driver.link(binary, signatures), strict=True))

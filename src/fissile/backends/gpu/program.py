@@ -13,7 +13,7 @@ from fissile.ir.array import Program
 from fissile.ir.errors import WRONG_VARIANT, compiling
 from fissile.lower.gpu import lower
 from fissile.lower.plan import Listings, Plan, line_of
-from fissile.passes.variants import Variant, candidates
+from fissile.passes.simplify.variants import Variant, candidates
 
 
 class GpuProgram(DeviceProgram):

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fissile.backends.driver import Buffer, DeviceProgram, Driver
 from fissile.ir.array import Program
-from fissile.lower.gpu.target import STATUS_BYTES as STATUS_BYTES
-from fissile.lower.gpu.target import GpuTarget
+from fissile.schedule.gpu.target import STATUS_BYTES as STATUS_BYTES
+from fissile.schedule.gpu.target import GpuTarget
 
 
 class Signature(NamedTuple):

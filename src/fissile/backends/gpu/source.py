@@ -4,22 +4,18 @@ from typing import NamedTuple
 
 from fissile.backends.gpu import dialects
 from fissile.backends.gpu.flow import Flow
+from fissile.backends.gpu.instruction_selection import CONVERSIONS, SPELLINGS, from_bits
 from fissile.backends.gpu.queue import Signature
-from fissile.backends.gpu.spelling import (
-    CONVERSIONS,
-    SPELLINGS,
-    from_bits,
-)
 from fissile.backends.gpu.text import KernelText, Unit, stored_name
-from fissile.ir import kernel, kernel_gpu
-from fissile.ir.builder import Value
+from fissile.ir import kernel
 from fissile.ir.errors import CompilerError
-from fissile.ir.kernel import Block, Statement
-from fissile.ir.kernel_gpu import Launch
+from fissile.ir.kernel import Block, Statement, gpu
+from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.gpu import Launch
 from fissile.ir.types import F16, F32, I64, POINTER
 from fissile.lower.gpu.state import SITE, VALUES
-from fissile.lower.gpu.target import GpuTarget
 from fissile.lower.plan import Plan
+from fissile.schedule.gpu.target import GpuTarget
 
 _USERS = {"fs_retain": 1, "fs_release": -1, "fs_is_unique": 0}
 
@@ -54,13 +50,13 @@ class _Kernel(KernelText):
 
     def __init__(self, source: Source, launch: Launch) -> None:
         super().__init__(source, launch)
-        self.heap = kernel_gpu.allocates(launch)
+        self.heap = gpu.allocates(launch)
         steps = list(kernel.statements(launch.body))
         fails = any(isinstance(step, kernel.Fail) and step.site is not None for step in steps)
         gives = any(isinstance(s, kernel.Store) and s.pointer in source.flow.slots for s in steps)
         self.can_fail = self.heap or fails
         self.mirrors = self.d.mirrors and (fails or gives)
-        self.together = any(map(kernel_gpu.waits, steps))
+        self.together = any(map(gpu.waits, steps))
         self.slots: dict[Statement, str] = {}
         self.declarations: dict[str, None] = {}
         self.attempts, self.on_failure = 0, "return;"
@@ -117,7 +113,7 @@ class _Kernel(KernelText):
         # Few threads run, so that the heap need not grow with the work.
         self.define(launch.grid, "blocks")
         block = self.name(launch.block)
-        last = [kernel_gpu.Barrier()] * self.together
+        last = [gpu.Barrier()] * self.together
         self.nested(
             f"for (i64 {block} = {d.block}; {block} < blocks; {block} += {d.grid})",
             [*launch.body, *last],
@@ -170,9 +166,9 @@ class _Kernel(KernelText):
                 self.nested("while (true)", body)
             case kernel.Leave(stay):
                 self.say(f"if (!{name(stay)}) break;")
-            case kernel_gpu.Barrier():
+            case gpu.Barrier():
                 self.say(self.d.barrier)
-            case kernel_gpu.Attempt(body):
+            case gpu.Attempt(body):
                 self._attempt(body)
             case kernel.Fail(site, values):
                 self._fail(site, values)

@@ -4,19 +4,14 @@ import numpy as np
 
 from fissile.backends.gpu import dialects
 from fissile.backends.gpu.flow import Flow
-from fissile.backends.gpu.spelling import (
-    Term,
-    from_bits,
-    literal,
-    to_bits,
-)
+from fissile.backends.gpu.instruction_selection import Term, from_bits, literal, to_bits
 from fissile.ir import kernel
-from fissile.ir.builder import Cell, Value
 from fissile.ir.errors import Unsupported, at_line
-from fissile.ir.kernel_gpu import Launch
+from fissile.ir.kernel.builder import Cell, Value
+from fissile.ir.kernel.gpu import Launch
 from fissile.ir.types import BOOL, F64, POINTER, DType, short_name, unsigned
-from fissile.lower.gpu.target import GpuTarget
 from fissile.lower.plan import Plan
+from fissile.schedule.gpu.target import GpuTarget
 
 
 class Unit:

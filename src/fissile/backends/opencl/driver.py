@@ -21,7 +21,7 @@ from fissile.backends.gpu.waiting import wait_until
 from fissile.ir.contents import aligned_empty
 from fissile.ir.errors import CompilerError
 from fissile.ir.types import U8
-from fissile.lower.gpu.target import GpuTarget
+from fissile.schedule.gpu.target import GpuTarget
 
 FORKED = (
     "OpenCL cannot be used in a forked child of a process that has used it: start the child with "

@@ -9,7 +9,7 @@ import pyopencl as cl
 from fissile.backends.driver import Device, Driver, Unavailable
 from fissile.backends.opencl.driver import OpenClDriver, require_same_process
 from fissile.ir.types import C128, F64
-from fissile.lower.gpu.target import GpuTarget
+from fissile.schedule.gpu.target import GpuTarget
 
 _NONE = (
     "no OpenCL driver offers a device: install the one from your GPU's maker, "

@@ -8,8 +8,8 @@ import numpy as np
 from fissile.backends import cancellation
 from fissile.backends.reference.values import Arrays, Column, Space, fault, join, spread, take
 from fissile.ir.array import Lambda, Op, Program
-from fissile.ir.nesting import Nesting
-from fissile.ir.node import Node
+from fissile.ir.array.nesting import Nesting
+from fissile.ir.array.node import Node
 
 #: The most elements that the arrays of one node may hold across several items.
 _MOST_ELEMENTS = 1 << 22

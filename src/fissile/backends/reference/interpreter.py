@@ -20,8 +20,8 @@ from fissile.backends.reference.values import (
 )
 from fissile.ir import array as ir
 from fissile.ir import prims
+from fissile.ir.array.node import Node
 from fissile.ir.errors import Site, located
-from fissile.ir.node import Node
 from fissile.ir.types import I64
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import fissile as fs
-from fissile.cli.errors import CommandError
 from fissile.cli.selftest.checks import GROUPS, Check, Data, checks, sample
 from fissile.diagnostics.units import several
+from fissile.diagnostics.usage import CommandError
 from fissile.ir.types import ELEMENT_TYPES, DType
 
 #: In units of a type's precision. NumPy's own functions are a few of them from the truth.

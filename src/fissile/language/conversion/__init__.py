@@ -4,7 +4,7 @@
 `operators`, with `liveness` to say which variables matter after it. When the call is made,
 `branching` and `looping` run a compile-time condition as Python does. They trace a run-time one,
 and carry whatever a `snapshot` shows that it assigned. `callees` follows calls into helpers, and
-gives the `substitutes` of functions that take no run-time values. Every read passes through
-`reads`, which has `watching` and `unconverted` guard what comes from outside, by its `kinds`.
+gives the `overloads` of functions that take no run-time values. Every read passes through
+`reads`, which has `guard_recording` and `unconverted` guard what is outside, by its `kinds`.
 `buffers` turns a NumPy array into an `Acc` when the running program must write it.
 """

@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from fissile.ir.build import prim
+from fissile.ir.array.build import prim
 from fissile.ir.errors import Unsupported
-from fissile.language import scope
-from fissile.language.branches import Side, join, pass_over, truth
-from fissile.language.conversion.outcomes import (
+from fissile.language.conversion.exit_flags import (
     ONWARD,
     RESULT,
     Assignments,
@@ -18,9 +16,11 @@ from fissile.language.conversion.outcomes import (
     Variables,
 )
 from fissile.language.conversion.snapshot import Slot, Snapshot
-from fissile.language.layouts import Capture, Key
-from fissile.language.nests import Choice
-from fissile.language.scope import mistake
+from fissile.language.pytrees import Choice
+from fissile.language.trace import scope
+from fissile.language.trace.branches import Side, join, pass_over, truth
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.type_join import Capture, Key
 from fissile.language.values import Value, weak_scalar
 
 #: A block returns None if it ran to its end. An empty one is itself None.

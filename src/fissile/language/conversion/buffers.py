@@ -12,19 +12,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fissile.ir import build
-from fissile.ir.array import TRUE, Input
-from fissile.ir.build import prim
+from fissile.ir.array import TRUE, Input, build
+from fissile.ir.array.build import prim
+from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
-from fissile.ir.node import Node, Nodes
-from fissile.language import scope
-from fissile.language.data import element_type
-from fissile.language.inputs import Source, lent
-from fissile.language.scope import mistake
-from fissile.language.storage import Moment
-from fissile.language.tiles import Tile
+from fissile.language.interop.data import element_type
+from fissile.language.mutation.storage import Moment
+from fissile.language.mutation.tiles import Tile
+from fissile.language.mutation.views import unravel, view_of
+from fissile.language.trace import scope
+from fissile.language.trace.inputs import Source, lent
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc
-from fissile.language.views import unravel, view_of
 
 #: Longer containers, and deeper ones, are not searched for arrays.
 _MOST_ITEMS, _DEEPEST = 256, 3

@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.errors import Unsupported
-from fissile.language import compressed, scope
 from fissile.language.conversion import buffers, reads, sources
 from fissile.language.conversion.comprehensions import as_given
+from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
 from fissile.language.conversion.rewriting import rewrite
 from fissile.language.conversion.sequences import Indexed
 from fissile.language.conversion.snapshot import require_fresh
-from fissile.language.conversion.substitutes import SUBSTITUTES, stands_for
-from fissile.language.nests import Choice
+from fissile.language.interop import compressed
 from fissile.language.notation import METHODS, NUMPY
 from fissile.language.operands import use
-from fissile.language.raises import OPERATORS
-from fissile.language.scope import mistake
+from fissile.language.pytrees import Choice
+from fissile.language.trace import scope
+from fissile.language.trace.raises import OPERATORS
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Value
 
 #: Holds the module `operators`, which fills it, since that imports this one.

@@ -13,8 +13,8 @@ from fissile.language.conversion.unrolling import unrolled
 from fissile.language.indices import checked_shape
 from fissile.language.notation import METHODS
 from fissile.language.operands import Deferred
-from fissile.language.scope import mistake
-from fissile.language.tabulate import tabulate
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.tabulate import tabulate
 from fissile.language.values import Acc, Exp
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from fissile.language.conversion import syntax
-from fissile.language.raises import OPERATORS
+from fissile.language.trace.raises import OPERATORS
 
 #: The names of the functions that hold blocks start with this.
 BLOCK = "_fs_block"

@@ -12,8 +12,8 @@ import numpy as np
 
 from fissile.ir.guards import Fetch, Test, fetched, same_items
 from fissile.ir.types import ELEMENT_TYPES, DType
-from fissile.language import compressed
-from fissile.language.data import Array, as_numpy, elsewhere
+from fissile.language.interop import compressed
+from fissile.language.interop.data import Array, as_numpy, elsewhere
 from fissile.language.operands import WEAK_TYPES
 from fissile.language.values import Value
 

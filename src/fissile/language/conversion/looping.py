@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from fissile.ir.array import Lambda
+from fissile.ir.array.node import Nodes
 from fissile.ir.errors import Unsupported
-from fissile.ir.node import Nodes
 from fissile.language.conversion import unrolling
 from fissile.language.conversion.branching import (
     Block,
@@ -21,7 +21,7 @@ from fissile.language.conversion.branching import (
     run,
     sequel,
 )
-from fissile.language.conversion.outcomes import (
+from fissile.language.conversion.exit_flags import (
     ONWARD,
     RESULT,
     Assignments,
@@ -33,9 +33,9 @@ from fissile.language.conversion.outcomes import (
 from fissile.language.conversion.sequences import Indexed, indexed
 from fissile.language.conversion.snapshot import Slot, Snapshot, require_fresh
 from fissile.language.conversion.unrolling import Unrolling
-from fissile.language.layouts import Capture, Key, capture
-from fissile.language.loops import Loop
 from fissile.language.operands import node_of
+from fissile.language.trace.loops import Loop
+from fissile.language.trace.type_join import Capture, Key, capture
 from fissile.language.values import Exp, Value
 
 _COUNT = "the number of steps"

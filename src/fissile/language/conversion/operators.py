@@ -26,17 +26,17 @@ from fissile.language.conversion.branching import (
 from fissile.language.conversion.buffers import note
 from fissile.language.conversion.callees import attribute, callee, is_run_time
 from fissile.language.conversion.comprehensions import listed, mapped
+from fissile.language.conversion.exit_flags import Exit, Outcome, Variables
 from fissile.language.conversion.looping import for_, while_
-from fissile.language.conversion.outcomes import Exit, Outcome, Variables
 from fissile.language.conversion.reads import UNBOUND, read_closure, read_local, read_subject
 from fissile.language.conversion.reducing import reduction
 from fissile.language.conversion.sequences import unpacked
 from fissile.language.conversion.snapshot import variables_of
-from fissile.language.nests import DROP
 from fissile.language.notation import METHODS
 from fissile.language.operands import use
-from fissile.language.raises import Field, Text, catching, is_reportable
-from fissile.language.scope import mistake
+from fissile.language.pytrees import DROP
+from fissile.language.trace.raises import Field, Text, catching, is_reportable
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Value
 
 __all__ = [

@@ -11,11 +11,11 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from fissile.ir.guards import ABSENT, Fetch, fetched
-from fissile.language import scope
 from fissile.language.conversion import buffers, kinds, unconverted
-from fissile.language.conversion.watching import Place, Watch, is_of_trace, part_name
+from fissile.language.conversion.guard_recording import Place, Watch, is_of_trace, part_name
 from fissile.language.operands import node_of
-from fissile.language.scope import mistake
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Value
 
 _UNBOUND = "cannot access the variable `{}` where it has no value"

@@ -9,12 +9,12 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from fissile.language import scope
 from fissile.language.conversion.branching import NO_VARIABLES, choose, if_, negation, test
-from fissile.language.conversion.outcomes import Exit, Outcome
-from fissile.language.conversion.substitutes import extreme
+from fissile.language.conversion.exit_flags import Exit, Outcome
+from fissile.language.conversion.overloads import extreme
 from fissile.language.optional import is_none
-from fissile.language.scope import mistake
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
 
 #: Runs the comprehension's loops, and hands each element to its argument.
 Loops: TypeAlias = Callable[[Callable[[Any], Outcome | None]], Outcome]

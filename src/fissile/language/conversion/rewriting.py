@@ -32,7 +32,7 @@ from fissile.language.conversion.expressions import (
 from fissile.language.conversion.liveness import Live, Liveness
 from fissile.language.conversion.sources import Definition, future_flags
 from fissile.language.conversion.syntax import Block
-from fissile.language.raises import OPERATORS
+from fissile.language.trace.raises import OPERATORS
 
 _OUTCOME = "_fs_outcome"
 _IN_PLACE = {

@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from fissile.ir import build
-from fissile.ir.array import Const
-from fissile.ir.build import ONE, ZERO, prim
+from fissile.ir.array import Const, build
+from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.errors import Unsupported
-from fissile.language import scope
 from fissile.language.conversion.branching import choose, test
-from fissile.language.data import Array
 from fissile.language.indices import checked_index, integer
-from fissile.language.loops import trips
+from fissile.language.interop.data import Array
+from fissile.language.mutation.views import unravel
 from fissile.language.operands import WEAK_TYPES, use
-from fissile.language.scope import mistake
+from fissile.language.trace import scope
+from fissile.language.trace.loops import trips
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp, weak_scalar
-from fissile.language.views import unravel
 
 #: A run-time index into a list of arrays or records costs a branch for each item.
 MOST_CHOICES = 64

@@ -13,14 +13,14 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from fissile.ir.errors import Unsupported
-from fissile.language import scope
 from fissile.language.conversion import buffers
 from fissile.language.conversion.kinds import ATOMS
 from fissile.language.conversion.reads import UNBOUND, Doubtful
 from fissile.language.conversion.sources import nested_codes
-from fissile.language.nests import Choice
-from fissile.language.raises import OPERATORS
-from fissile.language.scope import mistake
+from fissile.language.pytrees import Choice
+from fissile.language.trace import scope
+from fissile.language.trace.raises import OPERATORS
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Value
 
 _HERE = os.path.dirname(__file__) + os.sep

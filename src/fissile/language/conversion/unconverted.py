@@ -10,10 +10,10 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from fissile.ir.guards import ABSENT, Fetch, fetched
-from fissile.language import scope
 from fissile.language.conversion import kinds
+from fissile.language.conversion.guard_recording import Place, Watch, is_of_trace, part_name
 from fissile.language.conversion.sources import nested_codes
-from fissile.language.conversion.watching import Place, Watch, is_of_trace, part_name
+from fissile.language.trace import scope
 
 #: The owner, how to fetch from it, the key, and the name.
 _Read = tuple[Place, Fetch, Any, str]

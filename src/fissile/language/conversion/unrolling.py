@@ -6,18 +6,17 @@ from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from typing import Any
 
-from fissile.ir import build
-from fissile.ir.affine import difference
-from fissile.ir.array import Affine, After, Const, Generate, Index, Lambda, Op, Prim, Var
+from fissile.ir.array import Affine, After, Const, Generate, Index, Lambda, Op, Prim, Var, build
+from fissile.ir.array.affine import difference
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import body_of
 from fissile.ir.errors import Unsupported
-from fissile.ir.node import Node
 from fissile.ir.types import BOOL, I64
-from fissile.ir.walk import body_of
-from fissile.language import scope
 from fissile.language.broadcasting import read
 from fissile.language.conversion.snapshot import require_fresh
-from fissile.language.limits import MOST_STEPS, MOST_VALUES, values_so_far
-from fissile.language.scope import mistake
+from fissile.language.trace import scope
+from fissile.language.trace.limits import MOST_STEPS, MOST_VALUES, values_so_far
+from fissile.language.trace.scope import mistake
 
 #: A longer loop becomes a run-time one, if it can; and so does one that takes its nest past this.
 LONG, LONG_NEST = 32, 4096

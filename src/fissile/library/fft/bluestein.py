@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
-from fissile.language.control import cond, for_loop
-from fissile.language.producers import compute, generate
-from fissile.library.elements import where
+from fissile.language.ops.control import cond, for_loop
+from fissile.language.ops.producers import compute, generate
+from fissile.library.elementwise.elements import where
+from fissile.library.elementwise.ufuncs import conj, minimum
 from fissile.library.fft.factors import is_smooth, smooth_from
 from fissile.library.fft.roots import root
 from fissile.library.fft.stockham import MANY_ROWS, laid_out, transform_smooth, transposed
-from fissile.library.joining import stack
-from fissile.library.ufuncs import conj, minimum
+from fissile.library.shape.joining import stack
 
 
 def transform(x: Any, rank: int) -> Any:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from fissile.ir.types import I64
-from fissile.language.control import while_loop
-from fissile.library.elements import astype, where
-from fissile.library.ufuncs import minimum, sqrt
+from fissile.language.ops.control import while_loop
+from fissile.library.elementwise.elements import astype, where
+from fissile.library.elementwise.ufuncs import minimum, sqrt
 
 #: A pass costs its radix in products for each item. Up to this one, memory is what takes the time.
 _RADIX = 16

@@ -6,17 +6,17 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from fissile.ir.types import F64
-from fissile.language import scope
-from fissile.language.data import element_type
 from fissile.language.indices import checked_axes, integer
+from fissile.language.interop.data import element_type
 from fissile.language.operands import operand
-from fissile.language.producers import generate
-from fissile.language.scope import mistake
+from fissile.language.ops.producers import generate
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp
+from fissile.library.argument_checks import demand
 from fissile.library.arrays import as_array, require_no_device
-from fissile.library.demands import demand
-from fissile.library.elements import astype, where
-from fissile.library.repetition import roll
+from fissile.library.elementwise.elements import astype, where
+from fissile.library.shape.repetition import roll
 
 
 @scope.one_operation()

@@ -3,14 +3,14 @@
 from typing import Any
 
 from fissile.ir.types import complex_type
-from fissile.language.control import cond
-from fissile.language.producers import generate
-from fissile.library.elements import astype, where
+from fissile.language.ops.control import cond
+from fissile.language.ops.producers import generate
+from fissile.library.elementwise.elements import astype, where
+from fissile.library.elementwise.ufuncs import conj
 from fissile.library.fft.bluestein import transform
 from fissile.library.fft.roots import from_parts, root
 from fissile.library.fft.stockham import laid_out
-from fissile.library.joining import concat, stack
-from fissile.library.ufuncs import conj
+from fissile.library.shape.joining import concat, stack
 
 
 def _butterflies(own: Any, mirrored: Any, n: Any) -> Any:

@@ -11,18 +11,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from fissile.ir import build
-from fissile.ir.node import Nodes
-from fissile.language.control import cond, for_loop, while_loop
+from fissile.ir.array import build
+from fissile.ir.array.node import Nodes
+from fissile.language.mutation.places import remap
+from fissile.language.mutation.views import reshape_node
 from fissile.language.operands import node_of
-from fissile.language.places import remap
-from fissile.language.producers import compute, generate
+from fissile.language.ops.control import cond, for_loop, while_loop
+from fissile.language.ops.producers import compute, generate
 from fissile.language.values import Acc, Exp
-from fissile.language.views import reshape_node
-from fissile.library.elements import where
+from fissile.library.elementwise.elements import where
 from fissile.library.fft.factors import near_root, radix
 from fissile.library.fft.roots import from_parts, root
-from fissile.library.products import contract
+from fissile.library.products.matmul import contract
 
 #: So many rows give the lanes enough to run along, once they are columns.
 MANY_ROWS = 32

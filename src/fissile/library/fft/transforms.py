@@ -9,20 +9,20 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from fissile.ir.types import C64, F16, F64, part_type
-from fissile.language import scope
-from fissile.language.control import cond
 from fissile.language.indices import checked_axes, integer, several
-from fissile.language.producers import generate
-from fissile.language.scope import mistake
+from fissile.language.ops.control import cond
+from fissile.language.ops.producers import generate
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp
+from fissile.library.argument_checks import checked, demand, with_kind
 from fissile.library.arrays import as_array, one_of
-from fissile.library.demands import checked, demand, with_kind
-from fissile.library.elements import astype, where
+from fissile.library.elementwise.elements import astype, where
+from fissile.library.elementwise.ufuncs import maximum, sqrt
 from fissile.library.fft.bluestein import transform
 from fissile.library.fft.reals import half_spectrum, real_signal
 from fissile.library.fft.roots import from_parts
-from fissile.library.manipulation import moveaxis
-from fissile.library.ufuncs import maximum, sqrt
+from fissile.library.shape.manipulation import moveaxis
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 Axes: TypeAlias = Sequence[int] | None

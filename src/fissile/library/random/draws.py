@@ -7,19 +7,20 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fissile.ir.types import F32, F64, I64, U64, DType
-from fissile.language import producers, scope
-from fissile.language.data import element_type
 from fissile.language.indices import checked_shape
+from fissile.language.interop.data import element_type
 from fissile.language.operands import constant, operand, type_of
-from fissile.language.scope import mistake
+from fissile.language.ops import producers
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp, Value
-from fissile.library import reductions
-from fissile.library.demands import demand, with_kind
-from fissile.library.elements import astype, where
-from fissile.library.manipulation import broadcast_to
+from fissile.library.argument_checks import demand, with_kind
+from fissile.library.elementwise.elements import astype, where
 from fissile.library.random.gaussian import gaussian
 from fissile.library.random.keys import Use, block, checked_key
 from fissile.library.random.philox import WORD
+from fissile.library.reductions import basic
+from fissile.library.shape.manipulation import broadcast_to
 
 
 def _draw(key: Any, shape: Any, item: Callable[[Any, Any], Any]) -> Any:
@@ -76,9 +77,9 @@ def integers(key: Any, low: Any, high: Any = None, shape: Any = (), dtype: DType
     wanted = _checked_type(dtype, "iu", "integers")
     low, high = map(_bound, (0, low) if high is None else (low, high))
     limits = np.iinfo(wanted)
-    demand(reductions.all(low < high), "there are no integers to draw: `low` must be below `high`")
+    demand(basic.all(low < high), "there are no integers to draw: `low` must be below `high`")
     fits = (low >= limits.min) & (high - 1 <= limits.max)
-    demand(reductions.all(fits), f"`low` or `high` is out of bounds for {wanted}")
+    demand(basic.all(fits), f"`low` or `high` is out of bounds for {wanted}")
     bits = _draw(key, shape, lambda *halves: halves)
     first, last = [
         broadcast_to(

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.types import F32, F64, DType
-from fissile.library.elements import astype
-from fissile.library.ufuncs import sqrt
+from fissile.library.elementwise.elements import astype
+from fissile.library.elementwise.ufuncs import sqrt
 
 #: The terms of each series that leave a remainder below the type's rounding.
 _LOG_TERMS = {F32: 5, F64: 10}

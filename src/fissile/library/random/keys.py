@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.types import U64
-from fissile.language import producers, scope
 from fissile.language.operands import constant, operand, type_of
-from fissile.language.scope import mistake
+from fissile.language.ops import producers
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Value
-from fissile.library.demands import with_kind
-from fissile.library.elements import astype
+from fissile.library.argument_checks import with_kind
+from fissile.library.elementwise.elements import astype
 from fissile.library.random.philox import philox
 
 

@@ -1,8 +1,9 @@
 """Lowering for CPUs: the whole plan, host steps included, becomes one native function."""
 
 from fissile.diagnostics.debug import checking
-from fissile.ir import array, kernel_check
+from fissile.ir import array
 from fissile.ir.array import Program
+from fissile.ir.kernel import check
 from fissile.lower import control
 from fissile.lower.arguments import lower_program
 from fissile.lower.cpu.bounds import lower_bounded
@@ -19,14 +20,14 @@ from fissile.lower.cpu.tiles.stencils import lower_stencils, lower_timesteps
 from fissile.lower.foreign import lower_foreign
 from fissile.lower.plan import Plan, line_of
 from fissile.lower.scalars import SCALARS
-from fissile.lower.target import Target
-from fissile.passes.backends import for_backend
-from fissile.passes.chains import is_revisit
-from fissile.passes.elementary import Maths
-from fissile.passes.fuse import Reasons
+from fissile.passes.fusion.tiled_folds import own_loops
+from fissile.passes.fusion.tiles import is_revisit
+from fissile.passes.fusion.vertical import Reasons
+from fissile.passes.legalise.elementary import Maths
 from fissile.passes.pipeline import layouts_of, optimise, to_machine_arithmetic
-from fissile.passes.tiled_folds import own_loops
-from fissile.passes.variants import Variant
+from fissile.passes.simplify.backends import for_backend
+from fissile.passes.simplify.variants import Variant
+from fissile.schedule.cpu.target import Target
 
 
 def _lower_chain(lw: Lowering, op: array.Chain) -> Item:
@@ -72,5 +73,5 @@ def lower(program: Program, variant: Variant, fast_math: bool, target: Target) -
     plan.program, plan.stored = optimised, reasons[::-1]
     plan.line = line_of(program)
     if checking():
-        kernel_check.check(plan.module, "lower")
+        check.check(plan.module, "lower")
     return plan

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fissile.ir import array as ir
-from fissile.ir.build import unpinned
-from fissile.ir.builder import Value
+from fissile.ir.array.build import unpinned
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I32, U64
 from fissile.lower.scalars import SCALARS
 from fissile.lower.state import Lowering, Place

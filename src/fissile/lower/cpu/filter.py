@@ -1,14 +1,13 @@
 """`Filter`: each block is packed into a tile, and copied out after the items kept before it."""
 
-from fissile.ir import build
-from fissile.ir.array import Filter, Index, IndexVar
-from fissile.ir.builder import Value
+from fissile.ir.array import Filter, Index, IndexVar, build
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I64
 from fissile.lower import buffers
-from fissile.lower.cpu.relay import Relay
+from fissile.lower.cpu.chained_scan import Relay
 from fissile.lower.cpu.state import Buffer, Lowering
-from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.traversal import Traversal
+from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.writer import Writer, streams
 
 

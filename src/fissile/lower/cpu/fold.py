@@ -5,15 +5,15 @@ logarithm of the length. Blocks and tasks follow from the length alone: the bits
 the threads.
 """
 
+from fissile.analysis.accesses import GATHERED, last_index, per_item, read_cost, reads_in
 from fissile.ir.array import Fold, Lambda
-from fissile.ir.builder import Value
-from fissile.ir.walk import body_of
+from fissile.ir.array.walk import body_of
+from fissile.ir.kernel.builder import Value
 from fissile.lower.accumulator import ROUNDED_BLOCK, Accumulator, get, put
+from fissile.lower.cpu.grain_size import SHORTEST_TASK, ceiling, estimate, pairs
 from fissile.lower.cpu.state import Lowering, Place
-from fissile.lower.cpu.sweep import Sweep
+from fissile.lower.cpu.vector_loop import Sweep
 from fissile.lower.cpu.vectors import fits_lanes, interleaved, item_work, native_lanes, wants_lanes
-from fissile.lower.cpu.workload import SHORTEST_TASK, ceiling, estimate, pairs
-from fissile.passes.accesses import GATHERED, last_index, per_item, read_cost, reads_in
 
 _MOST_TASKS = 512
 #: With no more work than this for each item, one long fold keeps memory busy without prefetching.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fissile.ir.array import Fold, Generate, Lambda
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import POINTER, U64, DType
 from fissile.lower import buffers
 from fissile.lower.cpu.planes import across_planes, lower_planes
@@ -12,13 +12,13 @@ from fissile.lower.cpu.segments import is_uneven, lower_uneven
 from fissile.lower.cpu.state import Buffer, Lowering, Place
 from fissile.lower.cpu.tiles.contraction import Contraction
 from fissile.lower.cpu.tiles.folds import Direct, lower_tiled_fold
-from fissile.lower.cpu.tiles.strips import strips_for
+from fissile.lower.cpu.tiles.packing import strips_for
 from fissile.lower.cpu.tiles.transposes import lower_transposed, transposed_reads
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vectors import wants_lanes
 from fissile.lower.cpu.writer import Writer, streams
 from fissile.lower.outputs import outputs_of
-from fissile.passes.tiled_folds import TiledFold, is_even, own_loops, tiled_fold
+from fissile.passes.fusion.tiled_folds import TiledFold, is_even, own_loops, tiled_fold
 
 #: A row of at most this many bytes, made inside a kernel, lies on the stack.
 _SMALL = 1 << 15

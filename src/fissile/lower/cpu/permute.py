@@ -8,18 +8,14 @@ thread: every thread then goes through all the items, in order, and writes those
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from fissile.ir import affine
-from fissile.ir.array import Const, Permute
-from fissile.ir.builder import Value
-from fissile.ir.node import Nodes
+from fissile.analysis.accesses import last_index
+from fissile.ir.array import Const, Permute, affine
+from fissile.ir.array.node import Nodes
+from fissile.ir.array.walk import body_of
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL, I64, U64
-from fissile.ir.walk import body_of
 from fissile.lower import buffers
-from fissile.lower.cpu.state import Buffer, Lowering, Place
-from fissile.lower.cpu.sweep import Step
-from fissile.lower.cpu.traversal import Traversal
-from fissile.lower.cpu.vectors import fits_lanes
-from fissile.lower.cpu.workload import (
+from fissile.lower.cpu.grain_size import (
     Share,
     ceiling,
     cut,
@@ -28,10 +24,13 @@ from fissile.lower.cpu.workload import (
     task_count,
     threads,
 )
+from fissile.lower.cpu.state import Buffer, Lowering, Place
+from fissile.lower.cpu.traversal import Traversal
+from fissile.lower.cpu.vector_loop import Step
+from fissile.lower.cpu.vectors import fits_lanes
 from fissile.lower.outputs import targets_of
-from fissile.passes.accesses import last_index
-from fissile.passes.monoids import neutral_of
-from fissile.passes.updates import is_single_write
+from fissile.passes.loops.in_place import is_single_write
+from fissile.passes.simplify.monoids import neutral_of
 
 #: Private copies pay when there are this many items for each item of each copy.
 _ITEMS_FOR_EACH_COPY = 4

@@ -1,15 +1,14 @@
 """Unrolls short last axes, such as a pixel's colours, so that the lanes can run across rows."""
 
-from fissile.ir import build
-from fissile.ir.array import Index, Lambda
-from fissile.ir.node import Node
-from fissile.ir.walk import body_of
+from fissile.analysis.accesses import indices_of, per_item, reads_cost, reads_in
+from fissile.analysis.cost import short_extent, short_size
+from fissile.ir.array import Index, Lambda, build
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import body_of
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.vectors import fits_lanes, item_work, native_lanes
-from fissile.passes.accesses import indices_of, per_item, reads_cost, reads_in
-from fissile.passes.cost import short_extent, short_size
-from fissile.passes.jam import jam
-from fissile.passes.tiled_folds import own_loops
+from fissile.passes.fusion.tiled_folds import own_loops
+from fissile.passes.loops.unroll_and_jam import jam
 
 #: The most work that unrolling may leave as straight code.
 _MOST_UNROLLED = 600

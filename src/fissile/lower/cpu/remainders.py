@@ -1,7 +1,7 @@
 """Integer division is slow, and lanes have none, but an index that wraps is seldom far out."""
 
 from fissile.ir.array import Prim
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.lower.cpu.state import Item, Lowering, Place
 from fissile.lower.scalars import SCALARS
 

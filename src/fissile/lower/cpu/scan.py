@@ -1,22 +1,21 @@
 """`Scan`. Along the last axis, each block is scanned in registers into a tile, and then written
 out with the total of the blocks before it. Along another axis, the lanes run across the scans."""
 
-from fissile.ir import build
-from fissile.ir.array import TRUE, Chain, Fold, Generate, Index, Lambda, Op, Scan
-from fissile.ir.builder import Value
-from fissile.ir.node import Node, Nodes
+from fissile.ir.array import TRUE, Chain, Fold, Generate, Index, Lambda, Op, Scan, build
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import apply, body_of, instantiate, replace_inside
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I64
-from fissile.ir.walk import apply, body_of, instantiate, replace_inside
 from fissile.lower import buffers
 from fissile.lower.accumulator import Accumulator, get, put
-from fissile.lower.cpu.relay import Relay, block_length
+from fissile.lower.cpu.chained_scan import Relay, block_length
+from fissile.lower.cpu.grain_size import ceiling, each_row, shares
 from fissile.lower.cpu.state import Buffer, Item, Lowering
-from fissile.lower.cpu.sweep import Step
 from fissile.lower.cpu.traversal import Traversal
+from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.vectors import fits_lanes
-from fissile.lower.cpu.workload import ceiling, each_row, shares
 from fissile.lower.cpu.writer import Writer, streams
-from fissile.passes.monoids import operators
+from fissile.passes.simplify.monoids import operators
 
 #: Scans that run side by side are dealt out at least this many at a time, to fill cache lines.
 _NEIGHBOURS = 256

@@ -4,18 +4,18 @@ Short folds are dealt out a few at a time. A long one is only noted; afterwards 
 it together.
 """
 
+from fissile.analysis.accesses import reads_in
 from fissile.ir.array import Fold, Generate, Lambda
-from fissile.ir.builder import Value
+from fissile.ir.array.walk import body_of
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I64
-from fissile.ir.walk import body_of
 from fissile.lower import buffers
 from fissile.lower.cpu.fold import gathers
+from fissile.lower.cpu.grain_size import ceiling, estimate, task_count
 from fissile.lower.cpu.state import Lowering
-from fissile.lower.cpu.sweep import Step, at_index
+from fissile.lower.cpu.vector_loop import Step, at_index
 from fissile.lower.cpu.vectors import wants_lanes
-from fissile.lower.cpu.workload import ceiling, estimate, task_count
 from fissile.lower.cpu.writer import Writer
-from fissile.passes.accesses import reads_in
 
 #: Steps in a fold that is worth a launch of its own, and folds in a task.
 _LONG, _MOST_FOLDS = 1 << 15, 1024

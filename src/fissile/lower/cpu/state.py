@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fissile.analysis.accesses import Layouts
 from fissile.ir.array import Fold, For, Op, While
-from fissile.ir.builder import Builder, Operand, Value
+from fissile.ir.array.walk import body_of
+from fissile.ir.kernel.builder import Builder, Operand, Value
 from fissile.ir.types import I64
-from fissile.ir.walk import body_of
 from fissile.lower import state
 from fissile.lower.state import Buffer as Buffer
 from fissile.lower.state import Item as Item
 from fissile.lower.state import Place as Place
 from fissile.lower.state import Rules as Rules
-from fissile.lower.target import Target
-from fissile.passes.accesses import Layouts
-from fissile.passes.elementary import Maths
+from fissile.passes.legalise.elementary import Maths
+from fissile.schedule.cpu.target import Target
 
 #: An estimate, in nanoseconds, of work that may take any time.
 UNBOUNDED = 1 << 40

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from fissile.analysis.accesses import per_item
+from fissile.analysis.cost import short_extent
 from fissile.ir.array import Cond, Fold, Lambda, Op
-from fissile.ir.builder import Value
-from fissile.ir.walk import body_of
+from fissile.ir.array.walk import body_of
+from fissile.ir.kernel.builder import Value
 from fissile.lower import buffers
-from fissile.lower.cpu.interior import interior
+from fissile.lower.cpu.grain_size import Share, each_row, shares
+from fissile.lower.cpu.partitioning import interior
 from fissile.lower.cpu.state import Lowering
-from fissile.lower.cpu.sweep import Alignment, Step, Sweep, at_index
+from fissile.lower.cpu.vector_loop import Alignment, Step, Sweep, at_index
 from fissile.lower.cpu.vectors import interleaved, native_lanes, wants_lanes
-from fissile.lower.cpu.workload import Share, each_row, shares
 from fissile.lower.state import Buffer
-from fissile.passes.accesses import per_item
-from fissile.passes.cost import short_extent
 
 #: Gets the element's results, its indices but the last, and the step along the last.
 Use = Callable[[list[Value], list[Value], Step], None]

@@ -2,6 +2,16 @@
 
 from collections.abc import Iterable
 
+from fissile.analysis.accesses import (
+    GATHERED,
+    fold_costs,
+    items_apart,
+    last_index,
+    per_item,
+    read_cost,
+    reads_in,
+)
+from fissile.analysis.cost import constant_extent, hot_body, short_extent, work
 from fissile.ir.array import (
     Const,
     Fold,
@@ -13,19 +23,9 @@ from fissile.ir.array import (
     Prim,
     While,
 )
-from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import body_of, inside
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import body_of, inside
 from fissile.lower.cpu.state import Lowering
-from fissile.passes.accesses import (
-    GATHERED,
-    fold_costs,
-    items_apart,
-    last_index,
-    per_item,
-    read_cost,
-    reads_in,
-)
-from fissile.passes.cost import constant_extent, hot_body, short_extent, work
 
 #: With no more work than this for each read, a loop's step is mostly its gathers.
 _LIGHT_STEP = 16

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL
 from fissile.lower import buffers
 from fissile.lower.cpu.state import Buffer, Lowering, Place
-from fissile.lower.cpu.sweep import Alignment, Step
+from fissile.lower.cpu.vector_loop import Alignment, Step
 
 #: Results of this many bytes would only push other data out of the caches, so they bypass them.
 _STREAMED_BYTES = 12 << 20

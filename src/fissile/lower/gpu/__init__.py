@@ -1,9 +1,10 @@
 """Lowering for GPUs: host steps for the runner, with each kernel in a `Launch`."""
 
 from fissile.diagnostics.debug import checking
-from fissile.ir import array, kernel, kernel_check
+from fissile.ir import array, kernel
 from fissile.ir.array import Program
-from fissile.ir.kernel_gpu import Launch, allocates
+from fissile.ir.kernel import check
+from fissile.ir.kernel.gpu import Launch, allocates
 from fissile.lower.arguments import lower_program
 from fissile.lower.gpu.control import (
     lower_access,
@@ -18,15 +19,15 @@ from fissile.lower.gpu.permute import lower_permute
 from fissile.lower.gpu.scan import lower_scan
 from fissile.lower.gpu.sorting import lower_sort
 from fissile.lower.gpu.state import GpuLowering
-from fissile.lower.gpu.target import GpuTarget
 from fissile.lower.plan import Plan, line_of
 from fissile.lower.scalars import SCALARS
 from fissile.lower.state import Rules
-from fissile.passes.backends import for_backend
-from fissile.passes.elementary import Maths
-from fissile.passes.fuse import Reasons
+from fissile.passes.fusion.vertical import Reasons
+from fissile.passes.legalise.elementary import Maths
 from fissile.passes.pipeline import layouts_of, optimise, to_machine_arithmetic
-from fissile.passes.variants import Variant
+from fissile.passes.simplify.backends import for_backend
+from fissile.passes.simplify.variants import Variant
+from fissile.schedule.gpu.target import GpuTarget
 
 _RULES: Rules = {
     **SCALARS,
@@ -64,5 +65,5 @@ def lower(program: Program, variant: Variant, fast_math: bool, target: GpuTarget
     plan.program, plan.stored = optimised, reasons[::-1]
     plan.line, plan.fast_math = line_of(program), fast_math
     if checking():
-        kernel_check.check(plan.module, "lower")
+        check.check(plan.module, "lower")
     return plan

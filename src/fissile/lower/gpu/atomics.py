@@ -4,11 +4,11 @@ else by compare-and-swap, else under a lock."""
 from collections.abc import Callable, Sequence
 
 from fissile.ir.array import Lambda
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL, F32, U32, DType, unsigned
 from fissile.lower.gpu.groups import Record
 from fissile.lower.gpu.state import GpuLowering
-from fissile.passes.monoids import operators
+from fissile.passes.simplify.monoids import operators
 
 #: The words of a table of locks, which records share by their position.
 LOCKS = 1 << 14

@@ -8,6 +8,7 @@ A loop is a loop of launches, unless its steps have no work to share: then one t
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
+from fissile.analysis.cost import short_size
 from fissile.ir.array import (
     Bounded,
     Check,
@@ -21,17 +22,16 @@ from fissile.ir.array import (
     Permute,
     While,
 )
-from fissile.ir.builder import Value
+from fissile.ir.array.walk import body_of
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import DType
-from fissile.ir.walk import body_of
 from fissile.lower import buffers, control, foreign
+from fissile.lower.gpu.device_scalars import ResidentState
 from fissile.lower.gpu.groups import Records
-from fissile.lower.gpu.residence import ResidentState
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.scalars import SCALARS
 from fissile.lower.state import Buffer, Item, Place
-from fissile.passes.cost import short_size
-from fissile.passes.updates import only_updates
+from fissile.passes.loops.in_place import only_updates
 
 
 def _alone(

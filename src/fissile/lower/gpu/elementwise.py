@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from fissile.ir.array import Lambda, Op
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.lower import buffers
 from fissile.lower.extents import ceiling, unravel
-from fissile.lower.gpu.runs import Run, run_width
 from fissile.lower.gpu.state import GpuLowering
+from fissile.lower.gpu.vector_access import Run, run_width
 from fissile.lower.state import Buffer, at_index
 
 

@@ -4,14 +4,14 @@ stores are coalesced."""
 from collections.abc import Callable
 
 from fissile.ir.array import Filter
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I32, I64
 from fissile.lower import buffers
 from fissile.lower.gpu.elementwise import in_order
 from fissile.lower.gpu.groups import Record, Records
 from fissile.lower.gpu.prefixes import Prefix, Prefixes, Tile, width_for
-from fissile.lower.gpu.runs import run_width
 from fissile.lower.gpu.state import GpuLowering
+from fissile.lower.gpu.vector_access import run_width
 from fissile.lower.state import Buffer, Place
 
 _SPARE_BYTES = 1 << 16

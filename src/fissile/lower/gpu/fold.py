@@ -8,18 +8,17 @@ The shares follow from the length and the device alone, so the bits do not depen
 
 from collections.abc import Callable, Sequence
 
-from fissile.ir import build
-from fissile.ir.array import Fold, Index, Lambda, Var
-from fissile.ir.builder import Value
-from fissile.ir.node import Node
+from fissile.analysis.accesses import last_index
+from fissile.ir.array import Fold, Index, Lambda, Var, build
+from fissile.ir.array.node import Node
+from fissile.ir.kernel.builder import Value
 from fissile.lower import buffers
 from fissile.lower.accumulator import Accumulator, get
 from fissile.lower.extents import ceiling
 from fissile.lower.gpu.groups import Group, Record, Records, block_for, joining
-from fissile.lower.gpu.runs import Run, run_width, steady_reads
 from fissile.lower.gpu.state import GpuLowering
+from fissile.lower.gpu.vector_access import Run, run_width, steady_reads
 from fissile.lower.state import at_index
-from fissile.passes.accesses import last_index
 
 #: Several waves of blocks even out the processors.
 _BLOCKS_FOR_EACH_PROCESSOR = 32

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from fissile.ir.array import Fold, Generate, Index
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.lower import buffers
 from fissile.lower.gpu import fold
 from fissile.lower.gpu.elementwise import in_order

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 from fissile.ir.array import Lambda
-from fissile.ir.builder import Operand, Value
+from fissile.ir.kernel.builder import Operand, Value
 from fissile.ir.types import I64, U64, DType
 from fissile.lower.accumulator import get, put
 from fissile.lower.gpu.state import GpuLowering, Thread

@@ -10,7 +10,7 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I64, U32, U64, DType, unsigned
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put

@@ -6,20 +6,20 @@ takes most of the collisions. Where the last write wins, each place first learns
 
 from collections.abc import Callable
 
+from fissile.analysis.cost import short_size
 from fissile.ir.array import Const, Permute
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I32, I64, U32
 from fissile.lower import buffers
 from fissile.lower.extents import ceiling
 from fissile.lower.gpu import atomics
 from fissile.lower.gpu.elementwise import each_run, in_order, in_runs, numbered_run, run_count
 from fissile.lower.gpu.groups import Record, Records
-from fissile.lower.gpu.runs import Run, run_width
 from fissile.lower.gpu.state import GpuLowering
+from fissile.lower.gpu.vector_access import Run, run_width
 from fissile.lower.outputs import targets_of
 from fissile.lower.state import Buffer, Place
-from fissile.passes.cost import short_size
-from fissile.passes.monoids import neutral_of, operators
+from fissile.passes.simplify.monoids import neutral_of, operators
 
 #: The shared memory of a block's copy. More would leave too few blocks on a processor.
 _COPY_BYTES = 16 << 10

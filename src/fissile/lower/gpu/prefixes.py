@@ -10,14 +10,14 @@ from functools import partial
 from typing import NamedTuple
 
 from fissile.ir.array import Op
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
 from fissile.lower.extents import ceiling
 from fissile.lower.gpu.groups import Group, Join, Record, Records, bits_for, block_for
 from fissile.lower.gpu.lookback import LookBack
-from fissile.lower.gpu.runs import VECTOR_BYTES, Run
 from fissile.lower.gpu.state import GpuLowering, Thread
+from fissile.lower.gpu.vector_access import VECTOR_BYTES, Run
 from fissile.lower.state import Buffer
 
 #: What a thread holds of a tile, in bytes and in items.

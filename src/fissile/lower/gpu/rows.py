@@ -10,23 +10,22 @@ that are too few to fill the device are cut into pieces, whose totals a second k
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from fissile.ir import build
-from fissile.ir.array import Fold, Generate, Index, IndexVar, Lambda, Op, Result
-from fissile.ir.builder import Value
-from fissile.ir.node import Node
+from fissile.analysis.accesses import indices_of, last_index, per_item, reads_cost
+from fissile.analysis.cost import short_extent
+from fissile.ir.array import Fold, Generate, Index, IndexVar, Lambda, Op, Result, build
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import body_of, instantiate, postorder, redirect
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I64
-from fissile.ir.walk import body_of, instantiate, postorder, redirect
 from fissile.lower import buffers
 from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu import fold
 from fissile.lower.gpu.elementwise import numbered_run, run_count, write_plainly
 from fissile.lower.gpu.groups import Group, Records, bits_for, block_for
-from fissile.lower.gpu.runs import run_width
 from fissile.lower.gpu.state import BUSY_THREADS, GpuLowering, can_fail
+from fissile.lower.gpu.vector_access import run_width
 from fissile.lower.state import Buffer
-from fissile.passes.accesses import indices_of, last_index, per_item, reads_cost
-from fissile.passes.cost import short_extent
-from fissile.passes.tiled_folds import own_loops
+from fissile.passes.fusion.tiled_folds import own_loops
 
 _RUNS_FOR_EACH_THREAD = 4
 #: A guess at the length of a row that only the kernel learns.

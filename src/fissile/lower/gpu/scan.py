@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from fissile.ir.array import Lambda, Scan
-from fissile.ir.builder import Cell, Value
+from fissile.ir.kernel.builder import Cell, Value
 from fissile.ir.types import F64, I64
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put, rounds
 from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu.groups import Record, Records, joining
 from fissile.lower.gpu.prefixes import Prefix, Prefixes, Tile, width_for
-from fissile.lower.gpu.runs import Run, run_width
 from fissile.lower.gpu.state import BUSY_THREADS, GpuLowering
+from fissile.lower.gpu.vector_access import Run, run_width
 from fissile.lower.state import Buffer, Place
 
 #: With fewer columns than this, threads side by side would not fill a line of the cache.

@@ -10,10 +10,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from fissile.analysis.accesses import last_index, reads_in
+from fissile.analysis.cost import plain_terms
 from fissile.ir.array import Fold, Generate, Index
-from fissile.ir.builder import Value
+from fissile.ir.array.walk import body_of, postorder
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I64
-from fissile.ir.walk import body_of, postorder
 from fissile.lower import buffers
 from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu import fold
@@ -21,9 +23,7 @@ from fissile.lower.gpu.groups import Group, Record, Records, bits_for, block_for
 from fissile.lower.gpu.rows import Stages
 from fissile.lower.gpu.state import BUSY_THREADS, GpuLowering, can_fail
 from fissile.lower.state import Buffer
-from fissile.passes.accesses import last_index, reads_in
-from fissile.passes.cost import plain_terms
-from fissile.passes.tiled_folds import own_loops
+from fissile.passes.fusion.tiled_folds import own_loops
 
 #: The threads of the largest group, and the most items for each of them in a short fold.
 _GROUP, _MOST_ITEMS = 32, 64

@@ -20,20 +20,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from fissile.analysis.accesses import Layouts
 from fissile.ir.array import Bounded, Check, Cond, Lambda, Op
-from fissile.ir.builder import Operand, Value
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import body_of
 from fissile.ir.errors import Unsupported, at_line
-from fissile.ir.kernel_gpu import GpuBuilder
-from fissile.ir.node import Node
-from fissile.ir.walk import body_of
+from fissile.ir.kernel.builder import Operand, Value
+from fissile.ir.kernel.gpu import GpuBuilder
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
 from fissile.lower.extents import ceiling, unravel
-from fissile.lower.gpu.target import STATUS_BYTES, GpuTarget
 from fissile.lower.plan import MOST_VALUES, Kernel
 from fissile.lower.state import Buffer, Lowering, Place, Rules
-from fissile.passes.accesses import Layouts
-from fissile.passes.elementary import Maths
+from fissile.passes.legalise.elementary import Maths
+from fissile.schedule.gpu.target import STATUS_BYTES, GpuTarget
 
 #: Offsets in the status: two `int32`, the 8-byte values of a failed check, and the slots.
 CANCELLED, SITE, VALUES = 0, 4, 8

@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
+from fissile.analysis.cost import READ, hot_body, work
+from fissile.analysis.loop_nests import Nests
 from fissile.ir.array import Cond, Fold, For, Op, Scan, Sort, While
-from fissile.ir.node import Node
-from fissile.passes.cost import READ, hot_body, work
-from fissile.passes.nests import Nests
+from fissile.ir.array.node import Node
 
 #: For a loop whose length is not known beforehand.
 UNKNOWN_TRIPS = 32
@@ -16,7 +16,7 @@ _SORTING = 100
 
 
 class Effort:
-    """In the units of `passes.cost`. A loop on the host, or a branch, has none of its own."""
+    """In the units of `analysis.cost`. A loop on the host, or a branch, has none of its own."""
 
     def __init__(self, op: Op, ids: frozenset[int]) -> None:
         """`ids` are the host's variables."""

@@ -10,7 +10,8 @@ window is wider than the piece by that much: the ghost zone. No check or loop ma
 
 from dataclasses import dataclass
 
-from fissile.ir import affine, build
+from fissile.analysis.accesses import indices_of
+from fissile.analysis.footprints import excess, reach
 from fissile.ir.array import (
     TRUE,
     UNKNOWN,
@@ -28,17 +29,17 @@ from fissile.ir.array import (
     Prim,
     Result,
     Var,
+    affine,
+    build,
 )
-from fissile.ir.build import prim
-from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import body_of, postorder, reachable, redirect
-from fissile.passes.accesses import indices_of
-from fissile.passes.fission.closing import Host, Piece, slot
+from fissile.ir.array.build import prim
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import body_of, postorder, reachable, redirect
+from fissile.passes.fission.outlining import Host, Piece, slot
 from fissile.passes.fission.splits import like
 from fissile.passes.fission.windows import COUNT, FIRST, Window, replaced, window
-from fissile.passes.reach import excess, reach
-from fissile.passes.stages import source_of
-from fissile.passes.tiled_folds import own_loops
+from fissile.passes.fusion.bounds_inference import source_of
+from fissile.passes.fusion.tiled_folds import own_loops
 
 #: The number of the first step to run, and how many.
 STEP, STEPS = slot(), slot()

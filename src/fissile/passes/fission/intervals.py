@@ -10,10 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fissile.ir import affine
-from fissile.ir.array import Affine, After, Bounded, Index, IndexVar, Prim
-from fissile.ir.borders import Border
-from fissile.ir.node import Node
+from fissile.ir.array import Affine, After, Bounded, Index, IndexVar, Prim, affine
+from fissile.ir.array.borders import Border
+from fissile.ir.array.node import Node
 from fissile.ir.types import I64
 from fissile.passes.fission.scalars import Values
 

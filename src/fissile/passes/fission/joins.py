@@ -2,12 +2,11 @@
 
 from functools import cache
 
-from fissile.ir import build
-from fissile.ir.array import TRUE, UNKNOWN, Index, Input, Program, Reshape
-from fissile.ir.build import prim
-from fissile.ir.node import Node, Nodes
+from fissile.ir.array import TRUE, UNKNOWN, Index, Input, Program, Reshape, build
+from fissile.ir.array.build import prim
+from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import DType
-from fissile.passes.fission.closing import slot
+from fissile.passes.fission.outlining import slot
 from fissile.passes.fission.windows import replaced
 
 #: The most runs that one program joins: a piece, and a halo on each side.

@@ -12,12 +12,22 @@ and cannot fail. The checks stay in the rest. Both programs read their arrays in
 from collections.abc import Collection
 from typing import NamedTuple
 
-from fissile.ir import affine, build
-from fissile.ir.array import TRUE, After, Bounded, Generate, Index, IndexVar, Input, Op
-from fissile.ir.build import ONE, ZERO, prim
-from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import body_of, postorder, rewrite_inside
-from fissile.passes.fission.closing import Host, Piece, slot
+from fissile.ir.array import (
+    TRUE,
+    After,
+    Bounded,
+    Generate,
+    Index,
+    IndexVar,
+    Input,
+    Op,
+    affine,
+    build,
+)
+from fissile.ir.array.build import ONE, ZERO, prim
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import body_of, postorder, rewrite_inside
+from fissile.passes.fission.outlining import Host, Piece, slot
 from fissile.passes.fission.scalars import formula
 from fissile.passes.fission.splits import like
 

@@ -6,16 +6,15 @@ each owns a part of the defaults, and makes only the writes that land there.
 
 from collections.abc import Iterator
 
-from fissile.ir import affine, build
-from fissile.ir.array import FALSE, TRUE, IndexVar, Lambda, Permute
-from fissile.ir.build import ZERO, prim
-from fissile.ir.node import Node, Nodes
+from fissile.ir.array import FALSE, TRUE, IndexVar, Lambda, Permute, affine, build
+from fissile.ir.array.build import ZERO, prim
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import apply_if
 from fissile.ir.types import BOOL
-from fissile.ir.walk import apply_if
-from fissile.passes.fission.closing import Host
+from fissile.passes.fission.outlining import Host
 from fissile.passes.fission.splits import Apart, Merged, Split, items, like, pairwise, slots
 from fissile.passes.fission.windows import COUNT, FIRST, restricted, window
-from fissile.passes.monoids import neutral_of, optional
+from fissile.passes.simplify.monoids import neutral_of, optional
 
 
 def of_permute(host: Host, op: Permute) -> Iterator[Split]:

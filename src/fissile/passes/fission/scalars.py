@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fissile.ir.affine import wrap
 from fissile.ir.array import Affine, After, Bounded, Check, Const, Extent, Lookup, Prim
-from fissile.ir.node import Node, Nodes
+from fissile.ir.array.affine import wrap
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import postorder
 from fissile.ir.prims import evaluate
 from fissile.ir.types import BOOL, I64, DType
-from fissile.ir.walk import postorder
 
 #: On `int64` and `bool`, for which Python's own numbers are far quicker than NumPy's.
 _ON_INDICES: dict[str, Callable[..., Any]] = {

@@ -9,12 +9,11 @@ Dealing reads every piece once for each bucket. A row that streams is sorted in 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fissile.ir import build
-from fissile.ir.array import TRUE, Filter, Index, Sort
-from fissile.ir.build import prim
-from fissile.ir.node import Node, Nodes
+from fissile.ir.array import TRUE, Filter, Index, Sort, build
+from fissile.ir.array.build import prim
+from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL, I64
-from fissile.passes.fission.closing import Host, Piece, slot
+from fissile.passes.fission.outlining import Host, Piece, slot
 from fissile.passes.fission.splits import Apart, Split, like
 from fissile.passes.fission.windows import COUNT, FIRST, Footprint, window
 

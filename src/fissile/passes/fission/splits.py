@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from fissile.ir import build
 from fissile.ir.array import (
     TRUE,
     Filter,
@@ -21,12 +20,13 @@ from fissile.ir.array import (
     Op,
     Result,
     Scan,
+    build,
 )
-from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import apply, instantiate, rewrite_inside
-from fissile.passes.fission.closing import Host, Piece, slot
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import apply, instantiate, rewrite_inside
+from fissile.passes.fission.outlining import Host, Piece, slot
 from fissile.passes.fission.windows import Footprint, restricted
-from fissile.passes.tiled_folds import own_loops
+from fissile.passes.fusion.tiled_folds import own_loops
 
 AnyOp = TypeVar("AnyOp", bound=Op)
 

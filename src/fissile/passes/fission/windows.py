@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from fissile.ir import affine, build
-from fissile.ir.array import After, Const, Index, IndexVar, Input, Lambda, Prim
-from fissile.ir.borders import Border, border_of
-from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import body_of, instantiate, postorder, rewrite_inside
-from fissile.passes.accesses import indices_of
-from fissile.passes.cost import plain_terms
-from fissile.passes.fission.closing import Host, slot
+from fissile.analysis.accesses import indices_of
+from fissile.analysis.cost import plain_terms
+from fissile.ir.array import After, Const, Index, IndexVar, Input, Lambda, Prim, affine, build
+from fissile.ir.array.borders import Border, border_of
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import body_of, instantiate, postorder, rewrite_inside
 from fissile.passes.fission.intervals import Intervals
+from fissile.passes.fission.outlining import Host, slot
 from fissile.passes.fission.scalars import Values
 
 #: The bounds of a piece.

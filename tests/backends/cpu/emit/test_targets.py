@@ -5,7 +5,7 @@ import re
 import pytest
 
 import fissile as fs
-from plans import assembly, floats
+from support.plans import assembly, floats
 
 X, A = floats(100), floats(20, 30)
 MULTIPLY = {

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from agreement import assert_same
-from plans import assembly, floats
+from support.agreement import assert_same
+from support.plans import assembly, floats
 
 X = floats(1000)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from plans import assembly, floats, kernels, methods
+from support.plans import assembly, floats, kernels, methods
 
 SIZES = [(1, 1, 1), (7, 0, 20), (0, 20, 20), (13, 17, 67), (150, 1100, 530), (20, 70_001, 19)]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from plans import floats, kernels, methods, whole
+from support.plans import floats, kernels, methods, whole
 
 MODES = {"clamp": "edge", "mirror": "reflect", "wrap": "wrap", 0: "constant"}
 PLANES = [(1, 1), (2, 3), (5, 70), (3, 4500), (150, 2200), (700, 33), (0, 4)]
@@ -123,7 +123,7 @@ def test_a_chain_of_slices_and_pads(mode, cpu):
 
 
 def test_edges_is_one_pass():
-    from fissile.cli.edges import edges
+    from fissile.bench.edges import edges
 
     assert methods(lambda x: edges(fs, x), floats(50, 60)) == ["3 stages tiled together"]
 

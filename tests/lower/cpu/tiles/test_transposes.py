@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from plans import methods, whole
+from support.plans import methods, whole
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.int16, np.float32, np.int64])

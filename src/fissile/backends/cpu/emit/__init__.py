@@ -3,7 +3,7 @@
 from fissile.backends.cpu.emit.control import emit_function
 from fissile.backends.cpu.emit.text import ModuleText
 from fissile.ir.kernel import Module
-from fissile.lower.target import Target
+from fissile.schedule.cpu.target import Target
 
 
 def emit(module: Module, target: Target) -> str:

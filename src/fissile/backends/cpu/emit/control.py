@@ -6,8 +6,8 @@ if x > 0: y = f(x)      ->      mask = x > 0;  if any(mask): y = select(mask, f(
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fissile.backends.cpu.emit import memory, spelling
-from fissile.backends.cpu.emit.parting import parted
+from fissile.backends.cpu.emit import instruction_selection, memory
+from fissile.backends.cpu.emit.lane_partition import parted
 from fissile.backends.cpu.emit.ramps import Lanewise, Ramp, as_register, lane_numbers, ramp_op
 from fissile.backends.cpu.emit.text import (
     FunctionText,
@@ -19,8 +19,8 @@ from fissile.backends.cpu.emit.text import (
 )
 from fissile.backends.cpu.emit.uniformity import Uniformity
 from fissile.ir import kernel
-from fissile.ir.builder import Cell, Value
 from fissile.ir.errors import CompilerError
+from fissile.ir.kernel.builder import Cell, Value
 from fissile.ir.types import BOOL, I32, I64, POINTER, DType, signed
 
 #: A masked branch of at most this many plain statements is cheaper to run than to skip.
@@ -89,13 +89,13 @@ class _Body:
             width = max([arg.width for arg in args], default=0)
             if let.op == "shuffle" and len(args) == 2:
                 width = self.width
-            if let.op in spelling.SPELLINGS:
+            if let.op in instruction_selection.SPELLINGS:
                 registers = [self.get(arg, width) for arg in let.args]
                 if let.op == "select":
                     registers[0] = self.get(let.args[0])
-                result = spelling.SPELLINGS[let.op](f, *registers)
-            elif let.op in spelling.CONVERSIONS:
-                result = spelling.CONVERSIONS[let.op](f, self.get(let.args[0]), dtype)
+                result = instruction_selection.SPELLINGS[let.op](f, *registers)
+            elif let.op in instruction_selection.CONVERSIONS:
+                result = instruction_selection.CONVERSIONS[let.op](f, self.get(let.args[0]), dtype)
             else:
                 result = self._special(let, [self.get(arg, width) for arg in let.args])
         self.values[let.value] = result
@@ -109,12 +109,18 @@ class _Body:
             case "scratch":
                 return Register(f.alloca(f"[{let.detail} x i8]", 64), POINTER)
             case "lookup":
-                found = spelling.permuted(f, let.detail, dtype, args[0]) if args[0].width else None
+                found = (
+                    instruction_selection.permuted(f, let.detail, dtype, args[0])
+                    if args[0].width
+                    else None
+                )
                 if found is not None:
                     return found
                 position = f.binary("and", args[0], len(let.detail) // dtype.itemsize - 1)
                 table = Register(f.module.table(let.detail), POINTER)
-                return memory.load(f, dtype, 1, table, spelling.cast(f, position, I64), None)[0]
+                return memory.load(
+                    f, dtype, 1, table, instruction_selection.cast(f, position, I64), None
+                )[0]
             case "shuffle":
                 return f.shuffle(let.detail, *args) if args[0].width else args[0]
             case "parted":
@@ -126,7 +132,7 @@ class _Body:
             case "count" if self.width:
                 return f.count_bits("ctpop", self._narrowed(args[0]))
             case "count":
-                return spelling.cast(f, args[0], I64)
+                return instruction_selection.cast(f, args[0], I64)
         raise CompilerError(f"emit: no spelling for {let.op} on {dtype}")
 
     def _load(self, load: kernel.Load) -> None:
@@ -346,7 +352,7 @@ class _Body:
             if any(value.width for value in values):
                 first = f.count_bits("cttz", self.mask) if self.mask else 0
                 values = [f.extract(value, first) for value in values]
-            slots = self._fill([spelling.as_slot(f, value) for value in values])
+            slots = self._fill([instruction_selection.as_slot(f, value) for value in values])
             site, count = constant(fail.site, I64), constant(len(values), I64)
             f.line(f.call_text("fs_fail", "void", (self.call, self.task, site, slots, count)))
         f.line("ret i64 1")

@@ -5,11 +5,11 @@ An inactive lane never touches memory. A `mask` of None means that all lanes are
 
 from collections.abc import Iterator, Sequence
 
-from fissile.backends.cpu.emit import turns
-from fissile.backends.cpu.emit.parting import can_part, parted
+from fissile.backends.cpu.emit import scalarised_access
+from fissile.backends.cpu.emit.instruction_selection import cast
+from fissile.backends.cpu.emit.lane_partition import can_part, parted
 from fissile.backends.cpu.emit.ramps import Lanewise, Ramp, as_register
 from fissile.backends.cpu.emit.records import fields_of, records_of
-from fissile.backends.cpu.emit.spelling import cast
 from fissile.backends.cpu.emit.text import (
     FunctionText,
     Register,
@@ -52,8 +52,10 @@ def _read(
     type_ = type_of(dtype, width)
     if mask is None and not address.width:
         return f.assign(f"load {type_}, {address}, align {dtype.itemsize}", dtype, width)
-    if mask is not None and turns.takes_turns(f, dtype, width, False, bool(address.width)):
-        return turns.read(f, dtype, address, mask)
+    if mask is not None and scalarised_access.takes_turns(
+        f, dtype, width, False, bool(address.width)
+    ):
+        return scalarised_access.read(f, dtype, address, mask)
     kind = (
         f"gather.{suffix(dtype, width)}.v{width}"
         if address.width
@@ -72,8 +74,10 @@ def _write(f: FunctionText, value: Register, address: Register, mask: Register |
     if mask is None and not address.width:
         f.line(f"store {value}, {address}, align {dtype.itemsize}")
         return
-    if mask is not None and turns.takes_turns(f, dtype, width, bool(address.width), False):
-        turns.write(f, value, address, mask)
+    if mask is not None and scalarised_access.takes_turns(
+        f, dtype, width, bool(address.width), False
+    ):
+        scalarised_access.write(f, value, address, mask)
         return
     kind = (
         f"scatter.{suffix(dtype, width)}.v{width}"

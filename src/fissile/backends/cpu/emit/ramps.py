@@ -3,7 +3,7 @@
 from typing import NamedTuple, TypeAlias
 
 from fissile.backends.cpu.emit.text import FunctionText, Register, constant, vector
-from fissile.ir.affine import wrap
+from fissile.ir.array.affine import wrap
 from fissile.ir.types import I64, signed
 
 

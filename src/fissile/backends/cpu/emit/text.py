@@ -10,7 +10,7 @@ import numpy as np
 from fissile.backends.cpu.emit.masks import Masks
 from fissile.ir.kernel import Module
 from fissile.ir.types import BOOL, F32, F64, I32, I64, POINTER, DType
-from fissile.lower.target import Target
+from fissile.schedule.cpu.target import Target
 
 #: A `float16` is held as its bits: see `halves`.
 _FLOATS = {2: "i16", 4: "float", 8: "double"}

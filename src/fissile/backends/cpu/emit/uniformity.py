@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from fissile.ir import kernel
-from fissile.ir.builder import Cell, Value
 from fissile.ir.errors import CompilerError
+from fissile.ir.kernel.builder import Cell, Value
 
 _UNIFORM_OPS = frozenset(("lane", "any", "count"))
 

@@ -5,17 +5,17 @@ if there are many, and each row if there are few.
 """
 
 from fissile.ir.array import Sort
-from fissile.ir.builder import Value
 from fissile.ir.errors import Unsupported, message_site
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I64
 from fissile.lower import buffers
-from fissile.lower.cpu import workload
+from fissile.lower.cpu import grain_size
+from fissile.lower.cpu.grain_size import SORTED_KEY, ceiling, task_count
 from fissile.lower.cpu.sorting.quicksort import SLACK
 from fissile.lower.cpu.sorting.rows import Sorter
 from fissile.lower.cpu.sorting.threads import SHORTEST_ROW, sort_row
 from fissile.lower.cpu.sorting.words import POSITION_BITS
 from fissile.lower.cpu.state import Buffer, Lowering, Place
-from fissile.lower.cpu.workload import SORTED_KEY, ceiling, task_count
 
 #: With this many rows for each thread, whole rows keep the threads evenly busy.
 _ROWS_FOR_EACH_THREAD = 4
@@ -47,7 +47,7 @@ def lower_sort(lw: Lowering, op: Sort) -> list[Buffer]:
 
 def _on_threads(sorter: Sorter, keys: Value, result: Value, rows: Value, length: Value) -> None:
     lw, k = sorter.lw, sorter.lw.k
-    threads = workload.threads(lw)
+    threads = grain_size.threads(lw)
     shortest = max(SHORTEST_ROW, sorter.counting.shortest if sorter.counting else 0)
     few = (threads > 1) & (rows < threads * _ROWS_FOR_EACH_THREAD)
     with k.when(few & (length >= shortest)), k.range(0, rows) as number:

@@ -4,7 +4,7 @@ A row is cut into parts, each with its own table of one count for each ordinal. 
 the counts into the places where each part's keys begin; one more table then holds where they end.
 """
 
-from fissile.ir.builder import Operand, Value
+from fissile.ir.kernel.builder import Operand, Value
 from fissile.ir.types import I64
 from fissile.lower.cpu.sorting.keys import Keys
 from fissile.lower.cpu.sorting.routines import call, lanes_of, sweep

@@ -1,6 +1,6 @@
 """Any sort of the keys' ordinals is stable once the zeros and NaNs have been `restore`d."""
 
-from fissile.ir.builder import Cell, Value
+from fissile.ir.kernel.builder import Cell, Value
 from fissile.ir.types import BOOL, I64, DType
 from fissile.lower.cpu.sorting.routines import call, lanes_of
 from fissile.lower.cpu.state import Lowering

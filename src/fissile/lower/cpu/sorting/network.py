@@ -8,7 +8,7 @@ needed last, for one shuffle in each register. Nothing is shuffled back until th
 
 from collections.abc import Sequence
 
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 
 #: Where the item of each wire is: a register and a lane.
 _Places = dict[int, tuple[Value, int]]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fissile.ir.builder import Operand, Value
+from fissile.ir.kernel.builder import Operand, Value
 from fissile.ir.types import BOOL, I64, U64, DType
 from fissile.lower.cpu.sorting.network import sorted_registers
 from fissile.lower.cpu.sorting.routines import bit_length, call, lanes_of

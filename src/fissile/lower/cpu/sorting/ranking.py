@@ -1,6 +1,6 @@
 """Sorts very short rows, one in each lane: a key's place is the number of keys that precede it."""
 
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I32, I64
 from fissile.lower.cpu.sorting.keys import Keys
 from fissile.lower.cpu.sorting.routines import lanes_of

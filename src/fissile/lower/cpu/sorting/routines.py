@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from fissile.ir.builder import Builder, Operand, Value
+from fissile.ir.kernel.builder import Builder, Operand, Value
 from fissile.ir.types import I64, POINTER, U64, DType
 from fissile.lower.cpu.state import Lowering
 

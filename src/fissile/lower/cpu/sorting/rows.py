@@ -1,7 +1,7 @@
 """Sorts whole rows, one after another, on one thread."""
 
 from fissile.ir.array import Sort
-from fissile.ir.builder import Operand, Value
+from fissile.ir.kernel.builder import Operand, Value
 from fissile.ir.types import BOOL, I64
 from fissile.lower.buffers import allocate_bytes
 from fissile.lower.cpu.sorting.counting import Counting

@@ -7,7 +7,7 @@ if they still do not fit, their low bits are dropped, and each run that ties is 
 
 from typing import NamedTuple
 
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL, I32, I64, U64
 from fissile.lower.cpu.sorting.keys import Keys
 from fissile.lower.cpu.sorting.quicksort import Quicksort

@@ -7,24 +7,23 @@ that each vector that is loaded serves all of those rows.
 
 from collections.abc import Callable, Sequence
 
-from fissile.ir import build
-from fissile.ir.array import Bounded, Cond, Fold, Index, IndexVar, Lambda, Op, Result, Var
-from fissile.ir.builder import Value
-from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import inside, replace_inside
+from fissile.analysis.accesses import last_index, reads_in
+from fissile.ir.array import Bounded, Cond, Fold, Index, IndexVar, Lambda, Op, Result, Var, build
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import inside, replace_inside
+from fissile.ir.kernel.builder import Value
 from fissile.lower import buffers
 from fissile.lower.accumulator import Accumulator, get, put
+from fissile.lower.cpu.grain_size import ceiling, evenly, threads
 from fissile.lower.cpu.state import Buffer, Lowering
-from fissile.lower.cpu.sweep import at_index
 from fissile.lower.cpu.tiles.folds import ENOUGH_TASKS, Block, Sizes
 from fissile.lower.cpu.tiles.transposes import is_transposed, transpose
 from fissile.lower.cpu.traversal import Traversal
+from fissile.lower.cpu.vector_loop import at_index
 from fissile.lower.cpu.vectors import at_most, item_work, native_lanes, registers_for
-from fissile.lower.cpu.workload import ceiling, evenly, threads
-from fissile.passes.accesses import last_index, reads_in
-from fissile.passes.jam import jam
-from fissile.passes.operands import operands_of
-from fissile.passes.tiled_folds import only
+from fissile.passes.fusion.operands import operands_of
+from fissile.passes.fusion.tiled_folds import only
+from fissile.passes.loops.unroll_and_jam import jam
 
 _MOST_ROWS, _MOST_LANES = 8, 64
 #: The most work in one step of a register tile.

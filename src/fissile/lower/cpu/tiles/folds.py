@@ -11,16 +11,13 @@ The runs and the splits follow from the sizes alone, so the bits do not depend o
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from fissile.ir import build
-from fissile.ir.array import Fold, Generate, Index, IndexVar, Lambda
-from fissile.ir.builder import Value
+from fissile.analysis.accesses import indices_of
+from fissile.ir.array import Fold, Generate, Index, IndexVar, Lambda, build
+from fissile.ir.array.walk import replace_inside
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL, I64, U64
-from fissile.ir.walk import replace_inside
 from fissile.lower import buffers
-from fissile.lower.cpu.state import Buffer, Lowering
-from fissile.lower.cpu.sweep import Step
-from fissile.lower.cpu.traversal import Range, Traversal
-from fissile.lower.cpu.workload import (
+from fissile.lower.cpu.grain_size import (
     SHORTEST_TASK,
     ceiling,
     estimate,
@@ -30,9 +27,11 @@ from fissile.lower.cpu.workload import (
     threads,
     units,
 )
+from fissile.lower.cpu.state import Buffer, Lowering
+from fissile.lower.cpu.traversal import Range, Traversal
+from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.writer import Writer
-from fissile.passes.accesses import indices_of
-from fissile.passes.tiled_folds import TiledFold, only
+from fissile.passes.fusion.tiled_folds import TiledFold, only
 
 #: Steps are split until there are about this many tasks.
 ENOUGH_TASKS = 64

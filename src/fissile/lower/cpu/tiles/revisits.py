@@ -7,7 +7,7 @@ Where the rows are too long for one tile, the two run as kernels of their own.
 from collections.abc import Sequence
 
 from fissile.ir.array import Chain, Fold, Generate
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL
 from fissile.lower import buffers
 from fissile.lower.cpu.generate import fill
@@ -24,7 +24,7 @@ from fissile.lower.cpu.tiles.folds import (
 )
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.writer import Writer
-from fissile.passes.tiled_folds import TiledFold, only, own_loops
+from fissile.passes.fusion.tiled_folds import TiledFold, only, own_loops
 
 
 def _fold_of(op: Generate) -> Fold:

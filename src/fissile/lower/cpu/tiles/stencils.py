@@ -9,23 +9,22 @@ computes its whole tile in turn.
 from contextlib import ExitStack
 from functools import reduce
 
-from fissile.ir import build
-from fissile.ir.array import UNKNOWN, Chain, Generate, Index, Lambda, Timesteps, Var
-from fissile.ir.builder import Value
+from fissile.ir.array import UNKNOWN, Chain, Generate, Index, Lambda, Timesteps, Var, build
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import rewrite_inside
 from fissile.ir.errors import CompilerError
-from fissile.ir.node import Node
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL, F64, I64
-from fissile.ir.walk import rewrite_inside
 from fissile.lower import buffers, control
+from fissile.lower.cpu.grain_size import estimate, threads, units
 from fissile.lower.cpu.records import across_records
 from fissile.lower.cpu.remainders import remainder
 from fissile.lower.cpu.state import Buffer, Item, Lowering
-from fissile.lower.cpu.sweep import Step
-from fissile.lower.cpu.tiles.windows import Layout, Tile
+from fissile.lower.cpu.tiles.storage_folding import Layout, Tile
 from fissile.lower.cpu.traversal import Traversal
-from fissile.lower.cpu.workload import estimate, threads, units
+from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.writer import Writer, streams
-from fissile.passes.stages import source_of, stages_of
+from fissile.passes.fusion.bounds_inference import source_of, stages_of
 
 
 def lower_stencils(lw: Lowering, op: Chain) -> list[Buffer]:

@@ -2,19 +2,7 @@
 
 from collections.abc import Mapping
 
-from fissile.ir import affine, build
-from fissile.ir.array import Generate, Index, IndexVar, Lambda
-from fissile.ir.builder import Value
-from fissile.ir.node import Node
-from fissile.ir.types import unsigned
-from fissile.ir.walk import replace_inside
-from fissile.lower import buffers
-from fissile.lower.accumulator import get, put
-from fissile.lower.cpu.state import Buffer, Lowering
-from fissile.lower.cpu.traversal import Range, Traversal
-from fissile.lower.cpu.workload import ceiling, estimate, evenly, threads, units
-from fissile.lower.cpu.writer import Writer
-from fissile.passes.accesses import (
+from fissile.analysis.accesses import (
     GATHERED,
     indices_of,
     items_apart,
@@ -23,7 +11,18 @@ from fissile.passes.accesses import (
     read_cost,
     reads_in,
 )
-from fissile.passes.cost import record_axes, short_extent
+from fissile.analysis.cost import record_axes, short_extent
+from fissile.ir.array import Generate, Index, IndexVar, Lambda, affine, build
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import replace_inside
+from fissile.ir.kernel.builder import Value
+from fissile.ir.types import unsigned
+from fissile.lower import buffers
+from fissile.lower.accumulator import get, put
+from fissile.lower.cpu.grain_size import ceiling, estimate, evenly, threads, units
+from fissile.lower.cpu.state import Buffer, Lowering
+from fissile.lower.cpu.traversal import Range, Traversal
+from fissile.lower.cpu.writer import Writer
 
 _MOST_LANES = 16
 #: A record, such as a complex number or a pixel, is transposed whole, if it has no more fields.

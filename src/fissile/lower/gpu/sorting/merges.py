@@ -1,7 +1,7 @@
 """Merge sorts: of short rows by the threads of a block, and of any row by one thread."""
 
 from fissile.ir.array import Sort
-from fissile.ir.builder import Value
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I32, I64, U16
 from fissile.lower import buffers
 from fissile.lower.extents import ceiling

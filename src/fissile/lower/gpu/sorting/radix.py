@@ -9,15 +9,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fissile.ir.array import Sort
-from fissile.ir.builder import Value
 from fissile.ir.errors import Unsupported, message_site
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I64, U32, unsigned
 from fissile.lower import buffers
 from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu.groups import Group, Record, Records
 from fissile.lower.gpu.prefixes import Prefix, Prefixes, Tile
-from fissile.lower.gpu.runs import VECTOR_BYTES, Run
 from fissile.lower.gpu.state import GpuLowering, Thread
+from fissile.lower.gpu.vector_access import VECTOR_BYTES, Run
 from fissile.lower.ordinals import Ordinals
 
 #: Threads whose keys are ranked together, with a bit for each in a word.

@@ -8,12 +8,25 @@ totals a second kernel joins, if there are too few tiles for the device or too m
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fissile.ir import build
-from fissile.ir.array import Bounded, Check, Cond, Fold, Generate, Index, IndexVar, Lambda, Op, Prim
-from fissile.ir.builder import Value
-from fissile.ir.node import Node
+from fissile.analysis.accesses import indices_of, last_index
+from fissile.analysis.cost import work
+from fissile.ir.array import (
+    Bounded,
+    Check,
+    Cond,
+    Fold,
+    Generate,
+    Index,
+    IndexVar,
+    Lambda,
+    Op,
+    Prim,
+    build,
+)
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import body_of, inside, redirect, rewrite_inside
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL, I32, I64
-from fissile.ir.walk import body_of, inside, redirect, rewrite_inside
 from fissile.lower import buffers
 from fissile.lower.accumulator import Accumulator, get, rounds
 from fissile.lower.extents import ceiling, unravel
@@ -21,15 +34,13 @@ from fissile.lower.gpu.elementwise import write_plainly
 from fissile.lower.gpu.fold import over, stand_ins
 from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.rows import write_generally
-from fissile.lower.gpu.runs import Run
 from fissile.lower.gpu.state import GpuLowering, Thread
 from fissile.lower.gpu.tiles.panels import RUN, Panels, Share, Side, panel_items, words
 from fissile.lower.gpu.tiles.parts import unstacked
+from fissile.lower.gpu.vector_access import Run
 from fissile.lower.state import Buffer
-from fissile.passes.accesses import indices_of, last_index
-from fissile.passes.cost import work
-from fissile.passes.operands import operands_of
-from fissile.passes.tiled_folds import tiled_fold
+from fissile.passes.fusion.operands import operands_of
+from fissile.passes.fusion.tiled_folds import tiled_fold
 
 #: The rows and columns of a thread, best first, and the steps of a panel.
 _REGISTER_TILES, _DEPTHS = ((8, 8), (8, 4), (4, 4), (4, 2), (2, 2)), (16, 8, 4)

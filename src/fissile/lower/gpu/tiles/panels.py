@@ -7,17 +7,16 @@ load the next one into registers, work on this one, and only then wait for the l
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fissile.ir import build
-from fissile.ir.array import Fold, Index, IndexVar, Lambda
-from fissile.ir.builder import Cell, Value
-from fissile.ir.node import Node
+from fissile.analysis.accesses import last_index, per_item, reads_cost
+from fissile.ir.array import Fold, Index, IndexVar, Lambda, build
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import postorder
+from fissile.ir.kernel.builder import Cell, Value
 from fissile.ir.types import BOOL, I32, I64
-from fissile.ir.walk import postorder
 from fissile.lower import buffers
 from fissile.lower.gpu.groups import Records
-from fissile.lower.gpu.runs import VECTOR_BYTES, steady_reads
 from fissile.lower.gpu.state import GpuLowering, Thread, can_fail
-from fissile.passes.accesses import last_index, per_item, reads_cost
+from fissile.lower.gpu.vector_access import VECTOR_BYTES, steady_reads
 
 #: The items that a thread loads side by side, and the banks of shared memory.
 RUN, _BANKS = 4, 32

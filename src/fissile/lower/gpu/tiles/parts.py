@@ -5,13 +5,12 @@ generate((m, n, 2), (i, j, p) -> f(i, j, p))   ->   generate((m, n), (i, j) -> (
 
 from collections.abc import Sequence
 
-from fissile.ir import build
-from fissile.ir.array import Lambda
-from fissile.ir.walk import substitute
+from fissile.analysis.accesses import last_index
+from fissile.analysis.cost import short_extent
+from fissile.ir.array import Lambda, build
+from fissile.ir.array.walk import substitute
 from fissile.lower.state import Buffer
-from fissile.passes.accesses import last_index
-from fissile.passes.cost import short_extent
-from fissile.passes.tiled_folds import own_loops
+from fissile.passes.fusion.tiled_folds import own_loops
 
 _MOST_PARTS = 4
 

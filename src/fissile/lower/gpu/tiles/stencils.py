@@ -10,20 +10,19 @@ what they share comes from the first-level cache. Only tiles that touch a border
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fissile.ir import affine, build
-from fissile.ir.array import TRUE, Cond, Generate, Index, IndexVar, Lambda, Prim
-from fissile.ir.node import Node, Nodes
-from fissile.ir.walk import body_of, postorder, rewrite_inside, substitute
+from fissile.analysis.accesses import CONTIGUOUS, indices_of, last_index, read_cost, reads_in
+from fissile.analysis.cost import plain_terms, short_extent, work
+from fissile.ir.array import TRUE, Cond, Generate, Index, IndexVar, Lambda, Prim, affine, build
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import body_of, postorder, rewrite_inside, substitute
 from fissile.lower import buffers
 from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu.groups import Records
-from fissile.lower.gpu.runs import steady_reads
 from fissile.lower.gpu.state import GpuLowering
+from fissile.lower.gpu.vector_access import steady_reads
 from fissile.lower.state import Buffer
-from fissile.passes.accesses import CONTIGUOUS, indices_of, last_index, read_cost, reads_in
-from fissile.passes.cost import plain_terms, short_extent, work
-from fissile.passes.simplify import simpler
-from fissile.passes.tiled_folds import own_loops
+from fissile.passes.fusion.tiled_folds import own_loops
+from fissile.passes.simplify.algebraic import simpler
 
 _FEWEST_TAPS, _HEIGHTS, _MOST_WORK = 3, (8, 4, 2), 1200
 #: Along the only axis, a thread's items lie a warp apart.

@@ -2,23 +2,22 @@
 
 from collections.abc import Sequence
 
-from fissile.ir import build
-from fissile.ir.array import Generate, Index, IndexVar, Lambda
-from fissile.ir.builder import Value
-from fissile.ir.node import Node
+from fissile.analysis.accesses import GATHERED, indices_of, per_item, read_cost, reads_in
+from fissile.analysis.cost import short_extent
+from fissile.ir.array import Generate, Index, IndexVar, Lambda, build
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import inside, rewrite_inside
+from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I64
-from fissile.ir.walk import inside, rewrite_inside
 from fissile.lower import buffers
 from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.rows import write_generally
-from fissile.lower.gpu.runs import Run, run_width
 from fissile.lower.gpu.state import GpuLowering, Thread, can_fail
 from fissile.lower.gpu.tiles.parts import unstacked
+from fissile.lower.gpu.vector_access import Run, run_width
 from fissile.lower.state import Buffer
-from fissile.passes.accesses import GATHERED, indices_of, per_item, read_cost, reads_in
-from fissile.passes.cost import short_extent
-from fissile.passes.tiled_folds import own_loops
+from fissile.passes.fusion.tiled_folds import own_loops
 
 #: A warp writes this many columns of four rows. With an odd pitch, each lane has its own bank.
 _STRIP = 32

@@ -1,0 +1,1 @@
+"""The cache from a call to its compiled code."""

@@ -1,0 +1,155 @@
+"""Runs a fast path's guards, with the meanings that `fissile.ir.guards` gives them."""
+
+from fissile.backends.host import python
+from fissile.backends.host.layouts import GUARD
+from fissile.backends.host.python import ARRAY, CELL, LIST, OBJECT, SIZED
+from fissile.backends.host.routines import null, routine
+from fissile.ir.guards import Fetch, Test
+from fissile.ir.kernel.builder import Builder, Value
+from fissile.ir.types import I64, POINTER
+
+#: `Py_TPFLAGS_LIST_SUBCLASS`.
+_IS_LIST = 1 << 25
+
+
+@routine(POINTER, POINTER, POINTER, POINTER, returns=POINTER)
+def fetch_guarded(k: Builder, step: Value, args: Value, values: Value, absent: Value) -> None:
+    """A new reference, or null with an exception set that is not for a guard to swallow."""
+    guard, found = GUARD(step), k.cell(0, POINTER)
+    fetch, holder = guard.fetch, k.cell(guard.constant)
+    with k.when(fetch.eq(Fetch.ARGUMENT)):
+        found.set(k.load(POINTER, args, guard.position))
+        python.incref(k, found.get())
+        k.ret(found.get())
+    with k.when(holder.get().eq(0)):
+        holder.set(k.load(POINTER, values, guard.holder))
+    with k.when(fetch.eq(Fetch.SELF)):
+        found.set(holder.get())
+    with k.when(fetch.eq(Fetch.KEY)):
+        found.set(python.dict_item(k, holder.get(), guard.key))
+        with k.when(found.get().eq(0)):
+            python.clear_error(k)  # from a key's own comparison
+    with k.when(fetch.eq(Fetch.CELL)):
+        found.set(CELL(holder.get()).contents)
+    with k.when(fetch.eq(Fetch.INDEX) | fetch.eq(Fetch.ATTRIBUTE)):
+        with k.when(fetch.eq(Fetch.INDEX)):
+            found.set(python.sequence_item(k, holder.get(), guard.position))
+        with k.otherwise():
+            found.set(python.attribute(k, holder.get(), guard.key))
+        with k.when(found.get().ne(0), expected=True):
+            k.ret(found.get())
+        with k.when(python.error_is(k, k.load(POINTER, k.symbol("PyExc_Exception"))).eq(0)):
+            k.ret(null(k))
+        python.clear_error(k)
+    value = k.select(found.get().eq(0), absent, found.get())
+    python.incref(k, value)
+    k.ret(value)
+
+
+@routine(POINTER, POINTER, returns=I64)
+def has_items(k: Builder, sequence: Value, expected: Value) -> None:
+    length, items = SIZED(expected).length, k.cell(python.items(sequence))
+    with k.when(SIZED(sequence).length.ne(length)):
+        k.ret(0)
+    with k.when((python.type_flags(k, OBJECT(sequence).type) & _IS_LIST).ne(0)):
+        items.set(LIST(sequence).items)
+    with k.range(0, length) as i:
+        with k.when(k.load(POINTER, items.get(), i).ne(python.item(expected, i))):
+            k.ret(0)
+    k.ret(1)
+
+
+@routine(POINTER, POINTER, returns=I64)
+def has_keys(k: Builder, dictionary: Value, expected: Value) -> None:
+    length, cursor, key = SIZED(expected).length, k.scratch(8), k.scratch(8)
+    with k.when(python.dict_size(k, dictionary).ne(length)):
+        k.ret(0)
+    k.store(cursor, 0, 0)
+    with k.range(0, length) as i:
+        python.dict_next(k, dictionary, cursor, key, 0)
+        with k.when(k.load(POINTER, key).ne(python.item(expected, i))):
+            k.ret(0)
+    k.ret(1)
+
+
+@routine(POINTER, POINTER, POINTER, returns=I64)
+def passes_test(k: Builder, step: Value, value: Value, values: Value) -> None:
+    guard = GUARD(step)
+    test, expected, cls = guard.test, guard.expected, OBJECT(value).type
+    with k.when(test.eq(Test.IS) | test.eq(Test.TYPE), expected=True):
+        k.ret(k.select(test.eq(Test.IS), value, cls).eq(expected).to(I64))
+    with k.when(test.eq(Test.ARRAY) & cls.eq(k.symbol("fs_array_type"))):
+        array = ARRAY(value)
+        k.ret((array.dtype.eq(expected) & array.rank.to(I64).eq(guard.number)).to(I64))
+    with k.when(test.eq(Test.SAME)):
+        k.ret(value.eq(k.load(POINTER, values, guard.number)).to(I64))
+    with k.when(test.eq(Test.LENGTH)):
+        k.ret(SIZED(value).length.eq(guard.number).to(I64))
+    with k.when(test.eq(Test.ITEMS)):
+        k.ret(has_items(k, value, expected))
+    with k.when(test.eq(Test.KEYS)):
+        k.ret(has_keys(k, value, expected))
+    k.ret(0)
+
+
+@routine(POINTER, I64)
+def release_values(k: Builder, values: Value, count: Value) -> None:
+    with k.range(0, count) as i:
+        python.decref(k, k.load(POINTER, values, i))
+
+
+@routine(POINTER, I64, POINTER, POINTER, POINTER, returns=I64)
+def check_guards(
+    k: Builder, steps: Value, count: Value, args: Value, values: Value, absent: Value
+) -> None:
+    """1 if all hold, with a reference to each one's value in `values`; 0; or -1 for an exception.
+
+    The references keep hidden arguments alive while other threads rebind their names.
+    """
+    with k.range(0, count) as i:
+        guard = GUARD(steps, i)
+        value = fetch_guarded(k, guard.pointer, args, values, absent)
+        with k.when(value.eq(0), expected=False):
+            release_values(k, values, i)
+            k.ret(-1)
+        k.store(values, i, value)
+        with k.when(passes_test(k, guard.pointer, value, values).eq(0), expected=False):
+            verdict = k.cell(0)
+            with k.when(guard.otherwise.ne(0)):
+                answer = python.call_with(k, guard.otherwise, value)
+                verdict.set(
+                    k.select(answer.eq(0), -1, answer.eq(k.symbol("_Py_TrueStruct")).to(I64))
+                )
+                python.decref(k, answer)
+            with k.when(verdict.get().ne(1)):
+                release_values(k, values, i + 1)
+                k.ret(verdict.get())
+    k.ret(1)
+
+
+@routine(POINTER, POINTER)
+def find_span(k: Builder, given: Value, span: Value) -> None:
+    """The addresses of an array's first byte, and of the one past its last. Others have none."""
+    k.store(span, 0, 0, 0)
+    with k.when(OBJECT(given).type.eq(k.symbol("fs_array_type"))):
+        array = ARRAY(given)
+        low = k.cell(array.data.to(I64))
+        high = k.cell(low.get() + python.DTYPE(array.dtype).itemsize)
+        with k.range(0, array.rank.to(I64)) as axis:
+            last = (k.load(I64, array.extents, axis) - 1).max(0) * k.load(I64, array.strides, axis)
+            low.set(low.get() + last.min(0))
+            high.set(high.get() + last.max(0))
+        k.store(span, 0, low.get(), high.get())
+
+
+@routine(POINTER, I64, I64, returns=I64)
+def may_overlap(k: Builder, arguments: Value, count: Value, position: Value) -> None:
+    """Whether the span of the argument at `position` meets that of another."""
+    own, other = k.scratch(16), k.scratch(16)
+    find_span(k, k.load(POINTER, arguments, position), own)
+    with k.range(0, count) as i, k.when(i.ne(position)):
+        find_span(k, k.load(POINTER, arguments, i), other)
+        starts_before = k.load(I64, other, 0) < k.load(I64, own, 1)
+        with k.when(starts_before & (k.load(I64, own, 0) < k.load(I64, other, 1))):
+            k.ret(1)
+    k.ret(0)

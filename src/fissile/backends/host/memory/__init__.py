@@ -1,0 +1,1 @@
+"""The native heap, and the buffers that calls take from it."""

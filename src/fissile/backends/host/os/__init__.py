@@ -1,0 +1,1 @@
+"""What the host runtime needs of the operating system."""

@@ -1,0 +1,64 @@
+"""A CUDA card's measured limits, timed by its own events."""
+
+from collections.abc import Sequence
+
+from fissile.backends.gpu.queue import Copy, Fill, GpuDriver, Launch, Queue, Signature, Step
+from fissile.bench.limits import Limits
+from fissile.diagnostics.usage import CommandError
+from fissile.runtime.contexts import Context
+
+# Of the card's memory: several times its cache.
+_COPY_SHARE = 256
+_THREADS, _CHAINS, _UNROLL = 256, 8, 16
+# In seconds: long enough to hide the cost of a launch.
+_SHORTEST = 2e-3
+_SPIN = f"""
+extern "C" __global__ void __launch_bounds__({_THREADS}) spin(float* out, long long steps) {{
+    float x = 1.0f / (2 + threadIdx.x), a[{_CHAINS}], sum = 0;
+    for (int k = 0; k < {_CHAINS}; k++) a[k] = k;
+    for (int step = 0; step < (int)steps; step++) {{
+        #pragma unroll
+        for (int k = 0; k < {_CHAINS * _UNROLL}; k++)
+            a[k % {_CHAINS}] = fmaf(a[k % {_CHAINS}], x, x);
+    }}
+    for (int k = 0; k < {_CHAINS}; k++) sum += a[k];
+    if (sum < 0) *out = sum;
+}}
+"""
+
+
+def measure_card(on: str, seconds: float) -> Limits:
+    try:
+        context = Context(on)
+    except ValueError as error:
+        raise CommandError(error) from None
+    with context:
+        driver: GpuDriver = context.driver  # type: ignore[attr-defined]
+        queue, size = driver.new_queue(), context.device.memory // _COPY_SHARE
+        source, target = driver.allocate(size), driver.allocate(size)
+        _best_time(queue, [Fill(source, 1, size)], 0)
+        copies = [Copy(target, source, size)] * 4
+        bandwidth = 2 * size * len(copies) / _best_time(queue, copies, seconds)
+
+        [kernel] = driver.link(driver.compile(_SPIN), [Signature("spin", 1, 1, _THREADS)])
+        spin = Launch(kernel, kernel.resident_blocks, (target,), (1,))
+        while _best_time(queue, [spin], 0) < _SHORTEST:
+            spin = spin._replace(integers=(2 * spin.integers[0],))
+        work = 2 * _CHAINS * _UNROLL * spin.integers[0] * spin.blocks * _THREADS
+        flops = work / _best_time(queue, [spin], seconds)
+        model = context.device.description.partition(",")[0]
+        return Limits(model, driver.gpu.processors, bandwidth, flops, "multiprocessors")
+
+
+def _best_time(queue: Queue, steps: Sequence[Step], seconds: float) -> float:
+    times: list[float] = []
+    with queue:
+        while len(times) < 2 or sum(times) < seconds:
+            start = queue.mark()
+            for step in steps:
+                queue.submit(step)
+            queue.wait_for(end := queue.mark())
+            times.append(max(1, queue.between(start, end)) / 1e9)
+            queue.release(start)
+            queue.release(end)
+    return min(times)

@@ -1,0 +1,14 @@
+"""Runs one program on several devices, or in pieces on one, as `passes.fission` has split it.
+
+| Module | Holds |
+|---|---|
+| `groups` | the context that `on=[...]` stands for |
+| `executor` | the host's steps: scalars, loops and branches |
+| `throughput`, `cost_model`, `placement` | measured speeds; whether, where and how to cut |
+| `launching`, `collecting`, `stepping` | the pieces as jobs, and their results |
+| `oversize`, `fetching`, `external_sort` | gathers and sorts that no device can hold |
+| `delivering` | the results of the call, and its assignments to arguments |
+| `arrays`, `moving`, `spilling` | arrays in pieces, windows of them, and room on the host |
+| `members` | one device of a group |
+| `describing` | what `explain` shows |
+"""

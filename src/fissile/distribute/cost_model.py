@@ -1,0 +1,198 @@
+"""Decides whether a stage, a loop or a whole program gains from being split."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from fissile.distribute.arrays import Pieced
+from fissile.distribute.launching import Launcher
+from fissile.distribute.members import Place
+from fissile.distribute.moving import lacking
+from fissile.distribute.oversize import Detour, detour
+from fissile.distribute.placement import Chooser, Layout, Setting
+from fissile.ir.array import Cond, Filter, For
+from fissile.ir.array.node import Node
+from fissile.ir.contents import Contents
+from fissile.passes.fission.effort import UNKNOWN_TRIPS
+from fissile.passes.fission.host_program import Outline, Stage
+from fissile.passes.fission.scalars import Values
+
+#: Splitting must save this many times the overhead of a device.
+_LEAST_GAIN = 2
+#: An array in pieces that is smaller than this is as easily put together.
+_SMALL = 1 << 16
+
+
+def is_in_pieces(array: Any) -> bool:
+    apart = isinstance(array, Pieced) and len(array.parts) > 1
+    return apart and array.nbytes >= _SMALL
+
+
+class Verdict(NamedTuple):
+    """On an operation. With neither a layout nor a detour, it runs whole."""
+
+    work: float
+    layout: Layout | None
+    detour: Detour | None
+
+
+class Judge:
+    def __init__(self, launcher: Launcher, outline: Outline, probing: bool, tight: bool) -> None:
+        """If `tight`, the program has run out of memory in one piece."""
+        self.outline, self.tight, self._probing = outline, tight, probing
+        self.places, self.memory, self.forced = launcher.places, launcher.memory, launcher.forced
+        self.is_limited, self._on_host = launcher.is_limited, launcher.on_host
+
+    def work(self, stage: Stage, values: Values) -> float:
+        """Of one run, or of one step of a loop. It guesses at extents that are not known yet."""
+        if stage.is_control:
+            return sum(self.work(inner, values) for inner in self._plain(stage))
+        if stage.effort is None:
+            return 0
+        known = [values[array].shape for array in stage.arrays if array in values]
+        largest = max(map(math.prod, known), default=0)
+        return stage.effort.of(lambda extent: self.guess(extent, values), largest)
+
+    def guess(self, extent: Node, values: Values) -> float:
+        try:
+            return float(max(0, values[extent]))
+        except KeyError:
+            arrays = [each for each in values.values() if isinstance(each, Contents)]
+            return max([UNKNOWN_TRIPS, *[max(array.shape) for array in arrays]])
+
+    def _plain(self, outer: Stage | None) -> list[Stage]:
+        return [stage for stage in self.outline.stages(outer) if not stage.is_control]
+
+    def setting(self, stage: Stage, work: float, tight: bool = False) -> Setting:
+        paces = self.memory.paces(stage)
+        weights = paces.shares(self.places, self._probing)
+        fastest = max(weights, key=weights.__getitem__)
+        seconds = work * paces.of(fastest) * weights[fastest]
+        return Setting(self.places, weights, seconds, self.forced and self.forced.ways, tight)
+
+    def gains(self, stage: Stage, work: float) -> bool:
+        if self.forced:
+            return True
+        _, weights, seconds, *_ = self.setting(stage, work)
+        least = _LEAST_GAIN * max(place.overhead for place in weights)
+        share = max(weights.values())
+        # A slow device gains little, but is given its trial where that costs little too.
+        return len(weights) > 1 and seconds * max(1 / share - 1, 0.1) > least
+
+    def _size(self, arrays: Iterable[Node], values: Values) -> float:
+        return sum(
+            array.dtype.itemsize * math.prod([self.guess(e, values) for e in array.shape])
+            for array in arrays
+            if array.rank
+        )
+
+    def overflows(self, stage: Stage, values: Values) -> bool:
+        """Whether `stage` is too large for one of the devices."""
+        if not self.is_limited:
+            return False
+        made, read = self._size(stage.results, values), self._size(stage.arrays, values)
+        return any(made + read * (not place.is_host) > place.limit for place in self.places)
+
+    def is_worth_splitting(self, values: Values) -> bool:
+        """As `is_worth_walking` for the program, from memory if nothing has changed."""
+        basis = [self.outline, self.places, self._probing, self.tight, self.memory.revision]
+        for node in self.outline.program.inputs:
+            value = values[node]
+            basis.append((value.shape, is_in_pieces(value)) if node.rank else value)
+        last, verdict = self.memory.verdicts.get(None, (None, False))
+        if basis != last:
+            verdict = self.is_worth_walking(None, values)
+            self.memory.verdicts[None] = basis, verdict
+        return bool(verdict)
+
+    def is_worth_walking(self, outer: Stage | None, values: Values) -> bool:
+        """Whether anything in the program, or in the loop or branch `outer`, should be split."""
+        arrays = self.outline.program.inputs if outer is None else outer.arrays
+        pieced = any(is_in_pieces(values[array]) for array in arrays if array.rank)
+        # The host reads single items where they lie.
+        if outer and ((pieced and isinstance(outer.node, Cond)) or self.overflows(outer, values)):
+            return True
+        for stage in self.outline.stages(outer):
+            if stage.is_control:
+                found = self._gains_in_rounds(stage, values)
+            else:
+                work = self.work(stage, values)
+                wanted = pieced or self.tight or self.overflows(stage, values)
+                found = (wanted or self.gains(stage, work)) and bool(stage.splits)
+            if found:
+                return True
+        return False
+
+    def is_worth_stepping(self, stage: Stage, values: Values) -> bool:
+        """Whether the host should take the steps of a loop or a branch."""
+        return self.is_worth_walking(stage, values) or self._gains_in_rounds(stage, values)
+
+    def _gains_in_rounds(self, stage: Stage, values: Values) -> bool:
+        if not isinstance(stage.node, For):
+            return False
+        steps = self.guess(stage.node.body.extents[0], values)
+        return self.gains(stage, self.work(stage, values) * steps) and stage.ghosted is not None
+
+    def verdict(self, stage: Stage, values: Values) -> Verdict:
+        """From memory if nothing has changed."""
+        revision = self.memory.paces(stage).revision
+        basis = self._data(stage, values), self.places, self._probing, revision
+        verdict: Verdict
+        last, verdict = self.memory.verdicts.get(stage, (None, None))
+        if basis != last or (verdict.layout and stage.is_ragged):
+            work, way = self.work(stage, values), None
+            layout = self.layout(stage, values, work, tight=False)
+            if self.overflows(stage, values) and stage.splits:
+                way = detour(stage, values, layout, self.places)
+            verdict = Verdict(work, layout, way)
+            self.memory.verdicts[stage] = basis, verdict
+        return verdict
+
+    def layout(self, stage: Stage, values: Values, work: float, tight: bool) -> Layout | None:
+        """None if `stage` should run whole."""
+        arrays = [values[array] for array in stage.arrays]
+        needed = tight or any(map(is_in_pieces, arrays)) or self.overflows(stage, values)
+        if not (work and (needed or self.gains(stage, work)) and stage.splits):
+            return None
+        made = 0 if isinstance(stage.node, Filter) else self._size(stage.results, values)
+        if not self.places[0].can_keep(made):
+            return None  # a device will say so at once
+        setting = self.setting(stage, work, tight)
+        brief = int(math.log2(1e-9 + setting.seconds))
+        data = self._data(stage, values), tight
+        timing = setting._replace(seconds=brief)
+        last_data, last_timing, layout = self.memory.layouts.get(stage, (None, None, None))
+        if (last_data, last_timing) != (data, timing) or stage.is_ragged:
+            splits = [layout.split] if layout and last_data == data else stage.splits
+            layout = Chooser(stage, values, setting).best(splits)
+            self.memory.layouts[stage] = data, timing, layout
+        return layout if layout and (layout.shares[1:] or tight) else None
+
+    def _data(self, stage: Stage, values: Values) -> list[Any]:
+        """All that a layout takes from `values`, unless the stage is ragged."""
+        data = [values[node] for node in stage.counts]
+        for array in stage.arrays:
+            data.append(self._outline_of(values[array]))
+        return data
+
+    def _outline_of(self, array: Contents) -> Any:
+        if self._on_host and type(array) is Contents:
+            return array.shape
+        holders = [place.holds(array) for place in self.places]
+        if not isinstance(array, Pieced):
+            return array.shape, holders
+        return array.shape, array.axis, [(p.stop, self._outline_of(p.data)) for p in array.parts]
+
+    def home(self, stages: Sequence[Stage], work: float, arrays: Sequence[Contents]) -> Place:
+        """Where what runs whole would be done first."""
+        paces = self.memory.paces(stages[0]) if stages else None
+        size = sum(array.nbytes for array in arrays)
+
+        def cost(place: Place) -> tuple[bool, float]:
+            missing = sum(lacking(array, 0, 0, array.shape[0], place) for array in arrays)
+            pace = paces.of(place) if paces else place.pace
+            launching = 0 if place.is_host else place.overhead
+            misfits = size > place.limit and not place.is_host
+            return misfits, launching + missing / place.bandwidth + max(work, 1) * pace
+
+        return min(self.places, key=cost)

@@ -1,0 +1,1 @@
+"""Assignment, views and aliases, on top of a pure IR."""

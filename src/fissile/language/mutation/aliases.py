@@ -1,0 +1,219 @@
+"""Arrays that share their items on some paths, so that a write to one may show in another.
+
+    t = a if c else b       ->  t is a new cell, the same as `a` where c and as `b` where not c
+    t[0] = 1                ->  only the cell of `t` changes
+    a                       ->  cond(c, t, a)
+
+A write leaves the whole array in its cell, so of the cells that are the same, the latest is right.
+The cost falls on the read: a program that never looks back at `a` pays nothing.
+
+A cell that may be a view is the exception. Its writes go on at once to the array that it shows,
+and it is read again from there whenever that has changed.
+"""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from fissile.ir.array import FALSE, TRUE, Reshape, build
+from fissile.ir.array.build import prim
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.errors import Site, Unsupported
+from fissile.language.mutation.storage import Cell, Journal, now
+from fissile.language.mutation.tiles import Tile
+from fissile.language.mutation.views import unravel
+from fissile.language.trace import scope
+
+_TANGLED = (
+    "two arrays share items, and one is read after the other is assigned into; this branch or loop "
+    "hides how, by promoting one's type or by binding two views of a new array: bind a `.copy()`"
+)
+
+
+def both(*flags: Node) -> Node:
+    return build.conjunction(flags)
+
+
+def either(left: Node, right: Node) -> Node:
+    return prim("bitwise_or", left, right)
+
+
+def offset(strides: Nodes, indices: Nodes) -> Node:
+    """A row-major position. `strides` starts with that of the first item."""
+    total = strides[0]
+    for stride, index in zip(strides[1:], indices, strict=True):
+        total = prim("add", total, prim("multiply", stride, index))
+    return total
+
+
+class Showing(NamedTuple):
+    """A view of `root`, through strides that only the running program knows."""
+
+    root: Cell | Tile
+    strides: Nodes
+    #: The contents of `root` when the view was taken.
+    then: Nodes
+
+    def source(self, indices: Nodes) -> Nodes:
+        return unravel(offset(self.strides, indices), self.root.shape)
+
+
+class _Family:
+    """What cells that are linked, however distantly, have in common."""
+
+    def __init__(self, member: "Kin") -> None:
+        self.members = [member]
+        self.written: dict[Cell, None] = {}
+        self.tangles: list[tuple[Cell, Cell, Node, Site]] = []
+
+    def absorb(self, other: "_Family") -> None:
+        if len(other.members) > len(self.members):
+            other.absorb(self)
+        elif other is not self:
+            self.members += other.members
+            self.written |= other.written
+            self.tangles += other.tangles
+            for member in other.members:
+                member.family = self
+
+
+class Kin:
+    """The links of a cell to older ones. Each holds where its flag does."""
+
+    def __init__(self, cell: Cell, group: object = None) -> None:
+        self.cell, self.family = cell, _Family(self)
+        #: The branch or loop that made it. Of its results, only `twins` are the same array.
+        self.group = group
+        self.sources: dict[Cell, Node] = {}
+        self.twins: dict[Cell, Node] = {}
+        #: Its own, and those of its sources.
+        self.views: dict[Showing, Node] = {}
+        #: Those with which it shares items in a way that cannot be followed.
+        self.tangles: dict[Cell, Node] = {}
+        self._same: dict[Cell, Node] = {}
+        self._made: dict[tuple[object, ...], Node] = {}
+        self._last: tuple[object, Node] = None, cell.stored
+        cell.kin = self
+        if group is not None:
+            scope.scopes()[-1].aliases.append(cell)
+
+    def _join(self, other: Cell) -> "Kin":
+        kin: Kin = other.kin or Kin(other)
+        self.family.absorb(kin.family)
+        return kin
+
+    def link(self, source: Cell, flag: Node) -> None:
+        kin = self._join(source)
+        if kin.group is self.group:
+            self.twins[source] = flag
+            return
+        self.sources[source] = flag
+        for view, where in kin.views.items():
+            self.views[view] = either(self.views.get(view, FALSE), both(flag, where))
+
+    def show(self, root: Cell | Tile, strides: Nodes, flag: Node) -> None:
+        view = Showing(root, strides, root.contents)
+        self.views[view] = either(self.views.get(view, FALSE), flag)
+
+    def tangle(self, other: Cell, flag: Node) -> None:
+        self._join(other)
+        self.tangles[other] = flag
+        self.family.tangles.append((self.cell, other, flag, scope.site(Unsupported, _TANGLED)))
+
+    def note_write(self) -> None:
+        self.family.written[self.cell] = None
+
+    def same(self, other: Cell) -> Node:
+        if other not in self._same:
+            self._same[other] = same(self.cell, other)
+        return self._same[other]
+
+    def present(self, value: Node) -> Node:
+        """`value`, which the cell holds, after the later writes to others."""
+        key = value, now(), scope.innermost()
+        if key != self._last[0]:
+            self._last = key, self._updated(value)
+        return self._last[1]
+
+    def _updated(self, value: Node) -> Node:
+        since = self.cell.time
+        later = [x for x in self.family.written if x.time > since and x.is_written and x.is_open]
+        for other in sorted(later, key=lambda cell: cell.time):
+            self._require_untangled(other)
+            if (flag := self.same(other)) is not FALSE:
+                value = self._chosen(flag, other.stored, None, value)
+        for view, flag in self.views.items():
+            if view.root.contents != view.then:
+                value = self._chosen(flag, view.root.node, view, value)
+        return value
+
+    def _chosen(self, flag: Node, new: Node, view: Showing | None, old: Node) -> Node:
+        def fitted(at: Node) -> Nodes:
+            if view is not None:
+                read = lambda indices: [build.index(new, view.source(indices))]
+                return build.generate(at, old.shape, read).results
+            return (new if new.shape == old.shape else Reshape(at, new, old.shape),)
+
+        key = flag, new, view, old
+        if key not in self._made:
+            (self._made[key],) = build.branch(flag, fitted, lambda _: [old])
+        return self._made[key]
+
+    def _require_untangled(self, written: Cell) -> None:
+        for first, second, flag, site in self.family.tangles:
+            for mine, theirs in (first, second), (second, first):
+                if first.is_open and self.same(mine) is not FALSE:
+                    clash = both(flag, self.same(mine), written.kin.same(theirs))
+                    scope.require(prim("invert", clash), site)
+
+
+def same(first: Cell, second: Cell) -> Node:
+    """Whether two cells are one array."""
+    found: Node = FALSE
+    flags: dict[tuple[Cell, Cell], Node] = {}
+    youngest_first: list[tuple[int, int, int, Cell, Cell]] = []
+
+    def reach(one: Cell, other: Cell, flag: Node) -> None:
+        old, young = sorted((one, other), key=lambda cell: cell.birth)
+        if (old, young) not in flags:
+            heapq.heappush(youngest_first, (-young.birth, -old.birth, len(flags), old, young))
+        flags[old, young] = either(flags.get((old, young), FALSE), flag)
+
+    reach(first, second, TRUE)
+    while youngest_first:
+        old, young = heapq.heappop(youngest_first)[-2:]
+        flag = flags[old, young]
+        if old is young:
+            found = either(found, flag)
+        elif not (old.kin and young.kin and old.kin.family is young.kin.family):
+            continue
+        elif old.kin.group is young.kin.group:
+            found = either(found, both(flag, young.kin.twins.get(old, FALSE)))
+        else:
+            for source, where in young.kin.sources.items():
+                reach(old, source, both(flag, where))
+    return found
+
+
+def _outer_sources(aliases: Iterable[Cell]) -> Iterator[Cell]:
+    """The arrays from outside the innermost scope with which `aliases` may share items."""
+    home, pending, seen = scope.innermost(), list(aliases), set()
+    while pending:
+        if (cell := pending.pop()) not in seen:
+            seen.add(cell)
+            if cell.owner is not home:
+                yield cell
+            elif cell.kin:
+                pending += [*cell.kin.sources, *cell.kin.tangles]
+
+
+def write_back(journal: Journal, carried: Iterable[Cell] = ()) -> None:
+    """Ends a branch or a loop's body, whose aliases die unless they are `carried`.
+
+    Their sources take their writes, and what `journal` has seen written is brought up to date.
+    """
+    kept = set(carried)
+    dying = [cell for cell in scope.scopes()[-1].aliases if cell.is_written and cell not in kept]
+    for cell in dict.fromkeys([*_outer_sources(dying), *journal.written]):
+        if cell.kin and (node := cell.node) is not cell.stored:
+            cell.hold(node)

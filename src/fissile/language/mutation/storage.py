@@ -1,0 +1,232 @@
+"""What is mutable while tracing: cells, and the journal that carries them through control flow.
+
+Every `Acc` reads a `Cell`, directly or through views, and assignment gives the cell a new node.
+Each item of an `fs.local` is a cell that holds a scalar. A cell never changes its type or shape.
+
+A branch or a loop's body may write cells that were made before it. Whoever traces one makes those
+cells results or state of the operation:
+
+    with Journal() as journal, Scope("guarded") as then_scope:
+        then_fn()
+        after = journal.snapshot()          # {cell: node}, for the older cells that changed
+    journal.restore()                       # the other side starts from the same values
+    ...                                     # a side that leaves a cell alone yields `cell.node`
+    set_together(cells, results)            # the cells of either side, outside the branch
+
+A loop traces its body once to find the cells, and restores them. It then traces it again, starting
+with `set_together` inside the body's scope, for a `cell.variable()` of each. It ends, like a
+branch, with `restore` and then the results. `a += b` leaves the name `a` bound to the same handle:
+such a name is no state of its own, since its cell is.
+"""
+
+import itertools
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self, TypeAlias
+
+from fissile.ir.array import Var, build
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.types import DType
+from fissile.language.trace import scope
+from fissile.language.trace.scope import Scope, mistake
+
+_ESCAPED = (
+    "this value has escaped from the function that was being traced when it was made (a jitted "
+    "function, a scalar function, a branch or a loop's body), and means nothing outside it: "
+    "return it from that function instead of storing it"
+)
+_OUTSIDE = {
+    "element": (
+        "a function given to a collective operation cannot assign into an array from outside it, "
+        "since its calls run in parallel: return the value, or write with fs.permute or x.at[i]; "
+        "for scratch space, make an fs.local inside the function"
+    ),
+    "program": (
+        "a jitted function cannot assign into an expression that was built outside it: "
+        "pass the array as an argument, or assign into a copy"
+    ),
+}
+
+_tick = itertools.count(1).__next__
+_State: TypeAlias = tuple[Node, Scope | None, int, bool]
+
+
+def require_open(home: Scope | None) -> None:
+    """Refuses a value that was made in `home`, unless that is still being traced."""
+    if home is not None and home not in scope.scopes():
+        raise mistake(TypeError, _ESCAPED)
+
+
+class Cell:
+    """The present value of a mutable array, or of one item of an `fs.local`."""
+
+    __slots__ = ("_home", "_node", "birth", "is_written", "kin", "owner", "time")
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        #: The scopes in which the present node, and the cell itself, were made.
+        self._home = self.owner = scope.innermost()
+        self.birth = _tick() if _thread.past is None else _thread.past
+        #: Its ties to the cells that share its items on some paths: see `aliases`.
+        self.kin: Any = None
+        #: The last write, to any cell, that the node is known to reflect.
+        self.time = _thread.now
+        self.is_written = False
+
+    @property
+    def node(self) -> Node:
+        require_open(self._home)
+        return self.kin.present(self._node) if self.kin else self._node
+
+    @property
+    def stored(self) -> Node:
+        """The value without the later writes to its kin."""
+        return self._node
+
+    @property
+    def dtype(self) -> DType:
+        return self._node.dtype
+
+    @property
+    def shape(self) -> Nodes:
+        return self._node.shape
+
+    @property
+    def is_open(self) -> bool:
+        return self.owner is None or self.owner in scope.scopes()
+
+    @property
+    def contents(self) -> Nodes:
+        return (self.node,)
+
+    def variable(self) -> Var:
+        """A new variable that can stand for the cell in a loop's state. It keeps the extents."""
+        return Var(build.fresh_id(), self._node.dtype, self._node.shape)
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why it cannot be assigned here."""
+        for open_ in reversed(scope.scopes()):
+            if open_ is self.owner:
+                break
+            if open_.kind in _OUTSIDE:
+                return _OUTSIDE[open_.kind]
+        return None
+
+    def require_writable(self) -> None:
+        require_open(self.owner)
+        if (obstacle := self.obstacle) is not None:
+            raise mistake(TypeError, obstacle)
+
+    def set(self, node: Node) -> None:
+        """Assigns `node`, which belongs to the innermost scope. Every open journal notes it."""
+        _thread.now = _tick()
+        self.hold(node)
+
+    def hold(self, node: Node) -> None:
+        """Like `set`, for a `node` that reflects every write so far and so is no new one."""
+        assert (node.dtype, node.rank) == (self._node.dtype, self._node.rank)
+        self.require_writable()
+        if node is self._node and not self.kin:
+            return
+        for journal in _thread.journals:
+            if self.birth < journal._start:
+                journal._before.setdefault(self, self._state)
+        self._state = node, scope.innermost(), _thread.now, True
+        if self.kin:
+            self.kin.note_write()
+
+    @property
+    def _state(self) -> _State:
+        return self._node, self._home, self.time, self.is_written
+
+    @_state.setter
+    def _state(self, state: _State) -> None:
+        self._node, self._home, self.time, self.is_written = state
+
+
+def now() -> int:
+    """A number that grows whenever the value of a cell may have changed."""
+    return _thread.now
+
+
+def set_together(cells: Iterable[Cell], nodes: Iterable[Node]) -> None:
+    """Gives `cells` their values after a branch or a step. Those already agree with each other."""
+    _thread.now = _tick()
+    for cell, node in zip(cells, nodes):
+        cell.hold(node)
+
+
+class Journal:
+    """A context manager that notes the writes to cells older than itself. Journals nest.
+
+    An exception that leaves the block undoes those writes.
+    """
+
+    def __init__(self) -> None:
+        self._start = _tick()
+        self._before: dict[Cell, _State] = {}
+
+    def __enter__(self) -> Self:
+        _thread.journals.append(self)
+        return self
+
+    def __exit__(self, error: object, *details: object) -> None:
+        _thread.journals.pop()
+        if error is not None:
+            self.restore()
+
+    @property
+    def written(self) -> list[Cell]:
+        """The cells that no longer hold what they did, in the order of their first writes."""
+        return [
+            cell
+            for cell, (node, _, time, _) in self._before.items()
+            if cell._node is not node or (cell.kin and cell.time != time)
+        ]
+
+    def snapshot(self) -> dict[Cell, Node]:
+        """What each written cell holds now. It may be taken after the scope has closed."""
+        return {cell: cell._node for cell in self.written}
+
+    def restore(self) -> None:
+        """Gives every cell back what it held before. `written` is then empty."""
+        for cell, state in self._before.items():
+            cell._state = state
+        self._before.clear()
+        _thread.now = _tick()
+
+
+class Moment:
+    """A point in the trace. What is made `again` there is as old as if it had been made then."""
+
+    __slots__ = ("_scopes", "_time")
+
+    def __init__(self) -> None:
+        self._scopes, self._time = tuple(scope.scopes()), _tick()
+
+    @property
+    def depth(self) -> int:
+        """How many of the scopes that were open then still are."""
+        return sum(then is now for then, now in zip(self._scopes, scope.scopes()))
+
+    @contextmanager
+    def again(self) -> Iterator[None]:
+        _thread.past = self._time
+        try:
+            with scope.rewound(self.depth):
+                yield
+        finally:
+            _thread.past = None
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.journals: list[Journal] = []
+        self.past: int | None = None
+        #: The time of the last write.
+        self.now = 0
+
+
+_thread = _Thread()

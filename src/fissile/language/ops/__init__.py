@@ -1,0 +1,1 @@
+"""The collective operations and the control flow that users call."""

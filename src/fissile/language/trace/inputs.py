@@ -1,0 +1,60 @@
+"""Outside data as inputs of a program."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from fissile.ir.array import UNKNOWN, Input
+from fissile.ir.array.affine import index_const
+from fissile.ir.guards import Guard
+from fissile.language.interop.data import as_argument, as_numpy, element_type, elsewhere
+from fissile.language.trace import scope
+
+
+class Source:
+    """The `source` of an input that is no argument. It keeps the user's `data` alive."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+        away = None if type(data) is np.ndarray else elsewhere(data)
+        # A view of its own: setting `data.shape` must not change the extents under a program.
+        self.view = as_numpy(data).view() if away is None else away
+
+    def read(self) -> Any:
+        """What the data holds now, as back ends take it."""
+        return as_argument(self.view)
+
+
+class GuardedSource(Source):
+    """Whatever a guard finds at each call."""
+
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
+
+    def read(self) -> Any:
+        return as_argument(self.guard.value())
+
+
+#: A source holds its data, so the `id` in its key cannot be reused while the entry lives.
+_sources: "weakref.WeakValueDictionary[tuple[Any, ...], Source]" = weakref.WeakValueDictionary()
+
+
+def lent() -> list[Any]:
+    """The data that live expressions will read when they run."""
+    return [source.data for ref in _sources.valuerefs() if (source := ref()) is not None]
+
+
+def input_of(data: Any) -> Input:
+    """The input that reads `data`: the same node each time, for the same array."""
+    found = (None if type(data) is np.ndarray else elsewhere(data)) or as_numpy(data)
+    dtype = element_type(found.dtype)
+    if isinstance(data, list | tuple | range):
+        data = found  # a list is copied, and may hold other items the next time
+    key = (id(data), found.dtype, found.shape, getattr(found, "strides", None))
+    source = _sources.get(key)
+    if source is None:
+        source = _sources[key] = Source(data)
+    if (open_ := scope.scopes()) and any(each.kind == "program" for each in open_):
+        return Input(source, dtype, (UNKNOWN,) * found.ndim)
+    return Input(source, dtype, tuple([index_const(extent) for extent in found.shape]))

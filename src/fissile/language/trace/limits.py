@@ -1,0 +1,62 @@
+"""How large a program may be. Past a limit it is refused while it is traced, which is quick."""
+
+from collections.abc import Iterator
+
+from fissile.ir.array.node import Node
+from fissile.ir.errors import Unsupported
+from fissile.language.trace.scope import mistake, scopes
+
+#: As in NumPy.
+MOST_AXES = 64
+#: The steps of one Python loop that traces operations.
+MOST_STEPS = 20_000
+#: The `Acc`s and `Exp`s that one trace makes.
+MOST_VALUES = 200_000
+#: Outside `jit` there is no trace to count, so the longest path in the graph stands in.
+_DEEPEST = 200_000
+#: The numbers and arrays in the arguments of one call.
+MOST_ARGUMENTS = 10_000
+
+_TOO_LARGE = (
+    "the program is too large: a Python loop or a recursion has been unrolled into tens of "
+    "thousands of operations. To make it a run-time loop, put it under fs.jit as a `for` over a "
+    "range that keeps only numbers and arrays from step to step, or use fs.for_loop or fs.generate"
+)
+
+
+def admit(node: Node) -> Node:
+    """`node`, which is about to become a value of the user's."""
+    if node.rank > MOST_AXES:
+        message = f"an array has at most {MOST_AXES} axes, but this one would have {node.rank}"
+        raise mistake(ValueError, message)
+    if open_ := scopes():
+        open_[0].size += 1
+        if open_[0].size > MOST_VALUES:
+            raise mistake(Unsupported, _TOO_LARGE)
+    elif node.depth > _DEEPEST:
+        raise mistake(Unsupported, _TOO_LARGE)
+    return node
+
+
+def values_so_far() -> int:
+    return scopes()[0].size if scopes() else 0
+
+
+def positions(length: int) -> Iterator[int]:
+    """For iterating over an array in Python. A loop that ends early may have a longer array."""
+    yield from range(min(length, MOST_STEPS))
+    if length > MOST_STEPS:
+        raise mistake(
+            Unsupported,
+            f"Python would take this array of {length:,} items apart, and the limit is "
+            f"{MOST_STEPS:,}: use whole-array operations, fs.map or fs.fold",
+        )
+
+
+def require_few_arguments(count: int) -> None:
+    if count > MOST_ARGUMENTS:
+        raise mistake(
+            Unsupported,
+            f"the arguments hold {count:,} separate numbers and arrays, and the limit is "
+            f"{MOST_ARGUMENTS:,}: make a long list into one array first, with np.array",
+        )

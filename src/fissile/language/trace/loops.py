@@ -1,0 +1,178 @@
+"""Tracing a run-time loop: its body is traced again until it keeps the layout of its state."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from fissile.ir.array import FALSE, Affine, For, Lambda, Prim, Var, While, build
+from fissile.ir.array.affine import at_most, is_small
+from fissile.ir.array.build import ONE, ZERO, prim
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import postorder, substitute
+from fissile.ir.errors import Unsupported
+from fissile.ir.types import BOOL
+from fissile.language.mutation import aliases
+from fissile.language.mutation.origins import Pair, Tie
+from fissile.language.mutation.storage import Cell, Journal, set_together
+from fissile.language.trace import raises
+from fissile.language.trace.branches import finish, truth
+from fissile.language.trace.scope import Scope, mistake
+from fissile.language.trace.type_join import Capture, Key, Layout, Refusal, nests, refuse, shared
+
+#: From the loop's indices and its state to the next state, less what nothing will read.
+Step: TypeAlias = Callable[[Nodes, dict[Key, Any]], Mapping[Key, Capture]]
+
+
+def trips(start: Node, stop: Node) -> Node:
+    """The length of `range(start, stop)`."""
+    if start is not ZERO and not (is_small(start) and is_small(stop)):
+        stop = prim("maximum", start, stop)  # or the difference could wrap to a positive count
+    return prim("maximum", prim("subtract", stop, start), ZERO)
+
+
+class Loop:
+    """The state of a loop: named values, and the older arrays into which its body assigns.
+
+    `first` gives each value before the loop, or None if nothing reads that. The state grows when
+    the body gives a new key, and its types only ever widen.
+    """
+
+    def __init__(
+        self, first: Callable[[Key], Capture | None], on_mismatch: Refusal = refuse
+    ) -> None:
+        self._first, self._on_mismatch = first, on_mismatch
+        self._layouts: dict[Key, Layout] = {}
+        self._refused: set[Key] = set()
+        self._cells: list[Cell] = []
+        self._pairs: list[Pair] = []
+
+    def vary(self, key: Key) -> None:
+        """Makes the value `key` a run-time one from the start, whatever the body does with it."""
+        if (first := self._first(key)) is not None:
+            self._layouts[key] = Layout.of(first, varying=True)
+
+    def keep(self, key: Key) -> None:
+        """Gives the body the value `key` from the start."""
+        if (first := self._first(key)) is not None:
+            self._layouts[key] = Layout.of(first)
+
+    def _variables(self) -> tuple[Var, ...]:
+        named = [var for layout in self._layouts.values() for var in layout.variables()]
+        flags = [build.var(BOOL) for _ in self._pairs]
+        return (*[cell.variable() for cell in self._cells], *named, *flags)
+
+    def _take(self, nodes: Nodes) -> dict[Key, Any]:
+        rest = iter(nodes)
+        set_together(self._cells, rest)
+        return nests(self._layouts, self._pairs, rest)
+
+    def _nodes(self, values: Callable[[Key], Capture | None]) -> list[Node]:
+        return [n for key, layout in self._layouts.items() for n in layout.nodes(values(key))]
+
+    def attempt(self, extents: Nodes, step: Step) -> Lambda | None:
+        """The body, for indices over `extents`; or None if the state had to grow."""
+        indices, variables = build.index_vars(extents), self._variables()
+        with Journal() as journal, Scope("guarded", (*indices, *variables)) as body:
+            state = self._take(variables)
+            new: Mapping[Key, Capture] = raises.guarded(lambda: step(indices, state))[1] or {}
+            new = {key: value for key, value in new.items() if key not in self._refused}
+            aliases.write_back(journal, (cell for value in new.values() for cell in value.cells))
+        written = journal.snapshot()
+        journal.restore()
+        arrays = self._arrays()
+        grew = [self._widen(key, value) for key, value in new.items()]
+        # A variable that is bound anew no longer writes to the array that it began with.
+        cells = list(written) if self._arrays() == arrays else []
+        flags = shared(self._layouts, new.get)
+        known = {} if any(grew) else dict.fromkeys(self._pairs)
+        pairs = list(known | shared(self._layouts, self._first) | flags)
+        if any(grew) or cells != self._cells or pairs != self._pairs:
+            self._cells, self._pairs = cells, pairs
+            return None
+        with body:
+            return body.function([*written.values(), *self._nodes(new.get), *self._flags(flags)])
+
+    def _flags(self, found: Mapping[Pair, Node]) -> list[Node]:
+        return [found.get(pair, FALSE) for pair in self._pairs]
+
+    def _arrays(self) -> int:
+        return sum(bool(x.extents) for layout in self._layouts.values() for x in layout.varying)
+
+    def _widen(self, key: Key, value: Capture) -> bool:
+        known = self._layouts.get(key)
+        try:
+            layout = known or Layout.of(self._first(key) or value)
+            self._layouts[key] = layout.widened(value, key)
+        except TypeError as error:
+            self._on_mismatch(key, error)
+            self._layouts.pop(key, None)
+            self._refused.add(key)
+            return True
+        return self._layouts[key] is not known
+
+    def keeps_form(self, key: Key) -> bool:
+        """Whether the value `key` was a run-time one already, of its present type and shape."""
+        first, layout = self._first(key), self._layouts.get(key)
+        return first is not None and layout is not None and layout.is_as_given(first)
+
+    @property
+    def is_tangled(self) -> bool:
+        return any(pair.tie is Tie.TANGLED for pair in self._pairs)
+
+    def settle(self, extents: Nodes, step: Step) -> Lambda:
+        while (body := self.attempt(extents, step)) is None:
+            pass
+        return body
+
+    def _init(self) -> Nodes:
+        flags = self._flags(shared(self._layouts, self._first))
+        return (*[cell.node for cell in self._cells], *self._nodes(self._first), *flags)
+
+    def count(self, body: Lambda) -> dict[Key, Any]:
+        """The state after `body` has run for each index."""
+        init = self._init()
+        results = finish(lambda at: For(at, init, body), body)
+        if at_most(ONE, body.extents[0]):  # what every step makes false, such as an alias's flag
+            results = tuple([FALSE if x is FALSE else r for x, r in zip(body.results, results)])
+        return self._take(results)
+
+    def repeat(self, test: Callable[[dict[Key, Any]], Any], body: Lambda) -> dict[Key, Any]:
+        """The state after `body` has run for as long as `test` holds."""
+        variables = self._variables()
+        with Journal() as outer, Scope("guarded", variables) as head:
+            state = self._take(variables)
+            with Journal() as journal:
+                goes_on = head.function([truth(test(state))])
+            if journal.written:
+                message = "the test of fs.while_loop assigns into an array: do that in its body"
+                raise mistake(Unsupported, message)
+        outer.restore()
+        init = self._init()
+        goes_on = _unrotated(goes_on, body, init)
+        return self._take(finish(lambda at: While(at, init, goes_on, body), goes_on, body))
+
+
+def _unrotated(test: Lambda, body: Lambda, init: Nodes) -> Lambda:
+    """A test that only reads a flag, as the arithmetic on the state from which that flag comes.
+
+    going = p(x); while going: x = f(x); going = p(x)    ->  while p(x): x = f(x)
+    """
+    if test.effects or test.results[0] not in test.params:
+        return test
+    position = test.params.index(test.results[0])
+    own = frozenset(body.ids)
+    others = {new: var for new, var in zip(body.results, test.params) if new.free & own}
+    others.pop(body.results[position], None)
+
+    def is_arithmetic(node: Node) -> bool:
+        return isinstance(node, Prim | Affine) and node not in others
+
+    order = postorder([body.results[position]], lambda n: n.operands if is_arithmetic(n) else ())
+    if any(node.free & own and not is_arithmetic(node) and node not in others for node in order):
+        return test
+    done: dict[Node, Node] = {}
+    for node in order:
+        is_kept = not is_arithmetic(node)
+        done[node] = others.get(node, node) if is_kept else build.remake(node, done.__getitem__)
+    found = done[body.results[position]]
+    (first,) = substitute([found], {var.id: node for var, node in zip(test.params, init)})
+    return Lambda(test.token, test.params, (), (found,)) if first is init[position] else test

@@ -1,0 +1,228 @@
+"""The stack of functions being traced on this thread, and where their checks and reads belong.
+
+`fissile.ir.array` gives the rules that this module keeps: a guarded read stays under its guard,
+and whatever relies on a check depends on the token of the scope that holds the check.
+"""
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from fissile.ir.array import FALSE, TRUE, Const, Lambda, Op, Params, build
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.errors import Line, Site, Unsupported, at_line, message_site
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_NUMPY = os.path.dirname(np.__file__) + os.sep
+_PYTHON = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
+
+#: With this many scopes open, they are to blame if Python's stack runs out.
+_DEEP = 32
+_TOO_DEEP = (
+    "branches, loops and collective operations are nested too deeply for Python's recursion limit: "
+    "write a loop, or index a table, in place of the nest; or call sys.setrecursionlimit"
+)
+
+
+@functools.cache
+def is_installed(file: str) -> bool:
+    """Whether `file` is part of an installed package other than fissile."""
+    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
+    return in_packages and not file.startswith(_PACKAGE)
+
+
+@functools.cache
+def is_users(file: str) -> bool:
+    """Whether `file` is not fissile's, NumPy's or Python's. The command line's programs count."""
+    if file.startswith(_PACKAGE):
+        return file.startswith((f"{_PACKAGE}cli{os.sep}", f"{_PACKAGE}bench{os.sep}"))
+    return not file.startswith(_NUMPY) and (is_installed(file) or not file.startswith(_PYTHON))
+
+
+def user_frame() -> FrameType | None:
+    """The innermost frame on the call stack that runs the user's code."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def user_line() -> Line | None:
+    frame = user_frame()
+    return (
+        None if frame is None else tuple.__new__(Line, (frame.f_code.co_filename, frame.f_lineno))
+    )
+
+
+def mistake(kind: type[Exception], message: str) -> Exception:
+    """The error to raise now for the user's mistake, with their line."""
+    if not _thread.scopes:
+        _thread.loose.clear()  # the operation that would have carried them is abandoned
+    return kind(at_line(message, user_line()))
+
+
+def site(kind: type[Exception], template: str) -> Site:
+    """Where a check made at the user's present line fails. `{}` fields take its values."""
+    return message_site(kind, template, user_line())
+
+
+def results(op: Op) -> Nodes:
+    """The results of a new operation, all marked with the user's line."""
+    line, made = user_line(), op.results
+    for node in (op, *made):
+        node.mark(line)
+    return made
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.scopes: list[Scope] = []
+        #: Effects made outside every scope. They travel in the anchor of the next operation.
+        self.loose: list[Node] = []
+        #: Whether they stay for the operations after that: see `one_operation`.
+        self.holding = False
+
+
+_thread = _Thread()
+#: The threads that have a scope open. Native code cannot read `_thread`, but can see this is empty.
+tracing_threads: dict[int, None] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: None if _thread.scopes else tracing_threads.clear())
+
+
+class Scope:
+    """A function being traced, as a context manager.
+
+    A `program` is a jitted function. An `element` function is one given to a collective operation:
+    what does not depend on its parameters is moved out of it. A `guarded` one is a branch or the
+    body of a loop: operations traced in it stay in it.
+    """
+
+    def __init__(self, kind: Literal["program", "element", "guarded"], params: Params = ()) -> None:
+        self.kind = kind
+        self.params = params
+        self.token: Node = TRUE if kind == "program" else build.token()
+        self.ids = self.token.free.union([param.id for param in params])
+        self.effects: list[Node] = []
+        #: Booleans that are true wherever it runs.
+        self.facts: set[Node] = set()
+        #: The cells made in it that may be older arrays: see `aliases`.
+        self.aliases: list[Any] = []
+        #: For the outermost scope: how many values have been traced in it. See `limits`.
+        self.size = 0
+
+    def __enter__(self) -> Self:
+        tracing_threads[threading.get_ident()] = None
+        _thread.scopes.append(self)
+        return self
+
+    def __exit__(self, error: object, *details: object) -> None:
+        _thread.scopes.pop()
+        if not _thread.scopes:
+            del tracing_threads[threading.get_ident()]
+        if error is not None and not _thread.scopes:
+            _thread.loose.clear()
+        if error is RecursionError and len(_thread.scopes) == _DEEP:
+            raise mistake(Unsupported, _TOO_DEEP) from None
+
+    def function(self, results: Iterable[Node]) -> Lambda:
+        return Lambda(self.token, self.params, build.live_effects(self.effects), tuple(results))
+
+
+def scopes() -> Sequence[Scope]:
+    """The open scopes, outermost first."""
+    return _thread.scopes
+
+
+def innermost() -> Scope | None:
+    open_ = _thread.scopes
+    return open_[-1] if open_ else None
+
+
+def in_scalar_function() -> bool:
+    return any(scope.kind == "element" for scope in _thread.scopes)
+
+
+def anchor() -> Node:
+    """The anchor for an operation that is made now, after its checks have been required."""
+    for scope in reversed(_thread.scopes):
+        if scope.kind != "element" or scope.effects:
+            return scope.token
+    if not _thread.loose:
+        return TRUE
+    waits = build.after(_thread.loose, TRUE)
+    if not _thread.scopes and not _thread.holding:
+        _thread.loose.clear()
+    return waits
+
+
+@contextmanager
+def one_operation() -> Iterator[None]:
+    """Lets an operation that is made of several anchor each of them on all its checks so far."""
+    held, _thread.holding = _thread.holding, True
+    try:
+        yield
+    finally:
+        _thread.holding = held
+        if not _thread.scopes and not held:
+            _thread.loose.clear()
+
+
+@contextmanager
+def rewound(depth: int) -> Iterator[None]:
+    """Goes back for a while to the outermost `depth` scopes."""
+    inner = _thread.scopes[depth:]
+    del _thread.scopes[depth:]
+    try:
+        yield
+    finally:
+        _thread.scopes += inner
+
+
+def pin(value: Node) -> Node:
+    """The scalar `value`, kept inside the current scope: for an index, or a costly operand."""
+    if not _thread.scopes:
+        return build.after((anchor(),), value)
+    scope = _thread.scopes[-1]
+    if not scope.effects and not scope.ids.isdisjoint(value.free):
+        return value
+    return build.after((scope.token,), value)
+
+
+def carry_checks(value: Node) -> Node:
+    """The scalar `value`, bearing the checks just required if no scope is there to hold them."""
+    return value if _thread.scopes else pin(value)
+
+
+def add_effect(effect: Node) -> None:
+    """Runs `effect`, a `Cond` or a loop that holds checks, even if no result needs it."""
+    (_thread.scopes[-1].effects if _thread.scopes else _thread.loose).append(effect)
+
+
+def require(condition: Node, site: Site, *values: Node) -> None:
+    """A shape check: raises through `site`, with `values`, unless `condition` holds.
+
+    It raises now if it is sure to fail and nothing guards it.
+    """
+    if condition is TRUE:
+        return
+    free = condition.free.union(*[value.free for value in values])
+    home = next(
+        (s for s in reversed(_thread.scopes) if s.kind != "element" or s.effects or s.ids & free),
+        None,
+    )
+    if condition is FALSE and all(scope.kind != "guarded" for scope in _thread.scopes):
+        known = [value.value for value in values if isinstance(value, Const)]
+        if len(known) == len(values):
+            raise site.error(known)
+    if home is None:
+        _thread.loose.append(build.check(TRUE, condition, values, site))
+    else:
+        home.effects.append(build.check(home.token, condition, values, site))

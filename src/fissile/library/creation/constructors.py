@@ -1,0 +1,232 @@
+"""Making arrays. Shapes may be run-time values, and layout (`order`) is the compiler's choice."""
+
+import copy as copying
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fissile.ir.array import build
+from fissile.ir.array.build import prim
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.types import F64, DType
+from fissile.language.broadcasting import expand, require_stretchable
+from fissile.language.indices import checked_extent, checked_shape, integer
+from fissile.language.interop.data import as_numpy, copy_of, element_type, elsewhere
+from fissile.language.mutation.places import remap
+from fissile.language.mutation.tiles import Tile, small_shape
+from fissile.language.operands import convert, holds_values, node_of, operand, type_of
+from fissile.language.ops.elementwise import apply
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
+from fissile.language.values import Acc, Value, wrap
+from fissile.library.arrays import as_node, require_no_device, require_rank
+from fissile.library.indexing.assignment import stored_as
+from fissile.library.shape.joining import stack
+
+__all__ = [
+    "asarray",
+    "copy",
+    "empty",
+    "empty_like",
+    "eye",
+    "from_dlpack",
+    "full",
+    "full_like",
+    "ones",
+    "ones_like",
+    "tril",
+    "triu",
+    "zeros",
+    "zeros_like",
+]
+
+#: A scalar function keeps a new array of up to this many items in registers.
+_MOST_IN_REGISTERS = 64
+
+
+def asarray(
+    obj: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str | None = None,
+    *,
+    device: Any = None,
+    copy: bool | None = None,
+) -> Any:
+    """`obj` as an array expression. It may be a nested list that holds run-time values."""
+    require_no_device(device)
+    wanted = None if dtype is None else element_type(dtype)
+    is_literal = isinstance(obj, list | tuple | range)
+    if is_literal and copy is False:
+        raise mistake(ValueError, "a list cannot become an array without a copy")
+    if is_literal:
+        return _from_items(obj, wanted)
+    given = operand(obj)
+    own = type_of(given).dtype
+    converts = wanted is not None and wanted != own  # NumPy finds float64 equal to None
+    if copy is False and converts:
+        raise mistake(ValueError, f"{own} cannot become {wanted} without a copy")
+    if not isinstance(given, Acc) or converts:
+        return wrap(stored_as(given, wanted or own))
+    if copy and not isinstance(obj, Value) and not scope.scopes():
+        return Acc(node_of(copy_of(obj)))  # what is borrowed would be read later
+    return copying.copy(given) if copy else given
+
+
+def _from_items(items: Any, dtype: DType | None) -> Any:
+    if holds_values(items):
+        return stack([asarray(item, dtype) for item in items])
+    try:
+        data = np.asarray(copy_of(items, dtype))
+    except (ValueError, OverflowError) as error:
+        raise mistake(type(error), str(error)) from None
+    node, shape = node_of(data), tuple(map(build.const, data.shape))
+    # Outside data has run-time extents under `jit`; but this copy can never change.
+    return Acc(node if node.shape == shape else remap(node, shape, lambda at: at))
+
+
+def copy(x: Any, /, order: str = "K") -> Any:
+    """A new handle to the present value of `x`."""
+    return asarray(x, copy=True)
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Any:
+    """The array that `x` offers through DLPack, borrowed unless `copy`."""
+    if not hasattr(x, "__dlpack__"):
+        raise mistake(AttributeError, f"{type(x).__name__} has no __dlpack__: use fs.asarray")
+    as_it_is = isinstance(x, Value) or elsewhere(x) is not None
+    return asarray(x if as_it_is else as_numpy(x), device=device, copy=copy)
+
+
+def _filled(shape: Nodes, value: Node) -> Any:
+    require_stretchable(value.shape, shape)
+    if not shape:
+        return wrap(value)
+    few = small_shape(shape)
+    is_local = scope.in_scalar_function()
+    if is_local and few and 0 < math.prod(few) <= _MOST_IN_REGISTERS and not value.rank:
+        return Acc.of(Tile(few, value.dtype, [value] * math.prod(few)))
+    return Acc(expand(value, shape, scope.anchor()))
+
+
+def full(
+    shape: Any,
+    fill_value: Any,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    *,
+    device: Any = None,
+) -> Any:
+    """The array of `shape` that holds `fill_value`, which may be an array that broadcasts."""
+    require_no_device(device)
+    given = operand(fill_value)
+    value = node_of(given) if dtype is None else stored_as(given, element_type(dtype))
+    return _filled(checked_shape(shape), value)
+
+
+def zeros(
+    shape: Any, dtype: DTypeLike | None = None, order: str = "C", *, device: Any = None
+) -> Any:
+    """An array of zeros, of `float64` by default."""
+    return full(shape, 0, F64 if dtype is None else dtype, device=device)
+
+
+def ones(
+    shape: Any, dtype: DTypeLike | None = None, order: str = "C", *, device: Any = None
+) -> Any:
+    """An array of ones, of `float64` by default."""
+    return full(shape, 1, F64 if dtype is None else dtype, device=device)
+
+
+def full_like(
+    x: Any,
+    /,
+    fill_value: Any,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    *,
+    shape: Any = None,
+    device: Any = None,
+) -> Any:
+    """An array that holds `fill_value`, by default with the type and shape of `x`."""
+    require_no_device(device)
+    model = as_node(x)
+    value = stored_as(operand(fill_value), model.dtype if dtype is None else element_type(dtype))
+    return _filled(model.shape if shape is None else checked_shape(shape), value)
+
+
+def zeros_like(
+    x: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    *,
+    shape: Any = None,
+    device: Any = None,
+) -> Any:
+    """Zeros, by default with the type and shape of `x`."""
+    return full_like(x, 0, dtype, shape=shape, device=device)
+
+
+def ones_like(
+    x: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    *,
+    shape: Any = None,
+    device: Any = None,
+) -> Any:
+    """Ones, by default with the type and shape of `x`."""
+    return full_like(x, 1, dtype, shape=shape, device=device)
+
+
+# No program may read memory that was never written.
+empty, empty_like = zeros, zeros_like
+
+
+def _from_diagonal(shape: Nodes, k: Any, op: str, swapped: bool = False) -> Node:
+    """The matrix of booleans that compares the number of each item's diagonal with `k`."""
+    chosen = integer(k, "`k`")
+
+    def element(at: Nodes) -> list[Node]:
+        pair = prim("subtract", at[1], at[0]), chosen
+        return [prim(op, *pair[:: -1 if swapped else 1])]
+
+    return scope.results(build.generate(scope.anchor(), shape, element))[0]
+
+
+def eye(
+    N: Any,
+    M: Any = None,
+    k: Any = 0,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    *,
+    device: Any = None,
+) -> Any:
+    """The matrix of `N` rows and `M` columns with ones on the diagonal `k`, and zeros elsewhere."""
+    require_no_device(device)
+    rows = checked_extent(N)
+    shape = rows, rows if M is None else checked_extent(M)
+    return asarray(Acc(_from_diagonal(shape, k, "equal")), F64 if dtype is None else dtype)
+
+
+def _triangle(x: Any, k: Any, upper: bool) -> Acc:
+    node = as_node(x)
+    require_rank(node, 1, "triu" if upper else "tril")
+    shape = node.shape * 2 if node.rank == 1 else node.shape[-2:]
+    kept = _from_diagonal(shape, k, "less_equal", swapped=upper)
+    return Acc(apply("select", kept, node, convert(0, node.dtype)))
+
+
+def tril(x: Any, /, k: Any = 0) -> Any:
+    """`x` with zeros above the diagonal `k` of its last two axes."""
+    return _triangle(x, k, upper=False)
+
+
+def triu(x: Any, /, k: Any = 0) -> Any:
+    """`x` with zeros below the diagonal `k` of its last two axes."""
+    return _triangle(x, k, upper=True)

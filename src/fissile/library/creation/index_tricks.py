@@ -1,0 +1,38 @@
+"""`np.mgrid`, `np.ogrid`, `np.r_` and `np.c_`, with run-time values between their brackets."""
+
+from typing import Any
+
+import numpy as np
+
+from fissile.ir.errors import Unsupported
+from fissile.language.operands import operand, type_of
+from fissile.language.trace.scope import mistake
+from fissile.library.creation.ranges import arange, linspace, meshgrid
+from fissile.library.shape.joining import concat, stack
+from fissile.library.shape.stacking import column_stack
+
+
+def _spanned(span: slice) -> Any:
+    """An imaginary step is a count of points."""
+    start, step = 0 if span.start is None else span.start, 1 if span.step is None else span.step
+    if type_of(operand(step)).dtype.kind == "c":
+        count = abs(step)
+        return linspace(start, span.stop, getattr(count, "astype", lambda _: int(count))(int))
+    return arange(start, span.stop, step)
+
+
+def index_trick(trick: Any, key: Any) -> Any:
+    parts = key if isinstance(key, tuple) else (key,)
+    if any(isinstance(part, str) for part in parts):
+        message = "np.r_ and np.c_ take no directive with run-time values: use np.concatenate"
+        raise mistake(Unsupported, message)
+    items = [_spanned(part) if isinstance(part, slice) else part for part in parts]
+    if trick is np.c_:
+        return column_stack(items)
+    if trick is np.r_:
+        return concat(items, 0 if any(np.ndim(item) > 1 for item in items) else None)
+    if not isinstance(key, tuple):
+        return items[0]
+    axes = [axis.astype(np.result_type(*items)) for axis in items]
+    grids = meshgrid(*axes, sparse=trick is np.ogrid, indexing="ij")
+    return tuple(grids) if trick is np.ogrid else stack(grids)

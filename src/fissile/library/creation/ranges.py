@@ -1,0 +1,140 @@
+"""Evenly spaced values, and grids of coordinates."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fissile.ir.array import build
+from fissile.ir.array.build import ONE, ZERO, prim
+from fissile.ir.array.node import Node
+from fissile.ir.types import F16, F32, F64, I64, DType
+from fissile.language.indices import checked_extent
+from fissile.language.interop.data import element_type
+from fissile.language.operands import node_of, operand, scalar
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
+from fissile.language.values import Acc, Exp
+from fissile.library.arrays import one_of, require_no_device
+from fissile.library.data_types import result_type
+from fissile.library.elementwise import ufuncs
+from fissile.library.elementwise.elements import astype, where
+from fissile.library.shape.manipulation import broadcast_arrays, expand_dims, moveaxis, ravel
+
+__all__ = ["arange", "linspace", "meshgrid"]
+
+_MOST_ITEMS = 2**62
+
+
+def _along(length: Node, item: Callable[[Node], Node]) -> Acc:
+    op = build.generate(scope.anchor(), (length,), lambda at: [item(at[0])])
+    return Acc(scope.results(op)[0])
+
+
+def arange(
+    start: Any = None,
+    stop: Any = None,
+    step: Any = None,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Any = None,
+) -> Any:
+    """The values from `start` up to but not including `stop`; or from 0, given one bound."""
+    require_no_device(device)
+    if stop is None:
+        start, stop = None, start
+    if stop is None:
+        raise mistake(TypeError, "arange needs a bound")
+    given = 0 if start is None else start, stop, 1 if step is None else step
+    nodes = [node_of(scalar(value, "an argument of arange")) for value in given]
+    natural = element_type(np.result_type(I64, *[node.dtype for node in nodes]))
+    if natural.kind == "c":
+        raise mistake(TypeError, "arange needs real bounds: use fs.linspace for complex ones")
+    first, end, stride = [build.cast(node, natural) for node in nodes]
+    site = scope.site(ZeroDivisionError, "the step of arange cannot be zero")
+    scope.require(prim("not_equal", stride, build.const(0, natural)), site)
+    make = _integers if natural == I64 else _floats
+    return make(first, end, stride, natural if dtype is None else element_type(dtype))
+
+
+def _integers(first: Node, end: Node, stride: Node, dtype: DType) -> Acc:
+    if first is ZERO and stride is ONE:
+        count = end
+    else:
+        rising = prim("less", ZERO, stride)
+        low, high = (prim("select", rising, *pair) for pair in ((first, end), (end, first)))
+        # The bounds are ordered first, or their difference could wrap to a positive count.
+        span = prim("subtract", prim("maximum", low, high), low)
+        site = scope.site(ValueError, "the bounds of arange are too far apart")
+        scope.require(prim("less_equal", ZERO, span), site)
+        size = prim("absolute", stride)
+        count = prim("add", prim("floor_divide", prim("subtract", span, ONE), size), ONE)
+
+    def item(index: Node) -> Node:
+        return build.cast(prim("add", first, prim("multiply", index, stride)), dtype)
+
+    return _along(prim("maximum", count, ZERO), item)
+
+
+def _floats(first: Node, end: Node, stride: Node, dtype: DType) -> Acc:
+    count = prim("ceil", prim("divide", prim("subtract", end, first), stride))
+    site = scope.site(ValueError, "arange cannot make {} items")
+    scope.require(prim("less", count, build.const(_MOST_ITEMS, F64)), site, count)
+    # NumPy steps by the difference of the first two items, once they have been rounded.
+    working = F32 if dtype == F16 else dtype
+    pair = first, prim("add", first, stride)
+    origin, second = (build.cast(build.cast(value, dtype), working) for value in pair)
+    delta = prim("subtract", second, origin)
+
+    def item(index: Node) -> Node:
+        distance = prim("multiply", build.cast(index, working), delta)
+        return build.cast(prim("add", origin, distance), dtype)
+
+    return _along(prim("maximum", build.cast(count, I64), ZERO), item)
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    """`num` evenly spaced values from `start` to `stop`, which may be arrays."""
+    require_no_device(device)
+    working = result_type(operand(start), operand(stop), 1.0)
+    first, last = (astype(operand(bound), working) for bound in (start, stop))
+    span = last - first
+    count = checked_extent(num, "the number of samples")
+    gaps = Exp(prim("subtract", count, ONE) if endpoint else count, weak=True)
+    index = expand_dims(_along(count, lambda i: i), tuple(range(1, span.ndim + 1)))
+    divisor, position = ufuncs.maximum(gaps, 1), astype(index, working)
+    step = span / divisor
+    # A step that underflows would lose the whole span.
+    values = first + where(step == 0, position / divisor * span, position * step)
+    if endpoint:
+        values = where(index == divisor, last, values)
+    wanted = working if dtype is None else element_type(dtype)
+    values = astype(ufuncs.floor(values) if wanted.kind in "iu" else values, wanted)
+    values = moveaxis(values, 0, axis)
+    return (values, where(gaps > 0, step, np.nan)) if retstep else values
+
+
+def meshgrid(
+    *arrays: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Any, ...]:
+    """For each vector, its values along one axis of a grid. "xy" swaps the first two axes."""
+    axes = list(range(len(arrays)))
+    if one_of(indexing, "indexing", "xy", "ij") == "xy":
+        axes[:2] = axes[1::-1]
+    lines = [
+        expand_dims(ravel(vector), [other for other in axes if other != axis])
+        for vector, axis in zip(arrays, axes, strict=True)
+    ]
+    grids = lines if sparse else broadcast_arrays(*lines)
+    return tuple([grid.copy() if copy else grid for grid in grids])

@@ -1,0 +1,1 @@
+"""Functions of each item on its own."""

@@ -1,0 +1,88 @@
+"""Elementwise functions that are no ufuncs: choices, conversions and parts."""
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from fissile.ir.array.node import Node
+from fissile.ir.types import BOOL
+from fissile.language.interop.data import element_type
+from fissile.language.mutation.views import alias, converted_view
+from fissile.language.notation import METHODS
+from fissile.language.operands import Operand, convert, node_of, operand, promote, type_of
+from fissile.language.ops.elementwise import apply, cast
+from fissile.language.records import array_record
+from fissile.language.trace.scope import mistake
+from fissile.language.values import Acc, Exp, wrap
+from fissile.library.arrays import require_castable, require_no_device
+from fissile.library.elementwise import formulas, ufuncs
+
+__all__ = ["astype", "divmod", "imag", "real", "where"]
+
+
+def _result(node: Node, weak: bool, *operands: Operand) -> Any:
+    if node.rank or (not weak and any(isinstance(x, Acc) for x in operands)):
+        return wrap(node)
+    return Exp(node, weak)
+
+
+def where(condition: Any, /, *choices: Any) -> Any:
+    """`where(condition, x, y)` is `x` where `condition` holds, and `y` elsewhere.
+
+    Both are computed, and may be records. Without them, it is `nonzero(condition)`.
+    """
+    if not choices:
+        return METHODS["nonzero"](condition)
+    if len(choices) != 2:
+        raise mistake(ValueError, "where takes a condition, and then both `x` and `y` or neither")
+    given = operand(condition)
+    mask = convert(given, BOOL)
+    sides = [array_record(side, may_be_absent=True) for side in choices]
+    structure = sides[0].structure.either(sides[1].structure)
+    first, second = (side.fields_like(structure, "the two sides of fs.where") for side in sides)
+    chosen = []
+    for a, b in zip(first, second, strict=True):
+        dtype, weak = promote(type_of(a), type_of(b))
+        node = apply("select", mask, convert(a, dtype), convert(b, dtype))
+        chosen.append(_result(node, weak, given, a, b))
+    return structure.build(chosen)
+
+
+def astype(
+    x: Any,
+    /,
+    dtype: DTypeLike,
+    order: str = "K",
+    casting: Any = "unsafe",
+    *,
+    copy: bool = True,
+    device: Any = None,
+) -> Any:
+    """`x` converted to `dtype`. From float to integer it truncates and saturates; NaN gives 0."""
+    require_no_device(device)
+    wanted, given = element_type(dtype), operand(x)
+    require_castable(type_of(given).dtype, wanted, casting)
+    if not copy and isinstance(given, Acc) and given.dtype == wanted:
+        return given
+    return _result(cast(node_of(given), wanted), False, given)
+
+
+def real(x: Any, /) -> Any:
+    """The real part of each element."""
+    if isinstance(x, Acc) and x.ndim:
+        return converted_view(x, formulas.real) if x.dtype.kind == "c" else alias(x)
+    given = operand(x)
+    return _result(formulas.real(node_of(given)), type_of(given).weak, given)
+
+
+def imag(x: Any, /) -> Any:
+    """The imaginary part of each element."""
+    if isinstance(x, Acc) and x.ndim:
+        return converted_view(x, formulas.imag)
+    given = operand(x)
+    return _result(formulas.imag(node_of(given)), type_of(given).weak, given)
+
+
+def divmod(x: Any, y: Any, /) -> tuple[Any, Any]:
+    """`x // y` and `x % y`."""
+    return ufuncs.floor_divide(x, y), ufuncs.remainder(x, y)

@@ -1,0 +1,182 @@
+"""Elementwise functions that are a few primitives, or one with a condition.
+
+Each takes nodes that already have the types of NumPy's loop, scalars and arrays alike.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from fissile.ir.array import Const, build
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.types import BOOL, F16, F32, U64, signed
+from fissile.language.broadcasting import common_shape, expand, read
+from fissile.language.ops.elementwise import apply, cast
+from fissile.language.trace import scope
+from fissile.language.trace.tabulate import tabulate
+from fissile.language.values import Exp
+
+Formula = Callable[..., Node]
+
+
+def _like(x: Node, value: complex) -> Node:
+    return build.const(value, x.dtype)
+
+
+def full_like(x: Node, value: Node) -> Node:
+    return expand(value, x.shape, scope.anchor()) if x.rank else value
+
+
+def identity(x: Node) -> Node:
+    return x
+
+
+def primitive(op: str) -> Formula:
+    return partial(apply, op)
+
+
+def comparison(op: str, swapped: bool = False) -> Formula:
+    def compare(x: Node, y: Node) -> Node:
+        if swapped:
+            x, y = y, x
+        if x.dtype == y.dtype:
+            return apply(op, x, y)
+        # int64 against uint64: a negative one is the smaller, and otherwise both are uint64.
+        left = x.dtype.kind == "i"
+        negative = apply("less", x if left else y, build.ZERO)
+        unsigned = apply(op, cast(x, U64), cast(y, U64))
+        holds = op == "not_equal" or (left and op != "equal")
+        return apply("select", negative, build.const(holds, BOOL), unsigned)
+
+    return compare
+
+
+def real(x: Node) -> Node:
+    return apply("real", x) if x.dtype.kind == "c" else x
+
+
+def imag(x: Node) -> Node:
+    return apply("imag", x) if x.dtype.kind == "c" else full_like(x, _like(x, 0))
+
+
+def conjugate(x: Node) -> Node:
+    return apply("complex", real(x), apply("negative", imag(x))) if x.dtype.kind == "c" else x
+
+
+def rint_parts(x: Node) -> Node:
+    return apply("complex", apply("rint", real(x)), apply("rint", imag(x)))
+
+
+def square(x: Node) -> Node:
+    return apply("multiply", x, x)
+
+
+def reciprocal(x: Node) -> Node:
+    if x.dtype.kind in "fc":
+        return apply("divide", _like(x, 1), x)
+    return apply("select", apply("equal", apply("absolute", x), _like(x, 1)), x, _like(x, 0))
+
+
+def power(x: Node, y: Node) -> Node:
+    if isinstance(y, Const):
+        if y.value == 2:
+            return square(x)
+        if y.value == 1:
+            return x
+        if x.dtype.kind in "fc" and y.value in (0.5, -1):
+            return apply("sqrt", x) if y.value == 0.5 else reciprocal(x)
+    if y.dtype.kind != "i":
+        return apply("power", x, y)
+    site = scope.site(ValueError, "integers to negative integer powers are not allowed")
+    shape = common_shape((x, y))
+
+    def checked(exponent: Node) -> Node:
+        scope.require(build.prim("less_equal", _like(y, 0), exponent), site)
+        return scope.carry_checks(exponent)
+
+    def element(indices: Nodes) -> Exp:
+        return Exp(apply("power", read(x, shape, indices), checked(read(y, shape, indices))))
+
+    if not y.rank:
+        return apply("power", x, checked(y))
+    result: Node = tabulate(shape, element).node
+    return result
+
+
+def sign(x: Node) -> Node:
+    zero = _like(x, 0)
+    if x.dtype.kind == "c":
+        length = apply("absolute", x)
+        parts = [apply("divide", part(x), length) for part in (real, imag)]
+        return apply("select", apply("equal", x, zero), zero, apply("complex", *parts))
+    above, below = (cast(apply("less", *pair), x.dtype) for pair in ((zero, x), (x, zero)))
+    unit = apply("subtract", above, below)
+    return apply("select", isnan(x), x, unit) if x.dtype.kind == "f" else unit
+
+
+def signbit(x: Node) -> Node:
+    bits = apply("bitcast", x, dtype=signed(x.dtype.itemsize))
+    return apply("less", bits, _like(bits, 0))
+
+
+def isnan(x: Node) -> Node:
+    return apply("not_equal", x, x)
+
+
+def isinf(x: Node) -> Node:
+    if x.dtype.kind == "c":
+        return apply("bitwise_or", isinf(real(x)), isinf(imag(x)))
+    if x.dtype.kind != "f":
+        return full_like(x, build.const(False, BOOL))
+    return apply("equal", apply("absolute", x), _like(x, math.inf))
+
+
+def isfinite(x: Node) -> Node:
+    if x.dtype.kind == "c":
+        return apply("bitwise_and", isfinite(real(x)), isfinite(imag(x)))
+    if x.dtype.kind != "f":
+        return full_like(x, build.const(True, BOOL))
+    return apply("less", apply("absolute", x), _like(x, math.inf))
+
+
+def ignoring_nan(op: str) -> Formula:
+    def formula(x: Node, y: Node) -> Node:
+        return apply("select", isnan(y), x, apply("select", isnan(x), y, apply(op, x, y)))
+
+    return formula
+
+
+def scaled(factor: float) -> Formula:
+    def formula(x: Node) -> Node:
+        wide = cast(x, F32) if x.dtype == F16 else x
+        return cast(apply("multiply", wide, _like(wide, factor)), x.dtype)
+
+    return formula
+
+
+def nextafter(x: Node, y: Node) -> Node:
+    """Floats of one sign are in the order of their bits, so the neighbours are one away."""
+    bits = apply("bitcast", x, dtype=signed(x.dtype.itemsize))
+    zero, one = _like(x, 0), _like(bits, 1)
+    inwards = apply("bitwise_xor", apply("less", x, y), apply("less", zero, x))
+    moved = apply("add", bits, apply("select", inwards, _like(bits, -1), one))
+    smallest = apply("copysign", apply("bitcast", one, dtype=x.dtype), y)
+    near = apply(
+        "select", apply("equal", x, zero), smallest, apply("bitcast", moved, dtype=x.dtype)
+    )
+    near = apply("select", apply("equal", x, y), y, near)
+    return apply("select", apply("bitwise_or", isnan(x), isnan(y)), apply("add", x, y), near)
+
+
+def log_of_sum(exponential: str, scale: float) -> Formula:
+    """The logarithm of a sum of two exponentials. `scale` turns a natural one to their base."""
+
+    def formula(x: Node, y: Node) -> Node:
+        a, b = (cast(node, F32) if node.dtype == F16 else node for node in (x, y))
+        high, low = apply("maximum", a, b), apply("minimum", a, b)
+        # Equal infinities have no difference.
+        gap = apply("select", apply("equal", a, b), _like(a, 0), apply("subtract", low, high))
+        extra = apply("multiply", apply("log1p", apply(exponential, gap)), _like(a, scale))
+        return cast(apply("add", high, extra), x.dtype)
+
+    return formula

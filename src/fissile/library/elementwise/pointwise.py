@@ -1,0 +1,133 @@
+"""NumPy's elementwise functions that are short formulas, and its comparisons of whole arrays."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fissile.ir.array import build
+from fissile.ir.array.build import prim
+from fissile.ir.types import BOOL
+from fissile.language.mutation.places import remap
+from fissile.language.operands import node_of, operand, rank_of, type_of
+from fissile.language.ops.elementwise import apply
+from fissile.language.trace.scope import mistake
+from fissile.language.values import Acc, Exp, wrap
+from fissile.library.arrays import as_array, known
+from fissile.library.elementwise.elements import astype, where
+from fissile.library.elementwise.ufuncs import (
+    absolute,
+    arctan2,
+    equal,
+    isfinite,
+    isnan,
+    multiply,
+    sin,
+    subtract,
+)
+from fissile.library.indexing import assignment
+from fissile.library.indexing.assignment import deliver
+from fissile.library.reductions.basic import all
+
+__all__ = [
+    "allclose",
+    "angle",
+    "array_equal",
+    "copyto",
+    "heaviside",
+    "isclose",
+    "nan_to_num",
+    "select",
+    "sinc",
+]
+
+
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    """`x` with `nan` for NaNs, and `posinf` and `neginf`, or the extreme floats, for infinities."""
+    array = as_array(x)
+
+    def finite(part: Any) -> Any:
+        largest = np.finfo(part.dtype).max
+        high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+        high, low, blank = (astype(value, part.dtype) for value in (high, low, nan))
+        return where(
+            isnan(part), blank, where(part == np.inf, high, where(part == -np.inf, low, part))
+        )
+
+    if array.dtype.kind == "c":
+        result = wrap(apply("complex", finite(array.real).node, finite(array.imag).node))
+    else:
+        result = finite(array) if array.dtype.kind == "f" else array.__copy__()
+    return deliver(result, x if isinstance(x, Acc) and not known(copy, "`copy`") else None)
+
+
+def sinc(x: Any) -> Any:
+    """`sin(pi * x) / (pi * x)`, and 1 at 0."""
+    turned = math.pi * as_array(x)
+    return where(turned == 0, 1, sin(turned) / turned)
+
+
+def angle(z: Any, deg: bool = False) -> Any:
+    """The argument of each complex number, in radians or `deg`rees."""
+    array = as_array(z)
+    radians = arctan2(array.imag if array.dtype.kind == "c" else 0, array.real)
+    return radians * (180 / math.pi) if known(deg, "`deg`") else radians
+
+
+def heaviside(x1: Any, x2: Any, /) -> Any:
+    """0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero."""
+    dtype = arctan2(x1, x2).dtype  # NumPy types the two alike
+    x, middle = astype(x1, dtype), astype(x2, dtype)
+    return where(x == 0, middle, where(x < 0, 0, where(x > 0, 1, x)))
+
+
+def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Any:
+    """For each element, the choice whose condition is the first to hold; or else `default`."""
+    masks, choices = [as_array(mask) for mask in condlist], [operand(x) for x in choicelist]
+    if not masks or len(masks) != len(choices):
+        message = f"select needs one choice for each condition, not {len(choices)} for {len(masks)}"
+        raise mistake(ValueError, message)
+    result = operand(default)
+    for mask, choice in zip(masks[::-1], choices[::-1]):
+        if mask.dtype != BOOL:
+            raise mistake(TypeError, f"a condition must hold booleans, not {mask.dtype}")
+        result = where(mask, choice, result)
+    return result
+
+
+def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`, or they are the same infinity."""
+    x, y = operand(a), operand(b)
+    y = multiply(y, 1.0) if type_of(y).dtype.kind in "biu" else y
+    near = (absolute(subtract(x, y)) <= atol + rtol * absolute(y)) & isfinite(y)
+    return near | equal(x, y) | (isnan(x) & isnan(y) & equal_nan)
+
+
+def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
+    """Whether `isclose` holds everywhere."""
+    return all(isclose(a, b, rtol, atol, equal_nan))
+
+
+def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+    """Whether two arrays have the same shape and items."""
+    left, right = node_of(as_array(a1)), node_of(as_array(a2))
+    if left.rank != right.rank:
+        return wrap(build.const(False, BOOL))
+    pairs = list(zip(left.shape, right.shape))
+    shared = tuple([prim("minimum", *pair) for pair in pairs])
+    x, y = (wrap(remap(node, shared, lambda at: at)) for node in (left, right))
+    same = all((x == y) | (isnan(x) & isnan(y) & equal_nan))
+    return same & Exp(build.conjunction(prim("equal", *pair) for pair in pairs))
+
+
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    """`dst[...] = src`, wherever `where` holds."""
+    target, given = assignment.destination(dst), operand(src)
+    if type_of(given).weak and type_of(given).dtype.kind in "bi" and target.dtype.kind != "b":
+        given = wrap(assignment.stored_as(given, target.dtype))
+    if rank_of(given):
+        given = wrap(assignment.fitted(node_of(given), target.extents))
+    assignment.into(target, lambda value: value, (given,), where, casting)

@@ -1,0 +1,273 @@
+"""Elementwise functions, one row each, typed by NumPy's own promotion."""
+
+import math
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fissile.ir.array import Const, build
+from fissile.ir.array.node import Node
+from fissile.ir.errors import Unsupported
+from fissile.ir.types import BOOL, I64, U64, DType
+from fissile.language.interop.data import element_type
+from fissile.language.notation import method
+from fissile.language.operands import (
+    PYTHON_TYPES,
+    WEAK_TYPES,
+    Operand,
+    convert,
+    node_of,
+    operand,
+    type_of,
+)
+from fissile.language.trace.scope import mistake
+from fissile.language.values import Acc, Exp, Value, wrap
+from fissile.library.elementwise import formulas
+from fissile.library.elementwise.formulas import Formula, comparison, identity, primitive
+from fissile.library.indexing import assignment
+
+#: Every function, by the name of NumPy's ufunc.
+UFUNCS: dict[str, "Ufunc"] = {}
+
+
+class _Loop(NamedTuple):
+    """How a function is computed for operands of certain types."""
+
+    dtypes: tuple[DType, ...]
+    formula: Formula
+    #: Whether the result is weak.
+    weak: bool
+
+
+class Ufunc:
+    """An elementwise function, on arrays and scalars, with broadcasting.
+
+    Its `formula` is by default the primitive of the same name. `by_kind` gives another for some
+    `dtype.kind` letters. Its `style` says what becomes of operands. `arithmetic` counts booleans
+    as integers when all operands are weak, as Python does, and `plain` does not. `logical` takes
+    truth values. `comparison` is exact for any two integers.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        formula: Formula | None = None,
+        style: Literal["arithmetic", "plain", "logical", "comparison"] = "arithmetic",
+        typed_as: np.ufunc | None = None,
+        **by_kind: Formula,
+    ) -> None:
+        self.__name__ = name
+        self.__doc__ = f"`{name}` of each element, with NumPy's promotion and broadcasting."
+        self._formula = formula or primitive(name)
+        self._by_kind = {kind: other for kinds, other in by_kind.items() for kind in kinds}
+        self._style = style
+        self._numpy: np.ufunc = typed_as or getattr(np, name)
+        self._loops: dict[tuple[Any, ...], _Loop] = {}
+        UFUNCS[name] = self
+
+    def __repr__(self) -> str:
+        return f"<fissile function {self.__name__}>"
+
+    reduce = method("ufunc.reduce")
+    accumulate = method("ufunc.accumulate")
+    outer = method("ufunc.outer")
+    at = method("ufunc.at")
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        if options or len(args) == self._numpy.nin + 1:
+            return self._with_options(args, **options)
+        operands: list[Operand] = []
+        key: tuple[Any, ...] = ()
+        for arg in args:
+            x = arg if isinstance(arg, Value) else operand(arg)
+            operands.append(x)
+            key += (x.dtype, x.weak) if isinstance(x, Value) else (WEAK_TYPES[type(x)], True)
+        dtypes, formula, weak = self._loops.get(key) or self._resolve(key)
+        if self._style == "comparison" and True in key[1::2]:
+            node = self._compare(operands, dtypes)
+        else:
+            if weak and self.__name__ == "power" and _is_negative(operands[1]):
+                dtypes = (np.promote_types(dtypes[0], float),) * 2  # Python's 2 ** -1 is 0.5
+            node = formula(*map(convert, operands, dtypes))
+        if node.rank:
+            return Acc(node)
+        return wrap(node) if any(isinstance(x, Acc) for x in operands) else Exp(node, weak)
+
+    def _with_options(
+        self,
+        args: tuple[Any, ...],
+        out: Any = None,
+        where: Any = True,
+        dtype: DTypeLike | None = None,
+        casting: Any = "same_kind",
+        **others: Any,
+    ) -> Any:
+        name, count = self.__name__, self._numpy.nin
+        if others:
+            raise mistake(Unsupported, f"{name} does not take {', '.join(others)}: leave it out")
+        if len(args) == count + 1 and out is None:
+            args, out = args[:count], args[count]
+        if dtype is not None:
+            args = self._converted(args, element_type(dtype), casting)
+        if out is not None:
+            return assignment.into(out, self, args, where, casting)
+        if where is not True:
+            message = f"{name} with `where` needs `out`, for the items that it leaves alone"
+            raise mistake(TypeError, message)
+        return self(*args)
+
+    def _converted(self, args: tuple[Any, ...], result: DType, casting: Any) -> tuple[Any, ...]:
+        """`args` in the types from which NumPy computes a result of the type `result`."""
+        operands = [operand(arg) for arg in args]
+        types = map(type_of, operands)
+        given = [PYTHON_TYPES[d] if weak and d != BOOL else d for d, weak in types]
+        try:
+            signature = (*[None] * len(args), result)
+            loop = self._numpy.resolve_dtypes((*given, None), signature=signature, casting=casting)
+        except TypeError as error:
+            raise mistake(TypeError, str(error)) from None
+        pairs = zip(operands, loop, strict=False)
+        return tuple([wrap(convert(x, element_type(dtype))) for x, dtype in pairs])
+
+    def _resolve(self, key: tuple[Any, ...]) -> _Loop:
+        """`key` holds each operand's dtype, followed by whether it is weak."""
+        name, count = self.__name__, self._numpy.nin
+        dtypes, flags = key[::2], key[1::2]
+        if len(dtypes) != count:
+            raise mistake(TypeError, f"{name} got {len(dtypes)} operands, but takes {count}")
+        weak = all(flags)
+        given: list[Any] = list(dtypes)
+        if not weak:
+            pairs = zip(dtypes, flags, strict=True)
+            given = [PYTHON_TYPES[d] if is_weak and d != BOOL else d for d, is_weak in pairs]
+        elif self._style == "arithmetic":
+            given = [I64 if dtype == BOOL else dtype for dtype in dtypes]
+        if self._style == "logical":
+            given = [BOOL] * count
+        try:
+            loop = self._numpy.resolve_dtypes((*given, None))[:count]
+        except TypeError:
+            advice = "use ~, ^, & and | on booleans, or " if BOOL in dtypes else ""
+            message = f"{name} is not defined for {' and '.join(map(str, dtypes))}"
+            raise mistake(TypeError, f"{message}: {advice}convert with astype") from None
+        formula = self._by_kind.get(loop[0].kind, self._formula)
+        found = self._loops[key] = _Loop(tuple(map(element_type, loop)), formula, weak)
+        return found
+
+    def _compare(self, operands: list[Operand], dtypes: tuple[DType, ...]) -> Node:
+        """A weak integer that is merely compared need not fit the other operand's type."""
+        if dtypes[0].kind in "iu":
+            limits = np.iinfo(dtypes[0])
+            for side, x in enumerate(operands):
+                known, other = _known(x), operands[1 - side]
+                if isinstance(known, int) and not limits.min <= known <= limits.max:
+                    pair = [known, _known(other) or 0][:: -1 if side else 1]
+                    result = build.const(self._numpy(*np.array(pair, object)), BOOL)
+                    is_traced = isinstance(other, Value)
+                    return formulas.full_like(node_of(other), result) if is_traced else result
+                if known is None and isinstance(x, Exp) and x.weak and x.dtype == I64:
+                    wide = dtypes[0] if dtypes[0] == U64 else I64
+                    dtypes = (wide, I64) if side else (I64, wide)
+        return self._formula(*map(convert, operands, dtypes))
+
+
+def _known(x: Operand) -> Any:
+    """The Python number that a weak operand holds, or None."""
+    if not isinstance(x, Value):
+        return x
+    return x.node.value if x.weak and isinstance(x.node, Const) else None
+
+
+def _is_negative(x: Operand) -> bool:
+    known = _known(x)
+    return isinstance(known, int) and known < 0
+
+
+_and, _or = primitive("bitwise_and"), primitive("bitwise_or")
+_maximum, _minimum = primitive("maximum"), primitive("minimum")
+
+add = Ufunc("add", b=_or)
+subtract = Ufunc("subtract")
+multiply = Ufunc("multiply", b=_and)
+divide = true_divide = Ufunc("divide")
+floor_divide = Ufunc("floor_divide")
+remainder = mod = Ufunc("remainder")
+fmod = Ufunc("fmod")
+power = pow = Ufunc("power", formulas.power)
+negative = Ufunc("negative")
+positive = Ufunc("positive", identity)
+absolute = abs = Ufunc("absolute", bu=identity)
+fabs = Ufunc("fabs", primitive("absolute"))
+sign = Ufunc("sign", formulas.sign)
+square = Ufunc("square", formulas.square)
+reciprocal = Ufunc("reciprocal", formulas.reciprocal)
+conjugate = conj = Ufunc("conjugate", formulas.conjugate)
+maximum = Ufunc("maximum", style="plain", b=_or)
+minimum = Ufunc("minimum", style="plain", b=_and)
+fmax = Ufunc("fmax", _maximum, "plain", b=_or, fc=formulas.ignoring_nan("maximum"))
+fmin = Ufunc("fmin", _minimum, "plain", b=_and, fc=formulas.ignoring_nan("minimum"))
+
+bitwise_and = Ufunc("bitwise_and", style="plain")
+bitwise_or = Ufunc("bitwise_or", style="plain")
+bitwise_xor = Ufunc("bitwise_xor", style="plain")
+invert = bitwise_invert = bitwise_not = Ufunc("invert", style="plain")
+left_shift = bitwise_left_shift = Ufunc("left_shift")
+right_shift = bitwise_right_shift = Ufunc("right_shift")
+logical_and = Ufunc("logical_and", _and, "logical")
+logical_or = Ufunc("logical_or", _or, "logical")
+logical_xor = Ufunc("logical_xor", primitive("bitwise_xor"), "logical")
+logical_not = Ufunc("logical_not", primitive("invert"), "logical")
+
+equal = Ufunc("equal", comparison("equal"), "comparison")
+not_equal = Ufunc("not_equal", comparison("not_equal"), "comparison")
+less = Ufunc("less", comparison("less"), "comparison")
+less_equal = Ufunc("less_equal", comparison("less_equal"), "comparison")
+greater = Ufunc("greater", comparison("less", swapped=True), "comparison")
+greater_equal = Ufunc("greater_equal", comparison("less_equal", swapped=True), "comparison")
+
+isnan = Ufunc("isnan", formulas.isnan)
+isinf = Ufunc("isinf", formulas.isinf)
+isfinite = Ufunc("isfinite", formulas.isfinite)
+signbit = Ufunc("signbit", formulas.signbit)
+copysign = Ufunc("copysign")
+nextafter = Ufunc("nextafter", formulas.nextafter)
+floor = Ufunc("floor", biu=identity)
+ceil = Ufunc("ceil", biu=identity)
+trunc = Ufunc("trunc", biu=identity)
+rint = Ufunc("rint", c=formulas.rint_parts)
+
+sqrt = Ufunc("sqrt")
+cbrt = Ufunc("cbrt")
+hypot = Ufunc("hypot")
+exp = Ufunc("exp")
+exp2 = Ufunc("exp2")
+expm1 = Ufunc("expm1")
+log = Ufunc("log")
+log2 = Ufunc("log2")
+log10 = Ufunc("log10")
+log1p = Ufunc("log1p")
+logaddexp = Ufunc("logaddexp", formulas.log_of_sum("exp", 1.0))
+logaddexp2 = Ufunc("logaddexp2", formulas.log_of_sum("exp2", 1 / math.log(2)))
+sin = Ufunc("sin")
+cos = Ufunc("cos")
+tan = Ufunc("tan")
+arcsin = asin = Ufunc("arcsin")
+arccos = acos = Ufunc("arccos")
+arctan = atan = Ufunc("arctan")
+arctan2 = atan2 = Ufunc("arctan2")
+sinh = Ufunc("sinh")
+cosh = Ufunc("cosh")
+tanh = Ufunc("tanh")
+arcsinh = asinh = Ufunc("arcsinh")
+arccosh = acosh = Ufunc("arccosh")
+arctanh = atanh = Ufunc("arctanh")
+deg2rad = Ufunc("deg2rad", formulas.scaled(math.pi / 180))
+radians = Ufunc("radians", formulas.scaled(math.pi / 180))
+rad2deg = Ufunc("rad2deg", formulas.scaled(180 / math.pi))
+degrees = Ufunc("degrees", formulas.scaled(180 / math.pi))
+erf = Ufunc("erf", typed_as=np.cbrt)
+erfc = Ufunc("erfc", typed_as=np.cbrt)
+
+if not TYPE_CHECKING:
+    __all__ = [name for name, value in globals().items() if isinstance(value, Ufunc)]

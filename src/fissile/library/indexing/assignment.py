@@ -1,0 +1,242 @@
+"""Assignment: `a[key] = v`, `a += b` and `out=`.
+
+    a[1:-1] = v    ->  a = permute(a, i < maximum(n - 2, 0) -> (i + 1, v[i]))
+    a[:] = v       ->  a = v
+    a[mask] = 0    ->  a = where(mask, 0, a)
+
+Values are immutable, so an operand that overlaps its destination acts as if it were copied first.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fissile.ir.array import TRUE, Lambda, build, walk
+from fissile.ir.array.build import ONE, ZERO, prim
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.types import BOOL, DType
+from fissile.language.broadcasting import expand, read, require_stretchable, shape_site
+from fissile.language.interop.data import Array
+from fissile.language.mutation.places import Place, View, is_writable, locate, remap, root_of
+from fissile.language.mutation.storage import Cell
+from fissile.language.mutation.tiles import Tile, items_of, positions, small_shape
+from fissile.language.mutation.views import reshape_node
+from fissile.language.notation import METHODS
+from fissile.language.operands import Operand, convert, node_of, operand, rank_of, type_of
+from fissile.language.ops import permutes
+from fissile.language.ops.elementwise import apply, cast
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
+from fissile.language.values import Acc, Value
+from fissile.library.indexing import parsing
+from fissile.library.indexing.parsing import Selection
+
+
+def destination(x: Any) -> Acc:
+    """`x`, if it can be assigned into here."""
+    if isinstance(x, Array):
+        raise mistake(ValueError, "an fs.Array is immutable: assign into fs.use(a), or use a.at[i]")
+    if isinstance(x, np.ndarray):
+        raise mistake(
+            TypeError,
+            "a NumPy array cannot take a run-time value through `out` or an operator such as +=: "
+            "write a = a + b, make the array with fs.zeros or fs.use, or pass it as an argument",
+        )
+    if not isinstance(x, Acc):
+        raise mistake(TypeError, f"cannot assign into {x!r}: it is not an array")
+    if not is_writable(x.place):
+        raise mistake(ValueError, "the destination is a read-only view: assign into a copy")
+    root_of(x.place).require_writable()
+    return x
+
+
+def stored_as(value: Operand, dtype: DType) -> Node:
+    """`value` converted as assignment converts it."""
+    given = type_of(value)
+    if given.weak and given.dtype.kind == "c" and dtype.kind not in "bc":
+        raise mistake(TypeError, f"a complex number cannot be stored as {dtype}: take its .real")
+    return convert(value, dtype)
+
+
+def fitted(value: Node, shape: Nodes) -> Node:
+    """`value`, checked to broadcast to `shape`, without any further leading axes of extent 1."""
+    extra = value.rank - len(shape)
+    if extra > 0:
+        own, shown = value.shape, value
+        site = shape_site("cannot broadcast shape {} to shape {}", own, shape)
+        for extent in own[:extra]:
+            scope.require(prim("equal", extent, ONE), site, *own, *shape)
+        first = [scope.pin(ZERO)] * extra
+        value = remap(shown, own[extra:], lambda at: [*first, *at])
+    require_stretchable(value.shape, shape)
+    return value
+
+
+def setitem(x: Any, key: Any, value: Any) -> None:
+    """`x[key] = value`, as in NumPy."""
+    target = destination(x)
+    items, given = parsing.items_in(key), operand(value)
+    if len(items) == 1 and parsing.is_mask(items[0]) and not rank_of(given):
+        _fill(target, items[0], stored_as(given, target.dtype))
+        return
+    picked = parsing.select(items, target.extents)
+    if not _is_in_place(given, target.place, picked):
+        write(target.place, picked, fitted(stored_as(given, target.dtype), picked.shape))
+
+
+def _fill(target: Acc, mask: Node, value: Node) -> None:
+    shape = target.extents
+    parsing.spare_axes([mask], len(shape))
+    parsing.require_fitting(mask, shape)
+    flags = mask if mask.shape == shape else remap(mask, shape, lambda at: at[: mask.rank])
+    replace(target, apply("select", flags, value, target.node))
+
+
+def _is_in_place(value: Operand, place: Place, picked: Selection) -> bool:
+    """Whether `value` is the very view that is assigned to, as at the end of `a[1:] += b`."""
+    if not (picked.basic and isinstance(value, Acc) and value.extents == picked.shape):
+        return False
+    if root_of(value.place) is not root_of(place):
+        return False
+    at = build.index_vars(picked.shape)
+    return locate(value.place, at) == locate(place, picked.source(at))
+
+
+def replace(target: Acc, value: Node) -> None:
+    """Assigns to all of `target`. `value` has its type, and has been checked to broadcast to it."""
+    everything = Selection(target.extents, lambda at: at, basic=True, unique=True, whole=True)
+    write(target.place, everything, value)
+
+
+def write(place: Place, picked: Selection, value: Node, combine: Lambda | None = None) -> None:
+    """Stores `value`, or `combine(value, old)`, in the items of `place` that are `picked`.
+
+    `value` has the type of `place`, and has been checked to broadcast to the selection's shape.
+    """
+    root, shape = root_of(place), picked.shape
+    if isinstance(root, Tile) and picked.basic and (known := small_shape(shape)) is not None:
+        items = items_of(expand(value, shape, scope.anchor()) if value.rank else value, known)
+        for at, item in zip(positions(known), items, strict=True):
+            root.update(locate(place, picked.source(at)), _storing(item, combine))
+    elif picked.whole and combine is None and (inverses := _inverses(place)) is not None:
+        value = expand(value, shape, scope.anchor()) if shape else scope.carry_checks(value)
+        for inverse in inverses:
+            value = inverse(value)
+        root.set(value)
+    else:
+        root.set(_permuted(root, place, picked, value, combine))
+    _write_through(root)
+
+
+def _write_through(cell: Cell | Tile) -> None:
+    """Passes on a write to what a run-time branch or loop may have made `cell` a view of."""
+    if not (isinstance(cell, Cell) and cell.kin):
+        return
+    new = cell.stored
+    for view, flag in cell.kin.views.items():
+        if (obstacle := view.root.obstacle) is not None:
+            scope.require(prim("invert", flag), scope.site(TypeError, obstacle))
+            continue
+        element = lambda at, to=view, keep=flag: (keep, to.source(at), [build.index(new, at)])
+        view.root.set(*permutes.write([view.root.node], new.shape, element, "last"))
+        _write_through(view.root)
+
+
+def _storing(item: Node, combine: Lambda | None) -> Callable[[Node], Node]:
+    return lambda old: item if combine is None else walk.apply(combine, (item, old))[0]
+
+
+def _inverses(place: Place) -> list[Callable[[Node], Node]] | None:
+    """The steps from a value of `place` to one of its root, if it shows every item of that."""
+    steps = []
+    while isinstance(place, View):
+        if place.window.inverse is None:
+            return None
+        steps.append(place.window.inverse)
+        place = place.parent
+    return steps
+
+
+def _permuted(
+    root: Cell | Tile, place: Place, picked: Selection, value: Node, combine: Lambda | None
+) -> Node:
+    def element(at: Nodes) -> permutes.Write:
+        target = locate(place, picked.source(at)) or (ZERO,)
+        return TRUE, target, [read(value, picked.shape, at)]
+
+    old = root.node
+    collisions = "none" if picked.unique else "last" if combine is None else "any"
+    defaults = old if old.rank else reshape_node(old, (ONE,))
+    (new,) = permutes.write([defaults], picked.shape, element, collisions, combine)
+    return new if old.rank else reshape_node(new, ())
+
+
+def _output(out: Any) -> Acc:
+    """NumPy hands a ufunc its `out` in a tuple."""
+    return destination(out[0] if isinstance(out, tuple) and len(out) == 1 else out)
+
+
+def into(
+    out: Any,
+    function: Callable[..., Any],
+    operands: Sequence[Any],
+    where: Any = True,
+    casting: Any = "same_kind",
+) -> Acc:
+    """`out`, after it has taken the elementwise `function(*operands)` wherever `where` holds."""
+    target = _output(out)
+    shape = target.extents
+
+    def stretched(value: Any) -> Any:
+        # Operands take the very extents of `out`, so that the result needs no check of its own.
+        found = operand(value)
+        if not (isinstance(found, Value) and found.ndim):
+            return found
+        require_stretchable(found.node.shape, shape)
+        return Acc(expand(found.node, shape, scope.anchor()))
+
+    result = _cast_for(target, node_of(function(*map(stretched, operands))), casting)
+    if where is not True:
+        mask = node_of(stretched(where))
+        if mask.dtype != BOOL:
+            raise mistake(TypeError, f"`where` must hold booleans, not {mask.dtype}")
+        result = apply("select", mask, result, target.node)
+    replace(target, result)
+    return target
+
+
+def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:
+    """What a function with an `out` argument returns: `result`, or `out` once it holds that."""
+    if out is None:
+        return result
+    target = _output(out)
+    node, shape = node_of(result), target.extents
+    if node.rank != len(shape):
+        raise mistake(ValueError, f"`out` has {len(shape)} axes, but the result has {node.rank}")
+    site = shape_site("`out` has shape {}, but the result has shape {}", shape, node.shape)
+    for pair in zip(shape, node.shape, strict=True):
+        scope.require(prim("equal", *pair), site, *shape, *node.shape)
+    if node.shape != shape:
+        node = remap(node, shape, lambda at: at)
+    replace(target, _cast_for(target, node, casting))
+    return target
+
+
+def _cast_for(target: Acc, result: Node, casting: Any) -> Node:
+    if not np.can_cast(result.dtype, target.dtype, casting):
+        raise mistake(
+            TypeError,
+            f"cannot cast the result from {result.dtype} to {target.dtype} under the rule "
+            f"{casting!r}: write a = a + b for a new array, or convert with astype",
+        )
+    return cast(result, target.dtype)
+
+
+def update(x: Acc, name: str, other: Any) -> Any:
+    """`x += other` and the like. A 0-d array stands for a NumPy scalar, which never changes."""
+    if not x.ndim:
+        return NotImplemented
+    if name == "matmul":
+        return deliver(METHODS[name](x, other), x)
+    return into(x, METHODS[name], (x, other))

@@ -1,0 +1,88 @@
+"""`x.at[index]`: updates that give a new array, and that combine repeated indices."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from fissile.ir.array import Lambda, build
+from fissile.ir.types import DType
+from fissile.language.operands import node_of, operand, type_of
+from fissile.language.trace.scope import Scope, mistake
+from fissile.language.values import Acc, Exp, wrap
+from fissile.library.elementwise import ufuncs
+from fissile.library.indexing import assignment, parsing
+from fissile.library.indexing.reads import getitem
+
+#: A value may be combined into an array whose kind is at least as high.
+_LEVELS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+
+
+def combine_at(x: Any, key: Any, value: Any, function: Callable[[Any, Any], Any]) -> None:
+    """`x[key] = function(x[key], value)`, once for each time that `key` names an item.
+
+    `function` must be associative and commutative.
+    """
+    target, given = assignment.destination(x), operand(value)
+    dtype = type_of(given).dtype
+    if _LEVELS[dtype.kind] > _LEVELS[target.dtype.kind]:
+        message = f"cannot combine {dtype} values into an array of {target.dtype}"
+        raise mistake(TypeError, f"{message}: convert one of them with astype")
+    combine = _combiner(function, target.dtype)
+    picked = parsing.select(parsing.items_in(key), target.extents)
+    values = assignment.fitted(assignment.stored_as(given, target.dtype), picked.shape)
+    assignment.write(target.place, picked, values, combine)
+
+
+def _combiner(function: Callable[[Any, Any], Any], dtype: DType) -> Lambda:
+    new, old = build.var(dtype), build.var(dtype)
+    with Scope("element", (new, old)) as body:
+        return body.function([build.cast(node_of(function(Exp(new), Exp(old))), dtype)])
+
+
+class At:
+    """`x.at`, which awaits an index."""
+
+    def __init__(self, x: Any) -> None:
+        self._x = x
+
+    def __getitem__(self, key: Any) -> "Indexed":
+        return Indexed(self._x, key)
+
+
+class Indexed:
+    """`x.at[index]`. Each update returns a new array of the same type, and leaves `x` as it is."""
+
+    def __init__(self, x: Any, key: Any) -> None:
+        self._x, self._key = x, key
+
+    def _changed(self, change: Callable[..., None], *args: Any) -> Any:
+        result = self._copy()
+        change(result, self._key, *args)
+        return result if result.ndim else wrap(result.node)
+
+    def _copy(self) -> Acc:
+        return copy.copy(self._x) if isinstance(self._x, Acc) else Acc(node_of(self._x))
+
+    def get(self) -> Any:
+        """A copy of `x[index]`."""
+        return getitem(self._copy(), self._key)
+
+    def set(self, values: Any) -> Any:
+        """`x` with `values` at the index. Of several writes to one item, the last wins."""
+        return self._changed(assignment.setitem, values)
+
+    def add(self, values: Any) -> Any:
+        """`x` with `values` added at the index, once for each time that an item is named."""
+        return self._changed(combine_at, values, ufuncs.add)
+
+    def multiply(self, values: Any) -> Any:
+        """`x` multiplied by `values` at the index, once for each time that an item is named."""
+        return self._changed(combine_at, values, ufuncs.multiply)
+
+    def min(self, values: Any) -> Any:
+        """`x` with each indexed item lowered to the least of the `values` sent to it."""
+        return self._changed(combine_at, values, ufuncs.minimum)
+
+    def max(self, values: Any) -> Any:
+        """`x` with each indexed item raised to the greatest of the `values` sent to it."""
+        return self._changed(combine_at, values, ufuncs.maximum)

@@ -1,0 +1,1 @@
+"""Contractions: matrix and tensor products, `einsum` and convolution."""

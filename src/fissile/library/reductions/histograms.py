@@ -1,0 +1,174 @@
+"""Counting into bins, each as one `permute`; and finding the bin of an item."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fissile.ir.array import build
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.errors import Unsupported
+from fissile.ir.types import F64, I64, DType
+from fissile.language.broadcasting import expand
+from fissile.language.indices import checked_extent, integer
+from fissile.language.operands import constant, node_of, promote, scalar, type_of
+from fissile.language.ops import permutes
+from fissile.language.ops.boundaries import FARTHEST
+from fissile.language.ops.producers import compute
+from fissile.language.ops.scans import operator
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.tabulate import tabulate
+from fissile.language.values import Acc, Exp
+from fissile.library.argument_checks import checked, demand, demand_equal, with_kind, with_rank
+from fissile.library.arrays import as_array, known
+from fissile.library.elementwise.elements import astype, where
+from fissile.library.elementwise.ufuncs import greater, isfinite, maximum, minimum
+from fissile.library.reductions import basic
+from fissile.library.shape.manipulation import flip
+from fissile.library.sorting.searching import searchsorted
+
+__all__ = ["bincount", "digitize", "histogram", "histogram_bin_edges"]
+
+#: For an item: whether it is counted, and its bin.
+Binning = Callable[[Any], tuple[Any, Any]]
+
+
+def _tally(items: Any, weights: Any, length: Node, dtype: DType, binning: Binning) -> Any:
+    """The total weight in each of `length` bins."""
+    source, heavy = items.node, build.ONE if weights is None else weights.node
+    if weights is not None:
+        if heavy.rank != source.rank:
+            message = f"`weights` has {heavy.rank} axes, but the data has {source.rank}"
+            raise mistake(ValueError, message)
+        for pair in zip(heavy.shape, source.shape):
+            demand_equal(*pair, "`weights` must have the shape of the data: {} is not {}")
+
+    def element(at: Nodes) -> permutes.Write:
+        keep, position = binning(Exp(build.index(source, at)))
+        return node_of(keep), [node_of(position)], [build.index(heavy, at)]
+
+    zeros = expand(build.const(0, dtype), (length,), scope.anchor())
+    return Acc(permutes.write([zeros], source.shape, element, "any", operator("add", dtype))[0])
+
+
+@scope.one_operation()
+def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    """How often each integer from 0 up occurs in `x`; or the sum of its `weights`, in `float64`."""
+    items = astype(with_rank(with_kind(x, "biu", "`x`"), (1,), "`x`"), I64)
+    heavy = None if weights is None else with_kind(weights, "biuf", "`weights`")
+    least, most = minimum.reduce(items, initial=0), maximum.reduce(items, initial=-1)
+    demand(least >= 0, "bincount takes no negative items, but there is {}", least)
+    fewest = Exp(checked_extent(minlength, "`minlength`"))
+    length = Exp(node_of(minimum(maximum(minimum(most, FARTHEST) + 1, fewest), FARTHEST)))
+    # The test keeps the write safe even if another thread changes `x` after it was measured.
+    binning = lambda item: ((item >= 0) & (item < length), item)
+    return _tally(items, heavy, length.node, I64 if heavy is None else F64, binning)
+
+
+def _limits(items: Any, given: Any) -> tuple[Any, Any]:
+    """The outer edges of equal bins: weak, if they are Python's numbers."""
+    low: Any
+    high: Any
+    if given is not None:
+        count = len(given) if isinstance(given, tuple | list) else as_array(given).size
+        demand(count == 2, "`range` must be a pair (lower, upper), but it has {} items", count)
+        low, high = (constant(scalar(given[k], "a limit of `range`")) for k in (0, 1))
+        demand(~greater(low, high), "`range` must rise, but it is ({}, {})", low, high)
+    else:
+        floats = items if items.dtype.kind == "f" else astype(items, F64)
+        low = where(items.size == 0, 0, minimum.reduce(floats, None, initial=np.inf))
+        high = where(items.size == 0, 1, maximum.reduce(floats, None, initial=-np.inf))
+    demand(isfinite(low) & isfinite(high), "the range ({}, {}) is not finite", low, high)
+    return where(low == high, low - 0.5, low), where(low == high, high + 0.5, high)
+
+
+def _equal_edges(items: Any, bins: Any, given: Any) -> Any:
+    """The edges, rounded at every step as NumPy's are, so that each item falls in the same bin."""
+    count = Exp(integer(bins, "`bins`"), weak=True)
+    demand(count > 0, "`bins` must be positive, but it is {}", count)
+    count = minimum(maximum(count, 1), FARTHEST)
+    low, high = _limits(items, given)
+    limits = promote(type_of(low), type_of(high))
+    low, high = (Exp(node_of(astype(limit, limits.dtype))) for limit in (low, high))
+    stored = promote(limits, type_of(items)).dtype
+
+    def edge(at: Nodes) -> Any:
+        k, step = Exp(at[0], weak=True), (high - low) / count
+        rise = where(step == 0, astype(k, limits.dtype) / count * (high - low), k * step)
+        return astype(where(k == count, high, rise + low), stored)
+
+    edges = compute(tabulate((node_of(count + 1),), edge))
+    message = f"the range is too narrow for {{}} bins of {stored}"
+    demand(basic.sum(edges[:-1] >= edges[1:]) == 0, message, count)
+    return edges
+
+
+def _edges(items: Any, bins: Any, given: Any) -> tuple[Any, bool]:
+    """The edges, and whether they are equally spaced."""
+    if isinstance(bins, str):
+        message = f"the estimator {bins!r} is not supported: give a number of bins, or their edges"
+        raise mistake(Unsupported, message)
+    edges = with_rank(bins, (0, 1), "`bins`")
+    if not edges.ndim:
+        return _equal_edges(items, bins, given), True
+    edges = with_kind(edges, "biuf", "`bins`").copy()
+    demand(edges.shape[0] > 1, "`bins` must have at least two edges, not {}", edges.shape[0])
+    demand(basic.sum(edges[:-1] > edges[1:]) == 0, "the edges in `bins` must never fall")
+    return edges, False
+
+
+@scope.one_operation()
+def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
+    """The edges that `histogram` uses."""
+    edges = _edges(with_kind(a, "biuf", "the data"), bins, range)[0]
+    return checked(edges)
+
+
+@scope.one_operation()
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
+) -> tuple[Any, Any]:
+    """The count or weight of the items of `a` in each bin, and the bins' edges.
+
+    `bins` is the edges, or a number of equal bins over `range`: by default, that of the items.
+    A bin holds its left edge, and the last one its right edge too.
+    """
+    items = with_kind(a, "biuf", "the data")
+    edges, are_equal = _edges(items, bins, range)
+    count = maximum(edges.shape[0] - 1, 0)
+
+    def by_arithmetic(item: Any) -> tuple[Any, Any]:
+        item, low, high = astype(item, edges.dtype), edges[0], edges[count]
+        wide = [astype(x, np.promote_types(x.dtype, np.float32)) for x in (item, low, high)]
+        guess = astype((wide[0] - wide[1]) / (wide[2] - wide[1]) * count, I64)
+        guess = minimum(maximum(guess, 0), count - 1)
+        # Rounding may have put the guess one bin out.
+        found = guess - (item < edges[guess]) + (item >= edges[guess + 1])
+        return (low <= item) & (item <= high), minimum(maximum(found, 0), count - 1)
+
+    def by_search(item: Any) -> tuple[Any, Any]:
+        passed = searchsorted(edges, item, side="right")
+        return (passed > 0) & (item <= edges[count]), minimum(passed, count) - 1
+
+    heavy = None if weights is None else as_array(weights)
+    wanted = I64 if heavy is None else heavy.dtype
+    wide = np.promote_types(wanted, F64) if wanted.kind in "fc" else I64
+    binning = by_arithmetic if are_equal else by_search
+    totals = astype(_tally(items, heavy, node_of(count), wide, binning), wanted)
+    if known(density, "`density`"):
+        totals = totals / astype(edges[1:] - edges[:-1], F64) / basic.sum(totals)
+    return totals, edges
+
+
+@scope.one_operation()
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    """The bin of each item, given edges that rise or fall. Bins hold their `right` or left edge."""
+    items = with_kind(x, "biuf", "`x`")
+    edges = with_rank(with_kind(bins, "biuf", "`bins`"), (1,), "`bins`")
+    before, after = edges[:-1], edges[1:]
+    falls = basic.sum(before > after) > 0
+    demand(~falls | (basic.sum(before < after) == 0), "`bins` must only rise or only fall")
+    rising = compute(where(falls, flip(edges), edges))
+    found = searchsorted(rising, items, side="left" if known(right, "`right`") else "right")
+    return where(falls, edges.shape[0] - found, found)

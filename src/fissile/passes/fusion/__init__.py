@@ -1,0 +1,1 @@
+"""Passes that join operations, so that fewer arrays are stored or read."""

@@ -1,0 +1,159 @@
+"""Fuses the consumers of a filter into it, so that the items kept are never stored.
+
+a = filter(n, i -> (p[i], x[i]))
+fold(len(a), k -> a[k])            ->   fold(n, i -> x[i] if p[i] else neutral)
+len(a)                             ->   fold(n, i -> 1 if p[i] else 0)
+generate(len(a), k -> 2 * a[k])    ->   filter(n, i -> (p[i], 2 * x[i]))
+"""
+
+from collections import defaultdict
+from typing import Any
+
+from fissile.analysis.cost import work
+from fissile.analysis.loop_nests import Nests
+from fissile.ir.array import (
+    FALSE,
+    TRUE,
+    Extent,
+    Filter,
+    Fold,
+    Generate,
+    Index,
+    Lambda,
+    Op,
+    Permute,
+    Program,
+    Result,
+    build,
+)
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import (
+    apply_if,
+    body_of,
+    instantiate,
+    postorder,
+    redirect_program,
+    rewrite_inside,
+)
+from fissile.ir.types import I64
+from fissile.passes.fusion.bounds_inference import source_of
+from fissile.passes.fusion.horizontal import join_reductions
+from fissile.passes.fusion.tiled_folds import own_loops
+
+#: A consumer's work is done for the dropped items too, so only this much of it moves.
+_MOST_WORK = 32
+
+Consumer = Generate | Fold | Permute
+
+
+def fuse_filters(program: Program) -> Program:
+    while (targets := _fusions(program)) is not None:
+        program = join_reductions(redirect_program(program, targets))
+    return program
+
+
+def _fusions(program: Program) -> dict[Node, Node] | None:
+    """What replaces the last filter that can go."""
+    order = postorder(program.roots)
+    filters = [node for node in order if isinstance(node, Filter)]
+    if not filters:
+        return None
+    users: dict[Node, list[Node]] = defaultdict(list)
+    for node in order:
+        for operand in () if isinstance(node, Result) else node.operands:
+            users[source_of(operand)].append(node)
+    owners = {op.element.ids[-1]: op for op in order if isinstance(op, Consumer)}
+    whole, nests = set(map(source_of, program.roots)), Nests(program.roots)
+    for op in reversed(filters):
+        consumers = None if op in whole else _consumers(op, users[op], owners)
+        if consumers is None or any(nests.of(each) != nests.of(op) for each in consumers):
+            continue
+        if (targets := _fused(op, consumers)) is not None:
+            return targets
+    return None
+
+
+def _consumers(op: Filter, users: list[Node], owners: dict[int, Consumer]) -> list[Consumer] | None:
+    """The operations that take each item of `op` in turn, if nothing else reads any."""
+    found: dict[Consumer, None] = {}
+    for user in users:
+        if isinstance(user, Extent):
+            continue
+        owner = owners.get(getattr(user.operands[-1], "id", -1))
+        if not isinstance(user, Index) or owner is None or user.indices != owner.element.params:
+            return None
+        if owner.element.extents != op.results[0].shape:
+            return None
+        found[owner] = None
+    return list(found)
+
+
+def _on_fields(op: Filter, consumer: Consumer) -> Lambda | None:
+    """The element of `consumer` as a function of the fields of `op`, if it needs no position."""
+    fields = tuple(build.var(result.dtype) for result in op.results)
+
+    def field(node: Node, _: Node) -> Node | None:
+        match node:
+            case Index(Result(source, position)) if source is op:
+                return fields[position]
+        return None
+
+    element = rewrite_inside(consumer.element, field)
+    function = Lambda(element.token, fields, element.effects, element.results)
+    return None if element.ids[1] in function.free else function
+
+
+def _over_all(op: Filter, function: Lambda, dropped: Nodes) -> tuple[Node, Lambda]:
+    """Whether an item is kept; and for each item, `function` of it, or else `dropped`."""
+    token, at = build.token(), build.index_vars(op.element.extents)
+    effects, (keep, *fields) = instantiate(op.element, at, token)
+    return keep, Lambda(token, at, effects, apply_if(keep, function, tuple(fields), dropped))
+
+
+def _fused(op: Filter, consumers: list[Consumer]) -> dict[Node, Node] | None:
+    functions = [function for each in consumers if (function := _on_fields(op, each)) is not None]
+    if len(functions) < len(consumers) or (len(consumers) > 1 and own_loops(op.element)):
+        return None
+    made: dict[Node, Node] = {}
+    for consumer, function in zip(consumers, functions):
+        anchor = build.after((op.anchor, consumer.anchor), TRUE)
+        blanks = tuple(build.const(0, result.dtype) for result in function.results)
+        fields: list[Any] = [anchor, *consumer.fields()[1:]]
+        if isinstance(consumer, Generate):
+            return _into_filter(op, consumer, function, blanks) if len(consumers) == 1 else None
+        dropped = consumer.neutral if isinstance(consumer, Fold) else (FALSE, *blanks[1:])
+        fields[fields.index(consumer.element)] = _over_all(op, function, dropped)[1]
+        made[consumer] = type(consumer)(*fields)
+        made[consumer].mark(consumer.line)
+    made[op.results[0].shape[0]] = _count(op)
+    return made
+
+
+def _count(op: Filter) -> Node:
+    one = build.function(tuple(build.var(result.dtype) for result in op.results), [build.ONE])
+    left, right = build.var(I64), build.var(I64)
+    add = build.function((left, right), [build.prim("add", left, right)])
+    count = Fold(op.anchor, (), (build.ZERO,), _over_all(op, one, (build.ZERO,))[1], add, True)
+    count.mark(op.line)
+    return count.results[0]
+
+
+def _into_filter(
+    op: Filter, consumer: Generate, function: Lambda, blanks: Nodes
+) -> dict[Node, Node] | None:
+    count = op.results[0].shape[0]
+    if own_loops(function) or sum(map(work, body_of(function))) > _MOST_WORK:
+        return None
+    if consumer.anchor is not op.anchor or count in postorder(function.operands):
+        return None
+    # Only arithmetic may move: a read may rely on a check of the count.
+    if function.effects or any(
+        isinstance(node, Op | Index) for node in postorder(function.results)
+    ):
+        return None
+    keep, element = _over_all(op, function, blanks)
+    made = Filter(
+        op.anchor, Lambda(element.token, element.params, element.effects, (keep, *element.results))
+    )
+    made.mark(op.line)
+    return {**dict(zip(consumer.results, made.results)), count: made.results[0].shape[0]}

@@ -1,0 +1,255 @@
+"""Groups stored arrays whose items can pass from one to the next while they are in a cache.
+
+a = generate(n, i -> f(x[i]));  b = generate(n - 1, i -> a[i] + a[i + 1])   ->   b = chain(a, b)
+for(steps, u -> generate(n, i -> u[i - 1] + u[i + 1]))                      ->   timesteps(...)
+s = scan(add, x);  fold(n, i -> s[i] * w[i])                                ->   chain(s, fold)
+t = generate(n, i -> fold(j -> x[i, j]));  b = generate(j -> fold(i -> t[i] * x[i, j]))
+                                                                            ->   b = chain(t, b)
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+from fissile.analysis.accesses import Layouts, reads_in
+from fissile.analysis.cost import Costs, short_extent
+from fissile.analysis.footprints import Span
+from fissile.analysis.loop_nests import Nests, in_kernel
+from fissile.ir.array import (
+    TRUE,
+    UNKNOWN,
+    Chain,
+    Fold,
+    For,
+    Generate,
+    Index,
+    Lambda,
+    Op,
+    Program,
+    Result,
+    Scan,
+    Timesteps,
+    Var,
+    build,
+)
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import body_of, postorder, redirect, redirect_program
+from fissile.passes.fusion.bounds_inference import (
+    Footprint,
+    hull,
+    reaches,
+    source_of,
+    stages_of,
+    widened,
+)
+from fissile.passes.fusion.tiled_folds import is_even, own_loops, tiled_fold
+
+_MOST_STAGES = 32
+
+
+def chained(program: Program) -> set[Node]:
+    """The operations that are stages of another."""
+    return {
+        stage
+        for op in postorder(program.roots)
+        if isinstance(op, Chain | Timesteps)
+        for stage in own_loops(op.body)
+    }
+
+
+def tile_steps(program: Program) -> Program:
+    loops = [op for op in postorder(program.roots) if isinstance(op, For)]
+    if not loops:
+        return program
+    nests, costs = Nests(program.roots), Costs(program.roots)
+    targets: dict[Node, Node] = {}
+    for loop in loops:
+        if in_kernel(nests.of(loop)) or not _is_steady(loop):
+            continue
+        if any(isinstance(op, Generate) and costs.of(op).looping for op in own_loops(loop.body)):
+            continue
+        body = _with_copies(loop.body)
+        if (stages := stages_of(body)) is not None and len(stages.order) <= _MOST_STAGES:
+            targets[loop] = Timesteps(loop.anchor, loop.init, body)
+            targets[loop].mark(loop.line)
+    return redirect_program(program, targets)
+
+
+def _is_steady(loop: For) -> bool:
+    """Whether its state is arrays of fixed shapes, which no check reads."""
+    body = loop.body
+    state = [param for param in body.params if isinstance(param, Var)]
+    extents = [e for op in own_loops(body) for f in op.lambdas for e in f.extents]
+    return (
+        all(var.rank and UNKNOWN not in var.extents for var in state)
+        and all(var.rank == state[0].rank for var in state)
+        and all(extent.free.isdisjoint(body.ids[1:]) for extent in extents)
+        and all(effect.free.isdisjoint(body.ids[2:]) for effect in body.effects)
+    )
+
+
+def _with_copies(body: Lambda) -> Lambda:
+    """`body`, in which each result is a new array that nothing else in it reads."""
+    read = {source_of(node.array) for node in reads_in(body_of(body))}
+    stages, results = set(own_loops(body)), list(body.results)
+    for position, result in enumerate(results):
+        source = source_of(result)
+        if source not in stages or source in read or result in results[:position]:
+            copy = build.generate(body.token, result.shape, lambda at: [Index(result, at)])  # noqa: B023
+            results[position] = copy.results[0]
+    return Lambda(body.token, body.params, body.effects, tuple(results))
+
+
+def is_revisit(along: Generate, down: Generate) -> bool:
+    """Whether `down` folds over the items of `along`, each a fold, and reads their rows again."""
+
+    def matrices(op: Generate) -> set[Node]:
+        return {read.array for read in reads_in(body_of(op.element)) if read.array.rank > 1}
+
+    match own_loops(along.element), own_loops(down.element):
+        case [Fold() as first], [Fold(element=steps)] if (
+            len(along.element.params) == len(down.element.params) == 1
+        ):
+            reads = [r for r in reads_in(body_of(down.element)) if source_of(r.array) is along]
+            return (
+                steps.extents == along.element.extents
+                and all(read.indices == steps.params for read in reads)
+                and is_even(along.element, first)
+                and short_extent(down.element.extents[0]) is None
+                and not matrices(along).isdisjoint(matrices(down))
+            )
+    return False
+
+
+def chain_stages(program: Program, layouts: Layouts) -> Program:
+    order = postorder(program.roots)
+    if sum(isinstance(node, Generate | Scan | Fold) for node in order) < 2:
+        return program
+    targets: dict[Node, Node] = {}
+    groups = _Groups(program, order, layouts)
+    for *stages, last in groups.found():
+        token = build.token()
+        pinned = {op: _pinned(op, token) for op in (*stages, last)}
+        chain = Chain(last.fields()[0], Lambda(token, (), (), pinned[last].results))
+        chain.mark(last.line)
+        made = redirect([chain], {op: pinned[op] for op in stages})[0]
+        assert isinstance(made, Chain)
+        if (
+            not isinstance(stages[0], Generate)
+            or groups.costs.of(stages[0]).looping
+            or stages_of(made.body) is not None
+        ):
+            targets[last] = made
+    return redirect_program(program, targets)
+
+
+def _pinned(op: Op, token: Node) -> Op:
+    anchor, *fields = op.fields()
+    made: Op = type(op)(*[build.after((anchor, token), TRUE), *fields])
+    made.mark(op.line)
+    return made
+
+
+class _Groups:
+    def __init__(self, program: Program, order: list[Node], layouts: Layouts) -> None:
+        self.layouts = layouts
+        self.nests, self.costs = Nests(program.roots), Costs(program.roots)
+        taken = chained(program)
+        self.ops = [
+            op
+            for op in order
+            if isinstance(op, Generate | Scan | Fold)
+            and op not in taken
+            and not in_kernel(self.nests.of(op))
+        ]
+        self.owners = {op.element.ids[1]: op for op in self.ops}
+        #: What uses each operation or its results, with None for the program itself.
+        self.users: dict[Node, list[Node | None]] = defaultdict(list)
+        for node in order:
+            for operand in () if isinstance(node, Result) else node.operands:
+                self.users[source_of(operand)].append(node)
+        for root in program.roots:
+            self.users[source_of(root)].append(None)
+
+    def _readers(self, op: Op) -> list[tuple[Index, Generate | Scan | Fold]]:
+        """Each read of `op` with the operation that makes it, if it has no other use."""
+        found = []
+        for user in self.users[op]:
+            if not isinstance(user, Index) or source_of(user.array) is not op:
+                return []
+            owners = [self.owners[id_] for id_ in user.free if id_ in self.owners]
+            if len(owners) != 1 or self.nests.of(owners[0]) != self.nests.of(op):
+                return []
+            found.append((user, owners[0]))
+        return found
+
+    def found(self) -> Iterator[list[Op]]:
+        """Groups of operations, producers first."""
+        groups: dict[Op, list[Op]] = {}
+        needs: dict[Op, Footprint] = {}
+        for op in reversed(self.ops):
+            groups[op] = [op]
+            if isinstance(op, Scan):
+                readers = self._readers(op)
+                if self._follows(op, readers) and len(groups[last := readers[0][1]]) == 1:
+                    groups[last].insert(0, op)
+                    groups[op] = groups[last]
+            elif isinstance(op, Generate) and not self.costs.of(op).looping:
+                needs[op] = (Span(),) * len(op.element.params)
+                self._join(op, groups, needs)
+            elif (
+                isinstance(op, Generate)
+                and (down := self._revisitor(op))
+                and groups[down] == [down]
+            ):
+                groups[down].insert(0, op)
+                groups[op] = groups[down]
+        for member, group in groups.items():
+            stencils = all(isinstance(each, Generate) for each in group)
+            if member is group[-1] and len(group) > 1 and (stencils or len(group) == 2):
+                yield group
+
+    @cached_property
+    def _folders(self) -> dict[Node, Generate]:
+        """By the index of a fold: the array whose items it makes."""
+        arrays = [op for op in self.ops if isinstance(op, Generate)]
+        loops = [(op, loop) for op in arrays for loop in own_loops(op.element)]
+        return {loop.element.params[0]: op for op, loop in loops if isinstance(loop, Fold)}
+
+    def _revisitor(self, along: Generate) -> Generate | None:
+        users = self.users[along]
+        readers = {self._folders.get(u.indices[0]) if isinstance(u, Index) else None for u in users}
+        match list(readers):
+            case [Generate() as down] if is_revisit(along, down):
+                tiled = [tiled_fold(op.element, self.layouts) is not None for op in (along, down)]
+                beside = self.nests.of(along) == self.nests.of(down)
+                return down if beside and tiled == [False, True] else None
+        return None
+
+    def _join(self, op: Generate, groups: dict[Op, list[Op]], needs: dict[Op, Footprint]) -> None:
+        readers, wanted = self._readers(op), []
+        for read, stage in readers:
+            group = groups[stage]
+            if not isinstance(stage, Generate) or stage not in needs or len(group) >= _MOST_STAGES:
+                return
+            if group is not groups[readers[0][1]] or isinstance(group[0], Scan):
+                return
+            if len(needs[stage]) != len(needs[op]):
+                return
+            wanted.append(widened(needs[stage], reaches(read, stage)))
+        if wanted and hull(wanted)[0] is not None:
+            needs[op], groups[op] = hull(wanted), groups[readers[0][1]]
+            groups[op].insert(0, op)
+
+    @staticmethod
+    def _follows(scan: Scan, readers: list[tuple[Index, Generate | Scan | Fold]]) -> bool:
+        """Whether one operation takes each item of `scan` just as it comes."""
+        if not readers or scan.reverse or scan.axis != len(scan.element.params) - 1:
+            return False
+        last = readers[0][1]
+        return (
+            (isinstance(last, Generate) or (isinstance(last, Fold) and not scan.axis))
+            and last.element.extents == scan.element.extents
+            and not own_loops(last.element)
+            and all(op is last and read.indices == last.element.params for read, op in readers)
+        )

@@ -1,0 +1,1 @@
+"""Passes that change the order, the nesting or the number of loops."""

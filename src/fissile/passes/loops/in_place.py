@@ -1,0 +1,184 @@
+"""Chooses how an assignment to part of an array runs.
+
+a[1:-1] = v            ->  generate(n, i -> v[i - 1] if 1 <= i < n - 1 else a[i])   it can fuse
+a[0, :] = 2 * a[1, :]  ->  t = 2 * a[1, :];  a[0, :] = t                          it is in place
+"""
+
+from fissile.ir.array import (
+    TRUE,
+    Cond,
+    Const,
+    For,
+    Generate,
+    Index,
+    Lambda,
+    Permute,
+    Prim,
+    Program,
+    Reinterpret,
+    Reshape,
+    Result,
+    Stored,
+    While,
+    affine,
+    build,
+)
+from fissile.ir.array.build import prim
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import apply, body_of, instantiate, postorder, redirect_program
+
+#: A region that leaves out no more than this on each axis is as good as the whole array.
+_WIDEST_BORDER = 16
+
+
+def _corner(op: Permute) -> list[int] | None:
+    """Where the region that `op` overwrites starts, if that is all of the array but a border."""
+    element, shape = op.element, op.defaults[0].shape
+    overwrites = op.combine.results == op.combine.params[: len(op.defaults)]
+    if op.collisions != "none" or not overwrites or element.results[0] is not TRUE:
+        return None
+    if len(element.params) != len(shape):
+        return None
+    corner = []
+    for index, extent, target, whole in zip(
+        element.params, element.extents, element.results[1:], shape
+    ):
+        if isinstance(extent, Prim) and extent.op == "maximum" and extent.args[1] is build.ZERO:
+            extent = extent.args[0]
+        (moved, start), (uneven, border) = (
+            affine.difference(target, index),
+            affine.difference(whole, extent),
+        )
+        small = isinstance(whole, Const) and 2 * border > whole.value
+        if moved or uneven or border > _WIDEST_BORDER or small:
+            return None
+        corner.append(start)
+    return corner
+
+
+def _as_generate(op: Permute, corner: list[int]) -> Generate:
+    def item(at: Nodes) -> Nodes:
+        inner = [prim("subtract", index, build.const(start)) for index, start in zip(at, corner)]
+        tests = [prim("less_equal", build.ZERO, index) for index in inner]
+        tests += [prim("less", index, extent) for index, extent in zip(inner, op.element.extents)]
+        return build.branch(
+            build.conjunction(prim("likely", test) for test in tests),
+            lambda token: apply(op.element, [build.after((token,), i) for i in inner], op.anchor)[
+                1 + len(at) :
+            ],
+            lambda token: [
+                Index(old, tuple(build.after((token,), i) for i in at)) for old in op.defaults
+            ],
+        )
+
+    made = build.generate(op.anchor, op.defaults[0].shape, item)
+    made.mark(op.line)
+    return made
+
+
+def whole_updates(program: Program) -> Program:
+    targets: dict[Node, Node] = {}
+    for op in postorder(program.roots):
+        if isinstance(op, Permute) and (corner := _corner(op)) is not None:
+            targets.update(zip(op.results, _as_generate(op, corner).results))
+    return redirect_program(program, targets)
+
+
+def _stored(array: Node) -> Node:
+    while isinstance(array, Reshape | Stored | Reinterpret):
+        array = array.array
+    return array
+
+
+def _own_reads(op: Permute) -> list[Node]:
+    """The nodes in the element of `op` that use the arrays that it updates."""
+    updated = {_stored(array) for array in op.defaults}
+    return [
+        node
+        for node in body_of(op.element)
+        if any(operand.rank and _stored(operand) in updated for operand in node.operands)
+    ]
+
+
+def reads_in_place(read: Node, place: Nodes) -> bool:
+    """Whether `read` is an item at the indices `place`."""
+    return (
+        isinstance(read, Index)
+        and len(read.indices) == len(place)
+        and all(affine.difference(a, b) == ({}, 0) for a, b in zip(read.indices, place))
+    )
+
+
+def reads_only_its_target(op: Permute) -> bool:
+    """Whether each element reads no item of the updated arrays but the one that it replaces."""
+    target, reads = op.element.results[1 : 1 + op.defaults[0].rank], _own_reads(op)
+    return not reads or (
+        op.collisions == "none"
+        and all(reads_in_place(read, target) and read.operands[0] in op.defaults for read in reads)
+    )
+
+
+def is_single_write(node: Node) -> bool:
+    return isinstance(node, Permute) and all(e is build.ONE for e in node.element.extents)
+
+
+def _origin(array: Node) -> Node:
+    """The array that `array` is an update of, whichever branches are taken."""
+    while isinstance(array, Result):
+        op, position = array.op, array.position
+        if isinstance(op, Permute):
+            array = op.defaults[position]
+        elif isinstance(op, While | For) and _updates(op, position):
+            array = op.init[position]
+        elif isinstance(op, Cond):
+            one, other = (_origin(side.results[position]) for side in op.lambdas)
+            return one if one is other else array
+        else:
+            break
+    return array
+
+
+def _updates(op: While | For, position: int) -> bool:
+    return _origin(op.body.results[position]) is op.body.params[position - len(op.init)]
+
+
+def only_updates(op: While | For) -> bool:
+    """Whether each array that a step gives is the one that it took, or an update of that."""
+    return all(_updates(op, position) for position, first in enumerate(op.init) if first.rank)
+
+
+def _detached(op: Permute) -> Permute:
+    element, tainted = op.element, set(_own_reads(op))
+    for node in body_of(element):
+        if not tainted.isdisjoint(node.operands):
+            tainted.add(node)
+    checks = not tainted.isdisjoint(element.effects)
+    early = [k for k, result in enumerate(element.results) if result in tainted or checks]
+    values = Generate(
+        op.anchor,
+        Lambda(
+            element.token, element.params, element.effects, tuple(element.results[k] for k in early)
+        ),
+    )
+    values.mark(op.line)
+    token, at = build.token(), build.index_vars(element.extents)
+    effects, late = instantiate(element, at, token)
+    results = [
+        Index(Result(values, early.index(k)), at) if k in early else r for k, r in enumerate(late)
+    ]
+    reader = Lambda(token, at, () if checks else effects, tuple(results))
+    made = Permute(op.anchor, op.defaults, reader, op.combine, op.collisions)
+    made.mark(op.line)
+    return made
+
+
+def detach_updates(program: Program) -> Program:
+    """Stores the new items first where they depend on the old, which costs less than a copy."""
+    return redirect_program(
+        program,
+        {
+            op: _detached(op)
+            for op in postorder(program.roots)
+            if isinstance(op, Permute) and not reads_only_its_target(op)
+        },
+    )

@@ -1,0 +1,81 @@
+"""Local rules on collective operations. Those for scalars are in `fissile.ir.array.build`.
+
+x + y                               ->  generate(n, i -> x[i] + y[i])
+cond(p, -> a, -> b)                 ->  select(p, a, b)     if neither must stay in its branch
+generate(shape(a), i -> a[i])       ->  a
+a[i] * a[i]                         ->  one check of i, and one read
+reshape(g, (n, m))[i, j]            ->  g[i * m + j]        if g is 1-d and may be fused
+"""
+
+from fissile.ir.array import (
+    TRUE,
+    Bounded,
+    Cond,
+    Const,
+    Generate,
+    Index,
+    Input,
+    Lambda,
+    Map,
+    Program,
+    Reshape,
+    Result,
+    build,
+)
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import instantiate, rewrite_program
+from fissile.ir.errors import Line
+
+
+def simplify(program: Program) -> Program:
+    taken: dict[Lambda, Nodes] = {}
+    checks: dict[tuple[Node, Node, Line | None], Node] = {}
+
+    def rule(node: Node) -> Node | None:
+        # Each read has a site of its own. Only if one line's checks are shared can its reads be.
+        if isinstance(node, Bounded):
+            return checks.setdefault((node.index, node.extent, node.site.line), node)
+        return simpler(node, taken)
+
+    return rewrite_program(program, rule)
+
+
+def simpler(node: Node, taken: dict[Lambda, Nodes]) -> Node | None:
+    """`taken` keeps the results of branches that have been inlined."""
+    match node:
+        case Map(anchor, op, dtype, extents, args):
+            made = build.generate(
+                anchor,
+                extents,
+                lambda at: [build.prim(op, *[build.index(x, at) for x in args], dtype=dtype)],
+            )
+            made.mark(node.line)
+            return Result(made, 0)
+        case Reshape(anchor, Reshape(inner, array), extents):
+            return Reshape(build.after((anchor, inner), TRUE), array, extents)
+        case Reshape(_, array, extents) if array.shape == extents:
+            return array
+        case Index(Reshape(_, Result(Generate()) as array, extents), at) if array.rank == 1:
+            return Index(array, (build.ravel(at, extents),))
+        case Result(Cond() as branch, position):
+            return _decided(branch, position, taken)
+        case Result(Generate(_, element), position) if not element.effects:
+            match element.results[position]:
+                case Index(array, at) if at == element.params and array.shape == node.shape:
+                    return None if isinstance(array, Input) or array.free - node.free else array
+    return None
+
+
+def _decided(branch: Cond, position: int, taken: dict[Lambda, Nodes]) -> Node | None:
+    if isinstance(branch.condition, Const):
+        side = branch.then if branch.condition.value else branch.otherwise
+        if side.effects:
+            return None
+        if side not in taken:
+            taken[side] = instantiate(side, (), branch.anchor)[1]
+        return taken[side][position]
+    values = [side.results[position] for side in (branch.then, branch.otherwise)]
+    for side, value in zip((branch.then, branch.otherwise), values):
+        if side.effects or value.rank or side.token.free <= value.free:
+            return None
+    return build.prim("select", branch.condition, *values)

@@ -1,0 +1,1 @@
+"""How each fused operation runs on a target."""

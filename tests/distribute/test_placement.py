@@ -1,0 +1,184 @@
+"""Who gets how much. Each device has a clock that only its work moves, so nothing is timed."""
+
+import pickle
+import re
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from fissile import par
+from fissile.distribute.cost_model import Judge
+from fissile.distribute.groups import Group
+from fissile.distribute.members import Place
+from support.agreement import assert_same, sample
+from support.spare_device import Spare
+from support.splitting import forced
+
+X = sample(1 << 21, np.float32)
+PATIENCE = 30
+
+
+def costly(x):
+    return fs.sum(x * x + 3 * x, dtype=np.float64)
+
+
+EXPECTED = (X * X + 3 * X).sum(dtype=np.float64)
+
+
+class Clocked(Place):
+    """A CPU context whose clock says that all of `X` takes `seconds`."""
+
+    def __init__(self, name, seconds):
+        super().__init__(fs.Context("cpu", threads=1))
+        self.name, self.seconds, self.now, self.items = name, seconds, 0.0, 0
+        #: Called as each piece of `X` begins.
+        self.hook = lambda: None
+        call = self.context.call
+
+        def counted(loaded, args):
+            if (size := max(np.size(arg) for arg in args)) > 100:
+                self.items += size
+                self.now += self.seconds * size / X.size
+                self.hook()
+            return call(loaded, args)
+
+        self.context.call = counted
+
+    def clock(self):
+        return self.now
+
+
+def warmed(*seconds):
+    """Devices, and a function that has run on them often enough to know their speeds."""
+    devices = [Clocked(f"device{number}", each) for number, each in enumerate(seconds)]
+    function = fs.jit(costly, on=Group(devices))
+    for _ in range(4):
+        done(devices, function)
+    return devices, function
+
+
+def done(devices, function):
+    """The part of one call that each device has run."""
+    for each in devices:
+        each.items = 0
+    assert function(X) == EXPECTED
+    return [each.items / X.size for each in devices]
+
+
+def planned(function):
+    """The part of the next call that waits for the first device."""
+    cuts = re.findall(r"(\d+):(\d+) on device0", str(fs.explain(function, X)))
+    return sum(int(stop) - int(first) for first, stop in cuts) / X.size
+
+
+@pytest.mark.parametrize(("seconds", "share"), [(0.4, 0.8), (0.025, 0.2), (0.107, 0.5)])
+def test_shares_follow_measured_speed_but_not_its_noise(seconds, share):
+    assert planned(warmed(0.1, seconds)[1]) == pytest.approx(share, abs=1e-3)
+
+
+def test_choices_are_made_again_only_when_a_speed_has_changed(monkeypatch):
+    (devices, function), judged, work = warmed(0.1, 0.1), [], Judge.work
+    monkeypatch.setattr(Judge, "work", lambda *args: judged.append(1) or work(*args))
+    done(devices, function)
+    assert not judged
+    devices[1].seconds = 0.2
+    for _ in range(8):
+        done(devices, function)
+    assert judged and 0.6 < planned(function) < 0.67
+
+
+def test_remembered_choices_follow_shapes_and_scalars():
+    function = fs.jit(lambda x, k: x[k:] + 1, on=forced([Spare(0), "reference"], 3))
+    for size, k in [(50, 3), (50, 3), (50, 40), (90, 40), (90, 89), (90, 40), (50, 3)]:
+        assert_same(function(X[:size], k), X[k:size] + 1)
+
+
+def test_a_far_slower_device_is_left_out_and_tried_again():
+    devices, function = warmed(0.03, 2)
+    assert done(devices, function) == [1, 0]
+    assert "the other devices are too slow" in str(fs.explain(function, X))
+    assert sum(done(devices, function)[1] > 0 for _ in range(32)) == 1
+    devices[1].seconds = 0.03
+    for _ in range(3 * 32):
+        done(devices, function)
+    assert 0 < planned(function) < 1
+
+
+def test_an_idle_device_steals():
+    (devices, function), stolen = warmed(0.2, 0.2), threading.Event()
+    assert planned(function) == 0.5
+    devices[0].hook = lambda: devices[0].items > X.size / 2 and stolen.set()
+    devices[1].hook = lambda: stolen.wait(PATIENCE)
+    with fs.profile() as profile:
+        assert done(devices, function)[0] > 0.5
+    assert "piece" in str(profile)
+
+
+def test_small_work_stays_on_one_device():
+    contexts = [fs.Context(Spare(0)), fs.Context(Spare(1))]
+    function, before = fs.jit(lambda x: fs.cumsum(x) + x.sum(), on=contexts), fs.stats()
+    assert_same(function(X[:100]), np.cumsum(X[:100]) + X[:100].sum())
+    assert (fs.stats() - before).launches == 1
+    assert sorted(bool(context.driver.peak) for context in contexts) == [False, True]
+    assert "too small to gain" in str(fs.explain(function, X[:100]))
+
+
+def test_explain_names_what_cannot_be_split():
+    outside = fs.foreign(lambda x: x + 1, cpu=lambda x: x + 1)
+    function = fs.jit(lambda x: outside(x * 2), on=forced(["cpu", "cpu"], 2))
+    assert "whole on cpu: it cannot be split" in str(fs.explain(function, X))
+
+
+@pytest.mark.parametrize(
+    ("on", "kind", "words"),
+    [
+        ([], ValueError, "the list of devices is empty"),
+        (["cpu", "abacus:0"], ValueError, "unknown device 'abacus:0'"),
+        (["cpu", ["cpu"]], TypeError, "of type list"),
+        (["cpu", None], TypeError, "None"),
+    ],
+)
+def test_a_bad_list(on, kind, words):
+    with pytest.raises(kind, match=words):
+        fs.run(fs.sum(X), on=on)
+    with pytest.raises(kind, match=words):
+        fs.jit(costly, on=on)
+
+
+def test_every_way_of_running_takes_a_list():
+    on = ["cpu", "cpu"]
+    function = fs.jit(costly, on=on)
+
+    async def task():
+        return await par.run_acc(costly(fs.use(X)), on=on)
+
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(function, [X] * 6))
+    results += [function.submit(X).wait(), fs.run_async(costly(fs.use(X)), on=tuple(on)).wait()]
+    results += [*fs.stream(costly, [X, X], on=on), par.run(task())]
+    results.append(pickle.loads(pickle.dumps(function))(fs.array(X, on=on)))
+    assert results == [EXPECTED] * 12
+
+
+def test_closing_a_member_waits_for_the_call_and_cancelling_ends_it():
+    contexts, begun = [fs.Context(Spare(0)), fs.Context(Spare(1))], threading.Event()
+    contexts[1].driver.hook = lambda step: begun.set()
+
+    def forever(x):
+        while x.sum() >= 0:
+            x = abs(x)
+        return x
+
+    call = fs.jit(forever, on=forced(contexts, 2, steps=1 << 60)).submit(np.ones(9))
+    assert begun.wait(PATIENCE)
+    closer = threading.Thread(target=contexts[1].close)
+    closer.start()
+    while not contexts[1].closed:
+        closer.join(0.001)
+    assert closer.is_alive() and not call.done() and call.cancel()
+    closer.join()
+    with pytest.raises(CancelledError):
+        call.wait()

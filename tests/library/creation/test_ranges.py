@@ -1,0 +1,56 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from support.like_numpy import like_numpy
+from support.traced import call, same
+
+
+def test_arange_of_integers():
+    for given in itertools.product((-3, 0, 7), (-4, 0, 6, 7), (-3, -1, 0, 1, 2, 20)):
+        like_numpy(lambda xp, *given: xp.arange(*given), *given)
+    for dtype in (None, np.uint8, np.float32, np.complex64):
+        like_numpy(lambda xp, n: (xp.arange(n, dtype=dtype), xp.arange(2, n, dtype=dtype)), 5)
+    like_numpy(lambda xp, n: (xp.arange(n), xp.arange(stop=n, step=2)), np.int8(5))
+    like_numpy(lambda xp, *given: xp.arange(*given), 2**62, -(2**62) - 5)
+
+
+@pytest.mark.parametrize("dtype", [None, np.float32, np.float16, np.int32])
+def test_arange_of_floats_has_numpys_length_and_bits(dtype):
+    for given in [(0, 1, 0.1), (1, 1.3, 0.1), (2.5, -3, -1.5), (3.0, 1, 1), (0, np.nan, 1)]:
+        like_numpy(lambda xp, *given: xp.arange(*given, dtype=dtype), *given)
+
+
+def test_arange_of_an_extent_has_that_very_extent():
+    assert call(lambda x: fs.arange(x.shape[0]).extents == x.extents, np.zeros(3))
+
+
+@pytest.mark.parametrize("endpoint", [True, False])
+def test_linspace(endpoint):
+    bounds = [(0, 1), (-2.5, 0.3), (np.float32(1), 2), (1j, 4), (0, 5e-324), (3, 3)]
+    for (start, stop), num in itertools.product(bounds, (-1, 0, 1, 2, 7)):
+        spaced = lambda xp, *given: xp.linspace(*given, endpoint=endpoint)
+        like_numpy(spaced, start, stop, num, close=start == 1j)
+    like_numpy(lambda xp, n: xp.linspace(-4, 3, n, endpoint, dtype=xp.int16), 5)
+    like_numpy(lambda xp, n: xp.linspace(0, 3, n, endpoint, retstep=True), 5)
+    like_numpy(lambda xp, x: xp.linspace(x, [[4], [8]], 4, endpoint, axis=-1), np.arange(3.0))
+
+
+@pytest.mark.parametrize("indexing", ["xy", "ij", "yx"])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_meshgrid(indexing, sparse):
+    vectors = np.arange(2), np.float32([1, 2, 3]), np.ones((2, 2), bool)
+    for count in range(4):
+        grid = lambda xp, *given: xp.meshgrid(*given, indexing=indexing, sparse=sparse)
+        like_numpy(grid, *vectors[:count])
+
+
+def test_a_grid_can_be_written():
+    def written(x):
+        first, _ = fs.meshgrid(x, x)
+        first[0] = 9
+        return first
+
+    same(call(written, np.arange(2)), np.array([[9, 9], [0, 1]]))

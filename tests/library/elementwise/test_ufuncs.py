@@ -1,0 +1,129 @@
+import itertools
+import math
+import operator
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from fissile.ir.types import ELEMENT_TYPES
+from fissile.library.elementwise.ufuncs import UFUNCS
+from support.traced import call, compiled, same, traced, value
+
+FLOATS = [-np.inf, -2.5, -1, -0.0, 0.5, 3, np.inf, np.nan]
+SAMPLES = {
+    "b": [False, True] * 4,
+    "i": [-100, -2, -1, 1, 2, 3, 5, 100],
+    "u": [1, 1, 2, 3, 5, 7, 100, 200],
+    "f": FLOATS,
+    "c": [1 + 2j, -1.5j, 0.5, 2 - 1j] * 2,
+}
+ARRAYS = [np.array(SAMPLES[dtype.kind], dtype) for dtype in ELEMENT_TYPES]
+COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]
+
+
+def agree(ours, theirs, cases):
+    made, expected = [], []
+    for args in cases:
+        try:
+            with np.errstate(all="ignore"):
+                expected.append(theirs(*args))
+        except (TypeError, OverflowError) as error:
+            with pytest.raises(TypeError if isinstance(error, TypeError) else OverflowError):
+                ours(*args)
+        else:
+            made.append(ours(*args))
+    for got, wanted in zip(value(made), expected, strict=True):
+        if wanted.dtype.kind in "fc":
+            np.testing.assert_allclose(got, wanted, np.finfo(wanted.dtype).eps * 2, strict=True)
+        else:
+            same(got, wanted)
+
+
+@pytest.mark.parametrize("name", [name for name in UFUNCS if hasattr(np, name)])
+def test_every_function_on_every_type(name):
+    theirs = getattr(np, name)
+    cases = [(x,) for x in ARRAYS]
+    if theirs.nin == 2:
+        others = [abs(y) if name == "power" else y for y in ARRAYS]
+        cases = [(x, y[::-1]) for x, y in zip(ARRAYS, others, strict=True)]
+        cases += itertools.product(ARRAYS, [True, 2, 1.5, 300])
+    agree(getattr(fs, name), theirs, cases)
+
+
+@pytest.mark.parametrize("name", ["add", "divide", "less"])
+def test_every_pair_of_types(name):
+    agree(
+        getattr(fs, name), getattr(np, name), itertools.product([*ARRAYS, 1j, np.int8(3)], ARRAYS)
+    )
+
+
+def test_erf():
+    same(value(fs.erf(np.float32([0.5]))), np.float32([math.erf(0.5)]))
+    same(value(fs.erfc(1)), np.float64(math.erfc(1)))
+
+
+def test_integer_comparisons_are_exact():
+    numbers = [-(2**63), -1, 0, 255, 256, 2**63 - 1]
+    for x in (np.uint64([0, 2**63 - 1, 2**63, 2**64 - 1]), np.uint8([0, 255]), np.int8([-1, 0])):
+
+        def compare(x, n):
+            return [op(*pair) for op in COMPARISONS for pair in ((x, n), (n, x))]
+
+        weak, strong = compiled(compare, x, 0), compiled(compare, x, np.int64(0))
+        for n in [*numbers, 2**70, -(2**70)]:
+            expected = np.array(compare(x.astype(object), n))
+            same(np.array(value(compare(fs.use(x), n))), expected)
+            if n in numbers:
+                same(np.array(weak(x, n)), expected)
+                same(np.array(strong(x, np.int64(n))), expected)
+
+
+def test_weak_integers_are_range_checked_unless_that_can_be_proved():
+    x = np.uint8([1, 2])
+    run = compiled(operator.add, x, 0)
+    same(run(x, 255), x + 255)
+    for n in (-1, 256):
+        with pytest.raises(OverflowError, match=f"{n} out of bounds for uint8"):
+            run(x, n)
+    assert not traced(lambda x, n: x + n % 256, x, 0).program.effects
+
+
+def test_weak_operands_give_weak_results_as_python_would():
+    x = np.float32([1])
+    same(call(lambda x, n: (n / 2 + fs.sqrt(n)) * x, x, 4), np.float32([4]))
+    assert call(lambda n: ((n > 0) + (n > 1), n**-1), 2) == (2, 0.5)
+
+
+def test_powers():
+    x = fs.use(np.float32(FLOATS))
+    assert [(x**y).node.op for y in (2, 0.5, -1, 3)] == ["multiply", "sqrt", "divide", "power"]
+    agree(lambda x, y: fs.use(x) ** y, operator.pow, [(x, 0.5) for x in ARRAYS[1:]])
+    integers = np.array([2, -1])
+    for negative in (
+        lambda: fs.use(integers) ** -1,
+        lambda: call(operator.pow, integers, -1),
+        lambda: call(operator.pow, 2, integers),
+        lambda: value(2 ** fs.use(integers)[1]),
+    ):
+        with pytest.raises(ValueError, match="negative integer powers"):
+            negative()
+
+
+def test_numpy_hands_its_operators_and_ufuncs_over():
+    x = np.float32([1, 2])
+    same(value(x * fs.use(x)), x * x)
+    same(value(fs.map(lambda e: np.float64(2) * np.sqrt(e), x)), np.float64(2) * np.sqrt(x))
+    with pytest.raises(fs.Unsupported, match=r"add\.reduceat"):
+        np.add.reduceat(fs.use(x), [0])
+    with pytest.raises(TypeError, match=r"a = a \+ b"):
+        x += fs.use(x)
+
+
+def test_where_and_astype():
+    x = np.float32([np.nan, -1e9, 2.7])
+    same(value(fs.where(x > 0, x, 0)), np.where(x > 0, x, 0))
+    same(np.array(value(fs.where([1, 0], (1, [2, 3]), (4, 5)))), np.array([[1, 4], [2, 5]]))
+    same(value(fs.use(x).astype(fs.int8)), np.int8([0, -128, 2]))
+    with pytest.raises(TypeError, match="not supported"):
+        fs.astype(x, str)

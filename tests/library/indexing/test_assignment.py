@@ -1,0 +1,197 @@
+import operator
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from fissile.ir.array import TRUE, Permute
+from fissile.ir.array.walk import postorder
+from support.agreement import assert_same, sample
+from support.traced import traced
+
+
+def random_view(rng, x, shape):
+    """A view of `x`, which has `shape`."""
+    if rng.integers(4) == 0:
+        return x.T
+    items = []
+    for extent in shape:
+        if extent > 1 and sum(isinstance(i, int) for i in items) + 1 < len(shape) > rng.integers(9):
+            items.append(int(rng.integers(-extent, extent)))
+        else:
+            start, stop = rng.choice([None, None, 0, 1]), rng.choice([None, None, -1, 9])
+            items.append(slice(start, stop) if rng.integers(3) else slice(stop, start, -1))
+    return x[(None,) * int(max(len(shape), rng.integers(20)) < 3) + tuple(items)]
+
+
+def shuffle(seed, x, model, steps):
+    """The same random views of `x` and of `model`, with the same writes through them."""
+    rng, pairs = np.random.default_rng(seed), [(x, model)]
+    for step in range(steps):
+        pair, kind, state = pairs[rng.integers(len(pairs))], rng.integers(8), rng.integers(1 << 30)
+        views = [random_view(np.random.default_rng(state), each, pair[1].shape) for each in pair]
+        for each, view in zip(pair, views, strict=True):
+            if kind == 0:
+                view[...] = step
+            elif kind == 1:
+                view += view[::-1]
+            elif kind == 2:
+                each[1:] -= each[:-1]
+            elif kind == 3:
+                np.multiply(view, 3, out=view, where=view % 2 == 0)
+            elif kind == 4:
+                view[view > 5] = -step
+            elif kind == 5:
+                each[::-1] = each
+        pairs.append(tuple(view.copy() for view in views) if kind == 6 else views)
+    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+
+def check(seed, on, steps):
+    x = sample([(6,), (4, 5), (3, 4, 3)][seed % 3], np.int64, seed)
+    model, expected = x.copy(), []
+
+    def f(x):
+        got, expected[:] = operator.call(shuffle, seed, x, model, steps)  # not converted
+        return got
+
+    assert_same(fs.jit(f, on=on)(x), expected, path=f"seed {seed}")
+    assert_same(x, model)
+
+
+def test_random_views_and_writes_on_the_reference():
+    for seed in range(100):
+        check(seed, "reference", 12)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_views_and_writes(on, seed):
+    check(seed, on, 5)
+
+
+def relax(u):
+    u[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) / 4
+    u[0] += 1
+    u[-1, -1] = 9
+
+
+@pytest.mark.parametrize("layout", [np.copy, np.asfortranarray, lambda u: u.astype(">f8")[::-1]])
+def test_the_callers_array_changes(on, layout):
+    got, expected = layout(sample((40, 37))), layout(sample((40, 37)))
+    assert fs.jit(relax, on=on)(got) is None
+    relax(expected)
+    np.testing.assert_array_equal(got, expected)
+
+
+def test_arguments_that_cannot_be_written(on):
+    def f(a, b):
+        a += b
+
+    x, add = np.ones(4), fs.jit(f, on=on)
+    for a, cause in [(fs.array(x), "Array"), (np.broadcast_to(x, 4), "read-only"), (x, "overlaps")]:
+        with pytest.raises(ValueError, match=cause):
+            add(a, x)
+    handle = fs.use(x)
+    add(handle, x)
+    assert_same((fs.run(handle, on=on), x), (np.full(4, 2.0), np.ones(4)))
+
+
+def test_outside_jit_the_data_is_left_alone():
+    x = np.zeros((2, 3))
+    a = fs.use(x)
+    for number, row in enumerate(a):
+        row += number + 1
+    a[1, 2, ...][...] = 7
+    assert fs.run(a, on="reference").tolist() == [[1, 1, 1], [2, 2, 7]]
+    assert not x.any()
+
+
+def permutes(function, *args):
+    return [n for n in postorder(traced(function, *args).program.roots) if isinstance(n, Permute)]
+
+
+def test_an_update_through_views_is_one_permute_on_the_base():
+    def f(x):
+        x.T[1:][:, :-1] += 1
+
+    (only,) = permutes(f, sample((3, 3)))
+    assert (only.collisions, only.element.results[0], only.defaults[0].depth) == ("none", TRUE, 1)
+
+
+def test_assigning_everything_is_no_permute():
+    def f(x):
+        x[:] = x + 1
+        x.T[...] *= 2
+
+    assert not permutes(f, sample((3, 3)))
+
+
+def test_long_chains_do_not_recurse():
+    def f(x):
+        view = x
+        for _ in list(range(1200)):  # a list, so that it is unrolled
+            view = view[::-1]
+        for position in list(range(1200)):
+            x[position % 3] += 1
+        return view
+
+    assert len(permutes(f, sample(3))) == 1200
+
+
+def test_the_type_is_kept():
+    def f(a, b):
+        a[0], a[1:2] = 2.9, b[None, :1]
+        b += np.ones(1)
+        total = first = b[0]
+        total += 1
+        return a, b, first, total
+
+    arguments = [(np.zeros(3, np.int8), np.full(2, 3.5, np.float32)) for _ in range(2)]
+    assert_same(fs.jit(f, on="reference")(*arguments[0]), f(*arguments[1]))
+
+
+OUTSIDE = np.zeros(3)
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "cause"),
+    [
+        (lambda a: a.__iadd__(0.5), TypeError, "cannot cast"),
+        (lambda a: a.__setitem__(0, 300), OverflowError, "300"),
+        (lambda a: a.__setitem__(0, 1j), TypeError, "complex"),
+        (lambda a: a.__setitem__(5, 1), IndexError, "out of bounds"),
+        (lambda a: a.__setitem__(slice(2), a), ValueError, "cannot broadcast"),
+        (lambda a: a[:1].__iadd__(a), ValueError, "cannot broadcast"),
+        (lambda a: np.add(a, 1, out=OUTSIDE), TypeError, "NumPy array"),
+        (lambda a: fs.add(a, 1, where=a > 0), TypeError, "needs `out`"),
+        (lambda a: a.at[0].add(0.5), TypeError, "cannot combine"),
+        (lambda a: np.subtract.reduce(a), fs.Unsupported, "parallel"),
+        (lambda a: fs.generate(3, lambda i: a.__setitem__(i, 0)), TypeError, "from outside"),
+    ],
+)
+def test_mistakes(change, error, cause):
+    with pytest.raises(error, match=cause + r"(?s:.*)at .*test_assignment"):
+        fs.jit(lambda a: change(a), on="reference")(np.zeros(3, np.int8))
+
+
+def test_ufunc_methods(on):
+    def f(x, i):
+        y = x.copy()
+        np.add.at(y, i, 2)
+        np.subtract.at(y, (i, i), x[0, 0])
+        np.maximum.at(y[1:], i, x[0])
+        return (
+            y,
+            np.add.reduce(x),
+            np.add.reduce(x, None, initial=4, where=x > 0, keepdims=True),
+            np.maximum.reduce(x, 1, initial=8),
+            np.bitwise_and.reduce(x, 1),
+            np.logical_or.reduce(x > 8),
+            np.minimum.accumulate(x, 1),
+            np.add.accumulate(x),
+            np.subtract.outer(x, i),
+            np.add(x, 1, dtype=np.float32),
+        )
+
+    args = sample((5, 4), np.int16), np.array([0, 2, 0, -1])
+    assert_same(fs.jit(f, on=on)(*args), f(*args))

@@ -1,0 +1,46 @@
+"""Loops follow the order of memory, whatever the order of the axes."""
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from support.plans import kernels, methods, whole
+
+
+@pytest.mark.parametrize(
+    ("program", "order"),
+    [
+        (lambda x: x.max(1), "F"),
+        (lambda x: x.argmin(2) + x[:, :, 0], "F"),
+        (lambda x: x.sum(0).T, "C"),
+    ],
+)
+def test_a_fold_runs_along_memory_and_its_totals_are_transposed(program, order, on):
+    assert "transposed" in methods(program, whole(40, 50, 60, order=order))[-1]
+    compiled = fs.jit(program, on=on)
+    for shape in [(40, 35, 37), (2, 3, 70)]:
+        x = whole(*shape, order=order)
+        np.testing.assert_array_equal(compiled(x), program(x), strict=True)
+
+
+@pytest.mark.parametrize("program", [lambda x: x.sum(2).T, lambda x: (x[0] @ x[1].T).T])
+def test_a_fold_along_memory_and_a_product_stay_one_kernel(program):
+    assert len(kernels(program, whole(40, 50, 60))) == 1
+
+
+def test_the_totals_of_scattered_rows_are_made_down_the_columns(on):
+    def centred(x):
+        lowered = x - x.max(1, keepdims=True)
+        return lowered * lowered.sum(1, keepdims=True)
+
+    assert len(kernels(centred, whole(70, 50))) == 1
+    assert "down the columns" in methods(centred, whole(70, 50, order="F"))[0]
+    x = whole(70, 50, order="F")
+    np.testing.assert_array_equal(fs.jit(centred, on=on)(x), centred(x), strict=True)
+
+
+def test_the_lanes_run_down_the_few_columns_of_a_table(cpu):
+    scaled = lambda x, scales: x * scales + 1
+    x, scales = whole(1003, 10, order="F").astype(float), np.arange(10.0)
+    assert "across short rows" in methods(scaled, x, scales)[0]
+    np.testing.assert_array_equal(fs.jit(scaled, on=cpu)(x, scales), scaled(x, scales))

@@ -1,0 +1,1 @@
+"""What the tests share: programs, comparisons and stand-ins for devices."""
