@@ -21,7 +21,7 @@ from fissile import par
 from fissile.bench.memory import PeakMemory
 from fissile.bench.timing import time_once, time_repeatedly
 from fissile.tasks.batches import Batches
-from fissile.tasks.jobs import Launch
+from fissile.tasks.jobs import DeviceWork
 
 ROUNDS = 5
 MILLION, DEPTH = 1_000_000, 100_000
@@ -192,7 +192,9 @@ def batch() -> bool:
     batches = Batches()
 
     def run() -> list[Any]:
-        return batches.run([par.Job(device=lambda _: Launch((), len)) for _ in contexts], contexts)
+        return batches.run(
+            [par.Job(device=lambda _: DeviceWork((), len)) for _ in contexts], contexts
+        )
 
     seconds = median(time_repeatedly(run, 0.5))
     print(f"A batch of two empty jobs on two contexts: {seconds * 1e6:.0f} µs")

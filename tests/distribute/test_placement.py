@@ -10,9 +10,9 @@ import pytest
 
 import fissile as fs
 from fissile import par
-from fissile.distribute.cost_model import Judge
+from fissile.distribute.cost_model import CostModel
 from fissile.distribute.groups import Group
-from fissile.distribute.members import Place
+from fissile.distribute.members import Member
 from support.agreement import assert_same, sample
 from support.spare_device import Spare
 from support.splitting import forced
@@ -28,7 +28,7 @@ def costly(x):
 EXPECTED = (X * X + 3 * X).sum(dtype=np.float64)
 
 
-class Clocked(Place):
+class Clocked(Member):
     """A CPU context whose clock says that all of `X` takes `seconds`."""
 
     def __init__(self, name, seconds):
@@ -80,8 +80,8 @@ def test_shares_follow_measured_speed_but_not_its_noise(seconds, share):
 
 
 def test_choices_are_made_again_only_when_a_speed_has_changed(monkeypatch):
-    (devices, function), judged, work = warmed(0.1, 0.1), [], Judge.work
-    monkeypatch.setattr(Judge, "work", lambda *args: judged.append(1) or work(*args))
+    (devices, function), judged, work = warmed(0.1, 0.1), [], CostModel.work
+    monkeypatch.setattr(CostModel, "work", lambda *args: judged.append(1) or work(*args))
     done(devices, function)
     assert not judged
     devices[1].seconds = 0.2

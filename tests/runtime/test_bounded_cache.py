@@ -1,10 +1,10 @@
 import pytest
 
-from fissile.runtime.bounded_cache import Table
+from fissile.runtime.bounded_cache import BoundedCache
 
 
 def test_it_is_bounded_and_keeps_what_is_in_use():
-    table, made = Table(4), []
+    table, made = BoundedCache(4), []
     for key in range(100):
         table.find("hot", lambda: made.append("hot"))
         table.find("hot", lambda: made.append("hot"))
@@ -14,7 +14,7 @@ def test_it_is_bounded_and_keeps_what_is_in_use():
 
 
 def test_a_failure_leaves_no_entry():
-    table = Table(4)
+    table = BoundedCache(4)
     with pytest.raises(ZeroDivisionError):
         table.find("key", lambda: 1 // 0)
     assert table.find("key", lambda: 5) == 5

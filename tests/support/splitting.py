@@ -9,7 +9,7 @@ import zlib
 import fissile as fs
 from fissile.distribute.groups import Group
 from fissile.distribute.launching import Forced
-from fissile.distribute.members import Place
+from fissile.distribute.members import Member
 
 MEMBERS = {
     "cpu": ("cpu", "cpu"),
@@ -46,7 +46,7 @@ def backends(on):
 
 def forced(members, ways, **options):
     contexts = [each if isinstance(each, fs.Context) else fs.Context(each) for each in members]
-    return Group([Place(context) for context in contexts], Forced(ways, **options))
+    return Group([Member(context) for context in contexts], Forced(ways, **options))
 
 
 def group_for(request):

@@ -11,7 +11,7 @@ from fissile import par
 from fissile.backends import cancellation
 from fissile.language.trace.tracing import close
 from fissile.tasks.batches import Batches
-from fissile.tasks.jobs import Job, Launch
+from fissile.tasks.jobs import DeviceWork, Job
 from support.spare_device import Spare
 
 PATIENCE = 30
@@ -28,13 +28,13 @@ def program(x, on=None):
 
     def launch(context):
         compute = partial(context.run, traced.program)
-        return Launch(traced.hidden, compute, lambda results: np.asarray(results[0]))
+        return DeviceWork(traced.hidden, compute, lambda results: np.asarray(results[0]))
 
     return Job(device=launch, inputs=traced.hidden, on=on)
 
 
 def call(f, inputs=()):
-    return Job(device=lambda context: Launch((), lambda _: f(context)), inputs=inputs)
+    return Job(device=lambda context: DeviceWork((), lambda _: f(context)), inputs=inputs)
 
 
 @pytest.fixture

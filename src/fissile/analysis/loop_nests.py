@@ -9,7 +9,7 @@ from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of, postorder, rewrite_program
 
 
-class Level(NamedTuple):
+class Loop(NamedTuple):
     """One loop, or one branch."""
 
     #: Of its index, or else of its lambda's token.
@@ -20,7 +20,7 @@ class Level(NamedTuple):
     parallel: bool
 
 
-Nest: TypeAlias = tuple[Level, ...]
+Nest: TypeAlias = tuple[Loop, ...]
 
 
 class Nests:
@@ -48,11 +48,11 @@ class Nests:
             nest = outside
             for param in function.params:
                 if isinstance(param, IndexVar):
-                    nest += (Level(param.id, param.extent, not isinstance(op, For)),)
+                    nest += (Loop(param.id, param.extent, not isinstance(op, For)),)
                     self._of_variable[param.id] = nest
             if nest is outside:
                 nest += (
-                    Level(function.ids[0], ONE if isinstance(op, Cond | Chain) else None, False),
+                    Loop(function.ids[0], ONE if isinstance(op, Cond | Chain) else None, False),
                 )
             for id_ in function.ids:
                 self._of_variable.setdefault(id_, nest)

@@ -26,7 +26,7 @@ class Code(str):
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelReport:
     #: From 1, as in the printed explanation and in a profile.
     number: int
     #: The operation at its root: "generate", "fold", ...
@@ -49,7 +49,7 @@ class Explanation:
         self._strategy, self._names = strategy, names
         #: In the order in which they stand in the program.
         self.kernels = [
-            Kernel(number, kernel.kind, kernel.method, kernel.lines, strategy)
+            KernelReport(number, kernel.kind, kernel.method, kernel.lines, strategy)
             for number, kernel in enumerate(strategy.plan.kernels if strategy.plan else (), 1)
         ]
         #: The machine that it is compiled for.

@@ -19,7 +19,7 @@ from fissile.language.pytrees import flatten
 from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.tracing import is_tracing
-from fissile.language.values import Value
+from fissile.language.values import Traced
 from fissile.runtime.contexts import Context, Strategy
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ class Compiled:
             run = functools.partial(self._run, context, arguments, found, found.traced.hidden)
             return Work(run, writes=bool(found.traced.program.written))
 
-        if any(isinstance(leaf, Value) for leaf in flatten((args, kwargs))[0]):
+        if any(isinstance(leaf, Traced) for leaf in flatten((args, kwargs))[0]):
             # Such an argument is computed before the trace, which must then wait too.
             return Async(context, lambda: Work(lambda: prepare().run(), writes=True))
         return Async(context, prepare)

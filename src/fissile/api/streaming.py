@@ -17,7 +17,7 @@ from fissile.language.interop.data import Array, as_argument, is_data
 from fissile.language.pytrees import Structure, flatten
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.tracing import close
-from fissile.language.values import Value
+from fissile.language.values import Traced
 from fissile.runtime.contexts import Context, positive
 
 _Results = tuple[Structure, list[Any]]
@@ -76,7 +76,7 @@ class _Steps:
         return structure, [self._copy(leaf) for leaf in leaves]
 
     def _copy(self, leaf: Any) -> Any:
-        if isinstance(leaf, Value):
+        if isinstance(leaf, Traced):
             traced = close(leaf)
             return self.context.run(traced.program, traced.hidden)[0]
         if callable(leaf) or not is_data(leaf):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fissile.backends.gpu.queue import Copy, Fill, GpuDriver, Launch, Queue, Signature, Step
+from fissile.backends.gpu.queue import Copy, Fill, GpuDriver, LaunchCommand, Queue, Signature, Step
 from fissile.bench.limits import Limits
 from fissile.diagnostics.usage import CommandError
 from fissile.runtime.contexts import Context
@@ -41,7 +41,7 @@ def measure_card(on: str, seconds: float) -> Limits:
         bandwidth = 2 * size * len(copies) / _best_time(queue, copies, seconds)
 
         [kernel] = driver.link(driver.compile(_SPIN), [Signature("spin", 1, 1, _THREADS)])
-        spin = Launch(kernel, kernel.resident_blocks, (target,), (1,))
+        spin = LaunchCommand(kernel, kernel.resident_blocks, (target,), (1,))
         while _best_time(queue, [spin], 0) < _SHORTEST:
             spin = spin._replace(integers=(2 * spin.integers[0],))
         work = 2 * _CHAINS * _UNROLL * spin.integers[0] * spin.blocks * _THREADS

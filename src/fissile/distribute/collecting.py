@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from fissile.distribute.arrays import Part, Pieced, along
 from fissile.distribute.external_sort import sorted_in_runs
 from fissile.distribute.launching import Given, Launcher, Task
-from fissile.distribute.members import Place
-from fissile.distribute.placement import Layout, Share
+from fissile.distribute.members import Member
+from fissile.distribute.placement import Placement, Share
 from fissile.distribute.spilling import host_array
 from fissile.ir.array import Filter
 from fissile.ir.array.node import Node
@@ -59,7 +59,7 @@ class Assembly:
 
 class Collector:
     def __init__(
-        self, launcher: Launcher, stage: Stage, layout: Layout, values: Values, work: float
+        self, launcher: Launcher, stage: Stage, layout: Placement, values: Values, work: float
     ) -> None:
         self.launcher, self.stage, self.values, self.work = launcher, stage, values, work
         self.split, self.shares, _, self.streams = layout
@@ -86,7 +86,7 @@ class Collector:
     def _run(self, piece: Piece, given: Given) -> list[Any]:
         return self.launcher.run(piece, self.values, given, self.shares[0].home)
 
-    def _given(self, share: Share, more: Callable[[Share], Given], place: Place) -> Given:
+    def _given(self, share: Share, more: Callable[[Share], Given], place: Member) -> Given:
         given = {FIRST: share.first, COUNT: share.stop - share.first, **more(share)}
         for window, (start, stop) in zip(self.split.footprint.windows, share.bounds):
             array = self.values[window.array]
@@ -208,7 +208,7 @@ class Collector:
             dealt = self._each(split.piece, shares, lambda share: given)
             return [Pieced.joining(0, column) for column in zip(*dealt)]
 
-        def sorting(home: Place, first: int, arrays: list[Pieced]) -> Task:
+        def sorting(home: Member, first: int, arrays: list[Pieced]) -> Task:
             given, size = dict(zip(split.bucket, arrays)), arrays[0].shape[0]
             put = partial(assembly.put, first, first + size, first)
             return Task(home, lambda _: given, self.work * size / extent, finish=put)

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 from fissile.distribute.arrays import Pieced
 from fissile.distribute.launching import Launcher
-from fissile.distribute.members import Place
+from fissile.distribute.members import Member
 from fissile.distribute.moving import lacking
 from fissile.distribute.oversize import Detour, detour
-from fissile.distribute.placement import Chooser, Layout, Setting
+from fissile.distribute.placement import Chooser, Placement, Setting
 from fissile.ir.array import Cond, Filter, For
 from fissile.ir.array.node import Node
 from fissile.ir.contents import Contents
 from fissile.passes.fission.effort import UNKNOWN_TRIPS
-from fissile.passes.fission.host_program import Outline, Stage
+from fissile.passes.fission.host_program import HostProgram, Stage
 from fissile.passes.fission.scalars import Values
 
 #: Splitting must save this many times the overhead of a device.
@@ -32,12 +32,14 @@ class Verdict(NamedTuple):
     """On an operation. With neither a layout nor a detour, it runs whole."""
 
     work: float
-    layout: Layout | None
+    layout: Placement | None
     detour: Detour | None
 
 
-class Judge:
-    def __init__(self, launcher: Launcher, outline: Outline, probing: bool, tight: bool) -> None:
+class CostModel:
+    def __init__(
+        self, launcher: Launcher, outline: HostProgram, probing: bool, tight: bool
+    ) -> None:
         """If `tight`, the program has run out of memory in one piece."""
         self.outline, self.tight, self._probing = outline, tight, probing
         self.places, self.memory, self.forced = launcher.places, launcher.memory, launcher.forced
@@ -148,7 +150,7 @@ class Judge:
             self.memory.verdicts[stage] = basis, verdict
         return verdict
 
-    def layout(self, stage: Stage, values: Values, work: float, tight: bool) -> Layout | None:
+    def layout(self, stage: Stage, values: Values, work: float, tight: bool) -> Placement | None:
         """None if `stage` should run whole."""
         arrays = [values[array] for array in stage.arrays]
         needed = tight or any(map(is_in_pieces, arrays)) or self.overflows(stage, values)
@@ -183,12 +185,12 @@ class Judge:
             return array.shape, holders
         return array.shape, array.axis, [(p.stop, self._outline_of(p.data)) for p in array.parts]
 
-    def home(self, stages: Sequence[Stage], work: float, arrays: Sequence[Contents]) -> Place:
+    def home(self, stages: Sequence[Stage], work: float, arrays: Sequence[Contents]) -> Member:
         """Where what runs whole would be done first."""
         paces = self.memory.paces(stages[0]) if stages else None
         size = sum(array.nbytes for array in arrays)
 
-        def cost(place: Place) -> tuple[bool, float]:
+        def cost(place: Member) -> tuple[bool, float]:
             missing = sum(lacking(array, 0, 0, array.shape[0], place) for array in arrays)
             pace = paces.of(place) if paces else place.pace
             launching = 0 if place.is_host else place.overhead

@@ -9,11 +9,11 @@ import numpy as np
 from fissile.distribute.arrays import Pieced
 from fissile.distribute.spilling import host_array
 from fissile.ir.contents import Contents
-from fissile.passes.fission.host_program import Outline
+from fissile.passes.fission.host_program import HostProgram
 
 
 def delivered(
-    outline: Outline, results: Sequence[Any], args: list[Any], held: list[Any], room: float
+    outline: HostProgram, results: Sequence[Any], args: list[Any], held: list[Any], room: float
 ) -> list[Any]:
     """No result shares memory with another, or with an argument. `held` is `args` as taken."""
     program, made = outline.program, []

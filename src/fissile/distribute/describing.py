@@ -7,7 +7,7 @@ from typing import Any
 from fissile.diagnostics import units
 from fissile.distribute import stepping
 from fissile.distribute.arrays import Part, Pieced, Planned, resized
-from fissile.distribute.cost_model import Judge
+from fissile.distribute.cost_model import CostModel
 from fissile.distribute.moving import lacking
 from fissile.distribute.placement import Cut, Share, shape_of, size_of
 from fissile.ir.array import For, Op, Reshape, Stored, While
@@ -20,20 +20,20 @@ from fissile.passes.fission.splits import Apart, Carried
 _MOST_LISTED = 8
 
 
-def described(judge: Judge, values: Values) -> str:
+def described(judge: CostModel, values: Values) -> str:
     if not judge.is_worth_walking(None, values):
         return f"runs whole on {_home(judge, None, values)}: {_why_whole(judge, None, values)}"
     return "\n".join(_block(judge, judge.outline.block(), values, ""))
 
 
-def _home(judge: Judge, stage: Stage | None, values: Values) -> str:
+def _home(judge: CostModel, stage: Stage | None, values: Values) -> str:
     stages = [stage] if stage else list(judge.outline.block().stages.values())
     arrays = stage.arrays if stage else judge.outline.program.inputs
     held = [values[array] for array in arrays if array.rank]
     return judge.home(stages, sum(judge.work(each, values) for each in stages), held).name
 
 
-def _why_whole(judge: Judge, stage: Stage | None, values: Values) -> str:
+def _why_whole(judge: CostModel, stage: Stage | None, values: Values) -> str:
     inner = list(judge.outline.stages(stage)) if stage is None or stage.is_control else [stage]
     if not any(each.splits for each in inner):
         return "it cannot be split"
@@ -42,7 +42,7 @@ def _why_whole(judge: Judge, stage: Stage | None, values: Values) -> str:
     return "the work is too small to gain from splitting"
 
 
-def _block(judge: Judge, block: Block, values: Values, indent: str) -> Iterator[str]:
+def _block(judge: CostModel, block: Block, values: Values, indent: str) -> Iterator[str]:
     for stage in block.stages.values():
         node, lines = stage.node, ["how it is cut depends on what comes before"]
         if isinstance(node, Stored):
@@ -60,14 +60,14 @@ def _block(judge: Judge, block: Block, values: Values, indent: str) -> Iterator[
         yield from (f"{indent}  {line}" for line in lines[1:])
 
 
-def _shape(judge: Judge, values: Values, array: Node) -> tuple[int, ...]:
+def _shape(judge: CostModel, values: Values, array: Node) -> tuple[int, ...]:
     with suppress(KeyError):
         if len(shape := shape_of(values, array)) == array.rank:
             return shape
     return tuple([int(judge.guess(extent, values)) for extent in array.shape])
 
 
-def _stage(judge: Judge, stage: Stage, values: Values) -> Iterator[str]:
+def _stage(judge: CostModel, stage: Stage, values: Values) -> Iterator[str]:
     node, work = stage.node, judge.work(stage, values)
     if isinstance(node, Reshape):
         yield "each piece where it lies, if the cuts fall between the new rows"
@@ -90,7 +90,7 @@ def _stage(judge: Judge, stage: Stage, values: Values) -> Iterator[str]:
             _plan(judge, values, stage.results, split.axis, shares)
 
 
-def _control(judge: Judge, stage: Stage, values: Values) -> Iterator[str]:
+def _control(judge: CostModel, stage: Stage, values: Values) -> Iterator[str]:
     loop, inner = stage.node, Values(values)
     assert isinstance(loop, Op)
     state = [values.get(node) for node in loop.init] if isinstance(loop, For | While) else []
@@ -130,7 +130,7 @@ def _listed(cuts: Sequence[Cut | Share]) -> Iterator[str]:
 
 
 def _plan(
-    judge: Judge, values: Values, arrays: Sequence[Node], axis: int, cuts: Sequence[Cut | Share]
+    judge: CostModel, values: Values, arrays: Sequence[Node], axis: int, cuts: Sequence[Cut | Share]
 ) -> None:
     for array in (each for each in arrays if each.rank):
         shape = _shape(judge, values, array)

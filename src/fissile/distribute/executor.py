@@ -8,7 +8,7 @@ from fissile.backends import cancellation
 from fissile.diagnostics import debug
 from fissile.distribute import stepping
 from fissile.distribute.collecting import Collector
-from fissile.distribute.cost_model import Judge, is_in_pieces
+from fissile.distribute.cost_model import CostModel, is_in_pieces
 from fissile.distribute.fetching import fetched
 from fissile.distribute.launching import Given, Launcher, uncut
 from fissile.ir.array import Bounded, Check, Cond, For, Index, Lambda, Reshape, Stored, While
@@ -21,8 +21,8 @@ from fissile.passes.fission.scalars import Values, scalar
 _NEVER = cancellation.Cancellation()
 
 
-class Walker:
-    def __init__(self, launcher: Launcher, judge: Judge) -> None:
+class Executor:
+    def __init__(self, launcher: Launcher, judge: CostModel) -> None:
         self.launcher, self.judge, self.outline = launcher, judge, judge.outline
         self._cancellation = cancellation.current() or _NEVER
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fissile.backends import cancellation
 from fissile.distribute.launching import Launcher
-from fissile.distribute.members import Place
+from fissile.distribute.members import Member
 from fissile.distribute.spilling import host_array
 from fissile.ir.array.node import Node
 from fissile.ir.contents import Contents
@@ -23,7 +23,7 @@ from fissile.passes.fission.scalars import Values
 _AT_A_TIME = 1 << 18
 
 
-def fetched(launcher: Launcher, lifted: Lifted, values: Values, place: Place) -> Sequence[Any]:
+def fetched(launcher: Launcher, lifted: Lifted, values: Values, place: Member) -> Sequence[Any]:
     given: dict[Node, Contents] = {}
     for source, positions, slot, extents in lifted.lookups:
         items = host_array(values.each(extents), slot.dtype, launcher.room)

@@ -12,22 +12,22 @@ import numpy as np
 
 from fissile.backends.driver import Device
 from fissile.distribute.arrays import Part, Pieced, along
-from fissile.distribute.cost_model import Judge
+from fissile.distribute.cost_model import CostModel
 from fissile.distribute.delivering import delivered
-from fissile.distribute.executor import Walker
+from fissile.distribute.executor import Executor
 from fissile.distribute.launching import Forced, Launcher, Memory
-from fissile.distribute.members import Place
+from fissile.distribute.members import Member
 from fissile.distribute.placement import by_weight
-from fissile.distribute.throughput import Paces
+from fissile.distribute.throughput import Throughput
 from fissile.ir.array import BACKENDS, Check, Program, RunsOn
 from fissile.ir.array.node import Node
 from fissile.ir.contents import Contents, Deferred, Lent
 from fissile.ir.errors import located
 from fissile.lower.plan import line_of
-from fissile.passes.fission.host_program import MISFIT, Misfit, Outline
+from fissile.passes.fission.host_program import MISFIT, HostProgram, Misfit
 from fissile.passes.fission.scalars import Values, scalar
 from fissile.passes.simplify.variants import Variant, candidates
-from fissile.runtime.bounded_cache import Table
+from fissile.runtime.bounded_cache import BoundedCache
 from fissile.runtime.contexts import Context, Strategy
 from fissile.runtime.in_flight import sharing
 from fissile.tasks.batches import Batches
@@ -50,18 +50,18 @@ class _Members(Device):
 class Loaded:
     def __init__(self, program: Program, memory: Memory) -> None:
         self.program, self.memory, self.calls = program, memory, 0
-        self._outlines: list[tuple[Variant, Outline]] = []
+        self._outlines: list[tuple[Variant, HostProgram]] = []
         self._lock = threading.Lock()
         self.launcher: Launcher | None = None
         #: The last shapes that were split, their outline, and the values that they decide.
-        self.last: tuple[list[Any], Outline | None, dict[Node, Any]] = [], None, {}
+        self.last: tuple[list[Any], HostProgram | None, dict[Node, Any]] = [], None, {}
 
-    def remember(self, args: Sequence[Any], outline: Outline, values: Values) -> None:
+    def remember(self, args: Sequence[Any], outline: HostProgram, values: Values) -> None:
         if self.last[:2] != (shapes := _shapes(args), outline):
             known = [*outline.of_shapes, *_BACKENDS.values()]
             self.last = shapes, outline, {node: values[node] for node in known if node in values}
 
-    def outlines(self, args: Sequence[Any]) -> Iterator[Outline]:
+    def outlines(self, args: Sequence[Any]) -> Iterator[HostProgram]:
         """Each is tried when those before it have not fitted `args`."""
         tried: list[Variant] = []
         while True:
@@ -69,7 +69,7 @@ class Loaded:
                 untried = [each for each in self._outlines if each[0] not in tried]
                 if not untried:
                     variant = next(candidates(self.program, args, tried))
-                    untried = [(variant, Outline(self.program, variant))]
+                    untried = [(variant, HostProgram(self.program, variant))]
                     bisect.insort(self._outlines, untried[0], key=lambda each: each[0].rank)
             tried.append(untried[0][0])
             yield untried[0][1]
@@ -79,16 +79,16 @@ class Group(Context):
     """It owns none of its members, and closing it closes none."""
 
     def __init__(
-        self, places: Sequence[Place], forced: Forced | None = None, depth: int = 0, name: str = ""
+        self, places: Sequence[Member], forced: Forced | None = None, depth: int = 0, name: str = ""
     ) -> None:
         """With a `depth`, each of its programs has run out of memory on its only place."""
         self._places, self._forced, self._depth = list(places), forced, depth
-        self._paces, self._batches = Paces(), Batches()
-        self._deeper: dict[Place, Group] = {}
-        self._programs: Table[Loaded] = Table(64)
+        self._paces, self._batches = Throughput(), Batches()
+        self._deeper: dict[Member, Group] = {}
+        self._programs: BoundedCache[Loaded] = BoundedCache(64)
         super().__init__(_Members(name or f"[{', '.join(place.name for place in places)}]"))
 
-    def places(self) -> Sequence[Place]:
+    def places(self) -> Sequence[Member]:
         return self._places
 
     def load(self, program: Program, fast_math: bool = False) -> Loaded:
@@ -103,13 +103,13 @@ class Group(Context):
     def _setting(self) -> Hashable:
         return tuple([place.context._setting() for place in self._places])
 
-    def _overflow(self, place: Place, memory: Memory, program: Program, args: list[Any]) -> Any:
+    def _overflow(self, place: Member, memory: Memory, program: Program, args: list[Any]) -> Any:
         if place not in self._deeper:
             self._deeper[place] = Group([place], depth=self._depth + 1)
         deeper = self._deeper[place]
         return deeper.call(memory.loaded(deeper, program), args)
 
-    def taken(self, arg: Any, places: Sequence[Place]) -> Any:
+    def taken(self, arg: Any, places: Sequence[Member]) -> Any:
         """An argument as the host's steps hold it."""
         if isinstance(arg, np.ndarray):
             return Contents.of(arg) if arg.ndim else arg
@@ -124,8 +124,8 @@ class Group(Context):
         return Contents.of(arg) if isinstance(arg, np.ndarray) and arg.ndim else arg
 
     def _attempts(
-        self, loaded: Loaded, args: list[Any], places: Sequence[Place]
-    ) -> Iterator[tuple[Launcher, Judge, Values]]:
+        self, loaded: Loaded, args: list[Any], places: Sequence[Member]
+    ) -> Iterator[tuple[Launcher, CostModel, Values]]:
         """One for each outline that may fit `args`, which have been `taken`."""
         launcher = loaded.launcher
         if launcher is None or launcher.places != places:
@@ -137,7 +137,7 @@ class Group(Context):
         if last is not None and shapes == _shapes(args):
             values = _with_arguments(last, known, args)
             if _fits(last, values):
-                yield launcher, Judge(launcher, last, probing, self._depth > 0), values
+                yield launcher, CostModel(launcher, last, probing, self._depth > 0), values
         backend = places[0].name.partition(":")[0]
         for outline in loaded.outlines(args):
             known = {node: name == backend for name, node in _BACKENDS.items()}
@@ -145,7 +145,7 @@ class Group(Context):
                 known.update(zip(outline.measures[node.source], shape))
             values = _with_arguments(outline, known, args)
             if _fits(outline, values):
-                yield launcher, Judge(launcher, outline, probing, self._depth > 0), values
+                yield launcher, CostModel(launcher, outline, probing, self._depth > 0), values
 
     def _execute(self, loaded: Loaded, args: list[Any]) -> list[Any]:
         places = self.places()
@@ -160,7 +160,7 @@ class Group(Context):
         key = id(program), fast_math
         return self.call(self._programs.find(key, lambda: self.load(program, fast_math)), args)
 
-    def _split(self, loaded: Loaded, args: list[Any], places: Sequence[Place]) -> list[Any]:
+    def _split(self, loaded: Loaded, args: list[Any], places: Sequence[Member]) -> list[Any]:
         held = [self.taken(arg, places) for arg in args]
         loaded.calls += 1
         for launcher, judge, values in self._attempts(loaded, held, places):
@@ -173,7 +173,7 @@ class Group(Context):
                         raise
                     judge.tight = True
             try:
-                results = Walker(launcher, judge).run(values)
+                results = Executor(launcher, judge).run(values)
             except Misfit:
                 continue
             loaded.remember(held, judge.outline, values)
@@ -212,14 +212,14 @@ def _shapes(args: Sequence[Any]) -> list[Any]:
     return [getattr(arg, "shape", ()) for arg in args]
 
 
-def _with_arguments(outline: Outline, known: dict[Node, Any], args: Sequence[Any]) -> Values:
+def _with_arguments(outline: HostProgram, known: dict[Node, Any], args: Sequence[Any]) -> Values:
     values = Values(known)
     for node, arg in zip(outline.program.inputs, args):
         values[node] = arg if node.rank else scalar(arg, node.dtype)
     return values
 
 
-def _fits(outline: Outline, values: Values) -> bool:
+def _fits(outline: HostProgram, values: Values) -> bool:
     """Whether the arguments pass the guards that come before all else."""
     for effect in outline.program.effects[:1]:
         if isinstance(effect, Check) and effect.site is MISFIT:
@@ -230,7 +230,7 @@ def _fits(outline: Outline, values: Values) -> bool:
 def _whole(
     loaded: Loaded,
     launcher: Launcher,
-    judge: Judge,
+    judge: CostModel,
     values: Values,
     args: list[Any],
     held: list[Any],

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fissile.diagnostics import timeline
-from fissile.distribute.members import Place
+from fissile.distribute.members import Member
 from fissile.distribute.moving import Mover
-from fissile.distribute.throughput import Paces
+from fissile.distribute.throughput import Throughput
 from fissile.ir.array import Program
 from fissile.ir.array.node import Node
 from fissile.ir.contents import Contents
@@ -22,13 +22,13 @@ from fissile.passes.fission.outlining import Piece
 from fissile.passes.fission.scalars import Values, scalar
 from fissile.runtime.contexts import Context
 from fissile.tasks.batches import Batches
-from fissile.tasks.jobs import Job, Launch
+from fissile.tasks.jobs import DeviceWork, Job
 from fissile.tasks.workers import Worker
 
 #: The values of slots.
 Given: TypeAlias = Mapping[Node, Any]
 #: Runs a piece that is too large for its device, by splitting it further.
-Overflow: TypeAlias = Callable[[Place, "Memory", Program, list[Any]], list[Any]]
+Overflow: TypeAlias = Callable[[Member, "Memory", Program, list[Any]], list[Any]]
 
 
 _UNCUT = (
@@ -56,10 +56,10 @@ class Forced(NamedTuple):
 class Memory:
     """What the calls of one program share: its pieces as each context has loaded them, and more."""
 
-    def __init__(self, fast_math: bool, paces: Paces) -> None:
+    def __init__(self, fast_math: bool, paces: Throughput) -> None:
         self.fast_math, self._general = fast_math, paces
         self._loaded: dict[tuple[Context, int], tuple[Program, Any]] = {}
-        self._paces: dict[Stage, Paces] = {}
+        self._paces: dict[Stage, Throughput] = {}
         #: For each stage: the data and the speeds that its last layout was chosen for, and that.
         self.layouts: dict[Stage, tuple[Any, Any, Any]] = {}
         #: For each stage, and None for the program: all that its last verdict rests on, and that.
@@ -76,18 +76,18 @@ class Memory:
             self._loaded.setdefault(key, (program, context.load(program, self.fast_math)))
         return self._loaded[key][1]
 
-    def paces(self, stage: Stage) -> Paces:
+    def paces(self, stage: Stage) -> Throughput:
         if stage not in self._paces:
-            self._paces.setdefault(stage, Paces(self._general, stage.is_uneven))
+            self._paces.setdefault(stage, Throughput(self._general, stage.is_uneven))
         return self._paces[stage]
 
 
 class Task(NamedTuple):
     """One run of a piece."""
 
-    home: Place
+    home: Member
     #: Brings what it needs to whichever place has taken it.
-    given: Callable[[Place], Given]
+    given: Callable[[Member], Given]
     work: float = 0
     #: The bytes that another place would have to fetch.
     size: int = 0
@@ -100,7 +100,7 @@ class Launcher:
 
     def __init__(
         self,
-        places: Sequence[Place],
+        places: Sequence[Member],
         memory: Memory,
         batches: Batches,
         overflow: Overflow | None,
@@ -114,14 +114,14 @@ class Launcher:
         #: Larger arrays lie in files, so that a limit on the host's memory holds.
         self.room = min([place.limit for place in places if place.is_host], default=math.inf) / 4
 
-    def arguments(self, piece: Piece, values: Values, given: Given, place: Place) -> list[Any]:
+    def arguments(self, piece: Piece, values: Values, given: Given, place: Member) -> list[Any]:
         args = [given[node] if node in given else values[node] for node in piece.sources]
         if place.is_host:
             return args
         return [self.mover.whole(a, place) if isinstance(a, Contents) else a for a in args]
 
     def call(
-        self, piece: Piece, args: list[Any], place: Place, divisible: bool = True
+        self, piece: Piece, args: list[Any], place: Member, divisible: bool = True
     ) -> list[Any]:
         """Results are `Contents` and scalars."""
         context, program = place.context, piece.program
@@ -141,7 +141,7 @@ class Launcher:
                 return self.call(piece, args, roomiest)
         return list(map(_held, results, program.results))
 
-    def run(self, piece: Piece, values: Values, given: Given, place: Place) -> list[Any]:
+    def run(self, piece: Piece, values: Values, given: Given, place: Member) -> list[Any]:
         return self.call(piece, self.arguments(piece, values, given, place), place)
 
     def batch(self, stage: Stage, piece: Piece, values: Values, tasks: list[Task]) -> list[Any]:
@@ -174,9 +174,9 @@ class _Batch:
         self.paces = launcher.memory.paces(stage)
         self.activity = timeline.Activity("task", "piece", stage.node.line)
         #: For each place: the work that it has done, and how long its copies and kernels took.
-        self.spent: dict[Place, tuple[float, float]] = {}
+        self.spent: dict[Member, tuple[float, float]] = {}
 
-    def launch(self, task: Task, context: Context) -> Launch:
+    def launch(self, task: Task, context: Context) -> DeviceWork:
         place = self.launcher.place_of[context]
         start = place.clock()
         args = self.launcher.arguments(self._piece, self._values, task.given(place), place)
@@ -186,10 +186,10 @@ class _Batch:
                     if isinstance(arg, Contents):
                         context.stage(arg)
         compute = partial(self._compute, place, task.work, args, place.clock() - start)
-        return Launch((), compute, task.finish)
+        return DeviceWork((), compute, task.finish)
 
     def _compute(
-        self, place: Place, work: float, args: list[Any], loading: float, _: list[Any]
+        self, place: Member, work: float, args: list[Any], loading: float, _: list[Any]
     ) -> list[Any]:
         start = place.clock()
         results = self.launcher.call(self._piece, args, place)

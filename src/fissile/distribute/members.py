@@ -19,7 +19,7 @@ _USABLE = 0.8
 _SLOWEST = 1e-3
 
 
-class Place:
+class Member:
     #: In seconds: a first guess at a unit of `analysis.cost` on one core.
     CORE_PACE = 8e-11
     #: In bytes: no piece should be larger, though the device can hold many.

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fissile.distribute.arrays import Pieced, along, resized
-from fissile.distribute.members import Place
+from fissile.distribute.members import Member
 from fissile.distribute.spilling import host_array
 from fissile.ir.contents import Contents
 from fissile.passes.fission import joins
@@ -33,11 +33,11 @@ def _keep(array: Contents, key: Hashable, made: Contents) -> Contents:
     return kept.setdefault(key, made)
 
 
-def _is_apart(array: Contents, place: Place) -> bool:
+def _is_apart(array: Contents, place: Member) -> bool:
     return isinstance(array, Pieced) and not place.holds(array)
 
 
-def _runs(array: Contents, axis: int, start: int, stop: int, place: Place) -> Iterator[_Run]:
+def _runs(array: Contents, axis: int, start: int, stop: int, place: Member) -> Iterator[_Run]:
     extent = array.shape[axis]
     while start < stop:
         low = start % extent
@@ -51,7 +51,7 @@ def _runs(array: Contents, axis: int, start: int, stop: int, place: Place) -> It
                 yield _Run(data, max(low, first) - origin, length)
 
 
-def lacking(array: Contents, axis: int, start: int, stop: int, place: Place) -> int:
+def lacking(array: Contents, axis: int, start: int, stop: int, place: Member) -> int:
     """The bytes of a window that `place` does not hold."""
     if not array.nbytes:
         return 0
@@ -67,13 +67,13 @@ def lacking(array: Contents, axis: int, start: int, stop: int, place: Place) -> 
 
 
 class Mover:
-    def __init__(self, places: Sequence[Place]) -> None:
+    def __init__(self, places: Sequence[Member]) -> None:
         self._places = places
 
-    def holder(self, array: Contents) -> Place | None:
+    def holder(self, array: Contents) -> Member | None:
         return next((place for place in self._places if place.holds(array)), None)
 
-    def whole(self, array: Contents, place: Place) -> Contents:
+    def whole(self, array: Contents, place: Member) -> Contents:
         """What to pass to `place` for all of `array`."""
         if place.is_host or not isinstance(array, Pieced) or not array.nbytes:
             return array
@@ -82,7 +82,7 @@ class Mover:
         return found or _keep(array, place, self._joined(array, array.axis, 0, extent, place))
 
     def window(
-        self, array: Contents, axis: int, start: int, stop: int, place: Place
+        self, array: Contents, axis: int, start: int, stop: int, place: Member
     ) -> Contents | NDArray[Any]:
         """The items from `start` to `stop`, which go round the axis if they lie outside it."""
         if (start, stop) == (0, array.shape[axis]):
@@ -93,11 +93,11 @@ class Mover:
             return Contents.of(np.empty(resized(array.shape, axis, stop - start), array.dtype))
         return self._joined(array, axis, start, stop, place)
 
-    def _joined(self, array: Contents, axis: int, start: int, stop: int, place: Place) -> Contents:
+    def _joined(self, array: Contents, axis: int, start: int, stop: int, place: Member) -> Contents:
         runs = [self._near(run, axis, place) for run in _runs(array, axis, start, stop, place)]
         return self._join(runs, axis, place)
 
-    def _near(self, run: _Run, axis: int, place: Place) -> _Run:
+    def _near(self, run: _Run, axis: int, place: Member) -> _Run:
         """`run` in an array that `place` holds, or that has no other items."""
         data, start, length = run
         if isinstance(data, Pieced) and _is_apart(data, place):  # along another axis
@@ -115,7 +115,7 @@ class Mover:
         view = Contents.of(data.read()[along(axis, start, start + length)])
         return _Run(view if place.is_host else _keep(data, (axis, start, length), view), 0, length)
 
-    def _join(self, runs: list[_Run], axis: int, place: Place) -> Contents:
+    def _join(self, runs: list[_Run], axis: int, place: Member) -> Contents:
         like = runs[0].data
         shape = resized(like.shape, axis, sum(run.length for run in runs))
         if len(runs) == 1 and shape == like.shape:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fissile.distribute.members import Place
-from fissile.distribute.placement import WHOLES_IN_MEMORY, Layout
+from fissile.distribute.members import Member
+from fissile.distribute.placement import WHOLES_IN_MEMORY, Placement
 from fissile.ir.array.node import Node
 from fissile.passes.fission.host_program import Stage
 from fissile.passes.fission.lookups import Lifted
@@ -15,12 +15,12 @@ from fissile.passes.fission.scalars import Values
 class Detour(NamedTuple):
     """The operation runs on `place` alone: as it is, or with the host making some reads."""
 
-    place: Place
+    place: Member
     lifted: Lifted | None
 
 
 def detour(
-    stage: Stage, values: Values, layout: Layout | None, places: Sequence[Place]
+    stage: Stage, values: Values, layout: Placement | None, places: Sequence[Member]
 ) -> Detour | None:
     """None if every place holds what a piece needs, or if nothing would help."""
     wide = _read_widely(stage, values, layout)
@@ -40,7 +40,7 @@ def detour(
     return Detour(place, lifted)
 
 
-def _read_widely(stage: Stage, values: Values, layout: Layout | None) -> list[Node]:
+def _read_widely(stage: Stage, values: Values, layout: Placement | None) -> list[Node]:
     """The arrays of which a piece needs most."""
     if layout is None:
         return stage.arrays

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from fissile.distribute.arrays import Pieced
-from fissile.distribute.members import Place
+from fissile.distribute.members import Member
 from fissile.distribute.moving import lacking
 from fissile.ir.array import Permute
 from fissile.ir.array.node import Node
@@ -40,18 +40,18 @@ _GAP = 64
 class Cut(NamedTuple):
     first: int
     stop: int
-    home: Place
+    home: Member
 
 
 class Share(NamedTuple):
     first: int
     stop: int
-    home: Place
+    home: Member
     #: The start and stop of each window.
     bounds: list[tuple[int, int]]
 
 
-class Layout(NamedTuple):
+class Placement(NamedTuple):
     split: Split
     shares: list[Share]
     #: The bytes that must go to another device.
@@ -63,8 +63,8 @@ class Layout(NamedTuple):
 class Setting(NamedTuple):
     """What decides the cuts of one stage."""
 
-    places: Sequence[Place]
-    weights: dict[Place, float]
+    places: Sequence[Member]
+    weights: dict[Member, float]
     #: What each place would take for its share.
     seconds: float
     #: If given: so many pieces, whatever they cost.
@@ -87,7 +87,7 @@ def shape_of(values: Values, array: Node) -> tuple[int, ...]:
 
 
 def by_weight(
-    extent: int, weights: Sequence[tuple[Place, float]], cost: Callable[[int], float] = float
+    extent: int, weights: Sequence[tuple[Member, float]], cost: Callable[[int], float] = float
 ) -> list[Cut]:
     """`cost` gives the work that comes before an index."""
     grain = _GRAIN if extent > _GRAIN**2 * len(weights) else 1
@@ -104,7 +104,7 @@ def by_weight(
 
 def weighed(
     setting: Setting, stealable: bool, is_uneven: bool = False
-) -> list[tuple[Place, float]]:
+) -> list[tuple[Member, float]]:
     if setting.ways:
         return [(setting.places[k % len(setting.places)], 2 + k % 3) for k in range(setting.ways)]
     weights = setting.weights.items()
@@ -118,7 +118,7 @@ def weighed(
     return [(place, weight * h) for place, weight in weights for h in (*halves, 1 - sum(halves))]
 
 
-def following(array: Pieced, extent: int, places: Sequence[Place]) -> list[Cut] | None:
+def following(array: Pieced, extent: int, places: Sequence[Member]) -> list[Cut] | None:
     """Cuts where `array` has them, unless a part of it lies on none of `places`."""
     own, cuts, used = array.shape[array.axis], [], dict.fromkeys(places, 0)
     for part in array.parts:
@@ -139,7 +139,7 @@ def following(array: Pieced, extent: int, places: Sequence[Place]) -> list[Cut] 
 def finer(cuts: list[Cut], need: Callable[[Cut], float], tight: bool) -> tuple[list[Cut], bool]:
     """`cuts`, with more of them where they `need` too much memory; and whether they stream."""
     needs = [need(cut) if min(cut.home.limit, cut.home.largest) < math.inf else 0 for cut in cuts]
-    totals: Counter[Place] = Counter()
+    totals: Counter[Member] = Counter()
     for cut, size in zip(cuts, needs):
         totals[cut.home] += math.ceil(size)
     pieces, streams = [], False
@@ -159,13 +159,13 @@ class Chooser:
         self.stage, self.values, self.setting = stage, values, setting
         self.results = size_of(values, stage.results)
 
-    def best(self, splits: Sequence[Split]) -> Layout | None:
+    def best(self, splits: Sequence[Split]) -> Placement | None:
         """The layout that moves least; None if there is too little to cut."""
         rated = [self._rated(s) for s in splits if self.values[s.extent] > 1]
         rated = [each for each in rated if self._serves(each[1])]
         return min(rated, key=lambda each: each[0])[1] if rated else None
 
-    def _serves(self, layout: Layout) -> bool:
+    def _serves(self, layout: Placement) -> bool:
         if isinstance(split := layout.split, Runs):
             return layout.streams and math.prod(self.values[split.keys].shape[:-1]) == 1
         return not (layout.streams and isinstance(split, Bucketed))
@@ -199,7 +199,7 @@ class Chooser:
             for (array, axis), (start, stop) in zip(arrays, bounds)
         )
 
-    def _rated(self, split: Split) -> tuple[tuple[bool, float], Layout]:
+    def _rated(self, split: Split) -> tuple[tuple[bool, float], Placement]:
         values, footprint, extent = self.values, split.footprint, self.values[split.extent]
         wholes = self._wholes(split.piece)
         partial = size_of(values, split.left) if isinstance(split, Merged) else 0
@@ -236,10 +236,10 @@ class Chooser:
         cost *= max(1, len(self.setting.weights) / len(shares)) ** 2
         limits = [home.limit for home in homes if partial or not home.is_host]
         misfits = fixed > WHOLES_IN_MEMORY * min(limits, default=math.inf)
-        return (misfits, cost), Layout(split, shares, moved, streams)
+        return (misfits, cost), Placement(split, shares, moved, streams)
 
 
-def _lacks(array: Contents, place: Place) -> int:
+def _lacks(array: Contents, place: Member) -> int:
     return lacking(array, 0, 0, array.shape[0], place)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fissile.distribute.arrays import Pieced
 from fissile.distribute.collecting import Assembly
 from fissile.distribute.launching import Given, Launcher, Task
-from fissile.distribute.members import Place
+from fissile.distribute.members import Member
 from fissile.distribute.placement import Cut, Setting, by_weight, finer, following, weighed
 from fissile.ir.array.node import Node
 from fissile.ir.contents import Contents
@@ -79,7 +79,7 @@ def advance(
     extent = values[loop.extent]
     assembly = Assembly(launcher, stage, values, 0, plan.streams)
 
-    def given(start: int, stop: int, place: Place) -> Given:
+    def given(start: int, stop: int, place: Member) -> Given:
         found: dict[Node, Any] = {
             FIRST: start,
             COUNT: stop - start,

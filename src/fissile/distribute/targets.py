@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from fissile.ir.array import Program
 from fissile.runtime import contexts
-from fissile.runtime.bounded_cache import Table
+from fissile.runtime.bounded_cache import BoundedCache
 from fissile.runtime.contexts import Context
 
 if TYPE_CHECKING:
     from fissile.distribute.groups import Group
 
-_groups: Table[Context] = Table(32)
+_groups: BoundedCache[Context] = BoundedCache(32)
 
 
 def resolve(on: object) -> Context:
@@ -40,14 +40,14 @@ def _group(members: Sequence[object]) -> Context:
 
     def make() -> Context:
         from fissile.distribute.groups import Group
-        from fissile.distribute.members import Place
+        from fissile.distribute.members import Member
 
         distinct: dict[Context, None] = {}
         for member, context in zip(members, found):
             # A device that is named twice works on two pieces at once.
             again = context in distinct and member is not context
             distinct[Context(context.device) if again else context] = None
-        return Group([Place(context) for context in distinct])
+        return Group([Member(context) for context in distinct])
 
     return _groups.find(found, make)
 
@@ -83,9 +83,9 @@ def _may_stream(context: Context) -> bool:
 
 def streamer(context: Context, depth: int) -> "Group":
     from fissile.distribute.groups import Group
-    from fissile.distribute.members import Place
+    from fissile.distribute.members import Member
 
     if depth not in context.streamers:
-        context.streamers[depth] = Group([Place(context)], depth=depth)
+        context.streamers[depth] = Group([Member(context)], depth=depth)
     group: Group = context.streamers[depth]
     return group

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from fissile.distribute.members import Place
+from fissile.distribute.members import Member
 
 #: A device with a smaller share costs about as much as it gives.
 _LEAST_SHARE = 0.08
@@ -18,20 +18,20 @@ _OUTLIER = 3
 _LUCK = 4
 
 
-class Paces:
+class Throughput:
     """In seconds for each unit of work. Racing threads may lose a measurement, nothing else."""
 
-    def __init__(self, general: "Paces | None" = None, is_uneven: bool = False) -> None:
+    def __init__(self, general: "Throughput | None" = None, is_uneven: bool = False) -> None:
         """`general` has those of all stages together."""
         self._general, self._is_uneven = general, is_uneven
-        self._paces: dict[Place, float] = {}
+        self._paces: dict[Member, float] = {}
         self._has_run: set[Hashable] = set()
-        self._shares: dict[Place, float] = {}
+        self._shares: dict[Member, float] = {}
         #: Rises when a pace has drifted from what it was at the last rise, which is `_noted`.
         self.revision = 0
-        self._noted: dict[Place, float] = {}
+        self._noted: dict[Member, float] = {}
 
-    def record(self, place: Place, code: Hashable, work: float, seconds: float) -> None:
+    def record(self, place: Member, code: Hashable, work: float, seconds: float) -> None:
         """The first run of some `code` compiles it, and a brief one is mostly overhead."""
         if (place, code) not in self._has_run:
             self._has_run.add((place, code))
@@ -44,19 +44,19 @@ class Paces:
                 self._noted[place] = self._paces[place]
                 self.revision += 1
 
-    def of(self, place: Place) -> float:
+    def of(self, place: Member) -> float:
         pace = self._paces.get(place) or place.pace
         best = min([pace, *self._paces.values()]) if self._is_uneven else pace
         return best if pace < _LUCK * best else pace
 
-    def _comparable(self, places: Sequence[Place]) -> list[float]:
+    def _comparable(self, places: Sequence[Member]) -> list[float]:
         for paces in (self, self._general or self):
             if all(place in paces._paces for place in places):
                 return [paces.of(place) for place in places]
         timed = [self._paces[place] / place.pace for place in places if place in self._paces]
         return [self._paces.get(p) or p.pace * min(timed, default=1) for p in places]
 
-    def shares(self, places: Sequence[Place], probing: bool = False) -> dict[Place, float]:
+    def shares(self, places: Sequence[Member], probing: bool = False) -> dict[Member, float]:
         """Of the places that get any. When `probing` all do, so that a slow one can recover."""
         speeds = {place: 1 / pace for place, pace in zip(places, self._comparable(places))}
         total, timed = sum(speeds.values()), (self._general or self)._paces
@@ -74,12 +74,12 @@ class Paces:
         return self._shares
 
 
-def _parts(weights: dict[Place, float]) -> dict[Place, float]:
+def _parts(weights: dict[Member, float]) -> dict[Member, float]:
     total = sum(weights.values())
     return {place: weight / total for place, weight in weights.items()}
 
 
-def _is_near(shares: dict[Place, float], others: dict[Place, float], slack: float) -> bool:
+def _is_near(shares: dict[Member, float], others: dict[Member, float], slack: float) -> bool:
     return shares.keys() == others.keys() and all(
         abs(share - others[place]) <= min(slack, share / 4) for place, share in shares.items()
     )

@@ -32,7 +32,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
     return np.ndarray(shape, dtype, room, -room.ctypes.data % _ALIGNMENT)
 
 
-class Place(Protocol):
+class MemorySpace(Protocol):
     """Memory, other than the host's, that can hold a copy of an array."""
 
     @property
@@ -54,13 +54,15 @@ class Contents:
 
     __slots__ = ("__weakref__", "copies", "dtype", "home", "host", "shape", "uploading")
 
-    def __init__(self, dtype: DType, shape: tuple[int, ...], home: Place | None = None) -> None:
+    def __init__(
+        self, dtype: DType, shape: tuple[int, ...], home: MemorySpace | None = None
+    ) -> None:
         self.dtype, self.shape = dtype, shape
         #: Where it was made or put, and is offered to other libraries. None is the host.
         self.home = home
         self.host: NDArray[Any] | None = None
         #: Each place's own record of its copy.
-        self.copies: dict[Place, Any] = {}
+        self.copies: dict[MemorySpace, Any] = {}
         #: Held while a copy is made, so that racing threads make one.
         self.uploading = threading.Lock()
 

@@ -14,7 +14,7 @@ from fissile.language.operands import node_of
 from fissile.language.ops.elementwise import cast
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Value
+from fissile.language.values import Traced
 
 _LARGEST = (1 << 63) - 1
 
@@ -37,7 +37,7 @@ def several(value: Any) -> tuple[Any, ...]:
 
 
 def is_sequence(value: Any) -> bool:
-    is_array = isinstance(value, np.ndarray | Value) and value.ndim > 0
+    is_array = isinstance(value, np.ndarray | Traced) and value.ndim > 0
     return is_array or isinstance(value, tuple | list | range)
 
 
@@ -85,7 +85,7 @@ def checked_shape(shape: Any) -> Nodes:
 
 
 def checked_axis(axis: Any, rank: int) -> int:
-    if isinstance(axis, Value):
+    if isinstance(axis, Traced):
         message = "an axis must be known while tracing: if it is an argument, name it in `static`"
         raise mistake(TypeError, message)
     if isinstance(axis, bool) or not hasattr(axis, "__index__"):

@@ -17,10 +17,10 @@ from fissile.language.ops.elementwise import cast
 from fissile.language.trace import scope
 from fissile.language.trace.inputs import input_of
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, Exp, Value
+from fissile.language.values import Acc, Exp, Traced
 
 #: Python's numbers stay as they are until their type is known: 2**63 fits no weak node.
-Operand: TypeAlias = Value | bool | int | float | complex
+Operand: TypeAlias = Traced | bool | int | float | complex
 
 WEAK_TYPES: dict[type, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
 PYTHON_TYPES = {dtype: cls for cls, dtype in WEAK_TYPES.items()}
@@ -50,7 +50,7 @@ def holds_values(items: Any) -> bool:
         seen.update(rows)
         level = list(itertools.chain.from_iterable(rows.values()))
         classes = set(map(type, level))
-        if any(issubclass(cls, Value) for cls in classes):
+        if any(issubclass(cls, Traced) for cls in classes):
             return True
         if not any(issubclass(cls, list | tuple) for cls in classes):
             break
@@ -59,7 +59,7 @@ def holds_values(items: Any) -> bool:
 
 def operand(value: Any) -> Operand:
     """`value` as a number or a handle. A list is an array, and may hold run-time values."""
-    if isinstance(value, Value) or type(value) in WEAK_TYPES:
+    if isinstance(value, Traced) or type(value) in WEAK_TYPES:
         return value  # type: ignore[no-any-return]
     if isinstance(value, np.generic):
         return Exp(build.const(value, element_type(value.dtype)))
@@ -74,13 +74,13 @@ def operand(value: Any) -> Operand:
 
 
 def type_of(value: Operand) -> Type:
-    if isinstance(value, Value):
+    if isinstance(value, Traced):
         return Type(value.dtype, value.weak)
     return Type(WEAK_TYPES[type(value)], weak=True)
 
 
 def rank_of(value: Operand) -> int:
-    return value.ndim if isinstance(value, Value) else 0
+    return value.ndim if isinstance(value, Traced) else 0
 
 
 def promote(left: Type, right: Type) -> Type:
@@ -95,12 +95,12 @@ def promote(left: Type, right: Type) -> Type:
 def node_of(value: Any) -> Node:
     """`value` in its own type. Python's numbers are `int64`, `float64` and so on."""
     found = operand(value)
-    return found.node if isinstance(found, Value) else _literal(found, WEAK_TYPES[type(found)])
+    return found.node if isinstance(found, Traced) else _literal(found, WEAK_TYPES[type(found)])
 
 
 def convert(value: Operand, dtype: DType) -> Node:
     """`value` as `dtype`. A weak integer must fit an integer type."""
-    if not isinstance(value, Value):
+    if not isinstance(value, Traced):
         return _literal(value, dtype)
     node = value.node
     if node.dtype == dtype:

@@ -21,7 +21,7 @@ from fissile.language.operands import Deferred, convert, node_of
 from fissile.language.pytrees import DROP, Choice, flatten
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, Exp, Value
+from fissile.language.values import Acc, Exp, Traced
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class _Maybe(Choice):
 
     def _narrowed(self) -> Any:
         _, present, payload = self._held
-        return payload if isinstance(present, Value) and _is_known(present.node) else self
+        return payload if isinstance(present, Traced) and _is_known(present.node) else self
 
     def _payload(self) -> Any:
         absent, present, payload = self._held
@@ -65,9 +65,9 @@ class _Maybe(Choice):
 
 
 class _MaybeScalar(_Maybe, Exp):
-    """An optional number. Every use of a `Value` goes through `node`, which makes the check."""
+    """An optional number. Every use of a `Traced` goes through `node`, which makes the check."""
 
-    def __init__(self, absent: Any, present: Any, payload: Value) -> None:
+    def __init__(self, absent: Any, present: Any, payload: Traced) -> None:
         super().__init__(payload.node, payload.weak)
         self._held = absent, present, payload
 
@@ -132,7 +132,7 @@ def make(absent: Any, present: Any, payload: Any) -> Any:
         if getattr(present, "ndim", 0):
             return OptionalArray(present, payload, absent)
         return payload if np.asarray(present) else absent
-    if isinstance(present, Value) and isinstance(payload, Value) and not payload.ndim:
+    if isinstance(present, Traced) and isinstance(payload, Traced) and not payload.ndim:
         return _MaybeScalar(absent, present, payload)
     return _MaybeNest(absent, present, payload)
 
@@ -156,7 +156,7 @@ def as_condition(value: Any) -> Any:
     if not isinstance(value, _Maybe):
         return value
     _, present, payload = value._parts()
-    if not isinstance(payload, Value):
+    if not isinstance(payload, Traced):
         return present if payload else False
     if payload.ndim:
         return payload
@@ -207,7 +207,7 @@ def _bearing_checks(payload: Any) -> Any:
     return structure.build(_anchored(leaves, scope.anchor()))
 
 
-def _anchored(leaves: Iterable[Value], anchor: Node) -> Iterator[Value]:
+def _anchored(leaves: Iterable[Traced], anchor: Node) -> Iterator[Traced]:
     for leaf in leaves:
         if leaf.ndim:
             yield Acc(Reshape(anchor, leaf.node, leaf.node.shape))

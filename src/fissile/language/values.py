@@ -9,14 +9,14 @@ from fissile.ir.errors import Unsupported
 from fissile.ir.types import DType
 from fissile.language.mutation.places import Place, root_of
 from fissile.language.mutation.storage import Cell, require_open
-from fissile.language.mutation.tiles import Tile, items_of, small_shape
+from fissile.language.mutation.tiles import RegisterArray, items_of, small_shape
 from fissile.language.notation import METHODS, Notation, method
 from fissile.language.trace import limits, scope
 from fissile.language.trace.refusals import numpys_function, why_unconverted
 from fissile.language.trace.scope import mistake
 
 
-class Value(Notation):
+class Traced(Notation):
     """A value that is known only when the program runs."""
 
     __slots__ = ("_home", "_node", "weak")
@@ -167,7 +167,7 @@ class Value(Notation):
         return (self[position] for position in limits.positions(len(self)))
 
 
-class Exp(Value):
+class Exp(Traced):
     """A scalar expression: an element, an index, an extent or a scalar argument."""
 
     __module__ = "fissile"
@@ -178,7 +178,7 @@ def _in_place(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: METHODS["update"](self, name, other)
 
 
-class Acc(Value):
+class Acc(Traced):
     """An array expression, not yet computed: a mutable handle to an immutable value."""
 
     __module__ = "fissile"
@@ -210,8 +210,8 @@ class Acc(Value):
     def __copy__(self) -> Self:
         copy = super().__copy__()
         known = small_shape(self.extents)
-        if isinstance(root_of(self._place), Tile) and known is not None:
-            copy._place = Tile(known, self.dtype, items_of(self.node, known))
+        if isinstance(root_of(self._place), RegisterArray) and known is not None:
+            copy._place = RegisterArray(known, self.dtype, items_of(self.node, known))
         return copy
 
     def copy(self, order: str = "K") -> Self:

@@ -14,7 +14,7 @@ from fissile.language.notation import ANY_DEVICE, METHODS
 from fissile.language.operands import use
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, Value
+from fissile.language.values import Acc, Traced
 
 
 def as_array(x: Any) -> Acc:
@@ -37,14 +37,14 @@ def common_type(*nodes: Node) -> DType:
 
 def known(value: Any, what: str) -> Any:
     """`value`, which decides what is traced and so cannot wait for the program to run."""
-    if isinstance(value, Value):
+    if isinstance(value, Traced):
         message = f"{what} must be known while tracing: if it is an argument, name it in `static`"
         raise mistake(TypeError, message)
     return value
 
 
 def one_of(value: Any, what: str, *choices: Any) -> Any:
-    if isinstance(value, Value) or value not in choices:
+    if isinstance(value, Traced) or value not in choices:
         names = ", ".join(map(repr, choices))
         raise mistake(ValueError, f"`{what}` must be one of {names}, not {value!r}")
     return value

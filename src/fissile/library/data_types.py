@@ -29,7 +29,7 @@ from numpy import (
 
 from fissile.ir.types import DType
 from fissile.language.interop.data import Array, element_type
-from fissile.language.values import Value
+from fissile.language.values import Traced
 
 __all__ = [
     "bool",
@@ -61,7 +61,7 @@ __all__ = [
 
 
 def _dtype(x: Any) -> Any:
-    return x.dtype if isinstance(x, Value | Array | np.ndarray) else x
+    return x.dtype if isinstance(x, Traced | Array | np.ndarray) else x
 
 
 def finfo(type: Any, /) -> Any:
@@ -82,7 +82,7 @@ def can_cast(from_: Any, to: Any, casting: Any = "safe") -> Any:
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The type to which the arguments promote. Python's numbers, indices and extents are weak."""
     given = [
-        x.dtype.type(0).item() if isinstance(x, Value) and x.weak else _dtype(x)
+        x.dtype.type(0).item() if isinstance(x, Traced) and x.weak else _dtype(x)
         for x in arrays_and_dtypes
     ]
     return element_type(np.result_type(*given))

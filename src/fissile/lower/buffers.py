@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fissile.ir.array.node import Node
 from fissile.ir.kernel.builder import Builder, Operand, Value
 from fissile.ir.types import F64, I64, POINTER, DType
-from fissile.lower.state import Buffer, Lowering, Place
+from fissile.lower.state import Buffer, Level, Lowering
 
 
 def product(k: Builder, values: Sequence[Value]) -> Value:
@@ -58,7 +58,7 @@ def flat_index(buffer: Buffer, indices: Sequence[Value]) -> Value:
 
 def address(lw: Lowering, buffer: Buffer, indices: Sequence[Value]) -> tuple[Value, Value]:
     """A pointer and an index for an item. What is the same in all lanes goes into the pointer."""
-    if lw.place is not Place.LANES:
+    if lw.level is not Level.LANES:
         return buffer.data, flat_index(buffer, indices)
     zero = lw.k.const(0)
     outer = [index if index.level < lw.lane.level else zero for index in indices]
@@ -94,7 +94,7 @@ def take(lw: Lowering, nodes: Sequence[Node], free: Sequence[Node]) -> list[Buff
 
 def unread(lw: Lowering) -> list[Node]:
     """The arrays that the current operation may take over from its start."""
-    return [node for node, read in lw.dying.items() if not read]
+    return [node for node, read in lw.last_uses.items() if not read]
 
 
 def is_unique(lw: Lowering, buffer: Buffer) -> Value:

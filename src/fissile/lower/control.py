@@ -74,7 +74,7 @@ def _step(
 
 
 def lower_cond(lw: Lowering, op: Cond) -> list[Item]:
-    given = [node for node in lw.dying if lw.disown(node)]
+    given = [node for node in lw.last_uses if lw.disown(node)]
     results = Variables(lw, op)
     results.unique = {position for position, result in enumerate(op.results) if result.rank}
 

@@ -5,7 +5,7 @@ from fissile.ir.errors import Unsupported, at_line
 from fissile.ir.types import I64, POINTER, DType, part_type
 from fissile.lower import buffers
 from fissile.lower.arguments import Slots, stored_shape
-from fissile.lower.state import Item, Lowering, Place
+from fissile.lower.state import Item, Level, Lowering
 
 _INSIDE_A_KERNEL = (
     "a foreign function cannot be called for each element of a collective operation: "
@@ -14,7 +14,7 @@ _INSIDE_A_KERNEL = (
 
 
 def lower_foreign(lw: Lowering, op: Foreign) -> list[Item]:
-    if lw.place is not Place.HOST:
+    if lw.level is not Level.HOST:
         raise Unsupported(at_line(_INSIDE_A_KERNEL, op.line))
     k = lw.k
     # Two slots are enough for any scalar.

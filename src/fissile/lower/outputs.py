@@ -15,19 +15,19 @@ from fissile.passes.loops.in_place import reads_in_place, reads_only_its_target
 def _replaceable(lw: Lowering, op: Generate) -> list[Node]:
     """Dying arrays whose items are each read only to compute the item at the same place."""
     found = {
-        node for node in lw.dying if node.shape == op.element.extents and lw.buffer(node).dense
+        node for node in lw.last_uses if node.shape == op.element.extents and lw.buffer(node).dense
     }
     if found:
         for node in body_of(op.element):
             if not reads_in_place(node, op.element.params):
                 found.difference_update(node.operands)
-    return [node for node in lw.dying if node in found]
+    return [node for node in lw.last_uses if node in found]
 
 
 def targets_of(lw: Lowering, op: Permute) -> list[Buffer]:
     """The defaults, in buffers that nothing else uses."""
     plain = not any(operand.rank for node in body_of(op.combine) for operand in node.operands)
-    free = list(lw.dying) if plain and reads_only_its_target(op) else buffers.unread(lw)
+    free = list(lw.last_uses) if plain and reads_only_its_target(op) else buffers.unread(lw)
     return [buffers.unshared(lw, each) for each in buffers.take(lw, op.defaults, free)]
 
 

@@ -10,7 +10,7 @@ from fissile.ir.kernel.builder import Value
 from fissile.ir.types import U64, part_type
 from fissile.lower import buffers
 from fissile.lower.arguments import lower_input, stored_shape
-from fissile.lower.state import Buffer, Item, Lowering, Place, Rules
+from fissile.lower.state import Buffer, Item, Level, Lowering, Rules
 
 
 def _const(lw: Lowering, node: ir.Const) -> Item:
@@ -53,7 +53,7 @@ def _affine(lw: Lowering, node: ir.Affine) -> Value:
 
 def _index(lw: Lowering, node: ir.Index) -> Value:
     buffer, indices = lw.buffer(node.array), [lw.value(index) for index in node.indices]
-    if lw.place is Place.LANES and buffer.dense and (axes := record_axes(node)):
+    if lw.level is Level.LANES and buffer.dense and (axes := record_axes(node)):
         shape, at = (
             [int(each.value) for each in part[-axes:] if isinstance(each, ir.Const)]
             for part in (node.array.shape, node.indices)

@@ -37,7 +37,7 @@ class Buffer(NamedTuple):
     dense: bool = True
 
 
-class Place(Enum):
+class Level(Enum):
     HOST = "outside every kernel"
     TASK = "inside a kernel, on scalars"
     LANES = "inside a vector loop"
@@ -69,7 +69,7 @@ class Lowering(ABC):
         self.k = builder("main", [POINTER, POINTER, POINTER], I64)
         self.call = self.k.params[0]
         self.plan = Plan(Module([self.k.function]))
-        self.place = Place.HOST
+        self.level = Level.HOST
         #: Inside a vector loop: its width, and the number of each lane. Outside, both are 0.
         self.width, self.lane = 0, self.k.const(0)
         self.items: dict[Node, Item] = {}
@@ -78,7 +78,7 @@ class Lowering(ABC):
         self.arguments: dict[object, Any] = {}
         #: While an operation is lowered: the arrays that nothing after it needs, and whether the
         #: operation's own functions read each.
-        self.dying: dict[Node, bool] = {}
+        self.last_uses: dict[Node, bool] = {}
         #: The owners that are known to have just one reference, so that no test need ask. Whatever
         #: takes another while the array lives on must remove its owner.
         self.unique: set[Value] = set()
@@ -159,7 +159,7 @@ class Lowering(ABC):
             for array in deaths.get(node, ()):
                 self._drop(array)
 
-    def _lower(self, node: Node, dying: dict[Node, bool]) -> None:
+    def _lower(self, node: Node, last_uses: dict[Node, bool]) -> None:
         if node in self.items:
             return
         if isinstance(node, Var | IndexVar):
@@ -168,7 +168,7 @@ class Lowering(ABC):
         rule = self.rules.get(type(node))
         if rule is None:
             raise CompilerError(f"lower: no rule for {type(node).__name__}")
-        self.dying, self.line = dying, node.line or self.line
+        self.last_uses, self.line = last_uses, node.line or self.line
         self.adopt(node, rule(self, node))
 
     def adopt(self, node: Node, item: Item) -> None:
@@ -241,7 +241,7 @@ class Lowering(ABC):
 
     def account(self, size: Value) -> None:
         """Tells the profiler of bytes that the kernel just launched has read or written."""
-        if self.place is Place.HOST:
+        if self.level is Level.HOST:
             self.k.do("fs_account", self.call, len(self.plan.kernels) - 1, size)
 
 

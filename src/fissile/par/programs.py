@@ -16,7 +16,7 @@ from fissile.language.trace.tracing import Trace, close
 from fissile.par.spawning import current_worker, named_after, require_function
 from fissile.runtime import devices
 from fissile.runtime.contexts import Context
-from fissile.tasks.jobs import Job, Launch
+from fissile.tasks.jobs import DeviceWork, Job
 from fissile.tasks.running import offer
 from fissile.tasks.scheduler import Scheduler
 
@@ -60,7 +60,7 @@ def hybrid(
         require_function(convert, "the `convert` of par.hybrid")
     line = user_line()
 
-    def launch(context: Context) -> Launch:
+    def launch(context: Context) -> DeviceWork:
         traced = close(_plain(device()))
 
         def finish(results: list[Any]) -> Any:
@@ -84,11 +84,11 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _launch(traced: Trace, finish: Callable[[list[Any]], Any], context: Context) -> Launch:
-    return Launch(traced.hidden, partial(targets.run, context, traced.program), finish)
+def _launch(traced: Trace, finish: Callable[[list[Any]], Any], context: Context) -> DeviceWork:
+    return DeviceWork(traced.hidden, partial(targets.run, context, traced.program), finish)
 
 
-def _run_whole(launch: Callable[[Context], Launch], context: Context) -> Any:
+def _run_whole(launch: Callable[[Context], DeviceWork], context: Context) -> Any:
     args, compute, finish = launch(context)
     return finish(compute(list(args)))
 

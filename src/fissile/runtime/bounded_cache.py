@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_tables: "weakref.WeakSet[Table[Any]]" = weakref.WeakSet()
+_tables: "weakref.WeakSet[BoundedCache[Any]]" = weakref.WeakSet()
 
 
-class Table(Generic[T]):
+class BoundedCache(Generic[T]):
     """Holds at most `capacity` entries, and drops one that has not been used lately.
 
     Finding an entry takes no lock and reorders nothing: eviction is by second chance.

@@ -17,16 +17,16 @@ from fissile.ir.array import Program
 from fissile.ir.contents import Contents, Lent, aligned_empty
 from fissile.ir.types import DType
 from fissile.runtime import devices
-from fissile.runtime.bounded_cache import Table
+from fissile.runtime.bounded_cache import BoundedCache
 from fissile.runtime.expression_cache import Recall
-from fissile.runtime.in_flight import Gate, Ticket
+from fissile.runtime.in_flight import InFlight, Ticket
 
 if TYPE_CHECKING:
     from fissile.lower.plan import Listings, Plan
 
 _contexts: weakref.WeakSet[Context] = weakref.WeakSet()
 #: The context that a device or its name stands for. These are never closed.
-_shared: Table[Context] = Table(1 << 16)
+_shared: BoundedCache[Context] = BoundedCache(1 << 16)
 
 
 class Strategy(NamedTuple):
@@ -66,7 +66,7 @@ class Context:
         self.device = _device(device)
         self.threads = None if threads is None else positive("threads", threads)
         self.memory_limit = None if memory_limit is None else positive("memory_limit", memory_limit)
-        self._gate = Gate(self.device.name)
+        self._gate = InFlight(self.device.name)
         self._recall = Recall(lambda program: partial(self._execute, self.load(program)))
         #: Whatever runs the programs that do not fit it, in pieces.
         self.streamers: dict[int, Any] = {}

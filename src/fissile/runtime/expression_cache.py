@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from fissile.ir.array import Const, Program
-from fissile.runtime.bounded_cache import Table
+from fissile.runtime.bounded_cache import BoundedCache
 from fissile.runtime.expression_key import Form, SiteFailed, argument, form_of, generalise, sizes
 
 #: A program that is ready to run: from flat arguments to flat results.
@@ -31,7 +31,7 @@ class Recall:
 
     def __init__(self, load: Callable[[Program], Loaded]) -> None:
         self._load = load
-        self._forms: Table[list[_Version]] = Table(_MOST_FORMS)
+        self._forms: BoundedCache[list[_Version]] = BoundedCache(_MOST_FORMS)
 
     def run(self, program: Program, args: Sequence[Any], setting: Hashable = None) -> list[Any]:
         """`setting` is whatever else decides the code that `load` makes."""

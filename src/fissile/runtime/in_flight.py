@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_gates: "weakref.WeakSet[Gate]" = weakref.WeakSet()
+_gates: "weakref.WeakSet[InFlight]" = weakref.WeakSet()
 _shared: ContextVar[tuple["Ticket", ...]] = ContextVar("tickets", default=())
 
 
-class Gate:
+class InFlight:
     def __init__(self, name: str) -> None:
         self._name = name
         #: Empty while it is open. Native code can see that of a dictionary.
@@ -72,7 +72,7 @@ class Ticket:
 
     __slots__ = ("_gate", "thread")
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: InFlight) -> None:
         self._gate = gate
         self.thread: int | None = None
 

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from fissile.runtime.bounded_cache import Table
+from fissile.runtime.bounded_cache import BoundedCache
 from fissile.runtime.contexts import Context
 from fissile.tasks import threads
 from fissile.tasks.cells import EMPTY, Failure
@@ -31,7 +31,7 @@ class Batches:
     """Keeps the workers of a batch that has succeeded for the next on the same contexts."""
 
     def __init__(self) -> None:
-        self._idle: Table[list[_Team]] = Table(16)
+        self._idle: BoundedCache[list[_Team]] = BoundedCache(16)
 
     def run(
         self, jobs: Sequence[Job], contexts: Sequence[Context], homes: Sequence[int] | None = None

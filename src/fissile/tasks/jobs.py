@@ -24,7 +24,7 @@ def _unchanged(results: Any) -> Any:
     return results
 
 
-class Launch(NamedTuple):
+class DeviceWork(NamedTuple):
     """A job's work on one context, in the three steps that a device overlaps."""
 
     #: As a context takes them. The arrays are uploaded, and must not be assigned into.
@@ -50,7 +50,7 @@ class Job:
     def __init__(
         self,
         cpu: Callable[[], Any] | None = None,
-        device: Callable[[Context], Launch] | None = None,
+        device: Callable[[Context], DeviceWork] | None = None,
         inputs: Sequence[Any] = (),
         on: Context | None = None,
         activity: timeline.Activity = _UNNAMED,

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from fissile.backends.gpu.queue import Copy, Fill, Launch, Signature
+from fissile.backends.gpu.queue import Copy, Fill, LaunchCommand, Signature
 from support import standin
 from support.standin import counting
 
@@ -43,7 +43,7 @@ def kernels(driver):
 def test_steps_run_in_order_with_null_pointers_and_negative_integers(driver, can_pin):
     standin.configure(pinned_failures=0 if can_pin else 100)
     queue, (add, *_), first = driver.new_queue(), kernels(driver), driver.allocate(SIZE)
-    queue.submit(Launch(add, 1, (first, None), (-(2**63),)))
+    queue.submit(LaunchCommand(add, 1, (first, None), (-(2**63),)))
     queue.submit(Copy(queue.status, first, SIZE))
     queue.submit(Fill(queue.status, 0xFF, 8))
     assert np.frombuffer(queue.read(24), np.int64).tolist() == [-1, 1 - 2**63, 2 - 2**63]
@@ -55,8 +55,8 @@ def test_a_graph_replays_every_kind_of_step_with_the_parameters_it_was_given(dri
     with counting("cuLaunchKernel", "kernels", "graphs", "graph_instances") as seen:
         graph = queue.record(
             [
-                Launch(add, 1, (other, queue.status), (1,)),
-                Launch(add, 1, (other, other), (10,)),
+                LaunchCommand(add, 1, (other, queue.status), (1,)),
+                LaunchCommand(add, 1, (other, other), (10,)),
                 Copy(queue.status, other, SIZE),
                 Fill(queue.status, 0, 8),
             ]
@@ -72,7 +72,7 @@ def test_a_graph_replays_every_kind_of_step_with_the_parameters_it_was_given(dri
 def test_an_interrupt_reaches_a_kernel_that_is_running_or_yet_to_run(driver, delay):
     queue, (_, spin, _) = driver.new_queue(), kernels(driver)
     queue.submit(Fill(queue.status, 0, 4))
-    queue.submit(Launch(spin, 2, (queue.status,), ()))
+    queue.submit(LaunchCommand(spin, 2, (queue.status,), ()))
     (timer := threading.Timer(delay, queue.interrupt)).start()
     if not delay:
         timer.join()
@@ -85,7 +85,7 @@ def test_an_interrupt_reaches_a_kernel_that_is_running_or_yet_to_run(driver, del
 def test_a_copy_does_not_queue_behind_a_kernel(driver):
     queue, (_, spin, _), data = driver.new_queue(), kernels(driver), np.arange(1 << 19)
     queue.submit(Fill(queue.status, 0, 4))
-    queue.submit(Launch(spin, 1, (queue.status,), ()))
+    queue.submit(LaunchCommand(spin, 1, (queue.status,), ()))
     driver.upload(buffer := driver.allocate(data.nbytes), data)
     driver.download(buffer, found := driver.host_array(data.shape, data.dtype))
     driver.free(buffer)
@@ -99,7 +99,7 @@ def test_marks_time_the_steps_between_them_and_are_used_again(driver):
     with counting("events") as made:
         for _ in range(3):
             start = queue.mark()
-            queue.submit(Launch(add, 1, (queue.status, None), (0,)))
+            queue.submit(LaunchCommand(add, 1, (queue.status, None), (0,)))
             queue.wait_for(end := queue.mark())
             assert queue.between(start, end) > 0
             queue.release(start), queue.release(end)

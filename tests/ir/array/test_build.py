@@ -113,13 +113,13 @@ def test_no_rule_for_two_operands_changes_a_value(dtype):
 
 
 def test_threads_that_build_one_node_at_once_get_the_same_object(monkeypatch):
-    x, settle, together = build.var(I64), Prim.settle, threading.Barrier(2, timeout=60)
+    x, infer_type, together = build.var(I64), Prim.infer_type, threading.Barrier(2, timeout=60)
 
-    def settle_together(node, state):
+    def infer_together(node, state):
         together.wait()
-        settle(node, state)
+        infer_type(node, state)
 
-    monkeypatch.setattr(Prim, "settle", settle_together)
+    monkeypatch.setattr(Prim, "infer_type", infer_together)
     with ThreadPoolExecutor(2) as pool:
         one, other = pool.map(lambda _: Prim("negative", I64, (x,)), range(2))
     assert one is other

@@ -12,7 +12,7 @@ from fissile.api.dispatch.specialisations import Specialisation
 from fissile.ir.guards import matcher
 from fissile.language.interop.data import Array
 from fissile.language.trace.tracing import Leaf
-from fissile.language.values import Value
+from fissile.language.values import Traced
 from fissile.runtime.contexts import Context
 
 #: They are tried one by one, so only the newest are kept.
@@ -55,7 +55,7 @@ class Repeats:
     ) -> None:
         """Does nothing unless guards can tell calls like this one."""
         (args, kwargs), path = call, Path(arguments)
-        is_expression = (isinstance(each, Value) for each in arguments.originals)
+        is_expression = (isinstance(each, Traced) for each in arguments.originals)
         if found.traced.program.written or any(is_expression):
             return
         try:

@@ -13,7 +13,7 @@ from fissile.language.conversion.kinds import number_type
 from fissile.language.trace.scope import user_frame
 from fissile.language.trace.tracing import Leaf, Trace, trace
 from fissile.runtime import counters
-from fissile.runtime.bounded_cache import Table
+from fissile.runtime.bounded_cache import BoundedCache
 from fissile.runtime.contexts import Context
 
 #: Static arguments that never repeat, such as fresh lambdas, fill the table.
@@ -45,7 +45,7 @@ class Specialisations:
     def __init__(self, function: Callable[..., Any], parameters: Parameters, fast_math: bool):
         self._function, self._parameters, self._fast_math = function, parameters, fast_math
         #: The newest version is first.
-        self._table: Table[list[Specialisation]] = Table(_MOST_KINDS_OF_CALL)
+        self._table: BoundedCache[list[Specialisation]] = BoundedCache(_MOST_KINDS_OF_CALL)
         #: Of the last call that was traced: each argument, by its name.
         self._last: dict[str, Hashable] = {}
         #: How many traces each (cause, name) has led to.

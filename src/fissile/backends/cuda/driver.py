@@ -17,7 +17,7 @@ from fissile.backends.cuda.modules import Modules
 from fissile.backends.cuda.pinned import PINNED
 from fissile.backends.cuda.streams import Alarm, Stream
 from fissile.backends.driver import DeviceArray, Driver
-from fissile.backends.gpu.queue import GpuDriver, Kernel, Queue, Signature
+from fissile.backends.gpu.queue import GpuDriver, LoadedKernel, Queue, Signature
 from fissile.ir.types import DType
 from fissile.schedule.gpu.target import cuda_target
 
@@ -93,7 +93,7 @@ class CudaDriver(GpuDriver):
     def disassemble(self, source: str) -> dict[str, str]:
         return {"ptx": nvrtc.ptx(source, self._architecture)}
 
-    def link(self, binary: bytes, signatures: Sequence[Signature]) -> list[Kernel]:
+    def link(self, binary: bytes, signatures: Sequence[Signature]) -> list[LoadedKernel]:
         with self._context:
             return self._modules.load(binary, signatures)
 

@@ -11,7 +11,7 @@ from cuda.bindings import driver as cu
 
 from fissile.backends.cuda.calls import Primary, check
 from fissile.backends.cuda.modules import Parameters
-from fissile.backends.gpu.queue import Copy, Fill, Launch, Recording, Step
+from fissile.backends.gpu.queue import Copy, Fill, LaunchCommand, Recording, Step
 
 #: In bytes. A node describes memory as rows, and cards limit their length to this.
 _LONGEST_ROW = 2**31 - 1
@@ -33,7 +33,7 @@ class _Graph(Recording):
 def record(
     steps: Sequence[Step], context: Primary, stream: Any, parameters: Parameters
 ) -> Recording | None:
-    if any(not isinstance(step, Launch) and step.size > _LONGEST_ROW for step in steps):
+    if any(not isinstance(step, LaunchCommand) and step.size > _LONGEST_ROW for step in steps):
         return None
     graph = check(cu.cuGraphCreate(0))
     try:
@@ -47,7 +47,7 @@ def record(
 
 def _add(place: tuple[Any, ...], step: Step, context: Primary, parameters: Parameters) -> Any:
     match step:
-        case Launch(kernel, blocks):
+        case LaunchCommand(kernel, blocks):
             node = cu.CUDA_KERNEL_NODE_PARAMS()
             node.func, node.kernelParams = kernel.function, parameters.of(step)
             node.gridDimX, node.gridDimY, node.gridDimZ = blocks, 1, 1

@@ -10,7 +10,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from fissile.backends.cuda.calls import check
-from fissile.backends.gpu.queue import Kernel, Launch, Signature
+from fissile.backends.gpu.queue import LaunchCommand, LoadedKernel, Signature
 from fissile.ir.errors import Unsupported
 
 #: A kernel's parameters take at most 32,764 bytes.
@@ -22,7 +22,7 @@ class _Module:
         self.handle = handle
 
 
-class CudaKernel(Kernel):
+class CudaKernel(LoadedKernel):
     def __init__(self, module: _Module, signature: Signature, processors: int) -> None:
         self._module, self.threads = module, signature.threads
         self.function = check(cu.cuModuleGetFunction(module.handle, signature.name.encode()))
@@ -45,7 +45,7 @@ class Parameters:
         self._bytes = self._values.data
         self._address: int = self._places.ctypes.data
 
-    def of(self, step: Launch) -> int:
+    def of(self, step: LaunchCommand) -> int:
         """The address of a pointer to each."""
         kernel, _, buffers, integers = step
         if None in buffers:
@@ -63,7 +63,7 @@ class Modules:
         #: Unloading may wait for running kernels, which the garbage collector must not do.
         self._dead: deque[int] = deque()
 
-    def load(self, cubin: bytes, signatures: Sequence[Signature]) -> list[Kernel]:
+    def load(self, cubin: bytes, signatures: Sequence[Signature]) -> list[LoadedKernel]:
         while self._dead:
             try:
                 self._unload(self._dead.popleft())

@@ -12,7 +12,7 @@ from fissile.backends.cuda.calls import SUCCESS, check, new_event, new_stream, w
 from fissile.backends.cuda.cards import Card
 from fissile.backends.cuda.modules import Parameters
 from fissile.backends.cuda.pinned import PINNED
-from fissile.backends.gpu.queue import STATUS_BYTES, Fill, Launch, Queue, Recording, Step
+from fissile.backends.gpu.queue import STATUS_BYTES, Fill, LaunchCommand, Queue, Recording, Step
 
 _FLAG_BYTES = 4
 
@@ -77,7 +77,7 @@ class Stream(Queue):
             self.__enter__()
 
     def submit(self, step: Step) -> None:
-        if type(step) is Launch:
+        if type(step) is LaunchCommand:
             kernel, values = step.kernel, self._parameters.of(step)
             reply = cu.cuLaunchKernel(
                 kernel.function, step.blocks, 1, 1, kernel.threads, 1, 1, 0, self._stream, values, 0

@@ -8,7 +8,7 @@ from fissile.backends.counts import count
 from fissile.backends.exiting import awaited
 from fissile.backends.gpu.flow import Flow
 from fissile.backends.gpu.host import HostSteps
-from fissile.backends.gpu.queue import GpuDriver, Kernel
+from fissile.backends.gpu.queue import GpuDriver, LoadedKernel
 from fissile.backends.gpu.source import Source
 from fissile.diagnostics import debug
 from fissile.ir.array import Program
@@ -74,7 +74,7 @@ class LoadedPlan:
         self.heaps: dict[int, int] = {}
 
 
-def _kernels(source: Source, driver: GpuDriver) -> list[Kernel]:
+def _kernels(source: Source, driver: GpuDriver) -> list[LoadedKernel]:
     key = f"{driver.toolchain} {hashlib.sha256(source.text.encode()).hexdigest()}"
     binary = kernel_cache.load(key)
     count("compiles" if binary is None else "cache_hits")

@@ -28,14 +28,14 @@ class Signature(NamedTuple):
     threads: int
 
 
-class Kernel(ABC):
+class LoadedKernel(ABC):
     """A loaded kernel. Several queues may launch it at once."""
 
     #: How many of its blocks the whole device runs at one time, from its occupancy.
     resident_blocks: int
 
 
-class Launch(NamedTuple):
+class LaunchCommand(NamedTuple):
     kernel: Any
     #: From 1 to 2**31 - 1.
     blocks: int
@@ -61,7 +61,7 @@ class Copy(NamedTuple):
     size: int
 
 
-Step: TypeAlias = Launch | Fill | Copy
+Step: TypeAlias = LaunchCommand | Fill | Copy
 
 
 class Recording(ABC):
@@ -164,7 +164,7 @@ class GpuDriver(Driver):
         compile is a `CompilerError` with the log."""
 
     @abstractmethod
-    def link(self, binary: bytes, signatures: Sequence[Signature]) -> list[Kernel]:
+    def link(self, binary: bytes, signatures: Sequence[Signature]) -> list[LoadedKernel]:
         """Loads a binary from `compile`, perhaps that of another process. The code may be unloaded
         when all of these kernels have been collected."""
 

@@ -14,7 +14,7 @@ from fissile.backends.counts import counts
 from fissile.backends.driver import Buffer, DeviceArray, Replay
 from fissile.backends.gpu.buffers import Allocation
 from fissile.backends.gpu.host import held
-from fissile.backends.gpu.queue import Copy, Fill, GpuDriver, Launch, Queue, Step
+from fissile.backends.gpu.queue import Copy, Fill, GpuDriver, LaunchCommand, Queue, Step
 from fissile.backends.gpu.submitting import clear, halt
 from fissile.ir.types import DType
 from fissile.lower.gpu.state import NO_SITE, SITE, VALUES
@@ -33,7 +33,7 @@ class Status(NamedTuple):
         return held(np.frombuffer(self.data, dtype, 1, offset)[0])
 
 
-class Stretch:
+class CommandSegment:
     """Steps between two waits. In place of its buffers, a step has their `Allocation`s."""
 
     def __init__(self) -> None:
@@ -48,9 +48,9 @@ class Stretch:
         found: list[Step] = []
         for step in self.steps:
             match step:
-                case Launch(kernel, blocks, operands, integers):
+                case LaunchCommand(kernel, blocks, operands, integers):
                     own = tuple([buffers.get(each) for each in operands])
-                    found.append(Launch(kernel, blocks, own, integers))
+                    found.append(LaunchCommand(kernel, blocks, own, integers))
                 case Fill(to, byte, size):
                     found.append(Fill(buffers[to], byte, size))
                 case Copy(to, source, size):
@@ -60,18 +60,18 @@ class Stretch:
 
 class Recorder:
     def __init__(self) -> None:
-        self.stretches, self.count = [Stretch()], 0
+        self.segments, self.count = [CommandSegment()], 0
 
     def add(self, step: Step) -> None:
-        if self.stretches[-1].expected:
-            self.stretches.append(Stretch())
-        self.stretches[-1].steps.append(step)
-        self.stretches[-1].launches += isinstance(step, Launch)
+        if self.segments[-1].expected:
+            self.segments.append(CommandSegment())
+        self.segments[-1].steps.append(step)
+        self.segments[-1].launches += isinstance(step, LaunchCommand)
         self.count += 1
 
     def read(self, offset: int, size: int, exact: bool, expected: bytes | None) -> None:
         """A slot that only gives a scalar result is not `expected` to stay the same."""
-        last = self.stretches[-1]
+        last = self.segments[-1]
         last.size, last.exact = max(last.size, offset + size), last.exact or exact
         if expected is not None:
             last.expected[offset] = expected
@@ -81,12 +81,12 @@ class GpuReplay(Replay):
     def __init__(
         self,
         driver: GpuDriver,
-        stretches: Sequence[Stretch],
+        segments: Sequence[CommandSegment],
         arguments: Sequence[Allocation],
         own: Sequence[Allocation],
         results: Sequence[tuple[Allocation, DeviceArray] | Callable[[Status], Any]],
     ) -> None:
-        self._driver, self._stretches = driver, stretches
+        self._driver, self._stretches = driver, segments
         self._allocations = (STATUS, MIRROR, *arguments, *own)
         self.sizes = tuple([each.size or 1 for each in own])
         numbered = list(enumerate(results))
@@ -107,20 +107,20 @@ class GpuReplay(Replay):
                 if not queue.is_clear:
                     clear(queue)
                 try:
-                    for stretch in self._stretches:
-                        graph = queue.graphs.get((stretch, buffers))
+                    for segment in self._stretches:
+                        graph = queue.graphs.get((segment, buffers))
                         if graph is None:
-                            self._submit(queue, stretch, buffers)
+                            self._submit(queue, segment, buffers)
                         else:
                             graph.replay()
-                        counts["launches"] += stretch.launches
-                        if stretch is self._stretches[-1]:
+                        counts["launches"] += segment.launches
+                        if segment is self._stretches[-1]:
                             meanwhile(results)
-                        status = (queue.read if stretch.exact else queue.glance)(stretch.size)
+                        status = (queue.read if segment.exact else queue.glance)(segment.size)
                         if status[SITE:VALUES] != NO_SITE:
                             clear(queue)
                             return None
-                        for offset, expected in stretch.expected.items():
+                        for offset, expected in segment.expected.items():
                             if not status.startswith(expected, offset):
                                 return None
                 except BaseException:
@@ -132,11 +132,11 @@ class GpuReplay(Replay):
             results[place] = scalar(Status(status))
         return results
 
-    def _submit(self, queue: Queue, stretch: Stretch, buffers: tuple[Buffer, ...]) -> None:
-        steps = stretch.bound(dict(zip(self._allocations, (queue.status, queue.mirror, *buffers))))
+    def _submit(self, queue: Queue, segment: CommandSegment, buffers: tuple[Buffer, ...]) -> None:
+        steps = segment.bound(dict(zip(self._allocations, (queue.status, queue.mirror, *buffers))))
         for step in steps:
             queue.submit(step)
-        key, graphs = (stretch, buffers), queue.graphs
+        key, graphs = (segment, buffers), queue.graphs
         if key in graphs:
             graphs[key] = queue.record(steps) if steps else None
         else:

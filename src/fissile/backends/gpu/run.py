@@ -15,7 +15,7 @@ from fissile.backends.gpu.buffers import Allocation, Buffers
 from fissile.backends.gpu.dialects import HEAP_FULL
 from fissile.backends.gpu.host import held
 from fissile.backends.gpu.loaded import LoadedPlan
-from fissile.backends.gpu.queue import Copy, Fill, GpuDriver, Launch, Step
+from fissile.backends.gpu.queue import Copy, Fill, GpuDriver, LaunchCommand, Step
 from fissile.backends.gpu.replays import MIRROR, MOST_STEPS, STATUS, GpuReplay, Recorder, Status
 from fissile.backends.gpu.submitting import Submitter, clear
 from fissile.diagnostics import timeline
@@ -157,7 +157,7 @@ class Run:
         given = [each for each in args if isinstance(each, Allocation)]
         own = [each[0] for each in self._outcomes if isinstance(each, tuple)]
         own += self.buffers.all
-        return GpuReplay(self._driver, self._recorder.stretches, given, own, self._outcomes)
+        return GpuReplay(self._driver, self._recorder.segments, given, own, self._outcomes)
 
     def _note(self, step: Step) -> None:
         if self._recorder is not None:
@@ -206,10 +206,10 @@ class Run:
             message = f"a kernel of {blocks} blocks is too large for a GPU: do it in parts"
             raise Unsupported(at_line(message, self._plan.kernels[number].line))
         activity = None if steps.timed is None else self._plan.kernels[number].activity(number)
-        steps.submit(Launch(kernel, running, tuple(buffers), integers), activity)
+        steps.submit(LaunchCommand(kernel, running, tuple(buffers), integers), activity)
         if self._recorder is not None:
             first = (STATUS, MIRROR) if source.mirrors else (STATUS,)
-            self._note(Launch(kernel, running, (*first, *operands), integers))
+            self._note(LaunchCommand(kernel, running, (*first, *operands), integers))
 
     def _heap(self, place: int, threads: int) -> Allocation:
         first = min(max(_SMALLEST_HEAP, threads * _HEAP_FOR_EACH_THREAD), _LARGEST_FIRST_HEAP)

@@ -5,7 +5,15 @@ from contextlib import suppress
 from typing import Any
 
 from fissile.backends.counts import count, counts
-from fissile.backends.gpu.queue import STATUS_BYTES, Fill, GpuDriver, Launch, Queue, Recording, Step
+from fissile.backends.gpu.queue import (
+    STATUS_BYTES,
+    Fill,
+    GpuDriver,
+    LaunchCommand,
+    Queue,
+    Recording,
+    Step,
+)
 from fissile.diagnostics import timeline
 from fissile.lower.gpu.state import VALUES
 
@@ -68,7 +76,7 @@ class Submitter:
             start = self.queue.mark()
             self.queue.submit(step)
             self.timed.append([activity, start, self.queue.mark(), size])
-        if type(step) is Launch:
+        if type(step) is LaunchCommand:
             counts["launches"] += 1
 
     def status(self, size: int, exact: bool) -> bytes:
@@ -126,7 +134,7 @@ class Submitter:
         recording = self.queue.record(steps) if pays else None
         if recording is not None:
             self._recordings.append(recording)
-            launches = sum(isinstance(step, Launch) for step in steps)
+            launches = sum(isinstance(step, LaunchCommand) for step in steps)
             for _ in range(times // joined):
                 self._status, self._busy = b"", True
                 recording.replay()

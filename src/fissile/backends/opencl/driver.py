@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from fissile.backends.driver import Buffer, Driver
 from fissile.backends.exiting import awaited
 from fissile.backends.gpu import queue
-from fissile.backends.gpu.queue import STATUS_BYTES, Copy, Fill, GpuDriver, Launch, Signature
+from fissile.backends.gpu.queue import STATUS_BYTES, Copy, Fill, GpuDriver, LaunchCommand, Signature
 from fissile.backends.gpu.waiting import wait_until
 from fissile.ir.contents import aligned_empty
 from fissile.ir.errors import CompilerError
@@ -93,7 +93,7 @@ def _has_ended(event: Any) -> bool:
     return bool(event.command_execution_status <= cl.command_execution_status.COMPLETE)
 
 
-class _Kernel(queue.Kernel):
+class _Kernel(queue.LoadedKernel):
     def __init__(
         self, program: Any, signature: Signature, resident_blocks: int, turns: _Turns | None
     ) -> None:
@@ -101,7 +101,7 @@ class _Kernel(queue.Kernel):
         self.resident_blocks = resident_blocks
         self._turns, self._lock = turns, turns.lock if turns else threading.Lock()
 
-    def launch(self, commands: Any, step: Launch) -> None:
+    def launch(self, commands: Any, step: LaunchCommand) -> None:
         with self._lock:
             if self._turns:
                 self._turns.wait(commands)
@@ -133,7 +133,7 @@ class _Queue(queue.Queue):
 
     def _enqueue(self, step: queue.Step) -> None:
         match step:
-            case Launch(kernel):
+            case LaunchCommand(kernel):
                 kernel.launch(self._commands, step)
             case Fill(buffer, byte, size):
                 wide = np.full(1 if size % 8 else 8, byte, U8)
@@ -242,7 +242,7 @@ class OpenClDriver(GpuDriver):
     def compile(self, source: str) -> bytes:
         return _SOURCE + source.encode() if self.is_pocl else bytes(self.build(source).binaries[0])
 
-    def link(self, binary: bytes, signatures: Sequence[Signature]) -> list[queue.Kernel]:
+    def link(self, binary: bytes, signatures: Sequence[Signature]) -> list[queue.LoadedKernel]:
         turns = None
         if binary.startswith(_SOURCE):
             with _TURNS_LOCK:

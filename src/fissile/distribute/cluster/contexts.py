@@ -17,7 +17,7 @@ from fissile.backends.driver import Device
 from fissile.diagnostics import timeline
 from fissile.distribute.cluster import tasks
 from fissile.distribute.cluster.packing import Packed, packed
-from fissile.distribute.members import Place
+from fissile.distribute.members import Member
 from fissile.distribute.placement import MOST_PIECES
 from fissile.ir.array import Program
 from fissile.ir.contents import Contents
@@ -192,7 +192,7 @@ class WorkerContext(Context):
         return cpu.strategy(program, cpu.load(program, loaded.fast_math), list(map(outline, args)))
 
 
-class WorkerPlace(Place):
+class WorkerPlace(Member):
     overhead = 0.02
     bandwidth = 5e8
     limit = float("inf")
@@ -200,7 +200,7 @@ class WorkerPlace(Place):
 
     def __init__(self, context: WorkerContext, threads: int, memory: int) -> None:
         super().__init__(context)
-        self.pace = Place.CORE_PACE / threads
+        self.pace = Member.CORE_PACE / threads
         self.largest = memory / _PIECES_IN_MEMORY if memory else float("inf")
 
     def can_keep(self, size: float) -> bool:

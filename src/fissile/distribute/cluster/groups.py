@@ -11,16 +11,16 @@ from fissile.distribute.arrays import Part, Pieced, resized
 from fissile.distribute.cluster.contexts import Handle, WorkerContext, WorkerPlace, wait_for
 from fissile.distribute.groups import Group
 from fissile.distribute.launching import Forced
-from fissile.distribute.members import Place
+from fissile.distribute.members import Member
 from fissile.ir.contents import Contents, Deferred, Lent
-from fissile.runtime.bounded_cache import Table
+from fissile.runtime.bounded_cache import BoundedCache
 
 #: In seconds: how long a call waits for a cluster with no workers to get one.
 _STARTING = 30.0
 #: Each piece is a round trip to the scheduler, so more chunks than this on a worker are joined.
 _MOST_CHUNKS = 2
 
-_groups: Table["ClusterGroup"] = Table(8)
+_groups: BoundedCache["ClusterGroup"] = BoundedCache(8)
 
 
 def group_of(client: Any) -> "ClusterGroup":
@@ -63,7 +63,7 @@ class ClusterGroup(Group):
                 place.context.heir = places[-(number % len(places))].context
         return places
 
-    def taken(self, arg: Any, places: Sequence[Place]) -> Any:
+    def taken(self, arg: Any, places: Sequence[Member]) -> Any:
         if not isinstance(arg, Deferred) or not arg.nbytes:
             return super().taken(arg, places)
         from distributed import futures_of

@@ -13,14 +13,14 @@ from fissile.backends.cancellation import Cancellation
 from fissile.distribute import targets
 from fissile.distribute.cluster.packing import unpacked
 from fissile.ir.contents import Contents
-from fissile.runtime.bounded_cache import Table
+from fissile.runtime.bounded_cache import BoundedCache
 from fissile.runtime.contexts import Context
 from fissile.runtime.expression_key import SiteFailed
 
 #: In seconds: how often a worker looks whether its piece is still wanted.
 _PATIENCE = 0.02
 
-_programs: Table[Any] = Table(512)
+_programs: BoundedCache[Any] = BoundedCache(512)
 
 
 class Summary(NamedTuple):

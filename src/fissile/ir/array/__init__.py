@@ -36,7 +36,7 @@ class Const(Node):
     dtype: DType
     bits: bytes
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         state["_value"] = np.frombuffer(self.bits, self.dtype).item()
 
     @property
@@ -66,7 +66,7 @@ class Input(Node):
     dtype: DType
     extents: Nodes
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         state["rank"] = len(self.extents)
 
     @property
@@ -80,7 +80,7 @@ class Measure(Node):
     source: object
     axis: int
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         state["dtype"] = I64
 
 
@@ -90,7 +90,7 @@ class Stride(Node):
     source: object
     axis: int
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         state["dtype"] = I64
 
 
@@ -103,7 +103,7 @@ class RunsOn(Node):
 
     backend: str
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(self.backend in BACKENDS, "the back end exists")
         state["dtype"] = BOOL
 
@@ -115,7 +115,7 @@ class Var(Node):
     dtype: DType
     extents: Nodes
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         state.update(rank=len(self.extents), free=self.free | {self.id})
 
     @property
@@ -129,7 +129,7 @@ class IndexVar(Node):
     id: int
     extent: Node
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(_is_index(self.extent), "the extent is an int64 scalar")
         state.update(dtype=I64, free=self.free | {self.id})
 
@@ -145,7 +145,7 @@ class Lambda(Node):
     effects: Nodes
     results: Nodes
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         state["free"] = self.free.difference(self.ids)
 
     @property
@@ -181,7 +181,7 @@ class Prim(Node):
     dtype: DType
     args: Nodes
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         dtype = result_type(self.op, _dtypes(self.args), self.dtype)
         scalars = not any(arg.rank for arg in self.args)
         if dtype is None or dtype != self.dtype or not scalars:
@@ -195,7 +195,7 @@ class Affine(Node):
     scales: tuple[int, ...]
     offset: int
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(all(map(_is_index, self.terms)), "terms are int64 scalars")
         state["dtype"] = I64
 
@@ -206,7 +206,7 @@ class Extent(Node):
     array: Node
     axis: int
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(0 <= self.axis < self.array.rank, "the axis exists")
         state["dtype"] = I64
 
@@ -217,7 +217,7 @@ class Index(Node):
     array: Node
     indices: Nodes
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(len(self.indices) == self.array.rank > 0, "one index for each axis")
         self.expect(all(map(_is_index, self.indices)), "indices are int64 scalars")
         state["dtype"] = self.array.dtype
@@ -230,7 +230,7 @@ class Lookup(Node):
     table: bytes
     position: Node
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(self.position.dtype.kind in "iu", "the position is an integer")
         self.expect((len(self.table) // self.dtype.itemsize).bit_count() == 1, "a power of two")
 
@@ -241,7 +241,7 @@ class After(Node):
     waits: Nodes
     value: Node
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(not self.value.rank, "the value is a scalar")
         state["dtype"] = self.value.dtype
 
@@ -253,7 +253,7 @@ class Bounded(Node):
     extent: Node
     site: Site
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(_is_index(self.index) and _is_index(self.extent), "int64 scalars")
         state["dtype"] = I64
 
@@ -266,7 +266,7 @@ class Check(Node):
     values: Nodes
     site: Site
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(_types((self.condition,)) == [(BOOL, 0)], "the condition is a boolean")
         state["dtype"] = BOOL
 
@@ -283,7 +283,7 @@ class Map(Node):
     extents: Nodes
     args: Nodes
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         rank = state["rank"] = len(self.extents)
         dtypes: tuple[DType, ...] = ()
         fits = rank > 0
@@ -306,7 +306,7 @@ class Reshape(Node):
     array: Node
     extents: Nodes
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(self.array.rank and self.extents, "arrays, not scalars")
         state.update(dtype=self.array.dtype, rank=len(self.extents))
 
@@ -321,7 +321,7 @@ class Reinterpret(Node):
     array: Node
     dtype: DType
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(part_type(self.dtype) == part_type(self.array.dtype), "the parts agree")
         state["rank"] = self.array.rank + (-1 if self.dtype.kind == "c" else 1)
 
@@ -337,7 +337,7 @@ class Stored(Node):
 
     array: Node
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(self.array.rank, "an array, not a scalar")
         state.update(dtype=self.array.dtype, rank=self.array.rank, _shape=self.array.shape)
 
@@ -389,7 +389,7 @@ class Result(Node):
     op: Op
     position: int
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         dtype, extents = self.op.outputs[self.position]
         state.update(dtype=dtype, rank=len(extents))
 
@@ -405,7 +405,7 @@ class Generate(Op):
     anchor: Node
     element: Lambda
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self._iterates(self.element)
         self._yields(state, self.element.results, self.element.extents)
 
@@ -425,7 +425,7 @@ class Fold(Op):
     combine: Lambda
     commutative: bool
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self._iterates(self.element)
         self._combines(self.combine, self.element.results, self.init, self.neutral)
         self._yields(state, self.element.results, ())
@@ -442,7 +442,7 @@ class Scan(Op):
     axis: int
     reverse: bool
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self._iterates(self.element)
         self._combines(self.combine, self.element.results, self.init, self.neutral)
         self._yields(state, self.element.results, self.element.extents)
@@ -454,7 +454,7 @@ class Filter(Op):
     anchor: Node
     element: Lambda
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self._iterates(self.element)
         keep, *fields = self.element.results
         self.expect(keep.dtype == BOOL and len(self.element.params) == 1 and fields, "its form")
@@ -476,7 +476,7 @@ class Permute(Op):
     combine: Lambda
     collisions: str
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self._iterates(self.element)
         rank = self.defaults[0].rank
         keep, *rest = self.element.results
@@ -495,7 +495,7 @@ class Sort(Op):
     keys: Node
     positions: bool
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(self.keys.rank and self.keys.dtype.kind != "c", "keys are a real array")
         state["_outputs"] = ((I64 if self.positions else self.keys.dtype, self.keys.shape),)
 
@@ -508,7 +508,7 @@ class Cond(Op):
     then: Lambda
     otherwise: Lambda
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(_types((self.condition,)) == [(BOOL, 0)], "the condition is a boolean")
         self.expect(_types(self.then.results) == _types(self.otherwise.results), "branches agree")
         state["_outputs"] = tuple(
@@ -528,7 +528,7 @@ class While(Op):
     test: Lambda
     body: Lambda
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(_types(self.test.results) == [(BOOL, 0)], "the test gives a boolean")
         self.expect(_types(self.test.params) == _types(self.init), "the test takes the state")
         self._carries(state, self.init, self.body.params, self.body.results)
@@ -541,7 +541,7 @@ class For(Op):
     init: Nodes
     body: Lambda
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         self.expect(len(self.body.extents) == 1, "the body takes one index")
         self._carries(state, self.init, self.body.params[1:], self.body.results)
 
@@ -560,7 +560,7 @@ class Chain(Op):
     anchor: Node
     body: Lambda
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         state["_outputs"] = tuple([(result.dtype, result.shape) for result in self.body.results])
 
 
@@ -575,7 +575,7 @@ class Foreign(Op):
     function: Any
     types: tuple[tuple[DType, int], ...]
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         state["_outputs"] = tuple((dtype, (UNKNOWN,) * rank) for dtype, rank in self.types)
 
 

@@ -58,7 +58,7 @@ class _Interned(type):
                 free = uses if free <= uses else free | uses
         state["operands"], state["free"] = operands, free
         state["depth"], state["serial"] = depth, next(_serials)
-        node.settle(state)
+        node.infer_type(state)
         reference = _Entry(node, _forget)
         reference.key = key
         # Of threads that have built the same node at once, the first to enter it wins.
@@ -108,7 +108,7 @@ class Node(metaclass=_Interned):
         """The extents: scalar `int64` nodes, never negative."""
         return ()
 
-    def settle(self, state: dict[str, Any]) -> None:
+    def infer_type(self, state: dict[str, Any]) -> None:
         """Checks the types of a new node's fields, and adds what follows from them to `state`."""
 
     def expect(self, condition: object, what: str) -> None:

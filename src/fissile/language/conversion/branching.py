@@ -21,7 +21,7 @@ from fissile.language.trace import scope
 from fissile.language.trace.branches import Side, join, pass_over, truth
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.type_join import Capture, Key
-from fissile.language.values import Value, weak_scalar
+from fissile.language.values import Traced, weak_scalar
 
 #: A block returns None if it ran to its end. An empty one is itself None.
 Block: TypeAlias = Callable[[], Outcome | None] | None
@@ -61,7 +61,7 @@ def test(value: Any) -> Any:
     """The truth of `value`: a Python bool, unless only the running program can tell."""
     if value is True or value is False:
         return value
-    return weak_scalar(truth(value)) if isinstance(value, Value | Choice) else bool(value)
+    return weak_scalar(truth(value)) if isinstance(value, Traced | Choice) else bool(value)
 
 
 def negation(condition: Any) -> Any:

@@ -18,7 +18,7 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.language.interop.data import element_type
 from fissile.language.mutation.storage import Moment
-from fissile.language.mutation.tiles import Tile
+from fissile.language.mutation.tiles import RegisterArray
 from fissile.language.mutation.views import unravel, view_of
 from fissile.language.trace import scope
 from fissile.language.trace.inputs import Source, lent
@@ -149,7 +149,9 @@ def lifted(array: Any) -> Any:
 def _lift(array: NDArray[Any]) -> Acc:
     dtype, shape = element_type(array.dtype), tuple(map(build.const, array.shape))
     if scope.in_scalar_function() and array.ndim and array.size <= _MOST_REGISTERS:
-        return Acc.of(Tile(array.shape, dtype, [build.const(x, dtype) for x in array.flat]))
+        return Acc.of(
+            RegisterArray(array.shape, dtype, [build.const(x, dtype) for x in array.flat])
+        )
     first = array.flat[0] if array.size else dtype.type(0)
     if array.tobytes() != first.tobytes() * array.size:
         return Acc(Input(Source(array.copy()), dtype, shape))

@@ -23,7 +23,7 @@ from fissile.language.pytrees import Choice
 from fissile.language.trace import scope
 from fissile.language.trace.raises import OPERATORS
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Value
+from fissile.language.values import Traced
 
 #: Holds the module `operators`, which fills it, since that imports this one.
 operators = CellType()
@@ -40,7 +40,7 @@ def is_run_time(values: Iterable[Any]) -> bool:
     pending, seen = list(values), set()
     while pending:
         value = pending.pop()
-        if isinstance(value, Value | Choice | Indexed):
+        if isinstance(value, Traced | Choice | Indexed):
             return True
         if isinstance(value, slice):
             pending += value.start, value.stop, value.step
@@ -141,7 +141,7 @@ def _getattr(holder: Any, name: str, /, *default: Any) -> Any:
 
 
 def _hasattr(holder: Any, name: str, /) -> bool:
-    if isinstance(holder, Value) and name in ("__len__", "__iter__", "__getitem__", "shape"):
+    if isinstance(holder, Traced) and name in ("__len__", "__iter__", "__getitem__", "shape"):
         return hasattr(stands_for(holder), name)
     return _getattr(holder, name, _getattr) is not _getattr
 

@@ -14,7 +14,7 @@ from fissile.language.operands import WEAK_TYPES
 from fissile.language.pytrees import flatten
 from fissile.language.trace import scope
 from fissile.language.trace.inputs import GuardedSource
-from fissile.language.values import Acc, Exp, Value
+from fissile.language.values import Acc, Exp, Traced
 
 #: A longer container of immutable items has one guard, and its numbers stay constants.
 _MOST_ITEMS = 64
@@ -22,7 +22,7 @@ _MOST_ITEMS = 64
 _DEEPEST = 32
 
 
-class Place:
+class OuterValue:
     """A value from outside, and where it was found."""
 
     def __init__(self, value: Any, name: str, is_constant: bool = False) -> None:
@@ -45,27 +45,33 @@ class Watch:
         #: The names of the inputs, the one read last at the end.
         self.inputs: dict[str, None] = {}
         #: By the `id` of each value that may have parts, and of its copy.
-        self.known: dict[int, Place] = {}
+        self.known: dict[int, OuterValue] = {}
         #: The `id` of each object whose code has been searched for what it reads.
         self.searched: set[tuple[int, ...]] = set()
         #: The function and its static arguments.
-        self.given: list[Place] = []
+        self.given: list[OuterValue] = []
         self._guards: list[Guard] = []
-        self._places: dict[tuple[Any, ...], tuple[Guard, Place]] = {}
-        self._reads: list[tuple[Any, Guard, Place]] = []
-        self._wholes: list[Place] = []
-        self._handles: dict[Guard, tuple[Value, Input]] = {}
+        self._places: dict[tuple[Any, ...], tuple[Guard, OuterValue]] = {}
+        self._reads: list[tuple[Any, Guard, OuterValue]] = []
+        self._wholes: list[OuterValue] = []
+        self._handles: dict[Guard, tuple[Traced, Input]] = {}
         self._has_assigned = False
         #: As `known`, for the containers that are constant.
-        self._constants: dict[int, Place] = {}
+        self._constants: dict[int, OuterValue] = {}
 
-    def root(self, value: Any, name: str) -> Place:
+    def root(self, value: Any, name: str) -> OuterValue:
         """For an object that is the same at each call."""
-        return self.known.setdefault(id(value), Place(value, name))
+        return self.known.setdefault(id(value), OuterValue(value, name))
 
     def read(
-        self, owner: Place, fetch: Fetch, key: Any, value: Any, name: str, is_constant: bool = False
-    ) -> Place:
+        self,
+        owner: OuterValue,
+        fetch: Fetch,
+        key: Any,
+        value: Any,
+        name: str,
+        is_constant: bool = False,
+    ) -> OuterValue:
         """Notes that `value` was fetched from `owner`."""
         is_constant = is_constant or owner.is_constant
         where = id(owner.value), fetch, key, is_constant
@@ -76,8 +82,8 @@ class Watch:
                     self.inputs[name] = self.inputs.pop(name)
                 return place
             if kinds.number_type(value) is not None:  # a count that the trace itself keeps
-                return Place(value, name)
-        place = Place(value, name, is_constant)
+                return OuterValue(value, name)
+        place = OuterValue(value, name, is_constant)
         is_input = not is_constant and self._can_be_input(value, name)
         is_container = not is_input and kinds.is_container(value)
         check: kinds.Check = Test.TYPE, type(value), None
@@ -97,7 +103,7 @@ class Watch:
             self._take_members(place)
         return place
 
-    def _take_members(self, place: Place) -> None:
+    def _take_members(self, place: OuterValue) -> None:
         for member in kinds.members(place.value):
             if not kinds.is_immutable(member) and not is_of_trace(member):
                 own = self.root(member, f"an item of {place.name}")
@@ -110,7 +116,7 @@ class Watch:
             return True
         return kinds.array_type(value) is not None and not buffers.is_own(value)
 
-    def _input(self, guard: Guard, value: Any) -> Value:
+    def _input(self, guard: Guard, value: Any) -> Traced:
         kind = kinds.array_type(value)
         dtype, rank = kind or (np.asarray(value).dtype, 0)
         dtype = element_type(dtype)
@@ -120,7 +126,7 @@ class Watch:
         self._handles[guard], self.inputs[guard.name] = (handle, node), None
         return handle
 
-    def _container(self, guard: Guard, place: Place) -> Place:
+    def _container(self, guard: Guard, place: OuterValue) -> OuterValue:
         """Later reads know a container only by its `id`, so two names for one must stay so."""
         first = (self._constants if place.is_constant else self.known).setdefault(
             id(place.value), place
@@ -132,7 +138,7 @@ class Watch:
             guard.expected = first.holder
         return first
 
-    def whole(self, place: Place, depth: int = _DEEPEST) -> Any:
+    def whole(self, place: OuterValue, depth: int = _DEEPEST) -> Any:
         """What stands for `place` where any part of it may be read."""
         container = place.value
         if place.parts is not None or not depth or not kinds.is_container(container):
@@ -162,7 +168,7 @@ class Watch:
             self.known[id(place.shown)] = place
         return place.shown
 
-    def _check(self, place: Place, check: kinds.Check) -> None:
+    def _check(self, place: OuterValue, check: kinds.Check) -> None:
         self._guards.append(Guard(place.holder, Fetch.SELF, None, *check, place.name))
 
     def finish(self) -> None:
@@ -203,7 +209,7 @@ class Watch:
 
 
 def is_of_trace(value: Any) -> bool:
-    return isinstance(value, Value) and value._home is not None
+    return isinstance(value, Traced) and value._home is not None
 
 
 def part_name(whole: str, fetch: Fetch, key: Any) -> str:

@@ -15,7 +15,7 @@ from fissile.ir.types import ELEMENT_TYPES, DType
 from fissile.language.interop import compressed
 from fissile.language.interop.data import Array, as_numpy, elsewhere
 from fissile.language.operands import WEAK_TYPES
-from fissile.language.values import Value
+from fissile.language.values import Traced
 
 #: The last three arguments of a `Guard`.
 Check: TypeAlias = tuple[Test, Any, Callable[[Any], bool] | None]
@@ -55,7 +55,7 @@ def is_hashable(value: object) -> bool:
 
 def array_type(value: Any) -> tuple[DType, int] | None:
     """The element type and the rank, if `value` is an array that a program can take."""
-    if isinstance(value, Value | type) or not hasattr(type(value), "__dlpack__"):
+    if isinstance(value, Traced | type) or not hasattr(type(value), "__dlpack__"):
         return None
     try:
         found = value if isinstance(value, Array) else elsewhere(value) or as_numpy(value)
@@ -93,7 +93,7 @@ def as_constant(value: Any) -> Check:
     if isinstance(value, _BAGS + _MAPPINGS):
         old = members(value)
         return Test.NONE, None, lambda new: type(new) is cls and same_items(members(new), old)
-    if isinstance(value, Value):
+    if isinstance(value, Traced):
         node = value.node
         return Test.NONE, None, lambda new: new is value and value.node is node
     if isinstance(value, np.ndarray) or _is_buffer(value) or _is_on_host(value):

@@ -36,7 +36,7 @@ from fissile.language.conversion.unrolling import Unrolling
 from fissile.language.operands import node_of
 from fissile.language.trace.loops import Loop
 from fissile.language.trace.type_join import Capture, Key, capture
-from fissile.language.values import Exp, Value
+from fissile.language.values import Exp, Traced
 
 _COUNT = "the number of steps"
 #: A `continue` never leaves the loop's body, so its flag can say that a `while`'s test has failed.
@@ -105,7 +105,7 @@ class _RunTimeLoop:
         dead = self._variables.dead([Exit.ONWARD])
         for slot in self._variables.slots:
             value = slot.get()
-            is_scalar = isinstance(value, int | float | complex | Value) or hasattr(value, "item")
+            is_scalar = isinstance(value, int | float | complex | Traced) or hasattr(value, "item")
             if slot not in dead and is_scalar and not getattr(value, "ndim", 0):
                 self._carried[slot] = None
                 self._loop.keep(Part(slot, True))

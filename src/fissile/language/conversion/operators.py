@@ -37,7 +37,7 @@ from fissile.language.operands import use
 from fissile.language.pytrees import DROP
 from fissile.language.trace.raises import Field, Text, catching, is_reportable
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, Value
+from fissile.language.values import Acc, Traced
 
 __all__ = [
     "NO_VARIABLES",
@@ -122,7 +122,7 @@ def identical(left: Any, right: Any) -> Any:
     for value, absent in ((left, right), (right, left)):
         if absent is None or absent is DROP:
             return optional.is_none(value, absent)
-        if type(absent) is bool and isinstance(value, Value) and value.weak:
+        if type(absent) is bool and isinstance(value, Traced) and value.weak:
             return value == absent if value.dtype == bool else False
     return left is right
 
@@ -191,7 +191,7 @@ class _Items:
         if isinstance(held, dict) and is_run_time((key,)):
             message = "a dict cannot take a run-time key: index a list or an array, or use `if`"
             raise mistake(Unsupported, message)
-        if isinstance(key, Value):
+        if isinstance(key, Traced):
             return buffers.current(sequences.pick(reads.read_whole(held), key))
         return reads.read_item(held, key, self._whole)
 
@@ -199,7 +199,7 @@ class _Items:
         held = self._held
         if isinstance(held, np.ndarray):
             buffers.destination(held, is_run_time((key, value)))[key] = value
-        elif isinstance(held, list) and isinstance(key, Value):
+        elif isinstance(held, list) and isinstance(key, Traced):
             position = sequences.position_in(held, key)
             for k, old in enumerate(held):
                 held[k] = choose(test(position == k), lambda: value, lambda old=old: old)  # type: ignore[misc]

@@ -30,7 +30,7 @@ from fissile.language.trace import scope
 from fissile.language.trace.loops import Loop
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.type_join import capture
-from fissile.language.values import Acc, Exp, Value
+from fissile.language.values import Acc, Exp, Traced
 
 #: By the function that each stands for. It is called only if some argument is a run-time value.
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {range: range_, bool: test}
@@ -55,7 +55,7 @@ def _complex(real: Any = 0, imag: Any = 0) -> Any:
 def _len(value: Any) -> Any:
     if isinstance(value, Indexed):
         return value.length
-    return value.shape[0] if isinstance(value, Value) and value.ndim else len(value)
+    return value.shape[0] if isinstance(value, Traced) and value.ndim else len(value)
 
 
 def _rounded(name: str, value: Any) -> Any:
@@ -110,7 +110,7 @@ def _any(items: Any, wanted: bool = True) -> Any:
 
 def stands_for(value: Any) -> type:
     """The class that `value` would have without `jit`."""
-    if not isinstance(value, Value):
+    if not isinstance(value, Traced):
         return list if isinstance(value, Rows) else type(value)
     if value.weak:
         return PYTHON_TYPES[value.dtype]
@@ -132,7 +132,7 @@ def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
 
 
 def _is_scalar(value: Any) -> bool:
-    return np.isscalar(value) or (isinstance(value, Value) and not value.ndim)
+    return np.isscalar(value) or (isinstance(value, Traced) and not value.ndim)
 
 
 def _real(name: str) -> Callable[..., Any]:

@@ -12,11 +12,11 @@ from typing import Any
 
 from fissile.ir.guards import ABSENT, Fetch, fetched
 from fissile.language.conversion import buffers, kinds, unconverted
-from fissile.language.conversion.guard_recording import Place, Watch, is_of_trace, part_name
+from fissile.language.conversion.guard_recording import OuterValue, Watch, is_of_trace, part_name
 from fissile.language.operands import node_of
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Value
+from fissile.language.values import Traced
 
 _UNBOUND = "cannot access the variable `{}` where it has no value"
 #: Methods of containers whose use tells the trace nothing.
@@ -53,11 +53,13 @@ def watching(watch: Watch) -> Iterator[None]:
         _thread.watch = outer
 
 
-def _place_of(value: Any) -> Place | None:
+def _place_of(value: Any) -> OuterValue | None:
     return None if _thread.watch is None else _thread.watch.known.get(id(value))
 
 
-def _from_outside(owner: Place, fetch: Fetch, key: Any, value: Any, name: str, whole: bool) -> Any:
+def _from_outside(
+    owner: OuterValue, fetch: Fetch, key: Any, value: Any, name: str, whole: bool
+) -> Any:
     watch = _thread.watch
     if watch is not None and not is_of_trace(value):
         known = _place_of(value)
@@ -87,9 +89,9 @@ def read_local(value: Any, name: str, whole: bool = True) -> Any:
 
 def read_global(value: Any, name: str, namespace: dict[str, Any], whole: bool) -> Any:
     if name not in namespace:  # one of Python's, until the user defines another
-        _from_outside(Place(namespace, ""), Fetch.KEY, name, ABSENT, name, False)
+        _from_outside(OuterValue(namespace, ""), Fetch.KEY, name, ABSENT, name, False)
         return value
-    return _from_outside(Place(namespace, ""), Fetch.KEY, name, value, name, whole)
+    return _from_outside(OuterValue(namespace, ""), Fetch.KEY, name, value, name, whole)
 
 
 def read_closure(value: Any, holder: FunctionType, whole: bool = True) -> Any:
@@ -97,7 +99,7 @@ def read_closure(value: Any, holder: FunctionType, whole: bool = True) -> Any:
     (name,), (cell,) = holder.__code__.co_freevars, holder.__closure__ or ()
     if type(value) is Doubtful:
         return read_local(value, name)
-    return _from_outside(Place(cell, ""), Fetch.CELL, None, value, name, whole)
+    return _from_outside(OuterValue(cell, ""), Fetch.CELL, None, value, name, whole)
 
 
 def read_attribute(holder: Any, name: str, whole: bool = True) -> Any:
@@ -108,7 +110,7 @@ def read_attribute(holder: Any, name: str, whole: bool = True) -> Any:
         isinstance(holder, ModuleType) and not unconverted.is_users_module(holder)
     ):
         value = getattr(holder, name)
-        return value if isinstance(holder, Value) else buffers.current(value)
+        return value if isinstance(holder, Traced) else buffers.current(value)
     full_name = part_name(owner.name, Fetch.ATTRIBUTE, name)
     try:
         value = getattr(holder, name)
@@ -192,7 +194,7 @@ def read_function(function: FunctionType, is_converted: bool) -> tuple[Any, Any]
     watch, defaults = _thread.watch, [function.__defaults__, function.__kwdefaults__]
     if watch is None:
         return defaults[0], defaults[1]
-    owner = Place(function, function.__name__)
+    owner = OuterValue(function, function.__name__)
     watch.read(owner, Fetch.ATTRIBUTE, "__code__", function.__code__, owner.name)
     if not is_converted:
         unconverted.guard_function(watch, function, *watch.given)

@@ -21,7 +21,7 @@ from fissile.language.pytrees import Choice
 from fissile.language.trace import scope
 from fissile.language.trace.raises import OPERATORS
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Value
+from fissile.language.values import Traced
 
 _HERE = os.path.dirname(__file__) + os.sep
 _RESIZED = (
@@ -124,7 +124,7 @@ class Snapshot:
 
     def _visit(self, value: Any) -> Iterable[Any]:
         """Notes what is mutable in `value`, and gives what it leads to."""
-        if isinstance(value, Value | Choice | np.ndarray):
+        if isinstance(value, Traced | Choice | np.ndarray):
             self.has_run_time_values |= not isinstance(buffers.current(value), np.ndarray)
             return ()
         if isinstance(value, list | dict | set | collections.deque):

@@ -11,12 +11,12 @@ from typing import Any
 
 from fissile.ir.guards import ABSENT, Fetch, fetched
 from fissile.language.conversion import kinds
-from fissile.language.conversion.guard_recording import Place, Watch, is_of_trace, part_name
+from fissile.language.conversion.guard_recording import OuterValue, Watch, is_of_trace, part_name
 from fissile.language.conversion.sources import nested_codes
 from fissile.language.trace import scope
 
 #: The owner, how to fetch from it, the key, and the name.
-_Read = tuple[Place, Fetch, Any, str]
+_Read = tuple[OuterValue, Fetch, Any, str]
 
 #: These are converted when they are called, or have no bearing on a program.
 _NOT_OPERATORS = frozenset(
@@ -42,33 +42,33 @@ def _operators(cls: type) -> list[FunctionType]:
     ]
 
 
-def guard_operators(watch: Watch, place: Place) -> None:
+def guard_operators(watch: Watch, place: OuterValue) -> None:
     for function in _operators(type(place.value)):  # type: ignore[arg-type]
         guard_function(watch, function, place)
 
 
-def guard_function(watch: Watch, function: FunctionType, *given: Place) -> None:
+def guard_function(watch: Watch, function: FunctionType, *given: OuterValue) -> None:
     """`given` are its arguments from outside."""
     visit = id(function), *[id(place.value) for place in given]
     if visit in watch.searched or not _is_theirs(function):
         return
     watch.searched.add(visit)
-    codes, own = list(nested_codes(function.__code__)), Place(function, function.__name__)
+    codes, own = list(nested_codes(function.__code__)), OuterValue(function, function.__name__)
     steps = [step for code in codes for step in dis.get_instructions(code)]
     names = dict.fromkeys(
         step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")
     )
-    namespace = Place(function.__globals__, "")
+    namespace = OuterValue(function.__globals__, "")
     reads = [(namespace, Fetch.KEY, s.argval, s.argval) for s in steps if s.opname == "LOAD_GLOBAL"]
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    reads += [(Place(cell, ""), Fetch.CELL, None, name) for name, cell in cells]
+    reads += [(OuterValue(cell, ""), Fetch.CELL, None, name) for name, cell in cells]
     defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]
     reads += [(own, Fetch.ATTRIBUTE, name, f"{own.name}.{name}") for name in defaults]
     guard_reach(watch, list(names), given, reads)
 
 
 def guard_reach(
-    watch: Watch, names: list[str], given: Iterable[Place], first: Iterable[_Read] = ()
+    watch: Watch, names: list[str], given: Iterable[OuterValue], first: Iterable[_Read] = ()
 ) -> None:
     """Guards the reads `first`, and all that the attributes `names` reach from those or `given`."""
     pending, reads, seen = list(given), list(first), set()
@@ -82,13 +82,13 @@ def guard_reach(
             reads += _reach(watch, place, names)
 
 
-def _reach(watch: Watch, place: Place, names: list[str]) -> list[_Read]:
+def _reach(watch: Watch, place: OuterValue, names: list[str]) -> list[_Read]:
     """What code that uses the attributes `names` can read next from `place`."""
     value, found = place.value, []
     if isinstance(value, FunctionType):
         guard_function(watch, value)
     elif isinstance(value, MethodType):
-        guard_function(watch, value.__func__, Place(value.__self__, "self"))  # type: ignore[arg-type]
+        guard_function(watch, value.__func__, OuterValue(value.__self__, "self"))  # type: ignore[arg-type]
     elif isinstance(wrapped := getattr(value, "__dict__", {}).get("__wrapped__"), FunctionType):
         guard_function(watch, wrapped)
     if kinds.is_container(value) and place.is_constant:

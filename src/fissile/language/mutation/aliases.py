@@ -20,7 +20,7 @@ from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Site, Unsupported
 from fissile.language.mutation.storage import Cell, Journal, now
-from fissile.language.mutation.tiles import Tile
+from fissile.language.mutation.tiles import RegisterArray
 from fissile.language.mutation.views import unravel
 from fissile.language.trace import scope
 
@@ -46,10 +46,10 @@ def offset(strides: Nodes, indices: Nodes) -> Node:
     return total
 
 
-class Showing(NamedTuple):
+class StridedView(NamedTuple):
     """A view of `root`, through strides that only the running program knows."""
 
-    root: Cell | Tile
+    root: Cell | RegisterArray
     strides: Nodes
     #: The contents of `root` when the view was taken.
     then: Nodes
@@ -61,7 +61,7 @@ class Showing(NamedTuple):
 class _Family:
     """What cells that are linked, however distantly, have in common."""
 
-    def __init__(self, member: "Kin") -> None:
+    def __init__(self, member: "AliasSet") -> None:
         self.members = [member]
         self.written: dict[Cell, None] = {}
         self.tangles: list[tuple[Cell, Cell, Node, Site]] = []
@@ -77,7 +77,7 @@ class _Family:
                 member.family = self
 
 
-class Kin:
+class AliasSet:
     """The links of a cell to older ones. Each holds where its flag does."""
 
     def __init__(self, cell: Cell, group: object = None) -> None:
@@ -87,32 +87,32 @@ class Kin:
         self.sources: dict[Cell, Node] = {}
         self.twins: dict[Cell, Node] = {}
         #: Its own, and those of its sources.
-        self.views: dict[Showing, Node] = {}
+        self.views: dict[StridedView, Node] = {}
         #: Those with which it shares items in a way that cannot be followed.
         self.tangles: dict[Cell, Node] = {}
         self._same: dict[Cell, Node] = {}
         self._made: dict[tuple[object, ...], Node] = {}
         self._last: tuple[object, Node] = None, cell.stored
-        cell.kin = self
+        cell.alias_set = self
         if group is not None:
             scope.scopes()[-1].aliases.append(cell)
 
-    def _join(self, other: Cell) -> "Kin":
-        kin: Kin = other.kin or Kin(other)
-        self.family.absorb(kin.family)
-        return kin
+    def _join(self, other: Cell) -> "AliasSet":
+        alias_set: AliasSet = other.alias_set or AliasSet(other)
+        self.family.absorb(alias_set.family)
+        return alias_set
 
     def link(self, source: Cell, flag: Node) -> None:
-        kin = self._join(source)
-        if kin.group is self.group:
+        alias_set = self._join(source)
+        if alias_set.group is self.group:
             self.twins[source] = flag
             return
         self.sources[source] = flag
-        for view, where in kin.views.items():
+        for view, where in alias_set.views.items():
             self.views[view] = either(self.views.get(view, FALSE), both(flag, where))
 
-    def show(self, root: Cell | Tile, strides: Nodes, flag: Node) -> None:
-        view = Showing(root, strides, root.contents)
+    def show(self, root: Cell | RegisterArray, strides: Nodes, flag: Node) -> None:
+        view = StridedView(root, strides, root.contents)
         self.views[view] = either(self.views.get(view, FALSE), flag)
 
     def tangle(self, other: Cell, flag: Node) -> None:
@@ -147,7 +147,7 @@ class Kin:
                 value = self._chosen(flag, view.root.node, view, value)
         return value
 
-    def _chosen(self, flag: Node, new: Node, view: Showing | None, old: Node) -> Node:
+    def _chosen(self, flag: Node, new: Node, view: StridedView | None, old: Node) -> Node:
         def fitted(at: Node) -> Nodes:
             if view is not None:
                 read = lambda indices: [build.index(new, view.source(indices))]
@@ -163,7 +163,7 @@ class Kin:
         for first, second, flag, site in self.family.tangles:
             for mine, theirs in (first, second), (second, first):
                 if first.is_open and self.same(mine) is not FALSE:
-                    clash = both(flag, self.same(mine), written.kin.same(theirs))
+                    clash = both(flag, self.same(mine), written.alias_set.same(theirs))
                     scope.require(prim("invert", clash), site)
 
 
@@ -185,12 +185,14 @@ def same(first: Cell, second: Cell) -> Node:
         flag = flags[old, young]
         if old is young:
             found = either(found, flag)
-        elif not (old.kin and young.kin and old.kin.family is young.kin.family):
+        elif not (
+            old.alias_set and young.alias_set and old.alias_set.family is young.alias_set.family
+        ):
             continue
-        elif old.kin.group is young.kin.group:
-            found = either(found, both(flag, young.kin.twins.get(old, FALSE)))
+        elif old.alias_set.group is young.alias_set.group:
+            found = either(found, both(flag, young.alias_set.twins.get(old, FALSE)))
         else:
-            for source, where in young.kin.sources.items():
+            for source, where in young.alias_set.sources.items():
                 reach(old, source, both(flag, where))
     return found
 
@@ -203,8 +205,8 @@ def _outer_sources(aliases: Iterable[Cell]) -> Iterator[Cell]:
             seen.add(cell)
             if cell.owner is not home:
                 yield cell
-            elif cell.kin:
-                pending += [*cell.kin.sources, *cell.kin.tangles]
+            elif cell.alias_set:
+                pending += [*cell.alias_set.sources, *cell.alias_set.tangles]
 
 
 def write_back(journal: Journal, carried: Iterable[Cell] = ()) -> None:
@@ -215,5 +217,5 @@ def write_back(journal: Journal, carried: Iterable[Cell] = ()) -> None:
     kept = set(carried)
     dying = [cell for cell in scope.scopes()[-1].aliases if cell.is_written and cell not in kept]
     for cell in dict.fromkeys([*_outer_sources(dying), *journal.written]):
-        if cell.kin and (node := cell.node) is not cell.stored:
+        if cell.alias_set and (node := cell.node) is not cell.stored:
             cell.hold(node)

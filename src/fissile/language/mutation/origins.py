@@ -14,21 +14,21 @@ from fissile.ir.array import FALSE, TRUE, Var, build
 from fissile.ir.array.build import ONE, ZERO, prim, ravel
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL, I64
-from fissile.language.mutation.aliases import Kin, both, either, offset, same
+from fissile.language.mutation.aliases import AliasSet, both, either, offset, same
 from fissile.language.mutation.places import Place, locate, root_of
 from fissile.language.mutation.storage import Cell
-from fissile.language.mutation.tiles import Tile
+from fissile.language.mutation.tiles import RegisterArray
 from fissile.language.mutation.views import unravel
 from fissile.language.values import Acc
 
-Root: TypeAlias = Cell | Tile
+Root: TypeAlias = Cell | RegisterArray
 
 
 class Tie(enum.Enum):
     SAME = enum.auto()
     VIEW = enum.auto()
     #: They share items in a way that cannot be followed.
-    TANGLED = enum.auto()
+    MAY_ALIAS = enum.auto()
 
 
 class Origin(NamedTuple):
@@ -67,13 +67,15 @@ _Found: TypeAlias = dict[Origin, Nodes]
 
 def _parents(cell: Cell, tie: Tie, strides: Nodes, twins: bool) -> Iterator[tuple[Origin, Nodes]]:
     """The links of `cell`, for something that has `tie` to it."""
-    kin: Kin = cell.kin
-    for source, flag in (kin.sources | kin.twins if twins else kin.sources).items():
+    alias_set: AliasSet = cell.alias_set
+    for source, flag in (
+        alias_set.sources | alias_set.twins if twins else alias_set.sources
+    ).items():
         yield Origin(source, tie), (flag, *strides)
-    for other, flag in kin.tangles.items():
-        if twins or other.kin.group is not kin.group:
-            yield Origin(other, Tie.TANGLED), (flag,)
-    for view, flag in kin.views.items():
+    for other, flag in alias_set.tangles.items():
+        if twins or other.alias_set.group is not alias_set.group:
+            yield Origin(other, Tie.MAY_ALIAS), (flag,)
+    for view, flag in alias_set.views.items():
         if tie is Tie.SAME:
             yield Origin(view.root, Tie.VIEW), (flag, *view.strides)
         elif tie is Tie.VIEW:
@@ -90,7 +92,7 @@ def _climb(start: Reference, stops_at: Callable[[Root], bool], twins: bool = Fal
     youngest_first = [(0, 0, start.origin)]
     while youngest_first:
         root, tie = origin = heapq.heappop(youngest_first)[-1]
-        if stops_at(root) or not (isinstance(root, Cell) and root.kin):
+        if stops_at(root) or not (isinstance(root, Cell) and root.alias_set):
             continue
         flag, *strides = found[origin]
         for parent, (where, *new) in _parents(root, tie, tuple(strides), twins):
@@ -135,19 +137,21 @@ def link(handle: Acc, known: Iterable[Origin], results: Iterator[Node]) -> None:
         if flag is FALSE or not root.shape:
             continue
         if tie is Tie.VIEW and root.dtype == handle.dtype:
-            _kin(handle, results).show(root, strides, flag)
+            _alias_set(handle, results).show(root, strides, flag)
         elif isinstance(root, Cell):
             _tie(handle, root, tie, flag, results)
 
 
-def _kin(handle: Acc, group: object) -> Kin:
+def _alias_set(handle: Acc, group: object) -> AliasSet:
     assert isinstance(handle.place, Cell)
-    return handle.place.kin or Kin(handle.place, group)
+    return handle.place.alias_set or AliasSet(handle.place, group)
 
 
 def _tie(handle: Acc, other: Cell, tie: Tie, flag: Node, group: object) -> None:
-    kin = _kin(handle, group)
-    (kin.link if tie is Tie.SAME and other.dtype == handle.dtype else kin.tangle)(other, flag)
+    alias_set = _alias_set(handle, group)
+    (alias_set.link if tie is Tie.SAME and other.dtype == handle.dtype else alias_set.tangle)(
+        other, flag
+    )
 
 
 class Pair(NamedTuple):
@@ -167,14 +171,14 @@ def pairs(references: Sequence[Reference | None]) -> dict[Pair, Node]:
         is_same: Node = FALSE
         match one.origin, other.origin:
             case (Cell() as left, Tie.SAME), (Cell() as right, Tie.SAME) if left is right or (
-                left.kin and right.kin
+                left.alias_set and right.alias_set
             ):
                 is_same = found[Pair(first, second, Tie.SAME)] = same(left, right)
         tangled: Node = FALSE
         for mine, theirs in itertools.product(new[first], new[second]):
             if mine.root is theirs.root and {mine.tie, theirs.tie} != {Tie.SAME}:
                 tangled = either(tangled, both(new[first][mine], new[second][theirs]))
-        found[Pair(first, second, Tie.TANGLED)] = both(tangled, prim("invert", is_same))
+        found[Pair(first, second, Tie.MAY_ALIAS)] = both(tangled, prim("invert", is_same))
     return {pair: flag for pair, flag in found.items() if flag is not FALSE}
 
 
@@ -191,4 +195,4 @@ def _new_roots(reference: Reference) -> Mapping[Origin, Node]:
 def link_pairs(handles: Sequence[Acc], known: Iterable[Pair], results: Iterator[Node]) -> None:
     for first, second, tie in known:
         if (flag := next(results)) is not FALSE:
-            _tie(handles[second], _kin(handles[first], results).cell, tie, flag, results)
+            _tie(handles[second], _alias_set(handles[first], results).cell, tie, flag, results)

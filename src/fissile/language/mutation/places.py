@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 from fissile.ir.array import build
 from fissile.ir.array.node import Node, Nodes
 from fissile.language.mutation.storage import Cell
-from fissile.language.mutation.tiles import Tile
+from fissile.language.mutation.tiles import RegisterArray
 from fissile.language.trace import scope
 
 #: From the indices of a view to those of what it views, which must be in range.
@@ -43,14 +43,14 @@ class View:
 
     def __init__(self, parent: "Place", window: Window) -> None:
         self.parent, self.window = parent, window
-        self.root: Cell | Tile = root_of(parent)
+        self.root: Cell | RegisterArray = root_of(parent)
         self.writable: bool = window.writable and is_writable(parent)
         self.contiguous: bool = window.contiguous and is_contiguous(parent)
         self._refresh()
 
     def _refresh(self) -> None:
         window = self.window
-        if isinstance(self.root, Tile):
+        if isinstance(self.root, RegisterArray):
             node = self.root.assemble(window.shape, lambda at: locate(self, at))
         elif window.read:
             node = window.read(self.parent.node)
@@ -74,10 +74,10 @@ class View:
         return self._node
 
 
-Place: TypeAlias = Cell | Tile | View
+Place: TypeAlias = Cell | RegisterArray | View
 
 
-def root_of(place: Place) -> Cell | Tile:
+def root_of(place: Place) -> Cell | RegisterArray:
     return place.root if isinstance(place, View) else place
 
 
@@ -98,6 +98,6 @@ def locate(place: Place, indices: Sequence[Node]) -> Nodes:
 
 def item_at(place: Place, indices: Sequence[Node]) -> Node:
     root = root_of(place)
-    if isinstance(root, Tile):
+    if isinstance(root, RegisterArray):
         return root.item(locate(place, indices))
     return build.index(place.node, indices)

@@ -61,7 +61,7 @@ def require_open(home: Scope | None) -> None:
 class Cell:
     """The present value of a mutable array, or of one item of an `fs.local`."""
 
-    __slots__ = ("_home", "_node", "birth", "is_written", "kin", "owner", "time")
+    __slots__ = ("_home", "_node", "alias_set", "birth", "is_written", "owner", "time")
 
     def __init__(self, node: Node) -> None:
         self._node = node
@@ -69,7 +69,7 @@ class Cell:
         self._home = self.owner = scope.innermost()
         self.birth = _tick() if _thread.past is None else _thread.past
         #: Its ties to the cells that share its items on some paths: see `aliases`.
-        self.kin: Any = None
+        self.alias_set: Any = None
         #: The last write, to any cell, that the node is known to reflect.
         self.time = _thread.now
         self.is_written = False
@@ -77,11 +77,11 @@ class Cell:
     @property
     def node(self) -> Node:
         require_open(self._home)
-        return self.kin.present(self._node) if self.kin else self._node
+        return self.alias_set.present(self._node) if self.alias_set else self._node
 
     @property
     def stored(self) -> Node:
-        """The value without the later writes to its kin."""
+        """The value without the later writes to its aliases."""
         return self._node
 
     @property
@@ -128,14 +128,14 @@ class Cell:
         """Like `set`, for a `node` that reflects every write so far and so is no new one."""
         assert (node.dtype, node.rank) == (self._node.dtype, self._node.rank)
         self.require_writable()
-        if node is self._node and not self.kin:
+        if node is self._node and not self.alias_set:
             return
         for journal in _thread.journals:
             if self.birth < journal._start:
                 journal._before.setdefault(self, self._state)
         self._state = node, scope.innermost(), _thread.now, True
-        if self.kin:
-            self.kin.note_write()
+        if self.alias_set:
+            self.alias_set.note_write()
 
     @property
     def _state(self) -> _State:
@@ -183,7 +183,7 @@ class Journal:
         return [
             cell
             for cell, (node, _, time, _) in self._before.items()
-            if cell._node is not node or (cell.kin and cell.time != time)
+            if cell._node is not node or (cell.alias_set and cell.time != time)
         ]
 
     def snapshot(self) -> dict[Cell, Node]:

@@ -43,7 +43,7 @@ def positions(shape: Sequence[int]) -> Iterator[Nodes]:
     return itertools.product(*[[build.const(k) for k in range(extent)] for extent in shape])
 
 
-class Tile:
+class RegisterArray:
     """A mutable array with a cell for each item. Indices into it must be in range."""
 
     __slots__ = ("_assembled", "_cells", "_zero", "birth", "dtype", "owner", "shape")

@@ -15,7 +15,7 @@ from fissile.ir.array import Reshape
 from fissile.ir.array.build import ONE, ZERO, prim, ravel
 from fissile.ir.array.node import Node, Nodes
 from fissile.language.mutation.places import IndexMap, View, Window, is_contiguous, remap, root_of
-from fissile.language.mutation.tiles import Tile
+from fissile.language.mutation.tiles import RegisterArray
 from fissile.language.operands import node_of
 from fissile.language.trace import scope
 from fissile.language.values import Acc, wrap
@@ -44,7 +44,7 @@ def view_of(x: Any, shape: Nodes, source: IndexMap, writable: bool = True) -> An
 def converted_view(x: Acc, convert: Callable[[Node], Node]) -> Any:
     """The read-only view that shows the elementwise `convert` of `x`."""
     # The items of an `fs.local` are read straight from their cells, which keep their type.
-    source = Acc(x.node) if isinstance(root_of(x.place), Tile) else x
+    source = Acc(x.node) if isinstance(root_of(x.place), RegisterArray) else x
     return through(source, Window(x.extents, lambda at: at, writable=False, read=convert))
 
 

@@ -10,7 +10,7 @@ from fissile.ir.array import Const, build
 from fissile.ir.errors import Unsupported
 from fissile.language.indices import checked_shape
 from fissile.language.interop.data import element_type
-from fissile.language.mutation.tiles import MOST_ITEMS, Tile, small_shape
+from fissile.language.mutation.tiles import MOST_ITEMS, RegisterArray, small_shape
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc
@@ -34,4 +34,4 @@ def local(shape: Any, dtype: DTypeLike = np.float64) -> Acc:
         message = f"an fs.local holds at most {MOST_ITEMS} items: write fs.zeros for a larger array"
         raise mistake(Unsupported, message)
     zero = build.const(0, element_type(dtype))
-    return Acc.of(Tile(known, zero.dtype, [zero] * math.prod(known)))
+    return Acc.of(RegisterArray(known, zero.dtype, [zero] * math.prod(known)))

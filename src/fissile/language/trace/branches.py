@@ -13,7 +13,15 @@ from fissile.language.operands import convert, operand, rank_of
 from fissile.language.optional import as_condition, assume
 from fissile.language.trace import raises, scope
 from fissile.language.trace.scope import Scope, mistake
-from fissile.language.trace.type_join import Capture, Key, Layout, Refusal, nests, refuse, shared
+from fissile.language.trace.type_join import (
+    Capture,
+    JoinedType,
+    Key,
+    Refusal,
+    nests,
+    refuse,
+    shared,
+)
 
 _T = TypeVar("_T")
 
@@ -81,11 +89,11 @@ def join(
     A side leaves out the values that nothing will read. Unless `varying`, a number or a handle
     that is the same wherever it is given stays as it is.
     """
-    layouts: dict[Key, Layout] = {}
+    layouts: dict[Key, JoinedType] = {}
     for key in {**values[0], **values[1]}:
         first, *others = [each[key] for each in values if key in each]
         try:
-            layout = Layout.of(first, varying)
+            layout = JoinedType.of(first, varying)
             layouts[key] = layout.widened(others[0], key) if others else layout
         except TypeError as error:
             on_mismatch(key, error)

@@ -16,7 +16,15 @@ from fissile.language.mutation.storage import Cell, Journal, set_together
 from fissile.language.trace import raises
 from fissile.language.trace.branches import finish, truth
 from fissile.language.trace.scope import Scope, mistake
-from fissile.language.trace.type_join import Capture, Key, Layout, Refusal, nests, refuse, shared
+from fissile.language.trace.type_join import (
+    Capture,
+    JoinedType,
+    Key,
+    Refusal,
+    nests,
+    refuse,
+    shared,
+)
 
 #: From the loop's indices and its state to the next state, less what nothing will read.
 Step: TypeAlias = Callable[[Nodes, dict[Key, Any]], Mapping[Key, Capture]]
@@ -40,7 +48,7 @@ class Loop:
         self, first: Callable[[Key], Capture | None], on_mismatch: Refusal = refuse
     ) -> None:
         self._first, self._on_mismatch = first, on_mismatch
-        self._layouts: dict[Key, Layout] = {}
+        self._layouts: dict[Key, JoinedType] = {}
         self._refused: set[Key] = set()
         self._cells: list[Cell] = []
         self._pairs: list[Pair] = []
@@ -48,12 +56,12 @@ class Loop:
     def vary(self, key: Key) -> None:
         """Makes the value `key` a run-time one from the start, whatever the body does with it."""
         if (first := self._first(key)) is not None:
-            self._layouts[key] = Layout.of(first, varying=True)
+            self._layouts[key] = JoinedType.of(first, varying=True)
 
     def keep(self, key: Key) -> None:
         """Gives the body the value `key` from the start."""
         if (first := self._first(key)) is not None:
-            self._layouts[key] = Layout.of(first)
+            self._layouts[key] = JoinedType.of(first)
 
     def _variables(self) -> tuple[Var, ...]:
         named = [var for layout in self._layouts.values() for var in layout.variables()]
@@ -100,7 +108,7 @@ class Loop:
     def _widen(self, key: Key, value: Capture) -> bool:
         known = self._layouts.get(key)
         try:
-            layout = known or Layout.of(self._first(key) or value)
+            layout = known or JoinedType.of(self._first(key) or value)
             self._layouts[key] = layout.widened(value, key)
         except TypeError as error:
             self._on_mismatch(key, error)
@@ -116,7 +124,7 @@ class Loop:
 
     @property
     def is_tangled(self) -> bool:
-        return any(pair.tie is Tie.TANGLED for pair in self._pairs)
+        return any(pair.tie is Tie.MAY_ALIAS for pair in self._pairs)
 
     def settle(self, extents: Nodes, step: Step) -> Lambda:
         while (body := self.attempt(extents, step)) is None:

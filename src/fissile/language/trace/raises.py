@@ -11,7 +11,7 @@ from fissile.ir.array.node import Node
 from fissile.ir.errors import Line, Site, Unsupported, at_line
 from fissile.language.operands import PYTHON_TYPES
 from fissile.language.trace import scope
-from fissile.language.values import Value
+from fissile.language.values import Traced
 
 #: The free variable through which converted code reaches its operators.
 OPERATORS = "_fs_"
@@ -48,7 +48,7 @@ def is_reportable(value: Any) -> bool:
     """Whether a failed check can record `value`, or some of its items."""
     if type(value) is tuple:
         return any(map(is_reportable, value))
-    return isinstance(value, Value) and not value.ndim and value.dtype.kind != "c"
+    return isinstance(value, Traced) and not value.ndim and value.dtype.kind != "c"
 
 
 _Builder: TypeAlias = Callable[[Sequence[Any]], Any]

@@ -17,7 +17,7 @@ from fissile.language.operands import Deferred, Type, convert, operand, promote,
 from fissile.language.pytrees import Structure, flatten
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, Value, wrap
+from fissile.language.values import Acc, Traced, wrap
 
 #: Names one of the values. Its `str` is the subject of the error, where they cannot agree.
 Key: TypeAlias = Hashable
@@ -31,7 +31,7 @@ def refuse(key: Key, error: Exception) -> None:
 
 def is_static(leaf: Any) -> bool:
     """Whether `leaf` is neither a number nor an array, and so can never be a run-time value."""
-    return not (isinstance(leaf, Value | Deferred | int | float | complex) or is_data(leaf))
+    return not (isinstance(leaf, Traced | Deferred | int | float | complex) or is_data(leaf))
 
 
 class _Fixed(NamedTuple):
@@ -89,7 +89,7 @@ def _varying(leaf: _Fixed | _Varying) -> _Varying:
     if isinstance(leaf, _Varying):
         return leaf
     found = operand(leaf.held)
-    shape = found._node.shape if isinstance(found, Value) else ()
+    shape = found._node.shape if isinstance(found, Traced) else ()
     extents = tuple([extent if isinstance(extent, Const) else UNKNOWN for extent in shape])
     if leaf.reference is None or not scope.scopes():
         return _Varying(type_of(found), extents)
@@ -102,7 +102,7 @@ def _varying(leaf: _Fixed | _Varying) -> _Varying:
 
 def _outlives(leaf: _Fixed) -> bool:
     """Whether `leaf` means something here, outside the scope in which it was captured."""
-    home = leaf.given._home if isinstance(leaf.given, Value) else None
+    home = leaf.given._home if isinstance(leaf.given, Traced) else None
     return home is None or home in scope.scopes()
 
 
@@ -129,18 +129,18 @@ def _joined(known: _Leaf, new: _Leaf, key: Key) -> _Leaf:
     )
 
 
-class Layout(NamedTuple):
+class JoinedType(NamedTuple):
     """A structure, and what is known of each leaf. Only those that vary become nodes."""
 
     structure: Structure
     leaves: tuple[_Leaf, ...]
 
     @staticmethod
-    def of(value: Capture, varying: bool = False) -> "Layout":
+    def of(value: Capture, varying: bool = False) -> "JoinedType":
         leaves = [x if _outlives(x) and not varying else _varying(x) for x in value.leaves]
-        return Layout(value.structure, tuple(leaves))
+        return JoinedType(value.structure, tuple(leaves))
 
-    def widened(self, value: Capture, key: Key) -> "Layout":
+    def widened(self, value: Capture, key: Key) -> "JoinedType":
         """The layout that holds `value` too: this very one, if it does."""
         structure = self.structure.either(value.structure)
         known = structure.arrange(self.structure, self.leaves, _PRESENT, None)
@@ -151,7 +151,7 @@ class Layout(NamedTuple):
         leaves = tuple([_joined(a, b, key) for a, b in zip(known, new, strict=True)])
         pairs = zip(leaves, known, strict=True)
         same = all(a is b or (isinstance(b, _Varying) and a == b) for a, b in pairs)
-        return self if same and structure == self.structure else Layout(structure, leaves)
+        return self if same and structure == self.structure else JoinedType(structure, leaves)
 
     @property
     def varying(self) -> list[_Varying]:
@@ -161,7 +161,7 @@ class Layout(NamedTuple):
         """Whether nothing that is known of `value` while tracing is lost in this layout."""
         return self.structure == value.structure and all(
             not isinstance(leaf, _Varying)
-            or (isinstance(field.given, Value) and leaf[:2] == _varying(field)[:2])
+            or (isinstance(field.given, Traced) and leaf[:2] == _varying(field)[:2])
             for leaf, field in zip(self.leaves, value.leaves, strict=True)
         )
 
@@ -196,7 +196,7 @@ class Layout(NamedTuple):
 
 
 def shared(
-    layouts: Mapping[Key, Layout], values: Callable[[Key], Capture | None]
+    layouts: Mapping[Key, JoinedType], values: Callable[[Key], Capture | None]
 ) -> dict[Pair, Node]:
     """Where the arrays that vary among `values` share items with each other."""
     fields = [field for key, layout in layouts.items() for field in layout.fields(values(key))]
@@ -204,7 +204,7 @@ def shared(
 
 
 def nests(
-    layouts: Mapping[Key, Layout], pairs: Iterable[Pair], results: Iterator[Node]
+    layouts: Mapping[Key, JoinedType], pairs: Iterable[Pair], results: Iterator[Node]
 ) -> dict[Key, Any]:
     """The values that take what varies from `results`, and then a flag for each of `pairs`."""
     handles = []

@@ -15,12 +15,12 @@ from fissile.language.broadcasting import expand, require_stretchable
 from fissile.language.indices import checked_extent, checked_shape, integer
 from fissile.language.interop.data import as_numpy, copy_of, element_type, elsewhere
 from fissile.language.mutation.places import remap
-from fissile.language.mutation.tiles import Tile, small_shape
+from fissile.language.mutation.tiles import RegisterArray, small_shape
 from fissile.language.operands import convert, holds_values, node_of, operand, type_of
 from fissile.language.ops.elementwise import apply
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, Value, wrap
+from fissile.language.values import Acc, Traced, wrap
 from fissile.library.arrays import as_node, require_no_device, require_rank
 from fissile.library.indexing.assignment import stored_as
 from fissile.library.shape.joining import stack
@@ -70,7 +70,7 @@ def asarray(
         raise mistake(ValueError, f"{own} cannot become {wanted} without a copy")
     if not isinstance(given, Acc) or converts:
         return wrap(stored_as(given, wanted or own))
-    if copy and not isinstance(obj, Value) and not scope.scopes():
+    if copy and not isinstance(obj, Traced) and not scope.scopes():
         return Acc(node_of(copy_of(obj)))  # what is borrowed would be read later
     return copying.copy(given) if copy else given
 
@@ -96,7 +96,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     """The array that `x` offers through DLPack, borrowed unless `copy`."""
     if not hasattr(x, "__dlpack__"):
         raise mistake(AttributeError, f"{type(x).__name__} has no __dlpack__: use fs.asarray")
-    as_it_is = isinstance(x, Value) or elsewhere(x) is not None
+    as_it_is = isinstance(x, Traced) or elsewhere(x) is not None
     return asarray(x if as_it_is else as_numpy(x), device=device, copy=copy)
 
 
@@ -107,7 +107,7 @@ def _filled(shape: Nodes, value: Node) -> Any:
     few = small_shape(shape)
     is_local = scope.in_scalar_function()
     if is_local and few and 0 < math.prod(few) <= _MOST_IN_REGISTERS and not value.rank:
-        return Acc.of(Tile(few, value.dtype, [value] * math.prod(few)))
+        return Acc.of(RegisterArray(few, value.dtype, [value] * math.prod(few)))
     return Acc(expand(value, shape, scope.anchor()))
 
 

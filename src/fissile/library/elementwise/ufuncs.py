@@ -22,7 +22,7 @@ from fissile.language.operands import (
     type_of,
 )
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, Exp, Value, wrap
+from fissile.language.values import Acc, Exp, Traced, wrap
 from fissile.library.elementwise import formulas
 from fissile.library.elementwise.formulas import Formula, comparison, identity, primitive
 from fissile.library.indexing import assignment
@@ -80,9 +80,9 @@ class Ufunc:
         operands: list[Operand] = []
         key: tuple[Any, ...] = ()
         for arg in args:
-            x = arg if isinstance(arg, Value) else operand(arg)
+            x = arg if isinstance(arg, Traced) else operand(arg)
             operands.append(x)
-            key += (x.dtype, x.weak) if isinstance(x, Value) else (WEAK_TYPES[type(x)], True)
+            key += (x.dtype, x.weak) if isinstance(x, Traced) else (WEAK_TYPES[type(x)], True)
         dtypes, formula, weak = self._loops.get(key) or self._resolve(key)
         if self._style == "comparison" and True in key[1::2]:
             node = self._compare(operands, dtypes)
@@ -164,7 +164,7 @@ class Ufunc:
                 if isinstance(known, int) and not limits.min <= known <= limits.max:
                     pair = [known, _known(other) or 0][:: -1 if side else 1]
                     result = build.const(self._numpy(*np.array(pair, object)), BOOL)
-                    is_traced = isinstance(other, Value)
+                    is_traced = isinstance(other, Traced)
                     return formulas.full_like(node_of(other), result) if is_traced else result
                 if known is None and isinstance(x, Exp) and x.weak and x.dtype == I64:
                     wide = dtypes[0] if dtypes[0] == U64 else I64
@@ -174,7 +174,7 @@ class Ufunc:
 
 def _known(x: Operand) -> Any:
     """The Python number that a weak operand holds, or None."""
-    if not isinstance(x, Value):
+    if not isinstance(x, Traced):
         return x
     return x.node.value if x.weak and isinstance(x.node, Const) else None
 

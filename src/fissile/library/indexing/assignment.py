@@ -20,7 +20,7 @@ from fissile.language.broadcasting import expand, read, require_stretchable, sha
 from fissile.language.interop.data import Array
 from fissile.language.mutation.places import Place, View, is_writable, locate, remap, root_of
 from fissile.language.mutation.storage import Cell
-from fissile.language.mutation.tiles import Tile, items_of, positions, small_shape
+from fissile.language.mutation.tiles import RegisterArray, items_of, positions, small_shape
 from fissile.language.mutation.views import reshape_node
 from fissile.language.notation import METHODS
 from fissile.language.operands import Operand, convert, node_of, operand, rank_of, type_of
@@ -28,7 +28,7 @@ from fissile.language.ops import permutes
 from fissile.language.ops.elementwise import apply, cast
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, Value
+from fissile.language.values import Acc, Traced
 from fissile.library.indexing import parsing
 from fissile.library.indexing.parsing import Selection
 
@@ -115,7 +115,11 @@ def write(place: Place, picked: Selection, value: Node, combine: Lambda | None =
     `value` has the type of `place`, and has been checked to broadcast to the selection's shape.
     """
     root, shape = root_of(place), picked.shape
-    if isinstance(root, Tile) and picked.basic and (known := small_shape(shape)) is not None:
+    if (
+        isinstance(root, RegisterArray)
+        and picked.basic
+        and (known := small_shape(shape)) is not None
+    ):
         items = items_of(expand(value, shape, scope.anchor()) if value.rank else value, known)
         for at, item in zip(positions(known), items, strict=True):
             root.update(locate(place, picked.source(at)), _storing(item, combine))
@@ -129,12 +133,12 @@ def write(place: Place, picked: Selection, value: Node, combine: Lambda | None =
     _write_through(root)
 
 
-def _write_through(cell: Cell | Tile) -> None:
+def _write_through(cell: Cell | RegisterArray) -> None:
     """Passes on a write to what a run-time branch or loop may have made `cell` a view of."""
-    if not (isinstance(cell, Cell) and cell.kin):
+    if not (isinstance(cell, Cell) and cell.alias_set):
         return
     new = cell.stored
-    for view, flag in cell.kin.views.items():
+    for view, flag in cell.alias_set.views.items():
         if (obstacle := view.root.obstacle) is not None:
             scope.require(prim("invert", flag), scope.site(TypeError, obstacle))
             continue
@@ -159,7 +163,7 @@ def _inverses(place: Place) -> list[Callable[[Node], Node]] | None:
 
 
 def _permuted(
-    root: Cell | Tile, place: Place, picked: Selection, value: Node, combine: Lambda | None
+    root: Cell | RegisterArray, place: Place, picked: Selection, value: Node, combine: Lambda | None
 ) -> Node:
     def element(at: Nodes) -> permutes.Write:
         target = locate(place, picked.source(at)) or (ZERO,)
@@ -191,7 +195,7 @@ def into(
     def stretched(value: Any) -> Any:
         # Operands take the very extents of `out`, so that the result needs no check of its own.
         found = operand(value)
-        if not (isinstance(found, Value) and found.ndim):
+        if not (isinstance(found, Traced) and found.ndim):
             return found
         require_stretchable(found.node.shape, shape)
         return Acc(expand(found.node, shape, scope.anchor()))

@@ -13,7 +13,7 @@ from fissile.language.operands import constant, operand, type_of
 from fissile.language.ops import producers
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Exp, Value
+from fissile.language.values import Exp, Traced
 from fissile.library.argument_checks import demand, with_kind
 from fissile.library.elementwise.elements import astype, where
 from fissile.library.random.gaussian import gaussian
@@ -83,7 +83,7 @@ def integers(key: Any, low: Any, high: Any = None, shape: Any = (), dtype: DType
     bits = _draw(key, shape, lambda *halves: halves)
     first, last = [
         broadcast_to(
-            astype(end, U64) if isinstance(end, Value) else np.uint64(end % 2**64), bits[0].shape
+            astype(end, U64) if isinstance(end, Traced) else np.uint64(end % 2**64), bits[0].shape
         )
         for end in (low, high - 1)
     ]

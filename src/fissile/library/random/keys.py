@@ -10,7 +10,7 @@ from fissile.language.operands import constant, operand, type_of
 from fissile.language.ops import producers
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Value
+from fissile.language.values import Traced
 from fissile.library.argument_checks import with_kind
 from fissile.library.elementwise.elements import astype
 from fissile.library.random.philox import philox
@@ -44,7 +44,7 @@ def _bits(value: Any, what: str) -> Any:
             raise mistake(OverflowError, f"{what} must fit in 64 bits, and {value} does not")
         return np.uint64(int(value) % 2**64)
     array = with_kind(value, "biu", what)
-    return astype(value if isinstance(value, Value) else array, U64)
+    return astype(value if isinstance(value, Traced) else array, U64)
 
 
 def key(seed: Any) -> Any:

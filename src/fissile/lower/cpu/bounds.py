@@ -7,12 +7,12 @@ from fissile.ir.array.build import unpinned
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I32, U64
 from fissile.lower.scalars import SCALARS
-from fissile.lower.state import Lowering, Place
+from fissile.lower.state import Level, Lowering
 
 
 def lower_bounded(lw: Lowering, node: ir.Bounded) -> Value:
     k, (index, extent) = lw.k, lw.values((node.index, node.extent))
-    if (lw.place is Place.HOST and not node.free) or index.constant is not None:
+    if (lw.level is Level.HOST and not node.free) or index.constant is not None:
         position: Value = SCALARS[ir.Bounded](lw, node)
         return position
     cell = k.cell(index)
@@ -23,7 +23,7 @@ def lower_bounded(lw: Lowering, node: ir.Bounded) -> Value:
 
 def _is_unusual(lw: Lowering, node: ir.Bounded, index: Value, extent: Value) -> Value:
     """Whether `index` is negative or too large. Vectors compare signs, in a narrow type."""
-    if lw.place is not Place.LANES:
+    if lw.level is not Level.LANES:
         return index.to(U64) >= extent.to(U64)
     last = extent - 1
     match unpinned(node.index):

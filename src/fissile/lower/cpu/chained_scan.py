@@ -12,8 +12,8 @@ from fissile.ir.array.node import Node
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL, I64, POINTER
 from fissile.lower import buffers
-from fissile.lower.cpu.grain_size import Share, cut, estimate, everything, task_count, threads
-from fissile.lower.cpu.state import Buffer, Lowering, Place
+from fissile.lower.cpu.grain_size import TaskRange, cut, estimate, everything, task_count, threads
+from fissile.lower.cpu.state import Buffer, Level, Lowering
 from fissile.lower.cpu.traversal import Traversal
 
 #: A block stays in the first-level cache or near it, and takes far longer than passing a turn.
@@ -46,13 +46,13 @@ class Relay:
         return [buffers.dense(dtype, data, null, shape) for dtype, data in zip(self.dtypes, memory)]
 
     @contextmanager
-    def tasks(self, root: Op, op: Op, method: str, carried: int) -> Iterator[Share]:
+    def tasks(self, root: Op, op: Op, method: str, carried: int) -> Iterator[TaskRange]:
         """Either a task has whole rows, or it has one block, and relays `carried` values.
 
         `root` is `op`, or the chain that it starts."""
         lw, k, traversal = self.lw, self.lw.k, self.traversal
         extents = traversal.extents[: traversal.split]
-        if lw.place is not Place.HOST:
+        if lw.level is not Level.HOST:
             yield everything(extents)
             return
         time = estimate(lw, op)

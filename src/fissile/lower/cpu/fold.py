@@ -11,7 +11,7 @@ from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Value
 from fissile.lower.accumulator import ROUNDED_BLOCK, Accumulator, get, put
 from fissile.lower.cpu.grain_size import SHORTEST_TASK, ceiling, estimate, pairs
-from fissile.lower.cpu.state import Lowering, Place
+from fissile.lower.cpu.state import Level, Lowering
 from fissile.lower.cpu.vector_loop import Sweep
 from fissile.lower.cpu.vectors import fits_lanes, interleaved, item_work, native_lanes, wants_lanes
 
@@ -41,7 +41,7 @@ def _width(lw: Lowering, op: Fold) -> int:
     if not (wants_lanes(lw, op.element) and fits_lanes(body_of(op.combine))):
         return 0
     if not op.commutative or (
-        lw.place is Place.TASK and last_index(op.element).extent.free - lw.host_ids
+        lw.level is Level.TASK and last_index(op.element).extent.free - lw.host_ids
     ):
         return native_lanes(lw, op.element)  # gathered, or likely to be short
     return interleaved(lw, op.element, op.neutral)
@@ -76,11 +76,11 @@ def _in_task(lw: Lowering, op: Fold, start: Value, stop: Value, width: int) -> l
 def lower_fold(lw: Lowering, op: Fold) -> list[Value]:
     k, length = lw.k, lw.value(last_index(op.element).extent)
     start, stop, short = lw.spans.get(op.element.ids[-1], (k.const(0), length, False))
-    if lw.place is Place.LANES:
+    if lw.level is Level.LANES:
         total = Accumulator(lw, op, in_order=True)
         return total.stepwise(start, stop, None if short else ROUNDED_BLOCK)
     width = _width(lw, op)
-    if lw.place is Place.TASK:
+    if lw.level is Level.TASK:
         if short and gathers(lw, op):  # a few gathers take longer than as many loads
             lw.evaluate(op.operands)
             return Accumulator(lw, op, in_order=True).stepwise(start, stop, None)

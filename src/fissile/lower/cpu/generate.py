@@ -9,7 +9,7 @@ from fissile.lower import buffers
 from fissile.lower.cpu.planes import across_planes, lower_planes
 from fissile.lower.cpu.records import across_records
 from fissile.lower.cpu.segments import is_uneven, lower_uneven
-from fissile.lower.cpu.state import Buffer, Lowering, Place
+from fissile.lower.cpu.state import Buffer, Level, Lowering
 from fissile.lower.cpu.tiles.contraction import Contraction
 from fissile.lower.cpu.tiles.folds import Direct, lower_tiled_fold
 from fissile.lower.cpu.tiles.packing import strips_for
@@ -25,7 +25,7 @@ _SMALL = 1 << 15
 
 
 def _allocate(lw: Lowering, dtype: DType, shape: Sequence[Value]) -> Buffer:
-    if lw.place is not Place.TASK or not lw.stack_places:
+    if lw.level is not Level.TASK or not lw.stack_places:
         return buffers.allocate(lw, dtype, shape)
     k, size = lw.k, buffers.size_of(lw.k, dtype, shape)
     lw.stack_places -= 1
@@ -46,11 +46,11 @@ def fill(lw: Lowering, op: Generate, outputs: list[Buffer], fresh: Value) -> Non
     if (planar := across_planes(lw, op.element)) is not None:
         lower_planes(lw, op, planar, outputs, fresh)
         return
-    tiled = tiled_fold(op.element, lw.layouts) if lw.place is Place.HOST else None
+    tiled = tiled_fold(op.element, lw.layouts) if lw.level is Level.HOST else None
     element = op.element if tiled and tiled.row else across_records(lw, op.element)
     large = streams(lw, outputs)
     writer = Writer(lw, outputs, None if large is None else large & fresh, fresh=fresh)
-    if lw.place is Place.HOST and (strips := strips_for(lw, element)):
+    if lw.level is Level.HOST and (strips := strips_for(lw, element)):
         with lw.k.when(strips.pay()), lw.scope():
             strips.lower(op, outputs)
         with lw.k.otherwise(), lw.scope():
@@ -60,7 +60,7 @@ def fill(lw: Lowering, op: Generate, outputs: list[Buffer], fresh: Value) -> Non
 
 
 def _traverse(lw: Lowering, op: Generate, element: Lambda, writer: Writer) -> None:
-    if lw.place is not Place.HOST or not _in_blocks(lw, op, element, writer):
+    if lw.level is not Level.HOST or not _in_blocks(lw, op, element, writer):
         traversal = Traversal(lw, element, in_order=False)
         with traversal.tasks(op, "" if element is op.element else ", across short rows") as share:
             traversal.run(share, writer.write, writer.align)

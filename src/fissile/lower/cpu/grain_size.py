@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from fissile.analysis.cost import READ, work
-from fissile.analysis.loop_nests import Level, Nest, Nests
+from fissile.analysis.loop_nests import Loop, Nest, Nests
 from fissile.ir.array import For, Op, Sort, While
 from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Builder, Operand, Value
 from fissile.ir.types import F64, I64
 from fissile.lower.buffers import product
 from fissile.lower.cpu.state import UNBOUNDED as UNBOUNDED
-from fissile.lower.cpu.state import Lowering, Place
+from fissile.lower.cpu.state import Level, Lowering
 from fissile.lower.extents import ceiling as ceiling
 from fissile.lower.extents import unravel as unravel
 
@@ -54,7 +54,7 @@ def estimate(lw: Lowering, op: Op, slowdown: float = 1) -> Value:
     for node in body:
         costs[nests.of(node)] += work(node)
         if isinstance(node, Sort):
-            keys = [Level(-1, extent, False) for extent in node.keys.shape]
+            keys = [Loop(-1, extent, False) for extent in node.keys.shape]
             costs[(*nests.of(node), *keys)] += round(SORTED_KEY / _UNIT)
     total = k.const(0, F64)
     for nest, cost in costs.items():
@@ -65,7 +65,7 @@ def estimate(lw: Lowering, op: Op, slowdown: float = 1) -> Value:
             else:
                 time = time * (_STEPS_OF_FOLD if level.parallel else _STEPS_OF_LOOP)
         total = total + time
-    if lw.place is Place.HOST and any(isinstance(node, While | For | Sort) for node in body):
+    if lw.level is Level.HOST and any(isinstance(node, While | For | Sort) for node in body):
         k.do("fs_work", lw.call, UNBOUNDED)
     return k.op("convert", total.min(2.0**60), dtype=I64)
 
@@ -80,7 +80,7 @@ def task_count(lw: Lowering, time: Value) -> Value:
     return (time // SHORTEST_TASK).min(most.max(time // _LONGEST_TASK)).max(1)
 
 
-class Share(NamedTuple):
+class TaskRange(NamedTuple):
     """Rows `first` to `last` of the leading axes taken as one, and a range of the next axis."""
 
     first: Value
@@ -105,11 +105,11 @@ class Cut(NamedTuple):
     def count(self) -> Value:  # type: ignore[override]
         return ceiling(self.rows, self.height) * self.pieces
 
-    def share(self, task: Value) -> Share:
+    def share(self, task: Value) -> TaskRange:
         band = task.builder.const(0) if self.rows.constant == 1 else task // self.pieces
         first, start = band * self.height, (task - band * self.pieces) * self.piece
         last, stop = (first + self.height).min(self.rows), (start + self.piece).min(self.length)
-        return Share(first, last, start, stop)
+        return TaskRange(first, last, start, stop)
 
 
 def cut(extents: Sequence[Value], wanted: Value, multiple: int) -> Cut:
@@ -120,17 +120,17 @@ def cut(extents: Sequence[Value], wanted: Value, multiple: int) -> Cut:
     return Cut(rows, length, height, (ceiling(length, pieces) + (multiple - 1)) & -multiple)
 
 
-def everything(extents: Sequence[Value]) -> Share:
+def everything(extents: Sequence[Value]) -> TaskRange:
     k = extents[0].builder
-    return Share(k.const(0), product(k, extents[:-1]), k.const(0), extents[-1])
+    return TaskRange(k.const(0), product(k, extents[:-1]), k.const(0), extents[-1])
 
 
 @contextmanager
 def shares(
     lw: Lowering, op: Op, method: str, extents: Sequence[Value], multiple: int
-) -> Iterator[Share]:
+) -> Iterator[TaskRange]:
     """A kernel over the space `extents`. Inside a kernel, there is one share of everything."""
-    if lw.place is not Place.HOST:
+    if lw.level is not Level.HOST:
         yield everything(extents)
         return
     time = estimate(lw, op)
@@ -152,7 +152,7 @@ def units(
 
 
 @contextmanager
-def each_row(lw: Lowering, share: Share, extents: Sequence[Value]) -> Iterator[list[Value]]:
+def each_row(lw: Lowering, share: TaskRange, extents: Sequence[Value]) -> Iterator[list[Value]]:
     """Loops over the rows of `share`, and gives their indices on the axes `extents`."""
     if not extents:
         yield []

@@ -16,7 +16,7 @@ from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL, I64, U64
 from fissile.lower import buffers
 from fissile.lower.cpu.grain_size import (
-    Share,
+    TaskRange,
     ceiling,
     cut,
     estimate,
@@ -24,7 +24,7 @@ from fissile.lower.cpu.grain_size import (
     task_count,
     threads,
 )
-from fissile.lower.cpu.state import Buffer, Lowering, Place
+from fissile.lower.cpu.state import Buffer, Level, Lowering
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.vectors import fits_lanes
@@ -45,14 +45,14 @@ _QUEUED, _UNROLLED = 256, 4
 
 def lower_permute(lw: Lowering, op: Permute) -> list[Buffer]:
     outputs = targets_of(lw, op)
-    if is_single_write(op) and lw.place is not Place.LANES:
+    if is_single_write(op) and lw.level is not Level.LANES:
         _write_one(lw, op, outputs)
         return outputs
     writes = _Writes(lw, op, outputs)
     if op.collisions == "none":
         with writes.traversal.tasks(op) as share:
             writes.run(share)
-    elif lw.place is Place.HOST:
+    elif lw.level is Level.HOST:
         _in_parallel(lw, op, writes)
     else:
         traversal = writes.traversal
@@ -101,7 +101,7 @@ class _Writes:
                 return True
         return False
 
-    def run(self, share: Share) -> None:
+    def run(self, share: TaskRange) -> None:
         k, fields = self.lw.k, self.op.element.results[1 + self.rank :]
         queues = not self.apart and self.traversal.width
         if queues:

@@ -2,12 +2,12 @@
 
 from fissile.ir.array import Prim
 from fissile.ir.kernel.builder import Value
-from fissile.lower.cpu.state import Item, Lowering, Place
+from fissile.lower.cpu.state import Item, Level, Lowering
 from fissile.lower.scalars import SCALARS
 
 
 def lower_prim(lw: Lowering, node: Prim) -> Item:
-    if lw.place is not Place.HOST and node.op == "remainder" and node.dtype.kind == "i":
+    if lw.level is not Level.HOST and node.op == "remainder" and node.dtype.kind == "i":
         return remainder(lw, *lw.values(node.args))
     return SCALARS[Prim](lw, node)
 

@@ -11,7 +11,7 @@ from fissile.ir.types import I64
 from fissile.lower import state
 from fissile.lower.state import Buffer as Buffer
 from fissile.lower.state import Item as Item
-from fissile.lower.state import Place as Place
+from fissile.lower.state import Level as Level
 from fissile.lower.state import Rules as Rules
 from fissile.passes.legalise.elementary import Maths
 from fissile.schedule.cpu.target import Target
@@ -50,7 +50,7 @@ class Lowering(state.Lowering):
         del self.spans[fold.element.ids[-1]]
 
     def begin_loop(self) -> None:
-        if self.place is Place.HOST:
+        if self.level is Level.HOST:
             self.k.do("fs_work", self.call, UNBOUNDED)
 
     def copy(self, to: Buffer, source: Buffer) -> None:
@@ -59,7 +59,7 @@ class Lowering(state.Lowering):
         slots = k.scratch(8 * len(layout))
         k.store(slots, 0, *layout)
         k.do("fs_copy", self.call, to.data, source.data, itemsize, len(to.shape), slots)
-        if self.place is Place.HOST:
+        if self.level is Level.HOST:
             k.do("fs_account", self.call, len(self.plan.copies), 0)
             self.plan.copies.append(self.line)
 
@@ -77,18 +77,18 @@ class Lowering(state.Lowering):
         Unless it is `counted` as a pass over the arrays of `op`, the caller gives its `account`.
         """
         with self.k.parallel(self.k.value(count), work, self.describe(op, method)) as numbers:
-            self.place, self.host_ids = Place.TASK, frozenset(self.bound)
+            self.level, self.host_ids = Level.TASK, frozenset(self.bound)
             self.stack_places = 0 if _carries_arrays(op) else _STACK_PLACES
             with self.scope():
                 yield numbers
-            self.place = Place.HOST
+            self.level = Level.HOST
         if counted:
             self.account(self.traffic(op))
 
     @contextmanager
     def lanes(self, width: int) -> Iterator[Value]:
-        outer = self.place
+        outer = self.level
         with self.k.lanes(width) as lane, self.scope():
-            self.place, self.width, self.lane = Place.LANES, width, lane
+            self.level, self.width, self.lane = Level.LANES, width, lane
             yield lane
-        self.place, self.width, self.lane = outer, 0, self.k.const(0)
+        self.level, self.width, self.lane = outer, 0, self.k.const(0)

@@ -9,7 +9,7 @@ from fissile.ir.array import Cond, Fold, Lambda, Op
 from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Value
 from fissile.lower import buffers
-from fissile.lower.cpu.grain_size import Share, each_row, shares
+from fissile.lower.cpu.grain_size import TaskRange, each_row, shares
 from fissile.lower.cpu.partitioning import interior
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.vector_loop import Alignment, Step, Sweep, at_index
@@ -55,18 +55,18 @@ class Traversal:
         return f"one pass over each row, {lanes}" if self.whole_rows else lanes
 
     @contextmanager
-    def tasks(self, op: Op, note: str = "") -> Iterator[Share]:
+    def tasks(self, op: Op, note: str = "") -> Iterator[TaskRange]:
         extents = self.extents[: self.split]
         with shares(self.lw, op, self.method + note, extents, self.multiple) as share:
             yield share
 
-    def run(self, share: Share, use: Use, align: Align | None = None) -> None:
+    def run(self, share: TaskRange, use: Use, align: Align | None = None) -> None:
         """Visits one task's `share`."""
         with self.rows(share) as (outer, span):
             self.along(outer, span, use, align)
 
     @contextmanager
-    def rows(self, share: Share) -> Iterator[tuple[list[Value], Range]]:
+    def rows(self, share: TaskRange) -> Iterator[tuple[list[Value], Range]]:
         """Binds all indices but the last, for each row of `share`. Gives them, and its range."""
         lw, zero = self.lw, self.lw.k.const(0)
         ranges = [(share.start, share.stop), *[(zero, e) for e in self.extents[self.split :]]]

@@ -12,7 +12,7 @@ from fissile.ir.types import BOOL
 from fissile.lower import buffers
 from fissile.lower.cpu.index_splitting import is_padded, pieces
 from fissile.lower.cpu.partitioning import everywhere, interior
-from fissile.lower.cpu.state import Lowering, Place
+from fissile.lower.cpu.state import Level, Lowering
 from fissile.lower.cpu.vectors import item_work
 from fissile.lower.state import at_index as at_index
 
@@ -52,7 +52,7 @@ class Sweep:
     ) -> None:
         """Masked steps take `narrow` lanes. Inside `Lowering.lanes`, all steps take those lanes."""
         self.lw, self.element, self.width = lw, element, width
-        self.prefetches = lw.place is not Place.HOST
+        self.prefetches = lw.level is not Level.HOST
         self.narrow = min(narrow or width, width)
         lw.evaluate(element.effects + element.results)
         inner = interior(lw, element)
@@ -72,7 +72,7 @@ class Sweep:
 
     @contextmanager
     def _lanes(self, width: int) -> Iterator[Value]:
-        if self.lw.place is Place.LANES:
+        if self.lw.level is Level.LANES:
             yield self.lw.lane
         else:
             with self.lw.lanes(width) as lane:
@@ -160,7 +160,7 @@ class Sweep:
         if alignment:
             gap = alignment.multiple - ((alignment.offset + here) & (alignment.multiple - 1))
             count = k.select(alignment.wanted, count.min(gap), count)
-        folding = lw.place is Place.LANES  # a short row may have no other kind of step
+        folding = lw.level is Level.LANES  # a short row may have no other kind of step
         with self._lanes(self.narrow) as lane, k.when(lane < count, expected=True):
             with at_index(lw, self.element, here + lane) as values:
                 if folding or self.inner is None:

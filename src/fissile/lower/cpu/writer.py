@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL
 from fissile.lower import buffers
-from fissile.lower.cpu.state import Buffer, Lowering, Place
+from fissile.lower.cpu.state import Buffer, Level, Lowering
 from fissile.lower.cpu.vector_loop import Alignment, Step
 
 #: Results of this many bytes would only push other data out of the caches, so they bypass them.
@@ -77,7 +77,7 @@ class Writer:
 
 def streams(lw: Lowering, outputs: Sequence[Buffer]) -> Value | None:
     """Whether new `outputs` should be written past the caches; None if they never are."""
-    if lw.place is not Place.HOST:
+    if lw.level is not Level.HOST:
         return None
     size = buffers.product(lw.k, outputs[0].shape)
     large = size * sum(output.dtype.itemsize for output in outputs) >= _STREAMED_BYTES

@@ -30,7 +30,7 @@ from fissile.lower.gpu.device_scalars import ResidentState
 from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.scalars import SCALARS
-from fissile.lower.state import Buffer, Item, Place
+from fissile.lower.state import Buffer, Item, Level
 from fissile.passes.loops.in_place import only_updates
 
 
@@ -46,7 +46,7 @@ def _alone(
 
 def lower_access(lw: GpuLowering, node: Index | Bounded) -> Item:
     plain = SCALARS[type(node)]
-    if lw.place is not Place.HOST or not (isinstance(node, Index) or node in lw.resident):
+    if lw.level is not Level.HOST or not (isinstance(node, Index) or node in lw.resident):
         return plain(lw, node)
     method = "reads one item" if isinstance(node, Index) else "checks an index"
     return _alone(lw, method, [node.dtype], lambda: [plain(lw, node)])[0]
@@ -54,15 +54,15 @@ def lower_access(lw: GpuLowering, node: Index | Bounded) -> Item:
 
 def lower_check(lw: GpuLowering, node: Check) -> None:
     with ExitStack() as place:
-        if lw.place is Place.HOST and node.condition in lw.resident:
+        if lw.level is Level.HOST and node.condition in lw.resident:
             place.enter_context(lw.launch(None, "checks a condition", 1, threads=1))
         SCALARS[Check](lw, node)
 
 
 def lower_cond(lw: GpuLowering, op: Cond) -> list[Item]:
     scalar = not any(result.rank for result in op.results)
-    if lw.place is Place.HOST and op in lw.resident and scalar and _has_small_steps(op):
-        lw.dying = {}  # only the host can release them
+    if lw.level is Level.HOST and op in lw.resident and scalar and _has_small_steps(op):
+        lw.last_uses = {}  # only the host can release them
         dtypes = [result.dtype for result in op.results]
         return _alone(lw, "takes a branch", dtypes, lambda: control.lower_cond(lw, op))
     return control.lower_cond(lw, op)
@@ -100,7 +100,7 @@ def lower_loop(lw: GpuLowering, op: While | For) -> list[Item]:
             return control.lower_while(lw, op, state)
         return control.lower_for(lw, op, state)
 
-    if lw.place is not Place.HOST:
+    if lw.level is not Level.HOST:
         return run(None)
     if not (_has_small_steps(op) and only_updates(op)):
         return run(ResidentState(lw, op) if isinstance(op, For) else None)

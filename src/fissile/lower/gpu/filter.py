@@ -9,10 +9,10 @@ from fissile.ir.types import I32, I64
 from fissile.lower import buffers
 from fissile.lower.gpu.elementwise import in_order
 from fissile.lower.gpu.groups import Record, Records
-from fissile.lower.gpu.prefixes import Prefix, Prefixes, Tile, width_for
+from fissile.lower.gpu.prefixes import Prefix, Prefixes, ScanTile, width_for
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.gpu.vector_access import run_width
-from fissile.lower.state import Buffer, Place
+from fissile.lower.state import Buffer, Level
 
 _SPARE_BYTES = 1 << 16
 
@@ -22,7 +22,7 @@ def lower_filter(lw: GpuLowering, op: Filter) -> list[Buffer]:
     dtypes = [result.dtype for result in op.results]
     room = [buffers.allocate(lw, dtype, [length]) for dtype in dtypes]
     results, count = Records(dtypes, [buffer.data for buffer in room]), k.cell(0)
-    if lw.place is not Place.HOST:
+    if lw.level is not Level.HOST:
         with in_order(lw, op.element) as (_, (keep, *fields)), k.when(keep):
             results[count.get()] = fields
             count.set(count.get() + 1)
@@ -33,7 +33,7 @@ def lower_filter(lw: GpuLowering, op: Filter) -> list[Buffer]:
     tiles = Prefixes(lw, op, k.const(1), length, width, [k.const(0)], lambda a, b: [a[0] + b[0]])
     staged = tiles.threads * width * size <= lw.target.shared_bytes // 2
 
-    def start(tile: Tile) -> tuple[Record, Callable[[Prefix], None]]:
+    def start(tile: ScanTile) -> tuple[Record, Callable[[Prefix], None]]:
         run, thread = tile.run, tile.group.rank
         items = Records(dtypes, [run.registers(dtype) for dtype in dtypes])
         kept, mask = k.cell(0, I32), k.cell(0, I32)  # a bit for each item that is kept

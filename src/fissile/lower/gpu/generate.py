@@ -14,7 +14,7 @@ from fissile.lower.gpu.tiles.contraction import contract
 from fissile.lower.gpu.tiles.stencils import stencil
 from fissile.lower.gpu.tiles.transposes import transpose
 from fissile.lower.outputs import outputs_of
-from fissile.lower.state import Buffer, Place
+from fissile.lower.state import Buffer, Level
 
 #: Methods for a `Generate` of a particular structure, best first. Each fills the outputs and gives
 #: True, or builds nothing and gives False. An output may be the buffer of a dying operand that is
@@ -29,7 +29,7 @@ METHODS: list[Callable[[GpuLowering, Generate, Sequence[Buffer]], bool]] = [
 
 def lower_generate(lw: GpuLowering, op: Generate) -> list[Buffer]:
     outputs, _ = outputs_of(lw, op)
-    if lw.place is not Place.HOST:
+    if lw.level is not Level.HOST:
         with in_order(lw, op.element) as (indices, values):
             for output, value in zip(outputs, values, strict=True):
                 lw.k.store(output.data, buffers.flat_index(output, indices), value)
@@ -39,7 +39,7 @@ def lower_generate(lw: GpuLowering, op: Generate) -> list[Buffer]:
 
 
 def lower_fold(lw: GpuLowering, op: Fold) -> list[Value]:
-    if lw.place is not Place.HOST:
+    if lw.level is not Level.HOST:
         return fold.in_thread(lw, op)
     rows = Rows(lw, op, op.element)
     if not rows:

@@ -18,7 +18,7 @@ from fissile.lower.gpu.groups import Record, Records
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.gpu.vector_access import Run, run_width
 from fissile.lower.outputs import targets_of
-from fissile.lower.state import Buffer, Place
+from fissile.lower.state import Buffer, Level
 from fissile.passes.simplify.monoids import neutral_of, operators
 
 #: The shared memory of a block's copy. More would leave too few blocks on a processor.
@@ -34,7 +34,7 @@ _Write = Callable[[Value, Value, Record], None]
 
 def lower_permute(lw: GpuLowering, op: Permute) -> list[Buffer]:
     writes, k = _Writes(lw, op), lw.k
-    if lw.place is not Place.HOST:
+    if lw.level is not Level.HOST:
         writes.in_order()
     elif short_size(op.element.extents) is not None:
         writes.in_one_thread()

@@ -28,7 +28,7 @@ def width_for(item_bytes: int) -> int:
     return min(_LONGEST_RUN, 1 << max(1, _RUN_BYTES // item_bytes).bit_length() - 1)
 
 
-class Tile(NamedTuple):
+class ScanTile(NamedTuple):
     """What a thread knows of its tile. A thread past the last row has an empty run."""
 
     group: Group
@@ -75,7 +75,7 @@ class Prefix(NamedTuple):
 
 
 #: Gives the total of a thread's run, and what finishes the run once its prefix is known.
-Start = Callable[[Tile], tuple[Record, Callable[[Prefix], None]]]
+Start = Callable[[ScanTile], tuple[Record, Callable[[Prefix], None]]]
 
 
 class Prefixes:
@@ -136,7 +136,7 @@ class Prefixes:
         for buffer in memory:
             lw.release(buffer)
 
-    def _tile(self, at: Thread, reverse: bool) -> tuple[Tile, Value]:
+    def _tile(self, at: Thread, reverse: bool) -> tuple[ScanTile, Value]:
         k, group = self.lw.k, Group(self.lw, at, self.bits)
         row = k.const(0) if self.bits is None else group.number // self.tiles
         number = group.number - row * self.tiles
@@ -145,7 +145,7 @@ class Prefixes:
         stop = k.select(place < self.runs, length, 0)
         first = (self.runs - 1 - place).max(0) if reverse else place
         run = Run(self.lw, self.width, first * self.width, stop)
-        return Tile(group, row, run, number.eq(self.tiles - 1), length), number
+        return ScanTile(group, row, run, number.eq(self.tiles - 1), length), number
 
     def _scan_totals(self, totals: Records) -> None:
         """Replaces each total by that of the tiles before it."""

@@ -10,10 +10,10 @@ from fissile.lower import buffers
 from fissile.lower.accumulator import get, put, rounds
 from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu.groups import Record, Records, joining
-from fissile.lower.gpu.prefixes import Prefix, Prefixes, Tile, width_for
+from fissile.lower.gpu.prefixes import Prefix, Prefixes, ScanTile, width_for
 from fissile.lower.gpu.state import BUSY_THREADS, GpuLowering
 from fissile.lower.gpu.vector_access import Run, run_width
-from fissile.lower.state import Buffer, Place
+from fissile.lower.state import Buffer, Level
 
 #: With fewer columns than this, threads side by side would not fill a line of the cache.
 _FEWEST_COLUMNS = 16
@@ -23,7 +23,7 @@ _SHORTEST_PIECE = 64
 def lower_scan(lw: GpuLowering, op: Scan) -> list[Buffer]:
     scan, k = _Scan(lw, op), lw.k
     with k.when(scan.lines * scan.length > 0), lw.scope():
-        if lw.place is not Place.HOST:
+        if lw.level is not Level.HOST:
             with k.range(0, scan.lines) as number, scan.line(number) as outer:
                 scan.walk(outer, k.const(0), scan.length, scan.seeded(scan.neutral))
         elif scan.axis == len(scan.others):
@@ -91,7 +91,7 @@ class _Scan:
         width = min(width_for(size), 4 * self.width)
         together = lw.target.warp > 1 and self.axis == len(self.others) and not self.op.reverse
 
-        def start(tile: Tile) -> tuple[Record, Callable[[Prefix], None]]:
+        def start(tile: ScanTile) -> tuple[Record, Callable[[Prefix], None]]:
             running = [k.cell(value) for value in self.neutral]
             items = self._registers(tile.run)
             with k.when(tile.run.count > 0), lw.attempt(), self.line(tile.row):

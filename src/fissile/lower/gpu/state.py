@@ -31,7 +31,7 @@ from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
 from fissile.lower.extents import ceiling, unravel
 from fissile.lower.plan import MOST_VALUES, Kernel
-from fissile.lower.state import Buffer, Lowering, Place, Rules
+from fissile.lower.state import Buffer, Level, Lowering, Rules
 from fissile.passes.legalise.elementary import Maths
 from fissile.schedule.gpu.target import STATUS_BYTES, GpuTarget
 
@@ -103,10 +103,10 @@ class GpuLowering(Lowering):
             self.describe(op, method)
         number = len(self.plan.kernels) - 1
         with self.k.launch(self.k.value(blocks), threads, number, resident) as launch:
-            self.place = Place.TASK
+            self.level = Level.TASK
             with self.scope():
                 yield Thread(launch.block, launch.thread, launch.grid, threads)
-            self.place = Place.HOST
+            self.level = Level.HOST
         if counted and op is not None:
             self.account(self.traffic(op))
 
@@ -151,7 +151,7 @@ class GpuLowering(Lowering):
             k.store(to.data, place, k.load(to.dtype, source.data, origin))
 
         size = count * to.dtype.itemsize
-        if self.place is not Place.HOST:
+        if self.level is not Level.HOST:
             with k.range(0, count) as position:
                 move(position)
         elif to.dense and source.dense:
@@ -165,7 +165,7 @@ class GpuLowering(Lowering):
     # In a kernel
 
     def poll(self, period: int = _POLL_PERIOD) -> None:
-        if self.place is Place.HOST:
+        if self.level is Level.HOST:
             self.k.do("fs_poll", self.call)
         else:
             self.fail_if(self.k.stopping(period))
@@ -193,7 +193,7 @@ class GpuLowering(Lowering):
     def apply(self, function: Lambda, args: Sequence[Value]) -> list[Value]:
         """It makes its own attempt, and gives zeros if that fails."""
         plain = super().apply
-        if self.place is Place.HOST or self._attempting or not can_fail(body_of(function)):
+        if self.level is Level.HOST or self._attempting or not can_fail(body_of(function)):
             return plain(function, args)
         zeros = [self.k.const(0, result.dtype) for result in function.results]
         return self.attempted(zeros, lambda: plain(function, args))

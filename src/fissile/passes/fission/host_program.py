@@ -129,7 +129,7 @@ class Block(NamedTuple):
     dead: dict[Node, list[Node]]
 
 
-class Outline:
+class HostProgram:
     def __init__(self, program: Program, variant: Variant) -> None:
         """`program` is as it was traced. Whatever `variant` says of strides is left out."""
         self.program = rewrite_program(fused(program, variant._replace(layouts=None)), _settled)

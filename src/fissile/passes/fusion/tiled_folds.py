@@ -160,11 +160,11 @@ def _separated(op: Generate, layouts: Layouts) -> Generate:
         ]
         if not others:
             break
-        op = stored_apart(op, others[0], lambda stored: _separated(stored, layouts))
+        op = materialise(op, others[0], lambda stored: _separated(stored, layouts))
     return op
 
 
-def stored_apart(
+def materialise(
     op: Generate, loop: Op, improved: Callable[[Generate], Generate] = lambda stored: stored
 ) -> Generate:
     """`op`, with the results of `loop` read from arrays."""

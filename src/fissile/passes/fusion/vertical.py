@@ -14,7 +14,7 @@ from collections.abc import Iterable
 
 from fissile.analysis.accesses import Layouts
 from fissile.analysis.cost import READ, Costs, long_axes, plain_terms, producer_of
-from fissile.analysis.loop_nests import Level, Nests, in_kernel
+from fissile.analysis.loop_nests import Loop, Nests, in_kernel
 from fissile.ir.array import (
     Const,
     Fold,
@@ -256,7 +256,7 @@ def _is_product(fold: Fold) -> bool:
     )
 
 
-def _trips(levels: Iterable[Level]) -> float:
+def _trips(levels: Iterable[Loop]) -> float:
     return math.prod(
         max(1, lv.extent.value) if isinstance(lv.extent, Const) else math.inf for lv in levels
     )

@@ -8,7 +8,7 @@ generate(m, 4, n, 4, (i, r, j, c) -> for(...i, j...)[r, c])
 from fissile.analysis.accesses import indices_of
 from fissile.analysis.loop_nests import rewrite_outside_kernels
 from fissile.ir.array import Const, For, Generate, Lambda, Op, Program, While
-from fissile.passes.fusion.tiled_folds import own_loops, stored_apart
+from fissile.passes.fusion.tiled_folds import materialise, own_loops
 
 
 def separate_tiles(program: Program) -> Program:
@@ -19,7 +19,7 @@ def _separated(op: Generate) -> Generate:
     if op.element.effects:
         return op
     while loops := [loop for loop in own_loops(op.element) if _fills_a_tile(op.element, loop)]:
-        op = stored_apart(op, loops[-1])
+        op = materialise(op, loops[-1])
     return op
 
 

@@ -23,7 +23,7 @@ from fissile.analysis.accesses import (
 from fissile.analysis.cost import short_extent
 from fissile.analysis.loop_nests import rewrite_outside_kernels
 from fissile.ir.array import Fold, Generate, Index, Lambda, Op, Program, build
-from fissile.passes.fusion.tiled_folds import own_loops, stored_apart
+from fissile.passes.fusion.tiled_folds import materialise, own_loops
 
 
 def _reads_each_item_once(element: Lambda) -> bool:
@@ -76,7 +76,7 @@ def _gathers_a_row(element: Lambda, loop: Op, layouts: Layouts) -> bool:
 
 def _interchanged(op: Generate, layouts: Layouts) -> Generate:
     while rows := [f for f in own_loops(op.element) if _gathers_a_row(op.element, f, layouts)]:
-        op = stored_apart(op, rows[0], partial(_totals_transposed, layouts=layouts))
+        op = materialise(op, rows[0], partial(_totals_transposed, layouts=layouts))
     return _totals_transposed(op, layouts)
 
 

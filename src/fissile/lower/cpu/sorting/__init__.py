@@ -15,7 +15,7 @@ from fissile.lower.cpu.sorting.quicksort import SLACK
 from fissile.lower.cpu.sorting.rows import Sorter
 from fissile.lower.cpu.sorting.threads import SHORTEST_ROW, sort_row
 from fissile.lower.cpu.sorting.words import POSITION_BITS
-from fissile.lower.cpu.state import Buffer, Lowering, Place
+from fissile.lower.cpu.state import Buffer, Level, Lowering
 
 #: With this many rows for each thread, whole rows keep the threads evenly busy.
 _ROWS_FOR_EACH_THREAD = 4
@@ -36,7 +36,7 @@ def lower_sort(lw: Lowering, op: Sort) -> list[Buffer]:
     result = buffers.allocate(lw, I64 if op.positions else given.dtype, given.shape, SLACK)
     with k.when((rows > 0) & (length > 0)):
         keys = given if given.dense else buffers.copied(lw, given)
-        if lw.place is Place.HOST:
+        if lw.level is Level.HOST:
             _on_threads(sorter, keys.data, result.data, rows, length)
         else:
             sorter.sort_rows(keys.data, result.data, rows, length)

@@ -17,7 +17,7 @@ from fissile.ir.array.walk import inside, postorder, replace_inside
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import F64
 from fissile.lower import buffers
-from fissile.lower.cpu.grain_size import Share, ceiling, estimate, task_count, threads, units
+from fissile.lower.cpu.grain_size import TaskRange, ceiling, estimate, task_count, threads, units
 from fissile.lower.cpu.state import Buffer, Lowering
 from fissile.lower.cpu.tiles.transposes import is_transposed, transpose
 from fissile.lower.cpu.traversal import Range, Traversal
@@ -76,7 +76,7 @@ class Strips:
                 for node, panel in zip(self.panels, panels):
                     self._pack(node, span, panel)
             with lw.scope(zip([var.id for var in self.panels.values()], panels)):
-                share = Share(top, (top + height).min(rows), *span)
+                share = TaskRange(top, (top + height).min(rows), *span)
                 self.traversal.run(share, Writer(lw, outputs).write)
         k.do("fs_release", lw.call, memory)
 

@@ -20,7 +20,7 @@ from fissile.lower.cpu.grain_size import estimate, threads, units
 from fissile.lower.cpu.records import across_records
 from fissile.lower.cpu.remainders import remainder
 from fissile.lower.cpu.state import Buffer, Item, Lowering
-from fissile.lower.cpu.tiles.storage_folding import Layout, Tile
+from fissile.lower.cpu.tiles.storage_folding import Tile, TileStorage
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.writer import Writer, streams
@@ -73,7 +73,7 @@ class _Pass:
         times = [estimate(lw, stage) for stage in stages.order]
         self.step_time = reduce(Value.__add__, times)
         kept = [stage for stage in stages.order if state or stage not in self.finals]
-        self.layout = Layout(lw, stages, kept, self.finals, most, self.step_time)
+        self.layout = TileStorage(lw, stages, kept, self.finals, most, self.step_time)
         #: What the elements read in place of each array.
         self.windows: dict[Node, Var] = {
             read.array: Var(build.fresh_id(), read.dtype, self._extents(read.array))

@@ -24,7 +24,7 @@ _FEWEST_HALOS, _ENOUGH_HALOS = 2, 16
 _TASKS_FOR_EACH_THREAD = 6
 
 
-class Layout:
+class TileStorage:
     def __init__(
         self,
         lw: Lowering,
@@ -126,7 +126,7 @@ class Layout:
 
 
 class Tile:
-    def __init__(self, layout: Layout, box: list[Range], memory: Value) -> None:
+    def __init__(self, layout: TileStorage, box: list[Range], memory: Value) -> None:
         self.layout, self.box, self.memory = layout, box, memory
         corner = [
             self._start(axis, layout.needs[axis], layout.steps - 1) for axis in range(len(box))

@@ -8,7 +8,7 @@ from fissile.lower import buffers
 from fissile.lower.gpu.sorting.merges import BlockSort, sort_in_thread
 from fissile.lower.gpu.sorting.radix import RadixSort
 from fissile.lower.gpu.state import GpuLowering
-from fissile.lower.state import Buffer, Place
+from fissile.lower.state import Buffer, Level
 
 
 def lower_sort(lw: GpuLowering, op: Sort) -> list[Buffer]:
@@ -17,7 +17,7 @@ def lower_sort(lw: GpuLowering, op: Sort) -> list[Buffer]:
     result = buffers.allocate(lw, op.results[0].dtype, given.shape)
     with k.when((rows > 0) & (length > 0)):
         keys = given if given.dense else buffers.copied(lw, given)
-        if lw.place is not Place.HOST:
+        if lw.level is not Level.HOST:
             sort_in_thread(lw, op, keys.data, result.data, rows, length)
         else:
             in_blocks = BlockSort(lw, op)

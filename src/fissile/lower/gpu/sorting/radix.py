@@ -15,7 +15,7 @@ from fissile.ir.types import I64, U32, unsigned
 from fissile.lower import buffers
 from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu.groups import Group, Record, Records
-from fissile.lower.gpu.prefixes import Prefix, Prefixes, Tile
+from fissile.lower.gpu.prefixes import Prefix, Prefixes, ScanTile
 from fissile.lower.gpu.state import GpuLowering, Thread
 from fissile.lower.gpu.vector_access import VECTOR_BYTES, Run
 from fissile.lower.ordinals import Ordinals
@@ -125,7 +125,7 @@ class RadixSort:
         lw, k, length = self.lw, self.lw.k, self.threads * self.parts
         zero, array = k.const(0, U32), buffers.window(U32, counts, ())
 
-        def start(tile: Tile) -> tuple[Record, Callable[[Prefix], None]]:
+        def start(tile: ScanTile) -> tuple[Record, Callable[[Prefix], None]]:
             run, total = tile.run, k.cell(zero)
             first = tile.row * length + run.start
             own = run.load(array, first, k.const(1))

@@ -35,7 +35,7 @@ from fissile.lower.gpu.fold import over, stand_ins
 from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.rows import write_generally
 from fissile.lower.gpu.state import GpuLowering, Thread
-from fissile.lower.gpu.tiles.panels import RUN, Panels, Share, Side, panel_items, words
+from fissile.lower.gpu.tiles.panels import RUN, Panels, Side, ThreadSplit, panel_items, words
 from fissile.lower.gpu.tiles.parts import unstacked
 from fissile.lower.gpu.vector_access import Run
 from fissile.lower.state import Buffer
@@ -57,8 +57,8 @@ _FEWEST_STEPS, _MOST_PADDING = 8, 16
 
 
 class Tiling(NamedTuple):
-    rows: Share
-    columns: Share
+    rows: ThreadSplit
+    columns: ThreadSplit
     depth: int
 
     @property
@@ -117,7 +117,7 @@ class _Contraction:
         target = self.lw.target
         threads = min(target.threads, 256)
         across, totals = 1 << threads.bit_length() // 2, height * width * words(self.fold.results)
-        shares = Share(threads // across, height), Share(across, width)
+        shares = ThreadSplit(threads // across, height), ThreadSplit(across, width)
         if totals > _TOTAL_WORDS or height * width * self.work > _STEP_WORK or threads < 16:
             return None
         for depth in _DEPTHS:
@@ -325,7 +325,7 @@ def _instructions(node: Node) -> int:
     return 3 if is_extreme and node.dtype.kind == "f" else work(node)
 
 
-def _ranks(at: Thread, across: Share) -> tuple[Value, Value]:
+def _ranks(at: Thread, across: ThreadSplit) -> tuple[Value, Value]:
     """A thread's row and column among the threads. Pairs of lanes share a column, and other pairs a
     row: then a warp's load of vectors from a panel takes two cycles instead of four."""
     pair = at.thread >> 1

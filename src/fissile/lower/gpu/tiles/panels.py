@@ -59,7 +59,7 @@ class Side:
         return not can_fail(nodes) and not any(isinstance(node, Index) for node in nodes)
 
 
-class Share(NamedTuple):
+class ThreadSplit(NamedTuple):
     """How the threads of a block share its rows, or its columns."""
 
     threads: int
@@ -70,7 +70,7 @@ class Share(NamedTuple):
         return self.threads * self.each
 
 
-def panel_items(share: Share, depth: int) -> int:
+def panel_items(share: ThreadSplit, depth: int) -> int:
     return depth * share.size + _BANKS
 
 
@@ -97,7 +97,13 @@ class _Load(NamedTuple):
 
 class Panels:
     def __init__(
-        self, side: Side, at: Thread, share: Share, depth: int, corner: Sequence[Value], rank: Value
+        self,
+        side: Side,
+        at: Thread,
+        share: ThreadSplit,
+        depth: int,
+        corner: Sequence[Value],
+        rank: Value,
     ) -> None:
         """`corner` is the block's first row, or column, and its first step."""
         self.side, self.lw, self.share, self.depth, self.rank = side, side.lw, share, depth, rank

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from fissile.ir.types import DType
-from fissile.passes.legalise.elementary.value import Value, select
+from fissile.passes.legalise.elementary.value import Scalar, select
 
 
 @dataclass(frozen=True)
 class Complex:
-    re: Value
-    im: Value
+    re: Scalar
+    im: Scalar
 
     def like(self, re: float, im: float = 0.0) -> Complex:
         return Complex(self.re.like(re), self.re.like(im))
@@ -19,29 +19,29 @@ class Complex:
     def cast(self, part: DType) -> Complex:
         return Complex(self.re.cast(part), self.im.cast(part))
 
-    def where(self, condition: Value, otherwise: Complex) -> Complex:
+    def where(self, condition: Scalar, otherwise: Complex) -> Complex:
         return Complex(
             select(condition, self.re, otherwise.re), select(condition, self.im, otherwise.im)
         )
 
-    def scaled(self, factor: Value | float) -> Complex:
+    def scaled(self, factor: Scalar | float) -> Complex:
         return Complex(self.re * factor, self.im * factor)
 
     def swapped(self) -> Complex:
         """`i` times the conjugate."""
         return Complex(self.im, self.re)
 
-    def exceeds(self, limit: float) -> Value:
+    def exceeds(self, limit: float) -> Scalar:
         """Whether either part is larger than `limit`, even if the other is NaN."""
         return (abs(self.re) > limit) | (abs(self.im) > limit)
 
-    def within(self, limit: float) -> Value:
+    def within(self, limit: float) -> Scalar:
         return (abs(self.re) < limit) & (abs(self.im) < limit)
 
-    def has_nan(self) -> Value:
+    def has_nan(self) -> Scalar:
         return self.re.differs(self.re) | self.im.differs(self.im)
 
-    def __abs__(self) -> Value:
+    def __abs__(self) -> Scalar:
         return self.re.prim("hypot", self.im)
 
     def __neg__(self) -> Complex:
@@ -72,22 +72,22 @@ class Complex:
         quotient = smith.scaled(bottom * self.by_size(far, far, 1 / far))
         return self.scaled(float("inf")).where(other.equals(other.like(0.0)), quotient)
 
-    def by_size(self, far: float, large: float, small: float) -> Value:
+    def by_size(self, far: float, large: float, small: float) -> Scalar:
         """`large` if this number is beyond `far`, `small` if it is within `1 / far`, or else 1."""
         return select(
             self.exceeds(far), large, select(self.within(1 / far), small, self.re.like(1))
         )
 
-    def equals(self, other: Complex) -> Value:
+    def equals(self, other: Complex) -> Scalar:
         return self.re.equals(other.re) & self.im.equals(other.im)
 
-    def __lt__(self, other: Complex) -> Value:
+    def __lt__(self, other: Complex) -> Scalar:
         return self._precedes(other, self.im < other.im)
 
-    def __le__(self, other: Complex) -> Value:
+    def __le__(self, other: Complex) -> Scalar:
         return self._precedes(other, self.im <= other.im)
 
-    def _precedes(self, other: Complex, tie: Value) -> Value:
+    def _precedes(self, other: Complex, tie: Scalar) -> Scalar:
         ordered = self.im.equals(self.im) & other.im.equals(other.im)
         return ((self.re < other.re) & ordered) | (self.re.equals(other.re) & tie)
 

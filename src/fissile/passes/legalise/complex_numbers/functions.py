@@ -10,27 +10,27 @@ import math
 from fissile.ir.array import Const
 from fissile.ir.types import F64, signed
 from fissile.passes.legalise.complex_numbers.arithmetic import Complex
-from fissile.passes.legalise.elementary.value import Value, loop, select
+from fissile.passes.legalise.elementary.value import Scalar, loop, select
 
 _LN2 = math.log(2)
 #: NumPy multiplies out whole exponents below this.
 _FEW_FACTORS = 100
 
 
-def _finite(x: Value) -> Value:
+def _finite(x: Scalar) -> Scalar:
     return abs(x) < math.inf
 
 
-def _infinite(x: Value) -> Value:
+def _infinite(x: Scalar) -> Scalar:
     return abs(x).equals(math.inf)
 
 
-def _dwarfs_one(x: Value) -> float:
+def _dwarfs_one(x: Scalar) -> float:
     """Beyond this, adding 1 changes nothing."""
     return 2.0 ** (x.format.fraction_bits + 2)
 
 
-def _unit(angle: Value) -> Complex:
+def _unit(angle: Scalar) -> Complex:
     return Complex(angle.prim("cos"), angle.prim("sin"))
 
 
@@ -54,7 +54,7 @@ def sqrt(z: Complex) -> Complex:
     return Complex(root.re, root.im.copysign(z.im))
 
 
-def _log_size(z: Complex) -> Value:
+def _log_size(z: Complex) -> Scalar:
     """`log|z|`, to a small relative error unless `|z|` is near 1."""
     far, bits = _rescaling(z)
     size = abs(z.scaled(z.by_size(far, 2.0**-bits, 2.0**bits)))
@@ -88,7 +88,7 @@ def log1p(z: Complex) -> Complex:
 # Exponentials
 
 
-def _exponential(op: str, x: Value, angle: Value, limit: float) -> Complex:
+def _exponential(op: str, x: Scalar, angle: Scalar, limit: float) -> Complex:
     """Past `limit` the size is applied in two halves, as a part may fit where it does not."""
     large = x > limit
     size = select(large, x * 0.5, x).prim(op)
@@ -112,7 +112,7 @@ def expm1(z: Complex) -> Complex:
     return Complex(select(abs(z.re) < 1.0, near, w.re - 1.0), w.im)
 
 
-def _whole_power(z: Complex, count: Value) -> Complex:
+def _whole_power(z: Complex, count: Scalar) -> Complex:
     """The product of `count` factors, by squaring. It never multiplies by its seed of 1."""
     one = z.like(1.0)
     if isinstance(count.node, Const):
@@ -123,7 +123,7 @@ def _whole_power(z: Complex, count: Value) -> Complex:
             z, rest = z * z, rest >> 1
         return total
 
-    def step(rest: Value, *parts: Value) -> list[Value]:
+    def step(rest: Scalar, *parts: Scalar) -> list[Scalar]:
         total, base = Complex(*parts[:2]), Complex(*parts[2:])
         total = total.where((rest & 1).equals(0), base.where(total.equals(one), total * base))
         base = base * base
@@ -147,7 +147,7 @@ def power(z: Complex, w: Complex) -> Complex:
 # Hyperbolic and circular functions
 
 
-def _hyperbolic(x: Value) -> tuple[Value, Value, Value]:
+def _hyperbolic(x: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     """`sinh(x)` and `cosh(x)`, without a factor that is to be applied last; and that factor."""
     large, root = abs(x) > x.format.bias * _LN2, (abs(x) * 0.5).prim("exp")
     return (
@@ -200,7 +200,7 @@ def tan(z: Complex) -> Complex:
 # Their inverses
 
 
-def _arc(z: Complex) -> tuple[Complex, Complex, Value, Value]:
+def _arc(z: Complex) -> tuple[Complex, Complex, Scalar, Scalar]:
     """`sqrt(1 - z)`, `sqrt(1 + z)`, whether `z` dwarfs 1, and the imaginary part of `arcsin(z)`."""
     minus, plus = sqrt(Complex(1.0 - z.re, -z.im)), sqrt(Complex(1.0 + z.re, z.im))
     large = z.exceeds(_dwarfs_one(z.re))

@@ -7,14 +7,14 @@ from fissile.ir.array.node import Nodes
 from fissile.ir.types import DType, part_type
 from fissile.passes.legalise.complex_numbers import functions
 from fissile.passes.legalise.complex_numbers.arithmetic import Complex
-from fissile.passes.legalise.elementary.value import Context, Maths, Value
+from fissile.passes.legalise.elementary.value import Context, Maths, Scalar
 
 _FUNCTIONS = (
     "sqrt power exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh "
     "arcsin arccos arctan arcsinh arccosh arctanh"
 )
 
-_FORMULAS: dict[str, Callable[..., Complex | Value]] = {
+_FORMULAS: dict[str, Callable[..., Complex | Scalar]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -38,9 +38,9 @@ _FORMULAS: dict[str, Callable[..., Complex | Value]] = {
 _PORTABLE = Maths(fast=False, fma=False, permute_bytes=0)
 
 
-def _cast(value: Complex | Value, dtype: DType) -> Complex | Value:
+def _cast(value: Complex | Scalar, dtype: DType) -> Complex | Scalar:
     part = part_type(dtype)
-    if isinstance(value, Value):
+    if isinstance(value, Scalar):
         re = value.cast(part)
         return Complex(re, re.like(0.0))
     if dtype.kind == "b":
@@ -51,7 +51,7 @@ def _cast(value: Complex | Value, dtype: DType) -> Complex | Value:
 def on_parts(op: str, dtype: DType, args: Sequence[Nodes]) -> Nodes:
     """The parts of the result. A complex argument has two parts, and any other has one."""
     context = Context(_PORTABLE)
-    values = [[Value(part, context) for part in parts] for parts in args]
+    values = [[Scalar(part, context) for part in parts] for parts in args]
     operands = [Complex(*parts) if len(parts) == 2 else parts[0] for parts in values]
     result = _cast(operands[0], dtype) if op == "cast" else _FORMULAS[op](*operands)
     return (result.re.node, result.im.node) if isinstance(result, Complex) else (result.node,)

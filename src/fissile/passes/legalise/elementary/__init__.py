@@ -23,11 +23,11 @@ from fissile.passes.legalise.elementary import (
     rounding,
     trigonometric,
 )
-from fissile.passes.legalise.elementary.value import Context, Maths, Value
+from fissile.passes.legalise.elementary.value import Context, Maths, Scalar
 
 __all__ = ["Maths", "expand"]
 
-_EXPANSIONS: dict[str, Callable[..., Value]] = {
+_EXPANSIONS: dict[str, Callable[..., Scalar]] = {
     name: getattr(module, name)
     for module, names in (
         (exponential, "exp exp2 expm1 sinh cosh tanh"),
@@ -49,7 +49,7 @@ def expand(program: Program, maths: Maths) -> Program:
         if not isinstance(node, Prim) or node.op not in _EXPANSIONS:
             return None
         if node.dtype in (F32, F64) or (node.op == "power" and node.dtype.kind in "iu"):
-            return _EXPANSIONS[node.op](*[Value(arg, context) for arg in node.args]).node
+            return _EXPANSIONS[node.op](*[Scalar(arg, context) for arg in node.args]).node
         return None
 
     return rewrite_program(program, rule)

@@ -4,10 +4,10 @@ import math
 
 from fissile.passes.legalise.elementary.constants import PI, SERIES
 from fissile.passes.legalise.elementary.pairs import Pair, split
-from fissile.passes.legalise.elementary.value import Value, mul_add, polynomial, select
+from fissile.passes.legalise.elementary.value import Scalar, mul_add, polynomial, select
 
 
-def _angle(eighths: Value, t: Pair, square: Value, name: str) -> Value:
+def _angle(eighths: Scalar, t: Pair, square: Scalar, name: str) -> Scalar:
     """`eighths * pi/4 + t + t^3 * P(square)`, with the series `name` for `P`."""
     form = square.format
     cubic = square * polynomial(square, SERIES[name, form.width])
@@ -18,7 +18,7 @@ def _angle(eighths: Value, t: Pair, square: Value, name: str) -> Value:
     return total.plus_tail(t.hi * cubic).rounded()
 
 
-def _half_angle(x: Value) -> tuple[Value, Pair, Value]:
+def _half_angle(x: Scalar) -> tuple[Scalar, Pair, Scalar]:
     """`(near, t, square)`: `arcsin|x|` is `arcsin(t)`, or `pi/2 - 2 arcsin(t / 2)` if near 1."""
     size = abs(x)
     near = size > 0.5
@@ -26,20 +26,20 @@ def _half_angle(x: Value) -> tuple[Value, Pair, Value]:
     return near, Pair.unless_fast(square * 4.0).sqrt().where(near, size), square
 
 
-def arcsin(x: Value) -> Value:
+def arcsin(x: Scalar) -> Scalar:
     near, t, square = _half_angle(x)
     eighths = select(near, x.like(-2.0), 0.0)
     return _angle(eighths, t, square, "arcsin").copysign(x)
 
 
-def arccos(x: Value) -> Value:
+def arccos(x: Scalar) -> Scalar:
     near, t, square = _half_angle(x)
     sign = x.like(1.0).copysign(x)
     eighths = select(near, mul_add(sign, -2.0, 2.0), 2.0)
     return _angle(eighths, t.scaled(select(near, sign, -sign)), square, "arcsin")
 
 
-def _octant(rise: Value, run: Value) -> tuple[Value, Pair]:
+def _octant(rise: Scalar, run: Scalar) -> tuple[Scalar, Pair]:
     """`(eighths, t)` with `arctan(rise / run) = eighths * pi/4 + arctan(t)` and `|t| <= 1/2`."""
     shallow, steep = rise + rise <= run, run + run < rise
     above = select(shallow, rise, select(steep, -run, rise - run))  # the difference is exact
@@ -54,12 +54,12 @@ def _octant(rise: Value, run: Value) -> tuple[Value, Pair]:
     return select(shallow, 0.0, select(steep, rise.like(2.0), 1.0)), t
 
 
-def arctan(x: Value) -> Value:
+def arctan(x: Scalar) -> Scalar:
     eighths, t = _octant(abs(x), x.like(1.0))
     return _angle(eighths, t, t.hi * t.hi, "arctan").copysign(x)
 
 
-def arctan2(y: Value, x: Value) -> Value:
+def arctan2(y: Scalar, x: Scalar) -> Scalar:
     rise, run = abs(y), abs(x)
     total, far = rise + run, 2.0 ** (x.format.bias // 2)
     scale = select(total > far, 0.25, select(total < 1 / far, x.like(far), 1.0))

@@ -4,10 +4,10 @@ from fissile.passes.legalise.elementary import piecewise
 from fissile.passes.legalise.elementary.constants import ERF_SWITCH, ERFC_AT_SWITCH, SERIES
 from fissile.passes.legalise.elementary.exponential import exp_parts, exponential, power_of_two
 from fissile.passes.legalise.elementary.pairs import Pair
-from fissile.passes.legalise.elementary.value import Value, mul_add, polynomial, select
+from fissile.passes.legalise.elementary.value import Scalar, mul_add, polynomial, select
 
 
-def erf(x: Value) -> Value:
+def erf(x: Scalar) -> Scalar:
     if (pieces := piecewise.in_registers("erf", x)) is not None:
         return piecewise.odd(pieces, x)
     width = x.format.width
@@ -20,7 +20,7 @@ def erf(x: Value) -> Value:
     return select(size < ERF_SWITCH, near, mul_add(decay, -ERFC_AT_SWITCH, 1.0)).copysign(x)
 
 
-def erfc(x: Value) -> Value:
+def erfc(x: Scalar) -> Scalar:
     """`exp(-x^2)` times a slowly falling function, in pieces that widen as `|x| + 2` doubles."""
     form = x.format
     size = abs(x).at_most(27.5 if x.double else 10.5)

@@ -17,7 +17,14 @@ from fissile.passes.legalise.elementary.constants import (
     SERIES,
 )
 from fissile.passes.legalise.elementary.pairs import Pair, split
-from fissile.passes.legalise.elementary.value import Pin, Value, mul_add, polynomial, select, unless
+from fissile.passes.legalise.elementary.value import (
+    Pin,
+    Scalar,
+    mul_add,
+    polynomial,
+    select,
+    unless,
+)
 
 #: Shifting n into the exponent field leaves j/N in the fraction, so the bits of these lack it.
 _FRACTIONS = tuple(
@@ -28,15 +35,15 @@ _FRACTIONS = tuple(
 class Exponential(NamedTuple):
     """`scale * (1 + excess)`. The exponent field of `scale_bits` may have wrapped round."""
 
-    scale_bits: Value
-    excess: Value
+    scale_bits: Scalar
+    excess: Scalar
 
-    def value(self) -> Value:
+    def value(self) -> Scalar:
         """Right where the argument is within `normal_limit`."""
         scale = self.scale_bits.as_float
         return mul_add(scale, self.excess, scale)
 
-    def extreme(self, pin: Pin, x: Value, unit: float = 1.0) -> Value:
+    def extreme(self, pin: Pin, x: Scalar, unit: float = 1.0) -> Scalar:
         """Right for any `x`, the argument in multiples of `unit`."""
         form, negative = x.format, x < 0.0
         shift = form.bias // 2
@@ -47,41 +54,43 @@ class Exponential(NamedTuple):
         beyond = abs(x) > 1.25 * form.bias * float(LN2) / unit
         return select(beyond, select(negative, 0.0, x.like(math.inf)), result)
 
-    def checked(self, x: Value, unit: float = 1.0) -> Value:
+    def checked(self, x: Scalar, unit: float = 1.0) -> Scalar:
         rare = abs(x) > normal_limit(x) / unit
         return unless(rare, [self.value()], lambda pin: [self.extreme(pin, pin(x), unit)])[0]
 
 
-def normal_limit(x: Value) -> float:
+def normal_limit(x: Scalar) -> float:
     """Up to here, `exp(x)` and `exp(-x)` are well inside the normal numbers."""
     return (x.format.bias - 6) * float(LN2)
 
 
-def _steps(x: Value) -> int:
+def _steps(x: Scalar) -> int:
     return len(POWERS_OF_TWO) if x.double and x.permute_items >= len(POWERS_OF_TWO) else 1
 
 
-def _nearest(x: Value, factor: float, steps: int) -> tuple[Value, Value]:
+def _nearest(x: Scalar, factor: float, steps: int) -> tuple[Scalar, Scalar]:
     """`rint(x * factor)`, and bits that end in that integer (plus the bias, if `steps` is 1)."""
     rounder = x.format.rounder + (x.format.bias if steps == 1 else 0)
     shifted = x + rounder if factor == 1 else mul_add(x, factor, rounder)
     return shifted - rounder, shifted.bits
 
 
-def _reduce(x: Value, parts: int, steps: int) -> tuple[Value, Value, Value, float]:
+def _reduce(x: Scalar, parts: int, steps: int) -> tuple[Scalar, Scalar, Scalar, float]:
     """`(n, bits, head, c)`, where `x - n * ln 2 / parts = head + n * c` and `head` is exact."""
     n, bits = _nearest(x, float(parts / LN2), steps)
     (hi,) = split(LN2 / parts, 36 if x.double else 15)
     return n, bits, mul_add(n, -hi, x), -float(LN2 / parts - Fraction(hi))
 
 
-def _series(x: Value, steps: int) -> tuple[float, ...]:
+def _series(x: Scalar, steps: int) -> tuple[float, ...]:
     """For `(exp(r) - 1 - r) / r^2`."""
     name = "exp_table" if steps > 1 else "exp_fast" if x.maths.fast and not x.double else "exp"
     return SERIES[name, x.format.width]
 
 
-def _assemble(bits: Value, steps: int, r: Value, head: Value, tail: Value | None) -> Exponential:
+def _assemble(
+    bits: Scalar, steps: int, r: Scalar, head: Scalar, tail: Scalar | None
+) -> Exponential:
     """`head + tail` is `r` before rounding."""
     series = polynomial(r, _series(r, steps))
     scale_bits = bits << r.format.fraction_bits - steps.bit_length() + 1
@@ -95,7 +104,7 @@ def _assemble(bits: Value, steps: int, r: Value, head: Value, tail: Value | None
     return Exponential(scale_bits, head + mul_add(r * r, series, tail))
 
 
-def exponential(x: Value, low: Value | None = None) -> Exponential:
+def exponential(x: Scalar, low: Scalar | None = None) -> Exponential:
     """`exp(x + low)`, for a tiny `low`."""
     steps = _steps(x)
     n, bits, head, rest = _reduce(x, steps, steps)
@@ -105,11 +114,11 @@ def exponential(x: Value, low: Value | None = None) -> Exponential:
     return _assemble(bits, steps, head + tail, head, tail)
 
 
-def exp(x: Value) -> Value:
+def exp(x: Scalar) -> Scalar:
     return exponential(x).checked(x)
 
 
-def exp2(x: Value) -> Value:
+def exp2(x: Scalar) -> Scalar:
     steps = _steps(x)
     n, bits = _nearest(x, steps, steps)
     fraction = x - n if steps == 1 else mul_add(n, -1 / steps, x)
@@ -117,7 +126,7 @@ def exp2(x: Value) -> Value:
     return _assemble(bits, steps, r.hi, r.hi, r.lo).checked(x, float(LN2))
 
 
-def exp_parts(x: Pair) -> tuple[Value, Pair]:
+def exp_parts(x: Pair) -> tuple[Scalar, Pair]:
     """`(bits, excess)` with `exp(x) = 2^n * (1 + excess)`, and an `excess` good to its last bit.
 
     `bits` ends in `n` plus the bias.
@@ -140,38 +149,38 @@ def exp_parts(x: Pair) -> tuple[Value, Pair]:
     return bits, total.plus_tail(cubic).normalised()
 
 
-def power_of_two(bits: Value) -> Value:
+def power_of_two(bits: Scalar) -> Scalar:
     """The float whose exponent field is the end of `bits`."""
     return (bits << bits.format.fraction_bits).as_float
 
 
-def _saturation(x: Value) -> float:
+def _saturation(x: Scalar) -> float:
     """Past this, `exp(x)` swamps 1."""
     return (x.format.fraction_bits + 4) * float(LN2)
 
 
-def _overflow(x: Value) -> float:
+def _overflow(x: Scalar) -> float:
     """Past this, `exp(x) / 2` overflows, while `exp(x) / 8` does not yet."""
     return (x.format.bias + 2.25) * float(LN2)
 
 
-def _eighth_of_expm1(x: Value) -> Pair:
+def _eighth_of_expm1(x: Scalar) -> Pair:
     bits, excess = exp_parts(Pair.unless_fast(x))
     scale = power_of_two(bits - 3)
     return (excess.like(scale) - 0.125).plus_smaller(excess.scaled(scale))
 
 
-def _tiny_or(x: Value, result: Value) -> Value:
+def _tiny_or(x: Scalar, result: Scalar) -> Scalar:
     """For a function that is `x` near zero, where scaling would lose subnormal bits."""
     return select(abs(x) < 2.0 ** -(x.format.fraction_bits + 2), x, result)
 
 
-def expm1(x: Value) -> Value:
+def expm1(x: Scalar) -> Scalar:
     bounded = x.at_least(-_saturation(x)).at_most(_overflow(x))
     return _tiny_or(x, _eighth_of_expm1(bounded).rounded() * 8.0)
 
 
-def sinh(x: Value) -> Value:
+def sinh(x: Scalar) -> Scalar:
     """With `E = expm1(|x|)`, this is `(E + E / (E + 1)) / 2`."""
     grown = _eighth_of_expm1(abs(x).at_most(_overflow(x))).normalised()
     capped = grown.like(2.0**60).where(grown.hi > 2.0**60, grown)
@@ -179,14 +188,14 @@ def sinh(x: Value) -> Value:
     return _tiny_or(x, (total.rounded() * 4.0).copysign(x))
 
 
-def cosh(x: Value) -> Value:
+def cosh(x: Scalar) -> Scalar:
     bits, excess = exp_parts(Pair.unless_fast(abs(x).at_most(_overflow(x))))
     grown = excess.like(1.0).plus_smaller(excess).scaled(power_of_two(bits - 3))
     capped = grown.like(2.0**60).where(grown.hi > 2.0**60, grown)
     return grown.plus_smaller(grown.like(1 / 64) / capped).rounded() * 4.0
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Scalar) -> Scalar:
     """With `exp(2|x|) = s * exp(2r)` and `t = tanh(r)`: `(s-1 + (s+1) t) / (s+1 + (s-1) t)`."""
     if (pieces := piecewise.in_registers("tanh", x)) is not None:
         return piecewise.odd(pieces, x)

@@ -13,21 +13,28 @@ from typing import NamedTuple
 from fissile.ir.types import I32
 from fissile.passes.legalise.elementary.constants import LN2, LN10, LOGARITHMS, SERIES
 from fissile.passes.legalise.elementary.pairs import Pair, split
-from fissile.passes.legalise.elementary.value import Pin, Value, mul_add, polynomial, select, unless
+from fissile.passes.legalise.elementary.value import (
+    Pin,
+    Scalar,
+    mul_add,
+    polynomial,
+    select,
+    unless,
+)
 
 
 class Decomposed(NamedTuple):
     """`x = 2^exponent * mantissa`."""
 
-    mantissa: Value
-    exponent: Value
+    mantissa: Scalar
+    exponent: Scalar
     #: The fraction field counts up from the lowest mantissa.
-    position: Value
+    position: Scalar
     #: `exponent`, but `log(x)` where that is not finite. Adding it in carries the special values.
-    wild: Value
+    wild: Scalar
 
 
-def _fields(x: Value, lowest: float) -> tuple[Value, Value]:
+def _fields(x: Scalar, lowest: float) -> tuple[Scalar, Scalar]:
     form = x.format
     if not x.double:
         position = x.bits - x.like(lowest).bits
@@ -38,11 +45,11 @@ def _fields(x: Value, lowest: float) -> tuple[Value, Value]:
     return position, shifted.as_float - (form.rounder + form.bias)
 
 
-def decompose(x: Value, lowest: float = math.sqrt(0.5)) -> Decomposed:
+def decompose(x: Scalar, lowest: float = math.sqrt(0.5)) -> Decomposed:
     """The mantissa is in `[lowest, 2 * lowest)`."""
     form = x.format
 
-    def unusual(pin: Pin) -> list[Value]:
+    def unusual(pin: Pin) -> list[Scalar]:
         y = pin(x)
         position, exponent = _fields(y * 2.0**form.fraction_bits, lowest)
         exponent -= form.fraction_bits
@@ -56,7 +63,7 @@ def decompose(x: Value, lowest: float = math.sqrt(0.5)) -> Decomposed:
     return Decomposed(mantissa, exponent, position, wild)
 
 
-def _ln2(x: Value) -> tuple[float, float]:
+def _ln2(x: Scalar) -> tuple[float, float]:
     """The first part times any exponent, plus any `log(c)` of the table, is exact."""
     (hi,) = split(LN2, 42 if x.double else 15)
     return hi, float(LN2 - Fraction(hi))
@@ -65,14 +72,14 @@ def _ln2(x: Value) -> tuple[float, float]:
 class _Tabled(NamedTuple):
     """`log(x) = head + tail + log1p(r)`. `whole` is `head + tail`, rounded."""
 
-    head: Value
-    tail: Value
-    whole: Value
-    r: Value
+    head: Scalar
+    tail: Scalar
+    whole: Scalar
+    r: Scalar
     pieces: int
 
 
-def _tabled(x: Value) -> _Tabled:
+def _tabled(x: Scalar) -> _Tabled:
     count = 16 if x.double else 32 if x.permute_items >= 32 else 8
     lowest, (inverses, heads, tails) = LOGARITHMS[x.format.width, count]
     mantissa, exponent, position, wild = decompose(x, lowest)
@@ -94,7 +101,7 @@ def _tabled(x: Value) -> _Tabled:
     )
 
 
-def log_for_power(x: Value) -> Pair:
+def log_for_power(x: Scalar) -> Pair:
     """`log(x)` with about ten bits to spare, which a power near overflow needs."""
     head, tail, _, r, count = _tabled(x)
     rest = SERIES[f"log_power_{count}", x.format.width]
@@ -105,7 +112,7 @@ def log_for_power(x: Value) -> Pair:
     return Pair(head, tail).plus_smaller(series * r).normalised()
 
 
-def _log(x: Value, careful: bool) -> Pair:
+def _log(x: Scalar, careful: bool) -> Pair:
     """If `careful`, `hi` is finite and `lo` carries the special values."""
     width = x.format.width
     if x.double and x.permute_items >= 16:
@@ -132,7 +139,7 @@ def _log(x: Value, careful: bool) -> Pair:
     return Pair(exponent * hi).plus_smaller(Pair(f).plus_smaller(-half_square)).plus_tail(tail)
 
 
-def log(x: Value) -> Value:
+def log(x: Scalar) -> Scalar:
     if x.ulps != 2:
         return _log(x, not x.maths.fast).rounded()
     mantissa, _, _, exponent = decompose(x)
@@ -144,17 +151,17 @@ def log(x: Value) -> Value:
     return exponent * hi + (exponent * lo + near_one)
 
 
-def _log_to_base(x: Value, ln_base: Fraction) -> Value:
+def _log_to_base(x: Scalar, ln_base: Fraction) -> Scalar:
     """Careful in both modes, so that the logarithm of a power of the base is an integer."""
     natural = _log(x, careful=True).normalised()
     return select(abs(natural.hi) < math.inf, (natural * (1 / ln_base)).rounded(), natural.hi)
 
 
-def log2(x: Value) -> Value:
+def log2(x: Scalar) -> Scalar:
     return _log_to_base(x, LN2)
 
 
-def log10(x: Value) -> Value:
+def log10(x: Scalar) -> Scalar:
     return _log_to_base(x, LN10)
 
 
@@ -167,16 +174,16 @@ def _log1p(x: Pair) -> Pair:
     return _log(total.hi, careful=True).plus_tail(select(ordinary, total.lo / total.hi, 0.0))
 
 
-def log1p(x: Value) -> Value:
+def log1p(x: Scalar) -> Scalar:
     return _log1p(Pair(x)).rounded().copysign(x)
 
 
-def _root_of_precision(x: Value) -> float:
+def _root_of_precision(x: Scalar) -> float:
     """Past this, `x * x` swamps 1."""
     return 2.0 ** (x.format.fraction_bits // 2 + 3)
 
 
-def _log1p_or_doubled(excess: Pair, x: Value) -> Value:
+def _log1p_or_doubled(excess: Pair, x: Scalar) -> Scalar:
     """`log1p(excess)`, where that tends to `log(2 * x)`: `excess` itself may have overflowed."""
     large = x > _root_of_precision(x)
     result = _log1p(excess.like(x).where(large, excess.normalised()) - select(large, x.like(1), 0))
@@ -184,7 +191,7 @@ def _log1p_or_doubled(excess: Pair, x: Value) -> Value:
     return result.plus_smaller(doubling).rounded()
 
 
-def arcsinh(x: Value) -> Value:
+def arcsinh(x: Scalar) -> Scalar:
     size = Pair.unless_fast(abs(x))
     square = size * size
     excess = size.plus_smaller(square / ((square + 1.0).sqrt() + 1.0))
@@ -192,13 +199,13 @@ def arcsinh(x: Value) -> Value:
     return select((size.hi < 1 / _root_of_precision(x)) | size.hi.equals(math.inf), x, result)
 
 
-def arccosh(x: Value) -> Value:
+def arccosh(x: Scalar) -> Scalar:
     above = Pair.unless_fast(x).plus_smaller(-1.0)
     result = _log1p_or_doubled((above * above + above.scaled(2.0)).sqrt().plus_smaller(above), x)
     return select(x < 1.0, math.nan, select(x.equals(math.inf), x, result))
 
 
-def arctanh(x: Value) -> Value:
+def arctanh(x: Scalar) -> Scalar:
     size = Pair.unless_fast(abs(x))
     ratio = size.scaled(2.0) / size.like(1.0).plus_smaller(-size)
     result = select(size.hi < 1.0, _log1p(ratio).rounded() * 0.5, math.nan)

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeAlias
 
-from fissile.passes.legalise.elementary.value import Operand, Value, mul_add, select
+from fissile.passes.legalise.elementary.value import Operand, Scalar, mul_add, select
 
-Wide: TypeAlias = "Pair | Value | float | Fraction"
+Wide: TypeAlias = "Pair | Scalar | float | Fraction"
 
 
 def split(number: Fraction, *widths: int) -> list[float]:
@@ -26,7 +26,7 @@ def split(number: Fraction, *widths: int) -> list[float]:
     return terms
 
 
-def product_error(a: Value, b: Value, product: Value) -> Value:
+def product_error(a: Scalar, b: Scalar, product: Scalar) -> Scalar:
     """`a * b - product`, where `product` is close to `a * b`."""
     if a.maths.fma:
         return mul_add(a, b, -product)
@@ -36,12 +36,12 @@ def product_error(a: Value, b: Value, product: Value) -> Value:
     return (a_hi * b_hi - product) + a_hi * b_lo + a_lo * b_hi + a_lo * b_lo
 
 
-def _total(*terms: Value | None) -> Value | None:
+def _total(*terms: Scalar | None) -> Scalar | None:
     present = [term for term in terms if term is not None]
     return sum(present[1:], present[0]) if present else None
 
 
-def _plus_product(total: Value, a: Value | None, b: Value) -> Value:
+def _plus_product(total: Scalar, a: Scalar | None, b: Scalar) -> Scalar:
     return total if a is None else mul_add(a, b, total)
 
 
@@ -49,12 +49,12 @@ def _plus_product(total: Value, a: Value | None, b: Value) -> Value:
 class Pair:
     """`hi + lo`. Unless it is `careful`, its operators are the plain ones and track no error."""
 
-    hi: Value
-    lo: Value | None = None
+    hi: Scalar
+    lo: Scalar | None = None
     careful: bool = True
 
     @staticmethod
-    def unless_fast(value: Value) -> Pair:
+    def unless_fast(value: Scalar) -> Pair:
         """One formula on this serves both modes."""
         return Pair(value, None, not value.maths.fast)
 
@@ -67,14 +67,14 @@ class Pair:
             return Pair(hi, hi.like(rest) if rest else None)
         return Pair(hi, None, self.careful)
 
-    def rounded(self) -> Value:
+    def rounded(self) -> Scalar:
         return self.hi if self.lo is None else self.hi + self.lo
 
     def normalised(self) -> Pair:
         """The same number, with `lo` under half an ULP of `hi`."""
         return self if self.lo is None else Pair(self.hi).plus_smaller(self.lo)
 
-    def plus_tail(self, tail: Value) -> Pair:
+    def plus_tail(self, tail: Scalar) -> Pair:
         """Adds a term so small that its rounding does not matter."""
         return Pair(self.hi, _total(self.lo, tail)) if self.careful else self + tail
 
@@ -90,7 +90,7 @@ class Pair:
         """Times a power of two, of either sign."""
         return Pair(self.hi * factor, None if self.lo is None else self.lo * factor, self.careful)
 
-    def where(self, condition: Value, otherwise: Wide) -> Pair:
+    def where(self, condition: Scalar, otherwise: Wide) -> Pair:
         other = self.like(otherwise)
         hi = select(condition, self.hi, other.hi)
         if self.lo is None and other.lo is None:
@@ -139,7 +139,7 @@ class Pair:
         shortfall = -excess if self.lo is None else self.lo - excess
         return Pair(root, shortfall / (root + root).at_least(root.format.tiny))
 
-    def horner(self, x: Value, coefficients: Sequence[Wide]) -> Pair:
+    def horner(self, x: Scalar, coefficients: Sequence[Wide]) -> Pair:
         """The polynomial with `coefficients`, lowest first, and then this as its last.
 
         Each coefficient must be zero, or at least twice the sum of the terms after it.

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fissile.passes.legalise.elementary.constants import PIECES, Tables
-from fissile.passes.legalise.elementary.value import Value, mul_add, polynomial
+from fissile.passes.legalise.elementary.value import Scalar, mul_add, polynomial
 
 
 class Pieces(NamedTuple):
@@ -14,7 +14,7 @@ class Pieces(NamedTuple):
     #: Empty, or the low parts of the first two coefficients.
     low_parts: Tables
 
-    def at(self, position: Value, offset: Value) -> tuple[Value, Value, Value | None]:
+    def at(self, position: Scalar, offset: Scalar) -> tuple[Scalar, Scalar, Scalar | None]:
         """`(value, slope, tail)`, for `value + slope * offset + tail`."""
         value, slope, *rest = map(position.lookup, self.coefficients)
         if not self.low_parts:
@@ -22,7 +22,7 @@ class Pieces(NamedTuple):
         return value, slope, polynomial(offset, [*map(position.lookup, self.low_parts), *rest])
 
 
-def find(name: str, x: Value, count: int) -> Pieces | None:
+def find(name: str, x: Scalar, count: int) -> Pieces | None:
     """The function `name` in `count` pieces, no more accurate than `x` needs."""
     for variant in (f"{name}_fast", name) if x.maths.fast else (name,):
         if (found := PIECES.get((variant, x.format.width, count))) is not None:
@@ -30,12 +30,12 @@ def find(name: str, x: Value, count: int) -> Pieces | None:
     return None
 
 
-def in_registers(name: str, x: Value) -> Pieces | None:
+def in_registers(name: str, x: Scalar) -> Pieces | None:
     """Reading these needs no gather. They are fitted for targets that fuse multiply-add."""
     return find(name, x, x.permute_items) if x.maths.fma else None
 
 
-def odd(pieces: Pieces, x: Value) -> Value:
+def odd(pieces: Pieces, x: Scalar) -> Scalar:
     """An odd function that is constant past the last centre."""
     size = abs(x).at_most(pieces.spacing * (len(pieces.coefficients[0]) - 1))
     shifted = mul_add(size, 1 / pieces.spacing, x.format.rounder)

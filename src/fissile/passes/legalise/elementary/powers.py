@@ -12,7 +12,7 @@ from fissile.passes.legalise.elementary.pairs import Pair
 from fissile.passes.legalise.elementary.rounding import rint
 from fissile.passes.legalise.elementary.value import (
     Pin,
-    Value,
+    Scalar,
     loop,
     mul_add,
     polynomial,
@@ -20,7 +20,7 @@ from fissile.passes.legalise.elementary.value import (
     unless,
 )
 
-_Number = TypeVar("_Number", Value, Pair)
+_Number = TypeVar("_Number", Scalar, Pair)
 
 #: Larger constant exponents take the general path.
 _MOST_FACTORS = 16
@@ -34,17 +34,17 @@ def _repeated(x: _Number, count: int) -> _Number:
     return result
 
 
-def _integer_power(x: Value, y: Value) -> Value:
+def _integer_power(x: Scalar, y: Scalar) -> Scalar:
     if isinstance(known := y.node, Const):
         return _repeated(x, known.value) if known.value > 0 else x.like(1)
 
-    def step(result: Value, base: Value, rest: Value) -> list[Value]:
+    def step(result: Scalar, base: Scalar, rest: Scalar) -> list[Scalar]:
         return [select((rest & 1).equals(0), result, result * base), base * base, rest >> 1]
 
     return loop([x.like(1), x, y], lambda result, base, rest: rest > 0, step)[0]
 
 
-def _by_products(x: Value, y: float) -> Value:
+def _by_products(x: Scalar, y: float) -> Scalar:
     """`x ** y` for a multiple of one half."""
     whole, half = divmod(int(abs(2 * y)), 2)
     if half:
@@ -55,7 +55,7 @@ def _by_products(x: Value, y: float) -> Value:
     return _repeated(base, whole) * base.sqrt() if half else _repeated(base, whole)
 
 
-def _constant_power(x: Value, y: float) -> Value | None:
+def _constant_power(x: Scalar, y: float) -> Scalar | None:
     if y == 0:
         return x.like(1.0)
     if y == 0.5:
@@ -77,7 +77,7 @@ def _constant_power(x: Value, y: float) -> Value | None:
     return result * select(small, x.like(2.0 ** (-shift * y)), 1.0)
 
 
-def power(x: Value, y: Value) -> Value:
+def power(x: Scalar, y: Scalar) -> Scalar:
     """`exp(y * log|x|)`, with the product in twice the precision."""
     if x.dtype.kind != "f":
         return _integer_power(x, y)
@@ -86,7 +86,7 @@ def power(x: Value, y: Value) -> Value:
     product = log_for_power(abs(x)) * y
     growth = exponential(product.hi, product.lo)
 
-    def unusual(pin: Pin) -> list[Value]:
+    def unusual(pin: Pin) -> list[Scalar]:
         base, exponent = pin(x), pin(y)
         size = growth.extreme(pin, pin(product.hi))
         whole = rint(exponent).equals(exponent)
@@ -100,7 +100,7 @@ def power(x: Value, y: Value) -> Value:
     return unless(~usual, [growth.value()], unusual)[0]
 
 
-def hypot(x: Value, y: Value) -> Value:
+def hypot(x: Scalar, y: Scalar) -> Scalar:
     a, b = abs(x), abs(y)
     far, shift = 2.0 ** (x.format.bias // 3), 2.0 ** (x.format.bias * 3 // 4)
     large, small = a + b > far, a + b < 1 / far
@@ -111,7 +111,7 @@ def hypot(x: Value, y: Value) -> Value:
     return select(a.equals(math.inf) | b.equals(math.inf), math.inf, result)
 
 
-def cbrt(x: Value) -> Value:
+def cbrt(x: Scalar) -> Scalar:
     """A polynomial gives a third of the bits, and one third-order step the rest."""
     form = x.format
     mantissa, exponent, _, wild = decompose(abs(x))

@@ -2,37 +2,37 @@
 
 import math
 
-from fissile.passes.legalise.elementary.value import Pin, Value, loop, mul_add, select, unless
+from fissile.passes.legalise.elementary.value import Pin, Scalar, loop, mul_add, select, unless
 
 
-def rint(x: Value) -> Value:
+def rint(x: Scalar) -> Scalar:
     if x.maths.fma:
         return x.prim("rint")
     size, whole = abs(x), 2.0**x.format.fraction_bits
     return select(size < whole, ((size + whole) - whole).copysign(x), x)
 
 
-def floor(x: Value) -> Value:
+def floor(x: Scalar) -> Scalar:
     if x.maths.fma:
         return x.prim("floor")
     nearest = rint(x)
     return nearest - select(nearest > x, x.like(1.0), 0.0)
 
 
-def ceil(x: Value) -> Value:
+def ceil(x: Scalar) -> Scalar:
     return x.prim("ceil") if x.maths.fma else -floor(-x)
 
 
-def trunc(x: Value) -> Value:
+def trunc(x: Scalar) -> Scalar:
     return x.prim("trunc") if x.maths.fma else floor(abs(x)).copysign(x)
 
 
-def _quotient_bits(x: Value) -> int:
+def _quotient_bits(x: Scalar) -> int:
     """The longest quotient for which `_reduced` is exact."""
     return x.format.fraction_bits - 1 if x.maths.fma else x.format.fraction_bits // 2 - 1
 
 
-def _reduced(a: Value, b: Value) -> Value:
+def _reduced(a: Scalar, b: Scalar) -> Scalar:
     """`a` modulo `b`, both positive. The rounded quotient is right, or one too large."""
     quotient = floor(a / b)
     if a.maths.fma:
@@ -43,21 +43,21 @@ def _reduced(a: Value, b: Value) -> Value:
     return select(rest < 0.0, rest + b, rest)
 
 
-def _binade(x: Value) -> Value:
+def _binade(x: Scalar) -> Scalar:
     """The largest power of two that is at most the positive `x`."""
     digits = x.format.fraction_bits
     subnormal = (x * 2.0**digits).truncated(digits) * 2.0**-digits
     return select(x < x.format.tiny, subnormal, x.truncated(digits))
 
 
-def fmod(x: Value, y: Value) -> Value:
+def fmod(x: Scalar, y: Scalar) -> Scalar:
     a, b, digits = abs(x), abs(y), _quotient_bits(x)
 
-    def long_division(pin: Pin) -> list[Value]:
+    def long_division(pin: Pin) -> list[Scalar]:
         dividend, divisor = pin(a), pin(b)
         mantissa = divisor / _binade(divisor)
 
-        def step(rest: Value) -> list[Value]:
+        def step(rest: Scalar) -> list[Scalar]:
             multiple = mantissa * (_binade(rest) * 2.0 ** (1 - digits))
             return [_reduced(rest, multiple.at_least(divisor))]
 
@@ -68,21 +68,21 @@ def fmod(x: Value, y: Value) -> Value:
     if key not in x.context.shared:
         rare = (a / b >= 2.0**digits) | b.equals(math.inf)
         x.context.shared[key] = unless(rare, [_reduced(a, b)], long_division)[0]
-    size: Value = x.context.shared[key]
+    size: Scalar = x.context.shared[key]
     return size.copysign(x)
 
 
-def _overshoots(rest: Value, y: Value) -> Value:
+def _overshoots(rest: Scalar, y: Scalar) -> Scalar:
     """Whether truncating the quotient rounded it up."""
     return rest.differs(0.0) & ((y < 0.0) ^ (rest < 0.0))
 
 
-def remainder(x: Value, y: Value) -> Value:
+def remainder(x: Scalar, y: Scalar) -> Scalar:
     rest = fmod(x, y)
     return select(_overshoots(rest, y), rest + y, rest).copysign(y)
 
 
-def floor_divide(x: Value, y: Value) -> Value:
+def floor_divide(x: Scalar, y: Scalar) -> Scalar:
     """Rounds at the same steps as NumPy and Python, so that huge quotients agree too."""
     rest = fmod(x, y)
     quotient = (x - rest) / y

@@ -18,7 +18,7 @@ from fissile.passes.legalise.elementary.constants import PI, SERIES
 from fissile.passes.legalise.elementary.pairs import Pair, split
 from fissile.passes.legalise.elementary.value import (
     Format,
-    Value,
+    Scalar,
     mul_add,
     polynomial,
     select,
@@ -30,16 +30,16 @@ _LOW_WORD = (1 << 32) - 1
 
 class _Reduced(NamedTuple):
     #: Only the last two bits count.
-    quadrant: Value
+    quadrant: Scalar
     r: Pair
 
 
-def _narrowed(wide: Value, precise: bool) -> Pair:
+def _narrowed(wide: Scalar, precise: bool) -> Pair:
     hi = wide.cast(F32)
     return Pair(hi, (wide - hi.cast(F64)).cast(F32) if precise else None)
 
 
-def _cody_waite(x: Value, precise: bool) -> _Reduced:
+def _cody_waite(x: Scalar, precise: bool) -> _Reduced:
     shifted = mul_add(x, 2 / PI, x.format.rounder)
     n = shifted - x.format.rounder
     if x.maths.fma and not precise:
@@ -73,14 +73,14 @@ def _windows(form: Format) -> bytes:
     return np.array(words, U64).tobytes()
 
 
-def _high_product(a: Value, b: Value) -> Value:
+def _high_product(a: Scalar, b: Scalar) -> Scalar:
     """The upper half of a 128-bit product, for `a` under 2^63."""
     a_hi, a_lo, b_hi, b_lo = a >> 32, a & _LOW_WORD, b >> 32, b & _LOW_WORD
     middle = a_lo * b_hi + (a_lo * b_lo >> 32)
     return a_hi * b_hi + (middle >> 32) + (a_hi * b_lo + (middle & _LOW_WORD) >> 32)
 
 
-def _payne_hanek(x: Value, precise: bool) -> _Reduced:
+def _payne_hanek(x: Scalar, precise: bool) -> _Reduced:
     """Works in turns, as a fixed-point fraction whose integer part overflows and is lost."""
     form = x.format
     field = x.bits >> form.fraction_bits
@@ -111,10 +111,10 @@ def _payne_hanek(x: Value, precise: bool) -> _Reduced:
     return _Reduced(top + (1 << 61) >> 62, angle if precise else Pair(angle.rounded()))
 
 
-def _reduce(x: Value, precise: bool) -> _Reduced:
+def _reduce(x: Scalar, precise: bool) -> _Reduced:
     """`r` has a low part if `precise`."""
 
-    def flat(reduced: _Reduced) -> list[Value]:
+    def flat(reduced: _Reduced) -> list[Scalar]:
         quadrant, r = reduced
         return [quadrant, r.hi] if r.lo is None else [quadrant, r.hi, r.lo]
 
@@ -131,7 +131,7 @@ def _reduce(x: Value, precise: bool) -> _Reduced:
     return _Reduced(quadrant, Pair(hi, lo[0] if lo else None))
 
 
-def _sine(r: Pair) -> Value:
+def _sine(r: Pair) -> Scalar:
     z = r.hi * r.hi
     series = polynomial(z, SERIES["sin", z.format.width])
     if r.lo is None:
@@ -147,7 +147,7 @@ def _cosine(r: Pair) -> Pair:
     return head.plus_tail(tail if r.lo is None else mul_add(-r.hi, r.lo, tail))
 
 
-def _sine_of_quadrants(x: Value, ahead: int) -> tuple[Value, Value]:
+def _sine_of_quadrants(x: Scalar, ahead: int) -> tuple[Scalar, Scalar]:
     """`sin(|x| + ahead * pi/2)`, as a value and a sign bit to flip it by."""
     quadrant, r = _reduce(x, x.ulps == 1)
     if r.lo is None:
@@ -159,17 +159,17 @@ def _sine_of_quadrants(x: Value, ahead: int) -> tuple[Value, Value]:
     return select((quadrant & 1).equals(0), *choices), sign
 
 
-def sin(x: Value) -> Value:
+def sin(x: Scalar) -> Scalar:
     value, sign = _sine_of_quadrants(x, 0)
     return value.flipped(sign ^ x.sign_bit)
 
 
-def cos(x: Value) -> Value:
+def cos(x: Scalar) -> Scalar:
     value, sign = _sine_of_quadrants(x, 1)
     return value.flipped(sign)
 
 
-def tan(x: Value) -> Value:
+def tan(x: Scalar) -> Scalar:
     quadrant, r = _reduce(x, not x.maths.fast)
     even = (quadrant & 1).equals(0)
     series = SERIES["tan", x.format.width]

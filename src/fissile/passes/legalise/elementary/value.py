@@ -66,19 +66,19 @@ class Format(NamedTuple):
 
 _FORMATS = {4: Format(32, 23, 127), 8: Format(64, 52, 1023)}
 
-Operand: TypeAlias = "Value | float | Fraction"
-Pin: TypeAlias = Callable[["Value"], "Value"]
+Operand: TypeAlias = "Scalar | float | Fraction"
+Pin: TypeAlias = Callable[["Scalar"], "Scalar"]
 
 
-def _operator(op: str, swap: bool = False) -> Callable[[Value, Operand], Value]:
-    def method(self: Value, other: Operand) -> Value:
+def _operator(op: str, swap: bool = False) -> Callable[[Scalar, Operand], Scalar]:
+    def method(self: Scalar, other: Operand) -> Scalar:
         return self.like(other).prim(op, self) if swap else self.prim(op, other)
 
     return method
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class Scalar:
     """A scalar node. Python numbers beside it take its type."""
 
     node: Node
@@ -105,13 +105,13 @@ class Value:
     differs = _operator("not_equal")
     copysign = _operator("copysign")
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> Scalar:
         return self.prim("negative")
 
-    def __abs__(self) -> Value:
+    def __abs__(self) -> Scalar:
         return self.prim("absolute")
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> Scalar:
         return self.prim("invert")
 
     @property
@@ -140,56 +140,56 @@ class Value:
         """The longest table of this type that is read without a gather."""
         return self.maths.permute_bytes // self.dtype.itemsize
 
-    def wrap(self, node: Node) -> Value:
-        return Value(node, self.context)
+    def wrap(self, node: Node) -> Scalar:
+        return Scalar(node, self.context)
 
-    def like(self, other: Operand) -> Value:
-        if isinstance(other, Value):
+    def like(self, other: Operand) -> Scalar:
+        if isinstance(other, Scalar):
             return other
         if self.dtype.kind == "f":
             return self.wrap(build.const(float(other), self.dtype))
         number = int(other) % (1 << 8 * self.dtype.itemsize) if self.dtype.kind == "u" else other
         return self.wrap(build.const(number, self.dtype))
 
-    def prim(self, op: str, *others: Operand) -> Value:
+    def prim(self, op: str, *others: Operand) -> Scalar:
         return self.wrap(build.prim(op, self.node, *[self.like(other).node for other in others]))
 
-    def cast(self, dtype: DType) -> Value:
+    def cast(self, dtype: DType) -> Scalar:
         return self.wrap(build.cast(self.node, dtype))
 
-    def bitcast(self, dtype: DType) -> Value:
+    def bitcast(self, dtype: DType) -> Scalar:
         return self.wrap(build.prim("bitcast", self.node, dtype=dtype))
 
     @property
-    def bits(self) -> Value:
+    def bits(self) -> Scalar:
         return self.bitcast(unsigned(self.dtype.itemsize))
 
     @property
-    def as_float(self) -> Value:
+    def as_float(self) -> Scalar:
         return self.bitcast(np.dtype(f"f{self.dtype.itemsize}"))
 
     @property
-    def sign_bit(self) -> Value:
+    def sign_bit(self) -> Scalar:
         return self.bits & self.format.sign_mask
 
-    def flipped(self, sign_bit: Value) -> Value:
+    def flipped(self, sign_bit: Scalar) -> Scalar:
         return (self.bits ^ sign_bit).as_float
 
-    def truncated(self, dropped: int) -> Value:
+    def truncated(self, dropped: int) -> Scalar:
         """This float with its lowest `dropped` bits cleared."""
         return (self.bits & -(1 << dropped)).as_float
 
-    def at_most(self, limit: Operand) -> Value:
+    def at_most(self, limit: Operand) -> Scalar:
         """One instruction. NaN stays if it is this value."""
         return select(self > limit, limit, self)
 
-    def at_least(self, limit: Operand) -> Value:
+    def at_least(self, limit: Operand) -> Scalar:
         return select(self < limit, limit, self)
 
-    def sqrt(self) -> Value:
+    def sqrt(self) -> Scalar:
         return self.prim("sqrt")
 
-    def lookup(self, table: tuple[float, ...]) -> Value:
+    def lookup(self, table: tuple[float, ...]) -> Scalar:
         """The float of this width at this position, modulo the length of `table`."""
         dtype = np.dtype(f"f{self.dtype.itemsize}")
         if isinstance(self.node, Const):
@@ -202,19 +202,19 @@ def _packed(table: tuple[float, ...], dtype: DType) -> bytes:
     return np.array(table, dtype).tobytes()
 
 
-def select(condition: Value, then: Operand, otherwise: Operand) -> Value:
-    """At least one of the choices is a `Value`."""
-    typed = then if isinstance(then, Value) else otherwise
-    assert isinstance(typed, Value)
+def select(condition: Scalar, then: Operand, otherwise: Operand) -> Scalar:
+    """At least one of the choices is a `Scalar`."""
+    typed = then if isinstance(then, Scalar) else otherwise
+    assert isinstance(typed, Scalar)
     return condition.prim("select", typed.like(then), typed.like(otherwise))
 
 
-def mul_add(a: Value, b: Operand, c: Operand) -> Value:
+def mul_add(a: Scalar, b: Operand, c: Operand) -> Scalar:
     """`a * b + c`, rounded once where the target can."""
     return a.prim("fma", b, c) if a.maths.fma else a * b + c
 
 
-def polynomial(x: Value, coefficients: Sequence[Operand]) -> Value:
+def polynomial(x: Scalar, coefficients: Sequence[Operand]) -> Scalar:
     """Lowest degree first. A long one runs as two chains in `x * x`, for half the latency."""
     if len(coefficients) > 7:
         square = x * x
@@ -223,7 +223,7 @@ def polynomial(x: Value, coefficients: Sequence[Operand]) -> Value:
     return _horner(x, coefficients)
 
 
-def _horner(x: Value, coefficients: Sequence[Operand]) -> Value:
+def _horner(x: Scalar, coefficients: Sequence[Operand]) -> Scalar:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = mul_add(total, x, coefficient)
@@ -231,8 +231,8 @@ def _horner(x: Value, coefficients: Sequence[Operand]) -> Value:
 
 
 def unless(
-    rare: Value, usual: Sequence[Value], otherwise: Callable[[Pin], Sequence[Value]]
-) -> list[Value]:
+    rare: Scalar, usual: Sequence[Scalar], otherwise: Callable[[Pin], Sequence[Scalar]]
+) -> list[Scalar]:
     """`usual`, which is always computed, or `otherwise(pin)` where `rare` holds.
 
     Only what depends on a value that went through `pin` stays inside the branch.
@@ -241,7 +241,7 @@ def unless(
         return list(otherwise(lambda value: value) if rare.node.value else usual)
 
     def slow(token: Node) -> list[Node]:
-        def pin(value: Value) -> Value:
+        def pin(value: Scalar) -> Scalar:
             if isinstance(value.node, Const):
                 return value
             return value.wrap(build.after([token], value.node))
@@ -253,11 +253,11 @@ def unless(
 
 
 def loop(
-    start: Sequence[Value], test: Callable[..., Value], step: Callable[..., Sequence[Value]]
-) -> list[Value]:
+    start: Sequence[Scalar], test: Callable[..., Scalar], step: Callable[..., Sequence[Scalar]]
+) -> list[Scalar]:
     """The state after `state = step(*state)` while `test(*state)`."""
 
-    def function(body: Callable[..., Sequence[Value]]) -> Lambda:
+    def function(body: Callable[..., Sequence[Scalar]]) -> Lambda:
         params = tuple(build.var(value.dtype) for value in start)
         results = body(*map(start[0].wrap, params))
         return build.function(params, [result.node for result in results])
