@@ -3,14 +3,13 @@
 import os
 import re
 import tempfile
-import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from fissile.backends.cpu import targets
 from fissile.runtime import devices
-from support import pocl, splitting, standin
+from support import pocl, shares, splitting, standin
 
 GPUS = ("cuda", "opencl")
 BACKENDS = ["reference", "cpu", "cpu-avx2", "cpu-sse2", *GPUS]
@@ -26,6 +25,17 @@ settings.load_profile("fissile")
 
 
 def pytest_addoption(parser):
+    parser.addoption(
+        "--seed",
+        default=os.environ.get("FISSILE_TEST_SEED"),
+        help="what the seeded shares follow from; by default the commit",
+    )
+    parser.addoption(
+        "--production",
+        choices=["part", "all", "none"],
+        default="part",
+        help="which tests run as for users, with stored plans and no checks: by default a third",
+    )
     parser.addoption(
         "--split",
         default="part",
@@ -65,6 +75,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Parallel workers inherit it, so all collect the same tests.
+    os.environ["FISSILE_TEST_SEED"] = config.option.seed = config.option.seed or shares.commit()
     # Before collection, because importing a test module may already compile.
     cache = tempfile.TemporaryDirectory(prefix="fissile-tests-")
     config.add_cleanup(cache.cleanup)
@@ -74,6 +86,19 @@ def pytest_configure(config):
     devices.BACKENDS.pop("cuda", None)
     devices.BACKENDS.pop("opencl", None)
     pocl.configure(cache.name)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    terminalreporter.write_line(f"The seeded shares were drawn with --seed={config.option.seed}")
+
+
+@pytest.fixture(autouse=True)
+def _some_as_in_production(request, monkeypatch):
+    """Checking the IR turns off the cache of plans, which users always have."""
+    share = request.config.option.production
+    drawn = share == "part" and shares.draw(request.config, 3, "plans", request.node.nodeid) == 0
+    if drawn or share == "all":
+        monkeypatch.setenv("FISSILE_CHECK", "0")
 
 
 @pytest.fixture
@@ -126,11 +151,10 @@ def pytest_collection_modifyitems(config, items):
         params = item.callspec.params if hasattr(item, "callspec") else {}
         on = params.get("on", params.get("cpu"))
         if on in GPUS and "conformance/" in item.nodeid and config.option.gpus == "either":
-            case = item.nodeid.replace(on, "").encode()
-            return on != GPUS[zlib.crc32(case) // 7 % 2]
+            return on != GPUS[shares.draw(config, 2, item.nodeid.replace(on, ""))]
         if on not in ("cpu-avx2", "cpu-sse2"):
             return False
-        drawn = config.option.widths == "all" or zlib.crc32(item.nodeid.encode()) % 4 == 0
+        drawn = config.option.widths == "all" or shares.draw(config, 4, item.nodeid) == 0
         return item.get_closest_marker("any_width") or not drawn
 
     items[:] = [item for item in items if not repeats(item)]
@@ -140,7 +164,7 @@ def pytest_generate_tests(metafunc):
     named = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
     has_own = hasattr(metafunc.module, "on") or "on" in re.findall(r"\w+", str(named))
     if "on" in metafunc.fixturenames and not has_own:
-        splits = splitting.splits_for(metafunc.definition.nodeid, metafunc.config.option.split)
+        splits = splitting.splits_for(metafunc.definition.nodeid, metafunc.config)
         metafunc.parametrize("on", [*BACKENDS, *splits], indirect=True)
 
 

@@ -1,6 +1,5 @@
 import itertools
 import threading
-import time
 import weakref
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.testing import assert_array_equal
 import fissile as fs
 from support.keyboard import ctrl_c_after
 from support.spare_device import Spare, Tensor
+from support.waiting import until
 
 PATIENCE = 60
 SPARE = Spare()
@@ -66,16 +66,13 @@ def test_it_is_lazy_and_bounded_and_stops_with_its_consumer(on, depth):
     read = []
     source = frames(read)
     results = fs.stream(double, source, on=on, depth=depth)
-    time.sleep(0.01)
     assert read == []
     for taken in range(1, 5):
         result = weakref.ref(next(results))
-        while len(read) < taken + depth:
-            time.sleep(0.001)
-        time.sleep(0.005)
-        assert len(read) == taken + depth and result() is None
+        until(lambda: len(read) >= taken + depth and result() is None)
+        assert len(read) == taken + depth
     del results
-    assert read[-1] == "closed"
+    assert read[4 + depth :] == ["closed"]
 
 
 def test_reading_upload_compute_and_download_all_overlap():

@@ -16,6 +16,7 @@ from numpy.testing import assert_array_equal
 import fissile as fs
 from fissile.runtime.workers import MOST_AT_ONCE
 from support.spare_device import Spare
+from support.waiting import until
 
 X = np.arange(6.0)
 PATIENCE = 60
@@ -37,8 +38,7 @@ def spinning(context):
     compiled = fs.jit(spin, on=context)
     compiled(X, 1.0)
     call = compiled.submit(X, step=0.0)
-    while not call.running():
-        time.sleep(0.001)
+    until(call.running)
     time.sleep(0.01)
     return compiled, call
 
@@ -99,7 +99,7 @@ def test_a_cancelled_writer_has_stopped(context):
     assert compiled.submit(x, 1.0).wait() is None
     assert_array_equal(x, np.full(6, 10.0))
     call = compiled.submit(X.copy(), 0.0)
-    time.sleep(0.02)
+    until(call.running)
     assert call.cancel() and call._worker is None
 
 

@@ -16,6 +16,7 @@ from fissile.distribute.members import Member
 from support.agreement import assert_same, sample
 from support.spare_device import Spare
 from support.splitting import forced
+from support.waiting import until
 
 X = sample(1 << 21, np.float32)
 PATIENCE = 30
@@ -176,8 +177,7 @@ def test_closing_a_member_waits_for_the_call_and_cancelling_ends_it():
     assert begun.wait(PATIENCE)
     closer = threading.Thread(target=contexts[1].close)
     closer.start()
-    while not contexts[1].closed:
-        closer.join(0.001)
+    until(lambda: contexts[1].closed)
     assert closer.is_alive() and not call.done() and call.cancel()
     closer.join()
     with pytest.raises(CancelledError):

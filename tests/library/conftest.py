@@ -14,7 +14,8 @@ from fissile.ir.contents import Contents
 def _some_on_gpus(request, monkeypatch):
     if "on" in request.fixturenames:
         return
-    interpret, dice = reference.run, random.Random(request.node.nodeid)
+    interpret = reference.run
+    dice = random.Random(f"{request.config.option.seed} {request.node.nodeid}")
 
     def run(program, args):
         expected = interpret(program, args)

@@ -15,6 +15,7 @@ from fissile.runtime import devices
 from fissile.runtime.contexts import resolve
 from fissile.runtime.hosts import CpuContext, ReferenceContext
 from support.spare_device import Spare
+from support.waiting import until
 
 X = np.arange(4.0)
 
@@ -141,8 +142,7 @@ def test_closing_waits_for_a_cpu_call_that_has_bypassed_python_and_frees_its_cod
     def slow(x):
         if x[0]:
             inside.set()
-            while not context.closed:
-                time.sleep(0.001)
+            until(lambda: context.closed)
             time.sleep(0.02)
             ended.append(True)
         return x

@@ -4,12 +4,11 @@
 seeded part of it runs.
 """
 
-import zlib
-
 import fissile as fs
 from fissile.distribute.groups import Group
 from fissile.distribute.launching import Forced
 from fissile.distribute.members import Member
+from support.shares import draw
 
 MEMBERS = {
     "cpu": ("cpu", "cpu"),
@@ -25,11 +24,10 @@ SPLITS = {
 }
 
 
-def splits_for(test, option):
-    """`option` is "part", "all", "none", or the start of a name, such as "cuda" or "cpu-7"."""
-    if option == "part":
-        seeds = {name: zlib.crc32(f"{test} {name}".encode()) for name in SPLITS}
-        drawn = [name for name, rate in SPLITS.items() if seeds[name] // 7 % rate == 0]
+def splits_for(test, config):
+    """`--split` is "part", "all", "none", or the start of a name, such as "cuda" or "cpu-7"."""
+    if (option := config.option.split) == "part":
+        drawn = [name for name, rate in SPLITS.items() if draw(config, rate, test, name) == 0]
         return drawn if "conformance/" in test else []
     return [name for name in SPLITS if option == "all" or name.startswith(f"split-{option}")]
 

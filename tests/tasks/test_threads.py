@@ -2,6 +2,7 @@ import threading
 import time
 
 from fissile.tasks import threads
+from support.waiting import until
 
 PATIENCE = 30
 
@@ -31,8 +32,7 @@ def test_a_thread_is_not_interrupted_while_it_starts_another():
     (maker := threading.Thread(target=work)).start()
     assert starting.wait(PATIENCE) and not threads.stop_python(maker.ident)
     tried.set()
-    while maker.is_alive() and not threads.stop_python(maker.ident):
-        time.sleep(0.001)
+    until(lambda: not maker.is_alive() or threads.stop_python(maker.ident))
     maker.join()
     assert stopped == [True]
 

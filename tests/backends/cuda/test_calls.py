@@ -1,7 +1,6 @@
 """Whole programs on a card: what moves, what is compiled, and what happens when things go wrong."""
 
 import signal
-import time
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 import fissile as fs
 from support import standin
 from support.standin import counting
+from support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("stand_in")
 PLATE = np.random.default_rng(0).random((24, 40), np.float32)
@@ -137,8 +137,7 @@ def test_a_running_kernel_can_be_cancelled():
     compiled = fs.jit(endless, on="cuda:0")
     assert compiled(np.zeros(2, int)).tolist() == [0, 0]
     before, future = standin.count("kernels"), compiled.submit(np.ones(2, int))
-    while standin.count("kernels") == before and not future.done():
-        time.sleep(0.005)
+    until(lambda: standin.count("kernels") > before or future.done())
     assert future.cancel()
     with pytest.raises(CancelledError):
         future.result(30)

@@ -13,6 +13,7 @@ from fissile.ir.array import TRUE, Foreign
 from fissile.ir.types import C64, F64, I64
 from support import hand_plans
 from support.ir_programs import argument
+from support.waiting import until
 
 
 @pytest.fixture(scope="module", params=[1, None])
@@ -26,8 +27,7 @@ def once_running(action):
     cells = np.zeros(2, np.int64)
 
     def watch():
-        while not cells[0]:
-            time.sleep(0.001)
+        until(lambda: cells[0])
         action(cells)
 
     watcher = threading.Thread(target=watch, daemon=True)

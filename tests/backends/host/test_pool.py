@@ -12,6 +12,7 @@ import pytest
 from fissile.backends import cpu
 from fissile.backends.cpu import linkage
 from support import hand_plans
+from support.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +62,7 @@ def test_a_child_forked_during_a_launch_has_a_pool_and_can_compile():
     cells = np.zeros(2, np.int64)
     other = threading.Thread(target=hand_plans.waiting(), args=([cells],))
     other.start()
-    while not cells[0]:
-        time.sleep(0.001)
+    until(lambda: cells[0])
     if (child := os.fork()) == 0:
         try:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from textwrap import dedent
 
@@ -15,6 +14,7 @@ import pytest
 import fissile as fs
 from fissile.runtime import devices
 from support import oclgrind
+from support.waiting import until
 
 REFUSED = """
     try:
@@ -127,9 +127,7 @@ def endless(opencl):
 
 def test_a_running_kernel_can_be_cancelled(endless):
     before, future = fs.stats()["launches"], endless.submit(np.ones(9000, int))
-    while fs.stats()["launches"] == before and not future.done():
-        time.sleep(0.005)
-    time.sleep(0.05)
+    until(lambda: fs.stats()["launches"] > before or future.done())
     assert future.cancel()
     with pytest.raises(CancelledError):
         future.result(30)

@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from concurrent.futures import CancelledError
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from fissile.distribute.cluster.groups import ClusterGroup
 from fissile.distribute.launching import Forced
 from support.agreement import assert_same, sample
 from support.split_programs import PROGRAMS, X, relax
+from support.waiting import until
 
 PLATE = sample((600, 200))
 
@@ -114,10 +114,7 @@ def test_pieces_stay_on_the_workers_until_their_array_dies(client):
     assert "pieces along axis 0; 0 B will move" in str(fs.explain(double, result))
     assert_same(np.asarray(result), PLATE * 4)
     del array, result
-    deadline = time.monotonic() + 30
-    while held():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    until(lambda: not held())
 
 
 def test_dask_arrays_elsewhere_and_of_unknown_shape():
@@ -166,12 +163,6 @@ def test_cancelling_stops_the_pieces_that_have_begun(client, split):
     def running():
         return client.run(lambda dask_worker: len(dask_worker.state.executing)).values()
 
-    def until(holds):
-        deadline = time.monotonic() + 30
-        while not holds():
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
-
     def halve(item):
         while item >= 0:
             item /= 2
@@ -194,9 +185,8 @@ def test_a_killed_worker_costs_time_and_not_the_result(client):
     earlier = relaxed(PLATE, 4)
     address, victim = client.run(os.getpid).popitem()
     exchanged, call = fs.stats().bytes_exchanged, relaxed.submit(earlier, 30)
-    while fs.stats().bytes_exchanged < exchanged + 4 * PLATE[0].nbytes * 4:
-        assert not call.done()
-        time.sleep(0.001)
+    until(lambda: fs.stats().bytes_exchanged >= exchanged + 16 * PLATE[0].nbytes or call.done())
+    assert not call.done()
     os.kill(victim, 9)
     whole = fs.jit(relax("clamp"), on="cpu")
     assert_same(np.asarray(call.wait()), whole(PLATE, 34))
