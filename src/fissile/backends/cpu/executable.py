@@ -21,7 +21,7 @@ from fissile.lower.plan import Plan, line_of
 from fissile.schedule.cpu.target import Target
 
 #: All that stands between a traced program and its code.
-_COMPILER = ("ir", "passes", "lower", "backends/cpu", "backends/fingerprint.py")
+_COMPILER = ("ir", "analysis", "passes", "schedule", "lower", "backends")
 
 _shared_controls: "weakref.WeakSet[Control]" = weakref.WeakSet()
 
