@@ -13,6 +13,12 @@ class Unsupported(Exception):
     __module__ = "fissile"
 
 
+class Lacking(Unsupported):
+    """fissile has no kernel for a call. Where it can, the original function runs on the host."""
+
+    __module__ = "fissile"
+
+
 class CompilerError(Exception):
     """A bug in fissile. The message names the pass."""
 

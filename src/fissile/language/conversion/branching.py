@@ -1,6 +1,5 @@
 """`if`, and the expressions that choose: as Python runs them, or else as run-time branches."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -20,6 +19,7 @@ from fissile.language.pytrees import Choice
 from fissile.language.trace import scope
 from fissile.language.trace.branches import Side, join, pass_over, truth
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 from fissile.language.trace.type_join import Capture, Key
 from fissile.language.values import Traced, weak_scalar
 
@@ -31,30 +31,22 @@ MOST_REENTRIES = 16
 NO_VARIABLES = Variables()
 
 
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.places: list[object] = []
-
-
-_thread = _Thread()
-
-
 @contextmanager
 def not_recursing() -> Iterator[None]:
     """Surrounds the tracing of a run-time branch or loop."""
     frame = scope.user_frame()
     place = frame and (id(frame.f_code), frame.f_lasti)
-    if _thread.places.count(place) >= MOST_REENTRIES:
+    if current.places.count(place) >= MOST_REENTRIES:
         raise mistake(
             Unsupported,
             "recursion under a run-time condition never ends while tracing: write a `while` loop, "
             "with an fs.local for a stack if it needs one, or make the depth `static`",
         )
-    _thread.places.append(place)
+    current.places.append(place)
     try:
         yield
     finally:
-        _thread.places.pop()
+        current.places.pop()
 
 
 def test(value: Any) -> Any:

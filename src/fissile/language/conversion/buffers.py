@@ -4,7 +4,6 @@ out = np.zeros(3)       # stays a NumPy array, for as long as NumPy can do the w
 out[i] = x[i]           # from here on, every read of it, or of a view of it, gives an `Acc`
 """
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +22,7 @@ from fissile.language.mutation.views import unravel, view_of
 from fissile.language.trace import scope
 from fissile.language.trace.inputs import Source, lent
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current as tracer
 from fissile.language.values import Acc
 
 #: Longer containers, and deeper ones, are not searched for arrays.
@@ -40,27 +40,17 @@ class _Buffer:
         self.lifted: Acc | None = None
 
 
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        #: By the `id` of the array that owns the memory. None outside a trace.
-        self.buffers: dict[int, _Buffer] | None = None
-        self.any_lifted = False
-
-
-_thread = _Thread()
-
-
 @contextmanager
 def tracking() -> Iterator[None]:
     """Surrounds a call of the user's code. The outermost one forgets its arrays when it ends."""
-    if _thread.buffers is not None:
+    if tracer.buffers is not None:
         yield
         return
-    _thread.buffers = {}
+    tracer.buffers = {}
     try:
         yield
     finally:
-        _thread.buffers, _thread.any_lifted = None, False
+        tracer.buffers, tracer.any_lifted = None, False
 
 
 def _owner(array: NDArray[Any]) -> NDArray[Any]:
@@ -70,7 +60,7 @@ def _owner(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _buffer_of(array: NDArray[Any]) -> _Buffer | None:
-    return (_thread.buffers or {}).get(id(_owner(array)))
+    return (tracer.buffers or {}).get(id(_owner(array)))
 
 
 def is_own(value: Any) -> bool:
@@ -81,12 +71,12 @@ def is_own(value: Any) -> bool:
 
 def note(value: Any, is_own: bool = True, depth: int = _DEEPEST) -> Any:
     """`value`. The arrays in it that are new to the trace were made just now, or else outside."""
-    if not isinstance(value, _SEARCHED) or _thread.buffers is None:
+    if not isinstance(value, _SEARCHED) or tracer.buffers is None:
         return value
     if isinstance(value, np.ndarray):
         owner = _owner(value)
-        if id(owner) not in _thread.buffers:
-            _thread.buffers[id(owner)] = _Buffer(owner, is_own)
+        if id(owner) not in tracer.buffers:
+            tracer.buffers[id(owner)] = _Buffer(owner, is_own)
     elif depth and len(value) <= _MOST_ITEMS:
         for item in value.values() if isinstance(value, dict) else value:
             note(item, is_own, depth - 1)
@@ -95,7 +85,7 @@ def note(value: Any, is_own: bool = True, depth: int = _DEEPEST) -> Any:
 
 def current(value: Any, depth: int = _DEEPEST) -> Any:
     """`value`, with an `Acc` in place of each array in it that has been lifted."""
-    if not _thread.any_lifted:
+    if not tracer.any_lifted:
         return value
     if isinstance(value, np.ndarray):
         buffer = _buffer_of(value)
@@ -117,7 +107,7 @@ def current(value: Any, depth: int = _DEEPEST) -> Any:
 def destination(target: Any, is_run_time: bool) -> Any:
     """What to assign into in place of `target`, given whether the assignment is a run-time one."""
     target = current(target)
-    if not isinstance(target, np.ndarray) or _thread.buffers is None:
+    if not isinstance(target, np.ndarray) or tracer.buffers is None:
         return target
     buffer = _buffer_of(target)
     if buffer is None or buffer.birth is None:
@@ -142,7 +132,7 @@ def lifted(array: Any) -> Any:
         return array
     if buffer.lifted is None:
         with buffer.birth.again():
-            buffer.lifted, _thread.any_lifted = _lift(buffer.array), True
+            buffer.lifted, tracer.any_lifted = _lift(buffer.array), True
     return _shown(buffer, array)
 
 

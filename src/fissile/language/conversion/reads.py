@@ -4,7 +4,6 @@ A read is `whole` unless its value only leads to an attribute or an item, as `co
 `config["k"]`. Only a whole read depends on every part of a container.
 """
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType, MethodType, ModuleType
@@ -16,6 +15,7 @@ from fissile.language.conversion.guard_recording import OuterValue, Watch, is_of
 from fissile.language.operands import node_of
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 from fissile.language.values import Traced
 
 _UNBOUND = "cannot access the variable `{}` where it has no value"
@@ -37,30 +37,23 @@ class Doubtful:
 UNBOUND = Doubtful()
 
 
-class _Thread(threading.local):
-    watch: Watch | None = None
-
-
-_thread = _Thread()
-
-
 @contextmanager
 def watching(watch: Watch) -> Iterator[None]:
-    outer, _thread.watch = _thread.watch, watch
+    outer, current.watch = current.watch, watch
     try:
         yield
     finally:
-        _thread.watch = outer
+        current.watch = outer
 
 
 def _place_of(value: Any) -> OuterValue | None:
-    return None if _thread.watch is None else _thread.watch.known.get(id(value))
+    return None if current.watch is None else current.watch.known.get(id(value))
 
 
 def _from_outside(
     owner: OuterValue, fetch: Fetch, key: Any, value: Any, name: str, whole: bool
 ) -> Any:
-    watch = _thread.watch
+    watch = current.watch
     if watch is not None and not is_of_trace(value):
         known = _place_of(value)
         is_copy = known is not None and known.value is not value
@@ -73,7 +66,7 @@ def _from_outside(
 
 def _in_full(value: Any) -> Any:
     place = _place_of(value)
-    return value if place is None or _thread.watch is None else _thread.watch.whole(place)
+    return value if place is None or current.watch is None else current.watch.whole(place)
 
 
 def read_local(value: Any, name: str, whole: bool = True) -> Any:
@@ -103,8 +96,8 @@ def read_closure(value: Any, holder: FunctionType, whole: bool = True) -> Any:
 
 
 def read_attribute(holder: Any, name: str, whole: bool = True) -> Any:
-    if _thread.watch is not None and isinstance(holder, ModuleType | type):
-        _thread.watch.root(holder, holder.__name__)
+    if current.watch is not None and isinstance(holder, ModuleType | type):
+        current.watch.root(holder, holder.__name__)
     owner = _place_of(holder)
     if owner is None or (
         isinstance(holder, ModuleType) and not unconverted.is_users_module(holder)
@@ -168,7 +161,7 @@ def read_item(holder: Any, key: Any, whole: bool, get: Callable[[], Any] | None 
 
 def read_given(given: Sequence[tuple[str, Any]]) -> None:
     """Notes the objects that every call hands to the user's code, by their names."""
-    watch = _thread.watch
+    watch = current.watch
     assert watch is not None
     for name, value in given:
         if hasattr(value, "__dict__") or hasattr(value, "__slots__") or kinds.is_container(value):
@@ -184,14 +177,14 @@ def read_whole(value: Any) -> Any:
 def read_subject(value: Any, *names: str) -> Any:
     """The subject of a `match`, whose patterns read the attributes `names`."""
     place, positional = _place_of(value), getattr(value, "__match_args__", ())
-    if place is not None and _thread.watch is not None and not kinds.is_container(value):
-        unconverted.guard_reach(_thread.watch, [*names, *positional], [place])
+    if place is not None and current.watch is not None and not kinds.is_container(value):
+        unconverted.guard_reach(current.watch, [*names, *positional], [place])
     return value
 
 
 def read_function(function: FunctionType, is_converted: bool) -> tuple[Any, Any]:
     """The defaults of a function that is about to be called: by position, and by keyword."""
-    watch, defaults = _thread.watch, [function.__defaults__, function.__kwdefaults__]
+    watch, defaults = current.watch, [function.__defaults__, function.__kwdefaults__]
     if watch is None:
         return defaults[0], defaults[1]
     owner = OuterValue(function, function.__name__)

@@ -5,7 +5,6 @@ import functools
 import operator
 import os
 import sys
-import threading
 from collections.abc import Iterable, Iterator
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Literal, Self
@@ -21,6 +20,7 @@ from fissile.language.pytrees import Choice
 from fissile.language.trace import scope
 from fissile.language.trace.raises import OPERATORS
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 from fissile.language.values import Traced
 
 _HERE = os.path.dirname(__file__) + os.sep
@@ -29,6 +29,10 @@ _RESIZED = (
     "with `append` or a new key: assign into an array made beforehand, or use fs.filter or "
     "fs.generate; or make what the condition depends on `static`"
 )
+
+
+class Carried:
+    """A base for fissile's own objects whose attributes branches and loops carry, as a user's."""
 
 
 class Slot:
@@ -84,20 +88,13 @@ def _has_users_state(cls: type) -> bool:
     module = sys.modules.get(cls.__module__)
     if cls.__module__ in sys.builtin_module_names:
         return False
-    return cls is SimpleNamespace or _is_users(getattr(module, "__file__", None))
-
-
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.open: list[Snapshot] = []
-
-
-_thread = _Thread()
+    is_carried = issubclass(cls, Carried | SimpleNamespace)
+    return is_carried or _is_users(getattr(module, "__file__", None))
 
 
 def require_fresh(iterator: Any) -> None:
     """Refuses to advance an iterator that is older than a run-time branch or loop being traced."""
-    if any(id(iterator) in snapshot._seen for snapshot in _thread.open):
+    if any(id(iterator) in snapshot._seen for snapshot in current.snapshots):
         message = "an iterator cannot advance under a run-time condition: index an array instead"
         raise mistake(Unsupported, message)
 
@@ -200,11 +197,11 @@ class Snapshot:
         return found
 
     def __enter__(self) -> Self:
-        _thread.open.append(self)
+        current.snapshots.append(self)
         return self
 
     def __exit__(self, *error: object) -> None:
-        _thread.open.pop()
+        current.snapshots.pop()
         for slot, old in self._slots:
             if slot.get() is not old:
                 slot.set(old)

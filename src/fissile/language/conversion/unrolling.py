@@ -1,7 +1,6 @@
 """When a loop of known length runs as Python's, and how far that may go."""
 
 import graphlib
-import threading
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +16,7 @@ from fissile.language.conversion.snapshot import require_fresh
 from fissile.language.trace import scope
 from fissile.language.trace.limits import MOST_STEPS, MOST_VALUES, values_so_far
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 
 #: A longer loop becomes a run-time one, if it can; and so does one that takes its nest past this.
 LONG, LONG_NEST = 32, 4096
@@ -28,16 +28,8 @@ MOST_CONSTANT_STEPS = 1 << 16
 MOST_EXACT_STEPS = 2048
 
 
-class _Thread(threading.local):
-    #: How many times the open Python loops repeat what is inside them.
-    repeats = 1
-
-
-_thread = _Thread()
-
-
 def is_long(length: int) -> bool:
-    return length > LONG or (length > 1 and length * _thread.repeats > LONG_NEST)
+    return length > LONG or (length > 1 and length * current.repeats > LONG_NEST)
 
 
 def may_be_time_steps(items: Any) -> bool:
@@ -63,12 +55,12 @@ def _is_broadcast(op: Op) -> bool:
 
 @contextmanager
 def repeating(times: int) -> Iterator[None]:
-    outer = _thread.repeats
-    _thread.repeats *= min(max(times, 1), LONG_NEST)
+    outer = current.repeats
+    current.repeats *= min(max(times, 1), LONG_NEST)
     try:
         yield
     finally:
-        _thread.repeats = outer
+        current.repeats = outer
 
 
 class Unrolling:

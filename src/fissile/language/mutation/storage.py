@@ -20,16 +20,17 @@ such a name is no state of its own, since its cell is.
 """
 
 import itertools
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
 
-from fissile.ir.array import Var, build
+from fissile.ir.array import FALSE, Var, build
 from fissile.ir.array.node import Node, Nodes
+from fissile.ir.errors import Unsupported
 from fissile.ir.types import DType
 from fissile.language.trace import scope
 from fissile.language.trace.scope import Scope, mistake
+from fissile.language.trace.state import current
 
 _ESCAPED = (
     "this value has escaped from the function that was being traced when it was made (a jitted "
@@ -61,18 +62,20 @@ def require_open(home: Scope | None) -> None:
 class Cell:
     """The present value of a mutable array, or of one item of an `fs.local`."""
 
-    __slots__ = ("_home", "_node", "alias_set", "birth", "is_written", "owner", "time")
+    __slots__ = ("_home", "_node", "alias_set", "birth", "frozen", "is_written", "owner", "time")
 
     def __init__(self, node: Node) -> None:
         self._node = node
         #: The scopes in which the present node, and the cell itself, were made.
         self._home = self.owner = scope.innermost()
-        self.birth = _tick() if _thread.past is None else _thread.past
+        self.birth = _tick() if current.past is None else current.past
         #: Its ties to the cells that share its items on some paths: see `aliases`.
         self.alias_set: Any = None
         #: The last write, to any cell, that the node is known to reflect.
-        self.time = _thread.now
+        self.time = current.now
         self.is_written = False
+        #: Why it may not be assigned into any more: see `freeze`.
+        self.frozen: str | None = None
 
     @property
     def node(self) -> Node:
@@ -121,7 +124,11 @@ class Cell:
 
     def set(self, node: Node) -> None:
         """Assigns `node`, which belongs to the innermost scope. Every open journal notes it."""
-        _thread.now = _tick()
+        family = self.alias_set.family.members if self.alias_set else ()
+        for cell in (self, *[member.cell for member in family]):
+            if cell.frozen and (cell is self or self.alias_set.same(cell) is not FALSE):
+                raise mistake(Unsupported, cell.frozen)
+        current.now = _tick()
         self.hold(node)
 
     def hold(self, node: Node) -> None:
@@ -130,10 +137,10 @@ class Cell:
         self.require_writable()
         if node is self._node and not self.alias_set:
             return
-        for journal in _thread.journals:
+        for journal in current.journals:
             if self.birth < journal._start:
                 journal._before.setdefault(self, self._state)
-        self._state = node, scope.innermost(), _thread.now, True
+        self._state = node, scope.innermost(), current.now, True
         if self.alias_set:
             self.alias_set.note_write()
 
@@ -146,14 +153,24 @@ class Cell:
         self._node, self._home, self.time, self.is_written = state
 
 
+def freeze(array: Any, reason: str) -> None:
+    """Refuses later writes to the `Acc` `array`, of which something has kept a copy for itself.
+
+    No journal undoes this, so it holds for the next step of a loop too.
+    """
+    root = getattr(array.place, "root", array.place)
+    for cell in (root,) if isinstance(root, Cell) else root._cells.flat:
+        cell.frozen = reason
+
+
 def now() -> int:
     """A number that grows whenever the value of a cell may have changed."""
-    return _thread.now
+    return current.now
 
 
 def set_together(cells: Iterable[Cell], nodes: Iterable[Node]) -> None:
     """Gives `cells` their values after a branch or a step. Those already agree with each other."""
-    _thread.now = _tick()
+    current.now = _tick()
     for cell, node in zip(cells, nodes):
         cell.hold(node)
 
@@ -169,11 +186,11 @@ class Journal:
         self._before: dict[Cell, _State] = {}
 
     def __enter__(self) -> Self:
-        _thread.journals.append(self)
+        current.journals.append(self)
         return self
 
     def __exit__(self, error: object, *details: object) -> None:
-        _thread.journals.pop()
+        current.journals.pop()
         if error is not None:
             self.restore()
 
@@ -195,7 +212,7 @@ class Journal:
         for cell, state in self._before.items():
             cell._state = state
         self._before.clear()
-        _thread.now = _tick()
+        current.now = _tick()
 
 
 class Moment:
@@ -213,20 +230,9 @@ class Moment:
 
     @contextmanager
     def again(self) -> Iterator[None]:
-        _thread.past = self._time
+        current.past = self._time
         try:
             with scope.rewound(self.depth):
                 yield
         finally:
-            _thread.past = None
-
-
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.journals: list[Journal] = []
-        self.past: int | None = None
-        #: The time of the last write.
-        self.now = 0
-
-
-_thread = _Thread()
+            current.past = None

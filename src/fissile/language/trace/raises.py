@@ -1,7 +1,6 @@
 """`raise` under a run-time condition: it becomes a check that fails when it is reached."""
 
 import dis
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
@@ -11,6 +10,7 @@ from fissile.ir.array.node import Node
 from fissile.ir.errors import Line, Site, Unsupported, at_line
 from fissile.language.operands import PYTHON_TYPES
 from fissile.language.trace import scope
+from fissile.language.trace.state import current
 from fissile.language.values import Traced
 
 #: The free variable through which converted code reaches its operators.
@@ -105,24 +105,15 @@ def raise_when_reached(error: BaseException, line: Line) -> None:
     home.effects.append(build.check(home.token, FALSE, tuple(nodes), Site(copy, line)))
 
 
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        #: For each `except` of each open `try`: a function that gives the classes that it takes.
-        self.handlers: list[Callable[[], Any]] = []
-
-
-_thread = _Thread()
-
-
 @contextmanager
 def catching(*handlers: Callable[[], Any]) -> Iterator[None]:
     """Surrounds the body of the user's `try`."""
-    before = len(_thread.handlers)
-    _thread.handlers += handlers
+    before = len(current.handlers)
+    current.handlers += handlers
     try:
         yield
     finally:
-        del _thread.handlers[before:]
+        del current.handlers[before:]
 
 
 def guarded(function: Callable[[], Any]) -> tuple[bool, Any]:
@@ -133,7 +124,7 @@ def guarded(function: Callable[[], Any]) -> tuple[bool, Any]:
         line = statement_of(error)
         # The handler would run while tracing, and so for every input.
         if not isinstance(error, Unsupported) and any(
-            isinstance(error, classes()) for classes in _thread.handlers
+            isinstance(error, classes()) for classes in current.handlers
         ):
             message = (
                 f"`except` cannot catch a {type(error).__name__} from under a run-time condition: "

@@ -18,6 +18,7 @@ import numpy as np
 from fissile.ir.array import FALSE, TRUE, Const, Lambda, Op, Params, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Line, Site, Unsupported, at_line, message_site
+from fissile.language.trace.state import current
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _NUMPY = os.path.dirname(np.__file__) + os.sep
@@ -63,13 +64,16 @@ def user_line() -> Line | None:
 
 def mistake(kind: type[Exception], message: str) -> Exception:
     """The error to raise now for the user's mistake, with their line."""
-    if not _thread.scopes:
-        _thread.loose.clear()  # the operation that would have carried them is abandoned
+    if not current.scopes:
+        current.loose.clear()  # the operation that would have carried them is abandoned
     return kind(at_line(message, user_line()))
 
 
-def site(kind: type[Exception], template: str) -> Site:
-    """Where a check made at the user's present line fails. `{}` fields take its values."""
+def site(kind: type[Exception], template: str, catchable: bool = True) -> Site:
+    """Where a check made at the user's present line fails. `{}` fields take its values.
+
+    Unless it is `catchable`, the error passes the user's handlers: Python would not have raised it.
+    """
     return message_site(kind, template, user_line())
 
 
@@ -81,20 +85,10 @@ def results(op: Op) -> Nodes:
     return made
 
 
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.scopes: list[Scope] = []
-        #: Effects made outside every scope. They travel in the anchor of the next operation.
-        self.loose: list[Node] = []
-        #: Whether they stay for the operations after that: see `one_operation`.
-        self.holding = False
-
-
-_thread = _Thread()
-#: The threads that have a scope open. Native code cannot read `_thread`, but can see this is empty.
+#: The threads that have a scope open. Native code cannot read `current`, but can see this is empty.
 tracing_threads: dict[int, None] = {}
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: None if _thread.scopes else tracing_threads.clear())
+    os.register_at_fork(after_in_child=lambda: None if current.scopes else tracing_threads.clear())
 
 
 class Scope:
@@ -120,16 +114,16 @@ class Scope:
 
     def __enter__(self) -> Self:
         tracing_threads[threading.get_ident()] = None
-        _thread.scopes.append(self)
+        current.scopes.append(self)
         return self
 
     def __exit__(self, error: object, *details: object) -> None:
-        _thread.scopes.pop()
-        if not _thread.scopes:
+        current.scopes.pop()
+        if not current.scopes:
             del tracing_threads[threading.get_ident()]
-        if error is not None and not _thread.scopes:
-            _thread.loose.clear()
-        if error is RecursionError and len(_thread.scopes) == _DEEP:
+        if error is not None and not current.scopes:
+            current.loose.clear()
+        if error is RecursionError and len(current.scopes) == _DEEP:
             raise mistake(Unsupported, _TOO_DEEP) from None
 
     def function(self, results: Iterable[Node]) -> Lambda:
@@ -138,59 +132,59 @@ class Scope:
 
 def scopes() -> Sequence[Scope]:
     """The open scopes, outermost first."""
-    return _thread.scopes
+    return current.scopes
 
 
 def innermost() -> Scope | None:
-    open_ = _thread.scopes
+    open_ = current.scopes
     return open_[-1] if open_ else None
 
 
 def in_scalar_function() -> bool:
-    return any(scope.kind == "element" for scope in _thread.scopes)
+    return any(scope.kind == "element" for scope in current.scopes)
 
 
 def anchor() -> Node:
     """The anchor for an operation that is made now, after its checks have been required."""
-    for scope in reversed(_thread.scopes):
+    for scope in reversed(current.scopes):
         if scope.kind != "element" or scope.effects:
             return scope.token
-    if not _thread.loose:
+    if not current.loose:
         return TRUE
-    waits = build.after(_thread.loose, TRUE)
-    if not _thread.scopes and not _thread.holding:
-        _thread.loose.clear()
+    waits = build.after(current.loose, TRUE)
+    if not current.scopes and not current.holding:
+        current.loose.clear()
     return waits
 
 
 @contextmanager
 def one_operation() -> Iterator[None]:
     """Lets an operation that is made of several anchor each of them on all its checks so far."""
-    held, _thread.holding = _thread.holding, True
+    held, current.holding = current.holding, True
     try:
         yield
     finally:
-        _thread.holding = held
-        if not _thread.scopes and not held:
-            _thread.loose.clear()
+        current.holding = held
+        if not current.scopes and not held:
+            current.loose.clear()
 
 
 @contextmanager
 def rewound(depth: int) -> Iterator[None]:
     """Goes back for a while to the outermost `depth` scopes."""
-    inner = _thread.scopes[depth:]
-    del _thread.scopes[depth:]
+    inner = current.scopes[depth:]
+    del current.scopes[depth:]
     try:
         yield
     finally:
-        _thread.scopes += inner
+        current.scopes += inner
 
 
 def pin(value: Node) -> Node:
     """The scalar `value`, kept inside the current scope: for an index, or a costly operand."""
-    if not _thread.scopes:
+    if not current.scopes:
         return build.after((anchor(),), value)
-    scope = _thread.scopes[-1]
+    scope = current.scopes[-1]
     if not scope.effects and not scope.ids.isdisjoint(value.free):
         return value
     return build.after((scope.token,), value)
@@ -198,12 +192,12 @@ def pin(value: Node) -> Node:
 
 def carry_checks(value: Node) -> Node:
     """The scalar `value`, bearing the checks just required if no scope is there to hold them."""
-    return value if _thread.scopes else pin(value)
+    return value if current.scopes else pin(value)
 
 
 def add_effect(effect: Node) -> None:
     """Runs `effect`, a `Cond` or a loop that holds checks, even if no result needs it."""
-    (_thread.scopes[-1].effects if _thread.scopes else _thread.loose).append(effect)
+    (current.scopes[-1].effects if current.scopes else current.loose).append(effect)
 
 
 def require(condition: Node, site: Site, *values: Node) -> None:
@@ -215,14 +209,14 @@ def require(condition: Node, site: Site, *values: Node) -> None:
         return
     free = condition.free.union(*[value.free for value in values])
     home = next(
-        (s for s in reversed(_thread.scopes) if s.kind != "element" or s.effects or s.ids & free),
+        (s for s in reversed(current.scopes) if s.kind != "element" or s.effects or s.ids & free),
         None,
     )
-    if condition is FALSE and all(scope.kind != "guarded" for scope in _thread.scopes):
+    if condition is FALSE and all(scope.kind != "guarded" for scope in current.scopes):
         known = [value.value for value in values if isinstance(value, Const)]
         if len(known) == len(values):
             raise site.error(known)
     if home is None:
-        _thread.loose.append(build.check(TRUE, condition, values, site))
+        current.loose.append(build.check(TRUE, condition, values, site))
     else:
         home.effects.append(build.check(home.token, condition, values, site))

@@ -15,7 +15,7 @@ from fissile.language.conversion.reads import read_given, watching
 from fissile.language.interop.data import element_type
 from fissile.language.operands import node_of, operand, type_of
 from fissile.language.pytrees import Structure, flatten
-from fissile.language.trace import raises, scope
+from fissile.language.trace import raises, scope, speculation
 from fissile.language.trace.calls import invoke
 from fissile.language.trace.inputs import Source
 from fissile.language.trace.scope import Scope, mistake
@@ -73,8 +73,14 @@ def trace(
     def attempt(constant: Container[str]) -> Trace | Collection[str]:
         """A trace, or else the names of the inputs that may be to blame."""
         watch = Watch(constant, varying)
+
+        def once() -> Trace:
+            nonlocal watch
+            watch = Watch(constant, varying)
+            return _trace(call, leaves, watch, given)
+
         try:
-            made = _trace(call, leaves, watch, given)
+            made = speculation.settled(once, {})
         except Exception:
             if not watch.inputs:
                 raise

@@ -12,7 +12,7 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.language.interop.data import is_data
 from fissile.language.mutation import origins
 from fissile.language.mutation.origins import Origin, Pair, Reference, Tie
-from fissile.language.mutation.storage import Cell
+from fissile.language.mutation.storage import Cell, freeze
 from fissile.language.operands import Deferred, Type, convert, operand, promote, type_of
 from fissile.language.pytrees import Structure, flatten
 from fissile.language.trace import scope
@@ -52,6 +52,8 @@ class _Varying(NamedTuple):
     sources: tuple[Origin, ...] = ()
     #: Whether it may have writes that they lack.
     is_ahead: bool = False
+    #: See `storage.freeze`.
+    frozen: str | None = None
 
 
 #: None is a field of an optional that has been absent on every path.
@@ -97,7 +99,8 @@ def _varying(leaf: _Fixed | _Varying) -> _Varying:
     is_ahead = (
         bool(sources) and leaf.reference.is_written and not leaf.reference.origin.root.is_open
     )
-    return _Varying(type_of(found), extents, sources, is_ahead)
+    frozen = getattr(leaf.reference.origin.root, "frozen", None)
+    return _Varying(type_of(found), extents, sources, is_ahead, frozen)
 
 
 def _outlives(leaf: _Fixed) -> bool:
@@ -124,9 +127,8 @@ def _joined(known: _Leaf, new: _Leaf, key: Key) -> _Leaf:
         raise mistake(TypeError, f"{message}: give both the full shape, as fs.zeros(shape) does")
     extents = tuple([a if a is b else UNKNOWN for a, b in zip(own, other, strict=True)])
     sources = tuple(dict.fromkeys(left.sources + right.sources))
-    return _Varying(
-        promote(left.type, right.type), extents, sources, left.is_ahead or right.is_ahead
-    )
+    is_ahead, frozen = left.is_ahead or right.is_ahead, left.frozen or right.frozen
+    return _Varying(promote(left.type, right.type), extents, sources, is_ahead, frozen)
 
 
 class JoinedType(NamedTuple):
@@ -211,6 +213,8 @@ def nests(
     for leaf in (leaf for layout in layouts.values() for leaf in layout.varying):
         handles.append(handle := wrap(next(results), leaf.type.weak))
         origins.link(handle, leaf.sources, results)
+        if leaf.frozen:
+            freeze(handle, leaf.frozen)
         if leaf.is_ahead:
             handle.place.hold(handle.place.stored)
     origins.link_pairs(handles, pairs, results)

@@ -1,0 +1,61 @@
+"""What a trace assumes until it learns better. It then starts again, knowing that from the start.
+
+    if speculation.assumed(("is run-time", speculation.here()), False):   # where a list is made
+        ...
+    speculation.revise(("is run-time", birth), True)                      # where it proves to be
+
+Each revision must make a key more general, so that tracing ends.
+"""
+
+import sys
+from collections.abc import Callable, Hashable
+from types import FrameType
+from typing import Any, NoReturn, TypeVar
+
+from fissile.ir.errors import CompilerError
+from fissile.language.trace import scope
+from fissile.language.trace.state import current
+
+_T = TypeVar("_T")
+
+
+class Retrace(BaseException):
+    """Abandons a trace. It is no `Exception`, so that nothing on its way takes it for an error."""
+
+
+def assumed(key: Hashable, default: Any = None) -> Any:
+    known = current.assumptions
+    return default if known is None else known.get(key, default)
+
+
+def revise(key: Hashable, value: Any = True) -> NoReturn:
+    known = current.assumptions
+    if known is None or (key in known and known[key] == value):
+        raise CompilerError(f"tracing again would learn nothing about {key!r}")
+    known[key] = value
+    raise Retrace
+
+
+def here() -> tuple[int, ...]:
+    """Names the user's call stack, in a way that holds from one attempt to the next."""
+    found: list[int] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame is not current.entry:
+        if scope.is_users(frame.f_code.co_filename):
+            found += id(frame.f_code), frame.f_lasti
+        frame = frame.f_back
+    return tuple(found)
+
+
+def settled(attempt: Callable[[], _T], assumptions: dict[Any, Any]) -> _T:
+    """The result of the first `attempt` that revises none of `assumptions`."""
+    outer = current.assumptions, current.entry
+    current.assumptions, current.entry = assumptions, sys._getframe()
+    try:
+        while True:
+            try:
+                return attempt()
+            except Retrace:
+                continue
+    finally:
+        current.assumptions, current.entry = outer

@@ -1,0 +1,51 @@
+"""All that the tracer keeps for one thread. Each field says which module gives it its meaning."""
+
+import threading
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fissile.language.trace.scope import Scope
+
+
+class TraceState(threading.local):
+    def __init__(self) -> None:
+        # `scope`
+        self.scopes: list[Scope] = []
+        #: Effects made outside every scope. They travel in the anchor of the next operation.
+        self.loose: list[Any] = []
+        #: Whether they stay for the operations after that: see `scope.one_operation`.
+        self.holding = False
+
+        # `speculation`
+        self.assumptions: dict[Any, Any] | None = None
+        #: The frame under which the user's code runs.
+        self.entry: FrameType | None = None
+
+        # `mutation.storage`
+        self.journals: list[Any] = []
+        #: The time of the last write, and the time at which new cells count as made.
+        self.now = 0
+        self.past: int | None = None
+
+        # `raises`: for each `except` of each open `try`, a function that gives its classes.
+        self.handlers: list[Any] = []
+
+        # `conversion.buffers`: by the `id` of the array that owns the memory.
+        self.buffers: dict[int, Any] | None = None
+        self.any_lifted = False
+
+        # `conversion.snapshot`
+        self.snapshots: list[Any] = []
+
+        # `conversion.branching`: the user's instructions whose run-time branch or loop is open.
+        self.places: list[object] = []
+
+        # `conversion.unrolling`: how many times the open Python loops repeat what is inside them.
+        self.repeats = 1
+
+        # `conversion.reads`
+        self.watch: Any = None
+
+
+current = TraceState()
