@@ -144,7 +144,7 @@ CASES = {
     "compare and swap": Case(
         permuted(lambda a, b: a + b + a * b, 7), lambda b: scattered(b, 7, "i2"), "atomically"
     ),
-    "locks": Case(permuted(best, 7), lambda b: scattered(b, 7, "f4", "i8"), "locks"),
+    "records": Case(permuted(best, 7), lambda b: scattered(b, 7, "f4", "i8"), "list of records"),
     "last write": Case(
         lambda places, x: fs.zeros(40, x.dtype).at[places].set(x),
         lambda b: scattered(b, 40, "f4"),

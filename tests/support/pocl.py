@@ -9,7 +9,6 @@ DECLARATIONS = """\
 #define PURE __attribute__((overloadable, const))
 size_t PURE get_local_id(uint), PURE get_group_id(uint), PURE get_num_groups(uint);
 void __attribute__((overloadable, convergent)) barrier(cl_mem_fence_flags);
-void ANY mem_fence(cl_mem_fence_flags);
 uint PURE clz(uint), PURE popcount(uint);
 ulong PURE clz(ulong);
 float ANY vload_half(size_t, const half*);

@@ -32,6 +32,17 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
     return np.ndarray(shape, dtype, room, -room.ctypes.data % _ALIGNMENT)
 
 
+def resolved(data: Any) -> Any:
+    """Another library's array, with the items in its memory.
+
+    PyTorch negates and conjugates by setting a bit, and exports the memory without the first.
+    """
+    for name in ("resolve_conj", "resolve_neg"):
+        if hasattr(type(data), name):
+            data = getattr(data, name)()
+    return data
+
+
 class MemorySpace(Protocol):
     """Memory, other than the host's, that can hold a copy of an array."""
 
@@ -134,7 +145,7 @@ class Lent:
     def read(self) -> NDArray[Any]:
         """A copy on the host, which the array's own library makes."""
         try:
-            return np.from_dlpack(self.data, device="cpu")
+            return np.from_dlpack(resolved(self.data), device="cpu")
         except (AttributeError, BufferError, RuntimeError, TypeError) as error:
             raise TypeError(
                 f"this {type(self.data).__name__} is in a device's memory, and its library will "

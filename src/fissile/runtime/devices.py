@@ -5,6 +5,7 @@ import functools
 import importlib
 import os
 import platform
+import warnings
 from typing import NamedTuple
 
 from fissile.backends.driver import Device, Unavailable
@@ -89,7 +90,18 @@ def _fastest(*modules: str) -> Device:
     def is_in_the_race(module: str) -> bool:
         return bool(getattr(importlib.import_module(module), "may_be_fastest", lambda: True)())
 
-    return _ranked(*filter(is_in_the_race, modules))[0]
+    racing = tuple(filter(is_in_the_race, modules))
+    for module in racing:
+        _tell_of_unusable_hardware(module)
+    return _ranked(*racing)[0]
+
+
+@functools.cache
+def _tell_of_unusable_hardware(module: str) -> None:
+    obstacle = _search(module).obstacle
+    if obstacle and getattr(importlib.import_module(module), "has_hardware", bool)():
+        message = f"this machine has a GPU that fissile cannot use: {obstacle}"
+        warnings.warn(f"{message}. FISSILE_DEVICE=cpu hides this", RuntimeWarning, stacklevel=1)
 
 
 def named(name: str, origin: str = "") -> Device:

@@ -51,7 +51,7 @@ def test_cards_rank_by_bandwidth_and_one_that_is_too_old_is_left_out():
     [
         ({"STANDIN_CARDS": ""}, "CUDA_VISIBLE_DEVICES"),
         ({"STANDIN_CARDS": "70:80"}, "capability 7.0, but NVRTC compiles only for 7.5, "),
-        ({"STANDIN_VERSION": "12040"}, "for CUDA 12.4, but the installed packages are for CUDA 13"),
+        ({"STANDIN_VERSION": "12040"}, "CUDA 13: update the driver, or run `pip install 'fissile["),
     ],
 )
 def test_a_driver_that_cannot_serve_says_why(variables, words):
@@ -66,7 +66,26 @@ def test_a_missing_driver_says_so(tmp_path):
 
 def test_a_missing_extra_says_how_to_install_it():
     found = refusal(standin.environment(), "sys.modules['cuda.bindings'] = None")
-    assert "pip install 'fissile[cuda]'" in found and "driver" not in found
+    assert "pip install 'fissile[cuda]'" in found and "not found" not in found
+
+
+@pytest.mark.parametrize(
+    ("variables", "notices"),
+    [({}, 1), ({"CUDA_VISIBLE_DEVICES": ""}, 0)],
+)
+def test_a_card_that_cannot_be_used_gets_one_notice(variables, notices):
+    code = """
+        import warnings
+        from fissile.backends import cuda
+        cuda._CARD_FILES = sys.executable
+        with warnings.catch_warnings(record=True) as seen:
+            warnings.simplefilter("always")
+            assert [fs.Context().device.name for _ in range(3)] == ["cpu"] * 3
+        for each in seen:
+            print(each.message)
+    """
+    found = output(code, standin.environment(STANDIN_VERSION="11040", **variables)).splitlines()
+    assert len(found) == notices and all("update the driver" in line for line in found)
 
 
 def test_a_forked_child_is_told_to_spawn_and_keeps_the_cpu():

@@ -99,6 +99,32 @@ def test_a_forked_child_has_its_own_copy_of_a_pinned_result(card):
     assert (result == 1).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(
+    "release", ["5.4.0-generic", "5.15.133.1-microsoft-standard-WSL2", "6.8.0"]
+)
+def test_no_private_page_is_pinned_where_a_fork_would_move_it(stand_in, monkeypatch, release):
+    fs.Context("cuda:0").close()  # so that no pinned memory is kept from before
+    monkeypatch.setattr("platform.release", lambda: release)
+    standin.configure(moves_pages=True)
+    with fs.Context("cuda:0") as context:
+        result = context.host_array((3 * MIB,), np.dtype("u1"))
+        np.asarray(only_on(context, noise(MIB)))
+        if not (child := os.fork()):
+            os._exit(0)
+        os.waitpid(child, 0)
+        result[:] = noise(result.size)
+        buffer = context.driver.allocate(result.size)
+        if release == "6.8.0":  # it is pinned, and the stand-in acts as an older system
+            with pytest.raises(RuntimeError, match="INVALID_VALUE"):
+                context.driver.upload(buffer, result)
+            assert "a fork may have moved" in standin.misuses()
+        else:
+            context.driver.upload(buffer, result)
+            context.driver.download(buffer, found := np.empty_like(result))
+            assert (found == result).all()
+
+
 def test_threads_share_the_channels_and_keep_their_own_current_context(card):
     from cuda.bindings import driver as cu
 
@@ -113,15 +139,22 @@ def test_threads_share_the_channels_and_keep_their_own_current_context(card):
         assert list(pool.map(work, range(3))) == [(True, 0)] * 3
 
 
-@pytest.mark.parametrize("other", ["cuda:0", "cuda:1"])
-def test_an_array_goes_from_card_to_card_without_the_host(card, other):
+@pytest.mark.parametrize(
+    ("other", "linked", "route"),
+    [("cuda:0", True, "across"), ("cuda:1", True, "linked"), ("cuda:1", False, "staged")],
+)
+def test_an_array_goes_between_cards_by_their_link(card, monkeypatch, other, linked, route):
+    monkeypatch.setattr("fissile.backends.cuda.copies.PEER_CHUNK", 300_000)
+    standin.configure(linked=linked)
+    fs.Context(other).close()  # the card keeps its pool
     data = noise(MIB)
     array = only_on(card, data)
-    with fs.Context(other) as there:
-        with counting("bytes_up", "bytes_down", "bytes_across") as moved:
+    with counting("bytes", "streams", "events") as left, fs.Context(other) as there:
+        with counting("bytes_up", "bytes_down", "bytes_staged", f"bytes_{route}") as moved:
             there.stage(array._contents)
-        assert moved == {"bytes_up": 0, "bytes_down": 0, "bytes_across": MIB}
+        assert moved == {"bytes_up": 0, "bytes_down": 0, "bytes_staged": 0, f"bytes_{route}": MIB}
         assert (there.memory.fetch(array._contents) == data).all()
+    assert not any(left.values())
 
 
 def test_the_pool_keeps_freed_memory_up_to_a_bound(card, monkeypatch):

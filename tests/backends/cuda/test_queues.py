@@ -49,7 +49,7 @@ def test_steps_run_in_order_with_null_pointers_and_negative_integers(driver, can
     assert np.frombuffer(queue.read(24), np.int64).tolist() == [-1, 1 - 2**63, 2 - 2**63]
 
 
-def test_a_graph_replays_every_kind_of_step_with_the_parameters_it_was_given(driver):
+def test_a_graph_replays_its_steps_with_the_parameters_it_was_given(driver):
     queue, (add, *_), other = driver.new_queue(), kernels(driver), driver.allocate(SIZE)
     queue.submit(Fill(queue.status, 0, SIZE))
     with counting("cuLaunchKernel", "kernels", "graphs", "graph_instances") as seen:
@@ -58,14 +58,18 @@ def test_a_graph_replays_every_kind_of_step_with_the_parameters_it_was_given(dri
                 LaunchCommand(add, 1, (other, queue.status), (1,)),
                 LaunchCommand(add, 1, (other, other), (10,)),
                 Copy(queue.status, other, SIZE),
-                Fill(queue.status, 0, 8),
             ]
         )
         for _ in range(3):
             graph.replay()
-        assert np.frombuffer(queue.read(16), np.int64).tolist() == [0, 33]
+        assert np.frombuffer(queue.read(16), np.int64).tolist() == [33, 33]
         graph.close()
     assert seen == {"cuLaunchKernel": 0, "kernels": 6, "graphs": 0, "graph_instances": 0}
+
+
+def test_a_graph_that_the_driver_refuses_is_done_without(driver):
+    queue = driver.new_queue()
+    assert queue.record([Fill(queue.status, 0, 8)]) is None
 
 
 @pytest.mark.parametrize("delay", [0, 0.05])

@@ -84,6 +84,17 @@ def test_an_array_on_another_card_goes_through_its_own_library(peer):
         double()(peer.ByInterface(ITEMS, ordinal=1))
 
 
+@pytest.mark.parametrize("on", ["cuda:0", "cpu"])
+def test_a_lazy_negation_is_applied_before_the_memory_is_read(peer, on):
+    class Negated(peer.ByDLPack):
+        """As PyTorch's `z.conj().imag`, it exports memory that lacks the sign."""
+
+        def resolve_neg(self):
+            return peer.ByDLPack(-self.items)
+
+    assert (double(on)(Negated(ITEMS)) == -2 * ITEMS).all()
+
+
 def test_what_a_kernel_could_not_read_is_refused(peer):
     class Described:
         def __init__(self, **changes):

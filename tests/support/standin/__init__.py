@@ -1,7 +1,7 @@
 """A strict stand-in for NVIDIA's driver, which runs CUDA kernels on the processor.
 
 `libcuda.so.1` is built here with g++, and the unmodified bindings find it by that name. It brings a
-`libnvrtc.so.13` that passes every call to the real NVRTC, and appends the source to each cubin.
+`libnvrtc` that passes every call to the real NVRTC, and appends the source to each cubin.
 While STANDIN_QUICK is set, it asks NVRTC to optimise little.
 
 | File | What it checks |
@@ -31,7 +31,15 @@ HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("STANDIN_CACHE") or HERE.parents[2] / ".pytest_cache" / "cuda")
 ORDERS = ("mixed", "forward", "backward")
 MIXED, FORWARD, BACKWARD = range(3)
-_USUAL = {"order": MIXED, "resident_blocks": 4, "failures": 0, "pinned_failures": 0, "room": -1}
+_USUAL = {
+    "order": MIXED,
+    "resident_blocks": 4,
+    "failures": 0,
+    "pinned_failures": 0,
+    "room": -1,
+    "moves_pages": False,
+    "linked": True,
+}
 #: For kernels. Optimising them costs far more than it saves.
 _KERNEL_FLAGS = (
     "-std=c++17 -O0 -w -fPIC -fvisibility=hidden -ffp-contract=off -fsigned-char -fno-exceptions "
@@ -40,16 +48,25 @@ _KERNEL_FLAGS = (
 )
 
 
+def _major():
+    """12 or 13: the CUDA of the extra that is installed."""
+    return version("cuda-bindings").partition(".")[0]
+
+
+def _package(name):
+    return distribution(name + "-cu12" * (_major() == "12"))
+
+
 def _installed(package, name):
-    return next(file.locate() for file in distribution(package).files if file.match(name))
+    return next(file.locate() for file in _package(package).files if file.match(name))
 
 
 @functools.cache
 def folder():
     """Where the libraries are. They are built if need be."""
     sources = [path.read_bytes() for path in sorted(HERE.glob("*.*"))]
-    nvrtc = _installed("nvidia-cuda-nvrtc", "libnvrtc.so.13")
-    key = repr([sources, nvrtc, version("nvidia-cuda-nvrtc"), CACHE])
+    nvrtc = _installed("nvidia-cuda-nvrtc", f"libnvrtc.so.{_major()}")
+    key = repr([sources, nvrtc, _package("nvidia-cuda-nvrtc").version, CACHE])
     place = CACHE / hashlib.sha256(key.encode()).hexdigest()[:16]
     (place / "built").mkdir(parents=True, exist_ok=True)
     with open(place / "lock", "w") as lock:
@@ -70,7 +87,7 @@ def _build(place, nvrtc):
     texts = {
         "FOLDER": place,
         "REAL_NVRTC": nvrtc,
-        "REAL_BUILTINS": _installed("nvidia-cuda-nvrtc", "libnvrtc-builtins.so.13*"),
+        "REAL_BUILTINS": _installed("nvidia-cuda-nvrtc", "libnvrtc-builtins.so.*"),
         "COMPILE": f"g++ {_KERNEL_FLAGS} {linking} -include '{place}/device.h' -x c++",
     }
     headers = [("nvidia-cuda-runtime", "cuda.h"), ("nvidia-cuda-nvrtc", "nvrtc.h")]
@@ -78,8 +95,8 @@ def _build(place, nvrtc):
     common += [f"-D{name}={json.dumps(str(text))}" for name, text in texts.items()]
     common += [f"-I{_installed(*header).parent}" for header in headers]
     for source, name, libraries in (
-        ("nvrtc.cpp", "libnvrtc.so.13", []),
-        ("libcuda.cpp", "libcuda.so.1", ["./libnvrtc.so.13", "-Wl,-rpath,$ORIGIN", "-lm"]),
+        ("nvrtc.cpp", nvrtc.name, []),
+        ("libcuda.cpp", "libcuda.so.1", [f"./{nvrtc.name}", "-Wl,-rpath,$ORIGIN", "-lm"]),
     ):
         linked = [f"-Wl,-soname,{name},--no-as-needed", *libraries, "-ldl", "-lpthread"]
         compile(*common, HERE / source, "-o", name, *linked)

@@ -8,6 +8,8 @@ struct CUctx_st {
     int ordinal, capability, processors;
     size_t capacity, used = 0;
     int retained = 0;
+    // The cards whose plain memory it has mapped.
+    std::set<CUctx_st*> peers;
     // After a kernel's fault, every call in the context fails so.
     CUresult broken = CUDA_SUCCESS;
 };

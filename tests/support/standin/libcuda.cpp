@@ -10,7 +10,7 @@ struct CUgraphExec_st : CUgraph_st {};
 
 static Handles<CUgraph_st> graphs{"graphs"};
 static Handles<CUgraphExec_st> instances{"graph_instances"};
-static bool started, forked;
+static bool started, forked, linked = true;
 static std::string misuses;
 
 template <class F> static CUresult guarded(const char* name, F body) {
@@ -45,7 +45,7 @@ CUresult cuInit(unsigned) {
     if (!std::exchange(started, true)) {
         make_cards(), start_machine();
         for (CUctx_st& each : cards) make_stream(&each, true);
-        pthread_atfork(nullptr, nullptr, [] { forked = true; });
+        pthread_atfork(nullptr, [] { forks++; }, [] { forked = true; });
     }
     return cards.empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
 }
@@ -78,6 +78,11 @@ ENTRY(cuCtxPopCurrent, (CUcontext* context),
     *context = context_stack.back(), context_stack.pop_back())
 ENTRY(cuCtxGetCurrent, (CUcontext* context),
     *context = context_stack.empty() ? nullptr : context_stack.back())
+ENTRY(cuDeviceCanAccessPeer, (int* can, CUdevice device, CUdevice peer),
+    *can = linked && card(device) != card(peer))
+ENTRY(cuCtxEnablePeerAccess, (CUcontext peer, unsigned flags),
+    require(linked && !flags && peer != current(), "no link", CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+    if (!current()->peers.insert(peer).second) throw Fault{CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED})
 ENTRY(cuCtxSynchronize, (), wait_for_all(current()))
 ENTRY(cuCtxGetStreamPriorityRange, (int* least, int* greatest), current(), *least = 0, *greatest = -5)
 
@@ -138,7 +143,8 @@ ENTRY(cuMemHostRegister, (void* address, size_t size, unsigned flags),
     require(flags & CU_MEMHOSTREGISTER_DEVICEMAP, "the stand-in maps all pinned memory");
     require(!containing(address, 1), "pinned twice", CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
     char* start = static_cast<char*>(address);
-    allocations[start] = {nullptr, start, size};
+    Allocation& made = allocations[start] = {nullptr, start, size};
+    made.is_private = moves_pages && is_private(start), made.forks = forks;
     counters["pinned_bytes"] += size)
 ENTRY(cuMemHostGetDevicePointer, (CUdeviceptr* mapped, void* address, unsigned flags),
     Allocation* found = containing(address, 1);
@@ -199,10 +205,14 @@ ENTRY(cuMemcpyDtoHAsync, (void* to, CUdeviceptr from, size_t size, CUstream hand
     counters["bytes_down"] += size, counters["bytes_pageable"] += size)
 ENTRY(cuMemcpyDtoDAsync, (CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream),
     require(to + size <= from || from + size <= to, "a copy overlaps itself");
-    copy(own_stream(stream), bytes(to), current(), bytes(from), current(), size))
+    Allocation* source = containing(bytes(from), size);
+    CUcontext owner = is_mapped(source, current()) ? source->context : current();
+    copy(own_stream(stream), bytes(to), current(), bytes(from), owner, size);
+    if (owner != current()) counters["bytes_linked"] += size)
 ENTRY(cuMemcpyPeerAsync, (CUdeviceptr to, CUcontext to_owner, CUdeviceptr from, CUcontext from_owner,
                           size_t size, CUstream stream),
-    copy(own_stream(stream), bytes(to), to_owner, bytes(from), from_owner, size))
+    copy(own_stream(stream), bytes(to), to_owner, bytes(from), from_owner, size);
+    counters[is_mapped(containing(bytes(from), size), to_owner) ? "bytes_linked" : "bytes_staged"] += size)
 ENTRY(cuMemsetD8Async, (CUdeviceptr start, unsigned char value, size_t count, CUstream stream),
     fill(own_stream(stream), start, value, count))
 ENTRY(cuMemsetD32Async, (CUdeviceptr start, unsigned value, size_t count, CUstream stream),
@@ -246,6 +256,9 @@ ENTRY(cuGraphAddKernelNode, (CUgraphNode* node, CUgraph graph, const CUgraphNode
 ENTRY(cuGraphAddMemsetNode, (CUgraphNode* node, CUgraph graph, const CUgraphNode* before,
                              size_t count, const CUDA_MEMSET_NODE_PARAMS* p, CUcontext context),
     require(context == current() && p->elementSize == 1 && p->height == 1 && p->width, "a bad memset");
+    // As NVIDIA's driver has done: IREE's issue 13984.
+    if (Allocation* found = containing(bytes(p->dst), 1); found && found->pool)
+        throw Fault{CUDA_ERROR_INVALID_VALUE};
     *node = add_node(graph, before, count,
         [p = *p](CUstream stream) { fill<unsigned char>(stream, p.dst, p.value, p.width); }))
 ENTRY(cuGraphAddMemcpyNode, (CUgraphNode* node, CUgraph graph, const CUgraphNode* before,
@@ -277,6 +290,8 @@ extern "C" bool standin_set(const char* given, long long value) {
     else if (name == "resident_blocks") resident_blocks = value;
     else if (name == "failures") failures = value;
     else if (name == "pinned_failures") pinned_failures = value;
+    else if (name == "moves_pages") moves_pages = value;
+    else if (name == "linked") linked = value;
     else if (name == "room")
         for (CUctx_st& each : cards) each.capacity = value < 0 ? CAPACITY : each.used + value;
     else return false;

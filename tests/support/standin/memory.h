@@ -28,6 +28,9 @@ struct Allocation {
     std::shared_ptr<CUmemPoolHandle_st> pool;
     // The work that must precede any use, and the uses that must precede its end.
     Clock birth, uses;
+    // For pinned memory: whether its pages are private, and how many forks came before it.
+    bool is_private = false;
+    long long forks = 0;
 
     size_t padded() const { return (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
     size_t pages() const { return (padded() + PAGE - 1) / PAGE * PAGE; }
@@ -39,6 +42,23 @@ static char *arena, *unused;
 static std::multimap<size_t, char*> recycled;
 // How many of the next allocations on a device, and of pinned memory, are to fail.
 static long long failures, pinned_failures;
+
+// Whether a fork leaves the card with the old copy of each private page, as under WSL.
+static bool moves_pages;
+static long long forks;
+
+static bool is_private(const void* address) {
+    FILE* maps = fopen("/proc/self/maps", "r");
+    size_t first, end, at = size_t(address);
+    char modes[5] = "";
+    while (fscanf(maps, "%zx-%zx %4s%*[^\n]", &first, &end, modes) == 3 && (at < first || at >= end)) {}
+    return fclose(maps), modes[3] == 'p';
+}
+
+// Peer access does not extend to a pool's memory.
+static bool is_mapped(const Allocation* found, CUcontext reader) {
+    return found && !found->pool && reader->peers.count(found->context);
+}
 
 static Allocation& allocate(CUcontext context, size_t size) {
     Allocation made{context, nullptr, size};
@@ -114,6 +134,8 @@ static void use(CUstream stream, const void* address, size_t size, CUcontext own
     if (!found) wrong = "used memory that is not allocated";
     else if (found->context != owner) wrong = "used memory of the wrong device, or of the host";
     else if (!stream->clock.covers(found->birth)) wrong = "used memory before its allocation";
+    else if (moves_pages && found->is_private && found->forks < forks)
+        wrong = "used private pinned memory, which a fork may have moved";
     if (wrong) {
         stream->queue.back() = [](Instant) { return true; };
         throw Fault{CUDA_ERROR_INVALID_VALUE, wrong};

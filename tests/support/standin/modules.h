@@ -61,7 +61,8 @@ struct Cubin {
         return {};
     }
 
-    int capability() const { return header.e_flags >> 8 & 0xFF; }
+    // CUDA 13 has moved it, in version 8 of the format.
+    int capability() const { return header.e_flags >> 8 * (header.e_ident[EI_ABIVERSION] >= 8) & 0xFF; }
 
     const char* end() const {
         return bytes + std::max(header.e_shoff + header.e_shnum * header.e_shentsize,

@@ -58,7 +58,8 @@ class Primary:
     def __init__(self, ordinal: int) -> None:
         if forked():
             raise RuntimeError(FORKED)
-        self.handle = check(cu.cuDevicePrimaryCtxRetain(check(cu.cuDeviceGet(ordinal))))
+        self.device = check(cu.cuDeviceGet(ordinal))
+        self.handle = check(cu.cuDevicePrimaryCtxRetain(self.device))
 
     def __enter__(self) -> None:
         if forked():

@@ -84,5 +84,7 @@ def _start() -> None:
         raise Unavailable(
             f"NVIDIA's driver is for CUDA {version // 1000}.{version % 1000 // 10}, but the "
             f"installed packages are for CUDA {needed}: update the driver"
+            + ", or run `pip install 'fissile[cuda12]'`"
+            * (version // 1000 == 12)
         )
     check(cu.cuInit(0))

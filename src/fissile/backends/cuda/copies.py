@@ -2,24 +2,76 @@
 
 Pinned memory is copied where it lies. Other memory passes through two pinned chunks in turn, so
 that the host fills or drains one while the card copies the other.
+
+A copy between cards passes through the host unless one has mapped the other's memory. Peer access
+does not cover a pool's memory, and after `cuMemPoolSetAccess` driver 590 is reported to lose copies
+(JuliaGPU/CUDA.jl, pull request 3112). So the sender fills plain memory for the receiver to read.
 """
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
-from fissile.backends.cuda.calls import Primary, check, new_event, new_stream, wait
+from fissile.backends.cuda.calls import SUCCESS, Primary, check, new_event, new_stream, wait
 from fissile.backends.cuda.pinned import PINNED, is_pinned
 
 #: In bytes. Below it, the driver's own staging is as quick as pinned memory.
 SMALL = 64 << 10
 #: In bytes: long enough to hide the cost of a call, and short enough to stay in the cache.
 CHUNK = 2 << 20
+#: In bytes: a chunk between cards, whose link is several times as fast.
+PEER_CHUNK = 16 << 20
+
+
+class _Bridge:
+    """Plain memory on a sending card, which the card whose context is current has mapped."""
+
+    def __init__(self, sender: Primary) -> None:
+        self._sender, self._taken = sender, new_event()
+        with ExitStack() as undo:
+            undo.callback(cu.cuEventDestroy, self._taken)
+            with sender:
+                self._stream = new_stream()
+                undo.callback(cu.cuStreamDestroy, self._stream)
+                self._filled = new_event()
+                undo.callback(cu.cuEventDestroy, self._filled)
+                self._chunk = check(cu.cuMemAlloc(PEER_CHUNK))
+            self._handles = undo.pop_all()
+
+    @staticmethod
+    def between(sender: Primary, receiver: Primary) -> "_Bridge | None":
+        """None if the cards have no link, or the sender has no room."""
+        if not check(cu.cuDeviceCanAccessPeer(receiver.device, sender.device)):
+            return None
+        (status,) = cu.cuCtxEnablePeerAccess(sender.handle, 0)
+        if status not in (SUCCESS, cu.CUresult.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED):
+            return None
+        try:
+            return _Bridge(sender)
+        except MemoryError:
+            return None
+
+    def copy(self, to: int, source: int, size: int, stream: Any) -> None:
+        """Queues it on the receiver's `stream`."""
+        for start in range(0, size, PEER_CHUNK):
+            length = min(PEER_CHUNK, size - start)
+            with self._sender:
+                check(cu.cuStreamWaitEvent(self._stream, self._taken, 0))
+                check(cu.cuMemcpyDtoDAsync(self._chunk, source + start, length, self._stream))
+                check(cu.cuEventRecord(self._filled, self._stream))
+            check(cu.cuStreamWaitEvent(stream, self._filled, 0))
+            check(cu.cuMemcpyDtoDAsync(to + start, self._chunk, length, stream))
+            check(cu.cuEventRecord(self._taken, stream))
+
+    def close(self) -> None:
+        with self._sender:
+            cu.cuMemFree(self._chunk)
+            self._handles.close()
 
 
 class Channel:
@@ -29,6 +81,7 @@ class Channel:
         self._context, self._lock = context, threading.Lock()
         self._stream = new_stream()
         self._events: list[Any] = []
+        self._bridges: dict[Primary, _Bridge | None] = {}
         try:
             for _ in range(2):
                 self._events.append(new_event())
@@ -37,6 +90,8 @@ class Channel:
             raise
 
     def close(self) -> None:
+        for bridge in filter(None, self._bridges.values()):
+            bridge.close()
         for event in self._events:
             cu.cuEventDestroy(event)
         cu.cuStreamDestroy(self._stream)
@@ -73,6 +128,11 @@ class Channel:
         with self._turn(np.empty(0)):
             if sender is own:
                 check(cu.cuMemcpyDtoDAsync(address, source, size, self._stream))
+                return
+            if sender not in self._bridges:
+                self._bridges[sender] = _Bridge.between(sender, own)
+            if bridge := self._bridges[sender]:
+                bridge.copy(address, source, size, self._stream)
             else:
                 ends = address, own.handle, source, sender.handle
                 check(cu.cuMemcpyPeerAsync(*ends, size, self._stream))

@@ -68,7 +68,7 @@ class CudaDriver(GpuDriver):
     def host_array(self, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
         if (size := dtype.itemsize * math.prod(shape)) >= SMALL:
             with self._context:
-                if (room := PINNED.take(size)) is not None:
+                if (room := PINNED.take(size, is_private=True)) is not None:
                     return np.ndarray(shape, dtype, room)
         return super().host_array(shape, dtype)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from fissile.backends.cuda.calls import Primary, check
+from fissile.backends.cuda.calls import DriverError, Primary, check
 from fissile.backends.cuda.modules import Parameters
 from fissile.backends.gpu.queue import Copy, Fill, LaunchCommand, Recording, Step
 
@@ -41,6 +41,8 @@ def record(
         for step in steps:
             before = [check(_add((graph, before, len(before)), step, context, parameters))]
         return _Graph(check(cu.cuGraphInstantiate(graph, 0)), steps, stream)
+    except DriverError:  # some drivers refuse a memset node on a pool's memory
+        return None
     finally:
         cu.cuGraphDestroy(graph)
 

@@ -9,7 +9,7 @@ from cuda.bindings import driver as cu
 
 from fissile.backends.cuda.calls import SUCCESS, check, new_event, wait
 from fissile.backends.driver import DeviceArray
-from fissile.ir.contents import dense_strides
+from fissile.ir.contents import dense_strides, resolved
 from fissile.ir.types import DType
 
 #: DLPack's kinds of device: a card's memory, and managed memory.
@@ -58,7 +58,7 @@ class _View(NamedTuple):
 def borrow(data: Any, ordinal: int, stream: Any) -> DeviceArray | None:
     """`data`, if it is on this card. `stream` has no work of its own: it is only made to wait."""
     read = _by_dlpack if hasattr(data, "__dlpack_device__") else _by_interface
-    found = read(data, ordinal, stream)
+    found = read(resolved(data), ordinal, stream)
     if found is None:
         return None
     wait(cu.cuStreamQuery, stream)

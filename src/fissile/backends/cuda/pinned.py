@@ -1,10 +1,17 @@
 """Page-locked memory on the host, which a card can copy while it computes.
 
-Locking pages is slow, so the memory of a dead array is kept for the next. It is the process's own
-private memory, registered with the driver, so a forked child gets its copy of it as of any array.
+Locking pages is slow, so the memory of a dead array is kept for the next.
+
+After a `fork`, a write to a private page moves the writer to a copy, while the card goes on using
+the old page. Linux avoids that from 5.9 on, by giving the child the copy of a locked page, but not
+for WSL's GPU driver. So our own buffers are shared pages, which never move. An array for the user
+must be private, and is locked only where that is safe.
 """
 
 import mmap
+import os
+import platform
+import re
 import threading
 import weakref
 from collections import deque
@@ -22,10 +29,21 @@ from fissile.backends.host.os import resources
 _SHARE = 1 / 8
 
 
+def survives_fork() -> bool:
+    """Whether private pages stay where the card expects them when the process forks."""
+    if not hasattr(os, "fork"):
+        return True
+    release = platform.release()
+    version = tuple(map(int, re.findall(r"\d+", release)[:2]))
+    return (
+        version >= (5, 9) and "microsoft" not in release.lower() and not os.path.exists("/dev/dxg")
+    )
+
+
 class _Block:
-    def __init__(self, size: int) -> None:
-        private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
-        self.size, self.pages = size, mmap.mmap(-1, size, **private)
+    def __init__(self, size: int, is_private: bool) -> None:
+        how = {"flags": mmap.MAP_PRIVATE} if is_private and hasattr(mmap, "MAP_PRIVATE") else {}
+        self.size, self.is_private, self.pages = size, is_private, mmap.mmap(-1, size, **how)
         self.address = np.frombuffer(self.pages, np.uint8).ctypes.data
 
 
@@ -48,11 +66,13 @@ class Pinned:
         #: The garbage collector adds to it, at any moment.
         self._returned: deque[_Block] = deque()
 
-    def take(self, size: int) -> NDArray[np.uint8] | None:
-        """None if no more can be locked."""
+    def take(self, size: int, is_private: bool = False) -> NDArray[np.uint8] | None:
+        """None if it cannot be locked. A forked child has its own copy of what `is_private`."""
+        if is_private and not survives_fork():
+            return None
         step = max(mmap.PAGESIZE, 1 << max(0, size.bit_length() - 3))  # wastes a fifth at most
         with self._lock:
-            block = self._find(-(-size // step) * step)
+            block = self._find(-(-size // step) * step, is_private)
         if block is None:
             return None
         loan = _Loan(block, size)
@@ -72,9 +92,10 @@ class Pinned:
         while self._returned:
             self._idle.append(self._returned.popleft())
 
-    def _find(self, size: int) -> _Block | None:
+    def _find(self, size: int, is_private: bool) -> _Block | None:
         self._collect()
-        if block := next((each for each in reversed(self._idle) if each.size == size), None):
+        fitting = (b for b in reversed(self._idle) if (b.size, b.is_private) == (size, is_private))
+        if block := next(fitting, None):
             self._idle.remove(block)
             return block
         if size <= self.limit:
@@ -82,7 +103,7 @@ class Pinned:
         if self.locked + size > self.limit:
             return None
         try:
-            block = _Block(size)
+            block = _Block(size, is_private)
         except OSError:
             return None
         flags = cu.CU_MEMHOSTREGISTER_PORTABLE | cu.CU_MEMHOSTREGISTER_DEVICEMAP

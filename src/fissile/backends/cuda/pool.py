@@ -1,8 +1,4 @@
-"""A card's memory, from a stream-ordered pool that all contexts on that card share.
-
-Other cards are given no access to it. Copies between cards need none, and with driver 590 they are
-reported to be lost after `cuMemPoolSetAccess` (JuliaGPU/CUDA.jl, pull request 3112).
-"""
+"""A card's memory, from a stream-ordered pool that all contexts on that card share."""
 
 from typing import Any
 

@@ -21,7 +21,6 @@ class Dialect(NamedTuple):
     thread: str
     grid: str
     barrier: str
-    fence: str
     #: Returns from all threads of the block or from none.
     stop_together: str
     #: Ends a kernel that has barriers.
@@ -70,7 +69,6 @@ typedef double f64;
     thread="threadIdx.x",
     grid="gridDim.x",
     barrier="__syncthreads();",
-    fence="__threadfence();",
     stop_together="if (__syncthreads_or(*(u64*)status != 0)) return;",
     end_together="",
     long="LL",
@@ -126,7 +124,6 @@ typedef double f64;
     thread="get_local_id(0)",
     grid="get_num_groups(0)",
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",
-    fence="mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
     stop_together="""\
 __local i32 stopped;
     if (get_local_id(0) == 0) stopped = *(GLOBAL u64*)status != 0;

@@ -220,9 +220,7 @@ class _Kernel(KernelText):
                 raise CompilerError(f"emit: a GPU has no {op}")
 
     def _call(self, value: Value | None, callee: str, args: tuple[Value, ...]) -> None:
-        if callee == "fence":
-            self.say(self.d.fence)
-        elif callee == "fs_allocate" and value is not None:
+        if callee == "fs_allocate" and value is not None:
             self.define(value, f"fs_allocate(&heap, status, {self.name(args[1])})")
         elif callee not in _USERS:
             raise CompilerError(f"emit: a kernel cannot call {callee}")
@@ -251,6 +249,5 @@ class _Kernel(KernelText):
                 self.say(f"    {slot} = {self.name(value)};")
             if self.mirrors:
                 self.say(f"    *(i32*)(mirror + {SITE}) = {site + 1};")
-            self.say(f"    {self.d.fence}")
             self.say("}")
         self.say(self.on_failure)

@@ -100,7 +100,7 @@ class Store(Statement):
 class Atomic(Statement):
     """`load`, `store`, `add`, `and`, `or`, `min`, `xchg` or `cas`: gives the value from before.
 
-    GPUs also have `max` and `xor`, and order nothing but by a fence.
+    GPUs also have `max` and `xor`, and order nothing.
     """
 
     value: Value

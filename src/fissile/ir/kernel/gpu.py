@@ -122,10 +122,6 @@ class GpuBuilder(Builder):
     def barrier(self) -> None:
         self.add(Barrier())
 
-    def fence(self) -> None:
-        """All blocks see this thread's earlier accesses before its later ones."""
-        self.do("fence")
-
     def from_lane(self, value: Value, lane: Operand) -> Value:
         """`lane` is taken modulo the width of a warp."""
         return self.placed("from_lane", value.dtype, value, self.value(lane))

@@ -1,17 +1,15 @@
 """Updates of records that other threads may be updating: by an instruction where there is one,
-else by compare-and-swap, else under a lock."""
+else by compare-and-swap."""
 
 from collections.abc import Callable, Sequence
 
 from fissile.ir.array import Lambda
 from fissile.ir.kernel.builder import Value
-from fissile.ir.types import BOOL, F32, U32, DType, unsigned
+from fissile.ir.types import BOOL, F32, DType, unsigned
 from fissile.lower.gpu.groups import Record
 from fissile.lower.gpu.state import GpuLowering
 from fissile.passes.simplify.monoids import operators
 
-#: The words of a table of locks, which records share by their position.
-LOCKS = 1 << 14
 _INSTRUCTIONS = {
     "add": "add",
     "minimum": "min",
@@ -24,8 +22,8 @@ _INSTRUCTIONS = {
 _SAFE_ADDEND = 2.0**-100
 
 
-def needs_locks(combine: Lambda) -> bool:
-    """Whether the fields must change together."""
+def is_joint(combine: Lambda) -> bool:
+    """Whether the fields must change together, which no atomic operation can do."""
     return len(combine.results) > 1 and (None in operators(combine) or bool(combine.effects))
 
 
@@ -78,28 +76,3 @@ def _swap(
         k.stay_while(difference.ne(0))
         seen.set(k.atomic("cas", word, address, expected, expected ^ (difference << shift)))
         k.stay_while(seen.get().ne(expected))
-
-
-def update_locked(
-    lw: GpuLowering,
-    combine: Lambda,
-    fields: Sequence[Value],
-    place: Value,
-    new: Record,
-    locks: Value,
-) -> None:
-    """The holder works inside the loop, so that it needs no thread of its warp to leave first."""
-    k, lock = lw.k, locks + 4 * (place & LOCKS - 1)
-    places = [field + place * value.dtype.itemsize for field, value in zip(fields, new)]
-    waiting = k.cell(k.const(True, BOOL))
-    with k.loop():
-        with k.when(k.atomic("cas", U32, lock, 0, 1).eq(0)):
-            k.fence()
-            old = [k.atomic("load", value.dtype, at) for value, at in zip(new, places)]
-            for value, at in zip(lw.apply(combine, new + old), places):
-                k.atomic("store", value.dtype, at, value)
-            k.fence()
-            k.atomic("xchg", U32, lock, 0)
-            waiting.set(k.const(False, BOOL))
-        lw.poll()  # a holder that has failed never lets go
-        k.stay_while(waiting.get())

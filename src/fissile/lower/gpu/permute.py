@@ -2,15 +2,19 @@
 
 Writes that may collide are atomic. A small target gets a copy in each block's shared memory, which
 takes most of the collisions. Where the last write wins, each place first learns which that is.
+Records whose fields must change together are linked into a list for each place, which one thread
+then combines. A lock would need a fence between blocks, and OpenCL 1.2 has none.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from fissile.analysis.cost import short_size
 from fissile.ir.array import Const, Permute
 from fissile.ir.kernel.builder import Value
-from fissile.ir.types import I32, I64, U32
+from fissile.ir.types import I32, I64
 from fissile.lower import buffers
+from fissile.lower.accumulator import get, put
 from fissile.lower.extents import ceiling
 from fissile.lower.gpu import atomics
 from fissile.lower.gpu.elementwise import each_run, in_order, in_runs, numbered_run, run_count
@@ -45,8 +49,8 @@ def lower_permute(lw: GpuLowering, op: Permute) -> list[Buffer]:
             writes.in_one_thread()
         with k.otherwise(), k.when(writes.count > 0):
             writes.last_wins()
-    elif atomics.needs_locks(op.combine):
-        writes.under_locks()
+    elif atomics.is_joint(op.combine):
+        writes.through_lists()
     else:
         writes.atomically()
     return writes.outputs
@@ -106,16 +110,46 @@ class _Writes:
             self.launch(", which clear, claim and then write their places", write)
         lw.release(winners)
 
-    def under_locks(self) -> None:
-        lw, combine = self.lw, self.op.combine
-        locks = buffers.allocate(lw, U32, [self.size.min(atomics.LOCKS)])
-        lw.fill(locks.data, 0, 4 * locks.shape[0])
+    def through_lists(self) -> None:
+        """Apart from one atomic exchange, each kernel reads only what earlier ones wrote."""
+        lw, k, op = self.lw, self.lw.k, self.op
+        # A device that lacks 64-bit atomics has no room for 2**31 records.
+        link = I64 if lw.target.atomics64 else I32
+        heads = buffers.allocate(lw, link, [self.size])
+        places, earlier, *fields = [
+            buffers.allocate(lw, dtype, [self.count]) for dtype in (I64, link, *self.target.dtypes)
+        ]
+        records = Records(self.target.dtypes, [each.data for each in fields])
+        lw.fill(places.data, 0xFF, 8 * self.count)  # -1, for an item that is not written
 
-        def write(_: Value, place: Value, fields: Record) -> None:
-            atomics.update_locked(lw, combine, self.target.fields, place, fields, locks.data)
+        def store(position: Value, place: Value, record: Record) -> None:
+            k.store(places.data, position, place)
+            records[position] = record
+            k.atomic("store", link, heads.data + link.itemsize * place, -1)
 
-        self.launch(", written under locks", write)
-        lw.release(locks)
+        @contextmanager
+        def each_record(method: str) -> Iterator[tuple[Value, Value]]:
+            with lw.threads(op, method, self.count, counted=False) as position:
+                place = k.load(I64, places.data, position)
+                with k.when(place >= 0), lw.scope():
+                    yield position.to(link), place
+
+        self.launch(", which store their records", store)
+        with each_record("links the records of each place") as (position, place):
+            before = k.atomic("xchg", link, heads.data + link.itemsize * place, position)
+            k.store(earlier.data, position.to(I64), before)
+        with each_record("combines each list of records") as (position, place):
+            with k.when(k.load(link, heads.data, place).eq(position)):
+                total, cursor = [k.cell(v) for v in self.target[place]], k.cell(position.to(I64))
+                with k.loop(), lw.scope():
+                    at = cursor.get()
+                    k.stay_while(at >= 0)
+                    put(total, lw.apply(op.combine, records[at] + get(total)))
+                    cursor.set(k.load(link, earlier.data, at).to(I64))
+                    lw.poll()
+                self.target[place] = get(total)
+        for each in (heads, places, earlier, *fields):
+            lw.release(each)
 
     def _atomic(self, _: Value, place: Value, fields: Record) -> None:
         atomics.update(self.lw, self.op.combine, self.target.fields, place, fields)
