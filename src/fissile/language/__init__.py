@@ -1,5 +1,6 @@
 """What users write: `Acc`, `Exp` and the collective operations, traced into the array IR."""
 
+from fissile.language.conversion.sequences import prange
 from fissile.language.interop.data import Array
 from fissile.language.operands import constant, the, unit, use
 from fissile.language.ops.control import cond, for_loop, while_loop
@@ -36,6 +37,7 @@ __all__ = [
     "local",
     "map",
     "permute",
+    "prange",
     "scan",
     "scan_segments",
     "scatter",

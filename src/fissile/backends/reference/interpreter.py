@@ -141,5 +141,6 @@ _MEANINGS: dict[type[Node], Callable[[Frame, Any], Any]] = {
     ir.Cond: control.cond,
     ir.While: control.while_,
     ir.For: control.for_,
+    ir.UnorderedFor: control.for_,
     ir.Foreign: control.foreign,
 }

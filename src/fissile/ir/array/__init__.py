@@ -546,6 +546,14 @@ class For(Op):
         self._carries(state, self.init, self.body.params[1:], self.body.results)
 
 
+class UnorderedFor(For):
+    """A `For` over `prange`: sums across its steps may be taken in any order."""
+
+    anchor: Node
+    init: Nodes
+    body: Lambda
+
+
 class Timesteps(For):
     """A `For` whose steps are stencils, so that several can run on one tile before the next."""
 

@@ -14,7 +14,7 @@ from fissile.language.conversion import buffers, reads, sources
 from fissile.language.conversion.comprehensions import as_given
 from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
 from fissile.language.conversion.rewriting import rewrite
-from fissile.language.conversion.sequences import Indexed
+from fissile.language.conversion.sequences import Indexed, is_prange, prange_
 from fissile.language.conversion.snapshot import require_fresh
 from fissile.language.interop import compressed
 from fissile.language.notation import METHODS, NUMPY
@@ -183,6 +183,8 @@ def _method(function: Any, owner: Any) -> Any:
 
 
 def callee(function: Any) -> Any:
+    if is_prange(function):
+        return prange_
     cls = type(function)
     is_standard = cls.__module__.partition(".")[0] in ("builtins", "numpy")
     if is_standard and cls is not MethodType and cls.__hash__ is not None:

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from fissile.ir.array import Lambda
+from fissile.ir.array import For, Lambda
 from fissile.ir.array.node import Nodes
 from fissile.ir.errors import Unsupported
 from fissile.language.conversion import unrolling
@@ -55,9 +55,10 @@ class _RunTimeLoop:
         variables: Variables,
         has_else: bool,
         is_trial: bool = False,
+        kind: type[For] = For,
     ) -> None:
         self._step, self._length, self._start, self._variables = step, length, start, variables
-        self._has_else, self._is_trial = has_else, is_trial
+        self._has_else, self._is_trial, self._kind = has_else, is_trial, kind
         self.snapshot = Snapshot(step, variables.holder)
         self._assignments = Assignments(strict=is_trial)
         self._loop = Loop(self._first, self._assignments.on_mismatch)
@@ -131,7 +132,9 @@ class _RunTimeLoop:
         if self._is_trial and (is_exact or self._length is None) and unrolling.may_outgrow(body):
             raise Unsupported("its integers may outgrow int64")
         loop = self._loop
-        state = loop.count(body) if self._is_counted else loop.repeat(self._goes_on, body)
+        state = (
+            loop.count(body, self._kind) if self._is_counted else loop.repeat(self._goes_on, body)
+        )
         self._assignments.store(self._assigned | self._carried, state)
         ways: dict[Exit, Any] = {way: state.get(way, False) for way in self._flags}
         ways.pop(Exit.ONWARD, None)
@@ -208,7 +211,7 @@ def for_(
     def rest(of: Indexed, done: int, so_far: Outcome, is_trial: bool = True) -> _RunTimeLoop:
         length, has_else = of.length - done, otherwise is not None
         visit = lambda k: step(of.item(k + done))
-        return _RunTimeLoop(visit, length, so_far, inside, has_else, is_trial)
+        return _RunTimeLoop(visit, length, so_far, inside, has_else, is_trial, of.kind)
 
     sequence = indexed(items)
     if sequence is not None and not isinstance(sequence.length, int):

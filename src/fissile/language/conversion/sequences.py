@@ -2,12 +2,13 @@
 
 import builtins
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from fissile.ir.array import Const, build
+from fissile.ir.array import Const, For, UnorderedFor, build
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.errors import Unsupported
 from fissile.language.conversion.branching import choose, test
@@ -27,6 +28,9 @@ _ENDLESS = (1 << 63) - 1
 
 class Indexed:
     """`length` items, where `item` takes a weak integer. `plain` gives them as Python would."""
+
+    #: The loop that visits it.
+    kind: type[For] = For
 
     def __init__(
         self, length: Any, item: Callable[[Any], Any], plain: Iterable[Any] | None = None
@@ -62,6 +66,26 @@ def range_(*args: Any) -> Any:
         span = prim("maximum", span, ZERO)
     first, by = weak_scalar(start), weak_scalar(step)
     return Indexed(weak_scalar(span), lambda k: first + k * by)
+
+
+def prange(*args: int) -> range:
+    """`range`, for a loop whose steps may run in any order. `numba.prange` means the same.
+
+    Sums and products of floats across the steps may then be reordered, and so run in parallel.
+    Steps that may depend on each other in any other way still run in turn: no write is lost.
+    """
+    return range(*args)
+
+
+def is_prange(function: Any) -> bool:
+    """Whether `function` is `fs.prange` or Numba's."""
+    return function is prange or function is getattr(sys.modules.get("numba"), "prange", prange)
+
+
+def prange_(*args: Any) -> Indexed | None:
+    if steps := indexed(range_(*args)):
+        steps.kind = UnorderedFor
+    return steps
 
 
 def indexed(items: Any) -> Indexed | None:

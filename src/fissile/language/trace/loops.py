@@ -135,10 +135,10 @@ class Loop:
         flags = self._flags(shared(self._layouts, self._first))
         return (*[cell.node for cell in self._cells], *self._nodes(self._first), *flags)
 
-    def count(self, body: Lambda) -> dict[Key, Any]:
+    def count(self, body: Lambda, kind: type[For] = For) -> dict[Key, Any]:
         """The state after `body` has run for each index."""
         init = self._init()
-        results = finish(lambda at: For(at, init, body), body)
+        results = finish(lambda at: kind(at, init, body), body)
         if at_most(ONE, body.extents[0]):  # what every step makes false, such as an alias's flag
             results = tuple([FALSE if x is FALSE else r for x, r in zip(body.results, results)])
         return self._take(results)

@@ -56,6 +56,7 @@ _RULES: Rules = {
     array.Cond: control.lower_cond,
     array.While: control.lower_while,
     array.For: control.lower_for,
+    array.UnorderedFor: control.lower_for,
     array.Timesteps: lower_timesteps,
     array.Chain: _lower_chain,
     array.Foreign: lower_foreign,

@@ -43,6 +43,7 @@ _RULES: Rules = {
     array.Cond: lower_cond,
     array.While: lower_loop,
     array.For: lower_loop,
+    array.UnorderedFor: lower_loop,
     array.Foreign: lower_foreign,
 }
 
