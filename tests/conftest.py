@@ -3,9 +3,9 @@
 import os
 import re
 import tempfile
+from contextlib import suppress
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 from fissile.backends.cpu import targets
 from fissile.runtime import devices
@@ -14,14 +14,17 @@ from support import pocl, shares, splitting, standin
 GPUS = ("cuda", "opencl")
 BACKENDS = ["reference", "cpu", "cpu-avx2", "cpu-sse2", *GPUS]
 
-settings.register_profile(
-    "fissile",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
-)
-settings.load_profile("fissile")
+with suppress(ImportError):  # benchmarks/card.py runs tests where only pytest is installed
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "fissile",
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+    )
+    settings.load_profile("fissile")
 
 
 def pytest_addoption(parser):

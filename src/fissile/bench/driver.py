@@ -2,7 +2,7 @@
 
 import math
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from tempfile import TemporaryDirectory
@@ -57,7 +57,8 @@ def _choose(kind: str, given: Sequence[str], known: Sequence[str]) -> tuple[str,
     return names
 
 
-def run_benchmarks(settings: Settings) -> Results:
+def run_benchmarks(settings: Settings, keep: Callable[[Results], object] = id) -> Results:
+    """`keep` is given the results so far after each measurement."""
     systems = [*OURS, *settings.peers]
     start_up: dict[str, float] = {}
     rows: dict[str, Row] = {}
@@ -69,7 +70,7 @@ def run_benchmarks(settings: Settings) -> Results:
     ):
         steps = len(settings.workloads) * (1 + len(systems))
         bar = progress.add_task("machine limits", total=steps)
-        limits = _limits(settings)
+        results = Results(settings, _versions(systems), _limits(settings), start_up, rows)
         for name in settings.workloads:
             progress.update(bar, description=f"answer: {name}", refresh=True)
             rows[name] = _prepare(name, settings.scale, answers)
@@ -89,9 +90,10 @@ def run_benchmarks(settings: Settings) -> Results:
                 for name in batch:
                     progress.update(bar, description=f"{system}: {name}", refresh=True)
                     rows[name].systems[system] = next(measurements)
+                    keep(results)
                     progress.advance(bar)
                 next(measurements, None)  # Waits for the process to end.
-    return Results(settings, _versions(systems), limits, start_up, rows)
+    return results
 
 
 def _limits(settings: Settings) -> Limits | None:
