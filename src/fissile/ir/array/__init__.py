@@ -587,6 +587,21 @@ class Foreign(Op):
         state["_outputs"] = tuple((dtype, (UNKNOWN,) * rank) for dtype, rank in self.types)
 
 
+class Tagged(Op):
+    """`values`, with a `tag` for `fissile.transforms` that speaks of them and of `related`.
+
+    It exists only while a function is traced: `transforms.tags.erase` leaves the values.
+    """
+
+    anchor: Node
+    values: Nodes
+    related: Nodes
+    tag: Any
+
+    def infer_type(self, state: dict[str, Any]) -> None:
+        state["_outputs"] = tuple([(value.dtype, value.shape) for value in self.values])
+
+
 @dataclass(frozen=True)
 class Program:
     """A whole traced function. Its `effects` run in order, before its results."""

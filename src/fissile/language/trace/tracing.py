@@ -21,6 +21,7 @@ from fissile.language.trace.inputs import Source
 from fissile.language.trace.scope import Scope, mistake
 from fissile.language.trace.type_join import is_static
 from fissile.language.values import Acc, Exp
+from fissile.transforms.tags import erase
 
 #: How many inputs are made constants one at a time, before all of them are.
 _MOST_SUSPECTS = 8
@@ -158,7 +159,8 @@ def _assemble(
     structure: Structure,
     written: tuple[int, ...] = (),
 ) -> Trace:
-    roots, given = effects + results, set(args)
+    roots, given = erase(effects + results), set(args)
+    effects, results = build.live_effects(roots[: len(effects)]), roots[len(effects) :]
     hidden = [n for n in reachable(roots) if type(n) is Input and n not in given]
     sources = tuple([node.source for node in hidden if isinstance(node.source, Source)])
     if len(sources) < len(hidden) or any(root.free for root in roots):
