@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fissile.analysis.versions import is_single_write, only_updates
 from fissile.ir.array import Cond, Const, For, Lambda, Op, While
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of
@@ -9,7 +10,6 @@ from fissile.ir.kernel.builder import Cell, Operand
 from fissile.ir.types import POINTER
 from fissile.lower import buffers
 from fissile.lower.state import Buffer, Item, Lowering
-from fissile.passes.loops.in_place import is_single_write, only_updates
 
 #: A loop of plain steps that is known to be this short need not look for Ctrl-C.
 _FEW_STEPS = 4096

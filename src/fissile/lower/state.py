@@ -12,8 +12,8 @@ from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
 from fissile.analysis.accesses import Layouts
-from fissile.ir.array import After, Check, IndexVar, Lambda, Op, Permute, Result, Var
-from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array import IndexVar, Lambda, Op, Result, Var
+from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of, postorder
 from fissile.ir.errors import CompilerError, Line, Site
 from fissile.ir.kernel import Module
@@ -149,7 +149,6 @@ class Lowering(ABC):
             for node in ready:
                 self._lower(node, {})
             return
-        ready = _updates_last(ready, roots)
         deaths = _deaths(order, ready, set(roots), items)
         owned, needed = self._scopes[-1].owned, set(order)
         for node in [node for node in owned if node not in needed]:
@@ -257,32 +256,6 @@ def at_index(lw: Lowering, element: Lambda, index: Value) -> Iterator[list[Value
 def _is_done(node: Node, items: Mapping[Node, Item]) -> bool:
     """A function that an outer scope has met has yet to run, and still needs its arrays."""
     return node in items and not isinstance(node, Lambda)
-
-
-def _updates_last(ready: list[Node], roots: Sequence[Node]) -> list[Node]:
-    """Delays updates behind other reads of their arrays, so that more of them are in place.
-
-    Nothing moves across an effect.
-    """
-    if not any(isinstance(node, Permute) for node in ready):
-        return ready
-    effects = {wait for node in ready if isinstance(node, After) for wait in node.waits}
-    effects.update(root for root in roots if isinstance(root, Op | Check))
-    keys: dict[Node, tuple[int, int]] = {}
-    passed = 0
-    for node in ready:
-        before = [keys[n][1] for n in _uses(node) if n in keys and keys[n][0] == passed]
-        keys[node] = passed, max(before, default=0) + isinstance(node, Permute)
-        passed += node in effects and isinstance(node, Op | Check)
-    return sorted(ready, key=keys.__getitem__)
-
-
-def _uses(node: Node) -> Nodes:
-    if not isinstance(node, Lambda):
-        return node.operands
-    return tuple(
-        operand for inner in (node, *node.params, *body_of(node)) for operand in inner.operands
-    )
 
 
 def _deaths(

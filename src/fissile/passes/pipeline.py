@@ -24,6 +24,7 @@ from fissile.passes.loops.in_place import detach_updates, whole_updates
 from fissile.passes.loops.interchange import interchange
 from fissile.passes.loops.parallelise import spread_loops
 from fissile.passes.loops.unroll import unroll
+from fissile.passes.loops.update_order import order_updates, store_snapshots
 from fissile.passes.simplify import fast_math
 from fissile.passes.simplify.algebraic import simplify
 from fissile.passes.simplify.dce import prune
@@ -67,6 +68,7 @@ def optimise(
             simplify,
             whole_updates,
             prune,
+            store_snapshots,
             fuse_freely,
             spread_loops,
             partial(flatten_reshaped, layouts=layouts),
@@ -85,6 +87,7 @@ def optimise(
             *(chaining if chains else []),
             partial(flatten, layouts=layouts),
             partial(separate_folds, layouts=layouts),
+            order_updates,
         ],
     )
     _log(f"optimised for {variant}", optimised)
@@ -101,6 +104,7 @@ def fused(program: Program, variant: Variant) -> Program:
             simplify,
             whole_updates,
             prune,
+            store_snapshots,
             fuse_freely,
             spread_loops,
             simplify,

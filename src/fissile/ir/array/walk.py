@@ -86,7 +86,8 @@ def _is_risky(node: Node) -> bool:
     )
 
 
-def _pinned(node: Node, waits: Sequence[Node]) -> Node:
+def pinned(node: Node, waits: Sequence[Node]) -> Node:
+    """The operation or check `node`, once `waits` have been computed."""
     fields = list(node.fields())
     fields[0] = build.after(waits, fields[0])  # the index or the anchor
     made = type(node)(*fields)
@@ -111,7 +112,7 @@ class _Rebuilt(dict[Node, Node]):
             return made
         lost = [self._binders[id_] for id_ in sorted(node.free - made.free) if id_ in self._binders]
         tokens = [function.token for function in lost if made.free.isdisjoint(function.ids)]
-        return _pinned(made, tokens) if tokens and _is_risky(made) else made
+        return pinned(made, tokens) if tokens and _is_risky(made) else made
 
 
 def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node | None]) -> Nodes:
@@ -207,7 +208,7 @@ def _beside_any(node: Node, values: Sequence[Node]) -> Node:
     """`node`, pinned if it is risky and `values` cancelled in it, as `(k, k)` do in `x[i - j]`."""
     moving = [value for value in values if value.free and not value.rank]
     if moving and all(node.free.isdisjoint(value.free) for value in values) and _is_risky(node):
-        return _pinned(node, [beside(moving, TRUE)])
+        return pinned(node, [beside(moving, TRUE)])
     return node
 
 

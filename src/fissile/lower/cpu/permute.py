@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from fissile.analysis.accesses import last_index
+from fissile.analysis.versions import is_single_write
 from fissile.ir.array import Const, Permute, affine
 from fissile.ir.array.node import Nodes
 from fissile.ir.array.walk import body_of
@@ -29,7 +30,6 @@ from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.vectors import fits_lanes
 from fissile.lower.outputs import targets_of
-from fissile.passes.loops.in_place import is_single_write
 from fissile.passes.simplify.monoids import neutral_of
 
 #: Private copies pay when there are this many items for each item of each copy.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from fissile.analysis.cost import short_size
+from fissile.analysis.versions import only_updates
 from fissile.ir.array import (
     Bounded,
     Check,
@@ -31,7 +32,6 @@ from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.scalars import SCALARS
 from fissile.lower.state import Buffer, Item, Level
-from fissile.passes.loops.in_place import only_updates
 
 
 def _alone(

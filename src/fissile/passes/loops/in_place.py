@@ -6,9 +6,7 @@ a[0, :] = 2 * a[1, :]  ->  t = 2 * a[1, :];  a[0, :] = t                        
 
 from fissile.ir.array import (
     TRUE,
-    Cond,
     Const,
-    For,
     Generate,
     Index,
     Lambda,
@@ -19,7 +17,6 @@ from fissile.ir.array import (
     Reshape,
     Result,
     Stored,
-    While,
     affine,
     build,
 )
@@ -116,35 +113,6 @@ def reads_only_its_target(op: Permute) -> bool:
         op.collisions == "none"
         and all(reads_in_place(read, target) and read.operands[0] in op.defaults for read in reads)
     )
-
-
-def is_single_write(node: Node) -> bool:
-    return isinstance(node, Permute) and all(e is build.ONE for e in node.element.extents)
-
-
-def _origin(array: Node) -> Node:
-    """The array that `array` is an update of, whichever branches are taken."""
-    while isinstance(array, Result):
-        op, position = array.op, array.position
-        if isinstance(op, Permute):
-            array = op.defaults[position]
-        elif isinstance(op, While | For) and _updates(op, position):
-            array = op.init[position]
-        elif isinstance(op, Cond):
-            one, other = (_origin(side.results[position]) for side in op.lambdas)
-            return one if one is other else array
-        else:
-            break
-    return array
-
-
-def _updates(op: While | For, position: int) -> bool:
-    return _origin(op.body.results[position]) is op.body.params[position - len(op.init)]
-
-
-def only_updates(op: While | For) -> bool:
-    """Whether each array that a step gives is the one that it took, or an update of that."""
-    return all(_updates(op, position) for position, first in enumerate(op.init) if first.rank)
 
 
 def _detached(op: Permute) -> Permute:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from fissile.analysis.cost import short_size
 from fissile.analysis.loop_nests import Nests, in_kernel
+from fissile.analysis.versions import is_single_write, only_updates
 from fissile.ir.array import (
     TRUE,
     Bounded,
@@ -31,7 +32,7 @@ from fissile.ir.array import (
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import apply, body_of, inside, instantiate, postorder, redirect_program
-from fissile.passes.loops.in_place import is_single_write, only_updates, whole_updates
+from fissile.passes.loops.in_place import whole_updates
 
 
 class _Dependent(Exception):
