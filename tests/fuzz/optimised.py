@@ -11,8 +11,8 @@ from fissile.ir.array import Measure, Stride
 from fissile.ir.errors import WRONG_VARIANT, CompilerError
 from fissile.ir.kernel import check
 from fissile.lower import cpu, gpu
+from fissile.passes.machine import Machine, Maths
 from fissile.passes.pipeline import optimise
-from fissile.passes.simplify.backends import for_backend
 from fissile.passes.simplify.narrowing import narrow_integers
 from fissile.passes.simplify.variants import candidates
 from fissile.schedule.gpu.target import cuda_target
@@ -20,7 +20,8 @@ from fissile.schedule.gpu.target import cuda_target
 
 @functools.lru_cache(maxsize=8)
 def _optimised(program, variant):
-    return narrow_integers(optimise(for_backend(program, "cpu"), variant, []))
+    machine = Machine("cpu", Maths(False, False, 0), private_cache=True)
+    return narrow_integers(optimise(program, variant, machine, []))
 
 
 @functools.lru_cache(maxsize=8)

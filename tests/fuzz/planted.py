@@ -41,7 +41,7 @@ BUGS = {
         "to.itemsize",
     ),
     "a stencil's reach is too short": (
-        "analysis/footprints.py",
+        "analysis/bounds/footprints.py",
         "found.span.plus(Span(offset, offset))",
         "found.span.plus(Span(offset, min(offset, 1)))",
     ),

@@ -1,38 +1,74 @@
-"""How an element function walks through memory, and so which of its loops should get the lanes."""
+"""How reads walk through memory, and so what they cost with the lanes along each loop."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from fissile.analysis.cost import plain_terms, record_axes, short_size
-from fissile.analysis.layouts import Layout
-from fissile.ir.array import Fold, Index, IndexVar, Input, Lambda, Reinterpret
+from fissile.analysis.extents import short_extent, short_size
+from fissile.analysis.layouts import Layout, Layouts, layout_of
+from fissile.analysis.loop_nests import last_index, per_item
+from fissile.ir.array import (
+    Bounded,
+    Const,
+    Fold,
+    Generate,
+    Index,
+    IndexVar,
+    Lambda,
+    Prim,
+    Result,
+    affine,
+)
 from fissile.ir.array.node import Node
-from fissile.ir.array.walk import inside
-
-Layouts = Callable[[Input], Layout]
 
 #: The relative cost of one vector read.
 UNIFORM, CONTIGUOUS, INTERLEAVED, GATHERED = 0.5, 1, 2, 10
 
 
-def layout_of(array: Node, layouts: Layouts) -> Layout:
-    """Only arguments are ever not dense."""
-    if isinstance(array, Reinterpret):
-        dense = layout_of(array.array, layouts) == Layout.DENSE
-        return Layout.DENSE if dense else Layout.STRIDED
-    return layouts(array) if isinstance(array, Input) else Layout.DENSE
+def source_of(array: Node) -> Node:
+    return array.op if isinstance(array, Result) else array
 
 
-def indices_of(element: Lambda) -> list[IndexVar]:
-    return [param for param in element.params if isinstance(param, IndexVar)]
+def producer_of(read: Node) -> Generate | None:
+    """The `Generate` whose element `read` is."""
+    match read:
+        case Index(Result(Generate() as producer)):
+            return producer
+    return None
 
 
-def last_index(element: Lambda) -> IndexVar:
-    return indices_of(element)[-1]
+def is_likely(node: Node) -> bool:
+    if isinstance(node, Prim) and node.op == "bitwise_and":
+        return all(map(is_likely, node.args))
+    return isinstance(node, Prim) and node.op == "likely"
 
 
-def per_item(element: Lambda) -> list[Node]:
-    """The nodes that run for each value of the last index."""
-    return inside(element.effects + element.results, (element.ids[0], element.ids[-1]))
+def is_border_choice(node: Node) -> bool:
+    """Whether `node` is `select(likely(...), inside, border)`."""
+    return isinstance(node, Prim) and node.op == "select" and is_likely(node.args[0])
+
+
+def plain_terms(index: Node) -> dict[Node, int]:
+    """The terms of `index` away from borders, without stretching or checks."""
+    terms: dict[Node, int] = {}
+    for term, scale in affine.unpinned_form(index)[0].items():
+        inner = None
+        if is_border_choice(term):
+            inner = term.operands[1]
+        elif isinstance(term, Bounded) or (isinstance(term, Prim) and term.op == "stretch"):
+            inner = term.operands[0]
+        found = {term: 1} if inner is None else plain_terms(inner)
+        terms.update({each: scale * factor for each, factor in found.items()})
+    return terms
+
+
+def record_axes(read: Index) -> int:
+    """How many last axes make up a short record of which `read` takes a constant field."""
+    shape, axes = read.array.shape, 0
+    while axes < len(shape) and short_size(shape[~axes:]):
+        field = read.indices[~axes]
+        if not (isinstance(field, Const) and 0 <= field.value < (short_extent(shape[~axes]) or 0)):
+            break
+        axes += 1
+    return axes
 
 
 def reads_in(nodes: Iterable[Node]) -> list[Index]:
@@ -41,6 +77,17 @@ def reads_in(nodes: Iterable[Node]) -> list[Index]:
 
 def moving_axes(read: Index, index: IndexVar) -> list[int]:
     return [axis for axis, at in enumerate(read.indices) if index.id in at.free]
+
+
+def slopes(read: Index, index: IndexVar) -> list[int] | None:
+    """How far `read` moves on each axis in a step along `index`, if that is constant."""
+    found = []
+    for position in read.indices:
+        terms = affine.unpinned_form(position)[0]
+        found.append(terms.pop(index, 0))
+        if any(index.id in term.free for term in terms):
+            return None
+    return found
 
 
 def read_cost(layouts: Layouts, read: Index, index: IndexVar) -> float:

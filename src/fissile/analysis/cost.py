@@ -1,13 +1,15 @@
-"""What it costs to compute an element again, in vector additions. Fusion weighs this."""
+"""How much work things are, in vector additions."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from fissile.analysis.layouts import SHORT
+from fissile.analysis.accesses import is_border_choice, producer_of
+from fissile.analysis.extents import long_axes, short_size
+from fissile.analysis.loop_nests import Nest, nests_within, per_item
 from fissile.ir.array import (
     Bounded,
     Cond,
-    Const,
     Fold,
     Generate,
     Index,
@@ -15,11 +17,10 @@ from fissile.ir.array import (
     Lookup,
     Op,
     Prim,
-    Result,
-    affine,
+    Program,
 )
-from fissile.ir.array.node import Node
-from fissile.ir.array.walk import body_of, postorder
+from fissile.ir.array.node import Node, Nodes, memoised
+from fissile.ir.array.walk import body_of, nodes_of, postorder
 from fissile.ir.prims import PRIMITIVES
 from fissile.ir.types import BOOL, I64
 
@@ -44,75 +45,6 @@ class Cost(NamedTuple):
         return self.own <= READ and not self.looping
 
 
-def short_extent(extent: Node) -> int | None:
-    """The value of `extent`, if it is a constant small enough to unroll."""
-    value = constant_extent(extent)
-    return value if value is not None and value <= SHORT else None
-
-
-def constant_extent(extent: Node) -> int | None:
-    """A negative constant, which a check keeps from use, counts as unknown."""
-    return int(extent.value) if isinstance(extent, Const) and extent.value >= 0 else None
-
-
-def short_size(extents: Iterable[Node]) -> int | None:
-    size = 1
-    for extent in extents:
-        value = short_extent(extent)
-        if value is None:
-            return None
-        size *= value
-    return size if size <= SHORT else None
-
-
-def record_axes(read: Index) -> int:
-    """How many last axes make up a short record of which `read` takes a constant field."""
-    shape, axes = read.array.shape, 0
-    while axes < len(shape) and short_size(shape[~axes:]):
-        field = read.indices[~axes]
-        if not (isinstance(field, Const) and 0 <= field.value < (short_extent(shape[~axes]) or 0)):
-            break
-        axes += 1
-    return axes
-
-
-def long_axes(extents: Iterable[Node]) -> int:
-    return sum(short_extent(extent) is None for extent in extents)
-
-
-def producer_of(read: Node) -> Generate | None:
-    """The `Generate` whose element `read` is."""
-    match read:
-        case Index(Result(Generate() as producer)):
-            return producer
-    return None
-
-
-def is_border_choice(node: Node) -> bool:
-    """Whether `node` is `select(likely(...), inside, border)`."""
-    return isinstance(node, Prim) and node.op == "select" and is_likely(node.args[0])
-
-
-def is_likely(node: Node) -> bool:
-    if isinstance(node, Prim) and node.op == "bitwise_and":
-        return all(map(is_likely, node.args))
-    return isinstance(node, Prim) and node.op == "likely"
-
-
-def plain_terms(index: Node) -> dict[Node, int]:
-    """The terms of `index` away from borders, without stretching or checks."""
-    terms: dict[Node, int] = {}
-    for term, scale in affine.unpinned_form(index)[0].items():
-        inner = None
-        if is_border_choice(term):
-            inner = term.operands[1]
-        elif isinstance(term, Bounded) or (isinstance(term, Prim) and term.op == "stretch"):
-            inner = term.operands[0]
-        found = {term: 1} if inner is None else plain_terms(inner)
-        terms.update({each: scale * factor for each, factor in found.items()})
-    return terms
-
-
 def work(node: Node) -> int:
     """The cost of one scalar node, without its operands."""
     match node:
@@ -123,7 +55,8 @@ def work(node: Node) -> int:
     return int(isinstance(node, Bounded))
 
 
-def hot_body(function: Lambda) -> list[Node]:
+@memoised
+def hot_body(function: Lambda) -> Nodes:
     """The nodes that run inside `function`, without those that only borders need."""
     inside = set(body_of(function))
 
@@ -131,40 +64,49 @@ def hot_body(function: Lambda) -> list[Node]:
         taken = node.operands[1:2] if is_border_choice(node) else node.operands
         return [operand for operand in taken if operand in inside]
 
-    return postorder(
-        [root for root in function.effects + function.results if root in inside], operands
-    )
+    return tuple(postorder([root for root in function.roots if root in inside], operands))
 
 
-class Costs:
-    def __init__(self, roots: Iterable[Node]) -> None:
-        self._known: dict[Generate, Cost] = {}
-        for node in postorder(roots):  # producers first, so that a long chain does not recurse
-            if isinstance(node, Generate):
-                self.of(node)
+@memoised
+def item_work(element: Lambda) -> int:
+    """The work for each value of the last index, counting each loop's body once."""
+    inner = set(per_item(element))
+    return sum(work(node) for node in hot_body(element) if node in inner)
 
-    def of(self, generate: Generate) -> Cost:
-        if generate not in self._known:
-            self._known[generate] = self._measure(generate.element)
-        return self._known[generate]
 
-    def _measure(self, element: Lambda) -> Cost:
-        repeats: dict[int, int] = {}
-        own = source_rank = 0
-        looping = False
-        for node in reversed(hot_body(element)):
-            times = max([repeats.get(id_, 1) for id_ in node.free], default=1)
-            own += times * work(node)
-            if isinstance(node, Fold) and (size := short_size(node.element.extents)) is not None:
-                for function in node.lambdas:
-                    repeats.update(dict.fromkeys(function.ids, times * size))
-            elif isinstance(node, Op):
-                looping = looping or not isinstance(node, Cond)
-            elif isinstance(node, Index):
-                producer = producer_of(node)
-                cost = None if producer is None else self.of(producer)
-                rank = long_axes(node.array.shape)
-                if cost is not None and not cost.looping:
-                    rank = min(rank, cost.source_rank)
-                source_rank = max(source_rank, rank)
-        return Cost(own, looping, source_rank)
+def work_by_nest(op: Op, nodes: Iterable[Node]) -> Counter[Nest]:
+    """The work of one pass through each nest of loops: of `nodes`, and of storing the element."""
+    nests, element = nests_within(op), op.lambdas[0]
+    found = Counter({nests.of(element.token): READ * len(element.results)})
+    for node in nodes:
+        found[nests.of(node)] += work(node)
+    return found
+
+
+def costs_of(program: Program) -> Callable[[Generate], Cost]:
+    """What it takes to compute an element of each array of `program` again."""
+    for node in nodes_of(program):  # producers first, so that a long chain does not recurse
+        if isinstance(node, Generate):
+            _cost(node)
+    return _cost
+
+
+@memoised
+def _cost(generate: Generate) -> Cost:
+    repeats: dict[int, int] = {}
+    own = source_rank = 0
+    looping = False
+    for node in reversed(hot_body(generate.element)):
+        times = max([repeats.get(id_, 1) for id_ in node.free], default=1)
+        own += times * work(node)
+        if isinstance(node, Fold) and (size := short_size(node.element.extents)) is not None:
+            for function in node.lambdas:
+                repeats.update(dict.fromkeys(function.ids, times * size))
+        elif isinstance(node, Op):
+            looping = looping or not isinstance(node, Cond)
+        elif isinstance(node, Index):
+            rank = long_axes(node.array.shape)
+            if (producer := producer_of(node)) and not _cost(producer).looping:
+                rank = min(rank, _cost(producer).source_rank)
+            source_rank = max(source_rank, rank)
+    return Cost(own, looping, source_rank)

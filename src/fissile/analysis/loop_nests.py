@@ -1,12 +1,12 @@
-"""The loops and branches around each node, as its free variables decide."""
+"""The loops and branches around each node, as its free variables decide; and those inside."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
-from fissile.ir.array import Chain, Cond, For, Generate, IndexVar, Op, Program
+from fissile.ir.array import Chain, Cond, Fold, For, IndexVar, Lambda, Op, Program
 from fissile.ir.array.build import ONE
-from fissile.ir.array.node import Node
-from fissile.ir.array.walk import body_of, postorder, rewrite_program
+from fissile.ir.array.node import Node, Nodes, memoised
+from fissile.ir.array.walk import body_of, inside, is_plain, nodes_of
 
 
 class Loop(NamedTuple):
@@ -24,22 +24,13 @@ Nest: TypeAlias = tuple[Loop, ...]
 
 
 class Nests:
-    def __init__(self, roots: Iterable[Node] = ()) -> None:
+    """It knows the operations that it has entered. `nests_of` and `nests_within` enter all."""
+
+    def __init__(self, outermost_first: Iterable[Node] = ()) -> None:
         self._of_variable: dict[int, Nest] = {}
-        for node in reversed(postorder(roots)):
+        for node in outermost_first:
             if isinstance(node, Op):
                 self.enter(node)
-
-    @classmethod
-    def within(cls, op: Op) -> "Nests":
-        """Nests that start at `op`: what surrounds it does not count."""
-        nests = cls()
-        nests.enter(op)
-        for function in op.lambdas:
-            for node in reversed(body_of(function)):
-                if isinstance(node, Op):
-                    nests.enter(node)
-        return nests
 
     def enter(self, op: Op) -> None:
         """Learns the variables that `op` binds. Those of its surroundings must be known."""
@@ -63,21 +54,85 @@ class Nests:
         return max(nests, key=len, default=())
 
 
+@memoised
+def nests_of(program: Program) -> Nests:
+    return Nests(reversed(nodes_of(program)))
+
+
+@memoised
+def nests_within(op: Op) -> Nests:
+    """Nests that start at `op`: what surrounds it does not count."""
+    return Nests([op, *[node for function in op.lambdas for node in reversed(body_of(function))]])
+
+
 def in_kernel(nest: Nest) -> bool:
     return any(level.parallel for level in nest)
 
 
-def rewrite_outside_kernels(
-    program: Program, loops: tuple[type[Op], ...], improved: Callable[[Generate], Generate]
-) -> Program:
-    """Improves each `Generate` outside the kernels, unless `program` has none of such `loops`."""
-    if not any(isinstance(node, loops) for node in postorder(program.roots)):
-        return program
-    nests = Nests(program.roots)
+def indices_of(element: Lambda) -> list[IndexVar]:
+    return [param for param in element.params if isinstance(param, IndexVar)]
 
-    def rule(node: Node) -> Node | None:
-        if isinstance(node, Generate) and not in_kernel(nests.of(node)):
-            return improved(node)
-        return None
 
-    return rewrite_program(program, rule)
+def last_index(element: Lambda) -> IndexVar:
+    return indices_of(element)[-1]
+
+
+@memoised
+def per_item(element: Lambda) -> Nodes:
+    """The nodes that run for each value of the last index."""
+    return tuple(inside(element.roots, (element.ids[0], element.ids[-1])))
+
+
+@memoised
+def own_loops(element: Lambda) -> tuple[Op, ...]:
+    """The operations, other than branches, that run directly in `element`."""
+    body = body_of(element)
+    inner = {id_ for node in body if isinstance(node, Lambda) for id_ in node.ids}
+    loops = [node for node in body if isinstance(node, Op) and not isinstance(node, Cond)]
+    return tuple([loop for loop in loops if inner.isdisjoint(loop.free)])
+
+
+def is_even(element: Lambda, fold: Op) -> bool:
+    """Whether `fold` takes the same steps for each item, and its totals can be joined anywhere."""
+    return (
+        isinstance(fold, Fold)
+        and not element.effects
+        and element.ids[-1] in fold.free
+        and is_plain(fold.combine)
+        and all(
+            node.free.isdisjoint(element.ids)
+            for node in (*fold.element.extents, *fold.neutral, fold.combine)
+        )
+    )
+
+
+def only(element: Lambda, fold: Fold) -> Lambda:
+    """`element`, with the totals of `fold` as its results."""
+    return Lambda(element.token, element.params, (), fold.results)
+
+
+def dependents(roots: Nodes, index: IndexVar) -> list[Node]:
+    """In postorder, the nodes under `roots` that use `index`."""
+    return [node for node in inside(roots, [index.id]) if index.id in node.free]
+
+
+def _in_branches(branch: Cond) -> list[Node]:
+    sides = branch.lambdas
+    roots = [root for side in sides for root in side.roots]
+    return inside(roots, [id_ for side in sides for id_ in side.ids])
+
+
+def can_share_loops(roots: Nodes, index: IndexVar) -> bool:
+    """Whether every loop that depends on `index` runs the same steps for each of its values."""
+    for node in dependents(roots, index):
+        if isinstance(node, Fold):
+            if index.id in node.combine.free or any(
+                index.id in e.free for e in node.element.extents
+            ):
+                return False
+        elif isinstance(node, Cond):
+            if any(isinstance(inner, Fold | For) for inner in _in_branches(node)):
+                return False
+        elif node.rank or isinstance(node, Op):
+            return False
+    return True

@@ -56,7 +56,7 @@ def _block(judge: CostModel, block: Block, values: Values, indent: str) -> Itera
                     result.dtype, _shape(judge, values, result), judge.places[0]
                 )
         place = f" at {node.line}" if node.line else ""
-        yield f"{indent}{type(node).__name__.lower()}{place}: {lines[0]}"
+        yield f"{indent}{node.noun}{place}: {lines[0]}"
         yield from (f"{indent}  {line}" for line in lines[1:])
 
 

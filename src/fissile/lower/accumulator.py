@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from fissile.analysis.operators import rounds
 from fissile.ir.array import TRUE, Fold, Lambda, Prim, build
 from fissile.ir.array.extremes import extreme_of, first_extreme
-from fissile.ir.array.walk import apply, body_of
+from fissile.ir.array.walk import apply
 from fissile.ir.kernel.builder import Cell, Value
 from fissile.ir.types import BOOL
 from fissile.lower.state import Lowering, at_index
@@ -14,15 +15,6 @@ from fissile.passes.simplify.fast_math import contracted
 ROUNDED_BLOCK, _EXACT_BLOCK = 32, 4096
 #: A fold of 2 ** `_LEVELS` blocks would take days.
 _LEVELS = 40
-_EXACT_OPS = frozenset(("minimum", "maximum", "select", "negative", "absolute"))
-
-
-def rounds(combine: Lambda) -> bool:
-    """Whether the result depends on how the operands are grouped."""
-    return any(
-        isinstance(node, Prim) and node.dtype.kind == "f" and node.op not in _EXACT_OPS
-        for node in body_of(combine)
-    )
 
 
 def get(cells: Sequence[Cell]) -> list[Value]:

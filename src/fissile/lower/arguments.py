@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fissile.analysis.accesses import layout_of
-from fissile.analysis.layouts import Layout
+from fissile.analysis.layouts import Layout, layout_of
 from fissile.ir.array import Check, Input, Program, Reinterpret, Reshape
 from fissile.ir.array.node import Node
-from fissile.ir.array.walk import postorder
+from fissile.ir.array.walk import nodes_of
 from fissile.ir.errors import WRONG_VARIANT
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I64, POINTER, DType, part_type
@@ -72,7 +71,7 @@ def lower_input(lw: Lowering, node: Input) -> Item:
 def _restarts(program: Program) -> bool:
     """Whether the plan may give way to another variant after it has begun its real work."""
     working = False
-    for node in postorder(program.roots):
+    for node in nodes_of(program):
         working = working or (node.rank > 0 and not isinstance(node, Input))
         if working and isinstance(node, Check) and node.site is WRONG_VARIANT:
             return True
@@ -121,7 +120,7 @@ def _aim_at_unread(
     lw: Lowering, program: Program, written: Sequence[Input], targets: Sequence[Buffer]
 ) -> None:
     """An argument that is overwritten and never read takes its result without a copy."""
-    used = set(postorder(program.roots))
+    used = set(nodes_of(program))
     for node, target, result in zip(written, targets, program.results[-len(written) :]):
         while isinstance(result, Reshape | Reinterpret):
             result = result.array

@@ -69,7 +69,7 @@ def _step(
         lw.evaluate(function.params)
         for node in given:
             lw.own(node)
-        lw.evaluate(function.effects + function.results, last=True)
+        lw.evaluate(function.roots, last=True)
         return taken(lw, function.results, function.results)
 
 

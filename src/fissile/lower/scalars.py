@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fissile.analysis.cost import record_axes
+from fissile.analysis.accesses import record_axes
 from fissile.ir import array as ir
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import U64, part_type
@@ -94,6 +94,7 @@ SCALARS: Rules = {
     ir.Stride: lambda lw, node: lw.arguments[node.source].strides[node.axis],
     ir.Extent: lambda lw, node: lw.buffer(node.array).shape[node.axis],
     ir.Prim: _prim,
+    ir.Border: _prim,
     ir.Affine: _affine,
     ir.Index: _index,
     ir.Lookup: lambda lw, node: lw.k.special(

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
-from fissile.analysis.accesses import Layouts
+from fissile.analysis.layouts import Layouts
 from fissile.ir.array import IndexVar, Lambda, Op, Result, Var
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of, postorder
@@ -21,7 +21,7 @@ from fissile.ir.kernel.builder import Builder, Value
 from fissile.ir.types import I64, POINTER, DType
 from fissile.lower.plan import MOST_VALUES, Kernel, Plan
 from fissile.lower.traffic import traffic
-from fissile.passes.legalise.elementary import Maths
+from fissile.passes.machine import Maths
 
 
 class Buffer(NamedTuple):
@@ -115,7 +115,7 @@ class Lowering(ABC):
     def apply(self, function: Lambda, args: Sequence[Value]) -> list[Value]:
         """The scalar results of `function`."""
         with self.scope(zip(function.ids, (None, *args), strict=True)):
-            return self.values(function.effects + function.results)[len(function.effects) :]
+            return self.values(function.roots)[len(function.effects) :]
 
     @contextmanager
     def scope(self, bindings: Iterable[tuple[int, Item]] = ()) -> Iterator[None]:
@@ -231,7 +231,7 @@ class Lowering(ABC):
         """Adds a kernel to the plan's list, and gives its number."""
         nodes = [op, *[node for function in op.lambdas for node in body_of(function)]]
         lines = tuple(sorted({node.line for node in nodes if node.line is not None}))
-        self.plan.kernels.append(Kernel(type(op).__name__.lower(), lines, method, op.line))
+        self.plan.kernels.append(Kernel(op.noun, lines, method, op.line))
         return len(self.plan.kernels) - 1
 
     def traffic(self, op: Op) -> Value:
@@ -248,7 +248,7 @@ class Lowering(ABC):
 def at_index(lw: Lowering, element: Lambda, index: Value) -> Iterator[list[Value]]:
     """The results of `element` at a value of its last index. The other indices must be bound."""
     with lw.scope(((element.ids[0], None), (element.ids[-1], index))):
-        roots = element.effects + element.results
+        roots = element.roots
         lw.evaluate(roots, last=True)
         yield [lw.items[result] for result in element.results]
 

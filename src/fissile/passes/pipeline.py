@@ -1,32 +1,40 @@
-"""The passes, in order."""
+"""The passes, in order, with the reason why each stands where it does.
+
+    traced --_fusion--> fused --_loops--> optimised --legalise--> what lowering takes
+
+Fission splits the fused program, and each piece then takes the whole way on its own device.
+"""
 
 from collections.abc import Callable
 from functools import partial
 
-from fissile.analysis.accesses import Layouts
-from fissile.analysis.layouts import Layout
+from fissile.analysis.layouts import Layout, Layouts
 from fissile.diagnostics import debug
 from fissile.diagnostics.debug import checking
 from fissile.ir.array import Program
 from fissile.ir.array.check import check
 from fissile.passes.fusion.filters import fuse_filters
 from fissile.passes.fusion.horizontal import join_reductions, join_siblings
-from fissile.passes.fusion.tiled_folds import separate_folds
 from fissile.passes.fusion.tiles import chain_stages, tile_steps
 from fissile.passes.fusion.vertical import Reasons, fuse, fuse_freely
 from fissile.passes.legalise.complex_numbers import split_complex
-from fissile.passes.legalise.elementary import Maths, expand
+from fissile.passes.legalise.elementary import expand
 from fissile.passes.legalise.float16 import widen_halves
 from fissile.passes.legalise.sorting_networks import pick_by_networks
 from fissile.passes.loops.collapsing import flatten, flatten_reshaped
-from fissile.passes.loops.distribution import separate_tiles
+from fissile.passes.loops.distribution import (
+    distribute_repeated,
+    distribute_strided,
+    distribute_tiled,
+)
 from fissile.passes.loops.in_place import detach_updates, whole_updates
-from fissile.passes.loops.interchange import interchange
 from fissile.passes.loops.parallelise import spread_loops
 from fissile.passes.loops.unroll import unroll
 from fissile.passes.loops.update_order import order_updates, store_snapshots
+from fissile.passes.machine import Machine, Maths
 from fissile.passes.simplify import fast_math
 from fissile.passes.simplify.algebraic import simplify
+from fissile.passes.simplify.backends import for_backend
 from fissile.passes.simplify.dce import prune
 from fissile.passes.simplify.monoids import monoids
 from fissile.passes.simplify.narrowing import narrow_integers
@@ -34,6 +42,95 @@ from fissile.passes.simplify.specialise import specialise
 from fissile.passes.simplify.variants import Variant
 
 Pass = Callable[[Program], Program]
+
+
+def fused(program: Program, variant: Variant) -> Program:
+    """What fission splits. Whatever depends on strides or a machine is left for each piece."""
+    return _run(program, _fusion(variant, lambda array: Layout.DENSE, None, []))
+
+
+def optimise(program: Program, variant: Variant, machine: Machine, reasons: Reasons) -> Program:
+    """Decides what the kernels are. The result is what `fs.explain` shows."""
+    layouts = layouts_of(program, variant)
+    _log("as traced", program)
+    program = _run(program, _fusion(variant, layouts, machine, reasons) + _loops(layouts, machine))
+    _log(f"optimised for {variant}", program)
+    return program
+
+
+def _fusion(
+    variant: Variant, layouts: Layouts, machine: Machine | None, reasons: Reasons
+) -> list[Pass]:
+    def on_machine(step: Callable[..., Program], **options: object) -> list[Pass]:
+        return [partial(step, **options)] if machine else []
+
+    staging = machine is None or machine.private_cache
+    return [
+        # First, so that no pass works on a branch for another back end.
+        *on_machine(for_backend, backend=machine and machine.backend),
+        # All that follows compares extents by identity, so those that agree need one name.
+        partial(specialise, variant=variant),
+        # From here on a complex fold is two real ones, whose operators have known identities.
+        *on_machine(split_complex),
+        # Folds can be joined, or moved through a filter, only once they have neutral elements.
+        monoids,
+        # Fusion knows `Generate` alone: these two make one of each `Map` and each whole update.
+        simplify,
+        whole_updates,
+        # A dead result would count as one more use of its producers.
+        prune,
+        # Before any inlining, which would move a read of an array past the update of that array.
+        store_snapshots,
+        # Views are inlined, so that the next passes see the true indices of each read.
+        fuse_freely,
+        # Before the choices of fusion, so that a loop fuses as the operation that it is.
+        spread_loops,
+        # `simplify` reads through the reshape of a flat array, which can then be fused.
+        *on_machine(flatten_reshaped, layouts=layouts),
+        simplify,
+        # A network is arithmetic, which fuses where a `Sort` would not.
+        pick_by_networks,
+        # Siblings that are joined read their producer once, which makes it cheaper to inline.
+        join_reductions,
+        fuse_filters,
+        partial(fuse, layouts=layouts, reasons=reasons, staging=staging),
+        # Inlining has brought loops under indices that they do not use, and made short folds plain.
+        *on_machine(distribute_repeated),
+        *on_machine(unroll),
+        simplify,
+        # Only now is it known which arrays are stored. Unrolling has also made new siblings.
+        join_siblings,
+        prune,
+    ]
+
+
+def _loops(layouts: Layouts, machine: Machine) -> list[Pass]:
+    tile_fusion: list[Pass] = [tile_steps, partial(chain_stages, layouts=layouts)]
+    return [
+        # After the last fusion, which would inline again what these two store.
+        partial(distribute_strided, layouts=layouts),
+        detach_updates,
+        # It takes the stored arrays as they finally are, while they still have all their axes.
+        *(tile_fusion if machine.private_cache else []),
+        partial(flatten, layouts=layouts),
+        # A fold can be tiled only once it has a single index.
+        partial(distribute_tiled, layouts=layouts),
+        # Last, since it orders the operations that are finally left.
+        order_updates,
+    ]
+
+
+def legalise(program: Program, maths: Maths) -> Program:
+    """Leaves only the primitives that processors have. It would hide their costs from fusion."""
+    # The rules of fast math, and the expansions, are for `float32` and `float64`.
+    passes: list[Pass] = [widen_halves, narrow_integers]
+    if maths.fast:
+        # Contraction is last of these, since the other two make products.
+        passes.append(fast_math.reciprocals)
+        passes += [fast_math.reciprocal_roots] if maths.rough_roots else []
+        passes += [fast_math.contract] if maths.fma else []
+    # Last, since the error of an expansion rests on its exact operations.
+    return _run(program, [*passes, partial(expand, maths=maths)])
 
 
 def layouts_of(program: Program, variant: Variant) -> Layouts:
@@ -49,88 +146,8 @@ def _run(program: Program, passes: list[Pass]) -> Program:
     return program
 
 
-def optimise(
-    program: Program, variant: Variant, reasons: Reasons, chains: bool = False, staging: bool = True
-) -> Program:
-    """Decides what the kernels are. The result is what `fs.explain` shows.
-
-    With `chains`, it may hold `Chain` and `Timesteps`. `staging` is as for `fuse`.
-    """
-    layouts = layouts_of(program, variant)
-    chaining: list[Pass] = [tile_steps, partial(chain_stages, layouts=layouts)]
-    _log("as traced", program)
-    optimised = _run(
-        program,
-        [
-            partial(specialise, variant=variant),
-            split_complex,
-            monoids,
-            simplify,
-            whole_updates,
-            prune,
-            store_snapshots,
-            fuse_freely,
-            spread_loops,
-            partial(flatten_reshaped, layouts=layouts),
-            simplify,
-            pick_by_networks,
-            join_reductions,
-            fuse_filters,
-            partial(fuse, layouts=layouts, reasons=reasons, staging=staging),
-            separate_tiles,
-            unroll,
-            simplify,
-            join_siblings,
-            prune,
-            partial(interchange, layouts=layouts),
-            detach_updates,
-            *(chaining if chains else []),
-            partial(flatten, layouts=layouts),
-            partial(separate_folds, layouts=layouts),
-            order_updates,
-        ],
-    )
-    _log(f"optimised for {variant}", optimised)
-    return optimised
-
-
-def fused(program: Program, variant: Variant) -> Program:
-    """What fission splits. Whatever depends on strides or a target is left for each piece."""
-    return _run(
-        program,
-        [
-            partial(specialise, variant=variant),
-            monoids,
-            simplify,
-            whole_updates,
-            prune,
-            store_snapshots,
-            fuse_freely,
-            spread_loops,
-            simplify,
-            pick_by_networks,
-            join_reductions,
-            fuse_filters,
-            partial(fuse, layouts=lambda array: Layout.DENSE, reasons=[]),
-            simplify,
-            join_siblings,
-            prune,
-        ],
-    )
-
-
 def _log(stage: str, program: Program) -> None:
     if debug.ir:
         from fissile.ir.array.show import show
 
         debug.ir("%s:\n%s", stage, show(program))
-
-
-def to_machine_arithmetic(program: Program, maths: Maths) -> Program:
-    """Leaves only the primitives that processors have."""
-    passes: list[Pass] = [fast_math.reciprocals] if maths.fast else []
-    if maths.fast and maths.rough_roots:
-        passes.append(fast_math.reciprocal_roots)
-    if maths.fast and maths.fma:
-        passes.append(fast_math.contract)
-    return _run(program, [widen_halves, narrow_integers, *passes, partial(expand, maths=maths)])

@@ -7,8 +7,8 @@ import fissile as fs
 from support.plans import kernels
 
 PROGRAMS = {
-    "scan, map": (lambda xp, x, y: xp.cumsum(x * y) // 3 - x, ["chain"]),
-    "scan, fold": (lambda xp, x, y: xp.sum(xp.maximum.accumulate(x) * y), ["chain"]),
+    "scan, map": (lambda xp, x, y: xp.cumsum(x * y) // 3 - x, ["scan_chain"]),
+    "scan, fold": (lambda xp, x, y: xp.sum(xp.maximum.accumulate(x) * y), ["scan_chain"]),
     "scan, shifted": (lambda xp, x, y: xp.diff(xp.cumsum(x)), ["scan", "generate"]),
     "filter, fold": (lambda xp, x, y: xp.sum(x[x > 3] * y[x > 3]), ["fold"]),
     "filter, mean": (lambda xp, x, y: xp.sum(x[y > 3]) - x[y > 3].shape[0], ["fold"]),
@@ -34,7 +34,7 @@ def test_consumers(name, cpu):
 def test_a_scan_along_rows_feeds_a_map():
     program = lambda x: x.cumsum(axis=1) - x[:, :1]
     x = np.random.default_rng(0).integers(0, 9, (3, 20_001))
-    assert kernels(program, x) == ["chain"]
+    assert kernels(program, x) == ["scan_chain"]
     np.testing.assert_array_equal(fs.jit(program, on="cpu")(x), program(x))
 
 

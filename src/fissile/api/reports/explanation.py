@@ -72,7 +72,7 @@ def _launches(ops: list[Op], kernels: list[Kernel]) -> dict[Node, str]:
     by kind and line, and left out where that is ambiguous."""
     alike: dict[tuple[str, Line | None], tuple[list[Op], list[int]]] = defaultdict(lambda: ([], []))
     for op in ops:
-        alike[type(op).__name__.lower(), op.line][0].append(op)
+        alike[op.noun, op.line][0].append(op)
     for number, kernel in enumerate(kernels, 1):
         alike[kernel.kind, kernel.line][1].append(number)
     remarks: dict[Node, str] = {}

@@ -110,4 +110,4 @@ def _demand(user: Node, nesting: Nesting) -> str | None:
             return "it is then updated by computed index"
         case ir.Foreign():
             return "a foreign function takes it"
-    return f"a {type(user).__name__.lower()} takes it whole"
+    return f"a {user.noun} takes it whole"

@@ -115,11 +115,16 @@ def _reinterpret(frame: Frame, node: ir.Reinterpret) -> Value:
     return Space(extents, frame.size).holding(data) if extents else data
 
 
+def _prim(frame: Frame, node: ir.Prim) -> Any:
+    return prims.evaluate(node.op, node.dtype, *frame.each(node.args))
+
+
 #: An `Op` gives a list of values. Inputs and variables get theirs when a frame is made.
 _MEANINGS: dict[type[Node], Callable[[Frame, Any], Any]] = {
     ir.Const: lambda frame, node: np.frombuffer(node.bits, node.dtype),
     ir.RunsOn: lambda frame, node: np.array([node.backend == "reference"]),
-    ir.Prim: lambda frame, node: prims.evaluate(node.op, node.dtype, *frame.each(node.args)),
+    ir.Prim: _prim,
+    ir.Border: _prim,
     ir.Affine: _affine,
     ir.Extent: lambda frame, node: frame[node.array].extents[node.axis],
     ir.Index: _index,

@@ -4,9 +4,10 @@ Records do not exist here: an `Op` has several results instead, and `Result` pic
 
 **Where a node runs.** Nodes have no position. Each runs as early as it can: just inside the
 innermost `Lambda` that binds one of its free variables. To keep a node inside a branch or a loop,
-make it depend on that lambda's `token`: collective operations through their `anchor`, and scalars
-through `After`. `Index` is unchecked, so its indices must be in range wherever they can be
-computed: they are loop indices, come from `Bounded`, or are pinned under the test that guards them.
+make it depend on that lambda's `token`: collective operations through their anchor
+(`build.anchor`), and scalars through a pin (`build.pin`). `Index` is unchecked, so its indices must
+be in range wherever they can be computed: they are loop indices, come from `Bounded`, or are pinned
+under the test that guards them (`build.pinned_read`).
 
 **Checks.** A lambda's `effects` run in order before its results. Whatever relies on one of them
 must depend on the lambda's token. What may fail or never end does not leave a lambda when a rewrite
@@ -154,6 +155,10 @@ class Lambda(Node):
         return [self.token.id, *[param.id for param in self.params]]
 
     @property
+    def roots(self) -> Nodes:
+        return self.effects + self.results
+
+    @property
     def extents(self) -> Nodes:
         """The iteration space: the extents of the parameters that are loop indices."""
         return tuple([param.extent for param in self.params if isinstance(param, IndexVar)])
@@ -186,6 +191,20 @@ class Prim(Node):
         scalars = not any(arg.rank for arg in self.args)
         if dtype is None or dtype != self.dtype or not scalars:
             self.expect(False, f"{self.op} on {_types(self.args)}")
+
+
+class Border(Prim):
+    """`select(inside, position, outside)`, where `outside` follows a rule of `borders.RULES`.
+
+    It means what any `select` means. Analyses read its rule, and the `length` of its axis.
+    """
+
+    rule: str
+    length: Node
+
+    @property
+    def position(self) -> Node:
+        return self.args[1]
 
 
 class Affine(Node):
@@ -549,17 +568,9 @@ class For(Op):
 class UnorderedFor(For):
     """A `For` over `prange`: sums across its steps may be taken in any order."""
 
-    anchor: Node
-    init: Nodes
-    body: Lambda
-
 
 class Timesteps(For):
     """A `For` whose steps are stencils, so that several can run on one tile before the next."""
-
-    anchor: Node
-    init: Nodes
-    body: Lambda
 
 
 class Chain(Op):
@@ -570,6 +581,18 @@ class Chain(Op):
 
     def infer_type(self, state: dict[str, Any]) -> None:
         state["_outputs"] = tuple([(result.dtype, result.shape) for result in self.body.results])
+
+
+class StencilChain(Chain):
+    """`Generate`s that are each a stencil of those before. They run tile by tile."""
+
+
+class ScanChain(Chain):
+    """A `Scan` along rows, and the `Generate` or `Fold` that takes each item just as it comes."""
+
+
+class FoldChain(Chain):
+    """A fold along each row, and one down the columns that needs its totals: `f(x @ w) @ x`."""
 
 
 class Foreign(Op):

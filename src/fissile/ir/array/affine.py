@@ -91,6 +91,17 @@ def difference(left: Node, right: Node) -> Form:
     return plus(unpinned_form(left), unpinned_form(right), -1)
 
 
+def slack(test: Node) -> Form | None:
+    """For a comparison of indices: a form that is not negative just where it holds.
+
+    That is true only while the form does not wrap.
+    """
+    match test:
+        case Prim("less" | "less_equal" as op, _, (low, high)) if low.dtype == I64:
+            return plus(difference(high, low), ({}, -(op == "less")))
+    return None
+
+
 def _bounds(term: Node, upper: bool) -> tuple[list[tuple[Node, int]], bool]:
     """Bounds on one side of `term`, and whether only the weakest of them is sure to hold.
 

@@ -4,14 +4,9 @@ A map looks like `select(likely(0 <= i - 1), i - 1, 0)`. Lowering splits the loo
 changes, so that the interior has no tests.
 """
 
-from collections.abc import Iterable
-from itertools import product
-from typing import NamedTuple
-
-from fissile.ir.array import Prim, build
+from fissile.ir.array import build
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node
-from fissile.ir.array.walk import postorder
 
 
 def _clamp(position: Node, extent: Node) -> Node:
@@ -36,7 +31,7 @@ def _wrap(position: Node, extent: Node) -> Node:
 
 
 #: Where each rule reads for a position that is outside its axis, however far.
-_RULES = {"clamp": _clamp, "mirror": _mirror, "symmetric": _symmetric, "wrap": _wrap}
+RULES = {"clamp": _clamp, "mirror": _mirror, "symmetric": _symmetric, "wrap": _wrap}
 
 
 def is_inside(position: Node, extent: Node, early: bool = True, late: bool = True) -> Node:
@@ -51,26 +46,6 @@ def bordered(rule: str, position: Node, extent: Node, early: bool, late: bool) -
     if rule == "clamp" and early != late:
         outside = ZERO if early else prim("subtract", extent, ONE)
     else:
-        outside = _RULES[rule](position, extent)
-    return prim("select", is_inside(position, extent, early, late), position, outside)
-
-
-class Border(NamedTuple):
-    rule: str
-    position: Node
-    extent: Node
-
-
-def border_of(index: Node, extents: Iterable[Node]) -> Border | None:
-    """The inverse of `bordered`. `extents` are guesses, for a map that does not test its extent."""
-    if not (isinstance(index, Prim) and index.op == "select"):
-        return None
-    test, position, _ = index.args
-    tests = postorder([test], lambda node: node.operands if node.dtype == test.dtype else ())
-    tested = [node.args[1] for node in tests if isinstance(node, Prim) and node.op == "less"]
-    for extent, early, late in product(tested or extents, (True, False), (True, False)):
-        if is_inside(position, extent, early, late) is test:
-            for rule in _RULES:
-                if bordered(rule, position, extent, early, late) is index:
-                    return Border(rule, position, extent)
-    return None
+        outside = RULES[rule](position, extent)
+    choice = prim("select", is_inside(position, extent, early, late), position, outside)
+    return build.as_border(choice, rule, position, extent)

@@ -19,6 +19,7 @@ from fissile.ir.array import (
     UNKNOWN,
     Affine,
     After,
+    Border,
     Bounded,
     Check,
     Cond,
@@ -123,6 +124,29 @@ def after(waits: Iterable[Node], value: Node) -> Node:
         value = value.value
     needed = [w for w in kept if not (isinstance(w, Var | IndexVar) and w.id in value.free)]
     return After(tuple(needed), value) if needed else value
+
+
+def anchor(*waits: Node) -> Node:
+    """The anchor of an operation that must stay under all of `waits`: tokens, or other anchors."""
+    return after(waits, TRUE)
+
+
+def pin(token: Node, value: Node) -> Node:
+    """The scalar `value`, which stays inside the lambda of `token`."""
+    return after((token,), value)
+
+
+def pinned_read(token: Node, array: Node, indices: Iterable[Node]) -> Node:
+    """An element of `array`, at `indices` that are in range only inside the lambda of `token`."""
+    return index(array, [pin(token, each) for each in indices])
+
+
+def as_border(choice: Node, rule: str, position: Node, length: Node) -> Node:
+    """`choice` as a `Border`, unless it has been simplified to no choice of `position`."""
+    match choice:
+        case Prim("select", dtype, args) if args[1] is position:
+            return Border("select", dtype, args, rule, length)
+    return choice
 
 
 def unpinned(node: Node) -> Node:
@@ -349,6 +373,8 @@ def remake(node: Node, change: Callable[[Node], Node]) -> Node:
     fields = node.fields(change)
     made: Node
     match node:
+        case Border():
+            made = as_border(prim("select", *fields[2]), node.rule, fields[2][1], fields[4])
         case Prim():
             made = prim(node.op, *fields[2], dtype=node.dtype)
         case Affine():
@@ -367,8 +393,7 @@ def remake(node: Node, change: Callable[[Node], Node]) -> Node:
             made = Lambda(fields[0], fields[1], live_effects(fields[2]), fields[3])
         case _:
             made = type(node)(*fields)
-    made.mark(node.line)
-    return made
+    return made.mark(node.line)
 
 
 def live_effects(effects: Iterable[Node]) -> Nodes:

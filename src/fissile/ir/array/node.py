@@ -4,11 +4,13 @@ Building a node twice from the same fields gives the same object, so `is` compar
 common subexpressions are shared from the start. Fields are positional.
 """
 
+import functools
 import itertools
+import re
 import weakref
 from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable
-from typing import Any, ClassVar, NoReturn, TypeAlias, dataclass_transform
+from typing import Any, ClassVar, NoReturn, Self, TypeAlias, TypeVar, dataclass_transform
 
 from fissile.ir.errors import CompilerError, Line
 from fissile.ir.types import DType
@@ -90,7 +92,11 @@ class Node(metaclass=_Interned):
     line: Line | None = None
 
     def __init_subclass__(cls) -> None:
-        fields = cls.__annotations__  # strings: modules of nodes postpone their annotations
+        # A subclass has the fields of its base, and then its own. Their types are strings, since
+        # modules of nodes postpone their annotations.
+        base = cls.__mro__[1]
+        inherited = {name: base.__annotations__[name] for name in cls.__match_args__}
+        fields = cls.__annotations__ = inherited | cls.__annotations__
         cls.__match_args__ = tuple(fields)  # type: ignore[misc]
         cls.holds = tuple(_HOLDS.get(annotation, _PLAIN) for annotation in fields.values())
         cls.operand_fields = tuple(
@@ -127,10 +133,43 @@ class Node(metaclass=_Interned):
                     values[position] = tuple([change(operand) for operand in values[position]])
         return values
 
-    def mark(self, line: Line | None) -> None:
+    def mark(self, line: Line | None) -> Self:
         """Records the user's line, unless the node has one."""
         if line is not None and self.line is None and self.operands:
             self.__dict__["line"] = line
+        return self
+
+    def replace(self, **changes: Any) -> Self:
+        """A node of the same kind and line, with other values in some fields."""
+        fields = dict(zip(self.__match_args__, self.fields())) | changes
+        return type(self)(*fields.values()).mark(self.line)
+
+    @property
+    def noun(self) -> str:
+        """Its kind, for people: "fold", "stencil_chain"."""
+        return re.sub(r"\B(?=[A-Z])", "_", type(self).__name__).lower()
 
 
 Nodes: TypeAlias = tuple[Node, ...]
+
+
+_Subject = TypeVar("_Subject")
+_Answer = TypeVar("_Answer")
+
+
+def memoised(question: Callable[[_Subject], _Answer]) -> Callable[[_Subject], _Answer]:
+    """Keeps the answer on the node or program that it is about, and so for just as long.
+
+    Nobody may change an answer. One about a node must not hold a user of that node, since the
+    interning table would then keep both for ever.
+    """
+    key = f"{question.__module__}.{question.__qualname__}"
+
+    @functools.wraps(question)
+    def answer(subject: _Subject) -> _Answer:
+        known: dict[str, _Answer] = subject.__dict__
+        if key not in known:
+            known[key] = question(subject)
+        return known[key]
+
+    return answer

@@ -217,7 +217,7 @@ class _Printer:
         roles: tuple[str, ...] = op.__match_args__
         fields = list(zip(roles, op.fields(), strict=True))[1:]
         options = ", ".join(filter(None, [self.option(*field) for field in fields]))
-        text = f"{targets or self.texts[op]} = {type(op).__name__.lower()}({options})"
+        text = f"{targets or self.texts[op]} = {op.noun}({options})"
         self.statement(op, text, indent, True)
         for role, field in fields:
             if isinstance(field, ir.Lambda):
@@ -265,7 +265,7 @@ class _Printer:
         operands = [
             operand for operand in node.operands if operand is not getattr(node, "anchor", None)
         ]
-        return f"{type(node).__name__.lower()}({self.listed(operands)})", False
+        return f"{node.noun}({self.listed(operands)})", False
 
     def primitive(self, op: str, dtype: DType, args: Nodes) -> tuple[str, bool]:
         if op in _INFIX:

@@ -18,7 +18,7 @@ from fissile.ir.array import (
     While,
     build,
 )
-from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.node import Node, Nodes, memoised
 
 _RISKS = (Bounded, Check, While)
 
@@ -73,7 +73,18 @@ def inside(roots: Iterable[Node], ids: Iterable[int]) -> list[Node]:
 
 def body_of(function: Lambda) -> list[Node]:
     """In postorder, the nodes that run inside `function`."""
-    return inside(function.effects + function.results, function.ids)
+    return list(_body(function))
+
+
+@memoised
+def _body(function: Lambda) -> list[Node]:
+    return inside(function.roots, function.ids)
+
+
+@memoised
+def nodes_of(program: Program) -> Nodes:
+    """In postorder, all that the effects and results of `program` need."""
+    return tuple(postorder(program.roots))
 
 
 def _is_risky(node: Node) -> bool:
@@ -88,11 +99,8 @@ def _is_risky(node: Node) -> bool:
 
 def pinned(node: Node, waits: Sequence[Node]) -> Node:
     """The operation or check `node`, once `waits` have been computed."""
-    fields = list(node.fields())
-    fields[0] = build.after(waits, fields[0])  # the index or the anchor
-    made = type(node)(*fields)
-    made.mark(node.line)
-    return made
+    first = node.__match_args__[0]  # the index or the anchor
+    return node.replace(**{first: build.after(waits, node.operands[0])})
 
 
 class _Rebuilt(dict[Node, Node]):
@@ -164,6 +172,11 @@ def redirect(roots: Sequence[Node], targets: Mapping[Node, Node]) -> Nodes:
 def with_roots(program: Program, change: Callable[[Nodes], Nodes]) -> Program:
     """`program` after `change`, which maps a tuple of its nodes to as many new ones."""
     roots = change(program.inputs + program.roots)
+    if (
+        roots == program.inputs + program.roots
+        and build.live_effects(program.effects) == program.effects
+    ):
+        return program  # with all that is known of it
     inputs, effects = len(program.inputs), len(program.effects)
     return replace(
         program,
@@ -232,7 +245,7 @@ def beside(nodes: Sequence[Node], anchor: Node) -> Node:
 def instantiate(function: Lambda, args: Sequence[Node], anchor: Node) -> tuple[Nodes, Nodes]:
     """The effects and results of `function` on `args`, with `anchor` in place of its token."""
     values = dict(zip(function.ids, (anchor, *args), strict=True))
-    roots = substitute(function.effects + function.results, values)
+    roots = substitute(function.roots, values)
     return build.live_effects(roots[: len(function.effects)]), roots[len(function.effects) :]
 
 
@@ -241,7 +254,7 @@ def apply(function: Lambda, args: Sequence[Node], anchor: Node = TRUE) -> Nodes:
 
     What was pinned inside it stays wherever `args` can be computed, and under `anchor`.
     """
-    if any(function.token.free <= root.free for root in function.effects + function.results):
+    if any(function.token.free <= root.free for root in function.roots):
         anchor = beside(args, anchor)
     effects, results = instantiate(function, args, anchor)
     return tuple([build.after(effects, result) for result in results])
@@ -252,7 +265,7 @@ def apply_if(condition: Node, function: Lambda, args: Nodes, otherwise: Nodes) -
     if not is_plain(function):
         return build.branch(
             condition,
-            lambda token: apply(function, [build.after((token,), arg) for arg in args]),
+            lambda token: apply(function, [build.pin(token, arg) for arg in args]),
             lambda token: otherwise,
         )
     pairs = zip(apply(function, args), otherwise, strict=True)

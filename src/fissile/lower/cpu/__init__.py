@@ -12,36 +12,18 @@ from fissile.lower.cpu.fold import lower_fold
 from fissile.lower.cpu.generate import lower_generate
 from fissile.lower.cpu.permute import lower_permute
 from fissile.lower.cpu.remainders import lower_prim
-from fissile.lower.cpu.scan import lower_scan, lower_scan_into
+from fissile.lower.cpu.scan import lower_scan, lower_scan_chain
 from fissile.lower.cpu.sorting import lower_sort
-from fissile.lower.cpu.state import Item, Lowering, Rules
-from fissile.lower.cpu.tiles.revisits import lower_revisit
+from fissile.lower.cpu.state import Lowering, Rules
+from fissile.lower.cpu.tiles.fold_chains import lower_fold_chain
 from fissile.lower.cpu.tiles.stencils import lower_stencils, lower_timesteps
 from fissile.lower.foreign import lower_foreign
 from fissile.lower.plan import Plan, line_of
 from fissile.lower.scalars import SCALARS
-from fissile.passes.fusion.tiled_folds import own_loops
-from fissile.passes.fusion.tiles import is_revisit
 from fissile.passes.fusion.vertical import Reasons
-from fissile.passes.legalise.elementary import Maths
-from fissile.passes.pipeline import layouts_of, optimise, to_machine_arithmetic
-from fissile.passes.simplify.backends import for_backend
+from fissile.passes.pipeline import layouts_of, legalise, optimise
 from fissile.passes.simplify.variants import Variant
 from fissile.schedule.cpu.target import Target
-
-
-def _lower_chain(lw: Lowering, op: array.Chain) -> Item:
-    first, *_, last = own_loops(op.body)
-    if isinstance(first, array.Scan) and isinstance(last, array.Generate | array.Fold):
-        return lower_scan_into(lw, op, first, last)
-    if (
-        isinstance(first, array.Generate)
-        and isinstance(last, array.Generate)
-        and is_revisit(first, last)
-    ):
-        return lower_revisit(lw, op, first, last)
-    return lower_stencils(lw, op)
-
 
 _RULES: Rules = {
     **SCALARS,
@@ -58,18 +40,19 @@ _RULES: Rules = {
     array.For: control.lower_for,
     array.UnorderedFor: control.lower_for,
     array.Timesteps: lower_timesteps,
-    array.Chain: _lower_chain,
+    array.StencilChain: lower_stencils,
+    array.ScanChain: lower_scan_chain,
+    array.FoldChain: lower_fold_chain,
     array.Foreign: lower_foreign,
 }
 
 
 def lower(program: Program, variant: Variant, fast_math: bool, target: Target) -> Plan:
     reasons: Reasons = []
-    optimised = optimise(for_backend(program, "cpu"), variant, reasons, chains=True)
-    permute_bytes = 128 if target.has("avx512f") else 32 if target.has("avx2") else 0
-    maths = Maths(fast_math, target.fma, permute_bytes, target.has("avx512f"))
+    machine = target.machine(fast_math)
+    optimised, maths = optimise(program, variant, machine, reasons), machine.maths
     lowering = Lowering(_RULES, target, maths, layouts_of(program, variant))
-    lower_program(lowering, to_machine_arithmetic(optimised, maths))
+    lower_program(lowering, legalise(optimised, maths))
     plan = lowering.plan
     plan.program, plan.stored = optimised, reasons[::-1]
     plan.line = line_of(program)

@@ -5,7 +5,9 @@ logarithm of the length. Blocks and tasks follow from the length alone: the bits
 the threads.
 """
 
-from fissile.analysis.accesses import GATHERED, last_index, per_item, read_cost, reads_in
+from fissile.analysis.accesses import GATHERED, read_cost, reads_in
+from fissile.analysis.cost import item_work
+from fissile.analysis.loop_nests import last_index, per_item
 from fissile.ir.array import Fold, Lambda
 from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Value
@@ -13,7 +15,7 @@ from fissile.lower.accumulator import ROUNDED_BLOCK, Accumulator, get, put
 from fissile.lower.cpu.grain_size import SHORTEST_TASK, ceiling, estimate, pairs
 from fissile.lower.cpu.state import Level, Lowering
 from fissile.lower.cpu.vector_loop import Sweep
-from fissile.lower.cpu.vectors import fits_lanes, interleaved, item_work, native_lanes, wants_lanes
+from fissile.lower.cpu.vectors import fits_lanes, interleaved, native_lanes, wants_lanes
 
 _MOST_TASKS = 512
 #: With no more work than this for each item, one long fold keeps memory busy without prefetching.
@@ -54,7 +56,7 @@ def gathers(lw: Lowering, op: Fold) -> bool:
 
 def _in_task(lw: Lowering, op: Fold, start: Value, stop: Value, width: int) -> list[Value]:
     k, total = lw.k, Accumulator(lw, op, in_order=True)
-    lw.evaluate(total.element.effects + total.element.results)
+    lw.evaluate(total.element.roots)
     if not width:
         return total.stepwise(start, stop)
     results = [k.cell(value) for value in total.neutral]

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from fissile.analysis.loop_nests import is_even, own_loops
+from fissile.analysis.tiled_folds import TiledFold, tiled_fold
 from fissile.ir.array import Fold, Generate, Lambda
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import POINTER, U64, DType
@@ -18,7 +20,6 @@ from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vectors import wants_lanes
 from fissile.lower.cpu.writer import Writer, streams
 from fissile.lower.outputs import outputs_of
-from fissile.passes.fusion.tiled_folds import TiledFold, is_even, own_loops, tiled_fold
 
 #: A row of at most this many bytes, made inside a kernel, lies on the stack.
 _SMALL = 1 << 15

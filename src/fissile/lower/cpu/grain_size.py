@@ -1,12 +1,11 @@
 """Estimates how long a kernel takes, and cuts it into tasks."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from fissile.analysis.cost import READ, work
-from fissile.analysis.loop_nests import Loop, Nest, Nests
+from fissile.analysis.cost import work_by_nest
+from fissile.analysis.loop_nests import Loop, nests_within
 from fissile.ir.array import For, Op, Sort, While
 from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Builder, Operand, Value
@@ -48,14 +47,11 @@ def pairs(k: Builder, count: Value) -> Iterator[tuple[Value, Value]]:
 
 def estimate(lw: Lowering, op: Op, slowdown: float = 1) -> Value:
     """Nanoseconds for all of `op` on one thread."""
-    k, nests, element = lw.k, Nests.within(op), op.lambdas[0]
-    costs: Counter[Nest] = Counter({nests.of(element.token): READ * len(element.results)})
-    body = body_of(element)
-    for node in body:
-        costs[nests.of(node)] += work(node)
-        if isinstance(node, Sort):
-            keys = [Loop(-1, extent, False) for extent in node.keys.shape]
-            costs[(*nests.of(node), *keys)] += round(SORTED_KEY / _UNIT)
+    k, body = lw.k, body_of(op.lambdas[0])
+    costs = work_by_nest(op, body)
+    for sort in [node for node in body if isinstance(node, Sort)]:
+        keys = [Loop(-1, extent, False) for extent in sort.keys.shape]
+        costs[(*nests_within(op).of(sort), *keys)] += round(SORTED_KEY / _UNIT)
     total = k.const(0, F64)
     for nest, cost in costs.items():
         time = k.const(cost * _UNIT * slowdown, F64)

@@ -5,7 +5,7 @@ for j < n: x[select(j < m, j + n - m, j - m)]     ->     two pieces, each a cont
 
 from typing import NamedTuple
 
-from fissile.analysis.accesses import last_index, per_item
+from fissile.analysis.loop_nests import last_index, per_item
 from fissile.ir.array import TRUE, Bounded, Cond, IndexVar, Lambda, Op, Prim, Var, affine, build
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import inside, rewrite_inside

@@ -7,9 +7,9 @@ for j < n: x[select(likely(j + 1 < n), j + 1, n - 1)]
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fissile.analysis.accesses import last_index
-from fissile.analysis.cost import is_likely
-from fissile.analysis.footprints import excess
+from fissile.analysis.accesses import is_likely
+from fissile.analysis.extents import excess
+from fissile.analysis.loop_nests import last_index
 from fissile.ir.array import TRUE, Bounded, Cond, IndexVar, Lambda, Prim, affine, build
 from fissile.ir.array.affine import Form
 from fissile.ir.array.build import ZERO, const, prim
@@ -39,7 +39,7 @@ def interior(lw: Lowering, element: Lambda) -> Interior:
     finder = _Finder(lw, last_index(element))
     done: dict[Node, Node] = {}
     taken: dict[Lambda, Nodes] = {}
-    for node in inside(element.effects + element.results, (element.ids[0], element.ids[-1])):
+    for node in inside(element.roots, (element.ids[0], element.ids[-1])):
         made = build.remake(node, lambda operand: done.get(operand, operand))
         done[node] = finder.assumed(made) or (made is not node and simpler(made, taken)) or made
     inner = build.remake(element, lambda operand: done.get(operand, operand))

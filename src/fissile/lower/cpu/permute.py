@@ -8,7 +8,8 @@ thread: every thread then goes through all the items, in order, and writes those
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from fissile.analysis.accesses import last_index
+from fissile.analysis.loop_nests import last_index
+from fissile.analysis.operators import neutral_of
 from fissile.analysis.versions import is_single_write
 from fissile.ir.array import Const, Permute, affine
 from fissile.ir.array.node import Nodes
@@ -30,7 +31,6 @@ from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.vectors import fits_lanes
 from fissile.lower.outputs import targets_of
-from fissile.passes.simplify.monoids import neutral_of
 
 #: Private copies pay when there are this many items for each item of each copy.
 _ITEMS_FOR_EACH_COPY = 4

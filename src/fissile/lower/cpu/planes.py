@@ -6,15 +6,16 @@ generate((2, n), (k, i) -> a[i] - b[i] if k else a[i] + b[i])
 
 from collections.abc import Sequence
 
-from fissile.analysis.accesses import indices_of, per_item, reads_in
-from fissile.analysis.cost import short_extent
+from fissile.analysis.accesses import reads_in
+from fissile.analysis.cost import item_work
+from fissile.analysis.extents import short_extent
+from fissile.analysis.loop_nests import indices_of, per_item
 from fissile.ir.array import Generate, Lambda, Op, build
 from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Value
 from fissile.lower.cpu.state import Buffer, Lowering
 from fissile.lower.cpu.tiles.transposes import transposed_reads
 from fissile.lower.cpu.traversal import Traversal
-from fissile.lower.cpu.vectors import item_work
 from fissile.lower.cpu.writer import Writer
 from fissile.passes.loops.unroll_and_jam import jam
 

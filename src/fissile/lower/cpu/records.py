@@ -1,13 +1,14 @@
 """Unrolls short last axes, such as a pixel's colours, so that the lanes can run across rows."""
 
-from fissile.analysis.accesses import indices_of, per_item, reads_cost, reads_in
-from fissile.analysis.cost import short_extent, short_size
+from fissile.analysis.accesses import reads_cost, reads_in
+from fissile.analysis.cost import item_work
+from fissile.analysis.extents import short_extent, short_size
+from fissile.analysis.loop_nests import indices_of, own_loops, per_item
 from fissile.ir.array import Index, Lambda, build
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of
 from fissile.lower.cpu.state import Lowering
-from fissile.lower.cpu.vectors import fits_lanes, item_work, native_lanes
-from fissile.passes.fusion.tiled_folds import own_loops
+from fissile.lower.cpu.vectors import fits_lanes, native_lanes
 from fissile.passes.loops.unroll_and_jam import jam
 
 #: The most work that unrolling may leave as straight code.
@@ -27,7 +28,7 @@ def across_records(lw: Lowering, element: Lambda, fewest: int = 1) -> Lambda:
     if fills_lanes and not _works_on_fields(element):
         return element
     kept = max(fewest, _axes_to_keep(element))
-    roots = element.effects + element.results
+    roots = element.roots
     copies = [roots]
     for index in indices[kept:]:
         places = [build.const(k) for k in range(short_extent(index.extent) or 0)]

@@ -1,7 +1,9 @@
 """`Scan`. Along the last axis, each block is scanned in registers into a tile, and then written
 out with the total of the blocks before it. Along another axis, the lanes run across the scans."""
 
-from fissile.ir.array import TRUE, Chain, Fold, Generate, Index, Lambda, Op, Scan, build
+from fissile.analysis.loop_nests import own_loops
+from fissile.analysis.operators import operators
+from fissile.ir.array import TRUE, Fold, Generate, Index, Lambda, Op, Scan, ScanChain, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import apply, body_of, instantiate, replace_inside
 from fissile.ir.kernel.builder import Value
@@ -15,7 +17,6 @@ from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.vectors import fits_lanes
 from fissile.lower.cpu.writer import Writer, streams
-from fissile.passes.simplify.monoids import operators
 
 #: Scans that run side by side are dealt out at least this many at a time, to fill cache lines.
 _NEIGHBOURS = 256
@@ -70,8 +71,9 @@ def lower_scan(lw: Lowering, op: Scan) -> list[Buffer | None]:
     return outputs
 
 
-def lower_scan_into(lw: Lowering, op: Chain, scan: Scan, consumer: Generate | Fold) -> list[Item]:
-    """A scan along rows whose items go straight to `consumer`."""
+def lower_scan_chain(lw: Lowering, op: ScanChain) -> list[Item]:
+    scan, consumer = own_loops(op.body)
+    assert isinstance(scan, Scan) and isinstance(consumer, Generate | Fold)
     with lw.scope([(op.body.ids[0], None)]):
         lw.evaluate(scan.operands)
         shape = lw.values(scan.element.extents)
@@ -168,7 +170,7 @@ def _along_rows(lw: Lowering, root: Op, op: Scan, consumer: Lambda, sink: Writer
                 put(carried, after)
                 with lw.scope(zip([var.id for var in (*earlier, *relay.tiles)], (*before, *tiles))):
                     with lw.scope(zip(finish.ids[1:], outer)):
-                        lw.evaluate(finish.effects + finish.results)
+                        lw.evaluate(finish.roots)
                         if isinstance(sink, _Blocks):
                             sink.add(finish, start, stop)
                         else:

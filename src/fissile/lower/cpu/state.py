@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fissile.analysis.accesses import Layouts
+from fissile.analysis.layouts import Layouts
 from fissile.ir.array import Fold, For, Op, While
 from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Builder, Operand, Value
@@ -13,7 +13,7 @@ from fissile.lower.state import Buffer as Buffer
 from fissile.lower.state import Item as Item
 from fissile.lower.state import Level as Level
 from fissile.lower.state import Rules as Rules
-from fissile.passes.legalise.elementary import Maths
+from fissile.passes.machine import Maths
 from fissile.schedule.cpu.target import Target
 
 #: An estimate, in nanoseconds, of work that may take any time.

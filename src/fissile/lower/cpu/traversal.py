@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from fissile.analysis.accesses import per_item
-from fissile.analysis.cost import short_extent
+from fissile.analysis.extents import short_extent
+from fissile.analysis.loop_nests import per_item
 from fissile.ir.array import Cond, Fold, Lambda, Op
 from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Value
@@ -80,10 +80,10 @@ class Traversal:
         lw, element, outer = self.lw, self.element, list(outer)
         with ExitStack() as loops:
             for start, stop in ranges[:-1]:
-                lw.evaluate(element.effects + element.results)
+                lw.evaluate(element.roots)
                 outer.append(loops.enter_context(lw.k.range(start, stop)))
                 loops.enter_context(lw.scope([(element.ids[len(outer)], outer[-1])]))
-            lw.evaluate(element.effects + element.results)
+            lw.evaluate(element.roots)
             yield outer
 
     def along(self, outer: list[Value], span: Range, use: Use, align: Align | None = None) -> None:
@@ -117,7 +117,7 @@ class Traversal:
 
         Gives what is left to visit."""
         lw, k, element, (start, stop) = self.lw, self.lw.k, self.element, span
-        lw.evaluate(element.effects + element.results)
+        lw.evaluate(element.roots)
         inner = interior(lw, element)
         if not inner.thin or any(isinstance(node, Fold) for node in per_item(element)):
             return element, span

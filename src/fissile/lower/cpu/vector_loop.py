@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from fissile.analysis.accesses import items_apart, last_index, per_item, reads_in
-from fissile.analysis.cost import constant_extent
+from fissile.analysis.accesses import items_apart, reads_in
+from fissile.analysis.cost import item_work
+from fissile.analysis.extents import constant_extent
+from fissile.analysis.loop_nests import last_index, per_item
 from fissile.ir.array import Lambda
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL
@@ -13,7 +15,6 @@ from fissile.lower import buffers
 from fissile.lower.cpu.index_splitting import is_padded, pieces
 from fissile.lower.cpu.partitioning import everywhere, interior
 from fissile.lower.cpu.state import Level, Lowering
-from fissile.lower.cpu.vectors import item_work
 from fissile.lower.state import at_index as at_index
 
 #: Beside this much work for each result, a mask costs nothing, and one copy of the code is enough.
@@ -54,7 +55,7 @@ class Sweep:
         self.lw, self.element, self.width = lw, element, width
         self.prefetches = lw.level is not Level.HOST
         self.narrow = min(narrow or width, width)
-        lw.evaluate(element.effects + element.results)
+        lw.evaluate(element.roots)
         inner = interior(lw, element)
         if not inner.thin and is_padded(lw, element):
             inner = everywhere(element)
@@ -65,7 +66,7 @@ class Sweep:
         self.stop = lw.k.select(holds & lw.value(cut.holds), stop, 0)
         heavy = cut.element is element and item_work(element) > _HEAVY * len(element.results)
         too_short = (constant_extent(element.extents[-1]) or width) < width
-        if lw.target.has("avx512f") and (heavy or too_short):
+        if lw.target.mask_registers and (heavy or too_short):
             self.inner, self.narrow = None, self.width
         elif too_short:
             self.inner = None
@@ -118,7 +119,7 @@ class Sweep:
                 outcomes.append((test.var.id, here >= edge if test.rising else here < edge))
             first, end, onward = self._whole_steps(start, here, last, alignment)
             with k.when((first >= self.start) & (first < end)), lw.scope(outcomes):
-                lw.evaluate(self.inner.effects + self.inner.results)
+                lw.evaluate(self.inner.roots)
                 with k.range(first, end, self.width) as index, self._lanes(self.width) as lane:
                     with at_index(lw, self.inner, index + lane) as values:
                         self._prefetch(self.inner)

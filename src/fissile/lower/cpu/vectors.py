@@ -2,16 +2,10 @@
 
 from collections.abc import Iterable
 
-from fissile.analysis.accesses import (
-    GATHERED,
-    fold_costs,
-    items_apart,
-    last_index,
-    per_item,
-    read_cost,
-    reads_in,
-)
-from fissile.analysis.cost import constant_extent, hot_body, short_extent, work
+from fissile.analysis.accesses import GATHERED, fold_costs, items_apart, read_cost, reads_in
+from fissile.analysis.cost import item_work, work
+from fissile.analysis.extents import constant_extent, short_extent
+from fissile.analysis.loop_nests import last_index, per_item
 from fissile.ir.array import (
     Const,
     Fold,
@@ -71,7 +65,7 @@ def wants_lanes(lw: Lowering, element: Lambda) -> bool:
     index, body = last_index(element), per_item(element)
     if not fits_lanes(body) or any(_walks_a_list(node, index) for node in body):
         return False
-    if not lw.target.has("avx512f") and _is_mostly_gathers(lw, element):
+    if not lw.target.wide_gathers and _is_mostly_gathers(lw, element):
         return False
     across, along = fold_costs(lw.layouts, element)
     few = short_extent(index.extent)
@@ -92,12 +86,6 @@ def native_lanes(lw: Lowering, element: Lambda) -> int:
         node.dtype.itemsize for node in (*nodes, *element.results) if not isinstance(node, Const)
     }
     return lw.target.vector_bits // 8 // (4 if 4 in sizes else max(sizes, default=4))
-
-
-def item_work(element: Lambda) -> int:
-    """The work for each value of the last index, counting each loop's body once."""
-    inner = set(per_item(element))
-    return sum(work(node) for node in hot_body(element) if node in inner)
 
 
 def registers_for(lw: Lowering, nodes: Iterable[Node], lanes: int) -> int:

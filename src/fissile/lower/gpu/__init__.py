@@ -23,9 +23,7 @@ from fissile.lower.plan import Plan, line_of
 from fissile.lower.scalars import SCALARS
 from fissile.lower.state import Rules
 from fissile.passes.fusion.vertical import Reasons
-from fissile.passes.legalise.elementary import Maths
-from fissile.passes.pipeline import layouts_of, optimise, to_machine_arithmetic
-from fissile.passes.simplify.backends import for_backend
+from fissile.passes.pipeline import layouts_of, legalise, optimise
 from fissile.passes.simplify.variants import Variant
 from fissile.schedule.gpu.target import GpuTarget
 
@@ -50,13 +48,13 @@ _RULES: Rules = {
 
 def lower(program: Program, variant: Variant, fast_math: bool, target: GpuTarget) -> Plan:
     reasons: Reasons = []
-    optimised = optimise(for_backend(program, target.backend), variant, reasons, staging=False)
-    maths = Maths(fast_math, fma=True, permute_bytes=0, rough_roots=True)
-    machine = to_machine_arithmetic(optimised, maths)
+    machine = target.machine(fast_math)
+    optimised, maths = optimise(program, variant, machine, reasons), machine.maths
+    legal = legalise(optimised, maths)
 
     def planned(may_restart: bool) -> Plan:
         lowering = GpuLowering(_RULES, target, maths, layouts_of(program, variant))
-        lower_program(lowering, machine, may_restart)
+        lower_program(lowering, legal, may_restart)
         return lowering.plan
 
     plan = planned(may_restart=False)

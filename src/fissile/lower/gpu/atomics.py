@@ -3,12 +3,12 @@ else by compare-and-swap."""
 
 from collections.abc import Callable, Sequence
 
+from fissile.analysis.operators import operators
 from fissile.ir.array import Lambda
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL, F32, DType, unsigned
 from fissile.lower.gpu.groups import Record
 from fissile.lower.gpu.state import GpuLowering
-from fissile.passes.simplify.monoids import operators
 
 _INSTRUCTIONS = {
     "add": "add",

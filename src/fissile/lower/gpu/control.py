@@ -8,7 +8,7 @@ A loop is a loop of launches, unless its steps have no work to share: then one t
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from fissile.analysis.cost import short_size
+from fissile.analysis.extents import short_size
 from fissile.analysis.versions import only_updates
 from fissile.ir.array import (
     Bounded,

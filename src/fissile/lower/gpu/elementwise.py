@@ -62,7 +62,7 @@ def in_order(lw: GpuLowering, element: Lambda) -> Iterator[tuple[list[Value], li
         for id_, extent in zip(element.ids[1:-1], extents):
             indices.append(loops.enter_context(k.range(0, extent)))
             loops.enter_context(lw.scope([(id_, indices[-1])]))
-            lw.evaluate(element.effects + element.results)
+            lw.evaluate(element.roots)
         with k.range(0, extents[-1]) as last:
             with at_index(lw, element, last) as values:
                 yield [*indices, last], values

@@ -8,7 +8,7 @@ The shares follow from the length and the device alone, so the bits do not depen
 
 from collections.abc import Callable, Sequence
 
-from fissile.analysis.accesses import last_index
+from fissile.analysis.loop_nests import last_index
 from fissile.ir.array import Fold, Index, Lambda, Var, build
 from fissile.ir.array.node import Node
 from fissile.ir.kernel.builder import Value
@@ -40,7 +40,7 @@ def _own_total(
     """The total of the runs that begin every `gap` items from `start`; of all, if there is none."""
     k, total = lw.k, Accumulator(lw, op)
     stride = k.const(width) if gap is None else gap
-    lw.evaluate(total.element.effects + total.element.results)
+    lw.evaluate(total.element.roots)
 
     def add(first: Value, last: Value) -> None:
         with k.range(first, last) as step:

@@ -9,7 +9,8 @@ then combines. A lock would need a fence between blocks, and OpenCL 1.2 has none
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from fissile.analysis.cost import short_size
+from fissile.analysis.extents import short_size
+from fissile.analysis.operators import neutral_of, operators
 from fissile.ir.array import Const, Permute
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I32, I64
@@ -23,7 +24,6 @@ from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.gpu.vector_access import Run, run_width
 from fissile.lower.outputs import targets_of
 from fissile.lower.state import Buffer, Level
-from fissile.passes.simplify.monoids import neutral_of, operators
 
 #: The shared memory of a block's copy. More would leave too few blocks on a processor.
 _COPY_BYTES = 16 << 10

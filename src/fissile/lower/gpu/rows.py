@@ -10,8 +10,9 @@ that are too few to fill the device are cut into pieces, whose totals a second k
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from fissile.analysis.accesses import indices_of, last_index, per_item, reads_cost
-from fissile.analysis.cost import short_extent
+from fissile.analysis.accesses import reads_cost
+from fissile.analysis.extents import short_extent
+from fissile.analysis.loop_nests import indices_of, last_index, own_loops, per_item
 from fissile.ir.array import Fold, Generate, Index, IndexVar, Lambda, Op, Result, build
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of, instantiate, postorder, redirect
@@ -25,7 +26,6 @@ from fissile.lower.gpu.groups import Group, Records, bits_for, block_for
 from fissile.lower.gpu.state import BUSY_THREADS, GpuLowering, can_fail
 from fissile.lower.gpu.vector_access import run_width
 from fissile.lower.state import Buffer
-from fissile.passes.fusion.tiled_folds import own_loops
 
 _RUNS_FOR_EACH_THREAD = 4
 #: A guess at the length of a row that only the kernel learns.
@@ -93,7 +93,7 @@ class Rows:
 
     def _in_groups(self, element: Lambda, outputs: Sequence[Buffer], counted: bool) -> None:
         """For an element that stands for a part of this one."""
-        self.lw.evaluate(element.effects + element.results + element.extents)
+        self.lw.evaluate(element.roots + element.extents)
         Rows(self.lw, self.op, element, "piece of a row")._one_kernel(outputs, counted)
 
     def _one_kernel(self, outputs: Sequence[Buffer], counted: bool) -> None:
@@ -113,7 +113,7 @@ class Rows:
                 stages = Stages(lw, group, active)
                 stages.share(element, self.folds)
                 with k.when(active if self.inner else active & group.rank.eq(0)), stages.next():
-                    lw.evaluate(element.effects + element.results)
+                    lw.evaluate(element.roots)
                     self._finish(group, outer, outputs)
 
     def _finish(self, group: Group, outer: list[Value], outputs: Sequence[Buffer]) -> None:
@@ -172,15 +172,13 @@ class Rows:
                     results = tuple(Index(array, used) for array in stored)
                 elif results == loop.results:  # the last kernel runs it as it is
                     break
-                roots = redirect(
-                    element.effects + element.results, dict(zip(loop.results, results))
-                )
+                roots = redirect(element.roots, dict(zip(loop.results, results)))
                 effects = build.live_effects(roots[: len(element.effects)])
                 element = Lambda(
                     element.token, element.params, effects, roots[len(element.effects) :]
                 )
             if self.inner:
-                lw.evaluate(element.effects + element.results)
+                lw.evaluate(element.roots)
                 write_plainly(lw, self.op, element, outputs, counted=first)
             else:
                 self._in_groups(element, outputs, counted=first)

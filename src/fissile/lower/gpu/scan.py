@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from fissile.analysis.operators import rounds
 from fissile.ir.array import Lambda, Scan
 from fissile.ir.kernel.builder import Cell, Value
 from fissile.ir.types import F64, I64
 from fissile.lower import buffers
-from fissile.lower.accumulator import get, put, rounds
+from fissile.lower.accumulator import get, put
 from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu.groups import Record, Records, joining
 from fissile.lower.gpu.prefixes import Prefix, Prefixes, ScanTile, width_for
@@ -115,7 +116,7 @@ class _Scan:
     def walk(self, outer: list[Value], start: Value, stop: Value, before: Record | None) -> Record:
         """The total of a part of a line. If what comes `before` is given, it stores the results."""
         lw, k = self.lw, self.lw.k
-        lw.evaluate(self.element.effects + self.element.results)
+        lw.evaluate(self.element.roots)
         running, runs = [k.cell(value) for value in self.neutral], ceiling(stop - start, self.width)
         with k.range(0, runs) as step:
             first = start + (runs - 1 - step if self.op.reverse else step) * self.width

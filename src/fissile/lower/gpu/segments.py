@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from fissile.analysis.accesses import last_index, reads_in
-from fissile.analysis.cost import plain_terms
+from fissile.analysis.accesses import plain_terms, reads_in
+from fissile.analysis.loop_nests import last_index, own_loops
 from fissile.ir.array import Fold, Generate, Index
 from fissile.ir.array.walk import body_of, postorder
 from fissile.ir.kernel.builder import Value
@@ -23,7 +23,6 @@ from fissile.lower.gpu.groups import Group, Record, Records, bits_for, block_for
 from fissile.lower.gpu.rows import Stages
 from fissile.lower.gpu.state import BUSY_THREADS, GpuLowering, can_fail
 from fissile.lower.state import Buffer
-from fissile.passes.fusion.tiled_folds import own_loops
 
 #: The threads of the largest group, and the most items for each of them in a short fold.
 _GROUP, _MOST_ITEMS = 32, 64
@@ -134,7 +133,7 @@ class _Segments:
             lw.define(node, value)
         stages.doubtful = can_fail(body_of(each.element) + body_of(each.combine))
         with lw.k.when(wanted & stages.active & item.group.rank.eq(0)), stages.next():
-            lw.evaluate(self.element.effects + self.element.results)
+            lw.evaluate(self.element.roots)
             self.outputs[item.number] = lw.values(self.element.results)
 
     def _in_pieces(self, notes: Value, count: Value, items: Value, dealt: Value) -> None:

@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from fissile.analysis.accesses import Layouts
+from fissile.analysis.layouts import Layouts
 from fissile.ir.array import Bounded, Check, Cond, Lambda, Op
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of
@@ -32,7 +32,7 @@ from fissile.lower.accumulator import get, put
 from fissile.lower.extents import ceiling, unravel
 from fissile.lower.plan import MOST_VALUES, Kernel
 from fissile.lower.state import Buffer, Level, Lowering, Rules
-from fissile.passes.legalise.elementary import Maths
+from fissile.passes.machine import Maths
 from fissile.schedule.gpu.target import STATUS_BYTES, GpuTarget
 
 #: Offsets in the status: two `int32`, the 8-byte values of a failed check, and the slots.

@@ -10,8 +10,9 @@ All loads of a run are under way before any is used, and no result depends on th
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from fissile.analysis.accesses import last_index, per_item
-from fissile.analysis.cost import short_extent, work
+from fissile.analysis.cost import work
+from fissile.analysis.extents import short_extent
+from fissile.analysis.loop_nests import last_index, per_item
 from fissile.ir.array import Cond, Index, IndexVar, Lambda, Op, affine
 from fissile.ir.array.node import Node
 from fissile.ir.kernel.builder import Value
@@ -98,7 +99,7 @@ class Run:
     @contextmanager
     def items(self, element: Lambda) -> Iterator[tuple[Value, list[Value]]]:
         """Gives each item's place and results. The other indices of `element` must be bound."""
-        lw, roots = self.lw, element.effects + element.results
+        lw, roots = self.lw, element.roots
         lw.evaluate(roots)
         ahead = self._read_ahead(element) if self.width > 1 else {}
         with self.each() as j:

@@ -13,7 +13,7 @@ one binary and fail with the same message. It is an ordinary program, which any 
 | `outline` | the fused program as steps for the host, and the ways to split each |
 | `scalars`, `effort` | the scalars between the steps, and a guess at each step's work |
 | `closing` | makes a program of its own from a part of another |
-| `windows`, `intervals` | the parts of its arrays that a piece reads |
+| `windows` | the parts of its arrays that a piece reads |
 | `splits`, `permutes`, `sorts` | the pieces of each kind of operation |
 | `lookups` | an operation without its reads of an array that no device can hold |
 | `ghosts` | several steps of a stencil on one piece, between two exchanges of halos |

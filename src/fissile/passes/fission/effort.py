@@ -4,8 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
-from fissile.analysis.cost import READ, hot_body, work
-from fissile.analysis.loop_nests import Nests
+from fissile.analysis.cost import hot_body, work_by_nest
 from fissile.ir.array import Cond, Fold, For, Op, Scan, Sort, While
 from fissile.ir.array.node import Node
 
@@ -26,13 +25,11 @@ class Effort:
         if isinstance(op, Sort):
             self._terms[op.keys.shape] = _SORTING
         elif op.lambdas and not isinstance(op, Cond | While | For):
-            nests, element = Nests.within(op), op.lambdas[0]
-            self._terms[element.extents] = READ * len(op.outputs)
-            body = hot_body(element)
+            body = hot_body(op.lambdas[0])
             joins = {id_ for n in body if isinstance(n, Fold | Scan) for id_ in n.combine.ids}
-            for node in body:
-                if (cost := work(node)) and joins.isdisjoint(node.free):
-                    self._terms[tuple([level.extent for level in nests.of(node)])] += cost
+            items = [node for node in body if joins.isdisjoint(node.free)]
+            for nest, cost in (+work_by_nest(op, items)).items():
+                self._terms[tuple([loop.extent for loop in nest])] += cost
 
     @property
     def is_uneven(self) -> bool:

@@ -10,8 +10,10 @@ window is wider than the piece by that much: the ghost zone. No check or loop ma
 
 from dataclasses import dataclass
 
-from fissile.analysis.accesses import indices_of
-from fissile.analysis.footprints import excess, reach
+from fissile.analysis.accesses import source_of
+from fissile.analysis.bounds.footprints import reach
+from fissile.analysis.extents import excess
+from fissile.analysis.loop_nests import indices_of, own_loops
 from fissile.ir.array import (
     TRUE,
     UNKNOWN,
@@ -38,8 +40,6 @@ from fissile.ir.array.walk import body_of, postorder, reachable, redirect
 from fissile.passes.fission.outlining import Host, Piece, slot
 from fissile.passes.fission.splits import like
 from fissile.passes.fission.windows import COUNT, FIRST, Window, replaced, window
-from fissile.passes.fusion.bounds_inference import source_of
-from fissile.passes.fusion.tiled_folds import own_loops
 
 #: The number of the first step to run, and how many.
 STEP, STEPS = slot(), slot()
@@ -159,7 +159,7 @@ class _Localiser:
                 return node.indices[1:]
             return node.operands
 
-        order = postorder(element.effects + element.results, operands)
+        order = postorder(element.roots, operands)
         for node in order:
             if node is index:
                 done[node] = self._whole(row)
@@ -224,11 +224,7 @@ class _Localiser:
 
     def _tested(self, test: Node, index: IndexVar) -> int:
         """At how many rows from an end of the axis `test` differs from the interior."""
-        (comparison,) = test.operands
-        _require(isinstance(comparison, Prim) and comparison.op in ("less", "less_equal"))
-        assert isinstance(comparison, Prim)
-        terms, offset = affine.difference(*comparison.args[::-1])
-        offset -= comparison.op == "less"
+        terms, offset = affine.slack(test.operands[0]) or ({}, 0)
         sign = terms.pop(index, 0)
         _require(abs(sign) == 1)
         if not terms:

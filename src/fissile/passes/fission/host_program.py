@@ -117,7 +117,7 @@ class Stage:
             own = tuple(ir.Var(build.fresh_id(), *kind) for kind in loop.outputs)
             roots = instantiate(loop.body, (prim("add", STEP, step), *own), token)
             made = For(TRUE, state, Lambda(token, (step, *own), *roots))
-        return self.host.close(like(loop, made).results or (build.after((made,), TRUE),)), state
+        return self.host.close(like(loop, made).results or (build.anchor(made),)), state
 
 
 class Block(NamedTuple):

@@ -6,6 +6,7 @@ each owns a part of the defaults, and makes only the writes that land there.
 
 from collections.abc import Iterator
 
+from fissile.analysis.operators import neutral_of
 from fissile.ir.array import FALSE, TRUE, IndexVar, Lambda, Permute, affine, build
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
@@ -14,7 +15,7 @@ from fissile.ir.types import BOOL
 from fissile.passes.fission.outlining import Host
 from fissile.passes.fission.splits import Apart, Merged, Split, items, like, pairwise, slots
 from fissile.passes.fission.windows import COUNT, FIRST, restricted, window
-from fissile.passes.simplify.monoids import neutral_of, optional
+from fissile.passes.simplify.monoids import optional
 
 
 def of_permute(host: Host, op: Permute) -> Iterator[Split]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from fissile.analysis.loop_nests import own_loops
 from fissile.ir.array import (
     TRUE,
     Filter,
@@ -26,7 +27,6 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import apply, instantiate, rewrite_inside
 from fissile.passes.fission.outlining import Host, Piece, slot
 from fissile.passes.fission.windows import Footprint, restricted
-from fissile.passes.fusion.tiled_folds import own_loops
 
 AnyOp = TypeVar("AnyOp", bound=Op)
 

@@ -11,13 +11,22 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from fissile.analysis.accesses import indices_of
-from fissile.analysis.cost import plain_terms
-from fissile.ir.array import After, Const, Index, IndexVar, Input, Lambda, Prim, affine, build
-from fissile.ir.array.borders import Border, border_of
+from fissile.analysis.accesses import plain_terms
+from fissile.analysis.bounds.ranges import Interval, Ranges
+from fissile.analysis.loop_nests import indices_of
+from fissile.ir.array import (
+    After,
+    Border,
+    Const,
+    Index,
+    IndexVar,
+    Input,
+    Lambda,
+    affine,
+    build,
+)
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, instantiate, postorder, rewrite_inside
-from fissile.passes.fission.intervals import Intervals
 from fissile.passes.fission.outlining import Host, slot
 from fissile.passes.fission.scalars import Values
 
@@ -59,16 +68,13 @@ class Footprint:
     index: IndexVar | None = None
     first: Node = FIRST
     count: Node = COUNT
-    borders: dict[Node, Border] = field(default_factory=dict)
     #: The arrays that give the bounds of inner loops, as the offsets of segments do.
     tables: list[Node] = field(default_factory=list)
 
     def intervals(
         self, values: Values, first: int, stop: int, read: Callable[[Node], NDArray[Any]]
-    ) -> Intervals:
-        found = Intervals(
-            values, self.ids, self.borders, lambda a: read(a) if a in self.tables else None
-        )
+    ) -> Ranges:
+        found = _PieceRanges(self, values, read)
         if self.first is not FIRST:
             own = Values({**values, FIRST: first, COUNT: stop - first})
             first, stop = own[self.first], own[self.first] + own[self.count]
@@ -90,6 +96,25 @@ class Footprint:
                 high = min(extent, max(high, low + 1))
             bounds.append((low, high))
         return bounds
+
+
+class _PieceRanges(Ranges):
+    """It also knows the host's scalars, and the items of the footprint's tables."""
+
+    def __init__(
+        self, footprint: Footprint, values: Values, read: Callable[[Node], NDArray[Any]]
+    ) -> None:
+        super().__init__()
+        self._footprint, self._values, self._read = footprint, values, read
+
+    def find(self, node: Node, levels: int) -> Interval | None:
+        if node.free <= self._footprint.ids:
+            return (int(self._values[node]),) * 2
+        if isinstance(node, Index) and node.array in self._footprint.tables:
+            low, high = self.of(node.indices[0], levels)
+            items = self._read(node.array)[max(0, low) : max(0, high + 1)]
+            return (int(items.min()), int(items.max())) if items.size else (0, 0)
+        return super().find(node, levels)
 
 
 def restricted(
@@ -175,22 +200,16 @@ class _Finder:
         terms = affine.unpinned_form(read.indices[0])[0]
         return 0 if all(term.free <= self.host.ids for term in terms) else None
 
-    def _straight(self, position: Node, extent: Node) -> Node:
-        """`position` before it wraps round its axis, if it then keeps step with the index."""
-        guesses = (extent, self.index.extent) if self.index else (extent,)
-        for node in self._within([position]):
-            if isinstance(node, Prim) and (border := border_of(node, guesses)) is not None:
-                self.footprint.borders[node] = border
-        border = self.footprint.borders.get(position)
-        if border is None or border.rule != "wrap" or border.extent is not extent:
-            return position
-        terms, _ = affine.unpinned_form(border.position)
+    def _straight(self, index: Node, extent: Node) -> Node:
+        """`index` before it wraps round its axis, if it then keeps step with the split index."""
+        if not isinstance(index, Border) or index.rule != "wrap" or index.length is not extent:
+            return index
         steady = all(
             abs(scale) == 1 and (term is self.index or _is_short(term))
-            for term, scale in terms.items()
+            for term, scale in affine.unpinned_form(index.position)[0].items()
             if not term.free <= self.host.ids
         )
-        return border.position if steady and affine.is_small(border.position) else position
+        return index.position if steady and affine.is_small(index.position) else index
 
     def _window(self, array: Node, axis: int, positions: Nodes, wraps: bool) -> Window:
         index = self.index

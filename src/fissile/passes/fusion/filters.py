@@ -7,13 +7,12 @@ generate(len(a), k -> 2 * a[k])    ->   filter(n, i -> (p[i], 2 * x[i]))
 """
 
 from collections import defaultdict
-from typing import Any
 
+from fissile.analysis.accesses import source_of
 from fissile.analysis.cost import work
-from fissile.analysis.loop_nests import Nests
+from fissile.analysis.loop_nests import nests_of, own_loops
 from fissile.ir.array import (
     FALSE,
-    TRUE,
     Extent,
     Filter,
     Fold,
@@ -31,14 +30,13 @@ from fissile.ir.array.walk import (
     apply_if,
     body_of,
     instantiate,
+    nodes_of,
     postorder,
     redirect_program,
     rewrite_inside,
 )
 from fissile.ir.types import I64
-from fissile.passes.fusion.bounds_inference import source_of
 from fissile.passes.fusion.horizontal import join_reductions
-from fissile.passes.fusion.tiled_folds import own_loops
 
 #: A consumer's work is done for the dropped items too, so only this much of it moves.
 _MOST_WORK = 32
@@ -54,7 +52,7 @@ def fuse_filters(program: Program) -> Program:
 
 def _fusions(program: Program) -> dict[Node, Node] | None:
     """What replaces the last filter that can go."""
-    order = postorder(program.roots)
+    order = nodes_of(program)
     filters = [node for node in order if isinstance(node, Filter)]
     if not filters:
         return None
@@ -63,7 +61,7 @@ def _fusions(program: Program) -> dict[Node, Node] | None:
         for operand in () if isinstance(node, Result) else node.operands:
             users[source_of(operand)].append(node)
     owners = {op.element.ids[-1]: op for op in order if isinstance(op, Consumer)}
-    whole, nests = set(map(source_of, program.roots)), Nests(program.roots)
+    whole, nests = set(map(source_of, program.roots)), nests_of(program)
     for op in reversed(filters):
         consumers = None if op in whole else _consumers(op, users[op], owners)
         if consumers is None or any(nests.of(each) != nests.of(op) for each in consumers):
@@ -116,15 +114,13 @@ def _fused(op: Filter, consumers: list[Consumer]) -> dict[Node, Node] | None:
         return None
     made: dict[Node, Node] = {}
     for consumer, function in zip(consumers, functions):
-        anchor = build.after((op.anchor, consumer.anchor), TRUE)
+        anchor = build.anchor(op.anchor, consumer.anchor)
         blanks = tuple(build.const(0, result.dtype) for result in function.results)
-        fields: list[Any] = [anchor, *consumer.fields()[1:]]
         if isinstance(consumer, Generate):
             return _into_filter(op, consumer, function, blanks) if len(consumers) == 1 else None
         dropped = consumer.neutral if isinstance(consumer, Fold) else (FALSE, *blanks[1:])
-        fields[fields.index(consumer.element)] = _over_all(op, function, dropped)[1]
-        made[consumer] = type(consumer)(*fields)
-        made[consumer].mark(consumer.line)
+        element = _over_all(op, function, dropped)[1]
+        made[consumer] = consumer.replace(anchor=anchor, element=element)
     made[op.results[0].shape[0]] = _count(op)
     return made
 
@@ -133,8 +129,9 @@ def _count(op: Filter) -> Node:
     one = build.function(tuple(build.var(result.dtype) for result in op.results), [build.ONE])
     left, right = build.var(I64), build.var(I64)
     add = build.function((left, right), [build.prim("add", left, right)])
-    count = Fold(op.anchor, (), (build.ZERO,), _over_all(op, one, (build.ZERO,))[1], add, True)
-    count.mark(op.line)
+    count = Fold(
+        op.anchor, (), (build.ZERO,), _over_all(op, one, (build.ZERO,))[1], add, True
+    ).mark(op.line)
     return count.results[0]
 
 
@@ -152,8 +149,5 @@ def _into_filter(
     ):
         return None
     keep, element = _over_all(op, function, blanks)
-    made = Filter(
-        op.anchor, Lambda(element.token, element.params, element.effects, (keep, *element.results))
-    )
-    made.mark(op.line)
+    made = op.replace(element=element.replace(results=(keep, *element.results)))
     return {**dict(zip(consumer.results, made.results)), count: made.results[0].shape[0]}

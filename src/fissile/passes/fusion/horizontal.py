@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from fissile.analysis.cost import producer_of
-from fissile.analysis.loop_nests import Nests
+from fissile.analysis.accesses import producer_of
+from fissile.analysis.loop_nests import nests_of
+from fissile.analysis.operators import operators
 from fissile.ir.array import (
     TRUE,
     After,
@@ -26,8 +27,7 @@ from fissile.ir.array import (
     build,
 )
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import body_of, instantiate, postorder, redirect_program
-from fissile.passes.simplify.monoids import operators
+from fissile.ir.array.walk import body_of, instantiate, nodes_of, postorder, redirect_program
 
 #: More results than this in one loop would not fit the registers, or the prefetcher's streams.
 _MOST_RESULTS = 16
@@ -70,10 +70,10 @@ def _reads_in_step(read: Node, element: Lambda) -> bool:
 
 
 def _groups(program: Program, final: bool) -> Iterator[list[Sibling]]:
-    order = postorder(program.roots)
+    order = nodes_of(program)
     if sum(isinstance(node, Sibling) for node in order) < 2:
         return
-    nests = Nests(program.roots)
+    nests = nests_of(program)
     effects = set(program.effects).union(*[n.effects for n in order if isinstance(n, Lambda)])
     effects.update(
         w for n in order if isinstance(n, After) for w in n.waits if isinstance(w, Op | Check)
@@ -163,7 +163,7 @@ def _shared_element(ops: Sequence[Sibling]) -> tuple[Node, Lambda]:
     element = Lambda(token, indices, build.live_effects(effects), results)
     if any(node in in_step for node in body_of(element)):
         element = _redirected_inside(element, in_step)
-    return build.after([op.anchor for op in ops], TRUE), element
+    return build.anchor(*[op.anchor for op in ops]), element
 
 
 def _redirected_inside(element: Lambda, targets: dict[Node, Node]) -> Lambda:
@@ -184,8 +184,7 @@ def _redirected_inside(element: Lambda, targets: dict[Node, Node]) -> Lambda:
 
 
 def _join_generates(ops: list[Generate]) -> dict[Node, Node]:
-    joined = Generate(*_shared_element(ops))
-    joined.mark(ops[0].line)
+    joined = Generate(*_shared_element(ops)).mark(ops[0].line)
     return dict(zip([result for op in ops for result in op.results], joined.results))
 
 
@@ -195,8 +194,9 @@ def _join_filters(ops: list[Filter]) -> dict[Node, Node]:
     for op in ops:
         fields += [next(values) for _ in op.element.results][1:]
     results = (element.results[0], *fields)
-    joined = Filter(anchor, Lambda(element.token, element.params, element.effects, results))
-    joined.mark(ops[0].line)
+    joined = Filter(anchor, Lambda(element.token, element.params, element.effects, results)).mark(
+        ops[0].line
+    )
     return dict(zip([result for op in ops for result in op.results], joined.results))
 
 
@@ -235,8 +235,7 @@ def join_folds(anchor: Node, element: Lambda, ops: Sequence[Fold]) -> tuple[Fold
         positions += range(known[key], known[key] + len(own))
     element = Lambda(element.token, element.params, element.effects, items)
     combine = Lambda(token, left + right, effects, results)
-    joined = Fold(anchor, (), neutral, element, combine, ops[0].commutative)
-    joined.mark(ops[0].line)
+    joined = Fold(anchor, (), neutral, element, combine, ops[0].commutative).mark(ops[0].line)
     return joined, positions
 
 

@@ -1,25 +1,29 @@
-"""Groups stored arrays whose items can pass from one to the next while they are in a cache.
+"""Tile fusion: stored arrays pass from one operation to the next while they are in a cache.
 
-a = generate(n, i -> f(x[i]));  b = generate(n - 1, i -> a[i] + a[i + 1])   ->   b = chain(a, b)
-for(steps, u -> generate(n, i -> u[i - 1] + u[i + 1]))                      ->   timesteps(...)
-s = scan(add, x);  fold(n, i -> s[i] * w[i])                                ->   chain(s, fold)
-t = generate(n, i -> fold(j -> x[i, j]));  b = generate(j -> fold(i -> t[i] * x[i, j]))
-                                                                            ->   b = chain(t, b)
+a = generate(n, i -> f(x[i]));  generate(n - 1, i -> a[i] + a[i + 1])       ->   stencil_chain
+for(steps, u -> generate(n, i -> u[i - 1] + u[i + 1]))                      ->   timesteps
+s = scan(add, x);  fold(n, i -> s[i] * w[i])                                ->   scan_chain
+t = generate(n, i -> fold(j -> x[i, j]));  generate(j -> fold(i -> t[i] * x[i, j]))
+                                                                            ->   fold_chain
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from fissile.analysis.accesses import Layouts, reads_in
-from fissile.analysis.cost import Costs, short_extent
-from fissile.analysis.footprints import Span
-from fissile.analysis.loop_nests import Nests, in_kernel
+from fissile.analysis.accesses import reads_in, source_of
+from fissile.analysis.bounds.footprints import Span
+from fissile.analysis.bounds.inference import Footprint, hull, reaches, stages_of, widened
+from fissile.analysis.cost import costs_of
+from fissile.analysis.extents import short_extent
+from fissile.analysis.layouts import Layouts
+from fissile.analysis.loop_nests import in_kernel, is_even, nests_of, own_loops
+from fissile.analysis.tiled_folds import tiled_fold
 from fissile.ir.array import (
-    TRUE,
     UNKNOWN,
     Chain,
     Fold,
+    FoldChain,
     For,
     Generate,
     Index,
@@ -28,21 +32,14 @@ from fissile.ir.array import (
     Program,
     Result,
     Scan,
+    ScanChain,
+    StencilChain,
     Timesteps,
     Var,
     build,
 )
 from fissile.ir.array.node import Node
-from fissile.ir.array.walk import body_of, postorder, redirect, redirect_program
-from fissile.passes.fusion.bounds_inference import (
-    Footprint,
-    hull,
-    reaches,
-    source_of,
-    stages_of,
-    widened,
-)
-from fissile.passes.fusion.tiled_folds import is_even, own_loops, tiled_fold
+from fissile.ir.array.walk import body_of, nodes_of, redirect, redirect_program
 
 _MOST_STAGES = 32
 
@@ -51,27 +48,26 @@ def chained(program: Program) -> set[Node]:
     """The operations that are stages of another."""
     return {
         stage
-        for op in postorder(program.roots)
+        for op in nodes_of(program)
         if isinstance(op, Chain | Timesteps)
         for stage in own_loops(op.body)
     }
 
 
 def tile_steps(program: Program) -> Program:
-    loops = [op for op in postorder(program.roots) if isinstance(op, For)]
+    loops = [op for op in nodes_of(program) if isinstance(op, For)]
     if not loops:
         return program
-    nests, costs = Nests(program.roots), Costs(program.roots)
+    nests, cost = nests_of(program), costs_of(program)
     targets: dict[Node, Node] = {}
     for loop in loops:
         if in_kernel(nests.of(loop)) or not _is_steady(loop):
             continue
-        if any(isinstance(op, Generate) and costs.of(op).looping for op in own_loops(loop.body)):
+        if any(isinstance(op, Generate) and cost(op).looping for op in own_loops(loop.body)):
             continue
         body = _with_copies(loop.body)
         if (stages := stages_of(body)) is not None and len(stages.order) <= _MOST_STAGES:
-            targets[loop] = Timesteps(loop.anchor, loop.init, body)
-            targets[loop].mark(loop.line)
+            targets[loop] = Timesteps(loop.anchor, loop.init, body).mark(loop.line)
     return redirect_program(program, targets)
 
 
@@ -100,7 +96,7 @@ def _with_copies(body: Lambda) -> Lambda:
     return Lambda(body.token, body.params, body.effects, tuple(results))
 
 
-def is_revisit(along: Generate, down: Generate) -> bool:
+def _is_revisit(along: Generate, down: Generate) -> bool:
     """Whether `down` folds over the items of `along`, each a fold, and reads their rows again."""
 
     def matrices(op: Generate) -> set[Node]:
@@ -122,39 +118,28 @@ def is_revisit(along: Generate, down: Generate) -> bool:
 
 
 def chain_stages(program: Program, layouts: Layouts) -> Program:
-    order = postorder(program.roots)
+    order = nodes_of(program)
     if sum(isinstance(node, Generate | Scan | Fold) for node in order) < 2:
         return program
     targets: dict[Node, Node] = {}
-    groups = _Groups(program, order, layouts)
+    groups = _Groups(program, layouts)
     for *stages, last in groups.found():
-        token = build.token()
-        pinned = {op: _pinned(op, token) for op in (*stages, last)}
-        chain = Chain(last.fields()[0], Lambda(token, (), (), pinned[last].results))
-        chain.mark(last.line)
+        token, kind = build.token(), groups.kind_of(stages[0])
+        pinned = {
+            op: op.replace(anchor=build.anchor(op.operands[0], token)) for op in (*stages, last)
+        }
+        chain = kind(last.operands[0], Lambda(token, (), (), pinned[last].results)).mark(last.line)
         made = redirect([chain], {op: pinned[op] for op in stages})[0]
-        assert isinstance(made, Chain)
-        if (
-            not isinstance(stages[0], Generate)
-            or groups.costs.of(stages[0]).looping
-            or stages_of(made.body) is not None
-        ):
+        if not isinstance(made, StencilChain) or stages_of(made.body) is not None:
             targets[last] = made
     return redirect_program(program, targets)
 
 
-def _pinned(op: Op, token: Node) -> Op:
-    anchor, *fields = op.fields()
-    made: Op = type(op)(*[build.after((anchor, token), TRUE), *fields])
-    made.mark(op.line)
-    return made
-
-
 class _Groups:
-    def __init__(self, program: Program, order: list[Node], layouts: Layouts) -> None:
+    def __init__(self, program: Program, layouts: Layouts) -> None:
         self.layouts = layouts
-        self.nests, self.costs = Nests(program.roots), Costs(program.roots)
-        taken = chained(program)
+        self.nests, self.cost = nests_of(program), costs_of(program)
+        taken, order = chained(program), nodes_of(program)
         self.ops = [
             op
             for op in order
@@ -170,6 +155,12 @@ class _Groups:
                 self.users[source_of(operand)].append(node)
         for root in program.roots:
             self.users[source_of(root)].append(None)
+
+    def kind_of(self, first: Op) -> type[Chain]:
+        """Of the group that starts with `first`."""
+        if not isinstance(first, Generate):
+            return ScanChain
+        return FoldChain if self.cost(first).looping else StencilChain
 
     def _readers(self, op: Op) -> list[tuple[Index, Generate | Scan | Fold]]:
         """Each read of `op` with the operation that makes it, if it has no other use."""
@@ -194,7 +185,7 @@ class _Groups:
                 if self._follows(op, readers) and len(groups[last := readers[0][1]]) == 1:
                     groups[last].insert(0, op)
                     groups[op] = groups[last]
-            elif isinstance(op, Generate) and not self.costs.of(op).looping:
+            elif isinstance(op, Generate) and not self.cost(op).looping:
                 needs[op] = (Span(),) * len(op.element.params)
                 self._join(op, groups, needs)
             elif (
@@ -220,7 +211,7 @@ class _Groups:
         users = self.users[along]
         readers = {self._folders.get(u.indices[0]) if isinstance(u, Index) else None for u in users}
         match list(readers):
-            case [Generate() as down] if is_revisit(along, down):
+            case [Generate() as down] if _is_revisit(along, down):
                 tiled = [tiled_fold(op.element, self.layouts) is not None for op in (along, down)]
                 beside = self.nests.of(along) == self.nests.of(down)
                 return down if beside and tiled == [False, True] else None

@@ -12,9 +12,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-from fissile.analysis.accesses import Layouts
-from fissile.analysis.cost import READ, Costs, long_axes, plain_terms, producer_of
+from fissile.analysis.accesses import plain_terms, producer_of
+from fissile.analysis.cost import READ, costs_of
+from fissile.analysis.extents import long_axes
+from fissile.analysis.layouts import Layouts
 from fissile.analysis.loop_nests import Loop, Nests, in_kernel
+from fissile.analysis.operators import operators
+from fissile.analysis.tiled_folds import tiled_fold
 from fissile.ir.array import (
     Const,
     Fold,
@@ -32,8 +36,6 @@ from fissile.ir.array import (
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import apply, beside, redirect_program
 from fissile.ir.errors import Line
-from fissile.passes.fusion.tiled_folds import tiled_fold
-from fissile.passes.simplify.monoids import operators
 
 #: Storing an element and reading it back costs about this much.
 _ROUND_TRIP = 8
@@ -53,10 +55,10 @@ def fuse_freely(program: Program) -> Program:
     return _Fusion(program, None).run([])
 
 
-def fuse(program: Program, layouts: Layouts, reasons: Reasons, staging: bool = True) -> Program:
+def fuse(program: Program, layouts: Layouts, reasons: Reasons, staging: bool) -> Program:
     """Adds to `reasons` why each array that stays between kernels is stored.
 
-    Without `staging`, as where threads share a row, its items are computed again or stored.
+    `staging` is `Machine.private_cache`: whether a row can be kept for its several readers.
     """
     return _Fusion(program, layouts, staging).run(reasons)
 
@@ -68,7 +70,7 @@ class _Fusion:
         self.staging = staging
         #: The indices of each array that is stored outside the kernels.
         self.stored: list[set[int]] = []
-        self.costs = Costs(program.roots)
+        self.cost = costs_of(program)
         self.nests = Nests()
         self.seen: set[Node] = set()
         self.reads: dict[Generate, dict[Nodes, list[Index]]] = {}
@@ -129,7 +131,7 @@ class _Fusion:
 
     def _decide(self, producer: Generate) -> str | None:
         """Inlines or stages `producer`, or else gives the reason to store it."""
-        cost, places = self.costs.of(producer), list(self.reads[producer])
+        cost, places = self.cost(producer), list(self.reads[producer])
         extents = producer.element.extents
         if cost.looping and self._needs_tiles(producer, places):
             return "each item is a fold, which runs fastest in tiles of its own"
@@ -176,7 +178,7 @@ class _Fusion:
         offsets = [[offset for _, offset in axis] for axis in axes]
         rows = offsets.pop(-2)
         repeats = len(set(zip(*offsets))) * (1 + (max(rows) - min(rows)) / _GPU_ROWS)
-        return (repeats - 1) * max(1, self.costs.of(producer).own - READ) <= _GPU_ROUND_TRIP
+        return (repeats - 1) * max(1, self.cost(producer).own - READ) <= _GPU_ROUND_TRIP
 
     def _needs_tiles(self, producer: Generate, places: list[Nodes]) -> bool:
         """Whether `producer` is a tiled fold that would lose its tiles at `places`.
@@ -265,5 +267,5 @@ def _trips(levels: Iterable[Loop]) -> float:
 def _why_whole(user: Node) -> str:
     if isinstance(user, Stored):
         return "fs.compute asks for it"
-    kind = type(user).__name__.lower()
+    kind = user.noun
     return "it leaves a branch or a loop step" if kind == "lambda" else f"a {kind} takes it whole"

@@ -8,11 +8,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from fissile.analysis.loop_nests import Nests, in_kernel
+from fissile.analysis.loop_nests import in_kernel, nests_of
 from fissile.ir.array import Const, Index, Program, Reshape, Result, Sort, build
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import postorder, redirect_program
+from fissile.ir.array.walk import nodes_of, redirect_program
 from fissile.ir.types import I8
 
 #: A window of 7 by 7.
@@ -20,7 +20,7 @@ _LONGEST_ROW = 49
 
 
 def pick_by_networks(program: Program) -> Program:
-    order = postorder(program.roots)
+    order = nodes_of(program)
     sorts = [node for node in order if isinstance(node, Sort) and not node.positions]
     if not (sorts := [op for op in sorts if _is_short(op.keys.shape[-1])]):
         return program
@@ -28,7 +28,7 @@ def pick_by_networks(program: Program) -> Program:
     for node in order:
         for operand in node.operands:
             users[operand].append(node)
-    nests = Nests(program.roots)
+    nests = nests_of(program)
     targets: dict[Node, Node] = {}
     for op in sorts:
         [rows], uses = op.results, users[op.results[0]]
@@ -54,9 +54,10 @@ def _replacements(op: Sort, reads: dict[Node, int]) -> dict[Node, Node]:
     places, leading = sorted(set(reads.values())), op.keys.shape[:-1]
     if not leading:
         items = dict(zip(places, _picked(_row(op.keys, ()), places)))
-        return {read: build.after((op.anchor,), items[at]) for read, at in reads.items()}
-    made = build.generate(op.anchor, leading, lambda at: _picked(_row(op.keys, at), places))
-    made.mark(op.line)
+        return {read: build.pin(op.anchor, items[at]) for read, at in reads.items()}
+    made = build.generate(op.anchor, leading, lambda at: _picked(_row(op.keys, at), places)).mark(
+        op.line
+    )
     return {
         read: Index(Result(made, places.index(at)), read.operands[1:-1])
         for read, at in reads.items()
@@ -119,9 +120,9 @@ def _exact(value: Node, last: Node, items: Sequence[Node], place: int) -> Node:
     zero, wanted = build.const(0, value.dtype), build.const(place, I8)
 
     def search(token: Node) -> list[Node]:
-        found = tied = build.after((token,), value)
+        found = tied = build.pin(token, value)
         below = _counts(build.const(0, I8), [prim("less", item, tied) for item in items])[-1]
-        nans = [prim("not_equal", build.after((token,), item), item) for item in items]
+        nans = [prim("not_equal", build.pin(token, item), item) for item in items]
         for flags in [prim("equal", item, tied) for item in items], nans:
             *ranks, below = _counts(below, flags)
             for item, flag, rank in zip(items, flags, ranks):

@@ -3,8 +3,8 @@
 (i < n, j < 10) -> x[i + 1, j] if i < m else 0    =>    t -> flat(x)[t + 10] if t < 10 * m else 0
 """
 
-from fissile.analysis.accesses import Layouts, indices_of, layout_of
-from fissile.analysis.layouts import Layout
+from fissile.analysis.layouts import Layout, Layouts, layout_of
+from fissile.analysis.loop_nests import indices_of
 from fissile.ir.array import (
     TRUE,
     Affine,
@@ -14,7 +14,6 @@ from fissile.ir.array import (
     IndexVar,
     Lambda,
     Op,
-    Prim,
     Reshape,
     affine,
     build,
@@ -23,7 +22,6 @@ from fissile.ir.array.affine import Form
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of
-from fissile.ir.types import I64
 
 
 def _waits(node: Node) -> Nodes:
@@ -61,7 +59,7 @@ class _Join:
                 self.done[node] = made
             else:
                 self.lost.add(node)
-        if not self.lost.isdisjoint(element.effects + element.results):
+        if not self.lost.isdisjoint(element.roots):
             return None
         effects, results = (tuple(map(self._new, n)) for n in (element.effects, element.results))
         return Lambda(element.token, (*element.params[:-2], self.flat), effects, results)
@@ -73,9 +71,8 @@ class _Join:
         match node:
             case Index(array, (*leading, row, column)) if build.unpinned(column) is self.inner:
                 return self._read(array, leading, row, column)
-            case Prim("less" | "less_equal" as op, _, (low, high)) if low.dtype == I64:
-                return self._test(low, high, op == "less") if self.takes_tests else None
-        return None
+        gap = affine.slack(node) if self.takes_tests else None
+        return gap and self._test(gap, *node.operands)
 
     def _split(self, total: Form) -> tuple[int, Node] | None:
         """`total` as a multiple of the outer index, and a rest that is the same for all rows."""
@@ -102,8 +99,8 @@ class _Join:
         view = Reshape(TRUE, array, (*array.shape[:-2], build.size(array.shape[-2:])))
         return None if at is None else Index(view, (*leading, at))
 
-    def _test(self, low: Node, high: Node, strict: bool) -> Node | None:
-        split = self._split(affine.plus(affine.difference(high, low), ({}, -strict)))
+    def _test(self, gap: Form, low: Node, high: Node) -> Node | None:
+        split = self._split(gap)
         if split is None or abs(split[0]) != 1 or not all(map(affine.is_small, (low, high))):
             return None
         scale, rest = split  # the test is `scale * outer + rest >= 0`

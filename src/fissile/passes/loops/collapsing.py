@@ -5,15 +5,14 @@ fold((n, m), (i, j) -> x[i, j + 1])       ->  fold(n, i -> fold(m, j -> x[i, j +
 """
 
 from collections.abc import Callable
-from typing import Any
 
-from fissile.analysis.accesses import Layouts, indices_of, reads_cost, reads_in
+from fissile.analysis.accesses import reads_cost, reads_in
+from fissile.analysis.layouts import Layouts
+from fissile.analysis.loop_nests import indices_of
 from fissile.ir.array import (
-    TRUE,
     Fold,
     Generate,
     Lambda,
-    Op,
     Permute,
     Program,
     Reshape,
@@ -21,7 +20,13 @@ from fissile.ir.array import (
     build,
 )
 from fissile.ir.array.node import Node
-from fissile.ir.array.walk import body_of, instantiate, postorder, redirect_program, rewrite_program
+from fissile.ir.array.walk import (
+    body_of,
+    instantiate,
+    nodes_of,
+    redirect_program,
+    rewrite_program,
+)
 from fissile.passes.fusion.tiles import chained
 from fissile.passes.loops.collapsed_indices import joined
 
@@ -39,13 +44,6 @@ def _along_memory(element: Lambda, layouts: Layouts) -> Lambda:
     return Lambda(element.token, order, element.effects, element.results)
 
 
-def _with_element(op: Generate | Fold | Permute, element: Lambda) -> Op:
-    fields: list[Any] = [element if field is op.element else field for field in op.fields()]
-    made: Op = type(op)(*fields)
-    made.mark(op.line)
-    return made
-
-
 def _nested(fold: Fold) -> Fold:
     """`fold` with one index, and a fold over the others as its element."""
     first, *others = fold.element.params
@@ -55,27 +53,21 @@ def _nested(fold: Fold) -> Fold:
     combine = fold.combine
     params = tuple(build.var(param.dtype) for param in combine.params)
     token = build.token()
-    inner = Fold(
-        build.after((fold.anchor, first), TRUE),
-        (),
-        fold.neutral,
-        Lambda(element.token, tuple(others), element.effects, element.results),
-        Lambda(token, params, *instantiate(combine, params, token)),
-        fold.commutative,
+    inner = fold.replace(
+        anchor=build.anchor(fold.anchor, first),
+        element=element.replace(params=tuple(others)),
+        combine=Lambda(token, params, *instantiate(combine, params, token)),
     )
-    inner.mark(fold.line)
-    outer = _with_element(fold, build.function((first,), _nested(inner).results))
-    assert isinstance(outer, Fold)
-    return outer
+    return fold.replace(element=build.function((first,), _nested(inner).results))
 
 
 def _flat_arrays(program: Program, layouts: Layouts, wanted: Callable[[Generate], bool]) -> Program:
     targets: dict[Node, Node] = {}
-    for op in postorder(program.roots):
+    for op in nodes_of(program):
         if isinstance(op, Generate) and wanted(op):
             element = joined(op.element, layouts)
             if element is not op.element:
-                flat = _with_element(op, element)
+                flat = op.replace(element=element)
                 for old, new in zip(op.results, flat.results):
                     targets[old] = Reshape(op.anchor, new, old.shape)
     return redirect_program(program, targets)
@@ -85,7 +77,7 @@ def flatten_reshaped(program: Program, layouts: Layouts) -> Program:
     """Flattens the arrays that are reshaped, so that they can be fused through the reshape."""
     reshaped = {
         node.array.op
-        for node in postorder(program.roots)
+        for node in nodes_of(program)
         if isinstance(node, Reshape) and isinstance(node.array, Result)
     }
     return _flat_arrays(program, layouts, reshaped.__contains__) if reshaped else program
@@ -97,7 +89,7 @@ def flatten(program: Program, layouts: Layouts) -> Program:
             return None
         unordered = isinstance(node, Fold) and node.commutative
         element = _along_memory(node.element, layouts) if unordered else node.element
-        flat = _with_element(node, joined(element, layouts))
+        flat = node.replace(element=joined(element, layouts))
         return _nested(flat) if isinstance(flat, Fold) else flat
 
     program = rewrite_program(program, rule)

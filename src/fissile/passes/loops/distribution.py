@@ -1,26 +1,105 @@
-"""A loop that gives a whole tile of results runs once for the tile, whatever the tile's layout.
+"""Loop distribution: an inner loop gets a `Generate` of its own, and its results are stored.
 
-generate(m, 4, n, 4, (i, r, j, c) -> for(...i, j...)[r, c])
-->  t = generate(m, n, (i, j) -> for(...i, j...))
-    generate(m, 4, n, 4, (i, r, j, c) -> t[i, j][r, c])
+    generate(m, j -> c = fold(n, k -> x[k, j]);  fold(n, k -> (x[k, j] - c) ** 2))
+    ->  c = generate(m, j -> fold(n, k -> x[k, j]))
+        generate(m, j -> fold(n, k -> (x[k, j] - c[j]) ** 2))
+
+This undoes fusion, so each of the passes here is one reason to do it.
 """
 
-from fissile.analysis.accesses import indices_of
-from fissile.analysis.loop_nests import rewrite_outside_kernels
-from fissile.ir.array import Const, For, Generate, Lambda, Op, Program, While
-from fissile.passes.fusion.tiled_folds import materialise, own_loops
+from collections.abc import Callable
+
+from fissile.analysis.accesses import CONTIGUOUS, read_cost, reads_cost, reads_in
+from fissile.analysis.extents import short_extent
+from fissile.analysis.layouts import Layouts
+from fissile.analysis.loop_nests import (
+    in_kernel,
+    indices_of,
+    is_even,
+    last_index,
+    nests_of,
+    own_loops,
+    per_item,
+)
+from fissile.analysis.tiled_folds import tiled_fold
+from fissile.ir.array import Const, Fold, For, Generate, Index, Lambda, Op, Program, While, build
+from fissile.ir.array.node import Node
+from fissile.ir.array.walk import inside, nodes_of, replace_inside, rewrite_program, substitute
+from fissile.passes.loops.interchange import interchanged
+
+#: Picks a loop of an element.
+_Choice = Callable[[Lambda], Op | None]
+_Improvement = Callable[[Generate], Generate]
 
 
-def separate_tiles(program: Program) -> Program:
-    return rewrite_outside_kernels(program, (For, While), _separated)
+def distribute_repeated(program: Program) -> Program:
+    """A loop that gives a whole tile of results runs once for the tile, whatever its layout.
+
+    generate(m, 4, n, 4, (i, r, j, c) -> for(...i, j...)[r, c])
+    """
+
+    def choose(element: Lambda) -> Op | None:
+        return next((op for op in own_loops(element)[::-1] if _fills_a_tile(element, op)), None)
+
+    return _distribute(program, choose)
 
 
-def _separated(op: Generate) -> Generate:
-    if op.element.effects:
-        return op
-    while loops := [loop for loop in own_loops(op.element) if _fills_a_tile(op.element, loop)]:
-        op = materialise(op, loops[-1])
-    return op
+def distribute_strided(program: Program, layouts: Layouts) -> Program:
+    """Each fold then runs in the order of its memory, such as down the columns of a row's items."""
+
+    def choose(element: Lambda) -> Op | None:
+        return next((op for op in own_loops(element) if _gathers_a_row(element, op, layouts)), None)
+
+    return _distribute(program, choose, lambda op: interchanged(op, layouts))
+
+
+def distribute_tiled(program: Program, layouts: Layouts) -> Program:
+    """A schedule tiles one fold of an element, so the other folds get tiles of their own."""
+    return _distribute(program, lambda element: _beside_tiled(element, layouts), again=True)
+
+
+def _distribute(
+    program: Program, choose: _Choice, then: _Improvement = lambda op: op, again: bool = False
+) -> Program:
+    """Stores the loops that `choose` picks, outside kernels, and applies `then` to all the parts.
+
+    With `again`, it picks in the new arrays too."""
+
+    def distributed(op: Generate) -> Generate:
+        while not op.element.effects and (loop := choose(op.element)) is not None:
+            op = _materialised(op, loop, distributed if again else then)
+        return then(op)
+
+    if not any(isinstance(node, Fold | For | While) for node in nodes_of(program)):
+        return program
+    nests = nests_of(program)
+
+    def rule(node: Node) -> Node | None:
+        if isinstance(node, Generate) and not in_kernel(nests.of(node)):
+            return distributed(node)
+        return None
+
+    return rewrite_program(program, rule)
+
+
+def _materialised(op: Generate, loop: Op, improved: _Improvement) -> Generate:
+    """`op`, with the results of `loop` read from arrays."""
+    element = op.element
+    used = tuple(index for index in indices_of(element) if index.id in loop.free)
+    # An index that the loop does not use may have no value at all.
+    extents = [index.extent for index in used]
+    some = build.prim("less", build.ZERO, build.size(set(element.extents) - set(extents)))
+    extents[0] = build.prim("select", some, extents[0], build.ZERO)
+    token, at = build.token(), build.index_vars(extents)
+    values = {element.ids[0]: token} | {old.id: new for old, new in zip(used, at)}
+    stored = Generate(op.anchor, Lambda(token, at, (), substitute(loop.results, values))).mark(
+        loop.line
+    )
+    stored = improved(stored)
+    reads = {old: Index(new, used) for old, new in zip(loop.results, stored.results)}
+    rest = replace_inside(element, reads)
+    # What waited for the loop's checks now waits for the array.
+    return Generate(op.anchor, replace_inside(rest, {loop: reads[loop.results[0]]})).mark(op.line)
 
 
 def _fills_a_tile(element: Lambda, loop: Op) -> bool:
@@ -34,3 +113,34 @@ def _fills_a_tile(element: Lambda, loop: Op) -> bool:
         and not any(result.rank for result in loop.results)
         and len(loop.results) > 1
     )
+
+
+def _gathers_a_row(element: Lambda, loop: Op, layouts: Layouts) -> bool:
+    """Whether `loop` is a long fold for each row, whose reads lie together across the rows."""
+    if not isinstance(loop, Fold) or element.ids[-1] in loop.free:
+        return False
+    step, steps = last_index(loop.element), per_item(loop.element)
+    if short_extent(step.extent) is not None or any(node.rank for node in steps):
+        return False
+    return step.extent.free.isdisjoint(element.ids) and any(
+        2 * reads_cost(layouts, steps, row) < reads_cost(layouts, steps, step)
+        for row in indices_of(element)
+        if short_extent(row.extent) is None
+        and any(read_cost(layouts, read, row) == CONTIGUOUS for read in reads_in(steps))
+    )
+
+
+def _beside_tiled(element: Lambda, layouts: Layouts) -> Op | None:
+    """A fold that the tiled one needs, or that could be tiled like it."""
+    if (tiled := tiled_fold(element, layouts)) is None:
+        return None
+    needed = set(inside(tiled.fold.operands, element.ids))
+    for loop in own_loops(element):
+        if (
+            isinstance(loop, Fold)
+            and tiled.fold not in inside([loop], element.ids)  # that would take it along
+            and (loop in needed or is_even(element, loop))
+            and not loop.free.isdisjoint(element.ids[1:])
+        ):
+            return loop
+    return None

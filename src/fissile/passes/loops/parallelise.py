@@ -8,8 +8,8 @@ A step's arithmetic keeps its order, so the bits are those of the loop.
 
 from collections.abc import Iterator
 
-from fissile.analysis.cost import short_size
-from fissile.analysis.loop_nests import Nests, in_kernel
+from fissile.analysis.extents import short_size
+from fissile.analysis.loop_nests import in_kernel, nests_of
 from fissile.analysis.versions import is_single_write, only_updates
 from fissile.ir.array import (
     TRUE,
@@ -43,7 +43,7 @@ def spread_loops(program: Program) -> Program:
     order = postorder(program.roots)
     if not any(map(is_single_write, order)):
         return program
-    nests = Nests(program.roots)
+    nests = nests_of(program)
     targets: dict[Node, Node] = {}
     settled: set[Node] = set()
     for op in reversed(order):

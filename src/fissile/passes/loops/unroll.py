@@ -6,12 +6,12 @@ fold(3, k -> d[i, k] * d[i, k])   ->   d[i, 0] * d[i, 0] + d[i, 1] * d[i, 1] + d
 import itertools
 from collections.abc import Iterator
 
-from fissile.analysis.cost import short_extent, short_size, work
-from fissile.analysis.loop_nests import Nests, in_kernel
+from fissile.analysis.cost import work
+from fissile.analysis.extents import short_extent, short_size
+from fissile.analysis.loop_nests import in_kernel, is_even, nests_of, own_loops
 from fissile.ir.array import Fold, Generate, Program, Result, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import apply, body_of, rewrite_program
-from fissile.passes.fusion.tiled_folds import is_even, own_loops
 
 #: The most work that unrolling one fold may leave as straight code.
 _MOST_WORK = 400
@@ -22,7 +22,7 @@ _MOST_FOLDS = 9
 def unroll(program: Program) -> Program:
     unrolled: dict[Fold, Nodes | None] = {}
 
-    nests = Nests(program.roots)
+    nests = nests_of(program)
 
     def rule(node: Node) -> Node | None:
         if isinstance(node, Generate) and not in_kernel(nests.of(node)):

@@ -8,7 +8,6 @@ reshape(g, (n, m))[i, j]            ->  g[i * m + j]        if g is 1-d and may 
 """
 
 from fissile.ir.array import (
-    TRUE,
     Bounded,
     Cond,
     Const,
@@ -52,7 +51,7 @@ def simpler(node: Node, taken: dict[Lambda, Nodes]) -> Node | None:
             made.mark(node.line)
             return Result(made, 0)
         case Reshape(anchor, Reshape(inner, array), extents):
-            return Reshape(build.after((anchor, inner), TRUE), array, extents)
+            return Reshape(build.anchor(anchor, inner), array, extents)
         case Reshape(_, array, extents) if array.shape == extents:
             return array
         case Index(Reshape(_, Result(Generate()) as array, extents), at) if array.rank == 1:

@@ -7,7 +7,7 @@ cond(runs_on("cuda"), -> foreign(x), -> x + 1)     ->     cond(false, -> [], -> 
 
 from fissile.ir.array import FALSE, TRUE, Cond, Const, Lambda, Program, RunsOn, build
 from fissile.ir.array.node import Node
-from fissile.ir.array.walk import postorder, rewrite_program
+from fissile.ir.array.walk import nodes_of, rewrite_program
 
 
 def for_backend(program: Program, backend: str) -> Program:
@@ -20,7 +20,7 @@ def for_backend(program: Program, backend: str) -> Program:
                 return Cond(anchor, known, *sides)
         return None
 
-    if not any(isinstance(node, RunsOn) for node in postorder(program.roots)):
+    if not any(isinstance(node, RunsOn) for node in nodes_of(program)):
         return program
     return rewrite_program(program, settled)
 

@@ -111,6 +111,4 @@ def _keeping(op: Op, kept: list[int]) -> Op:
         params = tuple(param for param in field.params if param not in dead)
         return Lambda(field.token, params, field.effects, results)
 
-    made: Op = type(op)(*map(smaller, op.fields()))
-    made.mark(op.line)
-    return made
+    return type(op)(*map(smaller, op.fields())).mark(op.line)

@@ -7,16 +7,16 @@ a / sqrt(b) ->  a * rough_rsqrt(b) * (1 + e / 2)    where e is the error of the 
 
 from collections import Counter
 
-from fissile.analysis.loop_nests import Nests
+from fissile.analysis.loop_nests import nests_of
 from fissile.ir.array import Const, Prim, Program, build
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node
-from fissile.ir.array.walk import postorder, rewrite_program
+from fissile.ir.array.walk import nodes_of, postorder, rewrite_program
 from fissile.ir.types import F32, F64
 
 
 def reciprocals(program: Program) -> Program:
-    nests = Nests(program.roots)
+    nests = nests_of(program)
 
     def rule(node: Node) -> Node | None:
         match node:
@@ -122,5 +122,5 @@ def contracted(node: Node, uses: Counter[Node] | None = None) -> Node | None:
 
 
 def contract(program: Program) -> Program:
-    uses = Counter(operand for node in postorder(program.roots) for operand in node.operands)
+    uses = Counter(operand for node in nodes_of(program) for operand in node.operands)
     return rewrite_program(program, lambda node: contracted(node, uses))

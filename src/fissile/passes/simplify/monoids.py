@@ -7,65 +7,21 @@
 Afterwards a fold has no `init`: the seed is joined to its result, exactly once.
 """
 
-from typing import Any
-
-import numpy as np
-
+from fissile.analysis.operators import neutral_of
 from fissile.ir.array import (
     FALSE,
     TRUE,
-    Affine,
     Fold,
     Lambda,
     Op,
-    Prim,
     Program,
     Result,
     Scan,
     build,
 )
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import apply, apply_if, postorder, redirect_program
-from fissile.ir.types import BOOL, DType
-
-
-def _identity(op: str, dtype: DType) -> Any:
-    if dtype.kind == "c":
-        return complex(-0.0, -0.0) if op == "add" else None
-    if op in ("minimum", "maximum"):
-        if dtype.kind == "f":
-            return np.inf if op == "minimum" else -np.inf
-        return np.iinfo(dtype).max if op == "minimum" else np.iinfo(dtype).min
-    if op == "bitwise_and":
-        return ~dtype.type(0)
-    # -0.0 is the identity of addition: 0.0 + -0.0 is 0.0.
-    return {"add": -0.0, "multiply": 1, "bitwise_or": 0, "bitwise_xor": 0}.get(op)
-
-
-def operators(combine: Lambda) -> list[str | None]:
-    """For each field: the commutative primitive that joins it to itself alone, if one does."""
-    count = len(combine.results)
-    found: list[str | None] = []
-    for position, result in enumerate(combine.results):
-        pair = {combine.params[position], combine.params[position + count]}
-        match result:
-            case Prim(op, dtype, args) if set(args) == pair and _identity(op, dtype) is not None:
-                found.append(op)
-            case Affine(terms, (1, 1), 0) if set(terms) == pair:
-                found.append("add")
-            case _:
-                found.append(None)
-    return found
-
-
-def neutral_of(combine: Lambda) -> Nodes:
-    """The identity of `combine`, if each field has one of `operators`; otherwise empty."""
-    ops = operators(combine)
-    if None in ops or combine.effects:
-        return ()
-    return tuple(
-        build.const(_identity(op, r.dtype), r.dtype) for op, r in zip(ops, combine.results) if op
-    )
+from fissile.ir.array.walk import apply, apply_if, nodes_of, redirect_program
+from fissile.ir.types import BOOL
 
 
 def optional(combine: Lambda) -> tuple[Lambda, Nodes]:
@@ -105,7 +61,7 @@ def _with_neutral(op: Fold | Scan) -> Nodes:
 
 def monoids(program: Program) -> Program:
     targets: dict[Node, Node] = {}
-    for node in postorder(program.roots):
+    for node in nodes_of(program):
         if isinstance(node, Fold | Scan):
             for position, value in enumerate(_with_neutral(node)):
                 if value is not Result(node, position):

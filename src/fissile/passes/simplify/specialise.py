@@ -9,7 +9,7 @@ Loop state whose extents cannot change takes those that it starts with.
 
 from dataclasses import replace
 
-from fissile.analysis.footprints import excess
+from fissile.analysis.extents import excess
 from fissile.ir.array import (
     FALSE,
     TRUE,
@@ -32,7 +32,7 @@ from fissile.ir.array import (
 )
 from fissile.ir.array.affine import at_most
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import postorder, redirect, redirect_program, rewrite_program
+from fissile.ir.array.walk import nodes_of, postorder, redirect, redirect_program, rewrite_program
 from fissile.ir.errors import WRONG_VARIANT
 from fissile.passes.simplify.variants import Variant, fixed_extents, guards
 
@@ -63,7 +63,7 @@ def _measured(program: Program, fixed: dict[Node, Node]) -> Program:
 def _with_swaps_alike(program: Program) -> Program:
     """Assumes that arguments which take each other's place in a loop's state have one shape."""
     pairs: list[tuple[Node, Node]] = []
-    for loop in postorder(program.roots):
+    for loop in nodes_of(program):
         if isinstance(loop, While | For):
             state = [param for param in loop.body.params if isinstance(param, Var)]
             for start, result in zip(loop.init, loop.body.results):
@@ -101,7 +101,7 @@ def _steady_loop_extents(program: Program, stretching: bool) -> Program:
         return a == b if stretching else not a.isdisjoint(b)
 
     targets: dict[Node, Node] = {}
-    for loop in postorder(program.roots):
+    for loop in nodes_of(program):
         if not isinstance(loop, While | For):
             continue
         state = [param for param in loop.body.params if isinstance(param, Var)]
@@ -158,7 +158,7 @@ def _unstretched(program: Program) -> Program:
                     build.check(anchor, build.prim("equal", *pair), (), WRONG_VARIANT)
                     for pair in pairs or [_wholes(*args)]
                 ]
-                return build.after((node, *assumed), TRUE)
+                return build.anchor(node, *assumed)
         return None
 
     return rewrite_program(program, rule)
@@ -171,7 +171,7 @@ def _unified(program: Program) -> Program:
     moved = set(first)
     agreements = [node.condition for node in postorder(first, _waits) if isinstance(node, Check)]
     proved: dict[Node, Node] = {}
-    for node in postorder(program.roots):
+    for node in nodes_of(program):
         if isinstance(node, Check) and node.site is WRONG_VARIANT and node.condition in cheap:
             first.append(Check(TRUE, node.condition, (), WRONG_VARIANT))
             agreements.append(node.condition)

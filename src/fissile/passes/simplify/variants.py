@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from fissile.analysis.layouts import SHORT, Layout
+from fissile.analysis.extents import SHORT
+from fissile.analysis.layouts import Layout
 from fissile.ir.array import TRUE, Check, Const, Input, Measure, Prim, Program, Stride, build
 from fissile.ir.array.build import ONE, ZERO, const, prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import postorder, redirect
+from fissile.ir.array.walk import nodes_of, redirect
 from fissile.ir.errors import WRONG_VARIANT
 
 #: A last axis of up to this many items becomes a constant, in arrays of at least `_MANY_ROWS`.
@@ -133,7 +134,7 @@ def _stretches(program: Program, shapes: Mapping[Input, Nodes]) -> bool:
     """Whether arguments of these shapes are sure to be stretched."""
     pairs = [
         node.condition.args
-        for node in postorder(program.roots)
+        for node in nodes_of(program)
         if isinstance(node, Check)
         and isinstance(node.condition, Prim)
         and node.condition.op in ("broadcastable", "stretchable")

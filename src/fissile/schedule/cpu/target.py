@@ -1,6 +1,8 @@
-"""What lowering needs to know about the machine that a program is compiled for."""
+"""The CPU that a program is compiled for. Schedules ask what it can do, never what it is."""
 
 from dataclasses import dataclass
+
+from fissile.passes.machine import Machine, Maths
 
 
 @dataclass(frozen=True)
@@ -19,4 +21,29 @@ class Target:
     cache_bytes: int
 
     def has(self, feature: str) -> bool:
+        """For instruction selection, and for the capabilities below."""
         return f"+{feature}," in f"{self.features},"
+
+    @property
+    def mask_registers(self) -> bool:
+        """Whether any instruction takes a mask, at no cost."""
+        return self.has("avx512f")
+
+    @property
+    def wide_gathers(self) -> bool:
+        """Whether a gather fills so many lanes that it beats as many single loads."""
+        return self.has("avx512f")
+
+    @property
+    def permute_bytes(self) -> int:
+        """The largest table that one permutation reads from registers: `vpermt2d`, or `vpermd`."""
+        return 128 if self.has("avx512f") else 32 if self.has("avx2") else 0
+
+    @property
+    def rough_roots(self) -> bool:
+        """Whether it estimates a reciprocal square root to 14 bits: `vrsqrt14ps`."""
+        return self.has("avx512f")
+
+    def machine(self, fast_math: bool) -> Machine:
+        maths = Maths(fast_math, self.fma, self.permute_bytes, self.rough_roots)
+        return Machine("cpu", maths, private_cache=True)

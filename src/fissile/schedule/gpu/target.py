@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from fissile.passes.machine import Machine, Maths
+
 #: The device memory in which a call's kernels leave their failures and their scalars.
 STATUS_BYTES = 1 << 16
 
@@ -29,6 +31,10 @@ class GpuTarget:
     atomics64: bool = True
     #: Whether the least or greatest of two `float32`, which keeps NaN, is one instruction.
     extremes: bool = False
+
+    def machine(self, fast_math: bool) -> Machine:
+        maths = Maths(fast_math, fma=True, permute_bytes=0, rough_roots=True)
+        return Machine(self.backend, maths, private_cache=False)
 
 
 def cuda_target(capability: int, processors: int) -> GpuTarget:

@@ -116,7 +116,7 @@ def pyramid(xp, x, mode):
 @pytest.mark.parametrize("mode", MODES.values())
 def test_a_chain_of_slices_and_pads(mode, cpu):
     ours = lambda x: pyramid(fs, x, mode)
-    assert mode == "wrap" or kernels(ours, whole(9, 99)) == ["chain"]
+    assert mode == "wrap" or kernels(ours, whole(9, 99)) == ["stencil_chain"]
     compiled = fs.jit(ours, on=cpu)
     for shape in PLANES[:-1]:
         np.testing.assert_array_equal(compiled(whole(*shape)), pyramid(np, whole(*shape), mode))
@@ -165,7 +165,7 @@ def test_stages_with_several_short_axes(shape, cpu):
         return y[2:] + y[1:-1] * y[:-2]
 
     x = whole(*shape)
-    assert kernels(twice, x) == ["chain"]
+    assert kernels(twice, x) == ["stencil_chain"]
     np.testing.assert_array_equal(fs.jit(twice, on=cpu)(x), twice(x))
 
 
@@ -176,11 +176,11 @@ def test_a_short_stage_after_a_long_one(shape, cpu):
         return y[2:, ..., :1] + y[1:-1, ..., 1:2] * y[:-2, ..., 2:3]
 
     x = whole(*shape)
-    assert kernels(narrowed, x) == ["chain"]
+    assert kernels(narrowed, x) == ["stencil_chain"]
     np.testing.assert_array_equal(fs.jit(narrowed, on=cpu)(x), narrowed(x))
 
 
 def test_a_long_stage_after_a_short_one(cpu):
     x, y = whole(300, 2, dtype=np.float16), whole(40, 2, dtype=np.uint8)
-    assert "chain" in kernels(lambda x, y: y @ x.T, x, y)
+    assert "stencil_chain" in kernels(lambda x, y: y @ x.T, x, y)
     np.testing.assert_array_equal(fs.jit(lambda x, y: y @ x.T, on=cpu)(x, y), y @ x.T)

@@ -7,7 +7,10 @@ that each vector that is loaded serves all of those rows.
 
 from collections.abc import Callable, Sequence
 
-from fissile.analysis.accesses import last_index, reads_in
+from fissile.analysis.accesses import reads_in
+from fissile.analysis.cost import item_work
+from fissile.analysis.loop_nests import last_index, only
+from fissile.analysis.tiled_folds import operands_of
 from fissile.ir.array import Bounded, Cond, Fold, Index, IndexVar, Lambda, Op, Result, Var, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import inside, replace_inside
@@ -20,9 +23,7 @@ from fissile.lower.cpu.tiles.folds import ENOUGH_TASKS, Block, Sizes
 from fissile.lower.cpu.tiles.transposes import is_transposed, transpose
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vector_loop import at_index
-from fissile.lower.cpu.vectors import at_most, item_work, native_lanes, registers_for
-from fissile.passes.fusion.operands import operands_of
-from fissile.passes.fusion.tiled_folds import only
+from fissile.lower.cpu.vectors import at_most, native_lanes, registers_for
 from fissile.passes.loops.unroll_and_jam import jam
 
 _MOST_ROWS, _MOST_LANES = 8, 64

@@ -11,7 +11,8 @@ The runs and the splits follow from the sizes alone, so the bits do not depend o
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from fissile.analysis.accesses import indices_of
+from fissile.analysis.loop_nests import indices_of, only
+from fissile.analysis.tiled_folds import TiledFold
 from fissile.ir.array import Fold, Generate, Index, IndexVar, Lambda, build
 from fissile.ir.array.walk import replace_inside
 from fissile.ir.kernel.builder import Value
@@ -31,7 +32,6 @@ from fissile.lower.cpu.state import Buffer, Lowering
 from fissile.lower.cpu.traversal import Range, Traversal
 from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.writer import Writer
-from fissile.passes.fusion.tiled_folds import TiledFold, only
 
 #: Steps are split until there are about this many tasks.
 ENOUGH_TASKS = 64
@@ -92,7 +92,7 @@ class Direct:
     def __init__(self, lw: Lowering, element: Lambda, fold: Fold, columns: bool) -> None:
         self.lw, self.fold, self.columns = lw, fold, columns
         self.traversal = Traversal(lw, only(element, fold))
-        if columns and lw.target.has("avx512f"):
+        if columns and lw.target.mask_registers:
             self.traversal.narrow = self.traversal.width
         self.description = (
             f"{self.traversal.width} lanes down the columns" if columns else "lanes in each item"

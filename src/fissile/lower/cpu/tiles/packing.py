@@ -9,8 +9,10 @@ runs its loops in order, so they need not be folds.
 
 from collections.abc import Iterator, Sequence
 
-from fissile.analysis.accesses import CONTIGUOUS, last_index, read_cost, reads_in
-from fissile.analysis.cost import short_extent
+from fissile.analysis.accesses import CONTIGUOUS, read_cost, reads_in
+from fissile.analysis.extents import short_extent
+from fissile.analysis.loop_nests import last_index, own_loops
+from fissile.analysis.tiled_folds import tiled_fold
 from fissile.ir.array import Fold, For, Generate, Index, Lambda, Op, build
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import inside, postorder, replace_inside
@@ -22,7 +24,6 @@ from fissile.lower.cpu.state import Buffer, Lowering
 from fissile.lower.cpu.tiles.transposes import is_transposed, transpose
 from fissile.lower.cpu.traversal import Range, Traversal
 from fissile.lower.cpu.writer import Writer
-from fissile.passes.fusion.tiled_folds import own_loops, tiled_fold
 
 #: Packing an item costs about as much as this many strided reads of it save.
 _FEWEST_REPEATS = 3

@@ -9,7 +9,18 @@ computes its whole tile in turn.
 from contextlib import ExitStack
 from functools import reduce
 
-from fissile.ir.array import UNKNOWN, Chain, Generate, Index, Lambda, Timesteps, Var, build
+from fissile.analysis.accesses import source_of
+from fissile.analysis.bounds.inference import stages_of
+from fissile.ir.array import (
+    UNKNOWN,
+    Generate,
+    Index,
+    Lambda,
+    StencilChain,
+    Timesteps,
+    Var,
+    build,
+)
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import rewrite_inside
 from fissile.ir.errors import CompilerError
@@ -24,10 +35,9 @@ from fissile.lower.cpu.tiles.storage_folding import Tile, TileStorage
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.writer import Writer, streams
-from fissile.passes.fusion.bounds_inference import source_of, stages_of
 
 
-def lower_stencils(lw: Lowering, op: Chain) -> list[Buffer]:
+def lower_stencils(lw: Lowering, op: StencilChain) -> list[Buffer]:
     with lw.scope():
         return _Pass(lw, op, [], lw.k.const(0), lw.k.const(1)).run()
 
@@ -61,7 +71,12 @@ class _Pass:
     """One kernel: from `state`, up to `most` steps, of which the first has the index `first`."""
 
     def __init__(
-        self, lw: Lowering, op: Chain | Timesteps, state: list[Buffer], first: Value, most: Value
+        self,
+        lw: Lowering,
+        op: StencilChain | Timesteps,
+        state: list[Buffer],
+        first: Value,
+        most: Value,
     ) -> None:
         stages = stages_of(op.body)
         if stages is None:

@@ -4,8 +4,9 @@ from collections.abc import Container, Sequence
 from functools import reduce
 from math import prod
 
-from fissile.analysis.cost import short_extent
-from fissile.analysis.footprints import Span
+from fissile.analysis.bounds.footprints import Span
+from fissile.analysis.bounds.inference import Stages, hull, spatial_rank
+from fissile.analysis.extents import short_extent
 from fissile.ir.array import Generate
 from fissile.ir.array.node import Node
 from fissile.ir.kernel.builder import Value
@@ -14,7 +15,6 @@ from fissile.lower import buffers
 from fissile.lower.cpu.grain_size import ceiling, evenly, task_count, threads
 from fissile.lower.cpu.state import Buffer, Lowering
 from fissile.lower.cpu.traversal import Range
-from fissile.passes.fusion.bounds_inference import Stages, hull, spatial_rank
 
 #: The most bytes in a row of a tile, and in a whole tile of one axis.
 _ROW_BYTES, _LINE_BYTES = 16384, 16384

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 from fissile.analysis.accesses import (
     GATHERED,
-    indices_of,
     items_apart,
     moving_axes,
-    per_item,
     read_cost,
     reads_in,
+    record_axes,
 )
-from fissile.analysis.cost import record_axes, short_extent
+from fissile.analysis.extents import short_extent
+from fissile.analysis.loop_nests import indices_of, per_item
 from fissile.ir.array import Generate, Index, IndexVar, Lambda, affine, build
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import replace_inside
@@ -158,7 +158,7 @@ def lower_transposed(
         ranges = {row: (top, bottom), column: (left, right)}
         place, views = memory + worker * (height * pitch * sum(sizes)), []
         with lw.scope(zip([index.id for index in batch], outer)):
-            lw.evaluate(element.effects + element.results)
+            lw.evaluate(element.roots)
             for read, descent, size in zip(tiles, descents, sizes):
                 data = place + (top * pitch * abs(descent) + left) * -read.dtype.itemsize
                 target = buffers.window(read.dtype, data, (pitch, k.const(1)))

@@ -8,8 +8,10 @@ totals a second kernel joins, if there are too few tiles for the device or too m
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fissile.analysis.accesses import indices_of, last_index
 from fissile.analysis.cost import work
+from fissile.analysis.loop_nests import indices_of, last_index
+from fissile.analysis.operators import rounds
+from fissile.analysis.tiled_folds import operands_of, tiled_fold
 from fissile.ir.array import (
     Bounded,
     Check,
@@ -28,7 +30,7 @@ from fissile.ir.array.walk import body_of, inside, redirect, rewrite_inside
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL, I32, I64
 from fissile.lower import buffers
-from fissile.lower.accumulator import Accumulator, get, rounds
+from fissile.lower.accumulator import Accumulator, get
 from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu.elementwise import write_plainly
 from fissile.lower.gpu.fold import over, stand_ins
@@ -39,8 +41,6 @@ from fissile.lower.gpu.tiles.panels import RUN, Panels, Side, ThreadSplit, panel
 from fissile.lower.gpu.tiles.parts import unstacked
 from fissile.lower.gpu.vector_access import Run
 from fissile.lower.state import Buffer
-from fissile.passes.fusion.operands import operands_of
-from fissile.passes.fusion.tiled_folds import tiled_fold
 
 #: The rows and columns of a thread, best first, and the steps of a panel.
 _REGISTER_TILES, _DEPTHS = ((8, 8), (8, 4), (4, 4), (4, 2), (2, 2)), (16, 8, 4)
@@ -98,7 +98,7 @@ class _Contraction:
             lw, Fold(fold.anchor, (), fold.neutral, step, fold.combine, fold.commutative)
         )
         varying = {row.id, self.column.id, *[variable.id for variable in variables.values()]}
-        nodes = inside(step.effects + step.results, varying | set(step.ids))
+        nodes = inside(step.roots, varying | set(step.ids))
         #: Whether a step must be skipped outside the result, because it reads, loops or may fail.
         self.guarded = any(
             isinstance(node, Index | Bounded | Check | Op) and not isinstance(node, Cond)
@@ -268,7 +268,7 @@ class _Contraction:
             ):
                 place = i * columns.share.each + j
                 self.total.cells = [k.cell(value) for value in totals[place]]
-                lw.evaluate(element.effects + element.results, last=True)
+                lw.evaluate(element.roots, last=True)
                 self.total.add(lw.values(element.results))
                 totals[place] = get(self.total.cells)
 

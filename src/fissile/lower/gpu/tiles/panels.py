@@ -7,7 +7,8 @@ load the next one into registers, work on this one, and only then wait for the l
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fissile.analysis.accesses import last_index, per_item, reads_cost
+from fissile.analysis.accesses import reads_cost
+from fissile.analysis.loop_nests import last_index, per_item
 from fissile.ir.array import Fold, Index, IndexVar, Lambda, build
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import postorder

@@ -5,12 +5,11 @@ generate((m, n, 2), (i, j, p) -> f(i, j, p))   ->   generate((m, n), (i, j) -> (
 
 from collections.abc import Sequence
 
-from fissile.analysis.accesses import last_index
-from fissile.analysis.cost import short_extent
+from fissile.analysis.extents import short_extent
+from fissile.analysis.loop_nests import last_index, own_loops
 from fissile.ir.array import Lambda, build
 from fissile.ir.array.walk import substitute
 from fissile.lower.state import Buffer
-from fissile.passes.fusion.tiled_folds import own_loops
 
 _MOST_PARTS = 4
 

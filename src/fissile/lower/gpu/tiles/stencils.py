@@ -10,8 +10,10 @@ what they share comes from the first-level cache. Only tiles that touch a border
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fissile.analysis.accesses import CONTIGUOUS, indices_of, last_index, read_cost, reads_in
-from fissile.analysis.cost import plain_terms, short_extent, work
+from fissile.analysis.accesses import CONTIGUOUS, plain_terms, read_cost, reads_in
+from fissile.analysis.cost import work
+from fissile.analysis.extents import short_extent
+from fissile.analysis.loop_nests import indices_of, last_index, own_loops
 from fissile.ir.array import TRUE, Cond, Generate, Index, IndexVar, Lambda, Prim, affine, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, postorder, rewrite_inside, substitute
@@ -21,7 +23,6 @@ from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.gpu.vector_access import steady_reads
 from fissile.lower.state import Buffer
-from fissile.passes.fusion.tiled_folds import own_loops
 from fissile.passes.simplify.algebraic import simpler
 
 _FEWEST_TAPS, _HEIGHTS, _MOST_WORK = 3, (8, 4, 2), 1200
@@ -68,7 +69,7 @@ def stencil(lw: GpuLowering, op: Generate, outputs: Sequence[Buffer]) -> bool:
         with k.otherwise(), k.range(0, (extents[axis] - at[axis]).min(height * gap), gap) as step:
             moved = [index + step if place == axis else index for place, index in enumerate(at)]
             with lw.scope(zip(element.ids, [None, *moved])):
-                lw.evaluate(element.effects + element.results)
+                lw.evaluate(element.roots)
                 arrays[first + step * pitch] = lw.values(element.results)
     return True
 
@@ -79,8 +80,7 @@ def _copies(element: Lambda, row: IndexVar, rows: Sequence[Node]) -> list[Nodes]
     copies: list[Nodes] = []
     for height in reversed(_HEIGHTS):
         more = copies + [
-            substitute(element.effects + element.results, {row.id: each})
-            for each in rows[len(copies) : height]
+            substitute(element.roots, {row.id: each}) for each in rows[len(copies) : height]
         ]
         shared = postorder(sum(more, ()), lambda node: node.operands if own & node.free else ())
         if sum(work(node) for node in shared if own & node.free) > _MOST_WORK:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from fissile.analysis.accesses import GATHERED, indices_of, per_item, read_cost, reads_in
-from fissile.analysis.cost import short_extent
+from fissile.analysis.accesses import GATHERED, read_cost, reads_in
+from fissile.analysis.extents import short_extent
+from fissile.analysis.loop_nests import indices_of, own_loops, per_item
 from fissile.ir.array import Generate, Index, IndexVar, Lambda, build
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import inside, rewrite_inside
@@ -17,7 +18,6 @@ from fissile.lower.gpu.state import GpuLowering, Thread, can_fail
 from fissile.lower.gpu.tiles.parts import unstacked
 from fissile.lower.gpu.vector_access import Run, run_width
 from fissile.lower.state import Buffer
-from fissile.passes.fusion.tiled_folds import own_loops
 
 #: A warp writes this many columns of four rows. With an odd pitch, each lane has its own bank.
 _STRIP = 32

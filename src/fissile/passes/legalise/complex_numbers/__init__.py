@@ -31,13 +31,13 @@ from fissile.ir.array import (
     build,
 )
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import postorder
+from fissile.ir.array.walk import nodes_of, postorder
 from fissile.ir.errors import CompilerError
 from fissile.ir.types import DType, part_type
 from fissile.passes.legalise.complex_numbers.primitives import on_parts
 from fissile.passes.simplify.algebraic import simplify
 
-__all__ = ["split_complex"]
+__all__ = ["postorder", "split_complex"]
 
 _FIELDS = build.ZERO, build.ONE
 _TWO = build.const(2)
@@ -48,11 +48,11 @@ def _is_complex(node: Node) -> bool:
 
 
 def split_complex(program: Program) -> Program:
-    if not any(map(_is_complex, postorder(program.roots))):
+    if not any(map(_is_complex, nodes_of(program))):
         return program
     program = simplify(program)  # leaves no `Map`
     split = _Split()
-    for node in postorder(program.roots):
+    for node in nodes_of(program):
         split.visit(node)
     return replace(
         program,
@@ -168,6 +168,5 @@ class _Split:
             is_real = build.prim("equal", at[-1], build.ZERO)
             return (build.prim("select", is_real, Index(re, at[:-1]), Index(im, at[:-1])),)
 
-        made = build.generate(TRUE, (*re.shape, _TWO), element)
-        made.mark(array.line or re.line)
+        made = build.generate(TRUE, (*re.shape, _TWO), element).mark(array.line or re.line)
         return Result(made, 0)

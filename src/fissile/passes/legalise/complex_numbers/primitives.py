@@ -7,7 +7,8 @@ from fissile.ir.array.node import Nodes
 from fissile.ir.types import DType, part_type
 from fissile.passes.legalise.complex_numbers import functions
 from fissile.passes.legalise.complex_numbers.arithmetic import Complex
-from fissile.passes.legalise.elementary.value import Context, Maths, Scalar
+from fissile.passes.legalise.elementary.value import Context, Scalar
+from fissile.passes.machine import Maths
 
 _FUNCTIONS = (
     "sqrt power exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh "

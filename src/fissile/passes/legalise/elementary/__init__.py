@@ -23,9 +23,8 @@ from fissile.passes.legalise.elementary import (
     rounding,
     trigonometric,
 )
-from fissile.passes.legalise.elementary.value import Context, Maths, Scalar
-
-__all__ = ["Maths", "expand"]
+from fissile.passes.legalise.elementary.value import Context, Scalar
+from fissile.passes.machine import Maths
 
 _EXPANSIONS: dict[str, Callable[..., Scalar]] = {
     name: getattr(module, name)

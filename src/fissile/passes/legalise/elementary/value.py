@@ -13,20 +13,7 @@ import numpy as np
 from fissile.ir.array import TRUE, Const, Lambda, Lookup, While, build
 from fissile.ir.array.node import Node
 from fissile.ir.types import DType, unsigned
-
-
-@dataclass(frozen=True)
-class Maths:
-    """What the user allows, and what the target offers."""
-
-    #: Results may be 4 ULP out.
-    fast: bool
-    #: The target has a fused multiply-add, and instructions that round to an integer.
-    fma: bool
-    #: The largest `Lookup` table that is a register permute. Larger ones are gathers.
-    permute_bytes: int
-    #: The target has `rough_rsqrt`.
-    rough_roots: bool = False
+from fissile.passes.machine import Maths
 
 
 @dataclass(frozen=True)
@@ -244,7 +231,7 @@ def unless(
         def pin(value: Scalar) -> Scalar:
             if isinstance(value.node, Const):
                 return value
-            return value.wrap(build.after([token], value.node))
+            return value.wrap(build.pin(token, value.node))
 
         return [value.node for value in otherwise(pin)]
 

@@ -6,7 +6,9 @@ Where the rows are too long for one tile, the two run as kernels of their own.
 
 from collections.abc import Sequence
 
-from fissile.ir.array import Chain, Fold, Generate
+from fissile.analysis.loop_nests import only, own_loops
+from fissile.analysis.tiled_folds import TiledFold
+from fissile.ir.array import Fold, FoldChain, Generate
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL
 from fissile.lower import buffers
@@ -24,7 +26,6 @@ from fissile.lower.cpu.tiles.folds import (
 )
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.writer import Writer
-from fissile.passes.fusion.tiled_folds import TiledFold, only, own_loops
 
 
 def _fold_of(op: Generate) -> Fold:
@@ -55,7 +56,10 @@ class _AlongThenDown(Direct):
         super().run(block, size, totals, memory)
 
 
-def lower_revisit(lw: Lowering, op: Chain, along: Generate, down: Generate) -> list[Buffer]:
+def lower_fold_chain(lw: Lowering, op: FoldChain) -> list[Buffer]:
+    along, down = own_loops(op.body)
+    assert isinstance(along, Generate) and isinstance(down, Generate)
+
     def allocated(each: Generate) -> list[Buffer]:
         shape = lw.values(each.element.extents)
         return [buffers.allocate(lw, result.dtype, shape) for result in each.results]

@@ -5,8 +5,8 @@ x[select(likely(i + 1 < n), i + 1, n - 1)]   reaches from i + 0 to i + 1
 
 from typing import NamedTuple
 
-from fissile.ir.array import Bounded, Const, IndexVar, Prim, affine, build
-from fissile.ir.array.borders import border_of
+from fissile.analysis.extents import excess
+from fissile.ir.array import Border, Bounded, Const, IndexVar, affine, build
 from fissile.ir.array.node import Node
 
 
@@ -35,20 +35,6 @@ class Reach(NamedTuple):
     wraps: bool = False
 
 
-def excess(extent: Node, other: Node) -> int | None:
-    """`extent - other`, if that is a constant while neither is 0."""
-
-    def unclamped(node: Node) -> affine.Form:
-        terms, offset = affine.unpinned_form(node)
-        match list(terms.items()):
-            case [(Prim("maximum", _, (inner, floor)), 1)] if floor is build.ZERO and offset <= 0:
-                return affine.plus(unclamped(inner), ({}, offset))
-        return terms, offset
-
-    terms, offset = affine.plus(unclamped(extent), unclamped(other), -1)
-    return None if terms else offset
-
-
 def reach(position: Node, index: IndexVar, extent: Node) -> Reach | None:
     """Where `position` lies, from `index`, on an axis of `extent` items; None if unbounded."""
     terms, offset = affine.unpinned_form(position)
@@ -75,16 +61,15 @@ def _of_term(term: Node, index: IndexVar, extent: Node) -> Reach | None:
     if isinstance(term, Bounded) and affine.at_most(build.ZERO, term.index):
         inner = reach(term.index, index, extent)
         return None if inner is None or inner.wraps else Reach(inner.span, term)
-    border = border_of(term, (extent, index.extent))
-    if border is None:
+    if not isinstance(term, Border):
         return None
-    inner, longer = reach(border.position, index, extent), excess(border.extent, index.extent)
+    inner, longer = reach(term.position, index, extent), excess(term.length, index.extent)
     if inner is None or longer is None:
         return None
-    if border.rule == "wrap":
-        return inner._replace(wraps=True) if excess(extent, border.extent) == 0 else None
+    if term.rule == "wrap":
+        return inner._replace(wraps=True) if excess(extent, term.length) == 0 else None
     if inner.wraps:
         return None
     low, high = inner.span
-    overhang = 0 if border.rule == "clamp" else max(-low, high - longer, 0)
+    overhang = 0 if term.rule == "clamp" else max(-low, high - longer, 0)
     return Reach(Span(min(low, longer - overhang), max(high, overhang)), term)

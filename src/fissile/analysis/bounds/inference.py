@@ -1,27 +1,23 @@
-"""Arrays that are each a stencil of those before: what each must hold for a tile of the last."""
+"""Bounds inference: what each of a chain of stencils must hold, for a tile of the last."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
 
-from fissile.analysis.accesses import indices_of, reads_in
-from fissile.analysis.cost import short_extent
-from fissile.analysis.footprints import Reach, Span, excess, reach
-from fissile.ir.array import Generate, Index, Lambda, Result, Var
-from fissile.ir.array.node import Node
+from fissile.analysis.accesses import reads_in, source_of
+from fissile.analysis.bounds.footprints import Reach, Span, reach
+from fissile.analysis.extents import excess, short_extent
+from fissile.analysis.loop_nests import indices_of, own_loops
+from fissile.ir.array import Generate, Index, Lambda, Var
+from fissile.ir.array.node import Node, memoised
 from fissile.ir.array.walk import body_of
-from fissile.passes.fusion.tiled_folds import own_loops
 
 #: For each axis; None where the axis cannot be cut into tiles.
 Footprint: TypeAlias = tuple[Span | None, ...]
 
 #: A wider halo would take more work than tiling saves.
 _WIDEST = 64
-
-
-def source_of(array: Node) -> Node:
-    return array.op if isinstance(array, Result) else array
 
 
 def reaches(read: Index, stage: Generate) -> list[Reach | None]:
@@ -55,7 +51,7 @@ def spatial_rank(stages: list[Generate]) -> int:
 
 @dataclass(frozen=True)
 class Stages:
-    """The body of a `Chain`, or one step of `Timesteps`."""
+    """The body of a `StencilChain`, or one step of `Timesteps`."""
 
     #: Producers first.
     order: list[Generate]
@@ -71,6 +67,7 @@ class Stages:
     periodic: bool
 
 
+@memoised
 def stages_of(body: Lambda) -> Stages | None:
     """None unless all that `body` does is stencils, and nothing in it reads its results."""
     order = [op for op in own_loops(body) if isinstance(op, Generate)]
