@@ -76,7 +76,7 @@ def test_fill():
     like_numpy(filled, X)
 
 
-def test_a_view_of_the_bits_follows_writes_and_is_read_only():
+def test_a_view_of_the_bits_follows_writes():
     def bits(xp, x):
         x = x.copy()
         seen = x.view(xp.int64)
@@ -84,10 +84,6 @@ def test_a_view_of_the_bits_follows_writes_and_is_read_only():
         return seen, seen[1, 1:], x[1, 2].view(xp.uint64), x.view()
 
     like_numpy(bits, X)
-    with pytest.raises(ValueError, match="read-only"):
-        fs.use(X).view(fs.int64)[0] = 1
-    with pytest.raises(fs.Unsupported, match="own size"):
-        fs.use(X).view(fs.uint8)
 
 
 @pytest.mark.parametrize(

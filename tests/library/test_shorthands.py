@@ -75,7 +75,7 @@ def test_the_parts_of_a_complex_array_follow_it_and_can_be_set():
 
     like_numpy(parts, K)
     with pytest.raises(ValueError, match="read-only"):
-        fs.use(K * 1j).imag[0] = 1
+        fs.use(K).imag[0] = 1
 
 
 def test_numpys_own_python_code_is_named_where_it_needs_a_known_value():

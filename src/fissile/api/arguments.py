@@ -154,6 +154,12 @@ class Arguments(NamedTuple):
     values: list[Any]
     originals: list[Any]
 
+    @property
+    def examples(self) -> list[Any]:
+        """`originals`, with each expression computed."""
+        pairs = zip(self.originals, self.values, strict=True)
+        return [value if isinstance(given, Acc | Exp) else given for given, value in pairs]
+
     def call(self, function: Callable[..., Any], traced: Iterable[Any]) -> Any:
         """`function` on these arguments, with `traced` in the places of the run-time ones."""
         rest = iter(traced)

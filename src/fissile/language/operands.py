@@ -12,6 +12,7 @@ from fissile.ir.array import Const, build
 from fissile.ir.array.node import Node
 from fissile.ir.types import BOOL, C128, F32, F64, I64, DType
 from fissile.language.interop.data import element_type
+from fissile.language.mutation.borrowing import borrowed
 from fissile.language.notation import METHODS
 from fissile.language.ops.elementwise import cast
 from fissile.language.trace import scope
@@ -70,7 +71,7 @@ def operand(value: Any) -> Operand:
         return operand(value._payload())
     if holds_values(value):
         return operand(METHODS["asarray"](value))
-    return Acc(input_of(value))
+    return borrowed(input_of(value))
 
 
 def type_of(value: Operand) -> Type:
@@ -154,7 +155,7 @@ def scalar(value: Any, what: str) -> Operand:
 def use(data: Any) -> Acc:
     """`data` as an array expression. It is borrowed, and read when the program runs."""
     if type(data) is np.ndarray:
-        return Acc(input_of(data))
+        return borrowed(input_of(data))
     return data if isinstance(data, Acc) else Acc(node_of(data))
 
 

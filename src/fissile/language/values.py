@@ -1,12 +1,16 @@
 """`Acc` and `Exp`: the user's handles to nodes of the array IR."""
 
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Self, TypeAlias
 
-from fissile.ir.array import Const, build
+import numpy as np
+
+from fissile.ir.array import FALSE, TRUE, Const, build
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import DType
+from fissile.language.mutation import layouts
 from fissile.language.mutation.places import Place, root_of
 from fissile.language.mutation.storage import Cell, require_open
 from fissile.language.mutation.tiles import RegisterArray, items_of, small_shape
@@ -174,6 +178,27 @@ class Exp(Traced):
     __slots__ = ()
 
 
+def _is_no_number(value: object) -> bool:
+    return value is None or isinstance(value, str | bytes)
+
+
+def _lacking(missing: str) -> Callable[..., NoReturn]:
+    def call(self: Any, *args: Any, **options: Any) -> NoReturn:
+        message = f"the method {missing} is not supported on run-time arrays"
+        raise mistake(Lacking, f"{message}: call it outside the compiled code, on a result")
+
+    call.__name__ = missing
+    return call
+
+
+def _unavailable(name: str) -> property:
+    def refuse(self: Any) -> NoReturn:
+        message = f"`{name}` needs an array's own memory, which compiled code does not show"
+        raise mistake(Unsupported, f"{message}: use it outside, on a result")
+
+    return property(refuse)
+
+
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: METHODS["update"](self, name, other)
 
@@ -182,12 +207,17 @@ class Acc(Traced):
     """An array expression, not yet computed: a mutable handle to an immutable value."""
 
     __module__ = "fissile"
-    __slots__ = ("_place",)
+    __slots__ = ("__weakref__", "_place", "is_alias")
+    #: Whether it stands for `x.flat`.
+    is_iterator = False
 
     def __init__(self, node: Node, weak: bool = False) -> None:
         """A handle that shares nothing with any other."""
         self._node, self._home, self.weak = limits.admit(node), scope.innermost(), weak
         self._place: Place = Cell(node)
+        self._place.handle = weakref.ref(self)
+        #: Whether it is a view of all of another handle, as `a[:]` is.
+        self.is_alias = False
 
     @staticmethod
     def of(place: Place) -> "Acc":
@@ -201,6 +231,24 @@ class Acc(Traced):
         require_open(self._home)
         return self._place
 
+    def rebind(self, place: Place) -> None:
+        """Makes this very handle show `place`, as assignment to `shape` does."""
+        if self._home is not scope.innermost():
+            message = "`shape` cannot be assigned in a run-time branch or loop"
+            raise mistake(Unsupported, f"{message}: write a = a.reshape(...)")
+        self._place, self._node = place, place.node
+
+    @property
+    def cell(self) -> Cell:
+        """The place of an array that is no view."""
+        assert isinstance(self._place, Cell)
+        return self._place
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it stands for a NumPy scalar, which unlike a 0-d array can never change."""
+        return isinstance(self._place, Cell) and self._place.is_array is FALSE
+
     @property
     def node(self) -> Node:
         if self._home is not None:
@@ -209,19 +257,41 @@ class Acc(Traced):
 
     def __copy__(self) -> Self:
         copy = super().__copy__()
+        if not self.ndim:
+            copy.cell.is_array = getattr(self._place, "is_array", TRUE)
+            return copy
         known = small_shape(self.extents)
         if isinstance(root_of(self._place), RegisterArray) and known is not None:
             copy._place = RegisterArray(known, self.dtype, items_of(self.node, known))
+        else:
+            layouts.keep_order(copy.cell, [self._place], is_iterated=False)
         return copy
 
-    def copy(self, order: str = "K") -> Self:
-        """A new handle to the present value. It costs nothing, and layout is the compiler's."""
-        return self.__copy__()
+    def __eq__(self, other: object) -> Any:
+        return self._everywhere(False) if _is_no_number(other) else super().__eq__(other)
 
+    def __ne__(self, other: object) -> Any:
+        return self._everywhere(True) if _is_no_number(other) else super().__ne__(other)
+
+    def _everywhere(self, answer: bool) -> Any:
+        """NumPy compares each item with what is no number, and finds none of them equal."""
+        return METHODS["full"](self.shape, answer) if self.ndim else np.bool_(answer)
+
+    copy = method("copied")
+    shape = property(Traced.shape.fget, method("set_shape"))  # type: ignore[attr-defined]
+    flat = property(method("flat"), method("set_flat"))
     real = property(method("real"), method("set_real"))
     imag = property(method("imag"), method("set_imag"))
     fill = method("fill")
     sort = method("sort")
+    put = method("put")
+    partition = method("partition_in_place")
+    strides = property(method("strides"))
+    flags = property(method("flags"))
+    base = property(method("base"))
+    tobytes, tofile, dump, dumps = map(_lacking, ("tobytes", "tofile", "dump", "dumps"))
+    ctypes, data, getfield, setfield = map(_unavailable, ("ctypes", "data", "getfield", "setfield"))
+    byteswap, resize, setflags = map(_unavailable, ("byteswap", "resize", "setflags"))
     __setitem__ = method("setitem")
     __iadd__ = _in_place("add")
     __isub__ = _in_place("subtract")
@@ -253,3 +323,10 @@ def wrap(node: Node, weak: bool = False) -> Any:
     if weak or scope.in_scalar_function():
         return Exp(node, weak)
     return Acc(node)
+
+
+def new_array(node: Node) -> Acc:
+    """The handle for a result that is an array even if it has no axes."""
+    made = Acc(node)
+    made.cell.is_array = TRUE
+    return made

@@ -10,10 +10,12 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.language.notation import NUMPY
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Exp
+from fissile.language.values import Exp, Traced, new_array
 from fissile.library.elementwise.ufuncs import UFUNCS
 
 _signature = cache(inspect.signature)
+#: These give a 0-d array where others give a scalar.
+_NEVER_SCALAR = frozenset([np.where, np.select, np.tensordot, np.tile, np.roll, np.pad])
 
 
 def _name(function: Any) -> str:
@@ -58,7 +60,9 @@ def array_function(self: Any, function: Any, types: Any, args: Any, options: Any
     """`np.sum(x)` and the like."""
     if function not in NUMPY:
         raise _lacking(_name(function), "write it with fissile's functions")
-    return _call(function, NUMPY[function], tuple(args), options)
+    result = _call(function, NUMPY[function], tuple(args), options)
+    is_boxed = function in _NEVER_SCALAR and isinstance(result, Traced) and not result.ndim
+    return new_array(result.node) if is_boxed else result
 
 
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:

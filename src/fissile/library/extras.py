@@ -9,6 +9,7 @@ from fissile.library import sparse as sparse
 from fissile.library.creation.coordinates import *
 from fissile.library.elementwise.pointwise import *
 from fissile.library.elementwise.rounding import *
+from fissile.library.indexing.putting import *
 from fissile.library.interpolation import *
 from fissile.library.products.convolution import *
 from fissile.library.products.einsum import *

@@ -1,13 +1,14 @@
 """Fills the tables behind the methods of arrays and behind NumPy's own functions."""
 
+import copy
 import functools
 import importlib
+import inspect
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from fissile.ir.array import build
 from fissile.ir.array.build import ONE, prim
@@ -15,19 +16,22 @@ from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, C128, F64, I64
 from fissile.language.indices import is_sequence
 from fissile.language.interop.data import element_type
-from fissile.language.mutation.views import alias, converted_view, reshape_node
+from fissile.language.mutation.reinterpreting import reinterpreted
+from fissile.language.mutation.views import alias, reshape_node
 from fissile.language.notation import METHODS, NUMPY
+from fissile.language.operands import scalar
 from fissile.language.ops import producers
-from fissile.language.ops.elementwise import apply
 from fissile.language.trace import scope
-from fissile.language.values import Exp, wrap
-from fissile.library import dispatch, inspection
+from fissile.language.values import Acc, Exp
+from fissile.library import dispatch, inspection, memory
 from fissile.library.arrays import as_array, as_node
-from fissile.library.creation.constructors import asarray
+from fissile.library.creation.constructors import asarray, zeros
 from fissile.library.creation.index_tricks import index_trick
 from fissile.library.elementwise import ufunc_methods
 from fissile.library.indexing import assignment, reads, updates
-from fissile.library.shape.manipulation import reshape
+from fissile.library.indexing.flat import Flat, set_flat
+from fissile.library.shape.manipulation import flatten, reshape, set_shape
+from fissile.library.shape.orders import checked_order, laid_out
 from fissile.library.sorting.sorts import sort
 
 #: The namespaces whose functions mean what NumPy's of the same name do. `random` is not one.
@@ -43,8 +47,21 @@ def _transpose(x: Any, /, *axes: Any) -> Any:
     return reads.transpose(x, axes[0] if is_packed else axes or None)
 
 
-def _flatten(x: Any, /, order: str = "C") -> Any:
-    return reshape(x, -1, order, copy=True)
+def _copy(x: Any, /, order: str | None = "C") -> Any:
+    return laid_out(copy.copy(x), checked_order(order, "C"), x)
+
+
+def _conjugate(x: Any, /, out: Any = None) -> Any:
+    """Unlike the function, the method gives a real array itself."""
+    is_real_array = isinstance(x, Acc) and x.ndim and x.dtype.kind != "c"
+    if out is not None:
+        return METHODS["conjugate"](x, out)
+    return x if is_real_array else METHODS["conjugate"](x)
+
+
+def _partition(x: Any, /, kth: Any, axis: int = -1, *args: Any, **options: Any) -> None:
+    target = assignment.destination(x)
+    assignment.replace(target, METHODS["partition"](target, kth, axis, *args, **options).node)
 
 
 def _sort(x: Any, /, axis: int = -1, *args: Any, **options: Any) -> None:
@@ -53,36 +70,33 @@ def _sort(x: Any, /, axis: int = -1, *args: Any, **options: Any) -> None:
 
 
 def _fill(x: Any, value: Any, /) -> None:
-    assignment.setitem(x, ..., value)
+    assignment.setitem(x, ..., scalar(value, "the value to fill with"))
 
 
-def _view(x: Any, /, dtype: DTypeLike | None = None) -> Any:
+def _view(x: Any, /, dtype: Any = None, type: Any = None) -> Any:
+    if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
+        dtype, type = None, dtype
+    if type not in (None, np.ndarray):
+        message = f"an array cannot be viewed as a {type.__name__} here: view the result instead"
+        raise scope.mistake(Unsupported, message)
+    if dtype is not None and not np.dtype(dtype).isnative:
+        message = "an array cannot be viewed in another byte order here: swap bytes with shifts"
+        raise scope.mistake(Unsupported, message)
     array = as_array(x)
     wanted = array.dtype if dtype is None else element_type(dtype)
-    if wanted == array.dtype:
-        return alias(x)
-    if wanted.itemsize != array.dtype.itemsize or {wanted.kind, array.dtype.kind} & set("bc"):
-        message = f"{array.dtype} cannot be viewed as {wanted}, only as a real type of its own size"
-        raise scope.mistake(Unsupported, f"{message}: use astype, shifts, or .real and .imag")
-    if not array.ndim:
-        return wrap(apply("bitcast", array.node, dtype=wanted))
-    return converted_view(array, lambda node: apply("bitcast", node, dtype=wanted))
+    return alias(array) if wanted == array.dtype else reinterpreted(array, wanted)
 
 
 def _set_part(name: str, x: Any, value: Any) -> None:
     """`x.real = value` and `x.imag = value`."""
-    if x.dtype.kind != "c":
-        if name == "imag":
-            raise scope.mistake(TypeError, f"an array of {x.dtype} has no imaginary part to set")
-        return _fill(x, value)
-    parts = {"real": x.real.copy(), "imag": x.imag.copy()}
-    parts[name][...] = value
-    whole = apply("complex", parts["real"].node, parts["imag"].node)
-    assignment.replace(assignment.destination(x), whole)
+    if x.dtype.kind != "c" and name == "imag":
+        raise scope.mistake(TypeError, f"an array of {x.dtype} has no imaginary part to set")
+    getattr(x, name)[...] = value
 
 
-def _item(x: Any, /) -> Exp:
-    node = as_node(x)
+def _item(x: Any, /, *indices: Any) -> Exp:
+    key = indices[0] if len(indices) == 1 else indices
+    node = as_node(x if not indices else x[key] if isinstance(key, tuple) else Flat(x)[key])
     size = build.size(node.shape)
     site = scope.site(ValueError, "only an array of one item has an item(), not one of {}")
     scope.require(prim("equal", size, ONE), site, size)
@@ -91,10 +105,30 @@ def _item(x: Any, /) -> Exp:
 
 
 def _array(
-    obj: Any, dtype: Any = None, *, copy: Any = True, order: str = "K", ndmin: int = 0
+    obj: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: str = "K",
+    subok: bool = False,
+    ndmin: int = 0,
 ) -> Any:
-    made = asarray(obj, dtype, copy=copy)
+    made = asarray(obj, dtype, order, copy=copy)
     return made[(None,) * (ndmin - made.ndim)] if ndmin > made.ndim else made
+
+
+def _ndarray(
+    shape: Any,
+    dtype: Any = float,
+    buffer: Any = None,
+    offset: Any = 0,
+    strides: Any = None,
+    order: Any = None,
+) -> Any:
+    if buffer is not None or strides is not None:
+        message = "np.ndarray takes no buffer or strides with run-time values"
+        raise scope.mistake(Unsupported, f"{message}: use slices, reshape and view")
+    return zeros(shape, dtype, order)
 
 
 def _mirror(theirs: ModuleType, exports: Mapping[str, Any]) -> None:
@@ -125,18 +159,29 @@ def answer(exports: Mapping[str, Any], numpy_only: Mapping[str, Any]) -> None:
     """Makes each of the library's `exports` the meaning of the method and the function so named."""
     _mirror(np, {**exports, **numpy_only})
     _mirror(np.lib.stride_tricks, exports)
-    METHODS.update({name: value for name, value in exports.items() if callable(value)})
+    METHODS.update(
+        {name: value for name, value in {**numpy_only, **exports}.items() if callable(value)}
+    )
 
 
 def install(exports: Mapping[str, Any]) -> None:
     answer(exports, {})
     METHODS.complete = NUMPY.complete = extras
-    NUMPY[np.array] = _array
+    NUMPY.update({np.array: _array, np.ndarray: _ndarray})
+    NUMPY.update(
+        {np.shares_memory: memory.shares_memory, np.may_share_memory: memory.may_share_memory}
+    )
     for name in ("reduce", "accumulate", "outer", "at"):
         METHODS[f"ufunc.{name}"] = getattr(ufunc_methods, name)
     # These methods differ from the functions of their names, or have none.
     METHODS.update(reshape=_reshape, transpose=_transpose, sort=_sort, at=updates.At)
-    METHODS.update(flatten=_flatten, fill=_fill, view=_view, item=_item)
+    METHODS.update(
+        flatten=flatten, fill=_fill, view=_view, item=_item, flat=Flat, flags=memory.Flags
+    )
+    METHODS.update(copied=_copy, conjugated=_conjugate, partition_in_place=_partition)
+    METHODS["compressed"] = lambda x, condition, *rest, **options: METHODS["compress"](
+        condition, x, *rest, **options
+    )
     for part in ("real", "imag"):
         METHODS[f"set_{part}"] = functools.partial(_set_part, part)
     for function in (
@@ -145,6 +190,10 @@ def install(exports: Mapping[str, Any]) -> None:
         dispatch.array_function,
         dispatch.array_ufunc,
         index_trick,
+        memory.base,
+        memory.strides,
+        set_flat,
+        set_shape,
         producers.map,
         reads.getitem,
         inspection.array_namespace,

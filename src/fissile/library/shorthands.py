@@ -19,6 +19,7 @@ from fissile.library.elementwise import ufuncs
 from fissile.library.indexing.taking import take, take_along_axis
 from fissile.library.shape.joining import concat
 from fissile.library.shape.manipulation import broadcast_to, moveaxis, ravel
+from fissile.library.shape.stacking import atleast_1d
 from fissile.library.sorting.membership import isin
 from fissile.library.sorting.searching import nonzero
 from fissile.library.sorting.sets import unique
@@ -26,7 +27,7 @@ from fissile.library.sorting.sorts import argsort, sort
 
 SHORTHANDS: dict[str, Callable[..., Any]] = {
     "asanyarray": asarray,
-    "asfortranarray": asarray,
+    "asfortranarray": lambda a, dtype=None: asarray(atleast_1d(a), dtype, "F"),
     "fix": ufuncs.trunc,
     "iscomplexobj": lambda x: as_array(x).dtype.kind == "c",
     "isrealobj": lambda x: as_array(x).dtype.kind != "c",
@@ -34,7 +35,7 @@ SHORTHANDS: dict[str, Callable[..., Any]] = {
     "isreal": lambda x: as_array(x).imag == 0,
     "isposinf": lambda x: ufuncs.isinf(x) & (as_array(x) > 0),
     "isneginf": lambda x: ufuncs.isinf(x) & (as_array(x) < 0),
-    "ascontiguousarray": lambda a, dtype=None: asarray(a, dtype)[(None,) * (not as_array(a).ndim)],
+    "ascontiguousarray": lambda a, dtype=None: asarray(atleast_1d(a), dtype, "C"),
     "diag_indices": lambda n, ndim=2: (arange(n),) * known(ndim, "`ndim`"),
     "tril_indices": lambda n, k=0, m=None: nonzero(tri(n, m, k, bool)),
     "triu_indices": lambda n, k=0, m=None: nonzero(~tri(n, m, k - 1, bool)),

@@ -3,8 +3,9 @@ import pytest
 
 import fissile as fs
 from fissile.ir.array import build
+from fissile.language.mutation.reshaping import reshaped
 from fissile.language.mutation.storage import Cell, Journal
-from fissile.language.mutation.views import reshaped, view_of
+from fissile.language.mutation.views import view_of
 
 ONE, TWO, THREE = map(build.const, (1, 2, 3))
 

@@ -163,7 +163,6 @@ OUTSIDE = np.zeros(3)
         (lambda a: a.__setitem__(slice(2), a), ValueError, "cannot broadcast"),
         (lambda a: a[:1].__iadd__(a), ValueError, "cannot broadcast"),
         (lambda a: np.add(a, 1, out=OUTSIDE), TypeError, "NumPy array"),
-        (lambda a: fs.add(a, 1, where=a > 0), TypeError, "needs `out`"),
         (lambda a: a.at[0].add(0.5), TypeError, "cannot combine"),
         (lambda a: np.subtract.reduce(a), fs.Unsupported, "parallel"),
         (lambda a: fs.generate(3, lambda i: a.__setitem__(i, 0)), TypeError, "from outside"),

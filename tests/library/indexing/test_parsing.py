@@ -105,7 +105,7 @@ def test_a_scalar_under_a_mask_is_a_selection():
 
 def test_an_array_of_indices_is_checked(on):
     for use in (lambda x, i: x[:, i], lambda x, i: x.at[:, i].add(1)):
-        with pytest.raises(IndexError, match=r"7 .* axis 1 with size 3\n  at .*test_keys"):
+        with pytest.raises(IndexError, match=r"7 .* axis 1 with size 3\n  at .*test_parsing"):
             fs.jit(use, on=on)(sample((2, 3)), np.array([0, 7]))
 
 

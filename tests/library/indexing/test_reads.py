@@ -70,7 +70,7 @@ def test_equal_extents_are_one_node_and_slices_need_no_checks():
 
 def test_an_index_out_of_range():
     for read in (lambda: fs.use(CUBE)[0, -4], lambda: call(lambda x, i: x[0, i], CUBE, -4)):
-        with pytest.raises(IndexError, match=r"-4 .* axis 1 with size 3\n  at .*test_indexing"):
+        with pytest.raises(IndexError, match=r"-4 .* axis 1 with size 3\n  at .*test_reads"):
             read()
 
 

@@ -13,6 +13,7 @@ from fissile.api.arguments import Arguments, Parameters, Static
 from fissile.ir.guards import ABSENT, Fetch, Guard, Test
 from fissile.language.conversion import kinds
 from fissile.language.pytrees import Structure
+from fissile.language.trace.facts import Fact
 from fissile.language.trace.scope import tracing_threads
 
 _IMMUTABLE = (str, bytes, int, float, complex, np.number, np.dtype, enum.Enum, types.NoneType)
@@ -28,6 +29,8 @@ class Path:
         self.guards: list[Guard] = []
         #: Those whose values the program takes.
         self.inputs: list[Guard] = []
+        #: Those that find the user's own object for each run-time argument.
+        self._leaves: list[Guard] = []
 
     def add(self, *fields: Any) -> Guard:
         self.guards.append(Guard(*fields))
@@ -43,6 +46,13 @@ class Path:
         if is_default:
             variables, name = vars(os.environ)["_data"], b"FISSILE_DEVICE"
             self.add(variables, Fetch.KEY, name, Test.IS, variables.get(name, ABSENT))
+
+    def take_facts(self, facts: Sequence[Fact]) -> None:
+        for fact in facts:
+            if (guard := fact.guard(self._leaves)) is None:
+                raise NoPath
+            if not (fact.is_by_class and isinstance(fact.subjects[0], int)):
+                self.guards.append(guard)
 
     def take_call(
         self, parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]
@@ -62,7 +72,8 @@ class Path:
         elif nest.kind == "leaf" and isinstance(static := next(self._kinds), Static):
             self.add(*place, *_static_check(static, value))
         elif nest.kind == "leaf":
-            self.take_input(self.add(*place, Test.TYPE, type(value)), value)
+            self._leaves.append(self.add(*place, Test.TYPE, type(value)))
+            self.take_input(self._leaves[-1], value)
         elif kinds.is_container(value) and nest.kind != "optional":
             whole, (fetch, parts) = self.add(*place, Test.TYPE, type(value)), kinds.parts(value)
             if (outline := kinds.outline(value)) is not None:

@@ -38,6 +38,7 @@ def add_shortcut(
     try:
         path.take_call(parameters, args, kwargs)
         path.guards += traced.guards
+        path.take_facts(traced.asked)
         for source in traced.sources:
             path.take_hidden(source)
     except NoPath:

@@ -60,9 +60,10 @@ class Repeats:
             return
         try:
             path.take_call(parameters, args, kwargs)
+            path.guards += found.traced.guards
+            path.take_facts(found.traced.asked)
         except NoPath:
             return
-        path.guards += found.traced.guards
         path.take_setting(is_default)
         leaves = [kind for kind in arguments.kinds if isinstance(kind, Leaf)]
         match = matcher(path.guards, path.inputs)

@@ -55,9 +55,9 @@ class Specialisations:
 
     def find(self, context: Context, arguments: Arguments) -> Specialisation:
         versions = self._table.find((context, arguments.structure, arguments.kinds), list)
-        if (found := _fitting(versions)) is None:
+        if (found := _fitting(versions, arguments)) is None:
             with self._table.lock:
-                found = _fitting(versions) or self._add(versions, context, arguments)
+                found = _fitting(versions, arguments) or self._add(versions, context, arguments)
         return found
 
     def _add(
@@ -70,7 +70,8 @@ class Specialisations:
         given = [(n, k.value) for n, k in zip(names, arguments.kinds) if isinstance(k, Static)]
         given.append((self._name, function))
         with timeline.timed(timeline.here(), timeline.of_function("trace", function)):
-            traced = trace(lambda *now: arguments.call(function, now), leaves, given, self._varying)
+            call = lambda *now: arguments.call(function, now)
+            traced = trace(call, leaves, given, self._varying, arguments.examples)
         made = Specialisation(traced, context.load(traced.program, self._fast_math))
         versions[:] = [made, *versions[: _MOST_VERSIONS - 1]]
         for cause in causes:
@@ -112,8 +113,10 @@ class Specialisations:
         warnings.warn(f"{message}: {_ADVICE[cause]}", RuntimeWarning, stacklevel=level)
 
 
-def _fitting(versions: list[Specialisation]) -> Specialisation | None:
+def _fitting(versions: list[Specialisation], arguments: Arguments) -> Specialisation | None:
     for version in versions:
-        if next(failing(version.traced.guards), None) is None:
+        if next(failing(version.traced.guards), None) is None and all(
+            fact.holds(arguments.examples) for fact in version.traced.asked
+        ):
             return version
     return None

@@ -12,18 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fissile.ir.array import TRUE, Input, build
-from fissile.ir.array.build import prim
-from fissile.ir.array.node import Node, Nodes
-from fissile.ir.errors import Unsupported
+from fissile.ir.array.node import Node
 from fissile.language.interop.data import element_type
+from fissile.language.mutation import layouts
+from fissile.language.mutation.places import root_of
 from fissile.language.mutation.storage import Moment
+from fissile.language.mutation.striding import memory_order, mirror_view
 from fissile.language.mutation.tiles import RegisterArray
-from fissile.language.mutation.views import unravel, view_of
 from fissile.language.trace import scope
 from fissile.language.trace.inputs import Source, lent
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current as tracer
-from fissile.language.values import Acc
+from fissile.language.values import Acc, new_array
 
 #: Longer containers, and deeper ones, are not searched for arrays.
 _MOST_ITEMS, _DEEPEST = 256, 3
@@ -138,33 +138,25 @@ def lifted(array: Any) -> Any:
 
 def _lift(array: NDArray[Any]) -> Acc:
     dtype, shape = element_type(array.dtype), tuple(map(build.const, array.shape))
-    if scope.in_scalar_function() and array.ndim and array.size <= _MOST_REGISTERS:
-        return Acc.of(
-            RegisterArray(array.shape, dtype, [build.const(x, dtype) for x in array.flat])
-        )
+    is_small = array.ndim and array.size <= _MOST_REGISTERS and array.flags.c_contiguous
+    if scope.in_scalar_function() and is_small:
+        items = [build.const(x, dtype) for x in array.flat]
+        return Acc.of(RegisterArray(array.shape, dtype, items))
     first = array.flat[0] if array.size else dtype.type(0)
+    node: Node = build.const(first, dtype)
     if array.tobytes() != first.tobytes() * array.size:
-        return Acc(Input(Source(array.copy()), dtype, shape))
-    item = build.const(first, dtype)
-    return Acc(build.generate(TRUE, shape, lambda _: [item]).results[0] if shape else item)
+        node = Input(Source(array.copy()), dtype, shape)
+    elif shape:
+        node = build.generate(TRUE, shape, lambda _: [node]).results[0]
+    made = new_array(node)
+    if not array.flags.c_contiguous:
+        layouts.choose_order(made.cell, memory_order(array))
+    return made
 
 
 def _shown(buffer: _Buffer, view: NDArray[Any]) -> Any:
     """The view of the lifted array that `view` is of NumPy's."""
-    whole = buffer.array
-    if view is whole:
+    assert buffer.lifted is not None
+    if view is buffer.array:
         return buffer.lifted
-    if view.dtype != whole.dtype or not (whole.flags.c_contiguous or whole.flags.f_contiguous):
-        message = "this view of a NumPy array cannot follow assignments into it: make a copy of it"
-        raise mistake(Unsupported, message)
-    start = (view.ctypes.data - whole.ctypes.data) // whole.itemsize
-    order = 1 if whole.flags.c_contiguous else -1
-
-    def source(at: Nodes) -> Nodes:
-        offset: Node = build.const(start)
-        for index, stride in zip(at, view.strides, strict=True):
-            step = build.const(stride // whole.itemsize)
-            offset = prim("add", offset, prim("multiply", index, step))
-        return unravel(offset, tuple(map(build.const, whole.shape[::order])))[::order]
-
-    return view_of(buffer.lifted, tuple(map(build.const, view.shape)), source, view.flags.writeable)
+    return mirror_view(root_of(buffer.lifted.place), buffer.array, view)

@@ -10,11 +10,12 @@ from fissile.ir.array import UNKNOWN, Input
 from fissile.ir.guards import ABSENT, Fetch, Guard, Test, failing, fetched, same_items
 from fissile.language.conversion import buffers, kinds
 from fissile.language.interop.data import element_type
+from fissile.language.mutation.borrowing import borrowed
 from fissile.language.operands import WEAK_TYPES
 from fissile.language.pytrees import flatten
 from fissile.language.trace import scope
 from fissile.language.trace.inputs import GuardedSource
-from fissile.language.values import Acc, Exp, Traced
+from fissile.language.values import Exp, Traced
 
 #: A longer container of immutable items has one guard, and its numbers stay constants.
 _MOST_ITEMS = 64
@@ -122,7 +123,7 @@ class Watch:
         dtype = element_type(dtype)
         node = Input(GuardedSource(guard), dtype, (UNKNOWN,) * rank)
         with scope.rewound(1):
-            handle = Acc(node) if kind else Exp(node, weak=type(value) in WEAK_TYPES)
+            handle = borrowed(node) if kind else Exp(node, weak=type(value) in WEAK_TYPES)
         self._handles[guard], self.inputs[guard.name] = (handle, node), None
         return handle
 

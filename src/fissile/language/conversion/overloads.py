@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from fissile.ir.array import TRUE
+from fissile.ir.array.build import prim
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import C128, ELEMENT_TYPES, F64, I64, DType
 from fissile.language.conversion.branching import choose, negation, test
@@ -16,6 +18,7 @@ from fissile.language.conversion.comprehensions import Rows
 from fissile.language.conversion.sequences import Indexed, range_
 from fissile.language.conversion.tuples import in_order
 from fissile.language.indices import integer
+from fissile.language.mutation.storage import Cell
 from fissile.language.notation import METHODS, NUMPY
 from fissile.language.operands import (
     PYTHON_TYPES,
@@ -114,7 +117,13 @@ def stands_for(value: Any) -> type:
         return list if isinstance(value, Rows) else type(value)
     if value.weak:
         return PYTHON_TYPES[value.dtype]
-    return np.ndarray if value.ndim else value.dtype.type
+    if not isinstance(value, Acc) or value.is_scalar:
+        return value.dtype.type
+    if isinstance(value.place, Cell) and value.place.is_array is not TRUE:
+        message = "this is a scalar on some paths and a 0-d array on others, so it has no one class"
+        scope.require(prim("invert", value.place.is_array), scope.site(Unsupported, message))
+        return value.dtype.type
+    return np.flatiter if value.is_iterator else np.ndarray
 
 
 def _isinstance(value: Any, classes: Any) -> bool:
@@ -217,7 +226,7 @@ SUBSTITUTES.update(
         isinstance: _isinstance,
         type: lambda *args: stands_for(*args) if len(args) == 1 else type(*args),
         sorted: _sorted,
-        np.isscalar: _is_scalar,
+        np.isscalar: lambda value: issubclass(stands_for(value), np.ScalarType),
         np.iterable: lambda value: not _is_scalar(value),
         math.floor: functools.partial(_rounded, "floor"),
         math.ceil: functools.partial(_rounded, "ceil"),

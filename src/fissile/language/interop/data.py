@@ -105,6 +105,20 @@ def as_numpy(data: Any) -> NDArray[Any]:
     return np.asarray(data)
 
 
+def host_view(data: Any) -> NDArray[Any] | None:
+    """The caller's own memory behind `data`, if it is on the host and `data` is no `Array`."""
+    if isinstance(data, np.ndarray):
+        return data
+    if data is None or isinstance(data, Array | np.generic) or elsewhere(data) is not None:
+        return None
+    if hasattr(data, "__dlpack__"):
+        return np.from_dlpack(data)
+    try:
+        return np.asarray(memoryview(data))
+    except TypeError:
+        return None
+
+
 def borrow(data: Any) -> NDArray[Any]:
     """`data` as an aligned array in native byte order. Only those two needs force a copy."""
     found = as_numpy(data)

@@ -143,13 +143,15 @@ class AliasSet:
             if (flag := self.same(other)) is not FALSE:
                 value = self._chosen(flag, other.stored, None, value)
         for view, flag in self.views.items():
-            if view.root.contents != view.then:
+            if view.root.contents != view.then or self.cell.is_written:
                 value = self._chosen(flag, view.root.node, view, value)
         return value
 
     def _chosen(self, flag: Node, new: Node, view: StridedView | None, old: Node) -> Node:
         def fitted(at: Node) -> Nodes:
             if view is not None:
+                if not old.rank:
+                    return (build.index(new, [build.after((at,), i) for i in view.source(())]),)
                 read = lambda indices: [build.index(new, view.source(indices))]
                 return build.generate(at, old.shape, read).results
             return (new if new.shape == old.shape else Reshape(at, new, old.shape),)

@@ -8,20 +8,36 @@ import enum
 import heapq
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from fissile.ir.array import FALSE, TRUE, Var, build
-from fissile.ir.array.build import ONE, ZERO, prim, ravel
+from fissile.ir.array.build import ZERO, prim, ravel
 from fissile.ir.array.node import Node, Nodes
+from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, I64
+from fissile.language.mutation import layouts
 from fissile.language.mutation.aliases import AliasSet, both, either, offset, same
-from fissile.language.mutation.places import Place, locate, root_of
+from fissile.language.mutation.places import (
+    Place,
+    are_disjoint,
+    converts,
+    is_contiguous,
+    is_writable,
+    locate,
+    root_of,
+    settle,
+    unit_steps,
+    windows,
+)
 from fissile.language.mutation.storage import Cell
 from fissile.language.mutation.tiles import RegisterArray
 from fissile.language.mutation.views import unravel
+from fissile.language.trace import scope
 from fissile.language.values import Acc
 
 Root: TypeAlias = Cell | RegisterArray
+
+_SCRATCH = "a branch or a loop cannot carry this view of a small local array: bind a `.copy()`"
 
 
 class Tie(enum.Enum):
@@ -29,11 +45,22 @@ class Tie(enum.Enum):
     VIEW = enum.auto()
     #: They share items in a way that cannot be followed.
     MAY_ALIAS = enum.auto()
+    #: These have no root, and tell of the array itself: see the fields of `Cell`.
+    LAYOUT = enum.auto()
+    READ_ONLY = enum.auto()
+    ARRAY = enum.auto()
 
 
 class Origin(NamedTuple):
     root: Root
     tie: Tie
+
+
+_LAYOUT, _READ_ONLY, _ARRAY = (
+    Origin(cast(Root, None), tie) for tie in (Tie.LAYOUT, Tie.READ_ONLY, Tie.ARRAY)
+)
+#: The ties that have a position and strides beside their flag.
+_STRIDED = (Tie.VIEW, Tie.LAYOUT)
 
 
 class Reference(NamedTuple):
@@ -44,21 +71,38 @@ class Reference(NamedTuple):
     strides: Nodes
     #: Whether the root has been assigned into.
     is_written: bool
+    place: Place
 
     @staticmethod
     def to(place: Place, rank: int) -> "Reference":
         root = root_of(place)
         if isinstance(place, Cell):
-            return Reference(Origin(root, Tie.SAME), (), place.is_written)
-        strides = _strides(lambda at: ravel(locate(place, at), root.shape), rank)
-        return Reference(Origin(root, Tie.VIEW), strides, False)
+            return Reference(Origin(root, Tie.SAME), (), place.is_written, place)
+        if converts(place) or is_affine(place) is not TRUE:
+            return Reference(Origin(root, Tie.MAY_ALIAS), (), False, place)
+        return Reference(Origin(root, Tie.VIEW), _positions(place), False, place)
+
+
+def is_affine(place: Place) -> Node:
+    """Whether the row-major position in its root of an item of `place` is affine in its indices.
+
+    That can fail only for a reshape of an array that lies in memory in another order.
+    """
+    return build.conjunction(
+        view.window.is_affine(_positions(view.parent)[1:])
+        for view in windows(place)
+        if view.window.is_affine and not is_contiguous(view.parent)
+    )
+
+
+def _positions(place: Place) -> Nodes:
+    return _strides(lambda at: ravel(locate(place, at), root_of(place).shape), len(place.shape))
 
 
 def _strides(position: Callable[[Nodes], Node], rank: int) -> Nodes:
-    """Every view is affine in the row-major positions of its root, so a few samples describe it."""
-    start = position((ZERO,) * rank)
-    units = [tuple([ONE if k == axis else ZERO for k in range(rank)]) for axis in range(rank)]
-    return (start, *[prim("subtract", position(unit), start) for unit in units])
+    """An affine `position`, which a few samples describe."""
+    start, *neighbours = map(position, unit_steps(rank))
+    return (start, *[prim("subtract", each, start) for each in neighbours])
 
 
 #: Where a tie holds, and then the strides if it is a view.
@@ -111,40 +155,98 @@ def _is_open(root: Root) -> bool:
     return root.is_open
 
 
+def ties(root: Root) -> _Found:
+    """`root` itself, and every array that it may be, or be a view of."""
+    return _climb(Reference(Origin(root, Tie.SAME), (), False, root), lambda _: False, twins=True)
+
+
+def identical(one: Acc, other: Acc) -> Node:
+    """`one is other`, for handles that a branch or a loop may have made of one array."""
+    left, right = one.place, other.place
+    if one is other or not (isinstance(left, Cell) and isinstance(right, Cell)):
+        return TRUE if one is other else FALSE
+    return FALSE if left is right else same(left, right)
+
+
+def _traits(place: Place) -> _Found:
+    """What sets `place` apart from a new array or a scalar."""
+    found: _Found = {}
+    if (read_only := root_of(place).read_only if is_writable(place) else TRUE) is not FALSE:
+        found[_READ_ONLY] = (read_only,)
+    if not place.shape:
+        found[_ARRAY] = (place.is_array if isinstance(place, Cell) else TRUE,)
+    elif layouts.is_exact() and not layouts.is_plainly_dense(place):
+        shape, strides = layouts.strided(place)
+        if strides != layouts.dense(shape, place.dtype.itemsize):
+            found[_LAYOUT] = (TRUE, ZERO, *strides)
+    return found
+
+
 def origins(reference: Reference) -> tuple[Origin, ...]:
-    """The arrays in scope with which `reference` may share items."""
-    return tuple([origin for origin in _climb(reference, _is_open) if origin.root.is_open])
+    """The arrays in scope with which `reference` may share items, and then its traits."""
+    shared = [origin for origin in _climb(reference, _is_open) if origin.root.is_open]
+    traits = _traits(reference.place)
+    if shared or traits:
+        settle(reference.place)
+    return (*shared, *traits)
 
 
 def variables(known: Iterable[Origin], rank: int) -> list[Var]:
-    types = [[BOOL, *[I64] * (rank + 1) * (origin.tie is Tie.VIEW)] for origin in known]
+    types = [[BOOL, *[I64] * (rank + 1) * (origin.tie in _STRIDED)] for origin in known]
     return [build.var(dtype) for dtype in itertools.chain(*types)]
 
 
 def nodes(known: Collection[Origin], rank: int, reference: Reference | None) -> list[Node]:
     """The values of `variables` for `reference`."""
-    roots = {origin.root for origin in known}
-    found = _climb(reference, roots.__contains__) if reference and known else {}
-    unused = {Tie.VIEW: (FALSE, *[ZERO] * (rank + 1))}
+    found: _Found = {}
+    if reference and known:
+        found = _climb(reference, {x.root for x in known}.__contains__) | _traits(reference.place)
+    unused = dict.fromkeys(_STRIDED, (FALSE, *[ZERO] * (rank + 1)))
     return [x for origin in known for x in found.get(origin, unused.get(origin.tie, (FALSE,)))]
 
 
-def link(handle: Acc, known: Iterable[Origin], results: Iterator[Node]) -> None:
+def link(handle: Any, known: Iterable[Origin], results: Iterator[Node]) -> None:
     """Ties `handle` to its origins. `results` are those of one branch or loop, from `nodes`."""
-    for root, tie in known:
+    if handle.ndim and not layouts.is_exact():
+        handle.cell.layout = layouts.UNTRACKED
+    for origin in known:
         flag = next(results)
-        strides = tuple(itertools.islice(results, (handle.ndim + 1) * (tie is Tie.VIEW)))
-        if flag is FALSE or not root.shape:
-            continue
-        if tie is Tie.VIEW and root.dtype == handle.dtype:
-            _alias_set(handle, results).show(root, strides, flag)
-        elif isinstance(root, Cell):
-            _tie(handle, root, tie, flag, results)
+        strides = tuple(itertools.islice(results, (handle.ndim + 1) * (origin.tie in _STRIDED)))
+        if flag is not FALSE and isinstance(handle, Acc):
+            _link(handle, origin, flag, strides, results)
+
+
+def link_to(handle: Acc, place: Place, flag: Node) -> None:
+    """Makes the new array `handle` share the items of `place`, where `flag` holds."""
+    root, group = root_of(place), object() if scope.scopes() else None
+    if place is root:
+        return _link(handle, Origin(root, Tie.SAME), flag, (), group)
+    is_followed = FALSE if converts(place) else is_affine(place)
+    for tie, where in (Tie.VIEW, is_followed), (Tie.MAY_ALIAS, prim("invert", is_followed)):
+        if where is not FALSE:
+            _link(handle, Origin(root, tie), both(flag, where), _positions(place), group)
+
+
+def _link(handle: Acc, origin: Origin, flag: Node, strides: Nodes, group: object) -> None:
+    cell, (root, tie) = handle.cell, origin
+    if tie is Tie.LAYOUT:
+        pairs = zip(strides[1:], layouts.dense(cell.shape, cell.dtype.itemsize), strict=True)
+        chosen = tuple([prim("select", flag, *pair) for pair in pairs])
+        cell.layout = layouts.Layout(lambda: chosen)
+    elif tie is Tie.READ_ONLY:
+        cell.read_only = flag
+    elif tie is Tie.ARRAY:
+        cell.is_array = flag
+    elif tie is Tie.VIEW and root.dtype == handle.dtype and root.shape:
+        _alias_set(handle, group).show(root, strides, flag)
+    elif isinstance(root, Cell):
+        _tie(handle, root, tie, flag, group)
+    elif root.dtype == handle.dtype or tie is Tie.MAY_ALIAS:
+        scope.require(prim("invert", flag), scope.site(Unsupported, _SCRATCH))
 
 
 def _alias_set(handle: Acc, group: object) -> AliasSet:
-    assert isinstance(handle.place, Cell)
-    return handle.place.alias_set or AliasSet(handle.place, group)
+    return handle.cell.alias_set or AliasSet(handle.cell, group)
 
 
 def _tie(handle: Acc, other: Cell, tie: Tie, flag: Node, group: object) -> None:
@@ -178,6 +280,11 @@ def pairs(references: Sequence[Reference | None]) -> dict[Pair, Node]:
         for mine, theirs in itertools.product(new[first], new[second]):
             if mine.root is theirs.root and {mine.tie, theirs.tie} != {Tie.SAME}:
                 tangled = either(tangled, both(new[first][mine], new[second][theirs]))
+        if tangled is not FALSE:
+            settle(one.place)
+            settle(other.place)
+            if one.origin.root is other.origin.root:
+                tangled = both(tangled, prim("invert", are_disjoint(one.place, other.place)))
         found[Pair(first, second, Tie.MAY_ALIAS)] = both(tangled, prim("invert", is_same))
     return {pair: flag for pair, flag in found.items() if flag is not FALSE}
 
@@ -194,5 +301,5 @@ def _new_roots(reference: Reference) -> Mapping[Origin, Node]:
 
 def link_pairs(handles: Sequence[Acc], known: Iterable[Pair], results: Iterator[Node]) -> None:
     for first, second, tie in known:
-        if (flag := next(results)) is not FALSE:
+        if (flag := next(results)) is not FALSE and isinstance(handles[first], Acc):
             _tie(handles[second], _alias_set(handles[first], results).cell, tie, flag, results)

@@ -1,10 +1,13 @@
 """Where an `Acc` reads and writes: a cell, a tile, or a chain of views of one."""
 
+import weakref
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from fissile.ir.array import build
+from fissile.ir.array import FALSE, Bounded, Const, build
+from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node, Nodes
+from fissile.ir.types import DType
 from fissile.language.mutation.storage import Cell
 from fissile.language.mutation.tiles import RegisterArray
 from fissile.language.trace import scope
@@ -21,6 +24,17 @@ def remap(node: Node, shape: Nodes, source: IndexMap) -> Node:
     return scope.results(op)[0]
 
 
+class Lens(NamedTuple):
+    """How a view of another element type shows the bytes of its parent."""
+
+    dtype: DType
+    #: From the indices of an item to how many bytes into its `source` it starts.
+    shift: Callable[[Nodes], Node]
+    #: From the parent's value, and the indices of an item and its new value, to the indices and the
+    #: new value of each item of the parent that it lies in.
+    patch: Callable[[Node, Nodes, Node], list[tuple[Nodes, Node]]]
+
+
 class Window(NamedTuple):
     """How a view shows its parent."""
 
@@ -34,23 +48,67 @@ class Window(NamedTuple):
     read: Callable[[Node], Node] | None = None
     #: The parent's value from the view's, where the view shows every item.
     inverse: Callable[[Node], Node] | None = None
+    #: Where `source` is not affine: whether it becomes so among items with the parent's strides.
+    is_affine: Callable[[Nodes], Node] | None = None
+    #: The view's strides from the parent's, where there is a better way than to sample `source`.
+    strides: Callable[[Nodes], Nodes] | None = None
+    #: Whether each index of the parent follows at most one of the view's, as in a slice.
+    is_box: bool = False
+    lens: Lens | None = None
+    #: Whether NumPy would allow the writes that it does not, in which items may collide.
+    is_refused: bool = False
 
 
 class View:
     """`parent` through `window`. It is read again only when the root under it has changed."""
 
-    __slots__ = ("_base", "_home", "_node", "contiguous", "parent", "root", "window", "writable")
+    __slots__ = (
+        "__weakref__",
+        "_base",
+        "_home",
+        "_node",
+        "contiguous",
+        "converts",
+        "doubt",
+        "doubts",
+        "dtype",
+        "layout",
+        "parent",
+        "root",
+        "window",
+        "writable",
+    )
 
-    def __init__(self, parent: "Place", window: Window) -> None:
-        self.parent, self.window = parent, window
+    def __init__(self, parent: "Place", window: Window, doubt: Callable[[], None] | None = None):
+        """`doubt` is for what NumPy might copy: it is called before that could be seen."""
+        self.parent, self.window, self.doubt = parent, window, doubt
         self.root: Cell | RegisterArray = root_of(parent)
+        self.dtype: DType = window.lens.dtype if window.lens else parent.dtype
         self.writable: bool = window.writable and is_writable(parent)
         self.contiguous: bool = window.contiguous and is_contiguous(parent)
+        self.converts: bool = window.lens is not None or converts(parent)
+        self.doubts: tuple[Callable[[], None], ...] = getattr(parent, "doubts", ())
+        #: Filled by `layouts`.
+        self.layout: Any = None
+        if doubt:
+            self.doubts += (doubt,)
+            self._await_writes(self.root)
         self._refresh()
+
+    @property
+    def shape(self) -> Nodes:
+        return self.window.shape
+
+    def _await_writes(self, root: Cell | RegisterArray) -> None:
+        if isinstance(root, Cell):
+            root.doubtful = root.doubtful or weakref.WeakSet()
+            root.doubtful.add(self)
+            for shown in root.alias_set.views if root.alias_set else ():
+                self._await_writes(shown.root)
 
     def _refresh(self) -> None:
         window = self.window
-        if isinstance(self.root, RegisterArray):
+        if isinstance(self.root, RegisterArray) and not self.converts:
             node = self.root.assemble(window.shape, lambda at: locate(self, at))
         elif window.read:
             node = window.read(self.parent.node)
@@ -89,6 +147,71 @@ def is_contiguous(place: Place) -> bool:
     return not isinstance(place, View) or place.contiguous
 
 
+def converts(place: Place) -> bool:
+    """Whether `place` shows the bytes of its root as other items."""
+    return isinstance(place, View) and place.converts
+
+
+def settle(place: Place) -> None:
+    """Makes sure that `place` shares the items of its root in NumPy too."""
+    for doubt in place.doubts if isinstance(place, View) else ():
+        doubt()
+
+
+def windows(place: Place) -> list[View]:
+    """The views from `place` down to its root."""
+    found = []
+    while isinstance(place, View):
+        found.append(place)
+        place = place.parent
+    return found
+
+
+def unit_steps(rank: int) -> list[Nodes]:
+    """The indices of the first item, and of its neighbour along each axis."""
+    return [tuple([ONE if k == axis else ZERO for k in range(rank)]) for axis in range(-1, rank)]
+
+
+def byte_offset(place: Place, indices: Nodes, strides: Nodes | None = None) -> Node:
+    """Where the item at `indices` starts in the root, given its `strides` or else row-major."""
+    shift: Node = ZERO
+    for view in windows(place):
+        if view.window.lens:
+            shift = prim("add", shift, view.window.lens.shift(indices))
+        indices = tuple(view.window.source(indices))
+    root = root_of(place)
+    if strides is None:
+        indices, strides = (build.ravel(indices, root.shape),), (build.const(root.dtype.itemsize),)
+    for pair in zip(indices, strides, strict=True):
+        shift = prim("add", shift, prim("multiply", *pair))
+    return shift
+
+
+def _unchecked(index: Node) -> Node:
+    """A constant index without its check, so that comparisons with it fold."""
+    if isinstance(index, Bounded) and isinstance(given := build.unpinned(index.index), Const):
+        return given if given.value >= 0 else prim("add", given, index.extent)
+    return index
+
+
+def are_disjoint(one: Place, other: Place) -> Node:
+    """Where two views of one root are sure to have no item in common."""
+    if not all(view.window.is_box for view in windows(one) + windows(other)):
+        return FALSE
+
+    def corners(place: Place) -> list[Nodes]:
+        last = [prim("subtract", extent, ONE) for extent in place.shape]
+        ends = (map(_unchecked, locate(place, at)) for at in ([ZERO] * len(last), last))
+        return list(zip(*ends, strict=True))
+
+    apart: Node = FALSE
+    for pair in zip(corners(one), corners(other), strict=True):
+        for lower, upper in (pair, pair[::-1]):
+            below = build.conjunction(prim("less", a, b) for a in lower for b in upper)
+            apart = prim("bitwise_or", apart, below)
+    return apart
+
+
 def locate(place: Place, indices: Sequence[Node]) -> Nodes:
     """The indices in the root of the item of `place` at `indices`."""
     while isinstance(place, View):
@@ -98,6 +221,6 @@ def locate(place: Place, indices: Sequence[Node]) -> Nodes:
 
 def item_at(place: Place, indices: Sequence[Node]) -> Node:
     root = root_of(place)
-    if isinstance(root, RegisterArray):
+    if isinstance(root, RegisterArray) and not converts(place):
         return root.item(locate(place, indices))
     return build.index(place.node, indices)

@@ -24,7 +24,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
 
-from fissile.ir.array import FALSE, Var, build
+from fissile.ir.array import FALSE, TRUE, Input, Var, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import DType
@@ -62,7 +62,22 @@ def require_open(home: Scope | None) -> None:
 class Cell:
     """The present value of a mutable array, or of one item of an `fs.local`."""
 
-    __slots__ = ("_home", "_node", "alias_set", "birth", "frozen", "is_written", "owner", "time")
+    __slots__ = (
+        "_home",
+        "_node",
+        "alias_set",
+        "birth",
+        "doubtful",
+        "frozen",
+        "handle",
+        "input",
+        "is_array",
+        "is_written",
+        "layout",
+        "owner",
+        "read_only",
+        "time",
+    )
 
     def __init__(self, node: Node) -> None:
         self._node = node
@@ -76,6 +91,17 @@ class Cell:
         self.is_written = False
         #: Why it may not be assigned into any more: see `freeze`.
         self.frozen: str | None = None
+        #: NumPy's strides for it, unless they are row-major: see `layouts`.
+        self.layout: Any = None
+        #: The views that are taken to see its writes, and might be copies in NumPy.
+        self.doubtful: Any = ()
+        #: A weak reference to the `Acc` that owns it, for `base`.
+        self.handle: Any = None
+        #: The input whose memory it is.
+        self.input: Input | None = None
+        #: Flags, since paths may differ. What has no axes and is no array is a NumPy scalar.
+        self.is_array: Node = TRUE if node.rank else FALSE
+        self.read_only: Node = FALSE
 
     @property
     def node(self) -> Node:
@@ -126,6 +152,8 @@ class Cell:
         """Assigns `node`, which belongs to the innermost scope. Every open journal notes it."""
         family = self.alias_set.family.members if self.alias_set else ()
         for cell in (self, *[member.cell for member in family]):
+            for view in tuple(cell.doubtful):
+                view.doubt()
             if cell.frozen and (cell is self or self.alias_set.same(cell) is not FALSE):
                 raise mistake(Unsupported, cell.frozen)
         current.now = _tick()

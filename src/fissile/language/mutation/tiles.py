@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fissile.ir.array import TRUE, Const, Generate, Index, Map, Result, build, walk
+from fissile.ir.array import FALSE, TRUE, Const, Generate, Index, Map, Result, build, walk
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import DType
@@ -47,6 +47,11 @@ class RegisterArray:
     """A mutable array with a cell for each item. Indices into it must be in range."""
 
     __slots__ = ("_assembled", "_cells", "_zero", "birth", "dtype", "owner", "shape")
+    #: As in a `Cell`.
+    layout: Any = None
+    handle: Any = None
+    input: Any = None
+    read_only: Node = FALSE
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, items: Sequence[Node]) -> None:
         self._cells: Grid = np.array([Cell(item) for item in items], object).reshape(shape)

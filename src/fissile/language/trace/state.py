@@ -22,6 +22,9 @@ class TraceState(threading.local):
         #: The frame under which the user's code runs.
         self.entry: FrameType | None = None
 
+        # `facts`
+        self.facts: Any = None
+
         # `mutation.storage`
         self.journals: list[Any] = []
         #: The time of the last write, and the time at which new cells count as made.

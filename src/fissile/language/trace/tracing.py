@@ -13,14 +13,15 @@ from fissile.ir.types import DType
 from fissile.language.conversion.guard_recording import Watch
 from fissile.language.conversion.reads import read_given, watching
 from fissile.language.interop.data import element_type
+from fissile.language.mutation.borrowing import borrowed
 from fissile.language.operands import node_of, operand, type_of
 from fissile.language.pytrees import Structure, flatten
-from fissile.language.trace import raises, scope, speculation
+from fissile.language.trace import facts, raises, scope, speculation
 from fissile.language.trace.calls import invoke
 from fissile.language.trace.inputs import Source
 from fissile.language.trace.scope import Scope, mistake
 from fissile.language.trace.type_join import is_static
-from fissile.language.values import Acc, Exp
+from fissile.language.values import Exp
 from fissile.transforms.tags import erase
 
 #: How many inputs are made constants one at a time, before all of them are.
@@ -46,6 +47,8 @@ class Trace:
     weak: tuple[bool, ...] = ()
     #: For the globals, closure variables and attributes that the function and its helpers read.
     guards: tuple[Guard, ...] = ()
+    #: What it has asked about its inputs, such as their layouts.
+    asked: tuple[facts.Fact, ...] = ()
 
     @property
     def hidden(self) -> list[Any]:
@@ -63,12 +66,14 @@ def trace(
     leaves: Sequence[Leaf],
     given: Sequence[tuple[str, Any]] = (),
     varying: Container[str] = (),
+    examples: Sequence[Any] = (),
 ) -> Trace:
     """The program that `call` builds from one `Acc` or `Exp` for each of `leaves`.
 
     The arguments that it assigns into are the program's `written` inputs. `given` names the objects
     that `call` hands to the user's code. Arrays from outside are inputs, and so are the numbers
     that `varying` names, except those whose values the function needs while it is traced.
+    `examples` are the objects that this call passes for `leaves`: see `facts`.
     """
 
     def attempt(constant: Container[str]) -> Trace | Collection[str]:
@@ -78,7 +83,7 @@ def trace(
         def once() -> Trace:
             nonlocal watch
             watch = Watch(constant, varying)
-            return _trace(call, leaves, watch, given)
+            return _trace(call, leaves, watch, given, examples)
 
         try:
             made = speculation.settled(once, {})
@@ -109,13 +114,17 @@ class _Everything:
 
 
 def _trace(
-    call: Callable[..., Any], leaves: Sequence[Leaf], watch: Watch, given: Sequence[tuple[str, Any]]
+    call: Callable[..., Any],
+    leaves: Sequence[Leaf],
+    watch: Watch,
+    given: Sequence[tuple[str, Any]],
+    examples: Sequence[Any],
 ) -> Trace:
     inputs = [Input(object(), element_type(leaf.dtype), (UNKNOWN,) * leaf.rank) for leaf in leaves]
-    with Scope("program") as body, watching(watch):
+    with Scope("program") as body, watching(watch), facts.recording(inputs, examples) as record:
         read_given(given)
         pairs = zip(inputs, leaves, strict=True)
-        args = [Exp(node, weak=True) if leaf.weak else Acc(node) for node, leaf in pairs]
+        args = [Exp(node, weak=True) if leaf.weak else borrowed(node) for node, leaf in pairs]
         returned = _call(call, args, body)
         results, structure = _results(returned)
         weak = [type_of(operand(leaf)).weak for leaf in flatten(returned, keep=is_static)[0]]
@@ -126,7 +135,7 @@ def _trace(
         raise mistake(Unsupported, message)
     effects = build.live_effects(body.effects)
     made = _assemble(inputs, effects, (*results, *written.values()), structure, tuple(written))
-    return replace(made, weak=tuple(weak))
+    return replace(made, weak=tuple(weak), asked=tuple(record.known.values()))
 
 
 def _call(function: Callable[..., Any], args: Sequence[Any], body: Scope) -> Any:

@@ -80,7 +80,8 @@ def capture(value: Any, by_reference: bool = False) -> Capture:
     def held(leaf: Any) -> _Fixed:
         if not isinstance(leaf, Acc):
             return _Fixed(leaf, leaf)
-        reference = Reference.to(leaf.place, leaf.ndim) if by_reference and leaf.ndim else None
+        is_kept = by_reference and not leaf.is_scalar
+        reference = Reference.to(leaf.place, leaf.ndim) if is_kept else None
         return _Fixed(leaf, Acc(leaf.node), reference)
 
     leaves, structure = flatten(value, keep=is_static)
@@ -211,12 +212,13 @@ def nests(
     """The values that take what varies from `results`, and then a flag for each of `pairs`."""
     handles = []
     for leaf in (leaf for layout in layouts.values() for leaf in layout.varying):
-        handles.append(handle := wrap(next(results), leaf.type.weak))
+        node = next(results)  # what may be a 0-d array needs a cell, even in a scalar function
+        handles.append(handle := Acc(node) if leaf.sources else wrap(node, leaf.type.weak))
         origins.link(handle, leaf.sources, results)
         if leaf.frozen:
             freeze(handle, leaf.frozen)
         if leaf.is_ahead:
-            handle.place.hold(handle.place.stored)
+            handle.cell.hold(handle.cell.stored)
     origins.link_pairs(handles, pairs, results)
     rest = iter(handles)
     return {key: layout.nest(rest) for key, layout in layouts.items()}

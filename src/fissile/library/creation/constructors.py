@@ -1,4 +1,4 @@
-"""Making arrays. Shapes may be run-time values, and layout (`order`) is the compiler's choice."""
+"""Making arrays. Shapes may be run-time values."""
 
 import copy as copying
 import math
@@ -20,10 +20,12 @@ from fissile.language.operands import convert, holds_values, node_of, operand, t
 from fissile.language.ops.elementwise import apply
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, Traced, wrap
-from fissile.library.arrays import as_node, require_no_device, require_rank
+from fissile.language.values import Acc, Traced, new_array
+from fissile.library.arrays import as_array, as_node, known, require_no_device, require_rank
 from fissile.library.indexing.assignment import stored_as
 from fissile.library.shape.joining import stack
+from fissile.library.shape.manipulation import ravel
+from fissile.library.shape.orders import checked_order, fits_order, in_order, laid_out
 
 __all__ = [
     "asarray",
@@ -54,6 +56,7 @@ def asarray(
     *,
     device: Any = None,
     copy: bool | None = None,
+    like: Any = None,
 ) -> Any:
     """`obj` as an array expression. It may be a nested list that holds run-time values."""
     require_no_device(device)
@@ -61,18 +64,27 @@ def asarray(
     is_literal = isinstance(obj, list | tuple | range)
     if is_literal and copy is False:
         raise mistake(ValueError, "a list cannot become an array without a copy")
+    wanted_order = checked_order(order, "K")
     if is_literal:
-        return _from_items(obj, wanted)
+        return laid_out(_from_items(obj, wanted), wanted_order)
     given = operand(obj)
+    given = ravel(given.base) if isinstance(given, Acc) and given.is_iterator else given
     own = type_of(given).dtype
     converts = wanted is not None and wanted != own  # NumPy finds float64 equal to None
     if copy is False and converts:
         raise mistake(ValueError, f"{own} cannot become {wanted} without a copy")
-    if not isinstance(given, Acc) or converts:
-        return wrap(stored_as(given, wanted or own))
-    if copy and not isinstance(obj, Traced) and not scope.scopes():
-        return Acc(node_of(copy_of(obj)))  # what is borrowed would be read later
-    return copying.copy(given) if copy else given
+    if not isinstance(given, Acc) or given.is_scalar or converts:
+        return laid_out(new_array(stored_as(given, wanted or own)), wanted_order, given)
+    if known(copy, "`copy`"):
+        is_borrowed = not isinstance(obj, Traced) and not scope.scopes()  # it would be read later
+        made = new_array(node_of(copy_of(obj))) if is_borrowed else copying.copy(given)
+        return laid_out(made, wanted_order, given)
+    wanted_order = "K" if wanted_order == "A" else wanted_order
+    if copy is False:
+        message = f"the array cannot have the order {wanted_order!r} without a copy"
+        scope.require(fits_order(given, wanted_order), scope.site(ValueError, message))
+        return given
+    return in_order(given, wanted_order)
 
 
 def _from_items(items: Any, dtype: DType | None) -> Any:
@@ -87,9 +99,9 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
     return Acc(node if node.shape == shape else remap(node, shape, lambda at: at))
 
 
-def copy(x: Any, /, order: str = "K") -> Any:
-    """A new handle to the present value of `x`."""
-    return asarray(x, copy=True)
+def copy(x: Any, /, order: str = "K", subok: bool = False) -> Any:
+    """A new array with the present value of `x`."""
+    return asarray(x, order=order, copy=True)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Any:
@@ -100,15 +112,15 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     return asarray(x if as_it_is else as_numpy(x), device=device, copy=copy)
 
 
-def _filled(shape: Nodes, value: Node) -> Any:
+def _filled(shape: Nodes, value: Node, order: str, *model: Acc) -> Any:
     require_stretchable(value.shape, shape)
     if not shape:
-        return wrap(value)
+        return new_array(value)
     few = small_shape(shape)
-    is_local = scope.in_scalar_function()
+    is_local = scope.in_scalar_function() and order != "F"
     if is_local and few and 0 < math.prod(few) <= _MOST_IN_REGISTERS and not value.rank:
         return Acc.of(RegisterArray(few, value.dtype, [value] * math.prod(few)))
-    return Acc(expand(value, shape, scope.anchor()))
+    return laid_out(Acc(expand(value, shape, scope.anchor())), order, *model)
 
 
 def full(
@@ -123,21 +135,21 @@ def full(
     require_no_device(device)
     given = operand(fill_value)
     value = node_of(given) if dtype is None else stored_as(given, element_type(dtype))
-    return _filled(checked_shape(shape), value)
+    return _filled(checked_shape(shape), value, checked_order(order, "C", "CF"))
 
 
 def zeros(
     shape: Any, dtype: DTypeLike | None = None, order: str = "C", *, device: Any = None
 ) -> Any:
     """An array of zeros, of `float64` by default."""
-    return full(shape, 0, F64 if dtype is None else dtype, device=device)
+    return full(shape, 0, F64 if dtype is None else dtype, order, device=device)
 
 
 def ones(
     shape: Any, dtype: DTypeLike | None = None, order: str = "C", *, device: Any = None
 ) -> Any:
     """An array of ones, of `float64` by default."""
-    return full(shape, 1, F64 if dtype is None else dtype, device=device)
+    return full(shape, 1, F64 if dtype is None else dtype, order, device=device)
 
 
 def full_like(
@@ -146,15 +158,17 @@ def full_like(
     fill_value: Any,
     dtype: DTypeLike | None = None,
     order: str = "K",
-    *,
+    subok: bool = True,
     shape: Any = None,
+    *,
     device: Any = None,
 ) -> Any:
     """An array that holds `fill_value`, by default with the type and shape of `x`."""
     require_no_device(device)
-    model = as_node(x)
+    model = as_array(x)
     value = stored_as(operand(fill_value), model.dtype if dtype is None else element_type(dtype))
-    return _filled(model.shape if shape is None else checked_shape(shape), value)
+    extents = model.extents if shape is None else checked_shape(shape)
+    return _filled(extents, value, checked_order(order, "K"), model)
 
 
 def zeros_like(
@@ -162,12 +176,13 @@ def zeros_like(
     /,
     dtype: DTypeLike | None = None,
     order: str = "K",
-    *,
+    subok: bool = True,
     shape: Any = None,
+    *,
     device: Any = None,
 ) -> Any:
     """Zeros, by default with the type and shape of `x`."""
-    return full_like(x, 0, dtype, shape=shape, device=device)
+    return full_like(x, 0, dtype, order, shape=shape, device=device)
 
 
 def ones_like(
@@ -175,12 +190,13 @@ def ones_like(
     /,
     dtype: DTypeLike | None = None,
     order: str = "K",
-    *,
+    subok: bool = True,
     shape: Any = None,
+    *,
     device: Any = None,
 ) -> Any:
     """Ones, by default with the type and shape of `x`."""
-    return full_like(x, 1, dtype, shape=shape, device=device)
+    return full_like(x, 1, dtype, order, shape=shape, device=device)
 
 
 # No program may read memory that was never written.
@@ -211,7 +227,8 @@ def eye(
     require_no_device(device)
     rows = checked_extent(N)
     shape = rows, rows if M is None else checked_extent(M)
-    return asarray(Acc(_from_diagonal(shape, k, "equal")), F64 if dtype is None else dtype)
+    made = asarray(Acc(_from_diagonal(shape, k, "equal")), F64 if dtype is None else dtype)
+    return laid_out(made, checked_order(order, "C", "CF"))
 
 
 def _triangle(x: Any, k: Any, upper: bool) -> Acc:

@@ -4,18 +4,20 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from fissile.ir.array import TRUE
 from fissile.ir.array.node import Node
 from fissile.ir.types import BOOL
 from fissile.language.interop.data import element_type
-from fissile.language.mutation.views import alias, converted_view
+from fissile.language.mutation.reinterpreting import part_of
 from fissile.language.notation import METHODS
 from fissile.language.operands import Operand, convert, node_of, operand, promote, type_of
 from fissile.language.ops.elementwise import apply, cast
 from fissile.language.records import array_record
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, Exp, wrap
-from fissile.library.arrays import require_castable, require_no_device
+from fissile.language.values import Acc, Exp, new_array, wrap
+from fissile.library.arrays import known, require_castable, require_no_device
 from fissile.library.elementwise import formulas, ufuncs
+from fissile.library.shape.orders import checked_order, in_order, laid_out
 
 __all__ = ["astype", "divmod", "imag", "real", "where"]
 
@@ -45,7 +47,7 @@ def where(condition: Any, /, *choices: Any) -> Any:
         dtype, weak = promote(type_of(a), type_of(b))
         node = apply("select", mask, convert(a, dtype), convert(b, dtype))
         chosen.append(_result(node, weak, given, a, b))
-    return structure.build(chosen)
+    return laid_out(structure.build(chosen), "K", given, *choices, is_iterated=True)
 
 
 def astype(
@@ -54,33 +56,41 @@ def astype(
     dtype: DTypeLike,
     order: str = "K",
     casting: Any = "unsafe",
-    *,
+    subok: bool = True,
     copy: bool = True,
+    *,
     device: Any = None,
 ) -> Any:
     """`x` converted to `dtype`. From float to integer it truncates and saturates; NaN gives 0."""
     require_no_device(device)
     wanted, given = element_type(dtype), operand(x)
     require_castable(type_of(given).dtype, wanted, casting)
-    if not copy and isinstance(given, Acc) and given.dtype == wanted:
-        return given
-    return _result(cast(node_of(given), wanted), False, given)
+    wanted_order = checked_order(order, "K")
+    if not isinstance(given, Acc) or given.is_scalar:
+        return _result(cast(node_of(given), wanted), False, given)
+    if not known(copy, "`copy`") and given.dtype == wanted:
+        return in_order(given, wanted_order)
+    return laid_out(new_array(cast(given.node, wanted)), wanted_order, given)
 
 
 def real(x: Any, /) -> Any:
-    """The real part of each element."""
-    if isinstance(x, Acc) and x.ndim:
-        return converted_view(x, formulas.real) if x.dtype.kind == "c" else alias(x)
+    """The real part of each element, as a view."""
     given = operand(x)
+    if isinstance(given, Acc) and not given.is_scalar:
+        return part_of(given, "real") if given.dtype.kind == "c" else given
     return _result(formulas.real(node_of(given)), type_of(given).weak, given)
 
 
 def imag(x: Any, /) -> Any:
-    """The imaginary part of each element."""
-    if isinstance(x, Acc) and x.ndim:
-        return converted_view(x, formulas.imag)
+    """The imaginary part of each element, as a view. That of a real array is read-only."""
     given = operand(x)
-    return _result(formulas.imag(node_of(given)), type_of(given).weak, given)
+    if not isinstance(given, Acc) or given.is_scalar:
+        return _result(formulas.imag(node_of(given)), type_of(given).weak, given)
+    if given.dtype.kind == "c":
+        return part_of(given, "imag")
+    zeros = laid_out(new_array(formulas.imag(given.node)), "A", given)
+    zeros.cell.read_only = TRUE
+    return zeros
 
 
 def divmod(x: Any, y: Any, /) -> tuple[Any, Any]:

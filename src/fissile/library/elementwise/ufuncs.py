@@ -8,10 +8,10 @@ from numpy.typing import DTypeLike
 
 from fissile.ir.array import Const, build
 from fissile.ir.array.node import Node
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Lacking
 from fissile.ir.types import BOOL, I64, U64, DType
 from fissile.language.interop.data import element_type
-from fissile.language.notation import method
+from fissile.language.notation import METHODS, method
 from fissile.language.operands import (
     PYTHON_TYPES,
     WEAK_TYPES,
@@ -26,6 +26,7 @@ from fissile.language.values import Acc, Exp, Traced, wrap
 from fissile.library.elementwise import formulas
 from fissile.library.elementwise.formulas import Formula, comparison, identity, primitive
 from fissile.library.indexing import assignment
+from fissile.library.shape.orders import checked_order, laid_out
 
 #: Every function, by the name of NumPy's ufunc.
 UFUNCS: dict[str, "Ufunc"] = {}
@@ -91,7 +92,11 @@ class Ufunc:
                 dtypes = (np.promote_types(dtypes[0], float),) * 2  # Python's 2 ** -1 is 0.5
             node = formula(*map(convert, operands, dtypes))
         if node.rank:
-            return Acc(node)
+            return (
+                laid_out(Acc(node), "K", *operands, is_iterated=True)
+                if node.rank > 1
+                else Acc(node)
+            )
         return wrap(node) if any(isinstance(x, Acc) for x in operands) else Exp(node, weak)
 
     def _with_options(
@@ -101,21 +106,23 @@ class Ufunc:
         where: Any = True,
         dtype: DTypeLike | None = None,
         casting: Any = "same_kind",
+        order: str | None = None,
+        subok: bool = True,
         **others: Any,
     ) -> Any:
         name, count = self.__name__, self._numpy.nin
         if others:
-            raise mistake(Unsupported, f"{name} does not take {', '.join(others)}: leave it out")
+            raise mistake(Lacking, f"{name} does not take {', '.join(others)}: leave it out")
         if len(args) == count + 1 and out is None:
             args, out = args[:count], args[count]
         if dtype is not None:
             args = self._converted(args, element_type(dtype), casting)
-        if out is not None:
+        if out is not None and not (isinstance(out, tuple) and out[0] is None):
             return assignment.into(out, self, args, where, casting)
-        if where is not True:
-            message = f"{name} with `where` needs `out`, for the items that it leaves alone"
-            raise mistake(TypeError, message)
-        return self(*args)
+        result = self(*args)
+        if where is not True:  # NumPy leaves the other items open
+            result = METHODS["where"](where, result, result)
+        return laid_out(result, checked_order(order, "K"), *args, is_iterated=True)
 
     def _converted(self, args: tuple[Any, ...], result: DType, casting: Any) -> tuple[Any, ...]:
         """`args` in the types from which NumPy computes a result of the type `result`."""

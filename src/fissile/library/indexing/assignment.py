@@ -7,18 +7,32 @@
 Values are immutable, so an operand that overlaps its destination acts as if it were copied first.
 """
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fissile.ir.array import TRUE, Lambda, build, walk
+from fissile.ir.array import FALSE, TRUE, Lambda, build, walk
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node, Nodes
+from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, DType
 from fissile.language.broadcasting import expand, read, require_stretchable, shape_site
 from fissile.language.interop.data import Array
-from fissile.language.mutation.places import Place, View, is_writable, locate, remap, root_of
+from fissile.language.mutation import origins
+from fissile.language.mutation.places import (
+    Place,
+    View,
+    converts,
+    is_writable,
+    locate,
+    remap,
+    root_of,
+    settle,
+    windows,
+)
 from fissile.language.mutation.storage import Cell
 from fissile.language.mutation.tiles import RegisterArray, items_of, positions, small_shape
 from fissile.language.mutation.views import reshape_node
@@ -39,15 +53,25 @@ def destination(x: Any) -> Acc:
         raise mistake(ValueError, "an fs.Array is immutable: assign into fs.use(a), or use a.at[i]")
     if isinstance(x, np.ndarray):
         raise mistake(
-            TypeError,
+            Unsupported if scope.scopes() else TypeError,
             "a NumPy array cannot take a run-time value through `out` or an operator such as +=: "
             "write a = a + b, make the array with fs.zeros or fs.use, or pass it as an argument",
         )
     if not isinstance(x, Acc):
         raise mistake(TypeError, f"cannot assign into {x!r}: it is not an array")
+    if x.is_scalar and scope.scopes():
+        message = f"a scalar of {x.dtype} cannot be assigned into"
+        raise mistake(TypeError, f"{message}: make a 0-d array of it with np.array")
+    settle(x.place)
+    root, message = root_of(x.place), "the destination is a read-only view: assign into a copy"
+    if any(view.window.is_refused for view in windows(x.place)):
+        message = "several items of this view may be one in memory, so it cannot be assigned into"
+        raise mistake(Unsupported, f"{message}: assign into a copy, or into the array itself")
     if not is_writable(x.place):
-        raise mistake(ValueError, "the destination is a read-only view: assign into a copy")
-    root_of(x.place).require_writable()
+        raise mistake(ValueError, message)
+    if root.read_only is not FALSE:
+        scope.require(prim("invert", root.read_only), scope.site(ValueError, message))
+    root.require_writable()
     return x
 
 
@@ -97,7 +121,7 @@ def _is_in_place(value: Operand, place: Place, picked: Selection) -> bool:
     """Whether `value` is the very view that is assigned to, as at the end of `a[1:] += b`."""
     if not (picked.basic and isinstance(value, Acc) and value.extents == picked.shape):
         return False
-    if root_of(value.place) is not root_of(place):
+    if root_of(value.place) is not root_of(place) or converts(value.place) or converts(place):
         return False
     at = build.index_vars(picked.shape)
     return locate(value.place, at) == locate(place, picked.source(at))
@@ -105,8 +129,11 @@ def _is_in_place(value: Operand, place: Place, picked: Selection) -> bool:
 
 def replace(target: Acc, value: Node) -> None:
     """Assigns to all of `target`. `value` has its type, and has been checked to broadcast to it."""
-    everything = Selection(target.extents, lambda at: at, basic=True, unique=True, whole=True)
-    write(target.place, everything, value)
+    write(target.place, _everything(target.extents), value)
+
+
+def _everything(shape: Nodes) -> Selection:
+    return Selection(shape, lambda at: at, basic=True, unique=True, whole=True)
 
 
 def write(place: Place, picked: Selection, value: Node, combine: Lambda | None = None) -> None:
@@ -115,6 +142,8 @@ def write(place: Place, picked: Selection, value: Node, combine: Lambda | None =
     `value` has the type of `place`, and has been checked to broadcast to the selection's shape.
     """
     root, shape = root_of(place), picked.shape
+    if converts(place):
+        return _write_bytes(place, picked, value, combine)
     if (
         isinstance(root, RegisterArray)
         and picked.basic
@@ -131,6 +160,39 @@ def write(place: Place, picked: Selection, value: Node, combine: Lambda | None =
     else:
         root.set(_permuted(root, place, picked, value, combine))
     _write_through(root)
+
+
+def _write_bytes(place: Place, picked: Selection, value: Node, combine: Lambda | None) -> None:
+    """`write`, for a view of another element type, as writes of whole items of its parent."""
+    chain = windows(place)
+    outer = list(itertools.takewhile(lambda view: not view.window.lens, chain))
+    view = chain[len(outer)]
+    parent, window = view.parent, view.window
+    assert window.lens
+    shares_items = view.dtype.itemsize < parent.dtype.itemsize and window.inverse is not None
+    if combine or not picked.basic or (shares_items and picked.shape):
+        scratch: Place = Cell(view.node)
+        shown = functools.reduce(View, [each.window for each in reversed(outer)], scratch)
+        write(shown, picked, value, combine)
+        if window.inverse:
+            return write(parent, _everything(parent.shape), window.inverse(scratch.node))
+        return write(view, _everything(view.shape), scratch.node)
+    old, patch, shape = parent.node, window.lens.patch, picked.shape
+
+    def patched(at: Nodes) -> list[tuple[Nodes, Node]]:
+        indices = picked.source(at)
+        for each in outer:
+            indices = each.window.source(tuple(indices))
+        return patch(old, tuple(indices), read(value, shape, at))
+
+    def items(at: Nodes) -> Nodes:
+        return tuple([item for _, item in patched(at)])
+
+    new = scope.results(build.generate(scope.anchor(), shape, items)) if shape else items(())
+    is_whole = picked.whole and not outer and len(new) == 1
+    for k, node in enumerate(new):
+        source = lambda at, k=k: patched(at)[k][0]
+        write(parent, Selection(shape, source, True, picked.unique, whole=is_whole), node)
 
 
 def _write_through(cell: Cell | RegisterArray) -> None:
@@ -238,9 +300,25 @@ def _cast_for(target: Acc, result: Node, casting: Any) -> Node:
 
 
 def update(x: Acc, name: str, other: Any) -> Any:
-    """`x += other` and the like. A 0-d array stands for a NumPy scalar, which never changes."""
-    if not x.ndim:
+    """`x += other` and the like. A scalar never changes, so Python then makes a new one."""
+    if x.is_scalar:
         return NotImplemented
+    if isinstance(x.place, Cell) and x.place.is_array is not TRUE:
+        return _update_if_array(x, METHODS[name](x, other))
     if name == "matmul":
         return deliver(METHODS[name](x, other), x)
     return into(x, METHODS[name], (x, other))
+
+
+def _update_if_array(x: Acc, result: Any) -> Any:
+    """For what is a 0-d array on some paths, and a scalar on the others."""
+    is_array, new = x.cell.is_array, node_of(result)
+    if (new.dtype, new.rank) != (x.dtype, 0):
+        message = "this is a scalar on some paths and a 0-d array on others: write a = a + b"
+        scope.require(prim("invert", is_array), scope.site(Unsupported, message))
+        return result
+    replace(x, prim("select", is_array, new, x.node))
+    made = Acc(new)
+    made.cell.is_array = is_array
+    origins.link_to(made, x.place, is_array)
+    return made

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fissile.ir.array import build
 from fissile.ir.array.node import Node, Nodes
 from fissile.language.indices import checked_axes
 from fissile.language.mutation.places import Window, item_at, remap
 from fissile.language.mutation.views import alias, through
-from fissile.language.operands import node_of
+from fissile.language.operands import node_of, use
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.tabulate import tabulate
-from fissile.language.values import Acc, Exp, wrap
+from fissile.language.values import Acc, Exp, new_array, wrap
 from fissile.library.indexing import parsing
 
 
@@ -21,7 +23,7 @@ def getitem(x: Any, key: Any) -> Any:
     if isinstance(x, Exp) and all(item is ... for item in items):
         parsing.spare_axes(items, 0)
         return Exp(x.node, x.weak)
-    array = x if isinstance(x, Acc) else Acc(node_of(x))
+    array = use(x)
     if len(items) == 1 and parsing.is_mask(items[0]) and items[0].rank == array.ndim:
         parsing.require_fitting(items[0], array.extents)
         return Acc(parsing.kept(items[0], array.node))
@@ -31,9 +33,16 @@ def getitem(x: Any, key: Any) -> Any:
         return tabulate(picked.shape, lambda at: Exp(build.index(node, picked.source(at))))
     if not picked.shape and not any(item is ... for item in items):
         return wrap(item_at(array.place, picked.source(())))
+    if array.is_scalar or any(map(_is_0d_array, items)):  # NumPy copies for such an index
+        return new_array(remap(array.node, picked.shape, picked.source))
     if picked.whole:
         return alias(array)
-    return through(array, Window(picked.shape, picked.source, contiguous=picked.contiguous))
+    window = Window(picked.shape, picked.source, contiguous=picked.contiguous, is_box=True)
+    return through(array, window)
+
+
+def _is_0d_array(item: Any) -> bool:
+    return isinstance(item, np.ndarray) or (isinstance(item, Acc) and not item.is_scalar)
 
 
 def transpose(x: Any, /, axes: Sequence[int] | None = None) -> Any:
@@ -55,4 +64,4 @@ def transpose(x: Any, /, axes: Sequence[int] | None = None) -> Any:
     def inverse(value: Node) -> Node:
         return remap(value, extents, forward)
 
-    return through(x, Window(forward(extents), backward, inverse=inverse))
+    return through(x, Window(forward(extents), backward, inverse=inverse, is_box=True))

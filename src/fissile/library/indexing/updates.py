@@ -8,7 +8,7 @@ from fissile.ir.array import Lambda, build
 from fissile.ir.types import DType
 from fissile.language.operands import node_of, operand, type_of
 from fissile.language.trace.scope import Scope, mistake
-from fissile.language.values import Acc, Exp, wrap
+from fissile.language.values import Acc, Exp, new_array, wrap
 from fissile.library.elementwise import ufuncs
 from fissile.library.indexing import assignment, parsing
 from fissile.library.indexing.reads import getitem
@@ -61,7 +61,11 @@ class Indexed:
         return result if result.ndim else wrap(result.node)
 
     def _copy(self) -> Acc:
-        return copy.copy(self._x) if isinstance(self._x, Acc) else Acc(node_of(self._x))
+        return (
+            copy.copy(self._x)
+            if isinstance(self._x, Acc) and self._x.ndim
+            else new_array(node_of(self._x))
+        )
 
     def get(self) -> Any:
         """A copy of `x[index]`."""

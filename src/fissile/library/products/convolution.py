@@ -13,10 +13,9 @@ from fissile.ir.array.affine import at_most
 from fissile.ir.array.borders import is_inside
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.errors import Unsupported
 from fissile.language.indices import checked_axis, checked_shape, several
-from fissile.language.mutation.places import remap
-from fissile.language.mutation.views import reshape_node, view_of
+from fissile.language.mutation.places import Window, remap
+from fissile.language.mutation.views import reshape_node, through
 from fissile.language.ops.boundaries import guarded
 from fissile.language.ops.control import cond
 from fissile.language.ops.elementwise import cast
@@ -114,9 +113,6 @@ def sliding_window_view(
     x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
 ) -> Any:
     """A read-only view of every window of `window_shape` in `x`. Their axes come last."""
-    if writeable:
-        message = "windows overlap, so they cannot be writeable: assign into slices of the array"
-        raise mistake(Unsupported, message)
     array, windows = as_array(x), checked_shape(window_shape)
     given = range(array.ndim) if axis is None else several(axis)
     axes = [checked_axis(k, array.ndim) for k in given]
@@ -135,4 +131,5 @@ def sliding_window_view(
             found[k] = prim("add", found[k], offset)
         return found
 
-    return view_of(array, (*shape, *windows), source, writable=False)
+    shown = Window((*shape, *windows), source, writable=False, is_refused=bool(writeable))
+    return through(array, shown)

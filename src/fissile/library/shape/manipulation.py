@@ -4,20 +4,25 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fissile.ir.array import FALSE, Const, build
+from fissile.ir.array import FALSE, TRUE, Const, build
 from fissile.ir.array.affine import at_most
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Site, Unsupported
 from fissile.language.broadcasting import common_shape, require_stretchable, shape_site
 from fissile.language.indices import checked_axes, checked_axis, checked_shape, integer, several
-from fissile.language.mutation.places import Window, remap, root_of
-from fissile.language.mutation.views import alias, reshaped, through, view_of
+from fissile.language.mutation import layouts, origins
+from fissile.language.mutation.places import View, Window, root_of
+from fissile.language.mutation.reshaping import regrouping, reshaped, reshaping, view_if
+from fissile.language.mutation.storage import Cell
+from fissile.language.mutation.views import alias, through
 from fissile.language.trace import scope
+from fissile.language.trace.facts import decide
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc
-from fissile.library.arrays import as_array, one_of, require_countable, require_rank
+from fissile.language.values import Acc, new_array, wrap
+from fissile.library.arrays import as_array, known, require_countable, require_rank
 from fissile.library.indexing.reads import transpose
+from fissile.library.shape.orders import checked_order, visiting_order
 
 __all__ = [
     "broadcast_arrays",
@@ -45,7 +50,7 @@ permute_dims = transpose
 
 def shape(x: Any, /) -> tuple[Any, ...]:
     """The extents of `x`."""
-    return as_array(x).shape
+    return tuple(as_array(x).shape)
 
 
 def ndim(x: Any, /) -> int:
@@ -96,49 +101,76 @@ def _resolved(own: Nodes, given: Nodes) -> Nodes:
     return tuple([e if e in own or at_most(ZERO, e) else prim("maximum", e, ZERO) for e in found])
 
 
-def _regrouped(x: Acc, extents: Nodes, old: Sequence[int], new: Sequence[int]) -> Any:
-    """A view whose axes `new` are the axes `old` of `x`. Every other axis has extent 1."""
-    own = x.extents
-
-    def moved(at: Nodes, sources: Sequence[int], targets: Sequence[int], rank: int) -> list[Node]:
-        found = {target: at[source] for source, target in zip(sources, targets, strict=True)}
-        return [found.get(axis, first) for axis in range(rank)]
-
-    first = ZERO if all(e is ONE for k, e in enumerate(own) if k not in old) else scope.pin(ZERO)
-    window = Window(
-        extents,
-        lambda at: moved(at, new, old, len(own)),
-        contiguous=True,
-        inverse=lambda value: remap(value, own, lambda at: moved(at, old, new, len(extents))),
-    )
-    return through(x, window)
+def _checked(array: Acc, shape: Any) -> Nodes:
+    given = several(shape)
+    return _resolved(array.extents, tuple([integer(extent, "an extent") for extent in given]))
 
 
 @scope.one_operation()
-def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
+def reshape(x: Any, /, shape: Any, order: str | None = "C", *, copy: bool | None = None) -> Any:
     """The items of `x` under `shape`, in which one extent may be -1 for whatever is left.
 
-    It is a view of a whole array or of a run of its rows, or if only axes of extent 1 come and go.
+    As in NumPy, it is a view wherever the strides of `x` allow one.
     """
-    array, given = as_array(x), several(shape)
-    if one_of(order, "order", "C", "F") == "F":
-        return transpose(reshape(transpose(array), given[::-1], copy=copy))
-    own = array.extents
-    extents = _resolved(own, tuple([integer(extent, "an extent") for extent in given]))
-    old, new = ([k for k, e in enumerate(side) if e is not ONE] for side in (own, extents))
-    if own != extents and [own[k] for k in old] == [extents[k] for k in new]:
-        result = _regrouped(array, extents, old, new)
-    else:
-        result = reshaped(array, extents)
-    is_view = isinstance(result, Acc) and root_of(result.place) is root_of(array.place)
-    if copy is False and not is_view:
-        raise mistake(ValueError, "this view cannot be reshaped without a copy")
-    return result.copy() if copy and is_view else result
+    array = as_array(x)
+    axes = visiting_order(array, checked_order(order, "C", "CFA"))
+    if axes != sorted(axes) or (array.ndim < 2 and order in ("F", "f")):
+        return transpose(reshape(transpose(array), several(shape)[::-1], copy=copy))
+    extents = _checked(array, shape)
+    if known(copy, "`copy`"):
+        return _copied(array, extents)
+    if extents == array.extents:
+        return alias(array)
+    if copy is False:
+        message = "this array cannot be reshaped without a copy"
+        return Acc.of(_view_or_error(array, extents, scope.site(ValueError, message)))
+    return reshaped(array, extents)
 
 
-def ravel(x: Any, /, order: str = "C") -> Any:
-    """The items of `x` along one axis."""
-    return reshape(x, -1, order)
+def _copied(array: Acc, extents: Nodes) -> Any:
+    node = reshaping(array.extents, extents, array.dtype.itemsize)
+    return (wrap if array.is_scalar else new_array)(View(array.place, node).node)
+
+
+def _view_or_error(array: Acc, extents: Nodes, site: Site) -> View:
+    window = reshaping(array.extents, extents, array.dtype.itemsize)
+    if window.is_affine and not layouts.is_plainly_dense(array.place):
+        scope.require(decide(window.is_affine(layouts.layout_of(array.place).strides)), site)
+    return View(array.place, window)
+
+
+@scope.one_operation()
+def set_shape(x: Acc, shape: Any) -> None:
+    """`x.shape = shape`, which changes that handle and no other view of its items."""
+    if x.is_scalar:
+        raise mistake(AttributeError, "the shape of a scalar cannot be assigned")
+    if not x.is_alias and len(origins.ties(root_of(x.place))) > 1 and isinstance(x.place, Cell):
+        message = "`shape` cannot be assigned where a branch or a loop has chosen the array"
+        raise mistake(Unsupported, f"{message}: write a = a.reshape(...)")
+    message = "this shape needs a copy, so it cannot be assigned: use reshape"
+    x.rebind(_view_or_error(x, _checked(x, shape), scope.site(AttributeError, message)))
+
+
+def ravel(x: Any, /, order: str | None = "C") -> Any:
+    """The items of `x` along one axis. It is a view if they are contiguous in that `order`."""
+    array = _in_order(x, order)
+    own, itemsize = array.extents, array.dtype.itemsize
+    if len(own) == 1 and layouts.is_plainly_dense(array.place):
+        return alias(array)
+    window = reshaping(own, (build.size(own),), itemsize)
+    return view_if(array, window, lambda strides: layouts.is_contiguous(own, strides, itemsize))
+
+
+def flatten(x: Any, /, order: str | None = "C") -> Any:
+    """A copy of the items of `x` along one axis."""
+    array = _in_order(x, order)
+    return Acc(array.node) if array.ndim == 1 else _copied(array, (build.size(array.extents),))
+
+
+def _in_order(x: Any, order: str | None) -> Acc:
+    array = as_array(x)
+    axes = visiting_order(array, checked_order(order, "C"))
+    return array if axes == sorted(axes) else transpose(array, axes)
 
 
 def expand_dims(x: Any, /, axis: int | Sequence[int] = 0) -> Any:
@@ -148,51 +180,60 @@ def expand_dims(x: Any, /, axis: int | Sequence[int] = 0) -> Any:
     units = checked_axes(added, rank)
     own = iter(array.extents)
     extents = tuple([ONE if k in units else next(own) for k in range(rank)])
-    return _regrouped(array, extents, range(array.ndim), [k for k in range(rank) if k not in units])
+    kept = [k for k in range(rank) if k not in units]
+    window = regrouping(array.extents, extents, range(array.ndim), kept, array.dtype.itemsize)
+    return through(array, window)
 
 
 @scope.one_operation()
 def squeeze(x: Any, /, axis: int | Sequence[int] | None = None) -> Any:
-    """`x` without `axis`, of extent 1. Under `jit`, name an axis that is 1 only at run time."""
+    """`x` without `axis`, of extent 1: by default, without every such axis."""
     array = as_array(x)
     own = array.extents
     if axis is None:
-        axis = [k for k, extent in enumerate(own) if extent is ONE]
-        message = "the rank of a result cannot depend on run-time extents: give squeeze an `axis`"
-        for extent in own:
-            if extent is not ONE:
-                scope.require(prim("not_equal", extent, ONE), scope.site(Unsupported, message))
+        axis = [k for k, extent in enumerate(own) if is_unit(extent, "give squeeze an `axis`")]
     dropped = checked_axes(axis, len(own))
     for k in dropped:
         site = scope.site(ValueError, f"cannot squeeze axis {k}, whose extent is {{}} and not 1")
         scope.require(prim("equal", own[k], ONE), site, own[k])
     kept = [k for k in range(len(own)) if k not in dropped]
-    return _regrouped(array, tuple([own[k] for k in kept]), kept, range(len(kept)))
+    if not dropped:
+        return array
+    return through(array, regrouping(own, tuple([own[k] for k in kept]), kept, range(len(kept))))
 
 
-def _stretched(x: Acc, extents: Nodes) -> Any:
+def is_unit(extent: Node, advice: str) -> bool:
+    """Whether `extent` is 1, where that decides a rank. One that the data decide must not be."""
+    found = decide(prim("equal", extent, ONE))
+    if not isinstance(found, Const):
+        message = f"the rank of a result cannot depend on this run-time extent: {advice}"
+        scope.require(prim("invert", found), scope.site(Unsupported, message))
+    return found is TRUE
+
+
+def _stretched(x: Acc, extents: Nodes, is_refused: bool = False) -> Any:
     own = x.extents
     skipped = len(extents) - len(own)
 
     def source(at: Nodes) -> list[Node]:
         return [prim("stretch", *axis) for axis in zip(at[skipped:], own, extents[skipped:])]
 
-    return view_of(x, extents, source, writable=False)
+    return through(x, Window(extents, source, writable=False, is_refused=is_refused))
 
 
-def broadcast_to(x: Any, /, shape: Any) -> Any:
+def broadcast_to(x: Any, /, shape: Any, subok: bool = False) -> Any:
     """A read-only view of `x` stretched to `shape`."""
     array, extents = as_array(x), checked_shape(shape)
     require_stretchable(array.extents, extents)
-    return _stretched(array, extents)
+    return _stretched(new_array(array.node) if array.is_scalar else array, extents)
 
 
 @scope.one_operation()
-def broadcast_arrays(*arrays: Any) -> tuple[Any, ...]:
-    """Views of `arrays` with their common shape. Those that may be stretched are read-only."""
-    given = [as_array(x) for x in arrays]
+def broadcast_arrays(*arrays: Any, subok: bool = False) -> tuple[Any, ...]:
+    """Views of `arrays` with their common shape. Those that are stretched are read-only."""
+    given = [new_array(x.node) if x.is_scalar else x for x in map(as_array, arrays)]
     extents = common_shape([x.node for x in given])
-    return tuple([alias(x) if x.extents == extents else _stretched(x, extents) for x in given])
+    return tuple([x if x.extents == extents else _stretched(x, extents, True) for x in given])
 
 
 def moveaxis(x: Any, /, source: int | Sequence[int], destination: int | Sequence[int]) -> Any:
