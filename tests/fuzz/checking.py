@@ -18,20 +18,21 @@ from support.agreement import assert_same
 
 #: Sizes that only tune the CPU's algorithms, and far smaller ones that must work as well.
 SQUEEZED = {
-    "fold._MOST_TASKS": 7,
-    "generate._SMALL": 256,
-    "permute._SMALLEST_RANGE": 64,
-    "chained_scan._BLOCK_BYTES": 4096,
-    "segments._LONG": 512,
-    "sorting.quicksort._LONG": 1024,
-    "tiles.contraction._RUN_BYTES": 1024,
-    "tiles.folds._FEWEST_STEPS": 128,
-    "tiles.folds.WIDEST_BYTES": 2048,
-    "tiles.transposes._TARGET_BYTES": 512,
-    "tiles.storage_folding._LINE_BYTES": 1024,
-    "tiles.storage_folding._ROW_BYTES": 1024,
-    "grain_size._UNIT": 1.0,
-    "writer._STREAMED_BYTES": 4096,
+    "lower.cpu.fold.MOST_TASKS": 7,
+    "lower.cpu.generate.STACK_ROW_BYTES": 256,
+    "lower.cpu.sorting.quicksort._LONG": 1024,
+    "schedule.cpu.contraction._RUN_BYTES": 1024,
+    "schedule.cpu.folds.MOST_TASKS": 7,
+    "schedule.cpu.folds._FEWEST_STEPS": 128,
+    "schedule.cpu.folds._LONG": 512,
+    "schedule.cpu.folds._WIDEST_BYTES": 2048,
+    "schedule.cpu.grain_size._UNIT": 1.0,
+    "schedule.cpu.memory._STREAMED_BYTES": 4096,
+    "schedule.cpu.scans._BLOCK_BYTES": 4096,
+    "schedule.cpu.scatter._SMALLEST_RANGE": 64,
+    "schedule.cpu.stencils._LINE_BYTES": 1024,
+    "schedule.cpu.stencils._ROW_BYTES": 1024,
+    "schedule.cpu.transposes._TARGET_BYTES": 512,
 }
 _SQUEEZED_CACHE = 32 << 10
 #: Seconds of processor time. Only a program that the shrinker has made endless takes so long.
@@ -49,7 +50,7 @@ def _squeezed():
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(targets, "default", lambda: target))
         for name, value in SQUEEZED.items():
-            stack.enter_context(mock.patch(f"fissile.lower.cpu.{name}", value, create=True))
+            stack.enter_context(mock.patch(f"fissile.{name}", value))
         yield
 
 

@@ -46,7 +46,7 @@ BUGS = {
         "found.span.plus(Span(offset, min(offset, 1)))",
     ),
     "the interior starts too early": (
-        "lower/cpu/partitioning.py",
+        "passes/loops/partitioning.py",
         'self.start, prim("negative", limit))',
         'self.start, prim("invert", limit))',
     ),

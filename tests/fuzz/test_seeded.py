@@ -42,4 +42,4 @@ def test_random_programs_agree_with_numpy(run, where, seeds):
 
 @pytest.mark.parametrize("name", checking.SQUEEZED)
 def test_what_is_squeezed_still_exists(name):
-    assert pkgutil.resolve_name(f"fissile.lower.cpu.{name}") != checking.SQUEEZED[name]
+    assert pkgutil.resolve_name(f"fissile.{name}") != checking.SQUEEZED[name]

@@ -16,6 +16,7 @@ from fissile.ir.array import (
     Prim,
     Result,
     affine,
+    build,
 )
 from fissile.ir.array.node import Node
 
@@ -79,15 +80,11 @@ def moving_axes(read: Index, index: IndexVar) -> list[int]:
     return [axis for axis, at in enumerate(read.indices) if index.id in at.free]
 
 
-def slopes(read: Index, index: IndexVar) -> list[int] | None:
-    """How far `read` moves on each axis in a step along `index`, if that is constant."""
-    found = []
-    for position in read.indices:
-        terms = affine.unpinned_form(position)[0]
-        found.append(terms.pop(index, 0))
-        if any(index.id in term.free for term in terms):
-            return None
-    return found
+def slope(position: Node, index: IndexVar) -> int | None:
+    """How far `position` moves in a step along `index`, if that is constant."""
+    terms = affine.unpinned_form(position)[0]
+    scale = terms.pop(index, 0)
+    return None if any(index.id in term.free for term in terms) else scale
 
 
 def read_cost(layouts: Layouts, read: Index, index: IndexVar) -> float:
@@ -114,6 +111,32 @@ def items_apart(layouts: Layouts, read: Index, index: IndexVar) -> int | None:
     if cost == INTERLEAVED and axes:
         return short_size(read.array.shape[-axes:])
     return 1 if cost == CONTIGUOUS else None
+
+
+def single_slope(read: Index, index: IndexVar) -> tuple[int, int] | None:
+    """The one axis on which `index` moves `read`, and by how much."""
+    axes = moving_axes(read, index)
+    scale = slope(read.indices[axes[0]], index) if len(axes) == 1 else None
+    return (axes[0], scale) if scale else None
+
+
+def descent(layouts: Layouts, read: Index, row: IndexVar, column: IndexVar) -> int:
+    """The signed size of the neighbouring items or records that `read` visits along `row`.
+
+    It is 0 if they are not neighbours, or unless `read` takes even strides along `column`.
+    """
+    down, across = single_slope(read, row), single_slope(read, column)
+    if down is None or across is None or not read.array.free.isdisjoint((row.id, column.id)):
+        return 0
+    if abs(down[1]) != 1 or read_cost(layouts, read, column) != GATHERED:
+        return 0
+    return down[1] * (items_apart(layouts, read, row) or 0)
+
+
+def transposed_read(layouts: Layouts, node: Node, row: IndexVar, column: IndexVar) -> Index | None:
+    """`node` as a read, if it is one that is contiguous along `row` and strided along `column`."""
+    read = build.unpinned(node)
+    return read if isinstance(read, Index) and descent(layouts, read, row, column) == 1 else None
 
 
 def reads_cost(layouts: Layouts, nodes: Iterable[Node], index: IndexVar) -> float:

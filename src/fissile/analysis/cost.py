@@ -110,3 +110,7 @@ def _cost(generate: Generate) -> Cost:
                 rank = min(rank, _cost(producer).source_rank)
             source_rank = max(source_rank, rank)
     return Cost(own, looping, source_rank)
+
+
+def record_bytes(fields: Iterable[Node]) -> int:
+    return sum(field.dtype.itemsize for field in fields)

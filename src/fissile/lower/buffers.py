@@ -4,15 +4,10 @@ from collections.abc import Sequence
 
 from fissile.ir.array.node import Node
 from fissile.ir.kernel.builder import Builder, Operand, Value
+from fissile.ir.kernel.extents import product
 from fissile.ir.types import F64, I64, POINTER, DType
-from fissile.lower.state import Buffer, Level, Lowering
-
-
-def product(k: Builder, values: Sequence[Value]) -> Value:
-    total = k.const(1)
-    for value in values:
-        total = total * value
-    return total
+from fissile.lower.state import Buffer, Lowering
+from fissile.schedule.base import Level
 
 
 def dense(dtype: DType, data: Value, owner: Value, shape: Sequence[Value]) -> Buffer:
@@ -23,6 +18,24 @@ def dense(dtype: DType, data: Value, owner: Value, shape: Sequence[Value]) -> Bu
 def window(dtype: DType, data: Value, strides: Sequence[Value]) -> Buffer:
     """A part of an array that is read by the indices of the whole: `data` may lie outside it."""
     return Buffer(dtype, data, data.builder.const(0, POINTER), (), tuple(strides))
+
+
+def planes(arrays: Sequence[Buffer], axis: int, count: int) -> list[Buffer]:
+    """For each of `arrays` in turn, its `count` items along `axis`, as arrays without that axis."""
+
+    def without(values: tuple[Value, ...]) -> tuple[Value, ...]:
+        return values[:axis] + values[axis + 1 :]
+
+    return [
+        array._replace(
+            data=array.data + array.strides[axis] * (number * array.dtype.itemsize),
+            shape=without(array.shape),
+            strides=without(array.strides),
+            dense=array.dense and not axis,
+        )
+        for array in arrays
+        for number in range(count)
+    ]
 
 
 def allocate_bytes(lw: Lowering, size: Operand) -> Value:

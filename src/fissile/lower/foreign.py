@@ -5,7 +5,8 @@ from fissile.ir.errors import Unsupported, at_line
 from fissile.ir.types import I64, POINTER, DType, part_type
 from fissile.lower import buffers
 from fissile.lower.arguments import Slots, stored_shape
-from fissile.lower.state import Item, Level, Lowering
+from fissile.lower.state import Item, Lowering
+from fissile.schedule.base import Level
 
 _INSIDE_A_KERNEL = (
     "a foreign function cannot be called for each element of a collective operation: "

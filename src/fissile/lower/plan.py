@@ -51,6 +51,7 @@ from fissile.ir.types import DType
 
 if TYPE_CHECKING:  # a process that finds its kernels in the cache never needs the kernel IR
     from fissile.ir.kernel import Module
+    from fissile.schedule.base import Schedule
 
 MOST_VALUES = 64
 
@@ -71,6 +72,10 @@ class Kernel:
     method: str
     #: The user's line that made its root.
     line: Line | None = None
+    #: What `method` says, as data. A fixed step of an algorithm has none, nor has a stored plan.
+    schedule: Schedule | None = field(default=None, compare=False)
+    #: Whether several threads may share it.
+    parallel: bool = field(default=True, compare=False)
 
     def activity(self, position: int) -> Activity:
         """For the timeline. Users count kernels from 1."""

@@ -10,7 +10,8 @@ from fissile.ir.kernel.builder import Value
 from fissile.ir.types import U64, part_type
 from fissile.lower import buffers
 from fissile.lower.arguments import lower_input, stored_shape
-from fissile.lower.state import Buffer, Item, Level, Lowering, Rules
+from fissile.lower.state import Buffer, Item, Lowering, Rules
+from fissile.schedule.base import Level
 
 
 def _const(lw: Lowering, node: ir.Const) -> Item:

@@ -8,7 +8,6 @@ kernels, inside a task they become vector loops, and inside a vector loop each l
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
 from fissile.analysis.layouts import Layouts
@@ -22,6 +21,7 @@ from fissile.ir.types import I64, POINTER, DType
 from fissile.lower.plan import MOST_VALUES, Kernel, Plan
 from fissile.lower.traffic import traffic
 from fissile.passes.machine import Maths
+from fissile.schedule.base import Level, Schedule
 
 
 class Buffer(NamedTuple):
@@ -35,12 +35,6 @@ class Buffer(NamedTuple):
     #: In items.
     strides: tuple[Value, ...]
     dense: bool = True
-
-
-class Level(Enum):
-    HOST = "outside every kernel"
-    TASK = "inside a kernel, on scalars"
-    LANES = "inside a vector loop"
 
 
 #: The value of a node: a `Value`, a `Buffer`, a pair for a complex scalar, or a list for an `Op`.
@@ -227,11 +221,12 @@ class Lowering(ABC):
     def copy(self, to: Buffer, source: Buffer) -> None:
         """Copies between arrays of one shape."""
 
-    def describe(self, op: Op, method: str) -> int:
-        """Adds a kernel to the plan's list, and gives its number."""
+    def describe(self, op: Op, how: Schedule | str, parallel: bool = True) -> int:
+        """Adds a kernel to the plan's list, and gives its number. Words name a fixed step."""
         nodes = [op, *[node for function in op.lambdas for node in body_of(function)]]
         lines = tuple(sorted({node.line for node in nodes if node.line is not None}))
-        self.plan.kernels.append(Kernel(op.noun, lines, method, op.line))
+        schedule = None if isinstance(how, str) else how
+        self.plan.kernels.append(Kernel(op.noun, lines, str(how), op.line, schedule, parallel))
         return len(self.plan.kernels) - 1
 
     def traffic(self, op: Op) -> Value:

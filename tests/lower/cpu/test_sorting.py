@@ -8,8 +8,8 @@ from fissile.backends import cpu
 from fissile.backends.cpu import targets
 from fissile.backends.cpu.executable import Executable
 from fissile.ir import kernel
-from fissile.lower.cpu import grain_size
 from fissile.lower.cpu.sorting import quicksort
+from fissile.lower.cpu.state import Lowering
 from support.agreement import assert_same
 from support.plans import assembly, floats, strategy
 
@@ -53,7 +53,7 @@ def test_argsort_compiles_for_aarch64():
 
 @pytest.mark.parametrize(("threads", "dtype"), [(1, float), (16, float), (16, np.uint8)])
 def test_the_result_does_not_depend_on_the_threads(monkeypatch, afresh, threads, dtype):
-    monkeypatch.setattr(grain_size, "threads", lambda lw: lw.k.const(threads))
+    monkeypatch.setattr(Lowering, "threads", lambda lw: lw.k.const(threads))
     x = (floats(3, 300_000, dtype=np.float64) * 250).astype(dtype)
     x[1, 7:] = x[1, 0]
     x[2] = np.where(np.arange(300_000) % 1000, 1 + x[2] * 1e-14, x[2])
@@ -62,7 +62,7 @@ def test_the_result_does_not_depend_on_the_threads(monkeypatch, afresh, threads,
 
 
 def test_threads_share_a_long_row_unless_there_are_many(monkeypatch, afresh):
-    monkeypatch.setattr(grain_size, "threads", lambda lw: lw.k.const(2))
+    monkeypatch.setattr(Lowering, "threads", lambda lw: lw.k.const(2))
     compiled = afresh(fs.sort, floats(1, 9))
     assert launches(compiled, floats(1, 40_000)) > 3
     assert launches(compiled, floats(8, 40_000)) == 1

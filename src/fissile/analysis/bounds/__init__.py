@@ -5,7 +5,6 @@
 | `ranges` | two numbers | narrowing; the windows of fission |
 | `footprints` | two offsets from a loop's index | tiles of stencils; ghost zones |
 | `inference` | the footprints of a whole chain of stencils | tile fusion; storage folding |
-| `interior` | the part of a loop in which its tests of borders hold | loop partitioning |
 
 All rest on the sums of `ir.array.affine`, which also proves what the builders need.
 """

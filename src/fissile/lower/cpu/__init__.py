@@ -14,12 +14,13 @@ from fissile.lower.cpu.permute import lower_permute
 from fissile.lower.cpu.remainders import lower_prim
 from fissile.lower.cpu.scan import lower_scan, lower_scan_chain
 from fissile.lower.cpu.sorting import lower_sort
-from fissile.lower.cpu.state import Lowering, Rules
+from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.tiles.fold_chains import lower_fold_chain
 from fissile.lower.cpu.tiles.stencils import lower_stencils, lower_timesteps
 from fissile.lower.foreign import lower_foreign
 from fissile.lower.plan import Plan, line_of
 from fissile.lower.scalars import SCALARS
+from fissile.lower.state import Rules
 from fissile.passes.fusion.vertical import Reasons
 from fissile.passes.pipeline import layouts_of, legalise, optimise
 from fissile.passes.simplify.variants import Variant

@@ -7,7 +7,8 @@ from fissile.ir.array.build import unpinned
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I32, U64
 from fissile.lower.scalars import SCALARS
-from fissile.lower.state import Level, Lowering
+from fissile.lower.state import Lowering
+from fissile.schedule.base import Level
 
 
 def lower_bounded(lw: Lowering, node: ir.Bounded) -> Value:

@@ -1,4 +1,4 @@
-"""Single-pass algorithms: each block is worked on in cache, and passes a few values to the next.
+"""Emits `ChainedScan`: each block is worked on in cache, and passes a few values to the next.
 
 A task first does all it can with its own block, then waits its turn to take what the blocks before
 it add up to. Tasks start in order, so the one that it waits for is running.
@@ -12,27 +12,20 @@ from fissile.ir.array.node import Node
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL, I64, POINTER
 from fissile.lower import buffers
-from fissile.lower.cpu.grain_size import TaskRange, cut, estimate, everything, task_count, threads
-from fissile.lower.cpu.state import Buffer, Level, Lowering
+from fissile.lower.cpu.state import Lowering
+from fissile.lower.cpu.tasks import everything
 from fissile.lower.cpu.traversal import Traversal
-
-#: A block stays in the first-level cache or near it, and takes far longer than passing a turn.
-_BLOCK_BYTES = 1 << 16
-#: With fewer rows than this for each thread, the threads share each row.
-_ROWS_FOR_EACH_THREAD = 4
-
-
-def block_length(fields: Sequence[Node]) -> int:
-    record = sum(field.dtype.itemsize for field in fields)
-    return max(64, 1 << (_BLOCK_BYTES // record).bit_length() - 1)
+from fissile.lower.state import Buffer
+from fissile.schedule.base import Level
+from fissile.schedule.cpu.grain_size import TaskRange
+from fissile.schedule.cpu.scans import ChainedScan
 
 
 class Relay:
-    def __init__(self, lw: Lowering, traversal: Traversal, fields: Sequence[Node]) -> None:
+    def __init__(self, lw: Lowering, schedule: ChainedScan, fields: Sequence[Node]) -> None:
         """Blocks hold `fields`."""
-        self.lw, self.traversal = lw, traversal
-        self.dtypes = [field.dtype for field in fields]
-        self.block = block_length(fields)
+        self.lw, self.schedule, self.traversal = lw, schedule, Traversal(lw, schedule.loops)
+        self.dtypes, self.block = [field.dtype for field in fields], schedule.block
         #: Arrays that stand for the block's fields, in the element functions that read it back.
         self.tiles = [Var(build.fresh_id(), dtype, (UNKNOWN,)) for dtype in self.dtypes]
         self._shared = lw.k.const(False, BOOL)
@@ -46,28 +39,20 @@ class Relay:
         return [buffers.dense(dtype, data, null, shape) for dtype, data in zip(self.dtypes, memory)]
 
     @contextmanager
-    def tasks(self, root: Op, op: Op, method: str, carried: int) -> Iterator[TaskRange]:
+    def tasks(self, root: Op, op: Op, carried: int) -> Iterator[TaskRange]:
         """Either a task has whole rows, or it has one block, and relays `carried` values.
 
         `root` is `op`, or the chain that it starts."""
-        lw, k, traversal = self.lw, self.lw.k, self.traversal
-        extents = traversal.extents[: traversal.split]
+        lw, k, space = self.lw, self.lw.k, self.traversal.space
         if lw.level is not Level.HOST:
-            yield everything(extents)
+            yield everything(space)
             return
-        time = estimate(lw, op)
-        wanted = task_count(lw, time)
-        tasks = cut(extents, wanted, 1)
-        if not traversal.whole_rows:
-            few = tasks.rows < threads(lw) * _ROWS_FOR_EACH_THREAD
-            self._shared = few & (wanted > 1) & (tasks.length > self.block)
-            tasks = tasks._replace(
-                height=k.select(self._shared, 1, tasks.height),
-                piece=k.select(self._shared, self.block, tasks.length),
-            )
+        time = lw.estimate(op)
+        tasks, self._shared = self.schedule.tasks(lw, space, time)
+        if not self.schedule.loops.whole_rows:
             self._state = k.scratch(8 * (2 + carried))  # the turn, the delays, then the values
             k.store(self._state, 0, 0, 0)
-        with lw.kernel(root, f"{method}, {traversal.method}", tasks.count, time) as (self._task, _):
+        with lw.kernel(root, self.schedule, tasks.count, time) as (self._task, _):
             began = k.cell(0)
             with k.when(self._shared):
                 began.set(k.call("fs_clock", I64))

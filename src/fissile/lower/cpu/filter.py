@@ -5,25 +5,27 @@ from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I64
 from fissile.lower import buffers
 from fissile.lower.cpu.chained_scan import Relay
-from fissile.lower.cpu.state import Buffer, Lowering
+from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.writer import Writer, streams
+from fissile.lower.state import Buffer
+from fissile.schedule.cpu.scans import schedule_filter
 
 
 def lower_filter(lw: Lowering, op: Filter) -> list[Buffer]:
-    k, traversal = lw.k, Traversal(lw, op.element)
+    k, relay = lw.k, Relay(lw, schedule_filter(lw.setting, op), op.results)
+    traversal = relay.traversal
     [length] = traversal.extents
     # Pages that are never written take no memory.
     outputs = [buffers.allocate(lw, result.dtype, [length]) for result in op.results]
     writer = Writer(lw, outputs, streams(lw, outputs))
-    relay = Relay(lw, traversal, op.results)
     position = IndexVar(build.fresh_id(), op.element.extents[0])
     copy = build.function((position,), [Index(tile, (position,)) for tile in relay.tiles])
     total = k.scratch(8)
     k.store(total, 0, 0)
 
-    with relay.tasks(op, op, "one pass", 1) as share:
+    with relay.tasks(op, op, 1) as share:
         tiles, carried = relay.new_tiles(), k.cell(0)
         with k.range(share.start, share.stop, relay.block) as start:
             stop, kept = (start + relay.block).min(share.stop), k.cell(0)
@@ -48,7 +50,7 @@ def lower_filter(lw: Lowering, op: Filter) -> list[Buffer]:
                 tile._replace(data=tile.data + first * -tile.dtype.itemsize) for tile in tiles
             ]
             with lw.scope(zip([tile.id for tile in relay.tiles], shifted)):
-                Traversal(lw, copy).along([], (first, last), writer.write, writer.align)
+                Traversal.of(lw, copy).along([], (first, last), writer.write, writer.align)
             with k.when(stop.eq(length)):
                 k.store(total, 0, last)
             lw.poll()

@@ -5,21 +5,19 @@ logarithm of the length. Blocks and tasks follow from the length alone: the bits
 the threads.
 """
 
-from fissile.analysis.accesses import GATHERED, read_cost, reads_in
-from fissile.analysis.cost import item_work
-from fissile.analysis.loop_nests import last_index, per_item
+from fissile.analysis.loop_nests import last_index
 from fissile.ir.array import Fold, Lambda
-from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling
 from fissile.lower.accumulator import ROUNDED_BLOCK, Accumulator, get, put
-from fissile.lower.cpu.grain_size import SHORTEST_TASK, ceiling, estimate, pairs
-from fissile.lower.cpu.state import Level, Lowering
+from fissile.lower.cpu.state import Lowering
+from fissile.lower.cpu.tasks import pairs
 from fissile.lower.cpu.vector_loop import Sweep
-from fissile.lower.cpu.vectors import fits_lanes, interleaved, native_lanes, wants_lanes
-
-_MOST_TASKS = 512
-#: With no more work than this for each item, one long fold keeps memory busy without prefetching.
-_LIGHT = 8
+from fissile.schedule.base import Level
+from fissile.schedule.cpu.folds import MOST_TASKS, Reduction, schedule_fold
+from fissile.schedule.cpu.vectorisation import (
+    gathers,
+)
 
 
 def across_lanes(lw: Lowering, combine: Lambda, totals: list[Value], ordered: bool) -> list[Value]:
@@ -39,30 +37,14 @@ def across_lanes(lw: Lowering, combine: Lambda, totals: list[Value], ordered: bo
     return [k.lane(total, 0) for total in totals]
 
 
-def _width(lw: Lowering, op: Fold) -> int:
-    if not (wants_lanes(lw, op.element) and fits_lanes(body_of(op.combine))):
-        return 0
-    if not op.commutative or (
-        lw.level is Level.TASK and last_index(op.element).extent.free - lw.host_ids
-    ):
-        return native_lanes(lw, op.element)  # gathered, or likely to be short
-    return interleaved(lw, op.element, op.neutral)
-
-
-def gathers(lw: Lowering, op: Fold) -> bool:
-    index, reads = last_index(op.element), reads_in(per_item(op.element))
-    return any(read_cost(lw.layouts, read, index) == GATHERED for read in reads)
-
-
-def _in_task(lw: Lowering, op: Fold, start: Value, stop: Value, width: int) -> list[Value]:
-    k, total = lw.k, Accumulator(lw, op, in_order=True)
+def _in_task(lw: Lowering, op: Fold, start: Value, stop: Value, schedule: Reduction) -> list[Value]:
+    k, total, width = lw.k, Accumulator(lw, op, in_order=True), schedule.lanes
     lw.evaluate(total.element.roots)
     if not width:
         return total.stepwise(start, stop)
     results = [k.cell(value) for value in total.neutral]
     if op.commutative:
-        sweep = Sweep(lw, total.element, width)
-        sweep.prefetches = not op.free <= lw.host_ids or item_work(op.element) > _LIGHT
+        sweep = Sweep(lw, total.element, width, width, schedule.prefetches)
         with lw.lanes(width):
             totals = total.in_blocks(start, stop, width, lambda a, b: sweep.run(a, b, total.add))
             put(results, across_lanes(lw, op.combine, totals, ordered=False))
@@ -81,26 +63,22 @@ def lower_fold(lw: Lowering, op: Fold) -> list[Value]:
     if lw.level is Level.LANES:
         total = Accumulator(lw, op, in_order=True)
         return total.stepwise(start, stop, None if short else ROUNDED_BLOCK)
-    width = _width(lw, op)
+    if short and gathers(lw.setting, op.element):
+        lw.evaluate(op.operands)
+        return Accumulator(lw, op, in_order=True).stepwise(start, stop, None)
+    schedule = schedule_fold(lw.setting, op)
     if lw.level is Level.TASK:
-        if short and gathers(lw, op):  # a few gathers take longer than as many loads
-            lw.evaluate(op.operands)
-            return Accumulator(lw, op, in_order=True).stepwise(start, stop, None)
-        return _in_task(lw, op, start, stop, width)
+        return _in_task(lw, op, start, stop, schedule)
 
-    time = estimate(lw, op)
-    multiple = max(1, width)
-    share = (
-        ceiling(length, (time // (2 * SHORTEST_TASK)).min(_MOST_TASKS).max(1)) + multiple - 1
-    ) & -multiple
+    time = lw.estimate(op)
+    share = schedule.share(length, time)
     count = ceiling(length, share)
     neutral = lw.values(op.neutral)
-    partials = [k.scratch(_MOST_TASKS * value.dtype.itemsize) for value in neutral]
+    partials = [k.scratch(MOST_TASKS * value.dtype.itemsize) for value in neutral]
     for slots, value in zip(partials, neutral):
         k.store(slots, 0, value)
-    method = f"{width} lanes along the folded axis" if width else "lanes inside each item"
-    with lw.kernel(op, method, count, time) as (task, _):
-        totals = _in_task(lw, op, task * share, (task * share + share).min(length), width)
+    with lw.kernel(op, schedule, count, time) as (task, _):
+        totals = _in_task(lw, op, task * share, (task * share + share).min(length), schedule)
         for slots, value in zip(partials, totals):
             k.store(slots, task, value)
     with pairs(k, count) as (left, right):

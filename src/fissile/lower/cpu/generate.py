@@ -1,28 +1,30 @@
-"""`Generate`: finds memory for the results, and picks the loop nest that fills it."""
+"""`Generate`: finds memory for the results, and emits the schedule that fills it."""
 
 from collections.abc import Sequence
 
-from fissile.analysis.loop_nests import is_even, own_loops
-from fissile.analysis.tiled_folds import TiledFold, tiled_fold
-from fissile.ir.array import Fold, Generate, Lambda
+from fissile.ir.array import Generate
+from fissile.ir.errors import CompilerError
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import POINTER, U64, DType
 from fissile.lower import buffers
-from fissile.lower.cpu.planes import across_planes, lower_planes
-from fissile.lower.cpu.records import across_records
-from fissile.lower.cpu.segments import is_uneven, lower_uneven
-from fissile.lower.cpu.state import Buffer, Level, Lowering
+from fissile.lower.cpu.segments import lower_segments
+from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.tiles.contraction import Contraction
-from fissile.lower.cpu.tiles.folds import Direct, lower_tiled_fold
-from fissile.lower.cpu.tiles.packing import strips_for
-from fissile.lower.cpu.tiles.transposes import lower_transposed, transposed_reads
+from fissile.lower.cpu.tiles.folds import Direct, lower_blocked_fold
+from fissile.lower.cpu.tiles.packing import lower_packed
+from fissile.lower.cpu.tiles.transposes import lower_transposed
 from fissile.lower.cpu.traversal import Traversal
-from fissile.lower.cpu.vectors import wants_lanes
 from fissile.lower.cpu.writer import Writer, streams
 from fissile.lower.outputs import outputs_of
-
-#: A row of at most this many bytes, made inside a kernel, lies on the stack.
-_SMALL = 1 << 15
+from fissile.lower.state import Buffer
+from fissile.schedule.base import Level, Schedule
+from fissile.schedule.cpu.contraction import RegisterTiles
+from fissile.schedule.cpu.folds import DirectFold, Segments
+from fissile.schedule.cpu.generate import schedule_generate
+from fissile.schedule.cpu.loops import Loops
+from fissile.schedule.cpu.memory import STACK_ROW_BYTES
+from fissile.schedule.cpu.packing import Packed
+from fissile.schedule.cpu.transposes import Transposed
 
 
 def _allocate(lw: Lowering, dtype: DType, shape: Sequence[Value]) -> Buffer:
@@ -30,8 +32,8 @@ def _allocate(lw: Lowering, dtype: DType, shape: Sequence[Value]) -> Buffer:
         return buffers.allocate(lw, dtype, shape)
     k, size = lw.k, buffers.size_of(lw.k, dtype, shape)
     lw.stack_places -= 1
-    data, owner = k.cell(k.scratch(_SMALL + 64)), k.cell(0, POINTER)
-    with k.when(size.to(U64) > _SMALL):
+    data, owner = k.cell(k.scratch(STACK_ROW_BYTES + 64)), k.cell(0, POINTER)
+    with k.when(size.to(U64) > STACK_ROW_BYTES):
         owner.set(buffers.allocate_bytes(lw, size))
         data.set(owner.get())
     return buffers.dense(dtype, data.get(), owner.get(), shape)
@@ -44,46 +46,36 @@ def lower_generate(lw: Lowering, op: Generate) -> list[Buffer]:
 
 
 def fill(lw: Lowering, op: Generate, outputs: list[Buffer], fresh: Value) -> None:
-    if (planar := across_planes(lw, op.element)) is not None:
-        lower_planes(lw, op, planar, outputs, fresh)
+    schedule = schedule_generate(lw.setting, op)
+    if isinstance(schedule, Loops) and schedule.unrolled == "planes":
+        count = len(schedule.element.results) // len(outputs)
+        _emit(lw, op, schedule, Writer(lw, buffers.planes(outputs, 0, count), fresh=fresh))
         return
-    tiled = tiled_fold(op.element, lw.layouts) if lw.level is Level.HOST else None
-    element = op.element if tiled and tiled.row else across_records(lw, op.element)
     large = streams(lw, outputs)
-    writer = Writer(lw, outputs, None if large is None else large & fresh, fresh=fresh)
-    if lw.level is Level.HOST and (strips := strips_for(lw, element)):
-        with lw.k.when(strips.pay()), lw.scope():
-            strips.lower(op, outputs)
-        with lw.k.otherwise(), lw.scope():
-            _traverse(lw, op, element, writer)
-    else:
-        _traverse(lw, op, element, writer)
+    _emit(
+        lw, op, schedule, Writer(lw, outputs, None if large is None else large & fresh, fresh=fresh)
+    )
 
 
-def _traverse(lw: Lowering, op: Generate, element: Lambda, writer: Writer) -> None:
-    if lw.level is not Level.HOST or not _in_blocks(lw, op, element, writer):
-        traversal = Traversal(lw, element, in_order=False)
-        with traversal.tasks(op, "" if element is op.element else ", across short rows") as share:
-            traversal.run(share, writer.write, writer.align)
-            writer.finish()
-
-
-def _in_blocks(lw: Lowering, op: Generate, element: Lambda, writer: Writer) -> bool:
-    """Lowers `op`, unless it has no structure that would gain from more than a plain traversal."""
-    loops = own_loops(element)
-    if (tiled := tiled_fold(element, lw.layouts)) is not None:
-        fold, row = tiled
-        method = Contraction(lw, element, fold, row) if row else Direct(lw, element, fold, True)
-        lower_tiled_fold(lw, op, element, tiled, method, writer)
-        return True
-    match loops:
-        case [Fold() as fold] if is_even(element, fold) and not wants_lanes(lw, element):
-            along = Direct(lw, element, fold, False)
-            lower_tiled_fold(lw, op, element, TiledFold(fold), along, writer)
-        case [Fold() as fold] if is_uneven(lw, element, fold):
-            lower_uneven(lw, op, element, fold, writer)
-        case [] if found := transposed_reads(lw, element):
-            lower_transposed(lw, op, element, *found, writer)
+def _emit(lw: Lowering, op: Generate, schedule: Schedule, writer: Writer) -> None:
+    match schedule:
+        case Loops():
+            traversal = Traversal(lw, schedule)
+            with traversal.tasks(op, schedule) as share:
+                traversal.run(share, writer.write, writer.align)
+                writer.finish()
+        case RegisterTiles():
+            lower_blocked_fold(lw, op, schedule, Contraction(lw, schedule), writer)
+        case DirectFold():
+            lower_blocked_fold(lw, op, schedule, Direct(lw, schedule), writer)
+        case Segments():
+            lower_segments(lw, op, schedule, writer)
+        case Transposed():
+            lower_transposed(lw, op, schedule, writer)
+        case Packed():
+            with lw.k.when(schedule.pays(lw)), lw.scope():
+                lower_packed(lw, op, schedule, writer.outputs)
+            with lw.k.otherwise(), lw.scope():
+                _emit(lw, op, schedule.otherwise, writer)
         case _:
-            return False
-    return True
+            raise CompilerError(f"lower: no rule for the schedule {type(schedule).__name__}")

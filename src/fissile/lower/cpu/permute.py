@@ -8,39 +8,28 @@ thread: every thread then goes through all the items, in order, and writes those
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from fissile.analysis.loop_nests import last_index
 from fissile.analysis.operators import neutral_of
 from fissile.analysis.versions import is_single_write
-from fissile.ir.array import Const, Permute, affine
-from fissile.ir.array.node import Nodes
-from fissile.ir.array.walk import body_of
+from fissile.ir.array import Const, Permute
 from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling, product
 from fissile.ir.types import BOOL, I64, U64
 from fissile.lower import buffers
-from fissile.lower.cpu.grain_size import (
-    TaskRange,
-    ceiling,
-    cut,
-    estimate,
-    everything,
-    task_count,
-    threads,
-)
-from fissile.lower.cpu.state import Buffer, Level, Lowering
+from fissile.lower.cpu.state import Lowering
+from fissile.lower.cpu.tasks import everything
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vector_loop import Step
-from fissile.lower.cpu.vectors import fits_lanes
 from fissile.lower.outputs import targets_of
-
-#: Private copies pay when there are this many items for each item of each copy.
-_ITEMS_FOR_EACH_COPY = 4
-#: A smaller target stays in cache, so a second thread would only repeat the first one's work.
-_SMALLEST_RANGE = 1 << 15
-#: One write after another takes about this much longer than a vector of them.
-_SCALAR_SLOWDOWN = 3
-_WIDEST = 32
-#: Writes that may collide wait in a queue until there are this many.
-_QUEUED, _UNROLLED = 256, 4
+from fissile.lower.state import Buffer
+from fissile.schedule.base import Level
+from fissile.schedule.cpu.grain_size import TaskRange, cut, task_count
+from fissile.schedule.cpu.scatter import (
+    QUEUE_LANES,
+    QUEUED,
+    SCALAR_SLOWDOWN,
+    UNROLLED,
+    schedule_permute,
+)
 
 
 def lower_permute(lw: Lowering, op: Permute) -> list[Buffer]:
@@ -50,13 +39,12 @@ def lower_permute(lw: Lowering, op: Permute) -> list[Buffer]:
         return outputs
     writes = _Writes(lw, op, outputs)
     if op.collisions == "none":
-        with writes.traversal.tasks(op) as share:
+        with writes.traversal.tasks(op, writes.schedule.loops) as share:
             writes.run(share)
     elif lw.level is Level.HOST:
         _in_parallel(lw, op, writes)
     else:
-        traversal = writes.traversal
-        writes.run(everything(traversal.extents[: traversal.split]))
+        writes.run(everything(writes.traversal.space))
     return outputs
 
 
@@ -80,39 +68,23 @@ class _Writes:
     def __init__(self, lw: Lowering, op: Permute, outputs: list[Buffer]) -> None:
         self.lw, self.op, self.outputs = lw, op, outputs
         self.rank = op.defaults[0].rank
-        self.traversal = traversal = Traversal(lw, op.element)
-        self.apart = op.collisions != "any" or self._lanes_differ(
-            op.element.results[1 : 1 + self.rank]
-        )
-        if not fits_lanes(body_of(op.combine)):
-            traversal.width = 0
-        elif not self.apart:
-            traversal.width = min(traversal.width, _WIDEST)
-            traversal.narrow = min(traversal.narrow, _WIDEST)
+        self.schedule = schedule_permute(lw.setting, op)
+        self.traversal = Traversal(lw, self.schedule.loops)
         #: The first place and the number of places that this task may write, if not all.
         self.range: tuple[Value, Value] | None = None
         self.everywhere = lw.k.const(True, BOOL)
 
-    def _lanes_differ(self, target: Nodes) -> bool:
-        index = last_index(self.op.element)
-        for position in target:
-            terms = affine.unpinned_form(position)[0]
-            if abs(terms.pop(index, 0)) == 1 and all(index.id not in term.free for term in terms):
-                return True
-        return False
-
     def run(self, share: TaskRange) -> None:
         k, fields = self.lw.k, self.op.element.results[1 + self.rank :]
-        queues = not self.apart and self.traversal.width
-        if queues:
+        if self.schedule.queued:
             self._count = k.cell(0)
             #: The places, then each field, unless it is a constant.
             self._queue = [
-                (dtype, k.scratch((_QUEUED + 2 * _WIDEST) * dtype.itemsize))
+                (dtype, k.scratch((QUEUED + 2 * QUEUE_LANES) * dtype.itemsize))
                 for dtype in (I64, *[f.dtype for f in fields if not isinstance(f, Const)])
             ]
         self.traversal.run(share, self._write)
-        if queues:
+        if self.schedule.queued:
             self._flush(1)
 
     def _write(self, values: list[Value], _: list[Value], step: Step) -> None:
@@ -121,7 +93,7 @@ class _Writes:
         flat = buffers.flat_index(self.outputs[0], target)
 
         def write(keep: Value) -> None:
-            if not self.apart and lw.width:
+            if self.schedule.queued:
                 fields = self.op.element.results[1 + self.rank :]
                 row = [flat, *[x for x, f in zip(items, fields) if not isinstance(f, Const)]]
                 self._enqueue(row, None if step.whole and keep.constant else keep)
@@ -139,9 +111,9 @@ class _Writes:
             with k.otherwise() if step.whole else ExitStack():
                 write(keep & ((flat - start).to(U64) < length.to(U64)))
                 lw.poll()
-        if not self.apart and lw.width:
-            with k.when(self._count.get() >= _QUEUED, expected=False):
-                self._flush(_UNROLLED if step.whole else 1)
+        if self.schedule.queued:
+            with k.when(self._count.get() >= QUEUED, expected=False):
+                self._flush(UNROLLED if step.whole else 1)
 
     def _enqueue(self, row: list[Value], keep: Value | None) -> None:
         lw, k, count = self.lw, self.lw.k, self._count.get()
@@ -173,32 +145,29 @@ class _Writes:
 
 
 def _in_parallel(lw: Lowering, op: Permute, writes: _Writes) -> None:
-    k, traversal, outputs = lw.k, writes.traversal, writes.outputs
-    size, workers = buffers.product(k, outputs[0].shape), threads(lw)
-    time = estimate(lw, op, _SCALAR_SLOWDOWN)
+    k, schedule, traversal, outputs = lw.k, writes.schedule, writes.traversal, writes.outputs
+    size, workers = product(k, outputs[0].shape), lw.threads()
+    time = lw.estimate(op, SCALAR_SLOWDOWN)
     wanted = task_count(lw, time)
-    neutral = lw.values(neutral_of(op.combine)) if op.collisions == "any" else []
     private = k.const(False, BOOL)
-    if neutral:
-        enough = size * workers * _ITEMS_FOR_EACH_COPY <= buffers.product(k, traversal.extents)
-        private = enough & (wanted > 1) & (workers > 1)
+    if schedule.private:
+        neutral = lw.values(neutral_of(op.combine))
+        private = schedule.copies_pay(product(k, traversal.extents), size, workers, wanted)
         copies = _Copies(lw, op, outputs, neutral, k.select(private, workers, 0))
-    ranges = k.select(private, 1, workers.min(wanted).min(size // _SMALLEST_RANGE).max(1))
-    tasks = cut(
-        traversal.extents[: traversal.split], k.select(ranges > 1, 1, wanted), traversal.multiple
-    )
+    ranges = k.select(private, 1, schedule.ranges(size, workers, wanted))
+    tasks = cut(traversal.space, k.select(ranges > 1, 1, wanted), schedule.loops.multiple)
     in_order = ~private & ranges.eq(1)  # no work at all keeps the tasks on the calling thread
     k.do("fs_work", lw.call, time)
-    method = "a private copy or a range for each thread" if neutral else "a range for each thread"
-    with lw.kernel(
-        op, f"{method}, {traversal.method}", tasks.count * ranges, k.select(in_order, 0, time)
-    ) as (task, worker):
+    with lw.kernel(op, schedule, tasks.count * ranges, k.select(in_order, 0, time)) as (
+        task,
+        worker,
+    ):
         length = ceiling(size, ranges)
         writes.range, writes.everywhere = (task % ranges * length, length), ranges.eq(1)
-        if neutral:
+        if schedule.private:
             writes.outputs = copies.of(worker, private)
         writes.run(tasks.share(task // ranges))
-    if neutral:
+    if schedule.private:
         copies.join()
 
 
@@ -210,7 +179,7 @@ class _Copies:
     ) -> None:
         k = lw.k
         self.lw, self.op, self.outputs, self.neutral, self.count = lw, op, outputs, neutral, count
-        self.size = buffers.product(k, outputs[0].shape)
+        self.size = product(k, outputs[0].shape)
         self.padded = (self.size + 191) & -64  # threads share no cache line, nor a prefetched one
         self.memory = [buffers.allocate(lw, o.dtype, [count, self.padded]) for o in outputs]
         self.used = buffers.allocate(lw, I64, [count])

@@ -2,8 +2,10 @@
 
 from fissile.ir.array import Prim
 from fissile.ir.kernel.builder import Value
-from fissile.lower.cpu.state import Item, Level, Lowering
+from fissile.lower.cpu.state import Lowering
 from fissile.lower.scalars import SCALARS
+from fissile.lower.state import Item
+from fissile.schedule.base import Level
 
 
 def lower_prim(lw: Lowering, node: Prim) -> Item:

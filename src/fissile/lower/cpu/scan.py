@@ -5,21 +5,20 @@ from fissile.analysis.loop_nests import own_loops
 from fissile.analysis.operators import operators
 from fissile.ir.array import TRUE, Fold, Generate, Index, Lambda, Op, Scan, ScanChain, build
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import apply, body_of, instantiate, replace_inside
+from fissile.ir.array.walk import apply, instantiate, replace_inside
 from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling
 from fissile.ir.types import I64
 from fissile.lower import buffers
 from fissile.lower.accumulator import Accumulator, get, put
-from fissile.lower.cpu.chained_scan import Relay, block_length
-from fissile.lower.cpu.grain_size import ceiling, each_row, shares
-from fissile.lower.cpu.state import Buffer, Item, Lowering
+from fissile.lower.cpu.chained_scan import Relay
+from fissile.lower.cpu.state import Lowering
+from fissile.lower.cpu.tasks import each_row, shares
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vector_loop import Step
-from fissile.lower.cpu.vectors import fits_lanes
 from fissile.lower.cpu.writer import Writer, streams
-
-#: Scans that run side by side are dealt out at least this many at a time, to fill cache lines.
-_NEIGHBOURS = 256
+from fissile.lower.state import Buffer, Item
+from fissile.schedule.cpu.scans import NEIGHBOURS, block_length, scan_across_rows, scan_along_rows
 
 
 def _forward(op: Scan) -> tuple[Lambda, Lambda]:
@@ -31,15 +30,8 @@ def _forward(op: Scan) -> tuple[Lambda, Lambda]:
     last = build.prim("subtract", indices[op.axis].extent, build.ONE)
     at[op.axis] = build.prim("subtract", last, indices[op.axis])
     params, count = op.combine.params, len(op.outputs)
-    return (
-        Lambda(token, indices, *instantiate(op.element, at, token)),
-        Lambda(
-            op.combine.token,
-            params[count:] + params[:count],
-            op.combine.effects,
-            op.combine.results,
-        ),
-    )
+    element = Lambda(token, indices, *instantiate(op.element, at, token))
+    return element, op.combine.replace(params=params[count:] + params[:count])
 
 
 def _flipped(op: Scan, buffer: Buffer) -> Buffer:
@@ -94,12 +86,8 @@ class _Blocks:
         self.count = ceiling(length, block)
         self.totals = [buffers.allocate(lw, result.dtype, [self.count]) for result in fold.results]
 
-    def _of(self, element: Lambda) -> Fold:
-        fold = self.fold
-        return Fold(fold.anchor, (), fold.neutral, element, fold.combine, fold.commutative)
-
     def add(self, element: Lambda, start: Value, stop: Value) -> None:
-        fold = self._of(element)
+        fold = self.fold.replace(element=element)
         with self.lw.folding(fold, start, stop, short=False):
             for totals, value in zip(self.totals, self.lw.values(fold.results)):
                 self.lw.k.store(totals.data, start // self.block, value)
@@ -107,7 +95,7 @@ class _Blocks:
     def total(self) -> list[Value]:
         lw, count = self.lw, build.var(I64)
         arrays, at = [build.var(t.dtype, 1) for t in self.totals], build.index_vars([count])
-        fold = self._of(build.function(at, [Index(array, at) for array in arrays]))
+        fold = self.fold.replace(element=build.function(at, [Index(array, at) for array in arrays]))
         with lw.scope(zip([var.id for var in (count, *arrays)], (self.count, *self.totals))):
             lw.evaluate(fold.operands)
             totals = Accumulator(lw, fold).stepwise(lw.k.const(0), self.count)
@@ -133,9 +121,8 @@ def _along_rows(lw: Lowering, root: Op, op: Scan, consumer: Lambda, sink: Writer
     """`sink` gets the results of `consumer`, which reads the items of `op` at its own indices."""
     element, combine = _forward(op)
     k, neutral, seed = lw.k, lw.values(op.neutral), lw.values(op.init or op.neutral)
-    traversal = Traversal(lw, element)
-    traversal.width = traversal.narrow if fits_lanes(body_of(combine)) else 0
-    relay = Relay(lw, traversal, op.results)
+    relay = Relay(lw, scan_along_rows(lw.setting, op, element), op.results)
+    traversal = relay.traversal
     earlier = tuple(build.var(result.dtype) for result in op.results)
     position = consumer.params[-1]
     totals: Nodes = apply(combine, (*earlier, *[Index(t, (position,)) for t in relay.tiles]), TRUE)
@@ -143,7 +130,7 @@ def _along_rows(lw: Lowering, root: Op, op: Scan, consumer: Lambda, sink: Writer
     finish = replace_inside(consumer, reads)
     cheap = None not in operators(combine)
 
-    with relay.tasks(root, op, "one pass", len(seed)) as share:
+    with relay.tasks(root, op, len(seed)) as share:
         memory = relay.new_tiles()
         with traversal.rows(share) as (outer, span):
             carried = [k.cell(value) for value in seed]
@@ -174,7 +161,7 @@ def _along_rows(lw: Lowering, root: Op, op: Scan, consumer: Lambda, sink: Writer
                         if isinstance(sink, _Blocks):
                             sink.add(finish, start, stop)
                         else:
-                            Traversal(lw, finish).along(
+                            Traversal.of(lw, finish).along(
                                 outer, (start, stop), sink.write, sink.align
                             )
                 lw.poll()
@@ -185,12 +172,9 @@ def _along_rows(lw: Lowering, root: Op, op: Scan, consumer: Lambda, sink: Writer
 def _across_rows(
     lw: Lowering, op: Scan, element: Lambda, combine: Lambda, outputs: list[Buffer]
 ) -> None:
-    k, seed, params = lw.k, lw.values(op.init or op.neutral), element.params
-    others = params[: op.axis] + params[op.axis + 1 : -1]
-    order = (*others, params[op.axis], params[-1])
-    traversal = Traversal(lw, Lambda(element.token, order, element.effects, element.results))
-    if not fits_lanes(body_of(combine)):
-        traversal.width = 0
+    k, seed = lw.k, lw.values(op.init or op.neutral)
+    schedule = scan_across_rows(lw.setting, op, element)
+    traversal, others = Traversal(lw, schedule.loops), schedule.loops.element.params[:-2]
     *leading, length, inner = traversal.extents
 
     def step(items: list[Value], outer: list[Value], step: Step) -> None:
@@ -206,7 +190,7 @@ def _across_rows(
         for output, total in zip(outputs, lw.apply(combine, get(before) + items)):
             k.store(*buffers.address(lw, output, at(outer[-1])), total)
 
-    with shares(lw, op, f"row by row, {traversal.method}", [*leading, inner], _NEIGHBOURS) as share:
+    with shares(lw, op, schedule, [*leading, inner], NEIGHBOURS) as share:
         with each_row(lw, share, leading) as outer, lw.scope(zip([p.id for p in others], outer)):
             span = share.start, share.stop
             with traversal.box(outer, [(k.const(0), length), span]) as indices:

@@ -4,28 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fissile.analysis.layouts import Layouts
-from fissile.ir.array import Fold, For, Op, While
+from fissile.ir.array import Fold, For, Op, Sort, While
 from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Builder, Operand, Value
 from fissile.ir.types import I64
 from fissile.lower import state
-from fissile.lower.state import Buffer as Buffer
-from fissile.lower.state import Item as Item
-from fissile.lower.state import Level as Level
-from fissile.lower.state import Rules as Rules
+from fissile.lower.state import Buffer, Rules
 from fissile.passes.machine import Maths
-from fissile.schedule.cpu.target import Target
+from fissile.schedule.base import Level, Schedule, Setting
+from fissile.schedule.cpu.grain_size import duration
+from fissile.schedule.cpu.memory import stack_places
+from fissile.schedule.cpu.target import CpuSetting, Target
 
 #: An estimate, in nanoseconds, of work that may take any time.
 UNBOUNDED = 1 << 40
-_STACK_PLACES = 4
-
-
-def _carries_arrays(op: Op) -> bool:
-    """Whether an array in `op` may still be alive when the code that made it runs again."""
-    inner = [node for function in op.lambdas for node in body_of(function)]
-    loops = [node for node in inner if isinstance(node, While | For)]
-    return any(result.rank for loop in loops for result in loop.results)
 
 
 class Lowering(state.Lowering):
@@ -40,6 +32,21 @@ class Lowering(state.Lowering):
         self.stack_places = 0
         #: By the id of a fold's index: the steps to take, if not all, and whether they are few.
         self.spans: dict[int, tuple[Value, Value, bool]] = {}
+
+    @property
+    def setting(self) -> CpuSetting:
+        bound = frozenset(self.bound)
+        return Setting(self.target, self.layouts, self.maths.fast, self.level, bound, self.host_ids)
+
+    def threads(self) -> Value:
+        return self.k.call("fs_threads", I64, self.call)
+
+    def estimate(self, op: Op, slowdown: float = 1) -> Value:
+        """Nanoseconds for all of `op` on one thread. The runtime is told if that may be far out."""
+        time = duration(self, op, slowdown)
+        if any(isinstance(node, While | For | Sort) for node in body_of(op.lambdas[0])):
+            self.begin_loop()
+        return time
 
     @contextmanager
     def folding(self, fold: Fold, start: Value, stop: Value, short: bool) -> Iterator[None]:
@@ -70,15 +77,15 @@ class Lowering(state.Lowering):
 
     @contextmanager
     def kernel(
-        self, op: Op, method: str, count: Operand, work: Value, counted: bool = True
+        self, op: Op, how: Schedule | str, count: Operand, work: Value, counted: bool = True
     ) -> Iterator[tuple[Value, Value]]:
         """A launch of `count` tasks. Gives the task and the worker.
 
         Unless it is `counted` as a pass over the arrays of `op`, the caller gives its `account`.
         """
-        with self.k.parallel(self.k.value(count), work, self.describe(op, method)) as numbers:
+        with self.k.parallel(self.k.value(count), work, self.describe(op, how)) as numbers:
             self.level, self.host_ids = Level.TASK, frozenset(self.bound)
-            self.stack_places = 0 if _carries_arrays(op) else _STACK_PLACES
+            self.stack_places = stack_places(op)
             with self.scope():
                 yield numbers
             self.level = Level.HOST

@@ -1,20 +1,18 @@
-"""Visits every index of an element function."""
+"""Emits `Loops`: visits every index of an element function."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-from fissile.analysis.extents import short_extent
-from fissile.analysis.loop_nests import per_item
-from fissile.ir.array import Cond, Fold, Lambda, Op
-from fissile.ir.array.walk import body_of
+from fissile.ir.array import Lambda, Op
 from fissile.ir.kernel.builder import Value
 from fissile.lower import buffers
-from fissile.lower.cpu.grain_size import TaskRange, each_row, shares
-from fissile.lower.cpu.partitioning import interior
 from fissile.lower.cpu.state import Lowering
-from fissile.lower.cpu.vector_loop import Alignment, Step, Sweep, at_index
-from fissile.lower.cpu.vectors import interleaved, native_lanes, wants_lanes
-from fissile.lower.state import Buffer
+from fissile.lower.cpu.tasks import each_row, shares
+from fissile.lower.cpu.vector_loop import Alignment, Step, Sweep
+from fissile.lower.state import Buffer, at_index
+from fissile.schedule.base import Level, Schedule
+from fissile.schedule.cpu.grain_size import TaskRange
+from fissile.schedule.cpu.loops import Loops, loops_for, peeled_border
 
 #: Gets the element's results, its indices but the last, and the step along the last.
 Use = Callable[[list[Value], list[Value], Step], None]
@@ -23,42 +21,19 @@ Range = tuple[Value, Value]
 
 
 class Traversal:
-    def __init__(self, lw: Lowering, element: Lambda, in_order: bool = True) -> None:
-        """Unless `in_order`, the items of a thin border are visited first, and without lanes."""
-        self.lw, self.element, self.in_order = lw, element, in_order
-        self.extents = lw.values(element.extents)
-        #: The lanes of a whole step, and of a masked one. With 0, each step is one item.
-        self.width = interleaved(lw, element) if wants_lanes(lw, element) else 0
-        self.narrow = min(self.width, native_lanes(lw, element))
-        #: How many leading axes tasks may cut. A row that holds a loop of its own stays whole.
-        self.split = len(self.extents)
-        if self.split > 1 and short_extent(element.extents[-1]):
-            self.split -= 1
-        known = lw.bound | set(element.ids[1:])
-        for node in body_of(element):
-            if isinstance(node, Op) and not isinstance(node, Cond) and node.free <= known:
-                depth = max(k for k, id_ in enumerate(element.ids) if id_ in node.free)
-                self.split = min(self.split, depth)
+    def __init__(self, lw: Lowering, loops: Loops) -> None:
+        self.lw, self.loops, self.element = lw, loops, loops.element
+        self.extents = lw.values(loops.element.extents)
+        #: The extents of the axes that tasks cut.
+        self.space = self.extents[: loops.parallel_axes]
 
-    @property
-    def whole_rows(self) -> bool:
-        return self.split < len(self.extents)
+    @classmethod
+    def of(cls, lw: Lowering, element: Lambda) -> "Traversal":
+        """For a plain loop within an algorithm, such as one that fills a tile."""
+        return cls(lw, loops_for(lw.setting, element))
 
-    @property
-    def multiple(self) -> int:
-        """Tasks should cut axis `split - 1` at multiples of this."""
-        return 1 if self.whole_rows else max(1, self.width)
-
-    @property
-    def method(self) -> str:
-        lanes = f"{self.width} lanes along the last axis" if self.width else "lanes in each item"
-        return f"one pass over each row, {lanes}" if self.whole_rows else lanes
-
-    @contextmanager
-    def tasks(self, op: Op, note: str = "") -> Iterator[TaskRange]:
-        extents = self.extents[: self.split]
-        with shares(self.lw, op, self.method + note, extents, self.multiple) as share:
-            yield share
+    def tasks(self, op: Op, schedule: Schedule) -> AbstractContextManager[TaskRange]:
+        return shares(self.lw, op, schedule, self.space, self.loops.multiple)
 
     def run(self, share: TaskRange, use: Use, align: Align | None = None) -> None:
         """Visits one task's `share`."""
@@ -69,8 +44,8 @@ class Traversal:
     def rows(self, share: TaskRange) -> Iterator[tuple[list[Value], Range]]:
         """Binds all indices but the last, for each row of `share`. Gives them, and its range."""
         lw, zero = self.lw, self.lw.k.const(0)
-        ranges = [(share.start, share.stop), *[(zero, e) for e in self.extents[self.split :]]]
-        with each_row(lw, share, self.extents[: self.split - 1]) as outer:
+        ranges = [(share.start, share.stop), *[(zero, e) for e in self.extents[len(self.space) :]]]
+        with each_row(lw, share, self.space[:-1]) as outer:
             with lw.scope(zip(self.element.ids[1:], outer)), self.box(outer, ranges) as indices:
                 yield indices, ranges[-1]
 
@@ -88,14 +63,13 @@ class Traversal:
 
     def along(self, outer: list[Value], span: Range, use: Use, align: Align | None = None) -> None:
         """Visits `span` of the last axis."""
-        lw = self.lw
-        if self.width:
-            element, span = (
-                (self.element, span) if self.in_order else self._border(outer, span, use)
-            )
+        lw, width = self.lw, self.loops.lanes
+        if width:
+            element, span = self._border(outer, span, use)
             with lw.k.when(span[0] < span[1]), lw.scope():
-                sweep = Sweep(lw, element, self.width, self.narrow)
-                alignment = align(outer, self.width) if align else None
+                prefetches = lw.level is not Level.HOST
+                sweep = Sweep(lw, element, width, self.loops.masked_lanes, prefetches)
+                alignment = align(outer, width) if align else None
                 sweep.run(*span, lambda values, step: use(values, outer, step), alignment)
             return
         with lw.k.range(*span) as index, at_index(lw, self.element, index) as values:
@@ -113,14 +87,11 @@ class Traversal:
             self.along(outer, ranges[-1], keep)
 
     def _border(self, outer: list[Value], span: Range, use: Use) -> tuple[Lambda, Range]:
-        """Visits a thin border, where vectors would be gathered for an item or two.
-
-        Gives what is left to visit."""
+        """Visits a border that is peeled off. Gives what is left to visit."""
         lw, k, element, (start, stop) = self.lw, self.lw.k, self.element, span
-        lw.evaluate(element.roots)
-        inner = interior(lw, element)
-        if not inner.thin or any(isinstance(node, Fold) for node in per_item(element)):
+        if (inner := peeled_border(lw.setting, self.loops)) is None:
             return element, span
+        lw.evaluate(element.roots)
         first, last, holds = lw.values((inner.start, inner.stop, inner.holds))
         first = first.max(start).min(stop)
         last = k.select(holds, last, 0).min(stop).max(first)

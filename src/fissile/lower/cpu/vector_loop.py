@@ -4,23 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from fissile.analysis.accesses import items_apart, reads_in
-from fissile.analysis.cost import item_work
-from fissile.analysis.extents import constant_extent
-from fissile.analysis.loop_nests import last_index, per_item
 from fissile.ir.array import Lambda
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL
 from fissile.lower import buffers
-from fissile.lower.cpu.index_splitting import is_padded, pieces
-from fissile.lower.cpu.partitioning import everywhere, interior
-from fissile.lower.cpu.state import Level, Lowering
-from fissile.lower.state import at_index as at_index
-
-#: Beside this much work for each result, a mask costs nothing, and one copy of the code is enough.
-_HEAVY = 64
-#: How many bytes ahead to prefetch. Not a multiple of a page, so as to use other cache sets.
-_AHEAD = 6656
+from fissile.lower.cpu.state import Lowering
+from fissile.lower.state import at_index
+from fissile.schedule.base import Level
+from fissile.schedule.cpu.loops import vector_loop_for
+from fissile.schedule.cpu.memory import CACHE_LINE, PREFETCH_BYTES, prefetched
 
 
 class Step(NamedTuple):
@@ -49,27 +41,18 @@ class Sweep:
     """Runs `element` along its last index. The others must be bound."""
 
     def __init__(
-        self, lw: Lowering, element: Lambda, width: int, narrow: int | None = None
+        self, lw: Lowering, element: Lambda, width: int, narrow: int, prefetches: bool
     ) -> None:
         """Masked steps take `narrow` lanes. Inside `Lowering.lanes`, all steps take those lanes."""
-        self.lw, self.element, self.width = lw, element, width
-        self.prefetches = lw.level is not Level.HOST
-        self.narrow = min(narrow or width, width)
+        self.lw, self.element, self.width, self.prefetches = lw, element, width, prefetches
         lw.evaluate(element.roots)
-        inner = interior(lw, element)
-        if not inner.thin and is_padded(lw, element):
-            inner = everywhere(element)
-        cut = pieces(lw, inner.element)
-        self.inner: Lambda | None = cut.element
+        inner, cut, has_whole_steps, self.narrow = vector_loop_for(
+            lw.setting, element, width, narrow
+        )
+        self.inner = cut.element if has_whole_steps else None
         self.tests = list(zip(cut.tests, lw.values([test.edge for test in cut.tests])))
         self.start, stop, holds = lw.values((inner.start, inner.stop, inner.holds))
         self.stop = lw.k.select(holds & lw.value(cut.holds), stop, 0)
-        heavy = cut.element is element and item_work(element) > _HEAVY * len(element.results)
-        too_short = (constant_extent(element.extents[-1]) or width) < width
-        if lw.target.mask_registers and (heavy or too_short):
-            self.inner, self.narrow = None, self.width
-        elif too_short:
-            self.inner = None
 
     @contextmanager
     def _lanes(self, width: int) -> Iterator[Value]:
@@ -80,23 +63,15 @@ class Sweep:
                 yield lane
 
     def _prefetch(self, element: Lambda) -> None:
-        """The processor's own prefetching stops at each page, and while other work goes on."""
-        if not self.prefetches:
-            return
-        lw, index = self.lw, last_index(element)
-        streams = {
-            read.array: (read, step)
-            for read in reads_in(per_item(element))
-            if read in lw.items
-            and read.array.free <= lw.host_ids
-            and (step := items_apart(lw.layouts, read, index))
-        }
+        lw = self.lw
+        reads = prefetched(lw.setting, element) if self.prefetches else []
+        streams = {read.array: (read, step) for read, step in reads if read in lw.items}
         for array, (read, step) in streams.items():
             buffer = lw.buffer(array)
             pointer, position = buffers.address(lw, buffer, lw.values(read.indices))
             start = pointer + lw.k.lane(position, 0) * buffer.dtype.itemsize
-            for line in range(0, self.width * step * buffer.dtype.itemsize, 64):
-                lw.k.do("prefetch", start + (_AHEAD + line))
+            for line in range(0, self.width * step * buffer.dtype.itemsize, CACHE_LINE):
+                lw.k.do("prefetch", start + (PREFETCH_BYTES + line))
 
     def run(
         self,

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL
 from fissile.lower import buffers
-from fissile.lower.cpu.state import Buffer, Level, Lowering
+from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.vector_loop import Alignment, Step
-
-#: Results of this many bytes would only push other data out of the caches, so they bypass them.
-_STREAMED_BYTES = 12 << 20
-#: Shorter rows would be mostly ends, which share their cache lines.
-_SHORTEST_ROW_BYTES = 2048
+from fissile.lower.state import Buffer
+from fissile.schedule.base import Level
+from fissile.schedule.cpu.memory import CACHE_LINE, is_streamed
 
 
 class Writer:
@@ -46,7 +44,7 @@ class Writer:
     def align(self, outer: list[Value], width: int) -> Alignment:
         first = self.outputs[0]
         offset = buffers.flat_index(first, outer) // first.strides[len(outer)]
-        multiple = min(width, 64 // min(output.dtype.itemsize for output in self.outputs))
+        multiple = min(width, CACHE_LINE // min(output.dtype.itemsize for output in self.outputs))
         return Alignment(self.aligned, offset, multiple, self.loose)
 
     def write(self, values: list[Value], outer: list[Value], step: Step) -> None:
@@ -76,14 +74,7 @@ class Writer:
 
 
 def streams(lw: Lowering, outputs: Sequence[Buffer]) -> Value | None:
-    """Whether new `outputs` should be written past the caches; None if they never are."""
+    """Whether new `outputs` are written past the caches; None if they never are."""
     if lw.level is not Level.HOST:
         return None
-    size = buffers.product(lw.k, outputs[0].shape)
-    large = size * sum(output.dtype.itemsize for output in outputs) >= _STREAMED_BYTES
-    row = lw.k.const(outputs[0].dtype.itemsize)
-    for extent in reversed(outputs[0].shape):  # short last axes are written as records
-        row *= extent
-        if extent.constant is None:
-            break
-    return large & ((row >= _SHORTEST_ROW_BYTES) | (row & 63).eq(0))
+    return is_streamed(lw.k, [output.dtype for output in outputs], outputs[0].shape)

@@ -31,7 +31,8 @@ from fissile.lower.gpu.device_scalars import ResidentState
 from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.scalars import SCALARS
-from fissile.lower.state import Buffer, Item, Level
+from fissile.lower.state import Buffer, Item
+from fissile.schedule.base import Level
 
 
 def _alone(

@@ -5,8 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from fissile.ir.array import Lambda, Op
 from fissile.ir.kernel.builder import Value
-from fissile.lower import buffers
-from fissile.lower.extents import ceiling, unravel
+from fissile.ir.kernel.extents import ceiling, product, unravel
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.gpu.vector_access import Run, run_width
 from fissile.lower.state import Buffer, at_index
@@ -14,7 +13,7 @@ from fissile.lower.state import Buffer, at_index
 
 def run_count(lw: GpuLowering, extents: Sequence[Value], width: int) -> Value:
     """The runs in a space. None spans two rows."""
-    return buffers.product(lw.k, extents[:-1]) * ceiling(extents[-1], width)
+    return product(lw.k, extents[:-1]) * ceiling(extents[-1], width)
 
 
 @contextmanager
@@ -58,7 +57,7 @@ def in_order(lw: GpuLowering, element: Lambda) -> Iterator[tuple[list[Value], li
     k, extents, indices = lw.k, lw.values(element.extents), []
     with ExitStack() as loops:
         if len(extents) > 1:  # a row's own work may be done only if the row has items
-            loops.enter_context(k.when(buffers.product(k, extents) > 0))
+            loops.enter_context(k.when(product(k, extents) > 0))
         for id_, extent in zip(element.ids[1:-1], extents):
             indices.append(loops.enter_context(k.range(0, extent)))
             loops.enter_context(lw.scope([(id_, indices[-1])]))

@@ -12,9 +12,9 @@ from fissile.analysis.loop_nests import last_index
 from fissile.ir.array import Fold, Index, Lambda, Var, build
 from fissile.ir.array.node import Node
 from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling
 from fissile.lower import buffers
 from fissile.lower.accumulator import Accumulator, get
-from fissile.lower.extents import ceiling
 from fissile.lower.gpu.groups import Group, Record, Records, block_for, joining
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.gpu.vector_access import Run, run_width, steady_reads

@@ -14,7 +14,8 @@ from fissile.lower.gpu.tiles.contraction import contract
 from fissile.lower.gpu.tiles.stencils import stencil
 from fissile.lower.gpu.tiles.transposes import transpose
 from fissile.lower.outputs import outputs_of
-from fissile.lower.state import Buffer, Level
+from fissile.lower.state import Buffer
+from fissile.schedule.base import Level
 
 #: Methods for a `Generate` of a particular structure, best first. Each fills the outputs and gives
 #: True, or builds nothing and gives False. An output may be the buffer of a dying operand that is

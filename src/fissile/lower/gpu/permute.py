@@ -13,17 +13,18 @@ from fissile.analysis.extents import short_size
 from fissile.analysis.operators import neutral_of, operators
 from fissile.ir.array import Const, Permute
 from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling, product
 from fissile.ir.types import I32, I64
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
-from fissile.lower.extents import ceiling
 from fissile.lower.gpu import atomics
 from fissile.lower.gpu.elementwise import each_run, in_order, in_runs, numbered_run, run_count
 from fissile.lower.gpu.groups import Record, Records
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.gpu.vector_access import Run, run_width
 from fissile.lower.outputs import targets_of
-from fissile.lower.state import Buffer, Level
+from fissile.lower.state import Buffer
+from fissile.schedule.base import Level
 
 #: The shared memory of a block's copy. More would leave too few blocks on a processor.
 _COPY_BYTES = 16 << 10
@@ -61,8 +62,8 @@ class _Writes:
         self.lw, self.op, self.outputs = lw, op, targets_of(lw, op)
         self.target = Records([o.dtype for o in self.outputs], [o.data for o in self.outputs])
         self.extents, self.rank = lw.values(op.element.extents), op.defaults[0].rank
-        self.count = buffers.product(lw.k, self.extents)
-        self.size = buffers.product(lw.k, self.outputs[0].shape)
+        self.count = product(lw.k, self.extents)
+        self.size = product(lw.k, self.outputs[0].shape)
         self.width = run_width(op.element)
 
     def _item(self, indices: list[Value], values: list[Value], write: _Write) -> None:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from fissile.ir.array import Op
 from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
-from fissile.lower.extents import ceiling
 from fissile.lower.gpu.groups import Group, Join, Record, Records, bits_for, block_for
 from fissile.lower.gpu.lookback import LookBack
 from fissile.lower.gpu.state import GpuLowering, Thread

@@ -17,9 +17,9 @@ from fissile.ir.array import Fold, Generate, Index, IndexVar, Lambda, Op, Result
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of, instantiate, postorder, redirect
 from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling, product, unravel
 from fissile.ir.types import I64
 from fissile.lower import buffers
-from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu import fold
 from fissile.lower.gpu.elementwise import numbered_run, run_count, write_plainly
 from fissile.lower.gpu.groups import Group, Records, bits_for, block_for
@@ -61,7 +61,7 @@ class Rows:
         return along < reads_cost(layouts, steps, row)
 
     def _count(self, start: int, stop: int | None) -> Value:
-        return buffers.product(self.lw.k, self.lw.values(self.element.extents[start:stop]))
+        return product(self.lw.k, self.lw.values(self.element.extents[start:stop]))
 
     def write(self, outputs: Sequence[Buffer]) -> None:
         k = self.lw.k
@@ -204,7 +204,7 @@ class Rows:
     ) -> Fold:
         """Stores the totals of pieces of `each`, and gives the fold that joins them."""
         lw, length = self.lw, _length(each)
-        rows = buffers.product(lw.k, lw.values([index.extent for index in used]))
+        rows = product(lw.k, lw.values([index.extent for index in used]))
         if self.runs_along(each):
             steps = fold.share_of_block(lw, each, lw.value(length), rows, lw.target.threads)
         else:

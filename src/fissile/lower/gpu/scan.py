@@ -6,15 +6,16 @@ from contextlib import contextmanager
 from fissile.analysis.operators import rounds
 from fissile.ir.array import Lambda, Scan
 from fissile.ir.kernel.builder import Cell, Value
+from fissile.ir.kernel.extents import ceiling, product, unravel
 from fissile.ir.types import F64, I64
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
-from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu.groups import Record, Records, joining
 from fissile.lower.gpu.prefixes import Prefix, Prefixes, ScanTile, width_for
 from fissile.lower.gpu.state import BUSY_THREADS, GpuLowering
 from fissile.lower.gpu.vector_access import Run, run_width
-from fissile.lower.state import Buffer, Level
+from fissile.lower.state import Buffer
+from fissile.schedule.base import Level
 
 #: With fewer columns than this, threads side by side would not fill a line of the cache.
 _FEWEST_COLUMNS = 16
@@ -30,7 +31,7 @@ def lower_scan(lw: GpuLowering, op: Scan) -> list[Buffer]:
         elif scan.axis == len(scan.others):
             scan.in_tiles()
         else:
-            with k.when(buffers.product(k, scan.others[scan.axis :]) < _FEWEST_COLUMNS):
+            with k.when(product(k, scan.others[scan.axis :]) < _FEWEST_COLUMNS):
                 scan.in_tiles()
             with k.otherwise():
                 scan.down_columns()
@@ -44,7 +45,7 @@ class _Scan:
         self.outputs = [buffers.allocate(lw, result.dtype, shape) for result in op.results]
         self.dtypes = [output.dtype for output in self.outputs]
         self.length, self.others = shape[self.axis], shape[: self.axis] + shape[self.axis + 1 :]
-        self.lines = buffers.product(lw.k, self.others)
+        self.lines = product(lw.k, self.others)
         along = element.params[self.axis]
         params = (*[param for param in element.params if param is not along], along)
         #: With the scanned axis last.

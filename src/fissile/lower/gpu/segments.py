@@ -15,9 +15,9 @@ from fissile.analysis.loop_nests import last_index, own_loops
 from fissile.ir.array import Fold, Generate, Index
 from fissile.ir.array.walk import body_of, postorder
 from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling, product, unravel
 from fissile.ir.types import I64
 from fissile.lower import buffers
-from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu import fold
 from fissile.lower.gpu.groups import Group, Record, Records, bits_for, block_for
 from fissile.lower.gpu.rows import Stages
@@ -85,7 +85,7 @@ class _Segments:
         self.largest = min(_GROUP, self.threads)
 
     def write(self, covered: Sequence[Value]) -> None:
-        lw, k, count = self.lw, self.lw.k, buffers.product(self.lw.k, self.extents)
+        lw, k, count = self.lw, self.lw.k, product(self.lw.k, self.extents)
         mean = functools.reduce(Value.max, covered) // self.extents[-1].max(1)
         bits = bits_for((mean // _ITEMS_FOR_EACH_THREAD).min(self.largest))
         notes = buffers.allocate(lw, I64, [count, k.const(2)])

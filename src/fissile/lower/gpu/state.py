@@ -26,13 +26,14 @@ from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of
 from fissile.ir.errors import Unsupported, at_line
 from fissile.ir.kernel.builder import Operand, Value
+from fissile.ir.kernel.extents import ceiling, product, unravel
 from fissile.ir.kernel.gpu import GpuBuilder
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
-from fissile.lower.extents import ceiling, unravel
 from fissile.lower.plan import MOST_VALUES, Kernel
-from fissile.lower.state import Buffer, Level, Lowering, Rules
+from fissile.lower.state import Buffer, Lowering, Rules
 from fissile.passes.machine import Maths
+from fissile.schedule.base import Level
 from fissile.schedule.gpu.target import STATUS_BYTES, GpuTarget
 
 #: Offsets in the status: two `int32`, the 8-byte values of a failed check, and the slots.
@@ -141,7 +142,7 @@ class GpuLowering(Lowering):
         self.k.do("fs_fill", self.call, data, byte, size)
 
     def copy(self, to: Buffer, source: Buffer) -> None:
-        k, count = self.k, buffers.product(self.k, to.shape)
+        k, count = self.k, product(self.k, to.shape)
 
         def move(position: Value) -> None:
             at = unravel(position, to.shape)

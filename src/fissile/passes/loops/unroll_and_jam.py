@@ -6,11 +6,27 @@ fold(n, k -> a[i, k] * b[k, j])  for i = 0, 1
 
 from collections.abc import Sequence
 
+from fissile.analysis.extents import short_extent
 from fissile.analysis.loop_nests import can_share_loops, dependents
 from fissile.ir.array import Fold, IndexVar, Lambda, Result, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import substitute
 from fissile.passes.fusion.horizontal import join_folds
+
+
+def unrolled(element: Lambda, indices: Sequence[IndexVar]) -> Lambda:
+    """`element` without the short `indices`. Each result becomes one for each of their values."""
+    size, copies = len(element.roots), [element.roots]
+    for index in indices:
+        values = [build.const(k) for k in range(short_extent(index.extent) or 0)]
+        jammed = jam(sum(copies, ()), index, values)
+        copies = [each[k * size : (k + 1) * size] for k in range(len(copies)) for each in jammed]
+    effects = len(element.effects)
+    return element.replace(
+        params=tuple([param for param in element.params if param not in indices]),
+        effects=build.live_effects(effect for copy in copies for effect in copy[:effects]),
+        results=tuple([copy[k] for k in range(effects, size) for copy in copies]),
+    )
 
 
 def jam(roots: Nodes, index: IndexVar, values: Sequence[Node]) -> list[Nodes]:

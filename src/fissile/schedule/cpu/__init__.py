@@ -1,1 +1,16 @@
-"""Schedules for CPUs."""
+"""Schedules for CPUs.
+
+| Operation | Chosen in | Schedule |
+|---|---|---|
+| `Generate` | `generate` | `Loops`, or one of the next five |
+| a contraction | `contraction` | `RegisterTiles` |
+| one fold for each item | `folds` | `DirectFold`; `Segments` if their lengths differ |
+| strided reads that are repeated | `packing` | `Packed` |
+| reads across the lanes | `transposes` | `Transposed` |
+| `Fold` | `folds` | `Reduction` |
+| `Scan`, `Filter` | `scans` | `ChainedScan`, `ScanAcrossRows` |
+| `Permute` | `scatter` | `Scatter` |
+| `StencilChain`, `Timesteps` | `stencils` | `StencilTiles` |
+
+All use `loops` and `vectorisation` for their lanes, `grain_size` for their tasks, and `memory`.
+"""

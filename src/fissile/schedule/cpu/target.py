@@ -1,8 +1,10 @@
 """The CPU that a program is compiled for. Schedules ask what it can do, never what it is."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from fissile.passes.machine import Machine, Maths
+from fissile.schedule.base import Setting
 
 
 @dataclass(frozen=True)
@@ -47,3 +49,6 @@ class Target:
     def machine(self, fast_math: bool) -> Machine:
         maths = Maths(fast_math, self.fma, self.permute_bytes, self.rough_roots)
         return Machine("cpu", maths, private_cache=True)
+
+
+CpuSetting: TypeAlias = Setting[Target]

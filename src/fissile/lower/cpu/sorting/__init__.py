@@ -7,15 +7,17 @@ if there are many, and each row if there are few.
 from fissile.ir.array import Sort
 from fissile.ir.errors import Unsupported, message_site
 from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling, product
 from fissile.ir.types import I64
 from fissile.lower import buffers
-from fissile.lower.cpu import grain_size
-from fissile.lower.cpu.grain_size import SORTED_KEY, ceiling, task_count
 from fissile.lower.cpu.sorting.quicksort import SLACK
 from fissile.lower.cpu.sorting.rows import Sorter
 from fissile.lower.cpu.sorting.threads import SHORTEST_ROW, sort_row
 from fissile.lower.cpu.sorting.words import POSITION_BITS
-from fissile.lower.cpu.state import Buffer, Level, Lowering
+from fissile.lower.cpu.state import Lowering
+from fissile.lower.state import Buffer
+from fissile.schedule.base import Level
+from fissile.schedule.cpu.grain_size import SORTED_KEY, task_count
 
 #: With this many rows for each thread, whole rows keep the threads evenly busy.
 _ROWS_FOR_EACH_THREAD = 4
@@ -29,7 +31,7 @@ _TOO_LONG = (
 
 def lower_sort(lw: Lowering, op: Sort) -> list[Buffer]:
     k, sorter, given = lw.k, Sorter(lw, op), lw.buffer(op.keys)
-    rows, length = buffers.product(k, given.shape[:-1]), given.shape[-1]
+    rows, length = product(k, given.shape[:-1]), given.shape[-1]
     if op.positions and not sorter.counting:
         site = message_site(Unsupported, _TOO_LONG, op.line)
         lw.check(length <= 1 << POSITION_BITS, site, length)
@@ -47,7 +49,7 @@ def lower_sort(lw: Lowering, op: Sort) -> list[Buffer]:
 
 def _on_threads(sorter: Sorter, keys: Value, result: Value, rows: Value, length: Value) -> None:
     lw, k = sorter.lw, sorter.lw.k
-    threads = grain_size.threads(lw)
+    threads = lw.threads()
     shortest = max(SHORTEST_ROW, sorter.counting.shortest if sorter.counting else 0)
     few = (threads > 1) & (rows < threads * _ROWS_FOR_EACH_THREAD)
     with k.when(few & (length >= shortest)), k.range(0, rows) as number:

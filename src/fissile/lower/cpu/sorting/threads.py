@@ -9,13 +9,14 @@ is claimed varies, but equal words cannot be told apart.
 from typing import NamedTuple
 
 from fissile.ir.kernel.builder import Operand, Value
+from fissile.ir.kernel.extents import ceiling
 from fissile.ir.types import I64
 from fissile.lower.buffers import allocate_bytes
-from fissile.lower.cpu.grain_size import SORTED_KEY, ceiling, task_count
 from fissile.lower.cpu.sorting.counting import Counting
 from fissile.lower.cpu.sorting.routines import bit_length
 from fissile.lower.cpu.sorting.rows import Sorter
 from fissile.lower.cpu.sorting.words import Packing
+from fissile.schedule.cpu.grain_size import SORTED_KEY, task_count
 
 #: The shortest row that is worth several threads, and the shortest segment worth a task.
 SHORTEST_ROW, _SHORTEST_SEGMENT = 1 << 15, 1 << 12

@@ -7,25 +7,17 @@ Where the rows are too long for one tile, the two run as kernels of their own.
 from collections.abc import Sequence
 
 from fissile.analysis.loop_nests import only, own_loops
-from fissile.analysis.tiled_folds import TiledFold
 from fissile.ir.array import Fold, FoldChain, Generate
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL
 from fissile.lower import buffers
 from fissile.lower.cpu.generate import fill
-from fissile.lower.cpu.state import Buffer, Lowering
-from fissile.lower.cpu.tiles.folds import (
-    NARROW_ROWS,
-    WIDEST_BYTES,
-    Block,
-    Direct,
-    Rest,
-    Sizes,
-    keep_totals,
-    lower_tiled_fold,
-)
+from fissile.lower.cpu.state import Lowering
+from fissile.lower.cpu.tiles.folds import Block, Direct, Rest, keep_totals, lower_blocked_fold
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.writer import Writer
+from fissile.lower.state import Buffer
+from fissile.schedule.cpu.folds import NARROW_ROWS, AlongThenDown, Sizes, schedule_fold_chain
 
 
 def _fold_of(op: Generate) -> Fold:
@@ -35,14 +27,12 @@ def _fold_of(op: Generate) -> Fold:
 
 
 class _AlongThenDown(Direct):
-    def __init__(self, lw: Lowering, along: Generate, down: Generate, fold: Fold) -> None:
-        super().__init__(lw, down.element, fold, columns=True)
-        self.description = f"a few rows at a time: along each, then {self.description}"
+    def __init__(self, lw: Lowering, along: Generate, schedule: AlongThenDown) -> None:
+        super().__init__(lw, schedule)
         self.element, self.first = along.element, _fold_of(along)
         writer = Writer(lw, [lw.buffer(result) for result in along.results])
         self.rest = Rest(lw, along.element, self.first, [], None, writer)
-        widest = WIDEST_BYTES // fold.results[0].dtype.itemsize
-        self.fits = lw.value(down.element.extents[0]) <= widest
+        self.fits = lw.value(schedule.element.extents[0]) <= schedule.widest
 
     def run(self, block: Block, size: Sizes, totals: Sequence[Buffer], memory: Value) -> None:
         lw, k, tiles = self.lw, self.lw.k, []
@@ -51,7 +41,7 @@ class _AlongThenDown(Direct):
                 itemsize = result.dtype.itemsize
                 data = k.scratch(NARROW_ROWS * itemsize) + block.steps[0] * -itemsize
                 tiles.append(buffers.window(result.dtype, data, (k.const(0), k.const(1))))
-            keep_totals(Traversal(lw, only(self.element, self.first)), block.steps, tiles)
+            keep_totals(Traversal.of(lw, only(self.element, self.first)), block.steps, tiles)
             self.rest.run([], block._replace(columns=block.steps), tiles)
         super().run(block, size, totals, memory)
 
@@ -64,15 +54,15 @@ def lower_fold_chain(lw: Lowering, op: FoldChain) -> list[Buffer]:
         shape = lw.values(each.element.extents)
         return [buffers.allocate(lw, result.dtype, shape) for result in each.results]
 
-    fold = _fold_of(down)
     with lw.scope([(op.body.ids[0], None)]):
         lw.evaluate(along.operands)
         between = allocated(along)
         lw.wanted.update(along.results)
         lw.adopt(along, between)
         lw.evaluate(down.operands)
-        method, outputs = _AlongThenDown(lw, along, down, fold), allocated(down)
+        schedule = schedule_fold_chain(lw.setting, down, _fold_of(down))
+        method, outputs = _AlongThenDown(lw, along, schedule), allocated(down)
         with lw.k.when(~method.fits), lw.scope():
             fill(lw, along, between, lw.k.const(True, BOOL))
-        lower_tiled_fold(lw, down, down.element, TiledFold(fold), method, Writer(lw, outputs))
+        lower_blocked_fold(lw, down, schedule, method, Writer(lw, outputs))
     return outputs

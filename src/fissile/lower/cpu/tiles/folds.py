@@ -1,51 +1,28 @@
-"""A `Generate` of `Fold`s, block by block.
+"""Emits `BlockedFold`: a `Generate` of `Fold`s, block by block.
 
 A task folds a block of results over a run of steps, into a tile in its own memory. Tiles of
 consecutive runs are joined pairwise. Where the blocks are too few for the threads, the steps are
 split among tasks too, and the last of them to finish joins the tiles of all. What follows the fold
 in the element then runs over the tile, in vectors.
-
-The runs and the splits follow from the sizes alone, so the bits do not depend on the threads.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from fissile.analysis.loop_nests import indices_of, only
-from fissile.analysis.tiled_folds import TiledFold
+from fissile.analysis.loop_nests import indices_of
 from fissile.ir.array import Fold, Generate, Index, IndexVar, Lambda, build
 from fissile.ir.array.walk import replace_inside
 from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling, product
 from fissile.ir.types import BOOL, I64, U64
 from fissile.lower import buffers
-from fissile.lower.cpu.grain_size import (
-    SHORTEST_TASK,
-    ceiling,
-    estimate,
-    evenly,
-    pairs,
-    task_count,
-    threads,
-    units,
-)
-from fissile.lower.cpu.state import Buffer, Lowering
+from fissile.lower.cpu.state import Lowering
+from fissile.lower.cpu.tasks import pairs, units
 from fissile.lower.cpu.traversal import Range, Traversal
 from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.writer import Writer
-
-#: Steps are split until there are about this many tasks.
-ENOUGH_TASKS = 64
-_JOINED_LANES = 16
-#: Down columns: a block is a few rows, each a stream that the processor prefetches.
-WIDEST_BYTES, _NARROW_BYTES, _WIDE_ROWS, NARROW_ROWS = 16384, 2048, 16, 32
-#: Along rows: the most totals in a tile, and the fewest steps that are worth a task.
-_MOST_TOTALS, _FEWEST_STEPS = 1024, 4096
-
-
-class Sizes(NamedTuple):
-    rows: Value
-    columns: Value
-    steps: Value
+from fissile.lower.state import Buffer
+from fissile.schedule.cpu.folds import JOINED_LANES, BlockedFold, DirectFold, Sizes
 
 
 class Block(NamedTuple):
@@ -56,16 +33,6 @@ class Block(NamedTuple):
 
 class Method(Protocol):
     """How the totals of a block are computed."""
-
-    description: str
-    #: A tile's rows are padded to a multiple of this many items.
-    multiple: int
-
-    def cut(self, whole: Sizes, copies: Value, tasks: Value) -> tuple[Sizes, Value, Value]:
-        """For `copies` of the space, and about `tasks` tasks: the size of a block, how many tasks
-        there could be without a split of the steps, and the fewest steps that are worth one.
-
-        Only the block's rows and columns may depend on `tasks`."""
 
     def memory(self, size: Sizes) -> Value:
         """The bytes that each thread needs for `run`."""
@@ -85,34 +52,14 @@ def keep_totals(traversal: Traversal, span: Range, tiles: Sequence[Buffer]) -> N
 
 
 class Direct:
-    """Without operands to share: the lanes run down the columns, or else along each fold."""
-
-    multiple = _JOINED_LANES
-
-    def __init__(self, lw: Lowering, element: Lambda, fold: Fold, columns: bool) -> None:
-        self.lw, self.fold, self.columns = lw, fold, columns
-        self.traversal = Traversal(lw, only(element, fold))
-        if columns and lw.target.mask_registers:
-            self.traversal.narrow = self.traversal.width
-        self.description = (
-            f"{self.traversal.width} lanes down the columns" if columns else "lanes in each item"
-        )
-
-    def cut(self, whole: Sizes, copies: Value, tasks: Value) -> tuple[Sizes, Value, Value]:
-        k, itemsize = self.lw.k, self.fold.results[0].dtype.itemsize
-        if not self.columns:
-            width = ceiling(whole.columns * copies, tasks).min(_MOST_TOTALS)
-            size = Sizes(whole.rows, evenly(whole.columns, width), whole.steps)
-            return size, whole.columns * copies, k.const(_FEWEST_STEPS)
-        width = evenly(whole.columns, WIDEST_BYTES // itemsize, max(1, self.traversal.width))
-        steps = k.select(width * itemsize > _NARROW_BYTES, _WIDE_ROWS, NARROW_ROWS)
-        return Sizes(whole.rows, width, steps), ceiling(whole.columns, width) * copies, 8 * steps
+    def __init__(self, lw: Lowering, schedule: DirectFold) -> None:
+        self.lw, self.schedule, self.traversal = lw, schedule, Traversal(lw, schedule.loops)
 
     def memory(self, size: Sizes) -> Value:
         return self.lw.k.const(0)
 
     def run(self, block: Block, size: Sizes, totals: Sequence[Buffer], memory: Value) -> None:
-        with self.lw.folding(self.fold, *block.steps, short=self.columns):
+        with self.lw.folding(self.schedule.fold, *block.steps, short=self.schedule.down_columns):
             keep_totals(self.traversal, block.columns, totals)
 
 
@@ -142,16 +89,16 @@ class _Tiles:
         lw, k = self.lw, self.lw.k
         planes = self._planes(left) + self._planes(right)
         used = (block.rows[1] - block.rows[0]) * self.pitch
-        with k.range(0, used, _JOINED_LANES) as first, lw.lanes(_JOINED_LANES) as lane:
+        with k.range(0, used, JOINED_LANES) as first, lw.lanes(JOINED_LANES) as lane:
             pair = [k.load(t, plane, first + lane) for t, plane in zip(self.dtypes * 2, planes)]
             for plane, total in zip(planes, lw.apply(self.fold.combine, pair)):
                 k.store(plane, first + lane, total)
 
 
-def lower_tiled_fold(
-    lw: Lowering, op: Generate, element: Lambda, tiled: TiledFold, method: Method, writer: Writer
+def lower_blocked_fold(
+    lw: Lowering, op: Generate, schedule: BlockedFold, method: Method, writer: Writer
 ) -> None:
-    k, (fold, row) = lw.k, tiled
+    k, element, fold, row = lw.k, schedule.element, schedule.fold, schedule.row
     *leading, column = indices_of(element)
     batch = [index for index in leading if index is not row]
     extents = lw.values([index.extent for index in batch])
@@ -159,26 +106,22 @@ def lower_tiled_fold(
         k.const(1) if row is None else lw.value(row.extent),
         *lw.values((column.extent, fold.element.extents[0])),
     )
-    time = estimate(lw, op)
-    size, natural, fewest = method.cut(whole, buffers.product(k, extents), task_count(lw, time))
-    most = (ENOUGH_TASKS // natural).min(time // (2 * SHORTEST_TASK * natural))
-    span = ceiling(whole.steps, (whole.steps // fewest).min(most).max(1)).max(1)
-    splits = ceiling(whole.steps, span).max(1)
-    size = size._replace(steps=evenly(span, size.steps.max(1)))
+    time = lw.estimate(op)
+    size, splits, span = schedule.blocking(lw, whole, product(k, extents), time)
     grid = [*extents, ceiling(whole.columns, size.columns), ceiling(whole.rows, size.rows)]
 
-    tiles = _Tiles(lw, fold, size, method.multiple)
+    tiles = _Tiles(lw, fold, size, schedule.multiple)
     levels = 65 - k.op("leading_zeros", (ceiling(span, size.steps) - 1).to(U64)).to(I64)
     own_bytes = levels * tiles.bytes + ((method.memory(size) + 63) & -64) + 128
-    blocks = k.select(splits > 1, buffers.product(k, grid), 0)
-    own = buffers.allocate_bytes(lw, threads(lw) * own_bytes + blocks * (splits * tiles.bytes + 8))
-    shared = own + threads(lw) * own_bytes
+    blocks = k.select(splits > 1, product(k, grid), 0)
+    own = buffers.allocate_bytes(lw, lw.threads() * own_bytes + blocks * (splits * tiles.bytes + 8))
+    shared = own + lw.threads() * own_bytes
     finished = shared + blocks * splits * tiles.bytes
     with k.range(0, blocks) as number:
         k.store(finished, number, 0)
 
     rest = Rest(lw, element, fold, batch, row, writer)
-    with units(lw, op, method.description, [*grid, splits], time) as (at, unit, worker):
+    with units(lw, op, schedule, [*grid, splits], time) as (at, unit, worker):
         *outer, across, band, split = at
         block = Block(
             _part(band, size.rows, whole.rows),
@@ -263,7 +206,7 @@ class Rest:
     def run(self, outer: list[Value], block: Block, totals: Sequence[Buffer]) -> None:
         lw, writer = self.lw, self.writer
         with lw.scope(zip([var.id for var in self.totals], totals)):
-            traversal = Traversal(lw, self.element)
+            traversal = Traversal.of(lw, self.element)
             ranges = [block.rows, block.columns] if self.row else [block.columns]
             with traversal.box(outer, ranges) as indices:
                 traversal.along(indices, block.columns, writer.write, writer.align)

@@ -10,7 +10,6 @@ from contextlib import ExitStack
 from functools import reduce
 
 from fissile.analysis.accesses import source_of
-from fissile.analysis.bounds.inference import stages_of
 from fissile.ir.array import (
     UNKNOWN,
     Generate,
@@ -23,18 +22,20 @@ from fissile.ir.array import (
 )
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import rewrite_inside
-from fissile.ir.errors import CompilerError
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL, F64, I64
 from fissile.lower import buffers, control
-from fissile.lower.cpu.grain_size import estimate, threads, units
-from fissile.lower.cpu.records import across_records
 from fissile.lower.cpu.remainders import remainder
-from fissile.lower.cpu.state import Buffer, Item, Lowering
-from fissile.lower.cpu.tiles.storage_folding import Tile, TileStorage
+from fissile.lower.cpu.state import Lowering
+from fissile.lower.cpu.tasks import units
+from fissile.lower.cpu.tiles.storage_folding import Tile
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.writer import Writer, streams
+from fissile.lower.state import Buffer, Item
+from fissile.schedule.cpu.loops import loops_for
+from fissile.schedule.cpu.stencils import TileSizes, schedule_stencils
+from fissile.schedule.cpu.unrolling import across_records
 
 
 def lower_stencils(lw: Lowering, op: StencilChain) -> list[Buffer]:
@@ -78,17 +79,13 @@ class _Pass:
         first: Value,
         most: Value,
     ) -> None:
-        stages = stages_of(op.body)
-        if stages is None:
-            raise CompilerError("lower: a pass has broken a chain of stencils")
+        self.schedule = schedule_stencils(lw.setting, op)
+        stages, self.finals = self.schedule.stages, self.schedule.finals
         self.lw, self.op, self.stages, self.state, self.first = lw, op, stages, state, first
         #: What each array of the state becomes.
         self.next: dict[Node, Node] = dict(zip(op.body.params[1:], op.body.results))
-        self.finals = {source_of(result) for result in op.body.results}
-        times = [estimate(lw, stage) for stage in stages.order]
-        self.step_time = reduce(Value.__add__, times)
-        kept = [stage for stage in stages.order if state or stage not in self.finals]
-        self.layout = TileStorage(lw, stages, kept, self.finals, most, self.step_time)
+        self.step_time = reduce(Value.__add__, map(lw.estimate, stages.order))
+        self.layout = TileSizes(lw, self.schedule, most, self.step_time)
         #: What the elements read in place of each array.
         self.windows: dict[Node, Var] = {
             read.array: Var(build.fresh_id(), read.dtype, self._extents(read.array))
@@ -108,17 +105,12 @@ class _Pass:
             for result in (stage.results if stage in self.finals else ())
         }
         self.outputs, self.large = outputs, streams(lw, list(outputs.values()))
-        memory = buffers.allocate_bytes(lw, threads(lw) * layout.bytes)
-        count = len(self.stages.order)
-        method = (
-            f"{count} stage{'s' * (count > 1)} tiled together"
-            + ", several steps at a time" * bool(self.state)
-        )
+        memory = buffers.allocate_bytes(lw, lw.threads() * layout.bytes)
         time = k.op(
             "convert", (self.step_time.to(F64) * layout.steps.to(F64)).min(2.0**60), dtype=I64
         )
-        with units(lw, self.op, method, layout.grid, time) as (at, _, worker):
-            tile = layout.tile(at, memory + worker * layout.bytes)
+        with units(lw, self.op, self.schedule, layout.grid, time) as (at, _, worker):
+            tile = Tile(lw, layout, at, memory + worker * layout.bytes)
             with ExitStack() as loops:
                 front = loops.enter_context(k.range(*tile.fronts)) if layout.slides else None
                 with k.range(0, layout.steps) if self.state else ExitStack() as step:
@@ -167,7 +159,7 @@ class _Pass:
 
         # A window pads its rows, so a record spans one axis. The front and the lanes take two.
         fewest = max(len(stage.element.params) - 1, 1 + self.layout.slides)
-        return across_records(self.lw, rewrite_inside(stage.element, windowed), fewest)
+        return across_records(self.lw.setting, rewrite_inside(stage.element, windowed), fewest)
 
     def _stage(self, stage: Generate, tile: Tile, front: Value | None, step: Value) -> None:
         lw, k, element = self.lw, self.lw.k, self._element(stage)
@@ -176,7 +168,7 @@ class _Pass:
         targets = [self._target(result, tile, step, is_last) for result in stage.results]
         streamed = None if is_last.constant is False or self.large is None else self.large & is_last
         writer = Writer(lw, targets, streamed if stage in self.finals else None, aligned=True)
-        traversal = Traversal(lw, element, in_order=False)
+        traversal = Traversal(lw, loops_for(lw.setting, element, peeled=True))
         ranges = tile.ranges(stage, later)[: len(element.params)]
         if front is None:
             with traversal.box([], ranges) as indices:

@@ -4,16 +4,18 @@ Keys move as their own bits and are compared by their ordinals, so zeros and NaN
 """
 
 from fissile.ir.array import Sort
+from fissile.ir.kernel.extents import product
 from fissile.lower import buffers
 from fissile.lower.gpu.sorting.merges import BlockSort, sort_in_thread
 from fissile.lower.gpu.sorting.radix import RadixSort
 from fissile.lower.gpu.state import GpuLowering
-from fissile.lower.state import Buffer, Level
+from fissile.lower.state import Buffer
+from fissile.schedule.base import Level
 
 
 def lower_sort(lw: GpuLowering, op: Sort) -> list[Buffer]:
     k, given = lw.k, lw.buffer(op.keys)
-    rows, length = buffers.product(k, given.shape[:-1]), given.shape[-1]
+    rows, length = product(k, given.shape[:-1]), given.shape[-1]
     result = buffers.allocate(lw, op.results[0].dtype, given.shape)
     with k.when((rows > 0) & (length > 0)):
         keys = given if given.dense else buffers.copied(lw, given)

@@ -2,9 +2,9 @@
 
 from fissile.ir.array import Sort
 from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling
 from fissile.ir.types import I32, I64, U16
 from fissile.lower import buffers
-from fissile.lower.extents import ceiling
 from fissile.lower.gpu.groups import Records, bits_for
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.ordinals import Ordinals

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from fissile.ir.array import Sort
 from fissile.ir.errors import Unsupported, message_site
 from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling, unravel
 from fissile.ir.types import I64, U32, unsigned
 from fissile.lower import buffers
-from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu.groups import Group, Record, Records
 from fissile.lower.gpu.prefixes import Prefix, Prefixes, ScanTile
 from fissile.lower.gpu.state import GpuLowering, Thread

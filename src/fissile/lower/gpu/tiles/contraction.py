@@ -28,10 +28,10 @@ from fissile.ir.array import (
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of, inside, redirect, rewrite_inside
 from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling, product, unravel
 from fissile.ir.types import BOOL, I32, I64
 from fissile.lower import buffers
 from fissile.lower.accumulator import Accumulator, get
-from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu.elementwise import write_plainly
 from fissile.lower.gpu.fold import over, stand_ins
 from fissile.lower.gpu.groups import Records
@@ -111,7 +111,7 @@ class _Contraction:
         self.tilings = (fitting[:1] + fitting[2:3]) if variables else []
         self.rows, self.columns = lw.values([row.extent, self.column.extent])
         self.steps = lw.value(last_index(fold.element).extent)
-        self.copies = buffers.product(lw.k, lw.values([index.extent for index in self.batch]))
+        self.copies = product(lw.k, lw.values([index.extent for index in self.batch]))
 
     def _tiling(self, height: int, width: int) -> Tiling | None:
         target = self.lw.target
@@ -135,14 +135,14 @@ class _Contraction:
 
     def is_worthwhile(self) -> Value:
         small, items = self.tilings[-1], self.rows * self.columns
-        padded = buffers.product(self.lw.k, self._tiles(small)) * small.area
+        padded = product(self.lw.k, self._tiles(small)) * small.area
         is_full = (padded <= items * _MOST_PADDING) & (items * self.copies > 0)
         return is_full & (self.steps >= _FEWEST_STEPS)
 
     def write(self, outputs: Sequence[Buffer]) -> None:
         lw, k, processors = self.lw, self.lw.k, self.lw.target.processors
         large, small = self.tilings[0], self.tilings[-1]
-        many, more = [buffers.product(k, self._tiles(tiling)) for tiling in (large, small)]
+        many, more = [product(k, self._tiles(tiling)) for tiling in (large, small)]
         # A large tile does about half as much again in the same time, if all processors work.
         snug = 2 * many * large.area <= 3 * more * small.area
         busy = many * self.copies * ceiling(self.steps, _SHORTEST_PIECE) * 4 >= 3 * processors
@@ -190,9 +190,7 @@ class _Contraction:
             f"tiles of {down.size} by {across.size} from panels of {depth} steps,"
             f" {down.each} by {across.each} in registers"
         )
-        with lw.launch(
-            self.op, method, buffers.product(k, grid), down.threads * across.threads
-        ) as at:
+        with lw.launch(self.op, method, product(k, grid), down.threads * across.threads) as at:
             *outer, number, top, left = unravel(at.block, grid)
             first, starts = number * piece, (top * down.size, left * across.size)
             places = zip(self.sides, (down, across), starts, _ranks(at, across))

@@ -17,8 +17,8 @@ from fissile.analysis.loop_nests import indices_of, last_index, own_loops
 from fissile.ir.array import TRUE, Cond, Generate, Index, IndexVar, Lambda, Prim, affine, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, postorder, rewrite_inside, substitute
+from fissile.ir.kernel.extents import ceiling, product, unravel
 from fissile.lower import buffers
-from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.gpu.vector_access import steady_reads
@@ -52,7 +52,7 @@ def stencil(lw: GpuLowering, op: Generate, outputs: Sequence[Buffer]) -> bool:
     grid = [*extents[:axis], ceiling(extents[axis], height * gap) * gap, *extents[axis + 1 :]]
     arrays = Records([each.dtype for each in outputs], [each.data for each in outputs])
     method = f"a tile of {height} items for each thread, which shares their neighbours"
-    with lw.threads(op, method, buffers.product(k, grid)) as number:
+    with lw.threads(op, method, product(k, grid)) as number:
         at = unravel(number, grid)
         at[axis] = at[axis] // gap * (gap * height) + (at[axis] & (gap - 1))
         first, pitch = buffers.flat_index(outputs[0], at), outputs[0].strides[axis]

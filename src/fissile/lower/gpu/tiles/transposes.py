@@ -9,9 +9,9 @@ from fissile.ir.array import Generate, Index, IndexVar, Lambda, build
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import inside, rewrite_inside
 from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling, product, unravel
 from fissile.ir.types import I64
 from fissile.lower import buffers
-from fissile.lower.extents import ceiling, unravel
 from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.rows import write_generally
 from fissile.lower.gpu.state import GpuLowering, Thread, can_fail
@@ -68,7 +68,7 @@ class _Tiles:
         grid = lw.values([index.extent for index in self.batch])
         grid += [ceiling(self.rows, side), ceiling(self.columns, side)]
         method = f"tiles of {side} by {side}, transposed in shared memory"
-        with lw.launch(op, method, buffers.product(k, grid), self.threads) as at:
+        with lw.launch(op, method, product(k, grid), self.threads) as at:
             *outer, top, left = unravel(at.block, grid)
             bound = dict(zip([index.id for index in self.batch], outer))
             dtypes = [read.dtype for read in self.reads]

@@ -1,0 +1,90 @@
+"""The tile sizes of contractions, such as matrix products.
+
+A tile of totals stays in registers, the rows of that tile in the first-level cache, and the packed
+panels of a block's columns in the second.
+"""
+
+from dataclasses import dataclass
+
+from fissile.analysis.cost import item_work, record_bytes
+from fissile.analysis.loop_nests import last_index, only
+from fissile.analysis.tiled_folds import operands_of
+from fissile.ir.array import Fold, Index, IndexVar, Lambda, build
+from fissile.ir.array.node import Nodes
+from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.extents import ceiling, evenly
+from fissile.schedule.base import RunTime
+from fissile.schedule.cpu.folds import ENOUGH_TASKS, BlockedFold, Sizes
+from fissile.schedule.cpu.target import CpuSetting
+from fissile.schedule.cpu.vectorisation import MOST_LANES, covering, native_lanes, registers_for
+
+#: Each row of a tile takes a general register for its address.
+_MOST_ROWS = 8
+#: The most work in one step of a register tile.
+_MOST_WORK = 400
+#: A run's steps take this many bytes of one row, so that a tile's rows stay in the nearest cache.
+_RUN_BYTES = 4096
+#: The most columns of a block.
+_WIDEST = 512
+#: Steps that are summed one after another, between joins of a pairwise sum.
+_STRICT_STEPS, _FAST_STEPS = 64, 256
+#: Each task packs for itself, so a thread gets few of them.
+_TASKS_FOR_EACH_THREAD = 4
+#: For the split of steps, a block counts as this high.
+_USUAL_HEIGHT = 128
+
+
+@dataclass(frozen=True)
+class RegisterTiles(BlockedFold):
+    """A tile has `height` rows of `multiple` lanes."""
+
+    row: IndexVar
+    height: int
+    #: The operands that are packed for a tile's rows, and for a block's columns.
+    left: Nodes
+    right: Nodes
+    serial_steps: int
+    cache_bytes: int
+
+    def block(
+        self, rt: RunTime, whole: Sizes, copies: Value, tasks: Value
+    ) -> tuple[Sizes, Value, Value]:
+        lanes, totals = self.multiple, self.fold.neutral
+        steps = evenly(whole.steps.max(1), _RUN_BYTES // max(4, totals[0].dtype.itemsize))
+        # The panels take just under half of the cache, and the totals a quarter.
+        items = rt.k.const(self.cache_bytes * 7 // 16 // max(1, record_bytes(self.right)))
+        width = evenly(whole.columns, (items // steps & -lanes).min(_WIDEST).max(lanes), lanes)
+        across = ceiling(whole.columns, width) * copies
+        natural = across * ceiling(whole.rows, _USUAL_HEIGHT)
+        splits = (whole.steps // steps).min(ENOUGH_TASKS // natural.max(1)).max(1)
+        bands = ceiling(tasks.min(rt.threads() * _TASKS_FOR_EACH_THREAD), across * splits)
+        fitting = self.cache_bytes // 4 // record_bytes(totals) // width
+        height = evenly(whole.rows, ceiling(whole.rows, bands).min(fitting).max(1), self.height)
+        return Sizes(height, width, steps), natural, steps
+
+    def __str__(self) -> str:
+        return f"packed panels, tiles of {self.height} by {self.multiple} in registers"
+
+
+def register_tiles(
+    setting: CpuSetting, element: Lambda, fold: Fold, row: IndexVar
+) -> RegisterTiles:
+    column, target = last_index(element), setting.target
+    lanes = native_lanes(setting, only(element, fold))
+    # The totals take three quarters of the registers, which leaves the rest for the operands.
+    room = target.registers * 3 // 4 // registers_for(setting, fold.neutral, lanes)
+    room = max(1, min(room, _MOST_WORK // max(1, item_work(fold.element))))
+    vectors = 4 if room >= 20 else 2 if room >= 8 else 1
+    width = min(vectors * lanes, max(lanes, covering(MOST_LANES, column.extent)))
+    left = [node for node in operands_of(element, fold, column) if row.id in node.free]
+    return RegisterTiles(
+        element,
+        fold,
+        row,
+        multiple=width,
+        height=min(_MOST_ROWS, room * lanes // width),
+        left=tuple([node for node in left if not isinstance(build.unpinned(node), Index)]),
+        right=tuple([node for node in operands_of(element, fold, row) if column.id in node.free]),
+        serial_steps=_FAST_STEPS if setting.fast_math else _STRICT_STEPS,
+        cache_bytes=target.cache_bytes,
+    )
