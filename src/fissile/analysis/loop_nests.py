@@ -1,9 +1,9 @@
 """The loops and branches around each node, as its free variables decide; and those inside."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from fissile.ir.array import Chain, Cond, Fold, For, IndexVar, Lambda, Op, Program
+from fissile.ir.array import Bounded, Chain, Check, Cond, Fold, For, IndexVar, Lambda, Op, Program
 from fissile.ir.array.build import ONE
 from fissile.ir.array.node import Node, Nodes, memoised
 from fissile.ir.array.walk import body_of, inside, is_plain, nodes_of
@@ -136,3 +136,8 @@ def can_share_loops(roots: Nodes, index: IndexVar) -> bool:
         elif node.rank or isinstance(node, Op):
             return False
     return True
+
+
+def can_fail(nodes: Sequence[Node]) -> bool:
+    """Whether one of `nodes` may end the call. Any loop may, when the call is cancelled."""
+    return any(isinstance(n, Bounded | Check | Op) and not isinstance(n, Cond) for n in nodes)

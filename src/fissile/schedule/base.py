@@ -49,6 +49,3 @@ class RunTime(Protocol):
     def value(self, node: Node) -> Value: ...
 
     def values(self, nodes: Sequence[Node]) -> list[Value]: ...
-
-    def threads(self) -> Value:
-        """The most threads that a kernel may get."""

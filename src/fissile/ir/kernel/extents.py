@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fissile.ir.kernel.builder import Builder, Operand, Value
+from fissile.ir.types import I64, U64
 
 
 def product(k: Builder, values: Sequence[Value]) -> Value:
@@ -28,3 +29,8 @@ def unravel(position: Value, extents: Sequence[Value]) -> list[Value]:
         indices.append(position - above * extent)
         position = above
     return [position, *reversed(indices)] if extents else []
+
+
+def bits_for(count: Value) -> Value:
+    """The least `n` for which `2 ** n` is at least `count`."""
+    return 64 - count.builder.op("leading_zeros", (count - 1).max(0).to(U64)).to(I64)

@@ -7,8 +7,10 @@ from fissile.ir.array import Lambda, Op
 from fissile.ir.kernel.builder import Value
 from fissile.ir.kernel.extents import ceiling, product, unravel
 from fissile.lower.gpu.state import GpuLowering
-from fissile.lower.gpu.vector_access import Run, run_width
+from fissile.lower.gpu.vector_access import Run
 from fissile.lower.state import Buffer, at_index
+from fissile.schedule.base import Schedule
+from fissile.schedule.gpu.runs import runs_for
 
 
 def run_count(lw: GpuLowering, extents: Sequence[Value], width: int) -> Value:
@@ -29,25 +31,21 @@ def numbered_run(
 
 @contextmanager
 def each_run(
-    lw: GpuLowering, op: Op, method: str, element: Lambda, width: int, counted: bool = True
+    lw: GpuLowering, op: Op, how: Schedule | str, element: Lambda, width: int, counted: bool = True
 ) -> Iterator[tuple[list[Value], Run]]:
     """A kernel with a thread for each run of `element`."""
     count = run_count(lw, lw.values(element.extents), width)
-    with lw.threads(op, method, count, counted) as number:
+    with lw.threads(op, how, count, counted) as number:
         with numbered_run(lw, element, number, width) as found:
             yield found
-
-
-def in_runs(width: int) -> str:
-    return "a thread for each item" if width == 1 else f"{width} items for each thread"
 
 
 def write_plainly(
     lw: GpuLowering, op: Op, element: Lambda, outputs: Sequence[Buffer], counted: bool = True
 ) -> None:
     """Stores the results of `element`, in a kernel that is listed under `op`."""
-    width = run_width(element, element.results)
-    with each_run(lw, op, in_runs(width), element, width, counted) as (outer, run):
+    runs = runs_for(element)
+    with each_run(lw, op, runs, element, runs.width, counted) as (outer, run):
         run.write(element, outer, outputs)
 
 

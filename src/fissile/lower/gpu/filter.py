@@ -11,9 +11,9 @@ from fissile.lower.gpu.elementwise import in_order
 from fissile.lower.gpu.groups import Record, Records
 from fissile.lower.gpu.prefixes import Prefix, Prefixes, ScanTile, width_for
 from fissile.lower.gpu.state import GpuLowering
-from fissile.lower.gpu.vector_access import run_width
 from fissile.lower.state import Buffer
 from fissile.schedule.base import Level
+from fissile.schedule.gpu.runs import run_width
 
 _SPARE_BYTES = 1 << 16
 

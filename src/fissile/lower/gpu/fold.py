@@ -3,7 +3,6 @@
     total = fold(n, f)   ->   parts[b] = block b's share of the items, joined;   total = fold(parts)
 
 Each thread sums short blocks that are joined pairwise, and threads and blocks are joined in trees.
-The shares follow from the length and the device alone, so the bits do not depend on timing.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,23 +14,11 @@ from fissile.ir.kernel.builder import Value
 from fissile.ir.kernel.extents import ceiling
 from fissile.lower import buffers
 from fissile.lower.accumulator import Accumulator, get
-from fissile.lower.gpu.groups import Group, Record, Records, block_for, joining
+from fissile.lower.gpu.groups import Group, Record, Records, joining
 from fissile.lower.gpu.state import GpuLowering
-from fissile.lower.gpu.vector_access import Run, run_width, steady_reads
+from fissile.lower.gpu.vector_access import Run
 from fissile.lower.state import at_index
-
-#: Several waves of blocks even out the processors.
-_BLOCKS_FOR_EACH_PROCESSOR = 32
-#: Runs for each thread. In an ordered fold they lie side by side, so more would not be coalesced.
-_FEWEST_RUNS, _ORDERED_RUNS = 4, 2
-_MOST_ORDERED_BLOCKS = 1 << 18
-#: The items that a thread sums one after another.
-_SERIAL_ITEMS = 32
-
-
-def fold_width(op: Fold) -> int:
-    """The items in a run. A single stream needs two vectors under way to fill the memory bus."""
-    return run_width(op.element, vectors=2 if len(steady_reads(op.element)) == 1 else 1)
+from fissile.schedule.gpu.folds import SERIAL_ITEMS, fold_width, schedule_fold, share_of_block
 
 
 def _own_total(
@@ -48,7 +35,7 @@ def _own_total(
                 total.add(values)
 
     whole = ceiling((stop - start - (width - 1)).max(0), stride)
-    record = total.in_blocks(k.const(0), whole, 1, add, max(2, _SERIAL_ITEMS // width))
+    record = total.in_blocks(k.const(0), whole, 1, add, max(2, SERIAL_ITEMS // width))
     if width == 1:
         return record
     total.start()
@@ -77,21 +64,10 @@ def in_group(
     return group.total(own, joining(lw, op.combine))
 
 
-def share_of_block(lw: GpuLowering, op: Fold, length: Value, rows: Value, threads: int) -> Value:
-    """The items that one block takes of each of `rows` folds."""
-    tile = threads * fold_width(op)
-    blocks = lw.target.processors * _BLOCKS_FOR_EACH_PROCESSOR
-    runs, blocks = (
-        (_FEWEST_RUNS, blocks) if op.commutative else (_ORDERED_RUNS, _MOST_ORDERED_BLOCKS)
-    )
-    return ceiling(ceiling(length, tile), ceiling(lw.k.const(blocks), rows)).max(runs) * tile
-
-
 def over(op: Fold, count: Node, item: Callable[[Node], Sequence[Node]]) -> Fold:
     """A fold like `op` of other items."""
     [index] = build.index_vars([count])
-    element = build.function((index,), item(index))
-    return Fold(op.anchor, (), op.neutral, element, op.combine, op.commutative)
+    return op.replace(element=build.function((index,), item(index)))
 
 
 def stand_ins(function: Lambda, rank: int) -> list[Var]:
@@ -102,13 +78,13 @@ def stand_ins(function: Lambda, rank: int) -> list[Var]:
 def across_blocks(lw: GpuLowering, op: Fold, listed: Fold | None = None) -> Record:
     """Its kernels are `listed` as those of another fold, if one is given."""
     k, dtypes = lw.k, [result.dtype for result in op.results]
-    length, threads = lw.value(last_index(op.element).extent), block_for(lw, dtypes)
-    share = share_of_block(lw, op, length, k.const(1), threads)
+    schedule = schedule_fold(lw.target, op)
+    length, threads = lw.value(last_index(op.element).extent), schedule.threads
+    share = share_of_block(lw.target, op, length, k.const(1), threads)
     blocks = ceiling(length, share).max(1)
     parts = [buffers.allocate(lw, dtype, [blocks]) for dtype in dtypes]
     slots = Records(dtypes, [lw.slot() for _ in dtypes])
-    method = f"blocks of {threads} threads, {fold_width(op)} items at a time"
-    with lw.launch(listed or op, method, blocks, threads, counted=not listed) as at:
+    with lw.launch(listed or op, schedule, blocks, threads, counted=not listed) as at:
         start = at.block * share
         total = in_group(lw, op, Group(lw, at), start, (start + share).min(length))
         with k.when(at.thread.eq(0)):

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from fissile.ir.array import Lambda
 from fissile.ir.kernel.builder import Operand, Value
-from fissile.ir.types import I64, U64, DType
+from fissile.ir.types import DType
 from fissile.lower.accumulator import get, put
 from fissile.lower.gpu.state import GpuLowering, Thread
 
@@ -24,16 +24,6 @@ _RAKE = 16
 
 def joining(lw: GpuLowering, combine: Lambda, flipped: bool = False) -> Join:
     return lambda left, right: lw.apply(combine, right + left if flipped else left + right)
-
-
-def bits_for(count: Value) -> Value:
-    """The least `n` for which `2 ** n` is at least `count`."""
-    return 64 - count.builder.op("leading_zeros", (count - 1).max(0).to(U64)).to(I64)
-
-
-def block_for(lw: GpuLowering, dtypes: Sequence[DType]) -> int:
-    """The size of a block whose groups join values of these types."""
-    return lw.threads_for(sum(dtype.itemsize for dtype in dtypes) // lw.target.warp)
 
 
 class Records:

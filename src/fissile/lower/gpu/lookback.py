@@ -11,11 +11,11 @@ import operator
 from collections.abc import Sequence
 
 from fissile.ir.kernel.builder import Value
-from fissile.ir.kernel.extents import ceiling
+from fissile.ir.kernel.extents import bits_for, ceiling
 from fissile.ir.types import I64, U32, U64, DType, unsigned
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
-from fissile.lower.gpu.groups import Join, Record, Records, bits_for, warp_total
+from fissile.lower.gpu.groups import Join, Record, Records, warp_total
 from fissile.lower.gpu.state import GpuLowering, Thread
 
 _LEVEL_BITS = 5

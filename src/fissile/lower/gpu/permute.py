@@ -18,13 +18,14 @@ from fissile.ir.types import I32, I64
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
 from fissile.lower.gpu import atomics
-from fissile.lower.gpu.elementwise import each_run, in_order, in_runs, numbered_run, run_count
+from fissile.lower.gpu.elementwise import each_run, in_order, numbered_run, run_count
 from fissile.lower.gpu.groups import Record, Records
 from fissile.lower.gpu.state import GpuLowering
-from fissile.lower.gpu.vector_access import Run, run_width
+from fissile.lower.gpu.vector_access import Run
 from fissile.lower.outputs import targets_of
 from fissile.lower.state import Buffer
 from fissile.schedule.base import Level
+from fissile.schedule.gpu.runs import Runs, run_width
 
 #: The shared memory of a block's copy. More would leave too few blocks on a processor.
 _COPY_BYTES = 16 << 10
@@ -79,7 +80,7 @@ class _Writes:
             self._item([*outer, run.start + j], values, write)
 
     def launch(self, how: str, write: _Write) -> None:
-        method = in_runs(self.width) + how
+        method = f"{Runs(self.width)}{how}"
         with each_run(self.lw, self.op, method, self.op.element, self.width) as (outer, run):
             self._run(outer, run, write)
 

@@ -11,14 +11,15 @@ from typing import NamedTuple
 
 from fissile.ir.array import Op
 from fissile.ir.kernel.builder import Value
-from fissile.ir.kernel.extents import ceiling
+from fissile.ir.kernel.extents import bits_for, ceiling
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
-from fissile.lower.gpu.groups import Group, Join, Record, Records, bits_for, block_for
+from fissile.lower.gpu.groups import Group, Join, Record, Records
 from fissile.lower.gpu.lookback import LookBack
 from fissile.lower.gpu.state import GpuLowering, Thread
-from fissile.lower.gpu.vector_access import VECTOR_BYTES, Run
+from fissile.lower.gpu.vector_access import Run
 from fissile.lower.state import Buffer
+from fissile.schedule.gpu.target import VECTOR_BYTES
 
 #: What a thread holds of a tile, in bytes and in items.
 _RUN_BYTES, _LONGEST_RUN = 64, 16
@@ -92,7 +93,7 @@ class Prefixes:
         self.lw, self.op, self.rows, self.length = lw, op, rows, length
         self.width, self.neutral, self.join = width, neutral, join
         self.dtypes = [value.dtype for value in neutral]
-        self.threads = block_for(lw, self.dtypes)
+        self.threads = lw.target.block_for(self.dtypes)
         self.runs = ceiling(length, width)
         self.tiles = ceiling(self.runs, self.threads)
         self.bits = None if rows.constant == 1 else bits_for(self.runs.min(self.threads))

@@ -12,10 +12,11 @@ from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
 from fissile.lower.gpu.groups import Record, Records, joining
 from fissile.lower.gpu.prefixes import Prefix, Prefixes, ScanTile, width_for
-from fissile.lower.gpu.state import BUSY_THREADS, GpuLowering
-from fissile.lower.gpu.vector_access import Run, run_width
+from fissile.lower.gpu.state import GpuLowering
+from fissile.lower.gpu.vector_access import Run
 from fissile.lower.state import Buffer
 from fissile.schedule.base import Level
+from fissile.schedule.gpu.runs import run_width
 
 #: With fewer columns than this, threads side by side would not fill a line of the cache.
 _FEWEST_COLUMNS = 16
@@ -132,7 +133,7 @@ class _Scan:
 
     def down_columns(self) -> None:
         lw, k, op, lines, length = self.lw, self.lw.k, self.op, self.lines, self.length
-        wanted = ceiling(k.const(lw.target.processors * BUSY_THREADS), lines)
+        wanted = ceiling(k.const(lw.target.busy_threads), lines)
         size = ceiling(length, wanted).max(_SHORTEST_PIECE)
         if rounds(op.combine):  # the error of a long sum grows with the pieces and with their size
             size = size.min(k.op("sqrt", length.to(F64)).to(I64).max(16 * _SHORTEST_PIECE))

@@ -10,57 +10,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from fissile.analysis.accesses import plain_terms, reads_in
-from fissile.analysis.loop_nests import last_index, own_loops
-from fissile.ir.array import Fold, Generate, Index
+from fissile.analysis.loop_nests import can_fail
+from fissile.ir.array import Generate, Index
 from fissile.ir.array.walk import body_of, postorder
 from fissile.ir.kernel.builder import Value
-from fissile.ir.kernel.extents import ceiling, product, unravel
+from fissile.ir.kernel.extents import bits_for, ceiling, product, unravel
 from fissile.ir.types import I64
 from fissile.lower import buffers
 from fissile.lower.gpu import fold
-from fissile.lower.gpu.groups import Group, Record, Records, bits_for, block_for
+from fissile.lower.gpu.groups import Group, Record, Records
 from fissile.lower.gpu.rows import Stages
-from fissile.lower.gpu.state import BUSY_THREADS, GpuLowering, can_fail
+from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.state import Buffer
+from fissile.schedule.base import Schedule
+from fissile.schedule.gpu.folds import SHORT_WIDTH, Segments
 
-#: The threads of the largest group, and the most items for each of them in a short fold.
-_GROUP, _MOST_ITEMS = 32, 64
-#: A short fold seldom starts where a vector may, so neighbouring threads take neighbouring items.
-_SHORT_WIDTH, _ITEMS_FOR_EACH_THREAD = 1, 4
-#: Pieces are no shorter than this, and enough to fill the device this many times.
-_SHORTEST_PIECE, _WAVES = 1024, 8
 #: One atomic word counts both the long folds and, in this many low bits, their pieces.
 _HALF = 32
-
-
-def fold_unevenly(lw: GpuLowering, op: Generate, outputs: Sequence[Buffer]) -> bool:
-    match own_loops(op.element):
-        case [Fold() as each] if (
-            op.element.ids[-1] in each.element.extents[0].free
-            and all(map(lw.knows, (*each.neutral, each.combine)))
-            and not any(node.rank for node in body_of(op.element))
-            and lw.target.atomics64
-            and (covered := _covered(lw, each))
-        ):
-            _Segments(lw, op, each, outputs).write(covered)
-            return True
-    return False
-
-
-def _covered(lw: GpuLowering, each: Fold) -> list[Value]:
-    """The extents of the axes that the folds go along, if data decide how far."""
-    step = last_index(each.element)
-    nodes = postorder([step.extent], lambda node: () if lw.knows(node) else node.operands)
-    if not any(isinstance(node, Index) and not lw.knows(node) for node in nodes):
-        return []
-    along = [
-        lw.buffer(read.array).shape[axis]
-        for read in reads_in(body_of(each.element))
-        for axis, index in enumerate(read.indices)
-        if step in plain_terms(index) and lw.knows(read.array)
-    ]
-    return along or [lw.k.const(0)]
 
 
 class _Item(NamedTuple):
@@ -73,30 +39,30 @@ class _Item(NamedTuple):
     length: Value
 
 
-class _Segments:
+class SegmentedFolds:
     def __init__(
-        self, lw: GpuLowering, op: Generate, each: Fold, outputs: Sequence[Buffer]
+        self, lw: GpuLowering, op: Generate, schedule: Segments, outputs: Sequence[Buffer]
     ) -> None:
-        self.lw, self.op, self.element, self.fold = lw, op, op.element, each
+        self.lw, self.op, self.element, self.schedule = lw, op, op.element, schedule
+        self.fold, self.threads, self.largest = schedule.fold, schedule.threads, schedule.group
         self.outputs = Records([o.dtype for o in outputs], [o.data for o in outputs])
         self.extents = lw.values(op.element.extents)
-        self.dtypes = [result.dtype for result in each.results]
-        self.threads = block_for(lw, self.dtypes)
-        self.largest = min(_GROUP, self.threads)
+        self.dtypes = [result.dtype for result in self.fold.results]
 
-    def write(self, covered: Sequence[Value]) -> None:
+    def write(self) -> None:
         lw, k, count = self.lw, self.lw.k, product(self.lw.k, self.extents)
-        mean = functools.reduce(Value.max, covered) // self.extents[-1].max(1)
-        bits = bits_for((mean // _ITEMS_FOR_EACH_THREAD).min(self.largest))
+        covered = [lw.buffer(array).shape[axis] for array, axis in self.schedule.covered]
+        items = functools.reduce(Value.max, covered or [k.const(0)])
+        bits = self.schedule.group_bits(items // self.extents[-1].max(1))
         notes = buffers.allocate(lw, I64, [count, k.const(2)])
         # A slot that is only stored is quicker for the host to read than one that is added to.
         any_long, noted, items, dealt = slots = [lw.slot() for _ in range(4)]
         with lw.threads(self.op, "clears the counts", k.const(1), counted=False):
             for slot in slots:
                 k.store(slot, 0, 0)
-        with self._groups("short folds, a group of threads for each", count, bits, True) as group:
+        with self._groups(self.schedule, count, bits, True) as group:
             with self._item(group, group.number < count, group.number) as item:
-                is_long = item.length > _MOST_ITEMS << bits
+                is_long = self.schedule.is_long(item.length, bits)
                 with k.when(is_long & group.rank.eq(0)):
                     note = k.atomic("add", I64, noted, 1)
                     k.store(notes.data, 2 * note, item.number, item.length)
@@ -104,7 +70,7 @@ class _Segments:
                     with k.when(note.eq(0)):
                         k.store(any_long, 0, 1)
                 stop = k.select(is_long, 0, item.length)
-                total = fold.in_group(lw, self.fold, group, k.const(0), stop, _SHORT_WIDTH)
+                total = fold.in_group(lw, self.fold, group, k.const(0), stop, SHORT_WIDTH)
                 self._finish(item, total, ~is_long)
         with k.when(k.load(I64, any_long) > 0):
             self._in_pieces(notes.data, k.load(I64, noted), k.load(I64, items), dealt)
@@ -112,10 +78,10 @@ class _Segments:
 
     @contextmanager
     def _groups(
-        self, method: str, count: Value, bits: Value, counted: bool = False
+        self, how: Schedule | str, count: Value, bits: Value, counted: bool = False
     ) -> Iterator[Group]:
         blocks = ceiling(count << bits, self.threads)
-        with self.lw.launch(self.op, method, blocks, self.threads, counted=counted) as at:
+        with self.lw.launch(self.op, how, blocks, self.threads, counted=counted) as at:
             yield Group(self.lw, at, bits)
 
     @contextmanager
@@ -138,8 +104,7 @@ class _Segments:
 
     def _in_pieces(self, notes: Value, count: Value, items: Value, dealt: Value) -> None:
         lw, k = self.lw, self.lw.k
-        wanted = lw.target.processors * BUSY_THREADS * _WAVES // self.largest
-        size = 1 << bits_for((items // wanted).max(_SHORTEST_PIECE))
+        size = self.schedule.piece(items)
         most = items // size + count
         memory = [buffers.allocate(lw, dtype, [most]) for dtype in self.dtypes]
         totals = Records(self.dtypes, [each.data for each in memory])

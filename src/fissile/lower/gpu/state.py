@@ -21,7 +21,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from fissile.analysis.layouts import Layouts
-from fissile.ir.array import Bounded, Check, Cond, Lambda, Op
+from fissile.analysis.loop_nests import can_fail
+from fissile.ir.array import Lambda, Op
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of
 from fissile.ir.errors import Unsupported, at_line
@@ -33,8 +34,8 @@ from fissile.lower.accumulator import get, put
 from fissile.lower.plan import MOST_VALUES, Kernel
 from fissile.lower.state import Buffer, Lowering, Rules
 from fissile.passes.machine import Maths
-from fissile.schedule.base import Level
-from fissile.schedule.gpu.target import STATUS_BYTES, GpuTarget
+from fissile.schedule.base import Level, Schedule, Setting
+from fissile.schedule.gpu.target import STATUS_BYTES, GpuSetting, GpuTarget
 
 #: Offsets in the status: two `int32`, the 8-byte values of a failed check, and the slots.
 CANCELLED, SITE, VALUES = 0, 4, 8
@@ -42,8 +43,6 @@ SLOTS = VALUES + 8 * MOST_VALUES
 NO_SITE = bytes(VALUES - SITE)
 #: A look at the flag goes to the second-level cache, so a loop takes one in this many steps.
 _POLL_PERIOD = 256
-#: The threads that keep one processor busy.
-BUSY_THREADS = 1024
 
 
 class Thread(NamedTuple):
@@ -61,11 +60,6 @@ class Thread(NamedTuple):
         return self.block * self.threads + self.thread
 
 
-def can_fail(nodes: Sequence[Node]) -> bool:
-    """Whether one of `nodes` may end the call. Any loop may, when the call is cancelled."""
-    return any(isinstance(n, Bounded | Check | Op) and not isinstance(n, Cond) for n in nodes)
-
-
 class GpuLowering(Lowering):
     k: GpuBuilder
 
@@ -77,13 +71,19 @@ class GpuLowering(Lowering):
         #: What `residence` keeps on the device.
         self.resident: set[Node] = set()
 
+    @property
+    def setting(self) -> GpuSetting:
+        return Setting(
+            self.target, self.layouts, self.maths.fast, self.level, frozenset(self.bound)
+        )
+
     # On the host
 
     @contextmanager
     def launch(
         self,
         op: Op | None,
-        method: str,
+        how: Schedule | str,
         blocks: Operand,
         threads: int = 0,
         resident: bool = False,
@@ -95,13 +95,12 @@ class GpuLowering(Lowering):
         is `counted` as a pass over the arrays of `op`, the caller gives its `account`.
         """
         threads = threads or self.target.threads
+        parallel = threads > 1 or isinstance(blocks, Value)
         if op is None:
-            lines = (self.line,) if self.line else ()
-            self.plan.kernels.append(
-                Kernel("scalar" if threads == 1 else "copy", lines, method, self.line)
-            )
+            kind, lines = "scalar" if threads == 1 else "copy", (self.line,) if self.line else ()
+            self.plan.kernels.append(Kernel(kind, lines, str(how), self.line, parallel=parallel))
         else:
-            self.describe(op, method)
+            self.describe(op, how, parallel)
         number = len(self.plan.kernels) - 1
         with self.k.launch(self.k.value(blocks), threads, number, resident) as launch:
             self.level = Level.TASK
@@ -113,18 +112,13 @@ class GpuLowering(Lowering):
 
     @contextmanager
     def threads(
-        self, op: Op | None, method: str, count: Value, counted: bool = True
+        self, op: Op | None, how: Schedule | str, count: Value, counted: bool = True
     ) -> Iterator[Value]:
         """A kernel of `count` threads that never wait for each other. Gives the number of each."""
         blocks = ceiling(count, self.target.threads)
-        with self.launch(op, method, blocks, counted=counted) as at, self.k.when(at.number < count):
+        with self.launch(op, how, blocks, counted=counted) as at, self.k.when(at.number < count):
             with self.scope():
                 yield at.number
-
-    def threads_for(self, shared_bytes: int) -> int:
-        """The size of a block whose threads each need `shared_bytes`."""
-        fit = max(1, self.target.shared_bytes // 2 // max(1, shared_bytes))
-        return max(self.target.warp, min(self.target.threads, 1 << fit.bit_length() - 1))
 
     def slot(self) -> Value:
         """The address of 8 bytes of the status."""

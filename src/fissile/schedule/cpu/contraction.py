@@ -13,9 +13,8 @@ from fissile.ir.array import Fold, Index, IndexVar, Lambda, build
 from fissile.ir.array.node import Nodes
 from fissile.ir.kernel.builder import Value
 from fissile.ir.kernel.extents import ceiling, evenly
-from fissile.schedule.base import RunTime
 from fissile.schedule.cpu.folds import ENOUGH_TASKS, BlockedFold, Sizes
-from fissile.schedule.cpu.target import CpuSetting
+from fissile.schedule.cpu.target import CpuRunTime, CpuSetting
 from fissile.schedule.cpu.vectorisation import MOST_LANES, covering, native_lanes, registers_for
 
 #: Each row of a tile takes a general register for its address.
@@ -47,7 +46,7 @@ class RegisterTiles(BlockedFold):
     cache_bytes: int
 
     def block(
-        self, rt: RunTime, whole: Sizes, copies: Value, tasks: Value
+        self, rt: CpuRunTime, whole: Sizes, copies: Value, tasks: Value
     ) -> tuple[Sizes, Value, Value]:
         lanes, totals = self.multiple, self.fold.neutral
         steps = evenly(whole.steps.max(1), _RUN_BYTES // max(4, totals[0].dtype.itemsize))

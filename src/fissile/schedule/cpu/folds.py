@@ -15,10 +15,10 @@ from fissile.ir.array import Fold, Generate, IndexVar, Lambda
 from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Value
 from fissile.ir.kernel.extents import ceiling, evenly, product
-from fissile.schedule.base import Level, RunTime, Schedule
+from fissile.schedule.base import Level, Schedule
 from fissile.schedule.cpu.grain_size import SHORTEST_TASK, task_count
 from fissile.schedule.cpu.loops import Loops, loops_for
-from fissile.schedule.cpu.target import CpuSetting
+from fissile.schedule.cpu.target import CpuRunTime, CpuSetting
 from fissile.schedule.cpu.vectorisation import (
     fits_lanes,
     gathers,
@@ -106,14 +106,14 @@ class BlockedFold(Schedule, ABC):
 
     @abstractmethod
     def block(
-        self, rt: RunTime, whole: Sizes, copies: Value, tasks: Value
+        self, rt: CpuRunTime, whole: Sizes, copies: Value, tasks: Value
     ) -> tuple[Sizes, Value, Value]:
         """For `copies` of the space, and about `tasks` tasks: the size of a block, how many tasks
         there could be without a split of the steps, and the fewest steps that are worth one.
 
         Only the block's rows and columns may depend on `tasks`."""
 
-    def blocking(self, rt: RunTime, whole: Sizes, copies: Value, time: Value) -> Blocking:
+    def blocking(self, rt: CpuRunTime, whole: Sizes, copies: Value, time: Value) -> Blocking:
         size, natural, fewest = self.block(rt, whole, copies, task_count(rt, time))
         most = (ENOUGH_TASKS // natural).min(time // (2 * SHORTEST_TASK * natural))
         span = ceiling(whole.steps, (whole.steps // fewest).min(most).max(1)).max(1)
@@ -135,7 +135,7 @@ class DirectFold(BlockedFold):
         return _WIDEST_BYTES // self.fold.results[0].dtype.itemsize
 
     def block(
-        self, rt: RunTime, whole: Sizes, copies: Value, tasks: Value
+        self, rt: CpuRunTime, whole: Sizes, copies: Value, tasks: Value
     ) -> tuple[Sizes, Value, Value]:
         k, itemsize = rt.k, self.fold.results[0].dtype.itemsize
         if not self.down_columns:
@@ -181,7 +181,7 @@ class Segments(Schedule):
     long: int
     few: int | None
 
-    def time(self, rt: RunTime, estimate: Value) -> Value:
+    def time(self, rt: CpuRunTime, estimate: Value) -> Value:
         """The lengths are not known yet, but segments cover the arrays that they read."""
         for read in reads_in(body_of(self.fold.element)):
             if rt.knows(read.array) and all(map(rt.knows, read.array.shape)):
@@ -189,7 +189,7 @@ class Segments(Schedule):
                 estimate = estimate.max(size // _ITEMS_EACH_NANOSECOND)
         return estimate
 
-    def share(self, rt: RunTime, count: Value, time: Value) -> Value:
+    def share(self, rt: CpuRunTime, count: Value, time: Value) -> Value:
         """The folds of a task."""
         return ceiling(count, task_count(rt, time)).min(_MOST_SEGMENTS)
 

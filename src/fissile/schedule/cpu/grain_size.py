@@ -10,7 +10,7 @@ from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Value
 from fissile.ir.kernel.extents import ceiling, product
 from fissile.ir.types import F64, I64
-from fissile.schedule.base import RunTime
+from fissile.schedule.cpu.target import CpuRunTime
 
 #: Nanoseconds for each unit of `cost.work`, for one item of a vector.
 _UNIT = 0.035
@@ -24,7 +24,7 @@ SHORTEST_TASK, _LONGEST_TASK = 4_000, 2_000_000
 _TASKS_FOR_EACH_THREAD = 24
 
 
-def duration(rt: RunTime, op: Op, slowdown: float = 1) -> Value:
+def duration(rt: CpuRunTime, op: Op, slowdown: float = 1) -> Value:
     """Nanoseconds for all of `op` on one thread."""
     k, body = rt.k, body_of(op.lambdas[0])
     costs = work_by_nest(op, body)
@@ -43,7 +43,7 @@ def duration(rt: RunTime, op: Op, slowdown: float = 1) -> Value:
     return k.op("convert", total.min(2.0**60), dtype=I64)
 
 
-def task_count(rt: RunTime, time: Value) -> Value:
+def task_count(rt: CpuRunTime, time: Value) -> Value:
     """How many tasks to aim for. It depends on the threads, so no rounding may depend on it."""
     most = rt.threads() * _TASKS_FOR_EACH_THREAD
     return (time // SHORTEST_TASK).min(most.max(time // _LONGEST_TASK)).max(1)

@@ -20,10 +20,10 @@ from fissile.ir.array.walk import inside, postorder, replace_inside
 from fissile.ir.kernel.builder import Value
 from fissile.ir.kernel.extents import ceiling
 from fissile.ir.types import F64
-from fissile.schedule.base import RunTime, Schedule
+from fissile.schedule.base import Schedule
 from fissile.schedule.cpu.grain_size import task_count
 from fissile.schedule.cpu.loops import Loops, loops_for
-from fissile.schedule.cpu.target import CpuSetting
+from fissile.schedule.cpu.target import CpuRunTime, CpuSetting
 
 #: Packing an item costs about as much as this many strided reads of it save.
 _FEWEST_REPEATS = 3
@@ -49,7 +49,7 @@ class Packed(Schedule):
     def step_bytes(self) -> int:
         return self.loops.lanes * record_bytes(self.panels)
 
-    def pays(self, rt: RunTime) -> Value:
+    def pays(self, rt: CpuRunTime) -> Value:
         """If it does, no loop is empty, so what is packed would be read anyway."""
         *rows, columns = rt.values(self.element.extents)
         *around, steps = rt.values([body.extents[0] for body in self.nest])
@@ -59,7 +59,7 @@ class Packed(Schedule):
         fits = (steps > 0) & (steps <= _MOST_BYTES // self.step_bytes)
         return fits & (repeats >= _FEWEST_REPEATS) & (columns >= self.loops.masked_lanes)
 
-    def height(self, rt: RunTime, rows: Value, strips: Value, time: Value) -> Value:
+    def height(self, rt: CpuRunTime, rows: Value, strips: Value, time: Value) -> Value:
         """The rows of a strip that one task takes."""
         tasks = task_count(rt, time).min(rt.threads() * _TASKS_FOR_EACH_THREAD)
         return ceiling(rows, ceiling(tasks, strips))

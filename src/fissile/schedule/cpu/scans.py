@@ -9,10 +9,10 @@ from fissile.ir.array.node import Nodes
 from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL
-from fissile.schedule.base import RunTime, Schedule
+from fissile.schedule.base import Schedule
 from fissile.schedule.cpu.grain_size import Cut, cut, task_count
 from fissile.schedule.cpu.loops import Loops, loops_for
-from fissile.schedule.cpu.target import CpuSetting
+from fissile.schedule.cpu.target import CpuRunTime, CpuSetting
 from fissile.schedule.cpu.vectorisation import MOST_LANES, fits_lanes
 
 #: A block stays in the first-level cache or near it, and takes far longer than passing a turn.
@@ -31,7 +31,7 @@ class ChainedScan(Schedule):
     #: In items.
     block: int
 
-    def tasks(self, rt: RunTime, space: Sequence[Value], time: Value) -> tuple[Cut, Value]:
+    def tasks(self, rt: CpuRunTime, space: Sequence[Value], time: Value) -> tuple[Cut, Value]:
         """The tasks, and whether each has one block of a row. Otherwise each has whole rows."""
         k, wanted = rt.k, task_count(rt, time)
         tasks = cut(space, wanted, 1)

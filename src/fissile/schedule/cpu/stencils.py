@@ -16,10 +16,10 @@ from fissile.ir.errors import CompilerError
 from fissile.ir.kernel.builder import Value
 from fissile.ir.kernel.extents import ceiling, evenly, product
 from fissile.ir.types import F64, I64
-from fissile.schedule.base import RunTime, Schedule
+from fissile.schedule.base import Schedule
 from fissile.schedule.cpu.grain_size import task_count
 from fissile.schedule.cpu.memory import CACHE_LINE
-from fissile.schedule.cpu.target import CpuSetting
+from fissile.schedule.cpu.target import CpuRunTime, CpuSetting
 
 #: The most bytes in a row of a tile, and in a whole tile of one axis.
 _ROW_BYTES, _LINE_BYTES = 16384, 16384
@@ -60,7 +60,9 @@ def schedule_stencils(setting: CpuSetting, op: StencilChain | Timesteps) -> Sten
 class TileSizes:
     """The size of a tile, the steps that it takes, and the memory that its windows need."""
 
-    def __init__(self, rt: RunTime, schedule: StencilTiles, most: Value, step_time: Value) -> None:
+    def __init__(
+        self, rt: CpuRunTime, schedule: StencilTiles, most: Value, step_time: Value
+    ) -> None:
         """A pass takes at most `most` steps, of `step_time` each."""
         stages, finals = schedule.stages, schedule.finals
         self.rt, self.stages, self.cache_bytes = rt, stages, schedule.cache_bytes

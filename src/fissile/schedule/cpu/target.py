@@ -1,10 +1,11 @@
 """The CPU that a program is compiled for. Schedules ask what it can do, never what it is."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
+from fissile.ir.kernel.builder import Value
 from fissile.passes.machine import Machine, Maths
-from fissile.schedule.base import Setting
+from fissile.schedule.base import RunTime, Setting
 
 
 @dataclass(frozen=True)
@@ -52,3 +53,8 @@ class Target:
 
 
 CpuSetting: TypeAlias = Setting[Target]
+
+
+class CpuRunTime(RunTime, Protocol):
+    def threads(self) -> Value:
+        """The most threads that a kernel may get."""

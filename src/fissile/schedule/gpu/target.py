@@ -1,12 +1,19 @@
-"""What lowering needs to know about the GPU that a program is compiled for."""
+"""The GPU that a program is compiled for. Schedules ask what it can do, never what it is."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
+from fissile.ir.types import DType
 from fissile.passes.machine import Machine, Maths
+from fissile.schedule.base import Setting
 
 #: The device memory in which a call's kernels leave their failures and their scalars.
 STATUS_BYTES = 1 << 16
+#: The widest load or store of one thread.
+VECTOR_BYTES = 16
+#: The threads that keep one processor busy.
+_BUSY_THREADS = 1024
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,26 @@ class GpuTarget:
     #: Whether the least or greatest of two `float32`, which keeps NaN, is one instruction.
     extremes: bool = False
 
+    @property
+    def busy_threads(self) -> int:
+        """The threads that fill the device."""
+        return self.processors * _BUSY_THREADS
+
+    def threads_for(self, shared_bytes: int) -> int:
+        """The size of a block whose threads each need `shared_bytes`."""
+        fit = max(1, self.shared_bytes // 2 // max(1, shared_bytes))
+        return max(self.warp, min(self.threads, 1 << fit.bit_length() - 1))
+
+    def block_for(self, dtypes: Iterable[DType]) -> int:
+        """The size of a block whose groups join values of these types."""
+        return self.threads_for(sum(dtype.itemsize for dtype in dtypes) // self.warp)
+
     def machine(self, fast_math: bool) -> Machine:
         maths = Maths(fast_math, fma=True, permute_bytes=0, rough_roots=True)
         return Machine(self.backend, maths, private_cache=False)
+
+
+GpuSetting: TypeAlias = Setting[GpuTarget]
 
 
 def cuda_target(capability: int, processors: int) -> GpuTarget:

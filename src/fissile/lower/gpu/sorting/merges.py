@@ -2,10 +2,10 @@
 
 from fissile.ir.array import Sort
 from fissile.ir.kernel.builder import Value
-from fissile.ir.kernel.extents import ceiling
+from fissile.ir.kernel.extents import bits_for, ceiling
 from fissile.ir.types import I32, I64, U16
 from fissile.lower import buffers
-from fissile.lower.gpu.groups import Records, bits_for
+from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.ordinals import Ordinals
 
@@ -20,7 +20,7 @@ class BlockSort:
     def __init__(self, lw: GpuLowering, op: Sort) -> None:
         self.lw, self.op, self.keys = lw, op, Ordinals(op.keys.dtype)
         self.dtypes = [self.keys.bits, *[U16] * op.positions]
-        self.threads = lw.threads_for(_RUN * self.keys.size)
+        self.threads = lw.target.threads_for(_RUN * self.keys.size)
         self.tile = self.threads * _RUN
 
     def sort(self, keys: Value, result: Value, rows: Value, length: Value) -> None:

@@ -17,8 +17,9 @@ from fissile.lower import buffers
 from fissile.lower.gpu.groups import Group, Record, Records
 from fissile.lower.gpu.prefixes import Prefix, Prefixes, ScanTile
 from fissile.lower.gpu.state import GpuLowering, Thread
-from fissile.lower.gpu.vector_access import VECTOR_BYTES, Run
+from fissile.lower.gpu.vector_access import Run
 from fissile.lower.ordinals import Ordinals
+from fissile.schedule.gpu.target import VECTOR_BYTES
 
 #: Threads whose keys are ranked together, with a bit for each in a word.
 _TEAM = 32

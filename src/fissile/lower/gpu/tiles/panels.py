@@ -7,72 +7,15 @@ load the next one into registers, work on this one, and only then wait for the l
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fissile.analysis.accesses import reads_cost
-from fissile.analysis.loop_nests import last_index, per_item
-from fissile.ir.array import Fold, Index, IndexVar, Lambda, build
+from fissile.ir.array import Index
 from fissile.ir.array.node import Node
-from fissile.ir.array.walk import postorder
 from fissile.ir.kernel.builder import Cell, Value
 from fissile.ir.types import BOOL, I32, I64
 from fissile.lower import buffers
 from fissile.lower.gpu.groups import Records
-from fissile.lower.gpu.state import GpuLowering, Thread, can_fail
-from fissile.lower.gpu.vector_access import VECTOR_BYTES, steady_reads
-
-#: The items that a thread loads side by side, and the banks of shared memory.
-RUN, _BANKS = 4, 32
-
-
-def words(nodes: Sequence[Node]) -> int:
-    """The registers that hold one of each."""
-    return sum(-(-node.dtype.itemsize // 4) for node in nodes)
-
-
-class Side:
-    def __init__(
-        self, lw: GpuLowering, fold: Fold, index: IndexVar, operands: Sequence[Node]
-    ) -> None:
-        self.lw, self.index, self.operands = lw, index, tuple(operands)
-        self.dtypes = [node.dtype for node in operands]
-        #: What stands for each operand in a step.
-        self.variables = [build.var(dtype) for dtype in self.dtypes]
-        step, token = last_index(fold.element), fold.element.token
-        nodes = per_item(Lambda(token, (index, step), (), self.operands))
-        along, across = [reads_cost(lw.layouts, nodes, each) for each in (step, index)]
-        self.along_steps = along < across
-        #: Threads load lines, which run along the second of these.
-        params = (index, step) if self.along_steps else (step, index)
-        self.element = Lambda(token, params, (), self.operands)
-        sideways = steady_reads(Lambda(token, params[::-1], (), self.operands))
-        #: The reads that are made a panel ahead, with their slopes across lines and along them.
-        self.early = {
-            read: (sideways[read], slopes)
-            for read, slopes in steady_reads(self.element).items()
-            if read in sideways and self._is_arithmetic(read.operands)
-        }
-        #: The items that a thread takes from a panel with one load.
-        self.vector = min([RUN, *[VECTOR_BYTES // dtype.itemsize for dtype in self.dtypes]])
-
-    def _is_arithmetic(self, roots: Sequence[Node]) -> bool:
-        done = self.lw.items
-        nodes = postorder(roots, lambda node: () if node in done else node.operands)
-        nodes = [node for node in nodes if node not in done]
-        return not can_fail(nodes) and not any(isinstance(node, Index) for node in nodes)
-
-
-class ThreadSplit(NamedTuple):
-    """How the threads of a block share its rows, or its columns."""
-
-    threads: int
-    each: int
-
-    @property
-    def size(self) -> int:
-        return self.threads * self.each
-
-
-def panel_items(share: ThreadSplit, depth: int) -> int:
-    return depth * share.size + _BANKS
+from fissile.lower.gpu.state import GpuLowering, Thread
+from fissile.schedule.gpu.contraction import BANKS, RUN, Side, ThreadSplit, panel_items
+from fissile.schedule.gpu.target import VECTOR_BYTES
 
 
 class _Stream(NamedTuple):
@@ -99,6 +42,7 @@ class _Load(NamedTuple):
 class Panels:
     def __init__(
         self,
+        lw: GpuLowering,
         side: Side,
         at: Thread,
         share: ThreadSplit,
@@ -107,7 +51,7 @@ class Panels:
         rank: Value,
     ) -> None:
         """`corner` is the block's first row, or column, and its first step."""
-        self.side, self.lw, self.share, self.depth, self.rank = side, side.lw, share, depth, rank
+        self.side, self.lw, self.share, self.depth, self.rank = side, lw, share, depth, rank
         k, (self.start, self.first) = self.lw.k, corner
         self.count = (self.lw.value(side.index.extent) - self.start).min(share.size).to(I32)
         self.vector, self.items = min(side.vector, share.each), panel_items(share, depth)
@@ -150,7 +94,7 @@ class Panels:
 
     def _row(self, step: Value) -> Value:
         """Each run of steps is skewed, so that the runs of one line are stored in other banks."""
-        skew = (step >> RUN.bit_length() - 1) * (_BANKS * RUN // self.depth)
+        skew = (step >> RUN.bit_length() - 1) * (BANKS * RUN // self.depth)
         return step * self.share.size + skew
 
     def _inside(self, load: _Load, steps: Value) -> Value:
