@@ -35,7 +35,7 @@ def test_indices_are_64_bits_wide(on):
     far = lambda fs, n: fs.generate(40, lambda i: ((n + i) * 3 // 7, (n + i) % 1000, i * n))
     i = np.arange(40)
     expected = lambda n: ((n + i) * 3 // 7, (n + i) % 1000, i * n)
-    agrees(on, far, [(2**31 - 20,), (2**32 - 20,), (-(2**40),), (2**63 - 20,)], expected=expected)
+    agrees(on, far, [(2**31 - 20,), (2**32 - 20,), (-(2**40),), (2**57 - 20,)], expected=expected)
 
 
 def test_backpermute(on):

@@ -92,6 +92,10 @@ def _leading_zeros(x: Any) -> Any:
     return np.vectorize(lambda v: bits - int(v).bit_length(), otypes=[x.dtype])(x)
 
 
+def _fits(op: np.ufunc) -> Callable[[Any, Any], Any]:
+    return lambda x, y: np.equal(op(x.astype(object), y.astype(object)), op(x, y).astype(object))
+
+
 _ANY, _REAL, _NUMBER, _INEXACT = "biufc", "biuf", "iufc", "fc"
 
 PRIMITIVES: dict[str, Primitive] = {
@@ -150,6 +154,11 @@ PRIMITIVES: dict[str, Primitive] = {
     "broadcastable": Primitive(2, "i", "bool", lambda a, b: (a == b) | (a == 1) | (b == 1), 0),
     "stretchable": Primitive(2, "i", "bool", lambda own, full: (own == full) | (own == 1), 0),
     "stretch": Primitive(3, "i", "same", lambda i, own, full: np.where(own == 1, 0, i), 0),
+    # Whether the operation does not wrap. `passes.simplify.check_hoisting` proves or expands them.
+    **{
+        f"{name}_fits": Primitive(2, "i", "bool", _fits(getattr(np, name)), 3)
+        for name in ("add", "subtract", "multiply")
+    },
     # A condition on indices that holds everywhere but near a border: lowering splits loops on it.
     "likely": Primitive(1, "b", "same", lambda x: x, 0),
     # What machines offer. Only passes make these. `quotient` truncates, and gives 0 for `x / 0`.

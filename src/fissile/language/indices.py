@@ -10,11 +10,12 @@ from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import I64, U64
 from fissile.language.interop.data import is_data
+from fissile.language.notation import METHODS
 from fissile.language.operands import node_of
 from fissile.language.ops.elementwise import cast
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Traced
+from fissile.language.values import Exp, Traced
 
 _LARGEST = (1 << 63) - 1
 
@@ -23,6 +24,8 @@ def integer(value: Any, what: str, error: type[Exception] = TypeError) -> Node:
     """`value` as an `int64` scalar. It saturates, so that what is out of range stays so."""
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         return build.const(max(-_LARGEST - 1, min(int(value), _LARGEST)))
+    if isinstance(value, Traced) and value.is_union:
+        value = METHODS["computed_for_each"](lambda x: Exp(integer(x, what, error)), value)
     node = node_of(value) if is_data(value) else None
     if node is None or node.rank or node.dtype.kind not in "iu":
         raise mistake(error, f"{what} must be an integer, not {value!r}")

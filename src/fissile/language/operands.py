@@ -14,6 +14,7 @@ from fissile.ir.types import BOOL, C128, F32, F64, I64, DType
 from fissile.language.interop.data import element_type
 from fissile.language.mutation.borrowing import borrowed
 from fissile.language.notation import METHODS
+from fissile.language.numbers import checks, ranges
 from fissile.language.ops.elementwise import cast
 from fissile.language.trace import scope
 from fissile.language.trace.inputs import input_of
@@ -41,6 +42,16 @@ class Deferred:
     """Something that stands for an operand, once a check has been made."""
 
     def _payload(self) -> Any:
+        raise NotImplementedError
+
+
+class SelfConverting:
+    """A scalar that is more than its node, and so knows best how to become another type."""
+
+    __slots__ = ()
+
+    def converted(self, dtype: DType) -> Node | None:
+        """None leaves it to the conversion of `node`."""
         raise NotImplementedError
 
 
@@ -103,6 +114,8 @@ def convert(value: Operand, dtype: DType) -> Node:
     """`value` as `dtype`. A weak integer must fit an integer type."""
     if not isinstance(value, Traced):
         return _literal(value, dtype)
+    if isinstance(value, SelfConverting) and (own := value.converted(dtype)) is not None:
+        return own
     node = value.node
     if node.dtype == dtype:
         return node
@@ -112,7 +125,8 @@ def convert(value: Operand, dtype: DType) -> Node:
         if dtype.itemsize < 8:
             below = build.prim("less_equal", node, build.const(limits.max))
             fits = build.conjunction((fits, below))
-        scope.require(fits, scope.site(OverflowError, f"{_OUT_OF_BOUNDS}{dtype}"), node)
+        if not ranges.span_of_type(dtype).holds(ranges.span_of(node)):
+            checks.require(fits, OverflowError, f"{_OUT_OF_BOUNDS}{dtype}", node)
         node = scope.carry_checks(node)
     return cast(node, dtype)
 

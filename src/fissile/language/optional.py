@@ -14,10 +14,10 @@ import numpy as np
 
 from fissile.ir.array import FALSE, TRUE, Prim, Reshape, build
 from fissile.ir.array.node import Node
-from fissile.ir.types import BOOL
+from fissile.ir.types import BOOL, DType
 from fissile.language.interop.data import Array
 from fissile.language.notation import Notation
-from fissile.language.operands import Deferred, convert, node_of
+from fissile.language.operands import Deferred, SelfConverting, convert, node_of
 from fissile.language.pytrees import DROP, Choice, flatten
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
@@ -64,12 +64,22 @@ class _Maybe(Choice):
         return f"<{self._held[2]!r} or {self._held[0]}>"
 
 
-class _MaybeScalar(_Maybe, Exp):
+class _MaybeScalar(_Maybe, Exp, SelfConverting):
     """An optional number. Every use of a `Traced` goes through `node`, which makes the check."""
 
     def __init__(self, absent: Any, present: Any, payload: Traced) -> None:
-        super().__init__(payload.node, payload.weak)
+        super().__init__(payload._node, payload.weak)
         self._held = absent, present, payload
+
+    @property
+    def is_union(self) -> bool:  # type: ignore[override]
+        return bool(self._held[2].is_union)
+
+    def _unwrapped(self) -> Any:
+        return self._payload()
+
+    def converted(self, dtype: DType) -> Node:
+        return convert(self._payload(), dtype)
 
     @property
     def node(self) -> Node:
@@ -132,7 +142,7 @@ def make(absent: Any, present: Any, payload: Any) -> Any:
         if getattr(present, "ndim", 0):
             return OptionalArray(present, payload, absent)
         return payload if np.asarray(present) else absent
-    if isinstance(present, Traced) and isinstance(payload, Traced) and not payload.ndim:
+    if isinstance(present, Traced) and isinstance(payload, Exp | Acc) and not payload.ndim:
         return _MaybeScalar(absent, present, payload)
     return _MaybeNest(absent, present, payload)
 
@@ -173,8 +183,7 @@ def assume(condition: Node, holds: bool = True) -> None:
     while pending:
         node, truth = pending.pop()
         node = build.unpinned(node)
-        if truth:
-            scope.scopes()[-1].facts.add(node)
+        scope.scopes()[-1].facts.add(node if truth else build.prim("invert", node))
         if isinstance(node, Prim) and node.op in ("invert", _JOINED_BY[truth]):
             implied = {(arg, truth != (node.op == "invert")) for arg in node.args} - seen
             seen |= implied

@@ -44,8 +44,11 @@ class Choice:
 class Structure(NamedTuple):
     """A nest without its leaves."""
 
-    kind: Literal["leaf", "kept", "sequence", "namedtuple", "dict", "dataclass", "optional"]
-    #: The class of a container, the value that is kept, or what an optional is when absent.
+    kind: Literal[
+        "leaf", "kept", "sequence", "namedtuple", "dict", "dataclass", "optional", "computed"
+    ]
+    #: The class of a container, the value that is kept, what an optional is when absent, or the
+    #: function that computes a value from the children.
     detail: Any = None
     #: The keys of a dict, or the field names of a record.
     keys: tuple[Any, ...] = ()
@@ -65,6 +68,8 @@ class Structure(NamedTuple):
             return self.detail(items)
         if self.kind == "optional":
             return Choice.make(self.detail, *items)
+        if self.kind == "computed":
+            return self.detail(*items)
         if self.kind == "namedtuple":
             return tuple.__new__(self.detail, items)
         if self.kind == "dict":
@@ -74,6 +79,13 @@ class Structure(NamedTuple):
         for name, item in zip(self.keys, items, strict=True):
             object.__setattr__(record, name, item)
         return record
+
+    def grafted(self, parts: Iterable["Structure"]) -> "Structure":
+        """This structure, with `parts` in place of its leaves."""
+        rest = iter(parts)
+        if self.kind == "leaf":
+            return next(rest)
+        return self._replace(children=tuple([child.grafted(rest) for child in self.children]))
 
     def arrange(
         self, other: "Structure", leaves: Iterable[Any], present: Any = True, absent: Any = False
@@ -144,8 +156,8 @@ class Structure(NamedTuple):
         return 1 if self.kind == "leaf" else sum(child.size for child in self.children)
 
     def __str__(self) -> str:
-        if self.kind in ("leaf", "kept"):
-            return "value" if self.kind == "leaf" else repr(self.detail)
+        if self.kind in ("leaf", "kept", "computed"):
+            return repr(self.detail) if self.kind == "kept" else "value"
         if self.kind == "optional":
             return f"({self.children[1]} or {self.detail})"
         if self.kind == "sequence":

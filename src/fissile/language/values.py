@@ -1,5 +1,7 @@
 """`Acc` and `Exp`: the user's handles to nodes of the array IR."""
 
+import functools
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Self, TypeAlias
@@ -25,6 +27,9 @@ class Traced(Notation):
 
     __slots__ = ("_home", "_node", "weak")
 
+    #: Whether its type depends on the path that the program takes: see `unions`.
+    is_union = False
+
     def __init__(self, node: Node, weak: bool = False) -> None:
         self._node = limits.admit(node)
         #: The function in which the node was made. It may be used only while that is traced.
@@ -37,6 +42,10 @@ class Traced(Notation):
         """The present value. Every use goes through here, which is how an escape is caught."""
         require_open(self._home)
         return self._node
+
+    def _unwrapped(self) -> Any:
+        """The payload of an optional, which must be present; or else itself."""
+        return self
 
     @property
     def dtype(self) -> DType:
@@ -74,6 +83,9 @@ class Traced(Notation):
         if isinstance(other, list | tuple | str) and not self.ndim and self.dtype.kind in "biu":
             message = f"a {type(other).__name__} cannot be repeated a run-time number of times"
             raise mistake(Unsupported, f"{message}: use np.full, or make the count `static`")
+
+    def __getitem__(self, key: Any) -> Any:
+        return METHODS["indexed_by_union"](METHODS["getitem"], self, key)
 
     __array_ufunc__ = method("array_ufunc")
     __array_function__ = method("array_function")
@@ -199,6 +211,57 @@ def _unavailable(name: str) -> property:
     return property(refuse)
 
 
+#: What `int` or `float` has, and an array lacks.
+NUMBER_ATTRIBUTES = (
+    "as_integer_ratio bit_count bit_length denominator hex is_integer numerator to_bytes"
+)
+
+for _name in NUMBER_ATTRIBUTES.split():
+    setattr(Traced, _name, property(functools.partial(method("number_attribute"), name=_name)))
+
+#: Their own index arithmetic is the machine's, and raises none of Python's errors.
+_LIBRARY = ("fissile.library", "fissile.language.ops", "fissile.transforms")
+
+
+def _is_pythons(value: Any) -> bool:
+    if isinstance(value, Traced):
+        return value.weak or value.is_union
+    return isinstance(value, int | float | complex) and not isinstance(value, np.generic)
+
+
+def _has_masks(caller: str) -> bool:
+    """Whether `~` of a comparison is `not`: where its operands stand for the items of arrays."""
+    return caller.startswith("fissile.") or scope.in_scalar_function() or not scope.scopes()
+
+
+def _scalar_operator(name: str, special: str, is_reflected: bool) -> Callable[..., Any]:
+    """The method `special` of an `Exp`: Python's own operator `name`, on Python's own numbers."""
+    numpys = getattr(Traced, special)
+
+    def call(self: Exp, *others: Any) -> Any:
+        operands = (self, *others)
+        if not all(map(_is_pythons, operands)):
+            return numpys(*operands)
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        is_mask = name == "invert" and self.dtype.kind == "b" and _has_masks(caller)
+        if is_mask or caller.startswith(_LIBRARY):
+            return numpys(*operands)
+        return METHODS["python_operator"](name, *(operands[::-1] if is_reflected else operands))
+
+    call.__name__ = special
+    return call
+
+
+#: By their names in `operator`.
+BINARY_OPERATORS = "add sub mul truediv floordiv mod divmod pow and_ or_ xor lshift rshift"
+OTHER_OPERATORS = "lt le gt ge eq ne neg pos abs invert"
+
+for _name in f"{BINARY_OPERATORS} {OTHER_OPERATORS}".split():
+    for _prefix in ("", "r") if _name in BINARY_OPERATORS.split() else ("",):
+        _special = f"__{_prefix}{_name.rstrip('_')}__"
+        setattr(Exp, _special, _scalar_operator(_name, _special, bool(_prefix)))
+
+
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: METHODS["update"](self, name, other)
 
@@ -292,7 +355,10 @@ class Acc(Traced):
     tobytes, tofile, dump, dumps = map(_lacking, ("tobytes", "tofile", "dump", "dumps"))
     ctypes, data, getfield, setfield = map(_unavailable, ("ctypes", "data", "getfield", "setfield"))
     byteswap, resize, setflags = map(_unavailable, ("byteswap", "resize", "setflags"))
-    __setitem__ = method("setitem")
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        METHODS["indexed_by_union"](METHODS["setitem"], self, key, value)
+
     __iadd__ = _in_place("add")
     __isub__ = _in_place("subtract")
     __imul__ = _in_place("multiply")

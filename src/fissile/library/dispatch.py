@@ -10,12 +10,20 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.language.notation import NUMPY
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.union_dispatch import (
+    computed_for_each,
+    for_each_alternative,
+    merged_if_alike,
+)
+from fissile.language.unions import UnionScalar
 from fissile.language.values import Exp, Traced, new_array
 from fissile.library.elementwise.ufuncs import UFUNCS
 
 _signature = cache(inspect.signature)
 #: These give a 0-d array where others give a scalar.
 _NEVER_SCALAR = frozenset([np.where, np.select, np.tensordot, np.tile, np.roll, np.pad])
+#: These give Python's numbers, at least for Python's numbers.
+_GIVING_PYTHONS = frozenset([np.shape, np.size, np.ndim, np.real, np.imag])
 
 
 def _name(function: Any) -> str:
@@ -53,6 +61,10 @@ def _call(theirs: Any, ours: Callable[..., Any], args: tuple[Any, ...], given: A
 
 def _strong(result: Any) -> Any:
     """NumPy's functions give NumPy's scalars, even for Python's: `np.sqrt(n)` is a `float64`."""
+    if isinstance(result, UnionScalar):
+        return computed_for_each(_strong, result)
+    if type(result) is tuple:
+        return tuple(map(_strong, result))
     return Exp(result.node) if isinstance(result, Exp) and result.weak else result
 
 
@@ -60,9 +72,15 @@ def array_function(self: Any, function: Any, types: Any, args: Any, options: Any
     """`np.sum(x)` and the like."""
     if function not in NUMPY:
         raise _lacking(_name(function), "write it with fissile's functions")
-    result = _call(function, NUMPY[function], tuple(args), options)
-    is_boxed = function in _NEVER_SCALAR and isinstance(result, Traced) and not result.ndim
-    return new_array(result.node) if is_boxed else result
+
+    def call(*args: Any, **options: Any) -> Any:
+        result = _call(function, NUMPY[function], args, options)
+        if function in _NEVER_SCALAR and isinstance(result, Traced) and not result.ndim:
+            return new_array(result.node)
+        return result if function in _GIVING_PYTHONS else _strong(result)
+
+    args, options = merged_if_alike(tuple(args), options)
+    return for_each_alternative(call, *args, **options)
 
 
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:

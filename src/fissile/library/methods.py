@@ -19,6 +19,7 @@ from fissile.language.interop.data import element_type
 from fissile.language.mutation.reinterpreting import reinterpreted
 from fissile.language.mutation.views import alias, reshape_node
 from fissile.language.notation import METHODS, NUMPY
+from fissile.language.numbers.integers import integer
 from fissile.language.operands import scalar
 from fissile.language.ops import producers
 from fissile.language.trace import scope
@@ -101,7 +102,8 @@ def _item(x: Any, /, *indices: Any) -> Exp:
     site = scope.site(ValueError, "only an array of one item has an item(), not one of {}")
     scope.require(prim("equal", size, ONE), site, size)
     python = {"b": BOOL, "f": F64, "c": C128}.get(node.dtype.kind, I64)
-    return Exp(build.cast(reshape_node(node, ()), python), weak=True)
+    item = reshape_node(node, ())
+    return integer(Exp(item)) if python == I64 else Exp(build.cast(item, python), weak=True)
 
 
 def _array(

@@ -195,9 +195,9 @@ def test_it_agrees_with_python(function):
     agrees_with_python(function, NUMBERS)
 
 
-def test_results_take_their_common_type():
+def test_an_array_keeps_its_type_and_a_python_number_may_widen():
     same(call(lambda x: x[0] if x[1] > 5 else 0, X), np.float32(0))
-    same(call(lambda x: x if x[1] > 0 else x.astype(np.float64), X), X.astype(np.float64))
+    same(call(lambda x: x if x[1] > 0 else x.astype(np.float64), X), X)
 
 
 def test_a_guarded_read_is_not_made():
@@ -287,13 +287,6 @@ def appends(n):
     return found
 
 
-def ranks_differ(n):
-    y = n
-    if n > 0:
-        y = fs.use(X)
-    return y
-
-
 def strings_differ(n):
     mode = "a" if n else "b"
     return len(mode)
@@ -318,7 +311,6 @@ def advances(n):
     [
         (factorial, fs.Unsupported, "recursion"),
         (appends, fs.Unsupported, "append"),
-        (ranks_differ, TypeError, "`y`.*rank"),
         (strings_differ, TypeError, "'a' and 'b'"),
         (catches, fs.Unsupported, "`except` cannot catch"),
         (advances, fs.Unsupported, "iterator"),

@@ -92,7 +92,6 @@ def counting(x):
         (lambda x: [row for row in x if row[0]], fs.Unsupported, "`for` statement"),
         (counting, fs.Unsupported, "cannot assign"),
         (lambda x: {0: 1}[len(x)], fs.Unsupported, "run-time key"),
-        (lambda x: pow(len(x), 2, 3), fs.Unsupported, "modulus"),
         (lambda x: abs(Point(x[0, 0])), TypeError, "`__abs__` keeps Python's.*fs.cond"),
         (lambda x: sum(positives(x)), TypeError, "generator keeps Python's.*fs.cond"),
     ],

@@ -388,9 +388,9 @@ def appends(x):
 
 
 def changes_rank(x):
-    total = 0
+    total = x
     for _ in x:
-        total = total + x
+        total = total[None]
     return total
 
 

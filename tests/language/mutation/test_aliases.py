@@ -173,17 +173,21 @@ def two_views_of_a_new_array(x, n):
     return high
 
 
-def promoted(x, n):
-    whole = x.astype(int)
-    chosen = whole if n else x * 2
-    chosen[0] = 9
-    return whole
+def test_an_array_stays_itself_beside_one_of_another_type():
+    def f(x, n):
+        whole = x.astype(int)
+        chosen = whole if n else x * 2
+        chosen[0] = 9
+        return whole
+
+    run = compiled(f, X, 0)
+    for n in (0, 1):
+        same(run(X, n), f(X, n))
 
 
-@pytest.mark.parametrize("function", [two_views_of_a_new_array, promoted])
-def test_what_cannot_be_followed_is_refused_where_it_matters(function):
-    run = compiled(function, X, 0)
-    same(run(X, 0), function(X, 0))
+def test_what_cannot_be_followed_is_refused_where_it_matters():
+    run = compiled(two_views_of_a_new_array, X, 0)
+    same(run(X, 0), two_views_of_a_new_array(X, 0))
     with pytest.raises(fs.Unsupported, match="copy") as caught:
         run(X, 1)
     assert __file__ in str(caught.value)

@@ -10,6 +10,7 @@ from fissile.api.arguments import Arguments, Parameters, Static
 from fissile.diagnostics import timeline
 from fissile.ir.guards import failing
 from fissile.language.conversion.kinds import number_type
+from fissile.language.numbers.checks import fast_math
 from fissile.language.trace.scope import user_frame
 from fissile.language.trace.tracing import Leaf, Trace, trace
 from fissile.runtime import counters
@@ -69,7 +70,8 @@ class Specialisations:
         leaves = [kind for kind in arguments.kinds if isinstance(kind, Leaf)]
         given = [(n, k.value) for n, k in zip(names, arguments.kinds) if isinstance(k, Static)]
         given.append((self._name, function))
-        with timeline.timed(timeline.here(), timeline.of_function("trace", function)):
+        span = timeline.timed(timeline.here(), timeline.of_function("trace", function))
+        with span, fast_math(self._fast_math):
             call = lambda *now: arguments.call(function, now)
             traced = trace(call, leaves, given, self._varying, arguments.examples)
         made = Specialisation(traced, context.load(traced.program, self._fast_math))

@@ -19,7 +19,7 @@ from fissile.ir.types import I64
 Form: TypeAlias = tuple[dict[Node, int], int]
 
 #: Proofs assume that no array has more items on an axis, and no loop more steps, than this.
-_LARGEST_EXTENT = 1 << 48
+LARGEST_EXTENT = 1 << 48
 #: A few values below this can be added without wrapping.
 _SMALL = 1 << 61
 _ANY = 1 << 63
@@ -151,11 +151,11 @@ def _magnitude(node: Node, levels: int) -> int:
         case Const():
             return int(abs(node.value))
         case IndexVar(_, Const() as extent):
-            return min(int(abs(extent.value)), _LARGEST_EXTENT)
+            return min(int(abs(extent.value)), LARGEST_EXTENT)
         case Bounded(_, Const() as extent):
             return int(abs(extent.value))
         case IndexVar() | Bounded() | Extent() | Measure():
-            return _LARGEST_EXTENT
+            return LARGEST_EXTENT
         case Affine():
             return min(_form_magnitude(form(node), levels - 1), _ANY)
         case Prim("minimum", _, (Prim("maximum", _, (_, Const() as low)), high)) | Prim(

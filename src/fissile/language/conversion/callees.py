@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.errors import Unsupported
+from fissile.language import unions
 from fissile.language.conversion import buffers, reads, sources
 from fissile.language.conversion.comprehensions import as_given
 from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
@@ -220,6 +221,8 @@ def attribute(holder: Any, name: str, whole: bool = True) -> Any:
     """`getattr`, which converts the user's properties."""
     if name in ("T", "dot") and compressed.class_for(holder) is not None:
         return getattr(reads.read_whole(holder), name)
+    if name in ("dtype", "ndim") and isinstance(holder, Traced) and holder.is_union:
+        return unions.attribute(holder, name)
     member = getattr(type(holder), name, None)
     if type(member) is property and _is_users(member.fget):
         return callee(member.fget)(holder)

@@ -1,4 +1,4 @@
-"""Python's built-in functions and `math`, on run-time values. They give weak scalars as it does."""
+"""Python's built-in functions and `math`, on run-time values. They give what Python's give."""
 
 import builtins
 import functools
@@ -10,49 +10,27 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.array import TRUE
-from fissile.ir.array.build import prim
-from fissile.ir.errors import Unsupported
-from fissile.ir.types import C128, ELEMENT_TYPES, F64, I64, DType
+from fissile.ir.array.build import ZERO, prim
+from fissile.ir.errors import Lacking, Unsupported
+from fissile.ir.types import ELEMENT_TYPES, I64, DType
 from fissile.language.conversion.branching import choose, negation, test
 from fissile.language.conversion.comprehensions import Rows
 from fissile.language.conversion.sequences import Indexed, range_
 from fissile.language.conversion.tuples import in_order
-from fissile.language.indices import integer
 from fissile.language.mutation.storage import Cell
 from fissile.language.notation import METHODS, NUMPY
-from fissile.language.operands import (
-    PYTHON_TYPES,
-    convert,
-    node_of,
-    operand,
-    scalar,
-    type_of,
-)
-from fissile.language.ops.elementwise import apply, cast
+from fissile.language.numbers import checks, conversions, integers, math_functions, number_theory
+from fissile.language.operands import PYTHON_TYPES, node_of, type_of
+from fissile.language.ops.elementwise import cast
 from fissile.language.trace import scope
-from fissile.language.trace.loops import Loop
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.type_join import capture
+from fissile.language.trace.type_join import merged
+from fissile.language.trace.union_dispatch import computed_for_each, for_each_alternative
+from fissile.language.unions import Alternative, UnionArray
 from fissile.language.values import Acc, Exp, Traced
 
 #: By the function that each stands for. It is called only if some argument is a run-time value.
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {range: range_, bool: test}
-
-
-def _number(dtype: DType, value: Any) -> Any:
-    found = scalar(value, "the argument of this function of Python's")
-    if type_of(found).dtype.kind == "c" and dtype != C128:
-        raise mistake(TypeError, "expected a real number, not a complex one: take .real or abs()")
-    return Exp(convert(found, dtype), weak=True)
-
-
-_int, _float = functools.partial(_number, I64), functools.partial(_number, F64)
-
-
-def _complex(real: Any = 0, imag: Any = 0) -> Any:
-    if any(type_of(scalar(x, "a part")).dtype.kind == "c" for x in (real, imag)):
-        return _number(C128, real) + _number(C128, imag) * 1j
-    return Exp(apply("complex", _float(real).node, _float(imag).node), weak=True)
 
 
 def _len(value: Any) -> Any:
@@ -61,42 +39,71 @@ def _len(value: Any) -> Any:
     return value.shape[0] if isinstance(value, Traced) and value.ndim else len(value)
 
 
-def _rounded(name: str, value: Any) -> Any:
-    is_whole = type_of(scalar(value, "the number to round")).dtype.kind in "biu"
-    return _int(value if is_whole else METHODS[name](value))
-
-
-def _round(number: Any, ndigits: Any = None) -> Any:
-    if ndigits is None:
-        return _rounded("rint", number)
-    rounded = NUMPY[np.round](number, ndigits)
-    return Exp(rounded.node, weak=True) if type_of(operand(number)).weak else rounded
+def _is_python_int(value: Any) -> bool:
+    if isinstance(value, Traced):
+        return type_of(value) == (I64, True) and not value.is_union
+    return type(value) is int and not integers.is_huge(value)
 
 
 def extreme(name: str, best: Any, item: Any, key: Callable[[Any], Any] | None = None) -> Any:
     """Python's choice: `best`, unless `item` beats it."""
+    is_run_time = isinstance(best, Traced) or isinstance(item, Traced)
+    if is_run_time and not key and _is_python_int(best) and _is_python_int(item):
+        return integers.extreme(f"{name}imum", integers.integer(best), integers.integer(item))
     pair = (item, best) if name == "min" else (best, item)
     beats = in_order(operator.lt, *(map(key, pair) if key else pair))
     return choose(test(beats), lambda: item, lambda: best)
 
 
+def _extreme_item(name: str, items: Acc) -> Any:
+    """Nothing beats a NaN that comes first, and a later one beats nothing."""
+    checks.fail_as(prim("equal", items.extents[0], ZERO), getattr(builtins, name), ())
+    if items.dtype.kind != "f":
+        return METHODS[name](items)
+    worst, first = math.inf if name == "min" else -math.inf, items[0]
+    best = METHODS[name](METHODS["where"](items == items, items, worst))
+    return METHODS["where"](first == first, best, first)
+
+
 def _extreme(name: str, *args: Any, key: Any = None, **options: Any) -> Any:
-    if len(args) == 1 and isinstance(args[0], Acc) and args[0].ndim == 1 and not (key or options):
-        return METHODS[name](args[0])
-    items = list(args[0] if len(args) == 1 else args)
-    if not items:
-        return getattr(builtins, name)(items, **options)
-    return functools.reduce(lambda best, item: extreme(name, best, item, key), items)
+    if len(args) == 1 and isinstance(args[0], Acc) and args[0].ndim == 1 and not key:
+        items = args[0]
+        if options.keys() == {"default"}:
+            is_full = test(items.shape[0] > 0)
+            return choose(is_full, lambda: _extreme_item(name, items), lambda: options["default"])
+        if not options:
+            return _extreme_item(name, items)
+    given = list(args[0] if len(args) == 1 else args)
+    if not given:
+        return getattr(builtins, name)(given, **options)
+    return functools.reduce(lambda best, item: extreme(name, best, item, key), given)
+
+
+def _total(name: str, combine: Callable[[Any, Any], Any], items: Acc, start: Any) -> Any:
+    """Python's sum has the type of its first step, and is `start` itself if there is none."""
+    dtype = combine(start, Exp(node_of(items.dtype.type(1)))).dtype
+    total = combine(start, METHODS[name](items, axis=0, dtype=dtype))
+    if total.ndim:
+        return total
+    is_empty = prim("equal", items.extents[0], ZERO)
+    cases = [Alternative(checks.negated(is_empty), total), Alternative(is_empty, start)]
+    return merged(cases, [total, start])
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
     is_array = isinstance(items, Acc) and items.ndim
-    return start + METHODS["sum"](items, axis=0) if is_array else sum(items, start)
+    return _total("sum", operator.add, items, start) if is_array else sum(items, start)
 
 
 def _prod(items: Any, /, start: Any = 1) -> Any:
     is_array = isinstance(items, Acc) and items.ndim
-    return start * METHODS["prod"](items, axis=0) if is_array else math.prod(items, start=start)
+    return _total("prod", operator.mul, items, start) if is_array else math.prod(items, start=start)
+
+
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return base**exp
+    return for_each_alternative(number_theory.modular_power, base, exp, mod)
 
 
 def _any(items: Any, wanted: bool = True) -> Any:
@@ -144,100 +151,73 @@ def _is_scalar(value: Any) -> bool:
     return np.isscalar(value) or (isinstance(value, Traced) and not value.ndim)
 
 
-def _real(name: str) -> Callable[..., Any]:
-    return lambda *args: METHODS[name](*map(_float, args))
-
-
-def _log(x: Any, base: Any = None) -> Any:
-    return _real("log")(x) if base is None else _real("log")(x) / _real("log")(base)
-
-
-def _hypot(*coordinates: Any) -> Any:
-    return functools.reduce(_real("hypot"), coordinates[1:], abs(_float(coordinates[0])))
-
-
-def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
-    a, b = _float(a), _float(b)
-    allowed = _real("maximum")(rel_tol * _real("maximum")(abs(a), abs(b)), abs_tol)
-    return (a == b) | (_real("isfinite")(a) & _real("isfinite")(b) & (abs(a - b) <= allowed))
-
-
-def _gcd(*integers: Any) -> Any:
-    def of_two(a: Any, b: Any) -> Any:
-        loop = Loop(lambda _: capture((a, b)))
-        loop.vary(0)
-        body = loop.settle((), lambda _, s: {0: capture((s[0][1], s[0][0] % s[0][1]))})
-        return loop.repeat(lambda s: s[0][1] != 0, body)[0][0]
-
-    return functools.reduce(of_two, [abs(_whole(x)) for x in integers])
-
-
-def _whole(value: Any) -> Any:
-    return Exp(integer(value, "the argument"), weak=True)
-
-
-def _isqrt(value: Any) -> Any:
-    n = _whole(value)
-    scope.require(node_of(n >= 0), scope.site(ValueError, "isqrt() argument must be nonnegative"))
-    root = _int(_real("sqrt")(n))  # at most one too high, where `n` was rounded up
-    return root - (root * root > n)
-
-
 def _lacking(name: str) -> Callable[..., Any]:
     def refuse(*args: Any, **options: Any) -> Any:
-        message = f"math.{name} does not take run-time values: write it with other functions"
-        raise mistake(Unsupported, message)
+        raise mistake(Lacking, f"math.{name} has no kernel: write it with other functions")
 
     return refuse
 
 
-def _as_type(dtype: DType) -> Callable[[Any], Any]:
-    def converted(value: Any) -> Any:
-        if isinstance(value, Exp):
-            return Exp(convert(value, dtype))
-        array = value if isinstance(value, Acc) else NUMPY[np.asarray](value)
-        return Acc(cast(node_of(array), dtype))
-
-    return converted
+def _as_type(dtype: DType, value: Any) -> Any:
+    if isinstance(value, Exp):
+        return computed_for_each(lambda x: conversions.to_numpy(dtype, x), value)
+    array = value if isinstance(value, Acc) else NUMPY[np.asarray](value)
+    return Acc(cast(node_of(array), dtype))
 
 
-_SAME_NAME = (
-    "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh erf erfc fabs fmod "
-    "copysign degrees radians isnan isinf isfinite"
+def _for_each_type(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, applied to each type that an argument may have."""
+    return functools.partial(for_each_alternative, function)
+
+
+def _for_each_array(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same, for a `function` that takes unions of scalars as they are."""
+
+    def call(*args: Any, **options: Any) -> Any:
+        if args and isinstance(args[0], UnionArray):
+            return for_each_alternative(function, *args, **options)
+        return function(*args, **options)
+
+    return call
+
+
+def _on_scalars(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same, without a branch, for a `function` that is only arithmetic."""
+    return lambda *args, **options: computed_for_each(functools.partial(function, **options), *args)
+
+
+_MATH: dict[str, Callable[..., Any]] = {
+    **{name: _lacking(name) for name, f in vars(math).items() if type(f) is type(len)},
+    **math_functions.ON_FLOATS,
+    **{name: _on_scalars(function) for name, function in math_functions.ON_INTEGERS.items()},
+    "prod": _for_each_array(_prod),
+}
+
+METHODS["modular_power"] = number_theory.modular_power
+SUBSTITUTES.update({getattr(math, name): function for name, function in _MATH.items()})
+SUBSTITUTES.update(
+    {dtype.type: _for_each_array(functools.partial(_as_type, dtype)) for dtype in ELEMENT_TYPES}
 )
-_ARCS = "sin cos tan tan2 sinh cosh tanh"
-
-SUBSTITUTES.update({f: _lacking(name) for name, f in vars(math).items() if type(f) is type(len)})
-SUBSTITUTES.update({getattr(math, name): _real(name) for name in _SAME_NAME.split()})
-SUBSTITUTES.update({getattr(math, f"a{name}"): _real(f"arc{name}") for name in _ARCS.split()})
-SUBSTITUTES.update({dtype.type: _as_type(dtype) for dtype in ELEMENT_TYPES})
 SUBSTITUTES.update(
     {
-        int: _int,
-        float: _float,
-        complex: _complex,
-        len: _len,
-        round: _round,
-        min: functools.partial(_extreme, "min"),
-        max: functools.partial(_extreme, "max"),
-        sum: _sum,
-        any: _any,
-        all: lambda items: negation(_any(items, False)),
-        isinstance: _isinstance,
-        type: lambda *args: stands_for(*args) if len(args) == 1 else type(*args),
-        sorted: _sorted,
-        np.isscalar: lambda value: issubclass(stands_for(value), np.ScalarType),
-        np.iterable: lambda value: not _is_scalar(value),
-        math.floor: functools.partial(_rounded, "floor"),
-        math.ceil: functools.partial(_rounded, "ceil"),
-        math.trunc: functools.partial(_rounded, "trunc"),
-        math.pow: _real("power"),
-        math.log: _log,
-        math.hypot: _hypot,
-        math.dist: lambda p, q: _hypot(*[a - b for a, b in zip(p, q, strict=True)]),
-        math.isclose: _isclose,
-        math.prod: _prod,
-        math.gcd: _gcd,
-        math.isqrt: _isqrt,
+        int: _on_scalars(conversions.to_int),
+        float: conversions.to_float,
+        complex: _on_scalars(conversions.to_complex),
+        operator.index: _on_scalars(conversions.whole),
+        abs: abs,
+        divmod: divmod,
+        pow: _pow,
+        len: _for_each_array(_len),
+        round: _for_each_type(conversions.round_),
+        min: _for_each_array(functools.partial(_extreme, "min")),
+        max: _for_each_array(functools.partial(_extreme, "max")),
+        sum: _for_each_array(_sum),
+        any: _for_each_array(_any),
+        all: _for_each_array(lambda items: negation(_any(items, False))),
+        isinstance: _for_each_type(_isinstance),
+        type: _for_each_type(lambda *args: stands_for(*args) if len(args) == 1 else type(*args)),
+        sorted: _for_each_array(_sorted),
+        np.isscalar: _for_each_type(lambda value: issubclass(stands_for(value), np.ScalarType)),
+        np.iterable: _for_each_array(lambda value: not _is_scalar(value)),
     }
 )

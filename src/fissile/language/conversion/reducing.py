@@ -5,6 +5,7 @@ sum(x[i] for i in range(n) if p(i))    ->  total = 0
                                                if p(i): total = total + x[i]
 """
 
+import builtins
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -12,9 +13,8 @@ from typing import Any, TypeAlias
 from fissile.language.conversion.branching import NO_VARIABLES, choose, if_, negation, test
 from fissile.language.conversion.exit_flags import Exit, Outcome
 from fissile.language.conversion.overloads import extreme
+from fissile.language.numbers import checks
 from fissile.language.optional import is_none
-from fissile.language.trace import scope
-from fissile.language.trace.scope import mistake
 
 #: Runs the comprehension's loops, and hands each element to its argument.
 Loops: TypeAlias = Callable[[Callable[[Any], Outcome | None]], Outcome]
@@ -45,12 +45,11 @@ def _extreme(name: str, loops: Loops) -> Any:
         return choose(test(is_none(best)), lambda: item, lambda: extreme(name, best, item))
 
     best = _fold(loops, None, combine)
-    message = f"{name}() arg is an empty sequence"
     if best is None:
-        raise mistake(ValueError, message)
-    if (is_empty := is_none(best)) is False:
+        return getattr(builtins, name)(())  # Python's own error
+    if isinstance(is_empty := is_none(best), bool):
         return best
-    scope.require(negation(is_empty).node, scope.site(ValueError, message))
+    checks.fail_as(is_empty.node, getattr(builtins, name), ())
     return best._parts()[2]
 
 

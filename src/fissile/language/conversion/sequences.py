@@ -1,6 +1,7 @@
 """What a run-time loop can visit: anything with a length, and an item at each run-time position."""
 
 import builtins
+import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,15 +11,18 @@ import numpy as np
 
 from fissile.ir.array import Const, For, UnorderedFor, build
 from fissile.ir.array.build import ONE, ZERO, prim
+from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
 from fissile.language.conversion.branching import choose, test
 from fissile.language.indices import checked_index, integer
 from fissile.language.interop.data import Array
 from fissile.language.mutation.views import unravel
-from fissile.language.operands import WEAK_TYPES, use
+from fissile.language.numbers.integers import counted
+from fissile.language.operands import WEAK_TYPES, node_of, use
 from fissile.language.trace import scope
 from fissile.language.trace.loops import trips
 from fissile.language.trace.scope import mistake
+from fissile.language.unions import UnionArray
 from fissile.language.values import Acc, Exp, weak_scalar
 
 #: A run-time index into a list of arrays or records costs a branch for each item.
@@ -64,8 +68,12 @@ def range_(*args: Any) -> Any:
     if (stride := prim("absolute", step)) is not ONE:
         span = prim("add", prim("floor_divide", prim("subtract", span, ONE), stride), ONE)
         span = prim("maximum", span, ZERO)
-    first, by = weak_scalar(start), weak_scalar(step)
-    return Indexed(weak_scalar(span), lambda k: first + k * by)
+    return Indexed(weak_scalar(span), functools.partial(_counted, start, stop, step))
+
+
+def _counted(start: Node, stop: Node, step: Node, position: Any) -> Any:
+    item = counted(start, stop, step, node_of(position))
+    return item.bits.value if isinstance(item.bits, Const) else item
 
 
 def prange(*args: int) -> range:
@@ -95,7 +103,7 @@ def indexed(items: Any) -> Indexed | None:
     if isinstance(items, range):
         length = max(0, -((items.start - items.stop) // items.step))
         return Indexed(length, lambda k: items.start + k * items.step, items)
-    if isinstance(items, Acc) and items.ndim:
+    if isinstance(items, Acc | UnionArray) and items.ndim:
         return Indexed(items.shape[0], lambda k: items[k])
     if isinstance(items, np.ndarray | Array) and items.ndim:
         return Indexed(len(items), lambda k: use(items)[k], items)

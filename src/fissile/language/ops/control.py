@@ -4,15 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from fissile.ir.array import Lambda
-from fissile.ir.array.build import prim
+from fissile.ir.array.build import ONE
 from fissile.ir.array.node import Nodes
 from fissile.language.indices import integer
+from fissile.language.numbers.integers import counted
 from fissile.language.trace.branches import Side, join, pass_over, truth
 from fissile.language.trace.calls import invoke
 from fissile.language.trace.loops import Loop, trips
 from fissile.language.trace.scope import scopes
 from fissile.language.trace.type_join import capture
-from fissile.language.values import Exp
 
 _RESULT = "the two branches"
 _STATE = "the state before and after the loop's body"
@@ -35,7 +35,7 @@ def cond(p: Any, then_fn: Callable[[], Any], else_fn: Callable[[], Any]) -> Any:
 
 def _traced(state: Any, extents: Nodes, step: Callable[[Nodes, Any], Any]) -> tuple[Loop, Lambda]:
     first = capture(state)
-    loop = Loop(lambda _: first)
+    loop = Loop(lambda _: first, promotes=True)
     loop.vary(_STATE)
     return loop, loop.settle(extents, lambda at, now: {_STATE: capture(step(at, now[_STATE]))})
 
@@ -54,7 +54,7 @@ def for_loop(lo: Any, hi: Any, body: Callable[[Any, Any], Any], state: Any) -> A
     start, stop = integer(lo, "a loop's bound"), integer(hi, "a loop's bound")
 
     def indexed(indices: Nodes, current: Any) -> Any:
-        return invoke(body, Exp(prim("add", start, indices[0]), weak=True), current)
+        return invoke(body, counted(start, stop, ONE, indices[0]), current)
 
     loop, step = _traced(state, (trips(start, stop),), indexed)
     return loop.count(step)[_STATE]

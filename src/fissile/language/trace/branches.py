@@ -86,14 +86,14 @@ def join(
 ) -> dict[Key, Any]:
     """The `values` of the side that `condition` picks. The arrays take that side's writes.
 
-    A side leaves out the values that nothing will read. Unless `varying`, a number or a handle
-    that is the same wherever it is given stays as it is.
+    A side leaves out the values that nothing will read. If `varying`, each becomes a run-time value
+    of one promoted type. Or else it keeps the type of each side, and stays as it is if they agree.
     """
     layouts: dict[Key, JoinedType] = {}
     for key in {**values[0], **values[1]}:
         first, *others = [each[key] for each in values if key in each]
         try:
-            layout = JoinedType.of(first, varying)
+            layout = JoinedType.of(first, varying, promotes=varying)
             layouts[key] = layout.widened(others[0], key) if others else layout
         except TypeError as error:
             on_mismatch(key, error)

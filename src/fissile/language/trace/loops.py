@@ -1,11 +1,12 @@
 """Tracing a run-time loop: its body is traced again until it keeps the layout of its state."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from fissile.ir.array import FALSE, Affine, For, Lambda, Prim, Var, While, build
-from fissile.ir.array.affine import at_most, is_small
-from fissile.ir.array.build import ONE, ZERO, prim
+from fissile.ir.array.affine import is_small
+from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import postorder, substitute
 from fissile.ir.errors import Unsupported
@@ -41,12 +42,16 @@ class Loop:
     """The state of a loop: named values, and the older arrays into which its body assigns.
 
     `first` gives each value before the loop, or None if nothing reads that. The state grows when
-    the body gives a new key, and its types only ever widen.
+    the body gives a new key, and its types only ever widen. If it `promotes`, each value has one.
     """
 
     def __init__(
-        self, first: Callable[[Key], Capture | None], on_mismatch: Refusal = refuse
+        self,
+        first: Callable[[Key], Capture | None],
+        on_mismatch: Refusal = refuse,
+        promotes: bool = False,
     ) -> None:
+        self._type_of = functools.partial(JoinedType.of, is_carried=True, promotes=promotes)
         self._first, self._on_mismatch = first, on_mismatch
         self._layouts: dict[Key, JoinedType] = {}
         self._refused: set[Key] = set()
@@ -56,12 +61,12 @@ class Loop:
     def vary(self, key: Key) -> None:
         """Makes the value `key` a run-time one from the start, whatever the body does with it."""
         if (first := self._first(key)) is not None:
-            self._layouts[key] = JoinedType.of(first, varying=True)
+            self._layouts[key] = self._type_of(first, varying=True)
 
     def keep(self, key: Key) -> None:
         """Gives the body the value `key` from the start."""
         if (first := self._first(key)) is not None:
-            self._layouts[key] = JoinedType.of(first)
+            self._layouts[key] = self._type_of(first)
 
     def _variables(self) -> tuple[Var, ...]:
         named = [var for layout in self._layouts.values() for var in layout.variables()]
@@ -108,7 +113,7 @@ class Loop:
     def _widen(self, key: Key, value: Capture) -> bool:
         known = self._layouts.get(key)
         try:
-            layout = known or JoinedType.of(self._first(key) or value)
+            layout = known or self._type_of(self._first(key) or value)
             self._layouts[key] = layout.widened(value, key)
         except TypeError as error:
             self._on_mismatch(key, error)
@@ -139,8 +144,12 @@ class Loop:
         """The state after `body` has run for each index."""
         init = self._init()
         results = finish(lambda at: kind(at, init, body), body)
-        if at_most(ONE, body.extents[0]):  # what every step makes false, such as an alias's flag
-            results = tuple([FALSE if x is FALSE else r for x, r in zip(body.results, results)])
+        # What every step makes false, such as the flag of an alias or of a first type.
+        is_empty = prim("less_equal", body.extents[0], ZERO)
+        results = tuple(
+            prim("bitwise_and", first, is_empty) if new is FALSE else result
+            for first, new, result in zip(init, body.results, results, strict=True)
+        )
         return self._take(results)
 
     def repeat(self, test: Callable[[dict[Key, Any]], Any], body: Lambda) -> dict[Key, Any]:

@@ -4,6 +4,9 @@ import threading
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from fissile.ir.array import TRUE
+from fissile.ir.array.node import Node
+
 if TYPE_CHECKING:
     from fissile.language.trace.scope import Scope
 
@@ -24,6 +27,11 @@ class TraceState(threading.local):
 
         # `facts`
         self.facts: Any = None
+
+        # `numbers.checks`
+        #: Where the arithmetic that is being traced can fail.
+        self.predicate: Node = TRUE
+        self.fast_math = False
 
         # `mutation.storage`
         self.journals: list[Any] = []

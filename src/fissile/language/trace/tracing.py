@@ -21,6 +21,7 @@ from fissile.language.trace.calls import invoke
 from fissile.language.trace.inputs import Source
 from fissile.language.trace.scope import Scope, mistake
 from fissile.language.trace.type_join import is_static
+from fissile.language.unions import open_unions
 from fissile.language.values import Exp
 from fissile.transforms.tags import erase
 
@@ -126,8 +127,9 @@ def _trace(
         pairs = zip(inputs, leaves, strict=True)
         args = [Exp(node, weak=True) if leaf.weak else borrowed(node) for node, leaf in pairs]
         returned = _call(call, args, body)
-        results, structure = _results(returned)
-        weak = [type_of(operand(leaf)).weak for leaf in flatten(returned, keep=is_static)[0]]
+        fields, structure = open_unions(*flatten(returned, keep=is_static), may_widen=True)
+        results = tuple([node_of(field) for field in fields])
+        weak = [type_of(operand(field)).weak for field in fields]
         written = {at: arg.node for at, arg in enumerate(args) if arg.node is not inputs[at]}
         watch.finish()
     if not all(node.rank for node in written.values()):
@@ -157,7 +159,7 @@ def close(nest: Any) -> Trace:
 
 
 def _results(nest: Any) -> tuple[Nodes, Structure]:
-    leaves, structure = flatten(nest, keep=is_static)
+    leaves, structure = open_unions(*flatten(nest, keep=is_static), may_widen=True)
     return tuple([node_of(leaf) for leaf in leaves]), structure
 
 

@@ -11,6 +11,7 @@ from fissile.ir.array import Const, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL, F16, F32, U64, signed
 from fissile.language.broadcasting import common_shape, expand, read
+from fissile.language.numbers import checks
 from fissile.language.ops.elementwise import apply, cast
 from fissile.language.trace import scope
 from fissile.language.trace.tabulate import tabulate
@@ -87,11 +88,11 @@ def power(x: Node, y: Node) -> Node:
             return apply("sqrt", x) if y.value == 0.5 else reciprocal(x)
     if y.dtype.kind != "i":
         return apply("power", x, y)
-    site = scope.site(ValueError, "integers to negative integer powers are not allowed")
     shape = common_shape((x, y))
 
     def checked(exponent: Node) -> Node:
-        scope.require(build.prim("less_equal", _like(y, 0), exponent), site)
+        message = "integers to negative integer powers are not allowed"
+        checks.require(build.prim("less_equal", _like(y, 0), exponent), ValueError, message)
         return scope.carry_checks(exponent)
 
     def element(indices: Nodes) -> Exp:

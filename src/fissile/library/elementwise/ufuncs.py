@@ -1,6 +1,9 @@
 """Elementwise functions, one row each, typed by NumPy's own promotion."""
 
+import contextlib
+import itertools
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,16 +15,21 @@ from fissile.ir.errors import Lacking
 from fissile.ir.types import BOOL, I64, U64, DType
 from fissile.language.interop.data import element_type
 from fissile.language.notation import METHODS, method
+from fissile.language.numbers.integers import integer
 from fissile.language.operands import (
     PYTHON_TYPES,
     WEAK_TYPES,
     Operand,
+    Type,
     convert,
     node_of,
     operand,
+    rank_of,
     type_of,
 )
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.union_dispatch import computed_for_each
+from fissile.language.unions import Union, UnionArray, types_of
 from fissile.language.values import Acc, Exp, Traced, wrap
 from fissile.library.elementwise import formulas
 from fissile.library.elementwise.formulas import Formula, comparison, identity, primitive
@@ -82,6 +90,8 @@ class Ufunc:
         key: tuple[Any, ...] = ()
         for arg in args:
             x = arg if isinstance(arg, Traced) else operand(arg)
+            if isinstance(x, Traced) and x.is_union:
+                return self._on_unions([operand(each) for each in args])
             operands.append(x)
             key += (x.dtype, x.weak) if isinstance(x, Traced) else (WEAK_TYPES[type(x)], True)
         dtypes, formula, weak = self._loops.get(key) or self._resolve(key)
@@ -98,6 +108,25 @@ class Ufunc:
                 else Acc(node)
             )
         return wrap(node) if any(isinstance(x, Acc) for x in operands) else Exp(node, weak)
+
+    def _on_unions(self, operands: list[Operand]) -> Any:
+        """Arrays need no branch if each alternative of a scalar is converted to the same type."""
+        operands = [x._unwrapped() if isinstance(x, Traced) else x for x in operands]
+        if any(map(rank_of, operands)) and not any(isinstance(x, UnionArray) for x in operands):
+            cases = itertools.product(*map(types_of, operands))
+            with contextlib.suppress(TypeError):
+                loops = {self._loop_for(case).dtypes for case in cases}
+                is_exact = self._style != "comparison" or all(x[0].kind in "fc" for x in loops)
+                if len(loops) == 1 and is_exact:
+                    pairs = zip(operands, loops.pop(), strict=True)
+                    return self(
+                        *[Exp(convert(x, d)) if isinstance(x, Union) else x for x, d in pairs]
+                    )
+        return computed_for_each(self, *operands)
+
+    def _loop_for(self, types: Iterable[Type]) -> _Loop:
+        key = tuple(itertools.chain.from_iterable(types))
+        return self._loops.get(key) or self._resolve(key)
 
     def _with_options(
         self,
@@ -175,7 +204,8 @@ class Ufunc:
                     return formulas.full_like(node_of(other), result) if is_traced else result
                 if known is None and isinstance(x, Exp) and x.weak and x.dtype == I64:
                     wide = dtypes[0] if dtypes[0] == U64 else I64
-                    dtypes = (wide, I64) if side else (I64, wide)
+                    own = U64 if integer(x).span.least >= 0 and wide == U64 else I64
+                    dtypes = (wide, own) if side else (own, wide)
         return self._formula(*map(convert, operands, dtypes))
 
 

@@ -34,6 +34,7 @@ from fissile.ir.array.affine import at_most
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import nodes_of, postorder, redirect, redirect_program, rewrite_program
 from fissile.ir.errors import WRONG_VARIANT
+from fissile.passes.simplify.check_hoisting import hoist_checks
 from fissile.passes.simplify.variants import Variant, fixed_extents, guards
 
 
@@ -45,7 +46,7 @@ def specialise(program: Program, variant: Variant) -> Program:
     program = _steady_loop_extents(program, variant.stretching)
     if not variant.stretching:
         program = _unstretched(program)
-    program = _unified(program)
+    program = _unified(hoist_checks(program, speculates=not variant.stretching))
     return replace(program, effects=entry + program.effects)
 
 

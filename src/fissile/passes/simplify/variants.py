@@ -30,7 +30,7 @@ class Variant(NamedTuple):
     short: tuple[int, ...] | None = None
     #: The (input, axis) pairs whose extent is 1.
     ones: frozenset[tuple[int, int]] = frozenset()
-    #: Whether other axes may be stretched too.
+    #: Whether other axes may be stretched too, and Python's integers may be of any size.
     stretching: bool = False
 
     @property

@@ -1,0 +1,188 @@
+"""A join of types changes no value: each path through branches and loops keeps its own type."""
+
+import math
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from support.like_python import behaves
+
+STAMPS = np.int64([2**60 + 3, 2**60 + 1])
+SINGLES = np.float32([0.1, 0.7, -0.3])
+PIXELS = np.uint8([25, 240, 3])
+
+
+def test_an_untaken_branch_leaves_the_arithmetic_alone(on):
+    def f(mask, weigh):
+        if weigh:
+            mask = mask * 2
+        return ~mask
+
+    behaves(f, [(np.array([True, False]), weigh) for weigh in (False, True)], on)
+
+
+def test_a_search_from_infinity_keeps_every_bit_of_an_integer(on):
+    def earliest(stamps):
+        best = math.inf
+        for t in stamps:
+            if t < best:
+                best = t
+        return best, best + 1
+
+    behaves(earliest, [(STAMPS,), (STAMPS[:0],)], on)
+
+
+def test_a_search_of_unsigned_items_starts_from_minus_one(on):
+    def brightest(pixels):
+        top = -1
+        for pixel in pixels:
+            if pixel > top:
+                top = pixel
+        return top, top + 100
+
+    behaves(brightest, [(PIXELS,), (PIXELS[:0],)], on)
+
+
+def test_a_mean_of_no_items_divides_pythons_zero(on):
+    def mean(x, least):
+        total, count = 0, 0
+        for item in x:
+            if item > least:
+                total += item
+                count += 1
+        return total / count
+
+    behaves(mean, [(SINGLES, 0.0), (SINGLES, 5.0)], on)
+
+
+def test_a_python_float_is_rounded_only_when_it_meets_a_float32(on):
+    def smooth(x, level):
+        for item in x:
+            level = level * 1e40 * 1e-40 if item > 0.5 else 0.9 * level + item
+        return level
+
+    behaves(smooth, [(SINGLES[:n], 0.1) for n in (0, 1)] + [(SINGLES[1:], 0.1)], on)
+
+
+def test_the_first_step_of_a_loop_has_the_first_type(on):
+    def f(u, steps):
+        for _ in range(steps):
+            u = (u + u) / 2
+        return u
+
+    behaves(f, [(PIXELS, steps) for steps in (0, 1, 3)], on)
+
+
+def choice_of_numbers(x, c):
+    value = 2**53 + 1 if c else 0.5
+    return value, value - 2**53, isinstance(value, int), value // 1
+
+
+def sentinel_too_large_for_any_type(x, c):
+    best = 10**30
+    for item in x[: 3 * c]:
+        best = min(best, int(item))
+    return best if best < 10**30 else -1
+
+
+def bool_of_numpy_or_of_python(x, c):
+    found = x[0] > 1 if c else True
+    return found + found
+
+
+def index_that_may_be_a_float(x, c):
+    at = 1 if c else math.inf
+    return x[at]
+
+
+def bound_that_may_be_a_float(x, c):
+    count, total = 2 if c else 2.5, 0
+    for k in range(count):
+        total += k
+    return total
+
+
+def scale_of_an_array(x, c):
+    scale = 2 if c else 0.5
+    y = x * scale
+    return y, y.sum(), np.full(2, scale), np.sqrt(scale)
+
+
+def sum_that_gains_an_axis(x, c):
+    total = 0
+    for _ in range(2 * c):
+        total = total + x
+    return total + 100
+
+
+def writes_reach_the_array_of_their_path(x, c):
+    y = x if c else x / 2
+    y += 100
+    y[0] = 7
+    return y[1], len(y), y.max()
+
+
+def loop_over_either_array(x, c):
+    total = 0
+    for item in x if c else x / 2:
+        total += item
+    return total
+
+
+def stored_as_the_destination(x, c):
+    x[0] = 300 if c else 2.9
+    x[1:] = np.float32(3.5) if c else True
+
+
+def attributes_of_either(x, c):
+    y = x if c else x > 30
+    return y.itemsize, y.shape[0], y.ndim, np.zeros_like(y), y.astype(int) + y
+
+
+def optional_of_two_types(x, c):
+    best = None
+    for item in x:
+        if best is None:
+            best = 1000 if c else item
+        elif item > best:
+            best = item
+    return best + 100
+
+
+def negative_exponent(x, c):
+    return 2 ** (3 if c else -1), np.ones(2) * 2 ** (c - 1)
+
+
+def math_of_either(x, c):
+    value = 2**60 + 1 if c else x[0] / 2
+    return math.floor(value), int(value), round(value), float(value), abs(-value), divmod(value, 7)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        choice_of_numbers,
+        sentinel_too_large_for_any_type,
+        bool_of_numpy_or_of_python,
+        index_that_may_be_a_float,
+        bound_that_may_be_a_float,
+        scale_of_an_array,
+        sum_that_gains_an_axis,
+        writes_reach_the_array_of_their_path,
+        loop_over_either_array,
+        stored_as_the_destination,
+        attributes_of_either,
+        optional_of_two_types,
+        negative_exponent,
+        math_of_either,
+    ],
+)
+@pytest.mark.parametrize("on", ["reference", "cpu"])
+def test_later_operations_see_the_type_of_their_path(function, on):
+    behaves(function, [(PIXELS, c) for c in (False, True)], on, may_widen=True)
+
+
+def test_a_type_that_depends_on_the_path_is_no_constant():
+    with pytest.raises(fs.Unsupported, match=r"one type on all paths(.|\n)*test_joined_types"):
+        fs.jit(lambda x, c: np.zeros(2, (x if c else x / 2).dtype), on="reference")(PIXELS, True)

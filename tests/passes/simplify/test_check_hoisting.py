@@ -1,0 +1,104 @@
+"""Ordinary index arithmetic, counters and accumulators leave no check and no tag in their loops."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+from fissile.ir.array import Check, For, Prim, While, build
+from fissile.ir.array.walk import substitute
+from fissile.ir.types import BOOL
+from fissile.passes.simplify.check_hoisting import _expanded
+from support.plans import floats, nodes
+
+X = floats(64)
+
+
+def flat_indices(x, n, m):
+    total = np.float32(0)
+    for i in range(1, n - 1):
+        for j in range(-m, m + 1):
+            if 0 <= i + j < len(x):
+                total += x[(i * m + j) // n % len(x)] * (i / n)
+    return total
+
+
+def nested_counters(x, n, m):
+    count = total = 0
+    for i in range(n):
+        for j in range(i, m):
+            if x[j] > x[i]:
+                count += 1
+                total += i * j
+    return count * m, total
+
+
+def search_with_a_break(x, n, m):
+    for k in range(n):
+        if x[k * m + 1] > 0.5:
+            break
+    return k
+
+
+def bisection(x, n, m):
+    low, high = 0, len(x)
+    while low < high:
+        middle = (low + high) // 2
+        if x[middle] < 0.5:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def masked_generator(x, n, m):
+    for _ in range(n):
+        m = (m * 6364136223846793005 + 1) % 2**64
+    return m >> 11
+
+
+@pytest.mark.parametrize(
+    "function", [flat_indices, nested_counters, search_with_a_break, bisection, masked_generator]
+)
+def test_loops_hold_no_check_of_arithmetic(function):
+    assert not [check for check in nodes(Check, function, X, 8, 2) if check.free]
+
+
+def conditional_sum(x):
+    total = 0
+    for item in x:
+        if item > 0.5:
+            total += item
+    return total
+
+
+def decaying_sum(x):
+    level = 0.0
+    for item in x:
+        level = 0.9 * level + item
+    return level
+
+
+def least_item(x):
+    best = math.inf
+    for item in x:
+        best = min(best, item * best)
+    return best
+
+
+@pytest.mark.parametrize("function", [conditional_sum, decaying_sum, least_item])
+def test_an_accumulator_that_starts_as_a_python_number_is_one_value(function):
+    [loop] = nodes(For | While, function, X)
+    assert [dtype for dtype, _ in loop.outputs] == [X.dtype]
+
+
+@pytest.mark.parametrize("op", ["add_fits", "subtract_fits", "multiply_fits"])
+def test_what_stays_is_expanded_exactly(op):
+    edges = [0, 1, -1, 2, -3, 2**31, 3037000500, 2**62, -(2**62), 2**63 - 1, -(2**63)]
+    for a, b in itertools.product(map(build.const, edges), repeat=2):
+        for hidden in ((a,), (b,), (a, b)):
+            variables = {value: build.var(value.dtype) for value in hidden}
+            test = _expanded(Prim(op, BOOL, tuple(variables.get(x, x) for x in (a, b))))
+            [found] = substitute([test], {var.id: value for value, var in variables.items()})
+            assert found is build.prim(op, a, b), (a.value, b.value)
