@@ -23,12 +23,14 @@ def test_the_callers_array_changes(dtype):
 
 def test_what_cannot_be_written():
     x = np.zeros(4)
-    with pytest.raises(ValueError, match="overlaps another"):
+    with pytest.raises(fs.Unsupported, match="overlaps another"):
         fill_first(x[:3], x[2:])
     with pytest.raises(ValueError, match="read-only"):
         fill_first(np.broadcast_to(x, (2, 4)))
     with pytest.raises(ValueError, match=r"fs\.Array"):
         fill_first(fs.array(x))
+    with pytest.raises(fs.Unsupported, match="several indices"):
+        fill_first(np.lib.stride_tricks.as_strided(x, (2, 3), (8, 8)))
     assert not x.any()
 
 
@@ -42,7 +44,7 @@ def test_a_warm_call_still_refuses_overlap_and_read_only_arrays():
     f(data[::2], data[1::2])
     assert data.tolist() == [8, 4, 8, 4, 2, 1, 2, 1]
     for out, x in [(data[:4], data[3:7]), (data[4:], data[4:0:-1]), (data, data)]:
-        with pytest.raises(ValueError, match="overlaps"):
+        with pytest.raises(fs.Unsupported, match="overlaps"):
             f(out, x)
     with pytest.raises(ValueError, match="read-only"):
         f(np.broadcast_to(data, 8), np.ones(8))

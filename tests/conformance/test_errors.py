@@ -122,7 +122,7 @@ def test_an_array_too_large_for_memory(on, extent):
 )
 def test_unsupported_data(on, make, word):
     for take in (fs.use, fs.jit(lambda x: x, on=on)):
-        with pytest.raises(TypeError, match=rf"(?s)({word}).*test_errors\.py"):
+        with pytest.raises(fs.Unsupported, match=rf"(?s)({word}).*test_errors\.py"):
             take(make())
 
 

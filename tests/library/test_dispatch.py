@@ -12,7 +12,7 @@ X = np.arange(6.0).reshape(2, 3)
 def test_each_export_answers_numpys_function_of_its_name():
     for name in fs.library.__all__:
         ours, theirs = getattr(fs, name), getattr(np, name, None)
-        if callable(theirs) and theirs is not ours:
+        if callable(theirs) and theirs is not ours and name != "where":  # it takes no records
             assert NUMPY[theirs] is ours, name
 
 

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.contents import Contents
-from fissile.language.interop.data import Array, elsewhere
+from fissile.ir.errors import Unsupported
+from fissile.language.interop.data import Array, host_view
+from fissile.language.mutation.striding import may_overlap_itself
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc
 from fissile.runtime.expression_cache import Loaded
@@ -25,12 +27,9 @@ def call_writing(
         for at, arg in enumerate(args)
     ]
     pairs = zip(originals, args, strict=True)
-    views = [_view(arg if isinstance(original, Acc) else original) for original, arg in pairs]
+    views: list[Any] = [host_view(arg if isinstance(given, Acc) else given) for given, arg in pairs]
     for position in written:
-        problem = _obstacle(position, originals, views)
-        if problem is not None:
-            message = f"the function assigns into an argument that {problem}; pass a copy"
-            raise mistake(ValueError, message)
+        _require_writable(position, originals, views)
     results = loaded(args)
     for position in written:
         if isinstance(originals[position], Acc):
@@ -40,30 +39,24 @@ def call_writing(
     return results
 
 
-def _view(original: Any) -> Any:
-    """The user's own memory."""
-    if isinstance(original, np.ndarray):
-        return original
-    if isinstance(original, Array) or elsewhere(original) is not None:
-        return None
-    if hasattr(original, "__dlpack__"):
-        return np.from_dlpack(original)
-    try:
-        return np.asarray(memoryview(original))
-    except TypeError:
-        return None
+class ReadOnly(Unsupported, ValueError):
+    """NumPy's own error if the assignment is reached, and a refusal if it is not."""
 
 
-def _obstacle(position: int, originals: Sequence[Any], views: Sequence[Any]) -> str | None:
-    target = views[position]
+def _require_writable(position: int, originals: Sequence[Any], views: Sequence[Any]) -> None:
+    target, start = views[position], "the function assigns into an argument that"
     if isinstance(originals[position], Array | Contents):
-        return "is an immutable fs.Array"
-    if target is None or not target.ndim:
-        return "is not an array in the caller's memory"
+        raise mistake(ReadOnly, f"{start} is an immutable fs.Array; pass a copy")
+    if target is None:
+        raise mistake(Unsupported, f"{start} is not an array in the caller's memory; pass a copy")
     if not target.flags.writeable:
-        return "is read-only"
+        raise mistake(ReadOnly, f"{start} is read-only; pass a copy")
     others = (view for at, view in enumerate(views) if at != position and view is not None)
-    return "overlaps another" if any(_overlap(target, other) for other in others) else None
+    if any(_overlap(target, other) for other in others):
+        advice = "pass a copy, or pass their common base and take the views inside"
+        raise mistake(Unsupported, f"{start} overlaps another; {advice}")
+    if may_overlap_itself(target):
+        raise mistake(Unsupported, f"{start} may hold one item at several indices; pass a copy")
 
 
 def _overlap(first: Any, second: Any) -> bool:

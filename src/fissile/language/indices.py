@@ -8,14 +8,16 @@ import numpy as np
 from fissile.ir.array import Const, build
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
+from fissile.ir.errors import Unsupported
 from fissile.ir.types import I64, U64
 from fissile.language.interop.data import is_data
 from fissile.language.notation import METHODS
 from fissile.language.operands import node_of
 from fissile.language.ops.elementwise import cast
-from fissile.language.trace import scope
+from fissile.language.trace import limits, scope
+from fissile.language.trace.facts import decide
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Exp, Traced
+from fissile.language.values import Acc, Exp, Traced
 
 _LARGEST = (1 << 63) - 1
 
@@ -34,9 +36,26 @@ def integer(value: Any, what: str, error: type[Exception] = TypeError) -> Node:
     return build.cast(node, I64)
 
 
+def known_number(value: Traced, what: str) -> Any:
+    """The scalar `value` as a Python number. Each that it takes gets a trace of its own."""
+    found = decide(value.node) if not value.ndim else None
+    if not isinstance(found, Const):
+        message = f"{what} must be known while tracing, but it depends on the data or on a loop"
+        raise mistake(Unsupported, f"{message}: write a branch for each of its values")
+    return found.value
+
+
+def items_in(value: Any, what: str) -> tuple[Any, ...]:
+    """The items of a sequence or an array, whose number decides what is traced."""
+    if isinstance(value, Acc) and value.ndim and not isinstance(value.shape[0], int):
+        count = known_number(value.shape[0], f"the length of {what}")
+        return tuple([value[k] for k in limits.positions(count)])
+    return tuple(value)
+
+
 def several(value: Any) -> tuple[Any, ...]:
     """The items of an argument that is one integer or a sequence of them."""
-    return tuple(value) if is_sequence(value) else (value,)
+    return items_in(value, "this array") if is_sequence(value) else (value,)
 
 
 def is_sequence(value: Any) -> bool:
@@ -88,9 +107,7 @@ def checked_shape(shape: Any) -> Nodes:
 
 
 def checked_axis(axis: Any, rank: int) -> int:
-    if isinstance(axis, Traced):
-        message = "an axis must be known while tracing: if it is an argument, name it in `static`"
-        raise mistake(TypeError, message)
+    axis = known_number(axis, "an axis") if isinstance(axis, Traced) else axis
     if isinstance(axis, bool) or not hasattr(axis, "__index__"):
         raise mistake(TypeError, f"an axis must be an integer, not {axis!r}")
     position = operator.index(axis)

@@ -170,7 +170,8 @@ def use(data: Any) -> Acc:
     """`data` as an array expression. It is borrowed, and read when the program runs."""
     if type(data) is np.ndarray:
         return borrowed(input_of(data))
-    return data if isinstance(data, Acc) else Acc(node_of(data))
+    found = operand(data)
+    return found if isinstance(found, Acc) else Acc(node_of(found))
 
 
 def unit(e: Any) -> Acc:

@@ -16,7 +16,7 @@ from fissile.language.mutation import layouts
 from fissile.language.mutation.places import Place, root_of
 from fissile.language.mutation.storage import Cell, require_open
 from fissile.language.mutation.tiles import RegisterArray, items_of, small_shape
-from fissile.language.notation import METHODS, Notation, method
+from fissile.language.notation import ANY_DEVICE, METHODS, Notation, method
 from fissile.language.trace import limits, scope
 from fissile.language.trace.refusals import numpys_function, why_unconverted
 from fissile.language.trace.scope import mistake
@@ -87,6 +87,11 @@ class Traced(Notation):
     def __getitem__(self, key: Any) -> Any:
         return METHODS["indexed_by_union"](METHODS["getitem"], self, key)
 
+    @property
+    def device(self) -> str:  # type: ignore[override]
+        """What NumPy's arrays say, in a function that stands for NumPy's code."""
+        return "cpu" if scope.scopes() else ANY_DEVICE
+
     __array_ufunc__ = method("array_ufunc")
     __array_function__ = method("array_function")
     item = method("item")
@@ -106,7 +111,7 @@ class Traced(Notation):
         self.node  # noqa: B018  (an escape is the better explanation)
         if (name := numpys_function()) is not None:
             message = f"numpy's {name} is not supported on run-time values such as {self!r}"
-            raise mistake(Unsupported, f"{message}: write it with fissile's functions")
+            raise mistake(Lacking, f"{message}: write it with fissile's functions")
         if not scope.scopes():
             advice = f"compute it first with fs.run, or {advice}"
         message = f"{self!r} is not known until the program runs, so it cannot be {wanted}"

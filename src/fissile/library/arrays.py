@@ -8,7 +8,7 @@ from fissile.ir.array import build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import F64, I64, DType
-from fissile.language.indices import is_empty_list
+from fissile.language.indices import is_empty_list, known_number
 from fissile.language.interop.data import element_type
 from fissile.language.notation import ANY_DEVICE, METHODS
 from fissile.language.operands import use
@@ -37,14 +37,11 @@ def common_type(*nodes: Node) -> DType:
 
 def known(value: Any, what: str) -> Any:
     """`value`, which decides what is traced and so cannot wait for the program to run."""
-    if isinstance(value, Traced):
-        message = f"{what} must be known while tracing: if it is an argument, name it in `static`"
-        raise mistake(TypeError, message)
-    return value
+    return known_number(value, what) if isinstance(value, Traced) else value
 
 
 def one_of(value: Any, what: str, *choices: Any) -> Any:
-    if isinstance(value, Traced) or value not in choices:
+    if (value := known(value, f"`{what}`")) not in choices:
         names = ", ".join(map(repr, choices))
         raise mistake(ValueError, f"`{what}` must be one of {names}, not {value!r}")
     return value

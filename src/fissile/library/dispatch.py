@@ -1,14 +1,21 @@
-"""Answers NumPy's own functions when they are called on run-time values."""
+"""Answers NumPy's own functions when they are called on run-time values.
+
+Whatever NumPy has and fissile does not is `Lacking`, so that NumPy's own function can run instead.
+"""
 
 import inspect
+import sys
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from fissile.ir.errors import Unsupported
+from fissile.ir.array import Const
+from fissile.ir.errors import Lacking
 from fissile.language.notation import NUMPY
+from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.union_dispatch import (
     computed_for_each,
@@ -16,12 +23,17 @@ from fissile.language.trace.union_dispatch import (
     merged_if_alike,
 )
 from fissile.language.unions import UnionScalar
-from fissile.language.values import Exp, Traced, new_array
-from fissile.library.elementwise.ufuncs import UFUNCS
+from fissile.language.values import Acc, Exp, Traced, new_array
+from fissile.library.arrays import known
+from fissile.library.elementwise.ufuncs import UFUNCS, Ufunc
 
 _signature = cache(inspect.signature)
 #: These give a 0-d array where others give a scalar.
-_NEVER_SCALAR = frozenset([np.where, np.select, np.tensordot, np.tile, np.roll, np.pad])
+_NEVER_SCALAR = frozenset(
+    [np.where, np.tensordot, np.tile, np.roll, np.pad, np.isin, np.cov, np.select]
+)
+#: A stand-in has this extent where the real one is not known, and is given up at this many items.
+_STAND_IN_EXTENT, _MOST_STAND_IN_ITEMS = 3, 1 << 16
 #: These give Python's numbers, at least for Python's numbers.
 _GIVING_PYTHONS = frozenset([np.shape, np.size, np.ndim, np.real, np.imag])
 
@@ -32,7 +44,7 @@ def _name(function: Any) -> str:
 
 def _lacking(name: str, advice: str) -> Exception:
     message = f"{name} is not supported on run-time values: {advice}"
-    return mistake(Unsupported, f"{message}, or call it outside the compiled code, on a result")
+    return mistake(Lacking, f"{message}, or call it outside the compiled code, on a result")
 
 
 def _by_position(theirs: Any, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
@@ -51,12 +63,54 @@ def _by_position(theirs: Any, args: tuple[Any, ...], options: dict[str, Any]) ->
 def _call(theirs: Any, ours: Callable[..., Any], args: tuple[Any, ...], given: Any) -> Any:
     options = dict(given)
     args = _by_position(theirs, args, options) if options else args
+    signature = _signature(ours)
     try:
-        _signature(ours).bind(*args, **options)
+        bound = signature.bind(*args, **options)
     except TypeError as error:
         message = f"{_name(theirs)} cannot take these arguments with run-time values: {error}"
-        raise mistake(Unsupported, message) from None
-    return ours(*args, **options)
+        raise mistake(Lacking, message) from None
+    for name, value in bound.arguments.items():
+        is_switch = type(signature.parameters[name].default) is bool and name != "where"
+        if is_switch and isinstance(value, Traced):
+            bound.arguments[name] = known(value, f"`{name}`")
+    return ours(*bound.args, **bound.kwargs)
+
+
+def _stand_in(value: Any) -> Any:
+    """Plain data of the kind that `value` is. Raises `LookupError` if there is none."""
+    if isinstance(value, Traced):
+        shape = [e.value if isinstance(e, Const) else _STAND_IN_EXTENT for e in value.extents]
+        if np.prod(shape, dtype=float) > _MOST_STAND_IN_ITEMS:
+            raise LookupError
+        made = np.ones(shape, value.dtype)
+        is_array = isinstance(value, Acc) and not value.is_scalar
+        return made if is_array else made.item() if value.weak else made[()]
+    if type(value) in (list, tuple):
+        return type(value)(map(_stand_in, value))
+    if callable(value) and not isinstance(value, type):  # the user's code must not run for a trial
+        raise LookupError
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _numpy_accepts(theirs: Any, args: Any, options: Any) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            theirs(*map(_stand_in, args), **{key: _stand_in(x) for key, x in options.items()})
+    except Exception:
+        return False
+    return True
+
+
+def _answer(ours: Callable[[], Any], theirs: Any, args: Any, options: Any) -> Any:
+    """`ours()`. Where that finds a mistake and NumPy, tried on stand-ins, does not, it lacks."""
+    try:
+        return ours()
+    except (TypeError, ValueError, IndexError) as error:
+        if not (scope.scopes() and _numpy_accepts(theirs, args, options)):
+            raise
+        reason = str(error).partition("\n  at ")[0]
+    message = f"{_name(theirs)} cannot take these arguments with run-time values: {reason}"
+    raise mistake(Lacking, message)
 
 
 def _strong(result: Any) -> Any:
@@ -74,7 +128,7 @@ def array_function(self: Any, function: Any, types: Any, args: Any, options: Any
         raise _lacking(_name(function), "write it with fissile's functions")
 
     def call(*args: Any, **options: Any) -> Any:
-        result = _call(function, NUMPY[function], args, options)
+        result = _answer(lambda: _call(function, NUMPY[function], args, options), function, args, options)
         if function in _NEVER_SCALAR and isinstance(result, Traced) and not result.ndim:
             return new_array(result.node)
         return result if function in _GIVING_PYTHONS else _strong(result)
@@ -85,10 +139,19 @@ def array_function(self: Any, function: Any, types: Any, args: Any, options: Any
 
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     """`np.exp(x)`, and operators with a NumPy array or scalar on the left."""
-    name = ufunc.__name__
-    if name in UFUNCS and hasattr(UFUNCS[name], method):  # by name, which serves SciPy's too
-        return _strong(getattr(UFUNCS[name], method)(*inputs, **options))
-    if ufunc not in NUMPY or method != "__call__":
+    name, theirs = ufunc.__name__, ufunc if method == "__call__" else getattr(ufunc, method)
+    own = NUMPY[ufunc] if ufunc in NUMPY else _scipys(ufunc)
+    if isinstance(own, Ufunc) and hasattr(own, method):
+        ours = lambda: getattr(own, method)(*inputs, **options)
+    elif own is not None and method == "__call__":
+        ours = lambda: _call(ufunc, own, inputs, options)
+    else:
         called = name if method == "__call__" else f"{name}.{method}"
         raise _lacking(f"the ufunc {called}", "write it with fs.map or fs.fold")
-    return _strong(_call(ufunc, NUMPY[ufunc], inputs, options))
+    return _strong(_answer(ours, theirs, inputs, options))
+
+
+def _scipys(ufunc: np.ufunc) -> Any:
+    """Our function for one of `scipy.special`. Any ufunc can have its name, so that is no proof."""
+    is_theirs = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
+    return UFUNCS.get(ufunc.__name__) if is_theirs else None

@@ -6,12 +6,14 @@ import numpy as np
 
 from fissile.ir.array import FALSE, TRUE, build
 from fissile.ir.array.build import ZERO, prim
-from fissile.ir.array.node import Node
+from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
+from fissile.language.indices import checked_shape, integer, several
 from fissile.language.interop.data import host_view
 from fissile.language.mutation import aliases, layouts, origins
 from fissile.language.mutation.places import (
     View,
+    Window,
     are_disjoint,
     byte_offset,
     converts,
@@ -22,9 +24,10 @@ from fissile.language.mutation.places import (
     settle,
 )
 from fissile.language.mutation.striding import may_overlap_itself
+from fissile.language.mutation.views import through, unravel
 from fissile.language.notation import METHODS
 from fissile.language.ops import permutes
-from fissile.language.trace import facts
+from fissile.language.trace import facts, scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, weak_scalar
 from fissile.library.arrays import as_array
@@ -32,6 +35,58 @@ from fissile.library.arrays import as_array
 
 def strides(x: Any) -> tuple[Any, ...]:
     return tuple(map(weak_scalar, layouts.layout_of(as_array(x).place).strides))
+
+
+@scope.one_operation()
+def as_strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Any:
+    """NumPy's function, for views that stay among the items of a contiguous `x`, to be read."""
+    array = as_array(x)
+    if strides is None and shape is None:
+        return through(array, Window(array.extents, lambda at: at, bool(writeable)))
+    extents = array.extents if shape is None else checked_shape(shape)
+    size = build.const(array.dtype.itemsize)
+    steps = (
+        layouts.dense(extents, size)
+        if strides is None
+        else tuple([integer(step, "a stride") for step in several(strides)])
+    )
+    if len(steps) != len(extents):
+        raise mistake(ValueError, "`shape` and `strides` must have the same length")
+    owner = array.place
+    first: Nodes = (ZERO,) * array.ndim
+    while (
+        isinstance(owner, View) and not owner.converts and layouts.has_order(owner, "C") is not TRUE
+    ):
+        first = tuple(owner.window.source(first))
+        owner = owner.parent
+    own = layouts.dense(owner.shape, size)
+    start = aliases.offset((ZERO, *own), first)
+    low, high = _reach(start, extents, steps)
+    fits = [
+        layouts.has_order(owner, "C"),
+        *[prim("equal", prim("remainder", s, size), ZERO) for s in steps],
+    ]
+    inside = prim("less_equal", ZERO, low), prim("less", high, build.size((size, *owner.shape)))
+    fits.append(
+        prim("bitwise_or", build.conjunction(inside), prim("equal", build.size(extents), ZERO))
+    )
+    message = "as_strided must stay among the items of a contiguous array"
+    scope.require(
+        build.conjunction(fits),
+        scope.site(Unsupported, f"{message}: use sliding_window_view, or slices"),
+    )
+    items = tuple([prim("floor_divide", each, size) for each in (start, *steps)])
+    window = Window(
+        extents,
+        lambda at: unravel(aliases.offset(items, at), owner.shape),
+        writable=False,
+        is_affine=lambda given: layouts.is_contiguous(owner.shape, given, 1),
+        strides=lambda _: steps,
+        is_refused=bool(writeable),
+    )
+    return through(Acc.of(owner), window)
 
 
 def _is_writeable(data: Any) -> bool:
@@ -219,9 +274,16 @@ def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> Any:
 def _bounds(place: Any) -> tuple[Node, Node]:
     """The first byte of `place`, and the one after its last, counted from its root's first item."""
     shape, steps = layouts.strided(place)
-    low = high = byte_offset(place, (ZERO,) * len(shape), layouts.layout_of(place.root).strides)
+    start = byte_offset(place, (ZERO,) * len(shape), layouts.layout_of(place.root).strides)
+    low, high = _reach(start, shape, steps)
+    return low, prim("add", high, build.const(place.dtype.itemsize))
+
+
+def _reach(start: Node, shape: Nodes, steps: Nodes) -> tuple[Node, Node]:
+    """Where the lowest and the highest items start."""
+    low = high = start
     for extent, step in zip(shape, steps, strict=True):
         reach = prim("multiply", prim("subtract", extent, build.ONE), step)
         low = prim("add", low, prim("minimum", reach, ZERO))
         high = prim("add", high, prim("maximum", reach, ZERO))
-    return low, prim("add", high, build.const(place.dtype.itemsize))
+    return low, high

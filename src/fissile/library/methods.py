@@ -29,6 +29,7 @@ from fissile.library.arrays import as_array, as_node
 from fissile.library.creation.constructors import asarray, zeros
 from fissile.library.creation.index_tricks import index_trick
 from fissile.library.elementwise import ufunc_methods
+from fissile.library.elementwise.elements import where
 from fissile.library.indexing import assignment, reads, updates
 from fissile.library.indexing.flat import Flat, set_flat
 from fissile.library.shape.manipulation import flatten, reshape, set_shape
@@ -54,7 +55,7 @@ def _copy(x: Any, /, order: str | None = "C") -> Any:
 
 def _conjugate(x: Any, /, out: Any = None) -> Any:
     """Unlike the function, the method gives a real array itself."""
-    is_real_array = isinstance(x, Acc) and x.ndim and x.dtype.kind != "c"
+    is_real_array = isinstance(x, Acc) and not x.is_scalar and x.dtype.kind != "c"
     if out is not None:
         return METHODS["conjugate"](x, out)
     return x if is_real_array else METHODS["conjugate"](x)
@@ -133,6 +134,11 @@ def _ndarray(
     return zeros(shape, dtype, order)
 
 
+def _where(condition: Any, /, *choices: Any) -> Any:
+    """To NumPy a tuple is an array, and no record."""
+    return where(condition, *[asarray(x) if isinstance(x, list | tuple) else x for x in choices])
+
+
 def _mirror(theirs: ModuleType, exports: Mapping[str, Any]) -> None:
     for name, ours in exports.items():
         function = vars(theirs).get(name)
@@ -160,7 +166,7 @@ def extras() -> dict[str, Any]:
 def answer(exports: Mapping[str, Any], numpy_only: Mapping[str, Any]) -> None:
     """Makes each of the library's `exports` the meaning of the method and the function so named."""
     _mirror(np, {**exports, **numpy_only})
-    _mirror(np.lib.stride_tricks, exports)
+    _mirror(np.lib.stride_tricks, {**exports, **numpy_only})
     METHODS.update(
         {name: value for name, value in {**numpy_only, **exports}.items() if callable(value)}
     )
@@ -169,7 +175,7 @@ def answer(exports: Mapping[str, Any], numpy_only: Mapping[str, Any]) -> None:
 def install(exports: Mapping[str, Any]) -> None:
     answer(exports, {})
     METHODS.complete = NUMPY.complete = extras
-    NUMPY.update({np.array: _array, np.ndarray: _ndarray})
+    NUMPY.update({np.array: _array, np.ndarray: _ndarray, np.where: _where})
     NUMPY.update(
         {np.shares_memory: memory.shares_memory, np.may_share_memory: memory.may_share_memory}
     )

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fissile.language.indices import checked_axis, several
+from fissile.language.indices import checked_axis, items_in, several
 from fissile.language.ops.producers import generate
 from fissile.language.trace.calls import invoke
+from fissile.language.trace.scope import mistake
 from fissile.library.argument_checks import demand, with_rank
-from fissile.library.arrays import as_array, as_integer_array, known
+from fissile.library.arrays import as_array, as_integer_array, known, one_of, require_rank
 from fissile.library.creation.constructors import asarray, ones, tril, zeros
 from fissile.library.creation.coordinates import flatnonzero, indices
 from fissile.library.creation.ranges import arange, linspace
 from fissile.library.elementwise import ufuncs
 from fissile.library.indexing.taking import take, take_along_axis
+from fissile.library.memory import as_strided
 from fissile.library.shape.joining import concat
 from fissile.library.shape.manipulation import broadcast_to, moveaxis, ravel
 from fissile.library.shape.stacking import atleast_1d
@@ -28,7 +30,9 @@ from fissile.library.sorting.sorts import argsort, sort
 SHORTHANDS: dict[str, Callable[..., Any]] = {
     "asanyarray": asarray,
     "asfortranarray": lambda a, dtype=None: asarray(atleast_1d(a), dtype, "F"),
+    "as_strided": as_strided,
     "fix": ufuncs.trunc,
+    "isfortran": lambda a: a.flags.fnc,
     "iscomplexobj": lambda x: as_array(x).dtype.kind == "c",
     "isrealobj": lambda x: as_array(x).dtype.kind != "c",
     "iscomplex": lambda x: as_array(x).imag != 0,
@@ -62,10 +66,52 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: DTypeLike = float) -> Any:
 
 
 @_shorthand
-def fill_diagonal(a: Any, val: Any) -> None:
-    with_rank(a, [2], "the array")
-    at, values = arange(ufuncs.minimum(*a.shape)), as_array(val)
-    a[at, at] = ravel(values)[at % values.size] if values.ndim else val
+def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
+    require_rank(a, 2, "fill_diagonal")
+    for extent in a.shape[1:] if a.ndim > 2 else ():
+        demand(extent == a.shape[0], "all the axes must have the same extent")
+    if wrap and a.ndim == 2:
+        a.flat[:: a.shape[1] + 1] = val
+        return
+    at, values = arange(ufuncs.minimum(*a.shape[:2])), as_array(val)
+    a[(at,) * a.ndim] = ravel(values)[at % values.size] if values.ndim else val
+
+
+@_shorthand
+def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    array = as_array(a)
+    own, first = checked_axis(axis, array.ndim), known(start, "`start`")
+    place = first if first == array.ndim else checked_axis(first, array.ndim)
+    return moveaxis(array, own, place - (own < place))[...]
+
+
+@_shorthand
+def require(a: Any, dtype: DTypeLike | None = None, requirements: Any = None) -> Any:
+    wanted = {each[0].upper() for each in requirements or ()}
+    if wanted >= {"C", "F"} or not wanted <= set("CFAWOE"):
+        raise mistake(ValueError, f"these requirements cannot be met: {requirements}")
+    order = "C" if "C" in wanted else "F" if "F" in wanted else "A"
+    array = asarray(a, dtype, order)
+    is_fit = all(known(array.flags[flag], "a flag") for flag in wanted & set("AWO"))
+    return array if is_fit else array.copy(order)
+
+
+@_shorthand
+def asarray_chkfinite(a: Any, dtype: DTypeLike | None = None, order: str | None = None) -> Any:
+    array = asarray(a, dtype, order)
+    demand(ufuncs.isfinite(array).all(), "array must not contain infs or NaNs")
+    return array
+
+
+@_shorthand
+def trim_zeros(filt: Any, trim: str = "fb") -> Any:
+    array, sides = (
+        with_rank(filt, [1], "the array"),
+        one_of(trim.lower(), "trim", "f", "b", "fb", "bf"),
+    )
+    at, kept = arange(array.size), array != 0
+    first = at.min(initial=array.size, where=kept) if "f" in sides else 0
+    return array[first : at.max(initial=-1, where=kept) + 1 if "b" in sides else None]
 
 
 @_shorthand
@@ -105,8 +151,11 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     return moveaxis(concat([rows[:obj], new, rows[obj:]]), 0, along)
 
 
-def _sorting(function: Callable[..., Any], a: Any, kth: Any, axis: int | None = -1) -> Any:
+def _sorting(
+    function: Callable[..., Any], a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect"
+) -> Any:
     """A sorted array is partitioned at every position."""
+    one_of(kind, "kind", "introselect")
     array, along = _along(a, axis)
     count = array.shape[along]
     for k in several(kth):
@@ -120,7 +169,7 @@ SHORTHANDS["argpartition"] = functools.partial(_sorting, argsort)
 
 @_shorthand
 def lexsort(keys: Any, axis: int = -1) -> Any:
-    first, *others = map(as_array, keys)
+    first, *others = map(as_array, items_in(keys, "`keys`"))
     order = argsort(first, axis)
     for key in others:
         demand(key.size == first.size, "all keys need to be the same shape")

@@ -315,7 +315,6 @@ def advances(n):
         (catches, fs.Unsupported, "`except` cannot catch"),
         (advances, fs.Unsupported, "iterator"),
         (lambda n: [k for k in range(3) if k < n], fs.Unsupported, "length of a list"),
-        (lambda n: 1 if n * X > 0 else 0, ValueError, "fs.where"),
     ],
 )
 def test_what_cannot_be_converted_is_refused(function, error, cause):

@@ -34,7 +34,6 @@ def test_byte_order_and_alignment_are_mended():
     ("data", "cause"),
     [
         (np.ma.array([1]), "masked"),
-        (np.eye(2).view(np.matrix), "np.matrix"),
         (np.array(["a"]), "<U1"),
         (np.array([None]), "object"),
         (np.array(["2020"], "M8[Y]"), "datetime64"),
@@ -45,7 +44,7 @@ def test_byte_order_and_alignment_are_mended():
 )
 def test_unsupported_data_is_refused(data, cause):
     for accept in (borrow, fs.use, fs.array):
-        with pytest.raises(TypeError, match=cause) as caught:
+        with pytest.raises(fs.Unsupported if hasattr(data, "dtype") else TypeError, match=cause) as caught:
             accept(data)
         assert __file__ in str(caught.value)
 

@@ -107,7 +107,6 @@ def test_a_traced_value_cannot_be_computed_early():
         ("list(x)", "fs.while_loop"),
         ("X[n]", "fs.use"),
         ("np.asarray(x)", "fissile's functions"),
-        ("x.sum(axis=n)", "static"),
     ],
 )
 def test_python_without_source_cannot_look_at_a_run_time_value(misuse, advice):

@@ -125,5 +125,5 @@ def test_where_and_astype():
     same(value(fs.where(x > 0, x, 0)), np.where(x > 0, x, 0))
     same(np.array(value(fs.where([1, 0], (1, [2, 3]), (4, 5)))), np.array([[1, 4], [2, 5]]))
     same(value(fs.use(x).astype(fs.int8)), np.int8([0, -128, 2]))
-    with pytest.raises(TypeError, match="not supported"):
+    with pytest.raises(fs.Unsupported, match="not supported"):
         fs.astype(x, str)

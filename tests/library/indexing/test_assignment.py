@@ -89,7 +89,7 @@ def test_arguments_that_cannot_be_written(on):
 
     x, add = np.ones(4), fs.jit(f, on=on)
     for a, cause in [(fs.array(x), "Array"), (np.broadcast_to(x, 4), "read-only"), (x, "overlaps")]:
-        with pytest.raises(ValueError, match=cause):
+        with pytest.raises(fs.Unsupported, match=cause):
             add(a, x)
     handle = fs.use(x)
     add(handle, x)

@@ -76,5 +76,5 @@ def test_mistakes():
     refuses(la.LinAlgError, "not positive definite", lambda a: la.cholesky(-a), a)
     refuses(ValueError, "right side has 1", lambda a: la.solve(a, a[0, :1]), a)
     refuses(TypeError, "float16", lambda a: la.qr(a), np.float16(a))
-    refuses(ValueError, "`mode`", lambda a: la.qr(a, "raw"), a)
+    refuses(ValueError, "`mode`", lambda a: la.qr(a, "sideways"), a)
     refuses(fs.Unsupported, "stack", lambda a: fs.generate(2, lambda i: la.det(a * i)), a)

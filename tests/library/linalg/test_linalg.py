@@ -80,7 +80,7 @@ def test_mistakes():
     refuses(
         fs.Unsupported, "inverse", lambda a, n: la.matrix_power(a[:, 1:] > 0, n), a, np.array(-1)
     )
-    refuses(ValueError, "3 items, not 2", lambda a: np.cross(a.T, a.T), a)
+    refuses(fs.Unsupported, "vectors of 2 items", lambda a: np.cross(a.T, a.T), a)
     refuses(ValueError, "two axes", lambda a: np.trace(a[0]), a)
     refuses(ValueError, "", lambda a: np.dot(a, a), a)
     refuses(ValueError, "", lambda a: np.dot(a[0], a[0, :1]), a)

@@ -49,5 +49,5 @@ def test_mistakes():
     refuses(ValueError, "between 0 and 1", lambda x, q: np.quantile(x, q), x, 1.5)
     refuses(ValueError, "between 0 and 100", lambda x: np.percentile(x, [1, np.nan]), x)
     refuses(ValueError, "'linear'", lambda x: np.quantile(x, 0, method="cubic"), x)
-    refuses(IndexError, "no item", lambda x: np.quantile(x[:0], 0, method="lower"), x)
+    refuses(IndexError, "no quantiles", lambda x: np.quantile(x[:0], 0, method="lower"), x)
     refuses(TypeError, "real numbers", lambda x: np.quantile(x * 1j, 0), x)

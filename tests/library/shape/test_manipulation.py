@@ -68,8 +68,9 @@ def test_broadcasting():
 def test_unstack_needs_a_known_extent():
     x = np.arange(6)
     like_numpy(lambda xp, x: xp.unstack(x.reshape(-1, 3), axis=1), x)
-    with pytest.raises(fs.Unsupported, match="reshape"):
-        call(fs.unstack, x)
+    with pytest.raises(fs.Unsupported, match="depends on the data"):
+        call(lambda x: fs.unstack(x[x > 2]), x)
+    assert fs.jit(fs.unstack, on="reference")(x) == tuple(x)
 
 
 @pytest.mark.parametrize(

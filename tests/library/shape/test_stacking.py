@@ -83,5 +83,5 @@ def test_mistakes():
     refuses(ValueError, "index 4 is out of bounds", lambda x: np.unravel_index(x, (2, 2)), x)
     refuses(ValueError, "index 4 is out", lambda x: np.ravel_multi_index((x, x), (4, 9)), x)
     refuses(TypeError, "cannot cast", lambda x: np.copyto(x, x / 2), x)
-    with pytest.raises(TypeError, match="static"):
-        fs.jit(lambda x, n: np.split(x, n), on="reference")(x, 5)
+    with pytest.raises(fs.Unsupported, match="number of parts"):
+        fs.jit(lambda x: np.split(x, x[1]), on="reference")(x)

@@ -1,6 +1,7 @@
 """Computed arrays: what is accepted from outside, and fissile's own `Array`."""
 
 import math
+import numbers
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fissile.ir.contents import HOST, Contents, Deferred, DLPackDevice, Lent, aligned_empty
+from fissile.ir.errors import Unsupported
 from fissile.ir.types import ELEMENT_TYPES, DType
-from fissile.language.interop import compressed, dlpack
+from fissile.language.interop import compressed, dlpack, wrappers
 from fissile.language.notation import METHODS, Notation
 from fissile.language.pytrees import flatten
 from fissile.language.trace.scope import mistake, scopes
@@ -31,7 +33,7 @@ def element_type(dtype: DTypeLike) -> DType:
         if given.names
         else "use booleans, integers, or floats or complex numbers with parts of up to 64 bits"
     )
-    raise mistake(TypeError, f"the element type {given} is not supported: {advice}")
+    raise mistake(Unsupported, f"the element type {given} is not supported: {advice}")
 
 
 def is_data(value: object) -> bool:
@@ -68,7 +70,9 @@ def elsewhere(data: Any) -> Contents | Lent | None:
     try:
         dtype = np.dtype(name)
     except TypeError:
-        raise mistake(TypeError, f"the element type {name} is not supported: convert it") from None
+        raise mistake(
+            Unsupported, f"the element type {name} is not supported: convert it"
+        ) from None
     return Lent(data, element_type(dtype), tuple(map(int, shape)))
 
 
@@ -89,19 +93,17 @@ def as_numpy(data: Any) -> NDArray[Any]:
         return data._data
     if (away := elsewhere(data)) is not None:
         return away.read()
+    wrappers.require_plain(data)
     if isinstance(data, np.ndarray):
-        if isinstance(data, np.matrix):
-            raise mistake(TypeError, "np.matrix is not supported: pass np.asarray(matrix)")
-        if isinstance(data, np.ma.MaskedArray):
-            message = "masked arrays are not supported: pass a.filled(value), or a.data and a.mask"
-            raise mistake(TypeError, message)
-    elif compressed.is_scipys(data):
+        return np.asarray(data)
+    if compressed.is_scipys(data):
         message = f"expected a dense array, not {type(data).__name__}"
         raise mistake(TypeError, f"{message}: for products, wrap it in fs.sparse.asarray")
-    elif hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
+    if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
         return np.from_dlpack(data)
-    elif not (isinstance(data, int | float | complex | list | tuple | range) or is_data(data)):
-        raise mistake(TypeError, f"expected an array or a number, not {type(data).__name__}")
+    if not (isinstance(data, int | float | complex | list | tuple | range) or is_data(data)):
+        kind = Unsupported if isinstance(data, numbers.Number) else TypeError
+        raise mistake(kind, f"expected an array or a number, not {type(data).__name__}")
     return np.asarray(data)
 
 
@@ -252,7 +254,7 @@ class Array(Notation):
 
 def copy_of(data: Any, dtype: DTypeLike | None = None) -> Array:
     """An immutable copy of `data` on the host, converted to `dtype` if given."""
-    found = as_numpy(data)
+    found = as_numpy(wrappers.unwrapped(data))
     wanted = element_type(found.dtype if dtype is None else dtype)
     copy = aligned_empty(found.shape, wanted)
     with np.errstate(all="ignore"):

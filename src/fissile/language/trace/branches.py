@@ -3,16 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from fissile.ir.array import FALSE, TRUE, Cond, Lambda, Op
+from fissile.ir.array import FALSE, TRUE, Cond, Lambda, Op, build
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL
 from fissile.language.mutation import aliases
 from fissile.language.mutation.storage import Journal, set_together
-from fissile.language.operands import convert, operand, rank_of
+from fissile.language.mutation.views import reshape_node
+from fissile.language.operands import convert, operand
 from fissile.language.optional import as_condition, assume
 from fissile.language.trace import raises, scope
-from fissile.language.trace.scope import Scope, mistake
+from fissile.language.trace.scope import Scope
 from fissile.language.trace.type_join import (
     Capture,
     JoinedType,
@@ -22,6 +23,7 @@ from fissile.language.trace.type_join import (
     refuse,
     shared,
 )
+from fissile.language.values import Acc, Exp
 
 _T = TypeVar("_T")
 
@@ -29,12 +31,14 @@ _T = TypeVar("_T")
 def truth(value: Any) -> Node:
     """The user's condition as a boolean scalar."""
     found = operand(as_condition(value))
-    if rank_of(found):
-        raise mistake(
-            ValueError,
-            f"the truth value of the array {found!r} is ambiguous: reduce it to a scalar, "
-            "or use fs.where to choose for each element",
+    if isinstance(found, Acc) and found.ndim:
+        size = build.size(found.extents)
+        message = (
+            "the truth value of an array of {} items is ambiguous: reduce it to a scalar, "
+            "or use fs.where to choose for each element"
         )
+        scope.require(prim("equal", size, build.ONE), scope.site(ValueError, message), size)
+        found = Exp(reshape_node(found.node, ()))
     return convert(found, BOOL)
 
 

@@ -99,7 +99,7 @@ def ask_of_several(nodes: Sequence[Any], question: Callable[..., Hashable]) -> A
 
 
 def decide(value: Node) -> Node:
-    """The integer or boolean `value` as a constant, if the inputs' sizes and integers tell it."""
+    """The scalar `value` as a constant, if the inputs' sizes and real scalars tell it."""
     if isinstance(value, Const) or value.free or current.facts is None:
         return value
     order = postorder([value], lambda node: () if _is_size(node) else node.operands)
@@ -115,7 +115,7 @@ def decide(value: Node) -> Node:
     varying = [x for x in subjects if x not in fixed]
 
     @functools.lru_cache(_REMEMBERED)
-    def evaluate(*numbers: int) -> Node | None:
+    def evaluate(*numbers: float) -> Node | None:
         targets = {node: build.const(n, node.dtype) for node, n in zip(sizes, numbers, strict=True)}
         (found,) = redirect([value], targets)
         return found if isinstance(found, Const) else None
@@ -132,10 +132,10 @@ def decide(value: Node) -> Node:
 def _is_size(node: Node) -> bool:
     if isinstance(node, Extent):
         return isinstance(node.array, Input)
-    return isinstance(node, Input) and not node.rank and node.dtype.kind in "biu"
+    return isinstance(node, Input) and not node.rank and node.dtype.kind in "biuf"
 
 
-def _measure(size: Node, data: Any) -> int:
+def _measure(size: Node, data: Any) -> float:
     if not isinstance(size, Extent):
-        return int(data)
+        return float(data) if size.dtype.kind == "f" else int(data)
     return int((data if hasattr(data, "shape") else as_argument(data)).shape[size.axis])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Lacking
 from fissile.language.operands import operand, type_of
 from fissile.language.trace.scope import mistake
 from fissile.library.creation.ranges import arange, linspace, meshgrid
@@ -25,7 +25,7 @@ def index_trick(trick: Any, key: Any) -> Any:
     parts = key if isinstance(key, tuple) else (key,)
     if any(isinstance(part, str) for part in parts):
         message = "np.r_ and np.c_ take no directive with run-time values: use np.concatenate"
-        raise mistake(Unsupported, message)
+        raise mistake(Lacking, message)
     items = [_spanned(part) if isinstance(part, slice) else part for part in parts]
     if trick is np.c_:
         return column_stack(items)

@@ -61,7 +61,9 @@ def nan_to_num(
         result = wrap(apply("complex", finite(array.real).node, finite(array.imag).node))
     else:
         result = finite(array) if array.dtype.kind == "f" else array.__copy__()
-    return deliver(result, x if isinstance(x, Acc) and not known(copy, "`copy`") else None)
+    if known(copy, "`copy`") or not isinstance(x, Acc) or x.is_scalar:
+        return result if result.ndim else wrap(result.node)
+    return deliver(result, x)
 
 
 def sinc(x: Any) -> Any:

@@ -52,7 +52,7 @@ def clip(
     low, high = a_min if min is None else min, a_max if max is None else max
     given = operand(x)
     if low is None and high is None:
-        return deliver(astype(given, type_of(given).dtype), out)
+        return deliver(wrap(node_of(given)), out)
     result = given if low is None else ufuncs.maximum(given, _bound(low, given, True))
     result = result if high is None else ufuncs.minimum(result, _bound(high, result, False))
     return deliver(result, out)
@@ -81,7 +81,7 @@ def round(x: Any, /, decimals: Any = 0, out: Any = None) -> Any:
     elif dtype.kind in "iu":
         is_whole = Exp(integer(decimals, "`decimals`")) >= 0
         if isinstance(is_whole.node, Const) and is_whole.node.value:
-            result = astype(given, dtype)
+            result = wrap(node_of(given))
         else:
             result = where(is_whole, given, astype(_rounded(given, decimals), dtype))
     else:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Lacking
 from fissile.ir.types import DType
 from fissile.language.indices import checked_axes
 from fissile.language.operands import node_of, operand, use
@@ -18,6 +18,7 @@ from fissile.library.elementwise.ufuncs import Ufunc
 from fissile.library.indexing.assignment import deliver, destination
 from fissile.library.indexing.updates import combine_at
 from fissile.library.reductions import basic
+from fissile.library.reductions.cumulative import cumprod
 
 _REDUCTIONS: dict[Ufunc, Callable[..., Any]] = {
     ufuncs.add: basic.sum,
@@ -37,7 +38,7 @@ _REORDERABLE = {
 def _require_reorderable(function: Ufunc, method: str) -> None:
     if function not in _REORDERABLE:
         message = f"{function.__name__}.{method} is not supported, as it cannot run in parallel"
-        raise mistake(Unsupported, f"{message}: write a loop, or use fs.fold, fs.scan or x.at[i]")
+        raise mistake(Lacking, f"{message}: write a loop, or use fs.fold, fs.scan or x.at[i]")
 
 
 def _accumulator(function: Ufunc, x: Any, dtype: DTypeLike | None) -> DType:
@@ -93,6 +94,8 @@ def accumulate(
     """The running reductions of `x` along `axis` with `function`."""
     _require_reorderable(function, "accumulate")
     items = elements.astype(x, _accumulator(function, x, dtype))
+    if function is ufuncs.multiply and items.ndim and items.dtype.kind in "fc":
+        return deliver(cumprod(items, axis), out, "unsafe")
     return deliver(scan(function, None, items, axis), out, "unsafe")
 
 

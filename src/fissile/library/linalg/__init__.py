@@ -95,6 +95,8 @@ def matrix_power(x: Any, n: Any, /) -> Any:
     shape = base.extents
     demand_equal(shape[-2], shape[-1], "the matrix must be square, not {} by {}")
     if isinstance(exponent, Const):
+        if exponent.value == 1 and scope.scopes():
+            return base
         base = inv(base) if exponent.value < 0 else base
     elif base.dtype.kind in "fc" and base.dtype != F16 and lapack.is_reachable():
         base = cond(Exp(exponent) < 0, lambda: inv(x), lambda: as_array(x))

@@ -173,11 +173,15 @@ def matrix_rank(x: Any, /, tol: Any = None, *, rtol: Any = None) -> Any:
     return basic.sum(kept, -1)
 
 
-def pinv(x: Any, /, rcond: Any = None, *, rtol: Any = None) -> Any:
-    """The pseudo-inverse, without the singular values below `rtol` times the largest."""
-    if rcond is not None and rtol is not None:
+def pinv(x: Any, /, rcond: Any = None, *, rtol: Any = ...) -> Any:
+    """The pseudo-inverse, without the singular values below `rtol` times the largest.
+
+    That is 1e-15 by default. None gives the array API's, which grows with the matrix.
+    """
+    if rcond is not None and rtol is not ...:
         raise mistake(ValueError, "`rcond` is another name for `rtol`: give only one")
     a = lapack.inexact(x)
     u, values, vh = svd(a, full_matrices=False)
-    scales = where(_significant(a, values, rtol if rcond is None else rcond), 1 / values, 0)
+    cutoff = rtol if rtol is not ... else F64.type(1e-15) if rcond is None else as_array(rcond)
+    scales = where(_significant(a, values, cutoff), 1 / values, 0)
     return (vh.conj().mT * scales[..., None, :]) @ u.conj().mT

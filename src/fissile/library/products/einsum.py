@@ -29,6 +29,7 @@ from fissile.library.arrays import common_type
 from fissile.library.indexing.assignment import deliver
 from fissile.library.products.subscripts import Label, Labels, from_sublists, parse
 from fissile.library.reductions.basic import monoid, on_type, working_type
+from fissile.library.shape.orders import checked_order, laid_out
 
 __all__ = ["einsum"]
 
@@ -73,7 +74,7 @@ def einsum(
     terms = [_Term(cast(node, wanted), labels) for node, labels in zip(nodes, inputs)]
     path = _path(optimize, len(terms))
     total = _reduce(terms, result, extents, working_type(wanted), path)
-    return deliver(wrap(cast(total, wanted)), out, casting)
+    return deliver(laid_out(wrap(cast(total, wanted)), checked_order(order, "K")), out, casting)
 
 
 def _extents(terms: Iterable[_Term]) -> dict[Label, Node]:

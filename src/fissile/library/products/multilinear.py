@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fissile.ir.errors import Unsupported
 from fissile.language.trace import scope
 from fissile.library.argument_checks import demand
 from fissile.library.arrays import as_array
@@ -59,8 +60,9 @@ def cross(
     parts = []
     for given, along in ((a, axisa), (b, axisb)):
         x = moveaxis(as_array(given), along, 0)
-        message = "cross needs vectors of 3 items, not {}: in a plane, write x0 * y1 - x1 * y0"
-        demand(x.shape[0] == 3, message, x.shape[0])
+        message = "cross takes no vectors of 2 items: in a plane, write x0 * y1 - x1 * y0"
+        demand(x.shape[0] != 2, message, error=Unsupported)
+        demand(x.shape[0] == 3, "cross needs vectors of 3 items, not {}", x.shape[0])
         parts.append([x[0], x[1], x[2]])
     u, v = parts
     items = [u[j] * v[k] - u[k] * v[j] for j, k in ((1, 2), (2, 0), (0, 1))]

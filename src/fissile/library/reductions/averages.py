@@ -21,10 +21,12 @@ from fissile.library.reductions import basic, moments
 from fissile.library.reductions.basic import Axes
 from fissile.library.shape.diagonals import diagonal
 from fissile.library.shape.joining import concat
-from fissile.library.shape.manipulation import broadcast_to, size
+from fissile.library.shape.manipulation import broadcast_to, is_unit, size
 from fissile.library.shape.stacking import atleast_2d
 
 __all__ = ["average", "corrcoef", "cov", "ptp"]
+
+_ADVICE = "pass a single variable as a vector"
 
 
 def ptp(a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Any:
@@ -79,11 +81,15 @@ def _aligned(weights: Any, array: Any, axis: Axes) -> Any:
 
 
 def _variables(m: Any, y: Any, rowvar: bool, dtype: DTypeLike | None) -> tuple[Any, bool]:
-    """A row for each variable, and whether there is sure to be only one."""
+    """A row for each variable, and whether there is only one."""
     given = [with_rank(x, (0, 1, 2), "the data") for x in ([m] if y is None else [m, y])]
     wanted = np.result_type(*[x.dtype for x in given], F64) if dtype is None else dtype
-    rows = [astype(x.T if x.ndim == 2 and not rowvar else atleast_2d(x), wanted) for x in given]
-    return rows[0] if y is None else concat(rows), y is None and given[0].ndim < 2
+    first, *others = [astype(atleast_2d(x), wanted) for x in given]
+    rows = [first.T if given[0].ndim == 2 and not rowvar else first]
+    rows += [x if rowvar or is_unit(x.extents[0], _ADVICE) else x.T for x in others]
+    if others:
+        return concat(rows), False
+    return rows[0], is_unit(rows[0].extents[0], _ADVICE)
 
 
 @scope.one_operation()
@@ -100,11 +106,14 @@ def cov(
 ) -> Any:
     """The covariance matrix of the rows of `m` and `y`; or of their columns, unless `rowvar`.
 
-    That of one vector is a scalar. `fweights` count repeats, and `aweights` give importance.
+    That of one variable is a scalar. `fweights` count repeats, and `aweights` give importance.
     """
     rows, is_single = _variables(m, y, known(rowvar, "`rowvar`"), dtype)
     lost = (0 if known(bias, "`bias`") else 1) if ddof is None else ddof
+    demand(lost % 1 == 0, "`ddof` must be an integer")
     repeats, importance = (_weights(w, rows) for w in (fweights, aweights))
+    if repeats is not None:
+        demand(basic.all(repeats % 1 == 0), "`fweights` must be integers", error=TypeError)
     weights = repeats if importance is None else importance
     if repeats is not None and importance is not None:
         weights = repeats * importance
@@ -121,7 +130,9 @@ def _weights(given: Any, rows: Any) -> Any:
     if given is None:
         return None
     weights = astype(with_rank(with_kind(given, "biuf", "weights"), (1,), "weights"), F64)
-    demand_equal(weights.extents[0], rows.extents[1], "{} weights do not fit {} observations")
+    counts = weights.shape[0], rows.shape[1]
+    message = "{} weights do not fit {} observations"
+    demand(counts[0] == counts[1], message, *counts, error=RuntimeError)
     demand(basic.sum(weights < 0) == 0, "weights must not be negative")
     return weights
 

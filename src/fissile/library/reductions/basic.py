@@ -20,8 +20,9 @@ from fissile.language.ops.folds import has_items, reduce
 from fissile.language.ops.scans import operator
 from fissile.language.trace import scope
 from fissile.language.values import wrap
-from fissile.library.arrays import as_node
+from fissile.library.arrays import as_node, known
 from fissile.library.indexing.assignment import deliver
+from fissile.library.reductions import scaled
 
 __all__ = ["all", "amax", "amin", "any", "count_nonzero", "max", "min", "prod", "sum"]
 
@@ -93,6 +94,10 @@ def _fold(op: str, node: Node, axes: tuple[int, ...], seed: Node | None, where: 
         skipped = build.const(1, node.dtype) if op == "multiply" else (*neutral, seed)[0]
         assert skipped is not None
         node = apply("select", mask_for(node, where), node, skipped)
+    if op == "multiply" and node.dtype.kind in "fc" and seed is not None:
+        combine, neutral = scaled.monoid(node.dtype)
+        pairs, seeds = scaled.split(node), scaled.split(seed)
+        return scaled.joined(*reduce(pairs, node.shape, axes, combine, seeds, neutral, True))
     init = () if seed is None else (seed,)
     return reduce((node,), node.shape, axes, combine, init, neutral, True)[0]
 
@@ -117,9 +122,12 @@ def with_axes(result: Node, axes: tuple[int, ...]) -> Node:
 
 
 def finish(result: Node, axes: tuple[int, ...], keepdims: bool, out: Any) -> Any:
-    return deliver(wrap(with_axes(result, axes) if keepdims else result), out, "unsafe")
+    return deliver(
+        wrap(with_axes(result, axes) if known(keepdims, "`keepdims`") else result), out, "unsafe"
+    )
 
 
+@scope.one_operation()
 def _total(
     op: str, x: Any, axis: Axes, dtype: Any, out: Any, keepdims: bool, initial: Any, where: Any
 ) -> Any:

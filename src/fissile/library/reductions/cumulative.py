@@ -13,6 +13,7 @@ from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc
 from fissile.library.arrays import as_array, known, require_rank
 from fissile.library.indexing.assignment import deliver
+from fissile.library.reductions import scaled
 from fissile.library.reductions.basic import monoid, total_type, working_type
 from fissile.library.shape.joining import concat
 from fissile.library.shape.manipulation import broadcast_to, ravel
@@ -28,10 +29,16 @@ def _running(
     along = checked_axis(0 if axis is None else axis, node.rank)
     wanted = total_type(node.dtype, dtype, out)
     working = working_type(wanted)
-    combine, neutral = monoid(op, working)
     seeds = (build.const(int(op == "multiply"), working),) if initial else ()
     mode = "full" if initial else "inclusive"
-    (totals,) = running((cast(node, wanted),), node.shape, along, combine, seeds, neutral, mode)
+    items = cast(node, wanted)
+    if op == "multiply" and working.kind in "fc":
+        combine, neutral = scaled.monoid(working)
+        pairs, firsts = scaled.split(cast(items, working)), seeds and scaled.split(seeds[0])
+        totals = scaled.joined(*running(pairs, node.shape, along, combine, firsts, neutral, mode))
+    else:
+        combine, neutral = monoid(op, working)
+        (totals,) = running((items,), node.shape, along, combine, seeds, neutral, mode)
     return deliver(Acc(cast(totals, wanted)), out, "unsafe")
 
 

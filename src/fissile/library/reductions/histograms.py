@@ -7,7 +7,7 @@ import numpy as np
 
 from fissile.ir.array import build
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import F64, I64, DType
 from fissile.language.broadcasting import expand
 from fissile.language.indices import checked_extent, integer
@@ -108,12 +108,17 @@ def _edges(items: Any, bins: Any, given: Any) -> tuple[Any, bool]:
     """The edges, and whether they are equally spaced."""
     if isinstance(bins, str):
         message = f"the estimator {bins!r} is not supported: give a number of bins, or their edges"
-        raise mistake(Unsupported, message)
+        raise mistake(Lacking, message)
     edges = with_rank(bins, (0, 1), "`bins`")
     if not edges.ndim:
         return _equal_edges(items, bins, given), True
     edges = with_kind(edges, "biuf", "`bins`").copy()
-    demand(edges.shape[0] > 1, "`bins` must have at least two edges, not {}", edges.shape[0])
+    demand(
+        edges.shape[0] > 1,
+        "`bins` must have at least two edges, not {}",
+        edges.shape[0],
+        error=Unsupported,
+    )
     demand(basic.sum(edges[:-1] > edges[1:]) == 0, "the edges in `bins` must never fall")
     return edges, False
 

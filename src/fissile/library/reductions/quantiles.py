@@ -120,6 +120,11 @@ def _quantile(
         down, up = above - rise * astype(1 - part, dtype), below + rise * astype(part, dtype)
         return where(part >= 0.5, down, up)
 
+    if method == "linear" and scale == 1 and shares.dtype.kind != "f":
+        method = "lower"  # every position is whole, and NumPy keeps the type of the items
+    if not skips_nan:
+        count = math.prod([array.shape[k] for k in checked_axes(axis, array.ndim)])
+        demand(count > 0, "an empty array has no quantiles", error=IndexError)
     valid = (shares >= 0) & (shares <= scale)
     demand(basic.sum(~valid) == 0, f"`q` must be between 0 and {scale}")
     shares = astype(shares, F64) / scale

@@ -10,7 +10,14 @@ from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Site, Unsupported
 from fissile.language.broadcasting import common_shape, require_stretchable, shape_site
-from fissile.language.indices import checked_axes, checked_axis, checked_shape, integer, several
+from fissile.language.indices import (
+    checked_axes,
+    checked_axis,
+    checked_shape,
+    integer,
+    items_in,
+    several,
+)
 from fissile.language.mutation import layouts, origins
 from fissile.language.mutation.places import View, Window, root_of
 from fissile.language.mutation.reshaping import regrouping, reshaped, reshaping, view_if
@@ -269,14 +276,7 @@ def flip(x: Any, /, axis: int | Sequence[int] | None = None) -> Any:
 
 
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
-    """The slices of `x` along `axis`, whose extent must be known while tracing."""
+    """The slices of `x` along `axis`. Each number of them is traced apart."""
     array = as_array(x)
     require_rank(array, 1, "unstack")
-    rows = moveaxis(array, axis, 0)
-    if not isinstance(rows.extents[0], Const):
-        raise mistake(
-            Unsupported,
-            "unstack needs an extent that is known while tracing: index the slices, as in "
-            "x[0], x[1], or state the extent first, as in x.reshape(2, -1)",
-        )
-    return tuple(rows)
+    return items_in(moveaxis(array, axis, 0), "the axis to unstack")

@@ -9,7 +9,7 @@ from typing import Any
 from fissile.ir.array import TRUE, build
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Lacking
 from fissile.language.indices import checked_axis, checked_extent
 from fissile.language.operands import node_of, scalar
 from fissile.language.ops.boundaries import FARTHEST, guarded, locate
@@ -48,7 +48,7 @@ def pad(
     if not isinstance(mode, str) or mode not in _RULES or reflect_type != "even":
         what = f"the mode {mode!r}" if reflect_type == "even" else f"{reflect_type=}"
         message = f"pad does not support {what}: use one of {', '.join(_RULES)}, or fs.concat"
-        raise mistake(Unsupported, message)
+        raise mistake(Lacking, message)
     if constant_values is not None and mode != "constant":
         raise mistake(ValueError, f"`constant_values` has no meaning in the mode {mode!r}")
     rule = _RULES[mode]

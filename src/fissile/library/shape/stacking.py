@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from fissile.language.indices import checked_axis
+from fissile.language.indices import checked_axis, items_in
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc
@@ -21,6 +21,7 @@ __all__ = [
     "atleast_2d",
     "atleast_3d",
     "column_stack",
+    "dsplit",
     "dstack",
     "hsplit",
     "hstack",
@@ -71,7 +72,7 @@ def vstack(tup: Any, *, dtype: DTypeLike | None = None, casting: Any = "same_kin
 
 def dstack(tup: Any) -> Any:
     """The arrays along the third axis."""
-    return concat([atleast_3d(x) for x in tup], 2)
+    return concat([atleast_3d(x) for x in items_in(tup, "the sequence")], 2)
 
 
 def column_stack(tup: Any) -> Any:
@@ -95,7 +96,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
         each, spare = divmod(array.shape[along], parts)
         cuts = [k * each + minimum(k, spare) for k in range(1, parts)]
     else:
-        cuts = list(indices_or_sections)
+        cuts = list(items_in(indices_or_sections, "the array of indices"))
     bounds = itertools.pairwise([None, *cuts, None])
     return [array[(*[_ALL] * along, slice(*pair))] for pair in bounds]
 
@@ -120,6 +121,11 @@ def hsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
 def vsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
     """`split` along the first of two or more axes."""
     return split(ary, indices_or_sections, -max(as_array(ary).ndim, 2))
+
+
+def dsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+    """`split` along the third axis."""
+    return split(ary, indices_or_sections, 2)
 
 
 def _is_count(given: Any) -> bool:

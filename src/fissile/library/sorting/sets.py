@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from fissile.ir.array import FALSE, TRUE, build
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Lacking
 from fissile.ir.types import I64
 from fissile.language.indices import checked_axis
 from fissile.language.mutation.views import reshape_node
@@ -129,7 +129,7 @@ def unique(
     array = as_array(x)
     if axis is not None and (checked_axis(axis, array.ndim) or array.ndim > 1):
         message = "unique rows are not supported: pack each row into one key, and leave out `axis`"
-        raise mistake(Unsupported, message)
+        raise mistake(Lacking, message)
     values, *parts = _unique(array, return_index or return_inverse, equal_nan)
     asked = zip(parts, (return_index, return_inverse, return_counts), strict=True)
     extras = [part for part, wanted in asked if wanted]
