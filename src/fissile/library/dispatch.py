@@ -128,7 +128,9 @@ def array_function(self: Any, function: Any, types: Any, args: Any, options: Any
         raise _lacking(_name(function), "write it with fissile's functions")
 
     def call(*args: Any, **options: Any) -> Any:
-        result = _answer(lambda: _call(function, NUMPY[function], args, options), function, args, options)
+        result = _answer(
+            lambda: _call(function, NUMPY[function], args, options), function, args, options
+        )
         if function in _NEVER_SCALAR and isinstance(result, Traced) and not result.ndim:
             return new_array(result.node)
         return result if function in _GIVING_PYTHONS else _strong(result)

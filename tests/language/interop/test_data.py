@@ -44,7 +44,9 @@ def test_byte_order_and_alignment_are_mended():
 )
 def test_unsupported_data_is_refused(data, cause):
     for accept in (borrow, fs.use, fs.array):
-        with pytest.raises(fs.Unsupported if hasattr(data, "dtype") else TypeError, match=cause) as caught:
+        with pytest.raises(
+            fs.Unsupported if hasattr(data, "dtype") else TypeError, match=cause
+        ) as caught:
             accept(data)
         assert __file__ in str(caught.value)
 
