@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from fissile.api import profiling
 from fissile.diagnostics import timeline
 from support.keyboard import ctrl_c_after
 
@@ -129,7 +128,7 @@ def test_a_long_cpu_loop_is_counted_in_full_and_kept_in_part():
 
 
 def test_names_that_never_repeat_share_a_row(monkeypatch):
-    monkeypatch.setattr(profiling, "_MOST_ROWS", 40)
+    monkeypatch.setattr("fissile.diagnostics.recording._MOST_ROWS", 40)
     with fs.profile() as profile:
         for number in range(100):
             timeline.instant(timeline.here(), timeline.Activity("task", str(number)))

@@ -37,8 +37,8 @@ BUGS = {
     ),
     "integers are narrowed too far": (
         "passes/simplify/narrowing.py",
-        "2 * to.itemsize",
-        "to.itemsize",
+        "bits + count <= self.width",
+        "bits <= self.width",
     ),
     "a stencil's reach is too short": (
         "analysis/bounds/footprints.py",

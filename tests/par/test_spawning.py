@@ -18,6 +18,7 @@ import pytest
 
 import fissile as fs
 from fissile import par
+from fissile.runtime import threads
 from support.spare_device import Spare
 
 PATIENCE = 30
@@ -27,9 +28,7 @@ PATIENCE = 30
 def run(request):
     before = set(threading.enumerate())
     yield lambda main: par.run(main, [par.Cores(request.param)])
-    assert not [
-        t.name for t in set(threading.enumerate()) - before if "fissile async" not in t.name
-    ]
+    assert set(threading.enumerate()) - before <= set(threads.shared._started)
 
 
 async def fib(n):

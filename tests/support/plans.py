@@ -7,8 +7,9 @@ from fissile.analysis.layouts import Layout
 from fissile.backends.cpu import llvm, targets
 from fissile.backends.cpu.emit import emit
 from fissile.ir.array.walk import postorder
-from fissile.lower.cpu import lower
+from fissile.lower import cpu, gpu
 from fissile.passes.simplify.variants import Variant
+from fissile.schedule.cpu.target import Target
 
 
 def floats(*shape, dtype=np.float32):
@@ -27,8 +28,8 @@ def kernels(function, *args):
     return [kernel.kind for kernel in strategy(function, *args).plan.kernels]
 
 
-def methods(function, *args):
-    return [kernel.method for kernel in strategy(function, *args).plan.kernels]
+def schedules(function, *args):
+    return [kernel.schedule for kernel in strategy(function, *args).plan.kernels]
 
 
 def nodes(kind, function, *args):
@@ -36,9 +37,17 @@ def nodes(kind, function, *args):
     return [n for n in postorder(strategy(function, *args).program.roots) if isinstance(n, kind)]
 
 
-def assembly(target_name, function, *args, fast_math=False):
-    """The main variant, for a target that need not be this machine's."""
-    target = targets.named(target_name)
+def _main_plan(target, function, args, fast_math=False):
+    """Of the main variant, for a target that need not be this machine's."""
     program = fs.explain(fs.jit(function, on="reference"), *args)._strategy.program
-    variant = Variant((Layout.DENSE,) * len(program.inputs))
-    return llvm.assembly(emit(lower(program, variant, fast_math, target).module, target), target)
+    lower = cpu.lower if isinstance(target, Target) else gpu.lower
+    return lower(program, Variant((Layout.DENSE,) * len(program.inputs)), fast_math, target)
+
+
+def schedules_for(target, function, *args):
+    return [kernel.schedule for kernel in _main_plan(target, function, args).kernels]
+
+
+def assembly(target_name, function, *args, fast_math=False):
+    target = targets.named(target_name)
+    return llvm.assembly(emit(_main_plan(target, function, args, fast_math).module, target), target)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fissile.api.reports.explanation import Report
     from fissile.api.reports.stored import StoredArray
     from fissile.runtime.contexts import Strategy
+    from fissile.schedule.base import Schedule
 
 
 class Code(str):
@@ -35,6 +36,10 @@ class KernelReport:
     method: str
     #: The user's lines that were fused into it.
     lines: tuple[Line, ...]
+    #: What `method` says, as data; None for a fixed step of an algorithm, such as a pass of a sort.
+    schedule: Schedule | None = field(repr=False, compare=False)
+    #: Whether several threads may share it.
+    parallel: bool
     _strategy: Strategy = field(repr=False, compare=False)
 
     def code(self, language: str | None = None) -> Code:
@@ -49,8 +54,8 @@ class Explanation:
         self._strategy, self._names = strategy, names
         #: In the order in which they stand in the program.
         self.kernels = [
-            KernelReport(number, kernel.kind, kernel.method, kernel.lines, strategy)
-            for number, kernel in enumerate(strategy.plan.kernels if strategy.plan else (), 1)
+            KernelReport(number, k.kind, k.method, k.lines, k.schedule, k.parallel, strategy)
+            for number, k in enumerate(strategy.plan.kernels if strategy.plan else (), 1)
         ]
         #: The machine that it is compiled for.
         self.target = strategy.target

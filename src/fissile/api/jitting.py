@@ -13,7 +13,7 @@ from fissile.api.dispatch.replay_cache import Repeats
 from fissile.api.dispatch.specialisations import Specialisation, Specialisations
 from fissile.api.running import deliver, refuse_under_trace
 from fissile.api.writes import call_writing
-from fissile.distribute import targets
+from fissile.distribute import overflow
 from fissile.distribute.targets import resolve
 from fissile.language.pytrees import flatten
 from fissile.language.trace.calls import invoke
@@ -128,7 +128,7 @@ class Compiled:
         traced, loaded = found
         if traced.sources:
             values += traced.hidden
-        results = targets.call(context, traced.program, self._fast_math, loaded, values)
+        results = overflow.call(context, traced.program, self._fast_math, loaded, values)
         return deliver(traced.structure, self._resident, results)
 
     def _run(
@@ -137,7 +137,7 @@ class Compiled:
         traced = found.traced
         values = [*arguments.values, *hidden]
         call = functools.partial(
-            targets.call, context, traced.program, self._fast_math, found.loaded
+            overflow.call, context, traced.program, self._fast_math, found.loaded
         )
         if written := traced.program.written:
             results = call_writing(call, written, values, [*arguments.originals, *hidden])
@@ -171,7 +171,7 @@ class Compiled:
         arguments, (traced, loaded) = self._specialise(context, args, kwargs)
         values = [*arguments.values, *traced.hidden]
         if context.memory_limit is not None:
-            context = targets.streamer(context, 0)
+            context = overflow.streamer(context, 0)
             loaded = context.load(traced.program, self._fast_math)
         return arguments, context.strategy(traced.program, loaded, values)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from fissile.distribute import targets
+from fissile.distribute import overflow
 from fissile.distribute.targets import resolve
 from fissile.ir.contents import Contents
 from fissile.language.interop.data import Array, copy_of, elsewhere
@@ -46,7 +46,7 @@ def refuse_under_trace(name: str) -> None:
 
 
 def _run(traced: Trace, context: Context, resident: bool) -> Any:
-    return deliver(traced.structure, resident, targets.run(context, traced.program, traced.hidden))
+    return deliver(traced.structure, resident, overflow.run(context, traced.program, traced.hidden))
 
 
 def deliver(structure: Structure, resident: bool, results: list[Any]) -> Any:

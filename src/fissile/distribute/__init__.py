@@ -2,6 +2,7 @@
 
 | Module | Holds |
 |---|---|
+| `targets`, `overflow` | the two ways in: several devices, or a call that does not fit one |
 | `groups` | the context that `on=[...]` stands for |
 | `executor` | the host's steps: scalars, loops and branches |
 | `throughput`, `cost_model`, `placement` | measured speeds; whether, where and how to cut |

@@ -97,3 +97,12 @@ def message_site(kind: type[Exception], template: str, line: Line | None) -> Sit
 
 #: Fails when the arguments need another variant of the program. The user never sees it.
 WRONG_VARIANT = message_site(CompilerError, "no variant of the program fits this call", None)
+
+
+class SiteFailed(Exception):
+    """A program that stands for another failed at its site in `position`, with `values`."""
+
+    def __init__(self, position: int, values: Sequence[Any]) -> None:
+        super().__init__(position, values)
+        self.position = position
+        self.values = values

@@ -8,7 +8,7 @@ from typing import Any
 
 from fissile.api.running import deliver, refuse_under_trace
 from fissile.diagnostics import timeline
-from fissile.distribute import targets
+from fissile.distribute import overflow
 from fissile.distribute.targets import resolve
 from fissile.language.interop.data import Array
 from fissile.language.trace.scope import mistake, user_line
@@ -85,7 +85,7 @@ def _plain(value: Any) -> Any:
 
 
 def _launch(traced: Trace, finish: Callable[[list[Any]], Any], context: Context) -> DeviceWork:
-    return DeviceWork(traced.hidden, partial(targets.run, context, traced.program), finish)
+    return DeviceWork(traced.hidden, partial(overflow.run, context, traced.program), finish)
 
 
 def _run_whole(launch: Callable[[Context], DeviceWork], context: Context) -> Any:

@@ -8,11 +8,12 @@ from typing import Any, TypeAlias, TypeVar
 
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.tracing import is_tracing
+from fissile.par.devices import Device
 from fissile.runtime import devices
 from fissile.tasks import running
 from fissile.tasks.cells import IVar
 from fissile.tasks.coroutines import Task, this_thread
-from fissile.tasks.resources import Cores, Device
+from fissile.tasks.resources import Cores
 from fissile.tasks.workers import Resource, Worker
 
 T = TypeVar("T")

@@ -4,8 +4,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from fissile.ir.array import Const, Program
+from fissile.ir.errors import SiteFailed
 from fissile.runtime.bounded_cache import BoundedCache
-from fissile.runtime.expression_key import Form, SiteFailed, argument, form_of, generalise, sizes
+from fissile.runtime.expression_key import Form, argument, form_of, generalise, sizes
 
 #: A program that is ready to run: from flat arguments to flat results.
 Loaded: TypeAlias = Callable[[list[Any]], list[Any]]

@@ -13,7 +13,7 @@ A number used as an extent and the same number used in arithmetic fill different
 length of 10 does not turn `x % 10` into a division by a parameter.
 """
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ import numpy as np
 from fissile.ir.array import FALSE, TRUE, UNKNOWN, Affine, Const, Input, Program, build
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import postorder
-from fissile.ir.errors import Site
+from fissile.ir.errors import Site, SiteFailed
 from fissile.ir.types import I64
 
 #: Extents up to this, unless an input has them, are mostly tiles and channels, which never change.
@@ -136,15 +136,6 @@ def argument(value: Const | int) -> Any:
     if isinstance(value, int):
         return value
     return value.value if value.dtype == I64 else np.frombuffer(value.bits, value.dtype)[0]
-
-
-class SiteFailed(Exception):
-    """A generalised program failed at the site in `position`, which recorded `values`."""
-
-    def __init__(self, position: int, values: Sequence[Any]) -> None:
-        super().__init__(position, values)
-        self.position = position
-        self.values = values
 
 
 def generalise(program: Program, form: Form, varying: Collection[int]) -> tuple[Program, list[int]]:

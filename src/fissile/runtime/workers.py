@@ -1,21 +1,22 @@
-"""Background threads. At exit their programs are cancelled, so that none outlives Python."""
+"""Background work. At exit its programs are cancelled, so that none outlives Python."""
 
 import contextvars
-import itertools
 import math
 import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from fissile.backends import exiting
 from fissile.backends.cancellation import Cancellation
+from fissile.runtime import threads
 
 #: Calls beyond this many wait their turn. Some are spare, for calls that wait on a device.
 MOST_AT_ONCE = min(32, (os.cpu_count() or 1) + 4)
-#: In seconds: how long a thread with no work stays.
-_LINGER = 1.0
+#: In seconds: how often exit cancels again, for jobs that have been submitted meanwhile.
+_RETRY = 1.0
 #: In seconds: how long exit waits for cancelled jobs that may be in a device's queue.
 _PATIENCE = 3.0
 
@@ -26,28 +27,25 @@ class _Workers:
     def __init__(self) -> None:
         self.changed = threading.Condition()
         self.waiting: deque[Job] = deque()
-        #: The threads that serve `waiting`, and how many of them have no job.
-        self.serving = self.idle = 0
+        #: The threads that have been borrowed to serve `waiting`.
+        self.serving = 0
         #: Of each job that must end before Python does.
         self.unfinished: list[Cancellation] = []
         self.patience = math.inf
 
 
 _workers = _Workers()
-_numbers = itertools.count(1)
 
 
 def submit(work: Callable[[], object], cancellation: Cancellation) -> None:
     """Starts `work` on a shared thread, after what was submitted before. It must not raise."""
     workers = _workers
     with workers.changed:
-        if len(workers.waiting) >= workers.idle and workers.serving < MOST_AT_ONCE:
-            name = f"fissile async {next(_numbers)}"
-            threading.Thread(target=_serve, args=(workers,), name=name, daemon=True).start()
+        if workers.serving < MOST_AT_ONCE:
+            threads.shared.lend("fissile async", partial(_serve, workers))
             workers.serving += 1
         workers.waiting.append((work, cancellation, contextvars.copy_context()))
         workers.unfinished.append(cancellation)
-        workers.changed.notify_all()
 
 
 def spawn(
@@ -68,20 +66,15 @@ def expect_queues() -> None:
     _workers.patience = _PATIENCE
 
 
-def _serve(workers: _Workers) -> None:
-    while (job := _take(workers)) is not None:
+def _serve(workers: _Workers, give_back: Callable[[], None]) -> None:
+    while True:
+        with workers.changed:
+            if not workers.waiting:
+                workers.serving -= 1
+                return give_back()
+            job = workers.waiting.popleft()
         _run(job, counted=True)
         del job  # and with it, the call's inputs
-
-
-def _take(workers: _Workers) -> Job | None:
-    with workers.changed:
-        workers.idle += 1
-        found = workers.changed.wait_for(lambda: workers.waiting, _LINGER)
-        workers.idle -= 1
-        if not found:
-            workers.serving -= 1
-        return workers.waiting.popleft() if found else None
 
 
 def _run(job: Job, counted: bool) -> None:
@@ -104,7 +97,7 @@ def _stop() -> None:
         for cancellation in unfinished:
             cancellation.cancel()
         with workers.changed:
-            workers.changed.wait_for(lambda: not workers.unfinished, _LINGER)
+            workers.changed.wait_for(lambda: not workers.unfinished, _RETRY)
 
 
 def _start_afresh() -> None:

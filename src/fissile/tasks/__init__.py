@@ -5,6 +5,6 @@
 | `cells`, `coroutines` | write-once cells, and the coroutines that wait on them |
 | `jobs` | work that never waits, in a form for cores, for devices, or both |
 | `workers`, `resources` | who does the work, and where an idle worker looks for more |
-| `scheduler`, `threads` | parking, waking and stopping |
+| `scheduler`, `stopping` | parking, waking and stopping |
 | `running`, `batches` | the two ways in: a coroutine, or a list of jobs for some contexts |
 """

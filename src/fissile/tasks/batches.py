@@ -17,12 +17,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from fissile.runtime import threads
 from fissile.runtime.bounded_cache import BoundedCache
 from fissile.runtime.contexts import Context
-from fissile.tasks import threads
 from fissile.tasks.cells import EMPTY, Failure
 from fissile.tasks.jobs import Job
-from fissile.tasks.resources import Device
+from fissile.tasks.resources import OnContext
 from fissile.tasks.scheduler import Scheduler
 from fissile.tasks.workers import Worker
 
@@ -61,7 +61,7 @@ class _Team:
         self.scheduler, self._contexts = Scheduler(threads.shared), list(contexts)
         #: One worker of each context.
         self._leaders: list[Worker] = []
-        for device in map(Device, contexts):
+        for device in map(OnContext, contexts):
             crew = list(device.start())
             self.scheduler.add(device, crew)
             self._leaders.append(crew[0])

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from fissile.backends.host.os import resources
-from fissile.distribute.targets import resolve
 from fissile.ir.contents import Contents
 from fissile.runtime.contexts import Context, positive
 from fissile.tasks.jobs import Backlog, Job
@@ -36,13 +35,11 @@ class Cores(Resource):
         return f"Cores({self.count or ''})"
 
 
-class Device(Resource):
-    """A worker for array programs, on whatever `on=` takes: a name, a device or a context."""
+class OnContext(Resource):
+    """The workers that run array programs on one context."""
 
-    __module__ = "fissile.par"
-
-    def __init__(self, on: object = None) -> None:
-        self.context = resolve(on)
+    def __init__(self, context: Context) -> None:
+        self.context = context
 
     def start(self) -> Iterator[Worker]:
         self.context.admit().give_back()

@@ -6,12 +6,13 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from fissile.ir.errors import at_line
+from fissile.runtime import threads
 from fissile.runtime.contexts import Context
-from fissile.tasks import threads
+from fissile.tasks import stopping
 from fissile.tasks.cells import IVar
 from fissile.tasks.coroutines import Task
 from fissile.tasks.jobs import Job
-from fissile.tasks.resources import Device
+from fissile.tasks.resources import OnContext
 from fissile.tasks.scheduler import Scheduler
 from fissile.tasks.workers import Resource, Worker
 
@@ -79,7 +80,7 @@ def _guest(scheduler: Scheduler, context: Context) -> Worker:
     if context not in scheduler.guests:
         for closed in [each for each in scheduler.guests if each.closed]:
             scheduler.dismiss(closed)
-        device = Device(context)
+        device = OnContext(context)
         workers = list(device.start())
         scheduler.guests[context] = workers[0]
         scheduler.add(device, workers)
@@ -94,8 +95,8 @@ def _hurrier(scheduler: Scheduler) -> Callable[[Worker], None]:
         grace = _GRACE_AFTER_INTERRUPT if interrupted else _GRACE_AFTER_ERROR
         if (thread := worker.thread) is None:
             return
-        threads.stop_kernels(thread)
-        if now > deadlines.setdefault(worker, now + grace) and threads.stop_python(thread):
+        stopping.stop_kernels(thread)
+        if now > deadlines.setdefault(worker, now + grace) and stopping.stop_python(thread):
             deadlines[worker] = now + _GRACE_AFTER_ERROR  # for its `finally` blocks
 
     return hurry

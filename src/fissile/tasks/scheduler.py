@@ -18,9 +18,9 @@ from typing import Any
 from fissile.backends import cancellation
 from fissile.backends.host import cores
 from fissile.runtime.contexts import Context
+from fissile.runtime.threads import Threads
 from fissile.tasks.coroutines import Task
 from fissile.tasks.jobs import Job
-from fissile.tasks.threads import Threads
 from fissile.tasks.workers import Resource, Work, Worker
 
 #: In seconds: how often stopping looks at the workers that are still busy.

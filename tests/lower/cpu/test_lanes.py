@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from support.plans import assembly, methods
+from support.plans import assembly, schedules
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
@@ -35,5 +35,5 @@ def test_a_search_along_a_sparse_row_runs_without_lanes():
         return fs.generate(len(offsets) - 1, search)
 
     arguments = np.array([0, 2, 2, 5, 6]), np.array([1, 0, 3, 4, 5, 0])
-    assert methods(has_zero, *arguments) == ["lanes in each item"]
+    assert [loops.lanes for loops in schedules(has_zero, *arguments)] == [0]
     assert fs.jit(has_zero, on="cpu")(*arguments).tolist() == [True, False, False, True]

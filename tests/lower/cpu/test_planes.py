@@ -22,9 +22,9 @@ def test_each_plane_gets_its_own_results(cpu):
 
 
 def test_it_is_chosen_only_where_the_reads_are_shared():
-    def method(function):
+    def unrolled(function):
         [kernel] = fs.explain(fs.jit(function, on="cpu"), np.ones((40, 40))).kernels
-        return kernel.method
+        return kernel.schedule.unrolled
 
-    assert "planes" in method(lambda a: butterflies(a, a))
-    assert "planes" not in method(lambda a: fs.generate((3, 40), lambda k, j: a[k, j]))
+    assert unrolled(lambda a: butterflies(a, a)) == "planes"
+    assert unrolled(lambda a: fs.generate((3, 40), lambda k, j: a[k, j])) is None

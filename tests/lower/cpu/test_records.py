@@ -7,7 +7,7 @@ import pytest
 
 import fissile as fs
 from support.agreement import assert_same
-from support.plans import assembly, floats, methods
+from support.plans import assembly, floats, schedules
 
 PROGRAMS = {
     "repeated pixels": lambda x: np.repeat(x, 2, axis=1) + 1,
@@ -21,8 +21,7 @@ def test_two_short_axes_are_written_as_one_record(cpu, name):
     for shape in (9, 101, 3), (300, 1, 3):
         x = np.random.default_rng(0).integers(0, 5, shape, np.int32)
         assert_same(compiled(x), PROGRAMS[name](x))
-    methods = [kernel.method for kernel in fs.explain(compiled, x).kernels]
-    assert not any("one pass over each row" in method for method in methods)
+    assert not any(kernel.schedule.whole_rows for kernel in fs.explain(compiled, x).kernels)
 
 
 @pytest.mark.parametrize("target", ["avx2", "avx512"])
@@ -42,10 +41,10 @@ def test_a_batch_of_small_matrices_has_its_lanes_along_the_batch():
     for function in (lambda a: a @ a, lambda a: a.mean(1), lambda a: a - a.mT):
         compiled = fs.jit(function, on="cpu")
         [kernel] = fs.explain(compiled, a).kernels
-        assert kernel.method.endswith("across short rows") and "each row" not in kernel.method
+        assert kernel.schedule.unrolled == "records" and not kernel.schedule.whole_rows
         assert "gather" not in fs.explain(compiled, a).code("assembly")
 
 
 def test_a_product_with_few_columns_has_a_narrow_tile():
-    [method] = methods(lambda a, b: a @ b, floats(300, 40), floats(40, 5))
-    assert re.search(r"tiles of \d+ by (4|8|16) ", method)
+    [tiles] = schedules(lambda a, b: a @ b, floats(300, 40), floats(40, 5))
+    assert tiles.multiple in (4, 8, 16)

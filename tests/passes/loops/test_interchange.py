@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from support.plans import kernels, methods, whole
+from fissile.schedule.cpu.transposes import Transposed
+from support.plans import kernels, schedules, whole
 
 
 @pytest.mark.parametrize(
@@ -16,7 +17,7 @@ from support.plans import kernels, methods, whole
     ],
 )
 def test_a_fold_runs_along_memory_and_its_totals_are_transposed(program, order, on):
-    assert "transposed" in methods(program, whole(40, 50, 60, order=order))[-1]
+    assert isinstance(schedules(program, whole(40, 50, 60, order=order))[-1], Transposed)
     compiled = fs.jit(program, on=on)
     for shape in [(40, 35, 37), (2, 3, 70)]:
         x = whole(*shape, order=order)
@@ -34,7 +35,7 @@ def test_the_totals_of_scattered_rows_are_made_down_the_columns(on):
         return lowered * lowered.sum(1, keepdims=True)
 
     assert len(kernels(centred, whole(70, 50))) == 1
-    assert "down the columns" in methods(centred, whole(70, 50, order="F"))[0]
+    assert schedules(centred, whole(70, 50, order="F"))[0].down_columns
     x = whole(70, 50, order="F")
     np.testing.assert_array_equal(fs.jit(centred, on=on)(x), centred(x), strict=True)
 
@@ -42,5 +43,5 @@ def test_the_totals_of_scattered_rows_are_made_down_the_columns(on):
 def test_the_lanes_run_down_the_few_columns_of_a_table(cpu):
     scaled = lambda x, scales: x * scales + 1
     x, scales = whole(1003, 10, order="F").astype(float), np.arange(10.0)
-    assert "across short rows" in methods(scaled, x, scales)[0]
+    assert schedules(scaled, x, scales)[0].unrolled == "records"
     np.testing.assert_array_equal(fs.jit(scaled, on=cpu)(x, scales), scaled(x, scales))

@@ -5,17 +5,17 @@ import hashlib
 import json
 from typing import Any
 
-from fissile.api.profiling import Profile, Row
 from fissile.api.reports import table
 from fissile.api.reports.markup import Markup, asset, joined, place, tag
 from fissile.api.reports.tracks import tracks
 from fissile.diagnostics import units
+from fissile.diagnostics.recording import Recording, Row
 from fissile.diagnostics.timeline import Event
 
 _HELP = "Scroll to zoom, drag to move, double-click to fit a span. Click a row to find its spans."
 
 
-def write(profile: Profile) -> str:
+def write(profile: Recording) -> str:
     # In this order, every event has a row even if the profile is still open.
     events, rows, script = profile.events, profile.rows, asset("page.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

@@ -4,13 +4,13 @@ import json
 import math
 from typing import Any
 
-from fissile.api.profiling import Profile
 from fissile.api.reports.table import title
 from fissile.api.reports.tracks import tracks
+from fissile.diagnostics.recording import Recording
 from fissile.diagnostics.timeline import Event
 
 
-def write(profile: Profile) -> str:
+def write(profile: Recording) -> str:
     entries: list[dict[str, Any]] = []
     devices: dict[str, int] = {}
     # Perfetto takes a thread whose id is that of a process for that process's main thread.

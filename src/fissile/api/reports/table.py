@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from fissile.api.profiling import Profile, Row
 from fissile.api.reports.markup import Markup, joined, place, source, tag
 from fissile.diagnostics import units
+from fissile.diagnostics.recording import Recording, Row
 
 _HEADS = ("what", "device", "calls", "time", "each", "bytes", "bandwidth", "source")
 _NUMBERS = range(2, 7)
@@ -23,14 +23,14 @@ def title(kind: str, name: str) -> str:
     return name if kind in ("kernel", "copy", name) else f"{kind} {name}"
 
 
-def totals(profile: Profile) -> dict[str, str]:
+def totals(profile: Recording) -> dict[str, str]:
     """The time of each main kind that occurs, over all lanes."""
     rows = profile.rows
     times = {name: [r.seconds for r in rows if r.kind == kind] for kind, name in _SUMMED.items()}
     return {name: units.duration(sum(each)) for name, each in times.items() if each}
 
 
-def remarks(profile: Profile) -> Iterator[str]:
+def remarks(profile: Recording) -> Iterator[str]:
     if not profile.rows:
         yield "Nothing was compiled or run inside `with fs.profile()`."
     if profile.dropped:
@@ -40,7 +40,7 @@ def remarks(profile: Profile) -> Iterator[str]:
         )
 
 
-def _summary(profile: Profile) -> str:
+def _summary(profile: Recording) -> str:
     parts = ", ".join(f"{name} {time}" for name, time in totals(profile).items())
     return f"Profile of {units.duration(profile.seconds)}" + (f": {parts}" if parts else "")
 
@@ -70,7 +70,7 @@ def _cells(row: Row) -> list[str]:
     return [title(row.kind, row.name), row.device, *_figures(row), quoted]
 
 
-def as_text(profile: Profile) -> str:
+def as_text(profile: Recording) -> str:
     groups = _grouped(profile.rows)
     cells = {name: [_cells(row) for _, row in rows[:_MOST_LINES]] for name, rows in groups.items()}
     every = [list(_HEADS), *[line for lines in cells.values() for line in lines]]
@@ -91,7 +91,7 @@ def as_text(profile: Profile) -> str:
     return "\n".join([*lines, *remarks(profile)])
 
 
-def as_html(profile: Profile) -> Markup:
+def as_html(profile: Recording) -> Markup:
     notes = [tag("p", remark, class_="fs-dim") for remark in remarks(profile)]
     return joined(tag("p", tag("b", _summary(profile))), rows_as_html(profile.rows), *notes)
 

@@ -14,7 +14,7 @@ class Track(NamedTuple):
 
 
 def tracks(events: Iterable[Event]) -> list[Track]:
-    """`events` are in the order of `Profile.events`. A lane has several tracks only where its spans
+    """`events` are in the order of `Recording.events`. A lane has several tracks only if its spans
     overlap without nesting, as those of two threads with one name do."""
     lanes: dict[Lane, list[tuple[Track, list[int]]]] = {}
     for event in events:

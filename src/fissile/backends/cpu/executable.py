@@ -12,10 +12,11 @@ import numpy as np
 
 from fissile.backends.cpu import linkage, llvm, manifests, slots, targets
 from fissile.backends.cpu.loaded import LoadedPlan
-from fissile.backends.fingerprint import Fingerprint, fingerprint, source_digest
+from fissile.backends.fingerprint import source_digest
 from fissile.backends.host.layouts import CONTROL, Miss, NativeProgram
 from fissile.diagnostics import debug, timeline
 from fissile.ir.array import Program
+from fissile.ir.array.serialise import Serialised, serialise
 from fissile.ir.errors import WRONG_VARIANT, compiling
 from fissile.lower.plan import Plan, line_of
 from fissile.schedule.cpu.target import Target
@@ -136,18 +137,18 @@ class Executable:
 
     def _load(self, variant: Any) -> LoadedPlan:
         key = self._key(variant)
-        manifest = None if key is None else manifests.load(key, self._fingerprint)
+        manifest = None if key is None else manifests.load(key, self._serialised)
         if manifest is not None and (library := linkage.link_stored(manifest.code)) is not None:
             return LoadedPlan(manifest, library)
         self._plans[variant] = plan = self._lower(variant)
         loaded = LoadedPlan.compiled(plan, self.target)
         if key is not None:
-            manifests.save(key, loaded.manifest, self._fingerprint)
+            manifests.save(key, loaded.manifest, self._serialised)
         return loaded
 
     @functools.cached_property
-    def _fingerprint(self) -> Fingerprint:
-        return fingerprint(self.program)
+    def _serialised(self) -> Serialised:
+        return serialise(self.program)
 
     def _key(self, variant: Any) -> str | None:
         """Of its manifest in the store. None if the passes must run, to be checked or shown."""
@@ -155,7 +156,7 @@ class Executable:
             return None
         choices = variant._replace(ones=sorted(variant.ones)), self.fast_math, self.target
         compiler = sys.version, np.__version__, source_digest(*_COMPILER)
-        return llvm.cache_key(repr((self._fingerprint.digest, choices, compiler)), self.target)
+        return llvm.cache_key(repr((self._serialised.digest(), choices, compiler)), self.target)
 
     def _candidate(self, args: Sequence[Any], compiled: Sequence[Any]) -> Any:
         from fissile.passes.simplify.variants import candidates

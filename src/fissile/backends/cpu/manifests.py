@@ -1,7 +1,7 @@
 """What running a plan needs besides its code. With it in the store, a program is not lowered.
 
-A stored manifest gives each line, site and foreign function as its place in the program's
-`Fingerprint`, so errors and profiles show the user's source as it is now.
+A stored manifest gives each line, site and foreign function as its place in the serialised
+program, so errors and profiles show the user's source as it is now.
 """
 
 import ast
@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fissile.backends import kernel_cache
-from fissile.backends.fingerprint import Fingerprint
 from fissile.ir import errors
+from fissile.ir.array.serialise import Serialised
 from fissile.ir.errors import WRONG_VARIANT, Line, Message, Site, message_site
 from fissile.ir.types import DType
 from fissile.lower.plan import Kernel, Plan
@@ -50,7 +50,7 @@ def manifest_of(plan: Plan, code: str) -> Manifest:
     return Manifest(code, plan.sites, plan.kernels, foreign, *lines)
 
 
-def save(key: str, manifest: Manifest, program: Fingerprint) -> None:
+def save(key: str, manifest: Manifest, program: Serialised) -> None:
     lines = {line: number for number, line in enumerate(program.lines)}
     sites = {site: number for number, site in enumerate([WRONG_VARIANT, *program.sites])}
 
@@ -82,7 +82,7 @@ def save(key: str, manifest: Manifest, program: Fingerprint) -> None:
     kernel_cache.save(key, repr(fields).encode())
 
 
-def load(key: str, program: Fingerprint) -> Manifest | None:
+def load(key: str, program: Serialised) -> Manifest | None:
     if (data := kernel_cache.load(key)) is None:
         return None
     code, sites, kernels, foreign, copies, last, allocations = ast.literal_eval(data.decode())

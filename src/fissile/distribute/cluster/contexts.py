@@ -16,11 +16,12 @@ from fissile.backends.counts import count
 from fissile.backends.driver import Device
 from fissile.diagnostics import timeline
 from fissile.distribute.cluster import tasks
-from fissile.distribute.cluster.packing import Packed, packed
 from fissile.distribute.members import Member
 from fissile.distribute.placement import MOST_PIECES
 from fissile.ir.array import Program
+from fissile.ir.array.serialise import serialise
 from fissile.ir.contents import Contents
+from fissile.ir.errors import Site
 from fissile.runtime import contexts, devices
 from fissile.runtime.contexts import Context, Strategy
 
@@ -41,7 +42,9 @@ class Handle(NamedTuple):
 
 class _Loaded(NamedTuple):
     program: Program
-    packed: Packed
+    #: For the worker. Its errors stay behind, in `sites`.
+    code: bytes
+    sites: list[Site]
     fast_math: bool
 
 
@@ -117,15 +120,17 @@ class WorkerContext(Context):
             return Handle(*arg.copies[self])
 
     def load(self, program: Program, fast_math: bool = False) -> _Loaded:
-        pure = Program(program.inputs, program.effects, program.results)
-        return _Loaded(program, packed(pure), fast_math)
+        import cloudpickle
+
+        pure = serialise(Program(program.inputs, program.effects, program.results), by_age=True)
+        return _Loaded(program, cloudpickle.dumps(pure._replace(sites=[])), pure.sites, fast_math)
 
     def begin(self, loaded: _Loaded, args: Sequence[Any]) -> Any:
         """The future of `tasks.piece`."""
         handles = [self._handle(arg) for arg in args]
         picks = np.array([handle.pick for handle in handles], np.int32).tobytes()
         given = [handle.future for handle in handles]
-        return self._submit(tasks.piece, loaded.packed.code, loaded.fast_math, picks, *given)
+        return self._submit(tasks.piece, loaded.code, loaded.fast_math, picks, *given)
 
     def adopt(self, handle: Handle, dtype: Any, shape: tuple[int, ...]) -> Contents:
         contents = Contents(dtype, shape)
@@ -146,7 +151,7 @@ class WorkerContext(Context):
                 future.release()
                 raise
         if summary.failure is not None:
-            raise loaded.packed.sites[summary.failure[0]].error(summary.failure[1])
+            raise loaded.sites[summary.failure[0]].error(summary.failure[1])
         results = [
             self.adopt(Handle(future, pick, arrays > 1), node.dtype, found) if node.rank else found
             for pick, (node, found) in enumerate(zip(program.results, summary.results), 1)

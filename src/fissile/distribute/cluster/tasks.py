@@ -1,5 +1,6 @@
 """What runs on a Dask worker. It compiles each program for the worker's own default device."""
 
+import pickle
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -10,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fissile.backends.cancellation import Cancellation
-from fissile.distribute import targets
-from fissile.distribute.cluster.packing import unpacked
+from fissile.distribute import overflow
+from fissile.ir.array.serialise import deserialise
 from fissile.ir.contents import Contents
+from fissile.ir.errors import SiteFailed
 from fissile.runtime.bounded_cache import BoundedCache
 from fissile.runtime.contexts import Context
-from fissile.runtime.expression_key import SiteFailed
 
 #: In seconds: how often a worker looks whether its piece is still wanted.
 _PATIENCE = 0.02
@@ -38,8 +39,9 @@ def _context(threads: int) -> Context:
 
 
 def _loaded(code: bytes, fast_math: bool, threads: int) -> Any:
-    program, context = unpacked(code), _context(threads)
-    return partial(targets.call, context, program, fast_math, context.load(program, fast_math))
+    """`code` comes from the cluster's client, as any task does."""
+    program, context = deserialise(pickle.loads(code)), _context(threads)
+    return partial(overflow.call, context, program, fast_math, context.load(program, fast_math))
 
 
 def piece(code: bytes, fast_math: bool, picks: bytes, *args: Any) -> tuple[Any, ...]:

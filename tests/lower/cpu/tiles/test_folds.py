@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from support.plans import assembly, floats, kernels, methods
+from fissile.schedule.cpu.contraction import RegisterTiles
+from fissile.schedule.cpu.folds import AlongThenDown
+from support.plans import assembly, floats, kernels, schedules
 
 SIZES = [(1, 1, 1), (7, 0, 20), (0, 20, 20), (13, 17, 67), (150, 1100, 530), (20, 70_001, 19)]
 
@@ -23,7 +25,7 @@ CONTRACTIONS = {
 @pytest.mark.parametrize("name", CONTRACTIONS)
 def test_contractions(name, cpu):
     ours = lambda a, b: CONTRACTIONS[name](fs, a, b)
-    assert any("packed panels" in method for method in methods(ours, whole(20, 30), whole(30, 40)))
+    assert RegisterTiles in map(type, schedules(ours, whole(20, 30), whole(30, 40)))
     compiled = fs.jit(ours, on=cpu)
     for m, k, n in SIZES:
         a, b = whole(m, k, dtype=np.float32), whole(k, n, dtype=np.float32)
@@ -45,7 +47,7 @@ def test_any_operators_with_batches_and_a_third_operand(cpu):
     a, b, c = floats(3, 21, 40), floats(3, 40, 71), floats(3, 71)
     a[1, 2, 3] = np.nan
     ours = lambda *args: table(fs, *args)
-    assert "packed panels" in methods(ours, a, b, c)[0]
+    assert isinstance(schedules(ours, a, b, c)[0], RegisterTiles)
     np.testing.assert_array_equal(fs.jit(ours, on=cpu)(a, b, c), table(np, a, b, c))
 
 
@@ -70,8 +72,8 @@ def test_the_register_tile_does_not_spill():
 
 
 def test_a_product_keeps_its_tiles_before_a_row_reduction():
-    found = methods(lambda a, b: fs.max(a @ b, axis=1), floats(20, 30), floats(30, 40))
-    assert len(found) == 2 and "packed panels" in found[0]
+    found = schedules(lambda a, b: fs.max(a @ b, axis=1), floats(20, 30), floats(30, 40))
+    assert len(found) == 2 and isinstance(found[0], RegisterTiles)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -87,8 +89,8 @@ def test_folds_down_columns_and_along_rows(axis, cpu):
 
 
 def test_each_pass_down_the_columns_is_a_kernel():
-    found = methods(lambda x: fs.var(x, axis=0), floats(300, 40))
-    assert len(found) == 2 and all("down the columns" in method for method in found)
+    found = schedules(lambda x: fs.var(x, axis=0), floats(300, 40))
+    assert [schedule.down_columns for schedule in found] == [True, True]
 
 
 def test_a_few_columns_are_one_fold():
@@ -113,7 +115,7 @@ def test_rows_folded_along_and_then_down_are_read_once(cpu):
     for rows, columns in [(0, 40), (40, 0), (1, 17), (5003, 47), (70, 2048), (70, 2049)]:
         x, w = (floats(*shape, dtype=np.float64) - 0.5 for shape in ((rows, columns), (columns,)))
         np.testing.assert_allclose(compiled(x, w), gradient(np, x, w), atol=1e-11)
-    assert "along each, then" in methods(ours, x, w)[-1]
+    assert isinstance(schedules(ours, x, w)[-1], AlongThenDown)
     assert len(fs.explain(compiled, x, w).stored) == 1
 
 

@@ -3,7 +3,8 @@ import pytest
 
 import fissile as fs
 from fissile.ir.array import Bounded, For
-from support.plans import methods, nodes
+from fissile.schedule.cpu.packing import Packed
+from support.plans import nodes, schedules
 
 
 def whole(*shape, dtype=np.float32):
@@ -16,7 +17,9 @@ def closest(points, centres):
 
 @pytest.mark.parametrize("dtype", [np.int16, np.float32, np.float64])
 def test_points_are_packed_once_for_all_centres(dtype, cpu):
-    assert "strips" in methods(closest, whole(50, 20, dtype=dtype), whole(5, 20, dtype=dtype))[0]
+    assert isinstance(
+        schedules(closest, whole(50, 20, dtype=dtype), whole(5, 20, dtype=dtype))[0], Packed
+    )
     compiled = fs.jit(closest, on=cpu)
     for n, k, d in [(1, 5, 20), (0, 5, 20), (40, 0, 20), (40, 5, 0), (67, 3, 17), (99, 7, 300)]:
         points, centres = whole(n, d, dtype=dtype), whole(k, d, dtype=dtype) + 1
@@ -37,7 +40,7 @@ def by_tiles(a, b):
 
 def test_a_register_tile_is_summed_once_from_packed_strips():
     arguments = whole(20, 30), whole(30, 60)
-    assert "packed strips" in methods(by_tiles, *arguments)[0]
+    assert isinstance(schedules(by_tiles, *arguments)[0], Packed)
     [loop] = nodes(For, by_tiles, *arguments)
     assert len(loop.results) == 6
     assert len(nodes(Bounded, by_tiles, *arguments)) <= 2 + 3 + 1

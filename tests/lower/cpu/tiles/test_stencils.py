@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from support.plans import floats, kernels, methods, whole
+from support.plans import floats, kernels, schedules, whole
 
 MODES = {"clamp": "edge", "mirror": "reflect", "wrap": "wrap", 0: "constant"}
 PLANES = [(1, 1), (2, 3), (5, 70), (3, 4500), (150, 2200), (700, 33), (0, 4)]
@@ -125,7 +125,8 @@ def test_a_chain_of_slices_and_pads(mode, cpu):
 def test_edges_is_one_pass():
     from fissile.bench.edges import edges
 
-    assert methods(lambda x: edges(fs, x), floats(50, 60)) == ["3 stages tiled together"]
+    [tiles] = schedules(lambda x: edges(fs, x), floats(50, 60))
+    assert len(tiles.stages.order) == 3 and not tiles.in_time
 
 
 def test_a_stage_that_is_also_a_result_is_stored():

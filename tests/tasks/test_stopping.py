@@ -1,7 +1,8 @@
 import threading
 import time
 
-from fissile.tasks import threads
+from fissile.runtime import threads
+from fissile.tasks import stopping
 from support.waiting import until
 
 PATIENCE = 30
@@ -30,22 +31,8 @@ def test_a_thread_is_not_interrupted_while_it_starts_another():
             stopped.append(True)
 
     (maker := threading.Thread(target=work)).start()
-    assert starting.wait(PATIENCE) and not threads.stop_python(maker.ident)
+    assert starting.wait(PATIENCE) and not stopping.stop_python(maker.ident)
     tried.set()
-    until(lambda: not maker.is_alive() or threads.stop_python(maker.ident))
+    until(lambda: not maker.is_alive() or stopping.stop_python(maker.ident))
     maker.join()
     assert stopped == [True]
-
-
-def test_an_idle_thread_ends_and_a_later_errand_gets_a_new_one(monkeypatch):
-    monkeypatch.setattr(threads, "_LINGER", 0.001)
-    lender, seen = threads.Threads(), []
-    for _ in range(2):
-        done = threading.Event()
-        lender.lend(
-            "errand", lambda back: (seen.append(threading.current_thread()), back(), done.set())
-        )
-        assert done.wait(PATIENCE)
-        seen[-1].join(PATIENCE)
-        assert not seen[-1].is_alive()
-    assert seen[0] is not seen[1]

@@ -1,14 +1,11 @@
-"""The threads that workers borrow while they have work, and ways to stop a busy one."""
+"""The pool of Python threads. Background calls, tasks and the pieces of fission all borrow here."""
 
-import ctypes
 import os
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from traceback import walk_stack
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from fissile.backends.host import cores
 
@@ -19,12 +16,6 @@ _Mailbox: TypeAlias = SimpleQueue[tuple[str, Errand] | None]
 #: In seconds: how long a thread with no work stays.
 _LINGER = 1.0
 _IDLE = "fissile idle"
-#: They obey a cancellation, and keep counts that an exception from nowhere would spoil.
-_STOP_BY_THEMSELVES = ("fissile.tasks", "fissile.runtime")
-
-_raise_in = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
-    ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
-)
 
 
 class Stopped(BaseException):
@@ -91,26 +82,7 @@ class Threads:
                 thread.join()
 
 
-#: For work that is too brief to start threads for.
+#: `par.run` has a pool of its own instead, since no thread may outlive it.
 shared = Threads()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: shared._idle.clear())
-
-
-def stop_kernels(thread: int) -> None:
-    """Reaches the CPU call of a jitted function even where that has bypassed Python."""
-    linkage: Any = sys.modules.get("fissile.backends.cpu.linkage")
-    if hasattr(linkage, "has_started") and linkage.has_started():
-        linkage.runtime().cancel_thread(thread)
-
-
-def stop_python(thread: int) -> bool:
-    """Raises `Stopped` in `thread` when it next runs Python code, unless this is a bad moment."""
-    frame = sys._current_frames().get(thread)
-    if frame is None or frame.f_globals.get("__package__") in _STOP_BY_THEMSELVES:
-        return False
-    # Until a new thread runs, Python 3.11 gives it its maker's id, and so its maker's exception.
-    if any(each.f_code is threading.Thread.start.__code__ for each, _ in walk_stack(frame)):
-        return False
-    _raise_in(thread, Stopped)
-    return True
