@@ -2,6 +2,7 @@
 
 import enum
 import inspect
+import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -140,6 +141,10 @@ def _paths(stem: str, nest: Structure) -> Iterator[str]:
 
 def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
     try:
+        if sys.version_info >= (3, 14):  # which would evaluate the annotations, and they may fail
+            from annotationlib import Format
+
+            return inspect.signature(function, annotation_format=Format.STRING)
         return inspect.signature(function)
     except ValueError:  # some built-in functions have none
         return inspect.signature(lambda *args, **kwargs: None)

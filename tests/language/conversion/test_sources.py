@@ -1,3 +1,4 @@
+import linecache
 import runpy
 import subprocess
 import sys
@@ -5,6 +6,8 @@ import traceback
 
 import pytest
 
+import fissile as fs
+from fissile.language.conversion import sources
 from support.traced import call, traced
 
 SOURCE = "def f(n):\n    return 1 if n > 0 else 2\n"
@@ -31,6 +34,47 @@ def test_source_that_was_edited_after_loading_is_not_used(tmp_path, edit):
     script.write_text(SOURCE.replace(*edit))
     with pytest.raises(TypeError, match=r"fs.cond.*fs.while_loop"):
         traced(f, 1)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("a * 2", "a * 3"),
+        ("a - b", "b - a"),
+        ("a * 1", "a * 1.0"),
+        ("a * 0.0", "a * -0.0"),
+        ("(a, None)", "(None, a)"),
+        ("a if a else b", "b if a else a"),
+        ("a and b or a", "a or b and a"),
+        ("[a + k for k in (1, 2)]", "[a + k for k in (2, 1)]"),
+        ("(lambda: a, lambda: b)", "(lambda: b, lambda: a)"),
+    ],
+)
+def test_no_edit_passes_for_the_loaded_code(tmp_path, old, new):
+    script = tmp_path / "script.py"
+    script.write_text(f"def f(a, b):\n    return {old}\n")
+    f = runpy.run_path(str(script))["f"]
+    assert sources.find(f.__code__, {}) is not None
+    script.write_text(f"def f(a, b):\n    return {new}\n")
+    linecache.clearcache()
+    assert sources.find(f.__code__, {}) is None
+
+
+def test_an_assert_that_pytest_has_rewritten_is_compared_too(monkeypatch):
+    def f(n):
+        assert n > 123
+
+    assert sources.find(f.__code__, globals()) is not None
+    edited = [line.replace("123", "124") for line in linecache.getlines(__file__)]
+    monkeypatch.setattr(linecache, "getlines", lambda *_: edited)
+    assert sources.find(f.__code__, globals()) is None
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from Python 3.14")
+def test_annotations_are_not_evaluated(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("def f(n: OnlyForTypeCheckers) -> Missing.Type[0]:\n    return 1 if n > 0 else 2\n")
+    assert fs.jit(runpy.run_path(str(script))["f"], on="reference")(n=1) == 1
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="the syntax is new in Python 3.12")

@@ -1,4 +1,8 @@
-"""The syntax tree of a loaded function, if its source can be read and still matches."""
+"""The syntax tree of a loaded function, if its source can be read and still matches.
+
+It matches if compiling it again gives the very same bytecode. No instruction is interpreted for
+that, so none that a later Python adds can be overlooked.
+"""
 
 import __future__
 
@@ -6,18 +10,18 @@ import ast
 import dis
 import functools
 import linecache
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
 from fissile.language.conversion.syntax import Function
 
-#: These vary with what else was compiled at the same time, as in a notebook's cell.
-_INCIDENTAL = frozenset(
-    ["EXTENDED_ARG", "NOP", "PUSH_NULL", "RESUME", "MAKE_CELL", "COPY_FREE_VARS", "RETURN_VALUE"]
+#: These lie in no expression of a lambda.
+_FRAMING = frozenset(
+    ["RESUME", "MAKE_CELL", "COPY_FREE_VARS", "RETURN_VALUE", "NOP", "EXTENDED_ARG"]
 )
-_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 
 
 class Definition(NamedTuple):
@@ -28,9 +32,9 @@ class Definition(NamedTuple):
 
 
 class _File(NamedTuple):
-    #: Both by first line, which is that of the first decorator.
+    tree: ast.Module
+    #: By first line, which is that of the first decorator.
     definitions: dict[int, list[Definition]]
-    codes: dict[int, list[CodeType]]
 
 
 def future_flags(code: CodeType) -> int:
@@ -55,40 +59,38 @@ def find(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
 
 
 def _find(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
-    file = _parse("".join(linecache.getlines(code.co_filename, namespace)), future_flags(code))
+    text = "".join(linecache.getlines(code.co_filename, namespace))
     candidates = [
         each
-        for each in file.definitions.get(code.co_firstlineno, ())
+        for each in _parse(text).definitions.get(code.co_firstlineno, ())
         if getattr(each.node, "name", "<lambda>") == code.co_name
     ]
-    if len(candidates) > 1:
+    # Only their columns tell the lambdas of one line apart.
+    is_crowded = len(candidates) > 1
+    if is_crowded:
         candidates = [each for each in candidates if _encloses(each.node, code)]
     if not candidates:
         return None
-    found = candidates[-1]  # of nested lambdas, the innermost
-    # pytest compiles `assert` in its own way.
-    rewritten = any(n.startswith("@py") for c in nested_codes(code) for n in c.co_names)
-    asserts = [n for n in ast.walk(found.node) if rewritten and isinstance(n, ast.Assert)]
-    ignored = {line for n in asserts for line in range(n.lineno, (n.end_lineno or 0) + 1)}
-    for fresh in file.codes.get(code.co_firstlineno, ()):
-        if fresh == code or _fingerprint(fresh, ignored) == _fingerprint(code, ignored):
-            return found
+    wanted, flags = _meaning(code, is_crowded), future_flags(code)
+    # pytest compiles `assert` in its own way, and a notebook compiles each statement on its own.
+    is_rewritten = any(name.startswith("@py") for c in nested_codes(code) for name in c.co_names)
+    config = getattr(namespace.get("__loader__"), "config", None) if is_rewritten else None
+    rewriting = (code.co_filename, config) if is_rewritten else None
+    for is_piecemeal in (False, True):
+        fresh = _compiled(text, flags, is_piecemeal, rewriting).get(code.co_firstlineno, ())
+        if any(_meaning(each, is_crowded) == wanted for each in fresh):
+            return candidates[-1]  # of nested lambdas, the innermost
     return None
 
 
 @functools.lru_cache(maxsize=32)
-def _parse(text: str, flags: int) -> _File:
-    file = _File({}, {})
+def _parse(text: str) -> _File:
     try:
         with warnings.catch_warnings(action="ignore"):  # Python gave them when it loaded the file
-            tree = ast.parse(text)
-            flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            module = compile(tree, "<source>", "exec", flags, dont_inherit=True)
+            file = _File(ast.parse(text), {})
     except (SyntaxError, ValueError):
-        return file
-    for code in nested_codes(module):
-        file.codes.setdefault(code.co_firstlineno, []).append(code)
-    pending: list[tuple[ast.AST, str | None]] = [(tree, None)]
+        return _File(ast.Module([], []), {})
+    pending: list[tuple[ast.AST, str | None]] = [(file.tree, None)]
     while pending:
         node, owner = pending.pop()
         if isinstance(node, ast.FunctionDef | ast.Lambda):
@@ -99,12 +101,33 @@ def _parse(text: str, flags: int) -> _File:
     return file
 
 
+@functools.lru_cache(maxsize=32)
+def _compiled(
+    text: str, flags: int, is_piecemeal: bool, rewriting: tuple[str, Any] | None
+) -> dict[int, list[CodeType]]:
+    """The code of each function in `text`, by its first line."""
+    tree, found = _parse(text).tree, dict[int, list[CodeType]]()
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    with warnings.catch_warnings(action="ignore"):
+        if rewriting and (pytest := sys.modules.get("_pytest.assertion.rewrite")):
+            tree = ast.parse(text)
+            pytest.rewrite_asserts(tree, text.encode(), *rewriting)
+        for unit in [ast.Module([each], []) for each in tree.body] if is_piecemeal else [tree]:
+            try:
+                module = compile(unit, "<source>", "exec", flags, dont_inherit=True)
+            except (SyntaxError, ValueError):
+                continue
+            for code in nested_codes(module):
+                found.setdefault(code.co_firstlineno, []).append(code)
+    return found
+
+
 def _encloses(node: Function, code: CodeType) -> bool:
     """Whether the instructions of `code` come from the body of the lambda `node`."""
     body: Any = node.body
     start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
     spans: list[Any] = [
-        each.positions for each in dis.get_instructions(code) if each.opname not in _INCIDENTAL
+        each.positions for each in dis.get_instructions(code) if each.opname not in _FRAMING
     ]
     spans = [span for span in spans if span.end_col_offset]
     return bool(spans) and all(
@@ -113,26 +136,12 @@ def _encloses(node: Function, code: CodeType) -> bool:
     )
 
 
-def _fingerprint(code: CodeType, ignored: set[int]) -> set[object]:
-    """What `code` does and where, apart from the lines `ignored`."""
-    marks: set[object] = set()
-    for part in nested_codes(code):
-        marks.add((part.co_name, part.co_varnames[: part.co_argcount + part.co_kwonlyargcount]))
-        for each in dis.get_instructions(part):
-            line = each.positions and each.positions.lineno
-            if line is None or line in ignored or each.opname in _INCIDENTAL:
-                continue
-            if each.opcode in dis.hasconst:
-                if each.argval is not None and not isinstance(each.argval, CodeType):
-                    marks.add((each.positions, _constant(each.argval)))
-            elif each.opcode in dis.hasname or each.opcode in dis.haslocal + dis.hasfree:
-                marks.add((line, each.opname.startswith("STORE"), each.argval))
-            elif each.opcode not in _JUMPS:
-                marks.add((line, each.opname, each.argrepr))
-            elif not ignored:
-                marks.add((line, each.opname))
-    return marks
-
-
-def _constant(value: object) -> object:
-    return frozenset(map(repr, value)) if isinstance(value, frozenset) else repr(value)
+def _meaning(constant: object, with_positions: bool) -> Hashable:
+    """Equal for code, or constants, that do the same. Positions vary between Python's releases."""
+    if not isinstance(constant, CodeType):
+        # `repr` tells 1 from 1.0 and 0.0 from -0.0, and takes a NaN for itself.
+        return frozenset(map(repr, constant)) if isinstance(constant, frozenset) else repr(constant)
+    constants = constant.co_consts
+    table = constant.co_linetable if with_positions else b""
+    rest = constant.replace(co_consts=(None,) * len(constants), co_linetable=table)
+    return rest, *[_meaning(each, with_positions) for each in constants]
