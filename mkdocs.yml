@@ -12,6 +12,7 @@ nav:
   - The language:
       - Operations: reference.md
       - Python's control flow: control-flow.md
+      - Numbers and their types: numbers.md
       - Coming from NumPy: numpy.md
       - Coming from Numba, JAX or Accelerate: coming-from.md
       - Accuracy: accuracy.md

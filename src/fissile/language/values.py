@@ -11,7 +11,7 @@ import numpy as np
 from fissile.ir.array import FALSE, TRUE, Const, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Lacking, Unsupported
-from fissile.ir.types import DType
+from fissile.ir.types import F64, DType
 from fissile.language.mutation import layouts
 from fissile.language.mutation.places import Place, root_of
 from fissile.language.mutation.storage import Cell, require_open
@@ -228,7 +228,8 @@ for _name in NUMBER_ATTRIBUTES.split():
 _LIBRARY = ("fissile.library", "fissile.language.ops", "fissile.transforms")
 
 
-def _is_pythons(value: Any) -> bool:
+def may_be_pythons(value: Any) -> bool:
+    """Whether `value` stands for one of Python's own numbers, at least on some path."""
     if isinstance(value, Traced):
         return value.weak or value.is_union
     return isinstance(value, int | float | complex) and not isinstance(value, np.generic)
@@ -239,19 +240,31 @@ def _has_masks(caller: str) -> bool:
     return caller.startswith("fissile.") or scope.in_scalar_function() or not scope.scopes()
 
 
+def _takes_for_float(left: Any, right: Any) -> bool:
+    """Python's `complex` goes first, and to it an `np.float64` is a `float`."""
+    is_weak = isinstance(left, Exp) and left.weak and not left.is_union
+    if not (type(left) is complex or (is_weak and left.dtype.kind == "c")):
+        return False
+    is_scalar = isinstance(right, Exp | np.generic) or (isinstance(right, Acc) and right.is_scalar)
+    return is_scalar and right.dtype == F64 and not may_be_pythons(right)
+
+
 def _scalar_operator(name: str, special: str, is_reflected: bool) -> Callable[..., Any]:
-    """The method `special` of an `Exp`: Python's own operator `name`, on Python's own numbers."""
+    """The method `special` of a scalar: Python's own operator `name`, on Python's own numbers."""
     numpys = getattr(Traced, special)
 
-    def call(self: Exp, *others: Any) -> Any:
-        operands = (self, *others)
-        if not all(map(_is_pythons, operands)):
-            return numpys(*operands)
+    def call(self: Traced, *others: Any) -> Any:
+        operands = (*others, self) if is_reflected else (self, *others)
+        if len(operands) == 2 and name in _ON_COMPLEX and _takes_for_float(*operands):
+            left, right = operands
+            operands = left, Exp(right.node, True) if isinstance(right, Traced) else float(right)
+        if not all(map(may_be_pythons, operands)):
+            return numpys(self, *others)
         caller = sys._getframe(1).f_globals.get("__name__", "")
         is_mask = name == "invert" and self.dtype.kind == "b" and _has_masks(caller)
         if is_mask or caller.startswith(_LIBRARY):
-            return numpys(*operands)
-        return METHODS["python_operator"](name, *(operands[::-1] if is_reflected else operands))
+            return numpys(self, *others)
+        return METHODS["python_operator"](name, *operands)
 
     call.__name__ = special
     return call
@@ -260,6 +273,7 @@ def _scalar_operator(name: str, special: str, is_reflected: bool) -> Callable[..
 #: By their names in `operator`.
 BINARY_OPERATORS = "add sub mul truediv floordiv mod divmod pow and_ or_ xor lshift rshift"
 OTHER_OPERATORS = "lt le gt ge eq ne neg pos abs invert"
+_ON_COMPLEX = ("add", "sub", "mul", "truediv", "pow")
 
 for _name in f"{BINARY_OPERATORS} {OTHER_OPERATORS}".split():
     for _prefix in ("", "r") if _name in BINARY_OPERATORS.split() else ("",):
@@ -378,6 +392,9 @@ class Acc(Traced):
     __irshift__ = _in_place("right_shift")
     __imatmul__ = _in_place("matmul")
 
+
+for _name in _ON_COMPLEX:
+    setattr(Acc, f"__r{_name}__", _scalar_operator(_name, f"__r{_name}__", is_reflected=True))
 
 Extent: TypeAlias = int | Exp
 

@@ -7,7 +7,7 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from fissile.ir.array import Const
 from fissile.ir.errors import Lacking
 from fissile.language.notation import NUMPY
+from fissile.language.operands import node_of
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.union_dispatch import (
@@ -23,7 +24,7 @@ from fissile.language.trace.union_dispatch import (
     merged_if_alike,
 )
 from fissile.language.unions import UnionScalar
-from fissile.language.values import Acc, Exp, Traced, new_array
+from fissile.language.values import Acc, Exp, Traced, may_be_pythons, new_array
 from fissile.library.arrays import known
 from fissile.library.elementwise.ufuncs import UFUNCS, Ufunc
 
@@ -139,11 +140,21 @@ def array_function(self: Any, function: Any, types: Any, args: Any, options: Any
     return for_each_alternative(call, *args, **options)
 
 
+def _on_scalars(ufunc: Callable[..., Any], *inputs: Any) -> Any:
+    """Python's numbers alone have NumPy's default types: `np.add(True, True)` is true."""
+    if all(map(may_be_pythons, inputs)):
+        inputs = tuple([Exp(node_of(x)) for x in inputs])
+    return _strong(ufunc(*inputs))
+
+
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     """`np.exp(x)`, and operators with a NumPy array or scalar on the left."""
     name, theirs = ufunc.__name__, ufunc if method == "__call__" else getattr(ufunc, method)
     own = NUMPY[ufunc] if ufunc in NUMPY else _scipys(ufunc)
-    if isinstance(own, Ufunc) and hasattr(own, method):
+    are_numbers = method == "__call__" and not options and all(map(may_be_pythons, inputs))
+    if isinstance(own, Ufunc) and are_numbers:
+        ours = lambda: computed_for_each(partial(_on_scalars, own), *inputs)
+    elif isinstance(own, Ufunc) and hasattr(own, method):
         ours = lambda: getattr(own, method)(*inputs, **options)
     elif own is not None and method == "__call__":
         ours = lambda: _call(ufunc, own, inputs, options)

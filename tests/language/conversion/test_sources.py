@@ -73,7 +73,9 @@ def test_an_assert_that_pytest_has_rewritten_is_compared_too(monkeypatch):
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from Python 3.14")
 def test_annotations_are_not_evaluated(tmp_path):
     script = tmp_path / "script.py"
-    script.write_text("def f(n: OnlyForTypeCheckers) -> Missing.Type[0]:\n    return 1 if n > 0 else 2\n")
+    script.write_text(
+        "def f(n: OnlyForTypeCheckers) -> Missing.Type[0]:\n    return 1 if n > 0 else 2\n"
+    )
     assert fs.jit(runpy.run_path(str(script))["f"], on="reference")(n=1) == 1
 
 

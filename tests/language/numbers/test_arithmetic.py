@@ -186,6 +186,15 @@ def test_numpys_functions_give_numpys_scalars():
     )
 
 
+def test_numpys_functions_give_pythons_numbers_their_default_types():
+    behaves(lambda a, b: (np.add(a, b), np.abs(a)), [(True, True), (2**63 - 1, 1), (1, 0.5)])
+
+
+def test_a_python_complex_takes_a_float64_for_a_float():
+    f = lambda x, z, v: (x * (1j * v), x * (v * 1j), x * (z / v), x * (z + np.float64(1)))
+    behaves(f, [(np.ones(2, np.float32), 2j, np.float64(v)) for v in (0, 4)])
+
+
 def test_fast_math_raises_nothing_from_floats():
     f = lambda a, b: (a / b, math.log(b), (-a) ** 0.5)
     assert str(np.array(fs.jit(f, on="reference", fast_math=True)(1.0, 0.0))) == "[ inf -inf  nan]"

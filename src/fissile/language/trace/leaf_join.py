@@ -15,6 +15,7 @@ import numpy as np
 
 from fissile.ir.array import FALSE, TRUE, UNKNOWN, Const, Var, build
 from fissile.ir.array.node import Node, Nodes
+from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, I64, DType
 from fissile.language.mutation import origins
 from fissile.language.mutation.origins import Origin, Reference
@@ -28,8 +29,8 @@ from fissile.language.trace.scope import mistake
 from fissile.language.unions import Alternative, Union, chosen, union
 from fissile.language.values import Acc, Traced, wrap
 
-#: A loop that adds an axis in each step would never settle.
-_MOST_ALTERNATIVES = 8
+#: A loop that adds an axis in each step, or grows a constant of over 64 bits, would never settle.
+_MOST_RANKS = _MOST_HUGE = 4
 _PYTHON_INT = Type(I64, weak=True)
 _KINDS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
@@ -222,14 +223,16 @@ class Varying(NamedTuple):
         )
 
     def _with(self, form: Form, subject: object) -> "Varying":
-        at, own = self._position(form), self.given[0]
-        if len(self.given) == _MOST_ALTERNATIVES or (
-            self.promotes and len(own.extents) != len(form.extents)
-        ):
-            ranks = f"{len(own.extents)} and {len(form.extents)}"
-            message = f"{subject} must have the same rank, not {ranks}"
+        at, forms = self._position(form), (*self.given, form)
+        ranks = list(dict.fromkeys(len(each.extents) for each in forms))
+        if len(ranks) > (1 if self.promotes else _MOST_RANKS):
+            message = f"{subject} must have the same rank, not {ranks[0]} and {ranks[-1]}"
             raise mistake(
                 TypeError, f"{message}: give both the full shape, as fs.zeros(shape) does"
+            )
+        if at is None and sum(is_huge(each.constant) for each in forms) > _MOST_HUGE:
+            raise mistake(
+                Unsupported, f"{subject} need more than 64 bits: mask them, or use floats"
             )
         if at is None:
             return self._replace(given=(*self.given, form))

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from fissile.ir.array import Input
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
+from fissile.language.numbers import error_state
 from fissile.language.trace.scope import mistake, scopes
 
 #: As in NumPy.
@@ -33,6 +37,8 @@ def admit(node: Node) -> Node:
         open_[0].size += 1
         if open_[0].size > MOST_VALUES:
             raise mistake(Unsupported, _TOO_LARGE)
+        if not (error_state.is_passive() or isinstance(node, Input)):
+            error_state.require_passive(np.geterr())
     elif node.depth > _DEEPEST:
         raise mistake(Unsupported, _TOO_LARGE)
     return node
