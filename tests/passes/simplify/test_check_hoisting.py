@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 
+import fissile as fs
 from fissile.ir.array import Check, For, Prim, While, build
 from fissile.ir.array.walk import substitute
 from fissile.ir.types import BOOL
@@ -91,6 +92,30 @@ def least_item(x):
 def test_an_accumulator_that_starts_as_a_python_number_is_one_value(function):
     [loop] = nodes(For | While, function, X)
     assert [dtype for dtype, _ in loop.outputs] == [X.dtype]
+
+
+def escape_in_parts(cx, cy):
+    x = y = 0.0
+    for step in range(100):
+        x, y = x**2 - y**2 + cx, 2 * x * y + cy
+        if x**2 + y**2 > 4:
+            return step
+    return -1
+
+
+def escape(cx, cy):
+    z, steps = 0j, 0
+    while steps < 100 and abs(z) <= 2:
+        z = z**2 + (cx + cy * 1j)
+        steps += 1
+    return steps
+
+
+@pytest.mark.parametrize("element", [escape_in_parts, escape])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_constant_start_brings_none_of_pythons_checks(element, dtype):
+    found = nodes(Check, lambda x: fs.map(element, x, x), X.astype(dtype))
+    assert not [check for check in found if check.free]
 
 
 @pytest.mark.parametrize("op", ["add_fits", "subtract_fits", "multiply_fits"])

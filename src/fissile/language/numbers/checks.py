@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fissile.ir.array import FALSE, TRUE, build
+from fissile.ir.array import FALSE, TRUE, Prim, build
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
@@ -26,6 +26,10 @@ def either(*conditions: Node) -> Node:
 
 
 def negated(condition: Node) -> Node:
+    """`~(~a | b)` becomes `a & ~b`, which as the step of a loop is plainly a reduction."""
+    match condition:
+        case Prim("bitwise_or", _, args) if any(getattr(x, "op", "") == "invert" for x in args):
+            return both(*[prim("invert", arg) for arg in args])
     return prim("invert", condition)
 
 

@@ -327,7 +327,7 @@ class Varying(NamedTuple):
                 handle = _array(form, results)
             elif form.type.dtype in own and form.whole:
                 handle = _integer(form.whole, slots[I64], results)
-            elif form.type.dtype in own:
+            elif form.type.dtype in own and (form.constant is None or len(forms) == 1):
                 handle = wrap(slots[form.type.dtype], form.type.weak)
             handles.append(handle)
             found.append(Alternative(flag, handle, form.is_rare, slots[own[0]] if own else None))
