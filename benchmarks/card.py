@@ -19,10 +19,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -62,6 +62,26 @@ def _seconds(call: Callable[[], object], budget: float = 0.2) -> float:
     return median(time_repeatedly(call, budget))
 
 
+@contextmanager
+def _idle_driver() -> Iterator[None]:
+    """Makes the driver's functions for steps and waits return at once, having done nothing."""
+    from fissile.backends.host.routines import Routine
+    from fissile.ir.types import I32
+    from fissile.runtime.contexts import resolve
+
+    context: Any = resolve(ON)
+    runtime = context.driver.queue.runtime
+    library = runtime.link(Routine("fs_nothing", (), I32, lambda k: k.ret(0)).build())
+    real = {name: getattr(runtime.driver, name) for name, _ in runtime.driver._fields_}
+    for name in real:
+        setattr(runtime.driver, name, library["fs_nothing"])
+    try:
+        yield
+    finally:
+        for name, address in real.items():
+            setattr(runtime.driver, name, address)
+
+
 # The parts. Each takes a factor for the size of its work.
 
 
@@ -84,7 +104,7 @@ def calls(scale: float) -> None:
 
     import fissile as fs
 
-    def steps(x: Any, dt: Any, count: Any) -> Any:
+    def steps(x: Any, count: Any, dt: Any) -> Any:
         for _ in range(count):
             x = x[::-1] + dt
         return x
@@ -92,14 +112,23 @@ def calls(scale: float) -> None:
     def each(call: Callable[[float], Any], finish: Callable[[Any], object]) -> float:
         """In microseconds, for a run of calls whose scalar changes."""
         count = max(2, int(1000 * scale))
-        return _seconds(lambda: finish([call(k / 2) for k in range(count)][-1])) / count * 1e6
+        scalars = [k / 2 for k in range(count)]
+        return _seconds(lambda: finish(deque(map(call, scalars), 1)[0])) / count * 1e6
 
     x = fs.array(np.ones(256, np.float32), on=ON)
     step, total = (fs.jit(f, on=ON, resident=True) for f in (steps, lambda x, dt: (x * dt).sum()))
-    one, many = (each(partial(step, x, count=count), np.asarray) for count in (1, 21))
+
+    def stepping(count: int) -> Callable[[float], Any]:
+        return partial(step, x, count)
+
+    one, many = (each(stepping(count), fs.Array.wait) for count in (1, 21))
     report("a call of one kernel", microseconds=one)
     report("each further launch", microseconds=(many - one) / 20)
     report("a call that returns a total", microseconds=each(partial(total, x), float))
+    with _idle_driver():
+        one, many = (each(stepping(count), id) for count in (1, 21))
+    report("fissile's own part of a call", microseconds=one)
+    report("fissile's own part of a further launch", microseconds=(many - one) / 20)
     if find_spec("torch"):
         import torch
 

@@ -4,11 +4,13 @@ import os
 import re
 import tempfile
 from contextlib import suppress
+from functools import partialmethod
 
 import pytest
 
 from fissile.backends.cpu import targets
 from fissile.runtime import devices
+from fissile.runtime.offload import DeviceContext
 from support import pocl, shares, splitting, standin
 
 GPUS = ("cuda", "opencl")
@@ -125,7 +127,7 @@ def cuda(request, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(standin.folder()), prepend=os.pathsep)
     with standin.watched(mode):
         # Only the stand-in's own memory is poisoned and guarded.
-        monkeypatch.setattr("fissile.backends.cuda.pool.MOST_RECENT", 0)
+        monkeypatch.setattr("fissile.backends.gpu.queue.MOST_CACHED", 0)
         yield "cuda:0"
 
 
@@ -183,6 +185,10 @@ def _device(request, monkeypatch):
         return splitting.group_for(request)
     if request.param in ("cuda", "opencl"):
         monkeypatch.setenv("STANDIN_QUICK", "1")
+        if "conformance/" in request.node.nodeid:  # each call returns queued if it can
+            monkeypatch.setattr(
+                DeviceContext, "_execute", partialmethod(DeviceContext._execute, may_queue=True)
+            )
         return request.getfixturevalue(request.param)
     device, _, instructions = request.param.partition("-")
     if instructions:

@@ -14,7 +14,7 @@ import pytest
 
 import fissile as fs
 from fissile.backends.cpu import linkage, llvm
-from support import standin
+from support import native_driver, standin
 from support.spare_device import Spare, SpareDriver
 
 X = np.random.default_rng(0).permutation(8200)  # enough to be copied through pinned memory
@@ -57,6 +57,11 @@ class Fault:
                 return fail() if self.is_due(name) else real(*args, **options)
 
             self.monkeypatch.setattr(owner, name, wrapper)
+
+    def in_native_code(self, context, names, code):
+        """A block in which these functions of the driver fail so for native steps too."""
+        self.names += [name for name in names.split() if name not in self.names]
+        return native_driver.watched(context, lambda name: self.is_due(name) and code)
 
     def points(self):
         """Gives a block for each point. It must end well, or with an error that it is given."""
@@ -102,7 +107,7 @@ def through_warm_calls(fault, context, held, *errors):
     compiled, resident = fs.jit(busy, on=context), fs.jit(small, on=context, resident=True)
 
     def use():
-        check(compiled, busy, X, 44)  # enough steps for a graph
+        check(compiled, busy, X, 4)
         assert np.array_equal(resident(fs.array(X[:9], on=context)), small(X[:9]))
 
     use()
@@ -197,10 +202,9 @@ def test_each_step_on_a_spare_device(fault, kind):
 
 CUDA_CALLS = """
     cuMemAllocFromPoolAsync cuMemHostRegister cuStreamCreateWithPriority cuEventCreate cuEventRecord
-    cuModuleLoadData cuModuleGetFunction cuMemcpyHtoDAsync cuMemcpyDtoHAsync cuMemcpyDtoDAsync
-    cuMemsetD8Async cuLaunchKernel
-    cuGraphCreate cuGraphAddKernelNode cuGraphInstantiate cuGraphLaunch
+    cuModuleLoadData cuModuleGetFunction cuMemcpyHtoDAsync cuMemcpyDtoHAsync
 """
+CUDA_STEPS = "cuLaunchKernel cuMemcpyDtoDAsync cuEventRecord cuCtxPushCurrent"
 
 
 @pytest.mark.parametrize("status", ["OUT_OF_MEMORY", "LAUNCH_OUT_OF_RESOURCES"])
@@ -210,19 +214,20 @@ def test_each_call_of_the_cuda_driver(fault, stand_in, monkeypatch, status):
     monkeypatch.setenv("STANDIN_QUICK", "1")
     fault.wrap(cu, CUDA_CALLS, lambda: (cu.CUresult[f"CUDA_ERROR_{status}"], None))
     errors = (MemoryError, RuntimeError), status, "out of memory", "cannot allocate"
-    names = "bytes", "streams", "events", "modules", "graphs", "graph_instances"
+    names = "bytes", "streams", "events", "modules"
     held = lambda: {name: standin.count(name) for name in names}
     through_cold_calls(fault, "cuda:0", held, *errors)
     before = held()
     with fs.Context("cuda:0") as context:
-        in_use = lambda: (context.memory.used, len(context.driver._streams))
-        through_warm_calls(fault, context, in_use, *errors)
+        with fault.in_native_code(context, CUDA_STEPS, cu.CUresult[f"CUDA_ERROR_{status}"]):
+            through_warm_calls(fault, context, lambda: context.memory.used, *errors)
     assert held() == before
-    assert set(CUDA_CALLS.split()) - set(fault.struck) == set()
+    assert set((CUDA_CALLS + CUDA_STEPS).split()) - set(fault.struck) == set()
 
 
-OPENCL_CALLS = """
-    Buffer CommandQueue Program Kernel enqueue_copy enqueue_fill_buffer enqueue_nd_range_kernel
+OPENCL_CALLS = "Buffer CommandQueue Program Kernel enqueue_copy"
+OPENCL_STEPS = """
+    clEnqueueNDRangeKernel clEnqueueCopyBuffer clEnqueueReadBuffer clEnqueueMarkerWithWaitList
 """
 
 
@@ -236,9 +241,9 @@ def test_each_call_of_the_opencl_driver(fault, opencl, status):
     errors = kinds, status, "out of memory", "cannot allocate"
     through_cold_calls(fault, opencl, lambda: None, *errors)
     with fs.Context(opencl) as context:
-        in_use = lambda: (context.memory.used, len(context.driver.idle))
-        through_warm_calls(fault, context, in_use, *errors)
-    assert set(OPENCL_CALLS.split()) - set(fault.struck) == set()
+        with fault.in_native_code(context, OPENCL_STEPS, getattr(cl.status_code, status)):
+            through_warm_calls(fault, context, lambda: context.memory.used, *errors)
+    assert set((OPENCL_CALLS + OPENCL_STEPS).split()) - set(fault.struck) == set()
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

@@ -128,7 +128,9 @@ class Compiled:
         traced, loaded = found
         if traced.sources:
             values += traced.hidden
-        results = overflow.call(context, traced.program, self._fast_math, loaded, values)
+        results = overflow.call(
+            context, traced.program, self._fast_math, loaded, values, self._resident
+        )
         return deliver(traced.structure, self._resident, results)
 
     def _run(
@@ -137,7 +139,12 @@ class Compiled:
         traced = found.traced
         values = [*arguments.values, *hidden]
         call = functools.partial(
-            overflow.call, context, traced.program, self._fast_math, found.loaded
+            overflow.call,
+            context,
+            traced.program,
+            self._fast_math,
+            found.loaded,
+            queued=self._resident,
         )
         if written := traced.program.written:
             results = call_writing(call, written, values, [*arguments.originals, *hidden])
@@ -150,9 +157,10 @@ class Compiled:
     ) -> None:
         """Lets the next call like this one skip the general path, or all Python if it can."""
         # Native code cannot stream a call that does not fit.
-        if not hasattr(found.loaded, "native") or context.memory_limit is not None:
-            is_default = self._context is None
+        is_default, is_native = self._context is None, hasattr(found.loaded, "native")
+        if not is_native or context.memory_limit is not None:
             self._repeats.add(self._parameters, call, arguments, found, context, is_default)
+        if not (is_native or context.has_own_memory) or context.memory_limit is not None:
             return
         from fissile.api.dispatch import native_cache
         from fissile.backends.cpu.dispatch import Dispatcher
@@ -160,7 +168,14 @@ class Compiled:
         dispatcher = self._dispatcher or Dispatcher(self._repeats.call)
         self._dispatcher, self.__call__ = dispatcher, dispatcher.call
         native_cache.add_shortcut(
-            dispatcher, self._parameters, call, arguments, *found, self._context, self._resident
+            dispatcher,
+            self._parameters,
+            call,
+            arguments,
+            *found,
+            context,
+            is_default,
+            self._resident,
         )
 
     def _strategy(

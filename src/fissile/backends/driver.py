@@ -13,14 +13,15 @@ stream, and `fissile.lower.traffic` gives a kernel's bytes.
 `tests/support/spare_device.py` is a whole back end.
 
 **Threads.** Any method may be called from any thread, and from several at once; `free` may be
-called by the garbage collector. Each returns when its work is done, and releases the GIL while it
-waits. A stream overlaps its items by uploading, running and downloading on three threads, so a
-copy should not queue behind a program. Waits should give way to Ctrl-C, and no work may be left
-running on a buffer when a method raises.
+called by the garbage collector. Each acts as if its work were done when it returns, and releases
+the GIL while it waits. A stream overlaps its items by uploading, running and downloading on three
+threads, so a copy should not queue behind a running call. Waits should give way to Ctrl-C, and work
+that is left queued must come before any later use of its buffers.
 """
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
@@ -29,11 +30,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fissile.backends.cancellation import Cancellation
+from fissile.backends.host.structs import Struct
 from fissile.ir.array import Program
-from fissile.ir.contents import DLPackDevice, aligned_empty, dense_strides
-from fissile.ir.types import ELEMENT_TYPES, DType
+from fissile.ir.contents import DLPackDevice, MemorySpace, aligned_empty, dense_strides
+from fissile.ir.types import ELEMENT_TYPES, I64, DType
 
 if TYPE_CHECKING:
+    from fissile.backends.host.layouts import Form
     from fissile.lower.plan import Listings, Plan
 
 #: Whatever a driver knows an allocation by.
@@ -91,9 +94,10 @@ class DeviceArray(NamedTuple):
 class Call(Protocol):
     """The runtime's side of one run. What is not freed or returned is freed when the run ends."""
 
-    #: `check()` it between launches, and have it `watched` while a kernel runs. The action is
-    #: called on another thread, and should set a flag that the kernel's loops poll.
+    #: `check()` it between launches and while waiting, and then stop the kernels.
     cancellation: Cancellation
+    #: Whether the run may return before its kernels have run, if they cannot fail.
+    may_queue: bool
 
     def allocate(self, size: int) -> Buffer:
         """`Driver.allocate`, within the memory limit, and after evicting copies if need be."""
@@ -103,21 +107,26 @@ class Call(Protocol):
     def result(self, array: DeviceArray) -> Any:
         """Takes a dense array in a buffer from `allocate`, which kernels may still be writing."""
 
+    def commit(self) -> None:
+        """The run is about to have an effect, so the runtime must not start it again."""
 
-class Replay(ABC):
-    """A recorded call, for dense arrays of the same shapes and for the same scalars."""
 
-    #: Of the buffers that it needs beside those of the arguments.
-    sizes: tuple[int, ...]
-    #: For each array result: its place, the number of its buffer in `sizes`, and its layout.
-    arrays: Sequence[tuple[int, int, DeviceArray]]
+#: What the runtime shares with direct calls: the bytes that they have taken, less those that they
+#: have given back; how many are running; and, unless it is 0, that no more may start.
+LEDGER = Struct(held=I64, running=I64, barred=I64)
 
-    @abstractmethod
-    def run(
-        self, buffers: tuple[Buffer, ...], meanwhile: Callable[[list[Any]], None]
-    ) -> list[Any] | None:
-        """Takes the buffers of the array arguments, then its own. `meanwhile` puts the arrays among
-        the results. It gives None if the data need other steps, or if a check has failed."""
+
+class Residency(NamedTuple):
+    """How the runtime records the arrays that are on a device, for direct calls."""
+
+    #: The key in `Contents.copies`, and the home of a result.
+    memory: MemorySpace
+    #: Every copy, least recently used first. Whoever removes one owns its buffer.
+    copies: dict[Any, None]
+    #: A weak reference to `Contents`, with the attributes `buffer`, `size`, `pins` and `loans`.
+    copy_type: type
+    #: Frees a copy whose array has died, if that is barred or if the copy has had loans.
+    orphaned: Callable[[Any], None]
 
 
 class DeviceProgram(ABC):
@@ -132,9 +141,17 @@ class DeviceProgram(ABC):
         A failed check raises its site's error.
         """
 
-    def record(self, args: Sequence[Any], call: Call) -> tuple[list[Any], Replay | None]:
-        """As `run`, with a replay of the call if one can be made."""
-        return self.run(args, call), None
+    def direct(
+        self, residency: Residency, wrapper: type | None, form: Form
+    ) -> Callable[..., Any] | None:
+        """A native function that runs it without the runtime's help, if the back end has one.
+
+        That takes `Contents` and scalars, and gives them in `form`. With a `wrapper`, each result
+        is the `_contents` of a new one, and the call may return queued. It gives `NotImplemented`,
+        having changed nothing, unless the arrays are on the device, `run` has compiled their
+        variant, and there is room.
+        """
+        return None
 
     def plan_for(self, args: Sequence[Any]) -> Plan | None:
         """For `fs.explain`. Arrays have only their `shape` and `strides` here."""
@@ -154,6 +171,10 @@ class Driver(ABC):
     #: Set by a driver that can `expose` its buffers to other libraries.
     dlpack_device: DLPackDevice | None = None
 
+    @functools.cached_property
+    def ledger(self) -> Any:
+        return LEDGER.new()
+
     @abstractmethod
     def allocate(self, size: int) -> Buffer:
         """`size` is positive. On a `MemoryError`, the runtime evicts something and asks again."""
@@ -172,6 +193,9 @@ class Driver(ABC):
     @abstractmethod
     def load(self, program: Program, fast_math: bool) -> DeviceProgram:
         """`program` is as it was traced. Leave the compiling to its first run."""
+
+    def wait(self) -> None:  # noqa: B027
+        """Until the work that calls have left queued is done."""
 
     def close(self) -> None:  # noqa: B027
         """Called once, last. It frees its kernels and streams, and any buffers that are left."""

@@ -71,7 +71,15 @@ def _fissile(on: str, *, fast_math: bool) -> Engine:
 
     resident = on not in ("cpu", "reference")
     compile = partial(fs.jit, on=on, fast_math=fast_math, resident=resident)
-    return Engine(fs, compile, partial(fs.array, on=on) if resident else _unchanged)
+    if not resident:
+        return Engine(fs, compile)
+
+    def wait(result: Any) -> Any:
+        for each in result if isinstance(result, tuple) else (result,):
+            each.wait()
+        return result
+
+    return Engine(fs, compile, partial(fs.array, on=on), wait)
 
 
 def _cupy(on: str) -> Engine:

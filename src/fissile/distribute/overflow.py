@@ -10,13 +10,20 @@ if TYPE_CHECKING:
     from fissile.distribute.groups import Group
 
 
-def call(context: Context, program: Program, fast_math: bool, loaded: Any, args: list[Any]) -> Any:
+def call(
+    context: Context,
+    program: Program,
+    fast_math: bool,
+    loaded: Any,
+    args: list[Any],
+    queued: bool = False,
+) -> Any:
     """`context.call`, in pieces if the program does not fit. `loaded` was made of `program`."""
     if program.written and context.memory_limit and not context.has_own_memory:
         # It would change its arguments as it went, and so cannot be tried whole first.
         return streamer(context, 0).call_once(program, fast_math, args)
     try:
-        return context.call(loaded, args)
+        return context.enqueue(loaded, args) if queued else context.call(loaded, args)
     except MemoryError:
         if not _may_stream(context):
             raise

@@ -53,6 +53,9 @@ class MemorySpace(Protocol):
     def fetch(self, contents: "Contents") -> NDArray[Any] | None:
         """A new array from its copy, or None if that has just gone."""
 
+    def wait(self) -> None:
+        """Until the arrays that calls have returned are complete."""
+
     def expose(self, contents: "Contents", stream: Any) -> tuple[int, object]:
         """The address of its copy, which stays there for as long as the second item lives."""
 

@@ -97,6 +97,8 @@ class Plan:
     #: For the profiler: the line at which each copy between kernels is made, and `line_of`.
     copies: list[Line | None] = field(default_factory=list)
     line: Line | None = None
+    #: Whether a GPU's kernel holds a loop of the user's, which may take any time to end.
+    has_open_loops: bool = False
     #: For a `MemoryError`: the line at which each allocation is made.
     allocations: list[Line | None] = field(default_factory=list)
 

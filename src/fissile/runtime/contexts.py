@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -115,6 +115,14 @@ class Context:
     def call(self, loaded: Any, args: list[Any]) -> list[Any]:
         """Runs on this thread, and obeys its `Cancellation`."""
         return self._gate.through(self._execute, loaded, args)
+
+    def enqueue(self, loaded: Any, args: list[Any]) -> list[Any]:
+        """As `call`, but it may return once its work is queued. A read of a result then waits."""
+        return self.call(loaded, args)
+
+    def direct(self, loaded: Any, wrapper: type | None, form: Any) -> Callable[..., Any] | None:
+        """`DeviceProgram.direct`, on a device with memory of its own."""
+        return None
 
     def run(self, program: Program, args: Sequence[Any]) -> list[Any]:
         """The results of a program that was built for this one call."""

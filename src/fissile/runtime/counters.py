@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 
 from fissile.backends import cpu
-from fissile.backends.counts import count, counts
+from fissile.backends.counts import count, counts, native_launches
 
 __all__ = ["Stats", "count", "stats"]
 
@@ -48,6 +48,7 @@ class Stats(Mapping[str, int]):
 def stats() -> Stats:
     """The counters since the process began. To measure something, subtract two readings."""
     total = Counter(counts.copy())
+    total["launches"] += native_launches.value
     if f"{cpu.__name__}.linkage" in sys.modules:
         total.update(cpu.counters())
     return Stats(**total)

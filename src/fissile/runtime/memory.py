@@ -4,6 +4,9 @@ A copy dies with its array. When memory is short, copies that nothing is using a
 recently used first, and one that is an array's last is moved to the host. If other calls hold what
 is needed, a call waits for them. If they are all waiting too, it lets go, and then starts again
 with the right of way.
+
+Direct calls, which run no Python, take no lock and pin nothing. They add and remove copies under
+the GIL, and are barred while any is evicted.
 """
 
 import threading
@@ -17,7 +20,7 @@ from numpy.typing import NDArray
 
 from fissile.backends import cancellation
 from fissile.backends.counts import count
-from fissile.backends.driver import Buffer, DeviceArray, Driver
+from fissile.backends.driver import Buffer, DeviceArray, Driver, Residency
 from fissile.diagnostics import debug, timeline, units
 from fissile.ir.contents import Contents, DLPackDevice
 
@@ -30,14 +33,20 @@ _PATIENCE = 0.02
 class Copy(weakref.ref[Contents]):
     """Calling it gives its array, while that lives."""
 
-    __slots__ = ("array", "loans", "pins", "size")
+    __slots__ = ("buffer", "loans", "pins", "size")
     __hash__, __eq__ = object.__hash__, object.__eq__
 
-    array: DeviceArray
+    buffer: Buffer
     size: int
     #: It cannot be evicted while calls are using it, or other libraries have its address.
     pins: int
     loans: "tuple[weakref.ref[_Loan], ...]"
+
+    @property
+    def array(self) -> DeviceArray:
+        contents = self()
+        assert contents is not None
+        return DeviceArray.dense(self.buffer, contents.dtype, contents.shape)
 
     @property
     def in_use(self) -> bool:
@@ -56,8 +65,9 @@ class _GiveWay(Exception):
 class Memory:
     def __init__(self, name: str, driver: Driver, limit: int | None) -> None:
         self.name, self.driver, self.limit = name, driver, limit
-        #: The bytes of all its buffers, now and at most.
-        self.used = self.peak = 0
+        #: The bytes of its buffers, apart from those in the ledger; and the most ever `used`.
+        self._used = self.peak = 0
+        self._ledger = driver.ledger
         self._closed = False
         #: `with` takes the bare lock: Ctrl-C can land inside a condition's own methods.
         self._lock = threading.Lock()
@@ -71,6 +81,17 @@ class Memory:
         self._right_of_way = threading.RLock()
         self._close_driver = weakref.finalize(self, driver.close)
         self._close_driver.atexit = False
+
+    @property
+    def used(self) -> int:
+        return int(self._used + self._ledger.held)
+
+    def residency(self) -> Residency:
+        return Residency(self, self._copies, Copy, self._orphaned)
+
+    def wait(self) -> None:
+        if not self._closed:
+            self.driver.wait()
 
     def lend(self, work: "Callable[[Lease], T]") -> T:
         """`work(lease)`, which may be started twice."""
@@ -106,14 +127,14 @@ class Memory:
     def fetch(self, contents: Contents) -> NDArray[Any] | None:
         with Lease(self) as lease:
             copy = lease.pin(contents)
-            return None if copy is None else self.download(copy.array.buffer, contents)
+            return None if copy is None else self.download(copy.buffer, contents)
 
     def expose(self, contents: Contents, stream: Any) -> tuple[int, object]:
         def work(lease: Lease) -> tuple[int, object]:
             copy, loan = lease.place(contents), _Loan(contents)
             with self._lock:
                 copy.loans = (*[each for each in copy.loans if each()], weakref.ref(loan))
-            return self.driver.expose(copy.array.buffer, stream), loan
+            return self.driver.expose(copy.buffer, stream), loan
 
         return self.lend(work)
 
@@ -121,7 +142,8 @@ class Memory:
         """What other libraries are using stays, and so does the driver, until its array dies."""
         try:
             with self._lock:
-                while self._leases:
+                self._ledger.barred += 1
+                while self._leases or self._ledger.running:
                     self._sleep()
                 while self._evict():
                     pass
@@ -154,10 +176,10 @@ class Memory:
     def _discard(self, copy: Copy) -> None:
         if copy in self._copies:
             del self._copies[copy]
-            self._free(copy.array.buffer, copy.size)
+            self._free(copy.buffer, copy.size)
 
     def _free(self, buffer: Buffer, size: int) -> None:
-        self.used -= size
+        self._used -= size
         self.driver.free(buffer)
         if self._sleepers:
             self._wake()
@@ -181,7 +203,7 @@ class Memory:
         if (contents := copy()) is not None:
             # A copy on another device will not do: that may be on its way out too.
             if contents.host is None:
-                contents.offer(self.download(copy.array.buffer, contents))
+                contents.offer(self.download(copy.buffer, contents))
             del contents.copies[self]
         debug.memory("evicted %s from %s", units.size(copy.size), self.name)
         self._discard(copy)
@@ -195,24 +217,36 @@ class Memory:
             buffer = self.driver.allocate(size)
         except MemoryError:
             return None
-        self.used = used
+        self._used += size
         if used > self.peak:
             self.peak = used
         return buffer
 
     def _allocate(self, size: int, lease: "Lease") -> Buffer:
+        if not self._orphans and (buffer := self._take(size)) is not None:
+            return buffer
+        self._ledger.barred += 1
+        try:
+            return self._make_room(size, lease)
+        finally:
+            self._ledger.barred -= 1
+
+    def _make_room(self, size: int, lease: "Lease") -> Buffer:
         while self.limit is None or lease.held + size <= self.limit:
             if self._orphans:
                 self._bury()
             if (buffer := self._take(size)) is not None:
                 return buffer
-            if self._evict():
-                continue
-            others = [each for each in self._leases if each.held and each.thread != lease.thread]
-            if not others:
-                break
-            if lease.held and not lease.insists and all(other.waiting for other in others):
-                raise _GiveWay
+            if not self._ledger.running:
+                if self._evict():
+                    continue
+                others = [x for x in self._leases if x.held and x.thread != lease.thread]
+                if lease.held and others and all(other.waiting for other in others):
+                    if not lease.insists:
+                        raise _GiveWay
+                    others = [other for other in others if not other.insists]
+                if not others:
+                    break
             lease.waiting = True
             self._sleep()
             lease.waiting = False
@@ -237,13 +271,14 @@ class Lease:
     """What one call holds: buffers of its own, and copies that must stay. It is a `driver.Call`."""
 
     __slots__ = (
-        "_memory", "_pinned", "_sizes", "cancellation", "held", "insists", "thread", "waiting"
+        "_memory", "_pinned", "_sizes", "cancellation", "held", "insists", "may_queue", "thread",
+        "waiting",
     )  # fmt: skip
 
     def __init__(self, memory: Memory, insists: bool = False) -> None:
         self._memory, self.insists = memory, insists
         self.cancellation = cancellation.current() or cancellation.NEVER
-        self.thread, self.waiting = threading.get_ident(), False
+        self.thread, self.waiting, self.may_queue = threading.get_ident(), False, False
         #: In bytes.
         self.held = 0
         self._sizes: dict[Buffer, int] = {}
@@ -284,6 +319,9 @@ class Lease:
             self.held -= size
             self._memory._free(buffer, size)
 
+    def commit(self) -> None:
+        self.insists = True
+
     def pin(self, contents: Contents) -> Copy | None:
         """The copy of `contents`, if there is one."""
         self.resident([contents])
@@ -300,27 +338,6 @@ class Lease:
                 found.append(arg if copy is None else copy.array)
         return found
 
-    def seize(self, args: Iterable[Any], sizes: Iterable[int]) -> tuple[Buffer, ...] | None:
-        """In place of `with`: pins the arrays of `args`, and gives their buffers and then new ones
-        of `sizes`. It gives None rather than move anything or wait. End it with `__exit__`."""
-        memory, pinned, buffers = self._memory, self._pinned, []
-        with memory._lock:
-            memory._leases.add(self)
-            for arg in args:
-                if type(arg) is Contents:
-                    if (copy := arg.copies.get(memory)) is None:
-                        return None
-                    if arg not in pinned:
-                        self._pin(arg, copy)
-                    buffers.append(copy.array.buffer)
-            for size in sizes:
-                if memory._closed or (buffer := memory._take(size)) is None:
-                    return None
-                self._sizes[buffer] = size
-                self.held += size
-                buffers.append(buffer)
-        return tuple(buffers)
-
     def _pin(self, contents: Contents, copy: Copy) -> None:
         copies = self._memory._copies
         copies[copy] = copies.pop(copy)
@@ -332,7 +349,7 @@ class Lease:
         """Makes an array in one of its own buffers the copy of `contents`."""
         memory = self._memory
         copy = Copy(contents, memory._orphaned)
-        copy.array, copy.pins, copy.loans = array, 1, ()
+        copy.buffer, copy.pins, copy.loans = array.buffer, 1, ()
         with memory._lock:
             copy.size = self._sizes.pop(array.buffer)
             memory._copies[copy] = None
@@ -362,7 +379,7 @@ class Lease:
             if isinstance(sender, Memory):
                 with Lease(sender) as lease:
                     copy, start = lease.pin(contents), timeline.now()
-                    source = copy and copy.array.buffer
+                    source = copy and copy.buffer
                     if copy and memory.driver.receive(buffer, sender.driver, source, size):
                         count("bytes_exchanged", size)
                         move = timeline.Activity("copy", f"from {sender.name}")

@@ -1,10 +1,14 @@
 """The context of any device that has memory of its own."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fissile.backends import cancellation
 from fissile.backends.driver import DeviceArray, DeviceProgram
 from fissile.ir.array import UNKNOWN, Input, Program
 from fissile.ir.array.walk import postorder
@@ -15,7 +19,6 @@ from fissile.lower.plan import line_of
 from fissile.runtime import workers
 from fissile.runtime.contexts import Context, Strategy
 from fissile.runtime.memory import Lease, Memory
-from fissile.runtime.replaying import Replays
 
 _ELSEWHERE = (Contents, Lent, np.ndarray)
 
@@ -23,7 +26,8 @@ _ELSEWHERE = (Contents, Lent, np.ndarray)
 class _Loaded(NamedTuple):
     program: DeviceProgram
     source: Program
-    replays: Replays
+    #: What `direct` has given, by its options.
+    directs: dict[tuple[Any, ...], Callable[..., Any] | None]
 
 
 class DeviceContext(Context):
@@ -38,7 +42,7 @@ class DeviceContext(Context):
         self._require_types(program)
         with self.admit():
             loaded = self.driver.load(program, fast_math)
-        return _Loaded(loaded, program, Replays(loaded, self.memory, self._gate.shut))
+        return _Loaded(loaded, program, {})
 
     def _require_types(self, program: Program) -> None:
         lacks = self.device._lacks
@@ -48,28 +52,50 @@ class DeviceContext(Context):
                 message = f"{self.device.name} has no {dtype}: use another type, or another device"
                 raise Unsupported(at_line(message, node.line))
 
-    def call(self, loaded: _Loaded, args: list[Any]) -> list[Any]:
-        results = loaded.replays.replay(args)
-        return self._gate.through(self._execute, loaded, args) if results is None else results
+    def enqueue(self, loaded: _Loaded, args: list[Any]) -> list[Any]:
+        return self._gate.through(partial(self._execute, may_queue=True), loaded, args)
 
-    def _execute(self, loaded: _Loaded, args: list[Any]) -> list[Any]:
+    def direct(self, loaded: _Loaded, wrapper: type | None, form: Any) -> Callable[..., Any] | None:
+        if self.memory_limit is None and (wrapper, form) not in loaded.directs:
+            made = loaded.program.direct(self.memory.residency(), wrapper, form)
+            loaded.directs[wrapper, form] = made
+        return loaded.directs.get((wrapper, form))
+
+    def _execute(self, loaded: _Loaded, args: list[Any], may_queue: bool = False) -> list[Any]:
         def work(lease: Lease) -> list[Any]:
-            placed = lease.resident(args)  # first, so that none is evicted to make room for another
-            moved: dict[int, Any] = {}
-            for position, arg in enumerate(placed):
-                if isinstance(arg, _ELSEWHERE):
-                    if id(arg) not in moved:
-                        moved[id(arg)] = self._place(arg, lease)
-                    placed[position] = moved[id(arg)]
-            results = loaded.replays.run(args, placed, lease)
+            try:
+                placed = self._place_all(args, lease)
+            except MemoryError as error:
+                raise located(error, line_of(loaded.source)) from None
+            # The owner of another library's array may write to it as soon as the call returns.
+            borrows = any(isinstance(arg, Lent) for arg in args)
+            lease.may_queue = may_queue and not borrows
+            try:
+                results = loaded.program.run(placed, lease)
+            except BaseException:
+                if borrows:
+                    self._outlast_kernels()
+                raise
             for position in loaded.source.written:
                 args[position][...] = self.memory.download(placed[position].buffer, args[position])
             return results
 
-        try:
-            return self.memory.lend(work)
-        except MemoryError as error:
-            raise located(error, line_of(loaded.source)) from None
+        return self.memory.lend(work)
+
+    def _outlast_kernels(self) -> None:
+        """Those of a call that has failed, which have been told to stop."""
+        with suppress(RuntimeError), cancellation.NEVER.obeyed():
+            self.driver.wait()
+
+    def _place_all(self, args: list[Any], lease: Lease) -> list[Any]:
+        placed = lease.resident(args)  # first, so that none is evicted to make room for another
+        moved: dict[int, Any] = {}
+        for position, arg in enumerate(placed):
+            if isinstance(arg, _ELSEWHERE):
+                if id(arg) not in moved:
+                    moved[id(arg)] = self._place(arg, lease)
+                placed[position] = moved[id(arg)]
+        return placed
 
     def _place(self, arg: Any, lease: Lease) -> DeviceArray:
         if isinstance(arg, Contents):

@@ -32,18 +32,19 @@ def endless(x):
 
 def test_a_resident_array_is_uploaded_once():
     x, total = fs.array(np.arange(50_000)), fs.jit(lambda x, k: fs.sum(x * k), on="cuda:0")
+    total(np.arange(3), 0)  # the first call also clears its status
     before = fs.stats()["bytes_uploaded"]
     with counting("bytes_up") as moved:
         assert [total(x, k) for k in range(5)] == [k * 49_999 * 25_000 for k in range(5)]
     assert moved["bytes_up"] == fs.stats()["bytes_uploaded"] - before == x.nbytes
 
 
-def test_a_loop_of_a_hundred_steps_moves_nothing_between_them_and_is_replayed_as_a_graph():
+def test_a_loop_of_a_hundred_steps_moves_nothing_between_them():
     compiled, plate = fs.jit(heat, on="cuda:0", resident=True), fs.array(PLATE, on="cuda:0")
 
     def traffic(steps):
         names = "bytes_up", "bytes_down", "cuMemcpyDtoHAsync", "allocations"
-        with counting(*names) as moved, counting("kernels", "cuLaunchKernel") as launched:
+        with counting(*names) as moved, counting("kernels") as launched:
             result = compiled(plate, steps)
         assert (np.asarray(result) == fs.jit(heat, on="cpu")(PLATE, steps)).all()
         return moved, launched
@@ -51,7 +52,7 @@ def test_a_loop_of_a_hundred_steps_moves_nothing_between_them_and_is_replayed_as
     traffic(4)
     (few, _), (many, launched) = traffic(4), traffic(100)
     assert many == few and many["bytes_up"] == 0
-    assert launched["kernels"] >= 100 and launched["cuLaunchKernel"] < 20
+    assert launched["kernels"] >= 100
 
 
 def test_totals_and_the_absence_of_failures_reach_the_host_without_a_copy():
@@ -77,12 +78,13 @@ def test_totals_and_failures_arrive_where_nothing_can_be_pinned():
         assert total(x, x) == 45
         with pytest.raises(IndexError, match="10"):
             total(x, x + 1)
-        [queue] = context.driver.idle
-        assert total(x, x // 2) == 20 and queue.mirror == queue.status
+        with counting("cuMemcpyDtoHAsync") as calls:
+            assert total(x, x // 2) == 20
+        assert calls["cuMemcpyDtoHAsync"] == 1
 
 
 def test_a_repeated_call_takes_no_memory_from_the_driver(monkeypatch):
-    monkeypatch.setattr("fissile.backends.cuda.pool.MOST_RECENT", 4)
+    monkeypatch.setattr("fissile.backends.gpu.queue.MOST_CACHED", 4)
     with counting("bytes") as left, fs.Context("cuda:0") as context:
         compiled = fs.jit(heat, on=context, resident=True)
         plate = fs.array(PLATE, on=context)
@@ -95,7 +97,7 @@ def test_a_repeated_call_takes_no_memory_from_the_driver(monkeypatch):
         assert (np.asarray(kept) == fs.jit(heat, on="cpu")(PLATE, 3)).all()
         for size in range(100, 110):
             fs.array(np.zeros(size, np.uint8), on=context)
-        assert sorted(context.device.pool._recent.values()) == [106, 107, 108, 109]
+        assert context.driver.queue.state.cached_bytes == 106 + 107 + 108 + 109
     assert left == {"bytes": 0}
 
 
@@ -144,6 +146,17 @@ def test_a_running_kernel_can_be_cancelled():
     assert compiled(np.zeros(2, int)).tolist() == [0, 0]
 
 
+def test_copies_and_ready_results_do_not_wait_behind_a_running_call():
+    compiled, data = fs.jit(endless, on="cuda:0"), np.arange(1 << 19)
+    compiled(np.zeros(2, int))
+    ready = fs.jit(lambda x: x + 1, on="cuda:0", resident=True)(np.arange(3))
+    before, future = standin.count("kernels"), compiled.submit(np.ones(2, int))
+    until(lambda: standin.count("kernels") > before or future.done())
+    (there := fs.array(data, on="cuda:0"))._contents.host = None
+    assert (np.asarray(there) == data).all() and ready.tolist() == [1, 2, 3]
+    assert future.cancel()
+
+
 def test_ctrl_c_stops_a_running_kernel():
     compiled = fs.jit(endless, on="cuda:0")
     compiled(np.zeros(2, int))
@@ -182,7 +195,7 @@ def test_the_profiler_times_kernels_with_events():
 
 
 def test_a_closed_context_leaves_nothing_in_the_driver():
-    names = "bytes", "streams", "events", "modules", "graph_instances"
+    names = "bytes", "streams", "events", "modules"
     fs.Context("cuda:0").close()
     with counting(*names) as left, fs.Context("cuda:0") as context:
         compiled = fs.jit(heat, on=context)

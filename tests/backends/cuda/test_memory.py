@@ -191,6 +191,6 @@ def test_closing_a_context_gives_everything_back(stand_in):
     gc.collect()
     with counting("bytes", "streams", "events") as left, fs.Context("cuda:0") as context:
         array = only_on(context, noise(3 * MIB))
-        context.driver.new_queue()
+        fs.jit(lambda x: x + 1, on=context, resident=True)(array)
     assert left == {"bytes": 0, "streams": 0, "events": 0}
     assert (np.asarray(array) == noise(3 * MIB)).all()

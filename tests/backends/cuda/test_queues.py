@@ -1,4 +1,4 @@
-"""Streams, graphs and events, driven by hand-written kernels."""
+"""A context's queue, driven by hand-written kernels."""
 
 import gc
 import threading
@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from fissile.backends.gpu.queue import Copy, Fill, LaunchCommand, Signature
-from support import standin
+from fissile.backends.gpu.driver import Signature
 from support.standin import counting
 
 SOURCE = """
@@ -39,75 +38,41 @@ def kernels(driver):
     return driver.link(driver.compile(SOURCE), SIGNATURES)
 
 
-@pytest.mark.parametrize("can_pin", [True, False])
-def test_steps_run_in_order_with_null_pointers_and_negative_integers(driver, can_pin):
-    standin.configure(pinned_failures=0 if can_pin else 100)
-    queue, (add, *_), first = driver.new_queue(), kernels(driver), driver.allocate(SIZE)
-    queue.submit(LaunchCommand(add, 1, (first, None), (-(2**63),)))
-    queue.submit(Copy(queue.status, first, SIZE))
-    queue.submit(Fill(queue.status, 0xFF, 8))
-    assert np.frombuffer(queue.read(24), np.int64).tolist() == [-1, 1 - 2**63, 2 - 2**63]
+def read(driver, buffer, count):
+    driver.download(buffer, found := np.empty(count, np.int64))
+    return found.tolist()
 
 
-def test_a_graph_replays_its_steps_with_the_parameters_it_was_given(driver):
-    queue, (add, *_), other = driver.new_queue(), kernels(driver), driver.allocate(SIZE)
-    queue.submit(Fill(queue.status, 0, SIZE))
-    with counting("cuLaunchKernel", "kernels", "graphs", "graph_instances") as seen:
-        graph = queue.record(
-            [
-                LaunchCommand(add, 1, (other, queue.status), (1,)),
-                LaunchCommand(add, 1, (other, other), (10,)),
-                Copy(queue.status, other, SIZE),
-            ]
-        )
-        for _ in range(3):
-            graph.replay()
-        assert np.frombuffer(queue.read(16), np.int64).tolist() == [33, 33]
-        graph.close()
-    assert seen == {"cuLaunchKernel": 0, "kernels": 6, "graphs": 0, "graph_instances": 0}
-
-
-def test_a_graph_that_the_driver_refuses_is_done_without(driver):
-    queue = driver.new_queue()
-    assert queue.record([Fill(queue.status, 0, 8)]) is None
+def test_steps_run_in_order_with_null_pointers_and_negative_integers(driver):
+    queue, (add, *_) = driver.queue, kernels(driver)
+    first, second = driver.allocate(SIZE), driver.allocate(SIZE)
+    queue.launch(add, 1, first, 0, -(2**63))
+    queue.copy(second, first, SIZE)
+    queue.fill(second, 0xFF, 8)
+    assert read(driver, second, 3) == [-1, 1 - 2**63, 2 - 2**63]
 
 
 @pytest.mark.parametrize("delay", [0, 0.05])
-def test_an_interrupt_reaches_a_kernel_that_is_running_or_yet_to_run(driver, delay):
-    queue, (_, spin, _) = driver.new_queue(), kernels(driver)
-    queue.submit(Fill(queue.status, 0, 4))
-    queue.submit(LaunchCommand(spin, 2, (queue.status,), ()))
-    (timer := threading.Timer(delay, queue.interrupt)).start()
+def test_a_flag_reaches_a_kernel_that_is_running_or_yet_to_run(driver, delay):
+    status, (_, spin, _) = driver.new_status(), kernels(driver)
+    driver.set_flag(status, False)
+    driver.queue.launch(spin, 2, status.buffer)
+    (timer := threading.Timer(delay, driver.set_flag, (status, True))).start()
     if not delay:
         timer.join()
-    assert queue.read(4) != bytes(4)
+    assert read(driver, status.buffer, 1) != [0]
     timer.join()
-    queue.submit(Fill(queue.status, 0, 4))
-    assert queue.read(4) == bytes(4)
 
 
-def test_a_copy_does_not_queue_behind_a_kernel(driver):
-    queue, (_, spin, _), data = driver.new_queue(), kernels(driver), np.arange(1 << 19)
-    queue.submit(Fill(queue.status, 0, 4))
-    queue.submit(LaunchCommand(spin, 1, (queue.status,), ()))
-    driver.upload(buffer := driver.allocate(data.nbytes), data)
-    driver.download(buffer, found := driver.host_array(data.shape, data.dtype))
-    driver.free(buffer)
-    assert (found == data).all()
-    queue.interrupt()
-    queue.read(0)
-
-
-def test_marks_time_the_steps_between_them_and_are_used_again(driver):
-    queue, (add, *_) = driver.new_queue(), kernels(driver)
-    with counting("events") as made:
-        for _ in range(3):
-            start = queue.mark()
-            queue.submit(LaunchCommand(add, 1, (queue.status, None), (0,)))
-            queue.wait_for(end := queue.mark())
-            assert queue.between(start, end) > 0
-            queue.release(start), queue.release(end)
-    assert made == {"events": 2}
+def test_marks_time_the_steps_between_them(driver):
+    queue, (add, *_), buffer = driver.queue, kernels(driver), driver.allocate(SIZE)
+    with counting("events") as left:
+        start = queue.mark()
+        queue.launch(add, 1, buffer, 0, 0)
+        queue.wait_for(end := queue.mark())
+        assert driver.between(start.event, end.event) > 0
+        queue.forget(start), queue.forget(end)
+    assert left == {"events": 0}
 
 
 def test_resident_blocks_follow_from_each_kernels_occupancy(driver):

@@ -124,6 +124,30 @@ def test_a_result_is_shared_where_it_lies(peer, ordinal):
     assert (peer.read(address, ITEMS, ordinal) == 2 * ITEMS).all()
 
 
+@pytest.mark.parametrize("protocol", ["dlpack", "interface"])
+def test_another_stream_waits_for_a_result_that_is_still_queued(peer, protocol):
+    compiled, x = double(resident=True), fs.array(ITEMS, on="cuda:0")
+    compiled(x).wait()
+    with counting("cuEventQuery") as polls:
+        result = compiled(x)
+        shared = (
+            peer.take(result) if protocol == "dlpack" else result.__cuda_array_interface__["data"]
+        )
+    assert (polls["cuEventQuery"] == 0) == (protocol == "dlpack")
+    assert (peer.read(shared[protocol == "dlpack"], ITEMS) == 2 * ITEMS).all()
+
+
+def test_a_call_on_a_borrowed_array_is_done_before_its_owner_can_write_again(peer):
+    from cuda.bindings import driver as cu
+
+    theirs = peer.ByDLPack(ITEMS)
+    result = double(resident=True)(theirs)
+    with theirs.context:
+        cu.cuMemsetD8Async(theirs.address, 0, ITEMS.nbytes, theirs.stream)
+        cu.cuStreamSynchronize(theirs.stream)
+    assert (np.asarray(result) == 2 * ITEMS).all()
+
+
 def test_shared_memory_is_not_used_again_before_its_readers_kernels_have_run(peer):
     from cuda.bindings import driver as cu
 
@@ -139,7 +163,7 @@ def test_shared_memory_is_not_used_again_before_its_readers_kernels_have_run(pee
     assert (peer.read(theirs.address, ITEMS) == ITEMS).all()
 
 
-@pytest.mark.parametrize("module", ["copies", "lending", "streams"])
+@pytest.mark.parametrize("module", ["copies", "lending"])
 def test_a_planted_missing_wait_gives_a_wrong_result(peer, monkeypatch, module):
     def is_right():
         with fs.Context("cuda:0") as context:

@@ -38,7 +38,7 @@ def test_a_planted_access_past_the_end_is_found():
 
 def test_a_bad_index_touches_no_memory_and_leaves_no_thread_at_a_barrier():
     code = """
-import numpy as np, pytest, fissile as fs, oclgrind as o
+import numpy as np, pytest, fissile as fs, support.oclgrind as o
 x, places = np.arange(50.0), np.arange(700) % 50
 places[333] = 10**9
 for function in (

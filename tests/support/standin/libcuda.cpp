@@ -1,15 +1,6 @@
 // The stand-in's entry points. NVIDIA's own cuda.h declares them, so their types are the real ones.
 #include "modules.h"
 
-struct CUgraph_st {
-    CUcontext context;
-    std::vector<Operation> nodes;
-};
-
-struct CUgraphExec_st : CUgraph_st {};
-
-static Handles<CUgraph_st> graphs{"graphs"};
-static Handles<CUgraphExec_st> instances{"graph_instances"};
 static bool started, forked, linked = true;
 static std::string misuses;
 
@@ -56,10 +47,12 @@ CUresult cuDriverGetVersion(int* version) {
 }
 
 CUresult cuGetProcAddress(const char* name, void** found, int, cuuint64_t,
-                          CUdriverProcAddressQueryResult*) {
+                          CUdriverProcAddressQueryResult* status) {
     exported["cuInit"] = reinterpret_cast<void*>(cuInit);
     exported["cuDriverGetVersion"] = reinterpret_cast<void*>(cuDriverGetVersion);
+    exported["cuGetProcAddress"] = reinterpret_cast<void*>(cuGetProcAddress);
     *found = exported[name];
+    if (status) *status = *found ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     return CUDA_SUCCESS;
 }
 
@@ -236,45 +229,7 @@ ENTRY(cuOccupancyMaxActiveBlocksPerMultiprocessor,
 ENTRY(cuLaunchKernel, (CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
                        unsigned by, unsigned bz, unsigned dynamic, CUstream stream, void** values,
                        void** extra),
-    launch(function, {gx, gy, gz}, {bx, by, bz}, dynamic, values, extra)(own_stream(stream)))
-
-// Graphs. Only chains are understood, so a node that lacks its dependency is refused.
-
-static CUgraphNode add_node(CUgraph graph, const CUgraphNode* before, size_t count, Operation node) {
-    size_t made = graphs[graph]->nodes.size();
-    require(made ? count == 1 && *before == CUgraphNode(made) : !count, "not a chain of nodes");
-    graph->nodes.push_back(node);
-    return CUgraphNode(made + 1);
-}
-
-ENTRY(cuGraphCreate, (CUgraph* graph, unsigned), *graph = graphs.make())
-ENTRY(cuGraphAddKernelNode, (CUgraphNode* node, CUgraph graph, const CUgraphNode* before,
-                             size_t count, const CUDA_KERNEL_NODE_PARAMS* p),
-    *node = add_node(graph, before, count,
-        launch(p->func, {p->gridDimX, p->gridDimY, p->gridDimZ},
-               {p->blockDimX, p->blockDimY, p->blockDimZ}, p->sharedMemBytes, p->kernelParams, p->extra)))
-ENTRY(cuGraphAddMemsetNode, (CUgraphNode* node, CUgraph graph, const CUgraphNode* before,
-                             size_t count, const CUDA_MEMSET_NODE_PARAMS* p, CUcontext context),
-    require(context == current() && p->elementSize == 1 && p->height == 1 && p->width, "a bad memset");
-    // As NVIDIA's driver has done: IREE's issue 13984.
-    if (Allocation* found = containing(bytes(p->dst), 1); found && found->pool)
-        throw Fault{CUDA_ERROR_INVALID_VALUE};
-    *node = add_node(graph, before, count,
-        [p = *p](CUstream stream) { fill<unsigned char>(stream, p.dst, p.value, p.width); }))
-ENTRY(cuGraphAddMemcpyNode, (CUgraphNode* node, CUgraph graph, const CUgraphNode* before,
-                             size_t count, const CUDA_MEMCPY3D* p, CUcontext context),
-    require(context == current() && p->Height == 1 && p->Depth == 1 && p->WidthInBytes &&
-            p->srcMemoryType == CU_MEMORYTYPE_DEVICE && p->dstMemoryType == CU_MEMORYTYPE_DEVICE &&
-            std::min(p->srcPitch, p->dstPitch) >= p->WidthInBytes, "a bad copy");
-    *node = add_node(graph, before, count, [p = *p, context](CUstream stream) {
-        copy(stream, bytes(p.dstDevice), context, bytes(p.srcDevice), context, p.WidthInBytes);
-    }))
-ENTRY(cuGraphDestroy, (CUgraph graph), graphs.destroy(graph))
-ENTRY(cuGraphInstantiateWithFlags, (CUgraphExec* instance, CUgraph graph, unsigned long long),
-    (*instance = instances.make())->nodes = graphs[graph]->nodes)
-ENTRY(cuGraphExecDestroy, (CUgraphExec instance), instances.destroy(instance))
-ENTRY(cuGraphLaunch, (CUgraphExec instance, CUstream stream),
-    for (Operation& node : instances[instance]->nodes) node(own_stream(stream)))
+    launch(own_stream(stream), function, {gx, gy, gz}, {bx, by, bz}, dynamic, values, extra))
 
 // Controls for tests.
 

@@ -177,8 +177,8 @@ static CUmodule load(const char* image) {
     return module;
 }
 
-static Operation launch(CUfunction handle, Triple size, Triple block, unsigned dynamic,
-                        void** values, void** extra) {
+static void launch(CUstream stream, CUfunction handle, Triple size, Triple block, unsigned dynamic,
+                   void** values, void** extra) {
     CUfunc_st& kernel = *functions[handle];
     require(kernel.context == current(), "another context's kernel", CUDA_ERROR_INVALID_HANDLE);
     require(size.x && size.y && size.z && size.x <= INT32_MAX && size.y <= 65535 && size.z <= 65535,
@@ -189,20 +189,17 @@ static Operation launch(CUfunction handle, Triple size, Triple block, unsigned d
     require(!dynamic && !extra, "the stand-in lacks dynamic shared memory and packed parameters");
     std::string params(kernel.param_bytes(), 0);
     for (auto [offset, length] : kernel.params) memcpy(&params[offset], *values++, length);
-    return [=](CUstream stream) {
-        CUfunc_st& kernel = *functions[handle];
-        auto grid = std::make_shared<Grid>();
-        grid->name = kernel.name, grid->params = params;
-        grid->entry = kernel.entry, grid->shared = kernel.shared;
-        grid->size = size, grid->block_size = block;
-        grid->dice.seed(std::hash<std::string>()(kernel.name) % 1000003 + 7919 * kernel.launches++);
-        enqueue(stream, [=](Instant deadline) { return grid->advance(deadline); });
-        counters["kernels"]++, counters["last_blocks"] = size_t(size.x) * size.y * size.z;
-        // Whatever looks like a pointer is taken for one.
-        for (size_t offset = 0; offset + 8 <= params.size(); offset += 8) {
-            const void* word;
-            memcpy(&word, &params[offset], 8);
-            if (in_arena(word)) use(stream, word, 0, stream->context);
-        }
-    };
+    auto grid = std::make_shared<Grid>();
+    grid->name = kernel.name, grid->params = params;
+    grid->entry = kernel.entry, grid->shared = kernel.shared;
+    grid->size = size, grid->block_size = block;
+    grid->dice.seed(std::hash<std::string>()(kernel.name) % 1000003 + 7919 * kernel.launches++);
+    enqueue(stream, [=](Instant deadline) { return grid->advance(deadline); });
+    counters["kernels"]++, counters["last_blocks"] = size_t(size.x) * size.y * size.z;
+    // Whatever looks like a pointer is taken for one.
+    for (size_t offset = 0; offset + 8 <= params.size(); offset += 8) {
+        const void* word;
+        memcpy(&word, &params[offset], 8);
+        if (in_arena(word)) use(stream, word, 0, stream->context);
+    }
 }

@@ -22,8 +22,6 @@ struct Clock : std::map<CUstream, size_t> {
 
 // Works until it is done, which gives true, or until the deadline.
 using Work = std::function<bool(Instant deadline)>;
-// Queues one operation on a stream. A graph keeps it, and calls it at each launch.
-using Operation = std::function<void(CUstream)>;
 
 // Never deleted, since clocks name it.
 struct CUstream_st {

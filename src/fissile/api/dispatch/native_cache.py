@@ -1,4 +1,4 @@
-"""Teaches the CPU's native dispatcher a call that has just gone the general way."""
+"""Teaches the native dispatcher a call that has just gone the general way."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,8 +9,8 @@ import numpy as np
 from fissile.api.arguments import Arguments, Parameters
 from fissile.api.dispatch.call_guards import NoPath, Path
 from fissile.api.running import deliver
-from fissile.backends.cpu.dispatch import Dispatcher, Finish
-from fissile.backends.cpu.executable import Executable
+from fissile.backends.cpu.dispatch import Direct, Dispatcher, Finish, form_of
+from fissile.ir.contents import Contents
 from fissile.ir.guards import Fetch, Guard, Test
 from fissile.language.interop.data import Array, borrow
 from fissile.language.pytrees import Structure
@@ -25,16 +25,17 @@ def add_shortcut(
     call: tuple[Sequence[Any], dict[str, Any]],
     arguments: Arguments,
     traced: Trace,
-    executable: Executable,
-    chosen: Context | None,
+    loaded: Any,
+    context: Context,
+    is_default: bool,
     resident: bool,
 ) -> None:
     """Does nothing unless calls like this one can be told natively.
 
-    `chosen` is the function's context, or None for the default one.
+    `is_default` if the function runs on the default device.
     """
     args, kwargs = call
-    path = _NativePath(arguments)
+    path = (_DirectPath if context.has_own_memory else _NativePath)(arguments)
     try:
         path.take_call(parameters, args, kwargs)
         path.guards += traced.guards
@@ -43,11 +44,18 @@ def add_shortcut(
             path.take_hidden(source)
     except NoPath:
         return
-    path.take_setting(chosen is None)
-    if chosen is not None:
-        path.add(chosen._gate.shut, Fetch.SELF, None, Test.KEYS, ())
-    finish = partial(deliver, traced.structure, True) if resident else _finish(traced.structure)
-    dispatcher.add(len(args), tuple(kwargs), path.guards, path.inputs, executable, finish)
+    path.take_setting(is_default)
+    if not is_default:
+        path.add(context._gate.shut, Fetch.SELF, None, Test.KEYS, ())
+    # The host's results need wrapping if they are resident, and a device's arrays unless they are.
+    gives_arrays = any(result.rank for result in traced.program.results)
+    is_plain = (resident or not gives_arrays) if context.has_own_memory else not resident
+    finish = _finish(traced.structure) if is_plain else partial(deliver, traced.structure, resident)
+    if context.has_own_memory:
+        if not (native := context.direct(loaded, Array if resident else None, form_of(finish))):
+            return
+        loaded = Direct(traced.program, native)
+    dispatcher.add(len(args), tuple(kwargs), path.guards, path.inputs, loaded, finish)
 
 
 class _NativePath(Path):
@@ -73,6 +81,18 @@ class _NativePath(Path):
         elif type(value) not in (bool, int, float, complex) and not isinstance(value, np.generic):
             raise NoPath
         self.inputs.append(guard)
+
+
+class _DirectPath(_NativePath):
+    """For a device with memory of its own, which takes `Contents` and scalars."""
+
+    def take_input(self, guard: Guard, value: Any) -> None:
+        if type(value) is Array and value.ndim:
+            self.inputs.append(self.add(guard, Fetch.ATTRIBUTE, "_contents", Test.TYPE, Contents))
+        elif type(value) is np.ndarray and value.ndim:
+            raise NoPath
+        else:
+            super().take_input(guard, value)
 
 
 def _finish(structure: Structure) -> Finish:

@@ -1,4 +1,4 @@
-"""Calls like earlier ones, where the native dispatcher cannot run them: on a GPU, or split.
+"""Calls like earlier ones, where the native dispatcher cannot run them: uploaded, or split.
 
 Their arguments need no binding, flattening or search for a trace, which cost more than a launch.
 """

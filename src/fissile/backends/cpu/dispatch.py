@@ -2,12 +2,13 @@
 
 import struct
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from fissile.backends.cpu import linkage
 from fissile.backends.cpu.executable import Control, Executable
 from fissile.backends.host.layouts import GUARD, MOST_GUARDS, PATH, FastPath, Form
 from fissile.diagnostics import debug
+from fissile.ir.array import Program
 from fissile.ir.guards import ABSENT, Fetch, Guard, Test
 
 #: Makes the value of a call from the list of results. The two names are done natively.
@@ -15,6 +16,17 @@ Finish: TypeAlias = Callable[[list[Any]], Any] | Literal["single", "tuple"]
 
 #: Paths are tried one by one, so only the newest are kept.
 MOST_PATHS = 16
+
+
+class Direct(NamedTuple):
+    """In place of an `Executable`: a program, and what `DeviceProgram.direct` gives for it."""
+
+    program: Program
+    native: Callable[..., Any]
+
+
+def form_of(finish: Finish) -> Form:
+    return Form[finish.upper()] if isinstance(finish, str) else Form.LIST
 
 
 class Dispatcher:
@@ -30,7 +42,7 @@ class Dispatcher:
         keywords: tuple[str, ...],
         guards: Sequence[Guard],
         inputs: Sequence[Guard],
-        executable: Executable,
+        executable: Executable | Direct,
         finish: Finish = "single",
         control: Control | None = None,
     ) -> None:
@@ -53,7 +65,7 @@ class Dispatcher:
             guards=len(guards),
             inputs=len(inputs),
             written=len(program.written),
-            form=Form[finish.upper()] if isinstance(finish, str) else Form.LIST,
+            form=form_of(finish),
             absent=id(ABSENT),
         )
         positions = [*map(numbers.__getitem__, inputs), *program.written]
@@ -63,7 +75,9 @@ class Dispatcher:
             keywords=keywords,
             guards=tuple(guards),
             program=executable.native,
-            control=(control or executable.control).native,
+            control=None
+            if isinstance(executable, Direct)
+            else (control or executable.control).native,
             finish=None if isinstance(finish, str) else finish,
         )
         others = [each for each in self._table[1] if not _is_like(each, path)]

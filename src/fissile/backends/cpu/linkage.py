@@ -74,8 +74,7 @@ class Runtime:
         self._memory = resources.memory()
         handler = _forever(bytes(_HANDLER.size))
         new_capsule = _python("PyCapsule_New", _ADDRESS, _ADDRESS, _ADDRESS, _ADDRESS)
-        imports = _numpy_functions() | {
-            "fs_array_type": id(np.ndarray),
+        imports = python_imports() | {
             "fs_array_allocator": new_capsule(handler, _forever(b"mem_handler"), None),
         }
         exports = _FOR_PLANS + _FOR_NUMPY + _METHODS + _FOR_PYTHON
@@ -92,8 +91,7 @@ class Runtime:
         #: The bytes in the pool of free buffers, and a way to free all but so many of them.
         self.pooled = self._function("fs_pooled", _INT)
         self.trim = self._function("fs_trim", None, _INT)
-        self._new_method = _python("PyCFunction_NewEx", _OBJECT, _ADDRESS, _OBJECT, _ADDRESS)
-        self._definitions = {name: self._define(name) for name in _METHODS}
+        self._methods = {name: method_maker(name, library[name]) for name in _METHODS}
         self._start(threading.main_thread().ident or 0)
         os.register_at_fork(after_in_child=lambda: self._start(threading.get_ident()))
         record = self._function("fs_record", None, _INT)
@@ -101,13 +99,7 @@ class Runtime:
 
     def method(self, name: str, table: object) -> Callable[..., Any]:
         """The native function `name` as a Python builtin, bound to `table`."""
-        bound: Callable[..., Any] = self._new_method(self._definitions[name], table, None)
-        return bound
-
-    def _define(self, name: str) -> int:
-        """A `PyMethodDef`."""
-        fields = _forever(name.encode()), self._library[name], _METH_FASTCALL_WITH_KEYWORDS, 0
-        return _forever(struct.pack("PPiP", *fields))
+        return self._methods[name](table)
 
     def _function(self, name: str, returns: Any, *params: Any) -> Any:
         return ctypes.PYFUNCTYPE(returns, *params)(self._library[name])
@@ -177,11 +169,21 @@ def _runtime_code() -> bytes:
     return code
 
 
-def _numpy_functions() -> dict[str, int]:
+def method_maker(name: str, address: int) -> Callable[[object], Callable[..., Any]]:
+    """Makes Python builtins of a native function, each bound to the object that it is given."""
+    fields = _forever(name.encode()), address, _METH_FASTCALL_WITH_KEYWORDS, 0
+    definition = _forever(struct.pack("PPiP", *fields))  # a `PyMethodDef`
+    new = _python("PyCFunction_NewEx", _OBJECT, _ADDRESS, _OBJECT, _ADDRESS)
+    return lambda table: new(definition, table, None)
+
+
+def python_imports() -> dict[str, int]:
+    """What native routines use of NumPy, by name. The process has CPython's own symbols."""
     capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
     address = _python("PyCapsule_GetPointer", _ADDRESS, _OBJECT, _ADDRESS)(capsule, None)
     table = ctypes.cast(address, ctypes.POINTER(_ADDRESS))
-    return {name: table[place] for name, place in _NUMPY_API.items()}
+    functions = {name: table[place] for name, place in _NUMPY_API.items()}
+    return functions | {"fs_array_type": id(np.ndarray)}
 
 
 def _python(name: str, returns: Any, *params: Any) -> Any:

@@ -55,6 +55,12 @@ def object_code(text: str, target: Target) -> bytes:
         return bytes(_machine(target).emit_object(module))
 
 
+def plain_object_code(text: str, target: Target) -> bytes:
+    """Unoptimised, in a fraction of the time."""
+    with _parsed(text, target) as module:
+        return bytes(_machine(target, level=0).emit_object(module))
+
+
 def assembly(text: str, target: Target) -> str:
     with _optimised(text, target) as module:
         return str(_machine(target).emit_assembly(module))
@@ -84,6 +90,13 @@ def _optimise(module: Any, machine: Any) -> None:
 
 @contextmanager
 def _optimised(text: str, target: Target) -> Iterator[Any]:
+    with _parsed(text, target) as module:
+        _optimise(module, _machine(target))
+        yield module
+
+
+@contextmanager
+def _parsed(text: str, target: Target) -> Iterator[Any]:
     with LOCK, awaited():
         llvm, machine = _binding(), _machine(target)
         # A context never forgets a constant or a type, so each module has its own.
@@ -98,7 +111,6 @@ def _optimised(text: str, target: Target) -> Iterator[Any]:
                     module.verify()
                 except RuntimeError as error:
                     raise CompilerError(f"emit wrote an invalid module: {error}") from None
-                _optimise(module, machine)
                 yield module
 
 
@@ -141,7 +153,7 @@ def _guard_forks() -> None:
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, level: int = 2) -> Any:
     llvm = _binding()
     if target.triple != llvm.get_process_triple():
         llvm.initialize_all_targets()
@@ -149,7 +161,7 @@ def _machine(target: Target) -> Any:
     # Where LLVM thinks gathers slow, its own sequence of loads is slower still.
     features = target.features + ",+fast-gather" * target.has("avx2")
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.processor, features=features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.processor, features=features, opt=level, reloc="pic", codemodel="small"
     )
 
 

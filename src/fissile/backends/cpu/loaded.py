@@ -1,14 +1,12 @@
 """A plan in memory, with the Python code that its native calls come back to."""
 
-from typing import Any
-
 import numpy as np
 
 from fissile.backends.cpu import linkage
 from fissile.backends.cpu.llvm import Library
-from fissile.backends.cpu.manifests import ForeignCall, Manifest, manifest_of
+from fissile.backends.cpu.manifests import Manifest, manifest_of
 from fissile.backends.cpu.reporting import Reporter
-from fissile.backends.cpu.slots import Slots, view
+from fissile.backends.cpu.slots import Slots, checked_results, view
 from fissile.backends.host.layouts import CALL, CODE, CONTROL, Cause, NativeVariant
 from fissile.diagnostics import debug, timeline
 from fissile.ir.errors import WRONG_VARIANT, CompilerError, at_line
@@ -69,7 +67,7 @@ class LoadedPlan:
         activity = timeline.Activity("foreign", "foreign", foreign.line)
         with timeline.timed(timeline.here("cpu"), activity):
             returned = foreign.function(*operands)
-        for value in _checked(foreign, returned):
+        for value in checked_results(foreign.gives, returned):
             if value.ndim == 0:
                 slots.write_scalar(value[()])
                 continue
@@ -79,19 +77,6 @@ class LoadedPlan:
             view(buffer, value.dtype, value.shape)[...] = value
             for word in (buffer, *value.shape):
                 slots.write_scalar(np.int64(word))
-
-
-def _checked(foreign: ForeignCall, returned: Any) -> list[np.ndarray[Any, Any]]:
-    if not isinstance(returned, tuple | list) or len(returned) != len(foreign.gives):
-        raise TypeError(f"a foreign function must return {len(foreign.gives)} values")
-    values = [np.asarray(value) for value in returned]
-    for value, (dtype, rank) in zip(values, foreign.gives):
-        if (value.dtype, value.ndim) != (dtype, rank):
-            raise TypeError(
-                f"a foreign function returned {value.dtype} of rank {value.ndim}, "
-                f"but its fallback gives {dtype} of rank {rank}"
-            )
-    return values
 
 
 def _amount(size: int) -> str:

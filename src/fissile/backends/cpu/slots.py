@@ -82,6 +82,22 @@ class Slots:
         return self._address - 8
 
 
+def checked_results(
+    gives: Sequence[tuple[DType, int]], returned: Any
+) -> list[np.ndarray[Any, Any]]:
+    """What a foreign function has `returned`, if it has the types and ranks that it `gives`."""
+    if not isinstance(returned, tuple | list) or len(returned) != len(gives):
+        raise TypeError(f"a foreign function must return {len(gives)} values")
+    values = [np.asarray(value) for value in returned]
+    for value, (dtype, rank) in zip(values, gives):
+        if (value.dtype, value.ndim) != (dtype, rank):
+            raise TypeError(
+                f"a foreign function returned {value.dtype} of rank {value.ndim}, "
+                f"but its fallback gives {dtype} of rank {rank}"
+            )
+    return values
+
+
 class _Memory:
     def __init__(self, interface: dict[str, Any]) -> None:
         self.__array_interface__ = interface

@@ -6,7 +6,7 @@
 | `driver.py` | joins the rest, for one context |
 | `calls.py` | the driver's errors, its per-thread context, streams and waits |
 | `nvrtc.py`, `modules.py` | source to a cubin, and that to kernels |
-| `streams.py`, `graphs.py` | running a call's steps |
+| `commands.py` | the native calls that run a plan's steps |
 | `pool.py`, `pinned.py` | a card's memory, and the host's page-locked memory |
 | `copies.py` | uploads and downloads |
 | `lending.py` | other libraries' arrays |

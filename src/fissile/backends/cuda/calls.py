@@ -1,19 +1,20 @@
 """Calling NVIDIA's driver: its errors as exceptions, its per-thread context, and waiting."""
 
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver as cu
 
-from fissile.backends.gpu.waiting import wait_until
-
 SUCCESS = cu.CUresult.CUDA_SUCCESS
 _NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
 #: In seconds. Most calls end sooner, and even the shortest sleep would slow them.
-_SPIN = 2e-3
-#: So many come first, with nothing between them.
-_EAGER_QUERIES = 200
+SPIN = 2e-3
+#: After that, a wait sleeps for a share of its length so far, up to a limit in seconds.
+_NAP_SHARE, _LONGEST_NAP = 1 / 50, 1e-3
+#: The version of the driver's interface that `commands.py` is written for.
+_INTERFACE = 12000
 
 FORKED = (
     "CUDA cannot be used in a forked child of a process that has used it: start the child with "
@@ -38,12 +39,21 @@ def forked() -> bool:
     return os.getpid() != _OWNER
 
 
+def require_same_process() -> None:
+    if forked():
+        raise RuntimeError(FORKED)
+
+
+def error_for(status: Any) -> Exception:
+    if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        return MemoryError("the CUDA driver is out of memory")
+    return DriverError(status)
+
+
 def check(reply: tuple[Any, ...]) -> Any:
     """The value in a reply from the bindings, which starts with a status."""
     if reply[0] != SUCCESS:
-        if reply[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-            raise MemoryError("the CUDA driver is out of memory")
-        raise DriverError(reply[0])
+        raise error_for(reply[0])
     return reply[-1]
 
 
@@ -56,14 +66,12 @@ class Primary:
     """
 
     def __init__(self, ordinal: int) -> None:
-        if forked():
-            raise RuntimeError(FORKED)
+        require_same_process()
         self.device = check(cu.cuDeviceGet(ordinal))
         self.handle = check(cu.cuDevicePrimaryCtxRetain(self.device))
 
     def __enter__(self) -> None:
-        if forked():
-            raise RuntimeError(FORKED)
+        require_same_process()
         check(cu.cuCtxPushCurrent(self.handle))
 
     def __exit__(self, *details: object) -> None:
@@ -75,25 +83,31 @@ def new_stream(priority: int = 0) -> Any:
     return check(cu.cuStreamCreateWithPriority(cu.CUstream_flags.CU_STREAM_NON_BLOCKING, priority))
 
 
-def new_event(timed: bool = False) -> Any:
-    flags = cu.CUevent_flags
-    return check(
-        cu.cuEventCreate(flags.CU_EVENT_DEFAULT if timed else flags.CU_EVENT_DISABLE_TIMING)
-    )
+def new_event() -> Any:
+    return check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
 
-def wait(query: Callable[[Any], Any], handle: Any, meanwhile: Callable[[], object] = int) -> None:
-    """Polls `cuStreamQuery` or `cuEventQuery`. During a long wait it also calls `meanwhile`."""
-    for _ in range(_EAGER_QUERIES):
-        if (reply := query(handle))[0] != _NOT_READY:
-            check(reply)
-            return
+def wait(query: Callable[[Any], Any], handle: Any) -> None:
+    """Polls `cuStreamQuery` or `cuEventQuery`. The driver's own waits would not see Ctrl-C."""
+    start = time.perf_counter()
+    while (reply := query(handle))[0] == _NOT_READY:
+        if (waited := time.perf_counter() - start) > SPIN:
+            time.sleep(min(waited * _NAP_SHARE, _LONGEST_NAP))
+    check(reply)
 
-    def done() -> bool:
-        meanwhile()
-        if (reply := query(handle))[0] == _NOT_READY:
-            return False
-        check(reply)
-        return True
 
-    wait_until(done, _SPIN)
+def follow(stream: Any, other: Any) -> None:
+    """Makes `stream` wait for what is queued on `other`."""
+    event = new_event()
+    try:
+        check(cu.cuEventRecord(event, other))
+        check(cu.cuStreamWaitEvent(stream, event, 0))
+    finally:
+        cu.cuEventDestroy(event)
+
+
+def address_of(function: str) -> int:
+    status, address, _ = cu.cuGetProcAddress(function.encode(), _INTERFACE, 0)
+    if not check((status, address)):
+        raise RuntimeError(f"NVIDIA's driver lacks {function}: update it")
+    return int(address)

@@ -2,28 +2,33 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
-from fissile.backends.cuda import lending, nvrtc
-from fissile.backends.cuda.calls import forked, new_stream
+from fissile.backends.cuda import calls, lending, nvrtc
+from fissile.backends.cuda.calls import SUCCESS, check, follow, new_stream
 from fissile.backends.cuda.cards import Card
 from fissile.backends.cuda.copies import SMALL, Channel
 from fissile.backends.cuda.modules import Modules
-from fissile.backends.cuda.pinned import PINNED
-from fissile.backends.cuda.streams import Alarm, Stream
-from fissile.backends.driver import DeviceArray, Driver
-from fissile.backends.gpu.queue import GpuDriver, LoadedKernel, Queue, Signature
+from fissile.backends.cuda.pinned import PINNED, is_pinned
+from fissile.backends.driver import DeviceArray
+from fissile.backends.gpu.driver import GpuDriver, LoadedKernel, Signature, Status
+from fissile.backends.gpu.native.linkage import runtime
+from fissile.backends.gpu.queue import Queue
 from fissile.ir.types import DType
-from fissile.schedule.gpu.target import cuda_target
+from fissile.schedule.gpu.target import STATUS_BYTES, cuda_target
+
+#: DLPack's `stream` for a consumer that wants no waiting.
+_NO_STREAM = -1
 
 
 class CudaDriver(GpuDriver):
     lower_forms = ("ptx",)
+    require_same_process = staticmethod(calls.require_same_process)
 
     def __init__(self, card: Card) -> None:
         super().__init__()
@@ -32,37 +37,53 @@ class CudaDriver(GpuDriver):
         self.name, self.dlpack_device = card.name, (lending.CUDA, card.ordinal)
         self.gpu = cuda_target(self._architecture, card.processors)
         self.target, self.toolchain = self.gpu.name, nvrtc.toolchain(self._architecture)
-        self._buffers: set[int] = set()
-        #: Those whose addresses other libraries have had.
+        #: The buffers whose addresses other libraries have had.
         self._exposed: set[int] = set()
-        self._streams: list[Stream] = []
         self._modules = Modules(card.processors)
+        native = runtime("cuda", calls.address_of)
         with self._context, ExitStack() as undo:
+
+            def stream(priority: int = 0) -> Any:
+                undo.callback(cu.cuStreamDestroy, made := new_stream(priority))
+                return made
+
             self._up = undo.enter_context(closing(Channel(self._context)))
             self._down = undo.enter_context(closing(Channel(self._context)))
-            self._alarm = undo.enter_context(closing(Alarm(card)))
-            #: Waits for other libraries' writes.
-            self._intake = new_stream()
-            undo.pop_all()
+            #: For steps; to wait for other libraries' writes; and, most urgent, to set flags.
+            self._stream, self._intake = stream(), stream()
+            self._alarm = stream(check(cu.cuCtxGetStreamPriorityRange()))
+            self._flags = self._report(16).view(np.int64)
+            self._flags[:] = 0, 1
+            self._handles = undo.pop_all()
+        handles = int(self._context.handle), int(self._stream)
+        self.queue = Queue(self, native, *handles, card.memory, calls.SPIN)
 
-    def allocate(self, size: int) -> int:
-        address = self._pool.allocate(size)
-        self._buffers.add(address)
-        return address
+    def _allocate(self, size: int) -> int:
+        return self._pool.allocate(size)
 
     def free(self, buffer: Any) -> None:
-        if forked():
-            return
-        # CuPy and PyTorch let go of an array while their kernels may still be waiting to read it.
-        after = cu.CU_STREAM_LEGACY if buffer in self._exposed else None
-        self._buffers.discard(buffer)
-        self._exposed.discard(buffer)
-        self._pool.free(buffer, after)
+        if buffer not in self._exposed:
+            super().free(buffer)
+        elif not calls.forked():
+            self.release(buffer)
 
-    def upload(self, buffer: Any, data: NDArray[Any]) -> None:
+    def _free(self, buffer: int) -> None:
+        after = None if self.queue.is_settled else self._stream
+        # CuPy and PyTorch let go of an array while their kernels may still be waiting to read it.
+        if buffer in self._exposed:
+            self._exposed.discard(buffer)
+            if after is not None:
+                with suppress(RuntimeError, MemoryError), self._context:
+                    follow(cu.CU_STREAM_LEGACY, after)
+            after = cu.CU_STREAM_LEGACY
+        self._pool.free(buffer, after)
+        if after is self._stream:
+            self.queue.leave_behind()
+
+    def _upload(self, buffer: int, data: NDArray[Any]) -> None:
         self._up.upload(buffer, data)
 
-    def download(self, buffer: Any, data: NDArray[Any]) -> None:
+    def _download(self, buffer: int, data: NDArray[Any]) -> None:
         self._down.download(buffer, data)
 
     def host_array(self, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
@@ -72,9 +93,7 @@ class CudaDriver(GpuDriver):
                     return np.ndarray(shape, dtype, room)
         return super().host_array(shape, dtype)
 
-    def receive(self, buffer: Any, sender: Driver, source: Any, size: int) -> bool:
-        if not isinstance(sender, CudaDriver):
-            return False
+    def _receive(self, buffer: int, sender: Any, source: int, size: int) -> bool:
         self._up.receive(buffer, sender._context, source, size)
         return True
 
@@ -83,7 +102,11 @@ class CudaDriver(GpuDriver):
             return lending.borrow(data, self._card.ordinal, self._intake)
 
     def expose(self, buffer: Any, stream: Any) -> int:
-        """No stream need wait: an array is complete before anything can refer to it."""
+        if stream is None:  # `__cuda_array_interface__` names none, and may be read on any
+            self.wait()
+        elif stream != _NO_STREAM and not self.queue.is_settled:
+            with self._context:
+                follow(stream, self._stream)
         self._exposed.add(buffer)
         return int(buffer)
 
@@ -97,21 +120,37 @@ class CudaDriver(GpuDriver):
         with self._context:
             return self._modules.load(binary, signatures)
 
-    def new_queue(self) -> Queue:
-        with self._context:
-            stream = Stream(self._card, f"stream {len(self._streams) + 1}", self._alarm)
-        self._streams.append(stream)
-        return stream
+    def _report(self, size: int) -> NDArray[np.uint8]:
+        pinned = PINNED.take(size)
+        return np.empty(size, np.uint8) if pinned is None else pinned
 
-    def close(self) -> None:
-        if forked():
-            return
-        for buffer in list(self._buffers):
-            self.free(buffer)
+    def new_status(self) -> Status:
         with self._context:
-            parts: list[Any] = [*self._streams, self._up, self._down, self._alarm, self._modules]
-            for part in parts:
-                part.close()
-            cu.cuStreamDestroy(self._intake)
+            report, mirror = self._report(STATUS_BYTES), 0
+            if is_pinned(report):
+                status, address = cu.cuMemHostGetDevicePointer(report.ctypes.data, 0)
+                mirror = int(address) if status == SUCCESS else 0
+        buffer = self._allocate(STATUS_BYTES)
+        self._sizes[buffer] = STATUS_BYTES
+        return Status(buffer, report, mirror, reads_block=not is_pinned(report))
+
+    def set_flag(self, status: Status, is_set: bool) -> None:
+        # A copy, since a memset may be a kernel, which would wait for a free multiprocessor.
+        source, size = (self._flags[1:], 4) if is_set else (self._flags, 8)
+        with self._context:
+            check(cu.cuMemcpyHtoDAsync(status.buffer, source.ctypes.data, size, self._alarm))
+            check(cu.cuStreamSynchronize(self._alarm))
+
+    def error(self, code: int) -> Exception:
+        return calls.error_for(cu.CUresult(code))
+
+    def between(self, earlier: int, later: int) -> int:
+        with self._context:
+            return round(1e6 * float(check(cu.cuEventElapsedTime(earlier, later))))
+
+    def _close(self) -> None:
+        with self._context:
+            self._modules.close()
+            self._handles.close()
             self._pool.trim()
             PINNED.trim()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from cuda.bindings import driver as cu
 
-from fissile.backends.cuda.calls import SUCCESS, check, new_event, wait
+from fissile.backends.cuda.calls import SUCCESS, follow, wait
 from fissile.backends.driver import DeviceArray
 from fissile.ir.contents import dense_strides, resolved
 from fissile.ir.types import DType
@@ -112,11 +112,6 @@ def _by_interface(data: Any, ordinal: int, stream: Any) -> _View | None:
             return None
     # No stream should mean no pending writes, but PyTorch's and older libraries' arrays name none
     # even so. They write on the legacy stream. The numbers 1 and 2 are the driver's own handles.
-    event = new_event()
-    try:
-        check(cu.cuEventRecord(event, described.get("stream") or cu.CU_STREAM_LEGACY))
-        check(cu.cuStreamWaitEvent(stream, event, 0))
-    finally:
-        cu.cuEventDestroy(event)
+    follow(stream, described.get("stream") or cu.CU_STREAM_LEGACY)
     strides = described.get("strides") or dense_strides(dtype, shape)
     return _View(address, dtype, shape, tuple(map(int, strides)), data)

@@ -1,20 +1,15 @@
 """Cubins that are loaded on a card, and their kernels."""
 
-import struct
 import weakref
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from cuda.bindings import driver as cu
 
 from fissile.backends.cuda.calls import check
-from fissile.backends.gpu.queue import LaunchCommand, LoadedKernel, Signature
+from fissile.backends.gpu.driver import LoadedKernel, Signature
 from fissile.ir.errors import Unsupported
-
-#: A kernel's parameters take at most 32,764 bytes.
-_MOST_PARAMETERS = 4095
 
 
 class _Module:
@@ -22,36 +17,15 @@ class _Module:
         self.handle = handle
 
 
-class CudaKernel(LoadedKernel):
-    def __init__(self, module: _Module, signature: Signature, processors: int) -> None:
-        self._module, self.threads = module, signature.threads
-        self.function = check(cu.cuModuleGetFunction(module.handle, signature.name.encode()))
-        self.layout = struct.Struct(f"={signature.buffers}Q{signature.integers}q")
-        fit = check(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(self.function, self.threads, 0))
-        if not fit:
-            raise Unsupported(
-                f"a kernel needs more than this GPU can give a block of {self.threads} threads: "
-                "split it with fs.compute"
-            )
-        self.resident_blocks = fit * processors
-
-
-class Parameters:
-    """Room for one launch's parameters, which the driver copies before it returns."""
-
-    def __init__(self) -> None:
-        self._values = np.empty(_MOST_PARAMETERS, np.int64)
-        self._places = self._values.ctypes.data + 8 * np.arange(_MOST_PARAMETERS, dtype=np.uint64)
-        self._bytes = self._values.data
-        self._address: int = self._places.ctypes.data
-
-    def of(self, step: LaunchCommand) -> int:
-        """The address of a pointer to each."""
-        kernel, _, buffers, integers = step
-        if None in buffers:
-            buffers = tuple([buffer or 0 for buffer in buffers])
-        kernel.layout.pack_into(self._bytes, 0, *buffers, *integers)
-        return self._address
+def _kernel(module: _Module, signature: Signature, processors: int) -> LoadedKernel:
+    function = check(cu.cuModuleGetFunction(module.handle, signature.name.encode()))
+    fit = check(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, signature.threads, 0))
+    if not fit:
+        raise Unsupported(
+            f"a kernel needs more than this GPU can give a block of {signature.threads} threads: "
+            "split it with fs.compute"
+        )
+    return LoadedKernel(signature, int(function), module, fit * processors)
 
 
 class Modules:
@@ -72,7 +46,7 @@ class Modules:
         module = _Module(int(check(cu.cuModuleLoadData(cubin))))
         self._loaded.add(module.handle)
         weakref.finalize(module, self._dead.append, module.handle).atexit = False
-        return [CudaKernel(module, signature, self._processors) for signature in signatures]
+        return [_kernel(module, signature, self._processors) for signature in signatures]
 
     def close(self) -> None:
         for handle in list(self._loaded):

@@ -6,10 +6,8 @@ from cuda.bindings import driver as cu
 
 from fissile.backends.cuda.calls import Primary, check, new_stream
 
-#: Of the card's memory: the most that stays idle, where other libraries cannot get it, in the
-#: driver's pool and again among the recent buffers.
+#: Of the card's memory: the most that stays idle in the pool, where other libraries cannot get it.
 _IDLE_SHARE = 1 / 8
-MOST_RECENT = 16
 
 
 def new_pool(ordinal: int) -> Any:
@@ -35,18 +33,9 @@ class Pool:
         self._sizes: dict[int, int] = {}
         #: An estimate, in bytes.
         self._idle = 0
-        #: The sizes of the last buffers to be freed, by address and oldest first. They serve again
-        #: without the driver, whose pair of calls takes as long as a launch. Any thread may take
-        #: one, and so may the garbage collector, so whoever pops it owns it.
-        self._recent: dict[int, int] = {}
 
     def allocate(self, size: int) -> int:
         """Any stream may use it at once."""
-        for address, room in reversed(self._recent.copy().items()):
-            if room == size and (room := self._recent.pop(address, 0)):
-                if room == size:
-                    return address
-                self._recent[address] = room
         if size > self._capacity:
             raise MemoryError
         with self._context:
@@ -70,14 +59,6 @@ class Pool:
 
         It raises nothing, since after a crash that would only hide the first error.
         """
-        recent, size = self._recent, self._sizes[address]
-        if stream is None and size * MOST_RECENT <= self._capacity * _IDLE_SHARE:
-            recent[address] = size
-            if len(recent) <= MOST_RECENT:
-                return
-            address = next(iter(recent.copy()), 0)
-            if not recent.pop(address, 0):
-                return
         with self._context:
             self._give_back(address, stream)
             if self._idle > (most := int(self._capacity * _IDLE_SHARE)):
@@ -94,9 +75,6 @@ class Pool:
     def trim(self, idle: int = 0) -> None:
         """Gives back all but `idle` bytes of what is not in use."""
         with self._context:
-            for address in list(self._recent):
-                if self._recent.pop(address, 0):
-                    self._give_back(address)
             if self._handle is not None:
                 cu.cuStreamSynchronize(self._stream)  # it keeps what the host has not seen freed
                 cu.cuMemPoolTrimTo(self._handle, sum(list(self._sizes.values())) + idle)

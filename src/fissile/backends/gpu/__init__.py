@@ -1,11 +1,11 @@
-"""What the GPU back ends share. A back end implements `queue.py`, and supplies nothing else.
+"""What the GPU back ends share. A back end implements `driver.py` and `native/commands.py`.
 
 | File | Job |
 |---|---|
-| `program.py`, `loaded.py` | a program's variants, and their kernels through the cache |
+| `program.py`, `loaded.py` | a program's variants, and their code through the cache |
 | `flow.py` | which values are needed, and on which side each is computed |
-| `source.py`, `text.py`, `spelling.py`, `dialects.py` | kernels in CUDA C++ or OpenCL C |
-| `host.py` | the steps between kernels, in Python |
-| `run.py`, `buffers.py`, `submitting.py` | one call: its failures, its memory and its queue |
-| `replays.py` | a call like an earlier one, without its host steps |
+| `source.py`, `text.py`, `instruction_selection.py`, `dialects.py` | kernels in CUDA or OpenCL C |
+| `host.py` | the steps between kernels, for the CPU's emitter |
+| `native/` | the runtime that those steps call |
+| `queue.py`, `run.py` | Python's side of a context's queue, and of one call |
 """

@@ -34,7 +34,7 @@ class Dialect(NamedTuple):
     whole_stores: dict[int, str]
     #: Whether a volatile access is atomic, and seen by all blocks.
     coherent: bool
-    #: Whether kernels also write their slots, and the site of a failure, to `Queue.mirror`.
+    #: Whether kernels also write their slots, and the site of a failure, to the status's mirror.
     mirrors: bool
 
 

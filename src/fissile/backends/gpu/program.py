@@ -1,15 +1,24 @@
 """A program on a GPU, with the variants of it that calls have needed so far."""
 
+import bisect
 import threading
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from fissile.backends.driver import Call, DeviceProgram, Replay
+import numpy as np
+
+from fissile.backends.cpu.slots import signature
+from fissile.backends.driver import Call, DeviceArray, DeviceProgram, Residency
+from fissile.backends.gpu.driver import GpuDriver
 from fissile.backends.gpu.loaded import Code, LoadedPlan
-from fissile.backends.gpu.queue import GpuDriver
-from fissile.backends.gpu.run import WrongVariant, run_plan
+from fissile.backends.gpu.native.layouts import ATTRIBUTES, DirectProgram, Home, NativePlan
+from fissile.backends.gpu.run import Journal, Run
+from fissile.backends.host.layouts import Form
 from fissile.diagnostics import timeline
-from fissile.ir.array import Program
+from fissile.ir.array import Foreign, Program
+from fissile.ir.array.walk import postorder
+from fissile.ir.contents import Contents
 from fissile.ir.errors import WRONG_VARIANT, compiling
 from fissile.lower.gpu import lower
 from fissile.lower.plan import Listings, Plan, line_of
@@ -21,36 +30,54 @@ class GpuProgram(DeviceProgram):
         self.driver, self.program, self.fast_math = driver, program, fast_math
         #: In the order in which they are tried. It is replaced, never changed.
         self._variants: dict[Variant, LoadedPlan] = {}
+        #: The same, for direct calls.
+        self._native: list[NativePlan] = []
         self._compiling = threading.Lock()
 
     def run(self, args: Sequence[Any], call: Call) -> list[Any]:
-        return self._run(args, call, False)[0]
-
-    def record(self, args: Sequence[Any], call: Call) -> tuple[list[Any], Replay | None]:
-        return self._run(args, call, True)
-
-    def _run(
-        self, args: Sequence[Any], call: Call, records: bool
-    ) -> tuple[list[Any], Replay | None]:
+        self.driver.require_same_process()
+        given = [
+            (int(arg.buffer), *arg.shape, *arg.strides)  # type: ignore[call-overload]
+            if type(arg) is DeviceArray
+            else np.asarray(arg, node.dtype)
+            for arg, node in zip(args, self.program.inputs, strict=True)
+        ]
         tried: list[LoadedPlan] = []
+        journal: Journal = defaultdict(list)
         while True:
             known = self._variants
             for loaded in known.values():
                 if loaded not in tried:
-                    try:
-                        return run_plan(self.driver, self.program, loaded, args, call, records)
-                    except WrongVariant:
-                        tried.append(loaded)
+                    results = Run(self.driver, loaded, call, journal).results(given)
+                    if results is not None:
+                        return results
+                    tried.append(loaded)
             with self._compiling:
                 if self._variants is known:  # else another thread has added one to try
                     self._compile(self._candidate(args, tuple(known)))
+
+    def direct(
+        self, residency: Residency, wrapper: type | None, form: Form
+    ) -> Callable[..., Any] | None:
+        program, queue = self.program, self.driver.queue
+        if program.written or any(isinstance(node, Foreign) for node in postorder(program.roots)):
+            return None
+        home = Home(
+            queue.address, queue, ATTRIBUTES, Contents, threading.Lock, np.asarray, *residency
+        )
+        bury = queue.runtime.method("fs_bury", home)
+        table = DirectProgram(signature(program), self._native, home, bury, wrapper, int(form))
+        return queue.runtime.method("fs_direct", table)
 
     def _compile(self, variant: Variant) -> None:
         activity = timeline.Activity("compile", self.driver.gpu.name, line_of(self.program))
         with timeline.timed(timeline.here(), activity), compiling(activity.line):
             loaded = LoadedPlan(self._lower(variant), self.program, self.driver)
-        everything = {**self._variants, variant: loaded}
-        self._variants = dict(sorted(everything.items(), key=lambda each: each[0].rank))
+        ordered = list(self._variants.items())
+        place = bisect.bisect(ordered, variant.rank, key=lambda each: each[0].rank)
+        ordered.insert(place, (variant, loaded))
+        self._native.insert(place, loaded.native)
+        self._variants = dict(ordered)
 
     def _candidate(self, args: Sequence[Any], compiled: Sequence[Variant]) -> Variant:
         for variant in candidates(self.program, args, compiled):

@@ -1,181 +1,205 @@
-"""What a CUDA or OpenCL driver implements, beside memory, so that the shared runner can use it.
+"""Python's side of a context's queue, whose rules `fissile.backends.gpu.native` gives."""
 
-The runner lowers, emits, caches, counts and profiles. For each call it takes a `Queue` that no
-other call is using, submits steps to it, and always waits for it before it frees or returns a
-buffer. So `Driver.allocate` and `free` need know nothing of queues, provided that a new buffer may
-be used on any of them.
-"""
+import ctypes
+import os
+import time
+import weakref
+from contextlib import suppress
+from typing import Any
 
-from __future__ import annotations
+import numpy as np
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from fissile.backends import cancellation, exiting
+from fissile.backends.gpu.driver import GpuDriver, LoadedKernel, Status
+from fissile.backends.gpu.native import layouts
+from fissile.backends.gpu.native.layouts import KERNEL, MARK, QUEUE, STATUS, Owner
+from fissile.backends.gpu.native.linkage import Runtime
+from fissile.lower.gpu.state import VALUES
 
-from fissile.backends.driver import Buffer, DeviceProgram, Driver
-from fissile.ir.array import Program
-from fissile.schedule.gpu.target import STATUS_BYTES as STATUS_BYTES
-from fissile.schedule.gpu.target import GpuTarget
+MOST_CACHED = layouts.MOST_CACHED
+#: Of the device's memory: the most that a queue keeps in dead buffers.
+_CACHED_SHARE = 1 / 8
+#: In seconds: how long exit waits for queued steps. A driver may crash if they outlive it.
+_PATIENCE = 10
 
-
-class Signature(NamedTuple):
-    """An `extern "C"` kernel. Each parameter takes 8 bytes: the buffers, then `long long`s."""
-
-    name: str
-    buffers: int
-    integers: int
-    #: In each block. Grids and blocks have one dimension, and shared memory is static.
-    threads: int
+_queues: "weakref.WeakSet[Queue]" = weakref.WeakSet()
 
 
-class LoadedKernel(ABC):
-    """A loaded kernel. Several queues may launch it at once."""
+class Queue(Owner):
+    def __init__(
+        self,
+        driver: GpuDriver,
+        runtime: Runtime,
+        context: int,
+        stream: int,
+        memory: int,
+        spin: float,
+    ) -> None:
+        """`memory` is the device's. A wait polls for `spin` seconds before it starts to sleep."""
+        self.driver, self.runtime, self.is_forked = driver, runtime, False
+        self.state = QUEUE.new(
+            context=context,
+            stream=stream,
+            owner=id(self),
+            ledger=ctypes.addressof(driver.ledger),
+            spin=int(spin * 1e9),
+            most_cached=MOST_CACHED,
+            most_cached_bytes=int(memory * _CACHED_SHARE),
+        )
+        self.address = ctypes.addressof(self.state)
+        #: By the address of the `STATUS` that stands for each.
+        self._statuses: dict[int, tuple[Any, Status]] = {}
+        #: Those that calls have left with their flag set, and the ticket until which they are used.
+        self._spoilt: dict[int, int] = {}
+        _queues.add(self)
 
-    #: How many of its blocks the whole device runs at one time, from its occupancy.
-    resident_blocks: int
+    def _call(self, name: str, *operands: int) -> int:
+        return self.runtime.functions[name](self.address, *operands)
 
+    # Dead buffers
 
-class LaunchCommand(NamedTuple):
-    kernel: Any
-    #: From 1 to 2**31 - 1.
-    blocks: int
-    #: From `Driver.allocate` or `borrow`, or `Queue.status`. None is a null pointer.
-    buffers: tuple[Buffer, ...]
-    #: Python ints in the range of `int64`.
-    integers: tuple[int, ...]
+    def take(self, size: int) -> int:
+        """0 if it has none of that size."""
+        return self._call("fs_take", size)
 
+    def put(self, buffer: int, size: int) -> None:
+        self._call("fs_put", buffer, size)
 
-class Fill(NamedTuple):
-    """Sets the first `size` bytes of `buffer` to `byte`. `size` is positive."""
+    def trim_device(self) -> None:
+        """Gives back the dead buffers of every context on the device."""
+        for queue in [each for each in list(_queues) if each.driver.name == self.driver.name]:
+            queue._call("fs_trim", 0, 0)
+            queue.settle()
 
-    buffer: Buffer
-    byte: int
-    size: int
+    # Steps and marks, outside any plan
 
+    def launch(self, kernel: LoadedKernel, blocks: int, *params: int) -> None:
+        described, words = KERNEL.new(**kernel_fields(kernel)), np.array(params, np.int64)
+        self._call("fs_queue_launch", ctypes.addressof(described), blocks, words.ctypes.data)
+        self.leave_behind()
 
-class Copy(NamedTuple):
-    """Copies the first `size` bytes of one buffer to another. `size` is positive."""
+    def fill(self, buffer: int, byte: int, size: int) -> None:
+        self._call("fs_queue_fill", buffer, byte, size)
+        self.leave_behind()
 
-    to: Buffer
-    source: Buffer
-    size: int
+    def copy(self, to: int, source: int, size: int) -> None:
+        self._call("fs_queue_copy", to, source, size)
+        self.leave_behind()
 
+    def leave_behind(self) -> None:
+        """Makes `settle` wait for all that is in the driver's own queue now."""
+        self._call("fs_leave_behind")
 
-Step: TypeAlias = LaunchCommand | Fill | Copy
-
-
-class Recording(ABC):
-    @abstractmethod
-    def replay(self) -> None:
-        """Submits all of its steps to the queue that recorded it."""
-
-    @abstractmethod
-    def close(self) -> None:
-        """Called once its replays have finished."""
-
-
-class Queue(ABC):
-    """Runs steps in order. One thread uses it at a time, inside `with queue`."""
-
-    #: For the profiler's lane: "stream 1".
-    name: str
-    #: `STATUS_BYTES` of device memory with any contents, which live as long as the queue.
-    status: Buffer
-    #: Where kernels whose dialect `mirrors` also write: the host's memory, or else the status.
-    mirror: Buffer = None
-    #: Between calls: whether the status is known to be zeros.
-    is_clear = False
-
-    def __init__(self) -> None:
-        #: The runner's own. The queue closes the recordings among them when it is closed.
-        self.graphs: dict[Hashable, Recording | None] = {}
-
-    def __enter__(self) -> None:  # noqa: B027
-        """Readies this thread for the driver."""
-
-    def __exit__(self, *details: object) -> None:  # noqa: B027
-        """Leaves the thread as it was."""
-
-    def outside(self, function: Callable[[], Any]) -> Any:
-        """Calls other people's code with the thread as it was before `with`."""
-        return function()
-
-    @abstractmethod
-    def submit(self, step: Step) -> None:
-        """Returns without waiting."""
-
-    @abstractmethod
-    def read(self, size: int) -> bytes:
-        """Waits for all steps, then gives the first `size` bytes of `status`, which may be 0.
-
-        Ctrl-C must get through. The runner then calls `interrupt`, and `read` again.
-        """
-
-    def glance(self, size: int) -> bytes:
-        """As `read`, but it may give the mirror, which takes no copy. That holds the status as it
-        was last read, and what kernels have written to it since."""
-        return self.read(size)
-
-    @abstractmethod
-    def interrupt(self) -> None:
-        """From any thread: sets the first 4 bytes of `status` to other than 0, under a running
-        kernel too. The write is done when it returns."""
-
-    @abstractmethod
     def mark(self) -> Any:
-        """An event that happens when the steps so far are done, with its time."""
+        """A timed `MARK` after the steps so far. `forget` it afterwards."""
+        mark = MARK.new()
+        try:
+            self._call("fs_queue_mark", ctypes.addressof(mark), True)
+        except BaseException:
+            self.forget(mark)
+            raise
+        return mark
 
-    @abstractmethod
     def wait_for(self, mark: Any) -> None:
-        """Waits for `mark`, and lets Ctrl-C through. It keeps a loop from running far ahead."""
+        self._call("fs_queue_wait_for", ctypes.addressof(mark), id(self))
 
-    @abstractmethod
-    def between(self, earlier: Any, later: Any) -> int:
-        """The nanoseconds between two marks that have happened."""
+    def forget(self, mark: Any) -> None:
+        event, mark.event = mark.event, 0
+        if event:
+            with suppress(RuntimeError):  # after a crash, that would only hide the first error
+                self._call("fs_queue_destroy", event)
 
-    def release(self, mark: Any) -> None:  # noqa: B027
-        """The last use of `mark`, which has happened."""
+    @property
+    def is_settled(self) -> bool:
+        return bool(self.state.completed >= self.state.unsettled)
 
-    def record(self, steps: Sequence[Step]) -> Recording | None:
-        """Steps as one graph, without running them; None if there are no graphs."""
-        return None
+    def settle(self, owner: Owner | None = None) -> None:
+        """Waits for the steps that calls have left behind. `owner` may end that by raising."""
+        if not self.is_settled:
+            self._call("fs_queue_settle", id(owner or self))
+
+    def close(self) -> None:
+        """No call may be running."""
+        with suppress(RuntimeError, MemoryError):
+            self.settle(_Deadline(float("inf")))
+        self._call("fs_trim", 0, 0)
+        _queues.discard(self)
+        places = [self.address + QUEUE.offsets["settling"]]
+        places += [self.address + QUEUE.offsets["pacing"] + turn * MARK.size for turn in (0, 1)]
+        places += [address + STATUS.offsets["mark"] for address in self._statuses]
+        for place in places:
+            self.forget(MARK.at(place))
+        self._statuses.clear()
+
+    # Requests
+
+    def _on_refused(self, code: int, _: int) -> None:
+        raise self.driver.error(code)
+
+    def _on_release(self, buffer: int, _: int) -> None:
+        self.driver.release(buffer)
+
+    def _on_check(self, *_: int) -> None:
+        (cancellation.current() or cancellation.NEVER).check()
+
+    def _on_new_status(self, *_: int) -> int:
+        done = (at for at, ticket in self._spoilt.copy().items() if ticket <= self.state.completed)
+        address = next((at for at in done if self._spoilt.pop(at, None) is not None), None)
+        if address is None:
+            made = self.driver.new_status()
+            native = STATUS.new(**made._asdict() | {"report": made.report.ctypes.data})
+            self._statuses[address := ctypes.addressof(native)] = native, made
+        status = self._statuses[address][1]
+        try:
+            self.driver.set_flag(status, False)
+        except BaseException:
+            self._spoilt[address] = 0
+            raise
+        status.report[:VALUES] = 0
+        return address
+
+    def _on_halt(self, address: int, pending: int) -> None:
+        """A call has failed. Its `pending` steps end early, but nothing need wait for that."""
+        try:
+            if pending:
+                self.driver.set_flag(self._statuses[address][1], True)
+        finally:
+            self._spoilt[address] = self.state.submitted if pending else 0
 
 
-class GpuDriver(Driver):
-    """Its `close` frees the queues and kernels that it has made."""
+def kernel_fields(kernel: LoadedKernel) -> dict[str, int]:
+    """Those of a `KERNEL` that the driver needs."""
+    _, buffers, integers, threads = kernel.signature
+    return {
+        "function": kernel.function,
+        "threads": threads,
+        "buffers": buffers,
+        "integers": integers,
+    }
 
-    vector_bits = 128
-    #: "cuda:0".
-    name: str
-    gpu: GpuTarget
-    #: All that a binary depends on beside its source: compiler, version, options, architecture.
-    toolchain: str
-    #: The names of what `disassemble` gives.
-    lower_forms: tuple[str, ...] = ()
 
-    def __init__(self) -> None:
-        #: Queues that no call is using. The runner keeps the list.
-        self.idle: list[Queue] = []
+class _Deadline(Owner):
+    def __init__(self, seconds: float) -> None:
+        self._end = time.monotonic() + seconds
 
-    @abstractmethod
-    def compile(self, source: str) -> bytes:
-        """The binary of all of a plan's kernels. Floats are strict: no contraction, no flushing to
-        zero, exact division and roots; `fast_math` is already in the source. A source that does not
-        compile is a `CompilerError` with the log."""
+    def _on_check(self, *_: int) -> None:
+        if time.monotonic() > self._end:
+            raise TimeoutError
 
-    @abstractmethod
-    def link(self, binary: bytes, signatures: Sequence[Signature]) -> list[LoadedKernel]:
-        """Loads a binary from `compile`, perhaps that of another process. The code may be unloaded
-        when all of these kernels have been collected."""
 
-    @abstractmethod
-    def new_queue(self) -> Queue: ...
+@exiting.first
+def _settle_all() -> None:
+    deadline = _Deadline(_PATIENCE)
+    for queue in list(_queues):
+        with suppress(TimeoutError, RuntimeError):
+            queue.settle(deadline)
 
-    def disassemble(self, source: str) -> dict[str, str]:
-        """For `fs.explain`: lower forms of `source` by name, such as "ptx"."""
-        return {}
 
-    def load(self, program: Program, fast_math: bool) -> DeviceProgram:
-        from fissile.backends.gpu.program import GpuProgram
+def _disown_all() -> None:
+    for queue in list(_queues):
+        queue.is_forked, queue.driver.ledger.running = True, 0
+        queue.driver.ledger.barred += 1
+    _queues.clear()
 
-        return GpuProgram(self, program, fast_math)
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,340 +1,236 @@
-"""Runs a plan once. The methods of `Run` are what its host steps call."""
+"""Python's side of one call: what its native steps ask for, and the errors that they end in."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
-from functools import partial
-from itertools import islice
-from typing import Any, NoReturn
+from __future__ import annotations
+
+import ctypes
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from fissile.backends.cancellation import NEVER
+from fissile.backends import cancellation
 from fissile.backends.counts import count
-from fissile.backends.driver import Call, DeviceArray, Replay
-from fissile.backends.gpu.buffers import Allocation, Buffers
+from fissile.backends.cpu.slots import Slots, checked_results
+from fissile.backends.driver import Call, DeviceArray
 from fissile.backends.gpu.dialects import HEAP_FULL
-from fissile.backends.gpu.host import held
-from fissile.backends.gpu.loaded import LoadedPlan
-from fissile.backends.gpu.queue import Copy, Fill, GpuDriver, LaunchCommand, Step
-from fissile.backends.gpu.replays import MIRROR, MOST_STEPS, STATUS, GpuReplay, Recorder, Status
-from fissile.backends.gpu.submitting import Submitter, clear
+from fissile.backends.gpu.driver import GpuDriver
+from fissile.backends.gpu.native.layouts import BLOCK, CALL, Cause, Mode, Owner
 from fissile.diagnostics import timeline
-from fissile.ir.array import Program
-from fissile.ir.errors import WRONG_VARIANT, CompilerError, Unsupported, at_line, located
-from fissile.ir.types import F64, I64, DType, part_type
-from fissile.lower.gpu.state import NO_SITE, SITE, SLOTS, VALUES
+from fissile.ir.array import Foreign
+from fissile.ir.errors import CompilerError, Unsupported, at_line, located
+from fissile.ir.types import I64, DType
+from fissile.lower.plan import Plan
 
-_MOST_BLOCKS = 2**31 - 1
+if TYPE_CHECKING:
+    from fissile.backends.gpu.loaded import LoadedPlan
+
 #: A kernel's first heap has this much for each thread that runs, within limits.
 _HEAP_FOR_EACH_THREAD, _SMALLEST_HEAP, _LARGEST_FIRST_HEAP = 512, 1 << 16, 64 << 20
 _HEAP_GROWTH = 4
-_HELD_AS_THEY_ARE = {int: I64, float: F64}
-#: While a loop runs, the status is read once in this many marks, to learn of a failure.
-_MARKS_BETWEEN_READS = 16
 
-
-class WrongVariant(Exception):
-    """The arguments need another variant of the program."""
+#: What each foreign function has returned so far. A call that starts again does not repeat those.
+Journal: TypeAlias = defaultdict[Any, list[Any]]
 
 
 class _HeapFull(Exception):
     pass
 
 
-def run_plan(
-    driver: GpuDriver,
-    program: Program,
-    loaded: LoadedPlan,
-    args: Sequence[Any],
-    call: Call,
-    records: bool,
-) -> tuple[list[Any], Replay | None]:
-    given: list[Any] = []
-    for place, arg in enumerate(args):
-        if type(arg) is DeviceArray:
-            given += (Allocation(arg.buffer), *arg.shape, *arg.strides)
-        elif _HELD_AS_THEY_ARE.get(type(arg)) is (dtype := program.inputs[place].dtype):
-            given.append(arg)
-        else:
-            given += _parts(np.asarray(arg, dtype)[()])
-    while True:
-        run = Run(driver, loaded, call, records and not (loaded.has_heap or program.written))
+class DirectRun(Owner):
+    """Serves all direct calls of a plan, which need only memory and their errors."""
+
+    def __init__(self, driver: GpuDriver, plan: Plan, *kept: object) -> None:
+        self._driver, self._plan, self._kept = driver, plan, kept
+
+    def _on_check(self, *_: int) -> None:
+        (cancellation.current() or cancellation.NEVER).check()
+
+    def _on_allocate(self, size: int, _: int) -> int:
         try:
-            return run.all(given), run.replay(given)
-        except (_HeapFull, WrongVariant) as error:
-            run.buffers.give_back_all()
-            if isinstance(error, WrongVariant):
-                raise
-
-
-def _parts(scalar: Any) -> list[Any]:
-    return [held(scalar.real), held(scalar.imag)] if scalar.dtype.kind == "c" else [held(scalar)]
-
-
-def _scalar(parts: Sequence[Any], dtype: DType, status: Any = None) -> Any:
-    """A part that follows from slots is a function of the `status`."""
-    parts = [part(status) if callable(part) else part for part in parts]
-    if dtype.kind != "c":
-        return dtype.type(parts[0])
-    return np.array(parts, part_type(dtype)).view(dtype)[0]
-
-
-def _scalar_parts(slots: Iterator[Any], dtype: DType) -> list[Any]:
-    return list(islice(slots, 2 if dtype.kind == "c" else 1))
-
-
-class Run:
-    def __init__(self, driver: GpuDriver, loaded: LoadedPlan, call: Call, records: bool) -> None:
-        self._driver, self._loaded, self._plan, self._call = driver, loaded, loaded.plan, call
-        self._cancellation = call.cancellation
-        self._steps: Submitter
-        self.buffers = Buffers(call)
-        self._spoilt, self._launched, self._marks = False, False, 0
-        self._heaps: dict[int, int] = {}
-        #: None unless the call is being recorded, and has done nothing that a replay could not.
-        self._recorder = Recorder() if records else None
-        self._outcomes: list[Any] = []
-        self._is_finishing = False
-
-    def all(self, args: list[Any]) -> list[Any]:
-        start = timeline.now()
-        self._steps = steps = Submitter(self._driver)
-        try:
-            with steps.queue:
-                try:
-                    if self._cancellation is NEVER:
-                        results = self._results(args)
-                    else:
-                        with self._cancellation.watched(steps.queue.interrupt):
-                            results = self._results(args)
-                finally:
-                    steps.close(self._spoilt or self._cancellation.cancelled)
-        finally:
-            self._driver.idle.append(steps.queue)
-        if timeline.listeners:
-            lane = timeline.here(self._driver.name)
-            call = timeline.Activity("call", "call", self._plan.line)
-            timeline.span(lane, call, start, timeline.now(), peak_bytes=self.buffers.peak)
-        return results
-
-    def _results(self, args: list[Any]) -> list[Any]:
-        loaded, results = self._loaded, []
-        slots: list[Any] = [0] * loaded.slots
-        if not self._steps.queue.is_clear:
-            clear(self._steps.queue)
-        try:
-            loaded.main(self, args, slots)
-            if loaded.has_heap:  # it may have to start again
-                self._wait()
-            read = iter(slots)
-            for dtype, rank in loaded.returned:  # while the kernels run
-                results.append(self._array(read, dtype, rank) if rank else self._total(read, dtype))
+            return self._driver.allocate(size)
         except MemoryError:
-            self._wait()  # a kernel that has failed comes first
-            raise
-        self._wait()
-        return results
+            return 0
 
-    def _array(self, slots: Iterator[Any], dtype: DType, rank: int) -> Any:
-        allocation = next(slots)
-        shape = tuple([each(self) if callable(each) else each for each in islice(slots, rank)])
-        if not allocation.size:
-            allocation = self.allocate(1)
-        array = DeviceArray.dense(self.buffers.hand_over(allocation), dtype, shape)
-        self._outcomes.append((allocation, array))
-        return self._call.result(array)
+    def _on_failed(self, call: int, _: int) -> NoReturn:
+        plan, site = self._plan, CALL.peek(call, "site")
+        values = Slots(call + CALL.offsets["values"])
+        match CALL.peek(call, "cause"):
+            case Cause.CHECK if site == HEAP_FULL - 1:
+                self._grow_heaps(int(values.read_scalar(I64)))
+            case Cause.CHECK:
+                own, types = plan.sites[site]
+                raise own.error([values.read_scalar(dtype).item() for dtype in types])
+            case Cause.NO_MEMORY:
+                line = plan.allocations[site] if site >= 0 else None
+                raise located(self._shortage(int(values.read_scalar(I64))), line or plan.line)
+            case Cause.TOO_MANY_BLOCKS:
+                message = f"a kernel of {values.read_scalar(I64)} blocks is too large for a GPU"
+                raise Unsupported(at_line(f"{message}: do it in parts", plan.kernels[site].line))
+        raise CompilerError("lowering made a plan that fails without a cause")
 
-    def _total(self, slots: Iterator[Any], dtype: DType) -> Any:
-        self._outcomes.append(total := partial(_scalar, _scalar_parts(slots, dtype), dtype))
-        self._is_finishing = True
-        found = total(self)
-        self._is_finishing = False
-        return found
+    def _shortage(self, size: int) -> MemoryError:
+        return MemoryError("cannot allocate an array of more than 2**63 bytes" if size < 0 else "")
 
-    def replay(self, args: list[Any]) -> Replay | None:
-        if self._recorder is None:
-            return None
-        given = [each for each in args if isinstance(each, Allocation)]
-        own = [each[0] for each in self._outcomes if isinstance(each, tuple)]
-        own += self.buffers.all
-        return GpuReplay(self._driver, self._recorder.segments, given, own, self._outcomes)
+    def _grow_heaps(self, wanted: int) -> NoReturn:
+        raise CompilerError("a plan with a heap has been called directly")
 
-    def _note(self, step: Step) -> None:
-        if self._recorder is not None:
-            self._recorder.add(step)
-            if self._recorder.count > MOST_STEPS:
-                self._recorder = None
 
-    # Steps
+class Run(DirectRun):
+    """One attempt at a call, whose buffers come from the runtime's `call`."""
 
-    def allocate(self, size: int, number: int = -1) -> Allocation:
+    def __init__(self, driver: GpuDriver, loaded: LoadedPlan, call: Call, journal: Journal) -> None:
+        super().__init__(driver, loaded.plan)
+        self._loaded, self._call, self._journal = loaded, call, journal
+        self._sizes: dict[Any, int] = {}
+        self._peak, self._refusal = 0, ""
+        self._heaps: dict[int, int] = {}
+        self._foreign_calls: defaultdict[Any, int] = defaultdict(int)
+        #: For the profiler: each step's activity, bytes and marks.
+        self._timed: list[list[Any]] = []
+        self._has_launched = False
+
+    def results(self, args: Sequence[Any]) -> list[Any] | None:
+        """None if the arguments are for another variant."""
+        start, is_timed = timeline.now(), bool(timeline.listeners)
+        mode = Mode.LEASED | (Mode.TIMED if is_timed else Mode.QUEUED * self._call.may_queue)
         try:
-            return self.buffers.allocate(size, self._before_freeing)
+            found = self._loaded.run(self, mode, *args)
+            self._call.cancellation.check()
+            if self._timed:
+                self._report()
+        except _HeapFull:
+            self._free_all()
+            return Run(self._driver, self._loaded, self._call, self._journal).results(args)
+        finally:
+            for mark in [mark for step in self._timed for mark in step[2:]]:
+                self._driver.queue.forget(mark)
+        if found is None:
+            self._free_all()
+            return None
+        if is_timed:
+            activity = timeline.Activity("call", "call", self._plan.line)
+            lane = timeline.here(self._driver.name)
+            timeline.span(lane, activity, start, timeline.now(), peak_bytes=self._peak)
+        return [
+            self._call.result(DeviceArray.dense(x[0], dtype, x[1:])) if type(x) is tuple else x
+            for x, dtype in zip(found, self._loaded.result_types, strict=True)
+        ]
+
+    def _on_check(self, *_: int) -> None:
+        self._call.cancellation.check()
+
+    # Memory
+
+    def _on_allocate(self, size: int, _: int) -> Any:
+        try:
+            buffer = self._call.allocate(size)
         except MemoryError as error:
-            line = self._plan.allocations[number] if number >= 0 else None
-            raise located(error, line or self._plan.line) from None
+            self._refusal = str(error)
+            return 0
+        self._sizes[buffer] = size
+        if timeline.listeners:
+            self._peak = max(self._peak, sum(self._sizes.values()))
+        return buffer
 
-    def _before_freeing(self) -> None:
-        self._recorder = None
-        self._wait()
+    def _on_free(self, buffer: int, _: int) -> None:
+        del self._sizes[buffer]
+        self._call.free(buffer)
 
-    def launch(
-        self,
-        place: int,
-        blocks: int,
-        operands: tuple[Allocation | None, ...],
-        integers: tuple[int, ...],
-    ) -> None:
-        self._launched = blocks > 0
-        if blocks <= 0:
-            return
-        steps, loaded, running = self._steps, self._loaded, blocks
-        source, kernel = loaded.sources[place], loaded.kernels[place]
-        queue = steps.queue
-        buffers = [queue.status, queue.mirror] if source.mirrors else [queue.status]
-        for each in operands:
-            buffers.append(each and each.buffer)
-        if source.heap or source.launch.resident:
-            running = min(blocks, kernel.resident_blocks)
-        if source.heap:
-            heap = self._heap(place, running * source.launch.threads)
-            buffers.append(heap.buffer)
-            integers += heap.size, blocks
-            self.buffers.release(heap)
-        number = source.launch.number
-        if running > _MOST_BLOCKS:
-            message = f"a kernel of {blocks} blocks is too large for a GPU: do it in parts"
-            raise Unsupported(at_line(message, self._plan.kernels[number].line))
-        activity = None if steps.timed is None else self._plan.kernels[number].activity(number)
-        steps.submit(LaunchCommand(kernel, running, tuple(buffers), integers), activity)
-        if self._recorder is not None:
-            first = (STATUS, MIRROR) if source.mirrors else (STATUS,)
-            self._note(LaunchCommand(kernel, running, (*first, *operands), integers))
+    def _free_all(self) -> None:
+        for buffer in list(self._sizes):
+            self._on_free(buffer, 0)
 
-    def _heap(self, place: int, threads: int) -> Allocation:
+    def _shortage(self, size: int) -> MemoryError:
+        self._loaded.heaps.clear()  # a later call may need less
+        return super()._shortage(size) if size < 0 else MemoryError(self._refusal)
+
+    def _on_heap(self, place: int, threads: int) -> int:
         first = min(max(_SMALLEST_HEAP, threads * _HEAP_FOR_EACH_THREAD), _LARGEST_FIRST_HEAP)
         self._heaps[place] = max(first, self._loaded.heaps.get(place, 0))
-        try:
-            heap = self.allocate(self._heaps[place])
-        except MemoryError:
-            self._loaded.heaps.clear()  # a later call may need less
-            raise
-        self.fill(heap, 0, 8)
-        return heap
-
-    def fill(self, to: Allocation, byte: int, size: int) -> None:
-        if size:
-            self._steps.submit(Fill(to.buffer, byte, size))
-            self._note(Fill(to, byte, size))
-
-    def copy(self, to: Allocation, source: Allocation, size: int, number: int) -> None:
-        if size:
-            if self._heaps and not to.size:
-                self._wait()  # an argument must stay as it is if the call is to start again
-            activity = timeline.Activity("copy", "copy", self._plan.copies[number])
-            self._steps.submit(Copy(to.buffer, source.buffer, size), activity, 2 * size)
-            self._note(Copy(to, source, size))
-
-    def account(self, number: int, size: int) -> None:
-        if self._steps.timed and self._launched:
-            self._steps.timed[-1][-1] += size
-
-    def foreign(self, number: int, args: list[Any], results: list[Any]) -> int:
-        foreign, given = self._plan.foreign[number], iter(args)
-        self._recorder = None
-        self._wait()
-        operands = [self._downloaded(given, arg.dtype, arg.rank) for arg in foreign.args]
-        activity = timeline.Activity("foreign", "foreign", foreign.line)
-        with timeline.timed(timeline.here(self._driver.name), activity):
-            returned = self._steps.queue.outside(partial(foreign.function, *operands))
-        results.clear()
-        for value in map(np.asarray, returned):
-            results += [self._uploaded(value), *value.shape] if value.ndim else _parts(value[()])
-        return 0
-
-    def _downloaded(self, slots: Iterator[Any], dtype: DType, rank: int) -> Any:
-        if not rank:
-            return _scalar(_scalar_parts(slots, dtype), dtype)
-        allocation, *layout = [next(slots) for _ in range(1 + 2 * rank)]
-        data = np.empty(layout[:rank], dtype)
-        if data.size:
-            staged = self._driver.host_array(data.shape, dtype)
-            self._driver.download(allocation.buffer, staged)
-            count("bytes_downloaded", data.nbytes)
-            data[...] = staged
-        return data
-
-    def _uploaded(self, data: Any) -> Allocation:
-        allocation = self.allocate(data.nbytes)
-        if data.size:
-            self._driver.upload(allocation.buffer, np.ascontiguousarray(data))
-            count("bytes_uploaded", data.nbytes)
-        return allocation
-
-    # Loops
-
-    def poll(self) -> None:
-        self._cancellation.check()
-        if self._steps.throttle():
-            self._marks += 1
-            if self._marks % _MARKS_BETWEEN_READS == 0:
-                self._wait()
-
-    def repeat(self, turns: range, cells: Callable[[], tuple[Any, ...]]) -> Iterator[int]:
-        def state() -> Any:  # floats by their bits: 0.0 equals -0.0
-            parts = [
-                np.array(x).tobytes() if isinstance(x, float | np.floating) else x for x in cells()
-            ]
-            return *parts, *self.buffers.spare
-
-        if self._recorder is not None and not turns[MOST_STEPS:]:
-            return iter(turns)
-        self._recorder = None
-        return self._steps.repeat(turns, state, self.poll)
-
-    # The status
-
-    def slot(self, offset: int, dtype: DType) -> Any:
-        exact = self._loaded.has_heap or offset in self._loaded.unmirrored
-        status = self._steps.status((offset | 0x3FF) + 1, exact)
-        self._check(status)
-        if self._recorder is not None:
-            expected = None if self._is_finishing else status[offset : offset + dtype.itemsize]
-            self._recorder.read(offset, dtype.itemsize, exact, expected)
-        return Status(status).slot(offset, dtype)
-
-    def fail(self, site: int | None, values: tuple[Any, ...]) -> NoReturn:
-        self._wait()
-        if site is None:
-            raise CompilerError("lowering made a plan that fails without a cause")
-        self._raise(
-            site, [value.item() if isinstance(value, np.generic) else value for value in values]
-        )
-
-    def _wait(self) -> None:
-        loaded = self._loaded
-        self._check(self._steps.wait(SLOTS if loaded.can_fail else 0, loaded.has_heap))
-
-    def _check(self, status: bytes | None) -> None:
-        if self._cancellation.cancelled:
-            raise CancelledError
-        if not status or status[SITE:VALUES] == NO_SITE:
-            return
-        self._spoilt, status = True, self._steps.status(SLOTS, True)
-        site = int.from_bytes(status[SITE:VALUES], "little", signed=True)
-        if site == HEAP_FULL:
-            self._grow_heaps(int(np.frombuffer(status, I64, 1, VALUES)[0]))
-        types = enumerate(self._plan.sites[site - 1][1])
-        values = [np.frombuffer(status, t, 1, VALUES + 8 * n).item() for n, t in types]
-        self._raise(site - 1, values)
+        return self._heaps[place]
 
     def _grow_heaps(self, wanted: int) -> NoReturn:
         if wanted < 0:
-            self.allocate(wanted)
+            raise located(self._shortage(wanted), self._plan.line)
         for place, size in self._heaps.items():
-            self._loaded.heaps[place] = _HEAP_GROWTH * max(size, wanted)
+            self._loaded.heaps[place] = min(_HEAP_GROWTH * max(size, wanted), 1 << 62)
         raise _HeapFull
 
-    def _raise(self, number: int, values: list[Any]) -> NoReturn:
-        site = self._plan.sites[number][0]
-        raise WrongVariant if site is WRONG_VARIANT else site.error(values)
+    # Foreign functions
+
+    def _on_foreign(self, number: int, addresses: int) -> int:
+        foreign = self._plan.foreign[number]
+        call, args, results = (ctypes.c_int64 * 3).from_address(addresses)
+        earlier, turn = self._journal[foreign.function], self._foreign_calls[foreign.function]
+        self._foreign_calls[foreign.function] += 1
+        values = earlier[turn] if turn < len(earlier) else self._call_foreign(foreign, Slots(args))
+        if self._loaded.may_restart and turn == len(earlier):
+            earlier.append([value.copy() for value in values])
+        slots, allocate = Slots(results), self._driver.queue.runtime.functions["fs_allocate"]
+        for value in values:
+            if not value.ndim:
+                slots.write_scalar(value[()])
+                continue
+            if not (block := allocate(call, value.nbytes, -1)):
+                return 1
+            if value.size:
+                self._driver.upload(BLOCK.peek(block, "buffer"), np.ascontiguousarray(value))
+                count("bytes_uploaded", value.nbytes)
+            for word in (block, *value.shape):
+                slots.write_scalar(np.int64(word))
+        return 0
+
+    def _call_foreign(self, foreign: Foreign, given: Slots) -> list[Any]:
+        operands = [self._downloaded(given, arg.dtype, arg.rank) for arg in foreign.args]
+        self._call.cancellation.check()
+        self._call.commit()
+        start = timeline.now()
+        try:
+            returned = foreign.function(*operands)
+        finally:
+            activity = timeline.Activity("foreign", "foreign", foreign.line)
+            timeline.span(timeline.here(self._driver.name), activity, start, timeline.now())
+        return checked_results(foreign.types, returned)
+
+    def _downloaded(self, slots: Slots, dtype: DType, rank: int) -> Any:
+        if not rank:
+            return slots.read_scalar(dtype)
+        block, *layout = [int(slots.read_scalar(I64)) for _ in range(1 + 2 * rank)]
+        data = np.empty(layout[:rank], dtype)
+        if data.size:
+            self._driver.download(BLOCK.peek(block, "buffer"), data)
+            count("bytes_downloaded", data.nbytes)
+        return data
+
+    # The profiler
+
+    def _on_before_kernel(self, number: int, _: int) -> None:
+        """`number` is -1 for a launch without blocks."""
+        self._has_launched = number >= 0
+        if self._has_launched:
+            activity = self._plan.kernels[number].activity(number)
+            self._timed.append([activity, 0, self._driver.queue.mark()])
+
+    def _on_before_copy(self, number: int, size: int) -> None:
+        activity = timeline.Activity("copy", "copy", self._plan.copies[number])
+        self._timed.append([activity, size, self._driver.queue.mark()])
+
+    def _on_after_step(self, *_: int) -> None:
+        self._timed[-1].append(self._driver.queue.mark())
+
+    def _on_account(self, size: int, _: int) -> None:
+        if self._has_launched:
+            self._timed[-1][1] += size
+
+    def _report(self) -> None:
+        queue, between = self._driver.queue, self._driver.between
+        lane, last = timeline.Lane(self._driver.name, "queue"), queue.mark()
+        try:
+            queue.wait_for(last)
+            now = timeline.now()
+            for activity, size, start, end in self._timed:
+                began = now - between(start.event, last.event)
+                timeline.span(lane, activity, began, began + between(start.event, end.event), size)
+        finally:
+            queue.forget(last)

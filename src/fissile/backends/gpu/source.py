@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from fissile.backends.gpu import dialects
+from fissile.backends.gpu.driver import Signature
 from fissile.backends.gpu.flow import Flow
 from fissile.backends.gpu.instruction_selection import CONVERSIONS, SPELLINGS, from_bits
-from fissile.backends.gpu.queue import Signature
 from fissile.backends.gpu.text import KernelText, Unit, stored_name
 from fissile.ir import kernel
 from fissile.ir.errors import CompilerError

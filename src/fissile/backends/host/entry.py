@@ -195,7 +195,13 @@ def run_path(k: Builder, path: Value, positions: Value, values: Value) -> None:
         with k.when(may_overlap(k, arguments, head.inputs, k.load(I64, positions, i)).ne(0)):
             k.ret(Miss.ARGUMENTS)
     program, control = member(path, FastPath, "program"), member(path, FastPath, "control")
-    k.ret(run_program(k, program, control, arguments, head.form))
+    with k.when(control.ne(k.symbol("_Py_NoneStruct")), expected=True):
+        k.ret(run_program(k, program, control, arguments, head.form))
+    outcome = python.vectorcall(k, program, arguments, head.inputs, 0)
+    with k.when(outcome.eq(k.symbol("_Py_NotImplementedStruct"))):
+        python.decref(k, outcome)
+        k.ret(Miss.ARGUMENTS)
+    k.ret(outcome)
 
 
 @routine(POINTER, POINTER, I64, POINTER, returns=POINTER)

@@ -159,8 +159,9 @@ class FastPath(NamedTuple):
     keywords: tuple[str, ...]
     #: They keep alive the objects whose addresses are in `code`.
     guards: tuple[Any, ...]
-    program: NativeProgram
-    #: An array that holds a `CONTROL`.
+    #: A `NativeProgram`, or what `DeviceProgram.direct` gives.
+    program: object
+    #: An array that holds a `CONTROL`; None for a device's program.
     control: object
     #: Called on the results, unless it is None.
     finish: object

@@ -5,8 +5,9 @@ def item(k: Builder, items: Value, index: Value) -> None:
     k.ret(k.load(I64, items, index))
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from types import ModuleType
 
 from fissile.backends.host.structs import Fields, Struct
 from fissile.ir import kernel
@@ -69,6 +70,26 @@ def routine(
         return Routine(name if name.startswith("fs_") else f"native_{name}", params, returns, body)
 
     return define
+
+
+def gathered(roots: Iterable[Routine], parts: Iterable[ModuleType]) -> kernel.Module:
+    """`roots`, with those routines and variables of `parts` that they need."""
+    found = [each for part in parts for each in vars(part).values()]
+    pending = list(roots)
+    routines = {each.name: each for each in found if isinstance(each, Routine) and each.body}
+    variables = {each.name: each for each in found if isinstance(each, Variable)}
+    module, seen = kernel.Module(), {each.name for each in pending}
+    while pending:
+        module.functions.append(function := pending.pop().build())
+        for step in kernel.statements(function.body):
+            is_symbol = isinstance(step, kernel.Let) and step.op == "symbol"
+            name = getattr(step, "detail" if is_symbol else "callee", "")
+            if name in variables:
+                module.variables[name] = bytes(variables[name].layout.size)
+            elif name in routines and name not in seen:
+                seen.add(name)
+                pending.append(routines[name])
+    return module
 
 
 def null(k: Builder) -> Value:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fissile.ir.types import POINTER, DType
 
@@ -35,6 +36,24 @@ class Struct:
         for name, value in values.items():
             struct.pack_into("q", data, self.offsets[name], value)
         return bytes(data)
+
+    def new(self, **values: int) -> Any:
+        """One in memory that Python owns. Its 8-byte fields are attributes."""
+        return self._ctype(**values)
+
+    def at(self, address: int) -> Any:
+        """As `new`, for the one at `address`."""
+        return self._ctype.from_address(address)
+
+    @functools.cached_property
+    def _ctype(self) -> Any:
+        sizes = {
+            n: kind if isinstance(kind, int) else kind.itemsize for n, kind in self.fields.items()
+        }
+        assert not any(size % 8 for size in sizes.values())
+        word = ctypes.c_int64
+        fields = [(name, word if size == 8 else word * (size // 8)) for name, size in sizes.items()]
+        return type("Struct", (ctypes.Structure,), {"_fields_": fields})
 
     def peek(self, address: int, name: str) -> int:
         """An 8-byte field of the structure at `address`."""

@@ -20,7 +20,7 @@ _THREADS = 256
 
 class OpenClDevice(Device):
     def __init__(self, number: int, handle: Any) -> None:
-        self.name, self.handle = f"opencl:{number}", handle
+        self.name, self.number, self.handle = f"opencl:{number}", number, handle
         self.description = f"{handle.name.strip()}, {handle.platform.name.strip()}"
         self.memory = handle.global_mem_size
         self.is_cpu = bool(handle.type & cl.device_type.CPU)
@@ -46,9 +46,18 @@ class OpenClDevice(Device):
     def context(self) -> Any:
         return cl.Context([self.handle])
 
+    def new_queue(self) -> Any:
+        return cl.CommandQueue(
+            self.context, properties=cl.command_queue_properties.PROFILING_ENABLE
+        )
+
+    @functools.cached_property
+    def shared_queue(self) -> Any:
+        return self.new_queue()
+
     def _open(self) -> Driver:
         require_same_process()
-        return OpenClDriver(self.name, self.context, self.target, self.is_cpu)
+        return OpenClDriver(self)
 
 
 def find() -> list[OpenClDevice]:

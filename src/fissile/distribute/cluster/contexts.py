@@ -178,6 +178,9 @@ class WorkerContext(Context):
             np.asarray(value[pick] if pick else value), contents.dtype, ["C", "A", "W"]
         )
 
+    def wait(self) -> None:
+        """A call on a worker returns when it is done."""
+
     def expose(self, contents: Contents, stream: Any) -> tuple[int, object]:
         raise BufferError("the array is on a Dask worker")
 

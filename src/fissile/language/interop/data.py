@@ -241,6 +241,12 @@ class Array(Notation):
     def __index__(self) -> int:
         return self._data.__index__()
 
+    def wait(self) -> "Array":
+        """Returns itself once a GPU has computed it. Only timings need this: every read waits."""
+        if self._contents.home is not None:
+            self._contents.home.wait()
+        return self
+
     def item(self) -> Any:
         return self._data.item()
 

@@ -1,4 +1,4 @@
-"""Lowering for GPUs: host steps for the runner, with each kernel in a `Launch`."""
+"""Lowering for GPUs: host steps, with each kernel in a `Launch`."""
 
 from fissile.diagnostics.debug import checking
 from fissile.ir import array, kernel

@@ -14,6 +14,7 @@ from fissile.ir.array import (
     Bounded,
     Check,
     Cond,
+    Const,
     Fold,
     For,
     Foreign,
@@ -101,10 +102,13 @@ def lower_loop(lw: GpuLowering, op: While | For) -> list[Item]:
             return control.lower_while(lw, op, state)
         return control.lower_for(lw, op, state)
 
+    is_open = isinstance(op, While) or not isinstance(op.body.extents[0], Const)
     if lw.level is not Level.HOST:
+        lw.plan.has_open_loops |= is_open
         return run(None)
     if not (_has_small_steps(op) and only_updates(op)):
         return run(ResidentState(lw, op) if isinstance(op, For) else None)
+    lw.plan.has_open_loops |= is_open
     k = lw.k
     taken = iter(buffers.take(lw, [node for node in op.init if node.rank], buffers.unread(lw)))
     homes: list[Item] = []

@@ -1,7 +1,7 @@
 """What lowering for a GPU knows beside: its launches, and the call's status in device memory.
 
-The host steps of a plan call these functions of the runner, and kernels call the first four of
-their own heap:
+The host steps of a plan call these functions of the native runtime, and kernels call the first four
+of their own heap:
 
 | Function | Meaning |
 |---|---|

@@ -4,26 +4,22 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from fissile.backends.gpu.submitting import Submitter
+from fissile.runtime.contexts import resolve
+from support import native_driver
 from support.gpu_programs import numbers, recurrence, relax
 
 
 @pytest.fixture
-def cost(monkeypatch):
+def cost(gpu):
     """Calls a compiled function. Gives its result, its launches, and its waits for the device."""
-    waits, status = [], Submitter.status
-
-    def counted(submitter, *wanted):
-        waits.append(submitter._busy)
-        return status(submitter, *wanted)
 
     def measure(compiled, *args):
         compiled(*args)
-        waits.clear()
         before = fs.stats()["launches"]
-        return compiled(*args), fs.stats()["launches"] - before, sum(waits)
+        with native_driver.watched(resolve(gpu)) as calls:
+            result = compiled(*args)
+        return result, fs.stats()["launches"] - before, native_driver.waits(calls)
 
-    monkeypatch.setattr(Submitter, "status", counted)
     return measure
 
 
@@ -33,7 +29,7 @@ def test_a_total_reaches_the_next_kernel_without_the_host(gpu, cost):
     assert (found == x / np.sqrt(x @ x)).all() and (launches, waits) == (2, 1)
 
 
-@pytest.mark.parametrize("steps", [9, 100, 101])
+@pytest.mark.parametrize("steps", [9, 40, 41])
 def test_a_loop_with_totals_waits_only_at_its_end(gpu, cost, steps):
     x = numbers(300)
     (state, total), launches, waits = cost(fs.jit(relax, on=gpu), x, steps)
@@ -59,7 +55,7 @@ def test_indices_and_assertions_on_totals_are_checked_on_the_device(gpu, cost):
         compiled(np.array([1, 2, 30]), 20, 10**6)
 
 
-def test_a_loop_whose_steps_differ_is_not_replayed(gpu):
+def test_a_loop_passes_each_step_its_own_scalars(gpu):
     def function(x, steps):
         scale = 1
         for _ in range(steps):
@@ -103,7 +99,7 @@ def test_equal_kernels_are_compiled_once(gpu):
     assert (compiled(x) == fs.jit(function, on="cpu")(x)).all()
 
 
-def test_loops_nest_deeper_than_pythons_own(gpu):
+def test_loops_nest_deeply(gpu):
     def nested(x, once, depth):
         if not depth:
             return x[::-1] + 1
