@@ -11,7 +11,8 @@ import pytest
 from fissile.backends.cpu import targets
 from fissile.runtime import devices
 from fissile.runtime.offload import DeviceContext
-from support import pocl, shares, splitting, standin
+from support import shares, splitting, standin
+from support.devices import pocl
 
 GPUS = ("cuda", "opencl")
 BACKENDS = ["reference", "cpu", "cpu-avx2", "cpu-sse2", *GPUS]

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -24,6 +26,31 @@ def test_a_cpu_kernel_shows_its_source_and_machine():
     assert kernel.method in text and "return fs.sum(x * y)" in text
     assert explained.vector_bits >= 128 and explained.threads >= 1
     assert fs.stats().launches == before
+
+
+def test_the_summary_has_a_row_for_each_kernel_and_loop_in_the_order_of_the_source():
+    def f(x):
+        while fs.sum(x) > 1:
+            x = fs.sort(x) / 2
+        return x
+
+    explained = on_cpu(f, X)
+    _, *rows = [re.split(r"\s{2,}", row.strip()) for row in explained.summary.splitlines()]
+    first = f.__code__.co_firstlineno
+    found = [(int(at.split(":")[1]) - first, what.split()[0], how) for at, what, how, _ in rows]
+    assert found == sorted(found, key=lambda row: row[0])
+    assert {(1, "while", "serial"), (1, "fold", "parallel"), (2, "sort", "parallel")} <= set(found)
+    assert len(rows) < len(explained.kernels) and str(explained).startswith(explained.summary)
+
+
+def test_the_summary_of_a_long_program_fits_a_screen():
+    def f(x):
+        for _ in (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12):
+            x = fs.compute(x / fs.sum(x))
+        return x
+
+    lines = on_cpu(f, X).summary.splitlines()
+    assert len(lines) == 22 and lines[-1] == "  and 4 more"
 
 
 def test_the_cpu_says_why_an_array_is_stored():

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fissile as fs
+from support.devices.spare_device import Spare, Tensor
 from support.keyboard import ctrl_c_after
-from support.spare_device import Spare, Tensor
 from support.waiting import until
 
 PATIENCE = 60

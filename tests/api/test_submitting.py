@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 import fissile as fs
 from fissile.runtime.workers import MOST_AT_ONCE
-from support.spare_device import Spare
+from support.devices.spare_device import Spare
 from support.waiting import until
 
 X = np.arange(6.0)

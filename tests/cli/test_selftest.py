@@ -9,7 +9,7 @@ from fissile.runtime import devices
 
 @pytest.fixture(autouse=True)
 def spare(monkeypatch):
-    monkeypatch.setattr(devices, "BACKENDS", {"spare": "support.spare_device"})
+    monkeypatch.setattr(devices, "BACKENDS", {"spare": "support.devices.spare_device"})
 
 
 def selftest(*args):

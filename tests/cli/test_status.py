@@ -11,7 +11,7 @@ def run(*args):
 
 
 def test_devices_marks_the_default_and_names_missing_types(monkeypatch):
-    monkeypatch.setattr(devices, "BACKENDS", {"spare": "support.spare_device"})
+    monkeypatch.setattr(devices, "BACKENDS", {"spare": "support.devices.spare_device"})
     monkeypatch.setenv("FISSILE_DEVICE", "spare:1")
     monkeypatch.setenv("FISSILE_THREADS", "1")
     cpu, _, chosen, reference = run("devices").output.splitlines()[:4]

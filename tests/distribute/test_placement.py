@@ -14,7 +14,7 @@ from fissile.distribute.cost_model import CostModel
 from fissile.distribute.groups import Group
 from fissile.distribute.members import Member
 from support.agreement import assert_same, sample
-from support.spare_device import Spare
+from support.devices.spare_device import Spare
 from support.splitting import forced
 from support.waiting import until
 

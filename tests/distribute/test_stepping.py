@@ -7,7 +7,7 @@ import pytest
 
 import fissile as fs
 from support.agreement import assert_same, sample
-from support.spare_device import Spare
+from support.devices.spare_device import Spare
 from support.splitting import forced
 
 

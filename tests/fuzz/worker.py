@@ -20,7 +20,8 @@ from fissile.backends.host.os import resources
 from fissile.runtime import devices
 from fuzz import checking, optimised
 from fuzz.cases import Case
-from support import pocl, splitting, standin
+from support import splitting, standin
+from support.devices import pocl
 
 #: More than a small machine has, and not a power of two.
 _THREADS = 3

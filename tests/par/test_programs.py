@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import fissile as fs
 from fissile import par
-from support.spare_device import Spare
+from support.devices.spare_device import Spare
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "merge_sort.py"))
 PATIENCE = 30

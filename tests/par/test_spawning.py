@@ -19,7 +19,7 @@ import pytest
 import fissile as fs
 from fissile import par
 from fissile.runtime import threads
-from support.spare_device import Spare
+from support.devices.spare_device import Spare
 
 PATIENCE = 30
 

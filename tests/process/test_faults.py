@@ -15,7 +15,7 @@ import pytest
 import fissile as fs
 from fissile.backends.cpu import linkage, llvm
 from support import native_driver, standin
-from support.spare_device import Spare, SpareDriver
+from support.devices.spare_device import Spare, SpareDriver
 
 X = np.random.default_rng(0).permutation(8200)  # enough to be copied through pinned memory
 

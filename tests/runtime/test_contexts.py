@@ -14,7 +14,7 @@ from fissile.backends.driver import Unavailable
 from fissile.runtime import devices
 from fissile.runtime.contexts import resolve
 from fissile.runtime.hosts import CpuContext, ReferenceContext
-from support.spare_device import Spare
+from support.devices.spare_device import Spare
 from support.waiting import until
 
 X = np.arange(4.0)
@@ -62,7 +62,7 @@ def backends(monkeypatch):
 
     monkeypatch.setitem(sys.modules, "absent_device", SimpleNamespace(devices=no_driver))
     monkeypatch.setattr(
-        devices, "BACKENDS", {"spare": "support.spare_device", "absent": "absent_device"}
+        devices, "BACKENDS", {"spare": "support.devices.spare_device", "absent": "absent_device"}
     )
     monkeypatch.delenv("FISSILE_DEVICE", raising=False)
 

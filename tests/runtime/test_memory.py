@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fissile as fs
-from support.spare_device import Spare, Tensor
+from support.devices.spare_device import Spare, Tensor
 
 SIZE = 800
 X = np.arange(SIZE / 8)

@@ -12,7 +12,7 @@ from fissile.backends import cancellation
 from fissile.language.trace.tracing import close
 from fissile.tasks.batches import Batches
 from fissile.tasks.jobs import DeviceWork, Job
-from support.spare_device import Spare
+from support.devices.spare_device import Spare
 
 PATIENCE = 30
 X = np.arange(100.0)

@@ -48,7 +48,7 @@ class KernelReport:
 
 
 class Explanation:
-    """Print it for the optimised program, its kernels, and why each stored array was stored."""
+    """Print it for a summary, the optimised program, its kernels, and why arrays are stored."""
 
     def __init__(self, strategy: Strategy, names: Sequence[str] = ()) -> None:
         self._strategy, self._names = strategy, names
@@ -64,6 +64,11 @@ class Explanation:
         self.threads = strategy.threads
         #: What `code` can show.
         self.languages = tuple(strategy.listings)
+
+    @property
+    def summary(self) -> Code:
+        """The start of the printed explanation: a line for each kernel and loop."""
+        return Code(self._report.summary)
 
     @property
     def stored(self) -> list[StoredArray]:

@@ -221,7 +221,7 @@ def _anchored(leaves: Iterable[Traced], anchor: Node) -> Iterator[Traced]:
         if leaf.ndim:
             yield Acc(Reshape(anchor, leaf.node, leaf.node.shape))
         else:
-            yield type(leaf)(build.after((anchor,), leaf.node), leaf.weak)
+            yield type(leaf)(build.pin(anchor, leaf.node), leaf.weak)
 
 
 Choice.make = staticmethod(make)

@@ -92,7 +92,10 @@ def _serves(general: Node, alternative: Alternative, special: Node) -> bool:
     """Whether `general` is `special` wherever the constant `alternative` is in its slot."""
     if alternative.slot is None or isinstance(alternative.value, Traced):
         return False
-    slot, value = build.unpinned(alternative.slot), convert(alternative.value, alternative.slot.dtype)
+    slot, value = (
+        build.unpinned(alternative.slot),
+        convert(alternative.value, alternative.slot.dtype),
+    )
 
     def replaced(node: Node, levels: int) -> Node:
         node = build.unpinned(node)

@@ -10,7 +10,7 @@ import fissile as fs
 from fissile.api import jitting
 from fissile.runtime.hosts import CpuContext
 from support import hand_plans
-from support.spare_device import Spare
+from support.devices.spare_device import Spare
 
 X = np.arange(4.0)
 

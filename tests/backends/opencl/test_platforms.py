@@ -13,7 +13,7 @@ import pytest
 
 import fissile as fs
 from fissile.runtime import devices
-from support import oclgrind
+from support.devices import oclgrind
 from support.waiting import until
 
 REFUSED = """

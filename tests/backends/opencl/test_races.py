@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import oclgrind
+from support.devices import oclgrind
 from support.gpu_programs import CASES
 
 pytestmark = pytest.mark.slow
@@ -11,7 +11,7 @@ SHARES = 3
 
 def checking(names):
     return (
-        "import fissile as fs, support.gpu_programs as g, support.oclgrind as o\n"
+        "import fissile as fs, support.gpu_programs as g, support.devices.oclgrind as o\n"
         "assert 'Oclgrind' in fs.Context(o.ON).device.description\n"
         f"for name in {list(names)!r}: g.check(g.CASES[name], o.ON, o.THREADS)"
     )
@@ -38,7 +38,7 @@ def test_a_planted_access_past_the_end_is_found():
 
 def test_a_bad_index_touches_no_memory_and_leaves_no_thread_at_a_barrier():
     code = """
-import numpy as np, pytest, fissile as fs, support.oclgrind as o
+import numpy as np, pytest, fissile as fs, support.devices.oclgrind as o
 x, places = np.arange(50.0), np.arange(700) % 50
 places[333] = 10**9
 for function in (

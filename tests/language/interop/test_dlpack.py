@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import fissile as fs
 from fissile.language.interop.data import as_argument
-from support.spare_device import DLPACK_KIND, Spare
+from support.devices.spare_device import DLPACK_KIND, Spare
 
 X = np.arange(4096, dtype=np.float32).reshape(64, 64)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from fissile.api.reports.markup import Markup, fragment, source, tag
 from fissile.api.reports.stored import outside_kernels, stored_arrays
+from fissile.api.reports.summary import summary
 from fissile.diagnostics.units import several
 from fissile.ir.array import Op
 from fissile.ir.array.nesting import Nesting
@@ -26,12 +27,13 @@ class Report:
         nesting = Nesting(program.inputs + program.roots)
         self.headline, self.sections = _headline(strategy), strategy.sections
         self.kernels = plan.kernels if plan else []
+        self.summary = "\n".join([self.headline, *(summary(program, self.kernels) if plan else ())])
         remarks = _launches(outside_kernels(nesting), self.kernels)
         self.program, texts = outline(program, names, remarks)
         self.stored = stored_arrays(program, nesting, texts, plan.stored) if plan else []
 
     def as_text(self) -> str:
-        parts = [[self.headline], [self.program]]
+        parts = [[self.summary], [self.program]]
         for number, kernel in enumerate(self.kernels, 1):
             parts.append([f"Kernel {number}: {kernel.kind}, {kernel.method}"])
             parts[-1] += map(_quoted, kernel.lines)

@@ -151,7 +151,7 @@ class AliasSet:
         def fitted(at: Node) -> Nodes:
             if view is not None:
                 if not old.rank:
-                    return (build.index(new, [build.after((at,), i) for i in view.source(())]),)
+                    return (build.index(new, [build.pin(at, i) for i in view.source(())]),)
                 read = lambda indices: [build.index(new, view.source(indices))]
                 return build.generate(at, old.shape, read).results
             return (new if new.shape == old.shape else Reshape(at, new, old.shape),)

@@ -138,7 +138,7 @@ def _multiply_modulo(modulus: Node, is_narrow: Node, a: Node, b: Node) -> Node:
 
     def wide(token: Node) -> Nodes:
         add = functools.partial(_add_modulo, modulus=modulus)
-        return (_by_bits(add, _NONE, build.after((token,), a), b),)
+        return (_by_bits(add, _NONE, build.pin(token, a), b),)
 
     return narrow(TRUE)[0] if is_narrow is TRUE else build.branch(is_narrow, narrow, wide)[0]
 

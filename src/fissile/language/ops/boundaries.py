@@ -24,7 +24,7 @@ def locate(
         return position, inside
     # A proof may leave only the border, which must not be read where the array is empty.
     chosen = bordered(rule, position, extent, early, late)
-    return chosen if centre.free <= chosen.free else build.after((centre,), chosen), TRUE
+    return chosen if centre.free <= chosen.free else build.pin(centre, chosen), TRUE
 
 
 def guarded(
@@ -36,7 +36,7 @@ def guarded(
     """`items(at)`, read only where all `tests` hold; and `fill` elsewhere."""
 
     def pinned(token: Node) -> list[Node]:
-        indices = tuple([build.after((token,), index) for index in at])
-        return [build.after((token,), item) for item in items(indices)]
+        indices = tuple([build.pin(token, index) for index in at])
+        return [build.pin(token, item) for item in items(indices)]
 
     return build.branch(build.conjunction(tests), pinned, lambda _: fill) if tests else pinned(TRUE)

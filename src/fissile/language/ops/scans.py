@@ -76,14 +76,14 @@ def running(
 
     def seeded(token: Node) -> Nodes:
         operands = items(own) + seeds if reverse else seeds + items(own)
-        return walk.apply(combine, [build.after((token,), node) for node in operands], token)
+        return walk.apply(combine, [build.pin(token, node) for node in operands], token)
 
     inside = prim("less", prim("add", own, ONE), length) if reverse else prim("less", ZERO, own)
     later = prim("likely", inside)
     if mode != "inclusive":
         shift = -1 if not reverse else int(mode == "exclusive")
         source = prim("add", own, build.const(shift))
-        fields = build.branch(later, lambda t: items(build.after((t,), source)), lambda _: seeds)
+        fields = build.branch(later, lambda t: items(build.pin(t, source)), lambda _: seeds)
         seeds = ()
     elif any(seed.rank for seed in init):  # a `Scan` has one seed for all its rows
         fields, seeds = build.branch(later, lambda _: items(own), seeded), ()

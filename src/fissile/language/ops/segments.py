@@ -143,7 +143,7 @@ def _from_flags(flags: Node, total: Node) -> Segments:
     inner = build.conjunction((prim("less", ZERO, position), prim("less", position, total)))
     [starts] = build.branch(
         prim("likely", inner),
-        lambda token: [build.index(flags, (build.after((token,), position),))],
+        lambda token: [build.pinned_read(token, flags, [position])],
         lambda _: [TRUE],
     )
     [offsets] = scope.results(Filter(scope.anchor(), build.function(indices, (starts, position))))

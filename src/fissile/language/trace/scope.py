@@ -187,7 +187,7 @@ def pin(value: Node) -> Node:
     scope = current.scopes[-1]
     if not scope.effects and not scope.ids.isdisjoint(value.free):
         return value
-    return build.after((scope.token,), value)
+    return build.pin(scope.token, value)
 
 
 def carry_checks(value: Node) -> Node:

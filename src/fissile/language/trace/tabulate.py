@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fissile.ir.array import TRUE, Cond, Generate, Lambda, build, walk
+from fissile.ir.array import Cond, Generate, Lambda, build, walk
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.language.broadcasting import shape_site
@@ -59,7 +59,7 @@ def _with_trailing_axes(function: Lambda, anchor: Node) -> Lambda:
         for a, b in zip(own, shape, strict=True):
             effects += (build.check(function.token, prim("equal", a, b), shape + own, site),)
     # What waits for the token would run again for each trailing item, so it waits for the row.
-    row = build.after((anchor, *function.params), TRUE)
+    row = build.anchor(anchor, *function.params)
     roots = walk.substitute(effects + function.results, {function.ids[0]: row})
     effects, inner = build.live_effects(roots[: len(effects)]), build.index_vars(shape)
     results = tuple([build.index(result, inner) for result in roots[-len(function.results) :]])
@@ -70,7 +70,7 @@ def _first_shape(function: Lambda, anchor: Node) -> Nodes:
     """The shape of the first element; or zeros, if there is none."""
     shape = function.results[0].shape
     token = build.token()
-    origin = [build.after((token,), ZERO)] * len(function.params)
+    origin = [build.pin(token, ZERO)] * len(function.params)
     measure = Lambda(function.token, function.params, function.effects, shape)
     first = Lambda(token, (), *walk.instantiate(measure, origin, token))
     exists = build.conjunction(prim("less", ZERO, extent) for extent in function.extents)

@@ -85,7 +85,7 @@ def _filtered(signal: Node, taps: Node, start: Node, length: Node, at_ends: bool
 
     def total(newest: Node, token: Node, tested: bool) -> Nodes:
         (k,) = build.index_vars((m,))
-        position = prim("subtract", build.after((token,), newest), k)
+        position = prim("subtract", build.pin(token, newest), k)
 
         def product(at: Nodes) -> list[Node]:
             factors = build.index(signal, at), build.index(taps, (k,))
@@ -94,7 +94,7 @@ def _filtered(signal: Node, taps: Node, start: Node, length: Node, at_ends: bool
         # A product is left out, not made with zero, which an infinite tap would turn into NaN.
         inside = [prim("less_equal", ZERO, position), prim("less", position, n)] if tested else []
         items = build.function((k,), guarded(inside, [position], product, zero))
-        waits, (plus, neutral) = build.after((token,), anchor), monoid("add", dtype)
+        waits, (plus, neutral) = build.pin(token, anchor), monoid("add", dtype)
         return scope.results(Fold(waits, zero, neutral, items, plus, True))
 
     def element(at: Nodes) -> Sequence[Node]:

@@ -70,7 +70,7 @@ def diag(v: Any, k: Any = 0) -> Any:
 
     def element(at: Nodes) -> Nodes:
         row, column = prim("subtract", at[0], top), prim("subtract", at[1], left)
-        item = lambda token: [build.index(node, [build.after((token,), row)])]
+        item = lambda token: [build.pinned_read(token, node, [row])]
         return build.branch(
             prim("equal", row, column), item, lambda _: [build.const(0, node.dtype)]
         )

@@ -76,13 +76,13 @@ def _piecewise(position: Node, bounds: Sequence[Node], item: Callable[[int, Node
             return (first if test.value else second)(token)
         test = prim("likely", test) if before != behind else test
         # An inner branch must wait for the outer one, or it would read outside its piece.
-        return list(build.branch(build.after((token,), test), first, second))
+        return list(build.branch(build.pin(token, test), first, second))
 
     return among(0, len(bounds) - 1, TRUE)[0]
 
 
 def _read(node: Node, at: Sequence[Node], token: Node) -> Node:
-    return build.index(node, [build.after((token,), index) for index in at])
+    return build.pinned_read(token, node, at)
 
 
 @scope.one_operation()

@@ -49,7 +49,7 @@ def _heads(ordered: Node, equal_nan: bool) -> Node:
         (index,) = at
         later = prim("likely", prim("less", ZERO, index))
         before = prim("select", later, prim("subtract", index, ONE), ZERO)
-        pair = [build.index(ordered, (build.after((index,), i),)) for i in (index, before)]
+        pair = [build.pinned_read(index, ordered, [i]) for i in (index, before)]
         differs = prim("not_equal", *pair)
         if equal_nan:
             differs = prim("select", prim("bitwise_and", *map(isnan, pair)), FALSE, differs)
@@ -63,7 +63,7 @@ def _run_lengths(starts: Node, total: Node) -> Node:
         following = prim("add", at[0], ONE)
         (end,) = build.branch(
             prim("likely", prim("less", following, starts.shape[0])),
-            lambda token: [build.index(starts, (build.after((token,), following),))],
+            lambda token: [build.pinned_read(token, starts, [following])],
             lambda _: [total],
         )
         return [prim("subtract", end, build.index(starts, at))]

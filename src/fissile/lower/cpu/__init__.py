@@ -9,13 +9,13 @@ from fissile.lower.arguments import lower_program
 from fissile.lower.cpu.bounds import lower_bounded
 from fissile.lower.cpu.filter import lower_filter
 from fissile.lower.cpu.fold import lower_fold
+from fissile.lower.cpu.fold_chains import lower_fold_chain
 from fissile.lower.cpu.generate import lower_generate
 from fissile.lower.cpu.permute import lower_permute
 from fissile.lower.cpu.remainders import lower_prim
 from fissile.lower.cpu.scan import lower_scan, lower_scan_chain
 from fissile.lower.cpu.sorting import lower_sort
 from fissile.lower.cpu.state import Lowering
-from fissile.lower.cpu.tiles.fold_chains import lower_fold_chain
 from fissile.lower.cpu.tiles.stencils import lower_stencils, lower_timesteps
 from fissile.lower.foreign import lower_foreign
 from fissile.lower.plan import Plan, line_of

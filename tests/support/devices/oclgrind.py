@@ -18,7 +18,7 @@ def report(code, *checks):
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
         options = ["--max-wgsize", str(THREADS), "--num-threads", "1", "--max-errors", "5"]
-        path = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
+        path = os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])
         done = subprocess.run(
             ["oclgrind", "--log", log, *options, *checks, sys.executable, "-c", code],
             env={**os.environ, "PYTHONPATH": path},
