@@ -5,7 +5,6 @@ import pytest
 
 import fissile as fs
 from support.agreement import assert_same
-from support.plans import kernels
 
 
 def blur(a, out):
@@ -94,13 +93,11 @@ def test_the_bits_are_those_of_the_loop(on, loops):
         assert_same(ours, theirs)
 
 
-@pytest.mark.parametrize("loops", INDEPENDENT + BY_ROW + IN_ORDER[:-1])
+@pytest.mark.parametrize("loops", [*INDEPENDENT, *BY_ROW, relaxation])
 def test_independent_steps_are_a_kernel_and_other_writes_are_none(loops):
-    args = arguments(30, 40)
-    text = str(fs.explain(fs.jit(loops, on="cpu"), *args)).partition("\nKernel 1")[0]
-    assert bool(kernels(loops, *args)) == (loops not in IN_ORDER)
-    before_any_loop = text.partition("for(init=out")[0]
-    assert ("# kernel" in before_any_loop) == (loops in INDEPENDENT)
+    explained = fs.explain(fs.jit(loops, on="cpu"), *arguments(30, 40))
+    assert bool(explained.kernels) == (loops is not relaxation)
+    assert len(explained.serial) == (0 if loops in INDEPENDENT else 1 if loops in BY_ROW else 2)
 
 
 def test_a_write_out_of_range_is_an_error(on):

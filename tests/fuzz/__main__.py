@@ -77,12 +77,14 @@ def main():
     add("--attempts", type=int, default=150, help="the most to shrink a failure; 0 for none")
     add("--hurried", action="store_true", help="turn LLVM's optimiser off, to run more programs")
     add("--brief", action="store_true", help="shorter programs, with one call each")
+    add("--loops", action="store_true", help="write nests of loops over items and views")
     add("--planted", action="store_true", help="check that the seeded run catches planted bugs")
     given = parser.parse_args()
     if given.planted:
         return int(planted.hunt() > 0)
     if unknown := set(given.on.split(",")) - {*programs.BACK_ENDS}:
         parser.error(f"--on takes {', '.join(programs.BACK_ENDS)}, not {min(unknown)!r}")
+    given.seed += programs.LOOPS * (given.loops and given.seed < programs.LOOPS)
     print(f"# From seed {given.seed}", flush=True)
     seeds = range(given.seed, given.seed + given.programs)
     campaign = Campaign(given.on, seeds, given.minutes, given.attempts, given.hurried, given.brief)

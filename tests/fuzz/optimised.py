@@ -21,7 +21,7 @@ from fissile.schedule.gpu.target import cuda_target
 @functools.lru_cache(maxsize=8)
 def _optimised(program, variant):
     machine = Machine("cpu", Maths(False, False, 0), private_cache=True)
-    return narrow_integers(optimise(program, variant, machine, []))
+    return narrow_integers(optimise(program, variant, machine, [], []))
 
 
 @functools.lru_cache(maxsize=8)

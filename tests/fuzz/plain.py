@@ -154,3 +154,7 @@ class _Neighbourhood:
 def stencil(f, *xs, boundary):
     """`boundary` has a rule for each axis."""
     return f(*[_Neighbourhood(x, boundary) for x in np.broadcast_arrays(*xs)])
+
+
+#: Run in order, it is one of the orders that it allows.
+prange = range

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from fuzz import control, moves
+from fuzz import control, loop_nests, moves
 from fuzz.cases import FLAVOURS, Case
 from fuzz.drafts import Draft
 from support import random_aliases, random_python
@@ -36,6 +36,14 @@ SEEDED = {
     "fission": range(220, 224),
     "cuda": range(230, 234),
     "opencl": range(240, 244),
+}
+#: The seeds from here on are nests of loops; and those of them that run with the tests.
+LOOPS = 10**12
+SEEDED_LOOPS = {
+    "passes": range(LOOPS, LOOPS + 150),
+    "cpu,cpu-sse2,cpu-avx2": range(LOOPS + 150, LOOPS + 170),
+    "cuda": range(LOOPS + 170, LOOPS + 173),
+    "opencl": range(LOOPS + 173, LOOPS + 176),
 }
 _MOVES = [*moves.MOVES, *control.MOVES]
 
@@ -89,6 +97,8 @@ def case(seed, on="cpu", brief=False):
     draft = Draft(seed)
     names = on.split(",")
     on, calls = names[seed % len(names)], [[n, n * 5 % 11, n, "small"] for n in range(8)]
+    if seed >= LOOPS:
+        return loop_nests.case(seed, on)
     if brief:
         with np.errstate(all="ignore"):
             whole = _array_program(draft, on, (1, 1, 2))

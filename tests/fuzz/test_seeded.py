@@ -23,7 +23,7 @@ def run():
     ("where", "seeds"),
     [
         pytest.param(on, seeds[at : at + _AT_ONCE], id=f"{on}-{seeds[at]}")
-        for on, seeds in programs.SEEDED.items()
+        for on, seeds in (*programs.SEEDED.items(), *programs.SEEDED_LOOPS.items())
         for at in range(0, len(seeds), _AT_ONCE)
     ],
 )

@@ -3,7 +3,19 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from fissile.ir.array import Bounded, Chain, Check, Cond, Fold, For, IndexVar, Lambda, Op, Program
+from fissile.ir.array import (
+    Bounded,
+    Chain,
+    Check,
+    Cond,
+    Fold,
+    For,
+    IndexVar,
+    Lambda,
+    Op,
+    ParallelFor,
+    Program,
+)
 from fissile.ir.array.build import ONE
 from fissile.ir.array.node import Node, Nodes, memoised
 from fissile.ir.array.walk import body_of, inside, is_plain, nodes_of
@@ -34,12 +46,12 @@ class Nests:
 
     def enter(self, op: Op) -> None:
         """Learns the variables that `op` binds. Those of its surroundings must be known."""
-        outside = self.of(op)
+        outside, is_parallel = self.of(op), isinstance(op, ParallelFor) or not isinstance(op, For)
         for function in op.lambdas:
             nest = outside
             for param in function.params:
                 if isinstance(param, IndexVar):
-                    nest += (Loop(param.id, param.extent, not isinstance(op, For)),)
+                    nest += (Loop(param.id, param.extent, is_parallel),)
                     self._of_variable[param.id] = nest
             if nest is outside:
                 nest += (

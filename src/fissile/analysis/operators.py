@@ -12,7 +12,7 @@ from fissile.ir.types import DType
 _EXACT_OPS = frozenset(("minimum", "maximum", "select", "negative", "absolute"))
 
 
-def _identity(op: str, dtype: DType) -> Any:
+def identity(op: str, dtype: DType) -> Any:
     if dtype.kind == "c":
         return complex(-0.0, -0.0) if op == "add" else None
     if op in ("minimum", "maximum"):
@@ -32,7 +32,7 @@ def operators(combine: Lambda) -> list[str | None]:
     for position, result in enumerate(combine.results):
         pair = {combine.params[position], combine.params[position + count]}
         match result:
-            case Prim(op, dtype, args) if set(args) == pair and _identity(op, dtype) is not None:
+            case Prim(op, dtype, args) if set(args) == pair and identity(op, dtype) is not None:
                 found.append(op)
             case Affine(terms, (1, 1), 0) if set(terms) == pair:
                 found.append("add")
@@ -47,7 +47,7 @@ def neutral_of(combine: Lambda) -> Nodes:
     if None in ops or combine.effects:
         return ()
     return tuple(
-        build.const(_identity(op, r.dtype), r.dtype) for op, r in zip(ops, combine.results) if op
+        build.const(identity(op, r.dtype), r.dtype) for op, r in zip(ops, combine.results) if op
     )
 
 

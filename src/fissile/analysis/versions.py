@@ -50,10 +50,10 @@ def only_updates(op: While | For) -> bool:
     return all(is_updated(op, position) for position, first in enumerate(op.init) if first.rank)
 
 
-def versions_in(op: While | For, position: int) -> dict[Node, None]:
-    """Each version of the array at `position` within a step. It must be only updated."""
-    found: dict[Node, None] = {state_of(op)[position]: None}
-    pending = [op.body.results[position]]
+def versions_between(first: Node, last: Node) -> dict[Node, None]:
+    """Each version of an array from `first` to `last`, which must be an update of that."""
+    found: dict[Node, None] = {first: None}
+    pending = [last]
     while pending:
         if (array := pending.pop()) in found:
             continue

@@ -15,6 +15,7 @@ from fissile.ir.errors import Line
 if TYPE_CHECKING:
     from fissile.api.reports.explanation import Report
     from fissile.api.reports.stored import StoredArray
+    from fissile.passes.loops.recognition import SerialLoop
     from fissile.runtime.contexts import Strategy
     from fissile.schedule.base import Schedule
 
@@ -74,6 +75,11 @@ class Explanation:
     def stored(self) -> list[StoredArray]:
         """The arrays that are written to memory outside the kernels that read them."""
         return self._report.stored
+
+    @property
+    def serial(self) -> list[SerialLoop]:
+        """The loops whose steps run in turn, each with the dependence that keeps it so."""
+        return self._report.serial
 
     def code(self, language: str | None = None) -> Code:
         """The generated code, with the steps between the kernels.

@@ -126,10 +126,19 @@ def copied_unless(lw: Lowering, keep: Value, buffer: Buffer) -> Buffer:
     return dense(buffer.dtype, data.get(), owner.get(), buffer.shape)
 
 
+def home_of(buffer: Buffer) -> Value:
+    return buffer.data if buffer.home is None else buffer.home
+
+
+def renamed(buffer: Buffer) -> Buffer:
+    """For after a write: under its old name, the builder would reuse earlier reads."""
+    return buffer._replace(data=buffer.data.builder.cell(home_of(buffer)).get())
+
+
 def unshared(lw: Lowering, buffer: Buffer) -> Buffer:
     """`buffer`, whose reference it takes over; or a copy, if anything else uses that."""
-    if buffer.owner in lw.unique:  # under its old name, the builder would reuse earlier reads
-        return buffer._replace(data=lw.k.cell(buffer.data).get())
+    if buffer.home is not None or buffer.owner in lw.unique:
+        return renamed(buffer)
     buffer = copied_unless(lw, is_unique(lw, buffer), buffer)
     lw.unique.add(buffer.owner)
     return buffer

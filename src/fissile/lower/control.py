@@ -23,8 +23,12 @@ class Variables:
         self.cells: list[list[Cell]] = []
         #: The positions of the arrays that nothing else uses.
         self.unique: set[int] = set()
+        #: The arrays that stay where they are, and so need no cells.
+        self.fixed: dict[int, Buffer] = {}
         for position, result in enumerate(self.results):
-            if first is not None:
+            if first is not None and self._is_fixed(position, first[position]):
+                self.cells.append([])
+            elif first is not None:
                 self.cells.append([lw.k.cell(part) for part in self._parts(first[position])])
             elif result.rank:
                 types = [POINTER, POINTER, *[e.dtype for e in result.shape]]
@@ -36,14 +40,24 @@ class Variables:
     def _parts(item: Item) -> list[Item]:
         return [item.data, item.owner, *item.shape] if isinstance(item, Buffer) else [item]
 
+    def _is_fixed(self, position: int, item: Item) -> bool:
+        if isinstance(item, Buffer) and item.home is not None:
+            self.fixed[position] = item
+        return position in self.fixed
+
     def set(self, items: Sequence[Item]) -> None:
-        for cells, item in zip(self.cells, items, strict=True):
+        for position, (cells, item) in enumerate(zip(self.cells, items, strict=True)):
+            if self._is_fixed(position, item):
+                continue
             for cell, part in zip(cells, self._parts(item), strict=True):
                 cell.set(part)
 
     def get(self) -> list[Item]:
         items: list[Item] = []
-        for cells, result in zip(self.cells, self.results):
+        for position, (cells, result) in enumerate(zip(self.cells, self.results)):
+            if position in self.fixed:
+                items.append(buffers.renamed(self.fixed[position]))
+                continue
             if not result.rank:
                 items.append(cells[0].get())
                 continue
@@ -97,7 +111,7 @@ def start(lw: Lowering, op: While | For) -> Variables:
     for position in unique:
         first[position] = buffers.unshared(lw, first[position])
     state = Variables(lw, op, first)
-    state.unique.update(unique)
+    state.unique.update(at for at in unique if at not in state.fixed)
     lw.begin_loop()
     return state
 

@@ -51,6 +51,7 @@ from fissile.ir.types import DType
 
 if TYPE_CHECKING:  # a process that finds its kernels in the cache never needs the kernel IR
     from fissile.ir.kernel import Module
+    from fissile.passes.loops.recognition import SerialLoop
     from fissile.schedule.base import Schedule
 
 MOST_VALUES = 64
@@ -94,6 +95,7 @@ class Plan:
     program: Program | None = None
     fast_math: bool = False
     stored: list[tuple[Line | None, str]] = field(default_factory=list)
+    serial: list[SerialLoop] = field(default_factory=list)
     #: For the profiler: the line at which each copy between kernels is made, and `line_of`.
     copies: list[Line | None] = field(default_factory=list)
     line: Line | None = None

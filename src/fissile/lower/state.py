@@ -35,6 +35,8 @@ class Buffer(NamedTuple):
     #: In items.
     strides: tuple[Value, ...]
     dense: bool = True
+    #: Inside a `ParallelFor` that carries it: the memory of all its versions.
+    home: Value | None = None
 
 
 #: The value of a node: a `Value`, a `Buffer`, a pair for a complex scalar, or a list for an `Op`.

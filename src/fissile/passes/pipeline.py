@@ -28,7 +28,7 @@ from fissile.passes.loops.distribution import (
     distribute_tiled,
 )
 from fissile.passes.loops.in_place import detach_updates, whole_updates
-from fissile.passes.loops.parallelise import spread_loops
+from fissile.passes.loops.recognition import SerialLoop, recognise_loops
 from fissile.passes.loops.unroll import unroll
 from fissile.passes.loops.update_order import order_updates, store_snapshots
 from fissile.passes.machine import Machine, Maths
@@ -46,20 +46,27 @@ Pass = Callable[[Program], Program]
 
 def fused(program: Program, variant: Variant) -> Program:
     """What fission splits. Whatever depends on strides or a machine is left for each piece."""
-    return _run(program, _fusion(variant, lambda array: Layout.DENSE, None, []))
+    return _run(program, _fusion(variant, lambda array: Layout.DENSE, None, [], []))
 
 
-def optimise(program: Program, variant: Variant, machine: Machine, reasons: Reasons) -> Program:
+def optimise(
+    program: Program, variant: Variant, machine: Machine, reasons: Reasons, serial: list[SerialLoop]
+) -> Program:
     """Decides what the kernels are. The result is what `fs.explain` shows."""
     layouts = layouts_of(program, variant)
     _log("as traced", program)
-    program = _run(program, _fusion(variant, layouts, machine, reasons) + _loops(layouts, machine))
+    passes = _fusion(variant, layouts, machine, reasons, serial) + _loops(layouts, machine)
+    program = _run(program, passes)
     _log(f"optimised for {variant}", program)
     return program
 
 
 def _fusion(
-    variant: Variant, layouts: Layouts, machine: Machine | None, reasons: Reasons
+    variant: Variant,
+    layouts: Layouts,
+    machine: Machine | None,
+    reasons: Reasons,
+    serial: list[SerialLoop],
 ) -> list[Pass]:
     def on_machine(step: Callable[..., Program], **options: object) -> list[Pass]:
         return [partial(step, **options)] if machine else []
@@ -84,7 +91,9 @@ def _fusion(
         # Views are inlined, so that the next passes see the true indices of each read.
         fuse_freely,
         # Before the choices of fusion, so that a loop fuses as the operation that it is.
-        spread_loops,
+        partial(recognise_loops, machine=machine, serial=serial),
+        # Distribution copies a step for each of its parts, and leaves what that part does not need.
+        prune,
         # `simplify` reads through the reshape of a flat array, which can then be fused.
         *on_machine(flatten_reshaped, layouts=layouts),
         simplify,

@@ -31,6 +31,7 @@ class Report:
         remarks = _launches(outside_kernels(nesting), self.kernels)
         self.program, texts = outline(program, names, remarks)
         self.stored = stored_arrays(program, nesting, texts, plan.stored) if plan else []
+        self.serial = plan.serial if plan else []
 
     def as_text(self) -> str:
         parts = [[self.summary], [self.program]]
@@ -41,6 +42,11 @@ class Report:
             parts.append(["Stored arrays"])
         for name, line, reason in self.stored:
             parts[-1] += [f"  {name}: {reason}", *([f"  {_quoted(line)}"] if line else [])]
+        if self.serial:
+            parts.append(["Serial loops"])
+        for loop in self.serial:
+            parts[-1] += [_quoted(loop.line)] if loop.line else []
+            parts[-1] += [f"    {loop.reason}", *[f"  {_quoted(line)}" for line in loop.lines]]
         parts += [[title, textwrap.indent(text, "  ")] for title, text in self.sections]
         return "\n\n".join("\n".join(part) for part in parts)
 
@@ -50,10 +56,15 @@ class Report:
             for number, kernel in enumerate(self.kernels, 1)
         ]
         stored = [(name, reason, [line] if line else []) for name, line, reason in self.stored]
+        serial = [
+            (loop.kind, loop.reason, [*filter(None, [loop.line]), *loop.lines])
+            for loop in self.serial
+        ]
+        rows = _rows("Kernels", kernels) + _rows("Stored arrays", stored)
         short = self.program.count("\n") < _MOST_UNFOLDED
         return fragment(
             tag("p", tag("b", self.headline)),
-            tag("table", *_rows("Kernels", kernels), *_rows("Stored arrays", stored)),
+            tag("table", *rows, *_rows("Serial loops", serial)),
             *[_folded(title, text, True) for title, text in self.sections],
             _folded("Program", self.program, short),
         )

@@ -22,6 +22,7 @@ _UNFUSED = {
     ir.Sort: "a sort's items depend on each other",
     ir.Foreign: "a foreign function returns it",
     ir.Timesteps: "it is the state of a loop",
+    ir.ParallelFor: "it is the state of a loop",
 }
 
 
@@ -38,7 +39,7 @@ def outside_kernels(nesting: Nesting) -> list[ir.Op]:
     found = []
     for node in reversed(nesting.order):
         if isinstance(node, ir.Op) and nesting.home[node] in outside:
-            if isinstance(node, _CONTROL) and not isinstance(node, ir.Timesteps):
+            if isinstance(node, _CONTROL) and not isinstance(node, ir.Timesteps | ir.ParallelFor):
                 outside.update(node.lambdas)
             else:
                 found.append(node)

@@ -15,7 +15,7 @@ from fissile.backends.reference.values import (
     take,
     to_numpy,
 )
-from fissile.ir.array import Cond, For, Foreign, While
+from fissile.ir.array import Cond, For, Foreign, ParallelFor, While
 from fissile.ir.types import I64
 
 #: Takes the number of steps made, the items that are still in the loop, and their state.
@@ -57,6 +57,19 @@ def for_(frame: Frame, op: For) -> list[Value]:
         frame.each(op.init),
         lambda count, rows, state: count < pick(extent, rows),
         lambda count, rows, state: frame.call(op.body, rows, [count, *state]),
+    )
+
+
+def parallel_for(frame: Frame, op: ParallelFor) -> list[Value]:
+    """Backwards, which shows if its steps do depend on each other."""
+    (extent,) = frame.each(op.body.extents)
+    return _loop(
+        frame,
+        frame.each(op.init),
+        lambda count, rows, state: count < pick(extent, rows),
+        lambda count, rows, state: frame.call(
+            op.body, rows, [pick(extent, rows) - 1 - count, *state]
+        ),
     )
 
 

@@ -147,5 +147,6 @@ _MEANINGS: dict[type[Node], Callable[[Frame, Any], Any]] = {
     ir.While: control.while_,
     ir.For: control.for_,
     ir.UnorderedFor: control.for_,
+    ir.ParallelFor: control.parallel_for,
     ir.Foreign: control.foreign,
 }

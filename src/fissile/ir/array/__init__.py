@@ -569,6 +569,10 @@ class UnorderedFor(For):
     """A `For` over `prange`: sums across its steps may be taken in any order."""
 
 
+class ParallelFor(For):
+    """A `For` in which no step touches an item that another writes. Its state is arrays alone."""
+
+
 class Timesteps(For):
     """A `For` whose steps are stencils, so that several can run on one tile before the next."""
 

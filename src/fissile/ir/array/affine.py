@@ -168,9 +168,14 @@ def _magnitude(node: Node, levels: int) -> int:
     return _ANY if top is None else top
 
 
+def magnitude(node: Node) -> int:
+    """A bound on the absolute value of `node`."""
+    return _magnitude(node, _LEVELS)
+
+
 def is_small(node: Node) -> bool:
     """Whether `node` is known to be about the size of an extent, so that sums of it never wrap."""
-    return _magnitude(node, _LEVELS) < _SMALL
+    return magnitude(node) < _SMALL
 
 
 def _exact_form(node: Node) -> Form | None:

@@ -10,9 +10,10 @@ from fissile.ir.array.walk import postorder
 class Nesting:
     """The tree of lambdas under `roots`. `None` stands for the top level."""
 
-    def __init__(self, roots: Iterable[Node]) -> None:
+    def __init__(self, roots: Iterable[Node], order: list[Node] | None = None) -> None:
+        """With an `order` in place of `roots`, it knows only those nodes."""
         #: Every node, after its operands.
-        self.order = postorder(roots)
+        self.order = order or postorder(roots)
         #: The lambda that each node runs in. A lambda is its own home.
         self.home: dict[Node, Lambda | None] = {}
         self.owner: dict[Lambda, Op] = {}

@@ -11,6 +11,7 @@ from fissile.lower.cpu.filter import lower_filter
 from fissile.lower.cpu.fold import lower_fold
 from fissile.lower.cpu.fold_chains import lower_fold_chain
 from fissile.lower.cpu.generate import lower_generate
+from fissile.lower.cpu.parallel_for import lower_parallel_for
 from fissile.lower.cpu.permute import lower_permute
 from fissile.lower.cpu.remainders import lower_prim
 from fissile.lower.cpu.scan import lower_scan, lower_scan_chain
@@ -22,6 +23,7 @@ from fissile.lower.plan import Plan, line_of
 from fissile.lower.scalars import SCALARS
 from fissile.lower.state import Rules
 from fissile.passes.fusion.vertical import Reasons
+from fissile.passes.loops.recognition import SerialLoop
 from fissile.passes.pipeline import layouts_of, legalise, optimise
 from fissile.passes.simplify.variants import Variant
 from fissile.schedule.cpu.target import Target
@@ -40,6 +42,7 @@ _RULES: Rules = {
     array.While: control.lower_while,
     array.For: control.lower_for,
     array.UnorderedFor: control.lower_for,
+    array.ParallelFor: lower_parallel_for,
     array.Timesteps: lower_timesteps,
     array.StencilChain: lower_stencils,
     array.ScanChain: lower_scan_chain,
@@ -50,12 +53,13 @@ _RULES: Rules = {
 
 def lower(program: Program, variant: Variant, fast_math: bool, target: Target) -> Plan:
     reasons: Reasons = []
+    serial: list[SerialLoop] = []
     machine = target.machine(fast_math)
-    optimised, maths = optimise(program, variant, machine, reasons), machine.maths
+    optimised, maths = optimise(program, variant, machine, reasons, serial), machine.maths
     lowering = Lowering(_RULES, target, maths, layouts_of(program, variant))
     lower_program(lowering, legalise(optimised, maths))
     plan = lowering.plan
-    plan.program, plan.stored = optimised, reasons[::-1]
+    plan.program, plan.stored, plan.serial = optimised, reasons[::-1], serial
     plan.line = line_of(program)
     if checking():
         check.check(plan.module, "lower")

@@ -34,7 +34,7 @@ from fissile.schedule.cpu.scatter import (
 
 def lower_permute(lw: Lowering, op: Permute) -> list[Buffer]:
     outputs = targets_of(lw, op)
-    if is_single_write(op) and lw.level is not Level.LANES:
+    if is_single_write(op):
         _write_one(lw, op, outputs)
         return outputs
     writes = _Writes(lw, op, outputs)

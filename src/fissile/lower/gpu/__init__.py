@@ -12,6 +12,7 @@ from fissile.lower.gpu.control import (
     lower_cond,
     lower_foreign,
     lower_loop,
+    lower_parallel_for,
 )
 from fissile.lower.gpu.filter import lower_filter
 from fissile.lower.gpu.generate import lower_fold, lower_generate
@@ -23,6 +24,7 @@ from fissile.lower.plan import Plan, line_of
 from fissile.lower.scalars import SCALARS
 from fissile.lower.state import Rules
 from fissile.passes.fusion.vertical import Reasons
+from fissile.passes.loops.recognition import SerialLoop
 from fissile.passes.pipeline import layouts_of, legalise, optimise
 from fissile.passes.simplify.variants import Variant
 from fissile.schedule.gpu.target import GpuTarget
@@ -42,14 +44,16 @@ _RULES: Rules = {
     array.While: lower_loop,
     array.For: lower_loop,
     array.UnorderedFor: lower_loop,
+    array.ParallelFor: lower_parallel_for,
     array.Foreign: lower_foreign,
 }
 
 
 def lower(program: Program, variant: Variant, fast_math: bool, target: GpuTarget) -> Plan:
     reasons: Reasons = []
+    serial: list[SerialLoop] = []
     machine = target.machine(fast_math)
-    optimised, maths = optimise(program, variant, machine, reasons), machine.maths
+    optimised, maths = optimise(program, variant, machine, reasons, serial), machine.maths
     legal = legalise(optimised, maths)
 
     def planned(may_restart: bool) -> Plan:
@@ -61,7 +65,7 @@ def lower(program: Program, variant: Variant, fast_math: bool, target: GpuTarget
     steps = kernel.statements(plan.module.functions[0].body)
     if program.written and any(isinstance(step, Launch) and allocates(step) for step in steps):
         plan = planned(may_restart=True)  # a call starts again if its kernels' heap is too small
-    plan.program, plan.stored = optimised, reasons[::-1]
+    plan.program, plan.stored, plan.serial = optimised, reasons[::-1], serial
     plan.line, plan.fast_math = line_of(program), fast_math
     if checking():
         check.check(plan.module, "lower")

@@ -21,6 +21,7 @@ from fissile.ir.array import (
     Generate,
     Index,
     Op,
+    ParallelFor,
     Permute,
     While,
 )
@@ -31,6 +32,7 @@ from fissile.lower import buffers, control, foreign
 from fissile.lower.gpu.device_scalars import ResidentState
 from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.state import GpuLowering
+from fissile.lower.parallel_for import SharedState
 from fissile.lower.scalars import SCALARS
 from fissile.lower.state import Buffer, Item
 from fissile.schedule.base import Level
@@ -91,9 +93,18 @@ def _has_small_steps(op: Op) -> bool:
             return False
         if isinstance(inner, Permute | Generate | Fold):
             return short_size(inner.element.extents) is not None
-        return isinstance(inner, Cond | While | For)
+        return isinstance(inner, Cond | While | For) and not isinstance(inner, ParallelFor)
 
     return all(is_small(node) for node in nodes if isinstance(node, Op))
+
+
+def lower_parallel_for(lw: GpuLowering, op: ParallelFor) -> list[Item]:
+    if lw.level is not Level.HOST:
+        return control.lower_for(lw, op)
+    state, [count] = SharedState(lw, op), lw.values(op.body.extents)
+    with lw.threads(op, "in place, a thread for each step", count, counted=False) as index:
+        state.step(index)
+    return state.results()
 
 
 def lower_loop(lw: GpuLowering, op: While | For) -> list[Item]:

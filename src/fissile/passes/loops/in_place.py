@@ -4,6 +4,10 @@ a[1:-1] = v            ->  generate(n, i -> v[i - 1] if 1 <= i < n - 1 else a[i]
 a[0, :] = 2 * a[1, :]  ->  t = 2 * a[1, :];  a[0, :] = t                          it is in place
 """
 
+from itertools import permutations
+
+from fissile.analysis.dependence.arrays import Conflict, Dependences, Independent
+from fissile.analysis.dependence.steps import Access, Step
 from fissile.ir.array import (
     TRUE,
     Const,
@@ -21,7 +25,7 @@ from fissile.ir.array import (
     build,
 )
 from fissile.ir.array.build import prim
-from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.node import Node, Nodes, memoised
 from fissile.ir.array.walk import apply, body_of, instantiate, postorder, redirect_program
 
 #: A region that leaves out no more than this on each axis is as good as the whole array.
@@ -73,11 +77,16 @@ def _as_generate(op: Permute, corner: list[int]) -> Generate:
     return made
 
 
+def as_whole(op: Permute) -> Generate | None:
+    """`op` as a new array, if it overwrites all of the old one but a border."""
+    return None if (corner := _corner(op)) is None else _as_generate(op, corner)
+
+
 def whole_updates(program: Program) -> Program:
     targets: dict[Node, Node] = {}
     for op in postorder(program.roots):
-        if isinstance(op, Permute) and (corner := _corner(op)) is not None:
-            targets.update(zip(op.results, _as_generate(op, corner).results))
+        if isinstance(op, Permute) and (whole := as_whole(op)) is not None:
+            targets.update(zip(op.results, whole.results))
     return redirect_program(program, targets)
 
 
@@ -106,13 +115,25 @@ def reads_in_place(read: Node, place: Nodes) -> bool:
     )
 
 
+@memoised
 def reads_only_its_target(op: Permute) -> bool:
-    """Whether each element reads no item of the updated arrays but the one that it replaces."""
+    """Whether no element reads an item of the updated arrays that another one replaces."""
     target, reads = op.element.results[1 : 1 + op.defaults[0].rank], _own_reads(op)
-    return not reads or (
-        op.collisions == "none"
-        and all(reads_in_place(read, target) and read.operands[0] in op.defaults for read in reads)
-    )
+    if not reads:
+        return True
+    if op.collisions != "none" or any(read.operands[0] not in op.defaults for read in reads):
+        return False
+    others = [read for read in reads if not reads_in_place(read, target)]
+    if not all(isinstance(read, Index) for read in others):
+        return False
+    step = Step(op.element)
+    write = Access(op, target, op.element, True, op.element.results[0])
+    pairs = [
+        Conflict(*pair)
+        for read in others
+        for pair in permutations((write, Access(read, read.operands[1:], step.home(read))))
+    ]
+    return Dependences(step).across_steps(pairs) == Independent()
 
 
 def _detached(op: Permute) -> Permute:

@@ -10,15 +10,26 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from fissile.analysis.effects import is_observable, is_self_checked
-from fissile.analysis.versions import Block, blocks, previous
+from fissile.analysis.versions import (
+    Block,
+    blocks,
+    only_updates,
+    previous,
+    state_of,
+    versions_between,
+)
 from fissile.ir.array import (
+    After,
     Bounded,
     Check,
+    Cond,
+    For,
     Foreign,
     Generate,
     Index,
     Input,
     Op,
+    ParallelFor,
     Permute,
     Program,
     Result,
@@ -28,7 +39,8 @@ from fissile.ir.array import (
 )
 from fissile.ir.array.nesting import Nesting
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import body_of, pinned, postorder, with_roots
+from fissile.ir.array.walk import body_of, nodes_of, pinned, postorder, with_roots
+from fissile.passes.loops.in_place import reads_only_its_target
 
 
 def _has_updates(program: Program) -> bool:
@@ -81,22 +93,35 @@ def _stale(block: Block, op: Op, array: Node, written: set[Input]) -> Iterator[N
 
 
 def order_updates(program: Program) -> Program:
+    """A `ParallelFor` whose updates cannot all be in place becomes a plain `For`."""
     if not _has_updates(program):
         return program
     waits: dict[Node, list[Node]] = {}
+    copied: set[Node] = set()
     for home, block in blocks(Nesting(program.roots)).items():
         if updates := block.updates():
             function = home or program
-            waits |= _Order(block, updates, function.effects).waits(function.results)
+            order = _Order(block, updates, function.effects)
+            waits |= order.waits(function.results)
+            copied.update(array for op, array in updates if not order.is_in_place(op, array))
+            copied.update({array for _, array in updates}.intersection(function.results))
+    serial = {op for op in nodes_of(program) if isinstance(op, ParallelFor) and _copies(op, copied)}
 
     def ordered(roots: Nodes) -> Nodes:
         done: dict[Node, Node] = {}
         for node in postorder(roots, lambda node: (*waits.get(node, ()), *node.operands)):
             made = build.remake(node, done.__getitem__)
+            made = For(*made.fields()).mark(node.line) if node in serial else made
             done[node] = pinned(made, [done[w] for w in waits[node]]) if node in waits else made
         return tuple([done[root] for root in roots])
 
-    return with_roots(program, ordered) if waits else program
+    return with_roots(program, ordered) if waits or serial else program
+
+
+def _copies(op: ParallelFor, copied: set[Node]) -> bool:
+    """Whether a step would write to a copy of an array, where no other step would see it."""
+    pairs = zip(state_of(op), op.body.results)
+    return not only_updates(op) or any(copied & versions_between(*pair).keys() for pair in pairs)
 
 
 class _Order:
@@ -109,6 +134,7 @@ class _Order:
             self.readers[op] += [n for n in block.users[array] if n is not op and not n.rank]
         self.started: set[Node] = set()
         self.finished: set[Node] = set()
+        self.preceding: dict[Node, set[Node]] = defaultdict(set)
         self.found: dict[Node, list[Node]] = defaultdict(list)
 
     def waits(self, results: Nodes) -> dict[Node, list[Node]]:
@@ -116,12 +142,24 @@ class _Order:
         postorder(self.effects + results, self._visit)
         return self.found
 
+    def is_in_place(self, update: Op, array: Node) -> bool:
+        """Whether nothing needs `array` once `update` has begun, but that itself."""
+        others = [user for user in self.block.users[array] if user is not update]
+        if not self.preceding[update].issuperset(others) or any(user.rank for user in others):
+            return False
+        if isinstance(update, Permute):
+            return update.defaults.count(array) == 1 and reads_only_its_target(update)
+        inner = [node for function in update.lambdas for node in (function, *body_of(function))]
+        is_read = any(array in node.operands for node in inner)
+        return isinstance(update, Cond) or (update.operands.count(array) == 1 and not is_read)
+
     def _visit(self, node: Node) -> Iterator[Node]:
         self.started.add(node)
         yield from self.block.needs.get(node, ())
         for reader in self.readers.get(node, ()):
             if self._can_precede(reader, node):
                 yield reader
+                self.preceding[node].add(reader)
                 if not self._needs(node, reader):
                     self.found[node].append(reader)
         self.finished.add(node)
@@ -147,6 +185,10 @@ def _with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
             yield from body_of(function)
 
 
+def _waited(effects: list[Node]) -> list[Node]:
+    return postorder(effects, lambda node: node.waits if isinstance(node, After) else ())
+
+
 def _may_pass(node: Node, effects: list[Node], update: Node) -> bool:
     """Whether `node` may run before `effects`, though it may have been written after them."""
     if isinstance(node, Index):
@@ -154,5 +196,5 @@ def _may_pass(node: Node, effects: list[Node], update: Node) -> bool:
     if isinstance(node, Bounded | Check):
         ours, theirs = node.site.line, update.line
         is_earlier = ours and theirs and ours.file == theirs.file and ours.number <= theirs.number
-        return bool(is_earlier) or not any(map(is_observable, _with_bodies(effects)))
+        return bool(is_earlier) or not any(map(is_observable, _with_bodies(_waited(effects))))
     return not isinstance(node, Foreign)

@@ -68,7 +68,13 @@ def _live_results(program: Program) -> dict[Op, set[int]]:
                 if count := _yielded(op, function):
                     pending.append(function.results[position - count])
 
-    while pending:
+    def keep_one() -> bool:
+        """A collective operation that runs only for its checks still needs a result."""
+        for op in [op for op in live if not live[op] and not isinstance(op, Cond | While | For)]:
+            need(op, 0)
+        return bool(pending)
+
+    while pending or keep_one():
         node = pending.pop()
         if node in seen:
             continue

@@ -10,6 +10,7 @@
 | `Fold` | `folds` | `Reduction` |
 | `Scan`, `Filter` | `scans` | `ChainedScan`, `ScanAcrossRows` |
 | `Permute` | `scatter` | `Scatter` |
+| `ParallelFor` | `parallel_for` | `InPlace` |
 | `StencilChain`, `Timesteps` | `stencils` | `StencilTiles` |
 
 All use `loops` and `vectorisation` for their lanes, `grain_size` for their tasks, and `memory`.

@@ -37,7 +37,7 @@ def fits_lanes(nodes: Iterable[Node]) -> bool:
     return not any(node.rank or isinstance(node, Foreign) for node in nodes)
 
 
-def _walks_a_list(loop: Node, index: IndexVar) -> bool:
+def walks_a_list(loop: Node, index: IndexVar) -> bool:
     """Whether `loop` reads memory up to an end that each item reads for itself, as in a sparse row.
 
     Lanes would gather at each step, and all wait for the longest.
@@ -73,7 +73,7 @@ def _is_mostly_gathers(setting: CpuSetting, element: Lambda) -> bool:
 def wants_lanes(setting: CpuSetting, element: Lambda) -> bool:
     """Whether the lanes should run along the last index of `element`, and not inside its folds."""
     index, body = last_index(element), per_item(element)
-    if not fits_lanes(body) or any(_walks_a_list(node, index) for node in body):
+    if not fits_lanes(body) or any(walks_a_list(node, index) for node in body):
         return False
     if not setting.target.wide_gathers and _is_mostly_gathers(setting, element):
         return False

@@ -1,0 +1,1 @@
+"""What ties the steps of a loop to each other: items of arrays, and scalars that they pass on."""

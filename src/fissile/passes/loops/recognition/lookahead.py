@@ -1,0 +1,84 @@
+"""Distributes a serial loop: what its steps compute without the state is done first, in parallel.
+
+for i, s:  s + exp(f(i))
+->  for block, s:  t = generate(4096, j -> exp(f(4096 * block + j)));  for j, s:  s + t[j]
+
+The sum keeps its order. Blocks keep the values in cache, whatever the length of the loop.
+"""
+
+from collections.abc import Callable
+
+from fissile.analysis.cost import work
+from fissile.analysis.dependence.steps import Step, is_loop
+from fissile.ir.array import TRUE, Cond, For, Generate, Index, Lambda, Op, Result, build
+from fissile.ir.array.build import ONE, ZERO, const, prim
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import body_of, replace_inside
+from fissile.passes.loops.building import Code, call, loop
+from fissile.passes.loops.recognition.collectives import Inner
+
+#: A value of less work than this is cheaper to compute in turn than to store and read back.
+_WORTH_STORING = 20
+
+
+class Lookahead:
+    def __init__(self, step: Step) -> None:
+        self._step, state = step, {var.id for var in step.state}
+        costs: dict[Node, int] = {}
+        for node in step.body:
+            is_free = state.isdisjoint(node.free) and not isinstance(node, Lambda)
+            if is_free and step.home(node) is step.function:
+                costs[node] = min(
+                    _WORTH_STORING, _own_work(node) + sum(costs.get(x, 0) for x in node.operands)
+                )
+        inner = {
+            n for op in costs if isinstance(op, Op) for f in op.lambdas for n in (f, *body_of(f))
+        }
+        rest = [node for node in step.body if node not in costs and node not in inner]
+        used = dict.fromkeys(
+            x for node in (*rest, step.function) for x in node.operands if x in costs
+        )
+        #: What the rest of a step takes from the part that needs no state, if that is costly.
+        self.values = [x for x in used if costs[x] == _WORTH_STORING and not isinstance(x, Op)]
+        self._effects = tuple([effect for effect in step.function.effects if effect in costs])
+        self.values = [x for x in self.values if x not in self._effects]
+        #: Whole arrays are computed in parallel as it is.
+        self.is_useful = bool(self.values) and not any(node.rank for node in (*costs, *inner))
+
+    def code(
+        self, op: For, anchor: Node, block: int, inner: Inner, rest: Callable[[For], Code]
+    ) -> Code:
+        """`inner` takes the part that runs in parallel, and `rest` the loop that is left."""
+        function, [count] = op.body, op.body.extents
+        ahead = Lambda(function.token, function.params[:1], self._effects, tuple(self.values))
+        holes = tuple([build.var(value.dtype) for value in self.values])
+        behind = replace_inside(
+            function, dict.fromkeys(self._effects, TRUE) | dict(zip(self.values, holes))
+        )
+        behind = behind.replace(params=function.params + holes)
+
+        def run_block(token: Node, number: Node, state: Nodes) -> Code:
+            start = prim("multiply", number, const(block))
+            length = prim(
+                "maximum", prim("minimum", prim("subtract", count, start), const(block)), ZERO
+            )
+            own, [at] = build.token(), build.index_vars([length])
+            element = call(ahead, [prim("add", start, at)], own).as_function(own, [at])
+            effects, arrays = Code.of(Generate(token, inner(element)).mark(op.line))
+
+            def visit(inside: Node, j: Node, now: Nodes) -> Code:
+                values = [Index(array, (j,)) for array in arrays]
+                return call(behind, (prim("add", start, j), *now, *values), inside)
+
+            return rest(loop(op, token, length, state, visit)).after(effects)
+
+        blocks = prim("add", prim("floor_divide", prim("subtract", count, ONE), const(block)), ONE)
+        return Code.of(loop(op, anchor, prim("maximum", blocks, ZERO), op.init, run_block, For))
+
+
+def _own_work(node: Node) -> int:
+    if isinstance(node, Cond):
+        return sum(
+            _own_work(n) for side in node.lambdas for n in body_of(side) if not isinstance(n, Cond)
+        )
+    return _WORTH_STORING if is_loop(node) else 0 if isinstance(node, Result) else work(node)
