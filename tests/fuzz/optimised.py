@@ -6,8 +6,8 @@ from unittest import mock
 import numpy as np
 
 from fissile.backends.cpu import targets
-from fissile.backends.reference import interpreter
-from fissile.ir.array import Measure, Stride
+from fissile.backends.reference import control, interpreter
+from fissile.ir.array import Chain, Measure, Stride, Timesteps
 from fissile.ir.errors import WRONG_VARIANT, CompilerError
 from fissile.ir.kernel import check
 from fissile.lower import cpu, gpu
@@ -36,6 +36,10 @@ def lowering(program, args):
     return interpreter.run(program, args)
 
 
+def _chain(frame, op):
+    return frame.call(op.body, np.arange(frame.size), ())
+
+
 def passes(program, args):
     """Interprets the optimised program."""
     args = [np.asarray(arg) for arg in args]
@@ -43,6 +47,8 @@ def passes(program, args):
     meanings = {
         Measure: lambda _, node: np.array([given[node.source].shape[node.axis]]),
         Stride: lambda _, node: np.array([given[node.source].strides[node.axis]]),
+        Timesteps: control.for_,
+        **dict.fromkeys(Chain.__subclasses__(), _chain),
     }
     with mock.patch.dict(interpreter._MEANINGS, meanings):
         for variant in candidates(program, args, ()):
