@@ -12,7 +12,7 @@ from fissile.language import *  # noqa: F403
 if TYPE_CHECKING:
     from fissile import par
     from fissile.library import *  # noqa: F403
-    from fissile.library import fft, linalg, random, sparse  # pyright misses them in `*`
+    from fissile.library import fft, linalg, random, sparse, special  # pyright misses them in `*`
     from fissile.library.inspection import __array_api_version__ as __array_api_version__
     from fissile.library.inspection import __array_namespace_info__ as __array_namespace_info__
     from fissile.runtime.futures import Async as Async

@@ -17,7 +17,7 @@ class _Meanings(dict[Any, Callable[..., Any]]):
         return self[key]
 
     def __contains__(self, key: object) -> bool:
-        may_come = str(getattr(key, "__module__", "numpy")).startswith("numpy")
+        may_come = str(getattr(key, "__module__", "numpy")).startswith(("numpy", "scipy.special"))
         if may_come and not super().__contains__(key):
             self.complete()
         return super().__contains__(key)
@@ -25,7 +25,7 @@ class _Meanings(dict[Any, Callable[..., Any]]):
 
 #: The function behind each operator and method, by NumPy's name for it.
 METHODS = _Meanings()
-#: Our function for each of NumPy's functions and ufuncs that we have.
+#: Our function for each of NumPy's functions and ufuncs that we have, and of `scipy.special`.
 NUMPY = _Meanings()
 
 #: The `device` of every array: where a program runs is chosen by `on`, and its data follows.

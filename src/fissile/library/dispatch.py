@@ -4,7 +4,6 @@ Whatever NumPy has and fissile does not is `Lacking`, so that NumPy's own functi
 """
 
 import inspect
-import sys
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
@@ -14,8 +13,9 @@ import numpy as np
 
 from fissile.ir.array import Const
 from fissile.ir.errors import Lacking
+from fissile.ir.types import BOOL
 from fissile.language.notation import NUMPY
-from fissile.language.operands import node_of
+from fissile.language.operands import PYTHON_TYPES, node_of, operand, type_of
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.union_dispatch import (
@@ -26,7 +26,8 @@ from fissile.language.trace.union_dispatch import (
 from fissile.language.unions import UnionScalar
 from fissile.language.values import Acc, Exp, Traced, may_be_pythons, new_array
 from fissile.library.arrays import known
-from fissile.library.elementwise.ufuncs import UFUNCS, Ufunc
+from fissile.library.elementwise.elements import astype
+from fissile.library.elementwise.ufuncs import Ufunc
 
 _signature = cache(inspect.signature)
 #: These give a 0-d array where others give a scalar.
@@ -150,7 +151,9 @@ def _on_scalars(ufunc: Callable[..., Any], *inputs: Any) -> Any:
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     """`np.exp(x)`, and operators with a NumPy array or scalar on the left."""
     name, theirs = ufunc.__name__, ufunc if method == "__call__" else getattr(ufunc, method)
-    own = NUMPY[ufunc] if ufunc in NUMPY else _scipys(ufunc)
+    own = NUMPY[ufunc] if ufunc in NUMPY else None  # noqa: SIM401  (`in` completes the table)
+    if own is not None and getattr(np, name, None) is not ufunc and method == "__call__":
+        inputs = _typed_by(ufunc, inputs)
     are_numbers = method == "__call__" and not options and all(map(may_be_pythons, inputs))
     if isinstance(own, Ufunc) and are_numbers:
         ours = lambda: computed_for_each(partial(_on_scalars, own), *inputs)
@@ -164,7 +167,11 @@ def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options
     return _strong(_answer(ours, theirs, inputs, options))
 
 
-def _scipys(ufunc: np.ufunc) -> Any:
-    """Our function for one of `scipy.special`. Any ufunc can have its name, so that is no proof."""
-    is_theirs = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
-    return UFUNCS.get(ufunc.__name__) if is_theirs else None
+def _typed_by(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`inputs` in the types in which SciPy's `ufunc` computes. Each has loops of its own."""
+    types = [type_of(operand(x)) for x in inputs]
+    given = [PYTHON_TYPES[dtype] if weak and dtype != BOOL else dtype for dtype, weak in types]
+    loop = ufunc.resolve_dtypes((*given, None))
+    if loop[-1].kind != "f":
+        raise _lacking(f"the ufunc {ufunc.__name__} of complex numbers", "pass real ones")
+    return tuple([astype(x, dtype) for x, dtype in zip(inputs, loop, strict=False)])

@@ -6,6 +6,7 @@ from fissile.library import linalg as linalg
 from fissile.library import methods as _methods
 from fissile.library import random as random
 from fissile.library import sparse as sparse
+from fissile.library import special as special
 from fissile.library.creation.coordinates import *
 from fissile.library.elementwise.pointwise import *
 from fissile.library.elementwise.rounding import *
@@ -24,9 +25,11 @@ from fissile.library.shape.padding import *
 from fissile.library.shape.repetition import *
 from fissile.library.shape.stacking import *
 from fissile.library.shorthands import SHORTHANDS as _SHORTHANDS
+from fissile.library.signals import *
 from fissile.library.sorting.membership import *
 from fissile.library.sorting.sets import *
 
 _exports = _methods.exported(globals())
 _methods.answer(_exports, _SHORTHANDS)
 _methods.answer({"csr": sparse.CSR, "csc": sparse.CSC}, {})
+_methods.answer({}, {"i0": special.i0, "gamma": special.gamma, "gammaln": special.gammaln})

@@ -4,6 +4,7 @@ import copy
 import functools
 import importlib
 import inspect
+import sys
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -151,7 +152,7 @@ def _mirror(theirs: ModuleType, exports: Mapping[str, Any]) -> None:
 def exported(names: Mapping[str, Any]) -> dict[str, Any]:
     def is_exported(name: str, value: object) -> bool:
         if isinstance(value, ModuleType):
-            return name in (*_LIKE_NUMPY, "random", "sparse")
+            return name in (*_LIKE_NUMPY, "random", "sparse", "special")
         return not name.startswith("_") or name.startswith("__array")
 
     return {name: value for name, value in names.items() if is_exported(name, value)}
@@ -161,6 +162,14 @@ def extras() -> dict[str, Any]:
     """The exports of the module of that name, which this imports."""
     found: dict[str, Any] = importlib.import_module("fissile.library.extras")._exports
     return found
+
+
+def _complete() -> None:
+    """SciPy is never imported here: its functions can be called only once the user has done so."""
+    ours, theirs = extras()["special"], sys.modules.get("scipy.special")
+    if theirs is not None and NUMPY.get(getattr(theirs, "softmax", None)) is None:
+        _mirror(theirs, {name: getattr(ours, name) for name in ours.__all__})
+        _mirror(theirs, {name: METHODS[name] for name in ("cbrt", "exp2", "expm1", "log1p")})
 
 
 def answer(exports: Mapping[str, Any], numpy_only: Mapping[str, Any]) -> None:
@@ -174,12 +183,12 @@ def answer(exports: Mapping[str, Any], numpy_only: Mapping[str, Any]) -> None:
 
 def install(exports: Mapping[str, Any]) -> None:
     answer(exports, {})
-    METHODS.complete = NUMPY.complete = extras
+    METHODS.complete = NUMPY.complete = _complete
     NUMPY.update({np.array: _array, np.ndarray: _ndarray, np.where: _where})
     NUMPY.update(
         {np.shares_memory: memory.shares_memory, np.may_share_memory: memory.may_share_memory}
     )
-    for name in ("reduce", "accumulate", "outer", "at"):
+    for name in ("reduce", "accumulate", "reduceat", "outer", "at"):
         METHODS[f"ufunc.{name}"] = getattr(ufunc_methods, name)
     # These methods differ from the functions of their names, or have none.
     METHODS.update(reshape=_reshape, transpose=_transpose, sort=_sort, at=updates.At)

@@ -149,7 +149,7 @@ def writes_from_a_scalar_function(x):
         (lambda x: x + np.random.default_rng(0).normal(), fs.Unsupported, "fs.random"),
         (lambda x: fs.map(lambda a: a * random.random(), x), fs.Unsupported, "fs.random"),
         (lambda x: x + random.gauss(0, 1), fs.Unsupported, "fs.random"),
-        (lambda x: math.gamma(x[0]), fs.Unsupported, "math.gamma"),
+        (lambda x: math.fsum(x), fs.Unsupported, "math.fsum"),
         (lambda x: math.sqrt(x), TypeError, "scalar"),
         (writes_a_global, TypeError, "pass it as an argument"),
         (writes_from_a_scalar_function, TypeError, "in parallel"),

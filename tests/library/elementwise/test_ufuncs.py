@@ -114,8 +114,8 @@ def test_numpy_hands_its_operators_and_ufuncs_over():
     x = np.float32([1, 2])
     same(value(x * fs.use(x)), x * x)
     same(value(fs.map(lambda e: np.float64(2) * np.sqrt(e), x)), np.float64(2) * np.sqrt(x))
-    with pytest.raises(fs.Unsupported, match=r"add\.reduceat"):
-        np.add.reduceat(fs.use(x), [0])
+    with pytest.raises(fs.Unsupported, match=r"subtract\.reduceat"):
+        np.subtract.reduceat(fs.use(x), [0])
     with pytest.raises(TypeError, match=r"a = a \+ b"):
         x += fs.use(x)
 

@@ -73,6 +73,18 @@ def _unary(name: str, value: Any) -> Exp:
     return number(result)
 
 
+def _gamma(name: str, ours: str, value: Any) -> Exp:
+    x = real(value)
+    is_pole = both(is_below(x, 0, or_equal=True), prim("equal", x, prim("floor", x)))
+    result, theirs = _ufunc(ours, x), getattr(math, name)
+    if name == "lgamma":  # which is infinite at both ends
+        is_pole = both(is_pole, negated(is_infinite(x)))
+        result = prim("select", is_infinite(x), literal(math.inf), result)
+    fail_as(is_pole, theirs, -1.0, got=x)
+    fail_as(floats.overflows(result, x), theirs, 1e308)
+    return number(result)
+
+
 def _binary(name: str, x: Any, y: Any) -> Exp:
     return number(_ufunc(name, real(x), real(y)))
 
@@ -197,6 +209,8 @@ ON_FLOATS: dict[str, Callable[..., Any]] = {
     "dist": _dist,
     "fmod": _fmod,
     "frexp": _frexp,
+    "gamma": functools.partial(_gamma, "gamma", "gamma"),
+    "lgamma": functools.partial(_gamma, "lgamma", "gammaln"),
     "hypot": _hypot,
     "isclose": _isclose,
     "log": _log,

@@ -1,4 +1,4 @@
-"""`reduce`, `accumulate`, `outer` and `at` of the elementwise functions."""
+"""`reduce`, `accumulate`, `reduceat`, `outer` and `at` of the elementwise functions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,14 +11,19 @@ from fissile.ir.types import DType
 from fissile.language.indices import checked_axes
 from fissile.language.operands import node_of, operand, use
 from fissile.language.ops.folds import fold
+from fissile.language.ops.producers import generate
 from fissile.language.ops.scans import scan
+from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
+from fissile.library.argument_checks import demand, with_kind, with_rank
+from fissile.library.arrays import as_array
 from fissile.library.elementwise import elements, ufuncs
 from fissile.library.elementwise.ufuncs import Ufunc
 from fissile.library.indexing.assignment import deliver, destination
 from fissile.library.indexing.updates import combine_at
 from fissile.library.reductions import basic
 from fissile.library.reductions.cumulative import cumprod
+from fissile.library.shape.manipulation import moveaxis
 
 _REDUCTIONS: dict[Ufunc, Callable[..., Any]] = {
     ufuncs.add: basic.sum,
@@ -97,6 +102,38 @@ def accumulate(
     if function is ufuncs.multiply and items.ndim and items.dtype.kind in "fc":
         return deliver(cumprod(items, axis), out, "unsafe")
     return deliver(scan(function, None, items, axis), out, "unsafe")
+
+
+@scope.one_operation()
+def reduceat(
+    function: Ufunc,
+    x: Any,
+    /,
+    indices: Any,
+    axis: int = 0,
+    dtype: DTypeLike | None = None,
+    out: Any = None,
+) -> Any:
+    """The reduction from each of `indices` up to the next; or one item, where they do not rise."""
+    _require_reorderable(function, "reduceat")
+    starts = with_rank(with_kind(indices, "iu", "`indices`"), (1,), "`indices`").astype(int)
+    array = elements.astype(as_array(x), _accumulator(function, x, dtype))
+    rows = moveaxis(array, axis, -1)
+    length, last = rows.shape[-1], starts.shape[0] - 1
+    message = "an index of reduceat is out of bounds for an axis with size {}"
+    demand(basic.sum((starts < 0) | (starts >= length)) == 0, message, length, error=IndexError)
+
+    def segment(*at: Any) -> Any:
+        k = at[-1]
+        stop = elements.where(k < last, starts[ufuncs.minimum(k + 1, last)], length)
+        return reduce(
+            function,
+            rows[at[:-1]][starts[k] : ufuncs.maximum(stop, starts[k] + 1)],
+            dtype=rows.dtype,
+        )
+
+    found = generate((*rows.shape[:-1], starts.shape[0]), segment)
+    return deliver(moveaxis(found, -1, axis).copy(), out, "unsafe")
 
 
 def outer(function: Ufunc, x: Any, y: Any, /, **options: Any) -> Any:

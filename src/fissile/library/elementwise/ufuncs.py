@@ -80,6 +80,7 @@ class Ufunc:
 
     reduce = method("ufunc.reduce")
     accumulate = method("ufunc.accumulate")
+    reduceat = method("ufunc.reduceat")
     outer = method("ufunc.outer")
     at = method("ufunc.at")
 

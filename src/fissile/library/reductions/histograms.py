@@ -10,7 +10,7 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import F64, I64, DType
 from fissile.language.broadcasting import expand
-from fissile.language.indices import checked_extent, integer
+from fissile.language.indices import checked_extent, integer, is_sequence, several
 from fissile.language.operands import constant, node_of, promote, scalar, type_of
 from fissile.language.ops import permutes
 from fissile.language.ops.boundaries import FARTHEST
@@ -22,13 +22,15 @@ from fissile.language.trace.tabulate import tabulate
 from fissile.language.values import Acc, Exp
 from fissile.library.argument_checks import checked, demand, demand_equal, with_kind, with_rank
 from fissile.library.arrays import as_array, known
+from fissile.library.creation.ranges import arange
 from fissile.library.elementwise.elements import astype, where
 from fissile.library.elementwise.ufuncs import greater, isfinite, maximum, minimum
 from fissile.library.reductions import basic
+from fissile.library.reductions.cumulative import diff
 from fissile.library.shape.manipulation import flip
 from fissile.library.sorting.searching import searchsorted
 
-__all__ = ["bincount", "digitize", "histogram", "histogram_bin_edges"]
+__all__ = ["bincount", "digitize", "histogram", "histogram2d", "histogram_bin_edges"]
 
 #: For an item: whether it is counted, and its bin.
 Binning = Callable[[Any], tuple[Any, Any]]
@@ -141,6 +143,60 @@ def histogram(
     """
     items = with_kind(a, "biuf", "the data")
     edges, are_equal = _edges(items, bins, range)
+    heavy = None if weights is None else as_array(weights)
+    wanted = I64 if heavy is None else heavy.dtype
+    wide = np.promote_types(wanted, F64) if wanted.kind in "fc" else I64
+    count = node_of(maximum(edges.shape[0] - 1, 0))
+    totals = astype(_tally(items, heavy, count, wide, _binning(edges, are_equal)), wanted)
+    if known(density, "`density`"):
+        totals = totals / astype(edges[1:] - edges[:-1], F64) / basic.sum(totals)
+    return totals, edges
+
+
+@scope.one_operation()
+def histogram2d(
+    x: Any,
+    y: Any,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: Any = None,
+) -> tuple[Any, Any, Any]:
+    """The count or weight, in `float64`, of the points in each cell of a grid, and its edges.
+
+    `bins` and `range` are as for `histogram`: one for both axes, or a pair.
+    """
+    given = [with_rank(with_kind(v, "biuf", "a coordinate"), (1,), "a coordinate") for v in (x, y)]
+    demand_equal(given[0].extents[0], given[1].extents[0], "`x` has {} items, but `y` has {}")
+    points = [astype(v, np.result_type(*[v.dtype for v in given])) for v in given]
+    is_pair = is_sequence(bins) and len(several(bins) if isinstance(bins, Acc) else bins) == 2
+    sides = list(
+        zip(
+            points,
+            several(bins) if is_pair else (bins, bins),
+            (None, None) if range is None else several(range),
+            strict=True,
+        )
+    )
+    grids = [_edges(*side) for side in sides]
+    (across, _), (along, _) = grids
+    rows, columns = (maximum(edges.shape[0] - 1, 0) for edges in (across, along))
+
+    def cell(k: Any) -> tuple[Any, Any]:
+        (keep, row), (also, column) = (_binning(*grid)(v[k]) for grid, v in zip(grids, points))
+        return keep & also, row * columns + column
+
+    heavy = None if weights is None else astype(with_kind(weights, "biuf", "`weights`"), F64)
+    totals = _tally(
+        arange(points[0].size), heavy, node_of(rows * columns), I64 if heavy is None else F64, cell
+    )
+    totals = astype(totals.reshape(rows, columns), F64)
+    if known(density, "`density`"):
+        totals = totals / diff(across)[:, None] / diff(along) / basic.sum(totals)
+    return totals, across, along
+
+
+def _binning(edges: Any, are_equal: bool) -> Binning:
     count = maximum(edges.shape[0] - 1, 0)
 
     def by_arithmetic(item: Any) -> tuple[Any, Any]:
@@ -156,14 +212,7 @@ def histogram(
         passed = searchsorted(edges, item, side="right")
         return (passed > 0) & (item <= edges[count]), minimum(passed, count) - 1
 
-    heavy = None if weights is None else as_array(weights)
-    wanted = I64 if heavy is None else heavy.dtype
-    wide = np.promote_types(wanted, F64) if wanted.kind in "fc" else I64
-    binning = by_arithmetic if are_equal else by_search
-    totals = astype(_tally(items, heavy, node_of(count), wide, binning), wanted)
-    if known(density, "`density`"):
-        totals = totals / astype(edges[1:] - edges[:-1], F64) / basic.sum(totals)
-    return totals, edges
+    return by_arithmetic if are_equal else by_search
 
 
 @scope.one_operation()

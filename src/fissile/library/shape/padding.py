@@ -15,8 +15,10 @@ from fissile.language.operands import node_of, scalar
 from fissile.language.ops.boundaries import FARTHEST, guarded, locate
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import wrap
+from fissile.language.values import weak_scalar, wrap
+from fissile.library.arrays import as_array, one_of
 from fissile.library.indexing.assignment import stored_as
+from fissile.library.shape import computed_padding
 
 __all__ = ["pad"]
 
@@ -29,6 +31,7 @@ _RULES = {
     "symmetric": "symmetric",
     "wrap": "wrap",
 }
+_OPTIONS = {"constant": "constant_values", "reflect": "reflect_type", "symmetric": "reflect_type"}
 
 
 def pad(
@@ -37,22 +40,34 @@ def pad(
     mode: str = "constant",
     *,
     constant_values: Any = None,
-    reflect_type: str = "even",
+    reflect_type: str | None = None,
+    stat_length: Any = None,
+    end_values: Any = None,
 ) -> Any:
-    """`array` with `pad_width` more items before and after each axis.
+    """`array` with `pad_width` more items before and after each axis, in any of NumPy's modes.
 
-    `mode` is "constant", "edge", "reflect", "symmetric" or "wrap". `pad_width` and
-    `constant_values` are one value, a pair (before, after), or a pair for each axis.
+    `pad_width` and the options are one value, a pair (before, after), or a pair for each axis.
     """
     node = node_of(array)
-    if not isinstance(mode, str) or mode not in _RULES or reflect_type != "even":
-        what = f"the mode {mode!r}" if reflect_type == "even" else f"{reflect_type=}"
-        message = f"pad does not support {what}: use one of {', '.join(_RULES)}, or fs.concat"
-        raise mistake(Lacking, message)
-    if constant_values is not None and mode != "constant":
-        raise mistake(ValueError, f"`constant_values` has no meaning in the mode {mode!r}")
-    rule = _RULES[mode]
+    if not isinstance(mode, str):
+        raise mistake(Lacking, "pad takes no function for a mode: use fs.concat")
+    one_of(mode, "mode", *_RULES, *computed_padding.OPTIONS)
+    options = {
+        "constant_values": constant_values,
+        "reflect_type": reflect_type,
+        "stat_length": stat_length,
+        "end_values": end_values,
+    }
+    own = (computed_padding.OPTIONS | _OPTIONS).get(mode, "")
+    for name, value in options.items():
+        if value is not None and name != own:
+            raise mistake(ValueError, f"`{name}` has no meaning in the mode {mode!r}")
     widths = [tuple(map(_width, pair)) for pair in _pairs(pad_width, node.rank, "pad_width")]
+    if mode not in _RULES or reflect_type == "odd":
+        given = _pairs(None if mode in _RULES else options[own], node.rank, own)
+        counts = [tuple(map(weak_scalar, pair)) for pair in widths]
+        return computed_padding.padded(as_array(array), mode, counts, given)
+    rule = _RULES[mode]
     constants = [
         [stored_as(scalar(value, "a constant"), node.dtype) for value in pair]
         for pair in _pairs(
@@ -60,9 +75,9 @@ def pad(
         )
     ]
     shape = tuple([prim("add", n, prim("add", *pair)) for n, pair in zip(node.shape, widths)])
-    for axis, (own, full) in enumerate(zip(node.shape, shape) if rule != "constant" else ()):
+    for axis, (extent, full) in enumerate(zip(node.shape, shape) if rule != "constant" else ()):
         message = f"axis {axis} is empty, so it can be padded only in the mode 'constant'"
-        possible = prim("bitwise_or", prim("less", ZERO, own), prim("equal", own, full))
+        possible = prim("bitwise_or", prim("less", ZERO, extent), prim("equal", extent, full))
         scope.require(possible, scope.site(ValueError, message))
 
     def element(centre: Nodes) -> Sequence[Node]:
