@@ -13,6 +13,7 @@ nav:
       - Operations: reference.md
       - Python's control flow: control-flow.md
       - Numbers and their types: numbers.md
+      - Derivatives and vmap: derivatives.md
       - Coming from NumPy: numpy.md
       - Coming from Numba, JAX or Accelerate: coming-from.md
       - Accuracy: accuracy.md

@@ -5,6 +5,8 @@ from fissile.api.jitting import jit
 from fissile.api.profiling import profile
 from fissile.api.running import array, run, run_async
 from fissile.api.streaming import stream
+from fissile.api.transforms.batching import vmap
+from fissile.api.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from fissile.backends.driver import Device
 from fissile.runtime.contexts import Context, clear_cache
 from fissile.runtime.counters import stats
@@ -17,10 +19,17 @@ __all__ = [
     "clear_cache",
     "devices",
     "explain",
+    "grad",
+    "hessian",
+    "jacobian",
     "jit",
+    "jvp",
     "profile",
     "run",
     "run_async",
     "stats",
     "stream",
+    "value_and_grad",
+    "vjp",
+    "vmap",
 ]

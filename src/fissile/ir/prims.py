@@ -26,6 +26,9 @@ class Primitive(NamedTuple):
     meaning: Callable[..., Any]
     #: Rough time for one vector, in additions.
     cost: int = 1
+    #: For each operand: `t` times the partial derivative, from `t`, the result and the operands.
+    #: They are `transforms.scalars.Term`s, which have each primitive as a method.
+    derivative: tuple[Callable[..., Any], ...] = ()
 
 
 def _cast(x: Any, dtype: DType) -> Any:
@@ -169,6 +172,74 @@ PRIMITIVES: dict[str, Primitive] = {
     # A cast from float to integer whose result is arbitrary when the value does not fit.
     "convert": Primitive(1, "f", "given", _cast),
 }
+
+#: The derivative of a function that is constant between its steps.
+STEPWISE: tuple[Callable[..., Any], ...] = (lambda t, *_: t * 0,) * 2
+
+_LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
+
+
+def _share(t: Any, r: Any, x: Any, y: Any) -> Any:
+    """That of `x` in a minimum or a maximum. Operands that tie have half each."""
+    return t * r.constant(0.5).where(y.equal(r), 1).where(x.equal(r), 0)
+
+
+def _sign(x: Any) -> Any:
+    return x.constant(1).copysign(x)
+
+
+#: At kinks and at zero these follow JAX. What moves or picks values is in `transforms.scalars`.
+_DERIVATIVES: dict[str, tuple[Callable[..., Any], ...]] = {
+    "add": (lambda t, r, x, y: t, lambda t, r, x, y: t),
+    "subtract": (lambda t, r, x, y: t, lambda t, r, x, y: -t),
+    "multiply": (lambda t, r, x, y: t * y, lambda t, r, x, y: t * x),
+    "divide": (lambda t, r, x, y: t / y, lambda t, r, x, y: -(t / y) * r),
+    "remainder": (lambda t, r, x, y: t, lambda t, r, x, y: -t * x.floor_divide(y)),
+    "fmod": (lambda t, r, x, y: t, lambda t, r, x, y: -t * ((x - r) / y).rint()),
+    "power": (
+        lambda t, r, x, y: t * (y * x.raised((y - 1).where(y.not_equal(0) | x.not_equal(0), 1))),
+        lambda t, r, x, y: t * (r * x.where(x.not_equal(0), 1).log()),
+    ),
+    "negative": (lambda t, r, x: -t,),
+    "absolute": (lambda t, r, x: (-t).where(x.less(0), t),),
+    "minimum": (_share, lambda t, r, x, y: _share(t, r, y, x)),
+    "maximum": (_share, lambda t, r, x, y: _share(t, r, y, x)),
+    "copysign": (lambda t, r, x, y: t * (_sign(x) * _sign(y)), lambda t, r, x, y: t.constant(0)),
+    **dict.fromkeys(("floor_divide", "floor", "ceil", "trunc", "rint"), STEPWISE),
+    "sqrt": (lambda t, r, x: t * (0.5 / r),),
+    "exp": (lambda t, r, x: t * r,),
+    "exp2": (lambda t, r, x: t * (r * _LN2),),
+    "expm1": (lambda t, r, x: t * (r + 1),),
+    "log": (lambda t, r, x: t / x,),
+    "log2": (lambda t, r, x: t / (x * _LN2),),
+    "log10": (lambda t, r, x: t / (x * _LN10),),
+    "log1p": (lambda t, r, x: t / (x + 1),),
+    "sin": (lambda t, r, x: t * x.cos(),),
+    "cos": (lambda t, r, x: t * -x.sin(),),
+    "tan": (lambda t, r, x: t * (1 + r * r),),
+    "sinh": (lambda t, r, x: t * x.cosh(),),
+    "cosh": (lambda t, r, x: t * x.sinh(),),
+    "tanh": (lambda t, r, x: t * ((1 - r) * (1 + r)),),
+    "arcsin": (lambda t, r, x: t / ((1 - x) * (1 + x)).sqrt(),),
+    "arccos": (lambda t, r, x: -t / ((1 - x) * (1 + x)).sqrt(),),
+    "arctan": (lambda t, r, x: t / (1 + x * x),),
+    "arcsinh": (lambda t, r, x: t / (1 + x * x).sqrt(),),
+    "arccosh": (lambda t, r, x: t / ((x - 1).sqrt() * (x + 1).sqrt()),),
+    "arctanh": (lambda t, r, x: t / ((1 - x) * (1 + x)),),
+    "arctan2": (
+        lambda t, r, y, x: t * (x / (x * x + y * y)),
+        lambda t, r, y, x: t * (-y / (x * x + y * y)),
+    ),
+    "hypot": (
+        lambda t, r, x, y: t * (x / r.where(r.not_equal(0), 1)),
+        lambda t, r, x, y: t * (y / r.where(r.not_equal(0), 1)),
+    ),
+    "cbrt": (lambda t, r, x: t / (3 * r * r),),
+    "erf": (lambda t, r, x: t * (_ERF_SLOPE * (-x * x).exp()),),
+    "erfc": (lambda t, r, x: t * (-_ERF_SLOPE * (-x * x).exp()),),
+    "fma": (lambda t, r, x, y, z: t * y, lambda t, r, x, y, z: t * x, lambda t, r, x, y, z: t),
+}
+PRIMITIVES |= {op: PRIMITIVES[op]._replace(derivative=rule) for op, rule in _DERIVATIVES.items()}
 
 
 @functools.cache

@@ -4,6 +4,7 @@ from fissile.language.conversion.sequences import prange
 from fissile.language.interop.data import Array
 from fissile.language.operands import constant, the, unit, use
 from fissile.language.ops.control import cond, for_loop, while_loop
+from fissile.language.ops.derivatives import custom_vjp, stop_gradient
 from fissile.language.ops.filters import filter
 from fissile.language.ops.folds import fold
 from fissile.language.ops.foreign import foreign
@@ -25,6 +26,7 @@ __all__ = [
     "compute",
     "cond",
     "constant",
+    "custom_vjp",
     "expand",
     "filter",
     "fold",
@@ -42,6 +44,7 @@ __all__ = [
     "scan_segments",
     "scatter",
     "stencil",
+    "stop_gradient",
     "the",
     "unit",
     "use",

@@ -19,6 +19,11 @@ class Held:
 
 
 @dataclass(frozen=True)
+class Surrogate:
+    """The values have the derivatives of `related`, which are the same but for rounding."""
+
+
+@dataclass(frozen=True)
 class Supersedes:
     """`related` holds the results of an operation, and then the same from one that does more.
 
@@ -40,6 +45,11 @@ class Rule:
     is_forward: bool
     #: Traces the derivative at a tagged call, on a node for each inexact argument or result.
     linear: Callable[[Tagged, Nodes], Lambda]
+
+
+def smooth_values(op: Tagged) -> Nodes:
+    """The nodes whose derivatives are those of the results of `op`, which has no `Rule`."""
+    return op.related if isinstance(op.tag, Surrogate) else op.values
 
 
 def distinct(values: Sequence[Node]) -> Nodes:

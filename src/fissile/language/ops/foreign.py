@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -82,6 +82,8 @@ class _Outside:
     result: Structure
     types: tuple[tuple[DType, int], ...]
     line: Line | None
+    #: A derivative may call it again.
+    is_pure: ClassVar[bool] = True
 
     def __hash__(self) -> int:
         return self.identity  # static arguments need not be hashable

@@ -55,6 +55,9 @@ class TraceState(threading.local):
         # `conversion.unrolling`: how many times the open Python loops repeat what is inside them.
         self.repeats = 1
 
+        # `ops.derivatives`: how many derivatives are being taken of what is traced.
+        self.derivatives = 0
+
         # `conversion.reads`
         self.watch: Any = None
 

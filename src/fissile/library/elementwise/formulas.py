@@ -6,16 +6,18 @@ Each takes nodes that already have the types of NumPy's loop, scalars and arrays
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from fissile.ir.array import Const, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL, F16, F32, U64, signed
 from fissile.language.broadcasting import common_shape, expand, read
 from fissile.language.numbers import checks
+from fissile.language.ops.derivatives import differentiated_as, with_derivative
 from fissile.language.ops.elementwise import apply, cast
 from fissile.language.trace import scope
 from fissile.language.trace.tabulate import tabulate
-from fissile.language.values import Exp
+from fissile.language.values import Exp, wrap
 
 Formula = Callable[..., Node]
 
@@ -166,7 +168,8 @@ def nextafter(x: Node, y: Node) -> Node:
         "select", apply("equal", x, zero), smallest, apply("bitcast", moved, dtype=x.dtype)
     )
     near = apply("select", apply("equal", x, y), y, near)
-    return apply("select", apply("bitwise_or", isnan(x), isnan(y)), apply("add", x, y), near)
+    near = apply("select", apply("bitwise_or", isnan(x), isnan(y)), apply("add", x, y), near)
+    return differentiated_as(near, lambda: expand(x, near.shape, scope.anchor()))
 
 
 def log_of_sum(exponential: str, scale: float) -> Formula:
@@ -180,4 +183,18 @@ def log_of_sum(exponential: str, scale: float) -> Formula:
         extra = apply("multiply", apply("log1p", apply(exponential, gap)), _like(a, scale))
         return cast(apply("add", high, extra), x.dtype)
 
-    return formula
+    def jvp(total: Any, x: Any, y: Any, dx: Any, dy: Any) -> Any:
+        """The formula is smooth at a tie, but its parts are not."""
+        terms = []
+        for own, change in ((x.node, dx.node), (y.node, dy.node)):
+            is_all = apply("bitwise_and", isinf(own), apply("equal", own, total.node))
+            gap = apply("select", is_all, _like(own, 0), apply("subtract", own, total.node))
+            terms.append(apply("multiply", change, apply(exponential, gap)))
+        return wrap(apply("add", *terms))
+
+    def with_rule(x: Node, y: Node) -> Node:
+        function = lambda x, y: wrap(formula(x.node, y.node))
+        result: Node = with_derivative("logaddexp", function, (wrap(x), wrap(y)), jvp=jvp).node
+        return result
+
+    return with_rule

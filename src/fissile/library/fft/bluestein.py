@@ -1,9 +1,11 @@
 """The transform of any length. One with a large prime factor is a convolution with a chirp."""
 
+import functools
 import math
 from typing import Any
 
 from fissile.language.ops.control import cond, for_loop
+from fissile.language.ops.derivatives import with_derivative
 from fissile.language.ops.producers import compute, generate
 from fissile.library.elementwise.elements import where
 from fissile.library.elementwise.ufuncs import conj, minimum
@@ -15,6 +17,12 @@ from fissile.library.shape.joining import stack
 
 def transform(x: Any, rank: int) -> Any:
     """The forward transform of the complex `x` along its last `rank` axes, none of them empty."""
+    # Its matrix is symmetric, so it is its own transpose.
+    function = functools.partial(_transform, rank=rank)
+    return with_derivative("fft", function, (x,), vjp=lambda y, x, dy: (transform(dy, rank),))
+
+
+def _transform(x: Any, rank: int) -> Any:
     if rank == 1:
         rows = laid_out(x, math.prod(x.shape[:-1]), x.shape[-1])
         return laid_out(_transform_rows(rows), *x.shape)

@@ -16,14 +16,13 @@ from fissile.language.values import Acc, Exp
 from fissile.library.argument_checks import checked, demand, demand_equal, with_rank
 from fissile.library.arrays import as_array
 from fissile.library.linalg import lapack
-from fissile.library.linalg.factorisations import (
+from fissile.library.linalg.derivatives import (
     cholesky,
     det,
     eigh,
     eigvalsh,
     inv,
     lstsq,
-    matrix_rank,
     pinv,
     qr,
     slogdet,
@@ -31,6 +30,7 @@ from fissile.library.linalg.factorisations import (
     svd,
     svdvals,
 )
+from fissile.library.linalg.factorisations import matrix_rank
 from fissile.library.linalg.norms import matrix_norm, norm, vector_norm
 from fissile.library.products import multilinear
 from fissile.library.products.matmul import matmul, tensordot, vecdot

@@ -9,7 +9,7 @@ from fissile.language.trace.scope import mistake
 from fissile.library.arrays import as_array, known
 from fissile.library.elementwise.elements import astype
 from fissile.library.elementwise.ufuncs import maximum, sqrt
-from fissile.library.linalg.factorisations import svdvals
+from fissile.library.linalg.derivatives import svdvals
 from fissile.library.reductions import basic
 from fissile.library.reductions.basic import Axes
 from fissile.library.shape.manipulation import expand_dims, moveaxis

@@ -15,6 +15,7 @@ from fissile.language.indices import checked_axes
 from fissile.language.interop.data import element_type
 from fissile.language.mutation.places import remap
 from fissile.language.operands import convert, scalar
+from fissile.language.ops.derivatives import differentiated_as
 from fissile.language.ops.elementwise import apply, cast
 from fissile.language.ops.folds import has_items, reduce
 from fissile.language.ops.scans import operator
@@ -94,12 +95,16 @@ def _fold(op: str, node: Node, axes: tuple[int, ...], seed: Node | None, where: 
         skipped = build.const(1, node.dtype) if op == "multiply" else (*neutral, seed)[0]
         assert skipped is not None
         node = apply("select", mask_for(node, where), node, skipped)
-    if op == "multiply" and node.dtype.kind in "fc" and seed is not None:
-        combine, neutral = scaled.monoid(node.dtype)
-        pairs, seeds = scaled.split(node), scaled.split(seed)
-        return scaled.joined(*reduce(pairs, node.shape, axes, combine, seeds, neutral, True))
     init = () if seed is None else (seed,)
-    return reduce((node,), node.shape, axes, combine, init, neutral, True)[0]
+
+    def plain() -> Node:
+        return reduce((node,), node.shape, axes, combine, init, neutral, True)[0]
+
+    if op != "multiply" or node.dtype.kind not in "fc" or seed is None:
+        return plain()
+    join, unit = scaled.monoid(node.dtype)
+    pairs = reduce(scaled.split(node), node.shape, axes, join, scaled.split(seed), unit, True)
+    return differentiated_as(scaled.joined(*pairs), plain)
 
 
 def accumulate(

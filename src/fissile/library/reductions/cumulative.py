@@ -6,7 +6,9 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from fissile.ir.array import build
+from fissile.ir.array.node import Node
 from fissile.language.indices import checked_axis
+from fissile.language.ops.derivatives import differentiated_as
 from fissile.language.ops.elementwise import cast
 from fissile.language.ops.scans import running
 from fissile.language.trace.scope import mistake
@@ -32,13 +34,18 @@ def _running(
     seeds = (build.const(int(op == "multiply"), working),) if initial else ()
     mode = "full" if initial else "inclusive"
     items = cast(node, wanted)
+    combine, neutral = monoid(op, working)
+
+    def plain() -> Node:
+        return running((items,), node.shape, along, combine, seeds, neutral, mode)[0]
+
     if op == "multiply" and working.kind in "fc":
-        combine, neutral = scaled.monoid(working)
+        join, unit = scaled.monoid(working)
         pairs, firsts = scaled.split(cast(items, working)), seeds and scaled.split(seeds[0])
-        totals = scaled.joined(*running(pairs, node.shape, along, combine, firsts, neutral, mode))
+        parts = running(pairs, node.shape, along, join, firsts, unit, mode)
+        totals = differentiated_as(scaled.joined(*parts), plain)
     else:
-        combine, neutral = monoid(op, working)
-        (totals,) = running((items,), node.shape, along, combine, seeds, neutral, mode)
+        totals = plain()
     return deliver(Acc(cast(totals, wanted)), out, "unsafe")
 
 

@@ -3,6 +3,7 @@
 x + y                               ->  generate(n, i -> x[i] + y[i])
 cond(p, -> a, -> b)                 ->  select(p, a, b)     if neither must stay in its branch
 generate(shape(a), i -> a[i])       ->  a
+fold(1, i -> a[i])                  ->  a[0]
 a[i] * a[i]                         ->  one check of i, and one read
 reshape(g, (n, m))[i, j]            ->  g[i * m + j]        if g is 1-d and may be fused
 """
@@ -11,6 +12,7 @@ from fissile.ir.array import (
     Bounded,
     Cond,
     Const,
+    Fold,
     Generate,
     Index,
     Input,
@@ -22,7 +24,7 @@ from fissile.ir.array import (
     build,
 )
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import instantiate, rewrite_program
+from fissile.ir.array.walk import apply, instantiate, rewrite_program
 from fissile.ir.errors import Line
 
 
@@ -40,7 +42,7 @@ def simplify(program: Program) -> Program:
 
 
 def simpler(node: Node, taken: dict[Lambda, Nodes]) -> Node | None:
-    """`taken` keeps the results of branches that have been inlined."""
+    """`taken` keeps the results of the branches and folds that have been rewritten."""
     match node:
         case Map(anchor, op, dtype, extents, args):
             made = build.generate(
@@ -56,6 +58,10 @@ def simpler(node: Node, taken: dict[Lambda, Nodes]) -> Node | None:
             return array
         case Index(Reshape(_, Result(Generate()) as array, extents), at) if array.rank == 1:
             return Index(array, (build.ravel(at, extents),))
+        case Result(Fold(init=()) as fold, position) if build.ONE in fold.element.extents:
+            if fold.element not in taken:
+                taken[fold.element] = _without_unit_axes(fold)
+            return taken[fold.element][position]
         case Result(Cond() as branch, position):
             return _decided(branch, position, taken)
         case Result(Generate(_, element), position) if not element.effects:
@@ -63,6 +69,17 @@ def simpler(node: Node, taken: dict[Lambda, Nodes]) -> Node | None:
                 case Index(array, at) if at == element.params and array.shape == node.shape:
                     return None if isinstance(array, Input) or array.free - node.free else array
     return None
+
+
+def _without_unit_axes(fold: Fold) -> Nodes:
+    element = fold.element
+    loops = build.index_vars([extent for extent in element.extents if extent is not build.ONE])
+    rest = iter(loops)
+    at = [build.ZERO if extent is build.ONE else next(rest) for extent in element.extents]
+    if not loops:
+        return apply(element, at, fold.anchor)
+    token = build.token()
+    return fold.replace(element=Lambda(token, loops, *instantiate(element, at, token))).results
 
 
 def _decided(branch: Cond, position: int, taken: dict[Lambda, Nodes]) -> Node | None:
