@@ -47,6 +47,15 @@ class Unavailable(Exception):
     """From a back end's `devices()`. The message says what is missing, and how to get it."""
 
 
+class Rates(NamedTuple):
+    """What a card does in a second, roughly."""
+
+    bytes: float
+    #: Arithmetic operations on 32 bits, and on `float64`.
+    singles: float
+    doubles: float
+
+
 class Device:
     """Something that can run programs. `fs.devices()` lists them."""
 
@@ -58,8 +67,10 @@ class Device:
     description: str
     #: In bytes.
     memory: int
-    #: A rough guess, with the CPU as 1. It orders the devices, and so picks the default.
+    #: A rough guess, with the CPU as 1. It orders the devices. Above 1, one may be the default.
     _speed: float = 1.0
+    #: For the cost model that chooses the default. These are a modest card's.
+    _rates = Rates(2e11, 2e12, 6e10)
     #: The element types that it cannot hold.
     _lacks: frozenset[DType] = frozenset()
 
@@ -140,6 +151,9 @@ class DeviceProgram(ABC):
         It writes to no arguments but those of `Program.written`, whose results it does not return.
         A failed check raises its site's error.
         """
+
+    def prepare(self, args: Sequence[Any]) -> None:  # noqa: B027
+        """Compiles what `run` would. Arrays have only their `shape` and `strides` here."""
 
     def direct(
         self, residency: Residency, wrapper: type | None, form: Form

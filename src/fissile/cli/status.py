@@ -17,9 +17,10 @@ def print_devices() -> None:
         if device is devices.CPU:
             notes += [targets.default().name, several(resources.threads(), "thread")]
         notes += [f"no {dtype}" for dtype in ELEMENT_TYPES if not device.supports(dtype)]
-        mark = "*" if device is default else " "
+        mark = "*" if device is default or (device is devices.CPU and devices.cards()) else " "
         print(f"{mark} {device.name:<{width}}  {size(device.memory):>7}  {', '.join(notes)}")
-    print("\n* is the default. Choose another with `on=` or FISSILE_DEVICE.")
+    how = ": a cost model picks one for each call" if devices.cards() else ""
+    print(f"\n* is the default{how}. Choose another with `on=` or FISSILE_DEVICE.")
     for kind, obstacle in devices.obstacles().items():
         print(f"No {kind} device: {obstacle}")
 

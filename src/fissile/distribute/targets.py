@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from fissile.runtime import contexts
+from fissile.runtime import contexts, devices
 from fissile.runtime.bounded_cache import BoundedCache
 from fissile.runtime.contexts import Context
 
@@ -11,6 +11,10 @@ _groups: BoundedCache[Context] = BoundedCache(32)
 
 
 def resolve(on: object) -> Context:
+    if on is None and (cards := devices.cards()):
+        from fissile.runtime.automatic import among
+
+        return among(*cards)
     if isinstance(on, list | tuple):
         return _group(on)
     if is_client(on):

@@ -1,6 +1,7 @@
 """Devices as resources for tasks."""
 
 from fissile.distribute.targets import resolve
+from fissile.runtime import devices
 from fissile.tasks.resources import OnContext
 
 
@@ -10,4 +11,4 @@ class Device(OnContext):
     __module__ = "fissile.par"
 
     def __init__(self, on: object = None) -> None:
-        super().__init__(resolve(on))
+        super().__init__(resolve(devices.default() if on is None else on))

@@ -116,6 +116,9 @@ class Context:
         """Runs on this thread, and obeys its `Cancellation`."""
         return self._gate.through(self._execute, loaded, args)
 
+    def prepare(self, loaded: Any, args: list[Any]) -> None:
+        """On a device with memory of its own: compiles what a call on `args` would."""
+
     def enqueue(self, loaded: Any, args: list[Any]) -> list[Any]:
         """As `call`, but it may return once its work is queued. A read of a result then waits."""
         return self.call(loaded, args)

@@ -80,20 +80,27 @@ def obstacles() -> dict[str, str]:
 
 
 def default() -> Device:
+    """Where one device is needed. A call without `on` may choose among `cards` and the CPU."""
     if name := os.environ.get("FISSILE_DEVICE"):
         return named(name, " in FISSILE_DEVICE")
-    return _fastest(*BACKENDS.values())
+    return (*cards(), CPU)[0]
+
+
+def cards() -> tuple[Device, ...]:
+    """The devices that rank above the CPU, fastest first; none if FISSILE_DEVICE has chosen."""
+    return () if os.environ.get("FISSILE_DEVICE") else _cards(*BACKENDS.values())
 
 
 @functools.cache
-def _fastest(*modules: str) -> Device:
+def _cards(*modules: str) -> tuple[Device, ...]:
     def is_in_the_race(module: str) -> bool:
         return bool(getattr(importlib.import_module(module), "may_be_fastest", lambda: True)())
 
     racing = tuple(filter(is_in_the_race, modules))
     for module in racing:
         _tell_of_unusable_hardware(module)
-    return _ranked(*racing)[0]
+    ranked = _ranked(*racing)
+    return ranked[: ranked.index(CPU)]
 
 
 @functools.cache

@@ -131,15 +131,19 @@ class DeviceContext(Context):
     def holds(self, arg: Any) -> int:
         return arg.nbytes if isinstance(arg, Contents) and self.memory in arg.copies else 0
 
-    def strategy(self, program: Program, loaded: _Loaded, args: list[Any]) -> Strategy:
-        def outline(arg: Any) -> Any:
-            if not getattr(arg, "shape", ()):
-                return arg
-            borrowed = self.driver.borrow(arg.data) if isinstance(arg, Lent) else None
-            return borrowed or DeviceArray.dense(None, arg.dtype, arg.shape)
+    def _outline(self, arg: Any) -> Any:
+        if not getattr(arg, "shape", ()):
+            return arg
+        borrowed = self.driver.borrow(arg.data) if isinstance(arg, Lent) else None
+        return borrowed or DeviceArray.dense(None, arg.dtype, arg.shape)
 
+    def prepare(self, loaded: _Loaded, args: list[Any]) -> None:
         with self.admit():
-            plan = loaded.program.plan_for([outline(arg) for arg in args])
+            loaded.program.prepare([self._outline(arg) for arg in args])
+
+    def strategy(self, program: Program, loaded: _Loaded, args: list[Any]) -> Strategy:
+        with self.admit():
+            plan = loaded.program.plan_for([self._outline(arg) for arg in args])
         shown = plan.program if plan and plan.program else program
         listings = loaded.program.listings(plan) if plan else {}
         return Strategy(shown, plan, self.driver.target, self.driver.vector_bits, 1, listings)

@@ -104,7 +104,7 @@ def test_a_forked_child_is_told_to_spawn_and_keeps_the_cpu():
         assert os.wait()[1] == 0
         print(fs.array(np.arange(2), on="cuda:0").tolist())
     """
-    assert output(code, standin.environment()) == "True True True 6\n[0, 1]\n"
+    assert output(code, standin.environment()) == "True True 6\n[0, 1]\n"
 
 
 def test_a_card_without_pools_allocates_plainly():

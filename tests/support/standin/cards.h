@@ -57,6 +57,7 @@ static int attribute(CUcontext card, CUdevice_attribute which) {
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return !getenv("STANDIN_NO_POOLS");
     // A T4's and an H100's, with memory in proportion to the multiprocessors.
     case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return turing ? 1590000 : 1980000;
+    case CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO: return turing ? 32 : 2;
     case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return turing ? 5001000 : 2619000;
     case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return card->processors * (turing ? 6 : 39);
     default: throw Fault{CUDA_ERROR_INVALID_VALUE, "the stand-in lacks this attribute"};

@@ -38,7 +38,7 @@ _FOR_PLANS = tuple(
 )
 #: In the order of NumPy's `PyDataMemAllocator`.
 _FOR_NUMPY = ("fs_numpy_malloc", "fs_numpy_calloc", "fs_numpy_realloc", "fs_numpy_free")
-_METHODS = ("fs_run", "fs_dispatch")
+_METHODS = ("fs_run", "fs_dispatch", "fs_has_sign")
 _FOR_PYTHON = tuple(
     f"fs_{name}"
     for name in ("start", "cancel", "cancel_thread", "launches", "pooled", "trim", "record")

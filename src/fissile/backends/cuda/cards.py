@@ -8,10 +8,12 @@ from cuda.bindings import driver as cu
 from fissile.backends.cuda import calls, nvrtc
 from fissile.backends.cuda.calls import Primary, check
 from fissile.backends.cuda.pool import Pool
-from fissile.backends.driver import Device, Driver, Unavailable
+from fissile.backends.driver import Device, Driver, Rates, Unavailable
 
 #: What `Device._speed` takes a CPU's memory to deliver, in bytes a second.
 _CPU_BANDWIDTH = 50e9
+#: The `float32` operations that a multiprocessor starts in a cycle, after compute capability 8.0.
+_LANES = 128
 _ADVICE = {
     "CUDA_ERROR_NO_DEVICE": "the driver sees no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
     "CUDA_ERROR_NOT_INITIALIZED": calls.FORKED,
@@ -33,6 +35,11 @@ class Card(Device):
         # The clock is in kilohertz, and data moves on both of its edges.
         bits = 2e3 * self.attribute("MEMORY_CLOCK_RATE") * self.attribute("GLOBAL_MEMORY_BUS_WIDTH")
         self._speed = 1 + max(bits / 8 / _CPU_BANDWIDTH, self.processors / 100)
+        lanes = self.processors * (_LANES if self.capability > 80 else _LANES // 2)
+        singles = 1e3 * self.attribute("CLOCK_RATE") * lanes
+        slowdown = self.attribute("SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO")
+        # Some cards that share the host's memory report no bus.
+        self._rates = Rates(bits / 8 or Device._rates.bytes, singles, singles / max(1, slowdown))
 
     def attribute(self, name: str) -> int:
         which = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")

@@ -56,6 +56,11 @@ class GpuProgram(DeviceProgram):
                 if self._variants is known:  # else another thread has added one to try
                     self._compile(self._candidate(args, tuple(known)))
 
+    def prepare(self, args: Sequence[Any]) -> None:
+        with self._compiling:
+            if (variant := self._candidate(args, ())) not in self._variants:
+                self._compile(variant)
+
     def direct(
         self, residency: Residency, wrapper: type | None, form: Form
     ) -> Callable[..., Any] | None:

@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from fissile.backends.host.structs import Struct
-from fissile.ir.types import I64, POINTER
+from fissile.ir.types import F64, I64, POINTER
 from fissile.lower.plan import MOST_VALUES
 
 #: Bits of a call's flag. An interrupted call goes on unless Python's signal handler raises.
@@ -120,6 +120,10 @@ GUARD = Struct(
 )
 #: Their values are kept on the stack.
 MOST_GUARDS = 1024
+
+
+#: One of `fissile.ir.polynomials`.
+INSTRUCTION = Struct(code=I64, first=F64, axis=I64)
 
 
 class Form(IntEnum):

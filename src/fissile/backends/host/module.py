@@ -1,13 +1,23 @@
 """Gathers the runtime into one module of kernel IR."""
 
-from fissile.backends.host import calls, entry, guards, pool, records, stacks, turns, values
+from fissile.backends.host import (
+    calls,
+    entry,
+    guards,
+    polynomials,
+    pool,
+    records,
+    stacks,
+    turns,
+    values,
+)
 from fissile.backends.host.memory import buffers, copies, guard_pages, heap
 from fissile.backends.host.os import posix
 from fissile.backends.host.routines import Routine, Variable
 from fissile.ir import kernel
 
 _THREADS = (posix, calls, records, stacks, pool, turns)
-_PARTS = (*_THREADS, guard_pages, heap, buffers, copies, values, guards, entry)
+_PARTS = (*_THREADS, guard_pages, heap, buffers, copies, values, guards, polynomials, entry)
 
 
 def build() -> kernel.Module:
