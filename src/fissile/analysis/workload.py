@@ -115,9 +115,7 @@ class Workload:
         if is_likely(condition):
             return constant(1)
         match condition:
-            case ir.Prim("less" | "less_equal" as op, _, (low, high)) if _is_size(low) and _is_size(
-                high
-            ):
+            case ir.Prim("less" | "less_equal" as op, _, (a, b)) if _is_size(a) and _is_size(b):
                 gap = self._factor(b), self._scaled(a, -1), constant(op == "less_equal")
                 least = joined(Code.MAXIMUM, joined(Code.ADD, *gap), constant(0))
                 if len(least) < LONGEST // 2:
