@@ -57,10 +57,10 @@ def test_a_nest_of_loops_that_would_unroll_a_million_times_is_refused_early():
         try:
             for i in range(1000):
                 for j in range(1000):
-                    items.append(x + i * j)
+                    items.append({"value": x + i * j})
         finally:
             sizes.append(scope.scopes()[0].size)
-        return fs.stack(items)
+        return items
 
     refused(fs.Unsupported, "To make it a run-time loop", function, 1.0)
     assert sizes[-1] < limits.MOST_VALUES // 10

@@ -1,6 +1,6 @@
 """What running a node may do beside giving its value."""
 
-from fissile.ir.array import FALSE, Check, Foreign, Index, affine
+from fissile.ir.array import FALSE, Check, Foreign, Generate, Index, Result, affine
 from fissile.ir.array.build import ZERO
 from fissile.ir.array.node import Node
 
@@ -14,5 +14,13 @@ def is_self_checked(read: Index) -> bool:
     """Whether `read` is in range by its indices alone, whatever checks or branches come first."""
     return all(
         affine.at_most(ZERO, index) and affine.at_most(index, extent, 1)
-        for index, extent in zip(read.indices, read.array.shape)
+        for index, extent in zip(map(_as_computed, read.indices), read.array.shape)
     )
+
+
+def _as_computed(index: Node) -> Node:
+    """An index that was stored ahead of its use has the bounds of the element that gave it."""
+    match index:
+        case Index(Result(Generate(_, element), position)):
+            return element.results[position]
+    return index

@@ -41,6 +41,30 @@ def _on_entry(function: Lambda, array: Node) -> Node:
     return array
 
 
+def possibly_previous(array: Node) -> list[Node]:
+    """As `previous`, where some paths make a new array instead, as a list does when it grows."""
+    match array:
+        case Result(Permute() as op, at):
+            return [op.defaults[at]]
+        case Result(While() | For() as op, at):
+            is_kept = state_of(op)[at] in _possibly_on_entry(op.body, op.body.results[at])
+            return [op.init[at]] * is_kept
+        case Result(Cond() as op, at):
+            found = [x for side in op.lambdas for x in _possibly_on_entry(side, side.results[at])]
+            return list(dict.fromkeys(found))
+    return []
+
+
+def _possibly_on_entry(function: Lambda, array: Node) -> list[Node]:
+    found, pending = {array: None}, [array]
+    while pending:
+        if not (version := pending.pop()).free.isdisjoint(function.ids):
+            older = [x for x in possibly_previous(version) if x not in found]
+            found.update(dict.fromkeys(older))
+            pending += older
+    return [x for x in found if x in function.params or x.free.isdisjoint(function.ids)]
+
+
 def is_updated(op: While | For, position: int) -> bool:
     """Whether a step gives the array that it took at `position`, or an update of that."""
     return _on_entry(op.body, op.body.results[position]) is state_of(op)[position]
@@ -87,7 +111,8 @@ class Block:
         return [
             (node.op, old)
             for node in self.nodes
-            if isinstance(node, Result) and node.rank and (old := previous(node)) is not None
+            if isinstance(node, Result) and node.rank
+            for old in possibly_previous(node)
         ]
 
     def after(self, node: Node) -> set[Node]:

@@ -81,10 +81,11 @@ def checked_positions(given: Any) -> Node:
     return positions
 
 
-def checked_index(value: Any, extent: Node, axis: int) -> Node:
+def checked_index(value: Any, extent: Node, axis: int, message: str | None = None) -> Node:
     """The user's index into an axis. A negative one counts from the end."""
     position = integer(value, "an index", IndexError)
-    site = scope.site(IndexError, f"index {{}} is out of bounds for axis {axis} with size {{}}")
+    message = message or f"index {{}} is out of bounds for axis {axis} with size {{}}"
+    site = scope.site(IndexError, message)
     if isinstance(position, Const) and isinstance(extent, Const):
         if -extent.value <= position.value < extent.value:
             return build.const(position.value % extent.value)

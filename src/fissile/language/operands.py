@@ -55,6 +55,14 @@ class SelfConverting:
         raise NotImplementedError
 
 
+class Sized:
+    """A sequence whose length may be known only when the program runs."""
+
+    length: Any
+    #: Python's class that it stands for.
+    cls: type
+
+
 def holds_values(items: Any) -> bool:
     """Whether `items` is a list or a tuple with a run-time value in it, at any depth."""
     level, seen = [items], set[int]()

@@ -17,7 +17,7 @@ from fissile.ir.array.node import Node
 from fissile.ir.types import BOOL, DType
 from fissile.language.interop.data import Array
 from fissile.language.notation import Notation
-from fissile.language.operands import Deferred, SelfConverting, convert, node_of
+from fissile.language.operands import Deferred, SelfConverting, Sized, convert, node_of
 from fissile.language.pytrees import DROP, Choice, flatten
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
@@ -164,8 +164,9 @@ def is_none(value: Any, absent: Any = None) -> "bool | Exp":
 def as_condition(value: Any) -> Any:
     """What decides `if value:`. That is `value` itself, unless it is an optional."""
     if not isinstance(value, _Maybe):
-        return value
+        return value.length if isinstance(value, Sized) else value
     _, present, payload = value._parts()
+    payload = as_condition(payload)
     if not isinstance(payload, Traced):
         return present if payload else False
     if payload.ndim:

@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from fissile.language.interop import compressed
@@ -41,11 +41,36 @@ class Choice:
         return self
 
 
+class Builder:
+    """Makes a value of another module's again from its parts. Equal ones take the same parts."""
+
+    def build(self, parts: Sequence[Any]) -> Any:
+        raise NotImplementedError
+
+    def meet(self, other: "Builder") -> None:
+        """Hears that a branch or a loop would join its value with that of `other`."""
+
+
+class Custom(NamedTuple):
+    """A value that has been taken apart."""
+
+    builder: Any
+    parts: Sequence[Any]
+
+
 class Structure(NamedTuple):
     """A nest without its leaves."""
 
     kind: Literal[
-        "leaf", "kept", "sequence", "namedtuple", "dict", "dataclass", "optional", "computed"
+        "leaf",
+        "kept",
+        "sequence",
+        "namedtuple",
+        "dict",
+        "dataclass",
+        "optional",
+        "computed",
+        "custom",
     ]
     #: The class of a container, the value that is kept, what an optional is when absent, or the
     #: function that computes a value from the children.
@@ -70,6 +95,8 @@ class Structure(NamedTuple):
             return Choice.make(self.detail, *items)
         if self.kind == "computed":
             return self.detail(*items)
+        if self.kind == "custom":
+            return self.detail.build(items)
         if self.kind == "namedtuple":
             return tuple.__new__(self.detail, items)
         if self.kind == "dict":
@@ -127,6 +154,8 @@ class Structure(NamedTuple):
             if self.kind == "optional":
                 return self.either(other._or(self.detail))
             return self._or(other.detail).either(other)
+        if self.kind == other.kind == "custom":
+            self.detail.meet(other.detail)
         order = self._matching(other)
         if order is None:
             return self
@@ -160,6 +189,8 @@ class Structure(NamedTuple):
             return repr(self.detail) if self.kind == "kept" else "value"
         if self.kind == "optional":
             return f"({self.children[1]} or {self.detail})"
+        if self.kind == "custom":
+            return str(self.detail)
         if self.kind == "sequence":
             return f"{self.detail.__name__}({', '.join(map(str, self.children))})"
         fields = (f"{key}={child}" for key, child in zip(self.keys, self.children, strict=True))
@@ -172,15 +203,20 @@ _Test = Callable[[Any], bool]
 
 
 def flatten(
-    value: Any, *, is_leaf: _Test | None = None, keep: _Test | None = None
+    value: Any,
+    *,
+    is_leaf: _Test | None = None,
+    keep: _Test | None = None,
+    swap: Callable[[Any], Any] | None = None,
 ) -> tuple[list[Any], Structure]:
     """The leaves of `value` in order, and its structure.
 
     `is_leaf` picks containers that are not opened. Leaves that `keep` picks stay in the structure.
+    `swap` gives what is taken apart in place of each part.
     """
     leaves: list[Any] = []
     try:
-        return leaves, _take_apart(value, leaves, is_leaf, keep)
+        return leaves, _take_apart(value, leaves, is_leaf, keep, swap)
     except RecursionError:
         if len(inspect.stack(0)) > sys.getrecursionlimit() // 2:
             raise  # the caller is to blame
@@ -189,14 +225,16 @@ def flatten(
 
 
 def _take_apart(
-    value: Any, leaves: list[Any], is_leaf: _Test | None, keep: _Test | None
+    value: Any, leaves: list[Any], is_leaf: _Test | None, keep: _Test | None, swap: Any
 ) -> Structure:
     if isinstance(value, Choice):
         value = value._narrowed()
+    if swap is not None:
+        value = swap(value)
     opened = None if is_leaf is not None and is_leaf(value) else _open(value)
     if opened is not None:
         empty, items = opened
-        children = tuple([_take_apart(item, leaves, is_leaf, keep) for item in items])
+        children = tuple([_take_apart(item, leaves, is_leaf, keep, swap) for item in items])
         return Structure(empty.kind, empty.detail, empty.keys, children)
     if value is None or value is DROP or (keep is not None and keep(value)):
         return Structure("kept", value)
@@ -206,6 +244,8 @@ def _take_apart(
 
 def _open(value: Any) -> tuple[Structure, Iterable[Any]] | None:
     cls = type(value)
+    if cls is Custom:
+        return Structure("custom", value.builder), value.parts
     if isinstance(value, tuple):
         if hasattr(cls, "_fields"):
             return Structure("namedtuple", cls, cls._fields), value

@@ -310,6 +310,11 @@ def _opened(leaf: Any, may_widen: bool) -> tuple[list[Any], Structure]:
     return leaves, Structure("computed", _picked, (), tuple(children))
 
 
+def is_picked(structure: Structure) -> bool:
+    """Whether `structure` is an opened union: a flag and a value for each alternative."""
+    return structure.kind == "computed" and structure.detail is _picked
+
+
 def _picked(*parts: Any) -> Any:
     flags, values = parts[::2], parts[1::2]
     if isinstance(flags[0], Traced):

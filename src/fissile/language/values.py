@@ -3,7 +3,7 @@
 import functools
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
@@ -72,17 +72,16 @@ class Traced(Notation):
         return size
 
     def __mul__(self, other: Any) -> Any:
-        self._refuse_to_repeat(other)
-        return super().__mul__(other)
+        return self._repeat(other) if self._repeats(other) else super().__mul__(other)
 
     def __rmul__(self, other: Any) -> Any:
-        self._refuse_to_repeat(other)
-        return super().__rmul__(other)
+        return self._repeat(other) if self._repeats(other) else super().__rmul__(other)
 
-    def _refuse_to_repeat(self, other: Any) -> None:
-        if isinstance(other, list | tuple | str) and not self.ndim and self.dtype.kind in "biu":
-            message = f"a {type(other).__name__} cannot be repeated a run-time number of times"
-            raise mistake(Unsupported, f"{message}: use np.full, or make the count `static`")
+    def _repeats(self, other: Any) -> bool:
+        is_sequence = isinstance(other, Sequence) and not isinstance(other, range)
+        return is_sequence and not self.ndim and self.dtype.kind in "biu"
+
+    _repeat = method("repeated list")
 
     def __getitem__(self, key: Any) -> Any:
         return METHODS["indexed_by_union"](METHODS["getitem"], self, key)
@@ -168,8 +167,10 @@ class Traced(Notation):
     def __dlpack_device__(self) -> NoReturn:
         self.__dlpack__()
 
-    def tolist(self) -> NoReturn:
-        self._refuse("a list", "return it from the function, and convert the result")
+    def tolist(self) -> Any:
+        if not scope.scopes():
+            self._refuse("a list", "return it from the function, and convert the result")
+        return METHODS["tolist"](self)
 
     def __len__(self) -> int:
         if not self.ndim:

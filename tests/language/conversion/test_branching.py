@@ -280,13 +280,6 @@ def factorial(n):
     return 1 if n < 2 else n * factorial(n - 1)
 
 
-def appends(n):
-    found = []
-    if n > 0:
-        found.append(n)
-    return found
-
-
 def strings_differ(n):
     mode = "a" if n else "b"
     return len(mode)
@@ -302,7 +295,7 @@ def catches(n):
 
 
 def advances(n):
-    items = iter([1, 2])
+    items = iter({1: "a", 2: "b"})
     return (next(items) if n else 0) + next(items)
 
 
@@ -310,11 +303,10 @@ def advances(n):
     ("function", "error", "cause"),
     [
         (factorial, fs.Unsupported, "recursion"),
-        (appends, fs.Unsupported, "append"),
         (strings_differ, TypeError, "'a' and 'b'"),
         (catches, fs.Unsupported, "`except` cannot catch"),
         (advances, fs.Unsupported, "iterator"),
-        (lambda n: [k for k in range(3) if k < n], fs.Unsupported, "length of a list"),
+        (lambda n: {k for k in range(3) if k < n}, fs.Unsupported, "size of a set"),
     ],
 )
 def test_what_cannot_be_converted_is_refused(function, error, cause):

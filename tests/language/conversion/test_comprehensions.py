@@ -22,6 +22,11 @@ def over_the_indices(x, n):
     return total
 
 
+def counting(x, n):
+    count = 0
+    return np.array([count := count + n for _ in x]), count
+
+
 def kinds(x, n):
     values = x, x[0, 0], n
     return [
@@ -42,7 +47,9 @@ def kinds(x, n):
         lambda x, n: (sorted(x[:, 1], reverse=True)[n], sorted([x[0, 0], x[n, 1], 2.5])),
         lambda x, n: range(2, len(x))[-n],
         over_the_indices,
+        counting,
         kinds,
+        lambda x, n: np.array([row for row in x if row[0] > n]),
     ],
 )
 def test_it_agrees_with_python(function):
@@ -76,21 +83,12 @@ class Point:
 def positives(x):
     for k in range(2):
         if x[0, k] > 0:
-            yield k
-
-
-def counting(x):
-    count = 0
-    return [count := count + 1 for _ in x]
+            _ = yield k
 
 
 @pytest.mark.parametrize(
     ("function", "error", "cause"),
     [
-        (lambda x: [0] * len(x), fs.Unsupported, "np.full"),
-        (lambda x: [row[0] for row in x] + [1], fs.Unsupported, "np.array"),
-        (lambda x: [row for row in x if row[0]], fs.Unsupported, "`for` statement"),
-        (counting, fs.Unsupported, "cannot assign"),
         (lambda x: {0: 1}[len(x)], fs.Unsupported, "run-time key"),
         (lambda x: abs(Point(x[0, 0])), TypeError, "`__abs__` keeps Python's.*fs.cond"),
         (lambda x: sum(positives(x)), TypeError, "generator keeps Python's.*fs.cond"),

@@ -381,12 +381,6 @@ def test_errors_come_from_the_step_that_reaches_them():
         call(lambda x, n: sum(i for i in range(0, 3, n)), X, 0)
 
 
-def appends(x):
-    found = []
-    for item in x:
-        found.append(item)
-
-
 def changes_rank(x):
     total = x
     for _ in x:
@@ -397,9 +391,8 @@ def changes_rank(x):
 @pytest.mark.parametrize(
     ("function", "error", "cause"),
     [
-        (appends, fs.Unsupported, "append"),
         (changes_rank, TypeError, "`total`.*rank"),
-        (lambda x: {item for item in x}, fs.Unsupported, "fs.generate"),  # noqa: C416
+        (lambda x: {item for item in x}, fs.Unsupported, "list comprehension"),  # noqa: C416
         (lambda x: range(x[0]), TypeError, "integer"),
     ],
 )

@@ -7,4 +7,5 @@ and carry whatever a `snapshot` shows that it assigned. `callees` follows calls 
 gives the `overloads` of functions that take no run-time values. Every read passes through
 `reads`, which has `guard_recording` and `unconverted` guard what is outside, by its `kinds`.
 `buffers` turns a NumPy array into an `Acc` when the running program must write it.
+`lists`, `comprehensions` and `generators` give Python's sequences a run-time length.
 """

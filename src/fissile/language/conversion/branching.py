@@ -15,6 +15,7 @@ from fissile.language.conversion.exit_flags import (
     Variables,
 )
 from fissile.language.conversion.snapshot import Slot, Snapshot
+from fissile.language.operands import Sized
 from fissile.language.pytrees import Choice
 from fissile.language.trace import scope
 from fissile.language.trace.branches import Side, join, pass_over, truth
@@ -53,7 +54,7 @@ def test(value: Any) -> Any:
     """The truth of `value`: a Python bool, unless only the running program can tell."""
     if value is True or value is False:
         return value
-    return weak_scalar(truth(value)) if isinstance(value, Traced | Choice) else bool(value)
+    return weak_scalar(truth(value)) if isinstance(value, Traced | Choice | Sized) else bool(value)
 
 
 def negation(condition: Any) -> Any:

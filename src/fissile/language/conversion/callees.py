@@ -3,7 +3,7 @@
 import functools
 import random
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -12,15 +12,16 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.language import unions
 from fissile.language.conversion import buffers, reads, sources
-from fissile.language.conversion.comprehensions import as_given
+from fissile.language.conversion.generators import prelude
+from fissile.language.conversion.lists.exports import as_given
+from fissile.language.conversion.lists.overloads import overloaded
 from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
 from fissile.language.conversion.rewriting import rewrite
-from fissile.language.conversion.sequences import Indexed, is_prange, prange_
+from fissile.language.conversion.sequences import is_prange, is_run_time, prange_
 from fissile.language.conversion.snapshot import require_fresh
 from fissile.language.interop import compressed
 from fissile.language.notation import METHODS, NUMPY
 from fissile.language.operands import use
-from fissile.language.pytrees import Choice
 from fissile.language.trace import scope
 from fissile.language.trace.raises import OPERATORS
 from fissile.language.trace.scope import mistake
@@ -34,21 +35,6 @@ _codes: dict[int, CodeType | None] = {}
 _NOT_DRAWS = frozenset(["seed", "getstate", "setstate", "get_state", "set_state", "spawn"])
 _WRITING_METHODS = frozenset(["fill", "sort", "put", "partition"])
 _WRITING_FUNCTIONS: list[Any] = [np.copyto, np.put, np.putmask, np.place, np.fill_diagonal]
-
-
-def is_run_time(values: Iterable[Any]) -> bool:
-    """Whether there is a run-time value among `values`, or in their lists, tuples and slices."""
-    pending, seen = list(values), set()
-    while pending:
-        value = pending.pop()
-        if isinstance(value, Traced | Choice | Indexed):
-            return True
-        if isinstance(value, slice):
-            pending += value.start, value.stop, value.step
-        elif isinstance(value, tuple | list) and id(value) not in seen:
-            seen.add(id(value))
-            pending += value
-    return False
 
 
 def _converted_code(function: FunctionType) -> CodeType | None:
@@ -66,7 +52,9 @@ def _converted_code(function: FunctionType) -> CodeType | None:
 def converted(function: FunctionType) -> FunctionType:
     """`function` with Python's control flow on run-time values, if its source can be had."""
     old = function.__code__
-    if OPERATORS in old.co_freevars or not scope.is_users(old.co_filename):
+    if OPERATORS in old.co_freevars or not (
+        scope.is_users(old.co_filename) or old in prelude.CODES
+    ):
         return function
     code = _converted_code(function)
     defaults, keyword_defaults = reads.read_function(function, is_converted=code is not None)
@@ -83,7 +71,10 @@ def _if_run_time(ours: Callable[[], Any], theirs: Callable[..., Any]) -> Callabl
     def call(*args: Any, **options: Any) -> Any:
         if not is_run_time((*args, *options.values())):
             return theirs(*args, **options)
-        return ours()(*(args if theirs in (isinstance, type) else map(as_given, args)), **options)
+        return ours()(
+            *(args if theirs in (isinstance, type, len, bool, min, max) else map(as_given, args)),
+            **options,
+        )
 
     return call
 
@@ -184,6 +175,10 @@ def _method(function: Any, owner: Any) -> Any:
 
 
 def callee(function: Any) -> Any:
+    return overloaded(function, _callee(function))
+
+
+def _callee(function: Any) -> Any:
     if is_prange(function):
         return prange_
     cls = type(function)
@@ -227,3 +222,6 @@ def attribute(holder: Any, name: str, whole: bool = True) -> Any:
     if type(member) is property and _is_users(member.fget):
         return callee(member.fget)(holder)
     return reads.read_attribute(holder, name, whole)
+
+
+METHODS["converted"] = converted

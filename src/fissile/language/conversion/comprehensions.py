@@ -1,69 +1,180 @@
-"""A list comprehension of run-time length, as the rows of an array.
+"""List comprehensions and generator expressions, from their `Clauses`.
 
-np.array([f(row) for row in x])    ->  generate(len(x), i -> f(x[i]))
+A list comprehension is Python's own until it proves to need a run-time list. It is then parallel
+if its elements are independent, and otherwise the loops that it stands for.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Any
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from fissile.ir.errors import Unsupported
-from fissile.language.conversion.sequences import Indexed, indexed
-from fissile.language.conversion.snapshot import Snapshot
+import numpy as np
+
+from fissile.language.conversion import buffers
+from fissile.language.conversion.branching import NO_VARIABLES, if_, returning
+from fissile.language.conversion.exit_flags import Outcome, Variables
+from fissile.language.conversion.generators.objects import Generator
+from fissile.language.conversion.lists import algorithms, families, items, parallel, plain
+from fissile.language.conversion.lists.exports import as_row
+from fissile.language.conversion.lists.objects import List
+from fissile.language.conversion.looping import for_
+from fissile.language.conversion.sequences import indexed, is_lazy, is_run_time
+from fissile.language.conversion.snapshot import Slot, variables_of
 from fissile.language.conversion.unrolling import unrolled
-from fissile.language.indices import checked_shape
-from fissile.language.notation import METHODS
-from fissile.language.operands import Deferred
-from fissile.language.trace.scope import mistake
-from fissile.language.trace.tabulate import tabulate
-from fissile.language.values import Acc, Exp
+from fissile.language.notation import NUMPY
+from fissile.language.operands import node_of
+from fissile.language.pytrees import flatten
+from fissile.language.trace import speculation
+from fissile.language.values import Acc
+
+#: A longer comprehension of run-time values is unrolled only if its items cannot be stored.
+_MOST_UNROLLED = 256
+#: These take arrays of different shapes.
+_JOINING: tuple[Any, ...] = (np.concatenate, np.hstack, np.vstack)
+#: These need no list, since they read each item once, and all of them.
+_FOLDS: tuple[Any, ...] = (sum, math.prod, min, max)
 
 
-class Rows(Indexed, Deferred):
-    """A list of run-time length. It can be indexed, looped over, and given to NumPy's functions."""
+class Level(NamedTuple):
+    """One `for` of a comprehension, and the `if`s after it."""
 
-    def __init__(self, array: Acc) -> None:
-        super().__init__(array.shape[0], array.__getitem__)
-        self._array = array
+    #: None for the first, whose items are evaluated at once.
+    items: Any
+    #: A function whose closure holds the variables of its target.
+    holder: Any
+    #: Their values for an item, in the order of their names.
+    unpack: Callable[[Any], tuple[Any, ...]]
+    holds: Callable[[], Any] | None
 
-    def _payload(self) -> Acc:
-        return self._array
-
-    def __getitem__(self, key: Any) -> Any:
-        return Rows(self._array[key].copy()) if isinstance(key, slice) else self._array[key]
-
-    def _refuse(self, *args: Any) -> Any:
-        message = "a list of run-time length cannot be changed or joined: make an np.array of it"
-        raise mistake(Unsupported, message)
-
-    append = extend = insert = pop = sort = reverse = _refuse
-    __add__ = __radd__ = __mul__ = __rmul__ = __setitem__ = _refuse
+    @property
+    def slots(self) -> list[Slot]:
+        return sorted(variables_of(self.holder), key=lambda slot: slot.key)
 
 
-def as_given(value: Any) -> Any:
-    """`value`, with an array in place of each list of run-time length in it."""
-    if type(value) in (list, tuple) and any(isinstance(item, Rows) for item in value):
-        return type(value)(map(as_given, value))
-    return value._payload() if isinstance(value, Rows) else value
+class Clauses(NamedTuple):
+    levels: tuple[Level, ...]
+    element: Callable[[], Any]
+
+    def bind(self, at: int, item: Any) -> None:
+        level = self.levels[at]
+        for slot, value in zip(level.slots, level.unpack(item), strict=True):
+            slot.set(buffers.note(value))
+
+    def admits(self, at: int, item: Any) -> Any:
+        self.bind(at, item)
+        return (holds := self.levels[at].holds) is None or holds()
+
+    def run(self, at: int, source: Any, take: Callable[[Any], Any], unrolls: bool) -> Any:
+        """Hands each element to `take`, until that is true. If it `unrolls`, it never is."""
+
+        def inside() -> Outcome | None:
+            if at + 1 < len(self.levels):
+                return self.run(at + 1, self.levels[at + 1].items(), take, unrolls)  # type: ignore[no-any-return]
+            return if_(
+                False if (stops := take(self.element())) is None else stops,
+                _stop,
+                None,
+                NO_VARIABLES,
+            )
+
+        def step(item: Any) -> Outcome:
+            return if_(self.admits(at, item), inside, None, own)
+
+        slots = [slot for level in self.levels[at:] for slot in level.slots]
+        own = _Targets(slots)
+        if not unrolls or is_lazy(source):
+            return for_(source, step, None, own, NO_VARIABLES)
+        for item in listed(source):
+            step(item)
+        return None
 
 
-def listed(items: Any) -> Any:
+class _Targets(Variables):
+    """The variables of a comprehension, which nothing reads after a step."""
+
+    def __new__(cls, slots: list[Slot]) -> "_Targets":
+        return super().__new__(cls, slots)
+
+    @property
+    def slots(self) -> list[Slot]:
+        return list(self.holder)
+
+
+def listed(source: Any) -> Any:
     """What a comprehension visits, where Python runs it."""
-    return unrolled((indexed(items) if isinstance(items, Acc) else None) or items)
+    return unrolled((indexed(source) if isinstance(source, Acc) else None) or source)
 
 
-def mapped(items: Any, comprehension: Callable[[Iterable[Any]], list[Any]]) -> Any:
-    """`comprehension(items)`, which makes one element of each item."""
-    sequence = indexed(items)
-    if sequence is None or isinstance(sequence.length, int):
-        return comprehension(listed(items))
+def generator(source: Any, clauses: Clauses) -> Generator:
+    def push(take: Callable[[Any], Any]) -> None:
+        clauses.run(0, source, take, unrolls=False)
 
-    def element(position: Exp) -> Any:
-        with Snapshot(comprehension) as snapshot:
-            (made,) = comprehension([sequence.item(position)])
-            if snapshot.changes():
-                message = "a comprehension of run-time length cannot assign: use a `for` statement"
-                raise mistake(Unsupported, message)
-        return METHODS["asarray"](as_given(made))
+    if not is_lazy(source):
+        iter(source)  # Python's own error, which comes at once
+    return Generator(push, lambda: algorithms.generated(source, clauses, 0).pull)
 
-    shape = checked_shape(sequence.length)
-    return Rows(tabulate(shape, lambda at: element(Exp(at[0], weak=True))))
+
+def comprehension(source: Any, clauses: Clauses, consumer: Any, is_alone: bool) -> Any:
+    """`consumer` is the function whose first argument this is, if there is one."""
+    if is_alone and any(consumer is each for each in _FOLDS):
+        key = "folds arrays", speculation.here()
+        if not speculation.assumed(key, False):
+            return generator(source, clauses._replace(element=lambda: _number(clauses, key)))
+    family, sequence = families.family_here(), indexed(source)
+    is_known = sequence is None or isinstance(sequence.length, int)
+    if is_known and not family.is_promoted:
+        return _unrolled(source, clauses, sequence.length if sequence else 0)
+    made = None
+    if sequence and len(clauses.levels) == 1 and not isinstance(source, list | tuple):
+        made = _in_parallel(family, sequence, clauses, consumer)
+    if made is None:
+        made = List.holding(family)
+        clauses.run(0, source, made.append, unrolls=False)
+    return made
+
+
+def _number(clauses: Clauses, key: Any) -> Any:
+    """An element that is folded at once. A later element could write to an array."""
+    made = clauses.element()
+    if any(getattr(leaf, "ndim", 0) for leaf in flatten(made)[0]):
+        speculation.revise(key)
+    return made
+
+
+def _unrolled(source: Any, clauses: Clauses, length: int) -> Any:
+    made: list[Any] = plain.born([])
+
+    def take(item: Any) -> None:
+        made.append(item)
+        is_long = len(made) == 1 and length > _MOST_UNROLLED and is_run_time(made)
+        if is_long and (family := families.promotable(made)):
+            items.promote(family, made)
+            families.retrace()
+
+    clauses.run(0, source, take, unrolls=True)
+    return made
+
+
+def _in_parallel(family: families.Family, sequence: Any, clauses: Clauses, consumer: Any) -> Any:
+    (level,) = clauses.levels
+
+    def element(item: Any) -> Any:
+        if level.holds is None:
+            clauses.bind(0, item)
+        return clauses.element()
+
+    # NumPy's functions copy the items before anything can write to them.
+    is_consumed = callable(consumer) and consumer.__hash__ is not None and consumer in NUMPY
+    if is_consumed and level.holds is None and consumer not in _JOINING:
+        found = parallel.arrays(
+            sequence, lambda x: [node_of(as_row(element(x)))], level.slots, is_rectangular=True
+        )
+        return found and Acc(found[0])
+    holds = None if level.holds is None else functools.partial(clauses.admits, 0)
+    run = parallel.tabulated(family, sequence, element, holds, level.slots, not is_consumed)
+    return None if run is None else List.holding(family, run)
+
+
+def _stop() -> Outcome:
+    return returning(None)

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from fissile.ir.array.build import prim
 from fissile.ir.errors import Unsupported
-from fissile.language.conversion import buffers
+from fissile.language.conversion.lists.joins import lifted
 from fissile.language.conversion.reads import UNBOUND, Doubtful
 from fissile.language.conversion.snapshot import Slot, variables_of
 from fissile.language.operands import node_of
-from fissile.language.pytrees import flatten
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.type_join import Capture, Key, capture
 from fissile.language.values import weak_scalar
@@ -26,8 +25,7 @@ class Exit(enum.IntEnum):
 
 
 def _by_reference(value: Any) -> Capture:
-    leaves, structure = flatten(value)
-    return capture(structure.build(map(buffers.lifted, leaves)), by_reference=True)
+    return capture(lifted(value), by_reference=True)
 
 
 class Outcome(NamedTuple):

@@ -6,7 +6,6 @@ f(W[i])             ->  _fs_.callee(f)(_fs_.items(_fs_.read_global(W, "W", False
 """
 
 import ast
-import copy
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,10 +15,8 @@ from fissile.language.trace.raises import OPERATORS
 #: The names of the functions that hold blocks start with this.
 BLOCK = "_fs_block"
 
-ITEM, _TAKE = "_fs_item", "_fs_take"
-#: A comprehension that is the one argument of a function of such a name may be a run-time loop.
-_REDUCTIONS = frozenset(["sum", "prod", "min", "max", "any", "all"])
-_SEQUENCES = frozenset(
+ITEM = "_fs_item"
+SEQUENCES = frozenset(
     ["enumerate", "zip", "reversed", "count", "product", "ndindex", "ndenumerate"]
 )
 
@@ -144,47 +141,16 @@ class Expressions(ast.NodeTransformer):
             case ast.Call(ast.Name("vars"), [holder], []) if self._is_global("vars"):
                 both = self.visit(node.func), self.visit(holder)
                 return call("variables", *both)
-            case ast.Call(ast.Name(name), [ast.Call(ast.Name("range")) as items], []) if (
-                name in _REDUCTIONS and not self.namespace.verbatim
-            ):
-                loop = ast.comprehension(ast.Name(ITEM, ast.Store()), items, [], 0)
-                return self._reduction(node, ast.GeneratorExp(load(ITEM), [loop]))
-            case ast.Call(
-                ast.Name(name) | ast.Attribute(_, name), [ast.GeneratorExp() | ast.ListComp()], []
-            ) if name in _REDUCTIONS and not self.namespace.verbatim:
-                return self._reduction(node, node.args[0])
         each = self.visit if through == "callee" else self.iterable
         callee = ast.copy_location(call(through, self.visit(node.func)), node)
         if any(keyword.arg == "out" for keyword in node.keywords):
             callee = ast.copy_location(call("with_output", callee), node)
         return ast.Call(callee, list(map(each, node.args)), list(map(self.visit, node.keywords)))
 
-    def _reduction(self, node: ast.Call, comprehension: ast.expr) -> ast.expr:
-        """A call on a comprehension, both as loops that hand over its elements and as it is."""
-        given: Any = copy.deepcopy(comprehension)
-        first = self.iterable(given.generators[0].iter)
-        self.namespaces.append(Namespace(syntax.targets(given), set()))
-        none, variables = ast.Constant(None), operator("NO_VARIABLES")
-        inner: ast.expr = ast.Call(load(_TAKE), [self.visit(given.elt)], [])
-        for each in reversed(given.generators):
-            for condition in reversed(each.ifs):
-                inner = call("if_", self.test(condition), thunk(inner), none, variables)
-            item = call("unpacked", load(ITEM), syntax.pattern(each.target))
-            binding = ast.comprehension(each.target, ast.Tuple([item], ast.Load()), [], 0)
-            body = ast.Subscript(ast.ListComp(inner, [binding]), ast.Constant(0), ast.Load())
-            items = first if each is given.generators[0] else self.iterable(each.iter)
-            inner = call(
-                "for_", items, ast.Lambda(signature(ITEM), body), none, variables, variables
-            )
-        self.namespaces.pop()
-        plain = ast.Call(call("callee", load(_TAKE)), [self.visit(node.args[0])], [])
-        forms = [ast.Lambda(signature(_TAKE), form) for form in (inner, plain)]
-        return call("reduction", self.visit(node.func), *forms)
-
     def iterable(self, node: ast.expr) -> Any:
         """What a loop visits. Here `zip` and the like keep sequences that can be indexed."""
         match node:
-            case ast.Call(ast.Name(name) | ast.Attribute(_, name)) if name in _SEQUENCES:
+            case ast.Call(ast.Name(name) | ast.Attribute(_, name)) if name in SEQUENCES:
                 return ast.copy_location(self.visit_Call(node, "iterating"), node)
         return self.visit(node)
 
@@ -268,25 +234,19 @@ class Expressions(ast.NodeTransformer):
         return node
 
     def _comprehension(self, node: Any) -> ast.AST:
+        """As Python runs it."""
         first = node.generators[0]
-        is_plain = len(node.generators) == 1 and not (first.ifs or self.namespace.verbatim)
-        is_map = is_plain and isinstance(node, ast.ListComp)
-        items, first.iter = (self.iterable if is_map else self.visit)(first.iter), load(ITEM)
-        pattern = syntax.pattern(first.target)
+        items, first.iter = self.visit(first.iter), load(ITEM)
         self.namespaces.append(Namespace(syntax.targets(node), set()))
         self.generic_visit(node)
         self.namespaces.pop()
-        if is_map:
-            if pattern is not None:
-                first.iter = call("each_unpacked", first.iter, pattern)
-            return call("mapped", items, ast.Lambda(signature(ITEM), node))
         first.iter = items
         for each in node.generators:
             each.iter = call("listed", each.iter)
             each.ifs = [call("constant_test", condition) for condition in each.ifs]
         return node  # type: ignore[no-any-return]
 
-    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension
+    visit_SetComp = visit_DictComp = _comprehension
 
 
 def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:

@@ -30,7 +30,9 @@ from fissile.language.conversion.exit_flags import (
     Part,
     Variables,
 )
-from fissile.language.conversion.sequences import Indexed, indexed
+from fissile.language.conversion.generators import iterators
+from fissile.language.conversion.lists import families
+from fissile.language.conversion.sequences import Indexed, indexed, is_lazy
 from fissile.language.conversion.snapshot import Slot, Snapshot, require_fresh
 from fissile.language.conversion.unrolling import Unrolling
 from fissile.language.operands import node_of
@@ -159,7 +161,8 @@ class _RunTimeLoop:
     def trial(self, watch: Unrolling, is_short: bool = False) -> Outcome | None:
         """`run()`; or None, with nothing changed, if the body does not allow it."""
         try:
-            return self.run(is_short)
+            with families.unpromoted(is_short):
+                return self.run(is_short)
         except Exception as error:  # if it is a mistake, Python's own loop will meet it too
             watch.obstacle = error
             return None
@@ -214,6 +217,8 @@ def for_(
         return _RunTimeLoop(visit, length, so_far, inside, has_else, is_trial, of.kind)
 
     sequence = indexed(items)
+    if sequence is None and is_lazy(items):
+        return _leave(iterators.consumed(items, step, inside), otherwise, after)
     if sequence is not None and not isinstance(sequence.length, int):
         return _leave(rest(sequence, 0, ONWARD, is_trial=False).run(), otherwise, after)
     iterator = iter(items if sequence is None else sequence)

@@ -3,6 +3,7 @@
 import builtins
 import operator
 import sys
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -24,13 +25,24 @@ from fissile.language.conversion.branching import (
     test,
 )
 from fissile.language.conversion.buffers import note
-from fissile.language.conversion.callees import attribute, callee, is_run_time
-from fissile.language.conversion.comprehensions import listed, mapped
+from fissile.language.conversion.callees import attribute, callee
+from fissile.language.conversion.comprehensions import (
+    Clauses,
+    Level,
+    comprehension,
+    generator,
+    listed,
+)
 from fissile.language.conversion.exit_flags import Exit, Outcome, Variables
+from fissile.language.conversion.generators.cursors import advance, cursor, stopped_in
+from fissile.language.conversion.generators.objects import Generator
+from fissile.language.conversion.lists import algorithms
+from fissile.language.conversion.lists import plain as lists
+from fissile.language.conversion.lists.joins import RunTimeSequence, is_plain
+from fissile.language.conversion.lists.plain import born
 from fissile.language.conversion.looping import for_, while_
 from fissile.language.conversion.reads import UNBOUND, read_closure, read_local, read_subject
-from fissile.language.conversion.reducing import reduction
-from fissile.language.conversion.sequences import unpacked
+from fissile.language.conversion.sequences import is_run_time, unpacked
 from fissile.language.conversion.snapshot import variables_of
 from fissile.language.notation import METHODS
 from fissile.language.operands import use
@@ -42,28 +54,35 @@ from fissile.language.values import Acc, Traced
 __all__ = [
     "NO_VARIABLES",
     "UNBOUND",
+    "Clauses",
+    "Generator",
+    "Level",
     "Unsupported",
     "Variables",
+    "advance",
     "attribute",
+    "born",
     "both",
     "builtins",
     "callee",
     "catching",
     "chain",
     "choose",
+    "comprehension",
+    "cursor",
     "either",
     "for_",
+    "generator",
     "if_",
     "listed",
-    "mapped",
     "negation",
     "note",
     "read_closure",
     "read_local",
     "read_subject",
-    "reduction",
     "returning",
     "sequel",
+    "stopped_in",
     "test",
     "unpacked",
     "while_",
@@ -98,20 +117,16 @@ def assign_global(value: Any, name: str) -> Any:
     return value
 
 
-def each_unpacked(values: Any, pattern: Any) -> Any:
-    return (unpacked(value, pattern) for value in values)
-
-
 def constant_test(value: Any) -> bool:
     """The truth of the `if` of a comprehension."""
     if type(found := test(value)) is not bool:
-        message = "a run-time condition cannot decide the length of a list: write x[mask] instead"
+        message = "a run-time condition cannot decide the size of a set or a dict: write a list"
         raise mistake(Unsupported, f"{message}, or a `for` statement")
     return found
 
 
 def iterating(function: Any) -> Any:
-    return sequences.IN_LOOPS.get(id(function)) or callee(function)
+    return sequences.in_loop(function, callee(function))
 
 
 def result(outcome: Outcome) -> Any:
@@ -124,10 +139,12 @@ def identical(left: Any, right: Any) -> Any:
             return optional.is_none(value, absent)
         if type(absent) is bool and isinstance(value, Traced) and value.weak:
             return value == absent if value.dtype == bool else False
-    return left is right
+    return lists.identical(left, right)
 
 
 def member(item: Any, container: Any) -> Any:
+    if isinstance(container, RunTimeSequence | Generator | sequences.Indexed):
+        return algorithms.contains(container, item)
     if not is_run_time((item, container)):
         return item in container
     if isinstance(container, Acc | np.ndarray):
@@ -144,7 +161,7 @@ def member(item: Any, container: Any) -> Any:
 
 
 def _are_run_time_tuples(left: Any, right: Any) -> bool:
-    return isinstance(left, tuple) and isinstance(right, tuple) and is_run_time((left, right))
+    return tuples.are_alike(left, right) and is_run_time((left, right))
 
 
 def equal(left: Any, right: Any) -> Any:
@@ -160,8 +177,8 @@ def ordered(name: str, left: Any, right: Any) -> Any:
     """`left < right` and the like, by their names in `operator`."""
     compare = getattr(operator, name)
     # A record may order itself in its own way.
-    is_plain = getattr(type(left), f"__{name}__", None) is getattr(tuple, f"__{name}__")
-    if is_plain and _are_run_time_tuples(left, right):
+    is_usual = getattr(type(left), f"__{name}__", None) is getattr(tuple, f"__{name}__")
+    if (is_usual or type(left) is list) and _are_run_time_tuples(left, right):
         return tuples.in_order(compare, left, right)
     return compare(left, right)
 
@@ -191,27 +208,25 @@ class _Items:
         if isinstance(held, dict) and is_run_time((key,)):
             message = "a dict cannot take a run-time key: index a list or an array, or use `if`"
             raise mistake(Unsupported, message)
-        if isinstance(key, Traced):
-            return buffers.current(sequences.pick(reads.read_whole(held), key))
+        if is_run_time((key,)):
+            return buffers.current(lists.item(reads.read_whole(held), key))
         return reads.read_item(held, key, self._whole)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         held = self._held
         if isinstance(held, np.ndarray):
             buffers.destination(held, is_run_time((key, value)))[key] = value
-        elif isinstance(held, list) and isinstance(key, Traced):
-            position = sequences.position_in(held, key)
-            for k, old in enumerate(held):
-                held[k] = choose(test(position == k), lambda: value, lambda old=old: old)  # type: ignore[misc]
+        elif isinstance(held, list | deque):
+            lists.assign(held, key, value)
         else:
             held[key] = value
 
     def __delitem__(self, key: Any) -> None:
-        del self._held[key]
+        (lists.delete if is_plain(self._held) else operator.delitem)(self._held, key)
 
 
 def items(value: Any, whole: bool = True) -> Any:
-    is_known = isinstance(value, np.ndarray | list | tuple | dict) or type(value) in _TRICKS
+    is_known = isinstance(value, np.ndarray | list | tuple | dict | deque) or type(value) in _TRICKS
     return _Items(value, whole) if is_known else value
 
 
@@ -227,6 +242,8 @@ def with_output(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def update(name: str, old: Any, other: Any) -> Any:
     """`old += other` and the like, where `name` is the operator's."""
+    if is_plain(old):
+        return lists.update(name, old, other)
     return getattr(operator, name)(buffers.destination(old, is_run_time((other,))), other)
 
 

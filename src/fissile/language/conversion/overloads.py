@@ -14,13 +14,12 @@ from fissile.ir.array.build import ZERO, prim
 from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import ELEMENT_TYPES, I64, DType
 from fissile.language.conversion.branching import choose, negation, test
-from fissile.language.conversion.comprehensions import Rows
-from fissile.language.conversion.sequences import Indexed, range_
+from fissile.language.conversion.sequences import range_
 from fissile.language.conversion.tuples import in_order
 from fissile.language.mutation.storage import Cell
 from fissile.language.notation import METHODS, NUMPY
 from fissile.language.numbers import checks, conversions, integers, math_functions, number_theory
-from fissile.language.operands import PYTHON_TYPES, node_of, type_of
+from fissile.language.operands import PYTHON_TYPES, Sized, node_of, type_of
 from fissile.language.ops.elementwise import cast
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
@@ -34,7 +33,7 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {range: range_, bool: test}
 
 
 def _len(value: Any) -> Any:
-    if isinstance(value, Indexed):
+    if isinstance(value, Sized):
         return value.length
     return value.shape[0] if isinstance(value, Traced) and value.ndim else len(value)
 
@@ -121,7 +120,7 @@ def _any(items: Any, wanted: bool = True) -> Any:
 def stands_for(value: Any) -> type:
     """The class that `value` would have without `jit`."""
     if not isinstance(value, Traced):
-        return list if isinstance(value, Rows) else type(value)
+        return value.cls if isinstance(value, Sized) else type(value)
     if value.weak:
         return PYTHON_TYPES[value.dtype]
     if not isinstance(value, Acc) or value.is_scalar:
@@ -136,15 +135,6 @@ def stands_for(value: Any) -> type:
 def _isinstance(value: Any, classes: Any) -> bool:
     """A run-time value is also an instance of the class that it stands for."""
     return isinstance(value, classes) or issubclass(stands_for(value), classes)
-
-
-def _sorted(items: Any, *, key: Any = None, reverse: bool = False) -> Any:
-    if key or not (items.ndim == 1 if isinstance(items, Acc) else all(map(_is_scalar, items))):
-        return sorted(items, key=key, reverse=reverse)
-    found = METHODS["asarray"](items, copy=True)
-    found.sort()
-    found = found[::-1] if reverse else found
-    return Rows(found) if isinstance(items, Acc) else list(found)
 
 
 def _is_scalar(value: Any) -> bool:
@@ -216,7 +206,6 @@ SUBSTITUTES.update(
         all: _for_each_array(lambda items: negation(_any(items, False))),
         isinstance: _for_each_type(_isinstance),
         type: _for_each_type(lambda *args: stands_for(*args) if len(args) == 1 else type(*args)),
-        sorted: _for_each_array(_sorted),
         np.isscalar: _for_each_type(lambda value: issubclass(stands_for(value), np.ScalarType)),
         np.iterable: _for_each_array(lambda value: not _is_scalar(value)),
     }

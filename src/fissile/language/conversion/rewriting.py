@@ -19,7 +19,6 @@ from fissile.language.conversion import syntax
 from fissile.language.conversion.expressions import (
     BLOCK,
     ITEM,
-    Expressions,
     call,
     cells,
     load,
@@ -29,6 +28,8 @@ from fissile.language.conversion.expressions import (
     signature,
     thunk,
 )
+from fissile.language.conversion.generators.lowering import lowered
+from fissile.language.conversion.lists.syntax import ListExpressions
 from fissile.language.conversion.liveness import Live, Liveness
 from fissile.language.conversion.sources import Definition, future_flags
 from fissile.language.conversion.syntax import Block
@@ -65,7 +66,7 @@ def rewrite(definition: Definition, code: CodeType) -> CodeType:
     if isinstance(node, ast.FunctionDef):
         node.name, node.decorator_list, node.returns = BLOCK, [], None
         vars(node)["type_params"] = []  # from Python 3.12; those that it reads are in its closure
-    new = _Statements(code.co_freevars).visit(node)
+    new = _Statements(code.co_freevars).visit(lowered(node))
     inner = new if isinstance(new, ast.stmt) else ast.Expr(new)
     outer = placed(_define(BLOCK, [inner], OPERATORS, *code.co_freevars), node)
     module = ast.Module([outer], [])
@@ -105,7 +106,7 @@ def _first_line(statement: ast.stmt) -> ast.AST:
     return head or statement
 
 
-class _Statements(Expressions):
+class _Statements(ListExpressions):
     def __init__(self, free: tuple[str, ...]) -> None:
         super().__init__(free)
         self._numbers = itertools.count()

@@ -4,6 +4,7 @@ import builtins
 import functools
 import itertools
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -17,24 +18,33 @@ from fissile.language.conversion.branching import choose, test
 from fissile.language.indices import checked_index, integer
 from fissile.language.interop.data import Array
 from fissile.language.mutation.views import unravel
+from fissile.language.notation import METHODS
 from fissile.language.numbers.integers import counted
-from fissile.language.operands import WEAK_TYPES, node_of, use
+from fissile.language.operands import WEAK_TYPES, Deferred, Sized, node_of, use
+from fissile.language.pytrees import Choice
 from fissile.language.trace import scope
 from fissile.language.trace.loops import trips
 from fissile.language.trace.scope import mistake
 from fissile.language.unions import UnionArray
-from fissile.language.values import Acc, Exp, weak_scalar
+from fissile.language.values import Acc, Exp, Traced, weak_scalar
 
 #: A run-time index into a list of arrays or records costs a branch for each item.
 MOST_CHOICES = 64
 _ENDLESS = (1 << 63) - 1
 
 
-class Indexed:
+class Lazy:
+    """The base of generators, whose items have no positions."""
+
+
+class Indexed(Sized):
     """`length` items, where `item` takes a weak integer. `plain` gives them as Python would."""
 
     #: The loop that visits it.
     kind: type[For] = For
+    cls = range
+    #: A function and its arguments, which make it again.
+    recipe: tuple[Any, ...] | None = None
 
     def __init__(
         self, length: Any, item: Callable[[Any], Any], plain: Iterable[Any] | None = None
@@ -48,9 +58,9 @@ class Indexed:
         if not isinstance(self.length, int):
             raise mistake(
                 Unsupported,
-                "the length of this sequence is not known until the program runs, so it cannot "
-                "fill a list: use a `for` statement, sum(...), [f(x) for x in xs], fs.generate or "
-                "fs.for_loop; or make the length `static`",
+                "the length of this sequence is not known until the program runs, so Python "
+                "cannot take it apart here: use a `for` statement, a list comprehension, or a "
+                "function such as list or sum; or make the length `static`",
             )
         return map(self.item, range(self.length)) if self._plain is None else iter(self._plain)
 
@@ -68,7 +78,9 @@ def range_(*args: Any) -> Any:
     if (stride := prim("absolute", step)) is not ONE:
         span = prim("add", prim("floor_divide", prim("subtract", span, ONE), stride), ONE)
         span = prim("maximum", span, ZERO)
-    return Indexed(weak_scalar(span), functools.partial(_counted, start, stop, step))
+    made = Indexed(weak_scalar(span), functools.partial(_counted, start, stop, step))
+    made.recipe = range_, *map(weak_scalar, (start, stop, step))
+    return made
 
 
 def _counted(start: Node, stop: Node, step: Node, position: Any) -> Any:
@@ -96,10 +108,42 @@ def prange_(*args: Any) -> Indexed | None:
     return steps
 
 
+def is_run_time(values: Iterable[Any]) -> bool:
+    """Whether there is a run-time value among `values`, or in their lists, tuples and slices."""
+    pending, seen = list(values), set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Traced | Choice | Sized):
+            return True
+        if isinstance(value, slice):
+            pending += value.start, value.stop, value.step
+        elif isinstance(value, tuple | list | deque) and id(value) not in seen:
+            seen.add(id(value))
+            pending += value
+    return False
+
+
+def unwrapped(items: Any) -> Any:
+    """The payload of an optional list or array, which is checked to be present."""
+    return items._payload() if isinstance(items, Choice) and isinstance(items, Deferred) else items
+
+
+def is_lazy(items: Any) -> bool:
+    """Whether Python may be unable to take the iterable `items` apart while tracing."""
+    if isinstance(items, Choice):
+        return is_lazy(items._parts()[2])
+    if isinstance(items, Traced | Indexed) and getattr(items, "ndim", 1) > 0:
+        return not isinstance(items.length if isinstance(items, Indexed) else items.shape[0], int)
+    return isinstance(items, Lazy | Sized)
+
+
 def indexed(items: Any) -> Indexed | None:
     """`items` in the form that a run-time loop takes, if it has one."""
+    items = unwrapped(items) if is_lazy(items) else items
     if isinstance(items, Indexed):
         return items
+    if isinstance(items, Sized):
+        return items.indexed()  # type: ignore[attr-defined, no-any-return]
     if isinstance(items, range):
         length = max(0, -((items.start - items.stop) // items.step))
         return Indexed(length, lambda k: items.start + k * items.step, items)
@@ -112,17 +156,22 @@ def indexed(items: Any) -> Indexed | None:
     return None
 
 
+def is_table(items: Sequence[Any]) -> bool:
+    """Whether `items` are constant numbers of one type."""
+    if len(set(map(type, items))) != 1:
+        return False
+    return type(items[0]) in WEAK_TYPES or isinstance(items[0], np.number | np.bool_)
+
+
 def pick(items: Sequence[Any], index: Any) -> Any:
     """`items[index]`, for a list or a tuple and a run-time index."""
     if isinstance(index, int):
         return items[index]
-    kinds = set(map(type, items))
-    is_weak = kinds <= WEAK_TYPES.keys()
-    if items and (is_weak or (len(kinds) == 1 and isinstance(items[0], np.number | np.bool_))):
-        return Exp(use(items)[index].node, is_weak)
+    if is_table(items):
+        at = position_in(items, index).node
+        return Exp(build.index(use(list(items)).node, (at,)), type(items[0]) in WEAK_TYPES)
     if not 0 < len(items) <= MOST_CHOICES:
-        message = f"a run-time index needs a list of numbers, or of 1 to {MOST_CHOICES} other items"
-        raise mistake(Unsupported, f"{message}: join them with fs.stack")
+        return METHODS["run-time copy"](items)[index]
     position = position_in(items, index)
 
     def between(low: int, high: int) -> Any:
@@ -139,11 +188,18 @@ def unpacked(value: Any, pattern: Any) -> Any:
     """`value`, ready for a target that has a `syntax.pattern`. A run-time length is checked."""
     if pattern is None:
         return value
-    if isinstance(value, Acc) and value.ndim and not isinstance(value.shape[0], int):
-        length, template = value.extents[0], f"expected {len(pattern)} values to unpack, not {{}}"
-        fits = prim("equal", length, build.const(len(pattern)))
-        scope.require(fits, scope.site(ValueError, template), length)
-        value = tuple([value[position] for position in range(len(pattern))])
+    if isinstance(value, Lazy):
+        value = METHODS["first items"](value, len(pattern) + 1)
+    if is_lazy(value) and (sequence := indexed(value)) is not None:
+        length, template = (
+            integer(sequence.length, "a length"),
+            "expected {} values to unpack, not {}",
+        )
+        wanted = build.const(len(pattern))
+        scope.require(
+            prim("equal", length, wanted), scope.site(ValueError, template), wanted, length
+        )
+        value = tuple([sequence[position] for position in range(len(pattern))])
     if any(pattern) and isinstance(value, tuple | list | Acc) and len(value) == len(pattern):
         return tuple(map(unpacked, value, pattern))
     return value
@@ -151,12 +207,13 @@ def unpacked(value: Any, pattern: Any) -> Any:
 
 def position_in(items: Sequence[Any], index: Any) -> Exp:
     """`index`, checked, and counted from the start."""
-    return Exp(checked_index(index, build.const(len(items)), 0), weak=True)
+    message = f"{type(items).__name__} index out of range"
+    return Exp(checked_index(index, build.const(len(items)), 0, message), weak=True)
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     if (inner := indexed(iterable)) is None:
-        return zip(_count(start), iterable)
+        return None
     plain = None if not isinstance(inner.length, int) else zip(_count(start), inner)
     return Indexed(inner.length, lambda k: (start + k, inner.item(k)), plain)
 
@@ -164,7 +221,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
 def _zip(*iterables: Any, strict: bool = False) -> Any:
     parts = [part for each in iterables if (part := indexed(each)) is not None]
     if not parts or len(parts) < len(iterables):
-        return zip(*iterables, strict=strict)
+        return None
     first, *others = [integer(part.length, "a length") for part in parts]
     length = first
     for other in others:
@@ -179,15 +236,15 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
 
 def _reversed(sequence: Any) -> Any:
     if (inner := indexed(sequence)) is None:
-        return reversed(sequence)
-    plain = None if isinstance(sequence, Indexed | Acc) else reversed(sequence)
+        return None
+    plain = None if isinstance(sequence, Sized | Acc) else reversed(sequence)
     return Indexed(inner.length, lambda k: inner.item(inner.length - 1 - k), plain)
 
 
 def _product(*iterables: Any, repeat: int = 1) -> Any:
     parts = [part for each in iterables if (part := indexed(each)) is not None] * repeat
     if len(parts) < len(iterables) * repeat:
-        return itertools.product(*iterables, repeat=repeat)
+        return None
     lengths = tuple([integer(part.length, "a length") for part in parts])
 
     def item(k: Any) -> tuple[Any, ...]:
@@ -206,7 +263,7 @@ def _ndindex(*shape: Any) -> Any:
 
 def _ndenumerate(array: Any) -> Any:
     if not isinstance(array, Acc):
-        return np.ndenumerate(array)
+        return None
     places = _ndindex(array.shape)
     return Indexed(places.length, lambda k: (at := places.item(k), array[at]))
 
@@ -215,8 +272,8 @@ def _count(start: Any = 0, step: Any = 1) -> Indexed:
     return Indexed(_ENDLESS, lambda k: start + k * step)
 
 
-#: What these functions are where a loop visits their result.
-IN_LOOPS: dict[int, Callable[..., Any]] = {
+#: Each gives None unless its arguments can be indexed.
+_IN_LOOPS: dict[int, Callable[..., Any]] = {
     id(builtins.enumerate): _enumerate,
     id(builtins.zip): _zip,
     id(builtins.reversed): _reversed,
@@ -225,3 +282,19 @@ IN_LOOPS: dict[int, Callable[..., Any]] = {
     id(np.ndindex): _ndindex,
     id(np.ndenumerate): _ndenumerate,
 }
+
+
+def in_loop(function: Any, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+    """What `function` is where a loop visits its result. `otherwise` is what it is elsewhere."""
+    if (ours := _IN_LOOPS.get(id(function))) is None:
+        return otherwise
+
+    def call(*args: Any, **options: Any) -> Any:
+        if (made := ours(*args, **options)) is None:
+            return otherwise(*args, **options)
+        # `reversed` reads the length of a list only once.
+        if not options and not (ours is _reversed and isinstance(args[0], Deferred)):
+            made.recipe = ours, *args
+        return made
+
+    return call

@@ -16,6 +16,8 @@ from fissile.language.conversion import buffers
 from fissile.language.conversion.kinds import ATOMS
 from fissile.language.conversion.reads import UNBOUND, Doubtful
 from fissile.language.conversion.sources import nested_codes
+from fissile.language.notation import METHODS
+from fissile.language.operands import Deferred
 from fissile.language.pytrees import Choice
 from fissile.language.trace import scope
 from fissile.language.trace.raises import OPERATORS
@@ -25,9 +27,8 @@ from fissile.language.values import Traced
 
 _HERE = os.path.dirname(__file__) + os.sep
 _RESIZED = (
-    "the size of a {} cannot change under a run-time condition or in a run-time loop, as it does "
-    "with `append` or a new key: assign into an array made beforehand, or use fs.filter or "
-    "fs.generate; or make what the condition depends on `static`"
+    "the size of a {} cannot change under a run-time condition or in a run-time loop: use a list "
+    "or an array, or make what the condition depends on `static`"
 )
 
 
@@ -124,6 +125,7 @@ class Snapshot:
         if isinstance(value, Traced | Choice | np.ndarray):
             self.has_run_time_values |= not isinstance(buffers.current(value), np.ndarray)
             return ()
+        self.has_run_time_values |= isinstance(value, Deferred)
         if isinstance(value, list | dict | set | collections.deque):
             copy = dict(value) if isinstance(value, dict) else list(value)
             self._containers.append((value, copy))
@@ -191,6 +193,7 @@ class Snapshot:
             keys: Any = copy.keys() if isinstance(copy, dict) else range(len(copy))
             is_resized = len(container) != len(copy) or isinstance(container, set)
             if is_resized or (isinstance(copy, dict) and container.keys() != keys):
+                METHODS["resized list"](container)
                 raise mistake(Unsupported, _RESIZED.format(type(container).__name__))
             new = [key for key in keys if container[key] is not copy[key]]
             found.update({Slot("item", container, key): container[key] for key in new})

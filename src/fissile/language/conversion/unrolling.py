@@ -103,8 +103,8 @@ class Unrolling:
     def _refusal(self, limit: str) -> Exception:
         message = (
             f"this loop would be unrolled into more than {limit}. To make it a "
-            "run-time loop, write a `for` statement over a range or an array, keep only numbers "
-            "and arrays from step to step, and append to no list; or use fs.for_loop"
+            "run-time loop, write a `for` statement over a range or an array, and keep only "
+            "numbers, arrays and lists of them from step to step; or use fs.for_loop"
         )
         if self.obstacle is not None:
             cause = str(self.obstacle).partition("\n")[0]

@@ -57,6 +57,8 @@ def _has_own_arithmetic(cls: type) -> bool:
         return not (names - _HARMLESS).isdisjoint(vars(np.ndarray))
     if issubclass(cls, np.generic | Notation) or not hasattr(cls, "__array__"):
         return False
+    if cls.__module__.startswith("fissile.language."):  # a run-time list, or an optional
+        return False
     if any(f"{base.__module__}.".startswith(_LIKE_NUMPY) for base in cls.__mro__):
         return False
     return any(getattr(cls, name, None) is not None for name in _OPERATORS)

@@ -6,6 +6,7 @@ from typing import Any
 
 from fissile.language.conversion import buffers, reads
 from fissile.language.conversion.callees import converted
+from fissile.language.conversion.lists import families
 from fissile.language.conversion.operators import callee
 from fissile.language.trace import speculation
 from fissile.language.trace.scope import mistake
@@ -19,6 +20,6 @@ def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if current.assumptions is None:
         return speculation.settled(lambda: invoke(function, *args, **kwargs), {})
     is_plain = isinstance(function, FunctionType) and function.__module__ != "numpy"
-    with buffers.tracking():
+    with buffers.tracking(), families.tracking():
         target = converted(function) if is_plain else callee(reads.read_whole(function))  # type: ignore[arg-type]
         return buffers.current(target(*args, **kwargs))

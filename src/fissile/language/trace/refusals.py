@@ -28,7 +28,10 @@ def why_unconverted() -> str:
     frame = scope.user_frame()
     code = frame and frame.f_code
     if code and code.co_flags & inspect.CO_GENERATOR:
-        return "a generator keeps Python's own control flow: use a `for` statement, or "
+        return (
+            "a generator keeps Python's own control flow if it yields in `try`, `with` or `match`, "
+            "or reads the value of a `yield`; there "
+        )
     if code and code.co_name.startswith("__") and code.co_name not in ("__init__", "__call__"):
         return f"`{code.co_name}` keeps Python's own control flow: call an ordinary method, or "
     return _CONVERTED

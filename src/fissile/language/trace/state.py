@@ -46,6 +46,9 @@ class TraceState(threading.local):
         self.buffers: dict[int, Any] | None = None
         self.any_lifted = False
 
+        # `conversion.lists.families`
+        self.lists: Any = None
+
         # `conversion.snapshot`
         self.snapshots: list[Any] = []
 

@@ -11,6 +11,8 @@ from fissile.ir.errors import Unsupported
 from fissile.ir.guards import Guard, Test
 from fissile.ir.types import DType
 from fissile.language.conversion.guard_recording import Watch
+from fissile.language.conversion.lists import families
+from fissile.language.conversion.lists.exports import as_result
 from fissile.language.conversion.reads import read_given, watching
 from fissile.language.interop.data import element_type
 from fissile.language.mutation.borrowing import borrowed
@@ -126,7 +128,8 @@ def _trace(
         read_given(given)
         pairs = zip(inputs, leaves, strict=True)
         args = [Exp(node, weak=True) if leaf.weak else borrowed(node) for node, leaf in pairs]
-        returned = _call(call, args, body)
+        with families.tracking():
+            returned = as_result(_call(call, args, body))
         fields, structure = open_unions(*flatten(returned, keep=is_static), may_widen=True)
         results = tuple([node_of(field) for field in fields])
         weak = [type_of(operand(field)).weak for field in fields]

@@ -13,6 +13,7 @@ from fissile.language.interop.data import is_data
 from fissile.language.mutation import origins
 from fissile.language.mutation.origins import Pair, Tie
 from fissile.language.mutation.storage import Cell
+from fissile.language.notation import METHODS
 from fissile.language.operands import Deferred
 from fissile.language.pytrees import Structure, flatten
 from fissile.language.trace import scope
@@ -56,7 +57,8 @@ class Capture(NamedTuple):
 
 def capture(value: Any, by_reference: bool = False) -> Capture:
     """`by_reference` is how Python's variables hold arrays: they stay the same arrays."""
-    leaves, structure = flatten(value, keep=is_static)
+    swap = lambda part: METHODS["carried list"](part, by_reference)
+    leaves, structure = flatten(value, keep=is_static, swap=swap)
     return Capture([Fixed.of(leaf, by_reference) for leaf in leaves], structure)
 
 

@@ -1,0 +1,252 @@
+"""Python's functions of sequences and iterables, in the order of Python's own steps."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fissile.language.conversion.generators import prelude
+from fissile.language.trace.scope import mistake
+
+
+@prelude.converted
+def visit(items: Any, action: Callable[[Any], object]) -> None:
+    for item in items:
+        action(item)
+
+
+@prelude.converted
+def collected(items: Any) -> list[Any]:
+    """It is Python's own list, unless its length proves to be a run-time one."""
+    found = []
+    for item in items:
+        found.append(item)
+    return found
+
+
+@prelude.converted
+def keyed(items: Any, key: Callable[[Any], Any]) -> list[Any]:
+    return [key(item) for item in items]
+
+
+@prelude.converted
+def index(items: Any, wanted: Any, start: Any, stop: Any) -> Any:
+    found = -1
+    for position in range(start, stop):
+        if items[position] == wanted:
+            found = position
+            break
+    prelude.require(found >= 0, ValueError, "the item is not in the list")
+    return found
+
+
+@prelude.converted
+def count(items: Any, wanted: Any) -> Any:
+    total = 0
+    for item in items:
+        if item == wanted:
+            total += 1
+    return total
+
+
+@prelude.converted
+def contains(items: Any, wanted: Any) -> Any:
+    for item in items:  # noqa: SIM110
+        if item == wanted:
+            return True
+    return False
+
+
+@prelude.converted
+def _equal(left: Any, right: Any) -> Any:
+    return len(left) == len(right) and _common_length(left, right) == len(left)
+
+
+@prelude.converted
+def _unequal(left: Any, right: Any) -> Any:
+    return not _equal(left, right)
+
+
+@prelude.converted
+def _common_length(left: Any, right: Any) -> Any:
+    shorter = min(len(left), len(right))
+    for position in range(shorter):
+        if left[position] != right[position]:
+            return position
+    return shorter
+
+
+@prelude.converted
+def _in_order(left: Any, right: Any, if_equal: bool) -> Any:
+    position = _common_length(left, right)
+    if position < len(left) and position < len(right):
+        return bool(left[position] < right[position])
+    return len(left) < len(right) or (if_equal and len(left) == len(right))
+
+
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "eq": _equal,
+    "ne": _unequal,
+    "lt": lambda left, right: _in_order(left, right, False),
+    "le": lambda left, right: _in_order(left, right, True),
+    "gt": lambda left, right: _in_order(right, left, False),
+    "ge": lambda left, right: _in_order(right, left, True),
+}
+
+
+@prelude.converted
+def total(items: Any, /, start: Any = 0) -> Any:
+    for item in items:
+        start = start + item
+    return start
+
+
+@prelude.converted
+def product(items: Any, /, *, start: Any = 1) -> Any:
+    for item in items:
+        start = start * item
+    return start
+
+
+@prelude.converted
+def reduced(function: Callable[[Any, Any], Any], items: Any, *initial: Any) -> Any:
+    found = initial or None
+    for item in items:
+        found = (item,) if found is None else (function(found[0], item),)
+    prelude.require(
+        found is not None, TypeError, "reduce() of empty iterable with no initial value"
+    )
+    return found[0]  # type: ignore[index]
+
+
+@prelude.converted
+def some(items: Any, wanted: bool = True) -> Any:
+    """Whether the truth of some item is `wanted`."""
+    for item in items:  # noqa: SIM110
+        if item if wanted else not item:
+            return True
+    return False
+
+
+@prelude.converted
+def every(items: Any) -> Any:
+    return not some(items, False)
+
+
+@prelude.converted
+def _extreme(name: str, items: Any, key: Any, default: tuple[Any, ...]) -> Any:
+    best = None
+    for item in items:
+        rank = item if key is None else key(item)
+        if best is None or (rank < best[0] if name == "min" else rank > best[0]):
+            best = rank, item
+    if default:
+        return default[0] if best is None else best[1]
+    prelude.require(best is not None, ValueError, name + "() arg is an empty sequence")
+    return best[1]  # type: ignore[index]
+
+
+def extreme(name: str, items: Any, /, *, key: Any = None, **options: Any) -> Any:
+    default = (options.pop("default"),) if "default" in options else ()
+    if options:
+        raise mistake(TypeError, f"{name}() got an unexpected keyword argument {min(options)!r}")
+    return _extreme(name, items, key, default)
+
+
+# `bisect`
+
+
+@prelude.converted
+def _bisect(is_right: bool, items: Any, wanted: Any, low: Any, high: Any, key: Any) -> Any:
+    prelude.require(low >= 0, ValueError, "lo must be non-negative")
+    if high is None:
+        high = len(items)
+    while low < high:
+        middle = low + (high - low) // 2
+        rank = items[middle] if key is None else key(items[middle])
+        if not wanted < rank if is_right else rank < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def bisect(is_right: bool, a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Any:
+    return _bisect(is_right, a, x, lo, hi, key)
+
+
+@prelude.converted
+def insort(is_right: bool, a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> None:
+    a.insert(_bisect(is_right, a, x if key is None else key(x), lo, hi, key), x)
+
+
+# `heapq`. A program can see the whole heap, so each item must land where CPython puts it.
+
+
+@prelude.converted
+def _rise(heap: Any, item: Any, position: Any, top: Any) -> None:
+    """Puts `item` in the hole at `position`, or above it as far as `top`."""
+    while position > top and item < heap[(position - 1) >> 1]:
+        heap[position] = heap[(position - 1) >> 1]
+        position = (position - 1) >> 1
+    heap[position] = item
+
+
+@prelude.converted
+def _sink(heap: Any, item: Any, top: Any) -> None:
+    """The hole at `top` follows the smaller children to a leaf, and `item` rises from there."""
+    hole = top
+    while (child := 2 * hole + 1) < len(heap):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[hole] = heap[child]
+        hole = child
+    _rise(heap, item, hole, top)
+
+
+@prelude.converted
+def heappush(heap: Any, item: Any, /) -> None:
+    heap.append(item)
+    _rise(heap, item, len(heap) - 1, 0)
+
+
+@prelude.converted
+def heappop(heap: Any, /) -> Any:
+    smallest = heap[0]
+    last = heap.pop()
+    if heap:
+        _sink(heap, last, 0)
+    return smallest
+
+
+@prelude.converted
+def heapreplace(heap: Any, item: Any, /) -> Any:
+    prelude.require(heap, IndexError, "index out of range")
+    smallest = heap[0]
+    _sink(heap, item, 0)
+    return smallest
+
+
+@prelude.converted
+def heappushpop(heap: Any, item: Any, /) -> Any:
+    return heapreplace(heap, item) if heap and heap[0] < item else item
+
+
+@prelude.converted
+def heapify(heap: Any, /) -> None:
+    for top in range(len(heap) // 2 - 1, -1, -1):
+        _sink(heap, heap[top], top)
+
+
+@prelude.converted
+def generated(items: Any, clauses: Any, level: int) -> Iterator[Any]:
+    """A generator expression. Two levels are written out, since a cursor cannot be a generator."""
+    for item in items:
+        if clauses.admits(level, item):
+            if level + 1 == len(clauses.levels):
+                yield clauses.element()
+                continue
+            for inner in clauses.levels[level + 1].items():
+                if clauses.admits(level + 1, inner):
+                    if level + 2 == len(clauses.levels):
+                        yield clauses.element()
+                    else:
+                        yield from generated(clauses.levels[level + 2].items(), clauses, level + 2)

@@ -1,0 +1,330 @@
+"""Run-time lists as arrays, and as Python's own lists once the program has run."""
+
+import collections
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fissile.ir.array import UNKNOWN, Const, Permute, build, walk
+from fissile.ir.array.build import ZERO, prim
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.errors import Unsupported
+from fissile.language.conversion.generators import iterators
+from fissile.language.conversion.lists import algorithms, items
+from fissile.language.conversion.lists.families import Family
+from fissile.language.conversion.lists.heaps import LENGTH, START, Row
+from fissile.language.conversion.lists.objects import Tuple
+from fissile.language.conversion.lists.vectors import Column, Run, minus, plus
+from fissile.language.notation import METHODS
+from fissile.language.operands import convert, node_of, operand, type_of
+from fissile.language.pytrees import Builder, Custom, Structure, flatten
+from fissile.language.trace import scope
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.tabulate import tabulate
+from fissile.language.trace.type_join import is_static
+from fissile.language.unions import UnionScalar, is_picked, open_unions, types_of
+from fissile.language.values import Acc, Exp
+
+#: A sequence of a constant length up to this may be taken apart into separate values.
+MOST_SEPARATE = 64
+#: Integers up to this are floats too.
+_LARGEST_EXACT = 2**53
+
+
+def as_array(held: Tuple) -> Any:
+    """`np.array(held)`."""
+    family, run = held.family, held.run()
+    if family.item is None:
+        return METHODS["zeros"](0)
+    if family.item.structure.kind == "leaf" and len(run.columns) == 1:
+        return Acc(run.columns[0].stored(run.length))
+    return tabulate((run.length,), lambda at: as_row(items.item_at(family, run, at[0])))
+
+
+def as_row(item: Any) -> Any:
+    """What `item` is in an array that NumPy makes of a list. There Python's numbers are strong."""
+    if isinstance(item, UnionScalar):
+        item = item.usual()
+        dtypes = [each.dtype for each in types_of(item)]
+        return Exp(convert(operand(item), np.result_type(*dtypes)))
+    return METHODS["asarray"](as_given(item))
+
+
+def as_given(value: Any) -> Any:
+    """`value`, with an array in place of each run-time list in it."""
+    if isinstance(value, Tuple):
+        return as_array(value)
+    if type(value) in (list, tuple) and any(isinstance(x, Tuple | list | tuple) for x in value):
+        parts = [as_given(part) for part in value]
+        return value if all(a is b for a, b in zip(parts, value)) else type(value)(parts)
+    return value
+
+
+def holds_floats(held: Tuple) -> bool:
+    item = held.family.item
+    if item is None or item.structure.kind != "leaf" or len(fields := item.variables()) != 1:
+        return False
+    return fields[0].dtype.kind in "fc" and fields[0].dtype.itemsize > 2
+
+
+def like_items(held: Tuple, value: Any) -> Any:
+    """`value`, as Python's number if the items of `held` are."""
+    return Exp(value.node, weak=True) if items.probe(held.family)[0].weak else value
+
+
+# Joining arrays of different lengths
+
+
+def _array_rank(held: Any) -> int:
+    item = held.family.item if isinstance(held, Tuple) else None
+    is_one = item and item.structure.kind == "leaf" and len(item.varying) == 1
+    return len(item.varying[0].extents) if item and is_one else 0
+
+
+def is_ragged(*args: Any, **options: Any) -> bool:
+    """Whether a function that joins arrays is given a run-time list of arrays or of lists."""
+    if not (args and isinstance(args[0], Tuple)) or options.keys() - {"axis"} or args[2:]:
+        return False
+    item = args[0].family.item
+    return bool(_array_rank(args[0])) or (item is not None and item.structure.kind == "custom")
+
+
+def _holds_numbers(held: Tuple) -> bool:
+    """Whether the lists in `held` do."""
+    inner = items.probe(held.family)[0].family.item
+    return inner is None or (inner.structure.kind == "leaf" and not inner.variables()[-1].rank)
+
+
+def stacked(axis: int, held: Tuple) -> Any:
+    """`np.vstack` for axis 0, and `np.hstack` for axis 1."""
+    if _array_rank(held) > 1:
+        return concatenated(held, axis)
+    return concatenated(held) if axis else as_array(held)
+
+
+def concatenated(held: Tuple, axis: Any = 0) -> Any:
+    if not _array_rank(held):
+        return (
+            METHODS["asarray"](algorithms.collected(iterators.flattened(held)))
+            if axis == 0 and _holds_numbers(held)
+            else METHODS["concatenate"](as_array(held), axis)
+        )
+    family, run = held.family, held.run()
+    site = scope.site(ValueError, "need at least one array to concatenate")
+    scope.require(prim("less", ZERO, run.length), site)
+    (k,) = build.index_vars((run.length,))
+    ((column, shape),) = items.shapes(family, run, k)
+    if all(k.id not in extent.free for extent in shape):
+        return METHODS["concatenate"](as_array(held), axis)
+    if axis is None:
+        raise mistake(Unsupported, "arrays of different shapes are joined along an axis: give one")
+    along = range(len(shape))[axis]
+
+    def shape_at(position: Node) -> Nodes:
+        return next(items.shapes(family, run, position))[1]
+
+    extents = tabulate((run.length,), lambda at: [Exp(extent) for extent in shape_at(at[0])])
+    ends, full = METHODS["cumsum"](extents[along]).node, list(shape_at(scope.pin(ZERO)))
+    for other, each in enumerate(extents):
+        if other != along:
+            site = scope.site(ValueError, f"cannot concatenate arrays that differ on axis {other}")
+            scope.require(METHODS["all"](each == Exp(full[other])).node, site)
+    full[along] = build.index(ends, (scope.pin(minus(run.length, build.ONE)),))
+    position, *inner = at = build.index_vars((run.length, *column.trailing))
+    own = shape_at(position)
+    keep = build.conjunction(prim("less", *pair) for pair in zip(inner, own))
+    target: list[Node] = list(inner)
+    target[along] = plus(minus(build.index(ends, (position,)), own[along]), inner[along])
+    element = build.function(at, (keep, *target, column.read(position, tuple(inner))))
+    blank = build.generate(scope.anchor(), tuple(full), lambda _: [build.const(0, column.dtype)])
+    new, old = build.var(column.dtype), build.var(column.dtype)
+    op = Permute(scope.anchor(), blank.results, element, build.function((new, old), (new,)), "none")
+    return Acc(scope.results(op)[0])
+
+
+# Leaving the program
+
+
+class _Field(NamedTuple):
+    """One leaf of the items, by the positions of the arrays that hold it."""
+
+    data: int
+    is_weak: bool = False
+    #: For an array: each extent, or the position of its column in a tuple.
+    extents: tuple[int | tuple[int], ...] = ()
+    #: For a list: the starts and lengths by handle, and the items of the heap.
+    rows: "tuple[int, int, _Items] | None" = None
+    cls: type = list
+
+
+class _Items(NamedTuple):
+    structure: Structure
+    fields: tuple[_Field, ...]
+
+    def listed(self, arrays: Sequence[NDArray[Any]], at: range, seen: dict[Any, Any]) -> list[Any]:
+        """The items at the positions `at`. `seen` keeps one object for each list of a heap."""
+        values = [_values(field, arrays, at, seen) for field in self.fields]
+        if self.structure.kind == "leaf":
+            return list(values[0])
+        return [self.structure.build(each) for each in (zip(*values) if values else [()] * len(at))]
+
+    def array(self, arrays: Sequence[NDArray[Any]], at: NDArray[Any]) -> Any:
+        """The items at the positions `at` as one array, if they have one shape and lose nothing."""
+        parts = (_stacked(field, arrays, at) for field in self.fields)
+        return _joined(self.structure, parts, at.ndim)
+
+
+def _values(field: _Field, arrays: Sequence[NDArray[Any]], at: range, seen: dict[Any, Any]) -> Any:
+    data = arrays[field.data][at.start : at.stop]
+    if field.rows is not None:
+        starts, lengths, inner = field.rows
+        for handle in data.tolist():
+            if (starts, handle) not in seen:
+                start = arrays[starts][handle]
+                span = range(start, start + arrays[lengths][handle])
+                seen[starts, handle] = field.cls(inner.listed(arrays, span, seen))
+        return [seen[starts, handle] for handle in data.tolist()]
+    if not field.extents:
+        return data.tolist() if field.is_weak else list(data)
+    shapes = [[e if isinstance(e, int) else arrays[e[0]][k] for e in field.extents] for k in at]
+    return [padded[*map(slice, shape)].copy() for padded, shape in zip(data, shapes)]
+
+
+def _common(values: NDArray[Any]) -> int | None:
+    first = int(values.flat[0]) if values.size else 0
+    return first if (values == first).all() else None
+
+
+def _stacked(field: _Field, arrays: Sequence[NDArray[Any]], at: NDArray[Any]) -> Any:
+    if field.rows is not None:
+        (starts, lengths, inner), handles = field.rows, arrays[field.data][at]
+        if (width := _common(arrays[lengths][handles])) is None:
+            return None
+        return inner.array(arrays, arrays[starts][handles][..., None] + np.arange(width))
+    shape = [e if isinstance(e, int) else _common(arrays[e[0]][at]) for e in field.extents]
+    return None if None in shape else arrays[field.data][at][..., *map(slice, shape)]
+
+
+def _joined(structure: Structure, parts: Iterator[Any], axis: int) -> Any:
+    if structure.kind == "leaf":
+        return next(parts)
+    if structure.kind != "sequence" and not is_picked(structure):
+        return None
+    found = [_joined(child, parts, axis) for child in structure.children]
+    if any(part is None for part in found) or len({part.shape for part in found}) != 1:
+        return None
+    values = found[1::2] if is_picked(structure) else found
+    if np.result_type(*values).kind in "fc" and any(map(_may_round, values)):
+        return None
+    return np.select(found[::2], values, False) if is_picked(structure) else np.stack(found, axis)
+
+
+def _may_round(part: NDArray[Any]) -> bool:
+    is_whole = part.dtype.kind in "iu" and part.size > 0
+    return is_whole and max(int(part.max()), -int(part.min())) > _LARGEST_EXACT
+
+
+class _Export(Builder):
+    """Makes Python's sequence from its length, its `maxlen`, and the arrays of its `items`."""
+
+    def __init__(self, cls: type, items: _Items, may_be_array: bool) -> None:
+        self._cls, self._items, self._may_be_array = cls, items, may_be_array
+
+    def __str__(self) -> str:
+        return f"{self._cls.__name__} of run-time length"
+
+    def build(self, parts: Sequence[Any]) -> Any:
+        length, maxlen, *arrays = parts
+        count, arrays = int(np.asarray(length)), [np.asarray(array) for array in arrays]
+        if (
+            self._may_be_array
+            and (found := self._items.array(arrays, np.arange(count))) is not None
+        ):
+            return found
+        values = self._items.listed(arrays, range(count), {})
+        if self._cls is collections.deque:
+            return collections.deque(values, None if maxlen is None else int(np.asarray(maxlen)))
+        return values if self._cls is list else tuple(values)
+
+
+def _described(family: Family, run: Run, arrays: list[Node], outer: tuple[Family, ...]) -> _Items:
+    """Adds the arrays that hold `run` to `arrays`."""
+
+    def place(array: Node) -> int:
+        if array not in arrays:
+            arrays.append(array)
+        return arrays.index(array)
+
+    if family.item is None:
+        return _Items(Structure("leaf"), (_Field(place(build.blank(np.dtype(float), 1))),))
+    if family in outer:
+        raise mistake(Unsupported, "lists nested to a run-time depth cannot leave the function")
+    probe, variables = items.probe(family)
+    columns: dict[Any, list[Column]] = {}
+    rest = iter(run.columns)
+    for variable in variables:
+        columns[variable] = [next(rest) for _ in range(1 + variable.extents.count(UNKNOWN))]
+
+    def stored(node: Node) -> int:
+        """The position of the array that has `node`, a function of the fields, for each item."""
+        if node in columns:
+            return place(columns[node][0].stored(run.length))
+
+        def read(k: Node, _: Nodes) -> Node:
+            given = {x.id: own[0].read(k, ()) for x, own in columns.items() if not x.rank}
+            return walk.substitute([node], given)[0]
+
+        return place(Column(node.dtype, (), read).stored(run.length))
+
+    leaves, structure = open_unions(*flatten(probe, keep=is_static))
+    fields = []
+    for leaf in leaves:
+        if not isinstance(leaf, Tuple):
+            node = node_of(leaf)
+            own = iter([place(x.stored(run.length)) for x in columns.get(node, ())[1:]])
+            extents = tuple([e.value if isinstance(e, Const) else (next(own),) for e in node.shape])
+            fields.append(_Field(stored(node), type_of(operand(leaf)).weak, extents))
+            continue
+        row = leaf.store
+        assert isinstance(row, Row)
+        if leaf.maxlen is not None:
+            raise mistake(Unsupported, "a deque with a `maxlen` cannot leave inside a list")
+        headers = row.heap.headers.run()
+        starts, lengths = [
+            place(headers.columns[k].stored(headers.length)) for k in (START, LENGTH)
+        ]
+        inner = _described(leaf.family, row.heap.items.run(), arrays, (*outer, family))
+        fields.append(_Field(stored(row.handle), rows=(starts, lengths, inner), cls=leaf.cls))
+    return _Items(structure, tuple(fields))
+
+
+def exported(value: Any, as_result: bool = False) -> Any:
+    """For `flatten` to `open` with: the parts from which a run-time list is made again as Python's.
+
+    As a result, one of run-time length is an array if it can be.
+    """
+    if not isinstance(value, Tuple):
+        return value
+    family, run = value.family, value.run()
+    may_be_array = as_result and not isinstance(value.length, int)
+    if may_be_array and family.item and family.item.structure.kind == "leaf":
+        (k,) = build.index_vars((run.length,))
+        shapes = [shape for _, shape in items.shapes(family, run, k)]
+        if len(shapes) == 1 and all(k.id not in extent.free for extent in shapes[0]):
+            return as_array(value)
+    arrays: list[Node] = []
+    builder = _Export(value.cls, _described(family, run, arrays, ()), may_be_array)
+    return Custom(builder, (Exp(run.length), value.maxlen, *map(Acc, arrays)))
+
+
+def as_result(value: Any) -> Any:
+    """`value`, with each run-time list in it ready to leave the program."""
+    leaves, structure = flatten(value, keep=is_static)
+    if not any(isinstance(leaf, Tuple) for leaf in leaves):
+        return value
+    return structure.build([exported(leaf, as_result=True) for leaf in leaves])
+
+
+METHODS["list as array"] = as_array

@@ -1,0 +1,263 @@
+"""Python's functions that take run-time lists and generators, or that make lists."""
+
+import bisect
+import builtins
+import collections
+import copy
+import functools
+import heapq
+import itertools
+import math
+from collections.abc import Callable
+from types import BuiltinMethodType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from fissile.language.conversion.branching import choose, test
+from fissile.language.conversion.generators import iterators, prelude
+from fissile.language.conversion.generators.objects import Generator, following
+from fissile.language.conversion.lists import algorithms, exports, families, plain
+from fissile.language.conversion.lists.joins import is_plain
+from fissile.language.conversion.lists.objects import List, Tuple
+from fissile.language.conversion.sequences import Indexed, is_lazy, is_run_time, unwrapped
+from fissile.language.notation import METHODS
+from fissile.language.trace.scope import mistake
+from fissile.language.values import Acc, Traced
+
+_Function = Callable[..., Any]
+#: By the `id` of a function: whether its overload takes these arguments, and the overload.
+_OVERLOADS: dict[int, tuple[_Function, _Function]] = {}
+
+
+def overloaded(function: Any, otherwise: _Function) -> _Function:
+    """What converted code calls for `function`: `otherwise`, unless it is given a sequence."""
+    owner = function.__self__ if type(function) is BuiltinMethodType else None
+    if is_plain(owner):
+        return plain.method(owner, function.__name__)
+    if isinstance(owner, np.ndarray) and function.__name__ == "tolist":
+        return lambda: plain.born_in_depth(otherwise())
+    if owner is itertools.chain:
+        return lambda items: (iterators.flattened if _has_lazy(items) else otherwise)(items)
+    if type(function) is FunctionType and str(function.__module__).startswith("fissile.library."):
+        return functools.partial(_of_library, function) if otherwise is function else otherwise
+    if id(function) not in _OVERLOADS:
+        return otherwise
+    applies, ours = _OVERLOADS[id(function)]
+
+    def call(*args: Any, **options: Any) -> Any:
+        if not applies(*args, **options):
+            return otherwise(*args, **options)
+        return ours(*[unwrapped(arg) if is_lazy(arg) else arg for arg in args], **options)
+
+    return call
+
+
+def _of_library(function: _Function, /, *args: Any, **options: Any) -> Any:
+    """fissile's functions take a run-time list as an array, as NumPy's do."""
+    if function.__name__ == "concat" and exports.is_ragged(*args, **options):
+        return exports.concatenated(*args, **options)
+    return function(*[exports.as_array(x) if isinstance(x, Tuple) else x for x in args], **options)
+
+
+def _has_lazy(items: Any) -> bool:
+    return is_lazy(items) or (isinstance(items, list | tuple) and any(map(is_lazy, items)))
+
+
+def _always(*args: Any, **options: Any) -> bool:
+    return True
+
+
+def _first_is_lazy(*args: Any, **options: Any) -> bool:
+    return bool(args) and is_lazy(args[0])
+
+
+def _first_is_no_array(*args: Any, **options: Any) -> bool:
+    return _first_is_lazy(*args) and not isinstance(args[0], Traced)
+
+
+def _any_is_lazy(*args: Any, **options: Any) -> bool:
+    return any(map(is_lazy, args))
+
+
+def _any_is_run_time(*args: Any, **options: Any) -> bool:
+    return _any_is_lazy(*args) or is_run_time((*args, *options.values()))
+
+
+def _is_search(*args: Any, **options: Any) -> bool:
+    """`min` or `max` of one iterable, unless that is just the numbers of an array."""
+    is_whole_array = (
+        args and isinstance(args[0], Acc) and args[0].ndim == 1 and "key" not in options
+    )
+    return len(args) == 1 and is_lazy(args[0]) and not is_whole_array
+
+
+def _first_is_plain(*args: Any, **options: Any) -> bool:
+    return bool(args) and is_plain(args[0])
+
+
+def _copy(held: Any) -> Any:
+    return plain.born(copy.copy(held))
+
+
+def _deepcopy(held: Any, memo: Any = None) -> Any:
+    return plain.born_in_depth(copy.deepcopy(held, memo))
+
+
+def _list(*args: Any) -> Any:
+    if not (len(args) == 1 and is_lazy(args[0])):
+        return plain.born(list(*args))
+    return algorithms.collected(*args) if isinstance(args[0], Generator) else List.of(*args)
+
+
+def _tuple(source: Any) -> Any:
+    found = algorithms.collected(source) if isinstance(source, Generator) else source
+    if isinstance(found, list) or (isinstance(found, Tuple) and _is_short(found.length)):
+        return tuple(found)
+    return Tuple.of(found, families.family_here("tuple"))
+
+
+def _is_short(length: Any) -> bool:
+    return isinstance(length, int) and length <= exports.MOST_SEPARATE
+
+
+def _sorted(source: Any, /, **options: Any) -> Any:
+    made = _list(source)
+    (made.sort if isinstance(made, List) else plain.method(made, "sort"))(**options)
+    return made
+
+
+def _sum(source: Any, /, start: Any = 0) -> Any:
+    """Floats may be added in any order. Python's integers must be checked one at a time."""
+    if isinstance(source, Tuple) and exports.holds_floats(source):
+        found = METHODS["sum"](source._payload(), axis=0)
+        return choose(
+            test(source), lambda: start + exports.like_items(source, found), lambda: start
+        )
+    return algorithms.total(source, start)
+
+
+def _reversed(source: Any) -> Any:
+    if isinstance(source, Generator):
+        raise mistake(TypeError, "'generator' object is not reversible")
+    return iterators.backwards(source)
+
+
+def _on_heap(function: _Function) -> _Function:
+    def call(heap: Any, *args: Any) -> Any:
+        plain.try_to_promote(heap)
+        return function(heap, *args)
+
+    return call
+
+
+def _changing(function: _Function) -> _Function:
+    """For a function of the library that changes Python's own list."""
+
+    def applies(*args: Any, **options: Any) -> bool:
+        if args and is_plain(args[0]):
+            plain.changing(args[0])
+        return bool(function(*args, **options))
+
+    return applies
+
+
+def _some(reverse: bool, count: Any, iterable: Any, key: Any = None) -> Any:
+    return _sorted(iterable, key=key, reverse=reverse)[: METHODS["maximum"](count, 0)]
+
+
+def _combinations_apply(items: Any = None, r: Any = None) -> bool:
+    return is_lazy(items) and type(r) is int and r == 2
+
+
+def _from_iterator(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    is_counted = isinstance(count, Traced) or count >= 0
+    found = _list(iterators.islice(iter, count) if is_counted else iter)
+    if is_counted:
+        length = found.length if isinstance(found, Tuple) else len(found)
+        prelude.require(length == count, ValueError, "iterator too short")
+    if is_run_time((found,)):
+        return METHODS["asarray"](exports.as_given(found), dtype)
+    return np.array(found, dtype)
+
+
+def _is_sequence(*args: Any) -> bool:
+    kinds = list, tuple, range, Indexed, Tuple, Generator
+    return len(args) == 1 and (
+        isinstance(args[0], kinds) or (isinstance(args[0], Traced) and args[0].ndim > 0)
+    )
+
+
+def _add(applies: _Function, table: dict[Any, _Function]) -> None:
+    _OVERLOADS.update({id(theirs): (applies, ours) for theirs, ours in table.items()})
+
+
+_add(_always, {list: _list, sorted: _sorted, collections.deque: plain.new_deque})
+_add(_first_is_plain, {copy.copy: _copy, copy.deepcopy: _deepcopy})
+_add(_is_sequence, {iter: iterators.iterator})
+_add(lambda *args: bool(args) and isinstance(args[0], Generator), {next: following})
+_add(_is_search, {f: functools.partial(algorithms.extreme, f.__name__) for f in (min, max)})
+_add(_combinations_apply, {itertools.combinations: lambda items, r: iterators.pairs(_list(items))})
+_add(
+    _first_is_no_array,
+    {sum: _sum, math.prod: algorithms.product, any: algorithms.some, all: algorithms.every},
+)
+_add(
+    _first_is_lazy,
+    {
+        tuple: _tuple,
+        builtins.enumerate: iterators.enumerated,
+        reversed: _reversed,
+        itertools.accumulate: iterators.accumulate,
+        itertools.pairwise: iterators.pairwise,
+        np.fromiter: _from_iterator,
+    },
+)
+_add(
+    _any_is_lazy,
+    {
+        zip: iterators.zipped,
+        map: iterators.mapped,
+        filter: iterators.filtered,
+        itertools.chain: iterators.chain,
+        itertools.starmap: iterators.starmap,
+        itertools.takewhile: iterators.takewhile,
+        itertools.dropwhile: iterators.dropwhile,
+    },
+)
+_add(lambda *args: len(args) > 1 and is_lazy(args[1]), {functools.reduce: algorithms.reduced})
+_add(
+    lambda *args, **_: len(args) == 2 and isinstance(args[1], Traced),
+    {itertools.repeat: iterators.repeat},
+)
+_add(_always, {itertools.count: iterators.count})
+_add(
+    _any_is_run_time,
+    {
+        itertools.islice: iterators.islice,
+        bisect.bisect_left: functools.partial(algorithms.bisect, False),
+        bisect.bisect_right: functools.partial(algorithms.bisect, True),
+        heapq.nsmallest: functools.partial(_some, False),
+        heapq.nlargest: functools.partial(_some, True),
+    },
+)
+_add(
+    _changing(_any_is_run_time),
+    {
+        bisect.insort_left: functools.partial(algorithms.insort, False),
+        bisect.insort_right: functools.partial(algorithms.insort, True),
+        **{
+            getattr(heapq, name): _on_heap(getattr(algorithms, name))
+            for name in ("heappush", "heappop", "heapreplace", "heappushpop", "heapify")
+        },
+    },
+)
+_add(
+    exports.is_ragged,
+    {
+        np.concatenate: exports.concatenated,
+        np.hstack: functools.partial(exports.stacked, 1),
+        np.vstack: functools.partial(exports.stacked, 0),
+    },
+)
+METHODS["first items"] = lambda source, count: algorithms.collected(iterators.islice(source, count))
