@@ -11,6 +11,7 @@ from fissile.ir.array import Check, For, Prim, While, build
 from fissile.ir.array.walk import substitute
 from fissile.ir.types import BOOL
 from fissile.passes.simplify.check_hoisting import _expanded
+from support.like_python import behaves
 from support.plans import floats, nodes
 
 X = floats(64)
@@ -92,6 +93,52 @@ def least_item(x):
 def test_an_accumulator_that_starts_as_a_python_number_is_one_value(function):
     [loop] = nodes(For | While, function, X)
     assert [dtype for dtype, _ in loop.outputs] == [X.dtype]
+
+
+def sum_from_an_argument(x, start):
+    for i in fs.prange(len(x)):
+        start += x[i]
+    return start
+
+
+def brightest(x, start):
+    top = -1
+    for item in x.astype(np.uint8):
+        if item > top:
+            top = item
+    return top
+
+
+def earliest(x, start):
+    best = math.inf
+    for item in x.astype(np.int64):
+        best = min(best, item)
+    return best
+
+
+def inverse_of_the_largest(x, start):
+    top = 0.0
+    for item in x:
+        top = max(top, item)
+    return 1 / top
+
+
+@pytest.mark.parametrize(
+    "function", [sum_from_an_argument, brightest, earliest, inverse_of_the_largest]
+)
+def test_a_type_that_can_be_told_leaves_a_reduction_parallel(function):
+    assert not nodes(For, function, X, 0.5)
+    behaves(function, [(np.float32([2, 240, 3])[:n], 0.5) for n in (0, 1, 3)], "cpu")
+
+
+def test_steps_on_an_array_that_changes_its_type_have_no_branch():
+    def f(u, steps):
+        for _ in range(steps):
+            u = (np.roll(u, 1) + u) / 2
+        return u
+
+    [loop] = nodes(For, f, X.astype(np.uint8), 5)
+    assert [dtype for dtype, _ in loop.outputs] == [np.float64]
 
 
 def escape_in_parts(cx, cy):

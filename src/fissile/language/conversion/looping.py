@@ -20,6 +20,7 @@ from fissile.language.conversion.branching import (
     not_recursing,
     run,
     sequel,
+    test,
 )
 from fissile.language.conversion.exit_flags import (
     ONWARD,
@@ -65,6 +66,8 @@ class _RunTimeLoop:
         self._assignments = Assignments(strict=is_trial)
         self._loop = Loop(self._first, self._assignments.on_mismatch)
         self._ways = set(start.ways)
+        #: Whether its first step may be traced on its own.
+        self.may_peel = not is_trial
         #: Those that the body assigns, and those of them that are state.
         self._assigned: dict[Slot, None] = {}
         self._carried: dict[Slot, None] = {}
@@ -128,6 +131,8 @@ class _RunTimeLoop:
     def run(self, is_short: bool = False) -> Outcome:
         with not_recursing():
             body = self._settle()
+        if self.may_peel and self._loop.has_first_step_type(body):
+            return self._peeled()
         if is_short:
             self._require_exact(body)
         is_exact = isinstance(self._length, int) and self._length <= unrolling.MOST_EXACT_STEPS
@@ -148,6 +153,24 @@ class _RunTimeLoop:
                 finished = finished & negation(taken)
             ways[Exit.ONWARD] = finished
         return Outcome.of(ways, state.get(RESULT, self._start.value))
+
+    def _peeled(self) -> Outcome:
+        """The first step, and then a loop that need not ask which type its state has."""
+        if self._is_trial:
+            raise Unsupported("its first step changes a type")
+        start, length, step = self._start, self._length, lambda k: self._step(k + 1)
+
+        def steps() -> Outcome:
+            first, left = self._step(0), None if length is None else length - 1
+            if Exit.ONWARD not in first.ways:
+                return first
+            rest = _RunTimeLoop(step, left, first, self._variables, True, kind=self._kind)
+            rest.may_peel = False
+            return rest.run()
+
+        if length is None:
+            return sequel(start, steps, self._variables)
+        return if_(test(length > 0), steps, None, self._variables)
 
     def _require_exact(self, body: Lambda) -> None:
         """Refuses a short loop unless it is worth having, and nothing can tell it from Python's."""
@@ -214,7 +237,9 @@ def for_(
     def rest(of: Indexed, done: int, so_far: Outcome, is_trial: bool = True) -> _RunTimeLoop:
         length, has_else = of.length - done, otherwise is not None
         visit = lambda k: step(of.item(k + done))
-        return _RunTimeLoop(visit, length, so_far, inside, has_else, is_trial, of.kind)
+        loop = _RunTimeLoop(visit, length, so_far, inside, has_else, is_trial, of.kind)
+        loop.may_peel = not done
+        return loop
 
     sequence = indexed(items)
     if sequence is None and is_lazy(items):

@@ -4,16 +4,18 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from fissile.ir.array import FALSE, Affine, For, Lambda, Prim, Var, While, build
+from fissile.ir.array import FALSE, TRUE, Affine, For, Lambda, Prim, Var, While, build
 from fissile.ir.array.affine import is_small
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import postorder, substitute
+from fissile.ir.array.walk import inside, postorder, substitute
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL
 from fissile.language.mutation import aliases
 from fissile.language.mutation.origins import Pair, Tie
 from fissile.language.mutation.storage import Cell, Journal, set_together
+from fissile.language.operands import convert
+from fissile.language.pytrees import flatten
 from fissile.language.trace import raises
 from fissile.language.trace.branches import finish, truth
 from fissile.language.trace.scope import Scope, mistake
@@ -26,6 +28,8 @@ from fissile.language.trace.type_join import (
     refuse,
     shared,
 )
+from fissile.language.unions import Alternative, Union
+from fissile.language.values import Traced
 
 #: From the loop's indices and its state to the next state, less what nothing will read.
 Step: TypeAlias = Callable[[Nodes, dict[Key, Any]], Mapping[Key, Capture]]
@@ -57,6 +61,8 @@ class Loop:
         self._refused: set[Key] = set()
         self._cells: list[Cell] = []
         self._pairs: list[Pair] = []
+        #: Those of the unions that the body takes, by the variable that is their flag.
+        self._alternatives: dict[Node, Alternative] = {}
 
     def vary(self, key: Key) -> None:
         """Makes the value `key` a run-time one from the start, whatever the body does with it."""
@@ -86,6 +92,7 @@ class Loop:
         indices, variables = build.index_vars(extents), self._variables()
         with Journal() as journal, Scope("guarded", (*indices, *variables)) as body:
             state = self._take(variables)
+            self._alternatives = _alternatives_in(state)
             new: Mapping[Key, Capture] = raises.guarded(lambda: step(indices, state))[1] or {}
             new = {key: value for key, value in new.items() if key not in self._refused}
             aliases.write_back(journal, (cell for value in new.values() for cell in value.cells))
@@ -102,7 +109,19 @@ class Loop:
             self._cells, self._pairs = cells, pairs
             return None
         with body:
-            return body.function([*written.values(), *self._nodes(new.get), *self._flags(flags)])
+            results = [*written.values(), *self._nodes(new.get), *self._flags(flags)]
+            both = zip(map(self._alternatives.get, variables), results, strict=True)
+            return body.function([_next_flag(x, new) if x else new for x, new in both])
+
+    def has_first_step_type(self, body: Lambda) -> bool:
+        """Whether `body` does work of its own for a type that no step leaves behind."""
+        state = dict(zip([p for p in body.params if isinstance(p, Var)], body.results, strict=True))
+        work = [
+            *body.effects,
+            *[new for old, new in state.items() if old not in self._alternatives],
+        ]
+        first = [old for old in self._alternatives if state.get(old) is FALSE]
+        return any(flag.free <= node.free for flag in first for node in work)
 
     def _flags(self, found: Mapping[Pair, Node]) -> list[Node]:
         return [found.get(pair, FALSE) for pair in self._pairs]
@@ -166,6 +185,27 @@ class Loop:
         init = self._init()
         goes_on = _unrotated(goes_on, body, init)
         return self._take(finish(lambda at: While(at, init, goes_on, body), goes_on, body))
+
+
+def _alternatives_in(state: dict[Key, Any]) -> dict[Node, Alternative]:
+    unions = [leaf for leaf in flatten(state)[0] if isinstance(leaf, Union)]
+    return {x.flag: x for union in unions for x in union.alternatives if isinstance(x.flag, Var)}
+
+
+def _next_flag(alternative: Alternative, new: Node) -> Node:
+    """`new`, for a flag that once false stays so, with all that is known while it holds.
+
+    is_zero & ~(best < x[i])    ->  is_zero & ~(0.0 < x[i]), which is a reduction of its own
+    """
+    flag, slot = alternative.flag, alternative.slot
+    assert isinstance(flag, Var)
+    known: dict[int, Node] = {flag.id: TRUE}
+    if isinstance(slot, Var) and not isinstance(alternative.value, Traced):
+        known[slot.id] = convert(alternative.value, slot.dtype)
+    is_plain = all(isinstance(node, Prim | Affine | Var) for node in inside([new], known))
+    if not is_plain or substitute([new], {flag.id: FALSE})[0] is not FALSE:
+        return new
+    return prim("bitwise_and", flag, substitute([new], known)[0])
 
 
 def _unrotated(test: Lambda, body: Lambda, init: Nodes) -> Lambda:

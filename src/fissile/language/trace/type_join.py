@@ -123,10 +123,6 @@ class JoinedType(NamedTuple):
         """Each alternative of each leaf that varies."""
         return [form for leaf in self._varying for form in leaf.forms]
 
-    @property
-    def has_unions_of_arrays(self) -> bool:
-        return any(len(x.given) > 1 and any(f.extents for f in x.given) for x in self._varying)
-
     def is_as_given(self, value: Capture) -> bool:
         """Whether nothing that is known of `value` while tracing is lost in this type."""
         return self.structure == value.structure and all(

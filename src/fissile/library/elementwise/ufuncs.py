@@ -194,6 +194,11 @@ class Ufunc:
 
     def _compare(self, operands: list[Operand], dtypes: tuple[DType, ...]) -> Node:
         """A weak integer that is merely compared need not fit the other operand's type."""
+        bounds = [_known(x) in (math.inf, -math.inf) for x in operands]
+        other = operands[bounds[0]]
+        if any(bounds) and not rank_of(other) and type_of(other).dtype.kind in "iu":
+            # So a search of integers from infinity is known to take its first item.
+            return build.const(self._numpy(*[_known(x) or 0 for x in operands]), BOOL)
         if dtypes[0].kind in "iu":
             limits = np.iinfo(dtypes[0])
             for side, x in enumerate(operands):
