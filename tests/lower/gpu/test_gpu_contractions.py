@@ -84,3 +84,33 @@ def test_a_long_product_is_as_accurate_as_a_pairwise_sum(opencl):
     found, methods = run(fs.jit(lambda a, b: a @ b, on=opencl), a, b)
     np.testing.assert_allclose(found, 8192 * float(a[0, 0]), rtol=1.5e-6)
     assert "from panels" in methods
+
+
+def test_products_of_halves_run_on_tensor_cores_with_their_consumers(stand_in, monkeypatch):
+    monkeypatch.setenv("STANDIN_QUICK", "1")
+    function = lambda a, b, bias: np.maximum(a @ b - bias, 0)
+    product = fs.jit(function, on="cuda:1")
+    for (m, k, n), tiles in [((128, 32, 256), "128 by 128"), ((37, 141, 70), "64 by 64")]:
+        a, b, bias = (numbers(*shape, dtype="f2", below=4) for shape in [(m, k), (k, n), (n,)])
+        a[1, 2], a[2, 3], b[-1] = np.inf, np.nan, b[-1] - 1
+        found, methods = run(product, a, b, bias)
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_array_equal(found, function(a, b, bias))
+        assert tiles in methods and "on tensor cores" in methods
+    assert "mma.sync" in fs.explain(product, a, b, bias).code("cuda")
+
+
+@pytest.mark.parametrize(
+    ("function", "is_on_tensor_cores"),
+    [
+        (lambda a, b: a.mT @ b.mT, True),
+        (lambda a, b: a.astype("f4") @ b.astype("f4"), True),
+        (lambda a, b: (a.astype("f4") + 1) @ b.astype("f4"), False),  # the sums are no halves
+        (lambda a, b: (a[:, :, None] * b).sum(1), False),  # each product is rounded to a half
+        (lambda a, b: (a.astype("f4")[:, :, None] * b.astype("f4")).max(1), False),
+    ],
+)
+def test_only_exact_products_of_halves_do(stand_in, function, is_on_tensor_cores):
+    x = numbers(40, 40, dtype="f2")
+    kernels = fs.explain(fs.jit(function, on="cuda:0"), x, x).kernels
+    assert any("tensor cores" in each.method for each in kernels) == is_on_tensor_cores

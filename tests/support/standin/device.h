@@ -201,6 +201,21 @@ static inline void ptx_cvt_f32_f16(float& y, unsigned short x) {
 static inline void ptx_cvt_rn_f16_f32(unsigned short& y, float x) {
     y = x != x ? 0x7FFF : __builtin_bit_cast(unsigned short, _Float16(x));
 }
+// From the PTX manual's "Matrix Fragments for mma.m16n8k8".
+static inline void ptx_mma_m16n8k8(float& c0, float& c1, float& c2, float& c3, unsigned a0,
+                                   unsigned a1, unsigned b0) {
+    Meeting a = *machine->meet(~0u, a0 | Bits(a1) << 32, __LINE__);
+    Meeting b = *machine->meet(~0u, b0, __LINE__);
+    auto item = [](const Meeting& held, int line, int step) {
+        Bits bits = held.values[line % 8 * 4 + step / 2] >> 16 * (line / 8 * 2 + step % 2);
+        return float(__builtin_bit_cast(_Float16, (unsigned short)bits));
+    };
+    float* c[] = {&c0, &c1, &c2, &c3};
+    for (int i = 0; i < 4; i++) {
+        int row = machine->lane / 4 + i / 2 * 8, column = machine->lane % 4 * 2 + i % 2;
+        for (int step = 0; step < 8; step++) *c[i] += item(a, row, step) * item(b, column, step);
+    }
+}
 #define EXTREME(name, sign, zeros)                                                    \
     static inline void ptx_##name##_NaN_f32(float& y, float a, float b) {             \
         y = a != a || b != b ? __int_as_float(0x7FFFFFFF) : a sign b ? a : b sign a ? b \

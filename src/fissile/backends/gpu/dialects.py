@@ -166,6 +166,15 @@ EXTREMES = "".join(
     for name in ("minimum", "maximum")
 )
 
+#: From compute capability 7.5.
+TILE_PRODUCT = """\
+FUNCTION void multiply_tiles(f32& c0, f32& c1, f32& c2, f32& c3, u32 a0, u32 a1, u32 b0) {
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3) : "r"(a0), "r"(a1), "r"(b0));
+}
+"""
+
 #: Arrays that threads make. The heap starts with the count of its bytes that are taken. A thread
 #: keeps the chunks that it takes in a list, and uses them again.
 HEAP = f"""\

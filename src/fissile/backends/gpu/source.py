@@ -220,7 +220,12 @@ class _Kernel(KernelText):
                 raise CompilerError(f"emit: a GPU has no {op}")
 
     def _call(self, value: Value | None, callee: str, args: tuple[Value, ...]) -> None:
-        if callee == "fs_allocate" and value is not None:
+        if callee == "multiply_tiles":
+            self.source.require(dialects.TILE_PRODUCT)
+            totals, *rest = map(self.name, args)
+            operands = [f"{totals}[{place}]" for place in rest[:4]] + rest[4:]
+            self.say(f"multiply_tiles({', '.join(operands)});")
+        elif callee == "fs_allocate" and value is not None:
             self.define(value, f"fs_allocate(&heap, status, {self.name(args[1])})")
         elif callee not in _USERS:
             raise CompilerError(f"emit: a kernel cannot call {callee}")

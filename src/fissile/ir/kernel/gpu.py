@@ -72,6 +72,8 @@ def waits(statement: Statement) -> bool:
     """Whether the other threads of the block, or of the warp, must reach it too."""
     if isinstance(statement, kernel.Let):
         return statement.op in ("from_lane", "ballot")
+    if isinstance(statement, kernel.Call):
+        return statement.callee == "multiply_tiles"
     return isinstance(statement, Barrier)
 
 
@@ -128,6 +130,17 @@ class GpuBuilder(Builder):
 
     def ballot(self, condition: Value) -> Value:
         return self.placed("ballot", U32, condition)
+
+    def multiply_tiles(
+        self, totals: Value, places: Sequence[Operand], left: Sequence[Value], right: Value
+    ) -> None:
+        """A warp adds the product of 16 by 8 and 8 by 8 `float16`s to 16 by 8 `float32`s.
+
+        In the lane `4 * g + t`, each operand is a `uint32` with the steps `2 * t` and `2 * t + 1`.
+        `left` has the rows `g` and `g + 8`, and `right` the column `g`. At `places` in the private
+        array `totals` are the columns `2 * t` and `2 * t + 1` of each of those rows.
+        """
+        self.do("multiply_tiles", totals, *places, *left, right)
 
     def stopping(self, period: int) -> Value:
         return self.placed("stopping", BOOL, detail=period)

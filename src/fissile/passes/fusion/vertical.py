@@ -36,6 +36,7 @@ from fissile.ir.array import (
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import apply, beside, redirect_program
 from fissile.ir.errors import Line
+from fissile.ir.types import F16
 
 #: Storing an element and reading it back costs about this much.
 _ROUND_TRIP = 8
@@ -145,6 +146,7 @@ class _Fusion:
             or (row and not long_axes(extents[row:]))
             or (row and not self.staging and repeats <= _MOST_PASSES)
             or (not self.staging and self._suits_a_tile(producer, places))
+            or (not self.staging and _widens_halves(producer))
         )
         if free or (self.final and affordable and not cost.looping):
             self._inline(producer)
@@ -269,3 +271,11 @@ def _why_whole(user: Node) -> str:
         return "fs.compute asks for it"
     kind = user.noun
     return "it leaves a branch or a loop step" if kind == "lambda" else f"a {kind} takes it whole"
+
+
+def _widens_halves(producer: Generate) -> bool:
+    """A GPU had better read the `float16`s: they take half the bytes, and suit its tensor cores."""
+    match producer.element.results:
+        case (Prim("cast", _, (Index() as read,)),):
+            return read.dtype == F16
+    return False

@@ -6,20 +6,20 @@ are too few tiles for the device, or too many steps for a sum.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fissile.analysis.accesses import reads_cost
 from fissile.analysis.cost import record_bytes, work
 from fissile.analysis.loop_nests import can_fail, indices_of, last_index, per_item
-from fissile.analysis.operators import rounds
+from fissile.analysis.operators import operators, rounds
 from fissile.analysis.tiled_folds import operands_of, tiled_fold
 from fissile.ir.array import Fold, Index, IndexVar, Lambda, Prim, Var, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, inside, postorder, replace_inside
 from fissile.ir.kernel.builder import Value
 from fissile.ir.kernel.extents import ceiling, product
-from fissile.ir.types import BOOL
+from fissile.ir.types import BOOL, F16, F32
 from fissile.schedule.base import RunTime, Schedule
 from fissile.schedule.gpu.rows import length_of
 from fissile.schedule.gpu.runs import steady_reads
@@ -85,6 +85,8 @@ class Tiling(Schedule):
     rows: ThreadSplit
     columns: ThreadSplit
     depth: int
+    #: Whether warps multiply whole panels, rather than each thread its own operands.
+    on_tensor_cores: bool = False
 
     @property
     def area(self) -> int:
@@ -94,6 +96,8 @@ class Tiling(Schedule):
         return (
             f"tiles of {self.rows.size} by {self.columns.size} from panels of {self.depth} steps,"
             f" {self.rows.each} by {self.columns.each} in registers"
+            + ", on tensor cores"
+            * self.on_tensor_cores
         )
 
 
@@ -165,10 +169,12 @@ def shared_panels(setting: GpuSetting, element: Lambda) -> SharedPanels | None:
     if found is None or found.row is None:
         return None
     fold, row, column = found.fold, found.row, last_index(element)
-    left, right = (
-        Side(setting, fold, own, [n for n in operands_of(element, fold, other) if own.id in n.free])
+    operands = [
+        [node for node in operands_of(element, fold, other) if own.id in node.free]
         for own, other in ((row, column), (column, row))
-    )
+    ]
+    halves = setting.target.tensor_cores and _halves_of(fold, operands)
+    left, right = (Side(setting, fold, *each) for each in zip((row, column), halves or operands))
     variables: dict[Node, Var] = {
         n: v for side in (left, right) for n, v in zip(side.operands, side.variables)
     }
@@ -178,7 +184,7 @@ def shared_panels(setting: GpuSetting, element: Lambda) -> SharedPanels | None:
     work = max(1, sum(map(_instructions, nodes + body_of(fold.combine))))
     serial = (_FAST_STEPS if setting.fast_math else _STRICT_STEPS) * rounds(fold.combine)
     fitting = [
-        tiling
+        replace(tiling, on_tensor_cores=bool(halves) and _suits_warps(tiling))
         for height, width in _REGISTER_TILES
         if height * width * work <= _STEP_WORK
         and (tiling := _tiling(setting.target, fold, (left, right), height, width))
@@ -189,6 +195,22 @@ def shared_panels(setting: GpuSetting, element: Lambda) -> SharedPanels | None:
     return SharedPanels(
         element, fold, (left, right), step, guarded, work, serial, tilings, processors
     )
+
+
+def _halves_of(fold: Fold, operands: Sequence[Sequence[Node]]) -> list[list[Node]] | None:
+    """The `float16` of each side, if `fold` sums their exact products in `float32`."""
+    match fold.element.results, operands:
+        case (Prim("multiply", dtype, factors),), (
+            [Prim("cast", _, (left,)) as wide_left],
+            [Prim("cast", _, (right,)) as wide_right],
+        ) if (dtype, left.dtype, right.dtype) == (F32, F16, F16):
+            is_sum = list(operators(fold.combine)) == ["add"] and not fold.element.effects
+            return [[left], [right]] if is_sum and {*factors} == {wide_left, wide_right} else None
+    return None
+
+
+def _suits_warps(tiling: Tiling) -> bool:
+    return (tiling.rows.threads, tiling.columns.threads, tiling.depth) == (16, 16, 16)
 
 
 def _tiling(
@@ -212,7 +234,7 @@ def _tiling(
 
 
 def panel_items(share: ThreadSplit, depth: int) -> int:
-    return depth * share.size + BANKS
+    return depth * share.size + 2 * BANKS  # with room for the skew of narrow items
 
 
 def _words(nodes: Sequence[Node]) -> int:

@@ -38,6 +38,8 @@ class GpuTarget:
     atomics64: bool = True
     #: Whether the least or greatest of two `float32`, which keeps NaN, is one instruction.
     extremes: bool = False
+    #: Whether a warp can multiply tiles of `float16`, as `GpuBuilder.multiply_tiles` does.
+    tensor_cores: bool = False
 
     @property
     def busy_threads(self) -> int:
@@ -64,4 +66,12 @@ GpuSetting: TypeAlias = Setting[GpuTarget]
 def cuda_target(capability: int, processors: int) -> GpuTarget:
     """`capability` is 90 for sm_90."""
     name = f"CUDA sm_{capability}"
-    return GpuTarget(name, "cuda", processors, warp=32, progress=True, extremes=capability >= 80)
+    return GpuTarget(
+        name,
+        "cuda",
+        processors,
+        warp=32,
+        progress=True,
+        extremes=capability >= 80,
+        tensor_cores=True,
+    )

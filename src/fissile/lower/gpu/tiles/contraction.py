@@ -22,6 +22,7 @@ from fissile.lower.gpu.elementwise import write_plainly
 from fissile.lower.gpu.fold import over, stand_ins
 from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.state import GpuLowering, Thread
+from fissile.lower.gpu.tiles import tensor_cores
 from fissile.lower.gpu.tiles.panels import Panels
 from fissile.lower.gpu.vector_access import Run
 from fissile.lower.state import Buffer
@@ -78,14 +79,15 @@ class Contraction:
         with lw.launch(self.op, tiling, product(k, grid), down.threads * across.threads) as at:
             *outer, number, top, left = unravel(at.block, grid)
             first, starts = number * piece, (top * down.size, left * across.size)
-            places = zip(self.sides, (down, across), starts, _ranks(at, across))
+            ranks = tensor_cores.ranks(at) if tiling.on_tensor_cores else _ranks(at, across)
+            places = zip(self.sides, (down, across), starts, ranks)
             bound = dict(zip([index.id for index in self.batch], outer))
             with lw.scope([(self.element.ids[0], None), *bound.items()]):
                 panels = [
                     Panels(lw, side, at, share, tiling.depth, (start, first), rank)
                     for side, share, start, rank in places
                 ]
-                totals = self._sum(tiling, panels, first, (first + piece).min(self.steps))
+                totals = self._sum(tiling, at, panels, first, (first + piece).min(self.steps))
                 with lw.attempt():
                     self._finish(panels, totals, bound, number, parts, outputs)
 
@@ -96,7 +98,9 @@ class Contraction:
             totals[place] = self.total.neutral
         return totals
 
-    def _sum(self, tiling: Tiling, panels: Sequence[Panels], first: Value, last: Value) -> Records:
+    def _sum(
+        self, tiling: Tiling, at: Thread, panels: Sequence[Panels], first: Value, last: Value
+    ) -> Records:
         lw, k, depth = self.lw, self.lw.k, panels[0].depth
         count = panels[0].share.each * panels[1].share.each
         recent = self._neutral(count)
@@ -118,9 +122,13 @@ class Contraction:
             with k.otherwise():
                 for each in panels:
                     each.fetch(steps)
-            with k.when(turn >= 0), lw.attempt(), k.range(0, depth // unrolled) as part:
-                with k.unrolled(unrolled) as step:
-                    self._step(panels, recent, part * unrolled + step, start)
+            if tiling.on_tensor_cores:
+                with k.when(turn >= 0):
+                    tensor_cores.multiply_panels(at, panels, recent)
+            else:
+                with k.when(turn >= 0), lw.attempt(), k.range(0, depth // unrolled) as part:
+                    with k.unrolled(unrolled) as step:
+                        self._step(panels, recent, part * unrolled + step, start)
             for each in panels:
                 each.complete(start + depth, steps)
             if self.serial:
@@ -128,8 +136,12 @@ class Contraction:
                     carry()
             k.barrier()
         start = first + whole * depth
-        with lw.attempt(), k.range(0, last - start) as step:
-            self._step(panels, recent, step, start)
+        if tiling.on_tensor_cores:
+            with k.when(start < last):  # the last panel is padded with zeros
+                tensor_cores.multiply_panels(at, panels, recent)
+        else:
+            with lw.attempt(), k.range(0, last - start) as step:
+                self._step(panels, recent, step, start)
         if self.serial:
             carry()
         return earlier

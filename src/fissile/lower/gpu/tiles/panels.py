@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from fissile.ir.array import Index
 from fissile.ir.array.node import Node
-from fissile.ir.kernel.builder import Cell, Value
-from fissile.ir.types import BOOL, I32, I64
+from fissile.ir.kernel.builder import Cell, Operand, Value
+from fissile.ir.types import BOOL, F16, I32, I64
 from fissile.lower import buffers
 from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.state import GpuLowering, Thread
@@ -95,6 +95,7 @@ class Panels:
     def _row(self, step: Value) -> Value:
         """Each run of steps is skewed, so that the runs of one line are stored in other banks."""
         skew = (step >> RUN.bit_length() - 1) * (BANKS * RUN // self.depth)
+        skew *= 2 if self.side.dtypes == [F16] else 1  # a bank holds two
         return step * self.share.size + skew
 
     def _inside(self, load: _Load, steps: Value) -> Value:
@@ -108,13 +109,15 @@ class Panels:
         piece = place // self.vector * self.share.threads + self.rank
         return self.start + piece * self.vector + place % self.vector
 
-    def own(self, step: Value) -> Records:
-        """The operands of the thread's rows, or columns, for a step of the panel."""
+    def own(self, step: Value, shift: Operand = 0) -> Records:
+        """For a step of the panel: the operands of the thread's rows, or columns; or those of the
+        thread whose rank is greater by `shift`."""
         k, dtypes = self.lw.k, self.side.dtypes
         found = Records(dtypes, [k.private(dtype, self.share.each) for dtype in dtypes])
         for dtype, panel, registers in zip(dtypes, self.memory, found.fields):
             for first in range(0, self.share.each, self.vector):
                 place = self.place.get().to(I64) + self._row(step) + first * self.share.threads
+                place += shift * self.vector
                 k.store(registers, first, *k.load_vector(dtype, panel, place, self.vector))
         return found
 
