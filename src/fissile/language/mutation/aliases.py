@@ -26,7 +26,7 @@ from fissile.language.trace import scope
 
 _TANGLED = (
     "two arrays share items, and one is read after the other is assigned into; this branch or loop "
-    "hides how, by promoting one's type or by binding two views of a new array: bind a `.copy()`"
+    "hides how, as by binding a view of another type or two of a new array: bind a `.copy()`"
 )
 
 

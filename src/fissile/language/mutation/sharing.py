@@ -165,9 +165,7 @@ class _Plan:
         for origin in wanted:
             flag, *strides = ties[origin]
             if origin.tie is Tie.MAY_ALIAS:
-                # One that was promoted where paths meet is returned in the wider type, as a copy.
-                if origin.root.dtype == own.dtype or isinstance(handle.place, View):
-                    scope.require(prim("invert", flag), scope.site(Unsupported, _HIDDEN))
+                scope.require(prim("invert", flag), scope.site(Unsupported, _HIDDEN))
             elif not _one_holds(flags):
                 flags.append(flag)
                 choices.append(self._shown(handle, origin, strides))
