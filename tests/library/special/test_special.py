@@ -86,3 +86,17 @@ def test_pythons_gamma_functions(function):
                 compiled(x)
         else:
             assert_close(compiled(x), np.float64(expected))
+
+
+@pytest.mark.parametrize("name", [name for name in UFUNCS if name not in ("gammasgn", "psi")])
+def test_derivatives(name):
+    """At the seams between the pieces of each function too."""
+    ours, theirs = getattr(fs.special, name), getattr(scipy.special, name)
+    rest = [1.5] * (theirs.nin - 1)
+    x = np.array([-30.5, -5, -2.5, -1, 0, 1e-4, 0.25, 0.5, 0.9999, 1, 2, 3, 5, 8, 23, 25])
+    x = x[np.isfinite([theirs(x + step, *rest) for step in (-5e-5, 0, 5e-5)]).all(0)]
+    x = x[(x != 0) | (name not in ("i0e", "i1e"))]
+    expected = (theirs(x + 1e-8, *rest) - theirs(x - 1e-8, *rest)) / 2e-8
+    got = call(fs.grad(lambda x: ours(x, *rest).sum()), x)
+    slack = 1e-5 * (abs(expected) + abs(theirs(x, *rest))) + 1e-12
+    assert x[~(abs(got - expected) <= slack)].tolist() == []

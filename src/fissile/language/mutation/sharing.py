@@ -161,7 +161,7 @@ class _Plan:
         if wanted:
             settle(handle.place)
         flags: list[Node] = []
-        choices, own = [], root_of(handle.place)
+        choices: list[_Recipe] = []
         for origin in wanted:
             flag, *strides = ties[origin]
             if origin.tie is Tie.MAY_ALIAS:

@@ -33,7 +33,7 @@ def _modified_first(n: int, x: Any, is_scaled: bool) -> Any:
         return _near("i", n, size) * exp(-size) if is_scaled else _near("i", n, size)
 
     def beyond() -> Any:
-        far = polynomial(f"i{n}_far", minimum(1 / size, 1 / 8)) / sqrt(size)
+        far = polynomial(f"i{n}_far", 1 / where(size < 8, 8.0, size)) / sqrt(size)
         scaled = where(size < 8, polynomial(f"i{n}_middle", minimum(size, 8.0)), far)
         return scaled if is_scaled else scaled * exp(size)
 

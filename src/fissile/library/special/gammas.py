@@ -117,7 +117,7 @@ def rgamma(x: Any) -> Any:
     """`1 / gamma(x)`, which is zero at the poles."""
     size = absolute(x)
     a, b = _gamma_factors(size)
-    reflected = lambda: where(_is_whole(x), 0.0, _sin_pi(x) / math.pi * size * a * b)
+    reflected = lambda: where(_is_whole(x) & (size > 170), 0.0, _sin_pi(x) / math.pi * size * a * b)
     return where(size < 1e-17, x, cond(x < 0, reflected, lambda: 1 / a / b))
 
 
@@ -192,4 +192,7 @@ def beta(a: Any, b: Any) -> Any:
     p, q, sign = _at_pole(a, b)
     is_zero = (p + q <= 0) & _is_whole(p + q)
     signs = where(is_zero, 0.0, sign * gammasgn(p) * gammasgn(q) * gammasgn(p + q))
-    return where(sign == 0, math.inf, signs * exp(betaln(a, b)))
+    # At a zero the logarithm is infinite, and would lose the slope.
+    by_factors = lambda: gamma(p) * rgamma(p + q) * gamma(q)
+    found = cond(is_zero & (p > -170), by_factors, lambda: signs * exp(betaln(a, b)))
+    return where(sign == 0, math.inf, found)
