@@ -44,6 +44,9 @@ class _Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.is_float = self.chance(0.3)
+        self.dtype = self.pick(
+            *(["f8", "f8", "f4", "c16"] if self.is_float else ["i8", "i8", "i4"])
+        )
         self.arrays = {"a": 2, "b": 2, "v": 1, "w": 1}
         self.lines, self.loops, self.locals, self.results = [], [], [], {}
         #: Most programs stay with one array and plain indices, or hardly any would be parallel.
@@ -89,7 +92,7 @@ class _Writer:
 
         if terms == 1 or self.chance(0.3):
             return term()
-        if self.is_float and self.chance(0.3):
+        if self.dtype[0] == "f" and self.chance(0.3):
             return f"np.sqrt(abs({term()})) / (abs({term()}) + 3)"
         return (
             f"{term()} {self.pick('+', '-', '+ 2 *')} {self.pick(term(), self.pick(*self.loops))}"
@@ -101,7 +104,7 @@ class _Writer:
         return f"{self.value(1)} {self.pick('>', '<')} {self.pick(0, 3, self.value(1))}"
 
     def scalar(self, name, first=None):
-        self.results[name] = first or ("np.float64(0)" if self.is_float else "np.int64(1)")
+        self.results[name] = first or f"np.{np.dtype(self.dtype)}(1)"
         return name
 
     def assign(self, depth):
@@ -202,9 +205,9 @@ class _Writer:
         first = [f"    {name} = {value}" for name, value in self.results.items()]
         body = [*first, *self.lines, f"    return {''.join(f'{x}, ' for x in self.results)}d,"]
         source = "\n".join([f"def f(xp, {', '.join(_RECIPES)}):", *body, ""])
-        recipes = {x: text.format("f8" if self.is_float else "i8") for x, text in _RECIPES.items()}
+        recipes = {x: text.format(self.dtype) for x, text in _RECIPES.items()}
         most = 20 if "for l" in source or not on.startswith("cpu") else 70
-        flavours = ("fractions", "extreme", "small") if self.is_float else ("small",)
+        flavours = ("fractions", "extreme", "small") if self.dtype[0] == "f" else ("small",)
         sizes = [self.random.randrange(10, most) for _ in range(2)] + [self.pick(0, 1, 2, 3, 9)]
         calls = [
             [
@@ -222,7 +225,7 @@ def _runs(case):
     try:
         with np.errstate(all="ignore"):
             case.function()(plain, *arguments(case.recipes, case.calls[0]))
-    except IndexError:
+    except (IndexError, OverflowError, TypeError):
         return False
     return True
 

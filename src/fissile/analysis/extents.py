@@ -30,6 +30,11 @@ def short_size(extents: Iterable[Node]) -> int | None:
     return size if size <= SHORT else None
 
 
+def is_always_short(extents: Iterable[Node]) -> bool:
+    """Whether each of `extents` is short, though it may not be a constant."""
+    return all(affine.at_most(extent, build.const(SHORT)) for extent in extents)
+
+
 def long_axes(extents: Iterable[Node]) -> int:
     return sum(short_extent(extent) is None for extent in extents)
 

@@ -7,11 +7,20 @@ from collections import defaultdict
 
 from fissile.ir.array import Cond, For, Lambda, Op, Params, Permute, Result, While, build
 from fissile.ir.array.nesting import Nesting
-from fissile.ir.array.node import Node
+from fissile.ir.array.node import Node, Nodes
 
 
 def is_single_write(node: Node) -> bool:
     return isinstance(node, Permute) and all(e is build.ONE for e in node.element.extents)
+
+
+def is_plain_write(node: Node) -> bool:
+    """Whether `node` writes one item of one array."""
+    return isinstance(node, Permute) and len(node.defaults) == 1 and is_single_write(node)
+
+
+def target_of(op: Permute) -> Nodes:
+    return op.element.results[1 : 1 + op.defaults[0].rank]
 
 
 def state_of(op: While | For, function: Lambda | None = None) -> Params:

@@ -27,8 +27,9 @@ from fissile.passes.loops.distribution import (
     distribute_strided,
     distribute_tiled,
 )
-from fissile.passes.loops.in_place import detach_updates, whole_updates
+from fissile.passes.loops.in_place import detach_updates, separate_writes, whole_updates
 from fissile.passes.loops.recognition import SerialLoop, recognise_loops
+from fissile.passes.loops.small_arrays import scalarise_small_arrays
 from fissile.passes.loops.unroll import unroll
 from fissile.passes.loops.update_order import order_updates, store_snapshots
 from fissile.passes.machine import Machine, Maths
@@ -90,6 +91,10 @@ def _fusion(
         store_snapshots,
         # Views are inlined, so that the next passes see the true indices of each read.
         fuse_freely,
+        # The next two follow each array by itself, and a complex one has become two.
+        separate_writes,
+        # Before loops are recognised, since a step that holds only scalars can run in a lane.
+        *on_machine(scalarise_small_arrays),
         # Before the choices of fusion, so that a loop fuses as the operation that it is.
         partial(recognise_loops, machine=machine, serial=serial),
         # Distribution copies a step for each of its parts, and leaves what that part does not need.

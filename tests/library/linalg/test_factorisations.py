@@ -77,4 +77,4 @@ def test_mistakes():
     refuses(ValueError, "right side has 1", lambda a: la.solve(a, a[0, :1]), a)
     refuses(TypeError, "float16", lambda a: la.qr(a), np.float16(a))
     refuses(ValueError, "`mode`", lambda a: la.qr(a, "sideways"), a)
-    refuses(fs.Unsupported, "stack", lambda a: fs.generate(2, lambda i: la.det(a * i)), a)
+    refuses(fs.Unsupported, "stack", lambda a: fs.generate(2, lambda i: la.svdvals(a * i)[0]), a)

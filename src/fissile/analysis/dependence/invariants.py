@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fissile.analysis.effects import is_self_checked
-from fissile.ir.array import TRUE, Affine, After, Bounded, Index, Prim, affine, build
+from fissile.ir.array import TRUE, Affine, After, Bounded, Check, Index, Op, Prim, affine, build
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import postorder
@@ -45,6 +45,16 @@ class Values:
 
     def of_all(self, nodes: Nodes) -> Nodes:
         return tuple(map(self.of, nodes))
+
+
+def checks_in(indices: Nodes) -> list[Node]:
+    """What must still be computed of `indices`, once no address is."""
+    arithmetic = lambda node: (
+        node.operands if isinstance(node, Prim | Affine | After | Index) else ()
+    )
+    return [
+        node for node in postorder(indices, arithmetic) if isinstance(node, Bounded | Check | Op)
+    ]
 
 
 def exists(array: Node, indices: Nodes) -> Node:

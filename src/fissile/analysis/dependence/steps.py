@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fissile.analysis.dependence.invariants import Invariants, Values
-from fissile.analysis.versions import is_single_write, versions_between
+from fissile.analysis.versions import is_single_write, target_of, versions_between
 from fissile.ir.array import (
     TRUE,
     Bounded,
@@ -85,7 +85,7 @@ class Step:
         if any(is_loop(node) and not isinstance(node, While | For | Fold) for node in self.body):
             return True
         writes = [node for node in self.body if isinstance(node, Permute) and self.repeats(node)]
-        return any(self.by_index.hoisted_all(x.element.results[1:-1]) is None for x in writes)
+        return any(self.by_index.hoisted_all(target_of(x)) is None for x in writes)
 
     def versions(self, position: int) -> dict[Node, None]:
         return versions_between(self.state[position], self.function.results[position])

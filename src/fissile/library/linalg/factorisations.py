@@ -1,5 +1,6 @@
-"""The functions of `fs.linalg` that need LAPACK. Each takes a matrix, or a stack of them."""
+"""The functions of `fs.linalg` that factorise. Each takes a matrix, or a stack of them."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from fissile.library.argument_checks import demand, demand_equal
 from fissile.library.arrays import as_array, common_type, known, one_of
 from fissile.library.elementwise.elements import astype, where
 from fissile.library.elementwise.ufuncs import maximum
-from fissile.library.linalg import lapack
+from fissile.library.linalg import lapack, small
+from fissile.library.linalg.stacks import factorise
 from fissile.library.reductions import basic
 
 
@@ -53,32 +55,34 @@ def _flag(value: Any, name: str) -> bool:
 @scope.one_operation()
 def cholesky(x: Any, /, *, upper: bool = False) -> Any:
     """The lower triangular `L` for which `L @ L.conj().mT` is the positive definite `x`."""
-    a = _square(x)
-    return lapack.call("cholesky", [a], (a.dtype, a.extents), upper=_flag(upper, "upper"))[0]
+    a, is_upper = _square(x), _flag(upper, "upper")
+    routine = partial(small.cholesky, upper=is_upper)
+    shape = a.extents[-2:]
+    return factorise("cholesky", routine, [a], a.extents[:-2], [(a.dtype, shape)], upper=is_upper)[
+        0
+    ]
 
 
 @scope.one_operation()
 def det(x: Any, /) -> Any:
     """The determinant."""
     a = _square(x)
-    return lapack.call("det", [a], (a.dtype, a.extents[:-2]))[0]
+    return factorise("det", small.det, [a], a.extents[:-2], [(a.dtype, ())])[0]
 
 
 @scope.one_operation()
 def slogdet(x: Any, /) -> SlogdetResult:
     """The sign of the determinant, and the logarithm of its size."""
     a = _square(x)
-    batch = a.extents[:-2]
-    return SlogdetResult(
-        *lapack.call("slogdet", [a], (a.dtype, batch), (part_type(a.dtype), batch))
-    )
+    results = [(a.dtype, ()), (part_type(a.dtype), ())]
+    return SlogdetResult(*factorise("slogdet", small.slogdet, [a], a.extents[:-2], results))
 
 
 @scope.one_operation()
 def inv(x: Any, /) -> Any:
     """The inverse."""
     a = _square(x)
-    return lapack.call("inv", [a], (a.dtype, a.extents))[0]
+    return factorise("inv", small.inv, [a], a.extents[:-2], [(a.dtype, a.extents[-2:])])[0]
 
 
 @scope.one_operation()
@@ -87,8 +91,8 @@ def solve(x1: Any, x2: Any, /) -> Any:
     a, b = _square(x1), lapack.inexact(x2, 1)
     own = b.extents[-2:]
     demand_equal(a.extents[-1], own[0], "the matrix has {} rows, but the right side has {}")
-    shape = broadcast_shapes(a.extents[:-2], b.extents[:-2]) + own
-    return lapack.call("solve", [a, b], (common_type(a.node, b.node), shape))[0]
+    batch = broadcast_shapes(a.extents[:-2], b.extents[:-2])
+    return factorise("solve", small.solve, [a, b], batch, [(common_type(a.node, b.node), own)])[0]
 
 
 @scope.one_operation()

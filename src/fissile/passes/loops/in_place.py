@@ -7,7 +7,9 @@ a[0, :] = 2 * a[1, :]  ->  t = 2 * a[1, :];  a[0, :] = t                        
 from itertools import permutations
 
 from fissile.analysis.dependence.arrays import Conflict, Dependences, Independent
+from fissile.analysis.dependence.scalars import is_overwrite
 from fissile.analysis.dependence.steps import Access, Step
+from fissile.analysis.versions import is_single_write
 from fissile.ir.array import (
     TRUE,
     Const,
@@ -26,7 +28,8 @@ from fissile.ir.array import (
 )
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes, memoised
-from fissile.ir.array.walk import apply, body_of, instantiate, postorder, redirect_program
+from fissile.ir.array.walk import apply, body_of, instantiate, nodes_of, postorder, redirect_program
+from fissile.passes.loops.building import write
 
 #: A region that leaves out no more than this on each axis is as good as the whole array.
 _WIDEST_BORDER = 16
@@ -87,6 +90,21 @@ def whole_updates(program: Program) -> Program:
     for op in postorder(program.roots):
         if isinstance(op, Permute) and (whole := as_whole(op)) is not None:
             targets.update(zip(op.results, whole.results))
+    return redirect_program(program, targets)
+
+
+def separate_writes(program: Program) -> Program:
+    """Makes one write for each field of a record, so that each array can be followed by itself."""
+    targets: dict[Node, Node] = {}
+    for op in nodes_of(program):
+        if not (isinstance(op, Permute) and is_single_write(op) and len(op.defaults) > 1):
+            continue
+        if is_overwrite(op.combine) and not op.element.effects:
+            keep, *rest = apply(op.element, [build.ZERO] * len(op.element.params), op.anchor)
+            target, items = tuple(rest[: -len(op.defaults)]), rest[-len(op.defaults) :]
+            for old, array, item in zip(op.results, op.defaults, items):
+                targets[old] = write(op.anchor, array, target, item, keep)
+                targets[old].operands[0].mark(op.line)
     return redirect_program(program, targets)
 
 

@@ -10,15 +10,31 @@ from typing import Any, NamedTuple
 
 from fissile.analysis.extents import SHORT
 from fissile.analysis.layouts import Layout
-from fissile.ir.array import TRUE, Check, Const, Input, Measure, Prim, Program, Stride, build
+from fissile.ir.array import (
+    FALSE,
+    TRUE,
+    Check,
+    Const,
+    Fold,
+    For,
+    Input,
+    Measure,
+    Prim,
+    Program,
+    Stride,
+    While,
+    build,
+)
 from fissile.ir.array.build import ONE, ZERO, const, prim
-from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import nodes_of, redirect
+from fissile.ir.array.node import Node, Nodes, memoised
+from fissile.ir.array.walk import body_of, nodes_of, postorder, redirect
 from fissile.ir.errors import WRONG_VARIANT
 
 #: A last axis of up to this many items becomes a constant, in arrays of at least `_MANY_ROWS`.
 _NARROW = 32
 _MANY_ROWS = 256
+#: So do both sides of a matrix that a loop multiplies, if they are no longer than this.
+_SMALL_SIDE = 8
 _MOST_SHORT_VARIANTS = 6
 _MOST_VARIANTS = 12
 
@@ -96,7 +112,31 @@ def _inner_axes(program: Program) -> list[tuple[Node, Node]]:
             *leading, last = map(sources, result.shape)
             rows = tuple(reduce(partial(prim, "maximum"), each) for each in leading if each)
             axes += [if_short(extent, rows, extent, _NARROW) for extent in last if rows]
-    return list(dict.fromkeys(axes))
+    return list(dict.fromkeys(axes + _small_matrices(program)))
+
+
+@memoised
+def _small_matrices(program: Program) -> list[tuple[Node, Node]]:
+    """Likewise for the matrices that a loop multiplies, and for the arrays that it starts from.
+
+    With constant shapes they can stay in registers."""
+    loops = [node for node in nodes_of(program) if isinstance(node, For | While)]
+    folds = [node for loop in loops for node in body_of(loop.body) if isinstance(node, Fold)]
+    extents = [extent for fold in folds for extent in fold.element.extents]
+    measured = set(postorder(extents, lambda node: node.operands if isinstance(node, Prim) else ()))
+    matrices = [x for x in program.inputs if x.rank == 2 and not measured.isdisjoint(x.shape)]
+
+    def is_small(array: Input) -> Node:
+        sides = [pair for x in _measures(array) for pair in ((ONE, x), (x, const(_SMALL_SIDE + 1)))]
+        return build.conjunction(prim("less", *pair) for pair in sides)
+
+    any_is_small = reduce(partial(prim, "bitwise_or"), [FALSE, *map(is_small, matrices)])
+    starts = [x for x in program.inputs if x.rank and any(x in loop.init for loop in loops)]
+    return [
+        (extent, prim("select", build.conjunction([is_small(array), any_is_small]), extent, ZERO))
+        for array in (matrices and matrices + [x for x in starts if x.rank <= 2])
+        for extent in _measures(array)
+    ]
 
 
 def guards(program: Program, variant: Variant) -> Nodes:

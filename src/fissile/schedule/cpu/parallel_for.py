@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fissile.analysis.accesses import GATHERED, read_cost, reads_in
 from fissile.analysis.cost import work
 from fissile.analysis.dependence.steps import Step
+from fissile.analysis.versions import target_of
 from fissile.ir.array import Index, ParallelFor, Permute
 from fissile.schedule.base import Schedule
 from fissile.schedule.cpu.target import CpuSetting
@@ -39,7 +40,7 @@ def schedule_parallel_for(setting: CpuSetting, op: ParallelFor) -> InPlace:
     if any(walks_a_list(node, index) for node in step.body):
         return InPlace(0)
     writes = [node for node in step.body if isinstance(node, Permute)]
-    accesses = reads_in(step.body) + [Index(x.defaults[0], x.element.results[1:-1]) for x in writes]
+    accesses = reads_in(step.body) + [Index(x.defaults[0], target_of(x)) for x in writes]
     gathers = sum(read_cost(setting.layouts, access, index) == GATHERED for access in accesses)
     if sum(work(n) for n in step.body if not isinstance(n, Index)) < _GATHER * (gathers - 1):
         return InPlace(0)

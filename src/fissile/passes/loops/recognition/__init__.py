@@ -18,7 +18,7 @@ from fissile.analysis.dependence.arrays import Conflict, Dependences, Independen
 from fissile.analysis.dependence.scalars import Recurrences
 from fissile.analysis.dependence.steps import Step, is_loop
 from fissile.analysis.effects import is_observable
-from fissile.analysis.extents import short_size
+from fissile.analysis.extents import is_always_short
 from fissile.analysis.operators import identity
 from fissile.analysis.versions import only_updates
 from fissile.ir.array import (
@@ -157,7 +157,7 @@ class _Recogniser:
         step = Step(op.body)
         if found := promoted(op, step):
             return found[1](self._loop(found[0], place))
-        if short_size(op.body.extents) is None and self._may_spread(step, place):
+        if not is_always_short(op.body.extents) and self._may_spread(step, place):
             plan = self._plan(op, step, place)
             if not isinstance(plan, Obstacle):
                 return plan()
@@ -341,7 +341,7 @@ class _Recogniser:
     def _in_turn(self, op: For, place: _Place) -> Code:
         step, [count] = Step(op.body), op.body.extents
         may_use_lanes = not place.in_kernel or (self._costs.has_lanes and place.lanes is None)
-        is_long = short_size([count]) is None
+        is_long = not is_always_short([count])
         if not (self._machine and may_use_lanes and is_long and only_updates(op)):
             return self._step_by_step(op, step, place)
         if any(map(is_observable, step.body)) or not (ahead := Lookahead(step)).is_useful:

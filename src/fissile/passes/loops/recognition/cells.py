@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from fissile.analysis.dependence.arrays import Conflict, Dependences, Independent
-from fissile.analysis.dependence.invariants import Invariants, guarded_read
+from fissile.analysis.dependence.invariants import Invariants, checks_in, guarded_read
 from fissile.analysis.dependence.steps import Access, Step
 from fissile.analysis.extents import SHORT
-from fissile.analysis.versions import is_single_write, is_updated
-from fissile.ir.array import FALSE, TRUE, Bounded, For, Index, Lambda, Permute, Result, build
+from fissile.analysis.versions import is_plain_write, is_updated
+from fissile.ir.array import FALSE, TRUE, For, Index, Lambda, Permute, Result, build
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import apply, postorder
+from fissile.ir.array.walk import apply
 from fissile.ir.types import BOOL, DType
 from fissile.passes.loops.building import Code, write
 from fissile.passes.loops.scalar_replacement import ScalarReplacement
@@ -31,7 +31,7 @@ def cells_of(step: Step, position: int, known: Invariants) -> list[Nodes] | None
             return None
         if access.is_write:
             cell = known.hoisted_all(access.subscripts)
-            if cell is None or not is_single_write(access.node):
+            if cell is None or not is_plain_write(access.node):
                 return None
             found[cell] = None
     return [*found]
@@ -90,12 +90,6 @@ class OnCells(ScalarReplacement):
     def rebuilt(self, node: Node) -> Node:
         is_ours = isinstance(node, Permute) and node.defaults[0] in self.arrays
         return TRUE if is_ours else super().rebuilt(node)
-
-
-def checks_in(indices: Nodes) -> list[Node]:
-    """What must still be computed of `indices`, once no address is."""
-    arithmetic = lambda node: () if isinstance(node, Bounded | Result) else node.operands
-    return [node for node in postorder(indices, arithmetic) if isinstance(node, Bounded)]
 
 
 def promoted(op: For, step: Step) -> tuple[For, Callable[[Code], Code]] | None:

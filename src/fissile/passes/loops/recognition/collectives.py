@@ -17,7 +17,7 @@ from fissile.analysis.dependence.invariants import exists
 from fissile.analysis.dependence.scalars import Recurrences, is_overwrite
 from fissile.analysis.dependence.steps import Step
 from fissile.analysis.operators import identity
-from fissile.analysis.versions import is_single_write
+from fissile.analysis.versions import is_plain_write
 from fissile.ir.array import (
     FALSE,
     TRUE,
@@ -213,7 +213,7 @@ class Scatter(ScalarReplacement):
             return None
         accesses = step.accesses(0)
         writes = [access.node for access in accesses if access.is_write]
-        if len(writes) != 1 or not is_single_write(writes[0]) or step.repeats(writes[0]):
+        if len(writes) != 1 or not is_plain_write(writes[0]) or step.repeats(writes[0]):
             return None
         if len(accesses) == 1 and isinstance(writes[0], Permute):
             return cls(op, step, None) if is_overwrite(writes[0].combine) else None

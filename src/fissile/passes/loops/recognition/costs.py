@@ -3,6 +3,7 @@
 from functools import partial, reduce
 
 from fissile.analysis.dependence.steps import Step, is_loop
+from fissile.analysis.extents import is_always_short
 from fissile.ir.array import TRUE, For, Op, Sort, While, build
 from fissile.ir.array.build import const, prim
 from fissile.ir.array.node import Node, Nodes
@@ -43,7 +44,10 @@ class Costs:
         sizes = [
             _size(step, node)
             for node in step.body
-            if isinstance(node, Op) and is_loop(node) and not isinstance(node, For | While)
+            if isinstance(node, Op)
+            and is_loop(node)
+            and not isinstance(node, For | While)
+            and not is_always_short(_extents(node))
         ]
         if not sizes:
             return TRUE
