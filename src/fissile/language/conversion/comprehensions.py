@@ -172,7 +172,9 @@ def _in_parallel(family: families.Family, sequence: Any, clauses: Clauses, consu
         )
         return found and Acc(found[0])
     holds = None if level.holds is None else functools.partial(clauses.admits, 0)
-    run = parallel.tabulated(family, sequence, element, holds, level.slots, not is_consumed)
+    run = parallel.tabulated(
+        family, sequence, element, holds, level.slots, not is_consumed, family.may_be_rows
+    )
     return None if run is None else List.holding(family, run)
 
 

@@ -39,6 +39,7 @@ from fissile.language.conversion.generators.objects import Generator
 from fissile.language.conversion.lists import algorithms
 from fissile.language.conversion.lists import plain as lists
 from fissile.language.conversion.lists.joins import RunTimeSequence, is_plain
+from fissile.language.conversion.lists.overloads import list_
 from fissile.language.conversion.lists.plain import born
 from fissile.language.conversion.looping import for_, while_
 from fissile.language.conversion.reads import UNBOUND, read_closure, read_local, read_subject
@@ -74,6 +75,7 @@ __all__ = [
     "for_",
     "generator",
     "if_",
+    "list_",
     "listed",
     "negation",
     "note",

@@ -173,7 +173,7 @@ def a_tuple_that_holds_a_list(x, n):
         if depth == min(len(x), 2):
             done.append(path)
         else:
-            stack += [(depth + 1, [*[0]] + path), (depth + 1, path + [1])]
+            stack += [(depth + 1, [0, *path]), (depth + 1, path + [1])]
     return done
 
 
@@ -209,7 +209,39 @@ def writes_a_row_of_a_comprehension(a):
 def writes_the_array_under_the_rows(a):
     rows = list(a)
     a[0, 0] = 9
-    return rows[0]
+    for row in rows:
+        row += 1
+    return rows[0].sum(), np.array(rows)
+
+
+def accumulates_in_new_arrays(a):
+    sums = [np.zeros(2) for _ in a]
+    first = sums[0]
+    for k, row in enumerate(a):
+        sums[k // 2] += row + 1
+        sums[-1][0] -= 1
+    return sums, first
+
+
+@pytest.mark.parametrize(
+    "function",
+    [writes_a_row_of_a_comprehension, writes_the_array_under_the_rows, accumulates_in_new_arrays],
+)
+def test_the_arrays_of_a_comprehension_can_be_written(function):
+    agrees(function, [(np.eye(3, 2),)])
+
+
+def writes_a_row_after_the_list_has_changed(a):
+    rows = list(a)
+    rows.reverse()
+    rows[0][0] = 9
+
+
+def writes_one_array_that_is_every_item(a):
+    same = a[0].copy()
+    rows = [same for _ in a]
+    rows[0][0] = 9
+    return same
 
 
 def writes_an_array_after_it_was_appended(a):
@@ -232,8 +264,8 @@ def writes_it_in_the_next_step(a):
 @pytest.mark.parametrize(
     "function",
     [
-        writes_a_row_of_a_comprehension,
-        writes_the_array_under_the_rows,
+        writes_a_row_after_the_list_has_changed,
+        writes_one_array_that_is_every_item,
         writes_an_array_after_it_was_appended,
         writes_it_in_the_next_step,
     ],

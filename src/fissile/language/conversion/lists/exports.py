@@ -35,7 +35,7 @@ _LARGEST_EXACT = 2**53
 
 def as_array(held: Tuple) -> Any:
     """`np.array(held)`."""
-    family, run = held.family, held.run()
+    family, run = held.family, held.copied().run()
     if family.item is None:
         return METHODS["zeros"](0)
     if family.item.structure.kind == "leaf" and len(run.columns) == 1:
@@ -111,7 +111,7 @@ def concatenated(held: Tuple, axis: Any = 0) -> Any:
             if axis == 0 and _holds_numbers(held)
             else METHODS["concatenate"](as_array(held), axis)
         )
-    family, run = held.family, held.run()
+    family, run = held.family, held.copied().run()
     site = scope.site(ValueError, "need at least one array to concatenate")
     scope.require(prim("less", ZERO, run.length), site)
     (k,) = build.index_vars((run.length,))
@@ -307,7 +307,7 @@ def exported(value: Any, as_result: bool = False) -> Any:
     """
     if not isinstance(value, Tuple):
         return value
-    family, run = value.family, value.run()
+    family, run = value.family, value.copied().run()
     may_be_array = as_result and not isinstance(value.length, int)
     if may_be_array and family.item and family.item.structure.kind == "leaf":
         (k,) = build.index_vars((run.length,))

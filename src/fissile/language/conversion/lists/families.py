@@ -34,6 +34,8 @@ class Family:
         self.is_promoted = False
         #: Whether they lie in a heap, where each has a handle.
         self.is_pooled = False
+        #: Whether its lists of arrays may be the rows of one array, which can be written.
+        self.may_be_rows = True
         #: None while no item has been seen.
         self.item: JoinedType | None = None
         #: Why promotion was given up.
@@ -194,6 +196,7 @@ def unify(one: Family, other: Family) -> bool:
     one.obstacle = one.obstacle or other.obstacle
     one.is_promoted = (one.is_promoted or other.is_promoted) and one.obstacle is None
     one.is_pooled |= other.is_pooled
+    one.may_be_rows &= other.may_be_rows
     one.item = one.item or other.item
     return is_traced
 

@@ -21,6 +21,7 @@ from fissile.language.conversion.lists.heaps import Heap
 from fissile.language.conversion.lists.joins import Kind, RunTimeSequence, is_plain, lifted
 from fissile.language.conversion.lists.vectors import Column, Format, Run, Vector
 from fissile.language.mutation import storage
+from fissile.language.mutation.places import root_of
 from fissile.language.mutation.tiles import RegisterArray
 from fissile.language.numbers import checks
 from fissile.language.numbers.integers import Integer
@@ -35,7 +36,7 @@ from fissile.language.trace.type_join import Capture, JoinedType, capture, is_st
 from fissile.language.values import Acc
 
 _ITEMS = "the items of a list of run-time length"
-_KEPT = (
+KEPT = (
     "this array is an item of a list of run-time length, which holds a copy, so it cannot be "
     "assigned into afterwards: put a `.copy()` in the list, or write `items[i] = new`"
 )
@@ -83,6 +84,11 @@ def kinds_in(structure: Structure) -> Iterator[Kind]:
         yield structure.detail
     for child in structure.children:
         yield from kinds_in(child)
+
+
+def is_kept(array: Acc) -> bool:
+    """Whether a run-time list has a copy of `array`, or has given it."""
+    return getattr(root_of(array.place), "frozen", None) is KEPT
 
 
 def _mutable_part(structure: Structure) -> str | None:
@@ -143,7 +149,7 @@ def _captured(family: Family, item: Any, keeps: bool) -> Capture:
             families.pool(leaf.birth.family)
             raise mistake(Unsupported, _NO_HEAP)
         elif keeps and getattr(leaf, "ndim", 0) > 0 and isinstance(array := lifted(leaf), Acc):
-            storage.freeze(array, _KEPT)
+            storage.freeze(array, KEPT)
     return _checked(item)
 
 
@@ -302,5 +308,5 @@ def item_at(family: Family, run: Run, position: Node) -> Any:
     item = family.item.nest(iter(fields), [])
     for leaf in flatten(item, keep=is_static)[0] if any(field.rank for field in fields) else ():
         if isinstance(leaf, Acc) and leaf.ndim:
-            storage.freeze(leaf, _KEPT)
+            storage.freeze(leaf, KEPT)
     return item

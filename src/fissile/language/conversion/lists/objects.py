@@ -26,7 +26,7 @@ from fissile.language.conversion.lists.families import Birth, Family, attempt
 from fissile.language.conversion.lists.heaps import Row
 from fissile.language.conversion.lists.joins import Kind, RunTimeSequence
 from fissile.language.conversion.lists.positions import bound, position_in, span, whole
-from fissile.language.conversion.lists.vectors import Run, Vector, minus, plus
+from fissile.language.conversion.lists.vectors import Column, Run, Vector, minus, plus
 from fissile.language.conversion.sequences import Indexed
 from fissile.language.indices import integer
 from fissile.language.mutation.storage import Cell
@@ -62,6 +62,8 @@ class Tuple(RunTimeSequence):
     def holding(cls, family: Family, run: Run | None = None) -> Self:
         family = family.root
         run = run or items.nothing(family)
+        if run.block is not None:
+            return Rows(family, run.block)  # type: ignore[return-value]
         if family.is_pooled and attempt().frames[-1] is not None:
             heap = items.heap_of(family)
             if heap.headers.obstacle is not None:
@@ -74,7 +76,7 @@ class Tuple(RunTimeSequence):
     def of(cls, source: Any, family: Family | None = None) -> Self:
         """A new sequence of the items of the iterable `source`."""
         family = family or families.family_here()
-        run = run_of(source, family)
+        run = run_of(source, family, may_be_rows=cls is List and family.root.may_be_rows)
         made = cls.holding(family, run)
         if run is None:
             algorithms.visit(source, made.push)
@@ -145,6 +147,10 @@ class Tuple(RunTimeSequence):
     @property
     def length(self) -> Any:
         return 0 if self.family.item is None else weak_scalar(self.run().length)
+
+    def copied(self) -> "Tuple":
+        """A sequence with the same items, to read at once."""
+        return self
 
     def item_at(self, position: Node) -> Any:
         return items.item_at(self.family, self.run(), position)
@@ -442,6 +448,46 @@ class List(_Mutable):
         return self
 
 
+class Rows(List):
+    """The rows of `block`, as views of it, for as long as the list itself is only read."""
+
+    def __init__(self, family: Family, block: Acc) -> None:
+        self.birth, self._block = Birth(self, family), block
+        self._given: dict[tuple[int, int], tuple[Any, Acc]] = {}
+
+    @property
+    def store(self) -> NoReturn:
+        self.family.may_be_rows = False
+        families.retrace()
+
+    @property
+    def length(self) -> Any:
+        return self._block.shape[0]
+
+    def copied(self) -> Tuple:
+        columns = items.columns_of(self.family, [Column.of(self._block.node)])
+        run = Run(self._block.extents[0], columns)
+        return List(self.family, Vector.holding(items.formats(self.family), run))
+
+    def indexed(self) -> Indexed:
+        return Indexed(self.length, self._block.__getitem__)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return super().__getitem__(key)
+        index = whole(key, "list indices must be integers or slices")
+        row = self._block[
+            Exp(position_in(index, self._block.extents[0], "list index out of range"))
+        ]
+        self._given[id(key), id(row)] = key, row
+        return row
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        """`rows[i] += x` ends by assigning the row to its own place."""
+        if (id(key), id(item)) not in self._given:
+            super().__setitem__(key, item)
+
+
 class Deque(_Mutable):
     cls = collections.deque
 
@@ -524,7 +570,7 @@ def bounded(source: Any, maxlen: Any, family: Family | None = None) -> Deque:
     return made
 
 
-def run_of(source: Any, family: Family) -> Run | None:
+def run_of(source: Any, family: Family, may_be_rows: bool = False) -> Run | None:
     """The items of the iterable `source` for a list of `family`, if they can be had all at once."""
     if isinstance(source, Tuple):
         if source.family.item is None:
@@ -535,7 +581,7 @@ def run_of(source: Any, family: Family) -> Run | None:
         return items.several(family.root, list(source))
     if (sequence := sequences.indexed(source)) is None:
         return None
-    return parallel.tabulated(family.root, sequence, lambda item: item)
+    return parallel.tabulated(family.root, sequence, lambda item: item, may_be_rows=may_be_rows)
 
 
 # A sequence pattern of `match` then asks for the length, where it would silently fail.

@@ -104,7 +104,7 @@ def _deepcopy(held: Any, memo: Any = None) -> Any:
     return plain.born_in_depth(copy.deepcopy(held, memo))
 
 
-def _list(*args: Any) -> Any:
+def list_(*args: Any) -> Any:
     if not (len(args) == 1 and is_lazy(args[0])):
         return plain.born(list(*args))
     return algorithms.collected(*args) if isinstance(args[0], Generator) else List.of(*args)
@@ -122,7 +122,7 @@ def _is_short(length: Any) -> bool:
 
 
 def _sorted(source: Any, /, **options: Any) -> Any:
-    made = _list(source)
+    made = list_(source)
     (made.sort if isinstance(made, List) else plain.method(made, "sort"))(**options)
     return made
 
@@ -172,7 +172,7 @@ def _combinations_apply(items: Any = None, r: Any = None) -> bool:
 
 def _from_iterator(iter: Any, dtype: Any, count: Any = -1) -> Any:
     is_counted = isinstance(count, Traced) or count >= 0
-    found = _list(iterators.islice(iter, count) if is_counted else iter)
+    found = list_(iterators.islice(iter, count) if is_counted else iter)
     if is_counted:
         length = found.length if isinstance(found, Tuple) else len(found)
         prelude.require(length == count, ValueError, "iterator too short")
@@ -192,12 +192,12 @@ def _add(applies: _Function, table: dict[Any, _Function]) -> None:
     _OVERLOADS.update({id(theirs): (applies, ours) for theirs, ours in table.items()})
 
 
-_add(_always, {list: _list, sorted: _sorted, collections.deque: plain.new_deque})
+_add(_always, {list: list_, sorted: _sorted, collections.deque: plain.new_deque})
 _add(_first_is_plain, {copy.copy: _copy, copy.deepcopy: _deepcopy})
 _add(_is_sequence, {iter: iterators.iterator})
 _add(lambda *args: bool(args) and isinstance(args[0], Generator), {next: following})
 _add(_is_search, {f: functools.partial(algorithms.extreme, f.__name__) for f in (min, max)})
-_add(_combinations_apply, {itertools.combinations: lambda items, r: iterators.pairs(_list(items))})
+_add(_combinations_apply, {itertools.combinations: lambda items, r: iterators.pairs(list_(items))})
 _add(
     _first_is_no_array,
     {sum: _sum, math.prod: algorithms.product, any: algorithms.some, all: algorithms.every},

@@ -16,20 +16,23 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import postorder
 from fissile.ir.types import I64
 from fissile.language.conversion.branching import choose
+from fissile.language.conversion.buffers import note
 from fissile.language.conversion.lists import families, items
 from fissile.language.conversion.lists.families import Family
-from fissile.language.conversion.lists.joins import RunTimeSequence
+from fissile.language.conversion.lists.joins import RunTimeSequence, lifted
 from fissile.language.conversion.lists.vectors import Column, Run, plus, times
 from fissile.language.conversion.sequences import Indexed
 from fissile.language.conversion.snapshot import Slot, Snapshot
 from fissile.language.indices import integer
+from fissile.language.mutation.places import is_writable, locate, root_of
+from fissile.language.mutation.storage import Cell, freeze
 from fissile.language.notation import METHODS
 from fissile.language.operands import node_of
 from fissile.language.pytrees import Choice
 from fissile.language.trace import scope
 from fissile.language.trace.state import current
 from fissile.language.trace.tabulate import tabulate
-from fissile.language.values import Exp, wrap
+from fissile.language.values import Acc, Exp, wrap
 
 
 class _InOrder(Exception):
@@ -40,6 +43,8 @@ class _Elements:
     """What tracing an element has shown. No snapshot takes this for the program's state."""
 
     fields = 0
+    #: Whether it is a new array; or else the older one whose row it is.
+    is_new_array, whole = False, None
     #: The family and the length of the new list that it is, if it is one.
     row: tuple[Family, Node] | None = None
 
@@ -94,6 +99,7 @@ def tabulated(
     holds: Callable[[Any], Any] | None = None,
     own: Iterable[Slot] = (),
     keeps: bool = True,
+    may_be_rows: bool = False,
 ) -> Run | None:
     """The run of `element(item)`, for each item of `sequence` for which `holds(item)`."""
     shown = _Elements()
@@ -107,7 +113,14 @@ def tabulated(
             shown.row = inner, run.length
             found = tuple([column.stored(run.length) for column in run.columns])
         else:
-            found = items.fields_of(family, made, keeps)
+            if (
+                may_be_rows
+                and keeps
+                and holds is None
+                and isinstance(made := lifted(note(made)), Acc)
+            ):
+                shown.is_new_array, shown.whole = _is_new(made), _whole_of(made)
+            found = items.fields_of(family, made, keeps and shown.whole is None)
         shown.fields = len(found)
         return found
 
@@ -133,7 +146,28 @@ def tabulated(
     made = made[: shown.fields]
     if shown.row is not None:
         return _handles(family, *shown.row, length, made)
-    return Run(length, items.columns_of(family.root, list(map(Column.of, made))))
+    run = Run(length, items.columns_of(family.root, list(map(Column.of, made))))
+    is_block = len(made) == 1 and (shown.is_new_array or shown.whole is not None)
+    if shown.whole is not None and not is_block:
+        freeze(Acc.of(shown.whole), items.KEPT)
+    return run._replace(block=Acc.of(shown.whole or Cell(made[0]))) if is_block else run
+
+
+def _is_new(array: Acc) -> bool:
+    root = root_of(array.place)
+    is_shared = getattr(root, "alias_set", None) or getattr(root, "frozen", None)
+    is_whole = array.ndim > 0 and array.place is root and not getattr(root, "layout", None)
+    return is_whole and root.owner is scope.innermost() and not is_shared
+
+
+def _whole_of(row: Acc) -> Any:
+    """The array of which each element gives the row at its own position, if there is one."""
+    root, body = root_of(row.place), scope.scopes()[-1]
+    (position,), inner = body.params, build.index_vars(row.extents)
+    if not row.ndim or root.owner is body or not is_writable(row.place):
+        return None
+    is_row = tuple(map(build.unpinned, locate(row.place, inner))) == (position, *inner)
+    return root if is_row and root.shape == (position.extent, *row.extents) else None  # type: ignore[union-attr]
 
 
 def _new_row(item: Any) -> tuple[Family, Run] | None:

@@ -78,6 +78,9 @@ def identical(left: Any, right: Any) -> Any:
     """`left is right`."""
     if isinstance(left, Tuple) and isinstance(right, Tuple):
         return left.is_same(right)
+    arrays = [each for each in (left, right) if isinstance(each, Acc) and each.ndim]
+    if len(arrays) == 2 and left is not right and all(map(items.is_kept, arrays)):
+        raise mistake(Unsupported, "`is` cannot compare the arrays in a list of run-time length")
     birth = families.birth_of(left)
     if birth is not None and families.birth_of(right) in birth.aliases():
         raise _promote(left, "be compared with `is` after a branch or a loop has chosen it")

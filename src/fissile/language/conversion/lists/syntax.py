@@ -7,6 +7,8 @@ As in Python, all the steps of a comprehension share one variable for each name 
 """
 
 import ast
+import functools
+import itertools
 from typing import Any
 
 from fissile.language.conversion import syntax
@@ -58,6 +60,18 @@ class ListExpressions(Expressions):
 
     def _holder(self, node: ast.expr) -> Any:
         return self.visit(node) if _may_make_list(node) else super()._holder(node)
+
+    def visit_List(self, node: ast.List) -> ast.AST:
+        """`[a, *b]` is `[a] + list(b)`."""
+        if isinstance(node.ctx, ast.Store) or not any(type(x) is ast.Starred for x in node.elts):
+            return self.generic_visit(node)
+        parts: list[ast.expr] = []
+        for is_starred, group in itertools.groupby(node.elts, lambda x: type(x) is ast.Starred):
+            if is_starred:
+                parts += [call("list_", self.visit(each.value)) for each in group]  # type: ignore[attr-defined]
+            else:
+                parts.append(ast.List(list(map(self.visit, group)), ast.Load()))
+        return functools.reduce(lambda left, right: ast.BinOp(left, ast.Add(), right), parts)
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
         if self.namespace.verbatim:

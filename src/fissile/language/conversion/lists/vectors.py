@@ -7,7 +7,7 @@ All of it is in cells, so branches and loops carry it as they do arrays, and a w
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from fissile.ir.array import (
     FALSE,
@@ -112,6 +112,8 @@ class Run(NamedTuple):
     #: Equal to `length`, in a form which shows that the arrays hold that many. A read that is
     #: plainly in range may be moved before a write, which then needs no copy.
     room: Node | None = None
+    #: An `Acc` whose rows the items are, and not only equal.
+    block: Any = None
 
     def taken(self, length: Node, source: Callable[[Node], Node]) -> "Run":
         """The run that has the item at `source(k)` at each `k`."""
