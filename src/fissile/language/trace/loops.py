@@ -115,12 +115,9 @@ class Loop:
 
     def has_first_step_type(self, body: Lambda) -> bool:
         """Whether `body` does work of its own for a type that no step leaves behind."""
-        state = dict(zip([p for p in body.params if isinstance(p, Var)], body.results, strict=True))
-        work = [
-            *body.effects,
-            *[new for old, new in state.items() if old not in self._alternatives],
-        ]
-        first = [old for old in self._alternatives if state.get(old) is FALSE]
+        steps = list(zip(body.params[-len(body.results) :], body.results, strict=False))
+        work = [*body.effects, *[new for old, new in steps if old not in self._alternatives]]
+        first = [old for old, new in steps if old in self._alternatives and new is FALSE]
         return any(flag.free <= node.free for flag in first for node in work)
 
     def _flags(self, found: Mapping[Pair, Node]) -> list[Node]:
