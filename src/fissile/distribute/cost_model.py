@@ -4,14 +4,16 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from fissile.analysis.dependence.steps import is_loop
 from fissile.distribute.arrays import Pieced
 from fissile.distribute.launching import Launcher
 from fissile.distribute.members import Member
 from fissile.distribute.moving import lacking
 from fissile.distribute.oversize import Detour, detour
 from fissile.distribute.placement import Chooser, Placement, Setting
-from fissile.ir.array import Cond, Filter, For
-from fissile.ir.array.node import Node
+from fissile.ir.array import Cond, Filter, For, While
+from fissile.ir.array.node import Node, memoised
+from fissile.ir.array.walk import body_of
 from fissile.ir.contents import Contents
 from fissile.passes.fission.effort import UNKNOWN_TRIPS
 from fissile.passes.fission.host_program import HostProgram, Stage
@@ -26,6 +28,14 @@ _SMALL = 1 << 16
 def is_in_pieces(array: Any) -> bool:
     apart = isinstance(array, Pieced) and len(array.parts) > 1
     return apart and array.nbytes >= _SMALL
+
+
+@memoised
+def _has_scalar_steps(op: Node) -> bool:
+    """Whether `op` is a loop that has nothing to split: the host would take it item by item."""
+    if not isinstance(op, For | While):
+        return False
+    return all(isinstance(node, For | While) for node in body_of(op.body) if is_loop(node))
 
 
 class Verdict(NamedTuple):
@@ -109,12 +119,16 @@ class CostModel:
 
     def is_worth_walking(self, outer: Stage | None, values: Values) -> bool:
         """Whether anything in the program, or in the loop or branch `outer`, should be split."""
+        if outer and _has_scalar_steps(outer.node):
+            return False
         arrays = self.outline.program.inputs if outer is None else outer.arrays
         pieced = any(is_in_pieces(values[array]) for array in arrays if array.rank)
         # The host reads single items where they lie.
         if outer and ((pieced and isinstance(outer.node, Cond)) or self.overflows(outer, values)):
             return True
-        for stage in self.outline.stages(outer):
+        stages = self.outline.stages(outer)
+        whole = {x for s in stages if _has_scalar_steps(s.node) for x in self.outline.stages(s)}
+        for stage in (each for each in stages if each not in whole):
             if stage.is_control:
                 found = self._gains_in_rounds(stage, values)
             else:

@@ -25,6 +25,8 @@ PIECES_IN_MEMORY = 4
 WHOLES_IN_MEMORY = 0.75
 #: Of one share. Those that are still too large are cut again when their turn comes.
 MOST_PIECES = 4096
+#: Under this many bytes, a device is not worth cutting pieces again for.
+_LEAST_LIMIT = 1 << 16
 #: A long share is cut by halves into so many pieces at most, for others to steal.
 _MOST_TO_STEAL = 4
 #: Where items take unknown times, it is dealt out in so many pieces at most.
@@ -148,6 +150,11 @@ def finer(cuts: list[Cut], need: Callable[[Cut], float], tight: bool) -> tuple[l
         if tight or totals[home] > home.limit:
             count = max(math.ceil(size * PIECES_IN_MEMORY / home.limit), PIECES_IN_MEMORY)
             streams = True
+            if count > MOST_PIECES and home.limit < _LEAST_LIMIT:
+                raise MemoryError(
+                    f"a memory_limit of {home.limit} bytes would cut {math.ceil(size)} bytes into "
+                    f"{count} pieces: raise it to at least {_LEAST_LIMIT}"
+                )
         count = max(1, min(stop - first, count, MOST_PIECES))
         ends = [first + (stop - first) * k // count for k in range(count + 1)]
         pieces += [Cut(*bounds, home) for bounds in pairwise(ends)]

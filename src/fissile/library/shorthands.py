@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from fissile.language.indices import checked_axis, items_in, several
 from fissile.language.ops.producers import generate
+from fissile.language.trace import scope
 from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import mistake
 from fissile.library.argument_checks import demand, with_rank
@@ -22,6 +23,7 @@ from fissile.library.memory import as_strided
 from fissile.library.shape.joining import concat
 from fissile.library.shape.manipulation import broadcast_to, moveaxis, ravel
 from fissile.library.shape.stacking import atleast_1d
+from fissile.library.sorting import partitions
 from fissile.library.sorting.membership import isin
 from fissile.library.sorting.searching import nonzero
 from fissile.library.sorting.sets import unique
@@ -151,6 +153,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     return moveaxis(concat([rows[:obj], new, rows[obj:]]), 0, along)
 
 
+@scope.one_operation()
 def _sorting(
     function: Callable[..., Any], a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect"
 ) -> Any:
@@ -160,6 +163,8 @@ def _sorting(
     count = array.shape[along]
     for k in several(kth):
         demand((-count <= k) & (k < count), "kth(={}) out of bounds ({})", k, count)
+    if len(several(kth)) == 1 and partitions.is_worth_selecting(array):
+        return partitions.partition(array, several(kth)[0], positions=function is argsort)
     return function(array, along)
 
 

@@ -12,6 +12,7 @@ from fissile.ir.kernel.builder import Value
 from fissile.ir.types import I64, POINTER, DType, part_type
 from fissile.lower import buffers
 from fissile.lower.state import Buffer, Item, Lowering
+from fissile.passes.loops.update_order import is_updated_at_any_strides
 
 
 class Arrival(NamedTuple):
@@ -97,6 +98,7 @@ def lower_program(lw: Lowering, program: Program, may_restart: bool = False) -> 
             if target.dense:  # an empty buffer counts its users, so the last may update it in place
                 lw.define(node, target._replace(owner=buffers.allocate_bytes(lw, 0)))
                 lw.own(node)
+        _update_strided(lw, program, written)
         _aim_at_unread(lw, program, written, targets)
     lw.evaluate(program.roots, last=True)
 
@@ -107,13 +109,23 @@ def lower_program(lw: Lowering, program: Program, may_restart: bool = False) -> 
         _return(lw, results, result, next(taken) if result.rank else None)
     # Every source is safe from the other writes before any argument is written.
     sources = [
-        buffers.copied_unless(lw, source.data.eq(source.owner) | _same(source, target), source)
+        source
+        if source.home is not None
+        else buffers.copied_unless(lw, source.data.eq(source.owner) | _same(source, target), source)
         for source, target in zip(taken, targets)
     ]
     for source, target in zip(sources, targets):
         with k.when(~_same(source, target)):
             lw.copy(target, source)
     k.ret(0)
+
+
+def _update_strided(lw: Lowering, program: Program, written: Sequence[Input]) -> None:
+    """An argument that is not dense is written where it lies, if no kernel needs it dense."""
+    for node, result in zip(written, program.results[-len(written) :]):
+        own = lw.buffer(node)
+        if lw.writes_strided and not own.dense and is_updated_at_any_strides(program, node, result):
+            lw.define(node, own._replace(home=own.data))
 
 
 def _aim_at_unread(
@@ -129,7 +141,7 @@ def _aim_at_unread(
 
 
 def _same(source: Buffer, target: Buffer) -> Value:
-    return source.data.eq(target.data) & target.dense
+    return source.data.eq(target.data) & (target.dense or source.home is not None)
 
 
 def _return(lw: Lowering, results: Slots, node: Node, buffer: Buffer | None) -> None:

@@ -90,7 +90,7 @@ def copied(lw: Lowering, buffer: Buffer) -> Buffer:
 def share(lw: Lowering, node: Node) -> Buffer:
     """The array `node`, dense, with a new reference."""
     buffer = lw.buffer(node)
-    if not buffer.dense:
+    if not buffer.dense and buffer.home is None:
         return copied(lw, buffer)
     if buffer.owner.constant is None:
         lw.k.do("fs_retain", buffer.owner)

@@ -23,6 +23,7 @@ when it ends. A null buffer stands for borrowed memory.
 | `fs_allocate(call, bytes, number) -> buffer` | one reference; null, with the cause recorded, if memory is short or `bytes` is negative (an overflow); `number` is its place in `Plan.allocations`, or -1 |
 | `fs_retain(buffer)`, `fs_release(call, buffer)` | count references; both ignore null |
 | `fs_is_unique(buffer) -> int64` | 1 if it is not null and has one reference |
+| `fs_is_blank(buffer) -> int64` | not 0 if it was all zeros when it was allocated; on CPUs only |
 | `fs_copy(call, to, from, itemsize, rank, layout)` | `layout` holds the extents, the byte strides of `to`, then those of `from`; large copies run in parallel, except inside a kernel |
 | `fs_launch(call, kernel, captures, count, work, number) -> int64` | `kernel(call, captures, task, worker) -> int64` for each task: see `kernel.Parallel`; 1 if any gave 1 or the call was stopped; from the calling thread only |
 | `fs_account(call, number, bytes)` | for the profiler, after `fs_launch`, or `fs_copy` outside a kernel: the step's place in `Plan.kernels` or `Plan.copies`, and bytes to add to its count |

@@ -35,7 +35,7 @@ class Buffer(NamedTuple):
     #: In items.
     strides: tuple[Value, ...]
     dense: bool = True
-    #: Inside a `ParallelFor` that carries it: the memory of all its versions.
+    #: The memory of all its versions, if each update is known to be in place.
     home: Value | None = None
 
 
@@ -57,6 +57,8 @@ class Lowering(ABC):
 
     #: Whether a loop of plain steps polls only after each run of them, and not after each step.
     polls_between_runs = False
+    #: Whether its writes to single items and slices take any strides.
+    writes_strided = False
 
     def __init__(
         self, rules: Rules, builder: type[Builder], maths: Maths, layouts: Layouts

@@ -21,6 +21,7 @@ from fissile.passes.legalise.complex_numbers import split_complex
 from fissile.passes.legalise.elementary import expand
 from fissile.passes.legalise.float16 import widen_halves
 from fissile.passes.legalise.sorting_networks import pick_by_networks
+from fissile.passes.loops.carried_views import carry_views
 from fissile.passes.loops.collapsing import flatten, flatten_reshaped
 from fissile.passes.loops.distribution import (
     distribute_repeated,
@@ -85,6 +86,8 @@ def _fusion(
         # Fusion knows `Generate` alone: these two make one of each `Map` and each whole update.
         simplify,
         whole_updates,
+        # Views are still arrays of their own, so that those which a loop carries can be seen.
+        carry_views,
         # A dead result would count as one more use of its producers.
         prune,
         # Before any inlining, which would move a read of an array past the update of that array.

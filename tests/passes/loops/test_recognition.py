@@ -175,6 +175,16 @@ def product_in_ikj_order(a, x, k):
     return c
 
 
+@becomes("generate")
+def product_of_rectangles(a, x, k):
+    c = np.ones((len(a), a.shape[1]))
+    for i in range(len(a)):
+        for j in range(a.shape[1]):
+            for p in range(len(a)):
+                c[i, j] += x[i] * x[p] * a[p, j]
+    return c
+
+
 @becomes("permute none")
 def shift(a, x, k):
     for i in range(len(x) - 1, 19, -1):

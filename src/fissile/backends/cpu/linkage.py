@@ -31,7 +31,7 @@ _RUNTIME_SOURCES = ("backends/host", "backends/cpu/emit", "lower/plan.py", "ir")
 _FOR_PLANS = tuple(
     f"fs_{name}"
     for group in (
-        "allocate retain release is_unique copy",
+        "allocate retain release is_unique is_blank copy",
         "launch account threads clock wait_turn fail poll work foreign",
     )
     for name in group.split()

@@ -7,8 +7,8 @@ einsum("ij,jk,k->i", a, b, x)  ->  t = generate(j -> fold(k -> b[j, k] * x[k]))
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,14 +16,15 @@ from numpy.typing import DTypeLike
 from fissile.ir.array import Const, Fold, build
 from fissile.ir.array.build import ONE, prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.types import DType
+from fissile.ir.types import F64, DType
 from fissile.language.interop.data import element_type
 from fissile.language.mutation.views import view_of
 from fissile.language.operands import node_of, operand
+from fissile.language.ops.control import cond
 from fissile.language.ops.elementwise import cast
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import wrap
+from fissile.language.values import Exp, wrap
 from fissile.library.argument_checks import demand_equal
 from fissile.library.arrays import common_type
 from fissile.library.indexing.assignment import deliver
@@ -33,8 +34,15 @@ from fissile.library.shape.orders import checked_order, laid_out
 
 __all__ = ["einsum"]
 
-#: The order of contraction is chosen while tracing, as if each run-time extent were this.
-_TYPICAL_EXTENT = 1000
+#: Orders of contraction are compared as if each run-time extent were one of these.
+_TYPICAL_EXTENTS = 1000, 4
+#: At most so many orders are compiled, for the run-time extents to choose between.
+_MOST_PATHS = 3
+#: The most run-time extents that are tried both long and short.
+_MOST_VARIED = 6
+
+#: Each step names terms, and its result goes last.
+_Path: TypeAlias = tuple[tuple[int, ...], ...]
 
 
 class _Term(NamedTuple):
@@ -53,8 +61,9 @@ def einsum(
 ) -> Any:
     """Sums of products in Einstein's notation, such as `einsum("ij,jk->ik", a, b)`.
 
-    Operands are always contracted in pairs, the cheapest first; or in the order of `optimize`, if
-    that is a path from `np.einsum_path`. With one operand and no sum, the result is a view.
+    Operands are always contracted in pairs, in the order that is cheapest for their sizes; or in
+    that of `optimize`, if it is a path from `np.einsum_path`. With one operand and no sum, the
+    result is a view.
     """
     is_spelt = operands and isinstance(operands[0], str)
     subscripts, given = (operands[0], operands[1:]) if is_spelt else from_sublists(operands)
@@ -72,8 +81,7 @@ def einsum(
         source = lambda at: [at[result.index(label)] for label in inputs[0]]
         return deliver(view_of(arrays[0], shape, source), out, casting)
     terms = [_Term(cast(node, wanted), labels) for node, labels in zip(nodes, inputs)]
-    path = _path(optimize, len(terms))
-    total = _reduce(terms, result, extents, working_type(wanted), path)
+    total = _reduce(terms, result, extents, working_type(wanted), _path(optimize, len(terms)))
     return deliver(laid_out(wrap(cast(total, wanted)), checked_order(order, "K")), out, casting)
 
 
@@ -94,51 +102,110 @@ def _extents(terms: Iterable[_Term]) -> dict[Label, Node]:
     return extents
 
 
-def _path(optimize: Any, count: int) -> list[Sequence[int]]:
-    """The steps that the user has chosen, if any. Each names terms, and its result goes last."""
+def _path(optimize: Any, count: int) -> _Path:
+    """The steps that the user has chosen, if any."""
     if not (isinstance(optimize, list | tuple) and optimize and optimize[0] == "einsum_path"):
-        return []
+        return ()
     for step in optimize[1:]:
         if not step or len(set(step)) < len(step) or not all(0 <= k < count for k in step):
             raise mistake(ValueError, f"the step {step} of einsum's path does not fit its operands")
         count -= len(step) - 1
-    return list(optimize[1:])
+    return tuple(map(tuple, optimize[1:]))
+
+
+def _needed(terms: Sequence[Labels], chosen: Sequence[int], result: Labels) -> Labels:
+    """The labels of the chosen terms that outlive their contraction."""
+    others = {label for k, labels in enumerate(terms) if k not in chosen for label in labels}
+    own = dict.fromkeys(label for k in chosen for label in terms[k])
+    return tuple([label for label in own if label in others or label in result])
+
+
+def _after(terms: Sequence[Labels], chosen: Sequence[int], result: Labels) -> list[Labels]:
+    return [*[x for k, x in enumerate(terms) if k not in chosen], _needed(terms, chosen, result)]
+
+
+def _greedy(terms: Sequence[Labels], result: Labels, sizes: dict[Label, int]) -> _Path:
+    if len(terms) <= 2:
+        return ()
+
+    def cost(pair: Sequence[int]) -> tuple[bool, int, int]:
+        first, second = ({*terms[k]} for k in pair)
+        spaces = first | second, _needed(terms, pair, result)
+        work, size = (math.prod(map(sizes.__getitem__, labels)) for labels in spaces)
+        return first.isdisjoint(second), work, size
+
+    chosen = min(itertools.combinations(range(len(terms)), 2), key=cost)
+    return chosen, *_greedy(_after(terms, chosen, result), result, sizes)
+
+
+def _spaces(terms: Sequence[Labels], result: Labels, path: _Path) -> Iterator[Labels]:
+    """The labels that each contraction runs over."""
+    for chosen in (*path, (0, 1)):
+        yield tuple(dict.fromkeys(label for k in chosen for label in terms[k]))
+        terms = _after(terms, chosen, result)
+
+
+def _paths(terms: Sequence[Labels], result: Labels, extents: dict[Label, Node]) -> list[_Path]:
+    """A few paths, of which one is not far from the best whichever extents are long."""
+    unknown = [*dict.fromkeys(e for e in extents.values() if not isinstance(e, Const))]
+    cases = []
+    for choice in itertools.product(_TYPICAL_EXTENTS, repeat=min(len(unknown), _MOST_VARIED)):
+        guess = dict(zip(unknown, itertools.chain(choice, itertools.repeat(_TYPICAL_EXTENTS[0]))))
+        cases.append({k: e.value if isinstance(e, Const) else guess[e] for k, e in extents.items()})
+
+    def works(path: _Path) -> list[int]:
+        spaces = [*_spaces(terms, result, path)]
+        return [1 + sum(math.prod(case[k] for k in space) for space in spaces) for case in cases]
+
+    found = {path: works(path) for path in dict.fromkeys(_greedy(terms, result, x) for x in cases)}
+    kept = [next(iter(found))]
+
+    def gain(path: _Path) -> float:
+        return float(
+            max(min(rest) / own for own, *rest in zip(*map(found.__getitem__, (path, *kept))))
+        )
+
+    while len(kept) < _MOST_PATHS and gain(best := max(found, key=gain)) > _TYPICAL_EXTENTS[1]:
+        kept.append(best)
+    return kept
 
 
 def _reduce(
-    terms: list[_Term],
-    result: Labels,
-    extents: dict[Label, Node],
-    dtype: DType,
-    path: list[Sequence[int]],
+    terms: list[_Term], result: Labels, extents: dict[Label, Node], dtype: DType, given: _Path
 ) -> Node:
-    def needed(chosen: Sequence[int]) -> Labels:
-        """The labels of the chosen terms that outlive their contraction."""
-        others = {label for k, term in enumerate(terms) if k not in chosen for label in term.labels}
-        own = _labels([terms[k] for k in chosen])
-        return tuple([label for label in own if label in others or label in result])
-
-    def volume(labels: Labels) -> int:
-        sizes = [extents[label] for label in labels]
-        return math.prod([e.value if isinstance(e, Const) else _TYPICAL_EXTENT for e in sizes])
-
-    def cost(pair: Sequence[int]) -> tuple[bool, int, int]:
-        first, second = chosen = [terms[k] for k in pair]
-        is_outer = set(first.labels).isdisjoint(second.labels)
-        return is_outer, volume(_labels(chosen)), volume(needed(pair))
+    def labels(of: Sequence[_Term]) -> list[Labels]:
+        return [term.labels for term in of]
 
     for k, term in enumerate(terms if len(terms) > 1 else ()):
-        if len(kept := needed([k])) < len(set(term.labels)):  # what no other term has goes first
+        kept = _needed(labels(terms), [k], result)
+        if len(kept) < len(set(term.labels)):  # what no other term has goes first
             terms[k] = _contract([term], kept, extents, dtype)
-    while len(terms) > 2:
-        chosen = (
-            path.pop(0) if path else min(itertools.combinations(range(len(terms)), 2), key=cost)
-        )
-        if len(chosen) == len(terms):
-            break
-        made = _contract([terms[k] for k in chosen], needed(chosen), extents, dtype)
-        terms = [*[term for k, term in enumerate(terms) if k not in chosen], made]
-    return _contract(terms, result, extents, dtype).node
+
+    def along(path: _Path) -> Any:
+        rest = terms
+        for chosen in path:
+            if len(chosen) < len(rest):
+                kept = _needed(labels(rest), chosen, result)
+                made = _contract([rest[k] for k in chosen], kept, extents, dtype)
+                rest = [*[term for k, term in enumerate(rest) if k not in chosen], made]
+        return wrap(_contract(rest, result, extents, dtype).node)
+
+    def work(path: _Path) -> Node:
+        sizes = [
+            [build.cast(extents[k], F64) for k in x] for x in _spaces(labels(terms), result, path)
+        ]
+        one = build.const(1, F64)
+        volumes = [functools.reduce(functools.partial(prim, "multiply"), [one, *x]) for x in sizes]
+        return functools.reduce(functools.partial(prim, "add"), volumes)
+
+    def cheapest(first: _Path, *others: _Path) -> Any:
+        if not others:
+            return along(first)
+        wins = build.conjunction(prim("less_equal", work(first), work(other)) for other in others)
+        return cond(Exp(wins), lambda: along(first), lambda: cheapest(*others))
+
+    paths = [given] if given or len(terms) <= 2 else _paths(labels(terms), result, extents)
+    return node_of(cheapest(*paths))
 
 
 def _labels(terms: Iterable[_Term]) -> Labels:

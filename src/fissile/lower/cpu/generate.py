@@ -1,11 +1,12 @@
 """`Generate`: finds memory for the results, and emits the schedule that fills it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from fissile.ir.array import Generate
+from fissile.ir.array import Const, Generate
 from fissile.ir.errors import CompilerError
 from fissile.ir.kernel.builder import Value
-from fissile.ir.types import POINTER, U64, DType
+from fissile.ir.types import I64, POINTER, U64, DType
 from fissile.lower import buffers
 from fissile.lower.cpu.segments import lower_segments
 from fissile.lower.cpu.state import Lowering
@@ -22,7 +23,7 @@ from fissile.schedule.cpu.contraction import RegisterTiles
 from fissile.schedule.cpu.folds import DirectFold, Segments
 from fissile.schedule.cpu.generate import schedule_generate
 from fissile.schedule.cpu.loops import Loops
-from fissile.schedule.cpu.memory import STACK_ROW_BYTES
+from fissile.schedule.cpu.memory import LAZY_ZERO_BYTES, STACK_ROW_BYTES
 from fissile.schedule.cpu.packing import Packed
 from fissile.schedule.cpu.transposes import Transposed
 
@@ -41,8 +42,24 @@ def _allocate(lw: Lowering, dtype: DType, shape: Sequence[Value]) -> Buffer:
 
 def lower_generate(lw: Lowering, op: Generate) -> list[Buffer]:
     outputs, fresh = outputs_of(lw, op, _allocate)
-    fill(lw, op, outputs, fresh)
+    with _unless_blank(lw, op, outputs, fresh):
+        fill(lw, op, outputs, fresh)
     return outputs
+
+
+@contextmanager
+def _unless_blank(
+    lw: Lowering, op: Generate, outputs: list[Buffer], fresh: Value
+) -> Iterator[None]:
+    """New pages are zeros already, and those that stay untouched cost neither time nor memory."""
+    [item, *others], k = op.element.results, lw.k
+    is_zero = isinstance(item, Const) and not any(item.bits) and not op.element.effects
+    if lw.level is not Level.HOST or others or not is_zero or not fresh.constant:
+        yield
+        return
+    is_large = buffers.size_of(k, item.dtype, outputs[0].shape) >= LAZY_ZERO_BYTES
+    with k.when(~is_large | k.call("fs_is_blank", I64, outputs[0].owner).eq(0)), lw.scope():
+        yield
 
 
 def fill(lw: Lowering, op: Generate, outputs: list[Buffer], fresh: Value) -> None:

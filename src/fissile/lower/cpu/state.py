@@ -22,6 +22,7 @@ UNBOUNDED = 1 << 40
 
 class Lowering(state.Lowering):
     polls_between_runs = True  # a call in a loop's body would push its state out of the registers
+    writes_strided = True
 
     def __init__(self, rules: Rules, target: Target, maths: Maths, layouts: Layouts) -> None:
         super().__init__(rules, Builder, maths, layouts)

@@ -23,18 +23,22 @@ from fissile.ir.array import (
     Bounded,
     Check,
     Cond,
+    Extent,
     For,
     Foreign,
     Generate,
     Index,
     Input,
+    Lambda,
     Op,
     ParallelFor,
     Permute,
     Program,
     Result,
     Stored,
+    Timesteps,
     Var,
+    While,
     build,
 )
 from fissile.ir.array.nesting import Nesting
@@ -96,15 +100,7 @@ def order_updates(program: Program) -> Program:
     """A `ParallelFor` whose updates cannot all be in place becomes a plain `For`."""
     if not _has_updates(program):
         return program
-    waits: dict[Node, list[Node]] = {}
-    copied: set[Node] = set()
-    for home, block in blocks(Nesting(program.roots)).items():
-        if updates := block.updates():
-            function = home or program
-            order = _Order(block, updates, function.effects)
-            waits |= order.waits(function.results)
-            copied.update(array for op, array in updates if not order.is_in_place(op, array))
-            copied.update({array for _, array in updates}.intersection(function.results))
+    waits, copied = _orders(program)
     serial = {op for op in nodes_of(program) if isinstance(op, ParallelFor) and _copies(op, copied)}
 
     def ordered(roots: Nodes) -> Nodes:
@@ -116,6 +112,44 @@ def order_updates(program: Program) -> Program:
         return tuple([done[root] for root in roots])
 
     return with_roots(program, ordered) if waits or serial else program
+
+
+def _orders(program: Program) -> tuple[dict[Node, list[Node]], set[Node]]:
+    """What each update should wait for; and the arrays that some update must still copy."""
+    waits: dict[Node, list[Node]] = {}
+    copied: set[Node] = set()
+    for home, block in blocks(Nesting(program.roots)).items():
+        if updates := block.updates():
+            function = home or program
+            order = _Order(block, updates, function.effects)
+            waits |= order.waits(function.results)
+            copied.update(array for op, array in updates if not order.is_in_place(op, array))
+            copied.update({array for _, array in updates}.intersection(function.results))
+    return waits, copied
+
+
+def is_updated_at_any_strides(program: Program, first: Node, last: Node) -> bool:
+    """Whether `last` can be made in the memory of the argument `first`, by writes to its items.
+
+    Only an argument is known not to be dense, so no kernel but those writes may read a version.
+    """
+    origin = last
+    while (older := previous(origin)) is not None:
+        origin = older
+    if origin is not first or last is first or program.results.count(last) > 1:
+        return False
+    versions = versions_between(first, last).keys()
+    waits, copied = _orders(program)
+    for node in nodes_of(program):
+        if isinstance(node, Permute) and node.collisions == "none":
+            continue
+        inner = _with_bodies([node])
+        is_plain = isinstance(node, Index | Extent | Lambda | Cond | While | For)
+        if (not is_plain or isinstance(node, Timesteps)) and any(
+            versions & {*n.operands} for n in inner
+        ):
+            return False
+    return not waits and not copied & versions and {*program.results} & versions == {last}
 
 
 def _copies(op: ParallelFor, copied: set[Node]) -> bool:

@@ -17,6 +17,8 @@ CACHE_LINE = 64
 PREFETCH_BYTES = 6656
 #: Results of this many bytes would only push other data out of the caches, so they bypass them.
 _STREAMED_BYTES = 12 << 20
+#: New zeros of this many bytes are left to the system, which clears each page as it is touched.
+LAZY_ZERO_BYTES = 1 << 24
 #: Shorter rows would be mostly ends, which share their cache lines.
 _SHORTEST_ROW_BYTES = 2048
 #: A kernel may keep this many rows that it makes on its stack, of up to this many bytes each.

@@ -2,9 +2,10 @@
 
 from fissile.backends.host.calls import stop
 from fissile.backends.host.layouts import CALL, CONTROL, Cause
-from fissile.backends.host.memory.heap import header, return_block, take_block
+from fissile.backends.host.memory.heap import BLANK, header, return_block, take_block
 from fissile.backends.host.os import posix
 from fissile.backends.host.routines import null, routine
+from fissile.diagnostics.debug import GUARDED
 from fissile.ir.kernel.builder import Builder, Value
 from fissile.ir.types import I64, POINTER
 
@@ -63,6 +64,11 @@ def fs_release(k: Builder, call: Value, buffer: Value) -> None:
         with posix.locked(k, CALL(call)["lock"]):
             disown(k, call, buffer)
         return_block(k, buffer)
+
+
+@routine(POINTER, returns=I64)
+def fs_is_blank(k: Builder, buffer: Value) -> None:
+    k.ret(0 if GUARDED else header(buffer).size_class & BLANK)
 
 
 @routine(POINTER, returns=I64)

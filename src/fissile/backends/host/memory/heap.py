@@ -22,6 +22,8 @@ SMALL_CLASS_BYTES = 1 << 20
 #: over arrays of one size do not collide in the cache or in store forwarding.
 _STAGGER = 9 * LINE
 _CLASSES = 4 * 64
+#: Added to the class of a block that has been mapped for its present use, and so began as zeros.
+BLANK = _CLASSES
 
 HEADER = Struct(
     references=I64,
@@ -132,7 +134,8 @@ def take_block(k: Builder, size: Value) -> None:
             block.set(create_block(k, capacity))
         with k.when(block.get().eq(0)):
             k.ret(null(k))
-        header(block.get()).capacity, header(block.get()).size_class = capacity, size_class
+        header(block.get()).capacity = capacity
+        header(block.get()).size_class = size_class + k.select(capacity > SMALL, BLANK, 0)
     header(block.get()).size = size
     k.ret(block.get())
 
@@ -143,6 +146,7 @@ def return_block(k: Builder, block: Value) -> None:
     if GUARDED:
         guard_pages.unmap_fenced(k, block, capacity)
         return
+    header(block).size_class = header(block).size_class & ~BLANK
     room = settings(k).pool_bytes - capacity
     with k.when((capacity > SMALL) & (room >= 0)):
         fs_trim(k, room)

@@ -244,7 +244,7 @@ class _Recogniser:
             if (nest := OneCellEach.of(op, reductions)) is not None:
                 if nest.independent != Independent() and self._costs.has_lanes:
                     nest = nest.with_checks_hoisted()
-                fast = partial(nest.code, inner=self._in_kernel)
+                fast = partial(nest.code, inner=self._in_kernel, may_tile=self._machine is not None)
                 return self._guarded(op, step, place, nest.independent, fast, nest)
             if scatter is None and (found := Scatter.of(op, recurrences, may_reorder)):
                 fast = partial(found.code, inner=self._in_kernel)

@@ -40,6 +40,7 @@ from fissile.ir.types import BOOL, I64, DType
 from fissile.passes.loops.building import Code, call, copied, overwrite
 from fissile.passes.loops.check_removal import unchecked
 from fissile.passes.loops.in_place import as_whole
+from fissile.passes.loops.recognition import tiling
 from fissile.passes.loops.recognition.cells import OnCells, applied, cells_of
 from fissile.passes.loops.recognition.reductions import Reductions, is_exact
 from fissile.passes.loops.scalar_replacement import ScalarReplacement
@@ -157,10 +158,17 @@ class OneCellEach:
         shares = reductions.shares(results[len(items) :], indices, step.function.extents)
         return Code(effects, results[: len(items)] + shares).as_function(token, indices)
 
-    def code(self, anchor: Node, inner: Inner) -> Code:
+    def code(self, anchor: Node, inner: Inner, may_tile: bool) -> Code:
         op, step, cells = self.op, self.step, len(self.cells)
         element, is_whole = inner(self._on_cells()), self.is_whole
         effects: Nodes = ()
+        if may_tile and is_whole and (shared := tiling.shared_loop(element)):
+            items = element.results[: 2 * cells : 2]
+            if not self.reductions.parts:
+                tiled = tiling.jammed(anchor, element.replace(results=items), shared)
+                element = tiled.replace(
+                    results=tuple([x for r in tiled.results for x in (r, TRUE)])
+                )
 
         def compute(token: Node, at: Nodes, fields: slice) -> Code:
             return call(element.replace(results=element.results[fields]), at, token)
