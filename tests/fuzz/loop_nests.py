@@ -156,6 +156,22 @@ class _Writer:
         self.say(depth, *[f"if {self.test()}:"] * (inner > depth))
         self.say(inner, f"w[{counter}] = {self.value()}", f"{counter} += {self.pick(1, 1, 1, 2)}")
 
+    def scratch(self, depth):
+        if len(self.loops) == 3:
+            return self.assign(depth)
+        start, stop = self.pick("0", "0", "1"), self.pick("len(a)", "a.shape[1]", "len(a) - 1")
+        self.say(depth, *[f"w[0] = {self.value()}"] * (start == "1" and self.chance(0.8)))
+        arrays, self.arrays = self.arrays, {"a": 2, "b": 2, "v": 1}
+        written, self.written = self.written, []
+        older = self.pick("", "", " + w[{0} - 1]", " + w[{0}]")
+        fill = lambda inner: self.say(
+            inner, f"w[{{0}}] = {self.value()}{older}".format(self.loops[-1])
+        )
+        self.loop(depth, fill, f"{start}, {stop}")
+        self.arrays, self.written = arrays, written
+        use = lambda inner: self.say(inner, f"{self.item('b')} += {self.item('w')}")
+        return self.loop(depth, use, self.pick(stop, stop, None))
+
     def running(self, depth):
         self.say(depth, f"{self.scalar('s')} += {self.value()}")
         self.say(depth, f"{self.item(self.pick(*self.written))} = s")
@@ -175,20 +191,20 @@ class _Writer:
             self.say(depth, "else:")
             self.block(depth + 1)
 
-    def loop(self, depth, body=None):
+    def loop(self, depth, body=None, given=None):
         is_bound = self.loops and self.chance(0.4)
         bounds = (
             self.pick(*_INNER).format(self.pick(*self.loops)) if is_bound else self.pick(*_OUTER)
         )
         steps = "xp.prange" if not self.is_float and self.chance(0.2) else "range"
         self.loops.append("ijl"[len(self.loops)])
-        self.say(depth, f"for {self.loops[-1]} in {steps}({bounds}):")
+        self.say(depth, f"for {self.loops[-1]} in {steps}({given or bounds}):")
         (body or self.block)(depth + 1)
         self.loops.pop()
 
     def statement(self, depth):
         kinds = [self.assign] * 7 + [self.reduce] * 3
-        kinds += [self.swap, self.row, self.compact, self.running]
+        kinds += [self.swap, self.row, self.compact, self.running, self.scratch]
         if depth < 5:
             kinds += [self.branch, self.branch, self.local]
             kinds += [self.loop] * (10, 2, 0)[len(self.loops) - 1]

@@ -50,6 +50,26 @@ BUGS = {
         'self.start, prim("negative", limit))',
         'self.start, prim("invert", limit))',
     ),
+    "neighbouring steps are not compared": (
+        "analysis/dependence/arrays.py",
+        "same + at_most(a, b, 1)",
+        "same + at_most(a, b, 2)",
+    ),
+    "a negative index does not count from the end": (
+        "analysis/dependence/regions.py",
+        "if not may_hold([*self._facts, index.negation()]):",
+        "if True:",
+    ),
+    "a test on sizes is off by one": (
+        "analysis/dependence/regions.py",
+        'prim("less", self.node(row), ZERO)',
+        'prim("less_equal", self.node(row), ZERO)',
+    ),
+    "a running total is taken for a sum": (
+        "analysis/dependence/scalars.py",
+        "bool(self._others(bit, chain))",
+        "False",
+    ),
     "a tail has one lane too many": ("lower/cpu/vector_loop.py", "lane < count", "lane <= count"),
 }
 
@@ -66,13 +86,15 @@ def planted(bug, folder):
 
 def first_catch(bug, cache):
     """The first case of the seeded run that fails with the bug and passes without, in words."""
+    is_of_loops = BUGS[bug][0].startswith("analysis/dependence")
+    is_of_passes = is_of_loops or BUGS[bug][0].startswith("passes")
     with (
         tempfile.TemporaryDirectory() as folder,
         Runner(cache, source=planted(bug, folder)) as buggy,
         Runner(cache) as sound,
     ):
-        for on, seeds in programs.SEEDED.items():
-            for seed in seeds if on != "passes" or BUGS[bug][0].startswith("passes") else ():
+        for on, seeds in (programs.SEEDED_LOOPS if is_of_loops else programs.SEEDED).items():
+            for seed in seeds if on != "passes" or is_of_passes else ():
                 case = programs.case(seed, on)
                 if (verdict := buggy(case)).failed and not sound(case).failed:
                     return f"seed {seed} on {case.on}: {verdict.kind}"

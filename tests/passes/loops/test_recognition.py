@@ -146,6 +146,18 @@ def scratch_rows(a, x, k):
             a[i, j] = t[-1 - j]
 
 
+@becomes("parallel_for")
+def shared_scratch(a, x, k):
+    t = np.ones(a.shape[1] + 1)
+    for i in range(len(a)):
+        t[0] = x[i]
+        for j in range(1, a.shape[1]):
+            t[j] = t[j - 1] / 3 + a[i, j]
+        for j in range(a.shape[1]):
+            a[i, j] = t[a.shape[1] - 1 - j]
+    return t
+
+
 @becomes("parallel_for", "fold")
 def rows_and_their_largest_change(a, x, k):
     most = 0.0

@@ -37,7 +37,9 @@ def _allocate(lw: Lowering, dtype: DType, shape: Sequence[Value]) -> Buffer:
     with k.when(size.to(U64) > STACK_ROW_BYTES):
         owner.set(buffers.allocate_bytes(lw, size))
         data.set(owner.get())
-    return buffers.dense(dtype, data.get(), owner.get(), shape)
+    buffer = buffers.dense(dtype, data.get(), owner.get(), shape)
+    lw.unique.add(buffer.owner)  # which the runtime could not say of the stack
+    return buffer
 
 
 def lower_generate(lw: Lowering, op: Generate) -> list[Buffer]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fissile.analysis.accesses import items_apart, reads_in
 from fissile.analysis.loop_nests import last_index, per_item
+from fissile.analysis.versions import only_updates
 from fissile.ir.array import For, Index, Lambda, Op, While
 from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Builder, Value
@@ -52,4 +53,4 @@ def stack_places(op: Op) -> int:
     """A kernel has none if an array may still be alive when the code that made it runs again."""
     inner = [node for function in op.lambdas for node in body_of(function)]
     loops = [node for node in inner if isinstance(node, While | For)]
-    return 0 if any(result.rank for loop in loops for result in loop.results) else _STACK_PLACES
+    return _STACK_PLACES if all(map(only_updates, loops)) else 0

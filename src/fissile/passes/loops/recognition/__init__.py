@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeAlias
 
 from fissile.analysis.dependence.arrays import Conflict, Dependences, Independent
 from fissile.analysis.dependence.scalars import Recurrences
+from fissile.analysis.dependence.scratch import as_scratch
 from fissile.analysis.dependence.steps import Step, is_loop
 from fissile.analysis.effects import is_observable
 from fissile.analysis.extents import is_always_short
@@ -258,6 +259,8 @@ class _Recogniser:
     ) -> _Plan | Obstacle:
         step, dependences = recurrences.step, Dependences(recurrences.step)
         answers = {at: _independence(dependences, at, op) for at in step.arrays}
+        if not place.in_kernel and (private := self._privatised(op, recurrences, answers, place)):
+            return private
         pivot = None
         if found := _with_pivot(dependences, answers):
             pivot, answers = found
@@ -295,6 +298,32 @@ class _Recogniser:
 
         plan = self._machine and self._guarded(op, step, place, independent, fast)
         return plan or (lambda: Code.of(op))  # fission's pieces each have a machine
+
+    def _privatised(
+        self,
+        op: For,
+        recurrences: Recurrences,
+        answers: dict[int, Independent | Conflict],
+        place: _Place,
+    ) -> _Plan | None:
+        """For a loop that only its scratch arrays keep serial. It takes them out one by one."""
+        step, independent, scratch = recurrences.step, Independent(), list[int]()
+        for at, answer in answers.items():
+            if isinstance(answer, Conflict) and (tests := as_scratch(step, at)) is not None:
+                independent, scratch = independent & tests, [*scratch, at]
+            elif isinstance(answer, Independent):
+                independent &= answer
+            elif self._summed_by(op, recurrences, at) is None:
+                return None
+        if not scratch:
+            return None
+
+        def fast(anchor: Node) -> Code:
+            return parallel.with_own_scratch(
+                op, anchor, scratch[0], partial(self._loop, place=place)
+            )
+
+        return self._guarded(op, step, place, independent, fast)
 
     def _summed_by(self, op: For, recurrences: Recurrences, position: int) -> str | None:
         total, array = recurrences.accumulation(position), op.init[position]

@@ -1,9 +1,10 @@
 """A loop whose steps write anything at all, but nothing of each other's, as a `ParallelFor`.
 
-Three rewrites make more loops so:
+Four rewrites make more loops so:
 
     a scalar          s += f(i)               ->  t[i] = f(i);  s += fold(t)
     an array of sums  h[g(i)] += f(i)         ->  each chunk of steps sums into an array of its own
+    scratch space     t[j] = g(i, j); use(t)  ->  each step makes a `t` of its own
     one odd step      d[i] = f(d[i], d[k])    ->  the steps before k;  step k;  the steps after k
 """
 
@@ -162,3 +163,26 @@ def _joined(op: For, position: int, operator: str, rows: Node) -> Node:
         return (prim(operator, Index(array, at), total.results[0]),)
 
     return build.generate(op.anchor, array.shape, item).mark(op.line).results[0]
+
+
+def with_own_scratch(op: For, anchor: Node, position: int, run: Callable[[For], Code]) -> Code:
+    """`op`, with a new array for each step in place of the one at `position`.
+
+    What that holds at the end comes from the last step, run again. Mostly nothing needs it.
+    """
+    array, [count] = op.init[position], op.body.extents
+
+    def step(token: Node, index: Node, state: Nodes) -> Code:
+        [blank] = build.generate(token, array.shape, _zero(array)).results
+        effects, new = call(op.body, (index, *state[:position], blank, *state[position:]), token)
+        return Code(effects, new[:position] + new[position + 1 :])
+
+    def again(token: Node) -> Nodes:
+        only = op.body.replace(effects=(), results=op.body.results[position : position + 1])
+        index, inside = build.pin(token, prim("subtract", count, ONE)), build.anchor(anchor, token)
+        return call(only, (index, *op.init), inside).results
+
+    others = op.init[:position] + op.init[position + 1 :]
+    effects, results = run(loop(op, anchor, count, others, step))
+    last = build.branch(prim("less", ZERO, count), again, lambda _: [array])
+    return Code(effects, results[:position] + last + results[position:])
