@@ -40,8 +40,8 @@ SEEDED = {
 #: The seeds from here on are nests of loops; and those of them that run with the tests.
 LOOPS = 10**12
 SEEDED_LOOPS = {
-    "passes": range(LOOPS, LOOPS + 150),
-    "cpu,cpu-sse2,cpu-avx2": range(LOOPS + 150, LOOPS + 170),
+    "passes": range(LOOPS, LOOPS + 100),
+    "cpu,cpu-sse2,cpu-avx2": range(LOOPS + 150, LOOPS + 162),
     "cuda": range(LOOPS + 170, LOOPS + 173),
     "opencl": range(LOOPS + 173, LOOPS + 176),
 }

@@ -1,6 +1,7 @@
 """`ParallelFor`: tasks of consecutive steps, which may also run across the lanes."""
 
 from fissile.ir.array import ParallelFor
+from fissile.lower.control import lower_for
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.tasks import everything
 from fissile.lower.parallel_for import SharedState
@@ -11,6 +12,8 @@ from fissile.schedule.cpu.parallel_for import InPlace, schedule_parallel_for
 
 
 def lower_parallel_for(lw: Lowering, op: ParallelFor) -> list[Buffer]:
+    if lw.level is Level.LANES:
+        return lower_for(lw, op)
     state, extents = SharedState(lw, op), lw.values(op.body.extents)
     schedule = schedule_parallel_for(lw.setting, op)
     if lw.level is not Level.HOST:

@@ -172,7 +172,8 @@ class _Recogniser:
         if not self._costs.has_lanes or place.lanes is None:
             return self._costs.has_lanes and not step.has_rows
         last = [step.values.of(node.indices[-1]) for node in step.body if isinstance(node, Index)]
-        return not (step.arrays or step.has_loops or any(place.lanes.id in x.free for x in last))
+        is_reduction = bool(step.scalars) and not (step.arrays or step.has_loops)
+        return is_reduction and not any(place.lanes.id in index.free for index in last)
 
     # Loops whose steps may be independent
 
