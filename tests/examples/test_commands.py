@@ -21,6 +21,8 @@ COMMANDS = {
     "option_pricing.png": "--paths 100 --dates 4",
     "matrix_product.png": "--size 30",
     "merge_sort.png": "--size 100 --leaf 25",
+    "curve_fit.png": "--counts 60",
+    "wave_inversion.png": "--size 20 --iterations 3",
     "video.png": "3",
 }
 

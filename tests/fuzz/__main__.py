@@ -10,6 +10,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 
 from fuzz import planted, programs
 from fuzz.runner import Runner
@@ -21,9 +22,9 @@ _SECONDS_BETWEEN_REPORTS = 120
 
 
 class Campaign:
-    def __init__(self, on, seeds, minutes, attempts, hurried, brief):
+    def __init__(self, on, seeds, minutes, attempts, hurried, write):
         self.on, self.seeds, self.attempts = on, iter(seeds), attempts
-        self.hurried, self.brief = hurried, brief
+        self.hurried, self.write = hurried, write
         self.end = time.monotonic() + 60 * minutes
         self.counts, self.kinds, self.lock = Counter(), Counter(), threading.Lock()
 
@@ -37,7 +38,7 @@ class Campaign:
                 if shift != (shift := seed // _SHIFT):
                     run.stop()
                     run.guarded = shift % _UNGUARDED != _UNGUARDED - 1
-                self.judge(seed, programs.case(seed, self.on, self.brief), run)
+                self.judge(seed, self.write(seed, self.on), run)
 
     def judge(self, seed, case, run):
         verdict = run(case)
@@ -78,6 +79,7 @@ def main():
     add("--hurried", action="store_true", help="turn LLVM's optimiser off, to run more programs")
     add("--brief", action="store_true", help="shorter programs, with one call each")
     add("--loops", action="store_true", help="write nests of loops over items and views")
+    add("--derivatives", action="store_true", help="check jvp and vjp, against differences")
     add("--planted", action="store_true", help="check that the seeded run catches planted bugs")
     given = parser.parse_args()
     if given.planted:
@@ -87,7 +89,10 @@ def main():
     given.seed += programs.LOOPS * (given.loops and given.seed < programs.LOOPS)
     print(f"# From seed {given.seed}", flush=True)
     seeds = range(given.seed, given.seed + given.programs)
-    campaign = Campaign(given.on, seeds, given.minutes, given.attempts, given.hurried, given.brief)
+    write = partial(
+        programs.differentiated if given.derivatives else programs.case, brief=given.brief
+    )
+    campaign = Campaign(given.on, seeds, given.minutes, given.attempts, given.hurried, write)
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(given.workers) as pool:
         running = [pool.submit(campaign.work, cache) for _ in range(given.workers)]
         try:

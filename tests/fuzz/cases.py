@@ -28,6 +28,8 @@ class Case(NamedTuple):
     #: Whether blocks, tiles and tasks are made tiny, so that small arrays have many of them.
     squeezed: bool = False
     fast_math: bool = False
+    #: Whether its derivatives are checked, in place of its values.
+    derivatives: bool = False
 
     def function(self):
         name = f"<fuzz {hashlib.sha256(self.source.encode()).hexdigest()[:16]}>"
@@ -38,7 +40,7 @@ class Case(NamedTuple):
 
     def as_test(self, name):
         """For `tests/fuzz/test_found.py`."""
-        options = "".join(f", {key}=True" for key in self._fields[-2:] if getattr(self, key))
+        options = "".join(f", {key}=True" for key in self._fields[-3:] if getattr(self, key))
         calls = [tuple(call) for call in self.calls]
         body = f"{self.source}\ncheck(f, on, {self.recipes!r}, {calls!r}{options})\n"
         return f"def test_{name}(on):  # failed on {self.on}\n{textwrap.indent(body, '    ')}"

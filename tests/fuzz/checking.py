@@ -14,6 +14,7 @@ from fissile.backends.cpu import targets
 from fissile.runtime.hosts import CpuContext
 from fuzz import plain
 from fuzz.cases import arguments
+from fuzz.derivatives import compare as compare_derivatives
 from support.agreement import assert_same
 
 #: Sizes that only tune the CPU's algorithms, and far smaller ones that must work as well.
@@ -122,6 +123,9 @@ def is_repeatable(source):
     return not re.search(r"permute\(xp.add", source)
 
 
-def check(f, on, recipes, calls, **options):
+def check(f, on, recipes, calls, derivatives=False, **options):
     """For the tests that the shrinker prints."""
+    if derivatives:
+        assert compare_derivatives(f, on, recipes, calls)
+        return
     compare(f, on, recipes, calls, repeatable=is_repeatable(inspect.getsource(f)), **options)

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from fuzz import control, loop_nests, moves
+from fuzz import control, derivatives, loop_nests, moves
 from fuzz.cases import FLAVOURS, Case
 from fuzz.drafts import Draft
 from support import random_aliases, random_python
@@ -89,12 +89,18 @@ def _array_program(draft, on, moves_made):
     return Case(_source(recipes, body), recipes, calls, on, draft.chance(0.6), fast_math)
 
 
-def case(seed, on="cpu", brief=False):
+def differentiated(seed, on="cpu", brief=False):
+    """A case whose derivatives are checked. Most of its arrays hold floats."""
+    return derivatives.widened(case(seed, on, brief, usual_dtype="f8"))
+
+
+def case(seed, on="cpu", brief=False, usual_dtype=None):
     """`on` may be several names with commas between them, of which the seed picks one.
 
     A `brief` case has one or two moves and one call, and so needs only one small compile.
     """
     draft = Draft(seed)
+    draft.usual_dtype = usual_dtype or draft.usual_dtype
     names = on.split(",")
     on, calls = names[seed % len(names)], [[n, n * 5 % 11, n, "small"] for n in range(8)]
     if seed >= LOOPS:

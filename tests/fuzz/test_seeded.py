@@ -40,6 +40,18 @@ def test_random_programs_agree_with_numpy(run, where, seeds):
     assert passed > len(seeds) / 2
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("where", "seeds"), [("reference", range(20)), ("passes", range(1000, 1008))]
+)
+def test_the_derivatives_of_random_programs_agree_with_differences(run, where, seeds):
+    verdicts = {seed: run(programs.differentiated(seed, where)) for seed in seeds}
+    for seed, verdict in verdicts.items():
+        again = f"python3 dev.py fuzz --derivatives --on {where} --seed {seed} --programs 1"
+        assert not verdict.failed, f"{verdict.kind}; to shrink it: {again}\n{verdict.details}"
+    assert sum(verdict.kind == "passed" for verdict in verdicts.values()) > len(seeds) / 2
+
+
 @pytest.mark.parametrize("name", checking.SQUEEZED)
 def test_what_is_squeezed_still_exists(name):
     assert pkgutil.resolve_name(f"fissile.{name}") != checking.SQUEEZED[name]

@@ -18,7 +18,7 @@ from fissile.backends import reference
 from fissile.backends.cpu import llvm
 from fissile.backends.host.os import resources
 from fissile.runtime import devices
-from fuzz import checking, optimised
+from fuzz import checking, derivatives, optimised
 from fuzz.cases import Case
 from support import splitting, standin
 from support.devices import pocl
@@ -57,6 +57,8 @@ def _run(case, hurried):
         # Checking the IR takes a sixth of the time, so only some programs do.
         patch.setenv("FISSILE_CHECK", str(int(not (case.squeezed or hurried))))
         try:
+            if case.derivatives:
+                return derivatives.compare(f, on, case.recipes, case.calls)
             repeatable = checking.is_repeatable(case.source) and "fission" not in case.on
             return checking.compare(f, on, case.recipes, case.calls, *options, repeatable)
         finally:

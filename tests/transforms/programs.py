@@ -274,3 +274,87 @@ def local_arrays(x):
         return t[0] * t[1] + t[2]
 
     return fs.generate(len(x), item)
+
+
+@program((7,))
+def collected(x):
+    peaks = []
+    for i in range(1, len(x)):
+        if x[i] > x[i - 1]:
+            peaks.append(x[i] * x[i - 1])
+    return np.array(peaks) ** 2, sum(v * v for v in x if v < 0)
+
+
+@program((5, 2))
+def in_any_order(x):
+    forces, energy = np.zeros_like(x), 0.0
+    for i in fs.prange(len(x)):
+        for j in range(len(x)):
+            if i != j:
+                d = x[i] - x[j]
+                forces[i] += d / math.sqrt(d @ d) ** 3
+                energy += math.exp(-(d @ d))
+    return forces, energy
+
+
+@program((3, 2), (2, 2), (2, 2))
+def kalman_filter(seen, a, root):
+    mean, spread, score = np.zeros(2), np.eye(2), 0.0
+    for y in seen:
+        mean, spread = a @ mean, a @ spread @ a.T + root @ root.T
+        total, surprise = spread + np.eye(2), y - mean
+        gain = np.linalg.solve(total, spread).T
+        score += surprise @ np.linalg.solve(total, surprise) + np.linalg.slogdet(total)[1]
+        mean, spread = mean + gain @ surprise, spread - gain @ spread
+    return score
+
+
+@program((4, 2, 2))
+def factors_in_elements(a):
+    return fs.generate(len(a), lambda i: np.linalg.inv(a[i]) * np.linalg.det(a[i]) ** 2)
+
+
+@program([4], (4,))
+def parts_of_complex_numbers(z, x):
+    z.imag[1:] *= x[1:]
+    z.real = z.real * z.imag
+    return z
+
+
+@program((6,))
+def insertion_sort(x):
+    for i in range(1, len(x)):
+        j = i
+        while j > 0 and x[j - 1] > x[j]:
+            x[j], x[j - 1] = x[j - 1], x[j] * 1.01
+            j -= 1
+    return x
+
+
+@program((3,), (3,))
+def nested_derivatives(x, p):
+    def energy(x):
+        return (p * np.cos(x)).sum() + (x[1:] * x[:-1]).sum()
+
+    for _ in range(len(x)):
+        x = x - 0.1 * fs.grad(energy)(x) + 0.01 * fs.jacobian(np.sin)(x) @ p
+    return x
+
+
+@program((4,), ())
+def python_numbers(x, s):
+    total = 0
+    for v in x:
+        total += max(float(v), s) ** 2 / (1 + abs(s)) + math.hypot(v, 1) % 0.7
+    return total * math.ldexp(*math.frexp(s))
+
+
+@program((5,), (3,), (2,))
+def last_values(x, other, rates):
+    """A step reads neither `other` nor `y`, and gives them new shapes."""
+    for rate in rates:
+        other = y = np.sin(x * rate)
+        x = x + y[0]
+    for rate in rates[2:]:
+        rates = x * rate
+    return other * y, rates

@@ -7,9 +7,27 @@ from support import shares
 from support.differences import check_derivatives
 from transforms.programs import PROGRAMS
 
-LOOPS = ["recurrence", "newton", "wave", "alignment", "elimination", "recurrent_network"]
+LOOPS = [
+    "recurrence",
+    "newton",
+    "wave",
+    "alignment",
+    "elimination",
+    "recurrent_network",
+    "last_values",
+]
 #: These take seconds to trace twice over.
-SLOW = {"fft", "real-fft", "sort", "growing", "batched_loop", "pyramid", *LOOPS[2:]}
+SLOW = {
+    "fft",
+    "real-fft",
+    "sort",
+    "growing",
+    "batched_loop",
+    "pyramid",
+    "kalman_filter",
+    "nested_derivatives",
+    *LOOPS[2:],
+}
 
 
 def pytest_generate_tests(metafunc):

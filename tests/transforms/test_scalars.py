@@ -93,6 +93,12 @@ def test_what_is_not_chosen_gives_nothing(f, expected):
     np.testing.assert_array_equal(gradient(np.array([-1.0, 0.0, 1.0])), expected)
 
 
+def test_a_given_rule_that_is_not_chosen_gives_nothing():
+    f = lambda x: np.where(x > 0, fs.special.gammaln(x), 0).sum()
+    found = fs.jit(fs.grad(f), on="reference")(np.array([-1.0, 0.0, 1.0]))
+    np.testing.assert_allclose(found, [0, 0, -np.euler_gamma])
+
+
 def test_a_row_of_nans_that_is_masked_leaves_a_product_alone():
     x, w = normal((4, 3)), normal((3, 2))
     x[1] = np.nan

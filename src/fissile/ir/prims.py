@@ -189,11 +189,12 @@ def _sign(x: Any) -> Any:
 
 
 #: At kinks and at zero these follow JAX. What moves or picks values is in `transforms.scalars`.
+#: Reciprocals are written alike, so that the slopes of `a / sqrt(b)` share one division.
 _DERIVATIVES: dict[str, tuple[Callable[..., Any], ...]] = {
     "add": (lambda t, r, x, y: t, lambda t, r, x, y: t),
     "subtract": (lambda t, r, x, y: t, lambda t, r, x, y: -t),
     "multiply": (lambda t, r, x, y: t * y, lambda t, r, x, y: t * x),
-    "divide": (lambda t, r, x, y: t / y, lambda t, r, x, y: -(t / y) * r),
+    "divide": (lambda t, r, x, y: t * (1 / y), lambda t, r, x, y: -(t * (1 / y)) * r),
     "remainder": (lambda t, r, x, y: t, lambda t, r, x, y: -t * x.floor_divide(y)),
     "fmod": (lambda t, r, x, y: t, lambda t, r, x, y: -t * ((x - r) / y).rint()),
     "power": (
@@ -206,7 +207,7 @@ _DERIVATIVES: dict[str, tuple[Callable[..., Any], ...]] = {
     "maximum": (_share, lambda t, r, x, y: _share(t, r, y, x)),
     "copysign": (lambda t, r, x, y: t * (_sign(x) * _sign(y)), lambda t, r, x, y: t.constant(0)),
     **dict.fromkeys(("floor_divide", "floor", "ceil", "trunc", "rint"), STEPWISE),
-    "sqrt": (lambda t, r, x: t * (0.5 / r),),
+    "sqrt": (lambda t, r, x: t * (0.5 * (1 / r)),),
     "exp": (lambda t, r, x: t * r,),
     "exp2": (lambda t, r, x: t * (r * _LN2),),
     "expm1": (lambda t, r, x: t * (r + 1),),

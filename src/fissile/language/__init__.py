@@ -4,7 +4,8 @@ from fissile.language.conversion.sequences import prange
 from fissile.language.interop.data import Array
 from fissile.language.operands import constant, the, unit, use
 from fissile.language.ops.control import cond, for_loop, while_loop
-from fissile.language.ops.derivatives import custom_vjp, stop_gradient
+from fissile.language.ops.custom import custom_vjp
+from fissile.language.ops.derivatives import stop_gradient
 from fissile.language.ops.filters import filter
 from fissile.language.ops.folds import fold
 from fissile.language.ops.foreign import foreign

@@ -110,10 +110,15 @@ class Flow:
             return []
         found = self._operands(node)
         if isinstance(node, Prim | Map) and node.op == "bitcast":
-            words = closure(found, lambda n: self._operands(n) if n.dtype.kind in "iu" else ())
+            words = closure(found, self._words)
             casts = [n for n in words if isinstance(n, Prim | Map) and n.op == "bitcast"]
             found = tuple([arg for cast in casts for arg in cast.args if arg in words])
         return [each for each in found if is_inexact(each)]
+
+    def _words(self, node: Node) -> Nodes:
+        """The integers whose bits `node` has. The high ones, a float's exponent, go in steps."""
+        is_high = isinstance(node, Prim | Map) and node.op == "right_shift"
+        return self._operands(node) if node.dtype.kind in "iu" and not is_high else ()
 
     def _operands(self, node: Node) -> Nodes:
         match node:

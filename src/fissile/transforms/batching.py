@@ -10,7 +10,7 @@ Products of a matrix and a vector so become matrix products, which are tiled.
 
 from collections.abc import Sequence
 
-from fissile.ir.array import Generate, IndexVar, Lambda, Result, build
+from fissile.ir.array import Generate, IndexVar, Lambda, Map, Op, Result, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of
 from fissile.transforms.building import over, transplant
@@ -28,15 +28,26 @@ def distributed(arrays: Sequence[Node]) -> Nodes:
 
 
 def _is_regular(element: Lambda) -> bool:
-    """Checks keep their order only if each item runs from start to end."""
-    inner = [node for node in body_of(element) if isinstance(node, Lambda)]
-    return not any(function.effects for function in (element, *inner))
+    """Checks keep their order only if each item runs from start to end.
+
+    An operation that is no table would run again for each table that reads it.
+    """
+    for node in (element, *body_of(element)):
+        if isinstance(node, Lambda) and node.effects:
+            return False
+        if isinstance(node, Op):
+            shapes = {result.shape for result in node.results}
+            if len(shapes) > 1 or any(element.ids[1] in e.free for shape in shapes for e in shape):
+                return False
+    return True
 
 
 def _distributed(op: Generate) -> Generate:
     element = op.element
     batch, *trailing = (index for index in element.params if isinstance(index, IndexVar))
     results = transplant(element.results, {element.ids[0]: build.anchor(op.anchor, batch)})
-    tables = Tables(op.anchor, {}, lambda node, _: isinstance(node, Generate) and is_looping(node))
+    tables = Tables(
+        op.anchor, {}, lambda node, _: isinstance(node, Generate | Map) or is_looping(node)
+    )
     loops, results = tables.distribute(results, [batch], [index.id for index in trailing])
     return Generate(op.anchor, over((*loops, *trailing), results)).mark(op.line)

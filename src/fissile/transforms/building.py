@@ -127,8 +127,8 @@ def array(anchor: Node, shape: Nodes, item: Callable[[Nodes], Node]) -> Node:
     return build.generate(anchor, shape, lambda at: [item(at)]).results[0] if shape else item(())
 
 
-def zeros(anchor: Node, like: Node) -> Node:
-    return array(anchor, like.shape, lambda _: zero(like))
+def zeros(anchor: Node, like: Node, shape: Nodes | None = None) -> Node:
+    return array(anchor, like.shape if shape is None else shape, lambda _: zero(like))
 
 
 def items_of(anchor: Node, element: Lambda, results: Sequence[Node]) -> Nodes:

@@ -21,7 +21,7 @@ from fissile.ir.array import (
     build,
 )
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import body_of, inside
+from fissile.ir.array.walk import apply, body_of, inside
 from fissile.transforms.building import array, transplant
 from fissile.transforms.shapes import resolved
 
@@ -86,11 +86,19 @@ class Tables:
                 build.index_vars([loop.extent for loop in loops]),
                 build.index_vars(shape),
             )
-            copies = transplant(members, {a.id: b for a, b in zip(loops, outer)}, self._reads)
-            element = build.function(outer + trailing, [build.index(c, trailing) for c in copies])
+            values: dict[int, Node] = {a.id: b for a, b in zip(loops, outer)}
+            items = [_item(value, trailing) for value in members]
+            element = build.function(outer + trailing, transplant(items, values, self._reads))
             for value, table in zip(
                 members, Generate(self._anchor, element).mark(node.line).results
             ):
                 item = lambda at, table=table: build.index(table, (*loops, *at))
                 reads[value] = array(self._anchor, shape, item)
         self._reads.update(reads)
+
+
+def _item(value: Node, at: Nodes) -> Node:
+    """An item of `value`. That of a `Generate` is written out, so that a product is seen as one."""
+    if isinstance(value, Result) and isinstance(op := value.op, Generate):
+        return apply(op.element, at, op.anchor)[value.position]
+    return build.index(value, at)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from fissile.analysis.operators import operators
+from fissile.analysis.versions import state_of
 from fissile.ir.array import (
     TRUE,
     After,
@@ -135,7 +136,7 @@ class _Forward:
                 then, otherwise = (self._extended(side, active) for side in op.lambdas)
                 return _beside(op, op.replace(then=then, otherwise=otherwise))
             case For() | While():
-                state = op.body.params[-len(op.init) :]
+                state = state_of(op)
                 more = [self._variable(state[k]) for k in active]
                 fields = {"body": self._extended(op.body, active, more)}
                 if isinstance(op, While):

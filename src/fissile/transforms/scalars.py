@@ -121,6 +121,11 @@ def cotangent(
             product = _scaled(node, seed, args, out, position)
     if not is_masked or node.op in _BOUNDED or _is_by_constant(product, seed):
         return product
+    return protected(product, seed)
+
+
+def protected(product: Node, seed: Node) -> Node:
+    """`product`, but zero where `seed` is, even if the other factor is not finite."""
     # Only a NaN is replaced, so that the product keeps its own derivative by a seed of zero.
     lost = prim("equal", seed, zero(seed)), prim("not_equal", product, product)
     return prim("select", build.conjunction(lost), zero(product), product)

@@ -1,12 +1,32 @@
 """What the transforms ask about extents, which no pass has unified yet."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from fissile.analysis.extents import excess
-from fissile.ir.array import Affine, After, Cond, Const, Extent, For, Prim, Result, While, build
+from fissile.analysis.versions import state_of
+from fissile.ir.array import (
+    Affine,
+    After,
+    Cond,
+    Const,
+    Extent,
+    Fold,
+    For,
+    Generate,
+    Index,
+    IndexVar,
+    Lambda,
+    Map,
+    Prim,
+    Result,
+    Var,
+    While,
+    build,
+)
 from fissile.ir.array import affine as forms
 from fissile.ir.array.build import ONE, ZERO
 from fissile.ir.array.node import Node
+from fissile.ir.array.walk import body_of, postorder
 
 #: A region that leaves out no more than this on an axis is as good as the whole axis.
 WIDEST_BORDER = 16
@@ -49,17 +69,17 @@ def resolved(extent: Node, known: Mapping[Node, Node]) -> Node:
 
 
 def _choices(extent: Node) -> list[Node]:
-    """What `extent` may well equal, if nothing is stretched or empty and inner loops are steady."""
+    """What `extent` may well equal, if nothing is stretched or empty."""
     found: list[Node]
     match extent := unclamped(extent):
         case Prim("broadcast" | "minimum", _, args):
             found = [choice for arg in args for choice in _choices(arg)]
         case Extent(Result(For() | While() as op, position), axis):
-            found = _choices(op.init[position].shape[axis])
+            first = steady_extents(op).get(state_of(op)[position].shape[axis])
+            found = _choices(first) if first else [extent]
         case Extent(Result(Cond() as op, position), axis):
             one, other = (_choices(side.results[position].shape[axis]) for side in op.lambdas)
-            is_plain = all(isinstance(choice, Extent | Const) for choice in one + other)
-            found = one + other if is_plain else [choice for choice in one if choice in other]
+            found = [choice for choice in one if choice in other] or [extent]
         case Affine(terms, scales, offset):
             totals: list[forms.Form] = [({}, offset)]
             for term, scale in zip(terms, scales):
@@ -71,22 +91,30 @@ def _choices(extent: Node) -> list[Node]:
     return list(dict.fromkeys(found))[:_MOST_CHOICES]
 
 
+def is_read(op: For | While, var: Var | IndexVar) -> bool:
+    """Whether a step uses the state `var`, and does not just give a new value for it."""
+    return any(var.id in root.free for root in op.body.roots)
+
+
 def steady_extents(op: For | While) -> dict[Node, Node]:
     """The first values of those extents of the state of `op` that the steps seem not to change.
 
     Whoever relies on them checks them at each step.
     """
-    state, inside = op.body.params[-len(op.init) :], frozenset(op.body.ids)
+    state, inside = state_of(op), frozenset(op.body.ids)
     steady: dict[Node, Node] = {}
     outcomes: dict[Node, list[Node]] = {}
     for var, first, new in zip(state, op.init, op.body.results, strict=True):
         for own, before, after in zip(var.shape, first.shape, new.shape, strict=True):
-            if own.free & inside and not _grows(before, after, own):
+            if own.free & inside and is_read(op, var) and not _grows(before, after, own):
                 steady[own], outcomes[own] = before, _choices(after)
 
     def stays(choices: list[Node]) -> bool:
-        is_invariant = bool(choices) and all(inside.isdisjoint(each.free) for each in choices)
-        return is_invariant or any(choice in steady for choice in choices)
+        match choices:
+            case [Extent(Result(Cond() as choice, position), axis)] if choice.free & inside:
+                return all(stays(_choices(f.results[position].shape[axis])) for f in choice.lambdas)
+        is_invariant = all(inside.isdisjoint(each.free) for each in choices)
+        return is_invariant or any(each in steady for each in choices)
 
     while changing := [own for own in steady if not stays(outcomes[own])]:
         for own in changing:
@@ -99,3 +127,46 @@ def _grows(before: Node, after: Node, own: Node) -> bool:
     if after is own or after is before:
         return False
     return before in (ZERO, ONE) or (isinstance(before, Const) and isinstance(after, Const))
+
+
+def is_broadcast(array: Node, ids: frozenset[int]) -> bool:
+    """Whether `array` pairs the items of smaller arrays, as `x[:, None] - x` does.
+
+    What does not depend on the variables `ids` counts as stored, and so does a matrix product.
+    """
+    #: For each array: the sets of its axes along which one stored array gives all the items.
+    spans: dict[Node, set[frozenset[int]]] = {}
+
+    def of(node: Node) -> set[frozenset[int]]:
+        return spans.get(node) or {frozenset(range(node.rank))}
+
+    def varying(node: Node) -> Iterable[Node]:
+        return [each for each in node.operands if not ids.isdisjoint(each.free)]
+
+    for node in postorder([array], varying):
+        match node:
+            case Map():
+                spans[node] = {span for arg in node.args if arg.rank for span in of(arg)}
+            case Result(Generate(_, element), position) if not _is_product(
+                element.results[position]
+            ):
+                reads = [read for read in body_of(element) if isinstance(read, Index)]
+                spans[node] = {
+                    frozenset(
+                        k
+                        for k, i in enumerate(element.params)
+                        for a in span
+                        if i.id in read.indices[a].free
+                    )
+                    for read in reads
+                    for span in of(read.array)
+                }
+    long = {axis for axis, extent in enumerate(array.shape) if extent is not ONE}
+    return not any(long <= span for span in of(array))
+
+
+def _is_product(item: Node) -> bool:
+    match item:
+        case Result(Fold(element=Lambda(results=[Prim("multiply", _, (Index(), Index()))]))):
+            return True
+    return False

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fissile.ir.array import FALSE
-from fissile.ir.array.build import ZERO, const, prim
+from fissile.ir.array.build import ZERO, cast, const, prim
 from fissile.ir.array.node import Node
 from fissile.ir.types import I64
 from fissile.language.notation import METHODS
@@ -25,6 +25,7 @@ from fissile.language.numbers.floats import (
 from fissile.language.numbers.integers import Integer, power_of_two
 from fissile.language.numbers.ranges import IntRange
 from fissile.language.operands import node_of, operand, type_of
+from fissile.language.ops.derivatives import differentiated_as
 from fissile.language.ops.elementwise import apply
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp
@@ -144,7 +145,9 @@ def _parts(x: Node) -> tuple[Node, Node]:
     exponent = prim("subtract", exponent, prim("select", is_tiny, const(64), ZERO))
     is_usual = both(prim("less", ZERO, biased), prim("less", biased, const(0x7FF)))
     fraction = prim("select", is_usual, prim("bitcast", fraction, dtype=x.dtype), x)
-    return fraction, prim("select", is_usual, exponent, ZERO)
+    exponent = prim("select", is_usual, exponent, ZERO)
+    scale = prim("exp2", cast(prim("negative", exponent), x.dtype))
+    return differentiated_as(fraction, lambda: prim("multiply", x, scale)), exponent
 
 
 def _frexp(value: Any) -> tuple[Exp, Integer]:

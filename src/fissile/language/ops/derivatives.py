@@ -1,7 +1,5 @@
-"""Derivatives that are given by hand, by users and by the library; and values held constant."""
+"""Tells the transforms of given derivatives, and of values that are held constant."""
 
-import functools
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,12 +10,12 @@ from fissile.ir.array import TRUE, Lambda, Tagged, build
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Line, Unsupported, at_line, message_site
+from fissile.ir.types import BOOL
 from fissile.language.interop.data import is_data
 from fissile.language.mutation.places import remap
 from fissile.language.operands import convert, node_of, operand, type_of
 from fissile.language.pytrees import LEAF, Structure, flatten
 from fissile.language.trace import scope
-from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import Scope, mistake
 from fissile.language.trace.state import current
 from fissile.language.values import Acc, Exp, Traced, wrap
@@ -157,7 +155,7 @@ def _aligned(structure: Structure, nest: Any) -> list[Any] | None:
     return None if None in parts else [leaf for part in parts for leaf in part or ()]
 
 
-def _tagged(
+def with_rule(
     name: str,
     arguments: Parts,
     call: Callable[[Any], tuple[Any, Any]],
@@ -170,6 +168,9 @@ def _tagged(
     """
     line, own = scope.user_line(), distinct(arguments.nodes)
     given = arguments.holding(own)
+    # The rule is traced later, but the library must choose its methods as it would here.
+    kind: Any = "element" if scope.in_scalar_function() else "guarded"
+    params = (build.var(BOOL),) if any(each.params for each in scope.scopes()) else ()
     result, kept = call(given)
     if Parts(given, is_inexact).nodes != own:
         raise mistake(
@@ -182,7 +183,7 @@ def _tagged(
     def trace(op: Tagged, seeds: Nodes) -> Lambda:
         args, rest = op.related[: len(own)], op.related[len(own) :][: len(residuals.nodes)]
         source, target = (arguments, results) if is_forward else (results, arguments)
-        with Scope("guarded") as body, differentiating():
+        with Scope(kind, params), Scope("guarded") as body, differentiating():
             seed = source.holding(seeds, lambda _: None)
             found = linear(
                 arguments.holding(args), residuals.holding(rest), results.holding(op.results), seed
@@ -234,72 +235,4 @@ def with_derivative(
     def linear(given: Any, _: None, result: Any, seed: Any) -> Any:
         return jvp(result, *given, *seed) if jvp else vjp(result, *given, seed)  # type: ignore[misc]
 
-    return _tagged(name, Parts(tuple(args), is_inexact), call, jvp is not None, linear)
-
-
-class custom_vjp:
-    """`f`, with a derivative that is given by `defvjp`, as in JAX. Also a decorator.
-
-    The arguments at `nondiff_argnums` get no cotangent, and come first in the call of `bwd`.
-    """
-
-    __module__ = "fissile"
-
-    def __init__(self, f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
-        if not callable(f):
-            raise mistake(TypeError, f"custom_vjp takes a function, not {type(f).__name__}")
-        functools.update_wrapper(self, f, updated=())
-        self._function, self._fixed = f, sorted(nondiff_argnums)
-        self._name = getattr(f, "__name__", type(f).__name__)
-        self._rule: tuple[Callable[..., Any], Callable[..., Any]] | None = None
-
-    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
-        """`fwd(*args)` gives the result and residuals; `bwd(residuals, cotangent)` gives a tuple
-        with a cotangent for each argument, or None for zeros."""
-        if not (callable(fwd) and callable(bwd)):
-            raise mistake(TypeError, "defvjp takes two functions")
-        self._rule = fwd, bwd
-
-    def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """As in JAX, the rule also gets the arguments that have their defaults."""
-        if not kwargs and not getattr(self._function, "__defaults__", None):
-            return args
-        bound = inspect.signature(self._function).bind(*args, **kwargs)
-        bound.apply_defaults()
-        if bound.kwargs:
-            raise mistake(TypeError, f"the arguments of {self._name} must all have positions")
-        return bound.args
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not current.derivatives:
-            plain = functools.partial(invoke, self._function) if scope.scopes() else self._function
-            return plain(*args, **kwargs)
-        if self._rule is None:
-            raise mistake(
-                TypeError, f"{self._name} has no derivative yet: call its defvjp(fwd, bwd)"
-            )
-        fwd, bwd = self._rule
-        args, line = self._by_position(args, kwargs), scope.user_line()
-        fixed = Parts(tuple([args[k] for k in self._fixed]))
-        free = Parts(tuple([a for k, a in enumerate(args) if k not in self._fixed]), is_inexact)
-        if not free.nodes:
-            return invoke(self._function, *args)
-
-        def call(given: Any) -> tuple[Any, Any]:
-            rest = iter(given)
-            every = [arg if k in self._fixed else next(rest) for k, arg in enumerate(args)]
-            with differentiating(-1):  # `fwd` may call this function, for its plain value
-                pair = invoke(fwd, *every)
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
-                message = f"the fwd of {self._name} must return a pair: the result, and residuals"
-                raise mistake(TypeError, message)
-            return pair[0], (fixed.holding(fixed.nodes), pair[1])
-
-        def linear(given: Any, kept: Any, _: Any, seed: Any) -> Any:
-            found = invoke(bwd, *kept[0], kept[1], seed)
-            if not isinstance(found, tuple | list) or len(found) != len(given):
-                message = f"the bwd of {self._name} must return a tuple of {len(given)} cotangents"
-                raise TypeError(at_line(f"{message}, one for each argument", line))
-            return tuple(found)
-
-        return _tagged(self._name, free, call, False, linear)
+    return with_rule(name, Parts(tuple(args), is_inexact), call, jvp is not None, linear)

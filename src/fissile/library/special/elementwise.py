@@ -10,6 +10,7 @@ from fissile.ir.errors import Lacking
 from fissile.ir.types import F32, F64
 from fissile.language.operands import operand, type_of
 from fissile.language.ops import producers
+from fissile.language.ops.derivatives import with_derivative
 from fissile.language.trace.scope import mistake
 from fissile.library.data_types import result_type
 from fissile.library.elementwise.elements import astype
@@ -31,6 +32,18 @@ def polynomial(name: str, x: Any) -> Any:
     return even + odd * t
 
 
+def _applied(formula: Callable[..., Any], operands: list[Any]) -> Any:
+    from fissile.library.special.slopes import SLOPES  # which are made of these functions
+
+    if (slopes := SLOPES.get(formula.__name__)) is None:
+        return formula(*operands)
+
+    def vjp(y: Any, *rest: Any) -> tuple[Any, ...]:
+        return tuple([rest[-1] * slope(y, *rest[:-1]) for slope in slopes])
+
+    return with_derivative(formula.__name__, formula, operands, vjp=vjp)
+
+
 def elementwise(formula: Callable[..., Any]) -> Callable[..., Any]:
     """`formula` on each element. A `float32` result is computed in `float64`, and rounded once."""
     count = formula.__code__.co_argcount
@@ -48,7 +61,7 @@ def elementwise(formula: Callable[..., Any]) -> Callable[..., Any]:
             raise mistake(Lacking, f"{formula.__name__} takes real numbers: use SciPy's function")
         common = result_type(*operands)
         dtype = F32 if common.kind == "f" and np.can_cast(common, F32) else F64
-        item = lambda *xs: astype(formula(*[astype(x, F64) for x in xs]), dtype)
+        item = lambda *xs: astype(_applied(formula, [astype(x, F64) for x in xs]), dtype)
         return laid_out(producers.map(item, *operands), "K", *operands, is_iterated=True)
 
     return call

@@ -42,6 +42,8 @@ from fissile.ir.types import F16
 _ROUND_TRIP = 8
 #: An array far larger than its sources is computed up to this many times, to keep it out of memory.
 _MOST_REPEATS = 8
+#: So many, if an item costs no more than to fetch it. A gradient reads `x[:, None] - x` that often.
+_MOST_CHEAP_REPEATS = 64
 #: A row that cannot be staged is computed up to this many times.
 _MOST_PASSES = 4
 #: On a GPU, arithmetic on up to 32 bits is so cheap that a round trip costs this much. A thread
@@ -139,9 +141,10 @@ class _Fusion:
         repeats = sum(self._repeats(producer, at, cost.looping) for at in places)
         row = self._common_row(producer, places) if self.final and repeats < math.inf else 0
         free = cost.is_view or (repeats <= 1 and (self.final or not cost.looping))
+        most = _MOST_CHEAP_REPEATS if cost.own <= _ROUND_TRIP else _MOST_REPEATS
         affordable = (
             (repeats - 1) * max(1, cost.own - READ) <= _ROUND_TRIP
-            or (0 < cost.source_rank < long_axes(extents) and repeats <= _MOST_REPEATS)
+            or (0 < cost.source_rank < long_axes(extents) and repeats <= most)
             # A short row is unrolled, and its equal items are then shared.
             or (row and not long_axes(extents[row:]))
             or (row and not self.staging and repeats <= _MOST_PASSES)

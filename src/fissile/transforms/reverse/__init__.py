@@ -33,9 +33,10 @@ from fissile.ir.array import (
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import instantiate
 from fissile.transforms.activity import TOP, Activity
-from fissile.transforms.building import is_inexact, zeros
+from fissile.transforms.building import array, is_inexact, zeros
 from fissile.transforms.reverse import collectives, control, elements
 from fissile.transforms.reverse.sweep import Derivation, Rules, Sweep
+from fissile.transforms.scalars import protected
 from fissile.transforms.tags import Rule, distinct, smooth_values
 
 
@@ -63,6 +64,12 @@ def apply_rule(op: Tagged, given: Nodes, anchor: Node, forward: bool) -> tuple[N
     return checks + effects, found
 
 
+def _protected(anchor: Node, product: Node, seed: Node) -> Node:
+    """A rule for scalars, or one that keeps a shape, is taken to work item by item."""
+    item = lambda at: protected(build.index(product, at), build.index(seed, at))
+    return array(anchor, product.shape, item) if product.shape == seed.shape else product
+
+
 def _tagged(sweep: Sweep, op: Tagged) -> None:
     seeds = sweep.seeds(op)
     if not isinstance(op.tag, Rule):
@@ -73,6 +80,8 @@ def _tagged(sweep: Sweep, op: Tagged) -> None:
     given = tuple([seeds.get(k) or zeros(sweep.anchor, result) for k, result in results])
     effects, found = apply_rule(op, given, build.anchor(sweep.anchor, op.anchor), forward=False)
     sweep.effects += effects
+    if len(given) == 1 and results[0][1] in sweep.activity.masked:
+        found = tuple([_protected(sweep.anchor, each, given[0]) for each in found])
     for argument, seed in zip(
         filter(is_inexact, op.related[: op.tag.arguments]), found, strict=True
     ):

@@ -7,6 +7,7 @@ segments of about the square root of the steps, memory grows as that root.
 
 from collections.abc import Mapping, Sequence
 
+from fissile.analysis.versions import state_of
 from fissile.ir.array import (
     TRUE,
     UNKNOWN,
@@ -28,7 +29,7 @@ from fissile.transforms.building import calls_host, fresh, plus, transplant, var
 from fissile.transforms.reverse.sequences import Backward
 from fissile.transforms.reverse.sweep import Sweep
 from fissile.transforms.reverse.tapes import Rows, Stack, Tape
-from fissile.transforms.shapes import resolved
+from fissile.transforms.shapes import is_read, resolved
 from fissile.transforms.tags import superseding
 
 #: A longer tape is far out of cache and is fresh memory, so its steps are as cheap to run again.
@@ -54,7 +55,7 @@ class Steps:
     ) -> None:
         self.sweep, self.op, self.index, self.count = sweep, op, index, index.extent
         body = op.body
-        self.state = body.params[-len(op.init) :]
+        self.state = state_of(op)
         self.extents = [
             tuple([steady.get(a, b) for a, b in zip(v.shape, v.operands)]) for v in self.state
         ]
@@ -93,7 +94,8 @@ class Steps:
     def _segment_length(self) -> Node:
         rows = [tape for tape in self.tapes if isinstance(tape, Rows)]
         sweep, is_inner = self.sweep, self.sweep.level != TOP
-        if not rows or len(rows) < len(self.tapes) or any(UNKNOWN in e for e in self.extents):
+        is_ragged = any(UNKNOWN in each.shape for each in self._checkpoints().values())
+        if not rows or len(rows) < len(self.tapes) or is_ragged:
             return self.count
         # An outer loop may keep these tapes whole, and a small one is not worth more code.
         if (
@@ -103,8 +105,8 @@ class Steps:
         ):
             return self.count
         step, whole = (
-            build.cast(prim("maximum", plus(each.bytes for each in tapes), ONE), F64)
-            for tapes in (rows, self._checkpoints())
+            build.cast(plus([ONE, *[each.bytes for each in tapes]]), F64)
+            for tapes in (rows, self._checkpoints().values())
         )
         steps = build.cast(self.count, F64)
         balanced = prim("sqrt", prim("divide", prim("multiply", steps, whole), step))
@@ -112,8 +114,14 @@ class Steps:
         length = prim("maximum", build.cast(prim("maximum", balanced, affordable), I64), ONE)
         return prim("minimum", self.count, length)
 
-    def _checkpoints(self) -> list[Rows]:
-        return [Rows(var.dtype, extents) for var, extents in zip(self.state, self.extents)]
+    def _checkpoints(self) -> dict[int, Rows]:
+        """For each position of the state that a segment needs to start from."""
+        return {
+            k: Rows(var.dtype, self.extents[k])
+            for k, var in enumerate(self.state)
+            if var not in self.fixed
+            and (is_read(self.op, var) or any(var.id in n.free for n in self.kept))
+        }
 
     def _empty(self, slots: Node) -> list[Nodes]:
         return [tape.empty(self.op.anchor, slots) for tape in self.tapes]
@@ -216,8 +224,7 @@ class Steps:
         )
         last = prim("maximum", last, ZERO)
         segments = prim("add", last, ONE)
-        varying = [k for k, var in enumerate(self.state) if var not in self.fixed]
-        rows = [self._checkpoints()[k] for k in varying]
+        varying, rows = list(self._checkpoints()), list(self._checkpoints().values())
 
         def steps_of(segment: Node) -> tuple[Node, Node]:
             later = prim("multiply", prim("subtract", last, segment), length)

@@ -320,7 +320,9 @@ def permute(sweep: Sweep, op: Permute) -> None:
         _any_permute(sweep, op, seeds)
         return
     places = element.results[: -len(op.outputs)]
-    keep, target = places[0], places[1:]
+    # A write is kept under its guard by its anchor, but a read only by its indices.
+    guard = build.anchor(anchor, op.anchor)
+    keep, target = places[0], tuple([build.pin(guard, index) for index in places[1:]])
     items: dict[int, Node] = {}
     for k, seed in seeds.items():
         item, rest = _read_if(keep, seed, target), seed

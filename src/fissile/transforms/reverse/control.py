@@ -1,5 +1,8 @@
 """The way back through branches and loops."""
 
+from functools import partial
+
+from fissile.analysis.versions import state_of
 from fissile.ir.array import (
     After,
     Cond,
@@ -20,6 +23,7 @@ from fissile.transforms.building import (
     array,
     calls_host,
     lambda_like,
+    only_if,
     transplant,
     variable,
     zeros,
@@ -31,7 +35,7 @@ from fissile.transforms.reverse.residuals import residuals
 from fissile.transforms.reverse.sequences import Backward
 from fissile.transforms.reverse.sweep import Irregular, Sweep
 from fissile.transforms.reverse.updates import is_updated
-from fissile.transforms.shapes import resolved, steady_extents
+from fissile.transforms.shapes import is_read, resolved, steady_extents
 from fissile.transforms.tags import superseding
 
 
@@ -88,7 +92,7 @@ def _kept_by_branch(sweep: Sweep, op: Cond, roots: list[Nodes]) -> dict[Node, No
     def absent(node: Node, side: Lambda, other: Lambda) -> Node:
         shape = tuple([resolved(extent, sweep.shared.extents) for extent in node.shape])
         if all(extent.free.isdisjoint(other.ids) for extent in shape):
-            return array(side.token, shape, lambda _: build.const(0, node.dtype))
+            return zeros(side.token, node, shape)
         return build.blank(node.dtype, node.rank)
 
     then, otherwise = (
@@ -114,7 +118,7 @@ def loop(sweep: Sweep, op: For | While) -> None:
     if isinstance(op, For) and _as_sums(sweep, op, seeds):
         return
     shared, body = sweep.shared, op.body
-    state = body.params[-len(op.init) :]
+    state = state_of(op)
     index = body.params[0] if isinstance(op, For) else build.index_vars((_count(op),))[0]
     assert isinstance(index, IndexVar)
     steady = steady_extents(op)
@@ -139,12 +143,23 @@ def loop(sweep: Sweep, op: For | While) -> None:
     backward = Backward(inner, index, ids, known)
     for k, var in cotangents.items():
         last = seeds.get(k) or zeros(sweep.anchor, op.results[k])
-        new = inner.take(state[k]) or zeros(body.token, state[k])
-        backward.carry(var, last, new, lambda seed, first=op.init[k]: sweep.add(first, seed))  # type: ignore[misc]
+        shape = tuple([resolved(extent, known) for extent in body.results[k].shape])
+        if is_read(op, state[k]) or any(extent.free & ids for extent in shape):
+            new = inner.take(state[k]) or zeros(body.token, state[k])
+            backward.carry(var, last, new, partial(sweep.add, op.init[k]))
+        else:  # only the last step's value counts; or the first value, if there is no step
+            backward.carry(var, last, zeros(body.token, last, shape))
+            sweep.add(op.init[k], _unless_run(sweep.anchor, index.extent, last, op.init[k]))
     outside = op.free | sweep.anchor.free | index.extent.free
     kept = residuals(backward.roots, op, body, ids, outside, shared, known)
     shared.updated -= updated
     Steps(sweep, op, index, steady, known, kept).reverse(backward)
+
+
+def _unless_run(anchor: Node, steps: Node, seed: Node, first: Node) -> Node:
+    return only_if(
+        prim("less", ZERO, steps), lambda token: zeros(build.anchor(anchor, token), first), seed
+    )
 
 
 def _count(op: While) -> Node:

@@ -34,7 +34,7 @@ def lift(sweep: Sweep, token: Node, indices: Sequence[IndexVar], start: int, sto
     loops: list[IndexVar] = []
     for index in indices[start:stop]:
         if index.extent is ONE:
-            values[index.id] = ZERO
+            values[index.id] = build.pin(sweep.anchor, ZERO)
         else:
             loops += build.index_vars((index.extent,))
             values[index.id] = loops[-1]

@@ -21,6 +21,7 @@ from fissile.ir.array.walk import body_of, postorder
 from fissile.ir.prims import PRIMITIVES
 from fissile.transforms.distribution import is_looping
 from fissile.transforms.reverse.sweep import COSTLY, Derivation
+from fissile.transforms.shapes import is_broadcast, resolved
 from fissile.transforms.tags import Rule
 
 
@@ -35,10 +36,12 @@ def residuals(
 ) -> list[Node]:
     """What to keep of one run of `function`, whose variables are `ids`, to compute `roots`.
 
-    A loop keeps its state and what is costly. Of an array that is updated in place, it keeps the
-    items that were read. A branch keeps only those. `known` extents need no keeping.
+    A loop keeps its state and what is costly, but no broadcast, which may never have been stored.
+    Of an array that is updated in place, it keeps the items that were read. A branch keeps only
+    those. `known` extents need no keeping.
     """
-    state = frozenset([param.id for param in function.params if isinstance(param, Var)])
+    ranks = {param.id: param.rank for param in function.params if isinstance(param, Var)}
+    state = frozenset(ranks)
     original, kept = set(body_of(function)), []
 
     def is_kept(node: Node) -> bool:
@@ -48,9 +51,14 @@ def residuals(
             return False
         if isinstance(node, Index | Extent):
             return not state.isdisjoint(node.array.free)
-        if isinstance(node, Var):
-            return node.id in state
-        return shared.is_volatile(node) or (node in original and _is_costly(node))
+        if isinstance(node, Var) or shared.is_volatile(node):
+            return not isinstance(node, Var) or node.id in state
+        # A row costs less to keep than the state from which it comes.
+        is_row = 0 < node.rank < max([ranks.get(id_, 0) for id_ in node.free])
+        if not (is_row or (node in original and _is_costly(node))):
+            return False
+        is_regular = all(ids.isdisjoint(resolved(extent, known).free) for extent in node.shape)
+        return is_regular and not is_broadcast(node, ids)
 
     def operands(node: Node) -> Sequence[Node]:
         if node in known:
