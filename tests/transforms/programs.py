@@ -358,3 +358,15 @@ def last_values(x, other, rates):
     for rate in rates[2:]:
         rates = x * rate
     return other * y, rates
+
+
+@program((3,))
+def many_branches(x):
+    """No analysis may follow each of the 2**18 paths through a step."""
+    found, totals = [], np.zeros_like(x)
+    for i in range(len(x)):
+        for k in (0.1, -0.2, 0.3) * 6:
+            if x[i] > k:
+                found.append(x[i] * k)
+                totals[i] += np.sin(totals[i - 1] + x[i])
+    return np.array(found), totals

@@ -24,6 +24,7 @@ SLOW = {
     "growing",
     "batched_loop",
     "pyramid",
+    "many_branches",
     "kalman_filter",
     "nested_derivatives",
     *LOOPS[2:],

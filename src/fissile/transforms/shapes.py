@@ -25,7 +25,7 @@ from fissile.ir.array import (
 )
 from fissile.ir.array import affine as forms
 from fissile.ir.array.build import ONE, ZERO
-from fissile.ir.array.node import Node
+from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, postorder
 
 #: A region that leaves out no more than this on an axis is as good as the whole axis.
@@ -54,41 +54,64 @@ def covers(extent: Node, whole: Node) -> bool:
 
 def resolved(extent: Node, known: Mapping[Node, Node]) -> Node:
     """`extent` without pins, and with the `known` values of the extents of arrays."""
-    if extent in known:
-        return resolved(known[extent], known)
+
+    def sources(node: Node) -> Nodes:
+        match node:
+            case _ if node in known:
+                return (known[node],)
+            case After(_, value):
+                return (value,)
+            case Prim() | Affine() if node.free and node.dtype == ZERO.dtype:
+                return node.operands
+        return _by_branch(node)
+
+    done: dict[Node, Node] = {}
+    for node in postorder([extent], sources):
+        values = {done[source] for source in sources(node)}
+        if not values:
+            done[node] = node
+        elif isinstance(node, Prim | Affine) and node not in known:
+            done[node] = build.remake(node, done.__getitem__)
+        else:
+            one = values.pop()
+            is_agreed = not values and (
+                not _by_branch(node) or node in known or one.free <= node.free
+            )
+            done[node] = one if is_agreed else node
+    return done[extent]
+
+
+def _by_branch(extent: Node) -> Nodes:
+    """What each side gives, if `extent` is that of a result of a branch."""
     match extent:
-        case After(_, value):
-            return resolved(value, known)
-        case Prim() | Affine() if extent.free and extent.dtype == ZERO.dtype:
-            operands = {operand: resolved(operand, known) for operand in extent.operands}
-            return build.remake(extent, operands.__getitem__)
         case Extent(Result(Cond() as op, position), axis):
-            one, other = (resolved(f.results[position].shape[axis], known) for f in op.lambdas)
-            return one if one is other and one.free <= extent.free else extent
-    return extent
+            return tuple([side.results[position].shape[axis] for side in op.lambdas])
+    return ()
 
 
-def _choices(extent: Node) -> list[Node]:
+def _choices(extent: Node, known: dict[Node, list[Node]]) -> list[Node]:
     """What `extent` may well equal, if nothing is stretched or empty."""
+    if (extent := unclamped(extent)) in known:
+        return known[extent]
     found: list[Node]
-    match extent := unclamped(extent):
+    match extent:
         case Prim("broadcast" | "minimum", _, args):
-            found = [choice for arg in args for choice in _choices(arg)]
+            found = [choice for arg in args for choice in _choices(arg, known)]
         case Extent(Result(For() | While() as op, position), axis):
             first = steady_extents(op).get(state_of(op)[position].shape[axis])
-            found = _choices(first) if first else [extent]
-        case Extent(Result(Cond() as op, position), axis):
-            one, other = (_choices(side.results[position].shape[axis]) for side in op.lambdas)
+            found = _choices(first, known) if first else [extent]
+        case Extent(Result(Cond())):
+            one, other = (_choices(side, known) for side in _by_branch(extent))
             found = [choice for choice in one if choice in other] or [extent]
         case Affine(terms, scales, offset):
             totals: list[forms.Form] = [({}, offset)]
             for term, scale in zip(terms, scales):
-                parts = [forms.form(choice) for choice in _choices(term)]
+                parts = [forms.form(choice) for choice in _choices(term, known)]
                 totals = [forms.plus(a, b, scale) for a in totals for b in parts][:_MOST_CHOICES]
             found = [forms.from_form(total) for total in totals]
         case _:
             found = [extent]
-    return list(dict.fromkeys(found))[:_MOST_CHOICES]
+    return known.setdefault(extent, list(dict.fromkeys(found))[:_MOST_CHOICES])
 
 
 def is_read(op: For | While, var: Var | IndexVar) -> bool:
@@ -103,18 +126,23 @@ def steady_extents(op: For | While) -> dict[Node, Node]:
     """
     state, inside = state_of(op), frozenset(op.body.ids)
     steady: dict[Node, Node] = {}
-    outcomes: dict[Node, list[Node]] = {}
+    outcomes: dict[Node, Node] = {}
     for var, first, new in zip(state, op.init, op.body.results, strict=True):
         for own, before, after in zip(var.shape, first.shape, new.shape, strict=True):
             if own.free & inside and is_read(op, var) and not _grows(before, after, own):
-                steady[own], outcomes[own] = before, _choices(after)
+                steady[own], outcomes[own] = before, after
+    known: dict[Node, list[Node]] = {}
 
-    def stays(choices: list[Node]) -> bool:
-        match choices:
-            case [Extent(Result(Cond() as choice, position), axis)] if choice.free & inside:
-                return all(stays(_choices(f.results[position].shape[axis])) for f in choice.lambdas)
-        is_invariant = all(inside.isdisjoint(each.free) for each in choices)
-        return is_invariant or any(each in steady for each in choices)
+    def sides(extent: Node) -> Nodes:
+        first, *others = _choices(extent, known)
+        return _by_branch(first) if first.free & inside and not others else ()
+
+    def stays(extent: Node) -> bool:
+        paths = [_choices(each, known) for each in postorder([extent], sides) if not sides(each)]
+        return all(
+            not steady.keys().isdisjoint(choices) or not any(each.free & inside for each in choices)
+            for choices in paths
+        )
 
     while changing := [own for own in steady if not stays(outcomes[own])]:
         for own in changing:

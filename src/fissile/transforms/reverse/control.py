@@ -34,7 +34,7 @@ from fissile.transforms.reverse.lifting import guarded, lift
 from fissile.transforms.reverse.residuals import residuals
 from fissile.transforms.reverse.sequences import Backward
 from fissile.transforms.reverse.sweep import Irregular, Sweep
-from fissile.transforms.reverse.updates import is_updated
+from fissile.transforms.reverse.updates import is_patched
 from fissile.transforms.shapes import is_read, resolved, steady_extents
 from fissile.transforms.tags import superseding
 
@@ -125,10 +125,8 @@ def loop(sweep: Sweep, op: For | While) -> None:
     for var, result in zip(state, op.results):
         pairs = zip(var.shape, result.shape)
         shared.extents.update({last: steady[own] for own, last in pairs if own in steady})
-    updated = {var for k, var in enumerate(state) if var.rank and is_updated(op, k)}
-    shared.updated |= {
-        var for k, var in enumerate(state) if var in updated and body.results[k] is not var
-    }
+    updated = {var for k, var in enumerate(state) if is_patched(op, k)}
+    shared.updated |= updated
 
     inner = Sweep(shared, sweep.activity.level(body.token), body.token, sweep)
     cotangents = {}

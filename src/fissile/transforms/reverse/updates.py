@@ -1,7 +1,9 @@
 """Which arrays of a loop are updated in a few places, and which are as good as made anew."""
 
+from fissile.analysis import versions
 from fissile.ir.array import Cond, For, Permute, Result, While
-from fissile.ir.array.node import Node
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import postorder
 from fissile.transforms.shapes import covers
 
 
@@ -12,20 +14,29 @@ def is_partial(op: Permute) -> bool:
 
 
 def origin(array: Node) -> Node:
-    """The array of which `array` is a partial update, whichever branches are taken."""
-    while isinstance(array, Result):
-        op, position = array.op, array.position
-        if isinstance(op, Permute) and is_partial(op):
-            array = op.defaults[position]
-        elif isinstance(op, While | For) and is_updated(op, position):
-            array = op.init[position]
-        elif isinstance(op, Cond):
-            one, other = (origin(side.results[position]) for side in op.lambdas)
-            return one if one is other else array
-        else:
-            break
+    """The oldest version of `array`, or the state of a loop from which it comes."""
+    while (older := versions.previous(array)) is not None:
+        array = older
     return array
 
 
-def is_updated(op: While | For, position: int) -> bool:
-    return origin(op.body.results[position]) is op.body.params[position - len(op.init)]
+def is_patched(op: While | For, position: int) -> bool:
+    """Whether a step changes the array at `position`, and only by partial updates."""
+    if not (op.init[position].rank and versions.is_updated(op, position)):
+        return False
+    arrays = postorder(
+        [op.body.results[position]], lambda a: _made_of(a) if a.free - op.free else ()
+    )
+    writes = [a.op for a in arrays if isinstance(a, Result) and isinstance(a.op, Permute)]
+    return bool(writes) and all(map(is_partial, writes))
+
+
+def _made_of(array: Node) -> Nodes:
+    match array:
+        case Result(Permute() as op, at):
+            return (op.defaults[at],)
+        case Result(While() | For() as op, at):
+            return op.init[at], op.body.results[at]
+        case Result(Cond() as op, at):
+            return tuple([side.results[at] for side in op.lambdas])
+    return ()
