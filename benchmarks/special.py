@@ -1,6 +1,6 @@
 """The accuracy of `fs.special` on the CPU, beside SciPy's, against mpmath.
 
-    python benchmarks/special.py [samples]
+python benchmarks/special.py [samples]
 """
 
 import sys

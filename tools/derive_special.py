@@ -125,7 +125,11 @@ def main() -> None:
         powers = fit(function, low, high)
         print(f"{name}: {len(powers)} terms")
         body = textwrap.wrap(" ".join(f"{each!r}," for each in powers), 92)
-        lines += [f'    "{name}": ({low}, {high}, (', *[f"        {row}" for row in body], "    )),"]
+        lines += [
+            f'    "{name}": ({low}, {high}, (',
+            *[f"        {row}" for row in body],
+            "    )),",
+        ]
     TARGET.write_text("\n".join([*lines, "}", "# fmt: on", ""]), encoding="utf-8")
 
 

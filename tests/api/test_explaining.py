@@ -83,7 +83,7 @@ def test_the_cpu_program_has_the_users_names_and_no_guards():
         return (pair["a"] + pair["b"][1]) * v0 * scale
 
     text = str(on_cpu(f, "static", {"a": X, "b": (None, X)}, X, scale=2.0))
-    assert "program(pair.a: f64[?], pair.b.1: f64[?], v0: f64[?], scale: f64)" in text
+    assert "program(pair['a']: f64[?], pair['b'][1]: f64[?], v0: f64[?], scale: f64)" in text
     assert "= generate()  # kernel 1, test_explaining.py:" in text
     assert not any(part in text for part in ("strides", " after ", "v0: i64", " @ "))
 

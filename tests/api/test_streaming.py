@@ -110,8 +110,7 @@ def test_a_result_does_not_wait_for_the_next_item(on):
 def test_state_is_carried_on_the_device_and_python_numbers_stay_weak(on):
     def mean(state, frame):
         total, count = state
-        total += frame
-        frame *= 0
+        total = total + frame
         return (total, count + 1), total / (count + 1)
 
     start, before = np.zeros(4, np.float32), fs.stats()

@@ -43,8 +43,10 @@ def test_a_warm_call_still_refuses_overlap_and_read_only_arrays():
         f(data[:4], data[4:])
     f(data[::2], data[1::2])
     assert data.tolist() == [8, 4, 8, 4, 2, 1, 2, 1]
-    for out, x in [(data[:4], data[3:7]), (data[4:], data[4:0:-1]), (data, data)]:
+    for out, x in [(data[:4], data[3:7]), (data[4:], data[4:0:-1])]:
         with pytest.raises(fs.Unsupported, match="overlaps"):
             f(out, x)
+    f(data, data)
+    assert data.tolist() == [16, 8, 16, 8, 4, 2, 4, 2]
     with pytest.raises(ValueError, match="read-only"):
         f(np.broadcast_to(data, 8), np.ones(8))

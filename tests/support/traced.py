@@ -2,24 +2,38 @@
 
 import numpy as np
 
+import fissile as fs
 from fissile.backends import reference
 from fissile.ir.array.check import check
+from fissile.ir.guards import Fetch
 from fissile.language.pytrees import flatten
-from fissile.language.trace.tracing import Leaf, close, trace
+from fissile.language.trace.tracing import Call, Effects, close, trace
+
+
+def _spelling(args):
+    return Call(tuple([f"arg{at}" for at in range(len(args))]), (False,) * len(args))
 
 
 def traced(function, *args):
-    weak = [type(arg) in (bool, int, float, complex) for arg in args]
-    leaves = [Leaf(np.asarray(a).dtype, np.ndim(a), w) for a, w in zip(args, weak, strict=True)]
-    found = trace(function, leaves)
+    found, _ = trace(function, _spelling(args), args, may_share=False)
     check(found.program, "tracing")
     return found
 
 
 def compiled(function, *args):
     """`function`, traced once for arguments like `args`."""
-    found = traced(function, *args)
-    return lambda *now: found.structure.build(reference.run(found.program, [*now, *found.hidden]))
+    found, values = trace(function, _spelling(args), args, may_share=False)
+    check(found.program, "tracing")
+    if found.structure is None or found.effects != Effects():
+        return fs.jit(function, on="reference")
+    places = [guard.number for guard in found.guards if guard.fetch == Fetch.ARGUMENT]
+
+    def run(*now):
+        for place, value in zip(places, now, strict=True):
+            values[place] = value
+        return found.structure.build(reference.run(found.program, found.inputs(values)))
+
+    return run
 
 
 def call(function, *args):

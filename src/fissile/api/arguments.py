@@ -1,65 +1,32 @@
-"""Splits the arguments of a call into what is traced for and what is passed at run time."""
+"""The arguments of a call in one spelling, and what decides which traces may serve them."""
 
 import enum
 import inspect
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fissile.ir.types import BOOL, C128, F64, I64
-from fissile.language import Acc, Exp
-from fissile.language.conversion.kinds import is_hashable, typed
-from fissile.language.interop.data import as_argument
-from fissile.language.pytrees import Structure, flatten
-from fissile.language.trace.calls import invoke
-from fissile.language.trace.limits import require_few_arguments
+from fissile.ir.contents import on_host
+from fissile.language.interop.data import as_argument, is_data
+from fissile.language.objects.kinds import ATOMS, is_container, is_hashable, is_record, parts, typed
+from fissile.language.pytrees import Choice, flatten
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tracing import Leaf, close
+from fissile.language.trace.tracing import Call, close
+from fissile.language.values import Traced
 from fissile.runtime.contexts import Context
 
-_WEAK = {
-    bool: Leaf(BOOL, 0, True),
-    int: Leaf(I64, 0, True),
-    float: Leaf(F64, 0, True),
-    complex: Leaf(C128, 0, True),
-}
-#: With functions and `None`: what cannot be a run-time value.
+#: With functions: what cannot be a run-time value.
 _ALWAYS_STATIC = (str, np.dtype, enum.Enum, types.EllipsisType, types.ModuleType)
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-class Static:
-    """An argument that a function is traced for. Equal keys give equal programs."""
+class _Static(NamedTuple):
+    """An argument that `static` names."""
 
-    __slots__ = ("key", "value")
-
-    def __init__(self, value: Any, key: Hashable) -> None:
-        self.value = value
-        self.key = key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Static) and self.key == other.key
-
-
-def _static(value: Any, name: object) -> Static:
-    if not is_hashable(value):
-        message = (
-            f"the static argument {name!r} must be hashable, and this {type(value).__name__} "
-            "is not; pass a tuple or a frozen dataclass, or do not make it static"
-        )
-        raise mistake(TypeError, message)
-    return Static(value, typed(value))
-
-
-def by_identity(value: object) -> Static:
-    """For the object of a method. The `Static` keeps it alive, so its id is not used again."""
-    return Static(value, id(value))
+    value: Any
 
 
 class Parameters:
@@ -89,17 +56,33 @@ class Parameters:
             return choice
         raise ValueError(f"`static` has {choice!r}, which is not in {self._name}{self._signature}")
 
-    def bind(
-        self, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The arguments in one spelling, with the static ones wrapped.
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any], context: Context) -> "Arguments":
+        """A default that is not overridden stays with the function, as a constant in its body does.
 
-        A default that is not overridden stays with the function: it is a constant, as in its body.
+        Expressions that were built outside `jit` are computed first, on `context`.
         """
-        if not kwargs and not self._static:
-            return tuple(args), kwargs
+        spelled = [*args, *kwargs.values()]
+        first, rest = self._positions(len(args), tuple(kwargs))
+        places = [*first, *rest.values()]
+        positions = [x.value if isinstance(x, _Static) else x for x in places]
+        static = tuple([isinstance(x, _Static) for x in places])
+        known = self._positional
+        names = (*[known[at] if at < len(known) else f"arg{at}" for at in range(len(first))], *rest)
+        computed: list[tuple[Traced, Any]] = []
+        given = [_computed(spelled[at], context, computed) for at in positions]
+        kinds = tuple(map(_kind, given, static, names))
+        call = Call(names, static, tuple(rest))
+        return Arguments(call, kinds, given, len(args), tuple(kwargs), positions, computed)
+
+    def _positions(
+        self, count: int, keywords: tuple[str, ...]
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        """Binding the positions of a call's arguments shows where each has gone."""
+        if not keywords and not self._static:
+            return range(count), {}
         try:
-            bound = self._signature.bind(*args, **kwargs)
+            by_name = {name: at for at, name in enumerate(keywords, count)}
+            bound = self._signature.bind(*range(count), **by_name)
         except TypeError as error:
             raise TypeError(f"{self._name}(): {error}") from None
         for name, value in bound.arguments.items():
@@ -115,28 +98,8 @@ class Parameters:
             bound.arguments[name] = value
         return bound.args, bound.kwargs
 
-    def nests(self, structure: Structure) -> dict[str, Structure]:
-        """Each argument by its name, given the structure of what `bind` has returned."""
-        (positional, keywords), known = structure.children, self._positional
-        count = len(positional.children)
-        stems = [known[at] if at < len(known) else f"arg{at}" for at in range(count)]
-        nests = positional.children + keywords.children
-        return dict(zip([*stems, *keywords.keys], nests, strict=True))
-
-    def leaf_names(self, structure: Structure) -> list[str]:
-        return [path for stem, nest in self.nests(structure).items() for path in _paths(stem, nest)]
-
     def _wrap(self, value: Any, name: int | str, chosen: bool) -> Any:
-        if (chosen or name in self._static) and not isinstance(value, Static):
-            return _static(value, name)
-        return value
-
-
-def _paths(stem: str, nest: Structure) -> Iterator[str]:
-    if nest.kind == "leaf":
-        yield stem
-    for position, child in enumerate(nest.children):
-        yield from _paths(f"{stem}.{nest.keys[position] if nest.keys else position}", child)
+        return _Static(value) if chosen or name in self._static else value
 
 
 def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
@@ -151,58 +114,61 @@ def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
 
 
 class Arguments(NamedTuple):
-    #: The nest of (args, kwargs).
-    structure: Any
-    #: What each of its leaves is to the tracer. With `structure`, it decides the program.
-    kinds: tuple[Leaf | Static, ...]
-    #: For each `Leaf`: the program's argument, and what the user passed for it.
-    values: list[Any]
-    originals: list[Any]
-
-    @property
-    def examples(self) -> list[Any]:
-        """`originals`, with each expression computed."""
-        pairs = zip(self.originals, self.values, strict=True)
-        return [value if isinstance(given, Acc | Exp) else given for given, value in pairs]
-
-    def call(self, function: Callable[..., Any], traced: Iterable[Any]) -> Any:
-        """`function` on these arguments, with `traced` in the places of the run-time ones."""
-        rest = iter(traced)
-        leaves = [kind.value if isinstance(kind, Static) else next(rest) for kind in self.kinds]
-        args, kwargs = self.structure.build(leaves)
-        return invoke(function, *args, **kwargs)
+    call: Call
+    #: For each argument, a word and what else sets it apart. Guards tell the rest.
+    kinds: tuple[tuple[Any, ...], ...]
+    given: list[Any]
+    #: As the call was written: how many were positional, the keywords, and where each one stood.
+    positional: int
+    keywords: tuple[str, ...]
+    positions: list[int]
+    #: Each expression that has been computed, with its value.
+    computed: list[tuple[Traced, Any]]
 
 
-def split(args: tuple[Any, ...], kwargs: dict[str, Any], context: Context) -> Arguments:
-    """Expressions that were built outside `jit` are computed first, on `context`."""
-    leaves, structure = flatten((args, kwargs))
-    require_few_arguments(len(leaves))
-    kinds: list[Leaf | Static] = []
-    values, originals = [], []
-    for leaf in leaves:
-        kind, value = classify(leaf, context)
-        kinds.append(kind)
-        if not isinstance(kind, Static):
-            values.append(value)
-            originals.append(leaf)
-    return Arguments(structure, tuple(kinds), values, originals)
+def holds_expression(value: Any, depth: int = 8) -> bool:
+    if type(value) is np.ndarray or type(value) in ATOMS or not depth:
+        return False
+    if isinstance(value, Traced | Choice):
+        return isinstance(value, Traced) or holds_expression(value._parts())
+    if not (isinstance(value, tuple | list | dict) or is_record(value)) or not is_container(value):
+        return False
+    items = parts(value)[1].values()
+    return not ATOMS.issuperset(map(type, items)) and any(
+        holds_expression(x, depth - 1) for x in items
+    )
 
 
-def classify(leaf: Any, context: Context) -> tuple[Leaf | Static, Any]:
-    if type(leaf) is not np.ndarray:
-        if isinstance(leaf, Static):
-            return leaf, None
-        if isinstance(leaf, Acc | Exp):
+def _computed(value: Any, context: Context, computed: list[tuple[Traced, Any]]) -> Any:
+    if not holds_expression(value):
+        return value
+    leaves, structure = flatten(value)
+    for position, leaf in enumerate(leaves):
+        if isinstance(leaf, Traced):
             traced = close(leaf)
-            leaf = traced.structure.build(context.run(traced.program, traced.hidden))
-        elif isinstance(leaf, _ALWAYS_STATIC) or callable(leaf):
-            return _static(leaf, getattr(leaf, "__name__", leaf)), None
-        if not isinstance(leaf, np.generic):  # `np.float64` is a `float`, but is strong
-            for number, kind in _WEAK.items():
-                if isinstance(leaf, number):
-                    return kind, _in_range(number(leaf))
-    data = as_argument(leaf)
-    return Leaf(data.dtype, data.ndim, False), data
+            result = on_host(context.run(traced.program, traced.hidden)[0])
+            computed.append((leaf, result))
+            leaves[position] = result
+    return structure.build(leaves)
+
+
+def _kind(value: Any, is_static: bool, name: str) -> tuple[Any, ...]:
+    if type(value) is np.ndarray and not is_static:
+        return "data", value.dtype, value.ndim
+    if is_static or isinstance(value, (_ALWAYS_STATIC, types.FunctionType)):
+        if not is_hashable(value):
+            message = (
+                f"the static argument {name!r} must be hashable, and this {type(value).__name__} "
+                "is not; pass a tuple or a frozen dataclass, or do not make it static"
+            )
+            raise mistake(TypeError, message)
+        return "static", typed(value)
+    if isinstance(value, tuple):
+        return "tuple", len(value), type(value), *[_kind(item, False, name) for item in value]
+    if isinstance(value, int | float | complex | np.generic) or not is_data(value):
+        return "object", type(_in_range(value))
+    data = as_argument(value)
+    return "data", data.dtype, data.ndim
 
 
 def _in_range(number: Any) -> Any:

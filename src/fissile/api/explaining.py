@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import types
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from fissile.api.arguments import Arguments, Static
 from fissile.api.jitting import Compiled
 from fissile.ir.errors import Line
 
 if TYPE_CHECKING:
     from fissile.api.reports.explanation import Report
     from fissile.api.reports.stored import StoredArray
+    from fissile.language.trace.tracing import Trace
     from fissile.passes.loops.recognition import SerialLoop
     from fissile.runtime.contexts import Strategy
     from fissile.schedule.base import Schedule
@@ -113,10 +114,10 @@ def _code(strategy: Strategy, language: str | None, position: int | None) -> Cod
     return Code(listings[language or list(listings)[-1]](position))
 
 
-def _names(compiled: Compiled, arguments: Arguments) -> list[str]:
-    """What the function calls each of its run-time arguments."""
-    paths = compiled._parameters.leaf_names(arguments.structure)
-    return [path for path, kind in zip(paths, arguments.kinds) if not isinstance(kind, Static)]
+def _names(traced: Trace) -> list[str]:
+    """What the function calls the inputs that it finds by name, which come first."""
+    named = itertools.takewhile(lambda source: hasattr(source, "guard"), traced.sources)
+    return [source.guard.name for source in named]  # type: ignore[attr-defined]
 
 
 def explain(f: Any, /, *args: Any, **kwargs: Any) -> Explanation:
@@ -130,5 +131,5 @@ def explain(f: Any, /, *args: Any, **kwargs: Any) -> Explanation:
     if not callable(f) and (args or kwargs):
         raise TypeError(f"explain got arguments for a {type(f).__name__}, which is no function")
     compiled = f if isinstance(f, Compiled) else Compiled(f if callable(f) else lambda: f)
-    arguments, strategy = compiled._strategy(args, kwargs)
-    return Explanation(strategy, _names(compiled, arguments))
+    traced, strategy = compiled._strategy(args, kwargs)
+    return Explanation(strategy, _names(traced))

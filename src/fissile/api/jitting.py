@@ -8,18 +8,19 @@ import types
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, overload
 
-from fissile.api.arguments import Arguments, Parameters, by_identity, split
-from fissile.api.dispatch.replay_cache import Repeats
+import numpy as np
+
+from fissile.api.arguments import Arguments, Parameters, holds_expression
+from fissile.api.dispatch.execution import Executor
 from fissile.api.dispatch.specialisations import Specialisation, Specialisations
-from fissile.api.running import deliver, refuse_under_trace
-from fissile.api.writes import call_writing
+from fissile.api.running import refuse_under_trace
 from fissile.distribute import overflow
 from fissile.distribute.targets import resolve
+from fissile.ir.errors import Unsupported
 from fissile.language.pytrees import flatten
 from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tracing import is_tracing
-from fissile.language.values import Traced
+from fissile.language.trace.tracing import Trace, is_tracing
 from fissile.runtime.contexts import Context, Strategy
 
 if TYPE_CHECKING:
@@ -57,10 +58,12 @@ class Compiled:
         self._resident = bool(resident)
         #: The classes of which it is a method.
         self._owners: tuple[type, ...] = ()
-        self._specialisations = Specialisations(function, self._parameters, self._fast_math)
+        self._specialisations = Specialisations(function, self._fast_math)
         self._dispatcher: Dispatcher | None = None
-        self._repeats = Repeats(self._call, self._repeat)
-        self.__call__ = self._repeats.call
+        self._executor = Executor(
+            self._specialisations, self._fast_math, self._resident, self._forget
+        )
+        self.__call__ = self._call
 
     def __repr__(self) -> str:
         return f"<jitted {getattr(self._function, '__qualname__', self._function)}>"
@@ -96,6 +99,7 @@ class Compiled:
 
         The function is traced now, if it must be, and compiled and run in the background.
         """
+        from fissile.api.dispatch.ordering import Footprint, Turn
         from fissile.runtime.futures import Async, Work
 
         refuse_under_trace("submit")
@@ -104,99 +108,105 @@ class Compiled:
             raise mistake(TypeError, f"submit is not bound: write {method}.submit(instance, ...)")
         context = self._context or resolve(None)
 
-        def prepare() -> Work:
-            arguments, found = self._specialise(context, args, kwargs)
-            run = functools.partial(self._run, context, arguments, found, found.traced.hidden)
-            return Work(run, writes=bool(found.traced.program.written))
+        turn = Turn()
 
-        if any(isinstance(leaf, Traced) for leaf in flatten((args, kwargs))[0]):
-            # Such an argument is computed before the trace, which must then wait too.
-            return Async(context, lambda: Work(lambda: prepare().run(), writes=True))
-        return Async(context, prepare)
+        def when_due() -> Any:
+            turn.wait()
+            return self._run(*self._specialise(context, args, kwargs))
+
+        def prepare() -> Work:
+            try:
+                # An expression is computed before the trace, which must then wait too.
+                found = (
+                    None
+                    if holds_expression((args, kwargs))
+                    else self._specialise(context, args, kwargs)
+                )
+            except Exception:
+                if not any(each.footprint.changes_anything for each in turn.pending):
+                    raise
+                found = None  # an earlier call may be about to make what it lacks
+            footprint = (
+                Footprint(is_unknown=True)
+                if found is None
+                else Footprint.of(found[1].traced, found[2])
+            )
+            if turn.take(footprint) or found is None:
+                return Work(when_due, writes=True)
+            return Work(functools.partial(self._run, *found), footprint.changes_anything)
+
+        future = Async(context, prepare)
+        future.add_done_callback(turn.end)
+        return future
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """The general path, for arguments of any kind."""
         if is_tracing():
             return invoke(self._function, *args, **kwargs)
         context = self._context or resolve(None)
-        arguments, found = self._specialise(context, args, kwargs)
-        result = self._run(context, arguments, found, found.traced.hidden)
-        self._learn((args, kwargs), arguments, found, context)
+        arguments, found, values = self._specialise(context, args, kwargs)
+        result = self._run(arguments, found, values)
+        if not arguments.computed and any(each is found for each in found.family.versions):
+            self._learn(arguments, found, values)
         return result
 
-    def _repeat(self, context: Context, found: Specialisation, values: list[Any]) -> Any:
-        traced, loaded = found
-        if traced.sources:
-            values += traced.hidden
-        results = overflow.call(
-            context, traced.program, self._fast_math, loaded, values, self._resident
-        )
-        return deliver(traced.structure, self._resident, results)
+    def _run(self, arguments: Arguments, found: Specialisation, values: list[Any]) -> Any:
+        if not arguments.computed:
+            return self._executor.run(found, values)
+        if found.traced.effects.changed and any(
+            _holds_any(x, arguments.computed) for x in arguments.given
+        ):
+            message = "the function changes objects, and one of its arguments holds an expression"
+            raise mistake(Unsupported, f"{message}: compute that first, with fs.run")
+        result, originals = self._executor.run(found, values), found.traced.originals(values)
+        for expression, value in arguments.computed:
+            if any(originals[at] is value for at in found.traced.program.written):
+                expression[...] = value  # type: ignore[index]
+        return result
 
-    def _run(
-        self, context: Context, arguments: Arguments, found: Specialisation, hidden: list[Any]
-    ) -> Any:
-        traced = found.traced
-        values = [*arguments.values, *hidden]
-        call = functools.partial(
-            overflow.call,
-            context,
-            traced.program,
-            self._fast_math,
-            found.loaded,
-            queued=self._resident,
-        )
-        if written := traced.program.written:
-            results = call_writing(call, written, values, [*arguments.originals, *hidden])
-        else:
-            results = call(values)
-        return deliver(traced.structure, self._resident, results)
-
-    def _learn(
-        self, call: Any, arguments: Arguments, found: Specialisation, context: Context
-    ) -> None:
+    def _learn(self, arguments: Arguments, found: Specialisation, values: list[Any]) -> None:
         """Lets the next call like this one skip the general path, or all Python if it can."""
-        # Native code cannot stream a call that does not fit.
-        is_default, is_native = self._context is None, hasattr(found.loaded, "native")
-        if not is_native or context.memory_limit is not None:
-            self._repeats.add(self._parameters, call, arguments, found, context, is_default)
-        if not (is_native or context.has_own_memory) or context.memory_limit is not None:
+        if found.family.context.device.name == "reference":  # it runs without LLVM
             return
         from fissile.api.dispatch import native_cache
         from fissile.backends.cpu.dispatch import Dispatcher
 
-        dispatcher = self._dispatcher or Dispatcher(self._repeats.call)
+        dispatcher = self._dispatcher or Dispatcher(self._call)
         self._dispatcher, self.__call__ = dispatcher, dispatcher.call
-        native_cache.add_shortcut(
-            dispatcher,
-            self._parameters,
-            call,
-            arguments,
-            *found,
-            context,
-            is_default,
-            self._resident,
-        )
+        is_default = self._context is None
+        native_cache.add_path(dispatcher, self._executor, arguments, found, values, is_default)
 
-    def _strategy(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Arguments, Strategy]:
+    def _forget(self) -> None:
+        self._dispatcher, self.__call__ = None, self._call
+
+    def _strategy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Strategy]:
         """How this call would run, for `explain`."""
         context = self._context or resolve(None)
-        arguments, (traced, loaded) = self._specialise(context, args, kwargs)
-        values = [*arguments.values, *traced.hidden]
+        _, (traced, loaded, _), values = self._specialise(context, args, kwargs)
+        inputs = [*traced.inputs(values), *[np.int64(0)] * traced.effects.has_session]
         if context.memory_limit is not None:
             context = overflow.streamer(context, 0)
             loaded = context.load(traced.program, self._fast_math)
-        return arguments, context.strategy(traced.program, loaded, values)
+        return traced, context.strategy(traced.program, loaded, inputs)
 
     def _specialise(
-        self, context: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Arguments, Specialisation]:
-        if args and isinstance(args[0], self._owners) and not _is_nest(args[0]):
-            args = (by_identity(args[0]), *args[1:])
-        arguments = split(*self._parameters.bind(args, kwargs), context)
-        return arguments, self._specialisations.find(context, arguments)
+        self,
+        context: Context,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        may_share: bool = True,
+    ) -> tuple[Arguments, Specialisation, list[Any]]:
+        """The trace for a call, and what its guards have found."""
+        arguments = self._parameters.bind(args, kwargs, context)
+        return arguments, *self._specialisations.find(
+            context, arguments, may_share and not self._resident
+        )
+
+
+def _holds_any(value: Any, computed: list[tuple[Any, Any]]) -> bool:
+    return not isinstance(value, np.ndarray | np.generic) and any(
+        leaf is made for leaf in flatten(value)[0] for _, made in computed
+    )
 
 
 def _find(module: str, name: str) -> Any:
@@ -209,11 +219,6 @@ def _find(module: str, name: str) -> Any:
 def _unpickle(twin: Any, name: str, *options: Any) -> Any:
     found = _find("__main__", name)
     return found if getattr(found, "_twin", None) is twin else Compiled(twin, *options)
-
-
-def _is_nest(value: object) -> bool:
-    leaves, _ = flatten(value)
-    return len(leaves) != 1 or leaves[0] is not value
 
 
 @overload

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from fissile.distribute import overflow
 from fissile.distribute.targets import resolve
-from fissile.ir.contents import Contents
+from fissile.ir.contents import Contents, on_host
 from fissile.language.interop.data import Array, copy_of, elsewhere
 from fissile.language.pytrees import Structure
 from fissile.language.trace.scope import mistake
@@ -46,22 +47,23 @@ def refuse_under_trace(name: str) -> None:
 
 
 def _run(traced: Trace, context: Context, resident: bool) -> Any:
-    return deliver(traced.structure, resident, overflow.run(context, traced.program, traced.hidden))
+    return deliver(traced.nest, resident, overflow.run(context, traced.program, traced.hidden))
 
 
 def deliver(structure: Structure, resident: bool, results: list[Any]) -> Any:
-    convert = _as_array if resident else _as_numpy
+    convert = converter(resident)
     if structure.kind == "leaf":
         return convert(results[0])
     return structure.build(map(convert, results))
 
 
+def converter(resident: bool) -> Callable[[Any], Any]:
+    """What makes one of a program's results what the user gets."""
+    return _as_array if resident else on_host
+
+
 def _as_array(result: Any) -> Array:
     return Array(result if isinstance(result, Contents) else Contents.of(result))
-
-
-def _as_numpy(result: Any) -> Any:
-    return result.read() if isinstance(result, Contents) else result
 
 
 def array(data: Any, dtype: DTypeLike | None = None, on: object = None) -> Array:

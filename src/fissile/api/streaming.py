@@ -1,10 +1,9 @@
 """`stream`: one function over a sequence of items, with the steps of neighbours overlapped."""
 
-import dataclasses
 import enum
 import types
 from collections.abc import Callable, Generator, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,14 +12,22 @@ from fissile.api.jitting import Compiled
 from fissile.api.running import deliver
 from fissile.distribute.targets import resolve
 from fissile.ir.contents import Contents, Lent
+from fissile.ir.errors import Unsupported
+from fissile.ir.guards import Fetch, Guard, Test
 from fissile.language.interop.data import Array, as_argument, is_data
 from fissile.language.pytrees import Structure, flatten
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tracing import close
+from fissile.language.trace.tracing import Trace, close
 from fissile.language.values import Traced
 from fissile.runtime.contexts import Context, positive
 
 _Results = tuple[Structure, list[Any]]
+
+
+class _AsItIs(NamedTuple):
+    """An item or a result that the stages leave alone."""
+
+    value: Any
 
 
 class _Default(enum.Enum):
@@ -42,8 +49,10 @@ def stream(
     With `state`, `f(state, item)` returns `(state, result)`, and the state stays on the device.
 
     `items` is read on another thread, at most `depth` items ahead. Each is copied before the next
-    is asked for, so the source may reuse its buffer. An item's error is raised in its turn, and
-    ends the stream. Closing or dropping the iterator stops the work.
+    is asked for, so the source may reuse its buffer. If `f` has effects, changes anything or
+    returns a view of its item, each item is instead read only when its result is wanted, and is
+    not copied. An item's error is raised in its turn, and ends the stream. Closing or dropping the
+    iterator stops the work.
     """
     from fissile.runtime.pipeline import convey
 
@@ -57,7 +66,7 @@ def stream(
         stages += [("download", steps.deliver)]
     else:
         stages += [("compute", lambda item: steps.deliver(steps.compute(item)))]
-    return convey(iter(items), stages, positive("depth", depth))
+    return convey(iter(items), stages, positive("depth", depth), lambda: bool(steps.reads_ahead))
 
 
 class _Steps:
@@ -69,11 +78,34 @@ class _Steps:
         self._compiled = f if isinstance(f, Compiled) else Compiled(f)
         self.context: Context = resolve(self._compiled._context if on is None else on)
         self._state = () if state is _Default.NO_STATE else (state,)
-        self._without_writes: dict[int, Specialisation] = {}
+        #: Decided by the trace for the first item. So is whether results may be the state itself.
+        self.reads_ahead: bool | None = None
+        self._may_share = not self._compiled._resident
 
-    def copy(self, item: Any) -> _Results:
+    def _specialise(self, item: Any) -> tuple[Specialisation, list[Any]]:
+        args = (*self._bound, *self._state, item)
+        return self._compiled._specialise(self.context, args, {}, self._may_share)[1:]
+
+    def copy(self, item: Any) -> _Results | _AsItIs:
+        if self.reads_ahead is None:
+            traced = self._specialise(item)[0].traced
+            self.reads_ahead = self._is_pure(traced) and not self._looks_at_item(traced)
+            self._may_share &= not self.reads_ahead or traced.structure is not None
+        if not self.reads_ahead:
+            return _AsItIs(item)
         leaves, structure = flatten(item)
         return structure, [self._copy(leaf) for leaf in leaves]
+
+    def _is_pure(self, traced: Trace) -> bool:
+        has_effects = traced.effects.has_session or traced.effects.has_late
+        has_changes = traced.program.written or (traced.structure is None and traced.shares is None)
+        return not (has_effects or has_changes)
+
+    def _looks_at_item(self, traced: Trace) -> bool:
+        """Whether a copy of the item would give another result."""
+        position = len(self._bound) + len(self._state)
+        has_asked = any(x.test == Test.ALL and x not in traced.by_class for x in traced.guards)
+        return has_asked or any(_argument(guard) == position for guard in traced.shares or ())
 
     def _copy(self, leaf: Any) -> Any:
         if isinstance(leaf, Traced):
@@ -88,20 +120,27 @@ class _Steps:
             return copy
         return self.context.duplicate(data) if isinstance(data, Lent) else data
 
-    def upload(self, item: _Results) -> _Results:
+    def upload(self, item: _Results | _AsItIs) -> _Results | _AsItIs:
+        if isinstance(item, _AsItIs):
+            return item
         structure, leaves = item
         arrays = (np.ndarray, Contents)
         return structure, [self.context.stage(x) if isinstance(x, arrays) else x for x in leaves]
 
-    def compute(self, item: _Results) -> _Results:
+    def compute(self, item: _Results | _AsItIs) -> _Results | _AsItIs:
+        if isinstance(item, _AsItIs):
+            return self._in_turn(*self._specialise(item.value))
         structure, leaves = item
-        args = (*self._bound, *self._state, structure.build(map(_wrapped, leaves)))
-        arguments, found = self._compiled._specialise(self.context, args, {})
+        found, values = self._specialise(structure.build(map(_wrapped, leaves)))
         traced = found.traced
-        results = self.context.call(self._pure(found), [*arguments.values, *traced.hidden])
+        if not self._is_pure(traced) or (shape := traced.structure) is None:
+            if traced.program.written or traced.effects.changed or traced.effects.calls:
+                message = "the function changes something for this item, and did not for the first"
+                raise Unsupported(f"{message}, so items have been read ahead: call it in a loop")
+            return self._in_turn(found, values)
+        results = self.context.call(found.loaded, traced.inputs(values))
         if not self._state:
-            return traced.structure, results
-        shape = traced.structure
+            return shape, results
         if shape.kind not in ("sequence", "namedtuple") or len(shape.children) != 2:
             raise TypeError(f"with `state`, the function must return (state, result), not {shape}")
         state, result = shape.children
@@ -110,20 +149,37 @@ class _Steps:
         self._state = (state.build(x.item() if weak else _wrapped(x) for x, weak in pairs),)
         return result, results[state.size :]
 
-    def deliver(self, results: _Results) -> Any:
+    def _in_turn(self, found: Specialisation, values: list[Any]) -> _AsItIs:
+        result = self._compiled._executor.run(found, values)
+        if self._state:
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                shown = flatten(result)[1]
+                raise TypeError(
+                    f"with `state`, the function must return (state, result), not {shown}"
+                )
+            self._state, result = (_as_given(result[0], self._state[0]),), result[1]
+        return _AsItIs(result)
+
+    def deliver(self, results: _Results | _AsItIs) -> Any:
+        if isinstance(results, _AsItIs):
+            return results.value
         return deliver(results[0], self._compiled._resident, results[1])
 
-    def _pure(self, found: Specialisation) -> Any:
-        """The item and the state are the stream's own, so nobody would see writes to them."""
-        program = found.traced.program
-        if not program.written:
-            return found.loaded
-        if id(program) not in self._without_writes:
-            returned = program.results[: -len(program.written)]
-            pure = dataclasses.replace(program, results=returned, written=())
-            loaded = self.context.load(pure, self._compiled._fast_math)
-            self._without_writes[id(program)] = found._replace(loaded=loaded)
-        return self._without_writes[id(program)].loaded
+
+def _as_given(new: Any, old: Any) -> Any:
+    """`new`, with Python's numbers where `old` has those, and the same types for them."""
+    if isinstance(new, np.generic) and type(old) is type(new.item()):
+        return new.item()
+    if isinstance(new, tuple) and isinstance(old, tuple) and len(new) == len(old):
+        return tuple.__new__(type(new), map(_as_given, new, old))
+    return new
+
+
+def _argument(guard: Guard) -> int | None:
+    """The position of the argument in which `guard` finds its value."""
+    while type(guard.holder) is Guard:
+        guard = guard.holder
+    return guard.key if guard.fetch == Fetch.ARGUMENT else None
 
 
 def _wrapped(leaf: Any) -> Any:

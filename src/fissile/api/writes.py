@@ -10,7 +10,6 @@ from fissile.ir.errors import Unsupported
 from fissile.language.interop.data import Array, host_view
 from fissile.language.mutation.striding import may_overlap_itself
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc
 from fissile.runtime.expression_cache import Loaded
 
 #: Whether strided arrays overlap is NP-hard. Past this effort they are taken to.
@@ -21,20 +20,12 @@ def call_writing(
     loaded: Loaded, written: Sequence[int], args: list[Any], originals: Sequence[Any]
 ) -> list[Any]:
     """`loaded(args)`, where the arguments at `written` change the user's `originals`."""
-    # An expression has been computed into an array of its own, and takes the outcome afterwards.
-    args = [
-        np.asarray(arg) if at in written and isinstance(originals[at], Acc) else arg
-        for at, arg in enumerate(args)
-    ]
-    pairs = zip(originals, args, strict=True)
-    views: list[Any] = [host_view(arg if isinstance(given, Acc) else given) for given, arg in pairs]
+    views: list[Any] = list(map(host_view, originals))
     for position in written:
         _require_writable(position, originals, views)
     results = loaded(args)
     for position in written:
-        if isinstance(originals[position], Acc):
-            originals[position][...] = args[position]
-        elif not np.may_share_memory(views[position], args[position]):  # swapped or misaligned
+        if not np.may_share_memory(views[position], args[position]):  # swapped or misaligned
             views[position][...] = args[position]
     return results
 

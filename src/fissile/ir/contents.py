@@ -157,3 +157,8 @@ class Lent:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.read(), dtype)
+
+
+def on_host(result: Any) -> Any:
+    """A program's result as a NumPy array or scalar."""
+    return result.read() if isinstance(result, Contents) else result

@@ -19,6 +19,12 @@ class Lacking(Unsupported):
     __module__ = "fissile"
 
 
+class Untraceable(Lacking, TypeError):
+    """A value is needed while tracing, but only the running program has it."""
+
+    __module__ = "fissile"
+
+
 class CompilerError(Exception):
     """A bug in fissile. The message names the pass."""
 

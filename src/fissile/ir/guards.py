@@ -2,17 +2,17 @@
 
 A guard fetches a value and tests it. For `x * config["k"]`, with an array there, they are
 
+    x            the ARGUMENT 0                               is an ARRAY of float64 and rank 1
     config       the KEY "config" of a module's namespace     has the TYPE dict
     config['k']  the KEY "k" of that                          is an ARRAY of float32 and rank 1
 
-This file gives their meaning, and `matcher` and the CPU's native entry do the same faster.
+This file gives their meaning, and the native dispatcher does the same faster.
 """
 
-import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ class Fetch(IntEnum):
     SELF = 0
     #: The call's argument in the position `key`. Those given by keyword follow the others.
     ARGUMENT = 1
-    #: Of a dict; of a list or a tuple, from 0; of any object; of a closure's cell.
+    #: Of a dict; of a sequence, from 0; of any object; of a closure's cell.
     KEY = 2
     INDEX = 3
     ATTRIBUTE = 4
@@ -48,36 +48,43 @@ class Test(IntEnum):
     KEYS = 6
     #: Nothing: `otherwise` decides.
     NONE = 7
+    #: Nothing: `otherwise` decides, given the values of all the guards so far.
+    ALL = 8
 
 
+@dataclass(eq=False, slots=True)
 class Guard:
-    """`holder` is the object to fetch from, or an earlier guard, which stands for its value."""
+    #: Its place among the guards of its trace, and so that of its value among theirs.
+    number: int
+    #: The object to fetch from, or an earlier guard, which stands for its value.
+    holder: Any
+    fetch: Fetch
+    key: Any
+    test: Test
+    expected: Any = None
+    #: A slower test, for a value that fails the first and may do all the same.
+    otherwise: Callable[..., bool] | None = None
+    #: As the user would write it.
+    name: str = ""
+    #: No two guards that say so may find the same object.
+    is_distinct: bool = False
 
-    __slots__ = ("expected", "fetch", "holder", "key", "name", "otherwise", "test")
-
-    def __init__(
-        self,
-        holder: Any,
-        fetch: Fetch,
-        key: Any,
-        test: Test,
-        expected: Any = None,
-        otherwise: Callable[[Any], bool] | None = None,
-        name: str = "",
-    ) -> None:
-        self.holder, self.fetch, self.key = holder, fetch, key
-        self.test, self.expected = test, expected
-        #: A slower test, for a value that fails the first and may do all the same.
-        self.otherwise = otherwise
-        #: As the user would write it.
-        self.name = name
-
-    def value(self) -> Any:
-        """What is there now."""
+    def find(self, args: Sequence[Any], values: Sequence[Any]) -> Any:
+        """What is there now, given the `values` of the earlier guards."""
+        if self.fetch == Fetch.ARGUMENT:
+            return args[self.key]
         holder = self.holder
-        return fetched(holder.value() if type(holder) is Guard else holder, self.fetch, self.key)
+        return fetched(values[holder.number] if type(holder) is Guard else holder, *self.place)
 
-    def accepts(self, value: Any) -> bool:
+    @property
+    def place(self) -> tuple[Fetch, Any]:
+        return self.fetch, self.key
+
+    def accepts(self, value: Any, values: Sequence[Any]) -> bool:
+        if self.test == Test.SAME:
+            return value is values[self.expected.number]
+        if self.test == Test.ALL and self.otherwise is not None:
+            return self.otherwise(*values)
         if _TESTS[self.test](value, self.expected):
             return True
         return self.otherwise is not None and self.otherwise(value)
@@ -90,46 +97,32 @@ def fetched(holder: Any, fetch: Fetch, key: Any) -> Any:
         return ABSENT
 
 
-def failing(guards: Iterable[Guard]) -> Iterator[tuple[Guard, Any]]:
-    """Those that do not hold, each with its value, but for those that fetch from such a one."""
-    values: dict[Guard, Any] = {}
+def failing(guards: Sequence[Guard], args: Sequence[Any], values: list[Any]) -> Iterator[Guard]:
+    """Those that do not hold, but for those that rest on such a one. It fills `values`."""
+    failed: set[Guard] = set()
+    distinct: set[int] = set()
     for guard in guards:
-        holder = guard.holder
-        if type(holder) is Guard:
-            if holder not in values:
-                continue
-            holder = values[holder]
-        value = fetched(holder, guard.fetch, guard.key)
-        if guard.accepts(value):
-            values[guard] = value
-        else:
-            yield guard, value
+        if failed and (
+            guard.test == Test.ALL or (type(guard.holder) is Guard and guard.holder in failed)
+        ):
+            values.append(ABSENT)
+            failed.add(guard)
+            continue
+        values.append(value := guard.find(args, values))
+        if not guard.accepts(value, values) or (guard.is_distinct and id(value) in distinct):
+            failed.add(guard)
+            yield guard
+        elif guard.is_distinct:
+            distinct.add(id(value))
 
 
-def matcher(guards: Sequence[Guard], wanted: Sequence[Guard]) -> Callable[[Sequence[Any]], Any]:
-    """A function of a call's arguments: the values of `wanted` if all `guards` hold, else None."""
-    names = {guard: f"v{number}" for number, guard in enumerate(guards)}
-    known: dict[str, Any] = {"ABSENT": ABSENT, "fetched": fetched, "get": dict.get}
-    lines = ["def match(args):"]
-    for guard, name in names.items():
-        holder = names[guard.holder] if type(guard.holder) is Guard else f"{name}_holder"
-        known |= {f"{name}_{part}": getattr(guard, part) for part in _PARTS}
-        fetch = _QUICK_FETCHES.get(guard.fetch, "fetched({1}, {0}_fetch, {0}_key)")
-        test = _QUICK_TESTS.get(guard.test, "False")
-        lines.append(f"{name} = {fetch.format(name, holder)}")
-        lines.append(f"if not ({test.format(name)} or {name}_accepts({name})): return None")
-    lines.append(f"return [{', '.join(names[guard] for guard in wanted)}]")
-    exec(_compiled("\n    ".join(lines)), known)
-    match: Callable[[Sequence[Any]], Any] = known["match"]
-    return match
+def matched(guards: Sequence[Guard], args: Sequence[Any]) -> list[Any] | None:
+    """The value of each guard, if all of them hold."""
+    values: list[Any] = []
+    return values if next(failing(guards, args, values), None) is None else None
 
 
-@functools.lru_cache(64)
-def _compiled(text: str) -> CodeType:
-    return compile(text, "<fissile guards>", "exec")
-
-
-def same_items(items: Any, expected: tuple[Any, ...]) -> bool:
+def same_items(items: Any, expected: Sequence[Any]) -> bool:
     return len(items) == len(expected) and all(map(operator.is_, items, expected))
 
 
@@ -144,22 +137,8 @@ _TESTS: dict[Test, Callable[[Any, Any], bool]] = {
     Test.IS: operator.is_,
     Test.TYPE: lambda value, cls: type(value) is cls,
     Test.ARRAY: lambda value, kind: type(value) is np.ndarray and (value.dtype, value.ndim) == kind,
-    Test.SAME: lambda value, other: value is other.value(),
     Test.LENGTH: lambda value, length: len(value) == length,
     Test.ITEMS: same_items,
     Test.KEYS: same_items,
     Test.NONE: lambda *_: False,
-}
-_PARTS = ("holder", "fetch", "key", "expected", "accepts")
-_QUICK_FETCHES = {
-    Fetch.SELF: "{1}",
-    Fetch.ARGUMENT: "args[{0}_key]",
-    Fetch.KEY: "get({1}, {0}_key, ABSENT)",
-}
-#: Each is enough for its test to pass.
-_QUICK_TESTS = {
-    Test.IS: "{0} is {0}_expected",
-    Test.TYPE: "type({0}) is {0}_expected",
-    Test.LENGTH: "len({0}) == {0}_expected",
-    Test.KEYS: "not {0} and not {0}_expected",
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fissile.ir.array import Const, build
+from fissile.ir.array import Bounded, Const, build
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
@@ -17,6 +17,7 @@ from fissile.language.ops.elementwise import cast
 from fissile.language.trace import limits, scope
 from fissile.language.trace.facts import decide
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 from fissile.language.values import Acc, Exp, Traced
 
 _LARGEST = (1 << 63) - 1
@@ -91,7 +92,13 @@ def checked_index(value: Any, extent: Node, axis: int, message: str | None = Non
             return build.const(position.value % extent.value)
         if not scope.scopes():
             raise site.error([position.value, extent.value])
-    return build.bounded(scope.pin(position), extent, site)
+    checked = build.bounded(scope.pin(position), extent, site)
+    if isinstance(checked, Bounded) and current.failures and current.failures.is_ordered():
+        above = prim("less_equal", prim("negative", extent), position)
+        fits = build.conjunction((above, prim("less", position, extent)))
+        scope.require(fits, site, position, extent)
+        return build.bounded(scope.pin(position), extent, site)
+    return checked
 
 
 def checked_extent(value: Any, what: str = "an extent") -> Node:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fissile.ir.array import FALSE, TRUE, Const, build
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.errors import Lacking, Unsupported
+from fissile.ir.errors import Lacking, Unsupported, Untraceable
 from fissile.ir.types import F64, DType
 from fissile.language.mutation import layouts
 from fissile.language.mutation.places import Place, root_of
@@ -102,9 +102,22 @@ class Traced(Notation):
         return type(self)(self.node, self.weak)
 
     def __repr__(self) -> str:
+        self._refuse_to_show()
         extents = [str(e.value) if isinstance(e, Const) else "?" for e in self._node.shape]
         shape = f"[{', '.join(extents)}]" if extents else ""
         return f"<{type(self).__name__} {'weak ' if self.weak else ''}{self.dtype}{shape}>"
+
+    def _refuse_to_show(self) -> None:
+        """Inside a traced function, only fissile's own messages may describe a run-time value."""
+        frame = sys._getframe(1)
+        while frame.f_back is not None and frame.f_code.co_name in ("__repr__", "__format__"):
+            frame = frame.f_back
+        if scope.scopes() and scope.is_users(frame.f_code.co_filename):
+            message = "a run-time value cannot be made a string here"
+            raise mistake(Untraceable, f"{message}: use str, repr or an f-string in converted code")
+
+    def __hash__(self) -> int:
+        self._refuse("a key of a dict, or a member of a set", "index a list or an array")
 
     def _refuse(self, wanted: str, advice: str) -> NoReturn:
         self.node  # noqa: B018  (an escape is the better explanation)
@@ -114,7 +127,7 @@ class Traced(Notation):
         if not scope.scopes():
             advice = f"compute it first with fs.run, or {advice}"
         message = f"{self!r} is not known until the program runs, so it cannot be {wanted}"
-        raise mistake(TypeError, f"{message}: {advice}")
+        raise mistake(Untraceable, f"{message}: {advice}")
 
     def __bool__(self) -> NoReturn:
         self._refuse(
@@ -179,7 +192,7 @@ class Traced(Notation):
         if isinstance(length, int):
             return length
         raise mistake(
-            TypeError,
+            Untraceable,
             f"the length of {self!r} is not known until the program runs: write x.shape[0] for "
             "len(x), fs.map, fs.fold, fs.for_loop or fs.while_loop to visit the items, "
             "and fs.cond to test the length",
@@ -360,6 +373,7 @@ class Acc(Traced):
         """NumPy compares each item with what is no number, and finds none of them equal."""
         return METHODS["full"](self.shape, answer) if self.ndim else np.bool_(answer)
 
+    __hash__ = Traced.__hash__
     copy = method("copied")
     shape = property(Traced.shape.fget, method("set_shape"))  # type: ignore[attr-defined]
     flat = property(method("flat"), method("set_flat"))

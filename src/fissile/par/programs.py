@@ -31,7 +31,7 @@ def run_acc(x: Any, on: object = None, resident: bool = False) -> Coroutine[Any,
     anywhere = isinstance(on, str) and on == "any"
     context = None if on is None or anywhere else resolve(on)
     traced, activity = close(x), timeline.Activity("task", "run_acc", user_line())
-    launch = partial(_launch, traced, partial(deliver, traced.structure, resident))
+    launch = partial(_launch, traced, partial(deliver, traced.nest, resident))
 
     async def submit() -> Any:
         worker = current_worker("run_acc")
@@ -64,7 +64,7 @@ def hybrid(
         traced = close(_plain(device()))
 
         def finish(results: list[Any]) -> Any:
-            value = deliver(traced.structure, False, results)
+            value = deliver(traced.nest, False, results)
             return value if convert is None else convert(value)
 
         return _launch(traced, finish, context)

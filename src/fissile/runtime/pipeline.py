@@ -24,13 +24,17 @@ class _End(NamedTuple):
 
 
 def convey(
-    source: Iterator[Any], stages: Sequence[Stage], depth: int
+    source: Iterator[Any],
+    stages: Sequence[Stage],
+    depth: int,
+    reads_ahead: Callable[[], bool] = lambda: True,
 ) -> Generator[Any, None, None]:
     """What the stages make of each item. The first is done with one before the next is read.
 
-    Nothing is read until a result is asked for, and then at most `depth` items beyond that one.
+    Nothing is read until a result is asked for, and then at most `depth` items beyond that one;
+    or none, unless `reads_ahead()` once the first stage has had the first item.
     """
-    stop, room = Cancellation(), threading.Semaphore(depth)
+    stop, room = Cancellation(), threading.Semaphore(0)
     belts: list[SimpleQueue[Any]] = [SimpleQueue() for _ in stages]
     threads: list[threading.Thread] = []
     patience = _SOURCE_PATIENCE
@@ -39,7 +43,8 @@ def convey(
             if place:
                 work = partial(_forward, belts[place - 1], step, belts[place], stop)
             else:
-                work = partial(_read, source, step, belts[0], stop, room)
+                open_up = lambda: room.release(depth) if reads_ahead() else None
+                work = partial(_read, source, step, belts[0], stop, room, open_up)
             threads.append(workers.spawn(f"fissile {name}", work, stop, obeys=place > 0))
         del source, work
         while True:
@@ -68,8 +73,13 @@ def _read(
     out: SimpleQueue[Any],
     stop: Cancellation,
     room: threading.Semaphore,
+    open_up: Callable[[], None],
 ) -> None:
+    numbers = count()
+
     def taken() -> Any:
+        if next(numbers) == 1:
+            open_up()
         room.acquire()
         stop.check()
         return next(source, _End())

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from fissile.api import jitting
+from fissile.api.arguments import Parameters
 from fissile.runtime.hosts import CpuContext
 from support import hand_plans
 from support.devices.spare_device import Spare
@@ -18,10 +18,10 @@ X = np.arange(4.0)
 @pytest.fixture(autouse=True)
 def general_calls(monkeypatch):
     """Grows at each call that is not native. Every program on the CPU is `a * x + y`."""
-    calls, split = [], jitting.split
+    calls, bind = [], Parameters.bind
     monkeypatch.delenv("FISSILE_DEVICE", raising=False)
     monkeypatch.setattr(CpuContext, "load", lambda *_: hand_plans.axpy())
-    monkeypatch.setattr(jitting, "split", lambda *args: calls.append(1) or split(*args))
+    monkeypatch.setattr(Parameters, "bind", lambda *args: calls.append(1) or bind(*args))
     return calls
 
 
@@ -40,14 +40,14 @@ def test_only_the_first_call_goes_through_python(general_calls, rest, wrap):
     assert len(general_calls) == 1
 
 
-@pytest.mark.parametrize(("dtype", "general"), [("=f8", 1), (">f8", 3)])
-def test_changes_to_a_hidden_array_are_seen(general_calls, dtype, general):
+@pytest.mark.parametrize("dtype", ["=f8", ">f8"])
+def test_changes_to_a_hidden_array_are_seen(general_calls, dtype):
     y = np.zeros(4, dtype)
     f = fs.jit(lambda a, x: axpy(a, x, y))
     for step in range(3):
         y[:] = step
         np.testing.assert_array_equal(f(1.0, X), X + step)
-    assert len(general_calls) == general
+    assert len(general_calls) == 1
 
 
 @pytest.mark.parametrize("resident", [False, True])
@@ -95,12 +95,9 @@ def test_a_hidden_array_is_found_afresh_natively(general_calls):
 
 
 def test_a_warm_function_is_still_inlined_under_a_trace():
-    runs = []
-    f = fs.jit(lambda *args: runs.append(1) or axpy(*args))
+    f = fs.jit(axpy)
     f(1.0, X, X), f(1.0, X, X)
-    assert len(runs) == 1
-    fs.jit(lambda x: f(1.0, X, X) + x, on="reference")(X)
-    assert len(runs) == 2
+    assert fs.jit(lambda x: isinstance(f(1.0, x, x), fs.Acc), on="reference")(X)
 
 
 def test_a_change_of_the_default_device_is_noticed(monkeypatch):

@@ -257,7 +257,7 @@ def test_code_with_no_source_and_operators(jit):
     assert follows(jit(f), f, *setter(gain, "k", 3)) == 2
 
 
-def test_what_the_trace_itself_changes_is_no_reason_to_trace_again(jit):
+def test_a_count_and_a_log_are_no_reason_to_trace_again(jit):
     count, log, state = 0, [], types.SimpleNamespace(w=X.copy(), inverse=None)
 
     def f(x):
@@ -269,9 +269,10 @@ def test_what_the_trace_itself_changes_is_no_reason_to_trace_again(jit):
         return x * state.inverse
 
     compiled, before = jit(f), fs.stats()
-    for x in (X, X.astype(np.float32)) * 3:
-        np.testing.assert_allclose(compiled(x), 1)
-    assert (fs.stats() - before).traces == 2
+    for _ in range(6):
+        np.testing.assert_allclose(compiled(X), 1)
+    assert (fs.stats() - before).traces == 2  # with no inverse, and with one
+    assert log == [1, 2, 3, 4, 5, 6] and type(count) is int
     assert type(state.inverse) is np.ndarray
 
 
@@ -301,7 +302,7 @@ def test_one_warning_names_what_keeps_changing():
     total = fs.jit(lambda x, terms: sum(terms), on="reference")
     reads = fs.jit(lambda x: x * len(held.mode), on="reference")
     calls = {
-        "argument `options.f`": lambda n: apply(X, {"f": lambda x: x + n}),
+        "argument `options..f..`": lambda n: apply(X, {"f": lambda x: x + n}),
         "argument `terms`": lambda n: total(X, [1.0] * n),
         "`held.mode`": lambda n: setattr(held, "mode", "a" * n) or reads(X),
     }

@@ -281,7 +281,7 @@ def factorial(n):
 
 
 def strings_differ(n):
-    mode = "a" if n else "b"
+    mode = "a" if n else "bc"
     return len(mode)
 
 
@@ -292,6 +292,11 @@ def catches(n):
     except ValueError:
         return 1
     return 0
+
+
+@pytest.mark.parametrize("function", [strings_differ, catches])
+def test_strings_and_handlers_follow_the_path_taken(function):
+    agrees_with_python(function, [(0,), (1,)])
 
 
 def advances(n):

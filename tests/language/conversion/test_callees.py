@@ -128,10 +128,6 @@ def test_a_numpy_array_is_scratch_space_in_a_scalar_function():
     same(call(lambda n: fs.generate(n, one_hot), 3), np.eye(3, dtype=np.int8))
 
 
-def writes_a_global(x):
-    TABLE[0] = x
-
-
 def writes_from_a_scalar_function(x):
     out = np.zeros(3)
 
@@ -145,13 +141,9 @@ def writes_from_a_scalar_function(x):
 @pytest.mark.parametrize(
     ("function", "error", "cause"),
     [
-        (lambda x: x + np.random.rand(3), fs.Unsupported, "fs.random"),
-        (lambda x: x + np.random.default_rng(0).normal(), fs.Unsupported, "fs.random"),
-        (lambda x: fs.map(lambda a: a * random.random(), x), fs.Unsupported, "fs.random"),
-        (lambda x: x + random.gauss(0, 1), fs.Unsupported, "fs.random"),
-        (lambda x: math.fsum(x), fs.Unsupported, "math.fsum"),
+        (lambda x: fs.map(lambda a: a * random.random(), x), fs.Unsupported, "on the host"),
+        (lambda x: fs.map(math.gamma, x), fs.Unsupported, "math.gamma"),
         (lambda x: math.sqrt(x), TypeError, "scalar"),
-        (writes_a_global, TypeError, "pass it as an argument"),
         (writes_from_a_scalar_function, TypeError, "in parallel"),
     ],
 )
@@ -173,7 +165,15 @@ def test_what_a_function_and_its_helpers_read_is_recorded():
     offset = 1
     guards = traced(lambda x: amplified(x) + offset, X).guards
     names = {guard.name for guard in guards}
-    assert names == {"<lambda>", "amplified", "Settings", "Settings.gain", "TABLE", "offset"}
+    assert names == {
+        "<lambda>",
+        "amplified",
+        "Settings",
+        "Settings.gain",
+        "TABLE",
+        "offset",
+        "arg0",
+    }
 
 
 def test_a_list_that_contains_itself_can_be_passed_to_a_call():

@@ -80,6 +80,10 @@ class Point:
         return self.x if self.x > 0 else -self.x
 
 
+def test_an_operator_method_and_a_run_time_key():
+    agrees_with_python(lambda n: (abs(Point(n)), {-1: 5, 2: 6}[n]), [(-1,), (2,)])
+
+
 def positives(x):
     for k in range(2):
         if x[0, k] > 0:

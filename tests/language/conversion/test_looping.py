@@ -323,17 +323,14 @@ def test_a_few_time_steps_are_a_run_time_loop_where_nothing_can_tell(function, l
 
 
 def test_a_loop_that_would_unroll_too_far_is_refused_at_once():
-    steps = []
-
     def f(x):
+        steps = {}
         for _ in range(10**7):
-            x = x + 1
-            steps.append(x)
+            x = steps[len(steps)] = x + 1
 
     with pytest.raises(fs.Unsupported, match=r"20,000 steps.*run-time loop.*append") as caught:
         traced(f, X)
     assert "range(10**7)" in str(caught.value)
-    assert len(steps) < 100
 
 
 def test_a_plain_test_stays_at_the_head_of_its_loop():

@@ -89,21 +89,21 @@ def test_a_generic_function_is_converted(tmp_path):
 
 def test_a_traceback_shows_the_users_lines():
     def inner(n):
-        return n.missing
+        return fs.local(n)
 
     def outer(n):
         for _ in range(n):
             if n > 1:
                 inner(n)
 
-    with pytest.raises(AttributeError) as caught:
+    with pytest.raises(TypeError) as caught:
         traced(outer, 1)
     frames = [f for f in traceback.extract_tb(caught.tb) if f.filename == __file__][1:]
     assert [(frame.name, frame.line) for frame in frames] == [
         ("outer", "for _ in range(n):"),
         ("outer", "if n > 1:"),
         ("outer", "inner(n)"),
-        ("inner", "return n.missing"),
+        ("inner", "return fs.local(n)"),
     ]
 
 

@@ -7,27 +7,18 @@ import pytest
 
 import fissile as fs
 from fissile.backends import reference
-from fissile.language.mutation.sharing import depart
-from fissile.language.trace.calls import invoke
-from fissile.language.trace.tracing import Leaf, trace
-from fissile.language.values import Acc, Exp
+from fissile.language.trace.tracing import Call, trace
 from support.random_views import layouts
 
 
 def departed(function, *args):
     """The results of `function`, and the values that its program has returned for them."""
-    departures = []
-
-    def call(*handles):
-        results = invoke(function, *handles)
-        departures.append(depart(results, [x for x in handles if isinstance(x, Acc)]))
-        return [Acc(node) if node.rank else Exp(node) for node in departures[-1].nodes]
-
-    leaves = [Leaf(np.asarray(x).dtype, np.ndim(x), type(x) in (int, bool)) for x in args]
-    found = trace(call, leaves, examples=args)
-    values = reference.run(found.program, [*args, *found.hidden])
-    arrays, restore = [x for x in args if type(x) not in (int, bool)], departures[-1].restore
-    return (restore(values, arrays) if restore else values), values
+    call = Call(tuple(map(str, range(len(args)))), (False,) * len(args))
+    found, guarded = trace(function, call, args)
+    values = reference.run(found.program, found.inputs(guarded))
+    if found.structure is not None:
+        return values, values
+    return found.finish(values, guarded, (), None, lambda value: value), values
 
 
 def shares_as_numpy_does(function, *args):

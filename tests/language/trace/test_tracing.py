@@ -8,6 +8,7 @@ import pytest
 import fissile as fs
 from fissile.ir.array import UNKNOWN
 from fissile.ir.array.walk import postorder
+from fissile.language.trace.scope import Scope
 from fissile.language.trace.tracing import close, is_tracing
 from support.traced import call, same, traced, value
 
@@ -68,27 +69,36 @@ def test_array_nodes_have_the_users_line():
 @pytest.mark.parametrize(
     "enter",
     [
-        lambda leak: traced(leak, X),
         lambda leak: fs.map(leak, X),
         lambda leak: fs.fold(lambda a, b: leak(a), 0, X),
         lambda leak: fs.cond(True, lambda: leak(fs.use(X)), lambda: X),
         lambda leak: fs.for_loop(0, 2, lambda i, s: leak(s), X),
     ],
 )
-def test_an_escaped_value_is_refused(enter):
+def test_a_value_cannot_be_stored_outside_the_function_that_has_it(enter):
     leaked = []
-    enter(lambda x: leaked.append(x) or x)
-    for misuse in (lambda v: v + 1, close, bool, lambda v: traced(lambda x: x + v, X)):
-        with pytest.raises(TypeError, match="escaped") as caught:
-            misuse(leaked[-1])
-        assert __file__ in str(caught.value)
-    assert not is_tracing()
+    with pytest.raises(fs.Unsupported) as caught:
+        enter(lambda x: leaked.append(x) or x)
+    assert __file__ in str(caught.value)
+    assert not leaked and not is_tracing()
     same(call(lambda x: x + 1, X), X + 1)
 
 
+def test_an_escaped_value_is_refused():
+    with Scope("guarded"):
+        escaped = fs.use(X) + 1
+    for misuse in (lambda v: v + 1, close, bool, lambda v: traced(lambda x: x + v, X)):
+        with pytest.raises(TypeError, match="escaped") as caught:
+            misuse(escaped)
+        assert __file__ in str(caught.value)
+
+
 def test_a_value_cannot_cross_to_another_thread():
-    with ThreadPoolExecutor(1) as pool, pytest.raises(TypeError, match="escaped"):
-        traced(lambda x: pool.submit(lambda: x + 1).result(), X)
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.raises(fs.Unsupported, match="cannot call your function"):
+            traced(lambda x: pool.submit(lambda: x + 1).result(), X)
+        with Scope("guarded"), pytest.raises(TypeError, match="escaped"):
+            pool.submit(abs, fs.use(X) + 1).result()
 
 
 def test_a_traced_value_cannot_be_computed_early():

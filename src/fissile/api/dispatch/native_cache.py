@@ -1,98 +1,160 @@
 """Teaches the native dispatcher a call that has just gone the general way."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from fissile.api.arguments import Arguments, Parameters
-from fissile.api.dispatch.call_guards import NoPath, Path
+from fissile.api.arguments import Arguments
+from fissile.api.dispatch.execution import Executor
+from fissile.api.dispatch.specialisations import Specialisation
 from fissile.api.running import deliver
 from fissile.backends.cpu.dispatch import Direct, Dispatcher, Finish, form_of
 from fissile.ir.contents import Contents
-from fissile.ir.guards import Fetch, Guard, Test
+from fissile.ir.guards import ABSENT, Fetch, Guard, Test
 from fissile.language.interop.data import Array, borrow
 from fissile.language.pytrees import Structure
 from fissile.language.trace.inputs import GuardedSource, Source
+from fissile.language.trace.scope import tracing_threads
 from fissile.language.trace.tracing import Trace
-from fissile.runtime.contexts import Context
 
 
-def add_shortcut(
+class _NotNative(Exception):
+    """An input is of a kind that only Python can hand to the program."""
+
+
+def add_path(
     dispatcher: Dispatcher,
-    parameters: Parameters,
-    call: tuple[Sequence[Any], dict[str, Any]],
+    executor: Executor,
     arguments: Arguments,
-    traced: Trace,
-    loaded: Any,
-    context: Context,
+    found: Specialisation,
+    values: Sequence[Any],
     is_default: bool,
-    resident: bool,
 ) -> None:
-    """Does nothing unless calls like this one can be told natively.
-
-    `is_default` if the function runs on the default device.
-    """
-    args, kwargs = call
-    path = (_DirectPath if context.has_own_memory else _NativePath)(arguments)
+    """`values` are what the guards have found. `is_default` if it runs on the default device."""
+    traced, context = found.traced, found.family.context
+    effects, spelling = traced.effects, (arguments.positional, arguments.keywords)
+    is_plain = traced.structure is not None and not effects.has_late
+    # Native code cannot stream a call that does not fit.
+    is_native = context.memory_limit is None and not (
+        effects.has_session or effects.needs_originals
+    )
+    is_native &= is_plain if context.has_own_memory else hasattr(found.loaded, "native")
+    path = _Path(traced, values, arguments.positions, context.has_own_memory)
     try:
-        path.take_call(parameters, args, kwargs)
-        path.guards += traced.guards
-        path.take_facts(traced.asked)
-        for source in traced.sources:
-            path.take_hidden(source)
-    except NoPath:
+        inputs = list(map(path.take_input, traced.sources)) if is_native else None
+    except _NotNative:
+        inputs = None
+    if inputs is None or context.has_own_memory:  # a device's own path may pass a call on
+        general = _Path(traced, values, arguments.positions, False)
+        general.take_setting(is_default, context._gate.shut)
+        run = lambda *now: executor.run(found, now)
+        dispatcher.delegate(
+            *spelling, general.guards, [], traced.program, run, checks_overlap=False
+        )
+    if inputs is None:
         return
-    path.take_setting(is_default)
-    if not is_default:
-        path.add(context._gate.shut, Fetch.SELF, None, Test.KEYS, ())
+    path.take_setting(is_default, context._gate.shut)
+    if not is_plain:
+        dispatcher.delegate(
+            *spelling, path.guards, inputs, traced.program, _with_state(executor, found, inputs)
+        )
+        return
     # The host's results need wrapping if they are resident, and a device's arrays unless they are.
+    resident, loaded = executor.resident, found.loaded
     gives_arrays = any(result.rank for result in traced.program.results)
-    is_plain = (resident or not gives_arrays) if context.has_own_memory else not resident
-    finish = _finish(traced.structure) if is_plain else partial(deliver, traced.structure, resident)
+    is_ready = (resident or not gives_arrays) if context.has_own_memory else not resident
+    finish = _finish(traced.nest) if is_ready else partial(deliver, traced.nest, resident)
     if context.has_own_memory:
         if not (native := context.direct(loaded, Array if resident else None, form_of(finish))):
             return
         loaded = Direct(traced.program, native)
-    dispatcher.add(len(args), tuple(kwargs), path.guards, path.inputs, loaded, finish)
+    dispatcher.add(*spelling, path.guards, inputs, loaded, finish)
 
 
-class _NativePath(Path):
-    def take_hidden(self, source: Source) -> None:
+class _Path:
+    """The guards of a trace, in their places, and then those that only a fast path needs."""
+
+    def __init__(
+        self, traced: Trace, values: Sequence[Any], positions: Sequence[int], has_own_memory: bool
+    ) -> None:
+        """A device that `has_own_memory` takes `Contents` and scalars."""
+        self._traced, self._values, self._has_own_memory = traced, values, has_own_memory
+        self.guards = [
+            replace(guard, key=positions[guard.key]) if guard.fetch == Fetch.ARGUMENT else guard
+            for guard in traced.guards
+        ]
+
+    def _add(self, *fields: Any) -> Guard:
+        self.guards.append(Guard(len(self.guards), *fields))
+        return self.guards[-1]
+
+    def _retest(self, guard: Guard, test: Test, expected: Any) -> None:
+        own = self.guards[guard.number]
+        self.guards[guard.number] = replace(own, test=test, expected=expected, otherwise=None)
+
+    def take_input(self, source: Source) -> Guard:
+        """The guard whose value the program takes. The native entry tests its type and its rank."""
         if isinstance(source, GuardedSource):
-            guard, value = source.guard, source.guard.value()
-            if type(value) is Array:
-                guard = self.add(guard, Fetch.SELF, None, Test.TYPE, Array)
+            guard, value = source.guard, self._values[source.guard.number]
+            self._retest(guard, Test.TYPE, type(value))
+            for fact in self._traced.by_class:
+                self._retest(fact, Test.IS, None)
         else:
             value = source.data if type(source.data) is Array else source.view
-            guard = self.add(value, Fetch.SELF, None, Test.TYPE, type(value))
-        self.take_input(guard, value)
-
-    def take_input(self, guard: Guard, value: Any) -> None:
+            guard = self._add(value, Fetch.SELF, None, Test.TYPE, type(value))
+        if self._has_own_memory and getattr(value, "ndim", 0) > 0:
+            if type(value) is not Array:
+                raise _NotNative
+            return self._add(guard, Fetch.ATTRIBUTE, "_contents", Test.TYPE, Contents)
         if type(value) is Array:
-            contents = self.add(
+            contents = self._add(
                 guard, Fetch.ATTRIBUTE, "_contents", Test.TYPE, type(value._contents)
             )
-            guard = self.add(contents, Fetch.ATTRIBUTE, "host", Test.TYPE, np.ndarray)
-        elif type(value) is np.ndarray:
-            if borrow(value) is not value:
-                raise NoPath
-        elif type(value) not in (bool, int, float, complex) and not isinstance(value, np.generic):
-            raise NoPath
-        self.inputs.append(guard)
+            return self._add(contents, Fetch.ATTRIBUTE, "host", Test.TYPE, np.ndarray)
+        is_scalar = type(value) in (bool, int, float, complex) or isinstance(value, np.generic)
+        if not (is_scalar or (type(value) is np.ndarray and borrow(value) is value)):
+            raise _NotNative
+        return guard
 
-
-class _DirectPath(_NativePath):
-    """For a device with memory of its own, which takes `Contents` and scalars."""
-
-    def take_input(self, guard: Guard, value: Any) -> None:
-        if type(value) is Array and value.ndim:
-            self.inputs.append(self.add(guard, Fetch.ATTRIBUTE, "_contents", Test.TYPE, Contents))
-        elif type(value) is np.ndarray and value.ndim:
-            raise NoPath
+    def take_setting(self, is_default: bool, shut: dict[Any, Any]) -> None:
+        # Under a trace the function must be inlined.
+        self._add(tracing_threads, Fetch.SELF, None, Test.KEYS, ())
+        if is_default:
+            variables, name = vars(os.environ)["_data"], b"FISSILE_DEVICE"
+            self._add(variables, Fetch.KEY, name, Test.IS, variables.get(name, ABSENT))
         else:
-            super().take_input(guard, value)
+            self._add(shut, Fetch.SELF, None, Test.KEYS, ())
+
+
+def _with_state(
+    executor: Executor, found: Specialisation, inputs: list[Guard]
+) -> Callable[..., Any]:
+    """Runs a program that changes objects, or whose errors need more than to be raised."""
+    structure, finish, convert = found.traced.structure, found.traced.finish, executor.convert
+    if structure is not None:
+        finish = lambda results, *_: deliver(structure, executor.resident, results)
+    assert finish is not None
+    program, control = found.loaded._run, found.loaded.control.native
+    numbers = [guard.number for guard in inputs]
+    pick = itemgetter(*numbers) if len(numbers) > 1 else lambda values: [values[x] for x in numbers]
+
+    def run(*values: Any) -> Any:
+        try:
+            results = program(control, *pick(values))
+        except Exception as error:
+            failure = error
+        else:
+            if type(results) is int:  # it takes another variant, or other types
+                return NotImplemented
+            return finish(results, values, (), None, convert)
+        return executor.recover(failure, found, values)
+
+    return run
 
 
 def _finish(structure: Structure) -> Finish:

@@ -3,24 +3,24 @@
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fissile.api.arguments import Arguments, Parameters, Static
+from fissile.api.arguments import Arguments
 from fissile.diagnostics import timeline
-from fissile.ir.guards import failing
-from fissile.language.conversion.kinds import number_type
+from fissile.ir.guards import Fetch, Guard, failing, matched
 from fissile.language.numbers.checks import fast_math
+from fissile.language.objects.world import VARIES
 from fissile.language.trace.scope import user_frame
-from fissile.language.trace.tracing import Leaf, Trace, trace
+from fissile.language.trace.tracing import Call, Trace, trace
 from fissile.runtime import counters
 from fissile.runtime.bounded_cache import BoundedCache
 from fissile.runtime.contexts import Context
 
 #: Static arguments that never repeat, such as fresh lambdas, fill the table.
 _MOST_KINDS_OF_CALL = 256
-#: For each kind of call: traces that differ in what the function reads from outside.
-_MOST_VERSIONS = 8
+#: For each kind of call: traces that differ in what the function reads of objects.
+_MOST_VERSIONS = 32
 #: A number from outside becomes a run-time value when it has changed this often.
 _CHANGES_TO_VARY = 2
 #: The user is told when one thing has caused this many traces.
@@ -28,7 +28,7 @@ _CHANGES_TO_WARN = 8
 
 _ADVICE = {
     "static": "pass the same object each time, or a number or an array that is not static",
-    "nest": "keep its keys and its length the same, or pass one array",
+    "nest": "keep its keys, its length and its functions the same, or pass one array",
     "outside": (
         "the function needs its value while it is traced; keep it the same, "
         "or pass a number or an array as an argument"
@@ -40,85 +40,120 @@ class Specialisation(NamedTuple):
     traced: Trace
     #: From `Context.load`.
     loaded: Any
+    family: "Family"
+
+    def arguments(self, values: Sequence[Any]) -> list[Any]:
+        """Those of the call for which the guards have found `values`."""
+        return [values[x.number] for x in self.traced.guards if x.fetch == Fetch.ARGUMENT]
+
+
+class Family:
+    """The traces for one kind of call."""
+
+    def __init__(self, context: Context, call: Call, may_share: bool) -> None:
+        self.context, self.call, self.may_share = context, call, may_share
+        #: The newest is first.
+        self.versions: list[Specialisation] = []
+        #: What running them has shown: see `speculation`.
+        self.assumptions: dict[Hashable, Any] = {}
+
+    def fitting(self, args: Sequence[Any]) -> tuple[Specialisation, list[Any]] | None:
+        """A trace that serves `args`, and what its guards find."""
+        for version in self.versions:
+            if (values := matched(version.traced.guards, args)) is not None:
+                return version, values
+        return None
 
 
 class Specialisations:
-    def __init__(self, function: Callable[..., Any], parameters: Parameters, fast_math: bool):
-        self._function, self._parameters, self._fast_math = function, parameters, fast_math
-        #: The newest version is first.
-        self._table: BoundedCache[list[Specialisation]] = BoundedCache(_MOST_KINDS_OF_CALL)
-        #: Of the last call that was traced: each argument, by its name.
-        self._last: dict[str, Hashable] = {}
+    def __init__(self, function: Callable[..., Any], fast_math: bool) -> None:
+        self._function, self._fast_math = function, fast_math
+        self._table: BoundedCache[Family] = BoundedCache(_MOST_KINDS_OF_CALL)
+        #: Of the last call that was traced: what each static argument or tuple was, by its name.
+        self._last: dict[tuple[str, str], Hashable] = {}
         #: How many traces each (cause, name) has led to.
         self._changes: Counter[tuple[str, str]] = Counter()
-        self._varying: set[str] = set()
+        self._varying: dict[Hashable, bool] = {}
         self._has_warned = False
 
-    def find(self, context: Context, arguments: Arguments) -> Specialisation:
-        versions = self._table.find((context, arguments.structure, arguments.kinds), list)
-        if (found := _fitting(versions, arguments)) is None:
+    def find(
+        self, context: Context, arguments: Arguments, may_share: bool
+    ) -> tuple[Specialisation, list[Any]]:
+        key = context, may_share, arguments.call, arguments.kinds
+        family = self._table.find(key, lambda: Family(context, arguments.call, may_share))
+        if (found := family.fitting(arguments.given)) is None:
             with self._table.lock:
-                found = _fitting(versions, arguments) or self._add(versions, context, arguments)
+                found = family.fitting(arguments.given) or self._add(family, arguments)
         return found
 
-    def _add(
-        self, versions: list[Specialisation], context: Context, arguments: Arguments
-    ) -> Specialisation:
-        causes = self._outside(versions[0].traced) if versions else self._passed(arguments)
-        counters.count("traces")
-        function, names = self._function, self._parameters.leaf_names(arguments.structure)
-        leaves = [kind for kind in arguments.kinds if isinstance(kind, Leaf)]
-        given = [(n, k.value) for n, k in zip(names, arguments.kinds) if isinstance(k, Static)]
-        given.append((self._name, function))
-        span = timeline.timed(timeline.here(), timeline.of_function("trace", function))
-        with span, fast_math(self._fast_math):
-            call = lambda *now: arguments.call(function, now)
-            traced = trace(call, leaves, given, self._varying, arguments.examples)
-        made = Specialisation(traced, context.load(traced.program, self._fast_math))
+    def _add(self, family: Family, arguments: Arguments) -> tuple[Specialisation, list[Any]]:
+        given, versions = arguments.given, family.versions
+        causes = self._outside(versions[0].traced, given) if versions else self._passed(arguments)
+        made, values = self.traced(family, given)
         versions[:] = [made, *versions[: _MOST_VERSIONS - 1]]
         for cause in causes:
             self._changes[cause] += 1
             if self._changes[cause] >= _CHANGES_TO_WARN and not self._has_warned:
                 self._warn(*cause)
-        return made
+        return made, values
 
-    @property
-    def _name(self) -> str:
-        return getattr(self._function, "__name__", type(self._function).__name__)
+    def traced(
+        self, family: Family, args: Sequence[Any], more: Mapping[Hashable, Any] | None = None
+    ) -> tuple[Specialisation, list[Any]]:
+        """A new trace, which also assumes `more`. No later call finds it."""
+        counters.count("traces")
+        assumptions = {**self._varying, **family.assumptions, **(more or {})}
+        span = timeline.timed(timeline.here(), timeline.of_function("trace", self._function))
+        with span, fast_math(self._fast_math):
+            made, values = trace(self._function, family.call, args, assumptions, family.may_share)
+        loaded = family.context.load(made.program, self._fast_math)
+        return Specialisation(made, loaded, family), values
 
-    def _outside(self, last: Trace) -> set[tuple[str, str]]:
-        """What has changed outside the function. Numbers that keep changing become inputs."""
-        changed = {guard.name: value for guard, value in failing(last.guards)}
-        for name, value in changed.items():
-            is_frequent = self._changes["outside", name] + 1 >= _CHANGES_TO_VARY
-            if is_frequent and number_type(value) is not None:
-                self._varying.add(name)
-        return {("outside", name) for name in changed}
+    def revised(
+        self, old: Specialisation, args: Sequence[Any], learnt: Mapping[Hashable, Any]
+    ) -> tuple[Specialisation, list[Any]]:
+        """The trace that takes the place of `old`, whose program has shown `learnt`."""
+        family = old.family
+        with self._table.lock:
+            made, values = self.traced(family, args, learnt)
+            family.assumptions.update(learnt)
+            family.versions[:] = [made, *[each for each in family.versions if each is not old]]
+        return made, values
+
+    def _outside(self, last: Trace, args: Sequence[Any]) -> set[tuple[str, str]]:
+        """What has changed in the objects that it reads. What keeps changing becomes an input."""
+        changed = {(_cause(guard), guard.name) for guard in failing(last.guards, args, [])}
+        for cause in changed:
+            if self._changes[cause] + 1 >= _CHANGES_TO_VARY:
+                self._varying[VARIES, cause[1]] = True
+        return changed
 
     def _passed(self, arguments: Arguments) -> set[tuple[str, str]]:
         """The arguments that differ from last time. Types and ranks are too few to count."""
-        nests = self._parameters.nests(arguments.structure)
-        named = zip(self._parameters.leaf_names(arguments.structure), arguments.kinds)
-        statics = {name: kind for name, kind in named if isinstance(kind, Static)}
-        now: dict[Any, Hashable] = {("nest", name): nest for name, nest in nests.items()}
-        now.update({("static", name): kind for name, kind in statics.items()})
+        now = {
+            ("nest", name) if kind[0] == "tuple" else ("static", name): kind[1]
+            for name, kind in zip(arguments.call.names, arguments.kinds, strict=True)
+            if kind[0] in ("tuple", "static")
+        }
         last, self._last = self._last, now
         return {cause for cause, value in now.items() if last.get(cause, value) != value}
 
     def _warn(self, cause: str, name: str) -> None:
         self._has_warned = True
         what = f"`{name}`, which it reads," if cause == "outside" else f"its argument `{name}`"
-        frame, level = sys._getframe(), 1
-        while frame.f_back is not None and frame is not user_frame():
-            frame, level = frame.f_back, level + 1
-        message = f"{self._name} keeps being compiled again, because {what} keeps changing"
-        warnings.warn(f"{message}: {_ADVICE[cause]}", RuntimeWarning, stacklevel=level)
+        own = getattr(self._function, "__name__", type(self._function).__name__)
+        warn(f"{own} keeps being compiled again, because {what} keeps changing: {_ADVICE[cause]}")
 
 
-def _fitting(versions: list[Specialisation], arguments: Arguments) -> Specialisation | None:
-    for version in versions:
-        if next(failing(version.traced.guards), None) is None and all(
-            fact.holds(arguments.examples) for fact in version.traced.asked
-        ):
-            return version
-    return None
+def _cause(guard: Guard) -> str:
+    while type(guard.holder) is Guard:
+        guard = guard.holder
+    return "nest" if guard.fetch == Fetch.ARGUMENT else "outside"
+
+
+def warn(message: str) -> None:
+    """At the user's line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame is not user_frame():
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)

@@ -57,57 +57,86 @@ class Dispatcher:
             raise ValueError("a guard must fetch each input")
         if finish == "single" and len(program.results) - len(program.written) != 1:
             raise ValueError(f"the program has {len(program.results)} results, not a single one")
+        limits = None if isinstance(executable, Direct) else (control or executable.control).native
+        form, runner = form_of(finish), (executable.native, limits)
+        last = None if isinstance(finish, str) else finish
+        self._insert(
+            positional, keywords, guards, inputs, program, program.written, form, *runner, last
+        )
+
+    def delegate(
+        self,
+        positional: int,
+        keywords: tuple[str, ...],
+        guards: Sequence[Guard],
+        inputs: Sequence[Guard],
+        program: Program,
+        run: Callable[..., Any],
+        checks_overlap: bool = True,
+    ) -> None:
+        """As `add`, for a path on which `run` does the rest, given the value of each guard.
+
+        It leaves a call to the other paths by returning `NotImplemented`.
+        """
+        written = program.written if checks_overlap else ()
+        self._insert(
+            positional, keywords, guards, inputs, program, written, Form.DELEGATED, run, None, None
+        )
+
+    def _insert(
+        self,
+        positional: int,
+        keywords: tuple[str, ...],
+        guards: Sequence[Guard],
+        inputs: Sequence[Guard],
+        program: Program,
+        written: Sequence[int],
+        form: Form,
+        *runner: Any,
+    ) -> None:
         if len(guards) > MOST_GUARDS or debug.GUARDED:
             return
-        numbers = {guard: number for number, guard in enumerate(guards)}
         header = PATH.pack(
             positional=positional,
             guards=len(guards),
             inputs=len(inputs),
-            written=len(program.written),
-            form=form_of(finish),
+            written=len(written),
+            form=form,
             absent=id(ABSENT),
         )
-        positions = [*map(numbers.__getitem__, inputs), *program.written]
-        steps = b"".join([_step(guard, numbers) for guard in guards])
-        path = FastPath(
-            code=header + steps + struct.pack(f"{len(positions)}q", *positions),
-            keywords=keywords,
-            guards=tuple(guards),
-            program=executable.native,
-            control=None
-            if isinstance(executable, Direct)
-            else (control or executable.control).native,
-            finish=None if isinstance(finish, str) else finish,
-        )
+        positions = [*[guard.number for guard in inputs], *written]
+        code = header + b"".join(map(_step, guards)) + struct.pack(f"{len(positions)}q", *positions)
+        path = FastPath(code, keywords, (program, form, *guards), *runner)
         others = [each for each in self._table[1] if not _is_like(each, path)]
         self._table[1] = (path, *others[: MOST_PATHS - 1])
 
 
-def _step(guard: Guard, numbers: dict[Guard, int]) -> bytes:
+def _step(guard: Guard) -> bytes:
     """It holds addresses: the guard keeps those objects alive."""
     expected, number = guard.expected, 0
     if guard.test == Test.ARRAY:
         expected, number = expected
     elif guard.test in (Test.SAME, Test.LENGTH):
-        number = numbers[expected] if guard.test == Test.SAME else expected
+        number = expected.number if guard.test == Test.SAME else expected
     is_fetched = type(guard.holder) is Guard
     return GUARD.pack(
         fetch=guard.fetch,
         constant=0 if is_fetched else id(guard.holder),
-        holder=numbers[guard.holder] if is_fetched else 0,
+        holder=guard.holder.number if is_fetched else 0,
         key=id(guard.key),
         position=guard.key if guard.fetch in (Fetch.ARGUMENT, Fetch.INDEX) else 0,
         test=guard.test,
         expected=id(expected),
         number=number,
         otherwise=0 if guard.otherwise is None else id(guard.otherwise),
+        is_distinct=guard.is_distinct,
     )
 
 
 def _is_like(old: FastPath, new: FastPath) -> bool:
-    return old.program is new.program and _types(old) == _types(new)
+    return old.guards[0] is new.guards[0] and _types(old) == _types(new)
 
 
 def _types(path: FastPath) -> Hashable:
-    return path.keywords, *[guard.expected for guard in path.guards if guard.test == Test.TYPE]
+    _, form, *guards = path.guards
+    return path.keywords, form, *[guard.expected for guard in guards if guard.test == Test.TYPE]

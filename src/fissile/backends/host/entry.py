@@ -197,7 +197,10 @@ def run_path(k: Builder, path: Value, positions: Value, values: Value) -> None:
     program, control = member(path, FastPath, "program"), member(path, FastPath, "control")
     with k.when(control.ne(k.symbol("_Py_NoneStruct")), expected=True):
         k.ret(run_program(k, program, control, arguments, head.form))
-    outcome = python.vectorcall(k, program, arguments, head.inputs, 0)
+    is_delegated = head.form.eq(Form.DELEGATED)
+    given = k.select(is_delegated, values, arguments)
+    count = k.select(is_delegated, head.guards, head.inputs)
+    outcome = python.vectorcall(k, program, given, count, 0)
     with k.when(outcome.eq(k.symbol("_Py_NotImplementedStruct"))):
         python.decref(k, outcome)
         k.ret(Miss.ARGUMENTS)

@@ -1,7 +1,7 @@
 """Runs a fast path's guards, with the meanings that `fissile.ir.guards` gives them."""
 
 from fissile.backends.host import python
-from fissile.backends.host.layouts import GUARD
+from fissile.backends.host.layouts import GUARD, MOST_GUARDS
 from fissile.backends.host.python import ARRAY, CELL, LIST, OBJECT, SIZED
 from fissile.backends.host.routines import null, routine
 from fissile.ir.guards import Fetch, Test
@@ -106,6 +106,7 @@ def check_guards(
 
     The references keep hidden arguments alive while other threads rebind their names.
     """
+    seen, distinct = k.scratch(8 * MOST_GUARDS), k.cell(0)
     with k.range(0, count) as i:
         guard = GUARD(steps, i)
         value = fetch_guarded(k, guard.pointer, args, values, absent)
@@ -116,7 +117,9 @@ def check_guards(
         with k.when(passes_test(k, guard.pointer, value, values).eq(0), expected=False):
             verdict = k.cell(0)
             with k.when(guard.otherwise.ne(0)):
-                answer = python.call_with(k, guard.otherwise, value)
+                is_all = guard.test.eq(Test.ALL)
+                given = k.select(is_all, values, values + i * 8), k.select(is_all, i + 1, 1)
+                answer = python.vectorcall(k, guard.otherwise, *given, 0)
                 verdict.set(
                     k.select(answer.eq(0), -1, answer.eq(k.symbol("_Py_TrueStruct")).to(I64))
                 )
@@ -124,6 +127,12 @@ def check_guards(
             with k.when(verdict.get().ne(1)):
                 release_values(k, values, i + 1)
                 k.ret(verdict.get())
+        with k.when(guard.is_distinct.ne(0)):
+            with k.range(0, distinct.get()) as j, k.when(k.load(POINTER, seen, j).eq(value)):
+                release_values(k, values, i + 1)
+                k.ret(0)
+            k.store(seen, distinct.get(), value)
+            distinct.set(distinct.get() + 1)
     k.ret(1)
 
 

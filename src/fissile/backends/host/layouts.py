@@ -117,6 +117,7 @@ GUARD = Struct(
     expected=POINTER,
     number=I64,
     otherwise=POINTER,
+    is_distinct=I64,
 )
 #: Their values are kept on the stack.
 MOST_GUARDS = 1024
@@ -132,6 +133,8 @@ class Form(IntEnum):
     LIST = 0
     TUPLE = 1
     SINGLE = 2
+    #: The path's `program` is a function of the guards' values, which gives the call's own.
+    DELEGATED = 3
 
 
 class Miss(IntEnum):
@@ -161,7 +164,7 @@ class FastPath(NamedTuple):
     #: A `PATH`.
     code: bytes
     keywords: tuple[str, ...]
-    #: They keep alive the objects whose addresses are in `code`.
+    #: The traced program, the `Form`, and the guards, which keep alive what `code` points to.
     guards: tuple[Any, ...]
     #: A `NativeProgram`, or what `DeviceProgram.direct` gives.
     program: object

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fissile.ir.array import TRUE, Input, build
 from fissile.ir.array.node import Node
+from fissile.ir.errors import Untraceable
 from fissile.language.interop.data import element_type
 from fissile.language.mutation import layouts
 from fissile.language.mutation.places import root_of
@@ -111,18 +112,26 @@ def destination(target: Any, is_run_time: bool) -> Any:
         return target
     buffer = _buffer_of(target)
     if buffer is None or buffer.birth is None:
-        if not is_run_time and all(open_.kind != "guarded" for open_ in scope.scopes()):
+        if not is_run_time and all(
+            open_.kind == "program" or buffer is None for open_ in scope.scopes()
+        ):
             return target
         raise mistake(
-            TypeError,
-            "cannot assign into a NumPy array from outside the traced function when the program "
-            "runs: pass it as an argument, or assign into a copy",
+            Untraceable,
+            "cannot assign into a NumPy array from outside the traced function here: assign into "
+            "a copy, or in a jitted function that does not need its items while it is traced",
         )
+    return lifted(target) if is_run_time or is_shielded(target) else target
+
+
+def is_shielded(array: NDArray[Any]) -> bool:
+    """Whether a write to `array` is the running program's to make, even of a constant."""
+    buffer = _buffer_of(array)
+    if buffer is None or buffer.birth is None:
+        return False
     # An expression that has been given the array must not see this write.
     is_lent = any(isinstance(a, np.ndarray) and _owner(a) is buffer.array for a in lent())
-    if not (is_run_time or is_lent or buffer.birth.depth < len(scope.scopes())):
-        return target
-    return lifted(target)
+    return is_lent or buffer.birth.depth < len(scope.scopes())
 
 
 def lifted(array: Any) -> Any:

@@ -1,82 +1,239 @@
-"""What converted code calls in place of a function: its converted form, or a substitute."""
+"""What converted code calls in place of a function. Every call is one of these, and none other:
 
-import functools
-import random
-import weakref
+the user's function              its converted form
+one that fissile implements      that, or a host call for what it lacks
+a library's pure function        folded on constants, or else a host call
+anything else                    a host call
+"""
+
+import contextlib
 from collections.abc import Callable
-from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType
+from functools import partial
+from types import FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 import numpy as np
 
 from fissile.ir.errors import Unsupported
-from fissile.language import unions
-from fissile.language.conversion import buffers, reads, sources
-from fissile.language.conversion.generators import prelude
+from fissile.language.conversion import buffers, formatting, protocols, reads, reflection
+from fissile.language.conversion.fallback import leaves, on_host, or_host
+from fissile.language.conversion.folding import fold, owner_of
+from fissile.language.conversion.functions import converted
 from fissile.language.conversion.lists.exports import as_given
 from fissile.language.conversion.lists.overloads import overloaded
 from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
-from fissile.language.conversion.rewriting import rewrite
 from fissile.language.conversion.sequences import is_prange, is_run_time, prange_
-from fissile.language.conversion.snapshot import require_fresh
-from fissile.language.interop import compressed
+from fissile.language.host import calls
 from fissile.language.notation import METHODS, NUMPY
+from fissile.language.objects import kinds, ownership
+from fissile.language.objects.ownership import Effects
+from fissile.language.objects.proxies import Method, Proxy
 from fissile.language.operands import use
-from fissile.language.trace import scope
-from fissile.language.trace.raises import OPERATORS
+from fissile.language.trace import scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Traced
 
-#: Holds the module `operators`, which fills it, since that imports this one.
-operators = CellType()
-#: By the `id` of the original, since equal code may come from different files.
-_codes: dict[int, CodeType | None] = {}
-
-_NOT_DRAWS = frozenset(["seed", "getstate", "setstate", "get_state", "set_state", "spawn"])
 _WRITING_METHODS = frozenset(["fill", "sort", "put", "partition"])
 _WRITING_FUNCTIONS: list[Any] = [np.copyto, np.put, np.putmask, np.place, np.fill_diagonal]
+_CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__
 
 
-def _converted_code(function: FunctionType) -> CodeType | None:
-    code = function.__code__
-    if id(code) not in _codes:
-        try:
-            definition = sources.find(code, function.__globals__)
-            _codes[id(code)] = definition and rewrite(definition, code)
-        except RecursionError:  # an expression with hundreds of terms
-            return None
-        weakref.finalize(code, _codes.pop, id(code), None).atexit = False
-    return _codes[id(code)]
+def callee(function: Any, is_wanted: bool = True) -> Any:
+    """Unless `is_wanted`, the call is a statement of its own, and nothing uses its result."""
+    if type(function) is FunctionType and ownership.is_users_function(function):
+        return _users(function, is_wanted)
+    return overloaded(function, _callee(function, is_wanted))
 
 
-def converted(function: FunctionType) -> FunctionType:
-    """`function` with Python's control flow on run-time values, if its source can be had."""
-    old = function.__code__
-    if OPERATORS in old.co_freevars or not (
-        scope.is_users(old.co_filename) or old in prelude.CODES
-    ):
-        return function
-    code = _converted_code(function)
-    defaults, keyword_defaults = reads.read_function(function, is_converted=code is not None)
-    if code is None:
-        return function
-    cells = dict(zip(old.co_freevars, function.__closure__ or (), strict=True))
-    closure = tuple([cells.get(name, operators) for name in code.co_freevars])
-    made = FunctionType(code, function.__globals__, None, defaults, closure)
-    made.__kwdefaults__ = keyword_defaults
-    return made
-
-
-def _if_run_time(ours: Callable[[], Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*args: Any, **options: Any) -> Any:
-        if not is_run_time((*args, *options.values())):
-            return theirs(*args, **options)
-        return ours()(
-            *(args if theirs in (isinstance, type, len, bool, min, max) else map(as_given, args)),
-            **options,
+def _callee(function: Any, is_wanted: bool) -> Any:
+    cls = type(function)
+    if (ours := reflection.OVERLOADS.get(id(function)) or reflection.getter(function)) is not None:
+        return ours
+    if is_prange(function):
+        return prange_
+    if isinstance(function, Proxy):
+        return partial(_of_proxy, function, is_wanted)
+    if cls is MethodType or cls is MethodWrapperType:
+        return _method(function, is_wanted)
+    if cls is partial:
+        return partial(callee(function.func, is_wanted), *function.args, **function.keywords)
+    if isinstance(function, type) and ownership.is_users_class(function):
+        if (call := protocols.users(function, "__call__")) is not None:
+            return call
+        is_plain = cls.__call__ is type.__call__
+        return partial(reflection.construct, function) if is_plain else partial(fold, function)
+    if ownership.is_users_class(cls) and (call := protocols.users(function, "__call__")):
+        return call
+    if not callable(function):
+        return function  # Python's own error
+    if ownership.is_ours(function) or ownership.is_ours(cls):
+        return (
+            function if speculation.assumed(calls.HAS_EFFECTS) is None else partial(_ours, function)
         )
+    return _wrapper(function) or _library(function, is_wanted)
+
+
+METHODS["callee"] = callee
+METHODS["converted"] = converted
+
+
+def _users(function: FunctionType, is_wanted: bool) -> Callable[..., Any]:
+    if protocols.is_generated(function) and function.__name__ == "__init__":
+        return partial(reflection.initialise_record, function)
+    if not scope.is_installed(function.__code__.co_filename):
+        return converted(function)
+
+    def call(*args: Any, **options: Any) -> Any:
+        """An installed package may be the user's own, or a library that cannot be compiled."""
+        key = "library on the host", speculation.here()
+        if speculation.assumed(key):
+            return calls.call(function, args, options, is_wanted=is_wanted)
+        try:
+            return converted(function)(*args, **options)
+        except Unsupported:
+            if not calls.is_available() or len(key[1]) < 2:
+                raise
+        speculation.revise(key)
 
     return call
+
+
+def _ours(function: Any, /, *args: Any, **options: Any) -> Any:
+    return function(*map(calls.snapshot, args), **options)
+
+
+def _of_proxy(function: Proxy, is_wanted: bool, /, *args: Any, **options: Any) -> Any:
+    cls, name = function.cls, "__call__"
+    if isinstance(function, Method):
+        name, owner = function.name, function.owner
+        cls = owner.cls if isinstance(owner, Proxy) else stands_for(owner)
+        if cls in kinds.ATOMS or not isinstance(owner, Proxy):
+            return on_host(function, args, options)
+    member = ownership.member(cls, name)
+    if cls is FunctionType or ownership.is_users_function(member):
+        message = "this function of yours is known only when the program runs"
+        raise mistake(
+            Unsupported, f"{message}: call it by its name, or on an object that is passed in"
+        )
+    is_quiet = ownership.effects_of(member) is Effects.OUTSIDE
+    return calls.call(
+        function, args, options, Effects.OUTSIDE if is_quiet else Effects.ANY, is_wanted
+    )
+
+
+def _method(function: Any, is_wanted: bool) -> Any:
+    owner = function.__self__
+    if isinstance(function, MethodWrapperType):
+        plain = getattr(function.__objclass__, function.__name__)
+        return partial(callee(plain, is_wanted), owner)
+    if isinstance(owner, Traced):
+        theirs = Method(owner, function.__name__)
+        return lambda *args, **options: _on_traced(function, theirs, args, options)
+    inner = function.__func__
+    if (
+        ownership.is_users_function(inner)
+        or ownership.is_ours(inner)
+        or ownership.is_ours(type(inner))
+    ):
+        return MethodType(callee(inner, is_wanted), owner)
+    if isinstance(owner, Proxy) or ownership.effects_of(inner) is not Effects.NONE:
+        return partial(callee(inner, is_wanted), owner)
+    return _library(function, is_wanted)
+
+
+def _on_traced(
+    function: Any, theirs: Method, args: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
+    if any(isinstance(x, Proxy) for x in leaves((*args, *options.values()))):
+        return on_host(theirs, args, options)
+    return or_host(function, theirs, args, options)
+
+
+def _wrapper(function: Any) -> Callable[..., Any] | None:
+    """For what Python's own decorators have made of a function of the user's."""
+    inner = getattr(function, "__wrapped__", None)
+    if inner is None or not ownership.is_users_function(inner):
+        return None
+    if getattr(function, "__code__", None) is _CONTEXT_MANAGER:
+        return contextlib.contextmanager(callee(inner))
+    if hasattr(function, "registry"):
+        return lambda first, /, *args, **options: callee(function.dispatch(stands_for(first)))(
+            first, *args, **options
+        )
+    if not hasattr(function, "cache_info"):
+        if hasattr(function, "py_func"):  # Numba's
+            return callee(inner)  # type: ignore[no-any-return]
+        message = f"`{inner.__name__}` is wrapped by a decorator that cannot be followed"
+        raise mistake(Unsupported, f"{message}: call its __wrapped__")
+
+    def cached(*args: Any, **options: Any) -> Any:
+        given = leaves((*args, *options.values()), is_deep=True)
+        if not all(
+            (kinds.is_constant(x) and not is_run_time([x])) or isinstance(x, tuple) for x in given
+        ):
+            return callee(inner)(*args, **options)
+        return reads.read_outside(function(*args, **options), f"{inner.__name__}(...)")
+
+    return cached
+
+
+def _library(function: Any, is_wanted: bool) -> Callable[..., Any]:
+    effects = ownership.effects_of(function)
+    if function is id or effects is not Effects.NONE:
+        return lambda *args, **options: calls.call(function, args, options, effects, is_wanted)
+    owner, name = owner_of(function), getattr(function, "__name__", "")
+    if type(owner) is str and name in ("format", "join"):
+        return partial(formatting.template_filled if name == "format" else formatting.joined, owner)
+    if isinstance(owner, np.ndarray) and name in _WRITING_METHODS:
+        return partial(_writing(lambda a, *x, **y: _called(getattr(a, name), *x, **y)), owner)
+    if any(function is each for each in _WRITING_FUNCTIONS) or (
+        isinstance(owner, np.ufunc) and name == "at"
+    ):
+        return _writing(partial(_called, function))
+    return partial(_called, function)
+
+
+def _called(function: Any, /, *args: Any, **options: Any) -> Any:
+    """A pure function of a library's, or fissile's own form of it."""
+    if isinstance(owner_of(function), Traced):
+        return callee(function)(*args, **options)
+    name = reflection.SPECIAL_METHODS.get(id(function))
+    if args and name and (method := protocols.users(args[0], name)) is not None:
+        return method(*args[1:])
+    if isinstance(function, np.ufunc):
+        given = [buffers.destination(x, is_run_time(args)) for x in args[function.nin :]]
+        args = (*map(calls.snapshot, args[: function.nin]), *given)
+    given = [*args, *options.values()]
+    if not is_run_time(given) or (ours := _implementation(function)) is None:
+        return fold(function, *args, **options)
+    if any(isinstance(x, Proxy) for x in leaves(given)) and not (
+        function is len and isinstance(args[0], list | tuple)
+    ):
+        return on_host(function, args, options)
+    if "key" in options and callable(options["key"]):
+        options["key"] = callee(options["key"])
+    if any(function is each for each in (len, bool, min, max)):
+        return or_host(ours, function, args, options)
+    return or_host(lambda *x, **y: ours(*map(as_given, x), **y), function, args, options)
+
+
+def _implementation(function: Any) -> Callable[..., Any] | None:
+    """What stands for `function` if some argument is a run-time value."""
+    cls, owner = type(function), owner_of(function)
+    if isinstance(owner, np.ndarray):
+        return getattr(use(owner), function.__name__, None)
+    if isinstance(owner, np.ufunc) and function.__name__ in ("reduce", "accumulate"):
+        return partial(_ufunc, owner, function.__name__)
+    if owner is not None or cls.__hash__ is None:
+        return None
+    if (ours := SUBSTITUTES.get(function)) is not None:
+        return ours
+    if cls is np.ufunc:
+        return partial(_ufunc, function, "__call__")
+    if cls is np.vectorize:
+        return partial(_vectorized, function)
+    # A constructor has no array to dispatch on.
+    return partial(_dispatch, function) if function in NUMPY else None
 
 
 def _writing(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -109,119 +266,3 @@ def _vectorized(function: Any, /, *args: Any) -> Any:
         raise mistake(Unsupported, message)
     found = METHODS["map"](function.pyfunc, *args)
     return found.astype(function.otypes) if function.otypes else found
-
-
-def _construct(cls: type, /, *args: Any, **options: Any) -> Any:
-    made: Any = cls.__new__(cls, *args, **options)
-    if isinstance(made, cls):
-        callee(type(made).__init__)(made, *args, **options)
-    return made
-
-
-def _next(iterator: Any, *default: Any) -> Any:
-    require_fresh(iterator)
-    return next(iterator, *default)
-
-
-def _getattr(holder: Any, name: str, /, *default: Any) -> Any:
-    try:
-        return attribute(holder, name)
-    except AttributeError:
-        if not default:
-            raise
-        return default[0]
-
-
-def _hasattr(holder: Any, name: str, /) -> bool:
-    if isinstance(holder, Traced) and name in ("__len__", "__iter__", "__getitem__", "shape"):
-        return hasattr(stands_for(holder), name)
-    return _getattr(holder, name, _getattr) is not _getattr
-
-
-def _taking_function(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda f, *rest, **options: function(f and callee(f), *rest, **options)
-
-
-_ALWAYS: dict[Any, Callable[..., Any]] = {
-    next: _next,
-    getattr: _getattr,
-    hasattr: _hasattr,
-    **{f: _taking_function(f) for f in (map, functools.reduce)},
-    **{f: _writing(f) for f in _WRITING_FUNCTIONS},
-}
-
-
-def _method(function: Any, owner: Any) -> Any:
-    name = function.__name__
-    is_generator = isinstance(owner, random.Random) or type(owner).__module__[:12] == "numpy.random"
-    if is_generator and name not in _NOT_DRAWS and scope.scopes():
-        raise mistake(
-            Unsupported,
-            f"the random draw `{name}` would be made once, while tracing, and every call would "
-            "repeat it: use fs.random with a key, or draw outside and pass the numbers in",
-        )
-    if isinstance(function, MethodType):
-        inner = callee(function.__func__)
-        return function if inner is function.__func__ else MethodType(inner, owner)
-    if isinstance(owner, np.ufunc) and name == "at":
-        return _writing(function)
-    if isinstance(owner, np.ufunc) and name in ("reduce", "accumulate"):
-        return _if_run_time(lambda: functools.partial(_ufunc, owner, name), function)
-    if isinstance(owner, np.ndarray):
-        if name in _WRITING_METHODS:
-            return functools.partial(_writing(lambda a, *x, **y: getattr(a, name)(*x, **y)), owner)
-        return _if_run_time(lambda: getattr(use(owner), name), function)
-    return function
-
-
-def callee(function: Any) -> Any:
-    return overloaded(function, _callee(function))
-
-
-def _callee(function: Any) -> Any:
-    if is_prange(function):
-        return prange_
-    cls = type(function)
-    is_standard = cls.__module__.partition(".")[0] in ("builtins", "numpy")
-    if is_standard and cls is not MethodType and cls.__hash__ is not None:
-        if always := _ALWAYS.get(function):
-            return always
-        if ours := SUBSTITUTES.get(function):
-            return _if_run_time(lambda: ours, function)
-        if cls is np.ufunc:
-            return _if_run_time(lambda: functools.partial(_ufunc, function, "__call__"), function)
-        if cls is np.vectorize:
-            return _if_run_time(lambda: functools.partial(_vectorized, function), function)
-        if function in NUMPY:  # a constructor has no array to dispatch on
-            return _if_run_time(lambda: functools.partial(_dispatch, function), function)
-    if cls is FunctionType:
-        if scope.is_installed(function.__code__.co_filename):  # most of it never sees our values
-            return _if_run_time(lambda: converted(function), function)
-        return converted(function)
-    if cls is MethodType or cls is BuiltinMethodType:
-        return _method(function, function.__self__)
-    if cls is functools.partial:
-        return functools.partial(callee(function.func), *function.args, **function.keywords)
-    if cls is type:
-        is_theirs = _is_users(function.__init__) and not issubclass(function, BaseException)
-        return functools.partial(_construct, function) if is_theirs else function
-    return callee(function.__call__) if _is_users(cls.__call__) else function
-
-
-def _is_users(function: Any) -> bool:
-    return isinstance(function, FunctionType) and scope.is_users(function.__code__.co_filename)
-
-
-def attribute(holder: Any, name: str, whole: bool = True) -> Any:
-    """`getattr`, which converts the user's properties."""
-    if name in ("T", "dot") and compressed.class_for(holder) is not None:
-        return getattr(reads.read_whole(holder), name)
-    if name in ("dtype", "ndim") and isinstance(holder, Traced) and holder.is_union:
-        return unions.attribute(holder, name)
-    member = getattr(type(holder), name, None)
-    if type(member) is property and _is_users(member.fget):
-        return callee(member.fget)(holder)
-    return reads.read_attribute(holder, name, whole)
-
-
-METHODS["converted"] = converted

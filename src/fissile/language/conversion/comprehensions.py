@@ -20,9 +20,9 @@ from fissile.language.conversion.lists.exports import as_row
 from fissile.language.conversion.lists.objects import List
 from fissile.language.conversion.looping import for_
 from fissile.language.conversion.sequences import indexed, is_lazy, is_run_time
-from fissile.language.conversion.snapshot import Slot, variables_of
 from fissile.language.conversion.unrolling import unrolled
 from fissile.language.notation import NUMPY
+from fissile.language.objects.slots import Slot, variables_of
 from fissile.language.operands import node_of
 from fissile.language.pytrees import flatten
 from fissile.language.trace import speculation

@@ -1,20 +1,26 @@
 """How a block was left, and what it leaves behind, as values that a branch or a loop can carry."""
 
 import enum
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, NoReturn
 
 from fissile.ir.array.build import prim
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Unsupported, Untraceable
 from fissile.language.conversion.lists.joins import lifted
-from fissile.language.conversion.reads import UNBOUND, Doubtful
-from fissile.language.conversion.snapshot import Slot, variables_of
+from fissile.language.objects import copies, kinds, ownership
+from fissile.language.objects.proxies import Proxy
+from fissile.language.objects.slots import UNBOUND, Doubtful, Slot, variables_of
 from fissile.language.operands import node_of
+from fissile.language.trace import scope, speculation
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 from fissile.language.trace.type_join import Capture, Key, capture
 from fissile.language.values import weak_scalar
 
 RESULT = "the results on different paths"
+_BOXED, _ANY_BOXED = "boxed", "some join is boxed"
 
 
 class Exit(enum.IntEnum):
@@ -22,6 +28,8 @@ class Exit(enum.IntEnum):
     CONTINUED = 1
     BROKEN = 2
     RETURNED = 3
+    #: With an error that a handler will take: see `errors`.
+    RAISED = 4
 
 
 def _by_reference(value: Any) -> Capture:
@@ -50,14 +58,14 @@ class Outcome(NamedTuple):
         ways = {**self.ways, way: False, Exit.ONWARD: weak_scalar(prim("bitwise_or", *taken))}
         return Outcome.of(ways, self.value)
 
-    def captured(self, ways: Iterable[Exit]) -> dict[Key, Capture]:
+    def captured(self, ways: Iterable[Exit], assignments: "Assignments") -> dict[Key, Capture]:
         found: dict[Key, Capture] = {way: capture(self.ways.get(way, False)) for way in ways}
         if Exit.RETURNED in self.ways:
-            found[RESULT] = _by_reference(self.value)
+            found[RESULT] = assignments.capture(RESULT, self.value)
         return found
 
 
-ONWARD = Outcome({Exit.ONWARD: True})
+ONWARD, RAISED = Outcome({Exit.ONWARD: True}), Outcome({Exit.RAISED: True})
 
 
 class Variables(NamedTuple):
@@ -65,7 +73,8 @@ class Variables(NamedTuple):
 
     #: A function whose closure holds them.
     holder: Any = None
-    #: For each `Exit`, the names of those that may be read afterwards.
+    #: For each `Exit`, the names of those that may be read afterwards. An error leads where a
+    #: `return` does: what a handler reads is live all through its `try`.
     live: tuple[tuple[str, ...], ...] = ((),) * len(Exit)
 
     @property
@@ -73,7 +82,7 @@ class Variables(NamedTuple):
         return variables_of(self.holder) if self.holder else []
 
     def dead(self, ways: Iterable[Exit]) -> set[Slot]:
-        live = {name for way in ways for name in self.live[way]}
+        live = {name for way in ways for name in self.live[min(way, Exit.RETURNED)]}
         return {slot for slot in self.slots if slot.key not in live}
 
 
@@ -88,17 +97,30 @@ class Part(NamedTuple):
 
 
 class Assignments:
-    """Takes the values of slots apart, for a branch or a loop, and stores what comes of them."""
+    """Takes the values of slots apart, for a branch or a loop, and stores what comes of them.
 
-    def __init__(self, strict: bool = False) -> None:
+    Strings and objects that differ between paths are *boxed*: each becomes a handle or a record.
+    """
+
+    def __init__(self, strict: bool = False, is_older: Callable[[Any], bool] | None = None) -> None:
+        """`is_older` tells a container that was there before a branch."""
         #: Whether values that cannot agree are an error even if nothing reads them.
-        self._strict = strict
-        self._problems: dict[Slot, str] = {}
+        self._strict, self._is_older = strict, is_older
+        self._problems: dict[Slot, Callable[[], NoReturn]] = {}
+        self._place = speculation.here() if speculation.assumed(_ANY_BOXED) else None
+        #: By the scope at whose end they were taken, the values of each key.
+        self._given: dict[Any, dict[Key, Any]] = {}
+
+    def capture(self, key: Key, value: Any) -> Capture:
+        self._given.setdefault(scope.innermost(), {})[key] = value
+        if self._place is not None and speculation.assumed((_BOXED, self._place, str(key))):
+            value = _boxed(value)
+        return _by_reference(value)
 
     def captured(self, slot: Slot, value: Any) -> dict[Key, Capture]:
         bound = True
         if type(value) is Doubtful:
-            if slot.kind != "variable":
+            if slot.kind not in ("variable", "stored"):
                 message = f"{slot} must have a value before a run-time branch or loop assigns it"
                 raise mistake(Unsupported, message)
             if value.problem is not None:
@@ -106,19 +128,85 @@ class Assignments:
             bound, value = value.bound, value.value
         found: dict[Key, Capture] = {Part(slot, True): capture(bound)}
         if bound is not False:
-            found[Part(slot)] = _by_reference(value)
+            found[Part(slot)] = self.capture(Part(slot), value)
         return found
 
     def on_mismatch(self, key: Key, error: Exception) -> None:
-        if self._strict or not isinstance(key, Part) or key.slot.kind != "variable":
+        if self._strict:
             raise error
-        self._problems[key.slot] = str(error)
+        values = self._values(key)
+        can_box = any(copies.mapped(value, _marked) is not value for value in values)
+        boxing = (_BOXED, speculation.here(), str(key)) if can_box else None
+        if not isinstance(key, Part) or key.slot.kind != "variable":
+            _refuse(boxing, str(error))
+        self._problems[key.slot] = functools.partial(_refuse, boxing, str(error), is_read=True)
 
-    def store(self, slots: Iterable[Slot], values: Mapping[Key, Any]) -> None:
+    def _values(self, key: Key) -> list[Any]:
+        return [given[key] for given in self._given.values() if key in given]
+
+    def store(self, slots: Iterable[Slot], values: Mapping[Key, Any]) -> Any:
+        """Gives the value that has been returned, if one has."""
+        made = {
+            key: self._joined(key, x)
+            for key, x in values.items()
+            if key is RESULT or isinstance(key, Part)
+        }
         for slot in slots:
-            bound, value = values.get(Part(slot, True), False), values.get(Part(slot), UNBOUND)
+            bound, value = made.get(Part(slot, True), False), made.get(Part(slot), UNBOUND)
             if slot in self._problems:
                 value = Doubtful(problem=self._problems[slot])
             elif bound is not True and value is not UNBOUND:
                 value = Doubtful(bound, value)
             slot.set(value)
+        self._link({key: x for key, x in made.items() if copies.containers(x)})
+        return made.get(RESULT)
+
+    def _joined(self, key: Key, value: Any) -> Any:
+        first, *others = self._values(key) or [None]
+        is_older = self._is_older and copies.is_changeable(first) and self._is_older(first)
+        if is_older and all(other is first for other in others):
+            return first
+        return value if self._place is None else copies.closed(value)
+
+    def _link(self, made: dict[Key, Any]) -> None:
+        for key, value in made.items():
+            current.copies.link(value, self._values(key))
+        for given in self._given.values() if len(made) > 1 else ():
+            keys = [key for key in made if key in given]
+            for one, other in copies.shared([given[key] for key in keys]):
+                both = (copies.containers(made[keys[at]]) for at in (one, other))
+                for pair in itertools.product(*both):
+                    if pair[0] is not pair[1]:
+                        current.copies.pair(*pair)
+
+
+def _is_openable(value: Any) -> bool:
+    """Whether `value` is an object of the user's that the trace has made."""
+    is_own = current.world is None or id(value) not in current.world.known
+    is_plain = ownership.has_plain_state(type(value)) and not kinds.is_container(value)
+    return (
+        is_own and is_plain and not (kinds.is_constant(value) or isinstance(value, BaseException))
+    )
+
+
+def _needs_handle(value: Any) -> bool:
+    return isinstance(value, str | bytes | enum.Enum | Proxy) and current.host is not None
+
+
+def _marked(value: Any) -> Any:
+    return None if _needs_handle(value) or _is_openable(value) else value
+
+
+def _boxed(value: Any) -> Any:
+    def box(part: Any) -> Any:
+        if _is_openable(part):
+            return copies.Opened(type(part), _boxed(kinds.attributes(part)))
+        return current.host.handle(part) if _needs_handle(part) else part
+
+    return copies.mapped(value, box)
+
+
+def _refuse(boxing: Any, message: str, is_read: bool = False) -> NoReturn:
+    if boxing is not None and not speculation.assumed(boxing):
+        speculation.revise_all([boxing, _ANY_BOXED])
+    raise mistake(Untraceable, f"{message}\nand it is read") if is_read else Untraceable(message)

@@ -2,7 +2,7 @@
 
 a if c else b       ->  _fs_.choose(_fs_.test(c), lambda: a, lambda: b)
 0 < i < n           ->  _fs_.chain(0, (lambda: i, <less>), (lambda: n, <less>))
-f(W[i])             ->  _fs_.callee(f)(_fs_.items(_fs_.read_global(W, "W", False))[i])
+f(W[i])             ->  _fs_.callee(f)(_fs_.Items(_fs_.read_global("W", False))[i])
 """
 
 import ast
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from fissile.language.conversion import syntax
-from fissile.language.trace.raises import OPERATORS
+from fissile.language.objects.slots import OPERATORS
 
 #: The names of the functions that hold blocks start with this.
 BLOCK = "_fs_block"
@@ -19,6 +19,32 @@ ITEM = "_fs_item"
 SEQUENCES = frozenset(
     ["enumerate", "zip", "reversed", "count", "product", "ndindex", "ndenumerate"]
 )
+
+#: Those of their special methods.
+OPERATOR_NAMES: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.MatMult: "matmul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Invert: "invert",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+}
 
 _Node = TypeVar("_Node", bound=ast.AST)
 
@@ -62,8 +88,8 @@ def thunk(body: ast.expr) -> ast.expr:
 
 
 def cells(names: Iterable[str]) -> ast.expr:
-    """A function whose closure holds the variables `names`."""
-    return thunk(ast.Tuple([load(name) for name in sorted(names)], ast.Load()))
+    """A function whose closure holds the variables `names`, and marks it as converted code."""
+    return thunk(ast.Tuple([load(name) for name in (*sorted(names), OPERATORS)], ast.Load()))
 
 
 def namespace_of(function: syntax.Function) -> Namespace:
@@ -105,44 +131,74 @@ class Expressions(ast.NodeTransformer):
         return not self.is_local(name) and (declared or name not in self._free)
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        if not isinstance(node.ctx, ast.Load) or node.id in ("__debug__", OPERATORS, ITEM):
+        if node.id in ("__debug__", OPERATORS, ITEM):
             return node
+        if not isinstance(node.ctx, ast.Load):
+            return (
+                node
+                if self.is_local(node.id)
+                else ast.Subscript(self._variables_with(node.id), ast.Constant(node.id), node.ctx)
+            )
         if self.is_local(node.id):
             return call("read_local", node, node.id)
         if self._is_global(node.id):
-            return call("read_global", node, node.id)
-        return call("read_closure", node, cells([node.id]))
+            return call("read_global", node.id)
+        return call("read_closure", cells([node.id]))
+
+    def _variables_with(self, name: str) -> ast.expr:
+        """What the variable `name` is an item of, to assign it."""
+        return call("globals_") if self._is_global(name) else call("Closure", cells([name]))
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        if getattr(node.value, "id", None) == OPERATORS:
+            return node
         if isinstance(node.ctx, ast.Load):
             return call("attribute", self._holder(node.value), node.attr)
-        return ast.Attribute(self._holder(node.value), node.attr, node.ctx)
+        return ast.Subscript(
+            call("Attributes", self._holder(node.value)), ast.Constant(node.attr), node.ctx
+        )
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        return call(
+            "binary", OPERATOR_NAMES[type(node.op)], self.visit(node.left), self.visit(node.right)
+        )
+
+    def visit_Starred(self, node: ast.Starred) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            node.value = ast.copy_location(call("items_of", node.value), node)
+        return node
 
     def _holder(self, node: ast.expr) -> Any:
         """`node`, of which only an attribute or an item is wanted: its read is not `whole`."""
         new = self.visit(node)
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
             read = new.value if isinstance(new, ast.Subscript) else new
-            if isinstance(read, ast.Call):
+            if isinstance(read, ast.Call) and (
+                read is not new or not isinstance(node, ast.Subscript)
+            ):
                 read.args.append(ast.Constant(False))
         return new
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
-        value = ast.copy_location(call("items", self._holder(node.value)), node)
+        value = ast.copy_location(call("Items", self._holder(node.value)), node)
         return ast.Subscript(value, self.visit(node.slice), node.ctx)
 
-    def visit_Call(self, node: ast.Call, through: str = "callee") -> ast.expr:
+    def visit_Call(self, node: ast.Call, through: str = "callee", *how: Any) -> ast.expr:
         function = self.namespace.function
         assert function is not None
         match node:
             case ast.Call(ast.Name("super"), [], []) if "__class__" in self._free:
                 node.args = [load("__class__"), *map(load, syntax.parameters(function)[:1])]
                 return node
-            case ast.Call(ast.Name("vars"), [holder], []) if self._is_global("vars"):
-                both = self.visit(node.func), self.visit(holder)
-                return call("variables", *both)
+            case ast.Call(ast.Name("locals" | "eval" | "exec" | "vars" as name), args) if (
+                self._is_global(name) and (not args or name != "vars")
+            ):
+                return node if not args else ast.Call(call("callee", self.visit(node.func)), [], [])
+            case ast.Call(ast.Attribute(ast.Name(name))) if name == OPERATORS:
+                return ast.Call(node.func, list(map(self.visit, node.args)), [])
         each = self.visit if through == "callee" else self.iterable
-        callee = ast.copy_location(call(through, self.visit(node.func)), node)
+        callee = ast.copy_location(call(through, self.visit(node.func), *how), node)
         if any(keyword.arg == "out" for keyword in node.keywords):
             callee = ast.copy_location(call("with_output", callee), node)
         return ast.Call(callee, list(map(each, node.args)), list(map(self.visit, node.keywords)))
@@ -178,7 +234,9 @@ class Expressions(ast.NodeTransformer):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if isinstance(node.op, ast.Not):
             return call("negation", self.test(node.operand))
-        return self.generic_visit(node)
+        if isinstance(node.operand, ast.Constant):
+            return node
+        return call("unary", OPERATOR_NAMES[type(node.op)], self.visit(node.operand))
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if self.namespace.verbatim:
@@ -187,7 +245,7 @@ class Expressions(ast.NodeTransformer):
         return call("choose", self.test(node.test), *sides)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        if self.namespace.verbatim:
+        if self.namespace.verbatim and len(node.ops) > 1:
             return self.generic_visit(node)
         left, *others = map(self.visit, [node.left, *node.comparators])
         if len(others) == 1:
@@ -200,12 +258,10 @@ class Expressions(ast.NodeTransformer):
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         value, name = self.visit(node.value), node.target.id
-        if self.namespace.verbatim:
+        if self.namespace.verbatim and self.is_local(name):
             return ast.NamedExpr(node.target, value)
         # The expression may have moved into a lambda, where `:=` would bind a new variable.
-        if self._is_global(name):
-            return call("assign_global", value, name)
-        return call("assign", value, cells([name]))
+        return call("assign", value, self._variables_with(name), name)
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
         parts = []
@@ -242,7 +298,7 @@ class Expressions(ast.NodeTransformer):
         self.namespaces.pop()
         first.iter = items
         for each in node.generators:
-            each.iter = call("listed", each.iter)
+            each.iter = call("listed", call("items_of", each.iter))
             each.ifs = [call("constant_test", condition) for condition in each.ifs]
         return node  # type: ignore[no-any-return]
 
@@ -253,12 +309,9 @@ def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
     match op:
         case ast.Is():
             return call("identical", left, right)
-        case ast.Eq() | ast.NotEq():
-            return call("equal" if isinstance(op, ast.Eq) else "unequal", left, right)
         case ast.In():
             return call("member", left, right)
         case ast.IsNot() | ast.NotIn():
             positive = ast.Is() if isinstance(op, ast.IsNot) else ast.In()
             return call("negation", _comparison(left, positive, right))
-    name = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}[type(op)]
-    return call("ordered", ast.Constant(name), left, right)
+    return call("compare", OPERATOR_NAMES[type(op)], left, right)

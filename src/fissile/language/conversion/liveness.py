@@ -94,11 +94,10 @@ class Liveness:
                 head = self._block(otherwise, live, always) | self._reads(target)
                 bound = syntax.assigned([target])
                 return self._loop(statement, head, bound, live, always) | self._reads(items)
-            case ast.With(items, body):
-                return self._block(body, live, always) | self._reads(*items)
-            case ast.Try() | ast.TryStar() | ast.Match():
+            case ast.Try() | ast.TryStar() | ast.With():
                 # Control may pass from anywhere in one part to another.
                 always |= live.onward | self._reads(statement)
+                always |= live.returned | live.broken | live.continued
                 for block in syntax.blocks(statement):
                     always |= self._block(block, live.adding(always), always)
                 return always

@@ -12,12 +12,14 @@ from typing import Any
 from fissile.ir.array import For, Lambda
 from fissile.ir.array.node import Nodes
 from fissile.ir.errors import Unsupported
-from fissile.language.conversion import unrolling
+from fissile.language.conversion import handling, protocols, unrolling
 from fissile.language.conversion.branching import (
     Block,
     if_,
     negation,
     not_recursing,
+    region,
+    rethrown,
     run,
     sequel,
     test,
@@ -34,10 +36,13 @@ from fissile.language.conversion.exit_flags import (
 from fissile.language.conversion.generators import iterators
 from fissile.language.conversion.lists import families
 from fissile.language.conversion.sequences import Indexed, indexed, is_lazy
-from fissile.language.conversion.snapshot import Slot, Snapshot, require_fresh
+from fissile.language.conversion.snapshot import Snapshot, require_fresh
 from fissile.language.conversion.unrolling import Unrolling
+from fissile.language.objects.slots import Slot
 from fissile.language.operands import node_of
+from fissile.language.optional import is_none
 from fissile.language.trace.loops import Loop
+from fissile.language.trace.state import current
 from fissile.language.trace.type_join import Capture, Key, capture
 from fissile.language.values import Exp, Traced
 
@@ -78,12 +83,16 @@ class _RunTimeLoop:
 
     @property
     def _flags(self) -> list[Exit]:
-        wanted = [Exit.ONWARD, Exit.RETURNED, *[Exit.BROKEN] * self._has_else]
+        wanted = [Exit.ONWARD, Exit.RETURNED, Exit.RAISED, *[Exit.BROKEN] * self._has_else]
         return [] if self._is_counted else [way for way in wanted if way in self._ways]
 
     def _first(self, key: Key) -> Capture | None:
         if not isinstance(key, Part):
-            return capture(0) if key == _COUNT else self._start.captured(Exit).get(key)
+            return (
+                capture(0)
+                if key == _COUNT
+                else self._start.captured(Exit, self._assignments).get(key)
+            )
         if key.slot in self._variables.dead(self._start.ways):
             return None
         return self._assignments.captured(key.slot, key.slot.get()).get(key)
@@ -93,12 +102,12 @@ class _RunTimeLoop:
             known = [slot for slot in self._carried if Part(slot, True) in state]
             self._assignments.store(known, state)
             count = Exp(indices[0], weak=True) if indices else state.get(_COUNT, 0)
-            outcome = self._step(count)
+            outcome = region(functools.partial(self._step, count), self._variables)
             self._ways.update(outcome.ways)
             changed, dead = self.snapshot.changes(), self._variables.dead(outcome.ways)
             self._assigned |= dict.fromkeys(changed)
             self._carried |= {slot: None for slot in changed if slot not in dead}
-            new = outcome.captured(self._flags)
+            new = outcome.captured(self._flags, self._assignments)
             if self._length is not None and not self._is_counted:
                 new[_COUNT] = capture(count + 1)
             for slot in self._carried:
@@ -116,13 +125,16 @@ class _RunTimeLoop:
                 self._carried[slot] = None
                 self._loop.keep(Part(slot, True))
                 self._loop.vary(Part(slot))
+        is_rechecked = False
         while True:
             is_counted = self._is_counted
             if self._length is not None and not is_counted:
                 self._loop.vary(_COUNT)
             body = self._loop.attempt((node_of(self._length),) if is_counted else (), self._body)
             if body is not None and is_counted == self._is_counted:
-                return body
+                if not current.copies.stale or is_rechecked:
+                    return body
+                is_rechecked = True  # the next step may read what this one has left out of date
 
     def _goes_on(self, state: dict[Key, Any]) -> Any:
         going = state.get(Exit.ONWARD, self._start.ways[Exit.ONWARD])
@@ -142,7 +154,7 @@ class _RunTimeLoop:
         state = (
             loop.count(body, self._kind) if self._is_counted else loop.repeat(self._goes_on, body)
         )
-        self._assignments.store(self._assigned | self._carried, state)
+        returned = self._assignments.store(self._assigned | self._carried, state)
         ways: dict[Exit, Any] = {way: state.get(way, False) for way in self._flags}
         ways.pop(Exit.ONWARD, None)
         # Only an endless loop has no way out.
@@ -152,7 +164,7 @@ class _RunTimeLoop:
             for taken in ways.values():
                 finished = finished & negation(taken)
             ways[Exit.ONWARD] = finished
-        return Outcome.of(ways, state.get(RESULT, self._start.value))
+        return Outcome.of(ways, returned if RESULT in state else self._start.value)
 
     def _peeled(self) -> Outcome:
         """The first step, and then a loop that need not ask which type its state has."""
@@ -183,17 +195,21 @@ class _RunTimeLoop:
 
     def trial(self, watch: Unrolling, is_short: bool = False) -> Outcome | None:
         """`run()`; or None, with nothing changed, if the body does not allow it."""
+        stale = dict(current.copies.stale)
+        current.trials += not watch.is_too_long_to_unroll
         try:
             with families.unpromoted(is_short):
                 return self.run(is_short)
         except Exception as error:  # if it is a mistake, Python's own loop will meet it too
-            watch.obstacle = error
+            watch.obstacle, current.copies.stale = error, stale
             return None
+        finally:
+            current.trials -= not watch.is_too_long_to_unroll
 
 
 def _leave(outcome: Outcome, otherwise: Block, after: Variables) -> Outcome:
     """The outcome of a whole loop statement, from that of its last step."""
-    outcome = outcome.resumed(_FINISHED)
+    outcome = rethrown(outcome).resumed(_FINISHED)
     left = outcome.without(Exit.ONWARD).resumed(Exit.BROKEN)
     if otherwise is None:
         return outcome.resumed(Exit.BROKEN)
@@ -210,7 +226,17 @@ def while_(
     def step(_: Any) -> Outcome:
         return sequel(run(body).resumed(Exit.CONTINUED), tested, inside)
 
-    watch, outcome, has_else = Unrolling(None), tested(), otherwise is not None
+    return _repeat(step, tested(), otherwise, inside, after)
+
+
+def _repeat(
+    step: Callable[[Any], Outcome],
+    outcome: Outcome,
+    otherwise: Block,
+    inside: Variables,
+    after: Variables,
+) -> Outcome:
+    watch, has_else = Unrolling(None), otherwise is not None
     while Exit.ONWARD in outcome.ways:
         is_trial = len(outcome.ways) == 1
         if not is_trial or watch.step():
@@ -241,6 +267,15 @@ def for_(
         loop.may_peel = not done
         return loop
 
+    items = protocols.iterable(items)
+    if protocols.is_iterator(items):
+
+        def advance(_: Any) -> Outcome:
+            found = handling.next_or_none(items)
+            go_on = lambda: step(found[0])
+            return if_(test(is_none(found)), lambda: Outcome({_FINISHED: True}), go_on, inside)
+
+        return _repeat(advance, ONWARD, otherwise, inside, after)
     sequence = indexed(items)
     if sequence is None and is_lazy(items):
         return _leave(iterators.consumed(items, step, inside), otherwise, after)

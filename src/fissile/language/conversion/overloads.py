@@ -29,7 +29,7 @@ from fissile.language.unions import Alternative, UnionArray
 from fissile.language.values import Acc, Exp, Traced
 
 #: By the function that each stands for. It is called only if some argument is a run-time value.
-SUBSTITUTES: dict[Any, Callable[..., Any]] = {range: range_, bool: test}
+SUBSTITUTES: dict[Any, Callable[..., Any]] = {range: range_}
 
 
 def _len(value: Any) -> Any:
@@ -132,11 +132,6 @@ def stands_for(value: Any) -> type:
     return np.flatiter if value.is_iterator else np.ndarray
 
 
-def _isinstance(value: Any, classes: Any) -> bool:
-    """A run-time value is also an instance of the class that it stands for."""
-    return isinstance(value, classes) or issubclass(stands_for(value), classes)
-
-
 def _is_scalar(value: Any) -> bool:
     return np.isscalar(value) or (isinstance(value, Traced) and not value.ndim)
 
@@ -204,8 +199,6 @@ SUBSTITUTES.update(
         sum: _for_each_array(_sum),
         any: _for_each_array(_any),
         all: _for_each_array(lambda items: negation(_any(items, False))),
-        isinstance: _for_each_type(_isinstance),
-        type: _for_each_type(lambda *args: stands_for(*args) if len(args) == 1 else type(*args)),
         np.isscalar: _for_each_type(lambda value: issubclass(stands_for(value), np.ScalarType)),
         np.iterable: _for_each_array(lambda value: not _is_scalar(value)),
     }

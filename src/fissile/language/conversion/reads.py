@@ -1,200 +1,204 @@
-"""Reads of variables, attributes and items: the one door through which outside values enter.
+"""Variables and items: the door through which outside values enter, and changes to them leave.
 
 A read is `whole` unless its value only leads to an attribute or an item, as `config` does in
 `config["k"]`. Only a whole read depends on every part of a container.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from types import FunctionType, MethodType, ModuleType
+import builtins
+from types import CellType, FunctionType
 from typing import Any
 
 from fissile.ir.guards import ABSENT, Fetch, fetched
-from fissile.language.conversion import buffers, kinds, unconverted
-from fissile.language.conversion.guard_recording import OuterValue, Watch, is_of_trace, part_name
+from fissile.language.conversion import buffers
+from fissile.language.objects import kinds
+from fissile.language.objects.slots import UNBOUND, Doubtful, variables_of
+from fissile.language.objects.world import Location, Outer, World, is_of_trace, part_name
 from fissile.language.operands import node_of
-from fissile.language.trace import scope
+from fissile.language.trace import handlers, scope
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
-from fissile.language.values import Traced
 
 _UNBOUND = "cannot access the variable `{}` where it has no value"
-#: Methods of containers whose use tells the trace nothing.
-_WRITERS = frozenset(["append", "extend", "insert", "update", "clear"])
 
 
-class Doubtful:
-    """What a variable holds when it may not be read: `value` if `bound`, or else nothing."""
-
-    __slots__ = ("bound", "problem", "value")
-
-    def __init__(self, bound: Any = False, value: Any = None, problem: str | None = None) -> None:
-        self.bound, self.value = bound, value
-        #: Why the values that it had on different paths could not be joined.
-        self.problem = problem
+def place_of(value: Any) -> Outer | None:
+    world: World | None = current.world
+    return None if world is None else world.known.get(id(value))
 
 
-UNBOUND = Doubtful()
+def read_whole(value: Any, whole: bool = True) -> Any:
+    """`value` as the trace has it now. A container that was reached in part gets its twin."""
+    if type(value) in kinds.ATOMS:
+        return value
+    if (place := place_of(value)) is not None:
+        value = current.world.whole(place) if whole else place.shown
+    if current.copies:
+        current.copies.require_fresh(value)
+    return buffers.current(value)
 
 
-@contextmanager
-def watching(watch: Watch) -> Iterator[None]:
-    outer, current.watch = current.watch, watch
-    try:
-        yield
-    finally:
-        current.watch = outer
+def read_outside(value: Any, name: str) -> Any:
+    """For an object that is older than the trace, and that no guard has led to."""
+    if current.world is None or kinds.is_immutable(value) or is_of_trace(value):
+        return buffers.note(value, is_own=False)
+    return entered(current.world.root(value, name), True)
 
 
-def _place_of(value: Any) -> OuterValue | None:
-    return None if current.watch is None else current.watch.known.get(id(value))
+def entered(place: Outer, whole: bool) -> Any:
+    shown = current.world.whole(place) if whole else place.shown
+    return read_whole(buffers.note(shown, is_own=False, depth=3 * whole), whole)
 
 
-def _from_outside(
-    owner: OuterValue, fetch: Fetch, key: Any, value: Any, name: str, whole: bool
-) -> Any:
-    watch = current.watch
-    if watch is not None and not is_of_trace(value):
-        known = _place_of(value)
-        is_copy = known is not None and known.value is not value
-        if not is_copy:
-            place = watch.read(owner, fetch, key, value, name)
-            unconverted.guard_operators(watch, place)
-            value = watch.whole(place) if whole else place.shown
-    return buffers.current(buffers.note(value, is_own=False))
+def read_part(owner: Outer, fetch: Fetch, key: Any, name: str, whole: bool) -> Any:
+    """What the trace sees at a place outside: `UNBOUND`, or `Doubtful`, if there may be nothing."""
+    if current.stores and (location := Location(owner, fetch, key, name)) in current.stores:
+        return read_whole(current.stores[location], whole)
+    value = fetched(owner.value, fetch, key)
+    if current.world is None or is_of_trace(value):
+        return UNBOUND if value is ABSENT else read_whole(buffers.note(value, is_own=False))
+    place = current.world.read(owner, fetch, key, value, name)
+    return UNBOUND if place.value is ABSENT else entered(place, whole)
 
 
-def _in_full(value: Any) -> Any:
-    place = _place_of(value)
-    return value if place is None or current.watch is None else current.watch.whole(place)
+def write_part(owner: Outer, fetch: Fetch, key: Any, name: str, value: Any) -> None:
+    """`UNBOUND` deletes."""
+    if current.world is None:
+        kinds.put(owner.value, fetch, key, ABSENT if value is UNBOUND else value)
+    else:
+        current.world.store(owner, fetch, key, value, name)
+
+
+def bound(value: Any, kind: type[Exception], message: str) -> Any:
+    """`value`, which raises `kind` on the paths where it is nothing."""
+    if type(value) is not Doubtful:
+        return value
+    if value.problem is not None:
+        value.problem()
+    if value.bound is False:
+        handlers.throw(mistake(kind, message))
+    scope.require(
+        node_of(value.bound), scope.site(kind, message.replace("{", "{{").replace("}", "}}"))
+    )
+    return value.value
 
 
 def read_local(value: Any, name: str, whole: bool = True) -> Any:
     if type(value) is Doubtful:
-        if value.problem is not None:
-            raise mistake(TypeError, f"{value.problem}\nand it is read")
-        if value.bound is False:
-            raise mistake(UnboundLocalError, _UNBOUND.format(name))
-        scope.require(node_of(value.bound), scope.site(UnboundLocalError, _UNBOUND.format(name)))
-        value = value.value
-    return buffers.current(_in_full(value) if whole else value)
+        value = bound(value, UnboundLocalError, _UNBOUND.format(name))
+    return read_whole(value, whole)
 
 
-def read_global(value: Any, name: str, namespace: dict[str, Any], whole: bool) -> Any:
-    if name not in namespace:  # one of Python's, until the user defines another
-        _from_outside(OuterValue(namespace, ""), Fetch.KEY, name, ABSENT, name, False)
-        return value
-    return _from_outside(OuterValue(namespace, ""), Fetch.KEY, name, value, name, whole)
+def read_global(name: str, namespace: dict[str, Any], whole: bool) -> Any:
+    value = read_part(Outer(namespace, ""), Fetch.KEY, name, name, whole)
+    if value is UNBOUND:
+        known = namespace.get("__builtins__", builtins)
+        value = (known if isinstance(known, dict) else vars(known)).get(name, UNBOUND)
+    return (
+        bound(value, NameError, f"name {name!r} is not defined")
+        if type(value) is Doubtful
+        else value
+    )
 
 
-def read_closure(value: Any, holder: FunctionType, whole: bool = True) -> Any:
+def _variable(holder: FunctionType) -> tuple[CellType, str]:
+    (slot,) = variables_of(holder)
+    return slot.holder, slot.key
+
+
+def _is_outside(cell: CellType) -> bool:
+    return current.world is not None and id(cell) in current.world.cells
+
+
+def read_closure(holder: FunctionType, whole: bool = True) -> Any:
     """`holder` is a function whose closure is this one variable."""
-    (name,), (cell,) = holder.__code__.co_freevars, holder.__closure__ or ()
-    if type(value) is Doubtful:
-        return read_local(value, name)
-    return _from_outside(OuterValue(cell, ""), Fetch.CELL, None, value, name, whole)
+    cell, name = _variable(holder)
+    if _is_outside(cell):
+        value = read_part(Outer(cell, ""), Fetch.CELL, None, name, whole)
+    else:
+        value = fetched(cell, Fetch.CELL, None)
+        value = UNBOUND if value is ABSENT else buffers.note(value, is_own=False)
+    return read_whole(bound(value, NameError, _UNBOUND.format(name)), whole)
 
 
-def read_attribute(holder: Any, name: str, whole: bool = True) -> Any:
-    if current.watch is not None and isinstance(holder, ModuleType | type):
-        current.watch.root(holder, holder.__name__)
-    owner = _place_of(holder)
-    if owner is None or (
-        isinstance(holder, ModuleType) and not unconverted.is_users_module(holder)
-    ):
-        value = getattr(holder, name)
-        return value if isinstance(holder, Traced) else buffers.current(value)
-    full_name = part_name(owner.name, Fetch.ATTRIBUTE, name)
-    try:
-        value = getattr(holder, name)
-    except AttributeError:
-        _from_outside(owner, Fetch.ATTRIBUTE, name, ABSENT, full_name, False)
-        raise
-    if getattr(value, "__self__", None) is holder and not _is_users_method(value):
-        return _built_in_method(holder, name)
-    if not _is_stored(holder, name, value):
-        return value
-    return _from_outside(owner, Fetch.ATTRIBUTE, name, value, full_name, whole)
+class Globals:
+    """`Globals(namespace)[name]` is a global variable, to assign or to delete."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self._namespace = namespace
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        write_part(Outer(self._namespace, ""), Fetch.KEY, name, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        read_global(name, self._namespace, False)
+        self[name] = UNBOUND
 
 
-def _is_users_method(method: Any) -> bool:
-    if not isinstance(method, MethodType):
-        return False
-    function = method.__func__
-    return not isinstance(function, FunctionType) or scope.is_users(function.__code__.co_filename)
+class Closure:
+    """As `Globals`, for the one variable in the closure of a function."""
+
+    def __init__(self, holder: FunctionType) -> None:
+        self._cell = _variable(holder)[0]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if _is_outside(self._cell):
+            write_part(Outer(self._cell, ""), Fetch.CELL, None, name, value)
+        else:
+            self._cell.cell_contents = value
+
+    def __delitem__(self, name: str) -> None:
+        self[name] = UNBOUND
 
 
-def _built_in_method(holder: Any, name: str) -> Any:
-    def get(key: Any, default: Any = None) -> Any:
-        value = read_item(holder, key, True, lambda: holder.get(key, ABSENT))
-        return default if value is ABSENT else value
-
-    if name == "get" and type(holder) is dict:
-        return get
-    return getattr(holder if name in _WRITERS else _in_full(holder), name)
-
-
-def _is_stored(holder: Any, name: str, value: Any) -> bool:
-    """Whether the attribute is not made afresh for each read, as an array's `T` is."""
-    again = fetched(holder, Fetch.ATTRIBUTE, name)
-    if again is value or kinds.is_container(value):
-        return True
-    otherwise = None if kinds.array_type(value) else kinds.as_constant(value)[2]
-    return otherwise is not None and otherwise(again)
+def read_item(holder: Any, key: Any, whole: bool) -> Any:
+    """`holder[key]` for a container; `UNBOUND` if that is a dict which lacks the key."""
+    owner, is_dict = place_of(holder), isinstance(holder, dict)
+    is_one = kinds.is_immutable(key) if is_dict else type(key) is int and key >= 0
+    if owner is None or owner.parts is not None or not is_one or hasattr(holder, "__missing__"):
+        holder = read_whole(holder)
+        if is_dict and key not in holder:
+            return touched(holder)[key] if hasattr(holder, "__missing__") else UNBOUND
+        return read_whole(kinds.library_member(holder, "__getitem__")(holder, key), whole)
+    fetch = Fetch.KEY if is_dict else Fetch.INDEX
+    found = read_part(owner, fetch, key, part_name(owner.name, fetch, key), whole)
+    return holder[key] if found is UNBOUND and not is_dict else found  # Python's own error
 
 
-def read_item(holder: Any, key: Any, whole: bool, get: Callable[[], Any] | None = None) -> Any:
-    """`holder[key]`, for a list, a tuple or a dict, unless `get` says how to read it."""
-    owner = _place_of(holder)
-    is_one = isinstance(holder, dict) or (type(key) is int and key >= 0)
-    if owner is None or not is_one or not kinds.is_container(holder):
-        return buffers.current(get() if get else _in_full(holder)[key])
-    fetch = Fetch.KEY if isinstance(holder, dict) else Fetch.INDEX
-    name = part_name(owner.name, fetch, key)
-    try:
-        value = get() if get else holder[key]
-    except LookupError:
-        _from_outside(owner, fetch, key, ABSENT, name, False)
-        raise
-    return _from_outside(owner, fetch, key, value, name, whole)
+def touched(container: Any) -> Any:
+    """The trace's own form of `container`, which is about to change."""
+    container = read_whole(container)
+    return container if current.world is None else current.world.touched(container)
 
 
-def read_given(given: Sequence[tuple[str, Any]]) -> None:
-    """Notes the objects that every call hands to the user's code, by their names."""
-    watch = current.watch
-    assert watch is not None
-    for name, value in given:
-        if hasattr(value, "__dict__") or hasattr(value, "__slots__") or kinds.is_container(value):
-            watch.given.append(place := watch.root(value, name))
-            unconverted.guard_operators(watch, place)
-
-
-def read_whole(value: Any) -> Any:
-    """For a container that was reached in part, and is then used in another way."""
-    return buffers.current(_in_full(value))
-
-
-def read_subject(value: Any, *names: str) -> Any:
-    """The subject of a `match`, whose patterns read the attributes `names`."""
-    place, positional = _place_of(value), getattr(value, "__match_args__", ())
-    if place is not None and current.watch is not None and not kinds.is_container(value):
-        unconverted.guard_reach(current.watch, [*names, *positional], [place])
-    return value
-
-
-def read_function(function: FunctionType, is_converted: bool) -> tuple[Any, Any]:
+def read_function(function: FunctionType) -> tuple[Any, Any]:
     """The defaults of a function that is about to be called: by position, and by keyword."""
-    watch, defaults = current.watch, [function.__defaults__, function.__kwdefaults__]
-    if watch is None:
-        return defaults[0], defaults[1]
-    owner = OuterValue(function, function.__name__)
-    watch.read(owner, Fetch.ATTRIBUTE, "__code__", function.__code__, owner.name)
-    if not is_converted:
-        unconverted.guard_function(watch, function, *watch.given)
-    for at, name in enumerate(("__defaults__", "__kwdefaults__")):
-        if is_converted and defaults[at]:
-            full_name = part_name(owner.name, Fetch.ATTRIBUTE, name)
-            defaults[at] = _from_outside(
-                owner, Fetch.ATTRIBUTE, name, defaults[at], full_name, True
-            )
-    return defaults[0], defaults[1]
+    world: World | None = current.world
+    if world is None or id(function) in world.made:
+        return function.__defaults__, function.__kwdefaults__
+    world.cells.update(id(x) for x in function.__closure__ or () if id(x) not in world.made)
+    owner = Outer(function, function.__name__)
+    world.read(owner, Fetch.ATTRIBUTE, "__code__", function.__code__, owner.name)
+    positional, keywords = [
+        getattr(function, name)
+        and read_part(owner, Fetch.ATTRIBUTE, name, f"{owner.name}.{name}", True)
+        for name in ("__defaults__", "__kwdefaults__")
+    ]
+    return positional, keywords
+
+
+def made(cls: Any) -> Any:
+    """Notes a class that the traced code has defined, with its methods."""
+    if current.world is not None:
+        members = [
+            getattr(x, "__func__", None) or getattr(x, "fget", x) for x in vars(cls).values()
+        ]
+        functions = [
+            x
+            for x in members
+            if isinstance(x, FunctionType) and x.__qualname__.startswith(cls.__qualname__)
+        ]
+        cells = [
+            x for f in functions for x in f.__closure__ or () if id(x) not in current.world.cells
+        ]
+        current.world.made |= {id(x): x for x in (cls, *functions, *cells)}
+    return cls

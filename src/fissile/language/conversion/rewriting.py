@@ -19,6 +19,7 @@ from fissile.language.conversion import syntax
 from fissile.language.conversion.expressions import (
     BLOCK,
     ITEM,
+    OPERATOR_NAMES,
     call,
     cells,
     load,
@@ -31,26 +32,10 @@ from fissile.language.conversion.expressions import (
 from fissile.language.conversion.generators.lowering import lowered
 from fissile.language.conversion.lists.syntax import ListExpressions
 from fissile.language.conversion.liveness import Live, Liveness
+from fissile.language.conversion.patterns import spell_out_matches
 from fissile.language.conversion.sources import Definition, future_flags
 from fissile.language.conversion.syntax import Block
-from fissile.language.trace.raises import OPERATORS
-
-_OUTCOME = "_fs_outcome"
-_IN_PLACE = {
-    ast.Add: "iadd",
-    ast.Sub: "isub",
-    ast.Mult: "imul",
-    ast.MatMult: "imatmul",
-    ast.Div: "itruediv",
-    ast.FloorDiv: "ifloordiv",
-    ast.Mod: "imod",
-    ast.Pow: "ipow",
-    ast.LShift: "ilshift",
-    ast.RShift: "irshift",
-    ast.BitAnd: "iand",
-    ast.BitOr: "ior",
-    ast.BitXor: "ixor",
-}
+from fissile.language.objects.slots import OPERATORS
 
 
 def rewrite(definition: Definition, code: CodeType) -> CodeType:
@@ -100,9 +85,20 @@ def _builtin(name: str) -> ast.expr:
     return ast.Attribute(operator("builtins"), name, ast.Load())
 
 
+def _ignored(at: ast.AST) -> ast.expr:
+    """A target for what a block is given and does not name."""
+    return placed(ast.Name(ITEM, ast.Store()), at)
+
+
 def _first_line(statement: ast.stmt) -> ast.AST:
     """A position that a traceback shows as one line."""
     head = getattr(statement, "test", None) or getattr(statement, "iter", None)
+    if isinstance(statement, ast.With | ast.Try):
+        return (
+            statement.items[0].context_expr
+            if isinstance(statement, ast.With)
+            else _first_line(statement.body[0])
+        )
     return head or statement
 
 
@@ -114,7 +110,8 @@ class _Statements(ListExpressions):
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
         self.defaults(node)
-        node.decorator_list = list(map(self.visit, node.decorator_list))
+        node.decorator_list = self._decorators(node)
+        spell_out_matches(node.body)
         namespace = namespace_of(node)
         self.namespaces.append(namespace)
         if namespace.verbatim:
@@ -123,6 +120,9 @@ class _Statements(ListExpressions):
             node.body = self._function(node)
         self.namespaces.pop()
         return node
+
+    def _decorators(self, node: ast.FunctionDef | ast.ClassDef) -> list[ast.expr]:
+        return [placed(call("callee", self.visit(each)), each) for each in node.decorator_list]
 
     def _verbatim(self, block: Block) -> Block:
         visited = self.generic_visit(ast.Module(block, []))
@@ -160,7 +160,7 @@ class _Statements(ListExpressions):
         """Adds to `out` a function that runs `block`, after it binds its argument to `target`."""
         if not block:
             return ast.Constant(None)
-        names = syntax.assigned([*block, target] if target else block)
+        names = syntax.assigned([*block, target] if target else block) - {ITEM}
         outer = self.namespace.globals
         body: Block = [ast.Nonlocal(sorted(names - outer))] if names - outer else []
         body += [ast.Global(sorted(names & outer))] if names & outer else []
@@ -218,21 +218,21 @@ class _Statements(ListExpressions):
                 body = self._enclose(node.body, out, node.target)
                 repeats = node in analysis.repeating and syntax.assigned([node.target]) <= own
                 return call("for_", self.iterable(node.iter), body, *rest, repeats)
+            case ast.Try(tried, handlers, otherwise, final):
+                clauses = [self._clause(each, out) for each in handlers]
+                rest = self._enclose(otherwise, out), self._enclose(final, out), self._all(node)
+                return call("try_", self._enclose(tried, out), ast.List(clauses, ast.Load()), *rest)
+            case ast.With([item, *others]):
+                managed: Block = node.body
+                if others:
+                    managed = [inner := ast.copy_location(ast.With(others, managed), node)]
+                    analysis.after[inner] = live
+                block = self._enclose(managed, out, item.optional_vars or _ignored(node))
+                return call("with_", self.visit(item.context_expr), block, self._all(node))
             case _ if needs_outcome:
                 return ast.Call(self._enclose([node], out), [], [])
-            case ast.Try():
-                out.append(self._try(node))
-            case ast.With(items, body):
-                node.items, node.body = list(map(self.visit, items)), self._block(body)
-                out.append(node)
-            case ast.Match(subject, cases):
-                patterns = [each for case in cases for each in ast.walk(case.pattern)]
-                names = [n for p in patterns if isinstance(p, ast.MatchClass) for n in p.kwd_attrs]
-                node.subject = placed(call("read_subject", self.visit(subject), *names), subject)
-                for case in cases:
-                    case.guard = case.guard and self.visit(case.guard)
-                    case.body = self._block(case.body)
-                out.append(node)
+            case ast.TryStar():
+                out.append(self.visit(node))
             case ast.Global() | ast.Nonlocal() | ast.AnnAssign(value=None):
                 out.append(ast.copy_location(ast.Pass(), node))
             case ast.AnnAssign(target, _, ast.expr() as value):
@@ -241,25 +241,44 @@ class _Statements(ListExpressions):
                 out.append(self.visit(node))
         return None
 
-    def _try(self, node: ast.Try) -> ast.stmt:
-        body: Block = []
-        if node.orelse and syntax.jumps(node.body):
-            variables = self._variables(node.orelse, self._analyses[-1].after[node.orelse[-1]])
-            body.append(_assign(_OUTCOME, ast.Call(self._enclose(node.body, body), [], [])))
-            otherwise: Block = []
-            rest = self._enclose(node.orelse, otherwise)
-            node.orelse = [*otherwise, ast.Return(call("sequel", load(_OUTCOME), rest, variables))]
-        else:
-            body, node.orelse = self._block(node.body), self._block(node.orelse)
-        node.body, node.finalbody = body, self._block(node.finalbody)
-        for handler in node.handlers:
-            handler.type = handler.type and self.visit(handler.type)
-            handler.body = self._block(handler.body)
+    def _all(self, node: ast.stmt) -> ast.expr:
+        """The variables that `node` assigns. Control may pass from any part of it to another."""
+        names = frozenset(syntax.assigned([node]))
+        return self._variables([node], Live(names, names, names, names))
+
+    def _clause(self, handler: ast.ExceptHandler, out: Block) -> ast.expr:
+        classes = self.visit(handler.type) if handler.type else _builtin("BaseException")
+        target = placed(ast.Name(handler.name, ast.Store()), handler) if handler.name else None
+        block = self._enclose(handler.body, out, target or _ignored(handler))
+        return ast.Tuple([thunk(classes), block], ast.Load())
+
+    def visit_Try(self, node: ast.Try | ast.TryStar) -> ast.stmt:
+        """One that Python itself runs, and that so sees only what is raised while tracing."""
+        suspends = any(
+            isinstance(x, ast.Yield | ast.YieldFrom) for x in syntax.own_nodes(node.body)
+        )
+        self.generic_visit(node)
+        if not suspends:
+            kinds = [syntax.copied(x.type or _builtin("BaseException")) for x in node.handlers]
+            kinds += [_builtin("BaseException")] * bool(node.finalbody)
+            item = ast.withitem(call("catching", ast.Tuple(kinds, ast.Load()), True))
+            node.body = [placed(ast.With([item], node.body), node)]
         if node.handlers:
-            kinds = [thunk(each.type or _builtin("BaseException")) for each in node.handlers]
-            node.body = [ast.With([ast.withitem(call("catching", *kinds))], body)]
-            # A handler that took the refusal would run for every input.
-            node.handlers.insert(0, ast.ExceptHandler(operator("Unsupported"), None, [ast.Raise()]))
+            node.handlers.insert(0, ast.ExceptHandler(operator("OURS"), None, [ast.Raise()]))
+        return placed(node, node)
+
+    visit_TryStar = visit_Try
+
+    def visit_Raise(self, node: ast.Raise) -> ast.stmt:
+        node.exc, node.cause = [
+            x and placed(call("exception", self.visit(x)), x) for x in (node.exc, node.cause)
+        ]
+        return node
+
+    def visit_Expr(self, node: ast.Expr) -> ast.stmt:
+        if not isinstance(value := node.value, ast.Call):
+            return self.generic_visit(node)  # type: ignore[return-value]
+        node.value = ast.copy_location(self.visit_Call(value, "callee", False), value)
         return node
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
@@ -270,15 +289,15 @@ class _Statements(ListExpressions):
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
-        name, new = _IN_PLACE[type(node.op)], None
+        name = OPERATOR_NAMES[type(node.op)]
+        new: ast.stmt | None = None
         match node.target:
             case ast.Name(variable):
                 old = self.visit(ast.copy_location(load(variable), node.target))
-                new = _assign(variable, call("update", name, old, self.visit(node.value)))
-            case _ if self.namespace.verbatim:
-                return self.generic_visit(node)
+                value = call("update", name, old, self.visit(node.value))
+                new = ast.Assign([self.visit(node.target)], value)
             case ast.Attribute(holder, key):
-                parts = self.visit(holder), key, thunk(self.visit(node.value))
+                parts = self._holder(holder), key, thunk(self.visit(node.value))
                 new = ast.Expr(call("update_attribute", name, *parts))
             case ast.Subscript(holder, index):
                 found = ast.Subscript(operator("KEY"), self.visit(index), ast.Load())
@@ -287,8 +306,11 @@ class _Statements(ListExpressions):
         assert new is not None
         return placed(new, node)
 
-    def visit_ClassDef(self, node: ast.stmt) -> ast.stmt:
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
         """Its methods are converted when they are called."""
+        node.bases = list(map(self.visit, node.bases))
+        node.decorator_list = [placed(operator("made"), node), *self._decorators(node)]
         return node
 
-    visit_AsyncFunctionDef = visit_ClassDef
+    def visit_AsyncFunctionDef(self, node: ast.stmt) -> ast.stmt:
+        return node

@@ -20,6 +20,8 @@ from fissile.language.interop.data import Array
 from fissile.language.mutation.views import unravel
 from fissile.language.notation import METHODS
 from fissile.language.numbers.integers import counted
+from fissile.language.objects import kinds
+from fissile.language.objects.proxies import Proxy
 from fissile.language.operands import WEAK_TYPES, Deferred, Sized, node_of, use
 from fissile.language.pytrees import Choice
 from fissile.language.trace import scope
@@ -30,6 +32,7 @@ from fissile.language.values import Acc, Exp, Traced, weak_scalar
 
 #: A run-time index into a list of arrays or records costs a branch for each item.
 MOST_CHOICES = 64
+RUN_TIME = (Traced, Choice, Sized, Proxy)
 _ENDLESS = (1 << 63) - 1
 
 
@@ -113,13 +116,13 @@ def is_run_time(values: Iterable[Any]) -> bool:
     pending, seen = list(values), set()
     while pending:
         value = pending.pop()
-        if isinstance(value, Traced | Choice | Sized):
+        if isinstance(value, RUN_TIME):
             return True
         if isinstance(value, slice):
             pending += value.start, value.stop, value.step
         elif isinstance(value, tuple | list | deque) and id(value) not in seen:
             seen.add(id(value))
-            pending += value
+            pending += kinds.library_member(value, "__iter__")(value)
     return False
 
 

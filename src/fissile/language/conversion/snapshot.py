@@ -2,25 +2,26 @@
 
 import collections
 import functools
-import operator
 import os
-import sys
 from collections.abc import Iterable, Iterator
-from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, Literal, Self
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from fissile.ir.errors import Unsupported
+from fissile.ir.guards import same_items
 from fissile.language.conversion import buffers
-from fissile.language.conversion.kinds import ATOMS
-from fissile.language.conversion.reads import UNBOUND, Doubtful
 from fissile.language.conversion.sources import nested_codes
 from fissile.language.notation import METHODS
+from fissile.language.objects import kinds, ownership
+from fissile.language.objects.kinds import ATOMS
+from fissile.language.objects.proxies import Proxy
+from fissile.language.objects.slots import OPERATORS, Doubtful, Slot, variables_of
+from fissile.language.objects.world import ON_HOST
 from fissile.language.operands import Deferred
 from fissile.language.pytrees import Choice
-from fissile.language.trace import scope
-from fissile.language.trace.raises import OPERATORS
+from fissile.language.trace import scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.values import Traced
@@ -36,61 +37,12 @@ class Carried:
     """A base for fissile's own objects whose attributes branches and loops carry, as a user's."""
 
 
-class Slot:
-    """Somewhere that Python keeps a value."""
-
-    __slots__ = ("holder", "key", "kind")
-
-    def __init__(self, kind: Literal["variable", "item", "attribute"], holder: Any, key: Any):
-        self.kind, self.holder, self.key = kind, holder, key
-
-    def __hash__(self) -> int:
-        return hash((id(self.holder), self.key))
-
-    def __eq__(self, other: Any) -> bool:
-        return isinstance(other, Slot) and self.holder is other.holder and self.key == other.key
-
-    def __str__(self) -> str:
-        return f"the {self.kind} `{self.key}`"
-
-    def get(self) -> Any:
-        try:
-            if self.kind == "variable":
-                return self.holder.cell_contents
-            return self.holder[self.key] if self.kind == "item" else getattr(self.holder, self.key)
-        except (ValueError, LookupError, AttributeError):
-            return UNBOUND
-
-    def set(self, value: Any) -> None:
-        if self.kind == "variable":
-            self.holder.cell_contents = value
-        elif self.kind == "item" and value is UNBOUND:
-            del self.holder[self.key]
-        elif self.kind == "item":
-            self.holder[self.key] = value
-        elif value is UNBOUND:
-            delattr(self.holder, self.key)
-        else:
-            setattr(self.holder, self.key, value)
-
-
-def variables_of(function: Any) -> list[Slot]:
-    cells: Iterable[CellType] = function.__closure__ or ()
-    pairs = zip(function.__code__.co_freevars, cells, strict=True)
-    return [Slot("variable", cell, name) for name, cell in pairs if name != OPERATORS]
-
-
 def _is_users(file: str | None) -> bool:
     return file is None or (scope.is_users(file) and not scope.is_installed(file))
 
 
-@functools.lru_cache(maxsize=1024)
 def _has_users_state(cls: type) -> bool:
-    module = sys.modules.get(cls.__module__)
-    if cls.__module__ in sys.builtin_module_names:
-        return False
-    is_carried = issubclass(cls, Carried | SimpleNamespace)
-    return is_carried or _is_users(getattr(module, "__file__", None))
+    return issubclass(cls, Carried) or ownership.has_plain_state(cls)
 
 
 def require_fresh(iterator: Any) -> None:
@@ -108,12 +60,18 @@ class Snapshot:
         self._containers: list[tuple[Any, Any]] = []
         self._seen: dict[int, Any] = {}
         self.has_run_time_values = False
-        pending = list(roots)
+        self._stores = dict(current.stores)
+        self._twins = len(current.world.twins) if current.world else 0
+        pending = [*roots, *self._stores.values()]
+        pending += [place.shown for place in current.world.twins] if current.world else ()
         while pending:
             value = pending.pop()
             if type(value) not in ATOMS and id(value) not in self._seen:
                 self._seen[id(value)] = value
                 pending += self._visit(value)
+
+    def has_seen(self, value: Any) -> bool:
+        return id(value) in self._seen or bool(current.world and id(value) in current.world.known)
 
     def _keep(self, slots: Iterable[Slot]) -> list[Any]:
         pairs = [(slot, slot.get()) for slot in slots]
@@ -126,10 +84,16 @@ class Snapshot:
             self.has_run_time_values |= not isinstance(buffers.current(value), np.ndarray)
             return ()
         self.has_run_time_values |= isinstance(value, Deferred)
+        if isinstance(value, Proxy):
+            return ()
+        world = current.world
+        if world and (place := world.known.get(id(value))) and place.value is value:
+            self.has_run_time_values |= not kinds.is_constant(value) and bool(world.inputs)
+            return (value.__self__,) if isinstance(value, MethodType) else ()
         if isinstance(value, list | dict | set | collections.deque):
-            copy = dict(value) if isinstance(value, dict) else list(value)
-            self._containers.append((value, copy))
-            value = tuple(copy.values() if isinstance(copy, dict) else copy)
+            self._containers.append((value, copy := kinds.parts(value)[1]))
+            parts = tuple(copy if isinstance(value, set) else copy.values())
+            value = (*parts, vars(value)) if _has_users_state(type(value)) else parts
         if isinstance(value, tuple):
             return () if ATOMS.issuperset(map(type, value)) else value
         if isinstance(value, FunctionType):
@@ -144,7 +108,7 @@ class Snapshot:
             return (value.value,)
         if isinstance(value, type | ModuleType):
             return self._namespace(value)
-        if _has_users_state(type(value)):  # type: ignore[arg-type]
+        if _has_users_state(type(value)):
             names = [n for c in type(value).__mro__ for n in vars(c) if _is_slot(vars(c)[n])]
             held = self._keep(Slot("attribute", value, name) for name in names)
             return [*held, getattr(value, "__dict__", None), type(value)]
@@ -159,11 +123,19 @@ class Snapshot:
             return self._keep(variables_of(function))
         if not (OPERATORS in code.co_freevars or _is_users(code.co_filename)):
             return (getattr(function, "__wrapped__", None),)
+        if (world := current.world) is not None:  # it keeps all that is older than the trace
+            is_own = OPERATORS in code.co_freevars or id(function) in world.made
+            slots = [
+                x for x in variables_of(function) if is_own and id(x.holder) not in world.cells
+            ]
+            return [*self._keep(slots), *(function.__defaults__ or ()) * is_own]
         names = {name for part in nested_codes(code) for name in part.co_names}
         slots = variables_of(function) + [Slot("item", namespace, name) for name in sorted(names)]
         return [*self._keep(slots), function.__defaults__, function.__kwdefaults__]
 
     def _namespace(self, holder: type | ModuleType) -> Iterable[Any]:
+        if current.world is not None and id(holder) not in current.world.made:
+            return ()
         if isinstance(holder, type):
             if not _has_users_state(holder):
                 return ()
@@ -175,28 +147,24 @@ class Snapshot:
             return ()
         return self._keep(Slot("item", vars(holder), n) for n in vars(holder) if n[:2] != "__")
 
-    def _changed(self) -> Iterator[tuple[Any, Any]]:
-        for container, copy in self._containers:
-            if isinstance(copy, dict):
-                same = len(container) == len(copy) and all(
-                    container.get(key, UNBOUND) is old for key, old in copy.items()
-                )
-            else:
-                same = len(container) == len(copy) and all(map(operator.is_, container, copy))
-            if not same:
-                yield container, copy
+    def _changed(self) -> Iterator[tuple[Any, dict[Any, Any], dict[Any, Any]]]:
+        """Each container that has changed, with its parts before and now."""
+        later = current.world.twins[self._twins :] if current.world else ()
+        for container, before in (*self._containers, *[(x.shown, x.parts) for x in later]):
+            now = kinds.parts(container)[1]
+            if list(now) != list(before) or not same_items(now.values(), list(before.values())):
+                yield container, before, now
 
     def changes(self) -> dict[Slot, Any]:
         """The present value of each slot that has been assigned."""
+        current.copies.sweep()
         found = {slot: now for slot, old in self._slots if (now := slot.get()) is not old}
-        for container, copy in self._changed():
-            keys: Any = copy.keys() if isinstance(copy, dict) else range(len(copy))
-            is_resized = len(container) != len(copy) or isinstance(container, set)
-            if is_resized or (isinstance(copy, dict) and container.keys() != keys):
-                METHODS["resized list"](container)
-                raise mistake(Unsupported, _RESIZED.format(type(container).__name__))
-            new = [key for key in keys if container[key] is not copy[key]]
-            found.update({Slot("item", container, key): container[key] for key in new})
+        found |= {x: now for x, now in current.stores.items() if self._stores.get(x, x) is not now}
+        for container, before, now in self._changed():
+            if now.keys() != before.keys():
+                _refuse_resizing(container)
+            kind: Any = "item" if isinstance(container, kinds.MUTABLE) else "attribute"
+            found |= {Slot(kind, container, k): x for k, x in now.items() if x is not before[k]}
         return found
 
     def __enter__(self) -> Self:
@@ -208,9 +176,16 @@ class Snapshot:
         for slot, old in self._slots:
             if slot.get() is not old:
                 slot.set(old)
-        for container, copy in list(self._changed()):
-            container.clear()
-            (container.update if isinstance(container, dict | set) else container.extend)(copy)
+        for container, before, _ in list(self._changed()):
+            kinds.fill(container, before)
+        current.stores = dict(self._stores)
+
+
+def _refuse_resizing(container: Any) -> NoReturn:
+    if current.world is not None and (place := current.world.known.get(id(container))):
+        speculation.revise((ON_HOST, place.name))
+    METHODS["resized list"](container)
+    raise mistake(Unsupported, _RESIZED.format(type(container).__name__))
 
 
 def _is_slot(member: Any) -> bool:

@@ -172,3 +172,8 @@ def mangle(root: ast.AST, owner: str) -> None:
     if not isinstance(root, ast.ClassDef):
         for child in ast.iter_child_nodes(root):
             mangle(child, owner)
+
+
+def copied(node: ast.expr) -> ast.expr:
+    """For a second use, since rewriting changes a tree in place."""
+    return copy.deepcopy(node)

@@ -78,6 +78,10 @@ class Unrolling:
     def is_too_long_for_python(self) -> bool:
         return (self._length or 0) > MOST_CONSTANT_STEPS
 
+    @property
+    def is_too_long_to_unroll(self) -> bool:
+        return (self._length or 0) > MOST_STEPS
+
     def step(self) -> bool:
         """Counts a step. True once, when the loop proves to be long and to trace operations."""
         if self._is_far_too_large():

@@ -17,9 +17,10 @@ from fissile.language.values import Acc, new_array
 _Description: TypeAlias = tuple[tuple[int, int, bool], ...]
 
 
-def borrowed(node: Input) -> Acc:
-    """The handle of an input."""
-    is_array = node.rank or facts.ask(node, _is_array, is_by_class=True)
+def borrowed(node: Input, is_array: bool | None = None) -> Acc:
+    """The handle of an input. What has no axes may be an array or a NumPy scalar."""
+    if is_array is None:
+        is_array = bool(node.rank or facts.ask(node, _is_array, is_by_class=True))
     handle = new_array(node) if is_array else Acc(node)
     handle.cell.input = node
     if node.rank:

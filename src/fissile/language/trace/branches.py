@@ -1,6 +1,7 @@
 """Tracing the two sides of a run-time choice, and joining what they give and what they assign."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from fissile.ir.array import FALSE, TRUE, Cond, Lambda, Op, build
@@ -54,17 +55,29 @@ def finish(make: Callable[[Node], Op], *functions: Lambda) -> Nodes:
 
 
 class Side:
-    """`function`, traced for where `condition` is `holds`. Its writes to arrays are undone."""
+    """`function`, traced for where `condition` is `holds`. Its writes to arrays are undone.
 
-    def __init__(self, condition: Node, holds: bool, function: Callable[[], Any]) -> None:
-        self.scope = Scope("guarded")
-        with Journal() as journal, self.scope:
+    With no `function`, it stays open for whatever is traced until `close`.
+    """
+
+    def __init__(self, condition: Node, holds: bool, function: Callable[[], Any] | None) -> None:
+        self.scope, self._journal = Scope("guarded"), Journal()
+        with ExitStack() as contexts:
+            contexts.enter_context(self._journal)
+            contexts.enter_context(self.scope)
             assume(condition, holds)
-            #: A side that does not end has raised.
-            self.ends, self.result = raises.guarded(function)
-            aliases.write_back(journal)
-        self.cells = journal.snapshot() if self.ends else {}
-        journal.restore()
+            self.contexts = contexts.pop_all()
+        if function is not None:
+            with self.contexts:
+                self.close(*raises.guarded(function))
+
+    def close(self, ends: bool, result: Any) -> None:
+        #: A side that does not end has raised.
+        self.ends, self.result = ends, result
+        with self.contexts:
+            aliases.write_back(self._journal)
+        self.cells = self._journal.snapshot() if ends else {}
+        self._journal.restore()
 
     def resume(self, function: Callable[[], _T]) -> _T:
         """`function()`, at the end of this side."""
@@ -75,10 +88,11 @@ class Side:
         return result
 
 
-def pass_over(condition: Node, raising: Side) -> None:
+def pass_over(condition: Node, raising: Side, has_raised: bool = True) -> None:
     """Runs `raising` where `condition` holds. The other side can then go on in this scope."""
     join(condition, (raising, Side(condition, False, lambda: None)), ({}, {}))
-    assume(condition, False)
+    if has_raised:
+        assume(condition, False)
 
 
 def join(

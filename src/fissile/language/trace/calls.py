@@ -1,25 +1,45 @@
 """The one door through which tracing enters the user's functions."""
 
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
+from fissile.ir.errors import Unsupported
 from fissile.language.conversion import buffers, reads
-from fissile.language.conversion.callees import converted
+from fissile.language.conversion.failures import Failures
 from fissile.language.conversion.lists import families
 from fissile.language.conversion.operators import callee
-from fissile.language.trace import speculation
+from fissile.language.conversion.snapshot import Snapshot
+from fissile.language.objects.copies import Copies
+from fissile.language.trace import scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 
 
 def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Calls a function that was handed to `jit` or to a collective operation, converted."""
+    """Calls a function that was handed to `jit` or to one of fissile's operations, converted."""
     if not callable(function):
         raise mistake(TypeError, f"expected a function, not {type(function).__name__}")
     if current.assumptions is None:
-        return speculation.settled(lambda: invoke(function, *args, **kwargs), {})
-    is_plain = isinstance(function, FunctionType) and function.__module__ != "numpy"
-    with buffers.tracking(), families.tracking():
-        target = converted(function) if is_plain else callee(reads.read_whole(function))  # type: ignore[arg-type]
-        return buffers.current(target(*args, **kwargs))
+        return speculation.settled(lambda: _outermost(function, args, kwargs), {})
+    home = scope.innermost()
+    if home is None or home.kind == "program" or home.is_statement:
+        return _call(function, args, kwargs)
+    # No statement of the user's is round it, which could carry what it assigns.
+    with Snapshot(function) as snapshot:
+        result = _call(function, args, kwargs)
+        if changed := next(iter(snapshot.changes()), None):
+            message = f"a function given to one of fissile's operations cannot change {changed}"
+            advice = "return the value, or write a `for` or an `if` statement"
+            raise mistake(Unsupported, f"{message}: {advice}")
+    return result
+
+
+def _outermost(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For an operation outside every jitted function."""
+    with current.given(failures=Failures(), copies=Copies(), stores={}), buffers.tracking():
+        return invoke(function, *args, **kwargs)
+
+
+def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with families.tracking():
+        return buffers.current(callee(reads.read_whole(function))(*args, **kwargs))

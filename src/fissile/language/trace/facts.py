@@ -7,14 +7,13 @@ Most functions ask nothing, and are traced once for all sizes and layouts.
 """
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 from fissile.ir.array import Const, Extent, Input, build
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import postorder, redirect
-from fissile.ir.guards import Fetch, Guard, Test
+from fissile.ir.guards import Guard
 from fissile.language.interop.data import as_argument
 from fissile.language.trace.state import current
 
@@ -22,72 +21,22 @@ from fissile.language.trace.state import current
 _REMEMBERED = 64
 
 
-class Fact(NamedTuple):
-    #: Each is the position of an argument, or the guard that finds an outer array.
-    subjects: tuple[int | Guard, ...]
-    question: Callable[..., Hashable]
-    answer: Hashable
-    #: Whether the classes of the subjects decide it.
-    is_by_class: bool = False
-
-    def holds(self, arguments: Sequence[Any]) -> bool:
-        given = [_object(subject, arguments) for subject in self.subjects]
-        return self.question(*given) == self.answer
-
-    def guard(self, arguments: Sequence[Guard]) -> Guard | None:
-        """The same test, given a guard for each argument. A guard sees only one object."""
-        if len(self.subjects) > 1:
-            return None
-        (subject,), question, answer = self[:3]
-        holder = arguments[subject] if isinstance(subject, int) else subject
-        return Guard(holder, Fetch.SELF, None, Test.NONE, None, lambda x: question(x) == answer)
-
-
-def _object(subject: int | Guard, arguments: Sequence[Any]) -> Any:
-    return arguments[subject] if isinstance(subject, int) else subject.value()
-
-
-class Record:
-    """The facts of one trace, and the arguments of the call for which it is made."""
-
-    def __init__(self, inputs: Sequence[Input], arguments: Sequence[Any]) -> None:
-        self.positions = {node.source: at for at, node in enumerate(inputs[: len(arguments)])}
-        self.arguments = arguments
-        self.known: dict[Hashable, Fact] = {}
-
-    def subject(self, node: Input) -> int | Guard | None:
-        return self.positions.get(node.source, getattr(node.source, "guard", None))
-
-    def learn(
-        self, key: Hashable, subjects: tuple[Any, ...], question: Any, is_by_class: bool = False
-    ) -> Any:
-        if key not in self.known:
-            answer = question(*[_object(subject, self.arguments) for subject in subjects])
-            self.known[key] = Fact(subjects, question, answer, is_by_class)
-        return self.known[key].answer
-
-
-@contextmanager
-def recording(inputs: Sequence[Input], arguments: Sequence[Any]) -> Iterator[Record]:
-    """Surrounds a trace. `arguments` are the user's own objects for the first of `inputs`."""
-    outer, current.facts = current.facts, Record(inputs, arguments)
-    try:
-        yield current.facts
-    finally:
-        current.facts = outer
+def _subject(node: Any) -> Guard | None:
+    """The guard that finds the object behind the input `node`, unless that is always the same."""
+    return getattr(node.source, "guard", None) if current.world is not None else None
 
 
 def ask(node: Input, question: Callable[[Any], Hashable], is_by_class: bool = False) -> Any:
     """`question(x)`, for the object `x` that `node` reads; `x` is None if there is no such one."""
-    subject = current.facts and current.facts.subject(node)
+    subject = _subject(node)
     if subject is None:
         return question(getattr(node.source, "view", None))
-    return current.facts.learn((node, question), (subject,), question, is_by_class)
+    return current.world.learn((node, question), (subject,), question, is_by_class)
 
 
 def ask_of_several(nodes: Sequence[Any], question: Callable[..., Hashable]) -> Any:
     """`question(x, y, ...)`, as in `ask`."""
-    subjects = [current.facts and current.facts.subject(node) for node in nodes]
+    subjects = [_subject(node) for node in nodes]
     fixed = [getattr(node.source, "view", None) for node in nodes]
 
     def with_fixed(*objects: Any) -> Hashable:
@@ -95,12 +44,12 @@ def ask_of_several(nodes: Sequence[Any], question: Callable[..., Hashable]) -> A
         return question(*[x if s is None else next(rest) for s, x in zip(subjects, fixed)])
 
     varying = tuple([subject for subject in subjects if subject is not None])
-    return current.facts.learn((*nodes, question), varying, with_fixed) if varying else with_fixed()
+    return current.world.learn((*nodes, question), varying, with_fixed) if varying else with_fixed()
 
 
 def decide(value: Node) -> Node:
     """The scalar `value` as a constant, if the inputs' sizes and real scalars tell it."""
-    if isinstance(value, Const) or value.free or current.facts is None:
+    if isinstance(value, Const) or value.free or current.world is None:
         return value
     order = postorder([value], lambda node: () if _is_size(node) else node.operands)
     if any(node.rank for node in order):
@@ -108,7 +57,7 @@ def decide(value: Node) -> Node:
     sizes: dict[Node, Any] = {
         node: getattr(node, "array", node) for node in order if _is_size(node)
     }
-    subjects = {x: current.facts.subject(x) for x in sizes.values()}
+    subjects = {x: _subject(x) for x in sizes.values()}
     fixed = {x: getattr(x.source, "view", None) for x, found in subjects.items() if found is None}
     if any(data is None or not x.rank for x, data in fixed.items()):
         return value
@@ -126,7 +75,7 @@ def decide(value: Node) -> Node:
 
     if not varying:
         return question() or value
-    return current.facts.learn(value, tuple([subjects[x] for x in varying]), question) or value
+    return current.world.learn(value, tuple([subjects[x] for x in varying]), question) or value
 
 
 def _is_size(node: Node) -> bool:

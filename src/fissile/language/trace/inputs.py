@@ -1,6 +1,7 @@
 """Outside data as inputs of a program."""
 
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,12 @@ class Source:
         # A view of its own: setting `data.shape` must not change the extents under a program.
         self.view = as_numpy(data).view() if away is None else away
 
-    def read(self) -> Any:
-        """What the data holds now, as back ends take it."""
+    def read(self, values: Sequence[Any] = ()) -> Any:
+        """What the data holds now, as back ends take it. `values` are those of the guards."""
         return as_argument(self.view)
+
+    def original(self, values: Sequence[Any]) -> Any:
+        return self.data
 
 
 class GuardedSource(Source):
@@ -32,8 +36,16 @@ class GuardedSource(Source):
     def __init__(self, guard: Guard) -> None:
         self.guard = guard
 
-    def read(self) -> Any:
-        return as_argument(self.guard.value())
+    def original(self, values: Sequence[Any]) -> Any:
+        return values[self.guard.number]
+
+    def read(self, values: Sequence[Any] = ()) -> Any:
+        value = values[self.guard.number]
+        if type(value) is not np.ndarray and not isinstance(value, np.generic):
+            for cls in (bool, int, float, complex):
+                if isinstance(value, cls):
+                    return cls(value)  # type: ignore[arg-type]
+        return as_argument(value)
 
 
 #: A source holds its data, so the `id` in its key cannot be reused while the entry lives.

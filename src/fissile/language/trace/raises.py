@@ -1,137 +1,105 @@
-"""`raise` under a run-time condition: it becomes a check that fails when it is reached."""
+"""An error that leaves the function from under a run-time condition: a check that fails there."""
 
 import dis
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
+import functools
+from collections.abc import Callable, Sequence
+from types import TracebackType
+from typing import Any
 
 from fissile.ir.array import FALSE, build
-from fissile.ir.array.node import Node
-from fissile.ir.errors import Line, Site, Unsupported, at_line
-from fissile.language.operands import PYTHON_TYPES
-from fissile.language.trace import scope
+from fissile.ir.errors import CompilerError, Line, Site, Unsupported, Untraceable, at_line
+from fissile.ir.types import DType
+from fissile.language.objects.recipes import Make, Recipe
+from fissile.language.trace import handlers, scope
+from fissile.language.trace.speculation import Unreached
 from fissile.language.trace.state import current
-from fissile.language.values import Traced
 
-#: The free variable through which converted code reaches its operators.
-OPERATORS = "_fs_"
-_RAISE = dis.opmap["RAISE_VARARGS"]
-_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+_RAISES = (dis.opmap["RAISE_VARARGS"], dis.opmap["RERAISE"])
+#: They tell of tracing, and never of what the user's program does.
+_OURS = (Unsupported, CompilerError, RecursionError, MemoryError)
 
 
-class Field(NamedTuple):
-    """A value between the braces of an f-string."""
-
-    value: Any
-    conversion: int
-    specification: str
-
-    def __str__(self) -> str:
-        convert = _CONVERSIONS.get(self.conversion)
-        return format(convert(self.value) if convert else self.value, self.specification)
+def _entries(error: BaseException) -> list[TracebackType]:
+    found, entry = [], error.__traceback__
+    while entry is not None:
+        found.append(entry)
+        entry = entry.tb_next
+    return found
 
 
-class Text(str):
-    """An f-string with run-time scalars. As the message of an exception, it shows their values."""
-
-    parts: Sequence[str | Field]
-
-    def __new__(cls, parts: Sequence[str | Field]) -> "Text":
-        text = super().__new__(
-            cls, "".join(p if isinstance(p, str) else repr(p.value) for p in parts)
-        )
-        text.parts = parts
-        return text
+def line_of(error: BaseException) -> Line | None:
+    """The user's innermost line that `error` has passed."""
+    if (known := vars(error).get(LINE)) is not None:
+        return Line(*known)
+    for entry in reversed(_entries(error)):
+        if scope.is_users(file := entry.tb_frame.f_code.co_filename):
+            return Line(file, entry.tb_lineno)
+    return scope.user_line()
 
 
-def is_reportable(value: Any) -> bool:
-    """Whether a failed check can record `value`, or some of its items."""
-    if type(value) is tuple:
-        return any(map(is_reportable, value))
-    return isinstance(value, Traced) and not value.ndim and value.dtype.kind != "c"
+#: The attribute that keeps the line of an error which has been through a branch or a loop.
+LINE = "_fs_line"
 
 
-_Builder: TypeAlias = Callable[[Sequence[Any]], Any]
+def is_deliberate(error: BaseException) -> bool:
+    """Whether `error` comes from the user's own `raise`, or is known to be what Python raises."""
+    if not (entries := _entries(error)):
+        return False
+    code = entries[-1].tb_frame.f_code
+    is_statement = (
+        scope.is_users(code.co_filename) and code.co_code[entries[-1].tb_lasti] in _RAISES
+    )
+    return is_statement or code is handlers.throw.__code__ or type(error) is handlers.HostError
 
 
-def _builder(value: Any, nodes: list[Node]) -> _Builder:
-    """What makes `value` again from the recorded values of `nodes`, to which it adds its own."""
-    if isinstance(value, Text):
-        parts = [_builder(part, nodes) for part in value.parts]
-        return lambda known: "".join([str(part(known)) for part in parts])
-    if isinstance(value, Field):
-        inner, rest = _builder(value.value, nodes), value[1:]
-        return lambda known: Field(inner(known), *rest)
-    if type(value) is tuple:
-        items = [_builder(item, nodes) for item in value]
-        return lambda known: tuple([item(known) for item in items])
-    if is_reportable(value):
-        position, kind = len(nodes), PYTHON_TYPES[value.dtype] if value.weak else value.dtype.type
-        nodes.append(value.node)
-        return lambda known: kind(known[position])
-    return lambda _: value
+def vet(error: BaseException, is_conditional: bool = True) -> None:
+    """Raises, unless the user's program would raise `error` too if it came this way."""
+    if isinstance(error, _OURS) and not (is_deliberate(error) and type(error) in _OURS[2:]):
+        raise error
+    if is_deliberate(error):
+        return
+    if current.trials or (is_conditional and not scope.scopes()[-1].is_statement):
+        raise error  # a run-time index may be to blame, or it is a mistake in using fissile
+    if is_conditional and isinstance(error, TypeError):
+        message = str(error) if "\n  at " in str(error) else at_line(str(error), line_of(error))
+        raise Untraceable(message).with_traceback(error.__traceback__) from None
 
 
-def statement_of(error: BaseException) -> Line | None:
-    """The line of the user's own `raise` or `assert` from which `error` comes, if it does."""
-    last = error.__traceback__
-    while last is not None and last.tb_next is not None:
-        last = last.tb_next
-    if last is None:
-        return None
-    code = last.tb_frame.f_code
-    is_theirs = OPERATORS in code.co_freevars and code.co_code[last.tb_lasti] == _RAISE
-    return Line(code.co_filename, last.tb_lineno) if is_theirs else None
-
-
-def has_run_time_values(error: BaseException) -> bool:
-    return any(isinstance(arg, Text) or is_reportable(arg) for arg in error.args)
-
-
-def raise_when_reached(error: BaseException, line: Line) -> None:
-    """Ends the innermost scope with a check that raises a copy of `error`."""
-    nodes: list[Node] = []
-    cls, args = type(error), _builder(error.args, nodes)
-    attributes = {name: _builder(value, nodes) for name, value in vars(error).items()}
-
-    def copy(known: Sequence[Any]) -> BaseException:
-        made = cls.__new__(cls, *args(known))  # `__init__` has run, and may take other arguments
-        made.args = args(known)
-        vars(made).update({name: value(known) for name, value in attributes.items()})
-        made.__notes__ = [*getattr(made, "__notes__", ()), at_line("", line).lstrip("\n")]
-        return made
-
+def raise_when_reached(error: BaseException) -> None:
+    """Ends the innermost scope with a step that raises a copy of `error`."""
+    line, cls = line_of(error), handlers.class_of(error)
+    is_noted = "\n  at " not in "".join([x for x in error.args if isinstance(x, str)])
+    vars(error).pop(LINE, None)
+    recipe = Recipe(by_value=True)
+    make = recipe.function(recipe.of(handlers.original(error)))
+    if not recipe.is_closed or any(x.rank or x.dtype.kind == "c" for x in recipe.nodes):
+        current.failures.raise_on_host(error)
+        return
+    dtypes = [node.dtype for node in recipe.nodes]
+    site = Site(functools.partial(_copy, make, dtypes, line if is_noted else None), line)
+    site = current.failures.watched(site, cls, error)
+    current.failures.intercepts(FALSE, site, tuple(recipe.nodes))
     home = scope.scopes()[-1]
-    home.effects.append(build.check(home.token, FALSE, tuple(nodes), Site(copy, line)))
+    home.effects.append(build.check(home.token, FALSE, tuple(recipe.nodes), site))
 
 
-@contextmanager
-def catching(*handlers: Callable[[], Any]) -> Iterator[None]:
-    """Surrounds the body of the user's `try`."""
-    before = len(current.handlers)
-    current.handlers += handlers
-    try:
-        yield
-    finally:
-        del current.handlers[before:]
+def _copy(make: Make, dtypes: list[DType], line: Line | None, known: Sequence[Any]) -> Any:
+    made = make([dtype.type(x) for dtype, x in zip(dtypes, known)], (), (), None, None)
+    if line is not None:
+        notes = [*getattr(made, "__notes__", ()), at_line("", line).lstrip("\n")]
+        made.__dict__["__notes__"] = notes
+    return made
 
 
 def guarded(function: Callable[[], Any]) -> tuple[bool, Any]:
     """Traces a branch or a loop's body. Gives whether it ends without raising, and its result."""
     try:
         return True, function()
-    except (Exception, SystemExit) as error:
-        line = statement_of(error)
-        # The handler would run while tracing, and so for every input.
-        if not isinstance(error, Unsupported) and any(
-            isinstance(error, classes()) for classes in current.handlers
-        ):
-            message = (
-                f"`except` cannot catch a {type(error).__name__} from under a run-time condition: "
-                "test the condition with `if`, or catch it outside the jitted function"
-            )
-            raise Unsupported(at_line(message, line or scope.user_line())) from error
-        if line is None:
+    except Unreached:
+        return False, None
+    except (Exception, SystemExit, KeyboardInterrupt) as error:
+        if isinstance(error, KeyboardInterrupt) and not is_deliberate(error):
             raise
-        raise_when_reached(error, line)
+        vet(error)
+        raise_when_reached(error)
         return False, None

@@ -8,7 +8,7 @@ from fissile.language.trace import scope
 
 _CONVERTED = (
     "Python's control flow is converted only in a traced function whose source can be read and has "
-    "not changed since it was loaded, and not in `match` or inside built-in functions; elsewhere "
+    "not changed since it was loaded, and not inside built-in functions; elsewhere "
 )
 
 

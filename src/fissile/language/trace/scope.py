@@ -15,7 +15,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fissile.ir.array import FALSE, TRUE, Const, Lambda, Op, Params, build
+from fissile.ir.array import FALSE, TRUE, Const, Foreign, Lambda, Op, Params, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Line, Site, Unsupported, at_line, message_site
 from fissile.language.trace.state import current
@@ -74,12 +74,17 @@ def site(kind: type[Exception], template: str, catchable: bool = True) -> Site:
 
     Unless it is `catchable`, the error passes the user's handlers: Python would not have raised it.
     """
-    return message_site(kind, template, user_line())
+    made = message_site(kind, template, user_line())
+    if current.failures is not None:
+        made = current.failures.watched(made, kind if catchable else None)
+    return made
 
 
 def results(op: Op) -> Nodes:
     """The results of a new operation, all marked with the user's line."""
     line, made = user_line(), op.results
+    if isinstance(op, Foreign) and current.failures is not None:
+        current.failures.watch_foreign(op)
     for node in (op, *made):
         node.mark(line)
     return made
@@ -111,6 +116,8 @@ class Scope:
         self.aliases: list[Any] = []
         #: For the outermost scope: how many values have been traced in it. See `limits`.
         self.size = 0
+        #: Whether it is a block of the user's statements, which an error can leave for a handler.
+        self.is_statement = False
 
     def __enter__(self) -> Self:
         tracing_threads[threading.get_ident()] = None
@@ -180,6 +187,17 @@ def rewound(depth: int) -> Iterator[None]:
         current.scopes += inner
 
 
+@contextmanager
+def unchecked() -> Iterator[None]:
+    """For looking at values ahead of their use. The checks that this requires are dropped."""
+    home, failures = current.scopes[-1], current.failures
+    effects, home.effects, current.failures = home.effects, list(home.effects), None
+    try:
+        yield
+    finally:
+        home.effects, current.failures = effects, failures
+
+
 def pin(value: Node) -> Node:
     """The scalar `value`, kept inside the current scope: for an index, or a costly operand."""
     if not current.scopes:
@@ -206,6 +224,8 @@ def require(condition: Node, site: Site, *values: Node) -> None:
     It raises now if it is sure to fail and nothing guards it.
     """
     if condition is TRUE:
+        return
+    if current.failures is not None and current.failures.intercepts(condition, site, values):
         return
     free = condition.free.union(*[value.free for value in values])
     home = next(

@@ -8,7 +8,7 @@ Each revision must make a key more general, so that tracing ends.
 """
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
@@ -19,8 +19,16 @@ from fissile.language.trace.state import current
 _T = TypeVar("_T")
 
 
-class Retrace(BaseException):
-    """Abandons a trace. It is no `Exception`, so that nothing on its way takes it for an error."""
+class Signal(BaseException):
+    """The tracer's own control flow. It is no `Exception`, and the user's handlers let it pass."""
+
+
+class Retrace(Signal):
+    """Abandons a trace."""
+
+
+class Unreached(Signal):
+    """Ends a path that the program never goes on with, as it has failed or must be traced again."""
 
 
 def assumed(key: Hashable, default: Any = None) -> Any:
@@ -34,6 +42,17 @@ def revise(key: Hashable, value: Any = True) -> NoReturn:
         raise CompilerError(f"tracing again would learn nothing about {key!r}")
     known[key] = value
     raise Retrace
+
+
+def revise_all(keys: Iterable[Hashable]) -> NoReturn:
+    note(keys)
+    raise Retrace
+
+
+def note(keys: Iterable[Hashable]) -> None:
+    """Assumes each of `keys` in any later attempt."""
+    if current.assumptions is not None:
+        current.assumptions.update(dict.fromkeys(keys, True))
 
 
 def here() -> tuple[int, ...]:

@@ -1,6 +1,8 @@
 """All that the tracer keeps for one thread. Each field says which module gives it its meaning."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -25,9 +27,6 @@ class TraceState(threading.local):
         #: The frame under which the user's code runs.
         self.entry: FrameType | None = None
 
-        # `facts`
-        self.facts: Any = None
-
         # `numbers.checks`
         #: Where the arithmetic that is being traced can fail.
         self.predicate: Node = TRUE
@@ -39,8 +38,18 @@ class TraceState(threading.local):
         self.now = 0
         self.past: int | None = None
 
-        # `raises`: for each `except` of each open `try`, a function that gives its classes.
+        # `handlers`: the open `try` statements, and the errors that are being handled.
         self.handlers: list[Any] = []
+        self.handling: list[BaseException] = []
+
+        # `objects`, `host` and `failures`. Each is None outside a jitted function.
+        self.world: Any = None
+        self.host: Any = None
+        self.failures: Any = None
+        #: The value of each `Stored` slot that has been assigned.
+        self.stores: dict[Any, Any] = {}
+        #: The containers that joins have copied: see `objects.copies`.
+        self.copies: Any = None
 
         # `conversion.buffers`: by the `id` of the array that owns the memory.
         self.buffers: dict[int, Any] | None = None
@@ -54,15 +63,25 @@ class TraceState(threading.local):
 
         # `conversion.branching`: the user's instructions whose run-time branch or loop is open.
         self.places: list[object] = []
+        self.regions: list[Any] = []
 
         # `conversion.unrolling`: how many times the open Python loops repeat what is inside them.
         self.repeats = 1
+        #: How many of the open run-time loops could be unrolled instead.
+        self.trials = 0
 
         # `ops.derivatives`: how many derivatives are being taken of what is traced.
         self.derivatives = 0
 
-        # `conversion.reads`
-        self.watch: Any = None
+    @contextmanager
+    def given(self, **fields: Any) -> Iterator[None]:
+        """Gives `fields` these values for a while."""
+        before = {name: getattr(self, name) for name in fields}
+        vars(self).update(fields)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
 
 
 current = TraceState()

@@ -8,7 +8,7 @@ from fissile.language.conversion.branching import negation
 from fissile.language.conversion.exit_flags import ONWARD, Exit, Outcome, Variables
 from fissile.language.conversion.generators import prelude
 from fissile.language.conversion.generators.objects import Generator
-from fissile.language.conversion.reads import UNBOUND
+from fissile.language.objects.slots import UNBOUND
 from fissile.language.pytrees import Choice
 
 

@@ -328,3 +328,5 @@ def as_result(value: Any) -> Any:
 
 
 METHODS["list as array"] = as_array
+METHODS["exported list"] = exported
+METHODS["lists as results"] = as_result

@@ -14,8 +14,8 @@ from typing import Any, NoReturn
 from fissile.ir.array.build import ZERO
 from fissile.ir.errors import Unsupported
 from fissile.language.mutation.storage import Moment
+from fissile.language.objects.slots import OPERATORS
 from fissile.language.trace import scope, speculation
-from fissile.language.trace.raises import OPERATORS
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.trace.type_join import JoinedType

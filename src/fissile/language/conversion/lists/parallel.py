@@ -22,11 +22,12 @@ from fissile.language.conversion.lists.families import Family
 from fissile.language.conversion.lists.joins import RunTimeSequence, lifted
 from fissile.language.conversion.lists.vectors import Column, Run, plus, times
 from fissile.language.conversion.sequences import Indexed
-from fissile.language.conversion.snapshot import Slot, Snapshot
+from fissile.language.conversion.snapshot import Snapshot
 from fissile.language.indices import integer
 from fissile.language.mutation.places import is_writable, locate, root_of
 from fissile.language.mutation.storage import Cell, freeze
 from fissile.language.notation import METHODS
+from fissile.language.objects.slots import Slot
 from fissile.language.operands import node_of
 from fissile.language.pytrees import Choice
 from fissile.language.trace import scope

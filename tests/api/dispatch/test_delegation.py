@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.spare_device import Spare
 
 import fissile as fs
 from fissile.api.dispatch.specialisations import Specialisations
@@ -18,7 +19,7 @@ def general(monkeypatch):
 
 
 def test_sizes_and_scalars_may_change(general):
-    f = fs.jit(lambda x, pair, *, k: x * pair[0] + pair[1] * k, on="reference")
+    f = fs.jit(lambda x, pair, *, k: x * pair[0] + pair[1] * k, on=Spare())
     for n in range(1, 5):
         x = np.arange(n)
         assert (f(fs.array(x), (n, x), k=0.5) == x * n + x * 0.5).all()
@@ -27,7 +28,7 @@ def test_sizes_and_scalars_may_change(general):
 
 @pytest.mark.parametrize("wrap", [fs.array, np.asarray])
 def test_each_type_and_rank_has_its_own_program(general, wrap):
-    f = fs.jit(lambda x: x + x, on="reference")
+    f = fs.jit(lambda x: x + x, on=Spare())
     given = [np.ones(shape, dtype) for shape in ((), (2,), (2, 2)) for dtype in ("u1", "f4", "?")]
     for x in given * 2:
         found = f(wrap(x))

@@ -1,0 +1,316 @@
+"""Attributes, found as Python finds them, with descriptors and hooks converted as other code is."""
+
+import dataclasses
+import functools
+from types import MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from fissile.ir.errors import Unsupported
+from fissile.ir.guards import ABSENT, Fetch
+from fissile.language import unions
+from fissile.language.conversion import buffers, reads
+from fissile.language.conversion.fallback import is_outside, on_host, or_host
+from fissile.language.conversion.overloads import stands_for
+from fissile.language.conversion.protocols import callee, users
+from fissile.language.host import calls
+from fissile.language.notation import METHODS
+from fissile.language.objects import kinds, ownership
+from fissile.language.objects.proxies import Method, Proxy
+from fissile.language.objects.slots import UNBOUND, Doubtful
+from fissile.language.objects.world import Location, Outer
+from fissile.language.trace import handlers, speculation
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
+from fissile.language.values import Traced
+
+#: The assumption that an object's `__dict__` is used, so that its attributes are items of that.
+_BY_NAMESPACE = "by its namespace"
+
+
+def attribute(holder: Any, name: str, whole: bool = True) -> Any:
+    cls = type(holder)
+    if isinstance(holder, Traced):
+        return _of_traced(holder, name)
+    if isinstance(holder, Proxy):
+        return _of_proxy(holder, name)
+    if isinstance(holder, ModuleType):
+        return _of_module(holder, name, whole)
+    if isinstance(holder, type):
+        return _of_class(holder, name)
+    if cls is super:
+        return _of_super(holder, name)
+    if not ownership.has_plain_state(cls):
+        return _of_other(holder, name, whole)
+    try:
+        hook = users(holder, "__getattribute__")
+        return plain_attribute(holder, name, whole) if hook is None else hook(name)
+    except AttributeError:
+        if (hook := users(holder, "__getattr__")) is None:
+            raise
+    return hook(name)
+
+
+def _missing(holder: Any, name: str) -> str:
+    cls = holder.cls if isinstance(holder, Proxy) else stands_for(holder)
+    return f"{cls.__name__!r} object has no attribute {name!r}"
+
+
+def _of_traced(holder: Traced, name: str) -> Any:
+    if holder.is_union and name in ("dtype", "ndim"):
+        return unions.attribute(holder, name)
+    if name == "__class__":
+        return callee(type)(holder)
+    try:
+        return or_host(getattr, getattr, (holder, name))
+    except AttributeError:
+        if not hasattr(cls := stands_for(holder), name):
+            handlers.throw(mistake(AttributeError, _missing(holder, name)))
+    return (
+        Method(holder, name) if callable(getattr(cls, name)) else on_host(getattr, (holder, name))
+    )
+
+
+def _of_proxy(holder: Proxy, name: str) -> Any:
+    if name == "__class__":
+        return holder.cls
+    member = ownership.member(holder.cls, name)
+    if callable(member) and not isinstance(member, type) and hasattr(member, "__get__"):
+        return Method(holder, name)
+    return on_host(getattr, (holder, name))
+
+
+def _of_module(module: ModuleType, name: str, whole: bool) -> Any:
+    full_name = f"{module.__name__}.{name}"
+    if not ownership.is_constant_module(module):
+        value = reads.read_part(Outer(vars(module), ""), Fetch.KEY, name, full_name, whole)
+        if value is not UNBOUND:
+            return reads.bound(value, AttributeError, f"there is no {full_name}")
+    value = getattr(module, name)
+    is_known = kinds.is_constant(value) and not kinds.is_bound_built_in(value)
+    return (
+        value
+        if is_known or module.__name__.startswith("fissile")
+        else reads.read_outside(value, full_name)
+    )
+
+
+def _is_own(cls: type) -> bool:
+    return current.world is None or id(cls) in current.world.made
+
+
+def class_member(cls: type, name: str, start: int = 0) -> Any:
+    """What the bases of `cls` from the one at `start` hold under `name`, with no descriptor run."""
+    for base in cls.__mro__[start:]:
+        full_name = f"{base.__name__}.{name}"
+        place = Outer(base, base.__name__), Fetch.ATTRIBUTE, name, full_name
+        if current.stores and Location(*place) in current.stores:
+            if (value := reads.read_part(*place, True)) is UNBOUND:
+                continue
+            return reads.bound(value, AttributeError, f"there is no {full_name}")
+        if (value := vars(base).get(name, ABSENT)) is ABSENT:
+            continue
+        if _is_own(base) or not ownership.is_users_class(base):
+            return reads.read_whole(value)
+        if ownership.users_method(type(value), "__get__"):
+            return reads.read_outside(value, full_name)
+        seen_from = base if start or _is_own(cls) else cls
+        shown = reads.read_part(Outer(seen_from, base.__name__), *place[1:], True)
+        return value if hasattr(type(value), "__get__") else shown
+    return ABSENT
+
+
+def _bound(member: Any, holder: Any, cls: type, name: str) -> Any:
+    """What the class's `member` is to the instance `holder`, or to `cls` itself for None."""
+    if isinstance(member, Traced | Proxy) or not hasattr(type(member), "__get__"):
+        return member
+    if (get := users(member, "__get__")) is not None:
+        return get(holder, cls)
+    if holder is not None and isinstance(member, property) and member.fget is not None:
+        return callee(member.fget)(holder)
+    if holder is not None and isinstance(member, functools.cached_property):
+        plain_store(holder, name, value := callee(member.func)(holder))
+        return value
+    if is_outside(holder) and not (
+        callable(member) or isinstance(member, classmethod | functools.partialmethod)
+    ):
+        return calls.call(getattr, (holder, name))
+    return reads.read_whole(
+        member.__get__(
+            reads.read_whole(holder)
+            if kinds.is_container(holder) and not kinds.is_record(holder)
+            else holder,
+            cls,
+        )
+    )
+
+
+def _of_class(cls: type, name: str) -> Any:
+    member = class_member(cls, name) if ownership.is_users_class(cls) else ABSENT
+    if member is ABSENT or hasattr(type(ownership.member(type(cls), name)), "__set__"):
+        if (
+            member is ABSENT
+            and ownership.is_users_class(cls)
+            and not _is_own(cls)
+            and not hasattr(cls, name)
+        ):
+            reads.read_part(Outer(cls, ""), Fetch.ATTRIBUTE, name, f"{cls.__name__}.{name}", False)
+        return getattr(cls, name)
+    return _bound(member, None, cls, name)
+
+
+def _of_super(holder: Any, name: str) -> Any:
+    cls, own = holder.__self_class__, holder.__self__
+    member = class_member(cls, name, cls.__mro__.index(holder.__thisclass__) + 1)
+    if member is ABSENT:
+        return getattr(holder, name)
+    return _bound(member, None if own is cls else own, cls, name)
+
+
+def _of_other(holder: Any, name: str, whole: bool) -> Any:
+    """For a container, a function, or any other object that is no user's."""
+    place = reads.place_of(holder)
+    if name == "flat" and isinstance(holder, np.ndarray):
+        holder = buffers.lifted(buffers.note(holder))
+    if place is None:
+        return reads.read_whole(getattr(holder, name), whole)
+    if name == "get" and type(holder) is dict:
+        return functools.partial(_get, holder)
+    if kinds.is_container(holder) or isinstance(holder, np.ndarray):
+        return getattr(reads.read_whole(holder), name)
+    is_stored = Location(place, Fetch.ATTRIBUTE, name, "") in current.stores
+    if not is_stored and name not in getattr(holder, "__dict__", ()) and hasattr(holder, name):
+        return getattr(holder, name)
+    value = reads.read_part(place, Fetch.ATTRIBUTE, name, f"{place.name}.{name}", whole)
+    return reads.bound(value, AttributeError, _missing(holder, name))
+
+
+def _get(holder: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+    if not kinds.is_immutable(key):
+        return callee(reads.read_whole(holder).get)(key, default)
+    return default if (value := reads.read_item(holder, key, True)) is UNBOUND else value
+
+
+def _is_data_descriptor(member: Any) -> bool:
+    is_one = hasattr(type(member), "__set__") and not isinstance(member, Traced | Proxy)
+    return is_one and not isinstance(member, MemberDescriptorType)
+
+
+def plain_attribute(holder: Any, name: str, whole: bool = True) -> Any:
+    """`object.__getattribute__`."""
+    cls = type(holder)
+    if name in ("__class__", "__dict__"):
+        return cls if name == "__class__" else namespace(holder)
+    value = UNBOUND
+    if not _is_data_descriptor(ownership.member(cls, name)):
+        value = own_attribute(holder, name, whole)
+    if value is UNBOUND:
+        member = class_member(cls, name)
+        if member is not ABSENT and not isinstance(member, MemberDescriptorType):
+            return _bound(member, holder, cls, name)
+    elif type(value) is Doubtful and ownership.member(cls, name, ABSENT) is not ABSENT:
+        message = f"`{name}` hides an attribute of its class on some paths only"
+        raise mistake(Unsupported, f"{message}: assign it before the branch or the loop")
+    return reads.bound(value, AttributeError, _missing(holder, name))
+
+
+def own_attribute(holder: Any, name: str, whole: bool = True) -> Any:
+    """What the instance itself holds under `name`, or `UNBOUND`."""
+    place = reads.place_of(holder)
+    if place is None or (place.parts is not None and kinds.is_field(holder, name)):
+        own = holder if place is None else place.shown
+        return reads.read_whole(kinds.attribute_of(own, name, UNBOUND), whole)
+    if speculation.assumed((_BY_NAMESPACE, place.name)) and not kinds.is_field(holder, name):
+        return reads.read_item(namespace(holder), name, whole)
+    found = place, Fetch.ATTRIBUTE, name, f"{place.name}.{name}"
+    if (
+        Location(*found) in current.stores
+        or kinds.attribute_of(place.value, name, ABSENT) is not ABSENT
+    ):
+        return reads.read_part(*found, whole)
+    current.world.require_absent(place, name)
+    return UNBOUND
+
+
+def namespace(holder: Any) -> Any:
+    """`vars(holder)`."""
+    place = reads.place_of(holder)
+    if place is None or kinds.is_record(holder):
+        found = vars(reads.touched(holder))
+        if place is not None and vars(place.value).keys() != found.keys():
+            raise mistake(Unsupported, "vars cannot mix a dataclass's fields with other attributes")
+        return found
+    if not speculation.assumed(key := (_BY_NAMESPACE, place.name)):
+        speculation.revise(key)
+    return reads.read_part(place, Fetch.ATTRIBUTE, "__dict__", f"vars({place.name})", True)
+
+
+def store(holder: Any, name: str, value: Any) -> None:
+    """`setattr`, or `delattr` for `UNBOUND`."""
+    given = () if value is UNBOUND else (value,)
+    if isinstance(holder, Proxy):
+        calls.call(setattr if given else delattr, (holder, name, *given), is_wanted=False)
+    elif kinds.is_record(holder) and holder.__dataclass_params__.frozen:
+        handlers.throw(dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}"))
+    elif (hook := users(holder, "__setattr__" if given else "__delattr__")) is not None:
+        hook(name, *given)
+    else:
+        plain_store(holder, name, value)
+
+
+def plain_store(holder: Any, name: str, value: Any = UNBOUND) -> None:
+    """`object.__setattr__`, or `object.__delattr__`."""
+    given, cls = () if value is UNBOUND else (value,), type(holder)
+    member = ownership.member(cls, name) if ownership.has_plain_state(cls) else None
+    if _is_data_descriptor(member):
+        return _through_descriptor(class_member(cls, name), holder, name, given)
+    if not given:
+        attribute(holder, name, False)  # it must be there
+    place = reads.place_of(holder)
+    if isinstance(holder, ModuleType):
+        reads.write_part(
+            Outer(vars(holder), ""), Fetch.KEY, name, f"{holder.__name__}.{name}", value
+        )
+    elif isinstance(holder, type) and ownership.is_users_class(holder) and not _is_own(holder):
+        reads.write_part(
+            Outer(holder, ""), Fetch.ATTRIBUTE, name, f"{holder.__name__}.{name}", value
+        )
+    elif isinstance(holder, np.ndarray | Traced):
+        (setattr if given else delattr)(buffers.destination(holder, True), name, *given)
+    elif place is None:
+        kinds.put(holder, Fetch.ATTRIBUTE, name, value if given else ABSENT)
+    elif not (hasattr(holder, "__dict__") or isinstance(member, MemberDescriptorType)):
+        handlers.throw(mistake(AttributeError, _missing(holder, name)))
+    elif speculation.assumed((_BY_NAMESPACE, place.name)) and not kinds.is_field(holder, name):
+        kinds.put(reads.touched(namespace(holder)), Fetch.KEY, name, value if given else ABSENT)
+    else:
+        reads.write_part(place, Fetch.ATTRIBUTE, name, f"{place.name}.{name}", value)
+
+
+def _through_descriptor(member: Any, holder: Any, name: str, given: tuple[Any, ...]) -> None:
+    method = users(member, "__set__" if given else "__delete__")
+    if isinstance(member, property) and (function := member.fset if given else member.fdel):
+        method = callee(function)
+    if method is not None:
+        method(holder, *given)
+    elif reads.place_of(holder) is not None and not isinstance(member, property):
+        calls.call(setattr if given else delattr, (holder, name, *given), is_wanted=False)
+    else:
+        (member.__set__ if given else member.__delete__)(holder, *given)
+
+
+class Attributes:
+    """`Attributes(holder)[name]` is an attribute, to assign or to delete."""
+
+    def __init__(self, holder: Any) -> None:
+        self._holder = holder
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        store(self._holder, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        store(self._holder, name, UNBOUND)
+
+
+METHODS.update(attribute=attribute, class_member=class_member)

@@ -1,0 +1,216 @@
+"""A call of a library's pure function: made while tracing if it can be, and else on the host."""
+
+import functools
+import itertools
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from fissile.ir.errors import Lacking
+from fissile.language.conversion import buffers, fallback, protocols, reads
+from fissile.language.conversion.fallback import is_outside, leaves, on_host, or_host
+from fissile.language.conversion.protocols import callee
+from fissile.language.conversion.sequences import RUN_TIME
+from fissile.language.conversion.snapshot import require_fresh
+from fissile.language.objects import kinds, ownership, unconverted
+from fissile.language.objects.proxies import Proxy
+
+#: Methods of containers that leave them as they are.
+_READERS = frozenset(
+    [
+        "get",
+        "keys",
+        "values",
+        "items",
+        "index",
+        "count",
+        "copy",
+        "union",
+        "intersection",
+        "difference",
+        "issubset",
+        "issuperset",
+        "isdisjoint",
+        "most_common",
+        "elements",
+        "total",
+        "__getitem__",
+        "__len__",
+        "__contains__",
+        "__iter__",
+    ]
+)
+#: Those that do nothing with an object but hold it, or hand it on.
+_TRANSPARENT = frozenset(
+    [
+        "append",
+        "appendleft",
+        "insert",
+        "pop",
+        "popleft",
+        "popitem",
+        "clear",
+        "copy",
+        "reverse",
+        "rotate",
+        "keys",
+        "values",
+        "items",
+        "partial",
+        "issubclass",
+        "super",
+        "fields",
+        "is_dataclass",
+        "wraps",
+        "cast",
+        "__setitem__",
+        "__getitem__",
+        "__init__",
+    ]
+)
+#: Those that take the items of their arguments.
+_CONSUMERS = frozenset(
+    [
+        "list",
+        "tuple",
+        "set",
+        "frozenset",
+        "sorted",
+        "sum",
+        "min",
+        "max",
+        "any",
+        "all",
+        "enumerate",
+        "zip",
+        "map",
+        "filter",
+        "extend",
+        "update",
+        "deque",
+        "Counter",
+        "reduce",
+        "chain",
+        "islice",
+        "accumulate",
+        "join",
+    ]
+)
+#: Those whose first argument is a function that they call.
+_MAPPERS = (
+    map,
+    filter,
+    functools.reduce,
+    functools.cmp_to_key,
+    itertools.starmap,
+    itertools.takewhile,
+    itertools.dropwhile,
+    itertools.filterfalse,
+)
+
+
+def owner_of(function: Any) -> Any:
+    """The object of a bound method, or None."""
+    owner = getattr(function, "__self__", None)
+    return None if isinstance(owner, ModuleType | type) else owner
+
+
+def fold(function: Any, /, *args: Any, **options: Any) -> Any:
+    name, owner = getattr(function, "__name__", ""), owner_of(function)
+    is_structural = ownership.is_structural(function)
+    if is_structural and name in _CONSUMERS:
+        args = tuple(map(protocols.items_of, args))
+    found = list(leaves((*args, *options.values()), is_deep=True))
+    if is_structural:
+        return _arranged(function, name, owner, args, options, found)
+    traced = [x for x in found if isinstance(x, RUN_TIME) or is_outside(x)]
+    is_numpys = ownership.module_of(function).startswith("numpy")
+    if traced and (not is_numpys or any(isinstance(x, Proxy) or is_outside(x) for x in traced)):
+        fallback.fold_if_constant(traced)
+        return on_host(function, args, options)
+    given = tuple(map(_callback, args))
+    options = {key: _callback(value) for key, value in options.items()}
+    with _watching(found, args):
+        if traced:
+            return or_host(function, function, given, options)
+        return _on_buffers(function, owner, given, options)
+
+
+def _callback(value: Any) -> Any:
+    return callee(value) if ownership.is_users_function(value) else value
+
+
+def _watching(found: list[Any], given: tuple[Any, ...]) -> Any:
+    """C code may call the special methods of its arguments, and compare what they hold."""
+    objects = [x for x in found if ownership.is_users_class(type(x))]
+    methods = [
+        f
+        for x in objects
+        for f in unconverted.special_methods(
+            type(x), unconverted.IMPLICIT if any(x is y for y in given) else _OF_ITEMS
+        )
+    ]
+    return unconverted.running(dict.fromkeys(methods), objects) if methods else unconverted.NOTHING
+
+
+_OF_ITEMS = (*unconverted.COMPARING, "add", "radd", "mul", "rmul", "bool", "float", "index")
+
+
+def _arranged(
+    function: Any,
+    name: str,
+    owner: Any,
+    args: tuple[Any, ...],
+    options: dict[str, Any],
+    found: list[Any],
+) -> Any:
+    """For a function that works on Python's containers, and takes run-time values for items."""
+    if any(function is each for each in _MAPPERS) and args and args[0] is not None:
+        args = (callee(args[0]), *args[1:])
+    elif function is itertools.accumulate or function is itertools.groupby:
+        args = (*args[:1], *[callee(x) if callable(x) else x for x in args[1:]])
+    for key in options.keys() & {"key", "func"}:
+        options[key] = callee(options[key]) if callable(options[key]) else options[key]
+    module = ownership.module_of(function)
+    is_unbound = hasattr(function, "__objclass__") and name not in _READERS
+    changed = (
+        args[0] if args and (module in ("heapq", "bisect", "operator") or is_unbound) else None
+    )
+    changed = owner if owner is not None and name not in _READERS else changed
+    is_changing = isinstance(changed, kinds.MUTABLE)
+    if is_changing:
+        reads.touched(changed)
+    for value in (*args, owner):
+        if hasattr(type(value), "__next__") and not isinstance(value, Proxy):
+            require_fresh(value)
+    is_transparent = name in _TRANSPARENT or (
+        name in ("list", "tuple", "enumerate", "zip", "len", "reversed", "extend")
+        and not any(ownership.is_users_class(type(x)) for x in args)
+    )
+    if not is_transparent and owner is not None:
+        found += leaves([owner], is_deep=True)
+    with unconverted.NOTHING if is_transparent or "key" in options else _watching(found, args):
+        if is_changing or not any(isinstance(x, RUN_TIME) for x in found):
+            return function(*args, **options)
+        return or_host(function, function, args, options, (Lacking, TypeError))
+
+
+def _on_buffers(function: Any, owner: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """NumPy must not write to an array that the running program has to write to instead."""
+    arrays = [x for x in leaves((owner, *args, *options.values())) if isinstance(x, np.ndarray)]
+    kept = [(x, x.copy()) for x in arrays if x.flags.writeable and buffers.is_shielded(x)]
+    result = function(*args, **options)
+    written = [(x, old) for x, old in kept if x.tobytes() != old.tobytes()]
+    for array, old in reversed(written):
+        array[...] = old
+    if not written:
+        return result
+    for array, _ in written:
+        buffers.destination(array, True)
+    again = (
+        function
+        if owner is None or not isinstance(owner, np.ndarray)
+        else getattr(buffers.current(owner), function.__name__)
+    )
+    return callee(again)(*buffers.current(args), **buffers.current(dict(options)))

@@ -1,0 +1,145 @@
+"""`x[key]` and `in`, for every kind of holder, with run-time values for keys too."""
+
+import operator
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from fissile.ir.errors import Unsupported
+from fissile.language.conversion import buffers, protocols, reads, sequences
+from fissile.language.conversion.branching import test
+from fissile.language.conversion.fallback import has_proxy, on_host, or_host
+from fissile.language.conversion.generators.objects import Generator
+from fissile.language.conversion.lists import algorithms
+from fissile.language.conversion.lists import plain as lists
+from fissile.language.conversion.lists.joins import RunTimeSequence, is_plain
+from fissile.language.conversion.sequences import is_run_time
+from fissile.language.host import calls
+from fissile.language.notation import METHODS
+from fissile.language.objects.proxies import Method, Proxy
+from fissile.language.objects.slots import UNBOUND
+from fissile.language.objects.world import ON_HOST
+from fissile.language.operands import use
+from fissile.language.trace import handlers, speculation
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
+from fissile.language.values import Acc, Traced
+
+_TRICKS = frozenset(map(type, (np.mgrid, np.ogrid, np.r_, np.c_)))
+
+
+class Items:
+    """What converted code puts brackets after, in place of `held`."""
+
+    def __init__(self, held: Any, whole: bool = True) -> None:
+        self._held, self._whole = held, whole
+
+    def __getitem__(self, key: Any) -> Any:
+        held = self._held
+        if (method := protocols.users(held, "__getitem__")) is not None:
+            return method(key)
+        if isinstance(held, Proxy):
+            return on_host(operator.getitem, (held, key))
+        key = calls.snapshot(key)
+        if not is_run_time((key,)):
+            return (
+                self._at_constant(key)
+                if not isinstance(held, Traced)
+                else or_host(operator.getitem, operator.getitem, (held, key))
+            )
+        if isinstance(held, dict | str | bytes) or has_proxy(key):
+            return on_host(operator.getitem, (reads.read_whole(held), key))
+        return or_host(_at_run_time, operator.getitem, (reads.read_whole(held), key))
+
+    def _at_constant(self, key: Any) -> Any:
+        held = self._held
+        if not isinstance(held, dict | list | tuple):
+            return reads.read_whole(reads.read_whole(held)[key], self._whole)
+        if (
+            isinstance(held, dict)
+            and (method := protocols.users(held, "__missing__"))
+            and key not in reads.read_whole(held)
+        ):
+            return method(key)
+        with protocols.comparing(key):
+            found = reads.read_item(held, key, self._whole)
+        if found is UNBOUND:
+            handlers.throw(KeyError(key))
+        return found
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        held = self._held
+        if (method := protocols.users(held, "__setitem__")) is not None:
+            method(key, value)
+        elif isinstance(held, Proxy):
+            calls.call(Method(held, "__setitem__"), (key, value), is_wanted=False)
+        elif isinstance(held, np.ndarray | Traced):
+            key, value = calls.snapshot(key), calls.snapshot(value)
+            target = buffers.destination(held, is_run_time((key, value)))
+            if has_proxy(key) or has_proxy(value):
+                on_host(operator.setitem, (buffers.lifted(target), key, value))
+            else:
+                or_host(operator.setitem, operator.setitem, (target, key, value))
+        elif isinstance(held, list | deque):
+            lists.assign(reads.touched(held), key, value)
+        else:
+            with protocols.comparing(key):
+                self._changed(key)[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        if (method := protocols.users(self._held, "__delitem__")) is not None:
+            method(key)
+        elif isinstance(self._held, Proxy):
+            calls.call(Method(self._held, "__delitem__"), [key], is_wanted=False)
+        elif is_plain(self._held):
+            lists.delete(reads.touched(self._held), key)
+        else:
+            del self._changed(key)[key]
+
+    def _changed(self, key: Any) -> Any:
+        if isinstance(self._held, dict) and is_run_time((key,)):
+            if (place := reads.place_of(self._held)) is not None and not current.trials:
+                speculation.revise((ON_HOST, place.name))
+            message = "a dict that the function has made cannot be assigned at a run-time key"
+            raise mistake(Unsupported, f"{message}: pass the dict in, or index a list or an array")
+        return reads.touched(self._held)
+
+
+def _at_run_time(held: Any, key: Any) -> Any:
+    if isinstance(held, np.ndarray):
+        return use(held)[key]
+    if type(held) in _TRICKS:
+        return METHODS["index_trick"](held, key)
+    if isinstance(held, list | tuple | deque | range):
+        return buffers.current(lists.item(held, key))
+    return held[key]
+
+
+def member(item: Any, container: Any) -> Any:
+    """`item in container`."""
+    if (method := protocols.users(container, "__contains__")) is not None:
+        return test(method(item))
+    container = protocols.items_of(container)
+    if (
+        isinstance(container, Proxy)
+        or has_proxy(item)
+        or (isinstance(container, str) and is_run_time([item]))
+    ):
+        return on_host(operator.contains, (container, item))
+    if isinstance(container, RunTimeSequence | Generator | sequences.Indexed):
+        return algorithms.contains(container, item)
+    if not is_run_time((item, container)):
+        with protocols.comparing(item, container):
+            return item in container
+    if isinstance(container, Acc | np.ndarray):
+        return test((use(container) == item).sum())
+    if isinstance(container, range):
+        offset = (item - container.start) // container.step
+        return (container.start + offset * container.step == item) & (
+            (offset >= 0) & (offset < len(container))
+        )
+    found: Any = False
+    for each in container:
+        found = found | test(each is item or protocols.compare("eq", item, each))
+    return found

@@ -1,0 +1,256 @@
+"""Python's data model: operators, truth and iteration, on the user's objects and on the host's."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+from fissile.ir.errors import Unsupported
+from fissile.language.conversion import fallback, reads, tuples
+from fissile.language.conversion.branching import negation, test
+from fissile.language.conversion.fallback import on_host, or_host
+from fissile.language.conversion.sequences import is_run_time
+from fissile.language.host import calls
+from fissile.language.notation import METHODS
+from fissile.language.objects import kinds, ownership, unconverted
+from fissile.language.objects.proxies import Method, Proxy
+from fissile.language.trace import handlers, scope
+from fissile.language.trace.scope import mistake
+from fissile.language.values import Exp, Traced
+
+#: For each comparison, the one that asks the same of swapped operands.
+_SWAPPED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_CONTAINERS = (tuple, *kinds.MUTABLE)
+
+
+def callee(function: Any) -> Any:
+    return METHODS["callee"](function)
+
+
+def discarded(function: Any) -> Any:
+    """`special_method`'s result, for a call whose own result is not used."""
+    return METHODS["callee"](function.args[0], False) if type(function) is _Hosted else function
+
+
+class _Hosted(functools.partial[Any]):
+    pass
+
+
+def users(value: Any, name: str) -> Callable[..., Any] | None:
+    """The special method `name` of `value`, converted and bound, if it is the user's."""
+    cls = type(value)
+    if cls in kinds.ATOMS or not ownership.is_users_class(cls):
+        return None
+    member = ownership.member(cls, name)
+    if is_generated(member) and name.strip("_") in _SWAPPED:
+        return functools.partial(_compare_fields, name.strip("_"), value)
+    if not (ownership.is_users_function(member) or ownership.is_ours(type(member))):
+        return None
+    METHODS["class_member"](cls, name)
+    return callee(MethodType(member, value))  # type: ignore[no-any-return]
+
+
+def is_generated(member: Any) -> bool:
+    return (
+        isinstance(member, FunctionType)
+        and member.__code__.co_filename == "<string>"
+        and ("__create_fn__" in member.__code__.co_qualname)
+    )
+
+
+def _compare_fields(name: str, left: Any, right: Any) -> Any:
+    if type(left) is not type(right):
+        return NotImplemented
+    names = [field.name for field in dataclasses.fields(left) if field.compare]
+    return compare(
+        name, *[tuple([METHODS["attribute"](x, n) for n in names]) for x in (left, right)]
+    )
+
+
+def special_method(value: Any, name: str) -> Callable[..., Any]:
+    """As `users`, for an object of any class."""
+    cls = value.cls if isinstance(value, Proxy) else type(value)
+    if not hasattr(cls, name):
+        handlers.throw(mistake(TypeError, f"{cls.__name__!r} object has no method {name}"))
+    if isinstance(value, Proxy):
+        return _Hosted(lambda method, *args: callee(method)(*args), Method(value, name))
+    return users(value, name) or getattr(value, name)
+
+
+def _by_methods(name: str, reflected: str, left: Any, right: Any) -> Any:
+    """Tries the two operands' methods in Python's order. None of it if neither is the user's."""
+    first, second = users(left, f"__{name}__"), None
+    if type(left) is not type(right) or name in _SWAPPED:
+        second = users(right, f"__{reflected}__")
+    if first is None and second is not None and getattr(left, "ndim", 0) > 0:
+        is_deferred = getattr(right, "__array_ufunc__", 0) is None
+        if not (is_deferred or hasattr(right, "__array_priority__")):
+            message = f"NumPy would apply this {type(right).__name__} to each item of the array"
+            raise mistake(Unsupported, f"{message}: put the object on the left")
+    attempts = [(first, right), (second, left)]
+    is_subclass = type(right) is not type(left) and issubclass(type(right), type(left))
+    for method, other in reversed(attempts) if is_subclass else attempts:
+        if method is not None and (result := method(other)) is not NotImplemented:
+            return result
+    if first is None and second is None:
+        return NotImplemented
+    if name in ("eq", "ne"):
+        return (left is right) == (name == "eq")
+    inherited = getattr(left, f"__{name}__", None) if first is None else None
+    is_tried = inherited is not None and not isinstance(left, Traced)
+    if inherited and is_tried and (result := inherited(right)) is not NotImplemented:
+        return result
+    names = " and ".join(type(x).__name__ for x in (left, right))
+    handlers.throw(mistake(TypeError, f"unsupported operand types for {name}: {names}"))
+
+
+def _function(name: str) -> Callable[..., Any]:
+    return divmod if name == "divmod" else getattr(operator, f"__{name}__")
+
+
+def _operate(name: str, *operands: Any) -> Any:
+    function = _function(name)
+    if any(isinstance(x, Proxy) for x in operands):
+        operands = tuple(map(calls.snapshot, operands))
+        if any(isinstance(x, Proxy) for x in operands):
+            return on_host(function, operands)
+    return or_host(function, function, operands)
+
+
+def binary(name: str, left: Any, right: Any) -> Any:
+    """`left + right` and the like, by the names of their special methods."""
+    if (result := _by_methods(name, f"r{name}", left, right)) is not NotImplemented:
+        return result
+    is_text = [isinstance(x, str) or (isinstance(x, Proxy) and x.cls is str) for x in (left, right)]
+    if is_text[0] and (name == "mod" or (name == "add" and is_text[1])):
+        return METHODS["text_of"](_function(name), left, right)
+    return _operate(name, left, right)
+
+
+def in_place(name: str, old: Any, other: Any) -> Any:
+    """`old += other`, where `name` is "add"."""
+    method = users(old, f"__i{name}__")
+    if method is not None and (result := method(other)) is not NotImplemented:
+        return result
+    cls = old.cls if isinstance(old, Proxy) else type(old)
+    if method is not None or not hasattr(cls, f"__i{name}__"):
+        return binary(name, old, other)
+    if isinstance(old, Proxy):
+        calls.call(Method(old, f"__i{name}__"), [other], is_wanted=False)
+        return old
+    return _function(f"i{name}")(
+        reads.touched(old), calls.snapshot(iterable(other) if isinstance(old, list) else other)
+    )
+
+
+def unary(name: str, value: Any) -> Any:
+    is_pythons = isinstance(value, Exp) and (value.weak or value.is_union)
+    if is_pythons and not scope.in_scalar_function():  # `~True` is -2, and no mask
+        return METHODS["python_operator"](name, value)
+    method = users(value, f"__{name}__")
+    return _operate(name, value) if method is None else method()
+
+
+def _defines(name: str, *values: Any) -> bool:
+    return any(users(value, name) for value in values)
+
+
+def compare(name: str, left: Any, right: Any) -> Any:
+    """`left < right` and the like. Tuples, such as shapes, may hold run-time values."""
+    if name == "ne" and _defines("__eq__", left, right) and not _defines("__ne__", left, right):
+        return negation(test(compare("eq", left, right)))
+    if (result := _by_methods(name, _SWAPPED[name], left, right)) is not NotImplemented:
+        return result
+    if not (isinstance(left, _CONTAINERS) and isinstance(right, _CONTAINERS)):
+        return _operate(name, left, right)
+    if (
+        tuples.are_alike(left, right)
+        and is_run_time((left, right))
+        and not fallback.has_proxy((left, right))
+    ):
+        if name not in ("eq", "ne"):
+            return tuples.in_order(_function(name), left, right)
+        return tuples.same(left, right) if name == "eq" else negation(tuples.same(left, right))
+    with comparing(left, right):
+        return _operate(name, left, right)
+
+
+def comparing(*values: Any) -> Any:
+    """Surrounds Python's own comparing or hashing of `values`, and of what they hold."""
+    objects = [x for x in fallback.leaves(values, True) if ownership.is_users_class(type(x))]
+    classes = dict.fromkeys(map(type, objects))
+    methods = [
+        f for cls in classes for f in unconverted.special_methods(cls, unconverted.COMPARING)
+    ]
+    return unconverted.running(methods, objects) if methods else unconverted.NOTHING
+
+
+def truth(value: Any) -> Any:
+    """For anything but a number or an array."""
+    if isinstance(value, Proxy):
+        if hasattr(value.cls, "__bool__") or hasattr(value.cls, "__len__") or value.cls is object:
+            return on_host(operator.truth, [value])
+        return True
+    if (method := users(value, "__bool__")) is not None:
+        return test(method())
+    if (method := users(value, "__len__")) is not None:
+        return test(method() != 0)
+    return bool(value)
+
+
+METHODS["truth"] = truth
+
+
+def iterable(value: Any) -> Any:
+    """`value`, or its iterator if that is the user's or is on the host."""
+    if isinstance(value, Proxy):
+        value = calls.snapshot(value)
+        if not isinstance(value, Proxy) or hasattr(value.cls, "__next__"):
+            return value
+        return calls.call(iter, [value])
+    if (method := users(value, "__iter__")) is not None:
+        return method()
+    if not hasattr(type(value), "__iter__") and users(value, "__getitem__"):
+        return _ByPosition(value)
+    return value
+
+
+class _ByPosition:
+    """Python's iterator for an object that has only `__getitem__`."""
+
+    def __init__(self, items: Any) -> None:
+        self._get, self._position = users(items, "__getitem__"), 0
+
+    def __iter__(self) -> "_ByPosition":
+        return self
+
+    def __next__(self) -> Any:
+        assert self._get is not None
+        self._position += 1
+        try:
+            with handlers.catching(IndexError, is_native=True):
+                return self._get(self._position - 1)
+        except IndexError:
+            raise StopIteration from None
+
+
+def is_iterator(value: Any) -> bool:
+    """Whether `value` is one that only a loop which tests each item can visit."""
+    return isinstance(value, Proxy) or users(value, "__next__") is not None
+
+
+def items_of(value: Any) -> Any:
+    """`value` in a form that Python's own code can iterate over, if it is the user's."""
+    if isinstance(value, Proxy) or not ownership.is_users_class(type(value)):
+        return value
+    value = iterable(value)
+    if (advance := users(value, "__next__")) is None:
+        return value
+
+    def step() -> Any:
+        with handlers.catching(StopIteration, is_native=True):
+            return advance()
+
+    return iter(step, object())

@@ -1,0 +1,358 @@
+"""Python's built-in functions that look at objects, and so must see them as the trace has them."""
+
+import builtins
+import copy
+import dataclasses
+import functools
+import inspect
+import operator
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from fissile.ir.errors import Unsupported
+from fissile.ir.guards import Fetch
+from fissile.language import optional
+from fissile.language.conversion import attributes, formatting, protocols, reads
+from fissile.language.conversion.attributes import attribute
+from fissile.language.conversion.branching import choose, test
+from fissile.language.conversion.fallback import is_outside, on_host
+from fissile.language.conversion.lists import families
+from fissile.language.conversion.lists import plain as lists
+from fissile.language.conversion.lists.joins import RunTimeSequence
+from fissile.language.conversion.overloads import stands_for
+from fissile.language.conversion.protocols import callee, users
+from fissile.language.conversion.sequences import RUN_TIME
+from fissile.language.conversion.snapshot import require_fresh
+from fissile.language.host import calls
+from fissile.language.mutation import origins
+from fissile.language.objects import kinds, ownership
+from fissile.language.objects.ownership import Effects
+from fissile.language.objects.proxies import Proxy
+from fissile.language.objects.slots import UNBOUND, Doubtful
+from fissile.language.pytrees import DROP, Choice
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
+from fissile.language.trace.union_dispatch import for_each_alternative
+from fissile.language.values import Acc, Traced, weak_scalar
+
+
+def _is_optional(value: Any) -> bool:
+    return (
+        isinstance(value, Choice) and type(optional.is_none(value, value._parts()[0])) is not bool
+    )
+
+
+def _each_way(value: Choice, function: Callable[[Any], Any]) -> Any:
+    absent, _, payload = value._parts()
+    return choose(
+        test(optional.is_none(value, absent)), lambda: function(absent), lambda: function(payload)
+    )
+
+
+def _class_of(value: Any) -> type:
+    value = value._narrowed() if isinstance(value, Choice) else value
+    return value.cls if isinstance(value, Proxy) else stands_for(value)
+
+
+def _isinstance(value: Any, classes: Any) -> Any:
+    if _is_optional(value):
+        return _each_way(value, lambda each: _isinstance(each, classes))
+    if not isinstance(value, RUN_TIME):
+        return isinstance(value, classes)
+    given = classes if isinstance(classes, tuple) else getattr(classes, "__args__", (classes,))
+    if any(isinstance(x, type) and ownership.is_ours(x) and isinstance(value, x) for x in given):
+        return True
+    return _of_each_type(value, lambda each: issubclass(_class_of(each), classes))
+
+
+def _of_each_type(value: Any, question: Callable[[Any], Any]) -> Any:
+    return for_each_alternative(question, value) if isinstance(value, Traced) else question(value)
+
+
+def _type(*args: Any, **options: Any) -> Any:
+    if len(args) != 1:
+        return reads.made(type(*args, **options))
+    return (
+        _each_way(args[0], _class_of)
+        if _is_optional(args[0])
+        else _of_each_type(args[0], _class_of)
+    )
+
+
+def _getattr(holder: Any, name: str, /, *default: Any) -> Any:
+    if isinstance(holder, Proxy) or isinstance(name, Proxy):
+        if default or isinstance(name, Proxy):
+            return calls.call(getattr, (holder, name, *default))
+    elif default and ownership.has_plain_state(type(holder)):
+        own = attributes.own_attribute(holder, name)
+        if type(own) is Doubtful and own is not UNBOUND and own.problem is None:
+            return choose(test(own.bound), lambda: own.value, lambda: default[0])
+    try:
+        return attribute(holder, name)
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+def _hasattr(holder: Any, name: str, /) -> Any:
+    if _is_optional(holder):
+        return _each_way(holder, lambda each: _hasattr(each, name))
+    if isinstance(holder, Proxy):
+        return hasattr(holder.cls, name) or calls.call(hasattr, (holder, name))
+    if isinstance(holder, RUN_TIME):
+        return _of_each_type(holder, lambda each: hasattr(_class_of(each), name))
+    if ownership.has_plain_state(type(holder)):
+        own = attributes.own_attribute(holder, name, False)
+        if type(own) is Doubtful and own is not UNBOUND:
+            return own.bound
+    try:
+        attribute(holder, name, False)
+    except AttributeError:
+        return False
+    return True
+
+
+def _callable(value: Any) -> bool:
+    return "__call__" in dir(_class_of(value)) if isinstance(value, RUN_TIME) else callable(value)
+
+
+def _next(iterator: Any, /, *default: Any) -> Any:
+    if isinstance(iterator, Proxy):
+        return calls.call(next, (iterator, *default))
+    if (method := users(iterator, "__next__")) is not None and not default:
+        return method()
+    require_fresh(iterator)
+    return next(protocols.items_of(iterator), *default)
+
+
+def _copy(value: Any, memo: dict[int, Any] | None = None) -> Any:
+    """`copy.copy`, or with a `memo` `copy.deepcopy`."""
+    name, function = ("__copy__", copy.copy) if memo is None else ("__deepcopy__", copy.deepcopy)
+    if memo is not None and id(value) in memo:
+        return memo[id(value)]
+    if (method := users(value, name)) is not None:
+        return method(*[memo] * (memo is not None))
+    if isinstance(value, Proxy):
+        return on_host(function, [value])
+    part: Callable[[Any], Any] = (lambda x: x) if memo is None else (lambda x: _copy(x, memo))
+    cls = type(value)
+    if isinstance(value, tuple):
+        return tuple.__new__(cls, map(part, value)) if memo is not None else value
+    if kinds.is_constant(value) or not (
+        isinstance(value, kinds.MUTABLE) or ownership.has_plain_state(cls)
+    ):
+        return function(value) if memo is None else memo.setdefault(id(value), function(value))
+    if any(users(value, hook) for hook in ("__reduce__", "__reduce_ex__", "__getstate__")):
+        raise mistake(Unsupported, f"a {cls.__name__} is copied by pickling: give it a {name}")
+    made = kinds.blank(value)
+    if memo is not None:
+        memo[id(value)] = made
+    if isinstance(value, kinds.MUTABLE):
+        kinds.fill(made, {key: part(x) for key, x in kinds.parts(value)[1].items()})
+    for key, item in _state(value).items() if ownership.has_plain_state(cls) else ():
+        kinds.put(made, Fetch.ATTRIBUTE, key, part(item))
+    return made
+
+
+def _state(value: Any) -> dict[str, Any]:
+    if not is_outside(value):
+        return {key: reads.read_whole(item) for key, item in kinds.attributes(value).items()}
+    found = dict(attributes.namespace(value)) if hasattr(value, "__dict__") else {}
+    return {
+        x: attribute(value, x)
+        for x in kinds.attributes(value)
+        if x not in getattr(value, "__dict__", ())
+    } | found
+
+
+def _replace(record: Any, /, **changes: Any) -> Any:
+    fields = [x.name for x in dataclasses.fields(record) if x.init and x.name not in changes]
+    return callee(type(record))(**{name: attribute(record, name) for name in fields}, **changes)
+
+
+def construct(cls: type, /, *args: Any, **options: Any) -> Any:
+    """A call of a class of the user's."""
+    if ownership.users_method(cls, "__del__"):
+        message = f"a {cls.__name__} has a __del__, which would not run when it does in Python"
+        raise mistake(Unsupported, f"{message}: make the object outside the function")
+    new: Any = cls.__new__
+    if ownership.is_users_function(new) and not hasattr(cls, "_fields"):
+        new = callee(new)
+    made = new(cls) if new is object.__new__ else new(cls, *args, **options)
+    if isinstance(made, cls):
+        init = attributes.class_member(type(made), "__init__")
+        if init is not object.__init__ or ((args or options) and new is object.__new__):
+            callee(init)(made, *args, **options)
+    return made
+
+
+def initialise_record(
+    init: Callable[..., None], record: Any, /, *args: Any, **options: Any
+) -> None:
+    """The `__init__` that `dataclass` writes, which has no source."""
+    given = inspect.signature(init).bind(record, *args, **options).arguments
+    owner = next(cls for cls in type(record).__mro__ if vars(cls).get("__init__") is init)
+    declared: dict[str, Any] = getattr(owner, "__dataclass_fields__")  # noqa: B009
+    store = attributes.plain_store if record.__dataclass_params__.frozen else attributes.store
+    fields = dataclasses.fields(owner)
+    for field in fields:
+        if field.name in given:
+            store(record, field.name, given[field.name])
+        elif field.default_factory is not dataclasses.MISSING:
+            store(record, field.name, callee(field.default_factory)())
+        elif field.default is not dataclasses.MISSING:
+            store(record, field.name, reads.read_outside(field.default, field.name))
+    if hasattr(owner, "__post_init__"):
+        extra = [
+            x for x in list(inspect.signature(init).parameters)[1:] if declared[x] not in fields
+        ]
+        callee(attribute(record, "__post_init__"))(
+            *[given.get(x, declared[x].default) for x in extra]
+        )
+
+
+def identical(left: Any, right: Any) -> Any:
+    """`left is right`."""
+    for value, other in ((left, right), (right, left)):
+        if other is None or other is DROP:
+            return optional.is_none(value, other)
+        if _is_optional(value):
+            return _each_way(value, functools.partial(identical, other))
+        if type(other) is bool and isinstance(value, Traced):
+            return _of_each_type(value, functools.partial(_is_flag, other))
+    if left is right:
+        return True
+    if any(isinstance(x, Proxy) for x in (left, right)):
+        return _class_of(left) is _class_of(right) and on_host(operator.is_, (left, right))
+    if all(isinstance(x, RunTimeSequence) or families.birth_of(x) for x in (left, right)):
+        return lists.identical(left, right)
+    if current.copies and (current.copies.doubles(left) or current.copies.doubles(right)):
+        message = "`is` cannot tell which container a branch or a loop has chosen"
+        raise mistake(Unsupported, f"{message}: keep a flag beside it")
+    if (
+        current.world is not None
+        and all(isinstance(x, Acc) or reads.place_of(x) for x in (left, right))
+        and not (kinds.is_constant(left) and not isinstance(left, Acc))
+    ):
+        current.world.distinguish()
+    if isinstance(left, Acc) and isinstance(right, Acc):
+        return weak_scalar(origins.identical(left, right))
+    return False
+
+
+def _is_flag(flag: bool, value: Any) -> Any:
+    return _class_of(value) is bool and value == flag
+
+
+def _refused(name: str) -> Callable[..., Any]:
+    def refuse(*args: Any, **options: Any) -> Any:
+        message = f"{name}() reaches variables in a way that cannot be followed"
+        raise mistake(Unsupported, f"{message}: name them, or keep them in a dict")
+
+    return refuse
+
+
+def _print(*args: Any, **options: Any) -> None:
+    calls.call(print, list(map(formatting.shown, args)), options, Effects.OUTSIDE)
+
+
+def _vars(holder: Any) -> Any:
+    if isinstance(holder, ModuleType | type):
+        return _refused("vars")()
+    return attribute(holder, "__dict__")
+
+
+def _looked_up(getter: Any, value: Any) -> Any:
+    """A call of one of `operator`'s getters."""
+    found = []
+    for path in getter.__reduce__()[1]:
+        found.append(functools.reduce(attribute, path.split("."), value))
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+def getter(function: Any) -> Callable[..., Any] | None:
+    return (
+        functools.partial(_looked_up, function) if type(function) is operator.attrgetter else None
+    )
+
+
+#: What converted code calls in place of each, whatever the arguments are.
+OVERLOADS: dict[int, Any] = {
+    id(function): ours
+    for function, ours in [
+        (isinstance, _isinstance),
+        (type, _type),
+        (callable, _callable),
+        (getattr, _getattr),
+        (hasattr, _hasattr),
+        (setattr, attributes.store),
+        (delattr, lambda holder, name: attributes.store(holder, name, UNBOUND)),
+        (object.__getattribute__, attributes.plain_attribute),
+        (object.__setattr__, attributes.plain_store),
+        (object.__delattr__, attributes.plain_store),
+        (vars, _vars),
+        (next, _next),
+        (bool, lambda value=False: test(value)),
+        (str, formatting.string),
+        (repr, formatting.representation),
+        (format, formatting.formatted),
+        (ascii, functools.partial(formatting.text_of, ascii)),
+        (str.format, formatting.template_filled),
+        (print, _print),
+        (copy.copy, _copy),
+        (copy.deepcopy, lambda value, memo=None: _copy(value, {} if memo is None else memo)),
+        (dataclasses.replace, _replace),
+        (operator.is_, identical),
+        *[(getattr(builtins, name), _refused(name)) for name in ("globals", "exec", "eval")],
+    ]
+}
+
+_BINARY = [
+    "add",
+    "sub",
+    "mul",
+    "matmul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+]
+OVERLOADS |= {
+    id(getattr(operator, f"__{x}__")): functools.partial(protocols.binary, x) for x in _BINARY
+}
+OVERLOADS |= {
+    id(getattr(operator, x)): functools.partial(protocols.compare, x)
+    for x in ("lt", "le", "gt", "ge", "eq", "ne")
+}
+
+OVERLOADS |= {
+    id(getattr(operator, x)): functools.partial(protocols.unary, x)
+    for x in ("neg", "pos", "invert")
+}
+
+#: The special method that each of these calls on an object of the user's.
+SPECIAL_METHODS: dict[int, str] = {
+    id(function): f"__{function.__name__}__"
+    for function in (
+        len,
+        abs,
+        int,
+        float,
+        complex,
+        round,
+        hash,
+        iter,
+        reversed,
+        divmod,
+        operator.index,
+        operator.getitem,
+        operator.setitem,
+    )
+}

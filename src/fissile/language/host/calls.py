@@ -1,0 +1,338 @@
+"""Traces host calls. A token passes from each to the next, through branches and loops."""
+
+import functools
+import operator
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fissile.ir.array import Foreign, Input
+from fissile.ir.array.node import Node
+from fissile.ir.errors import Line, Unsupported, Untraceable, at_line
+from fissile.ir.guards import Guard, same_items
+from fissile.ir.types import I64
+from fissile.language.conversion.branching import choose, test
+from fissile.language.host import forms
+from fissile.language.host.reach import reach
+from fissile.language.host.steps import Outcome, Step, WriteBack, caller_at
+from fissile.language.mutation.places import root_of
+from fissile.language.mutation.storage import Cell, freeze
+from fissile.language.objects import kinds, ownership
+from fissile.language.objects.ownership import Effects
+from fissile.language.objects.proxies import Handle, Method, Proxy, Reference
+from fissile.language.objects.recipes import Recipe
+from fissile.language.objects.world import ON_HOST, Outer, World
+from fissile.language.trace import handlers, scope, speculation
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.speculation import Unreached, assumed
+from fissile.language.trace.state import current
+from fissile.language.values import Acc, Exp
+
+#: The assumption that the function has host calls.
+HAS_EFFECTS = "has effects"
+
+_KEPT = "a host call has kept this array, and would not see a later write: give it a `.copy()`"
+#: Results whose forms are known, so that no call need start again to learn them.
+_CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
+_KNOWN: dict[int, forms.Form] = {
+    **{id(getattr(time, name)): forms.weak(float) for name in _CLOCKS},
+    **{id(getattr(time, f"{name}_ns")): forms.weak(int) for name in _CLOCKS},
+    id(len): forms.weak(int),
+    id(operator.truth): forms.weak(bool),
+    id(print): forms.NONE,
+}
+#: Methods of containers that keep their arguments, change nothing else, and give None.
+_KEEPERS = frozenset(["append", "appendleft", "add", "insert", "__setitem__"])
+
+
+class Host:
+    """The host calls of one trace."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.input = Input(object(), I64, ())
+        self.token = Cell(self.input)
+        #: The name and the line of each.
+        self.calls: dict[tuple[str, Line | None], None] = {}
+        #: The objects that handles name from the start.
+        self.table: list[Any] = []
+        #: The inputs that a host call can reach. The program works on copies of them.
+        self.exposed: dict[Outer, None] = {}
+        #: For `Recipe.write_back`.
+        self.written_back: dict[Outer, set[Any]] = {}
+        #: Whether the program may end with a `Restart`.
+        self.may_restart = False
+        #: The trace's own containers that a host call has kept, each with its parts then.
+        self._kept: list[tuple[Any, dict[Any, Any], Line | None]] = []
+        #: The guards to check after a call that can reach state. `finish` completes it.
+        self.guards: list[Guard] = []
+
+    def finish(self) -> None:
+        self.guards += self.world.guards
+        for container, then, line in self._kept:
+            now = kinds.parts(container)[1]
+            if not same_items(now.values(), list(then.values())):
+                message = f"a {type(container).__name__} changes after a host call has kept it"
+                raise Unsupported(at_line(f"{message}: give the call a copy", line))
+
+    def handle(self, value: Any) -> Handle:
+        return handle(value)
+
+    def keep(self, value: Any) -> None:
+        if isinstance(value, Acc):
+            if root_of(value.place) not in [root_of(x.shown.place) for x in self.world.arrays()]:
+                freeze(value, _KEPT)
+        else:
+            self._kept.append((value, kinds.parts(value)[1], scope.user_line()))
+
+
+def is_available() -> bool:
+    """Whether a host call can be made from here."""
+    return current.host is not None and not scope.in_scalar_function()
+
+
+def _host(name: str) -> Host:
+    if not is_available():
+        where = (
+            "a function given to a collective operation"
+            if current.host or scope.in_scalar_function()
+            else "code outside fs.jit"
+        )
+        message = f"{name} runs on the host, when it is reached, which it cannot do in {where}"
+        raise mistake(Untraceable, f"{message}: call it before or after, in a jitted function")
+    if not assumed(HAS_EFFECTS):
+        speculation.revise(HAS_EFFECTS)
+    host: Host = current.host
+    return host
+
+
+def name_of(function: Any) -> str:
+    if isinstance(function, Method):
+        owner = getattr(function.owner, "cls", np.ndarray)
+        return f"{owner.__name__}.{function.name}"
+    if isinstance(function, Proxy):
+        return f"a {function.cls.__name__}"
+    module = ownership.module_of(function)
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", "a call")
+    return name if module == "builtins" else f"{module}.{name}"
+
+
+def call(
+    function: Any,
+    args: Sequence[Any],
+    options: dict[str, Any] | None = None,
+    effects: Effects = Effects.ANY,
+    is_wanted: bool = True,
+    gives: type | None = None,
+) -> Any:
+    """What stands for `function(*args, **options)`, which the running program will call.
+
+    `gives` is the class of the result, if that is a known one that stays on the host.
+    """
+    name, options = name_of(function), options or {}
+    host = _host(name)
+    if effects is Effects.NONE and current.trials:
+        raise mistake(Untraceable, f"{name} would run on the host at each step")
+    keeps = isinstance(function, Method) and function.name in _KEEPERS
+    keeps = keeps and issubclass(function.owner.cls, kinds.MUTABLE)
+    if effects is not Effects.OUTSIDE and not keeps:
+        _refuse_users_code(name, [*args, *options.values()])
+    recipe = Recipe(by_value=effects is not Effects.ANY, is_logged=True)
+    made = [recipe.of(each) for each in (function, tuple(args), dict(options))]
+    recipe.containers.pop(next(at for at, (_, x) in enumerate(recipe.containers) if x == made[2]))
+    watched = _watched(host, recipe, effects, keeps)
+    sees_state = _expose(host, recipe, effects, keeps, watched)
+    handled = current.handling[-1] if current.handling and effects is Effects.OUTSIDE else None
+    made.append(recipe.of(handlers.original(handled)))
+    made.append(f"[{', '.join(variable for _, variable in watched)}]")
+    contents = [
+        "None" if keeps or not isinstance(x, Acc) else recipe.output(x.node) for x, _ in watched
+    ]
+    made.append(f"[{', '.join(contents * (not keeps))}]")
+    is_written_back = sees_state or (effects is not Effects.NONE and not _has_dirty_arrays(host))
+    mark = None if is_written_back else current.failures.watch_host_call()
+    if mark is None and host.world.may_be_changed:
+        made = [recipe.bind(each) for each in made]
+        recipe.by_reference()
+        recipe.write_back(host.written_back)
+
+    make = recipe.function(", ".join(made))
+    known = forms.NONE if keeps or not is_wanted else _KNOWN.get(id(function))
+    known = known if gives is None else forms.Form("object", gives)
+    key = "outcomes", speculation.here(), name, *[(x.dtype, x.rank) for x in recipe.nodes[:8]]
+    outcomes: tuple[Outcome, ...] = assumed(key, () if known is None else (Outcome(known),))
+    catches = handlers.catchable()
+    host.may_restart |= bool(known is None or catches or sees_state or (watched and not keeps))
+    step = Step(
+        name,
+        scope.user_line(),
+        make,
+        caller_at(scope.user_frame()),
+        key,
+        key[1:3],
+        outcomes,
+        catches,
+        effects is Effects.NONE,
+        is_wanted,
+        keeps,
+        host.guards if sees_state else (),
+        mark,
+    )
+    host.calls[name, step.line] = None
+    types = [each for outcome in outcomes for form in outcome.forms for each in form.types]
+    which, *results = _emit(host, step, recipe.nodes, [(I64, 0), *types])
+    for value, _ in watched if keeps else ():
+        host.keep(value)
+    return _joined(host, outcomes, Exp(which, weak=True), iter(results), [x for x, _ in watched])
+
+
+def _emit(host: Host, function: Any, operands: list[Node], types: list[Any]) -> Sequence[Node]:
+    home = scope.scopes()[-1]
+    op = Foreign(home.token, (host.token.node, *operands), function, ((I64, 0), *types))
+    for node in (op, *op.results):
+        node.mark(scope.user_line())
+    home.effects.append(op)
+    host.token.set(op.results[0])
+    return op.results[1:]
+
+
+def _refuse_users_code(name: str, given: Sequence[Any]) -> None:
+    for value in given:
+        inner = value.func if isinstance(value, functools.partial) else value
+        if ownership.is_users_function(inner):
+            raise mistake(
+                Unsupported,
+                f"{name} runs on the host, and cannot call your function there: call {name} "
+                "outside, and put fs.jit on the function that you give it",
+            )
+
+
+def _watched(host: Host, recipe: Recipe, effects: Effects, keeps: bool) -> list[tuple[Any, str]]:
+    """The arguments that the call may change or keep, each with its variable in `recipe`."""
+    if effects is Effects.OUTSIDE:
+        return []
+    for place in recipe.outer:
+        if place in host.world.twins and isinstance(place.value, kinds.MUTABLE) and not keeps:
+            speculation.revise((ON_HOST, place.name))
+    arrays = [
+        x for x in recipe.arrays if host.world.place_of(x[0]) is None or effects is Effects.NONE
+    ]
+    containers = [pair for pair in recipe.containers if kinds.is_container(pair[0])]
+    return [*arrays, *containers]
+
+
+def _expose(
+    host: Host, recipe: Recipe, effects: Effects, keeps: bool, watched: list[tuple[Any, str]]
+) -> bool:
+    """Has the inputs that the call can reach brought up to date. Gives whether it reaches state."""
+    outer = [place for place in recipe.outer if not (keeps and isinstance(place.shown, Reference))]
+    if effects is not Effects.ANY:
+        outer = [x for x in outer if effects is Effects.NONE or not isinstance(x.shown, Reference)]
+    has_state, arrays = reach(host.world, [place.value for place in outer])
+    host.exposed |= dict.fromkeys(arrays)
+    if effects is Effects.ANY and not keeps and recipe.handles:
+        has_state |= any(ownership.is_users_class(handle.cls) for handle in recipe.handles)
+        arrays = list(host.exposed)
+    written = host.world.written_inputs()
+    for place in () if keeps else arrays:
+        assert place.guard is not None
+        real = f"g[{place.guard.number}]"
+        if place in written:
+            recipe.change(f"{real}[...] = {recipe.output(place.shown.node)}")
+        if effects is Effects.ANY:
+            watched.append((place.shown, real))
+    return has_state and not keeps
+
+
+def _has_dirty_arrays(host: Host) -> bool:
+    """Whether to write state back would cost a copy of an array."""
+    if not host.world.may_be_changed:
+        return False
+    trial = Recipe()
+    try:
+        trial.write_back({})
+    except Unsupported:  # it may be put right before the function ends
+        return True
+    return bool(trial.arrays)
+
+
+def _joined(
+    host: Host, outcomes: Sequence[Outcome], which: Exp, results: Iterator[Node], watched: list[Any]
+) -> Any:
+    if not outcomes:
+        raise Unreached
+    nodes = [[next(results) for form in each.forms for _ in form.types] for each in outcomes]
+
+    def ending(position: int) -> Any:
+        outcome, own = outcomes[position], iter(nodes[position])
+        result, *new = [form.traced(own) for form in outcome.forms]
+        for (at, _), contents in zip(outcome.changed, new):
+            watched[at][... if isinstance(watched[at], Acc) else slice(None)] = contents
+        for (path, _), value in zip(reversed(outcome.stored), reversed(new)):
+            host.world.reload(path, value)
+        for at in outcome.kept:
+            host.keep(watched[at])
+        if outcome.has_raised:
+            handlers.throw(handlers.HostError(result))
+        return result
+
+    def from_(position: int) -> Any:
+        if position == len(outcomes) - 1:
+            return ending(position)
+        return choose(
+            test(which == position), lambda: ending(position), lambda: from_(position + 1)
+        )
+
+    return from_(0)
+
+
+def write_back(with_arrays: bool) -> None:
+    """Has the running program make the changes so far real, since it is about to fail."""
+    host = _host("writing state back")
+    recipe = Recipe(is_logged=True)
+    recipe.write_back(host.written_back)
+    for place in host.world.written_inputs() if with_arrays else ():
+        assert place.guard is not None
+        recipe.change(f"g[{place.guard.number}][...] = {recipe.output(place.shown.node)}")
+    _emit(host, WriteBack(recipe.function("None")), recipe.nodes, [])
+
+
+def raise_(error: Any) -> NoReturn:
+    """Ends this path with a host call that raises `error`."""
+    with handlers.suspended():
+        call(_raise, [error], effects=Effects.OUTSIDE, is_wanted=False)
+    raise Unreached
+
+
+def _raise(error: BaseException) -> NoReturn:
+    raise error
+
+
+def handle(value: Any) -> Handle:
+    """`value` in a form that branches and loops can carry beside any other of its class."""
+    if isinstance(value, Handle):
+        return value
+    if isinstance(value, Proxy):
+        trials, current.trials = current.trials, 0
+        try:
+            made: Handle = call(_same, [value], effects=Effects.NONE, gives=value.cls)
+        finally:
+            current.trials = trials
+        return made
+    table = _host("a choice between objects").table
+    if not any(each is value for each in table):
+        table.append(value)
+    return Handle(next(at for at, each in enumerate(table) if each is value), type(value))
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def snapshot(value: Any) -> Any:
+    """The present items of an array that is on the host, as a traced array; or else `value`."""
+    if isinstance(value, Handle) and value.cls is np.ndarray:
+        return call(np.array, [value], effects=Effects.OUTSIDE)
+    return value

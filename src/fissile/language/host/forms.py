@@ -1,0 +1,105 @@
+"""The form of a host call's result: all that a trace knows of it.
+
+(3, np.zeros((2, 2)), "a")    ->  a tuple of a weak int64, a float64 of rank 2 and a str
+"""
+
+import sys
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from fissile.ir.array.node import Node
+from fissile.ir.types import ELEMENT_TYPES, I64, DType
+from fissile.language.mutation.storage import freeze
+from fissile.language.objects.proxies import Handle
+from fissile.language.operands import WEAK_TYPES
+from fissile.language.values import Acc, Exp
+
+#: A longer tuple is left on the host.
+_MOST_ITEMS = 64
+_SHARED = (
+    "this array comes from a host call, and may share its items with another: "
+    "assign into a `.copy()` of it"
+)
+
+
+class Form(NamedTuple):
+    kind: Literal["none", "weak", "scalar", "array", "shared", "tuple", "object"]
+    #: The element type, or the class.
+    detail: Any = None
+    rank: int = 0
+    children: tuple["Form", ...] = ()
+
+    @property
+    def types(self) -> list[tuple[DType, int]]:
+        """Those of the values that hold it."""
+        if self.kind in ("none", "tuple"):
+            return [each for child in self.children for each in child.types]
+        return [(I64 if self.kind == "object" else self.detail, self.rank)]
+
+    def values(self, value: Any, table: list[Any]) -> list[Any]:
+        """`value` for the program. The objects in it are added to `table`."""
+        if self.kind == "object":
+            table.append(value)
+            return [np.int64(len(table) - 1)]
+        if self.kind in ("none", "tuple"):
+            pairs = zip(self.children, value or ())
+            return [each for child, item in pairs for each in child.values(item, table)]
+        return [np.asarray(value, self.detail)]
+
+    def traced(self, nodes: Iterator[Node]) -> Any:
+        match self.kind:
+            case "none":
+                return None
+            case "tuple":
+                return tuple.__new__(self.detail, [child.traced(nodes) for child in self.children])
+            case "object":
+                return Handle(Exp(next(nodes), weak=True), self.detail)
+            case "weak" | "scalar":
+                return Exp(next(nodes), weak=self.kind == "weak")
+        array = Acc(next(nodes))
+        if self.kind == "shared":
+            freeze(array, _SHARED)
+        return array
+
+
+NONE = Form("none")
+
+
+def weak(cls: type) -> Form:
+    return Form("weak", WEAK_TYPES[cls])
+
+
+def form_of(holder: Any, key: int, may_be_stale: bool) -> Form:
+    """That of `holder[key]`. An array that something else refers to is left on the host if that
+    `may_be_stale`. Otherwise the program gets a copy, which it must not assign into."""
+    cls = type(holder[key])
+    if holder[key] is None:
+        return NONE
+    if cls in WEAK_TYPES and (cls is not int or -(1 << 63) <= holder[key] < 1 << 63):
+        return weak(cls)
+    if issubclass(cls, np.generic) and holder[key].dtype in ELEMENT_TYPES:
+        return Form("scalar", np.dtype(holder[key].dtype.str))
+    if cls is np.ndarray and holder[key].dtype in ELEMENT_TYPES:
+        is_own = _is_unshared(holder, key)
+        if is_own or not may_be_stale:
+            array = holder[key]
+            return Form("array" if is_own else "shared", np.dtype(array.dtype.str), array.ndim)
+    is_record = cls is tuple or (
+        issubclass(cls, tuple) and not hasattr(holder[key], "__dict__") and hasattr(cls, "_make")
+    )
+    if is_record and len(items := holder[key]) <= _MOST_ITEMS:
+        children = [form_of(items, at, may_be_stale) for at in range(len(items))]
+        return Form("tuple", cls, 0, tuple(children))
+    return Form("object", cls)
+
+
+def _is_unshared(holder: Any, key: int) -> bool:
+    alone = [np.empty(1)[:]]
+    if sys.getrefcount(holder[key]) > sys.getrefcount(alone[0]) or not holder[key].flags.writeable:
+        return False
+    if holder[key].base is None:
+        return True
+    is_plain = type(holder[key].base) is np.ndarray and holder[key].base.base is None
+    return is_plain and sys.getrefcount(holder[key].base) <= sys.getrefcount(alone[0].base)

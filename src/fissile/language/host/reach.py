@@ -1,0 +1,51 @@
+"""What a host call can reach of the state that a trace has read."""
+
+import gc
+from collections.abc import Iterable
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fissile.language.objects import kinds, ownership
+from fissile.language.objects.proxies import Reference
+from fissile.language.objects.world import Outer, World
+
+#: A search that meets more objects gives up, and takes everything to be in reach.
+_MOST_OBJECTS = 20_000
+
+
+class Reach(NamedTuple):
+    #: Whether it includes an object whose parts the trace may read or change itself.
+    has_state: bool
+    arrays: list[Outer]
+
+
+def reach(world: World, roots: Iterable[Any]) -> Reach:
+    inputs = world.arrays()
+    pending, seen, arrays, has_state = list(roots), set(), [], False
+    while pending:
+        value = pending.pop()
+        if type(value) in kinds.ATOMS or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if len(seen) > _MOST_OBJECTS:
+            return Reach(True, inputs)
+        if isinstance(value, np.ndarray):
+            arrays.append(value)
+        elif isinstance(value, FunctionType):
+            if ownership.is_users_function(value):
+                names = value.__code__.co_names
+                pending += [*(value.__closure__ or ()), *map(value.__globals__.get, names)]
+                has_state = True
+        elif not isinstance(value, type | ModuleType):
+            place = world.known.get(id(value))
+            has_state |= ownership.is_users_class(type(value))
+            has_state |= place is not None and not isinstance(place.shown, Reference)
+            pending += gc.get_referents(value)
+
+    def is_reached(data: Any) -> bool:
+        others = arrays if isinstance(data, np.ndarray) else ()
+        return id(data) in seen or any(np.may_share_memory(data, other) for other in others)
+
+    return Reach(has_state, [place for place in inputs if is_reached(place.value)])

@@ -1,0 +1,114 @@
+"""One call of a program that has host calls, or that may have to be traced and run again."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from typing import Any, Self
+
+import numpy as np
+
+from fissile.ir.guards import Fetch, fetched
+from fissile.language.objects import kinds
+
+#: A program's token is the number of its session, and in these bits its count of host calls.
+COUNT_BITS = 40
+#: Past this many bytes of recorded results, a call can no longer start again.
+MOST_RECORDED = 1 << 29
+
+_sessions: dict[int, "Session"] = {}
+_numbers = itertools.count()
+
+
+class Restart(Exception):
+    """Ends a program whose trace must assume `value` for `key`."""
+
+    def __init__(self, key: Hashable, value: Any) -> None:
+        self.key, self.value = key, value
+
+
+def of(token: int) -> "Session":
+    return _sessions[token >> COUNT_BITS]
+
+
+class Session:
+    def __init__(self, convert: Any) -> None:
+        self._number = next(_numbers) % (1 << (62 - COUNT_BITS))
+        #: Makes what the user gets of an array that the program gives.
+        self.convert = convert
+        #: What the guards have found, and the objects that the program knows by their numbers.
+        self.values: list[Any] = []
+        self.table: list[Any] = []
+        #: How often each host call with effects has been made, and reached by the present run.
+        self._made: Counter[Hashable] = Counter()
+        self._reached: Counter[Hashable] = Counter()
+        #: What came of those that have given or changed anything.
+        self.records: dict[tuple[Hashable, int], Any] | None = {}
+        self._recorded = 0
+        #: By their names and lines, the seconds spent in host calls.
+        self.seconds: dict[Any, float] = defaultdict(float)
+        self._saved: dict[tuple[Any, ...], list[Any]] = {}
+
+    def __enter__(self) -> Self:
+        _sessions[self._number] = self
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        del _sessions[self._number]
+
+    @property
+    def token(self) -> np.int64:
+        return np.int64(self._number << COUNT_BITS)
+
+    def reach(self, place: Hashable, token: int) -> tuple[Hashable, int]:
+        """Names this time that the run has come to the host call at `place`."""
+        if not token & ((1 << COUNT_BITS) - 1):
+            self._reached.clear()
+        self._reached[place] += 1
+        return place, self._reached[place]
+
+    def has_made(self, count: tuple[Hashable, int]) -> bool:
+        """Whether an earlier run has made that call. If none has, the caller must make it now."""
+        place, number = count
+        made, self._made[place] = self._made[place], max(number, self._made[place])
+        return number <= made
+
+    @property
+    def has_effects(self) -> bool:
+        return bool(self._made)
+
+    def record(self, count: tuple[Hashable, int], outcome: Any, size: int) -> None:
+        self._recorded += size + 256
+        if self._recorded > MOST_RECORDED:
+            self.records = None
+        if self.records is not None:
+            self.records[count] = outcome
+
+    def log(self, holder: Any, fetch: Fetch | None = None, key: Any = None) -> None:
+        """Saves a place, or all of a container or an array, that is about to change."""
+        if (id(holder), fetch, key) not in self._saved:
+            self.save(holder, fetch, key, _contents(holder, fetch, key))
+
+    def save(self, holder: Any, fetch: Fetch | None, key: Any, old: Any) -> None:
+        self._saved.setdefault((id(holder), fetch, key), [holder, fetch, key, old])
+
+    def exchange(self, is_undoing: bool) -> None:
+        """Undoes the changes that have been logged, or makes them again."""
+        entries = list(self._saved.values())
+        for entry in reversed(entries) if is_undoing else entries:
+            holder, fetch, key, old = entry
+            entry[3] = _contents(holder, fetch, key)
+            if fetch is not None:
+                kinds.put(holder, fetch, key, old)
+            elif isinstance(holder, np.ndarray):
+                holder[...] = old
+            else:
+                kinds.fill(holder, old)
+
+    def forget(self) -> None:
+        self._saved.clear()
+
+
+def _contents(holder: Any, fetch: Fetch | None, key: Any) -> Any:
+    if fetch is not None:
+        return fetched(holder, fetch, key)
+    return holder.copy() if isinstance(holder, np.ndarray) else kinds.parts(holder)[1]

@@ -1,0 +1,263 @@
+"""A host call as the running program makes it."""
+
+import functools
+import operator
+import sys
+import time
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fissile.ir.errors import Line, Unsupported, at_line
+from fissile.ir.guards import ABSENT, Fetch, Guard, Test, fetched, same_items
+from fissile.language.host import forms, session
+from fissile.language.host.forms import NONE, Form
+from fissile.language.host.session import Restart, Session
+from fissile.language.objects import kinds
+from fissile.language.objects.recipes import Make
+from fissile.language.objects.world import Path
+
+
+class Outcome(NamedTuple):
+    """One way in which a host call may end, as far as a trace must know it."""
+
+    #: That of the result, or of the exception.
+    form: Form = NONE
+    has_raised: bool = False
+    #: By position, the arguments that it has changed, each with its new contents; and those that
+    #: it has kept a reference to.
+    changed: tuple[tuple[int, Form], ...] = ()
+    kept: tuple[int, ...] = ()
+    #: The outside numbers and strings that it has changed.
+    stored: tuple[tuple[Path, Form], ...] = ()
+
+    @property
+    def forms(self) -> list[Form]:
+        return [self.form, *[form for _, form in (*self.changed, *self.stored)]]
+
+
+class _Record(NamedTuple):
+    outcome: Outcome
+    #: One for each of its forms.
+    values: list[Any]
+    #: The holder, the fetch and the key for each of `outcome.stored`.
+    places: list[tuple[Any, Fetch, Any]]
+
+
+@dataclass(eq=False)
+class Step:
+    """The function of a `Foreign` operation. It takes the token, and gives the next one, then the
+    position of its outcome among `outcomes`, and then the values of each of those."""
+
+    name: str
+    line: Line | None
+    #: Writes state back, and gives the function, its arguments, its keywords, the error that is
+    #: being handled, the arguments that it may change or keep, and their present contents.
+    make: Make
+    #: Makes a call from a frame that looks like the user's.
+    caller: Callable[..., Any]
+    #: The assumption that holds `outcomes`, and what names this call in any trace of the function.
+    key: Hashable
+    place: Hashable
+    outcomes: tuple[Outcome, ...]
+    #: The errors that the user's handlers would take.
+    catches: tuple[type[BaseException], ...]
+    is_pure: bool
+    is_wanted: bool
+    #: Whether it is known to keep its arguments, so that nothing need be counted.
+    keeps: bool
+    #: The guards to check afterwards, if it can reach what they read.
+    guards: Sequence[Guard]
+    #: Marks an error that leaves the program before its state has been written back.
+    mark: Callable[[BaseException], object] | None
+
+    @property
+    def __name__(self) -> str:
+        return self.name
+
+    def __call__(self, token: np.int64, *operands: Any) -> tuple[Any, ...]:
+        call, start = session.of(int(token)), time.perf_counter()
+        count = call.reach(self.place, int(token)) if not self.is_pure else None
+        made = self.make(operands, call.values, call.table, call.log, call.convert)
+        if count is None or not call.has_made(count):
+            record = self._perform(call, count, *made)
+        else:
+            record = self._replay(call, count, made[4])
+        call.seconds[self.name, self.line] += time.perf_counter() - start
+        if record.outcome not in self.outcomes:
+            raise Restart(self.key, (*self.outcomes, record.outcome))
+        found: list[Any] = [
+            token + (not self.is_pure),
+            np.int64(self.outcomes.index(record.outcome)),
+        ]
+        for outcome in self.outcomes:
+            for position, form in enumerate(outcome.forms):
+                if outcome == record.outcome:
+                    found += form.values(record.values[position], call.table)
+                else:
+                    found += [np.zeros((0,) * rank, dtype) for dtype, rank in form.types]
+        return tuple(found)
+
+    def _perform(
+        self,
+        call: Session,
+        count: Any,
+        function: Any,
+        args: Any,
+        options: Any,
+        handled: Any,
+        watched: list[Any],
+        contents: list[Any],
+    ) -> _Record:
+        before = [kinds.parts(x)[1] if old is None else old for x, old in zip(watched, contents)]
+        state = [_fetch(guard, call.values) for guard in self.guards]
+        counts = list(map(sys.getrefcount, watched))
+        result: list[Any] = [None]
+        has_raised = False
+        try:
+            result[0] = self.caller(function, args, options, handled)
+        except BaseException as error:
+            if not isinstance(error, self.catches):
+                if self.mark is not None:
+                    self.mark(error)
+                    if not self.is_pure:
+                        call.record(count, error, 0)
+                raise
+            result, has_raised = [error.with_traceback(None)], True
+        if not (self.is_wanted or has_raised):
+            result = [None]
+        form = forms.form_of(result, 0, may_be_stale=not self.is_pure)
+        grown = map(operator.gt, map(sys.getrefcount, watched), counts)
+        kept = tuple([at for at, has_grown in enumerate(grown) if has_grown and not has_raised])
+        changed = self._changed(watched, before) if not self.keeps else {}
+        stored = self._stored(call, state)
+        outcome = Outcome(
+            form,
+            has_raised,
+            tuple([(at, forms.form_of([new], 0, False)) for at, new in changed.items()]),
+            () if self.keeps else kept,
+            tuple(
+                [
+                    (Path(guard), forms.form_of([new], 0, False))
+                    for guard, (_, new) in stored.items()
+                ]
+            ),
+        )
+        values = [*result, *changed.values(), *[new for _, new in stored.values()]]
+        record = _Record(outcome, values, [(holder, *x.place) for x, (holder, _) in stored.items()])
+        if not self.is_pure and outcome != Outcome():
+            call.record(count, record, sum(getattr(value, "nbytes", 0) for value in values))
+        return record
+
+    def _replay(self, call: Session, count: Any, watched: list[Any]) -> _Record:
+        """The call has been made by an earlier run of this program, or of one that knew less."""
+        if call.records is None:
+            message = "this call must start again, but its host calls have given too much to record"
+            raise Unsupported(at_line(f"{message}: move the loop out of the function", self.line))
+        record: _Record | BaseException = call.records.get(count) or _Record(Outcome(), [None], [])
+        if isinstance(record, BaseException):
+            if self.mark is not None:
+                self.mark(record)
+            raise record
+        for (at, _), new in zip(record.outcome.changed, record.values[1:]):
+            watched[at][slice(None) if isinstance(new, tuple) else ...] = new
+        for place, new in zip(reversed(record.places), reversed(record.values)):
+            call.log(*place)
+            kinds.put(place[0], place[1], place[2], new)
+        return record
+
+    def _changed(self, watched: list[Any], before: list[Any]) -> dict[int, Any]:
+        found: dict[int, Any] = {}
+        for at, (now, old) in enumerate(zip(watched, before, strict=True)):
+            if isinstance(old, dict):
+                new = kinds.parts(now)[1]
+                if list(new) != list(old) or not same_items(new.values(), list(old.values())):
+                    if (
+                        type(now) is not list
+                        or forms.form_of([tuple(now)], 0, False).kind != "tuple"
+                    ):
+                        raise self._refusal(f"a {type(now).__name__} that the function has made")
+                    found[at] = tuple(now)
+            elif (now := np.asarray(now)).shape != old.shape:
+                raise self._refusal("the shape of an array")
+            elif now.tobytes() != old.tobytes():
+                found[at] = now.copy()
+        return found
+
+    def _stored(self, call: Session, before: list[Any]) -> dict[Guard, tuple[Any, Any]]:
+        found = {}
+        for guard, old in zip(self.guards, before, strict=True):
+            new = _fetch(guard, call.values)
+            if guard.fetch == Fetch.SELF and new != old:
+                raise self._refusal(f"`{guard.name}`")
+            if guard.fetch == Fetch.SELF or new is old or (callable(new) and new == old):
+                continue
+            if not (kinds.is_immutable(new) or isinstance(new, np.generic)) or isinstance(
+                old, np.ndarray
+            ):
+                raise self._refusal(f"`{guard.name}`")
+            holder = (
+                call.values[guard.holder.number] if type(guard.holder) is Guard else guard.holder
+            )
+            call.save(holder, *guard.place, old)
+            found[guard] = holder, new
+        return found
+
+    def _refusal(self, what: str) -> Unsupported:
+        message = f"the host call {self.name} has changed {what}, in a way that cannot be followed"
+        return Unsupported(at_line(f"{message}: make that call outside the function", self.line))
+
+
+@dataclass(eq=False)
+class WriteBack:
+    """The function of a `Foreign` operation that only makes the trace's changes real."""
+
+    make: Make
+    __name__ = "writing state back"
+
+    def __call__(self, token: np.int64, *operands: Any) -> tuple[Any, ...]:
+        call = session.of(int(token))
+        self.make(operands, call.values, call.table, call.log, call.convert)
+        return (token,)
+
+
+def _fetch(guard: Guard, values: Sequence[Any]) -> Any:
+    """What `guard` would find now. For one that looks at a container, what is in that."""
+    if guard.fetch == Fetch.ARGUMENT or guard.test == Test.ALL:
+        return ABSENT
+    holder = values[guard.holder.number] if type(guard.holder) is Guard else guard.holder
+    if guard.fetch != Fetch.SELF:
+        return fetched(holder, *guard.place)
+    if guard.test in (Test.TYPE, Test.IS, Test.SAME) or not isinstance(holder, kinds.MUTABLE):
+        return ABSENT
+    parts = kinds.parts(holder)[1]
+    return list(parts), guard.test == Test.ITEMS and list(map(id, parts.values()))
+
+
+def caller_at(frame: FrameType | None) -> Callable[..., Any]:
+    """`logging` and `warnings` name the line that calls them, and so does a traceback."""
+    if frame is None:
+        return _call
+    code = _placed(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    direct = FunctionType(code, frame.f_globals)
+    return functools.partial(_call, direct=direct)
+
+
+@functools.lru_cache(1024)
+def _placed(file: str, line: int, name: str) -> CodeType:
+    made = compile("lambda f, a, k: f(*a, **k)", file, "eval").co_consts[0]
+    code: CodeType = made.replace(co_firstlineno=line, co_name=name, co_qualname=name)
+    return code
+
+
+def _call(function: Any, args: Any, options: Any, handled: Any, direct: Any = None) -> Any:
+    direct = direct or (lambda f, a, k: f(*a, **k))
+    if handled is None:
+        return direct(function, args, options)
+    try:
+        raise handled
+    except BaseException:  # for `logging.exception`, and for the context of a new error
+        return direct(function, args, options)

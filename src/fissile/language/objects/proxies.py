@@ -1,0 +1,73 @@
+"""What stands, while tracing, for an object that only the host can work with.
+
+Converted code turns each use of one into a host call. Any other use is refused.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+from fissile.ir.errors import Untraceable
+from fissile.ir.guards import Guard
+from fissile.language.trace.scope import mistake
+
+
+class Proxy:
+    #: The class of the object.
+    cls: type
+
+    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
+        message = f"this {self.cls.__name__} is not known until the program runs"
+        advice = "work with it outside the jitted function, and pass numbers or arrays in"
+        raise mistake(Untraceable, f"{message}, so it cannot be used in this way: {advice}")
+
+    __bool__ = __len__ = __iter__ = __next__ = __getitem__ = __contains__ = __call__ = _refuse
+    __index__ = __int__ = __float__ = __complex__ = __str__ = __format__ = __fspath__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = _refuse
+
+    def __repr__(self) -> str:
+        return f"<{self.cls.__name__} on the host>"
+
+
+class Reference(Proxy):
+    """An object that a guard finds: a library's, or a container that keeps changing."""
+
+    def __init__(self, guard: Guard, example: Any) -> None:
+        self.cls, self.guard = type(example), guard
+        #: What the guard has found for the call that is being traced.
+        self.example = example
+
+    def __getattr__(self, name: str) -> "Method":
+        """For a method that was taken from the object before the call."""
+        if name.startswith("_") or not callable(getattr(self.cls, name, None)):
+            raise AttributeError(name)
+        return Method(self, name)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Handle(Proxy):
+    """An object that a host call has given. `number` is its place in the running call's table."""
+
+    number: Any
+    cls: type
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Text(Proxy):
+    """The string `function(*args)`. It is made only where it is used, so a kernel may raise it."""
+
+    function: Callable[..., str]
+    args: tuple[Any, ...]
+
+    cls = str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Method(Proxy):
+    """A method of something that only the host can call it on."""
+
+    owner: Any
+    name: str
+
+    cls = type(partial(len).__call__)

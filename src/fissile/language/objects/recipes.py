@@ -1,0 +1,373 @@
+"""Python code that makes real objects, and real changes to objects, from a program's results.
+
+    self.t += 1                     def make(r, g, table, log, convert):
+    return [self, x * 2]      ->        v0 = int(r[0]); v1 = convert(r[1]); v2 = [g[0], v1]
+                                        setattr(g[0], "t", v0); return v2
+
+`r` holds the values of `nodes`, `g` what the guards have found, and `table` the objects that host
+calls have given. Every name and string reaches the code as a constant, never as text.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from types import FunctionType, GeneratorType, MethodType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fissile.ir.array.node import Node
+from fissile.ir.contents import on_host
+from fissile.ir.errors import Unsupported
+from fissile.ir.guards import ABSENT, Fetch
+from fissile.ir.types import ELEMENT_TYPES
+from fissile.language.conversion import buffers
+from fissile.language.conversion.lists.joins import RunTimeSequence
+from fissile.language.interop import compressed
+from fissile.language.mutation import origins
+from fissile.language.mutation.places import root_of
+from fissile.language.mutation.sharing import depart
+from fissile.language.notation import METHODS
+from fissile.language.objects import kinds, ownership
+from fissile.language.objects.proxies import Handle, Method, Proxy, Reference, Text
+from fissile.language.objects.slots import OPERATORS, Doubtful
+from fissile.language.objects.world import Outer, World
+from fissile.language.operands import PYTHON_TYPES, Deferred, node_of, use
+from fissile.language.pytrees import LEAF, Choice, Custom
+from fissile.language.trace import handlers
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
+from fissile.language.unions import open_unions
+from fissile.language.values import Acc, Traced
+
+#: Takes `r`, `g`, `table`, a function to tell of each place before it changes, and one for arrays.
+Make: TypeAlias = Callable[..., Any]
+
+_LINKS = ("__cause__", "__context__", "__suppress_context__")
+
+
+class Recipe:
+    def __init__(
+        self, by_value: bool = False, is_logged: bool = False, may_share: bool = True
+    ) -> None:
+        """With `by_value`, arrays and containers from outside are copies, as the trace has them."""
+        self.nodes: list[Node] = []
+        #: The traced arrays and the trace's own containers that it makes, each with its variable.
+        self.arrays: list[tuple[Acc, str]] = []
+        self.containers: list[tuple[Any, str]] = []
+        #: The objects from outside that it uses.
+        self.outer: list[Outer] = []
+        self.handles: list[Handle] = []
+        self._world: World | None = current.world
+        self._by_value, self._is_logged = by_value, is_logged
+        self._may_share = may_share
+        #: Whether some array is more than one of the program's results, as a view is.
+        self.is_restored = False
+        self._leaving: list[tuple[Acc, str]] = []
+        self._lines: list[str] = []
+        self._changes: list[str] = []
+        self._constants: dict[str, Any] = {}
+        self._made: dict[int, tuple[Any, str]] = {}
+
+    def constant(self, value: Any) -> str:
+        name = f"c{len(self._constants)}"
+        self._constants[name] = value
+        return name
+
+    def bind(self, expression: str) -> str:
+        name = f"v{len(self._lines)}"
+        self._lines.append(f"{name} = {expression}")
+        return name
+
+    def call(self, function: Callable[..., Any], *args: str) -> str:
+        return f"{self.constant(function)}({', '.join(args)})"
+
+    def output(self, node: Node) -> str:
+        self.nodes.append(node)
+        return f"r[{len(self.nodes) - 1}]"
+
+    def of(self, value: Any, is_returned: bool = False) -> str:
+        """The expression for `value`. Python's numbers are NumPy's where they are returned."""
+        value = buffers.current(value, 0)
+        if id(value) in self._made and not isinstance(value, int | float | complex | tuple):
+            return self._made[id(value)][1]
+        if isinstance(value, Choice):
+            return self._optional(value, is_returned)
+        if isinstance(value, Traced) or (is_returned and kinds.number_type(value) is not None):
+            return self._traced(value, is_returned)
+        if isinstance(value, Proxy):
+            return self._keep(value, self._proxy(value))
+        place = self._world and self._world.known.get(id(value))
+        if place and place.guard and not (self._by_value and place.shown is not place.value):
+            self.outer.append(place)
+            return f"g[{place.guard.number}]"
+        return self._own(value, is_returned)
+
+    def _keep(self, value: Any, expression: str) -> str:
+        name = self.bind(expression)
+        self._made[id(value)] = value, name
+        return name
+
+    def _optional(self, value: Choice, is_returned: bool) -> str:
+        absent, present, payload = value._parts()
+        flag = self.of(present)
+        start, made = len(self._lines), dict(self._made)
+        inner = self.of(payload, is_returned)
+        if getattr(present, "ndim", 0):
+            return self.bind(self.call(Choice.make, self.constant(absent), flag, inner))
+        self._lines[start:] = [f"if {flag}: {line}" for line in self._lines[start:]]
+        self._made = made
+        return self.bind(f"{inner} if {flag} else {self.constant(absent)}")
+
+    def _traced(self, value: Any, is_returned: bool) -> str:
+        leaves, structure = open_unions([value], LEAF, may_widen=is_returned)
+        if structure is not LEAF:
+            parts = ", ".join([self.of(leaf, is_returned) for leaf in leaves])
+            return self.bind(self.call(structure.build, f"[{parts}]"))
+        (value,) = leaves
+        if isinstance(value, Traced) and value.weak and not is_returned:
+            return self.bind(self.call(PYTHON_TYPES[value.dtype], self.output(value.node)))
+        if not isinstance(value, Acc) or value.is_scalar:
+            scalar = self.output(node_of(value))
+            return self.bind(f"convert({scalar})" if is_returned else scalar)
+        if self._world is None or self._by_value or not self._may_share:
+            made = f"convert({self.output(value.node)})"
+            self.arrays.append(
+                (
+                    value,
+                    self._keep(
+                        value, made if value.ndim or is_returned else self.call(np.array, made)
+                    ),
+                )
+            )
+            return self.arrays[-1][1]
+        place = self._world.place_of(value)
+        if place is not None and place.guard is not None and not is_returned:
+            self.outer.append(place)
+            return self._keep(value, f"g[{place.guard.number}]")
+        roots = {origin.root for origin in origins.ties(root_of(value.place))}
+        self.outer += [x for x in self._world.arrays() if root_of(x.shown.place) in roots]
+        self._leaving.append((value, name := f"a{len(self._leaving)}"))
+        self.arrays.append(self._leaving[-1])
+        self._made[id(value)] = value, name
+        return name
+
+    def _departure(self) -> list[str]:
+        """The lines that make the arrays which may share memory."""
+        if self._world is None or (self._by_value and not self._leaving):
+            return []
+        inputs, names = self._world.arrays(), [name for _, name in self._leaving]
+        nodes, restore = depart([x for x, _ in self._leaving], [x.shown for x in inputs])
+        values = [self.output(node) for node in nodes]
+        if restore is None:
+            return [f"{name} = convert({value})" for name, value in zip(names, values, strict=True)]
+        self.is_restored = True
+        given = (
+            ", ".join([self.call(on_host, value) for value in values]),
+            ", ".join(map(self._holder, inputs)),
+        )
+        return [f"[{', '.join(names)}] = {self.call(restore, f'[{given[0]}]', f'[{given[1]}]')}"]
+
+    def _proxy(self, value: Proxy) -> str:
+        match value:
+            case Reference(guard=guard):
+                assert self._world is not None
+                self.outer.append(self._world.known[id(value.example)])
+                return f"g[{guard.number}]"
+            case Handle(number):
+                self.handles.append(value)
+                return f"table[{self.of(number)}]"
+            case Method(owner, name):
+                return self.call(getattr, self.of(owner), self.constant(name))
+        assert isinstance(value, Text)
+        outer, self._by_value = self._by_value, True
+        made, self._made = self._made, {}
+        args = list(map(self.of, value.args))
+        self._by_value, self._made = outer, made
+        return self.call(value.function, *args)
+
+    def _own(self, value: Any, is_returned: bool) -> str:
+        """For what the trace has made. Each call gets a new one, unless it cannot change."""
+        cls = type(value)
+        if isinstance(value, RunTimeSequence):
+            opened = METHODS["exported list"](value, is_returned)
+            if not isinstance(opened, Custom):
+                return self._keep(value, self.of(opened, is_returned))
+            builder, parts = opened
+            given = ", ".join([self.of(part) for part in parts])
+            return self._keep(value, self.call(builder.build, f"[{given}]"))
+        if isinstance(value, Deferred):
+            found = self.of(value._payload(), is_returned)
+            return found if is_returned else self._keep(value, f"{found}.tolist()")
+        if isinstance(value, np.ndarray):
+            if value.dtype in ELEMENT_TYPES:
+                lifted = value if self._by_value else buffers.lifted(buffers.note(value))
+                return self._keep(
+                    value, self.of(use(lifted) if lifted is value else lifted, is_returned)
+                )
+            return self._keep(value, f"{self.constant(value.copy())}.copy()")
+        if type(value) is bool and is_returned:
+            return self._traced(value, True)
+        if kinds.is_immutable(value) and not is_returned:
+            return self.constant(value)
+        if isinstance(value, slice):
+            return self.bind(self.call(slice, *map(self.of, (value.start, value.stop, value.step))))
+        if kinds.is_container(value) and not kinds.is_mutable(value):
+            items = [
+                self.of(part, is_returned and isinstance(value, tuple))
+                for part in kinds.parts(value)[1].values()
+            ]
+            return self.bind(self._immutable(value, items))
+        if kinds.is_container(value) or isinstance(value, BaseException):
+            return self._mutable(value, is_returned)
+        if kinds.is_constant(value) and not is_closure(value):
+            return self.constant(value)
+        if ownership.has_plain_state(cls) and ownership.library_base(cls).__module__ in (
+            "builtins",
+            "types",
+            "argparse",
+        ):
+            return self._mutable(value, is_returned)
+        if isinstance(value, kinds.VIEWS):
+            return self.bind(self.call(_view, self.constant(cls), self.of(list(value))))
+        what = "function" if isinstance(value, FunctionType) else cls.__name__
+        what = "generator" if isinstance(value, GeneratorType) else what
+        raise mistake(
+            Unsupported,
+            f"a {what} that is made in the jitted function cannot outlive it, or reach a host "
+            "call: make it outside, or keep only its numbers and arrays",
+        )
+
+    def _immutable(self, value: Any, items: list[str]) -> str:
+        listed = f"({''.join(f'{item}, ' for item in items)})"
+        if isinstance(value, tuple):
+            cls = type(value)
+            return listed if cls is tuple else self.call(tuple.__new__, self.constant(cls), listed)
+        if isinstance(value, functools.partial):
+            return f"{self.constant(functools.partial)}({items[0]}, *{items[1]}, **{items[2]})"
+        if compressed.class_for(value) is not None:
+            return self.call(type(value), f"({', '.join(items[:3])})", items[3])
+        return (
+            self.call(MethodType, *items)
+            if isinstance(value, MethodType)
+            else self.call(getattr, *items[::-1])
+        )
+
+    def _mutable(self, value: Any, is_returned: bool) -> str:
+        cls, state = type(value), kinds.attributes(value)
+        if isinstance(value, BaseException):
+            made = self.call(kinds.blank_error, self.constant(cls), self.of(value.args))
+            state = {name: item for name, item in state.items() if not name.startswith("_fs_")}
+            state |= {link: handlers.original(getattr(value, link)) for link in _LINKS}
+        elif cls in (list, dict):
+            made = repr(cls())
+        else:
+            made = self.call(kinds.blank, self.constant(kinds.blank(value)))
+        if current.copies:
+            self._require_original(value, is_returned)
+        name = self._keep(value, made)
+        self.containers.append((value, name))
+        if isinstance(value, kinds.MUTABLE):
+            self._lines.append(self._filled(name, value, is_returned))
+        for key, item in state.items():
+            given = self.constant(key), self.of(item, is_returned and kinds.is_record(value))
+            self._lines.append(self.call(kinds.setter(cls, Fetch.ATTRIBUTE), name, *given))
+        return name
+
+    def _require_original(self, value: Any, is_returned: bool) -> None:
+        current.copies.require_fresh(value)
+        known = self._world.known if self._world and not (is_returned or self._by_value) else {}
+        if any(id(other) in known for other in current.copies.doubles(value)):
+            message = "a branch or a loop has chosen between objects from outside, and one is kept"
+            raise mistake(Unsupported, f"{message}: store it inside the branch, or store a copy")
+
+    def _filled(self, name: str, container: Any, is_returned: bool = False) -> str:
+        parts = kinds.parts(container)[1]
+        if type(container) is list:
+            if not is_returned and all(map(kinds.is_immutable, container)):
+                return f"{name}[:] = {self.constant(tuple(container))}"
+            return f"{name}[:] = [{', '.join([self.of(x, is_returned) for x in container])}]"
+        pairs = [f"{self.of(key)}: {self.of(part, is_returned)}" for key, part in parts.items()]
+        return self.call(kinds.fill, name, f"{{{', '.join(pairs)}}}")
+
+    def write_back(self, always: dict[Outer, set[Any]]) -> None:
+        """Adds the trace's changes to outside objects. Those in `always` have been made before."""
+        world = self._world
+        assert world is not None
+        for slot in world.locations():
+            self._store(slot.owner, slot.fetch, slot.key, current.stores[slot])
+        changed = dict(world.changed_twins())
+        for place in dict.fromkeys([*changed, *always]):
+            before, (fetch, now) = place.parts or {}, kinds.parts(place.shown)
+            keys = always.setdefault(place, set())
+            if list(now) != list(before) or ... in keys or isinstance(place.value, set):
+                keys.add(...)
+                holder = self._holder(place)
+                self._changes += [f"log({holder})"] * self._is_logged
+                self._changes.append(self._filled(holder, place.shown))
+                continue
+            keys.update(key for key, part in now.items() if part is not before[key])
+            for key in filter(keys.__contains__, now):
+                self._store(place, fetch, key, now[key])
+
+    def _holder(self, place: Outer) -> str:
+        return f"g[{place.guard.number}]" if place.guard else self.constant(place.value)
+
+    def _store(self, owner: Outer, fetch: Fetch, key: Any, value: Any) -> None:
+        holder, place = self._holder(owner), [self.constant(fetch), self.of(key)]
+        self._changes += [f"log({holder}, {', '.join(place)})"] * self._is_logged
+        if type(value) is Doubtful:
+            made = self.constant(ABSENT)
+            if value.bound is not False:
+                made = f"{self.of(value.value)} if {self.of(value.bound)} else {made}"
+            self._changes.append(self.call(kinds.put, holder, *place, made))
+        elif fetch == Fetch.CELL:
+            self._changes.append(f"{holder}.cell_contents = {self.of(value)}")
+        else:
+            setter = kinds.setter(type(owner.value), fetch)
+            setter = setattr if setter is type(owner.value).__setattr__ else setter
+            self._changes.append(self.call(setter, holder, place[1], self.of(value)))
+
+    def by_reference(self) -> None:
+        """From here on, what is from outside is the real object."""
+        if self._by_value:
+            self._by_value, self._made = False, {}
+
+    def change(self, statement: str) -> None:
+        self._changes.append(statement)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changes)
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether it needs nothing but the values of `nodes`."""
+        return not (self.outer or self.handles or self._changes)
+
+    def function(self, result: str) -> Make:
+        """Call it while the scope of the values is open. It completes `nodes`."""
+        lines = [
+            "def make(r, g, table, log, convert):",
+            *self._departure(),
+            *self._lines,
+            *self._changes,
+        ]
+        exec(_compiled("\n ".join([*lines, f"return {result}"])), known := dict(self._constants))
+        make: Make = known.pop("make")
+        return make
+
+
+@functools.lru_cache(256)
+def _compiled(text: str) -> Any:
+    return compile(text, __file__, "exec")
+
+
+def _view(cls: type, items: list[Any]) -> Iterable[Any]:
+    if cls is kinds.VIEWS[2]:
+        return dict(items).items()
+    return dict.fromkeys(items).keys() if cls is kinds.VIEWS[0] else dict(enumerate(items)).values()
+
+
+def is_closure(value: Any) -> bool:
+    """Whether `value` is a function that the traced code has defined."""
+    return isinstance(value, FunctionType) and OPERATORS in value.__code__.co_freevars

@@ -1,0 +1,68 @@
+"""What a traced function gives: its value, and its changes to the objects outside it."""
+
+from typing import Any, NamedTuple
+
+from fissile.ir.array.node import Nodes
+from fissile.ir.guards import Guard
+from fissile.language.notation import METHODS
+from fissile.language.objects import kinds
+from fissile.language.objects.proxies import Proxy
+from fissile.language.objects.recipes import Make, Recipe, is_closure
+from fissile.language.objects.world import Outer, World
+from fissile.language.operands import node_of, operand, type_of
+from fissile.language.pytrees import Choice, Structure, flatten
+from fissile.language.trace.state import current
+from fissile.language.trace.type_join import is_static
+from fissile.language.unions import open_unions
+
+
+class Results(NamedTuple):
+    """See `Trace`. By default, those of a function that never ends."""
+
+    nodes: Nodes = ()
+    structure: Structure | None = Structure("kept")
+    weak: tuple[bool, ...] = ()
+    finish: Make | None = None
+    shares: frozenset[Guard] | None = None
+
+
+def results_of(returned: Any, written_back: dict[Outer, set[Any]], may_share: bool) -> Results:
+    """`written_back` is as for `Recipe.write_back`."""
+    recipe = Recipe(may_share=may_share)
+    expression = recipe.of(returned, is_returned=True)
+    recipe.write_back(written_back)
+    is_tree = not recipe.has_changes and _is_tree(returned, current.world, set())
+    finish = recipe.function(expression)
+    if not is_tree or recipe.is_restored:
+        shares = frozenset([x.guard for x in recipe.outer if x.guard]) if is_tree else None
+        return Results(tuple(recipe.nodes), None, (), finish, shares)
+    returned = METHODS["lists as results"](returned)
+    leaves, structure = open_unions(*flatten(returned, keep=is_static), may_widen=True)
+    weak = tuple([type_of(operand(leaf)).weak for leaf in leaves])
+    return Results(tuple([node_of(leaf) for leaf in leaves]), structure, weak)
+
+
+def _is_tree(value: Any, world: World, seen: set[int]) -> bool:
+    """Whether `flatten` and `Structure.build` make an object that nothing can tell from `value`."""
+    if isinstance(value, Proxy):
+        return False
+    if isinstance(value, Choice):
+        return _is_tree(value._parts()[2], world, seen)
+    if not kinds.is_container(value):
+        return not is_static(value) or (kinds.is_constant(value) and not is_closure(value))
+    parts, cls = kinds.parts(value)[1], type(value)
+    if kinds.is_mutable(value):
+        if id(value) in seen or id(value) in world.known:
+            return False
+        seen.add(id(value))
+    is_record = kinds.is_record(value) and kinds.attributes(value).keys() == parts.keys()
+    is_opened = (
+        cls in (tuple, list, dict)
+        or is_record
+        or (isinstance(value, tuple) and hasattr(cls, "_fields"))
+    )
+    return (
+        is_opened
+        and all(map(kinds.is_immutable, parts))
+        and all(_is_tree(x, world, seen) for x in parts.values())
+    )

@@ -1,0 +1,478 @@
+"""What one trace has read from outside itself, and what it would have changed there.
+
+Each read gets a guard. What the trace sees in place of the value is:
+
+    an array, or a number that varies       an input of the program
+    a list, dict, set, deque or dataclass   the object while single parts are read, and then a twin
+    an object of the user's                 the object, with an overlay for assigned attributes
+    a library's object                      a `Reference`
+    anything that cannot change             the object
+"""
+
+import enum
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fissile.ir.array import UNKNOWN, Input
+from fissile.ir.array.node import Node
+from fissile.ir.errors import Unsupported
+from fissile.ir.guards import ABSENT, Fetch, Guard, Test, fetched, same_items
+from fissile.language.interop.data import as_argument, element_type, is_data
+from fissile.language.mutation.borrowing import borrowed
+from fissile.language.mutation.sharing import final_value
+from fissile.language.objects import kinds, ownership
+from fissile.language.objects.proxies import Proxy, Reference
+from fissile.language.objects.slots import UNBOUND, Stored
+from fissile.language.trace import scope, speculation
+from fissile.language.trace.inputs import GuardedSource
+from fissile.language.trace.limits import require_few_arguments
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.speculation import assumed
+from fissile.language.trace.state import current
+from fissile.language.values import Acc, Exp, Traced
+
+#: What may be assumed of a place, which is known by its name: that its number is an input; that its
+#: array or number is a constant; that its container is left to the host; that it is assigned into.
+VARIES, CONSTANT, ON_HOST, WRITTEN = "varies", "constant", "on the host", "written"
+#: That nothing is an input but the arguments and what is written; that one array is one input.
+ALL_CONSTANT, SHARED = "all constant", "shared"
+
+#: A longer container of immutable items has one guard, and its numbers stay constants.
+_MOST_ITEMS = 64
+
+
+class Outer:
+    """A value from outside, and where it was found."""
+
+    def __init__(self, value: Any, name: str, guard: Guard | None = None) -> None:
+        self.value, self.name, self.guard = value, name, guard
+        #: What the trace gets.
+        self.shown = value
+        #: Whether the arrays and numbers in it must be left as they are.
+        self.is_constant = False
+        #: Whether it is, or is a part of, an argument. The numbers in it are then inputs.
+        self.is_argument = False
+        #: For a container that has been read as a whole: the parts that `shown` began with.
+        self.parts: dict[Any, Any] | None = None
+
+    @property
+    def holder(self) -> Any:
+        """What the guards of its parts fetch from."""
+        return self.guard or self.value
+
+
+class Location(Stored):
+    """An attribute, a global or a closure's variable. It is read only if its value is needed."""
+
+    __slots__ = ("fetch", "name", "owner")
+
+    def __init__(self, owner: Outer, fetch: Fetch, key: Any, name: str) -> None:
+        super().__init__(owner.value, key)
+        self.owner, self.fetch, self.name = owner, fetch, name
+
+    def __str__(self) -> str:
+        return f"`{self.name}`"
+
+    def initial(self, whole: bool = True) -> Any:
+        world: World = current.world
+        value = fetched(self.holder, self.fetch, self.key)
+        if self.fetch == Fetch.ATTRIBUTE and hasattr(type(self.holder), "__getattr__"):
+            value = kinds.attribute_of(self.holder, self.key, ABSENT)
+        place = world.read(self.owner, self.fetch, self.key, value, self.name)
+        return UNBOUND if value is ABSENT else world.whole(place) if whole else place.shown
+
+
+class Path:
+    """The way to a place, which holds from one trace to the next."""
+
+    def __init__(self, guard: Guard) -> None:
+        self.name, self.steps = guard.name, [guard.place]
+        while type(guard.holder) is Guard:
+            guard = guard.holder
+            self.steps.insert(0, guard.place)
+        self.root = guard.holder
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Path) and self.root is other.root and self.steps == other.steps
+
+
+class World:
+    def __init__(self) -> None:
+        self.guards: list[Guard] = []
+        #: Those that the class of an input decides.
+        self.by_class: list[Guard] = []
+        #: What each has found.
+        self.values: list[Any] = []
+        #: By the `id` of each value that may have parts, and of its twin or copy.
+        self.known: dict[int, Outer] = {}
+        self.inputs: dict[Outer, Input] = {}
+        #: The names of the inputs that could be constants, the one read last at the end.
+        self.suspects: dict[str, None] = {}
+        self.twins: list[Outer] = []
+        #: Whether a twin may have been changed. Only `changed_twins` looks at all of them.
+        self.has_touched_twin = False
+        #: The `id` of each closure's cell that is older than the trace.
+        self.cells: set[int] = set()
+        #: By their `id`, the classes and the cells that the traced code has made for itself.
+        self.made: dict[int, Any] = {}
+        #: Whether the trace depends on which of the objects that it has read are the same one.
+        self.tells_apart = False
+        self._places: dict[tuple[Any, ...], Outer] = {}
+        self._constants: dict[int, Outer] = {}
+        self._arrays: dict[int, Outer] = {}
+        self._copies: list[Outer] = []
+        self._answers: dict[Hashable, Any] = {}
+        self._absent: set[tuple[int, str]] = set()
+
+    def guard(
+        self, holder: Any, fetch: Fetch, key: Any, check: kinds.Check, name: str, value: Any
+    ) -> Guard:
+        self.guards.append(Guard(len(self.guards), holder, fetch, key, *check, name))
+        self.values.append(value)
+        return self.guards[-1]
+
+    def learn(
+        self,
+        key: Hashable,
+        subjects: Sequence[Guard],
+        question: Callable[..., Hashable],
+        is_by_class: bool = False,
+    ) -> Any:
+        """`question` of what `subjects` have found, with a guard that each call answers alike."""
+        if key not in self._answers:
+            numbers, name = [guard.number for guard in subjects], subjects[0].name
+            answer = self._answers[key] = question(*[self.values[at] for at in numbers])
+            holds = lambda *values: question(*[values[at] for at in numbers]) == answer
+            guard = self.guard(None, Fetch.SELF, None, (Test.ALL, None, holds), name, None)
+            self.by_class += [guard] * is_by_class
+        return self._answers[key]
+
+    def require_absent(self, place: Outer, name: str) -> None:
+        """Guards that an object has no attribute `name` of its own, whatever its class has."""
+        if (id(place.value), name) in self._absent:
+            return
+        self._absent.add((id(place.value), name))
+        check, full_name = (Test.IS, ABSENT, None), f"{place.name}.{name}"
+        if not hasattr(place.value, "__dict__"):
+            if fetched(place.value, Fetch.ATTRIBUTE, name) is ABSENT:
+                self.guard(place.holder, Fetch.ATTRIBUTE, name, check, full_name, ABSENT)
+            return
+        found = Fetch.ATTRIBUTE, "__dict__", (Test.TYPE, dict, None), place.name, vars(place.value)
+        self.guard(self.guard(place.holder, *found), Fetch.KEY, name, check, full_name, ABSENT)
+
+    def argument(self, position: int, value: Any, name: str, is_static: bool) -> Outer:
+        call = Outer(self, "")
+        call.is_argument = not is_static
+        return self.read(call, Fetch.ARGUMENT, position, value, name)
+
+    def root(self, value: Any, name: str) -> Outer:
+        """For an object that is the same at each call."""
+        return self.known.get(id(value)) or self.read(
+            Outer(value, name), Fetch.SELF, None, value, name
+        )
+
+    def read(
+        self, owner: Outer, fetch: Fetch, key: Any, value: Any, name: str, is_constant: bool = False
+    ) -> Outer:
+        """Notes that `value` was fetched from `owner`. A second read sees what the first did."""
+        is_constant = is_constant or owner.is_constant
+        where = id(owner.value), fetch, key, is_constant
+        if (place := self._places.get(where)) is not None:
+            if name in self.suspects:
+                self.suspects[name] = self.suspects.pop(name)
+            return place
+        place = Outer(value, name)
+        place.is_constant = is_constant
+        place.is_argument = owner.is_argument and (
+            fetch == Fetch.ARGUMENT or kinds.is_container(owner.value)
+        )
+        is_input = not is_constant and self._can_be_input(place, fetch)
+        is_object = not is_input and (kinds.is_container(value) or not kinds.is_constant(value))
+        check: kinds.Check = Test.TYPE, type(value), None
+        if not is_object:
+            check = kinds.as_input(value) if is_input else kinds.as_constant(value)
+        holder = None if fetch == Fetch.ARGUMENT else owner.holder
+        place.guard = self.guard(holder, fetch, key, check, name, value)
+        if is_input:
+            place = self._input(place, fetch)
+        elif is_object:
+            place = self._object(place)
+        else:
+            self._constant(place)
+        self._places[where] = place
+        return place
+
+    def _can_be_input(self, place: Outer, fetch: Fetch) -> bool:
+        value, name = place.value, place.name
+        if isinstance(value, enum.Enum | np.dtype) or (callable(value) and not is_data(value)):
+            return False
+        is_number = isinstance(value, int | float | complex | np.number | np.bool_)
+        is_array = not is_number and kinds.array_type(value) is not None
+        if place.is_argument and (fetch == Fetch.ARGUMENT or is_array):
+            return is_number or is_data(value)
+        if (assumed(ALL_CONSTANT) or assumed((CONSTANT, name))) and not assumed((WRITTEN, name)):
+            return False
+        fits = kinds.number_type(value) is not None or isinstance(value, bool | np.bool_)
+        return is_array or (fits and (place.is_argument or bool(assumed((VARIES, name)))))
+
+    def _input(self, place: Outer, fetch: Fetch) -> Outer:
+        value, guard = place.value, place.guard
+        assert guard is not None
+        weak = None if isinstance(value, np.generic) else kinds.python_type(value)
+        if weak is None and not isinstance(value, np.generic):
+            first = self._arrays.setdefault(id(value), place)
+            if first is not place and assumed(SHARED):
+                guard.test, guard.expected, guard.otherwise = Test.SAME, first.guard, None
+                return first
+        data = as_argument(value if weak is None else weak())
+        node = Input(GuardedSource(guard), element_type(data.dtype), (UNKNOWN,) * data.ndim)
+        with scope.rewound(1):
+            is_scalar = weak is not None or isinstance(value, np.generic)
+            place.shown = borrowed(node, not is_scalar) if weak is None else Exp(node, weak=True)
+        self.inputs[place] = node
+        require_few_arguments(len(self.inputs))
+        if fetch != Fetch.ARGUMENT and (is_scalar or not place.is_argument):
+            self.suspects[place.name] = None
+        return place
+
+    def _object(self, place: Outer) -> Outer:
+        """Later reads know an object only by its `id`, so two names for one must stay so."""
+        value, guard = place.value, place.guard
+        assert guard is not None
+        first = (self._constants if place.is_constant else self.known).setdefault(id(value), place)
+        if first is not place:
+            guard.test, guard.expected = Test.SAME, first.guard
+            return first
+        is_plain = kinds.is_container(value) or ownership.has_plain_state(type(value))
+        if not place.is_constant and (not is_plain or assumed((ON_HOST, place.name))):
+            place.shown = Reference(guard, value)
+        return place
+
+    def _constant(self, place: Outer) -> None:
+        value = place.value
+        if place.is_constant or kinds.is_immutable(value):
+            return
+        if isinstance(value, np.ndarray):  # NumPy's own functions may write to it
+            first = self.known.setdefault(id(value), place)
+            if first is place:
+                place.shown = value.copy("K")
+                place.shown.flags.writeable = value.flags.writeable
+                self.known[id(place.shown)] = place
+                self._copies.append(place)
+            place.shown = first.shown
+        else:
+            self.known.setdefault(id(value), place)
+            self._take_members(place)
+
+    def _take_members(self, place: Outer) -> None:
+        """No guard can fetch a member of a set, or a key. The outline shows that it is there."""
+        for member in kinds.members(place.value):
+            if not kinds.is_immutable(member):
+                self.whole(self.root(member, f"an item of {place.name}"))
+
+    def whole(self, place: Outer) -> Any:
+        """What stands for `place` where any part of it may be read or changed."""
+        container = place.value
+        if (
+            place.parts is not None
+            or place.shown is not container
+            or not kinds.is_container(container)
+        ):
+            return place.shown
+        fetch, parts = kinds.parts(container)
+        place.parts = parts
+        has_twin = kinds.is_mutable(container) and not place.is_constant
+        if has_twin:  # before its parts, which may lead back to it
+            place.shown = kinds.blank(container)
+            self.known[id(place.shown)] = place
+        self._take_members(place)
+        is_table = fetch != Fetch.ATTRIBUTE and len(parts) > _MOST_ITEMS and not place.is_argument
+        if (
+            is_table
+            and not assumed((VARIES, place.name))
+            and all(map(kinds.is_immutable, parts.values()))
+        ):
+            self.guard(
+                place.holder, Fetch.SELF, None, kinds.as_table(container), place.name, container
+            )
+        else:
+            if (outline := kinds.outline(container)) is not None:
+                self.guard(place.holder, Fetch.SELF, None, outline, place.name, container)
+            if not isinstance(container, set):
+                place.parts = {key: self._part(place, fetch, key, x) for key, x in parts.items()}
+        if has_twin:
+            kinds.fill(place.shown, place.parts)
+            self.twins.append(place)
+        elif not same_items(place.parts.values(), list(parts.values())) and not place.is_constant:
+            place.shown = kinds.with_parts(container, place.parts)
+            self.known[id(place.shown)] = place
+        return place.shown
+
+    def _part(self, place: Outer, fetch: Fetch, key: Any, part: Any) -> Any:
+        if is_of_trace(part):
+            return part
+        return self.whole(self.read(place, fetch, key, part, part_name(place.name, fetch, key)))
+
+    def reload(self, path: Path, value: Any) -> None:
+        """A host call has stored `value` at a place, which the trace may not have read yet."""
+        owner, (*steps, (fetch, key)) = Outer(path.root, ""), path.steps
+        for step in steps:
+            if step[0] == Fetch.ARGUMENT:
+                owner = self._places[id(self), *step, False]
+            else:
+                found = fetched(owner.value, *step)
+                owner = self.read(owner, *step, found, part_name(owner.name, *step))
+        self.store(owner, fetch, key, value, path.name)
+
+    def store(self, owner: Outer, fetch: Fetch, key: Any, value: Any, name: str) -> None:
+        """Assigns a part of `owner`. `UNBOUND` deletes it."""
+        if (
+            owner.guard
+            and kinds.is_mutable(owner.value)
+            and (fetch != Fetch.ATTRIBUTE or kinds.is_field(owner.value, key))
+        ):
+            kinds.put(
+                self.touched(self.whole(owner)), fetch, key, ABSENT if value is UNBOUND else value
+            )
+            return
+        location, old = (
+            Location(owner, fetch, key, name),
+            self._places.get((id(owner.value), fetch, key, False)),
+        )
+        if location in current.stores or old is None or old.shown is not value:
+            location.set(value)
+
+    def touched(self, container: Any) -> Any:
+        """`container`, which is about to change."""
+        self.has_touched_twin |= id(container) in self.known
+        return container
+
+    def place_of(self, handle: Any) -> Outer | None:
+        """The input that `handle` is, as a whole."""
+        return next((place for place in self.inputs if place.shown is handle), None)
+
+    def written_inputs(self) -> dict[Outer, Input]:
+        pairs = [pair for pair in self.inputs.items() if isinstance(pair[0].shown, Acc)]
+        return {place: node for place, node in pairs if final_value(place.shown) is not node}
+
+    def final_values(self) -> dict[Input, Node]:
+        return {node: final_value(place.shown) for place, node in self.written_inputs().items()}
+
+    def arrays(self) -> list[Outer]:
+        """The inputs that are arrays, and not scalars."""
+        return [x for x in self.inputs if isinstance(x.shown, Acc) and not x.shown.is_scalar]
+
+    def changed_holders(self) -> tuple[Any, ...]:
+        """The objects that have been assigned into, or the guards that find them."""
+        places = [slot.owner for slot in self.locations()] + [x for x, _ in self.changed_twins()]
+        return tuple([place.holder for place in places])
+
+    def changed_twins(self) -> Iterator[tuple[Outer, dict[Any, Any]]]:
+        """Each with the parts that it has now."""
+        for place in self.twins:
+            now, before = kinds.parts(place.shown)[1], place.parts or {}
+            if not (list(now) == list(before) and same_items(now.values(), list(before.values()))):
+                yield place, now
+
+    def locations(self) -> list[Location]:
+        """Those that the trace has assigned."""
+        return [slot for slot in current.stores if isinstance(slot, Location)]
+
+    @property
+    def may_be_changed(self) -> bool:
+        return self.has_touched_twin or bool(self.locations())
+
+    def is_changed(self, holder: Any, fetch: Fetch, key: Any, value: Any) -> bool:
+        """Whether the trace has made the real `value` at this place out of date."""
+        if Location(Outer(holder, ""), fetch, key, "") in current.stores:
+            return True
+        array = self._arrays.get(id(value))
+        if array is not None:
+            return array in self.written_inputs()
+        return any(place.value is value for place, _ in self.changed_twins())
+
+    def distinguish(self) -> None:
+        """From now on, it matters which of the arrays and objects are the same one."""
+        self.tells_apart = True
+        arrays = self.arrays()
+        if len({id(place.value) for place in arrays}) < len(arrays):
+            speculation.revise(SHARED)
+
+    def finish(self, has_effects: bool) -> None:
+        """The function has ended. This starts again if it should have seen anything otherwise."""
+        written, twins = self.written_inputs(), list(self.changed_twins())
+        learnt: set[tuple[str, str]] = set()
+        for slot in self.locations():
+            learnt |= self._assigned(slot.owner, slot.fetch, slot.key, current.stores[slot])
+        for place, now in twins:
+            learnt |= self._changed(place, now)
+        for place in self.twins if current.copies else ():
+            current.copies.require_fresh(place.shown)
+        for place in self._copies:
+            self._require_unchanged(place, written)
+        if new := [key for key in learnt if not assumed(key)]:
+            speculation.revise_all(new)
+        speculation.note((WRITTEN, place.name) for place in written)
+        if written or twins or self.locations() or has_effects or self.tells_apart:
+            if written or self.tells_apart:
+                self.distinguish()
+            self._mark_distinct(bool(written) or self.tells_apart)
+
+    def _assigned(self, owner: Outer, fetch: Fetch, key: Any, new: Any) -> set[tuple[str, str]]:
+        """A number that the function both reads and changes would otherwise be traced anew."""
+        place = self._places.get((id(owner.value), fetch, key, False))
+        if place is None or place.shown is new:
+            return set()
+        is_flag = isinstance(place.value, bool | np.bool_)
+        is_number = (
+            isinstance(new, Traced) if is_flag else kinds.number_type(place.value) is not None
+        )
+        return {(VARIES, place.name)} if is_number and place not in self.inputs else set()
+
+    def _changed(self, place: Outer, now: dict[Any, Any]) -> set[tuple[str, str]]:
+        before = place.parts or {}
+        if list(now) == list(before):
+            fetch = kinds.parts(place.value)[0]
+            found = [self._assigned(place, fetch, key, new) for key, new in now.items()]
+            is_table = len(before) > _MOST_ITEMS and not place.is_argument
+            return set().union(*found, [(VARIES, place.name)] * is_table)
+        items = [*before.values(), *now.values()]
+        is_log = (
+            not isinstance(place.value, dict)
+            and len(now) != len(before)
+            and all(map(_is_plain, items))
+        )
+        return {(ON_HOST, place.name)} if is_log or assumed((VARIES, place.name)) else set()
+
+    def _require_unchanged(self, place: Outer, written: dict[Outer, Input]) -> None:
+        targets = [each.value for each in written if isinstance(each.value, np.ndarray)]
+        is_shared = any(np.may_share_memory(place.value, target) for target in targets)
+        if is_shared or place.shown.tobytes() != place.value.tobytes():
+            raise mistake(
+                Unsupported,
+                f"the array `{place.name}` is assigned into, but its items are needed while "
+                "tracing, or are of a type that kernels lack: assign into a copy",
+            )
+
+    def _mark_distinct(self, with_arrays: bool) -> None:
+        places = [place for place in self.known.values() if not kinds.is_constant(place.value)]
+        places = [x for x in places if kinds.is_mutable(x.value) or not kinds.is_container(x.value)]
+        for place in (*places, *(self._arrays.values() if with_arrays else ())):
+            assert place.guard is not None
+            place.guard.is_distinct = True
+
+
+def _is_plain(item: Any) -> bool:
+    if isinstance(item, tuple | list | dict):
+        return all(map(_is_plain, item.values() if isinstance(item, dict) else item))
+    return isinstance(item, Traced | Proxy | np.generic | np.ndarray) or type(item) in kinds.ATOMS
+
+
+def is_of_trace(value: Any) -> bool:
+    return isinstance(value, Proxy) or (isinstance(value, Traced) and value._home is not None)
+
+
+def part_name(whole: str, fetch: Fetch, key: Any) -> str:
+    return f"{whole}.{key}" if fetch == Fetch.ATTRIBUTE else f"{whole}[{key!r}]"
