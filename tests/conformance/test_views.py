@@ -239,6 +239,59 @@ def test_views_of_a_numpy_array_made_in_the_function():
     agree(fill, LAYOUTS[:1])
 
 
+def test_positional_out_takes_a_numpy_array_made_in_the_function():
+    def totals(a):
+        sums, tops, marks = np.zeros(6, int), np.zeros(6, int), np.zeros((4, 6))
+        np.sum(a, 0, None, sums)
+        a.max(0, tops)
+        np.put_along_axis(marks, a.argmax(1)[:, None], 1, 1)
+        return sums, tops, marks
+
+    agree(totals, LAYOUTS[:1])
+
+
+def test_run_time_views_of_a_numpy_array_made_in_the_function_share_it(on):
+    def rows(a):
+        z, w = np.zeros((4, 6)), np.zeros(24)
+        for i in range(len(a)):
+            row = z[i]
+            row += a[i]
+        for mine, given in zip(z, a):
+            mine[0] = given[1]
+        w.reshape(len(a), -1)[1] = 1
+        np.reshape(w, a.shape)[2] = 2
+        return z, w
+
+    agree(rows, LAYOUTS[:1], on=on)
+
+
+def test_a_run_time_view_sees_a_later_write_by_numpy():
+    def later(a):
+        z = np.zeros(6)
+        head, stretched = z[: len(a)], np.broadcast_to(z, a.shape)
+        z[0] = 4
+        return head.sum(), stretched.sum()
+
+    agree(later, LAYOUTS[:1])
+
+
+def test_frombuffer_is_a_view():
+    def poke(a):
+        np.frombuffer(a, np.int32, 3, 8)[2] = 70
+
+    agree(poke, LAYOUTS[:1])
+
+
+def test_a_conversion_of_swapped_bytes_never_writes_to_the_argument():
+    def centred(a):
+        a = np.asarray(a, np.int64)
+        a -= 1
+
+    agree(centred, LAYOUTS[:1])
+    with pytest.raises(fs.Unsupported, match="byte order"):
+        fs.jit(centred, on="reference")(np.ones(2, ">i8"))
+
+
 @pytest.mark.parametrize("number", range(40))
 def test_random_chains_of_views(number, request, tmp_path):
     source, make = program(shares.draw(request.config, 1 << 30, number))

@@ -177,7 +177,7 @@ def scalar(value: Any, what: str) -> Operand:
 def use(data: Any) -> Acc:
     """`data` as an array expression. It is borrowed, and read when the program runs."""
     if type(data) is np.ndarray:
-        return borrowed(input_of(data))
+        return METHODS["viewable"](data) if scope.scopes() else borrowed(input_of(data))
     found = operand(data)
     return found if isinstance(found, Acc) else Acc(node_of(found))
 

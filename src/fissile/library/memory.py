@@ -156,7 +156,12 @@ class Flags:
 
     @property
     def owndata(self) -> bool:
-        return base(self._array) is None
+        array = self._array
+        settle(array.place)
+        if isinstance(array.place, View) or array.is_alias:
+            return False
+        source = array.place.input
+        return bool(facts.ask(source, _owns_data)) if source and array.ndim else base(array) is None
 
     contiguous, fortran, writebackifcopy = c_contiguous, f_contiguous, False
     forc = property(lambda self: self.c_contiguous | self.f_contiguous)

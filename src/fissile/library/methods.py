@@ -13,7 +13,7 @@ import numpy as np
 
 from fissile.ir.array import build
 from fissile.ir.array.build import ONE, prim
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import BOOL, C128, F64, I64
 from fissile.language.indices import is_sequence
 from fissile.language.interop.data import element_type
@@ -26,6 +26,7 @@ from fissile.language.ops import producers
 from fissile.language.trace import scope
 from fissile.language.values import Acc, Exp
 from fissile.library import dispatch, inspection, memory
+from fissile.library.argument_checks import demand
 from fissile.library.arrays import as_array, as_node
 from fissile.library.creation.constructors import asarray, zeros
 from fissile.library.creation.index_tricks import index_trick
@@ -135,6 +136,22 @@ def _ndarray(
     return zeros(shape, dtype, order)
 
 
+def _frombuffer(buffer: Any, dtype: Any = float, count: Any = -1, offset: Any = 0) -> Any:
+    array, wanted = as_array(buffer), element_type(dtype)
+    demand(array.flags.c_contiguous, "the array is not C-contiguous")
+    size = array.nbytes - offset
+    demand((offset >= 0) & (size >= 0), "`offset` must lie in the buffer")
+    used = where(count < 0, size, count * wanted.itemsize)
+    demand(used <= size, "the buffer is smaller than the size asked for")
+    return _view(_view(reshape(array, -1), np.uint8)[offset : offset + used], wanted)
+
+
+def _nditer(op: Any, flags: Any = None, op_flags: Any = None, *args: Any, **options: Any) -> Any:
+    kind = Unsupported if "write" in str(op_flags) else Lacking
+    message = "np.nditer is not supported on run-time arrays"
+    raise scope.mistake(kind, f"{message}: loop over np.ndindex(a.shape) or a.flat")
+
+
 def _where(condition: Any, /, *choices: Any) -> Any:
     """To NumPy a tuple is an array, and no record."""
     return where(condition, *[asarray(x) if isinstance(x, list | tuple) else x for x in choices])
@@ -185,6 +202,7 @@ def install(exports: Mapping[str, Any]) -> None:
     answer(exports, {})
     METHODS.complete = NUMPY.complete = _complete
     NUMPY.update({np.array: _array, np.ndarray: _ndarray, np.where: _where})
+    NUMPY.update({np.frombuffer: _frombuffer, np.nditer: _nditer})
     NUMPY.update(
         {np.shares_memory: memory.shares_memory, np.may_share_memory: memory.may_share_memory}
     )

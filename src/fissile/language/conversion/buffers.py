@@ -4,7 +4,9 @@ out = np.zeros(3)       # stays a NumPy array, for as long as NumPy can do the w
 out[i] = x[i]           # from here on, every read of it, or of a view of it, gives an `Acc`
 """
 
-from collections.abc import Iterator
+import functools
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,15 +15,17 @@ from numpy.typing import NDArray
 
 from fissile.ir.array import TRUE, Input, build
 from fissile.ir.array.node import Node
-from fissile.ir.errors import Untraceable
+from fissile.ir.errors import Unsupported, Untraceable
 from fissile.language.interop.data import element_type
 from fissile.language.mutation import layouts
+from fissile.language.mutation.borrowing import borrowed
 from fissile.language.mutation.places import root_of
 from fissile.language.mutation.storage import Moment
 from fissile.language.mutation.striding import memory_order, mirror_view
 from fissile.language.mutation.tiles import RegisterArray
-from fissile.language.trace import scope
-from fissile.language.trace.inputs import Source, lent
+from fissile.language.notation import METHODS
+from fissile.language.trace import scope, speculation
+from fissile.language.trace.inputs import Source, input_of, lent
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current as tracer
 from fissile.language.values import Acc, new_array
@@ -30,6 +34,7 @@ from fissile.language.values import Acc, new_array
 _MOST_ITEMS, _DEEPEST = 256, 3
 #: In a scalar function, an array of up to this many items is kept in registers.
 _MOST_REGISTERS = 32
+_SHARED = "NumPy arrays share their items with run-time views"
 _SEARCHED = (np.ndarray, tuple, list, dict)
 
 
@@ -39,6 +44,8 @@ class _Buffer:
         #: None for an array from outside the trace.
         self.birth = Moment() if is_own else None
         self.lifted: Acc | None = None
+        #: One for each living handle that has read it in place of sharing it: see `viewable`.
+        self.readers: weakref.WeakSet[Callable[[], None]] = weakref.WeakSet()
 
 
 @contextmanager
@@ -140,9 +147,38 @@ def lifted(array: Any) -> Any:
     if buffer is None or buffer.birth is None or array.dtype.kind not in "biufc":
         return array
     if buffer.lifted is None:
+        if buffer.readers:
+            _share_from_the_start()
         with buffer.birth.again():
             buffer.lifted, tracer.any_lifted = _lift(buffer.array), True
     return _shown(buffer, array)
+
+
+def viewable(array: NDArray[Any]) -> Acc:
+    """A handle to `array`, of which views may be taken, as `table[i]` is for a run-time `i`.
+
+    Most are only read, and NumPy can go on working with the array. The first write that either side
+    should see starts the trace again, and such arrays are then lifted.
+    """
+    buffer = _buffer_of(array)
+    is_shared = buffer is not None and (buffer.lifted is not None or speculation.assumed(_SHARED))
+    if is_shared and isinstance(made := lifted(array), Acc):
+        return made
+    handle = borrowed(input_of(array))
+    if buffer is not None and buffer.birth is not None:
+        handle.cell.on_write = reader = functools.partial(_share_from_the_start)
+        buffer.readers.add(reader)
+    return handle
+
+
+METHODS["viewable"] = viewable
+
+
+def _share_from_the_start() -> None:
+    if scope.scopes()[0].kind == "program":
+        speculation.revise(_SHARED)
+    message = "a NumPy array and a run-time view of it are used together, and one is assigned into"
+    raise mistake(Unsupported, f"{message}: make the array with fs.zeros or fs.asarray")
 
 
 def _lift(array: NDArray[Any]) -> Acc:

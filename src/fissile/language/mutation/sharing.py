@@ -115,6 +115,9 @@ class _Plan:
         for key, x in arrays.items():
             for root in dict.fromkeys(origin.root for origin in self._ties[key]):
                 self._users[root].append(x.place)
+        for root in self._users.keys() - self._inputs.keys():
+            if isinstance(root, Cell) and root.on_write:  # whoever gets it may write to it
+                root.on_write()
 
     def _value(self, node: Node) -> _Recipe:
         self.nodes.append(node)

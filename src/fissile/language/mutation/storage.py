@@ -20,7 +20,7 @@ such a name is no state of its own, since its cell is.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
 
@@ -74,6 +74,7 @@ class Cell:
         "is_array",
         "is_written",
         "layout",
+        "on_write",
         "owner",
         "read_only",
         "time",
@@ -95,6 +96,8 @@ class Cell:
         self.layout: Any = None
         #: The views that are taken to see its writes, and might be copies in NumPy.
         self.doubtful: Any = ()
+        #: A check to make before any write.
+        self.on_write: Callable[[], None] | None = None
         #: A weak reference to the `Acc` that owns it, for `base`.
         self.handle: Any = None
         #: The input whose memory it is.
@@ -152,6 +155,8 @@ class Cell:
         """Assigns `node`, which belongs to the innermost scope. Every open journal notes it."""
         family = self.alias_set.family.members if self.alias_set else ()
         for cell in (self, *[member.cell for member in family]):
+            if cell.on_write:
+                cell.on_write()
             for view in tuple(cell.doubtful):
                 view.doubt()
             if cell.frozen and (cell is self or self.alias_set.same(cell) is not FALSE):

@@ -26,7 +26,13 @@ from fissile.library.arrays import as_array, as_node, known, require_no_device, 
 from fissile.library.indexing.assignment import stored_as
 from fissile.library.shape.joining import stack
 from fissile.library.shape.manipulation import ravel
-from fissile.library.shape.orders import checked_order, fits_order, in_order, laid_out
+from fissile.library.shape.orders import (
+    assume_native,
+    checked_order,
+    fits_order,
+    in_order,
+    laid_out,
+)
 
 __all__ = [
     "asarray",
@@ -80,6 +86,8 @@ def asarray(
         is_borrowed = not isinstance(obj, Traced) and not scope.scopes()  # it would be read later
         made = new_array(node_of(copy_of(obj))) if is_borrowed else copying.copy(given)
         return laid_out(made, wanted_order, given)
+    if wanted is not None:
+        assume_native(given)
     wanted_order = "K" if wanted_order == "A" else wanted_order
     if copy is False:
         message = f"the array cannot have the order {wanted_order!r} without a copy"

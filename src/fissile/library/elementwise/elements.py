@@ -17,7 +17,7 @@ from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp, new_array, wrap
 from fissile.library.arrays import known, require_castable, require_no_device
 from fissile.library.elementwise import formulas, ufuncs
-from fissile.library.shape.orders import checked_order, in_order, laid_out
+from fissile.library.shape.orders import assume_native, checked_order, in_order, laid_out
 
 __all__ = ["astype", "divmod", "imag", "real", "where"]
 
@@ -69,6 +69,7 @@ def astype(
     if not isinstance(given, Acc) or given.is_scalar:
         return _result(cast(node_of(given), wanted), False, given)
     if not known(copy, "`copy`") and given.dtype == wanted:
+        assume_native(given)
         return in_order(given, wanted_order)
     return laid_out(new_array(cast(given.node, wanted)), wanted_order, given)
 

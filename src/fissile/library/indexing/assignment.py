@@ -20,6 +20,7 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, DType
 from fissile.language.broadcasting import expand, read, require_stretchable, shape_site
+from fissile.language.conversion import buffers
 from fissile.language.interop.data import Array
 from fissile.language.mutation import origins
 from fissile.language.mutation.places import (
@@ -51,6 +52,7 @@ def destination(x: Any) -> Acc:
     """`x`, if it can be assigned into here."""
     if isinstance(x, Array):
         raise mistake(ValueError, "an fs.Array is immutable: assign into fs.use(a), or use a.at[i]")
+    x = buffers.destination(x, True) if isinstance(x, np.ndarray) else x
     if isinstance(x, np.ndarray):
         raise mistake(
             Unsupported if scope.scopes() else TypeError,

@@ -2,15 +2,19 @@
 
 from typing import Any
 
+import numpy as np
+
 from fissile.ir.array import FALSE, TRUE
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Unsupported, at_line
 from fissile.language.mutation import layouts
 from fissile.language.mutation.layouts import Layout, has_order
+from fissile.language.mutation.places import root_of
 from fissile.language.mutation.reshaping import copy_unless
 from fissile.language.mutation.storage import Cell
-from fissile.language.trace.facts import decide
+from fissile.language.trace import scope
+from fissile.language.trace.facts import ask, decide
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc
 from fissile.library.arrays import one_of
@@ -59,6 +63,27 @@ def fits_order(array: Acc, order: str) -> Node:
     if order == "A":
         return prim("bitwise_or", has_order(array.place, "C"), has_order(array.place, "F"))
     return has_order(array.place, order)
+
+
+def _is_swapped(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and not data.dtype.isnative
+
+
+def assume_native(array: Acc) -> None:
+    """For a conversion that is left out, since `array` has the type already.
+
+    NumPy would make it if the bytes of an input were swapped, and only a write could tell.
+    """
+    root, line = root_of(array.place), scope.user_line()
+    if not isinstance(root, Cell) or (source := root.input) is None or not scope.scopes():
+        return
+
+    def check() -> None:
+        if ask(source, _is_swapped):
+            message = "an argument in another byte order is converted here, and then assigned into"
+            raise Unsupported(at_line(f"{message}: convert it before the call", line))
+
+    root.on_write = root.on_write or check
 
 
 def in_order(array: Acc, order: str) -> Acc:
