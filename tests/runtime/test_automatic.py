@@ -10,6 +10,7 @@ from fissile.backends.driver import Rates
 from fissile.runtime import automatic, devices
 from support import standin
 from support.gpu_programs import recurrence
+from support.profiles import python_calls
 
 H100 = Rates(3.3e12, 3.3e13, 1.6e13)
 
@@ -74,6 +75,33 @@ def test_the_choice_does_not_depend_on_earlier_calls(monkeypatch):
     for size, n, is_large in [(2, 2, 0), (3, 4, 0), (99, 99, 1), (3, 3, 0), (2, 9999, 1)] * 2:
         kernels, found = kernels_on_the_card(compiled, np.ones(size, int), n)
         assert bool(kernels) == is_large and found.tolist() == [n * (n - 1) // 2] * size
+
+
+def test_repeated_calls_run_no_python_on_either_device(monkeypatch):
+    monkeypatch.setattr(automatic, "_VECTOR_UNIT", 1e-6)
+    compiled, small = fs.jit(lambda x, dt: x[::-1] + dt, resident=True), np.arange(3.0)
+    plain, large = fs.jit(lambda x, dt: x[::-1] + dt), np.arange(9999.0)
+    for x in (large, small, large):
+        assert kernels_on_the_card(plain, x, 1.0)[0] == (x is large)
+    assert python_calls(lambda: plain(small[1:], 2.0)) == []
+    state = [fs.array(large)]
+
+    def advance():
+        for dt in (1.0, 2.0):
+            state[0] = compiled(state[0], dt)
+
+    # The shared context of the tests keeps no dead buffers, and so would ask Python for each.
+    queue = automatic.resolve("cuda:0").driver.queue
+    monkeypatch.setattr(queue.state, "most_cached", 4)
+    advance(), advance()
+    assert python_calls(advance) == [] and state[0].tolist() == (large + 9).tolist()
+    state.clear()
+    queue.trim_device()
+
+
+def test_a_result_that_stays_on_the_card_costs_no_copy():
+    x = fs.array(np.zeros(10**7, np.float32))
+    assert [device(lambda x: x + 1, x, resident=r) for r in (False, True)] == ["cpu", "cuda:0"]
 
 
 def test_arrays_that_are_on_a_card_keep_their_calls_there():

@@ -1,5 +1,8 @@
 """A profile with known times, whose names are awkward in HTML and JSON."""
 
+import gc
+import sys
+
 import fissile as fs
 from fissile.diagnostics import timeline
 from fissile.diagnostics.timeline import Activity, Lane
@@ -27,3 +30,15 @@ def made_up(folder):
         span(Lane("gpu:0", "stream 1"), Activity("copy", "upload"), 20, 40, 10**6)
         timeline.instant(Lane("tasks", "worker 2"), Activity("steal", "steal"), victim=3)
     return profile
+
+
+def python_calls(function):
+    """The Python functions that run inside `function`."""
+    seen = []
+    gc.collect()
+    sys.setprofile(lambda frame, event, _: event == "call" and seen.append(frame.f_code.co_name))
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+    return seen[1:]

@@ -184,6 +184,8 @@ class Compiled:
         context = self._context or resolve(None)
         _, (traced, loaded, _), values = self._specialise(context, args, kwargs)
         inputs = [*traced.inputs(values), *[np.int64(0)] * traced.effects.has_session]
+        if hasattr(loaded, "chosen"):
+            return traced, loaded.strategy(inputs, self._resident)
         if context.memory_limit is not None:
             context = overflow.streamer(context, 0)
             loaded = context.load(traced.program, self._fast_math)

@@ -13,6 +13,7 @@ from fissile.distribute.fetching import fetched
 from fissile.distribute.launching import Given, Launcher, uncut
 from fissile.ir.array import Bounded, Check, Cond, For, Index, Lambda, Reshape, Stored, While
 from fissile.ir.contents import Contents
+from fissile.ir.errors import is_shortage
 from fissile.passes.fission.ghosts import STEP, STEPS
 from fissile.passes.fission.host_program import Block, Stage
 from fissile.passes.fission.outlining import Piece
@@ -80,7 +81,7 @@ class Executor:
             try:
                 return self._whole(stage, values)
             except MemoryError as error:
-                if not judge.is_limited:
+                if not (judge.is_limited and is_shortage(error)):
                     raise
                 if not (layout := judge.layout(stage, values, work, True)):
                     raise uncut(error) from None

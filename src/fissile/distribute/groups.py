@@ -22,7 +22,7 @@ from fissile.distribute.throughput import Throughput
 from fissile.ir.array import BACKENDS, Check, Program, RunsOn
 from fissile.ir.array.node import Node
 from fissile.ir.contents import Contents, Deferred, Lent
-from fissile.ir.errors import located
+from fissile.ir.errors import is_shortage, located
 from fissile.lower.plan import line_of
 from fissile.passes.fission.host_program import MISFIT, HostProgram, Misfit
 from fissile.passes.fission.scalars import Values, scalar
@@ -153,6 +153,8 @@ class Group(Context):
             try:
                 return self._split(loaded, args, places)
             except MemoryError as error:
+                if not is_shortage(error):
+                    raise
                 raise located(error, line_of(loaded.program)) from None
 
     def call_once(self, program: Program, fast_math: bool, args: list[Any]) -> list[Any]:
@@ -168,8 +170,8 @@ class Group(Context):
                 try:
                     loaded.remember(held, judge.outline, values)
                     return _whole(loaded, launcher, judge, values, args, held)
-                except MemoryError:
-                    if not judge.is_limited or loaded.program.written:
+                except MemoryError as error:
+                    if not judge.is_limited or loaded.program.written or not is_shortage(error):
                         raise
                     judge.tight = True
             try:

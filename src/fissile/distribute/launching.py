@@ -17,6 +17,7 @@ from fissile.distribute.throughput import Throughput
 from fissile.ir.array import Program
 from fissile.ir.array.node import Node
 from fissile.ir.contents import Contents
+from fissile.ir.errors import is_shortage
 from fissile.passes.fission.host_program import Stage
 from fissile.passes.fission.outlining import Piece
 from fissile.passes.fission.scalars import Values, scalar
@@ -128,7 +129,7 @@ class Launcher:
         try:
             results = context.call(self.memory.loaded(context, program), args)
         except MemoryError as error:
-            if not divisible or place.limit == math.inf:
+            if not divisible or place.limit == math.inf or not is_shortage(error):
                 raise
             if self._overflow is None:
                 raise uncut(error) from None

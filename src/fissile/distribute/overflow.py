@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from fissile.ir.array import Program
+from fissile.ir.errors import is_shortage
 from fissile.runtime.contexts import Context
 
 if TYPE_CHECKING:
@@ -24,8 +25,8 @@ def call(
         return streamer(context, 0).call_once(program, fast_math, args)
     try:
         return context.enqueue(loaded, args) if queued else context.call(loaded, args)
-    except MemoryError:
-        if not _may_stream(context):
+    except MemoryError as error:
+        if not (is_shortage(error) and _may_stream(context)):
             raise
     return streamer(context, 1).call_once(program, fast_math, args)
 
@@ -34,8 +35,8 @@ def run(context: Context, program: Program, args: Sequence[Any]) -> list[Any]:
     """`context.run`, in pieces if the program does not fit."""
     try:
         return context.run(program, args)
-    except MemoryError:
-        if not _may_stream(context):
+    except MemoryError as error:
+        if not (is_shortage(error) and _may_stream(context)):
             raise
     return streamer(context, 1).run(program, args)
 

@@ -1,6 +1,7 @@
 """fissile's own errors, source lines, and the sites at which compiled code can fail."""
 
 import linecache
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -69,6 +70,17 @@ def compiling(line: Line | None) -> Iterator[None]:
             place, trace = module if is_pass else place, trace.tb_next
         message = f"{place} has failed with {type(error).__name__}: {error}"
         raise CompilerError(at_line(message, line)) from error
+
+
+def call_foreign(function: Callable[..., Any], *args: Any) -> Any:
+    """Leaves its frame in the traceback of whatever `function` raises, for `is_shortage`."""
+    return function(*args)
+
+
+def is_shortage(error: MemoryError) -> bool:
+    """Whether a program has run out of memory, rather than a foreign function raised it."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return not any(frame.f_code is call_foreign.__code__ for frame, _ in frames)
 
 
 def located(error: MemoryError, line: Line | None) -> MemoryError:

@@ -95,7 +95,12 @@ class Choice:
         estimate = self._estimate(args, resident)
         return _sign_test(estimate.gain, places, estimate.gains(*args))
 
-    def reason(self, args: list[Any], resident: bool) -> str:
+    def strategy(self, args: list[Any], resident: bool) -> Strategy:
+        context, loaded = self.chosen(args, resident)
+        shown = context.strategy(self.program, loaded, args)
+        return shown._replace(sections=(*shown.sections, ("Device", self._reason(args, resident))))
+
+    def _reason(self, args: list[Any], resident: bool) -> str:
         estimate, device = self._estimate(args, resident), self.chosen(args, resident)[0].device
         if any(isinstance(arg, Lent) for arg in args) and device is estimate.card:
             return f"{device.name}, where another library keeps an argument"
@@ -211,12 +216,8 @@ class Automatic(Context):
         context, own = loaded.on_cpu()
         return context.call(own, args)
 
-    def strategy(
-        self, program: Program, loaded: Choice, args: list[Any], resident: bool = False
-    ) -> Strategy:
-        context, own = loaded.chosen(args, resident)
-        shown = context.strategy(program, own, args)
-        return shown._replace(sections=(*shown.sections, ("Device", loaded.reason(args, resident))))
+    def strategy(self, program: Program, loaded: Choice, args: list[Any]) -> Strategy:
+        return loaded.strategy(args, False)
 
     def _start(self) -> None:
         """The devices start when they are chosen."""

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support.spare_device import Spare
 
 import fissile as fs
 from fissile.api.dispatch.specialisations import Specialisations
+from support.devices.spare_device import Spare
 
 SCALE, TABLE = 2, np.arange(3)
 

@@ -1,9 +1,8 @@
 """Calls on arrays that are on the device run no Python, and may return while they are queued."""
 
 import dataclasses
-import gc
+import logging
 import signal
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +12,7 @@ import fissile as fs
 from fissile.backends.gpu import queue
 from fissile.backends.gpu.native import layouts
 from support import native_driver, standin
+from support.profiles import python_calls
 
 X = np.arange(300, dtype=np.float32)
 
@@ -27,18 +27,6 @@ def context(gpu, monkeypatch):
 
 def step(x, dt):
     return x[::-1] + dt
-
-
-def python_calls(function):
-    """The Python functions that run inside `function`."""
-    seen = []
-    gc.collect()
-    sys.setprofile(lambda frame, event, _: event == "call" and seen.append(frame.f_code.co_name))
-    try:
-        function()
-    finally:
-        sys.setprofile(None)
-    return seen[1:]
 
 
 def test_a_repeated_call_with_a_changing_scalar_runs_no_python_and_does_not_wait(context):
@@ -214,3 +202,27 @@ def test_a_foreign_function_runs_once_even_if_the_call_starts_again(context):
 
     found = fs.jit(function, on=context)(np.zeros(1, int), 40_000)
     assert seen == [[1], [2]] and found.tolist() == [4 + np.cumsum(np.arange(40_000)).sum()]
+
+
+@pytest.mark.parametrize("error", [MemoryError("the user's"), Frozen(1)])
+def test_host_calls_in_a_loop_happen_once_and_in_order_until_one_raises(context, error):
+    seen = []
+
+    class Log(logging.Handler):
+        def emit(self, record):
+            seen.append(record.getMessage())
+            if len(seen) == 3:
+                raise error
+
+    logger = logging.Logger("steps")
+    logger.addHandler(Log())
+
+    def function(x, n):
+        for i in range(n):
+            x = step(x, 1)
+            logger.warning("%d %d", i, x.sum())
+        return x
+
+    with pytest.raises(type(error)) as caught:
+        fs.jit(function, on=context)(np.zeros(50, int), 5)
+    assert caught.value is error and seen == ["0 50", "1 100", "2 150"]

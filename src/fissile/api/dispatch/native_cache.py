@@ -36,36 +36,44 @@ def add_path(
     is_default: bool,
 ) -> None:
     """`values` are what the guards have found. `is_default` if it runs on the default device."""
-    traced, context = found.traced, found.family.context
+    (traced, loaded, family), resident = found, executor.resident
+    context = family.context
+    choice = loaded if hasattr(loaded, "chosen") else None
+    if choice is not None:  # the path is that of the device chosen, for calls that choose it too
+        given = [*traced.inputs(values), *[np.int64(0)] * traced.effects.has_session]
+        context, loaded = choice.chosen(given, resident)
+
+    def settled(path: _Path) -> list[Guard]:
+        path.take_setting(is_default, context._gate.shut)
+        if choice is not None:
+            path.take_choice(given, partial(choice.test, given, resident), context)
+        return path.guards
+
     effects, spelling = traced.effects, (arguments.positional, arguments.keywords)
     is_plain = traced.structure is not None and not effects.has_late
     # Native code cannot stream a call that does not fit.
     is_native = context.memory_limit is None and not (
         effects.has_session or effects.needs_originals
     )
-    is_native &= is_plain if context.has_own_memory else hasattr(found.loaded, "native")
+    is_native &= is_plain if context.has_own_memory else hasattr(loaded, "native")
     path = _Path(traced, values, arguments.positions, context.has_own_memory)
     try:
         inputs = list(map(path.take_input, traced.sources)) if is_native else None
     except _NotNative:
         inputs = None
     if inputs is None or context.has_own_memory:  # a device's own path may pass a call on
-        general = _Path(traced, values, arguments.positions, False)
-        general.take_setting(is_default, context._gate.shut)
+        general = settled(_Path(traced, values, arguments.positions, False))
         run = lambda *now: executor.run(found, now)
-        dispatcher.delegate(
-            *spelling, general.guards, [], traced.program, run, checks_overlap=False
-        )
+        dispatcher.delegate(*spelling, general, [], traced.program, run, checks_overlap=False)
     if inputs is None:
         return
-    path.take_setting(is_default, context._gate.shut)
+    guards = settled(path)
     if not is_plain:
         dispatcher.delegate(
-            *spelling, path.guards, inputs, traced.program, _with_state(executor, found, inputs)
+            *spelling, guards, inputs, traced.program, _with_state(executor, found, loaded, inputs)
         )
         return
     # The host's results need wrapping if they are resident, and a device's arrays unless they are.
-    resident, loaded = executor.resident, found.loaded
     gives_arrays = any(result.rank for result in traced.program.results)
     is_ready = (resident or not gives_arrays) if context.has_own_memory else not resident
     finish = _finish(traced.nest) if is_ready else partial(deliver, traced.nest, resident)
@@ -73,7 +81,7 @@ def add_path(
         if not (native := context.direct(loaded, Array if resident else None, form_of(finish))):
             return
         loaded = Direct(traced.program, native)
-    dispatcher.add(*spelling, path.guards, inputs, loaded, finish)
+    dispatcher.add(*spelling, guards, inputs, loaded, finish)
 
 
 class _Path:
@@ -121,6 +129,26 @@ class _Path:
             raise _NotNative
         return guard
 
+    def take_choice(
+        self, given: Sequence[Any], test: Callable[[list[int]], Any], chosen: object
+    ) -> None:
+        """Guards where the inputs are, and that their sizes pass the `test` of their numbers."""
+        sized = []
+        for source, value in zip(self._traced.sources, given):
+            holder, original = value, value
+            if isinstance(source, GuardedSource):
+                holder, original = source.guard, self._values[source.guard.number]
+            sized.append(self._add(holder, Fetch.SELF, None, Test.TYPE, type(original)))
+            if type(original) is Array:
+                sized[-1] = self._add(sized[-1], Fetch.ATTRIBUTE, "_contents", Test.TYPE, Contents)
+            elif getattr(value, "ndim", 0) and not hasattr(original, "shape"):
+                return
+            if type(original) is Array and original.ndim == 0:
+                sized[-1] = self._add(sized[-1], Fetch.ATTRIBUTE, "host", Test.TYPE, np.ndarray)
+            elif type(value) is Contents:
+                self._add(sized[-1], Fetch.ATTRIBUTE, "home", Test.IS, value.home)
+        self._add(None, Fetch.SELF, None, Test.ALL, chosen, test([each.number for each in sized]))
+
     def take_setting(self, is_default: bool, shut: dict[Any, Any]) -> None:
         # Under a trace the function must be inlined.
         self._add(tracing_threads, Fetch.SELF, None, Test.KEYS, ())
@@ -132,14 +160,14 @@ class _Path:
 
 
 def _with_state(
-    executor: Executor, found: Specialisation, inputs: list[Guard]
+    executor: Executor, found: Specialisation, loaded: Any, inputs: list[Guard]
 ) -> Callable[..., Any]:
     """Runs a program that changes objects, or whose errors need more than to be raised."""
     structure, finish, convert = found.traced.structure, found.traced.finish, executor.convert
     if structure is not None:
         finish = lambda results, *_: deliver(structure, executor.resident, results)
     assert finish is not None
-    program, control = found.loaded._run, found.loaded.control.native
+    program, control = loaded._run, loaded.control.native
     numbers = [guard.number for guard in inputs]
     pick = itemgetter(*numbers) if len(numbers) > 1 else lambda values: [values[x] for x in numbers]
 

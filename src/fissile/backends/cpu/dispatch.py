@@ -139,4 +139,8 @@ def _is_like(old: FastPath, new: FastPath) -> bool:
 
 def _types(path: FastPath) -> Hashable:
     _, form, *guards = path.guards
-    return path.keywords, form, *[guard.expected for guard in guards if guard.test == Test.TYPE]
+    return (
+        path.keywords,
+        form,
+        *[guard.expected for guard in guards if guard.test in (Test.TYPE, Test.ALL)],
+    )

@@ -9,7 +9,7 @@ from fissile.backends.cpu.reporting import Reporter
 from fissile.backends.cpu.slots import Slots, checked_results, view
 from fissile.backends.host.layouts import CALL, CODE, CONTROL, Cause, NativeVariant
 from fissile.diagnostics import debug, timeline
-from fissile.ir.errors import WRONG_VARIANT, CompilerError, at_line
+from fissile.ir.errors import WRONG_VARIANT, CompilerError, at_line, call_foreign
 from fissile.ir.types import I64
 from fissile.lower.plan import Plan
 from fissile.schedule.cpu.target import Target
@@ -66,7 +66,7 @@ class LoadedPlan:
         operands = [given.read_argument(dtype, rank) for dtype, rank in foreign.takes]
         activity = timeline.Activity("foreign", "foreign", foreign.line)
         with timeline.timed(timeline.here("cpu"), activity):
-            returned = foreign.function(*operands)
+            returned = call_foreign(foreign.function, *operands)
         for value in checked_results(foreign.gives, returned):
             if value.ndim == 0:
                 slots.write_scalar(value[()])

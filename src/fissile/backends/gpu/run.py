@@ -18,7 +18,7 @@ from fissile.backends.gpu.driver import GpuDriver
 from fissile.backends.gpu.native.layouts import BLOCK, CALL, Cause, Mode, Owner
 from fissile.diagnostics import timeline
 from fissile.ir.array import Foreign
-from fissile.ir.errors import CompilerError, Unsupported, at_line, located
+from fissile.ir.errors import CompilerError, Unsupported, at_line, call_foreign, located
 from fissile.ir.types import I64, DType
 from fissile.lower.plan import Plan
 
@@ -187,7 +187,7 @@ class Run(DirectRun):
         self._call.commit()
         start = timeline.now()
         try:
-            returned = foreign.function(*operands)
+            returned = call_foreign(foreign.function, *operands)
         finally:
             activity = timeline.Activity("foreign", "foreign", foreign.line)
             timeline.span(timeline.here(self._driver.name), activity, start, timeline.now())

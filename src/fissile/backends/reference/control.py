@@ -16,6 +16,7 @@ from fissile.backends.reference.values import (
     to_numpy,
 )
 from fissile.ir.array import Cond, For, Foreign, ParallelFor, While
+from fissile.ir.errors import call_foreign
 from fissile.ir.types import I64
 
 #: Takes the number of steps made, the items that are still in the loop, and their state.
@@ -77,7 +78,7 @@ def foreign(frame: Frame, op: Foreign) -> list[Value]:
     args = frame.each(op.args)
     groups = []
     for row in range(frame.size):
-        results = op.function(*[to_numpy(arg, row) for arg in args])
+        results = call_foreign(op.function, *[to_numpy(arg, row) for arg in args])
         # Copied, because outside code may reuse its buffers.
         values = [
             from_numpy(np.array(r), *type_) for r, type_ in zip(results, op.types, strict=True)
