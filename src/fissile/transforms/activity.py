@@ -11,6 +11,7 @@ from fissile.ir.array import (
     Filter,
     Fold,
     For,
+    Foreign,
     Generate,
     Index,
     IndexVar,
@@ -29,7 +30,7 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, postorder, reachable
 from fissile.ir.errors import Line, Unsupported, at_line
 from fissile.ir.prims import PRIMITIVES, STEPWISE
-from fissile.transforms.building import is_inexact
+from fissile.transforms.building import is_inexact, shares_objects
 from fissile.transforms.tags import Held, Rule, smooth_values
 
 #: The level of what runs outside all the lambdas that are transformed.
@@ -113,7 +114,16 @@ class Flow:
             words = closure(found, self._words)
             casts = [n for n in words if isinstance(n, Prim | Map) and n.op == "bitcast"]
             found = tuple([arg for cast in casts for arg in cast.args if arg in words])
+        elif isinstance(node, Result) and shares_objects(node.op):
+            # It may give back what an earlier call has kept, as `queue.get` does.
+            calls = [getattr(token, "op", None) for token in closure(found[:1], self._tokens)]
+            found += tuple([arg for call in calls if shares_objects(call) for arg in call.args])
         return [each for each in found if is_inexact(each)]
+
+    def _tokens(self, token: Node) -> Nodes:
+        """Those from which the token of a host call may come."""
+        is_given = isinstance(token, Result) and isinstance(token.op, Foreign)
+        return self._operands(token)[: 1 if is_given else None]
 
     def _words(self, node: Node) -> Nodes:
         """The integers whose bits `node` has. The high ones, a float's exponent, go in steps."""

@@ -6,6 +6,7 @@ A transform first writes its result in terms of the variables of the function th
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
+from typing import TypeGuard
 
 from fissile.ir.array import (
     TRUE,
@@ -36,9 +37,16 @@ def is_inexact(node: Node) -> bool:
     return node.dtype.kind in "fc"
 
 
+def shares_objects(op: object) -> TypeGuard[Foreign]:
+    """Whether `op` is a host call that can leave values for others, or take theirs."""
+    return isinstance(op, Foreign) and getattr(op.function, "shares_objects", False)
+
+
 def is_host_call(node: Node) -> bool:
     """Whether `node` may have effects. It then takes a token first, and gives the next one."""
-    if not isinstance(node, Foreign) or getattr(node.function, "is_pure", False):
+    if not isinstance(node, Foreign):
+        return False
+    if getattr(node.function, "is_pure", False) and not shares_objects(node):
         return False
     return [(arg.dtype, arg.rank) for arg in node.args[:1]] == [*node.types[:1]] == [(I64, 0)]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fissile.api.transforms.calls import call_on, compiled, write_back
-from fissile.ir.array import build
+from fissile.ir.array import FALSE, build
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
@@ -24,6 +24,7 @@ from fissile.language.trace.tabulate import tabulate
 from fissile.language.trace.type_join import capture
 from fissile.language.values import Acc, Traced, wrap
 
+_NO_ITEM = "the batch is empty, so no item shows what the function returns"
 _UNEVEN = "the function must return the same shape for every item, not {} and {}"
 
 
@@ -160,9 +161,11 @@ class _Batch:
             }
 
         loop = Loop(lambda _: None)
-        return tuple(
-            [table.node for table in loop.count(loop.settle((self._size,), step)).values()]
-        )
+        tables = loop.count(loop.settle((self._size,), step))
+        if not tables:  # no step ends, or none does until a host call has shown its type
+            scope.require(FALSE, scope.site(ValueError, _NO_ITEM))
+            raise speculation.Unreached
+        return tuple([table.node for table in tables.values()])
 
 
 def _item(node: Node, axis: int, index: Node) -> Node:

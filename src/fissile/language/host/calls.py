@@ -43,6 +43,8 @@ _KNOWN: dict[int, forms.Form] = {
     id(operator.truth): forms.weak(bool),
     id(print): forms.NONE,
 }
+#: Arguments through which a call can reach nothing else.
+_PLAIN = (Acc, Exp, np.ndarray, np.generic, int, float, complex, str, type(None))
 #: Methods of containers that keep their arguments, change nothing else, and give None.
 _KEEPERS = frozenset(["append", "appendleft", "add", "insert", "__setitem__"])
 
@@ -165,6 +167,10 @@ def call(
     outcomes: tuple[Outcome, ...] = assumed(key, () if known is None else (Outcome(known),))
     catches = handlers.catchable()
     host.may_restart |= bool(known is None or catches or sees_state or (watched and not keeps))
+    given = (*args, *options.values())
+    takes_objects = isinstance(function, Method | Proxy) or not all(
+        isinstance(x, _PLAIN) for x in given
+    )
     step = Step(
         name,
         scope.user_line(),
@@ -179,6 +185,7 @@ def call(
         keeps,
         host.guards if sees_state else (),
         mark,
+        effects is Effects.ANY or (effects is Effects.NONE and sees_state and takes_objects),
     )
     host.calls[name, step.line] = None
     types = [each for outcome in outcomes for form in outcome.forms for each in form.types]

@@ -73,6 +73,8 @@ class Step:
     guards: Sequence[Guard]
     #: Marks an error that leaves the program before its state has been written back.
     mark: Callable[[BaseException], object] | None
+    #: Whether it can pass values to other host calls, or take them, through Python's objects.
+    shares_objects: bool
 
     @property
     def __name__(self) -> str:
@@ -217,6 +219,7 @@ class WriteBack:
 
     make: Make
     __name__ = "writing state back"
+    shares_objects = True
 
     def __call__(self, token: np.int64, *operands: Any) -> tuple[Any, ...]:
         call = session.of(int(token))

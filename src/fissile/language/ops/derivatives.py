@@ -1,7 +1,7 @@
 """Tells the transforms of given derivatives, and of values that are held constant."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,20 @@ import numpy as np
 from fissile.ir.array import TRUE, Lambda, Tagged, build
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import body_of
 from fissile.ir.errors import Line, Unsupported, at_line, message_site
 from fissile.ir.types import BOOL
 from fissile.language.interop.data import is_data
 from fissile.language.mutation.places import remap
+from fissile.language.mutation.storage import Journal
 from fissile.language.operands import convert, node_of, operand, type_of
 from fissile.language.pytrees import LEAF, Structure, flatten
 from fissile.language.trace import scope
 from fissile.language.trace.scope import Scope, mistake
+from fissile.language.trace.speculation import Unreached
 from fissile.language.trace.state import current
 from fissile.language.values import Acc, Exp, Traced, wrap
+from fissile.transforms.building import is_host_call
 from fissile.transforms.tags import Held, Rule, Surrogate, distinct
 
 
@@ -183,15 +187,34 @@ def with_rule(
     def trace(op: Tagged, seeds: Nodes) -> Lambda:
         args, rest = op.related[: len(own)], op.related[len(own) :][: len(residuals.nodes)]
         source, target = (arguments, results) if is_forward else (results, arguments)
-        with Scope(kind, params), Scope("guarded") as body, differentiating():
+        with Journal() as journal, Scope(kind, params), Scope("guarded") as body, differentiating():
+            if (
+                current.host is not None and kind != "element"
+            ):  # a call without effects need not follow any other
+                current.host.token.hold(current.host.input)
             seed = source.holding(seeds, lambda _: None)
-            found = linear(
-                arguments.holding(args), residuals.holding(rest), results.holding(op.results), seed
-            )
+            found = None
+            # A host call whose type is not known yet ends the run, which is then traced again.
+            with suppress(Unreached):
+                found = linear(
+                    arguments.holding(args),
+                    residuals.holding(rest),
+                    results.holding(op.results),
+                    seed,
+                )
             what = f"each derivative from the rule of {name}"
-            return body.function(
+            made = body.function(
                 target.matching(found, op.results if is_forward else args, what, line)
             )
+        written = [
+            cell for cell in journal.written if not (current.host and cell is current.host.token)
+        ]
+        journal.restore()
+        if written or any(map(is_host_call, body_of(made))):
+            message = f"the rule of {name} may run any number of times, so it cannot have effects"
+            advice = "if a call in it has none, say so with fs.foreign"
+            raise Unsupported(at_line(f"{message}: {advice}", line))
+        return made
 
     rule = Rule(name, len(own), len(residuals.nodes), is_forward, trace)
     related = own + residuals.nodes + _captured(results.nodes, own)

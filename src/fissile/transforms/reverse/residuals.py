@@ -50,7 +50,7 @@ def residuals(
         if isinstance(op, Cond):
             return False
         if isinstance(node, Index | Extent):
-            return not state.isdisjoint(node.array.free)
+            return node.array in original and not state.isdisjoint(node.array.free)
         if isinstance(node, Var) or shared.is_volatile(node):
             return not isinstance(node, Var) or node.id in state
         # A row costs less to keep than the state from which it comes.
