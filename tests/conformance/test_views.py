@@ -275,6 +275,24 @@ def test_a_run_time_view_sees_a_later_write_by_numpy():
     agree(later, LAYOUTS[:1])
 
 
+def test_0d_arguments_take_writes_and_arguments_take_shapes(on):
+    def accumulate(total, x):
+        total += x.sum()
+        x.shape = (2, -1)
+        return total
+
+    compiled, total = fs.jit(accumulate, on=on), np.zeros(())
+    assert compiled(total, x := np.arange(4.0)) is total
+    assert (total, x.shape) == (6, (2, 2))
+    assert type(compiled(np.float64(1), np.arange(4.0))) is np.float64
+
+
+def test_a_write_to_a_returned_view_reaches_the_argument(on):
+    a = np.arange(4.0)
+    fs.jit(lambda a: a[1:-1], on=on)(a)[:] = 0
+    assert a.tolist() == [0, 0, 0, 3]
+
+
 def test_frombuffer_is_a_view():
     def poke(a):
         np.frombuffer(a, np.int32, 3, 8)[2] = 70

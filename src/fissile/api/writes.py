@@ -8,12 +8,10 @@ import numpy as np
 from fissile.ir.contents import Contents
 from fissile.ir.errors import Unsupported
 from fissile.language.interop.data import Array, host_view
+from fissile.language.mutation.overlaps import overlap
 from fissile.language.mutation.striding import may_overlap_itself
 from fissile.language.trace.scope import mistake
 from fissile.runtime.expression_cache import Loaded
-
-#: Whether strided arrays overlap is NP-hard. Past this effort they are taken to.
-_OVERLAP_EFFORT = 1 << 16
 
 
 def call_writing(
@@ -43,15 +41,8 @@ def _require_writable(position: int, originals: Sequence[Any], views: Sequence[A
     if not target.flags.writeable:
         raise mistake(ReadOnly, f"{start} is read-only; pass a copy")
     others = (view for at, view in enumerate(views) if at != position and view is not None)
-    if any(_overlap(target, other) for other in others):
+    if any(overlap(target, other) for other in others):
         advice = "pass a copy, or pass their common base and take the views inside"
         raise mistake(Unsupported, f"{start} overlaps another; {advice}")
     if may_overlap_itself(target):
         raise mistake(Unsupported, f"{start} may hold one item at several indices; pass a copy")
-
-
-def _overlap(first: Any, second: Any) -> bool:
-    try:
-        return bool(np.shares_memory(first, second, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True

@@ -12,7 +12,7 @@ from fissile.ir.array import Const, build
 from fissile.ir.array.node import Node
 from fissile.ir.types import BOOL, C128, F32, F64, I64, DType
 from fissile.language.interop.data import element_type
-from fissile.language.mutation.borrowing import borrowed
+from fissile.language.mutation.borrowing import SequenceHandle, borrowed
 from fissile.language.notation import METHODS
 from fissile.language.numbers import checks, ranges
 from fissile.language.ops.elementwise import cast
@@ -178,7 +178,7 @@ def use(data: Any) -> Acc:
     """`data` as an array expression. It is borrowed, and read when the program runs."""
     if type(data) is np.ndarray:
         return METHODS["viewable"](data) if scope.scopes() else borrowed(input_of(data))
-    found = operand(data)
+    found = data.as_array() if type(data) is SequenceHandle else operand(data)
     return found if isinstance(found, Acc) else Acc(node_of(found))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
-from fissile.ir.array import FALSE, TRUE, Const, build
+from fissile.ir.array import FALSE, TRUE, Const, Var, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Lacking, Unsupported, Untraceable
 from fissile.ir.types import F64, DType
@@ -303,7 +303,7 @@ class Acc(Traced):
     """An array expression, not yet computed: a mutable handle to an immutable value."""
 
     __module__ = "fissile"
-    __slots__ = ("__weakref__", "_place", "is_alias")
+    __slots__ = ("__weakref__", "_place", "is_alias", "is_mirror")
     #: Whether it stands for `x.flat`.
     is_iterator = False
 
@@ -314,12 +314,21 @@ class Acc(Traced):
         self._place.handle = weakref.ref(self)
         #: Whether it is a view of all of another handle, as `a[:]` is.
         self.is_alias = False
+        #: Whether it stands for a view that NumPy has made, whose own shape it cannot change.
+        self.is_mirror = False
 
     @staticmethod
     def of(place: Place) -> "Acc":
         """A handle that reads and writes `place`."""
         handle = Acc(place.node)
         handle._place = place
+        return handle
+
+    @staticmethod
+    def mirroring(place: Place) -> "Acc":
+        """The handle for a view of NumPy's. It reads nothing yet, so any open scope may own it."""
+        handle = Acc(Var(build.fresh_id(), place.dtype, place.shape))
+        handle._place, handle.is_mirror = place, True
         return handle
 
     @property
@@ -329,8 +338,9 @@ class Acc(Traced):
 
     def rebind(self, place: Place) -> None:
         """Makes this very handle show `place`, as assignment to `shape` does."""
-        if self._home is not scope.innermost():
-            message = "`shape` cannot be assigned in a run-time branch or loop"
+        if self.is_mirror or self._home is not scope.innermost():
+            where = "to this view" if self.is_mirror else "in a run-time branch or loop"
+            message = f"`shape` cannot be assigned {where}"
             raise mistake(Unsupported, f"{message}: write a = a.reshape(...)")
         self._place, self._node = place, place.node
 

@@ -1,5 +1,7 @@
 """An argument never silently loses its class."""
 
+import array
+
 import numpy as np
 import pytest
 
@@ -57,3 +59,28 @@ def test_arrays_that_compute_as_numpys_do_are_taken(tmp_path):
     mapped[0] = 90
     for data in (mapped, np.array([90.0]).view(Tagged), named("jax._src.array")):
         assert fs.jit(lambda a: a + 1, on="reference")(data).tolist() == [91]
+
+
+def test_a_subclass_is_told_by_isinstance_and_keeps_its_attributes_from_view():
+    tagged = np.ones(1).view(Tagged)
+    is_tagged = fs.jit(lambda a: isinstance(a, Tagged), on="cpu")
+    assert [is_tagged(x) for x in (np.ones(1), tagged) * 2] == [False, True] * 2
+    with pytest.raises(fs.Unsupported, match="attribute of Tagged"):
+        fs.jit(lambda a: getattr(a * 2, "tag", 0), on="reference")(tagged)
+
+
+@pytest.mark.parametrize("make", [bytearray, lambda items: array.array("B", items)])
+def test_pythons_own_buffers_index_as_sequences(make):
+    def total(b):
+        part = b[1:]
+        part[0] = 0
+        b[0] = 7
+        return b[1] + b[2], sum(b), np.asarray(b)[1] * 2, np.sum(b), isinstance(b, np.ndarray)
+
+    compiled, items = fs.jit(total, on="cpu"), [1, 100, 200]
+    compiled(np.uint8(items))
+    ours, theirs = make(items), make(items)
+    assert compiled(ours) == total(theirs)
+    assert ours == theirs
+    with pytest.raises(fs.Unsupported, match=r"np\.asarray"):
+        fs.jit(lambda b: b * 2, on="reference")(ours)

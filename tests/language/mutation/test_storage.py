@@ -48,3 +48,17 @@ def test_a_read_only_view():
     assert fs.run(stretched, on="reference").tolist() == [1, 1, 1]
     with pytest.raises(ValueError, match="read-only"):
         stretched[1:][0] = 2
+
+
+def test_an_input_that_is_first_read_inside_a_loop_is_its_state():
+    class Counter:
+        def __init__(self):
+            self.counts = np.zeros(2)
+
+        def add(self, steps):
+            for _ in range(steps):
+                self.counts[0] += 1
+            return self.counts.sum()
+
+    counter = Counter()
+    assert fs.jit(Counter.add, on="reference")(counter, 3) == counter.counts[0] == 3

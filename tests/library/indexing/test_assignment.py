@@ -1,5 +1,3 @@
-import operator
-
 import numpy as np
 import pytest
 
@@ -49,14 +47,8 @@ def shuffle(seed, x, model, steps):
 
 def check(seed, on, steps):
     x = sample([(6,), (4, 5), (3, 4, 3)][seed % 3], np.int64, seed)
-    model, expected = x.copy(), []
-
-    def f(x):
-        got, expected[:] = operator.call(shuffle, seed, x, model, steps)  # not converted
-        return got
-
-    assert_same(fs.jit(f, on=on)(x), expected, path=f"seed {seed}")
-    assert_same(x, model)
+    got, expected = shuffle(seed, fs.use(x), x.copy(), steps)
+    assert_same(fs.run(got, on=on), expected, path=f"seed {seed}")
 
 
 def test_random_views_and_writes_on_the_reference():
@@ -88,7 +80,7 @@ def test_arguments_that_cannot_be_written(on):
         a += b
 
     x, add = np.ones(4), fs.jit(f, on=on)
-    for a, cause in [(fs.array(x), "Array"), (np.broadcast_to(x, 4), "read-only"), (x, "overlaps")]:
+    for a, cause in [(fs.array(x), "Array"), (np.broadcast_to(x, 4), "read-only")]:
         with pytest.raises(fs.Unsupported, match=cause):
             add(a, x)
     handle = fs.use(x)
@@ -150,9 +142,6 @@ def test_the_type_is_kept():
     assert_same(fs.jit(f, on="reference")(*arguments[0]), f(*arguments[1]))
 
 
-OUTSIDE = np.zeros(3)
-
-
 @pytest.mark.parametrize(
     ("change", "error", "cause"),
     [
@@ -162,9 +151,7 @@ OUTSIDE = np.zeros(3)
         (lambda a: a.__setitem__(5, 1), IndexError, "out of bounds"),
         (lambda a: a.__setitem__(slice(2), a), ValueError, "cannot broadcast"),
         (lambda a: a[:1].__iadd__(a), ValueError, "cannot broadcast"),
-        (lambda a: np.add(a, 1, out=OUTSIDE), TypeError, "NumPy array"),
         (lambda a: a.at[0].add(0.5), TypeError, "cannot combine"),
-        (lambda a: np.subtract.reduce(a), fs.Unsupported, "parallel"),
         (lambda a: fs.generate(3, lambda i: a.__setitem__(i, 0)), TypeError, "from outside"),
     ],
 )

@@ -60,8 +60,8 @@ def test_the_gamma_of_a_whole_number_is_exact():
 
 def test_out_and_scalars():
     def write(x, k):
-        fs.special.expit(x, x)
-        return x + 0, fs.special.gamma(k)
+        assert scipy.special.logit(fs.special.expit(x, x), x) is x
+        return fs.special.expit(x), fs.special.gamma(k)
 
     got = fs.jit(write, on="reference")(np.zeros(2, np.float32), 4)
     assert (got[0].tolist(), got[0].dtype, got[1]) == ([0.5, 0.5], np.float32, 6)

@@ -20,6 +20,7 @@ from fissile.language.objects import kinds, ownership
 from fissile.language.objects.proxies import Method, Proxy
 from fissile.language.objects.slots import UNBOUND, Doubtful
 from fissile.language.objects.world import Location, Outer
+from fissile.language.operands import holds_values
 from fissile.language.trace import handlers, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
@@ -65,11 +66,21 @@ def _of_traced(holder: Traced, name: str) -> Any:
     try:
         return or_host(getattr, getattr, (holder, name))
     except AttributeError:
+        if not hasattr(np.ndarray, name):
+            _require_no_subclass(name)
         if not hasattr(cls := stands_for(holder), name):
             handlers.throw(mistake(AttributeError, _missing(holder, name)))
     return (
         Method(holder, name) if callable(getattr(cls, name)) else on_host(getattr, (holder, name))
     )
+
+
+def _require_no_subclass(name: str) -> None:
+    """What is computed from a subclass of `ndarray` is one too, and may have more attributes."""
+    for place in current.world.arrays() if current.world else ():
+        if hasattr(place.value, name):
+            message = f"`{name}` is an attribute of {type(place.value).__name__}, and not of arrays"
+            raise mistake(Unsupported, f"{message}: pass it as an argument of its own")
 
 
 def _of_proxy(holder: Proxy, name: str) -> Any:
@@ -277,7 +288,8 @@ def plain_store(holder: Any, name: str, value: Any = UNBOUND) -> None:
             Outer(holder, ""), Fetch.ATTRIBUTE, name, f"{holder.__name__}.{name}", value
         )
     elif isinstance(holder, np.ndarray | Traced):
-        (setattr if given else delattr)(buffers.destination(holder, True), name, *given)
+        is_numpys = name == "shape" and buffers.is_own(holder) and not holds_values([value])
+        (setattr if given else delattr)(buffers.destination(holder, not is_numpys), name, *given)
     elif place is None:
         kinds.put(holder, Fetch.ATTRIBUTE, name, value if given else ABSENT)
     elif not (hasattr(holder, "__dict__") or isinstance(member, MemberDescriptorType)):

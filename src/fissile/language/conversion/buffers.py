@@ -204,4 +204,4 @@ def _shown(buffer: _Buffer, view: NDArray[Any]) -> Any:
     assert buffer.lifted is not None
     if view is buffer.array:
         return buffer.lifted
-    return mirror_view(root_of(buffer.lifted.place), buffer.array, view)
+    return Acc.mirroring(mirror_view(root_of(buffer.lifted.place), buffer.array, view))

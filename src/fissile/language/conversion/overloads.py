@@ -16,6 +16,7 @@ from fissile.ir.types import ELEMENT_TYPES, I64, DType
 from fissile.language.conversion.branching import choose, negation, test
 from fissile.language.conversion.sequences import range_
 from fissile.language.conversion.tuples import in_order
+from fissile.language.mutation.borrowing import SequenceHandle, class_of
 from fissile.language.mutation.storage import Cell
 from fissile.language.notation import METHODS, NUMPY
 from fissile.language.numbers import checks, conversions, integers, math_functions, number_theory
@@ -56,6 +57,8 @@ def extreme(name: str, best: Any, item: Any, key: Callable[[Any], Any] | None = 
 
 def _extreme_item(name: str, items: Acc) -> Any:
     """Nothing beats a NaN that comes first, and a later one beats nothing."""
+    if isinstance(items, SequenceHandle):
+        return _extreme_item(name, items.as_array()).item()
     checks.fail_as(prim("equal", items.extents[0], ZERO), getattr(builtins, name), ())
     if items.dtype.kind != "f":
         return METHODS[name](items)
@@ -80,6 +83,8 @@ def _extreme(name: str, *args: Any, key: Any = None, **options: Any) -> Any:
 
 def _total(name: str, combine: Callable[[Any, Any], Any], items: Acc, start: Any) -> Any:
     """Python's sum has the type of its first step, and is `start` itself if there is none."""
+    if isinstance(items, SequenceHandle):
+        return combine(start, METHODS[name](items.widened()).item())
     dtype = combine(start, Exp(node_of(items.dtype.type(1)))).dtype
     total = combine(start, METHODS[name](items, axis=0, dtype=dtype))
     if total.ndim:
@@ -129,7 +134,7 @@ def stands_for(value: Any) -> type:
         message = "this is a scalar on some paths and a 0-d array on others, so it has no one class"
         scope.require(prim("invert", value.place.is_array), scope.site(Unsupported, message))
         return value.dtype.type
-    return np.flatiter if value.is_iterator else np.ndarray
+    return np.flatiter if value.is_iterator else class_of(value)
 
 
 def _is_scalar(value: Any) -> bool:

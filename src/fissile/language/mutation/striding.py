@@ -26,7 +26,7 @@ def _constants(values: Any) -> Nodes:
     return tuple([build.const(int(value)) for value in values])
 
 
-def mirror_view(root: Place, whole: NDArray[Any], view: NDArray[Any]) -> Acc:
+def mirror_view(root: Place, whole: NDArray[Any], view: NDArray[Any]) -> View:
     """The view of `root` that `view` is of `whole`, which owns its memory."""
     start, size = view.ctypes.data - whole.ctypes.data, view.itemsize
     if any(step % size for step in (start, whole.nbytes, *view.strides)) or not view.dtype.isnative:
@@ -56,7 +56,7 @@ def mirror_view(root: Place, whole: NDArray[Any], view: NDArray[Any]) -> Acc:
         window = window._replace(
             source=lambda at: [offset(row, at) for row in rows], is_affine=None
         )
-    return Acc.of(View(root, window))
+    return View(root, window)
 
 
 def _index_map(

@@ -31,6 +31,7 @@ from fissile.ir.guards import ABSENT, Fetch, Test, fetched, same_items
 from fissile.ir.types import ELEMENT_TYPES, DType
 from fissile.language.interop import compressed
 from fissile.language.interop.data import Array, as_argument, as_numpy, elsewhere, is_data
+from fissile.language.mutation.borrowing import PYTHON_SEQUENCES
 from fissile.language.objects import ownership
 from fissile.language.operands import WEAK_TYPES
 from fissile.language.values import Traced
@@ -115,7 +116,10 @@ def as_input(value: Any) -> Check:
     if isinstance(value, int | float | complex | np.generic):
         return Test.TYPE, cls, None
     kind = _data_type(value)
-    return Test.ARRAY, kind, lambda new: _data_type(new) == kind
+    if isinstance(value, PYTHON_SEQUENCES):
+        return Test.NONE, None, lambda new: type(new) is cls and _data_type(new) == kind
+    is_alike = lambda new: _data_type(new) == kind and not isinstance(new, PYTHON_SEQUENCES)
+    return Test.ARRAY, kind, is_alike
 
 
 def _data_type(value: Any) -> tuple[DType, int] | None:

@@ -144,6 +144,9 @@ class Recipe:
         if place is not None and place.guard is not None and not is_returned:
             self.outer.append(place)
             return self._keep(value, f"g[{place.guard.number}]")
+        if (view := self._world.view_of(value)) is not None and view[0].guard is not None:
+            self.outer.append(view[1])
+            return self._keep(value, f"g[{view[0].guard.number}]")
         roots = {origin.root for origin in origins.ties(root_of(value.place))}
         self.outer += [x for x in self._world.arrays() if root_of(x.shown.place) in roots]
         self._leaving.append((value, name := f"a{len(self._leaving)}"))

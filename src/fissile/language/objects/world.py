@@ -20,8 +20,11 @@ from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch, Guard, Test, fetched, same_items
 from fissile.language.interop.data import as_argument, element_type, is_data
-from fissile.language.mutation.borrowing import borrowed
+from fissile.language.mutation import overlaps
+from fissile.language.mutation.borrowing import PYTHON_SEQUENCES, SequenceHandle, borrowed
+from fissile.language.mutation.places import root_of
 from fissile.language.mutation.sharing import final_value
+from fissile.language.mutation.striding import mirror_view
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.proxies import Proxy, Reference
 from fissile.language.objects.slots import UNBOUND, Stored
@@ -38,6 +41,8 @@ from fissile.language.values import Acc, Exp, Traced
 VARIES, CONSTANT, ON_HOST, WRITTEN = "varies", "constant", "on the host", "written"
 #: That nothing is an input but the arguments and what is written; that one array is one input.
 ALL_CONSTANT, SHARED = "all constant", "shared"
+#: That the array at a place is taken as a view of its owner: see `overlaps`.
+_THROUGH_OWNER = "through its owner"
 
 #: A longer container of immutable items has one guard, and its numbers stay constants.
 _MOST_ITEMS = 64
@@ -122,6 +127,8 @@ class World:
         self._places: dict[tuple[Any, ...], Outer] = {}
         self._constants: dict[int, Outer] = {}
         self._arrays: dict[int, Outer] = {}
+        #: By the `id` of each array that is shown as a view of an input: that view, and the input.
+        self._views: dict[int, tuple[Outer, Outer]] = {}
         self._copies: list[Outer] = []
         self._answers: dict[Hashable, Any] = {}
         self._absent: set[tuple[int, str]] = set()
@@ -220,6 +227,8 @@ class World:
     def _input(self, place: Outer, fetch: Fetch) -> Outer:
         value, guard = place.value, place.guard
         assert guard is not None
+        if assumed((_THROUGH_OWNER, place.name)) and overlaps.owner_of(value) is not None:
+            return self._view(place, guard)
         weak = None if isinstance(value, np.generic) else kinds.python_type(value)
         if weak is None and not isinstance(value, np.generic):
             first = self._arrays.setdefault(id(value), place)
@@ -231,11 +240,35 @@ class World:
         with scope.rewound(1):
             is_scalar = weak is not None or isinstance(value, np.generic)
             place.shown = borrowed(node, not is_scalar) if weak is None else Exp(node, weak=True)
+            if weak is None:
+                place.shown.cell.predate()
+            if isinstance(value, PYTHON_SEQUENCES):
+                place.shown = SequenceHandle(place.shown, type(value))
         self.inputs[place] = node
         require_few_arguments(len(self.inputs))
         if fetch != Fetch.ARGUMENT and (is_scalar or not place.is_argument):
             self.suspects[place.name] = None
         return place
+
+    def _view(self, place: Outer, guard: Guard) -> Outer:
+        value = place.value
+        if id(value) in self._views:
+            first = self._views[id(value)][0]
+            guard.test, guard.expected, guard.otherwise = Test.SAME, first.guard, None
+            return first
+        self.learn((guard, _THROUGH_OWNER), (guard,), overlaps.placement)
+        owner = self.read(place, Fetch.ATTRIBUTE, "base", value.base, f"{place.name}.base")
+        if owner not in self.inputs:
+            raise mistake(Unsupported, f"`{place.name}` overlaps an array that is assigned into")
+        view = mirror_view(root_of(owner.shown.place), value.base, value)
+        with scope.rewound(1):
+            place.shown = Acc.mirroring(view)
+        self._views[id(value)] = place, owner
+        return place
+
+    def view_of(self, handle: Any) -> tuple[Outer, Outer] | None:
+        """The place that `handle` stands for, and the input that owns its memory."""
+        return next((pair for pair in self._views.values() if pair[0].shown is handle), None)
 
     def _object(self, place: Outer) -> Outer:
         """Later reads know an object only by its `id`, so two names for one must stay so."""
@@ -388,7 +421,9 @@ class World:
         """Whether the trace has made the real `value` at this place out of date."""
         if Location(Outer(holder, ""), fetch, key, "") in current.stores:
             return True
-        array = self._arrays.get(id(value))
+        array = (
+            self._views[id(value)][1] if id(value) in self._views else self._arrays.get(id(value))
+        )
         if array is not None:
             return array in self.written_inputs()
         return any(place.value is value for place, _ in self.changed_twins())
@@ -412,6 +447,10 @@ class World:
             current.copies.require_fresh(place.shown)
         for place in self._copies:
             self._require_unchanged(place, written)
+        arrays = {place.name: place.value for place in self.arrays()}
+        if entangled := overlaps.entangled(arrays, [place.name for place in written]):
+            learnt |= {(_THROUGH_OWNER, name) for name in entangled}
+            speculation.note([SHARED])
         if new := [key for key in learnt if not assumed(key)]:
             speculation.revise_all(new)
         speculation.note((WRITTEN, place.name) for place in written)

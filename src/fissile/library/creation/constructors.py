@@ -15,6 +15,7 @@ from fissile.language.broadcasting import expand, require_stretchable
 from fissile.language.indices import checked_extent, checked_shape, integer
 from fissile.language.interop import wrappers
 from fissile.language.interop.data import as_numpy, copy_of, element_type, elsewhere
+from fissile.language.mutation.borrowing import SequenceHandle
 from fissile.language.mutation.places import remap
 from fissile.language.mutation.tiles import RegisterArray, small_shape
 from fissile.language.operands import convert, holds_values, node_of, operand, type_of
@@ -74,7 +75,7 @@ def asarray(
     wanted_order = checked_order(order, "K")
     if is_literal:
         return laid_out(_from_items(obj, wanted), wanted_order)
-    given = operand(wrappers.unwrapped(obj))
+    given = obj.as_array() if type(obj) is SequenceHandle else operand(wrappers.unwrapped(obj))
     given = ravel(given.base) if isinstance(given, Acc) and given.is_iterator else given
     own = type_of(given).dtype
     converts = wanted is not None and wanted != own  # NumPy finds float64 equal to None

@@ -1,6 +1,7 @@
 """What makes a formula on `float64` scalars into a function on arrays, as SciPy's ufuncs are."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -64,4 +65,8 @@ def elementwise(formula: Callable[..., Any]) -> Callable[..., Any]:
         item = lambda *xs: astype(_applied(formula, [astype(x, F64) for x in xs]), dtype)
         return laid_out(producers.map(item, *operands), "K", *operands, is_iterated=True)
 
+    parameters = inspect.signature(formula).parameters.values()
+    out = inspect.Parameter("out", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
+    given = [each.replace(kind=inspect.Parameter.POSITIONAL_ONLY) for each in parameters]
+    call.__signature__ = inspect.Signature([*given, out])  # type: ignore[attr-defined]
     return call

@@ -1,0 +1,62 @@
+"""Inputs that overlap while one is written see each other's writes."""
+
+import numpy as np
+import pytest
+
+import fissile as fs
+
+
+class Plate:
+    def __init__(self, order):
+        self.u = np.array(np.arange(20.0).reshape(4, 5), order=order)
+        self.inner, self.top = self.u[1:-1, 1:-1], self.u[0]
+
+    def step(self, count):
+        for _ in range(count):
+            self.u[0] += 1
+            self.inner += self.top[1:-1]
+        self.last = self.inner
+        return self.u.sum(), self.top
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_an_object_that_holds_views_of_its_own_array(order, on):
+    ours, theirs, step = Plate(order), Plate(order), fs.jit(Plate.step, on=on)
+    for count in (2, 0, 3):
+        total, top = step(ours, count)
+        assert total == theirs.step(count)[0]
+        assert top is ours.top and ours.last is ours.inner
+        np.testing.assert_array_equal(ours.u, theirs.u)
+
+
+def test_arguments_that_overlap_follow_each_placement():
+    def carry(target, source):
+        for k in range(len(target)):
+            target[k] += source[k]
+
+    compiled, ours, theirs = fs.jit(carry, on="cpu"), np.arange(8.0), np.arange(8.0)
+    for one, other in [
+        np.s_[1:, :-1],
+        np.s_[1:, :-1],
+        np.s_[:4, 2:6],
+        np.s_[::-1, :],
+        np.s_[:4, 4:],
+    ]:
+        compiled(ours[one], ours[other])
+        carry(theirs[one], theirs[other])
+        np.testing.assert_array_equal(ours, theirs)
+    before = fs.stats()["traces"]
+    for size in (2, 3, 1):
+        compiled(ours[:size], ours[4 : 4 + size])
+    assert fs.stats()["traces"] == before
+
+
+def test_an_overlap_that_cannot_be_followed_is_refused():
+    def clear(items, words):
+        items[0] = 0
+        return words[0]
+
+    x = np.ones(2)
+    with pytest.raises(fs.Unsupported, match="overlaps"):
+        fs.jit(clear, on="reference")(x, x.view(np.int32))
+    assert x.all()
