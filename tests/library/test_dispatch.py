@@ -55,7 +55,12 @@ def test_numpys_own_functions_are_traced(function):
 )
 def test_what_we_lack_is_named_at_the_users_line(function, name):
     with pytest.raises(fs.Unsupported, match=rf"(?s){name}.*\.py:\d+"):
-        call(function, X)
+        function(fs.use(X))
+
+
+def test_what_we_lack_is_numpys_own_under_jit():
+    compiled = fs.jit(lambda x: np.nansum(x, where=x > 1) + np.subtract.reduce(x), on="reference")
+    same(compiled(X), np.nansum(X, where=X > 1) + np.subtract.reduce(X))
 
 
 def test_numpy_reads_a_computed_array_unless_it_is_being_traced():
@@ -63,8 +68,7 @@ def test_numpy_reads_a_computed_array_unless_it_is_being_traced():
     same(np.cumsum(computed), np.cumsum(X))
     same(value(np.concatenate([computed, fs.use(X)])), np.concatenate([X, X]))
     assert call(lambda: isinstance(np.cumsum(computed), fs.Acc))
-    with pytest.raises(fs.Unsupported, match="array2string"):
-        call(lambda: np.array2string(computed))
+    assert fs.jit(lambda: np.array2string(computed), on="reference")() == np.array2string(X)
 
 
 def test_fill():
