@@ -12,6 +12,7 @@ nav:
   - The language:
       - Operations: reference.md
       - Python's control flow: control-flow.md
+      - Loops over items: loops.md
       - Lists and generators: lists.md
       - Numbers and their types: numbers.md
       - Derivatives and vmap: derivatives.md

@@ -33,7 +33,7 @@ _INNER = [
 ]
 _INDICES = [
     *["{0} + 1", "{0} - 1", "{0} - 2", "-{0}", "-1 - {0}", "2 * {0}", "2 * {0} + 1", "{0} // 2"],
-    *["{0} + d", "{0} - d", "d", "0", "1", "-1", "p[{0}]", "({0} + 1) % len(a)", "{0} % 3"],
+    *["{0} + d", "{0} - d", "d", "0", "1", "-1", "p[{0}]", "({0} + 1) % max(len(a), 1)", "{0} % 3"],
     *["{0} + {1}", "{0} - {1}", "len(a) - 1 - {0}", "min({0}, {1})", "max({0} - 1, 0)"],
     *["{0} * a.shape[1] + {1}", "3 * {0} + {1}", "{0} * abs(d) + {1}"],
 ]
@@ -128,6 +128,8 @@ class _Writer:
             "a[{0}] = b[{1}] + a[{1}]",
             "a[{0}, 1:] += a[{1}, :-1]",
             "b[{0}, :2] = v[{1}]",
+            "r[{0}, 0], r[{0}, 2] = r[{1}, 1] + v[{0}], r[{0}, 0]",
+            "r[{0}] += r[{1}, ::-1]",
             "b[{0}] = a[{1}] - a[{1}].max()",
             "v[{0}] = a[{1}].min()",
             "t = a[{0}].copy(); a[{0}] = a[{1}]; a[{1}] = t",
@@ -219,6 +221,11 @@ class _Writer:
     def case(self, on):
         self.loop(1)
         first = [f"    {name} = {value}" for name, value in self.results.items()]
+        if any("r[" in line for line in self.lines):
+            first.append(
+                "    r = np.zeros((len(a), 3), a.dtype) + v[:, None] * np.arange(3, dtype='i1')"
+            )
+            self.results["r"] = None
         body = [*first, *self.lines, f"    return {''.join(f'{x}, ' for x in self.results)}d,"]
         source = "\n".join([f"def f(xp, {', '.join(_RECIPES)}):", *body, ""])
         recipes = {x: text.format(self.dtype) for x, text in _RECIPES.items()}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from fissile.ir.array import Foreign
+from fissile.ir.array import For, Foreign
 from support.plans import nodes, strategy
 
 
@@ -46,8 +46,8 @@ def test_a_long_stack_agrees_with_numpy(on):
 def test_a_long_stack_runs_across_the_lanes_without_lapack():
     stack = matrices(300, 3, 3)
     assert not nodes(Foreign, np.linalg.inv, stack)
-    [kernel] = [k for k in strategy(np.linalg.inv, stack).plan.kernels if k.kind == "parallel_for"]
-    assert kernel.schedule.lanes
+    assert not nodes(For, np.linalg.inv, stack)
+    assert all(k.schedule.lanes for k in strategy(np.linalg.inv, stack).plan.kernels)
 
 
 def test_rows_are_swapped_for_a_small_pivot(on):

@@ -197,6 +197,17 @@ def product_of_rectangles(a, x, k):
     return c
 
 
+@becomes("generate")
+def fields_of_a_record(a, x, k):
+    out = np.ones((len(x), 3))
+    for i in range(len(x)):
+        for j in range(k[i]):
+            if a[i, j] > 0:
+                out[i, 0] += a[i, j]
+                out[i, 2] -= out[i, 1] * x[i]
+    return out
+
+
 @becomes("permute none")
 def shift(a, x, k):
     for i in range(len(x) - 1, 19, -1):
@@ -255,10 +266,9 @@ def test_it_becomes_the_operation_that_it_is(loops):
     assert [loop.kind for loop in explained.serial] == serial
 
 
+@pytest.mark.parametrize("on", ["cpu", "cuda"], indirect=True)
 @pytest.mark.parametrize("loops", CASES)
 def test_the_bits_are_those_of_the_loop(on, loops):
-    if on in ("reference", "cpu-avx2", "cpu-sse2"):
-        pytest.skip("the fuzzer's nests run there")
     compiled = fs.jit(loops, on=on)
     for shape in (45, 37), (3, 2), (0, 2):
         ours, theirs = arguments(*shape), arguments(*shape)
@@ -346,3 +356,30 @@ def test_elimination_is_a_few_launches_for_each_row(gpu):
     elimination(*theirs)
     assert_same(ours, theirs)
     assert (fs.stats() - before).launches <= 4 * 70
+
+
+def test_an_error_in_a_step_is_raised_though_nothing_needs_its_items():
+    def f(x, n):
+        unused = np.zeros(len(x))
+        for i in range(len(x)):
+            unused[i] = 1.0 / (int(x[i]) - n)
+        return n
+
+    compiled = fs.jit(f, on="cpu")
+    assert compiled(np.arange(99.0), 99) == 99
+    with pytest.raises(ZeroDivisionError):
+        compiled(np.arange(99.0), 98)
+
+
+def test_a_loop_is_parallel_if_its_raise_is_ruled_out_beforehand():
+    def f(x, is_strict):
+        for i in range(len(x)):
+            if is_strict and x[i] < 0:
+                raise ValueError(f"item {i}")
+            x[i] += 1
+
+    compiled, x = fs.jit(f, on="cpu"), 50 - np.arange(99)
+    compiled(x, np.False_)
+    assert_same(x, 51 - np.arange(99))
+    with pytest.raises(ValueError, match="item 52"):
+        compiled(x, np.True_)

@@ -54,6 +54,8 @@ class Selection(NamedTuple):
     op: str
     #: The checks that run only in a step that wins.
     checks: Nodes
+    #: Whether it matters which of two equal keys wins.
+    has_ties: bool
 
 
 class LastValue(NamedTuple):
@@ -239,7 +241,7 @@ class Recurrences:
         if any(isinstance(node, Check | While) for node in risky):
             return None
         checks = tuple([node for node in risky if isinstance(node, Bounded)])
-        return Selection(group, search.ops.pop(), checks)
+        return Selection(group, search.ops.pop(), checks, bool(others) or search.has_two_zeros)
 
 
 class _Search:
@@ -251,6 +253,7 @@ class _Search:
         self.ops: set[str] = set()
         #: The branches that a comparison with the key decides.
         self.sides: list[Lambda] = []
+        self.has_two_zeros = False
         self._followed: set[Nodes] = set()
 
     def _is_fresh(self, *nodes: Node) -> bool:
@@ -272,6 +275,7 @@ class _Search:
         if self._is_fresh(condition):
             return self.follows(thens, olds) and self.follows(otherwises, olds)
         self._note_branches(condition)
+        self.has_two_zeros |= _may_be_minus_zero(thens[0])
         return (
             self._is_fresh(*thens)
             and self._beats(condition, thens[0], otherwises[0])
@@ -312,6 +316,19 @@ class _Search:
                 is_conjunction = otherwise.results[at] in (first, FALSE)
                 return is_conjunction and self._beats(then.results[at], new, old)
         return False
+
+
+def _may_be_minus_zero(value: Node, levels: int = 4) -> bool:
+    match unpinned(value):
+        case _ if value.dtype.kind != "f":
+            return False
+        case Prim("absolute" | "exp" | "hypot"):
+            return False
+        case Prim("multiply", _, (one, other)) if one is other:
+            return False
+        case Prim("add" | "sqrt", _, args) if levels:
+            return all(_may_be_minus_zero(arg, levels - 1) for arg in args)
+    return True
 
 
 def _control(op: While | For) -> Node:

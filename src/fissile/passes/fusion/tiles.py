@@ -9,7 +9,7 @@ t = generate(n, i -> fold(j -> x[i, j]));  generate(j -> fold(i -> t[i] * x[i, j
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 from fissile.analysis.accesses import reads_in, source_of
 from fissile.analysis.bounds.footprints import Span
@@ -40,8 +40,11 @@ from fissile.ir.array import (
 )
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of, nodes_of, redirect, redirect_program
+from fissile.passes.building import Code, moved, versioned
 
 _MOST_STAGES = 32
+#: Two arrays of this size stay in the caches from step to step.
+_CACHED_BYTES = 4 << 20
 
 
 def chained(program: Program) -> set[Node]:
@@ -67,8 +70,20 @@ def tile_steps(program: Program) -> Program:
             continue
         body = _with_copies(loop.body)
         if (stages := stages_of(body)) is not None and len(stages.order) <= _MOST_STAGES:
-            targets[loop] = Timesteps(loop.anchor, loop.init, body).mark(loop.line)
+            tiled = Timesteps(loop.anchor, loop.init, body).mark(loop.line)
+            swaps = not set(loop.body.params).isdisjoint(loop.body.results)
+            targets[loop] = _if_large(loop, tiled) if swaps else tiled
     return redirect_program(program, targets)
+
+
+def _if_large(loop: For, tiled: For) -> Node:
+    """Tiles copy a buffer that the plain loop only swaps, which pays only beyond the caches."""
+    array = loop.init[0]
+    is_large = build.prim(
+        "less", build.const(_CACHED_BYTES // array.dtype.itemsize), build.size(array.shape)
+    )
+    fast, slow = (partial(lambda op, at: Code.of(moved(op, at)), each) for each in (tiled, loop))
+    return versioned(loop, is_large, fast, slow).results[0].operands[0]
 
 
 def _is_steady(loop: For) -> bool:

@@ -24,7 +24,7 @@ from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, nodes_of, redirect_program, rewrite_inside, substitute
 from fissile.ir.types import I64
-from fissile.passes.loops.building import call
+from fissile.passes.building import call
 
 
 def carry_views(program: Program) -> Program:

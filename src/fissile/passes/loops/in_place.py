@@ -29,7 +29,7 @@ from fissile.ir.array import (
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes, memoised
 from fissile.ir.array.walk import apply, body_of, instantiate, nodes_of, postorder, redirect_program
-from fissile.passes.loops.building import write
+from fissile.passes.building import write
 
 #: A region that leaves out no more than this on each axis is as good as the whole array.
 _WIDEST_BORDER = 16

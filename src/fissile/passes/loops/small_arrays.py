@@ -46,7 +46,7 @@ from fissile.ir.array.build import const, prim
 from fissile.ir.array.nesting import Nesting
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, nodes_of, pinned, with_roots
-from fissile.passes.loops.building import write
+from fissile.passes.building import chosen, write
 from fissile.passes.simplify.algebraic import simplify
 from fissile.passes.simplify.dce import prune
 
@@ -73,9 +73,9 @@ class _TooMuchCode(Exception):
 def scalarise_small_arrays(program: Program) -> Program:
     loops = [node for node in nodes_of(program) if isinstance(node, For | While)]
     for most in _LIMITS:
-        if chosen := {loop for loop in loops if _has_only_small_work(loop, most)}:
+        if small := {loop for loop in loops if _has_only_small_work(loop, most)}:
             try:
-                evaluated = with_roots(program, partial(_evaluated, chosen, most))
+                evaluated = with_roots(program, partial(_evaluated, small, most))
                 return prune(simplify(evaluated))
             except _TooMuchCode:
                 continue
@@ -115,26 +115,6 @@ def _known(index: Node) -> int | None:
     return None if terms else offset
 
 
-def _chosen(array: _Items, indices: Nodes) -> Node:
-    """An item, by a balanced tree of selections on each index that is not a constant."""
-    if not indices:
-        return array.items[0]
-    length, size = array.shape[0], len(array.items) // array.shape[0]
-
-    def between(low: int, high: int) -> Node:
-        if high - low == 1:
-            return _chosen(
-                _Items(array.shape[1:], array.items[low * size : high * size]), indices[1:]
-            )
-        middle = (low + high) // 2
-        if (known := _known(indices[0])) is not None:
-            return between(low, middle) if known < middle else between(middle, high)
-        below = prim("less", indices[0], const(middle))
-        return prim("select", below, between(low, middle), between(middle, high))
-
-    return between(0, length)
-
-
 class _Evaluator:
     def __init__(self, roots: Nodes, loops: set[For | While], most: int) -> None:
         self._roots, self._loops, self._most = roots, loops, most
@@ -167,7 +147,7 @@ class _Evaluator:
         if value not in self._wholes:
             shape, anchor = tuple(map(const, value.shape)), build.anchor()
             if len(value.items) <= SHORT:
-                [array] = build.generate(anchor, shape, lambda at: [_chosen(value, at)]).results
+                [array] = build.generate(anchor, shape, lambda at: [chosen(*value, at)]).results
             else:
                 [array] = build.generate(anchor, shape, lambda _: value.items[:1]).results
                 for at, item in zip(_positions(value.shape), value.items):
@@ -185,7 +165,7 @@ class _Evaluator:
         unknown = [n for n, index in zip(array.shape, indices) if _known(index) is None]
         if unknown and (math.prod(unknown) > SHORT or not (self._is_small or self._in_kernel)):
             return Index(self._whole(array), indices)
-        return build.after(checks_in(indices), _chosen(array, indices))
+        return build.after(checks_in(indices), chosen(*array, indices))
 
     # Functions
 
@@ -369,8 +349,8 @@ class _Evaluator:
                     if own is None
                 ]
                 [new] = self._scalars(combine, (item, items[number]))
-                chosen = prim("select", build.conjunction([keep, *hits]), new, items[number])
-                items[number] = build.after(checks, chosen)
+                item_now = prim("select", build.conjunction([keep, *hits]), new, items[number])
+                items[number] = build.after(checks, item_now)
         return array._replace(items=tuple(items))
 
     def _cond(self, op: Cond) -> None:

@@ -9,7 +9,7 @@ Loop state whose extents cannot change takes those that it starts with.
 
 from dataclasses import replace
 
-from fissile.analysis.extents import excess
+from fissile.analysis.extents import excess, short_size
 from fissile.ir.array import (
     FALSE,
     TRUE,
@@ -62,7 +62,8 @@ def _measured(program: Program, fixed: dict[Node, Node]) -> Program:
 
 
 def _with_swaps_alike(program: Program) -> Program:
-    """Assumes that arguments which take each other's place in a loop's state have one shape."""
+    """Assumes that arguments which take each other's place in a loop's state have one shape; and
+    that one from which a loop starts is as long as the few items that its steps give."""
     pairs: list[tuple[Node, Node]] = []
     for loop in nodes_of(program):
         if isinstance(loop, While | For):
@@ -70,10 +71,12 @@ def _with_swaps_alike(program: Program) -> Program:
             for start, result in zip(loop.init, loop.body.results):
                 if result in state:
                     pairs += zip(start.shape, loop.init[state.index(result)].shape)
+                elif (short_size(result.shape) or 0) > 1:
+                    pairs += zip(start.shape, result.shape)
     checks = build.live_effects(
         build.check(TRUE, build.prim("equal", *pair), (), WRONG_VARIANT)
         for pair in pairs
-        if all(isinstance(extent, Measure) for extent in pair)
+        if isinstance(pair[0], Measure) and isinstance(pair[1], Measure | Const)
     )
     return _unified(replace(program, effects=checks + program.effects)) if checks else program
 

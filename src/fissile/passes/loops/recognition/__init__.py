@@ -40,11 +40,11 @@ from fissile.ir.array import (
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, nodes_of, postorder, with_roots
-from fissile.passes.loops.building import Code, assuming, moved, versioned
+from fissile.passes.building import Code, assuming, moved, versioned
 from fissile.passes.loops.check_removal import unchecked
 from fissile.passes.loops.recognition import counters, obstacles, parallel
 from fissile.passes.loops.recognition.cells import promoted
-from fissile.passes.loops.recognition.collectives import OneCellEach, Scatter
+from fissile.passes.loops.recognition.collectives import OneItemEach, Scatter
 from fissile.passes.loops.recognition.costs import Costs
 from fissile.passes.loops.recognition.lookahead import Lookahead
 from fissile.passes.loops.recognition.nests import steps_of
@@ -190,7 +190,7 @@ class _Recogniser:
         if reductions.blocked:
             found = self._without_counter(op, recurrences, reductions.blocked, place)
             return found or obstacles.of_scalar(recurrences, reductions.blocked[0])
-        if not (place.in_kernel and step.arrays) and (found := self._collective(op, step, place)):
+        if found := self._collective(op, step, place):
             return found
         return self._in_place(op, recurrences, reductions, place)
 
@@ -243,7 +243,9 @@ class _Recogniser:
             reductions = Reductions(recurrences, may_reorder)
             if reductions.blocked or reductions.new_checks or not step.state:
                 continue
-            if (nest := OneCellEach.of(op, reductions)) is not None:
+            # In a kernel the arrays may be shared, so no operation may replace one.
+            is_shared = place.in_kernel and step.arrays
+            if not is_shared and (nest := OneItemEach.of(op, reductions)) is not None:
                 if nest.independent != Independent() and self._costs.has_lanes:
                     nest = nest.with_checks_hoisted()
                 fast = partial(nest.code, inner=self._in_kernel, may_tile=self._machine is not None)
@@ -339,7 +341,7 @@ class _Recogniser:
         place: _Place,
         independent: Independent,
         fast: Callable[[Node], Code],
-        nest: OneCellEach | None = None,
+        nest: OneItemEach | None = None,
     ) -> _Plan | None:
         """`fast` where the steps are independent and it pays, and otherwise the loop in turn."""
         count = build.size(step.function.extents)

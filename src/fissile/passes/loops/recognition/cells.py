@@ -16,7 +16,7 @@ from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import apply
 from fissile.ir.types import BOOL, DType
-from fissile.passes.loops.building import Code, write
+from fissile.passes.building import Code, write
 from fissile.passes.loops.scalar_replacement import ScalarReplacement
 
 #: For some positions of the state: the indices of each cell.

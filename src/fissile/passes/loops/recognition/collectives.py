@@ -9,13 +9,16 @@ These fuse, tile and split like any others. A step's arithmetic keeps its order,
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
+from functools import cached_property, partial
+from itertools import islice, product
+from typing import NamedTuple, TypeAlias
 
 from fissile.analysis.cost import work
 from fissile.analysis.dependence.arrays import Conflict, Dependences, Independent
 from fissile.analysis.dependence.invariants import exists
 from fissile.analysis.dependence.scalars import Recurrences, is_overwrite
 from fissile.analysis.dependence.steps import Step
+from fissile.analysis.extents import short_extent, short_size
 from fissile.analysis.operators import identity
 from fissile.analysis.versions import is_plain_write
 from fissile.ir.array import (
@@ -24,7 +27,6 @@ from fissile.ir.array import (
     For,
     Generate,
     Index,
-    IndexVar,
     Lambda,
     Params,
     Permute,
@@ -37,7 +39,7 @@ from fissile.ir.array.build import ZERO, const, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import apply
 from fissile.ir.types import BOOL, I64, DType
-from fissile.passes.loops.building import Code, call, copied, overwrite
+from fissile.passes.building import Code, call, chosen, copied, overwrite
 from fissile.passes.loops.check_removal import unchecked
 from fissile.passes.loops.in_place import as_whole
 from fissile.passes.loops.recognition import tiling
@@ -55,53 +57,78 @@ def is_cheap(step: Step) -> bool:
     return not step.has_loops and sum(map(work, step.body)) <= _CHEAP
 
 
-class OneCellEach:
-    """A nest whose steps write one cell of each array, and read nothing that earlier ones wrote."""
+class _Item(NamedTuple):
+    """What a step writes of an array: one item, or the fields of one record."""
 
-    def __init__(self, op: For, reductions: Reductions, cells: dict[int, Nodes]) -> None:
-        self.op, self.reductions, self.step, self.cells = op, reductions, reductions.step, cells
+    #: The leading indices, and the extents of the record's axes.
+    place: Nodes
+    record: tuple[int, ...] = ()
+
+    @property
+    def cells(self) -> list[Nodes]:
+        return [(*self.place, *map(const, at)) for at in product(*map(range, self.record))]
+
+
+def _item_of(step: Step, position: int) -> _Item | None:
+    cells, shape = cells_of(step, position, step.by_index), step.state[position].shape
+    if cells and len(cells) == 1:
+        return _Item(cells[0])
+    rank = len(step.indices)
+    if not cells or not short_size(shape[rank:]) or len({cell[:rank] for cell in cells}) > 1:
+        return None
+    item = _Item(cells[0][:rank], tuple([short_extent(extent) or 0 for extent in shape[rank:]]))
+    return item if set(cells) <= set(item.cells) else None
+
+
+def _items_of(step: Step) -> dict[int, _Item] | None:
+    found = {at: item for at in step.arrays if (item := _item_of(step, at))}
+    return found if len(found) == len(step.arrays) else None
+
+
+class OneItemEach:
+    """A nest whose steps write one item of each array, and read nothing that earlier ones wrote."""
+
+    def __init__(self, op: For, reductions: Reductions, items: dict[int, _Item]) -> None:
+        self.op, self.reductions, self.step, self.items = op, reductions, reductions.step, items
         self.independent = Independent()
+        self._cell_count = sum(len(item.cells) for item in items.values())
 
     @classmethod
-    def of(cls, op: For, reductions: Reductions) -> "OneCellEach | None":
+    def of(cls, op: For, reductions: Reductions) -> "OneItemEach | None":
         step = reductions.step
-        found = {at: cells_of(step, at, step.by_index) for at in step.arrays}
-        cells = {at: each[0] for at, each in found.items() if each and len(each) == 1}
-        if len(cells) < len(found):
+        if (items := _items_of(step)) is None:
             return None
-        nest, dependences = cls(op, reductions, cells), Dependences(step)
-        for position in cells:
+        nest, dependences = cls(op, reductions, items), Dependences(step)
+        is_one_write = nest._cell_count == 1 and (not reductions.parts or is_cheap(step))
+        if items and not is_one_write and not nest.is_whole:
+            return None
+        for at in items:
             # All reads see the array as it was before the loop, so a later write does no harm.
-            pairs = [pair for pair in dependences.pairs(position) if pair.earlier.is_write]
+            pairs = [pair for pair in dependences.pairs(at) if pair.earlier.is_write]
             tests = [dependences.across_steps(pairs)]
-            tests += [
-                dependences.within_a_step(p) or p for p in pairs if nest._may_see(position, p)
-            ]
+            tests += [dependences.within_a_step(p) or p for p in pairs if nest._may_see(at, p)]
             for test in tests:
                 if isinstance(test, Conflict):
                     return None
                 nest.independent &= test
-            if any(nest._is_elsewhere(position, x.node) for x in step.accesses(position)):
-                nest.independent &= Independent((), (nest._are_few(position),))
-        is_one_write = len(cells) == 1 and (not reductions.parts or is_cheap(step))
-        return nest if not cells or is_one_write or nest.is_whole else None
+            if any(nest._is_elsewhere(at, access.node) for access in step.accesses(at)):
+                nest.independent &= Independent((), (nest._are_few(at),))
+        return nest
 
-    def with_checks_hoisted(self) -> "OneCellEach":
+    def with_checks_hoisted(self) -> "OneItemEach":
         """For where there is a test anyway. An index that may wrap would have to be gathered."""
         test, passing = Dependences(self.step).in_bounds()
         step = Step(unchecked(self.step, passing))
-        found = {at: cells_of(step, at, step.by_index) for at in self.cells}
-        cells = {at: each[0] for at, each in found.items() if each and len(each) == 1}
-        if self.reductions.parts or len(cells) < len(found):
+        if self.reductions.parts or (items := _items_of(step)) is None:
             return self
-        nest = OneCellEach(self.op, Reductions(Recurrences(step), False), cells)
+        nest = OneItemEach(self.op, Reductions(Recurrences(step), False), items)
         nest.independent = self.independent & Independent((), (test,))
-        return nest
+        return nest if nest._cell_count == 1 or nest.is_whole else self
 
     def _is_elsewhere(self, position: int, node: Node) -> bool:
-        """Whether `node` reads at other indices than the cell's."""
-        known = self.step.by_index
-        return isinstance(node, Index) and known.hoisted_all(node.indices) != self.cells[position]
+        """Whether `node` reads at other indices than the item's."""
+        known, cells = self.step.by_index, self.items[position].cells
+        return isinstance(node, Index) and known.hoisted_all(node.indices) not in cells
 
     def _may_see(self, position: int, pair: Conflict) -> bool:
         """Whether such a read comes after a write of its own step."""
@@ -112,96 +139,86 @@ class OneCellEach:
         """The new items may be stored first, so steps that far outnumber the old ones must not."""
         return build.conjunction(
             prim("less_equal", index.extent, prim("add", length, length))
-            for subscript, length in zip(self.cells[position], self.op.init[position].shape)
+            for subscript, length in zip(self.items[position].place, self.op.init[position].shape)
             for index in self.step.indices
             if index.id in subscript.free and not affine.at_most(index.extent, length)
         )
 
-    @property
+    @cached_property
     def is_whole(self) -> bool:
-        """Whether the cells are all of each array, but for a border."""
+        """Whether the items are all of each array, but for a border."""
 
         def is_covered(at: int) -> bool:
             blank = Code((), (const(0, self.op.init[at].dtype),))
             return as_whole(self._write(TRUE, at, lambda *_: blank)) is not None
 
-        return bool(self.cells) and all(map(is_covered, self.cells))
+        return bool(self.items) and all(map(is_covered, self.items))
 
     def _write(self, anchor: Node, at: int, element: Callable[[Node, Nodes], Code]) -> Permute:
-        """`element` gives the item, and perhaps whether it is written."""
-        array, token = self.op.init[at], build.token()
-        indices = build.index_vars(self.step.function.extents)
-        cell = apply(build.function(tuple(self.step.indices), self.cells[at]), indices)
-        effects, (item, *written) = element(token, indices)
+        """`element` gives the new value, and perhaps whether it is written."""
+        array, token, (place, record) = self.op.init[at], build.token(), self.items[at]
+        own, fields = map(build.index_vars, (self.step.function.extents, map(const, record)))
+        cell = apply(build.function(tuple(self.step.indices), place), own) + fields
+        effects, (value, *written) = element(token, own + fields)
         keep = build.conjunction([exists(array, cell), *written])
-        function = Code(effects, (keep, *cell, item)).as_function(token, indices)
-        return Permute(anchor, (array,), function, overwrite(item), "none").mark(self.op.line)
+        function = Code(effects, (keep, *cell, value)).as_function(token, own + fields)
+        return Permute(anchor, (array,), function, overwrite(value), "none").mark(self.op.line)
 
     def _on_cells(self) -> Lambda:
-        """From the indices to the item and the flag of each cell, and then the shares."""
+        """From the indices to the value of each cell, whether each is written, and the shares."""
         step, reductions = self.step, self.reductions
-        cells = {at: [cell] for at, cell in self.cells.items()}
+        cells = {at: item.cells for at, item in self.items.items()}
         scalars = OnCells(step, cells, step.by_index, self.op.init)
         scalars.held.update({step.state[at]: scalars.first(at) for at in cells})
         scalars.visit(step.body)
         last = step.function.results
-        items = scalars.flat([last[at] for at in cells])
+        held = scalars.flat([last[at] for at in cells])
         state = [self.op.init[at] if at in cells else scalars.now(x) for at, x in enumerate(last)]
-        code = Code(
-            scalars.flat(step.function.effects), (*items, *state, *scalars.flat(reductions.extras))
-        )
+        values = (*held[::2], *held[1::2], *state, *scalars.flat(reductions.extras))
         params: Params = (*step.indices, *[step.state[at] for at in step.scalars])
+        whole = Code(scalars.flat(step.function.effects), values)
         seeds = reductions.seeded(self.op.init)
         token, indices = build.token(), build.index_vars(step.function.extents)
         args = (*indices, *[seeds[at] for at in step.scalars])
-        effects, results = call(code.as_function(step.function.token, params), args, token)
-        shares = reductions.shares(results[len(items) :], indices, step.function.extents)
-        return Code(effects, results[: len(items)] + shares).as_function(token, indices)
+        effects, results = call(whole.as_function(step.function.token, params), args, token)
+        shares = reductions.shares(results[len(held) :], indices, step.function.extents)
+        return Code(effects, results[: len(held)] + shares).as_function(token, indices)
 
     def code(self, anchor: Node, inner: Inner, may_tile: bool) -> Code:
-        op, step, cells = self.op, self.step, len(self.cells)
-        element, is_whole = inner(self._on_cells()), self.is_whole
-        effects: Nodes = ()
-        if may_tile and is_whole and (shared := tiling.shared_loop(element)):
-            items = element.results[: 2 * cells : 2]
-            if not self.reductions.parts:
-                tiled = tiling.jammed(anchor, element.replace(results=items), shared)
-                element = tiled.replace(
-                    results=tuple([x for r in tiled.results for x in (r, TRUE)])
-                )
+        op, count, element = self.op, self._cell_count, inner(self._on_cells())
+        values, shares = element.results[:count], element.results[2 * count :]
+        own = element.replace(results=values if self.is_whole else element.results[: 2 * count])
+        if may_tile and self.is_whole and not shares and (shared := tiling.shared_loop(own)):
+            own = tiling.jammed(anchor, own, shared)
+        effects, stored = tuple[Node, ...](), tuple[Node, ...]()
+        # Fusion decides whether these are stored, unless they must be computed for their checks.
+        if self.is_whole and (count > 1 or own.effects or (shares and not is_cheap(self.step))):
+            both = own if is_cheap(self.step) else own.replace(results=own.results + shares)
+            effects, stored = Code.of(Generate(anchor, copied(both)).mark(op.line))
+            stored = tuple([Stored(array) if effects else array for array in stored])
 
-        def compute(token: Node, at: Nodes, fields: slice) -> Code:
-            return call(element.replace(results=element.results[fields]), at, token)
+        def share(token: Node, at: Nodes) -> Code:
+            if stored[count:]:
+                return Code((), tuple([Index(array, at) for array in stored[count:]]))
+            return call(element.replace(results=shares), at, token)
 
-        is_shared = cells + bool(self.reductions.parts) > 1 and not is_cheap(step)
-        if is_whole and (is_shared or cells > 1 or element.effects):
-            shares = element.results[2 * cells :] if is_shared else ()
-            fields = element.results[: 2 * cells : 2] + shares
-            stored = copied(element.replace(results=fields))
-            effects, values = Code.of(Generate(anchor, stored).mark(op.line))
-            values = tuple([Stored(array) if effects else array for array in values])
-        else:
-            values = ()
-
-        def item(number: int) -> Callable[[Node, Nodes], Code]:
-            if values:
-                return lambda _, at: Code((), (Index(values[number], at),))
-            return lambda token, at: compute(
-                token, at, slice(2 * number, 2 * number + 2 - is_whole)
-            )
-
-        def shares_at(token: Node, at: tuple[IndexVar, ...]) -> Code:
-            if len(values) > cells:
-                return Code((), tuple([Index(array, at) for array in values[cells:]]))
-            return compute(token, at, slice(2 * cells, None))
-
-        totals = self.reductions.fold(op, anchor, shares_at)
+        totals, planes = self.reductions.fold(op, anchor, share), iter(stored)
         effects, results = effects + totals.effects, list(totals.results)
-        for number, position in enumerate(self.cells):
-            write = self._write(anchor, position, item(number))
-            code = Code.of((is_whole and as_whole(write)) or write)
+        for position, item in self.items.items():
+            fields = [*islice(planes, len(item.cells))]
+            value = (
+                partial(_field, fields, item) if stored else lambda token, at: call(own, at, token)
+            )
+            write = self._write(anchor, position, value)
+            code = Code.of((self.is_whole and as_whole(write)) or write)
             effects, results[position] = effects + code.effects, code.results[0]
         return Code(effects, tuple(results))
+
+
+def _field(planes: list[Node], item: _Item, _: Node, at: Nodes) -> Code:
+    """`planes` has an array for each field of the record."""
+    own, field = at[: planes[0].rank], at[planes[0].rank :]
+    return Code((), (chosen(item.record, [Index(plane, own) for plane in planes], field),))
 
 
 class Scatter(ScalarReplacement):

@@ -30,7 +30,7 @@ from fissile.ir.array.build import ONE, ZERO, const, prim, unpinned
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import inside
 from fissile.ir.types import I64
-from fissile.passes.loops.building import Code, assuming, call, loop, overwrite
+from fissile.passes.building import Code, assuming, call, loop, overwrite
 from fissile.passes.loops.recognition.reductions import is_exact
 
 #: A simpler loop, and what makes its code stand for the first one.

@@ -10,11 +10,11 @@ from collections.abc import Callable
 
 from fissile.analysis.cost import work
 from fissile.analysis.dependence.steps import Step, is_loop
-from fissile.ir.array import TRUE, Cond, For, Generate, Index, Lambda, Op, Result, build
+from fissile.ir.array import TRUE, Cond, For, Generate, Index, Lambda, Op, Result, Stored, build
 from fissile.ir.array.build import ONE, ZERO, const, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, replace_inside
-from fissile.passes.loops.building import Code, call, loop
+from fissile.passes.building import Code, call, loop
 from fissile.passes.loops.recognition.collectives import Inner
 
 #: A value of less work than this is cheaper to compute in turn than to store and read back.
@@ -67,7 +67,7 @@ class Lookahead:
             effects, arrays = Code.of(Generate(token, inner(element)).mark(op.line))
 
             def visit(inside: Node, j: Node, now: Nodes) -> Code:
-                values = [Index(array, (j,)) for array in arrays]
+                values = [Index(Stored(array), (j,)) for array in arrays]
                 return call(behind, (prim("add", start, j), *now, *values), inside)
 
             return rest(loop(op, token, length, state, visit)).after(effects)

@@ -13,29 +13,35 @@ from fissile.analysis.versions import is_single_write, state_of
 from fissile.ir.array import Fold, For, IndexVar, Lambda, Permute, Result, build, walk
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of
-from fissile.passes.loops import building
-from fissile.passes.loops.building import Code, call
+from fissile.passes import building
+from fissile.passes.building import Code, call
 
 
 def steps_of(op: For, own: Step) -> Iterator[Step]:
     """The most parallel first. `own` is the step of `op` itself."""
     state, token, indices = state_of(op), build.token(), build.index_vars(op.body.extents)
-    found, code = [own], call(op.body, (*indices, *state), build.anchor(*indices))
-    while (inner := _only_operation(op, code, state, indices)) is not None:
+    found, code = [own], call(op.body, (*indices, *state), token)
+    while (
+        inner := _only_operation(op, _for_each_row(code, token, indices), state, indices)
+    ) is not None:
         function = inner.body if isinstance(inner, For) else inner.element
         more = build.index_vars(function.extents)
         indices += more
-        anchor = build.anchor(*indices)
         if isinstance(inner, For):
-            code = call(function, (*more, *state), anchor)
+            code = call(function, (*more, *state), token)
         else:
-            effects, (keep, *target, item) = call(function, more, anchor)
-            code = Code(effects, (building.write(anchor, state[0], tuple(target), item, keep),))
+            effects, (keep, *target, item) = call(function, more, token)
+            code = Code(effects, (building.write(token, state[0], tuple(target), item, keep),))
         found.append(Step(code.as_function(token, indices + state)))
     for step in reversed(found):
         yield step
         if step is found[-1] and (turned := _interchanged(op, step)) is not None:
             yield turned
+
+
+def _for_each_row(code: Code, token: Node, indices: Nodes) -> Code:
+    """What `token` holds in a step is held by `indices`, so that more indices do not repeat it."""
+    return call(code.as_function(token), (), build.anchor(*indices))
 
 
 def _only_operation(

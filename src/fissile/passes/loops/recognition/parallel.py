@@ -16,7 +16,7 @@ from fissile.analysis.operators import identity
 from fissile.ir.array import TRUE, Fold, For, Index, IndexVar, Lambda, ParallelFor, Permute, build
 from fissile.ir.array.build import ONE, ZERO, const, prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.passes.loops.building import Code, call, loop, overwrite, write
+from fissile.passes.building import Code, call, loop, overwrite, write
 from fissile.passes.loops.recognition.collectives import Inner, is_cheap
 from fissile.passes.loops.recognition.reductions import Reductions
 

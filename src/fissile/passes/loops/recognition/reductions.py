@@ -14,7 +14,7 @@ from fissile.analysis.operators import identity
 from fissile.ir.array import Bounded, Fold, For, IndexVar, Lambda, build
 from fissile.ir.array.build import ZERO, const, prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.passes.loops.building import Code, call
+from fissile.passes.building import Code, call
 
 _LAST = (1 << 63) - 1
 
@@ -67,7 +67,7 @@ class _Total(Reduction):
 
 class _Best(Reduction):
     def __init__(self, found: Selection) -> None:
-        self.positions, self._op, self.checks = found
+        self.positions, self._op, self.checks, _ = found
 
     def seeds(self, init: Nodes) -> Nodes:
         return self.neutral((*init, ZERO))[:-1]
@@ -90,6 +90,22 @@ class _Best(Reduction):
 
     def finish(self, init: Nodes, total: Nodes) -> Nodes:
         return _chosen(self._beats(total[0], init[0]), total, init)
+
+
+class _Extreme(_Best):
+    """A key by itself, whose equal values cannot be told apart. It needs no position."""
+
+    def share(self, values: Nodes, step: Node) -> Nodes:
+        return values
+
+    def neutral(self, share: Nodes) -> Nodes:
+        return (const(identity(self._op, share[0].dtype), share[0].dtype),)
+
+    def seeds(self, init: Nodes) -> Nodes:
+        return self.neutral(init)
+
+    def join(self, left: Nodes, right: Nodes) -> Nodes:
+        return _chosen(self._beats(right[0], left[0]), right, left)
 
 
 class _Latest(Reduction):
@@ -210,5 +226,5 @@ def _classify(recurrences: Recurrences, position: int, may_reorder: bool) -> Red
         has_identity = identity(total.op, value.dtype) is not None
         return _Total(total) if has_identity and (may_reorder or is_exact(total, value)) else None
     if value.dtype.kind in "iuf" and (best := recurrences.selection(position)):
-        return _Best(best)
+        return _Best(best) if best.has_ties else _Extreme(best)
     return _Latest(last) if (last := recurrences.last_value(position)) else None

@@ -16,7 +16,7 @@ from fissile.ir.array import For, Generate, Index, Lambda, build
 from fissile.ir.array.build import ONE, const, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, replace_inside
-from fissile.passes.loops.building import Code, call, loop
+from fissile.passes.building import Code, call, chosen, loop
 
 _ROWS = 4
 #: A step of more work than this is not waiting for its loads.
@@ -69,12 +69,7 @@ def jammed(anchor: Node, element: Lambda, inner: For) -> Lambda:
     i, j = build.index_vars(element.extents)
     at, which = (prim("floor_divide", i, const(_ROWS)), j), prim("remainder", i, const(_ROWS))
 
-    def chosen(field: int) -> Node:
-        item: Node = Index(arrays[field], at)
-        for r in range(1, _ROWS):
-            item = prim(
-                "select", prim("equal", which, const(r)), Index(arrays[r * count + field], at), item
-            )
-        return item
-
-    return build.function((i, j), map(chosen, range(count)))
+    items = [Index(array, at) for array in arrays]
+    return build.function(
+        (i, j), [chosen([_ROWS], items[k::count], (which,)) for k in range(count)]
+    )

@@ -14,6 +14,7 @@ from fissile.ir.array import (
     Permute,
     Result,
     Var,
+    affine,
     build,
 )
 from fissile.ir.array.build import ONE
@@ -100,6 +101,24 @@ def assuming(function: Lambda, conditions: Mapping[Node, Node]) -> Lambda:
             done.update(zip(node.results, taken.results))
     assert isinstance(made, Lambda)
     return made
+
+
+def chosen(shape: Sequence[int], items: Sequence[Node], indices: Nodes) -> Node:
+    """One of `items`, which lie in row-major order, by a balanced tree of selections."""
+    if not indices:
+        return items[0]
+    size, (terms, known) = len(items) // shape[0], affine.unpinned_form(indices[0])
+
+    def between(low: int, high: int) -> Node:
+        if high - low == 1:
+            return chosen(shape[1:], items[low * size : high * size], indices[1:])
+        middle = (low + high) // 2
+        if not terms:
+            return between(low, middle) if known < middle else between(middle, high)
+        below = build.prim("less", indices[0], build.const(middle))
+        return build.prim("select", below, between(low, middle), between(middle, high))
+
+    return between(0, shape[0])
 
 
 def overwrite(*items: Node) -> Lambda:
