@@ -101,3 +101,16 @@ def test_a_small_filter_has_no_kernel_in_a_step():
     assert_close(compiled(*args), kalman(*args))
     assert (fs.stats() - before).launches <= 3
     assert not nodes(Foreign, kalman, *args)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (3, 2, 2)])
+def test_a_handler_catches_a_singular_matrix(shape):
+    def f(a):
+        try:
+            return np.linalg.inv(a)
+        except np.linalg.LinAlgError:
+            return -a
+
+    compiled = fs.jit(f, on="cpu")
+    for a in np.ones(shape), np.ones(shape) + np.eye(2):
+        assert_close([compiled(a)], [f(a)])

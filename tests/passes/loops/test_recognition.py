@@ -383,3 +383,18 @@ def test_a_loop_is_parallel_if_its_raise_is_ruled_out_beforehand():
     assert_same(x, 51 - np.arange(99))
     with pytest.raises(ValueError, match="item 52"):
         compiled(x, np.True_)
+
+
+def test_a_host_call_is_made_once_for_each_step_in_order(capsys):
+    def f(a):
+        for _ in range(a.shape[1]):
+            print("column")
+        for i in range(len(a)):
+            a[i, 0] = math.sqrt(abs(a[i, 1])) / 3
+            if i % 100 == 0:
+                print(i, a[i, 0])
+
+    f(np.arange(900.0).reshape(300, 3))
+    wanted = capsys.readouterr().out
+    fs.jit(f, on="cpu")(np.arange(900.0).reshape(300, 3))
+    assert capsys.readouterr().out == wanted

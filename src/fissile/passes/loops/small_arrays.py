@@ -413,6 +413,6 @@ class _Evaluator:
 
 
 def _is_flat(op: For | While) -> bool:
-    """Whether the copies of its body would hold no loop."""
-    inner = [node for node in body_of(op.body) if isinstance(node, For | While)]
+    """Whether the copies of its body hold no loop, nor host calls that could merge."""
+    inner = [node for node in body_of(op.body) if isinstance(node, For | While | Foreign)]
     return all(isinstance(x, For) and is_always_short(x.body.extents) for x in inner)
