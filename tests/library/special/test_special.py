@@ -7,6 +7,7 @@ import pytest
 import scipy.special
 
 import fissile as fs
+from fissile.language.notation import NUMPY
 from support.traced import call
 
 RNG = np.random.default_rng(0)
@@ -71,8 +72,9 @@ def test_out_and_scalars():
 @pytest.mark.parametrize("name", ["logsumexp", "softmax", "log_softmax"])
 def test_sums_of_exponentials(name, axis):
     x = np.array([[0, -50, -np.inf], [1000, 1000, 999], [-np.inf] * 3, [2, -1, 0.5]])
-    got = call(lambda x: getattr(fs.special, name)(x, axis), x)
-    assert_close(got, getattr(scipy.special, name)(x, axis))
+    theirs = getattr(scipy.special, name)
+    assert theirs in NUMPY and NUMPY[theirs] is getattr(fs.special, name)
+    assert_close(call(lambda x: theirs(x, axis), x), theirs(x, axis))
 
 
 @pytest.mark.parametrize("function", [math.gamma, math.lgamma])
