@@ -124,11 +124,12 @@ def test_python_scalars_are_weak_and_numpys_are_strong(on, k):
     assert_array_equal(fs.jit(lambda x, k: x * k, on=on)(X, k), X * k, strict=True)
 
 
-def test_an_integer_beyond_int64(on):
+def test_an_integer_of_up_to_64_bits(on):
     f = fs.jit(lambda n: n + 0, on=on)
-    assert [f(2**63 - 1), f(-(2**63))] == [2**63 - 1, -(2**63)]
-    for n in (2**63, -(2**63) - 1, 10**5000):
-        with pytest.raises(OverflowError, match="out of bounds for int64"):
+    edges = [2**63 - 1, 2**63, -(2**63), 2**64 - 1, 5, 2**63 + 5]
+    assert [f(n).item() for n in edges] == edges
+    for n in (2**64, -(2**63) - 1, 10**5000):
+        with pytest.raises(OverflowError, match="more than 64 bits"):
             f(n)
 
 

@@ -16,6 +16,8 @@ def outcome(function, args):
     try:
         with np.errstate(all="ignore"):
             return function(*args), args
+    except fs.Unsupported:
+        raise
     except (ArithmeticError, ValueError, TypeError, IndexError, AttributeError) as error:
         return error, None
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from fissile.ir.contents import on_host
 from fissile.language.interop.data import as_argument, is_data
+from fissile.language.numbers.integers import is_huge
 from fissile.language.objects.kinds import ATOMS, is_container, is_hashable, is_record, parts, typed
 from fissile.language.pytrees import Choice, flatten
 from fissile.language.trace.scope import mistake
@@ -172,8 +173,8 @@ def _kind(value: Any, is_static: bool, name: str) -> tuple[Any, ...]:
 
 
 def _in_range(number: Any) -> Any:
-    if type(number) is int and not -(1 << 63) <= number < 1 << 63:
+    if type(number) is int and is_huge(number):
         shown = number if number.bit_length() < 256 else f"of {number.bit_length()} bits"
-        message = f"Python integer {shown} out of bounds for int64; pass a float or a NumPy scalar"
+        message = f"Python integer {shown} needs more than 64 bits; pass a float, or make it static"
         raise mistake(OverflowError, message)
     return number

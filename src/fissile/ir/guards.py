@@ -30,6 +30,8 @@ class Fetch(IntEnum):
     INDEX = 3
     ATTRIBUTE = 4
     CELL = 5
+    #: Of a context variable that has a default.
+    CONTEXT = 6
 
 
 class Test(IntEnum):
@@ -132,6 +134,7 @@ _FETCHES: dict[Fetch, Callable[[Any, Any], Any]] = {
     Fetch.INDEX: operator.getitem,
     Fetch.ATTRIBUTE: getattr,
     Fetch.CELL: lambda cell, _: cell.cell_contents,
+    Fetch.CONTEXT: lambda variable, _: variable.get(),
 }
 _TESTS: dict[Test, Callable[[Any, Any], bool]] = {
     Test.IS: operator.is_,

@@ -46,7 +46,7 @@ class _Maybe(Choice):
 
     def _narrowed(self) -> Any:
         _, present, payload = self._held
-        return payload if isinstance(present, Traced) and _is_known(present.node) else self
+        return payload if isinstance(present, Traced) and is_known(present.node) else self
 
     def _payload(self) -> Any:
         absent, present, payload = self._held
@@ -54,7 +54,7 @@ class _Maybe(Choice):
         if flag.rank:
             message = f"some items of this array may be {absent}: test each of them, inside fs.map"
             raise mistake(TypeError, message)
-        if _is_known(flag):
+        if is_known(flag):
             return payload
         message = f"this value is {absent}, so it cannot be used: test it with `is {absent}` first"
         scope.require(flag, scope.site(TypeError, message))
@@ -156,7 +156,7 @@ def is_none(value: Any, absent: Any = None) -> "bool | Exp":
         return value is absent
     own, present, _ = value._parts()
     flag = node_of(present)
-    if own is not absent or flag.rank or _is_known(flag):
+    if own is not absent or flag.rank or is_known(flag):
         return False
     return Exp(build.prim("invert", flag), weak=True)
 
@@ -206,7 +206,7 @@ def unless_dropped(index: Any) -> tuple[Node, Any]:
     return TRUE, index
 
 
-def _is_known(flag: Node) -> bool:
+def is_known(flag: Node) -> bool:
     flag = build.unpinned(flag)
     return any(flag in open_.facts for open_ in scope.scopes())
 

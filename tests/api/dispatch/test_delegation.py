@@ -56,8 +56,8 @@ def test_what_the_function_reads_is_read_at_each_call(monkeypatch):
 def test_an_integer_that_is_too_large_is_still_refused():
     f = fs.jit(lambda n: n + 1, on="reference")
     assert f(1) == 2
-    with pytest.raises(OverflowError, match="out of bounds for int64"):
-        f(1 << 63)
+    with pytest.raises(OverflowError, match="more than 64 bits"):
+        f(1 << 64)
 
 
 def test_it_is_inlined_under_a_trace_and_follows_the_default_device(monkeypatch):

@@ -140,6 +140,25 @@ def attributes_of_either(x, c):
     return y.itemsize, y.shape[0], y.ndim, np.zeros_like(y), y.astype(int) + y
 
 
+def identity_and_items_of_either(x, c):
+    y = x if c else x / 2
+    first, _, last = y
+    return y is x, 3 in y, first + last, np.concatenate([y, x]), [v * 2 for v in y][1]
+
+
+def items_of_a_new_array(x, c):
+    value = x[1] if c else 300
+    return np.array([value, value]) + 100
+
+
+def class_that_a_pattern_sees(x, c):
+    match x[0] if c else 0:
+        case int():
+            return 1
+        case _:
+            return 2
+
+
 def optional_of_two_types(x, c):
     best = None
     for item in x:
@@ -173,6 +192,9 @@ def math_of_either(x, c):
         loop_over_either_array,
         stored_as_the_destination,
         attributes_of_either,
+        identity_and_items_of_either,
+        items_of_a_new_array,
+        class_that_a_pattern_sees,
         optional_of_two_types,
         negative_exponent,
         math_of_either,

@@ -95,3 +95,37 @@ def test_exact_arithmetic_in_kernels(on):
     left, right = np.repeat(INTS, len(INTS)), np.tile(INTS, len(INTS))
     got = fs.jit(lambda x, y: fs.map(element, x, y), on=on)(left, right)
     assert [column.tolist() for column in got] == [*map(list, zip(*map(element, left, right)))]
+
+
+def test_a_generator_in_an_object_is_not_traced_for_each_state(on):
+    class Generator:
+        state = 0x853C49E6748FEA9B
+
+        def draw(self):
+            self.state = (self.state * 6364136223846793005 + 1442695040888963407) & M64
+            return (self.state >> 11) / 2**53
+
+    ours, theirs = Generator(), Generator()
+    draw = fs.jit(ours.draw, on=on)
+    before = fs.stats().traces
+    assert [draw() for _ in range(40)] == [theirs.draw() for _ in range(40)]
+    assert (type(ours.state), ours.state) == (int, theirs.state)
+    assert fs.stats().traces - before <= 3
+
+
+def test_handlers_see_pythons_errors_but_no_overflow(on):
+    def f(log, a, b):
+        for k in range(3):
+            try:
+                log["last"] = math.log(a) + (a << k) * a // b
+            except (ArithmeticError, ValueError):
+                log["failures"] += 1
+
+    compiled = fs.jit(f, on=on)
+    for args in (3, 2), (-3, 2), (3, 0):
+        ours, theirs = {"last": 0, "failures": 0}, {"last": 0, "failures": 0}
+        compiled(ours, *args), f(theirs, *args)
+        assert ours == pytest.approx(theirs)
+    with pytest.raises(OverflowError, match="64 bits"):
+        compiled(ours, 2**31, 1)
+    assert ours == pytest.approx({"last": math.log(2**31) + 2**62, "failures": 3})

@@ -173,6 +173,7 @@ def test_what_a_function_and_its_helpers_read_is_recorded():
         "TABLE",
         "offset",
         "arg0",
+        "np.geterr()",
     }
 
 

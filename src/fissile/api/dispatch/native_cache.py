@@ -16,7 +16,7 @@ from fissile.api.running import deliver
 from fissile.backends.cpu.dispatch import Direct, Dispatcher, Finish, form_of
 from fissile.ir.contents import Contents
 from fissile.ir.guards import ABSENT, Fetch, Guard, Test
-from fissile.language.interop.data import Array, borrow
+from fissile.language.interop.data import Array, borrow, is_large
 from fissile.language.pytrees import Structure
 from fissile.language.trace.inputs import GuardedSource, Source
 from fissile.language.trace.scope import tracing_threads
@@ -109,6 +109,8 @@ class _Path:
         """The guard whose value the program takes. The native entry tests its type and its rank."""
         if isinstance(source, GuardedSource):
             guard, value = source.guard, self._values[source.guard.number]
+            if is_large(value):
+                raise _NotNative
             self._retest(guard, Test.TYPE, type(value))
             for fact in self._traced.by_class:
                 self._retest(fact, Test.IS, None)

@@ -23,6 +23,11 @@ def fetch_guarded(k: Builder, step: Value, args: Value, values: Value, absent: V
         k.ret(found.get())
     with k.when(holder.get().eq(0)):
         holder.set(k.load(POINTER, values, guard.holder))
+    with k.when(fetch.eq(Fetch.CONTEXT)):
+        result = k.scratch(8)
+        k.store(result, 0, null(k))
+        python.context_value(k, holder.get(), null(k), result)
+        k.ret(k.load(POINTER, result))
     with k.when(fetch.eq(Fetch.SELF)):
         found.set(holder.get())
     with k.when(fetch.eq(Fetch.KEY)):

@@ -7,6 +7,7 @@ anything else                    a host call
 """
 
 import contextlib
+import inspect
 from collections.abc import Callable
 from functools import partial
 from types import FunctionType, MethodType, MethodWrapperType
@@ -25,6 +26,7 @@ from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
 from fissile.language.conversion.sequences import is_prange, is_run_time, prange_
 from fissile.language.host import calls
 from fissile.language.notation import METHODS, NUMPY
+from fissile.language.numbers import error_state
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.ownership import Effects
 from fissile.language.objects.proxies import Method, Proxy
@@ -157,7 +159,7 @@ def _wrapper(function: Any) -> Callable[..., Any] | None:
     if getattr(function, "__code__", None) is _CONTEXT_MANAGER:
         return contextlib.contextmanager(callee(inner))
     if hasattr(function, "registry"):
-        return lambda first, /, *args, **options: callee(function.dispatch(stands_for(first)))(
+        return lambda first, /, *args, **options: callee(function.dispatch(callee(type)(first)))(
             first, *args, **options
         )
     if not hasattr(function, "cache_info"):
@@ -179,6 +181,8 @@ def _wrapper(function: Any) -> Callable[..., Any] | None:
 
 def _library(function: Any, is_wanted: bool) -> Callable[..., Any]:
     effects = ownership.effects_of(function)
+    if function is np.seterr:
+        return partial(_set_error_modes, is_wanted)
     if function is id or effects is not Effects.NONE:
         return lambda *args, **options: calls.call(function, args, options, effects, is_wanted)
     owner, name = owner_of(function), getattr(function, "__name__", "")
@@ -193,6 +197,11 @@ def _library(function: Any, is_wanted: bool) -> Callable[..., Any]:
     return partial(_called, function)
 
 
+def _set_error_modes(is_wanted: bool, /, *args: Any, **options: Any) -> Any:
+    error_state.require_passive(inspect.signature(np.seterr).bind(*args, **options).arguments)
+    return calls.call(np.seterr, args, options, Effects.OUTSIDE, is_wanted)
+
+
 def _called(function: Any, /, *args: Any, **options: Any) -> Any:
     """A pure function of a library's, or fissile's own form of it."""
     if isinstance(owner_of(function), Traced):
@@ -204,6 +213,8 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
         given = [buffers.destination(x, is_run_time(args)) for x in args[function.nin :]]
         args = (*map(calls.snapshot, args[: function.nin]), *given)
     given = [*args, *options.values()]
+    if getattr(function, "__objclass__", None) in (int, float, complex) and is_run_time(given):
+        return on_host(function, args, options)  # `(3).__mul__` would decline a traced value
     if not is_run_time(given) or (ours := _implementation(function)) is None:
         return fold(function, *args, **options)
     if any(isinstance(x, Proxy) for x in leaves(given)) and not (

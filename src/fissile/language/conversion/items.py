@@ -24,6 +24,7 @@ from fissile.language.operands import use
 from fissile.language.trace import handlers, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
+from fissile.language.unions import UnionArray
 from fissile.language.values import Acc, Traced
 
 _TRICKS = frozenset(map(type, (np.mgrid, np.ogrid, np.r_, np.c_)))
@@ -132,6 +133,8 @@ def member(item: Any, container: Any) -> Any:
     if not is_run_time((item, container)):
         with protocols.comparing(item, container):
             return item in container
+    if isinstance(container, UnionArray):
+        return test((container == item).sum())
     if isinstance(container, Acc | np.ndarray):
         return test((use(container) == item).sum())
     if isinstance(container, range):

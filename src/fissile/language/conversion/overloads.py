@@ -126,6 +126,8 @@ def stands_for(value: Any) -> type:
     """The class that `value` would have without `jit`."""
     if not isinstance(value, Traced):
         return value.cls if isinstance(value, Sized) else type(value)
+    if isinstance(value, UnionArray):
+        return np.ndarray
     if value.weak:
         return PYTHON_TYPES[value.dtype]
     if not isinstance(value, Acc) or value.is_scalar:

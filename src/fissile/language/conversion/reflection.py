@@ -34,6 +34,7 @@ from fissile.language.pytrees import DROP, Choice
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.trace.union_dispatch import for_each_alternative
+from fissile.language.unions import UnionArray
 from fissile.language.values import Acc, Traced, weak_scalar
 
 
@@ -224,6 +225,8 @@ def identical(left: Any, right: Any) -> Any:
             return _of_each_type(value, functools.partial(_is_flag, other))
     if left is right:
         return True
+    if any(isinstance(x, UnionArray) for x in (left, right)):
+        return for_each_alternative(identical, left, right)
     if any(isinstance(x, Proxy) for x in (left, right)):
         return _class_of(left) is _class_of(right) and on_host(operator.is_, (left, right))
     if all(isinstance(x, RunTimeSequence) or families.birth_of(x) for x in (left, right)):

@@ -267,3 +267,8 @@ def copy_of(data: Any, dtype: DTypeLike | None = None) -> Array:
         # Python's numbers are converted from the originals, so that their range is checked.
         copy[...] = np.array(data, wanted) if isinstance(data, int | list | tuple) else found
     return Array(Contents.of(copy))
+
+
+def is_large(value: Any) -> bool:
+    """Whether `value` is a Python `int` that only a `uint64` can bring into a program."""
+    return type(value) is int and 1 << 63 <= value < 1 << 64

@@ -1,6 +1,7 @@
 """`int`, `float`, `complex` and `round` at run time, and the methods of `int` and `float`."""
 
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -140,6 +141,16 @@ _METHODS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """A method that has no kernel is found again on the host by its name."""
+
+    def call(*args: Any, **options: Any) -> Any:
+        return function(*args, **options)
+
+    call.__name__ = name
+    return call
+
+
 def number_attribute(holder: Traced, name: str) -> Any:
     """One of `values.NUMBER_ATTRIBUTES`."""
     holder = holder._unwrapped()
@@ -147,7 +158,7 @@ def number_attribute(holder: Traced, name: str) -> Any:
     if not hasattr(cls, name):
         raise mistake(AttributeError, f"'{cls.__name__}' object has no attribute '{name}'")
     if name in _METHODS:
-        return lambda *args, **options: _METHODS[name](holder, *args, **options)
+        return MethodType(_named(_METHODS[name], name), holder)
     return 1 if name == "denominator" else integer(holder) if holder.weak else holder
 
 

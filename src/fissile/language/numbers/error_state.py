@@ -1,12 +1,13 @@
 """`np.errstate` and `np.seterr`. Kernels report no floating-point errors, so "raise" is refused."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from fissile.ir.errors import Unsupported
+from fissile.ir.guards import Fetch, Test
 from fissile.language.trace.scope import mistake
 
 #: Where NumPy keeps its modes, as an object that it replaces at each change.
@@ -19,7 +20,7 @@ _last_passive: object = None
 
 def require_passive(modes: Mapping[str, Any]) -> None:
     for error, mode in modes.items():
-        if mode in _ACTING:
+        if isinstance(mode, str) and mode in _ACTING:
             raise mistake(
                 Unsupported,
                 f"compiled code cannot act on NumPy's error mode {error}={mode!r}: use it under "
@@ -27,10 +28,17 @@ def require_passive(modes: Mapping[str, Any]) -> None:
             )
 
 
-def is_passive(_: object = None) -> bool:
+def is_passive() -> bool:
     """Whether no floating-point error changes what a program does, under the present modes."""
     global _last_passive
     present = MODES.get()
     if present is not _last_passive and not any(mode in _ACTING for mode in np.geterr().values()):
         _last_passive = present
     return present is _last_passive
+
+
+def guard_modes(add: Callable[..., object]) -> None:
+    """Makes a trace serve only callers whose modes are those of this one, or are passive."""
+    present, modes = MODES.get(), np.geterr()
+    check = Test.IS, present, lambda _: is_passive() or np.geterr() == modes
+    add(MODES, Fetch.CONTEXT, None, check, "np.geterr()", present)

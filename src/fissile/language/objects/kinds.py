@@ -28,10 +28,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fissile.ir.guards import ABSENT, Fetch, Test, fetched, same_items
-from fissile.ir.types import ELEMENT_TYPES, DType
+from fissile.ir.types import ELEMENT_TYPES, U64, DType
 from fissile.language.interop import compressed
-from fissile.language.interop.data import Array, as_argument, as_numpy, elsewhere, is_data
+from fissile.language.interop.data import Array, as_argument, as_numpy, elsewhere, is_data, is_large
 from fissile.language.mutation.borrowing import PYTHON_SEQUENCES
+from fissile.language.numbers.integers import is_huge
 from fissile.language.objects import ownership
 from fissile.language.operands import WEAK_TYPES
 from fissile.language.values import Traced
@@ -96,9 +97,9 @@ def number_type(value: Any) -> DType | None:
     """The element type, if `value` is a number that a program can take. A flag is not one."""
     if isinstance(value, np.number):
         return value.dtype if value.dtype in ELEMENT_TYPES else None
-    if type(value) is bool or (type(value) is int and not -(1 << 63) <= value < 1 << 63):
+    if type(value) is bool or is_huge(value):
         return None
-    return WEAK_TYPES.get(type(value))
+    return U64 if is_large(value) else WEAK_TYPES.get(type(value))
 
 
 def python_type(value: Any) -> type | None:
@@ -112,7 +113,8 @@ def as_input(value: Any) -> Check:
     """For an array or a number that the program reads at each call."""
     cls = type(value)
     if cls is int:
-        return Test.NONE, None, lambda new: type(new) is int and -(1 << 63) <= new < 1 << 63
+        width = number_type(value)
+        return Test.NONE, None, lambda new: type(new) is int and number_type(new) is width
     if isinstance(value, int | float | complex | np.generic):
         return Test.TYPE, cls, None
     kind = _data_type(value)

@@ -19,12 +19,14 @@ from fissile.ir.array import UNKNOWN, Input
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch, Guard, Test, fetched, same_items
-from fissile.language.interop.data import as_argument, element_type, is_data
+from fissile.ir.types import U64
+from fissile.language.interop.data import as_argument, element_type, is_data, is_large
 from fissile.language.mutation import overlaps
 from fissile.language.mutation.borrowing import PYTHON_SEQUENCES, SequenceHandle, borrowed
 from fissile.language.mutation.places import root_of
 from fissile.language.mutation.sharing import final_value
 from fissile.language.mutation.striding import mirror_view
+from fissile.language.numbers.integers import integer
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.proxies import Proxy, Reference
 from fissile.language.objects.slots import UNBOUND, Stored
@@ -235,11 +237,11 @@ class World:
             if first is not place and assumed(SHARED):
                 guard.test, guard.expected, guard.otherwise = Test.SAME, first.guard, None
                 return first
-        data = as_argument(value if weak is None else weak())
+        data = as_argument(np.uint64() if is_large(value) else value if weak is None else weak())
         node = Input(GuardedSource(guard), element_type(data.dtype), (UNKNOWN,) * data.ndim)
         with scope.rewound(1):
             is_scalar = weak is not None or isinstance(value, np.generic)
-            place.shown = borrowed(node, not is_scalar) if weak is None else Exp(node, weak=True)
+            place.shown = borrowed(node, not is_scalar) if weak is None else _number(node)
             if weak is None:
                 place.shown.cell.predate()
             if isinstance(value, PYTHON_SEQUENCES):
@@ -515,3 +517,7 @@ def is_of_trace(value: Any) -> bool:
 
 def part_name(whole: str, fetch: Fetch, key: Any) -> str:
     return f"{whole}.{key}" if fetch == Fetch.ATTRIBUTE else f"{whole}[{key!r}]"
+
+
+def _number(node: Input) -> Exp:
+    return integer(Exp(node)) if node.dtype == U64 else Exp(node, weak=True)

@@ -9,7 +9,7 @@ import numpy as np
 from fissile.ir.array import UNKNOWN, Input
 from fissile.ir.array.affine import index_const
 from fissile.ir.guards import Guard
-from fissile.language.interop.data import as_argument, as_numpy, element_type, elsewhere
+from fissile.language.interop.data import as_argument, as_numpy, element_type, elsewhere, is_large
 from fissile.language.trace import scope
 
 
@@ -41,6 +41,8 @@ class GuardedSource(Source):
 
     def read(self, values: Sequence[Any] = ()) -> Any:
         value = values[self.guard.number]
+        if is_large(value):
+            return np.uint64(value)
         if type(value) is not np.ndarray and not isinstance(value, np.generic):
             for cls in (bool, int, float, complex):
                 if isinstance(value, cls):

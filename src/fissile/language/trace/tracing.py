@@ -15,6 +15,7 @@ from fissile.language.conversion.fallback import leaves
 from fissile.language.conversion.lists import families
 from fissile.language.conversion.sequences import RUN_TIME
 from fissile.language.host.calls import HAS_EFFECTS, Host
+from fissile.language.numbers import error_state
 from fissile.language.objects.copies import Copies
 from fissile.language.objects.recipes import Make
 from fissile.language.objects.results import Results, results_of
@@ -182,6 +183,7 @@ def _trace(
         host.finish()
         written = {node: new for node, new in world.final_values().items() if node.rank}
         changed = world.changed_holders()
+        error_state.guard_modes(world.guard)
     inputs = list(dict.fromkeys([*own, *written, *[world.inputs[x] for x in host.exposed]]))
     made = _assemble(
         inputs, build.live_effects(body.effects), (*results.nodes, *written.values()), host.input

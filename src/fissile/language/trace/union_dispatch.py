@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.array.node import Node
-from fissile.ir.errors import Unsupported
-from fissile.ir.types import BOOL
+from fissile.ir.errors import Lacking, Unsupported
+from fissile.ir.types import BOOL, DType
 from fissile.language.conversion.branching import choose
 from fissile.language.notation import METHODS
 from fissile.language.numbers import arithmetic, checks
 from fissile.language.operands import convert
+from fissile.language.optional import is_known
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.type_join import merged
 from fissile.language.unions import Alternative, Union, UnionScalar, fail_with, types_of, union
@@ -23,6 +24,8 @@ from fissile.language.values import Exp, Traced, weak_scalar
 
 #: What Python raises for an operand of the wrong type or value.
 _MISFITS = (ArithmeticError, AttributeError, IndexError, TypeError, ValueError)
+#: Each union in a list may double the branches.
+_MOST_UNIONS = 6
 
 
 def _items(value: Any) -> Iterator[Any]:
@@ -47,15 +50,30 @@ def _replaced(value: Any, old: Any, new: Any) -> Any:
 
 
 def first_union(values: Any) -> Any:
-    """A union among `values`, or None. A list of numbers becomes one array, so it has none."""
+    """A union among `values` on whose alternative an operation may depend, or None."""
     for value in values:
         if isinstance(value, Traced) and value.is_union:
             return value
-        for item in _items(value) if type(value) in (tuple, list, slice) else ():
-            is_number = type(value) is list and not getattr(item, "ndim", 0)
-            if isinstance(item, Traced) and item.is_union and not is_number:
-                return item
+        if type(value) in (tuple, list, slice):
+            # As an item of an array, a Python number is the NumPy scalar of its default type.
+            unions = {id(x): x for x in _items(value) if isinstance(x, Traced) and x.is_union}
+            telling = [x for x in unions.values() if x.ndim or len(_dtypes(x)) > 1]
+            if len(telling) > _MOST_UNIONS:
+                message = f"over {_MOST_UNIONS} of these items have types that depend on the path"
+                raise mistake(Unsupported, f"{message}: convert each, as with float(x)")
+            if telling:
+                return telling[0]
     return None
+
+
+def _dtypes(value: Traced) -> set[DType]:
+    return {each.dtype for each in types_of(value._unwrapped())}
+
+
+def _possible(value: Union) -> list[Alternative]:
+    """The alternatives that the open branches allow. Unions often have the same flags."""
+    left = [x for x in value.alternatives if not is_known(checks.negated(x.flag))]
+    return [x for x in left if is_known(x.flag)] or left or [value.alternatives[0]]
 
 
 def for_each_alternative(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
@@ -73,7 +91,7 @@ def for_each_alternative(function: Callable[..., Any], /, *args: Any, **options:
 
     if not isinstance(value, Union):
         return call(value)
-    alternatives, errors = list(value.alternatives), []
+    alternatives, errors = _possible(value), []
     while alternatives:
         try:
             return _branch(alternatives, call)
@@ -124,7 +142,7 @@ def _branch(alternatives: Sequence[Alternative], call: Callable[[Any], Any]) -> 
     except TypeError as error:
         types = " or ".join([repr(each.value) for each in alternatives])
         message = f"the result of this depends on whether a value is {types}"
-        raise mistake(Unsupported, f"{message}: give it one type on all paths") from error
+        raise mistake(Lacking, f"{message}: give it one type on all paths") from error
     return _marked_rare(result, alternatives)
 
 
@@ -182,11 +200,11 @@ def python_operator(name: str, *operands: Any) -> Any:
 
 def indexed_by_union(function: Callable[..., Any], array: Any, key: Any, *value: Any) -> Any:
     """`function`, which reads or assigns `array[key]`. Integers of any type are the same index."""
-    for item in _items((key, value)) if first_union((key, *value)) is not None else ():
-        if isinstance(item, Traced) and item.is_union:
-            is_whole = all(each.dtype.kind in "iu" for each in types_of(item._unwrapped()))
-            if item.ndim or not (is_whole or (value and item is value[0])):
-                return for_each_alternative(function, array, key, *value)
+    rest = [x for x in value if not (isinstance(x, Exp) and x.is_union)]  # these convert themselves
+    indices = [x for x in _items(key) if isinstance(x, Traced) and x.is_union]
+    is_plain = all(not x.ndim and {d.kind for d in _dtypes(x)} <= {"i", "u"} for x in indices)
+    if not is_plain or first_union(rest) is not None:
+        return for_each_alternative(function, array, key, *value)
     return function(array, key, *value)
 
 
