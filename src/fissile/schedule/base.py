@@ -1,13 +1,17 @@
 """What a schedule is, and what it is chosen from."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
-from fissile.analysis.layouts import Layouts
 from fissile.ir.array.node import Node
-from fissile.ir.kernel.builder import Builder, Value
+
+if TYPE_CHECKING:  # Targets import this, even in a process that compiles nothing.
+    from fissile.analysis.layouts import Layouts
+    from fissile.ir.kernel.builder import Builder, Value
 
 _Target = TypeVar("_Target")
 

@@ -1,11 +1,13 @@
 """The CPU that a program is compiled for. Schedules ask what it can do, never what it is."""
 
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
-from fissile.ir.kernel.builder import Value
 from fissile.passes.machine import Machine, Maths
 from fissile.schedule.base import RunTime, Setting
+
+if TYPE_CHECKING:  # A process that finds its plans in the cache needs a target, but no kernel IR.
+    from fissile.ir.kernel.builder import Value
 
 
 @dataclass(frozen=True)
@@ -56,5 +58,5 @@ CpuSetting: TypeAlias = Setting[Target]
 
 
 class CpuRunTime(RunTime, Protocol):
-    def threads(self) -> Value:
+    def threads(self) -> "Value":
         """The most threads that a kernel may get."""
