@@ -22,7 +22,7 @@ def _erfcinv(y: Any) -> Any:
 
 
 #: Each function exactly; the largest argument; whether it takes negative ones; and a floor under
-#: the size of a result in whose ULP the error is told, for those that have zeros of no special form.
+#: the size of a result in whose ULP the error is told, for those with zeros of no special form.
 CASES: dict[str, tuple[Callable[..., Any], float, bool, float]] = {
     "gamma": (mp.gamma, 170, True, 0),
     "rgamma": (mp.rgamma, 170, True, 0),
@@ -54,7 +54,7 @@ for n in (0, 1):
 
 
 def points(rng: np.random.Generator, count: int, top: float, is_signed: bool) -> Any:
-    """A third are even over the whole range, a third below 10, and a third even in the logarithm."""
+    """A third are even over the range, a third below 10, and a third even in the logarithm."""
     kinds = [rng.uniform(0, top, count), rng.uniform(0, min(top, 10), count)]
     sizes = rng.permutation(np.concatenate([*kinds, top * 10 ** rng.uniform(-12, 0, count)]))
     return sizes * rng.choice([-1, 1], len(sizes)) if is_signed else sizes

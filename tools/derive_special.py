@@ -2,8 +2,8 @@
 
     python tools/derive_special.py
 
-rewrites `fissile/library/special/fits.py`. Each is a Chebyshev series, cut where its terms fall below
-the rounding of a `float64`, and written in powers of a variable that runs from -1 to 1.
+rewrites `fissile/library/special/fits.py`. Each is a Chebyshev series, cut where its terms fall
+below the rounding of a `float64`, and written in powers of a variable that runs from -1 to 1.
 """
 
 import textwrap

@@ -137,7 +137,7 @@ def test_a_refused_argument_leaves_the_function_usable(on):
     f = fs.jit(lambda x: x + 1, on=on)
     assert_array_equal(f(X), X + 1)
     for bad in (object(), np.array(["a"]), np.ma.array(X)):
-        with pytest.raises(TypeError):
+        with pytest.raises((TypeError, fs.Unsupported)):
             f(bad)
     for good in (X.astype(">f4"), fs.array(X), fs.use(X - 1) + 1):
         assert_array_equal(f(good), X + 1, strict=True)

@@ -159,7 +159,7 @@ def broken():
     ("items", "error"),
     [
         (lambda: [0, 1, 7, 2], IndexError),
-        (lambda: [0, 1, np.array(["text"]), 2], TypeError),
+        (lambda: [0, 1, np.array(["text"]), 2], fs.Unsupported),
         (broken, OSError),
     ],
 )

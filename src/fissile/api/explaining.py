@@ -52,8 +52,15 @@ class KernelReport:
 class Explanation:
     """Print it for a summary, the optimised program, its kernels, and why arrays are stored."""
 
-    def __init__(self, strategy: Strategy, names: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        strategy: Strategy,
+        names: Sequence[str] = (),
+        host_calls: Sequence[tuple[str, Line | None]] = (),
+    ) -> None:
         self._strategy, self._names = strategy, names
+        #: The name and the line of each call that Python makes while the program runs.
+        self.host_calls = list(host_calls)
         #: In the order in which they stand in the program.
         self.kernels = [
             KernelReport(number, k.kind, k.method, k.lines, k.schedule, k.parallel, strategy)
@@ -93,7 +100,7 @@ class Explanation:
     def _report(self) -> Report:
         from fissile.api.reports.explanation import Report
 
-        return Report(self._strategy, self._names)
+        return Report(self._strategy, self._names, self.host_calls)
 
     def __repr__(self) -> str:
         return self._report.as_text()
@@ -132,4 +139,4 @@ def explain(f: Any, /, *args: Any, **kwargs: Any) -> Explanation:
         raise TypeError(f"explain got arguments for a {type(f).__name__}, which is no function")
     compiled = f if isinstance(f, Compiled) else Compiled(f if callable(f) else lambda: f)
     traced, strategy = compiled._strategy(args, kwargs)
-    return Explanation(strategy, _names(traced))
+    return Explanation(strategy, _names(traced), traced.effects.calls)

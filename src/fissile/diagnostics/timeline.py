@@ -75,6 +75,11 @@ def here(device: str = "host") -> Lane:
     return Lane(device, threading.current_thread().name)
 
 
+def of_foreign(function: object, line: Line | None) -> Activity:
+    """A host call goes by the name of what it calls."""
+    return Activity("foreign", getattr(function, "callee_name", "foreign"), line)
+
+
 def of_function(kind: str, function: object) -> Activity:
     """An activity that is named after one of the user's functions, and has its line."""
     code = getattr(function, "__code__", None)

@@ -55,6 +55,10 @@ class SelfConverting:
         raise NotImplementedError
 
 
+class Lazy:
+    """The base of generators, whose items have no positions."""
+
+
 class Sized:
     """A sequence whose length may be known only when the program runs."""
 

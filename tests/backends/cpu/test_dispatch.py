@@ -13,7 +13,7 @@ from support import hand_plans
 
 X = np.arange(4.0)
 TYPES = float, np.ndarray, np.ndarray
-ARGS = [Guard(None, Fetch.ARGUMENT, at, guards.Test.TYPE, cls) for at, cls in enumerate(TYPES)]
+ARGS = [Guard(at, None, Fetch.ARGUMENT, at, guards.Test.TYPE, cls) for at, cls in enumerate(TYPES)]
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def test_keywords_and_the_forms_of_results(dispatcher, axpy):
     assert dispatcher.call(0.0, y=X, x=X) == ("fallback", 1, "y", "x")
 
 
-FIRST = Guard(X, Fetch.SELF, None, guards.Test.IS, X)
+FIRST = Guard(3, X, Fetch.SELF, None, guards.Test.IS, X)
 TESTS = {
     "IS": (X, [X], [X.copy(), ABSENT]),
     "TYPE": (float, [1.5], [1, np.float64(1)]),
@@ -76,12 +76,12 @@ def test_guards_mean_natively_what_they_do_in_python(dispatcher, axpy, fetch, te
             "ATTRIBUTE": (types.SimpleNamespace(**dict(zip("k", items))), "k"),
             "CELL": (types.CellType(*items), None),
         }[fetch]
-        both = [FIRST, Guard(holder, Fetch[fetch], key, guards.Test[test], expected)]
+        both = [FIRST, Guard(4, holder, Fetch[fetch], key, guards.Test[test], expected)]
         dispatcher.add(3, (), ARGS + both, ARGS, axpy)
         references = sys.getrefcount(value)
         assert is_native(dispatcher.call(1.0, X, X)) == holds
         assert sys.getrefcount(value) == references
-        assert (not list(guards.failing(both))) == holds
+        assert (guards.matched(ARGS + both, (1.0, X, X)) is not None) == holds
 
 
 def test_an_interrupt_during_a_guard_reaches_the_caller(dispatcher, axpy):
@@ -90,8 +90,8 @@ def test_an_interrupt_during_a_guard_reaches_the_caller(dispatcher, axpy):
             raise KeyboardInterrupt
 
     for guard in (
-        Guard(Interrupting(), Fetch.ATTRIBUTE, "k", guards.Test.IS, None),
-        Guard(X, Fetch.SELF, None, guards.Test.NONE, None, lambda _: Interrupting().k),
+        Guard(3, Interrupting(), Fetch.ATTRIBUTE, "k", guards.Test.IS, None),
+        Guard(3, X, Fetch.SELF, None, guards.Test.NONE, None, lambda _: Interrupting().k),
     ):
         dispatcher.add(3, (), [*ARGS, guard], ARGS, axpy)
         with pytest.raises(KeyboardInterrupt):

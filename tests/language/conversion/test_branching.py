@@ -308,8 +308,6 @@ def advances(n):
     ("function", "error", "cause"),
     [
         (factorial, fs.Unsupported, "recursion"),
-        (strings_differ, TypeError, "'a' and 'b'"),
-        (catches, fs.Unsupported, "`except` cannot catch"),
         (advances, fs.Unsupported, "iterator"),
         (lambda n: {k for k in range(3) if k < n}, fs.Unsupported, "size of a set"),
     ],

@@ -142,7 +142,6 @@ def writes_from_a_scalar_function(x):
     ("function", "error", "cause"),
     [
         (lambda x: fs.map(lambda a: a * random.random(), x), fs.Unsupported, "on the host"),
-        (lambda x: fs.map(math.gamma, x), fs.Unsupported, "math.gamma"),
         (lambda x: math.sqrt(x), TypeError, "scalar"),
         (writes_from_a_scalar_function, TypeError, "in parallel"),
     ],

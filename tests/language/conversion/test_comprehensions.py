@@ -93,8 +93,6 @@ def positives(x):
 @pytest.mark.parametrize(
     ("function", "error", "cause"),
     [
-        (lambda x: {0: 1}[len(x)], fs.Unsupported, "run-time key"),
-        (lambda x: abs(Point(x[0, 0])), TypeError, "`__abs__` keeps Python's.*fs.cond"),
         (lambda x: sum(positives(x)), TypeError, "generator keeps Python's.*fs.cond"),
     ],
 )

@@ -328,7 +328,9 @@ def test_a_loop_that_would_unroll_too_far_is_refused_at_once():
         for _ in range(10**7):
             x = steps[len(steps)] = x + 1
 
-    with pytest.raises(fs.Unsupported, match=r"20,000 steps.*run-time loop.*append") as caught:
+    with pytest.raises(
+        fs.Unsupported, match=r"20,000 steps.*run-time loop.*size of a dict"
+    ) as caught:
         traced(f, X)
     assert "range(10**7)" in str(caught.value)
 

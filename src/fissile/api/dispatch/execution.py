@@ -107,6 +107,8 @@ class Executor:
                 doomed |= {late: True, HAS_EFFECTS: True}
                 first_error = first_error or cause
                 is_scratch |= not found.traced.effects.needs_originals
+            # What host calls have done to a container stays done, so it must stay on the host.
+            learnt |= dict.fromkeys(found.traced.effects.settled, True)
             session.exchange(is_undoing=True)
             try:
                 if doomed:

@@ -21,7 +21,12 @@ _MOST_UNFOLDED = 40
 
 
 class Report:
-    def __init__(self, strategy: Strategy, names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        strategy: Strategy,
+        names: Sequence[str],
+        host_calls: Sequence[tuple[str, Line | None]],
+    ) -> None:
         """`names` are those of the first inputs."""
         program, plan = strategy.program, strategy.plan
         nesting = Nesting(program.inputs + program.roots)
@@ -32,12 +37,17 @@ class Report:
         self.program, texts = outline(program, names, remarks)
         self.stored = stored_arrays(program, nesting, texts, plan.stored) if plan else []
         self.serial = plan.serial if plan else []
+        self.host_calls = host_calls
 
     def as_text(self) -> str:
         parts = [[self.summary], [self.program]]
         for number, kernel in enumerate(self.kernels, 1):
             parts.append([f"Kernel {number}: {kernel.kind}, {kernel.method}"])
             parts[-1] += map(_quoted, kernel.lines)
+        if self.host_calls:
+            parts.append(["Host calls"])
+        for name, line in self.host_calls:
+            parts[-1] += [f"  {name}", *([f"  {_quoted(line)}"] if line else [])]
         if self.stored:
             parts.append(["Stored arrays"])
         for name, line, reason in self.stored:
@@ -60,7 +70,10 @@ class Report:
             (loop.kind, loop.reason, [*filter(None, [loop.line]), *loop.lines])
             for loop in self.serial
         ]
-        rows = _rows("Kernels", kernels) + _rows("Stored arrays", stored)
+        calls = [(name, "", [line] if line else []) for name, line in self.host_calls]
+        rows = (
+            _rows("Kernels", kernels) + _rows("Host calls", calls) + _rows("Stored arrays", stored)
+        )
         short = self.program.count("\n") < _MOST_UNFOLDED
         return fragment(
             tag("p", tag("b", self.headline)),

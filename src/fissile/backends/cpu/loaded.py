@@ -64,7 +64,7 @@ class LoadedPlan:
     def _call_foreign(self, call: int, number: int, args: int, results: int) -> None:
         foreign, given, slots = self.manifest.foreign[number], Slots(args), Slots(results)
         operands = [given.read_argument(dtype, rank) for dtype, rank in foreign.takes]
-        activity = timeline.Activity("foreign", "foreign", foreign.line)
+        activity = timeline.of_foreign(foreign.function, foreign.line)
         with timeline.timed(timeline.here("cpu"), activity):
             returned = call_foreign(foreign.function, *operands)
         for value in checked_results(foreign.gives, returned):

@@ -189,7 +189,7 @@ class Run(DirectRun):
         try:
             returned = call_foreign(foreign.function, *operands)
         finally:
-            activity = timeline.Activity("foreign", "foreign", foreign.line)
+            activity = timeline.of_foreign(foreign.function, foreign.line)
             timeline.span(timeline.here(self._driver.name), activity, start, timeline.now())
         return checked_results(foreign.types, returned)
 

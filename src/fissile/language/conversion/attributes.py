@@ -11,6 +11,7 @@ from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch
 from fissile.language import unions
 from fissile.language.conversion import buffers, reads
+from fissile.language.conversion.branching import choose, test
 from fissile.language.conversion.fallback import is_outside, on_host, or_host
 from fissile.language.conversion.overloads import stands_for
 from fissile.language.conversion.protocols import callee, users
@@ -63,6 +64,8 @@ def _of_traced(holder: Traced, name: str) -> Any:
         return unions.attribute(holder, name)
     if name == "__class__":
         return callee(type)(holder)
+    if holder.weak and handlers.taking(AttributeError) and not hasattr(stands_for(holder), name):
+        handlers.throw(mistake(AttributeError, _missing(holder, name)))
     try:
         return or_host(getattr, getattr, (holder, name))
     except AttributeError:
@@ -220,9 +223,13 @@ def plain_attribute(holder: Any, name: str, whole: bool = True) -> Any:
         member = class_member(cls, name)
         if member is not ABSENT and not isinstance(member, MemberDescriptorType):
             return _bound(member, holder, cls, name)
-    elif type(value) is Doubtful and ownership.member(cls, name, ABSENT) is not ABSENT:
-        message = f"`{name}` hides an attribute of its class on some paths only"
-        raise mistake(Unsupported, f"{message}: assign it before the branch or the loop")
+    elif (
+        type(value) is Doubtful
+        and not value.problem
+        and ownership.member(cls, name, ABSENT) is not ABSENT
+    ):
+        inherited = lambda: _bound(class_member(cls, name), holder, cls, name)
+        return choose(test(value.bound), lambda: value.value, inherited)
     return reads.bound(value, AttributeError, _missing(holder, name))
 
 

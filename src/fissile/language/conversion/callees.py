@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.errors import Unsupported
+from fissile.ir.guards import Fetch, Test
 from fissile.language.conversion import buffers, formatting, protocols, reads, reflection
 from fissile.language.conversion.fallback import leaves, on_host, or_host
 from fissile.language.conversion.folding import fold, owner_of
@@ -27,12 +28,13 @@ from fissile.language.conversion.sequences import is_prange, is_run_time, prange
 from fissile.language.host import calls
 from fissile.language.notation import METHODS, NUMPY
 from fissile.language.numbers import error_state
-from fissile.language.objects import kinds, ownership
+from fissile.language.objects import kinds, ownership, unconverted
 from fissile.language.objects.ownership import Effects
 from fissile.language.objects.proxies import Method, Proxy
 from fissile.language.operands import use
 from fissile.language.trace import scope, speculation
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 from fissile.language.values import Traced
 
 _WRITING_METHODS = frozenset(["fill", "sort", "put", "partition"])
@@ -112,7 +114,7 @@ def _of_proxy(function: Proxy, is_wanted: bool, /, *args: Any, **options: Any) -
         if cls in kinds.ATOMS or not isinstance(owner, Proxy):
             return on_host(function, args, options)
     member = ownership.member(cls, name)
-    if cls is FunctionType or ownership.is_users_function(member):
+    if cls is FunctionType or ownership.users_method(cls, name):
         message = "this function of yours is known only when the program runs"
         raise mistake(
             Unsupported, f"{message}: call it by its name, or on an object that is passed in"
@@ -174,9 +176,27 @@ def _wrapper(function: Any) -> Callable[..., Any] | None:
             (kinds.is_constant(x) and not is_run_time([x])) or isinstance(x, tuple) for x in given
         ):
             return callee(inner)(*args, **options)
-        return reads.read_outside(function(*args, **options), f"{inner.__name__}(...)")
+        return _from_cache(partial(function, *args, **options), f"{inner.__name__}(...)")
 
     return cached
+
+
+def _from_cache(call: partial[Any], name: str) -> Any:
+    """A cache may be cleared, so each call asks it again; but not one that is evicting."""
+    value, world, state = call(), current.world, call.func.cache_info()  # type: ignore[attr-defined]
+    if world is not None and (state.maxsize is None or state.currsize < state.maxsize):
+        world.guard(
+            None, Fetch.SELF, None, (Test.ALL, None, partial(_gives, call, value)), name, None
+        )
+    return reads.read_outside(value, name)
+
+
+def _gives(call: Callable[[], Any], value: Any, *found: Any) -> bool:
+    with contextlib.suppress(Exception):
+        return (new := call()) is value or (
+            kinds.is_immutable(new) and kinds.typed(new) == kinds.typed(value)
+        )
+    return False
 
 
 def _library(function: Any, is_wanted: bool) -> Callable[..., Any]:
@@ -210,11 +230,17 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
     if args and name and (method := protocols.users(args[0], name)) is not None:
         return method(*args[1:])
     if isinstance(function, np.ufunc):
+        if function.__name__.endswith(" (vectorized)"):
+            message = "np.frompyfunc hides your function, so that it cannot be compiled"
+            raise mistake(Unsupported, f"{message}: use np.vectorize")
         given = [buffers.destination(x, is_run_time(args)) for x in args[function.nin :]]
         args = (*map(calls.snapshot, args[: function.nin]), *given)
     given = [*args, *options.values()]
     if getattr(function, "__objclass__", None) in (int, float, complex) and is_run_time(given):
         return on_host(function, args, options)  # `(3).__mul__` would decline a traced value
+    if isinstance(function, np.vectorize) and not is_run_time(given):
+        with unconverted.running([function.pyfunc], given):
+            return fold(function, *args, **options)
     if not is_run_time(given) or (ours := _implementation(function)) is None:
         return fold(function, *args, **options)
     if any(isinstance(x, Proxy) for x in leaves(given)) and not (

@@ -133,7 +133,7 @@ def fold(function: Any, /, *args: Any, **options: Any) -> Any:
     options = {key: _callback(value) for key, value in options.items()}
     with _watching(found, args):
         if traced:
-            return or_host(function, function, given, options)
+            return or_host(function, function, given, options, (Lacking, TypeError))
         return _on_buffers(function, owner, given, options)
 
 

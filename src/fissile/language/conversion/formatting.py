@@ -33,6 +33,8 @@ def _needs_host(value: Any) -> bool:
     """An object of the user's is shown by code that may read what the trace has changed."""
     if isinstance(value, RUN_TIME) or is_outside(value):
         return True
+    if isinstance(value, np.ndarray):  # NumPy's options for printing may change
+        return calls.is_available()
     is_theirs = ownership.has_plain_state(type(value)) and not isinstance(value, tuple)
     return is_theirs and not kinds.is_constant(value) and calls.is_available()
 

@@ -1,5 +1,6 @@
 """The converted form of a function of the user's."""
 
+import inspect
 import weakref
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
@@ -9,6 +10,7 @@ from fissile.language.conversion import reads, sources
 from fissile.language.conversion.rewriting import rewrite
 from fissile.language.objects import unconverted
 from fissile.language.objects.slots import OPERATORS
+from fissile.language.trace.state import current
 
 #: Holds the module `operators`, which fills it, since that imports this one.
 operators = CellType()
@@ -45,4 +47,11 @@ def converted(function: FunctionType) -> Callable[..., Any]:
     closure = tuple([cells.get(name, operators) for name in code.co_freevars])
     made = FunctionType(code, function.__globals__, None, defaults, closure)
     made.__kwdefaults__ = keyword_defaults
+    if code.co_flags & inspect.CO_GENERATOR and (world := current.world) is not None:
+
+        def start(*args: Any, **options: Any) -> Any:
+            world.generators.add(generator := made(*args, **options))
+            return generator
+
+        return start
     return made

@@ -1,6 +1,7 @@
 """Everything that converted code calls. It knows this module as `_fs_`."""
 
 import builtins
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -139,6 +140,11 @@ def globals_() -> reads.Globals:
     return reads.Globals(sys._getframe(1).f_globals)
 
 
+def imported(module: str, name: str) -> Any:
+    package = sys._getframe(1).f_globals.get("__package__")
+    return attribute(importlib.import_module(module, package), name)
+
+
 def assign(value: Any, variables: Any, name: str) -> Any:
     """`:=`."""
     variables[name] = note(value)
@@ -154,8 +160,8 @@ def unpacked(value: Any, pattern: Any) -> Any:
 def constant_test(value: Any) -> bool:
     """The truth of the `if` of a comprehension."""
     if type(found := test(value)) is not bool:
-        message = "a run-time condition cannot decide the length of a list: write x[mask] instead"
-        raise mistake(Unsupported, f"{message}, or a `for` statement")
+        message = "a run-time condition cannot decide the size of a set or a dict: use a list"
+        raise mistake(Unsupported, f"{message}, or x[mask]")
     return found
 
 

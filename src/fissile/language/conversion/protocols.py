@@ -46,6 +46,8 @@ def users(value: Any, name: str) -> Callable[..., Any] | None:
     member = ownership.member(cls, name)
     if is_generated(member) and name.strip("_") in _SWAPPED:
         return functools.partial(_compare_fields, name.strip("_"), value)
+    if hasattr(member, "__objclass__") and member.__name__ != name:  # `__getattr__ = dict.get`
+        return functools.partial(callee(member), reads.read_whole(value))
     if not (ownership.is_users_function(member) or ownership.is_ours(type(member))):
         return None
     METHODS["class_member"](cls, name)
@@ -200,7 +202,7 @@ def truth(value: Any) -> Any:
     return bool(value)
 
 
-METHODS["truth"] = truth
+METHODS.update(truth=truth, comparing=comparing)
 
 
 def iterable(value: Any) -> Any:

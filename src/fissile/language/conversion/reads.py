@@ -154,10 +154,11 @@ def read_item(holder: Any, key: Any, whole: bool) -> Any:
     """`holder[key]` for a container; `UNBOUND` if that is a dict which lacks the key."""
     owner, is_dict = place_of(holder), isinstance(holder, dict)
     is_one = kinds.is_immutable(key) if is_dict else type(key) is int and key >= 0
-    if owner is None or owner.parts is not None or not is_one or hasattr(holder, "__missing__"):
+    has_default = hasattr(type(holder), "__missing__")
+    if owner is None or owner.parts is not None or not is_one or has_default:
         holder = read_whole(holder)
         if is_dict and key not in holder:
-            return touched(holder)[key] if hasattr(holder, "__missing__") else UNBOUND
+            return touched(holder)[key] if has_default else UNBOUND
         return read_whole(kinds.library_member(holder, "__getitem__")(holder, key), whole)
     fetch = Fetch.KEY if is_dict else Fetch.INDEX
     found = read_part(owner, fetch, key, part_name(owner.name, fetch, key), whole)

@@ -288,6 +288,15 @@ class _Statements(ListExpressions):
         node.value = ast.copy_location(call("note", value), node.value)
         return node
 
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.stmt:
+        """The names are read again, as attributes of their module."""
+        made: list[ast.stmt] = [node]
+        for alias in node.names:
+            target = self.visit(ast.Name(alias.asname or alias.name, ast.Store()))
+            value = call("imported", "." * node.level + (node.module or ""), alias.name)
+            made.append(placed(ast.Assign([target], value), node))
+        return placed(ast.If(ast.Constant(True), made, []), node)
+
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
         name = OPERATOR_NAMES[type(node.op)]
         new: ast.stmt | None = None

@@ -22,7 +22,7 @@ from fissile.language.notation import METHODS
 from fissile.language.numbers.integers import counted
 from fissile.language.objects import kinds
 from fissile.language.objects.proxies import Proxy
-from fissile.language.operands import WEAK_TYPES, Deferred, Sized, node_of, use
+from fissile.language.operands import WEAK_TYPES, Deferred, Lazy, Sized, node_of, use
 from fissile.language.pytrees import Choice
 from fissile.language.trace import scope
 from fissile.language.trace.loops import trips
@@ -34,10 +34,6 @@ from fissile.language.values import Acc, Exp, Traced, weak_scalar
 MOST_CHOICES = 64
 RUN_TIME = (Traced, Choice, Sized, Proxy)
 _ENDLESS = (1 << 63) - 1
-
-
-class Lazy:
-    """The base of generators, whose items have no positions."""
 
 
 class Indexed(Sized):

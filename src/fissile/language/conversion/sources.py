@@ -59,7 +59,9 @@ def find(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
 
 
 def _find(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
-    text = "".join(linecache.getlines(code.co_filename, namespace))
+    is_frozen = code.co_filename.startswith("<frozen ")
+    file = namespace.get("__file__", "") if is_frozen else code.co_filename
+    text = "".join(linecache.getlines(file, namespace))
     candidates = [
         each
         for each in _parse(text).definitions.get(code.co_firstlineno, ())

@@ -74,7 +74,7 @@ class Host:
     def finish(self) -> None:
         self.guards += self.world.guards
         for container, then, line in self._kept:
-            now = kinds.parts(container)[1]
+            now = kinds.state(container)
             if not same_items(now.values(), list(then.values())):
                 message = f"a {type(container).__name__} changes after a host call has kept it"
                 raise Unsupported(at_line(f"{message}: give the call a copy", line))
@@ -87,7 +87,7 @@ class Host:
             if root_of(value.place) not in [root_of(x.shown.place) for x in self.world.arrays()]:
                 freeze(value, _KEPT)
         else:
-            self._kept.append((value, kinds.parts(value)[1], scope.user_line()))
+            self._kept.append((value, kinds.state(value), scope.user_line()))
 
 
 def is_available() -> bool:
@@ -145,6 +145,7 @@ def call(
     made = [recipe.of(each) for each in (function, tuple(args), dict(options))]
     recipe.containers.pop(next(at for at, (_, x) in enumerate(recipe.containers) if x == made[2]))
     watched = _watched(host, recipe, effects, keeps)
+    own = len(watched)
     sees_state = _expose(host, recipe, effects, keeps, watched)
     handled = current.handling[-1] if current.handling and effects is Effects.OUTSIDE else None
     made.append(recipe.of(handlers.original(handled)))
@@ -183,6 +184,7 @@ def call(
         effects is Effects.NONE,
         is_wanted,
         keeps,
+        own,
         host.guards if sees_state else (),
         mark,
         effects is Effects.ANY or (effects is Effects.NONE and sees_state and takes_objects),
@@ -226,7 +228,7 @@ def _watched(host: Host, recipe: Recipe, effects: Effects, keeps: bool) -> list[
     arrays = [
         x for x in recipe.arrays if host.world.place_of(x[0]) is None or effects is Effects.NONE
     ]
-    containers = [pair for pair in recipe.containers if kinds.is_container(pair[0])]
+    containers = [pair for pair in recipe.containers if not isinstance(pair[0], BaseException)]
     return [*arrays, *containers]
 
 
@@ -272,18 +274,25 @@ def _joined(
         raise Unreached
     nodes = [[next(results) for form in each.forms for _ in form.types] for each in outcomes]
 
+    #: Their items are carried out of the branches, which would not see them change.
+    lists = {at for x in outcomes for at, _ in x.changed if isinstance(watched[at], list)}
+
     def ending(position: int) -> Any:
         outcome, own = outcomes[position], iter(nodes[position])
         result, *new = [form.traced(own) for form in outcome.forms]
-        for (at, _), contents in zip(outcome.changed, new):
-            watched[at][... if isinstance(watched[at], Acc) else slice(None)] = contents
+        contents = {at: tuple(watched[at]) for at in lists}
+        for (at, _), items in zip(outcome.changed, new):
+            if at in lists:
+                contents[at] = items
+            else:
+                watched[at][...] = items
         for (path, _), value in zip(reversed(outcome.stored), reversed(new)):
             host.world.reload(path, value)
         for at in outcome.kept:
             host.keep(watched[at])
         if outcome.has_raised:
             handlers.throw(handlers.HostError(result))
-        return result
+        return result, contents
 
     def from_(position: int) -> Any:
         if position == len(outcomes) - 1:
@@ -292,7 +301,10 @@ def _joined(
             test(which == position), lambda: ending(position), lambda: from_(position + 1)
         )
 
-    return from_(0)
+    result, contents = from_(0)
+    for at, items in contents.items():
+        watched[at][:] = items
+    return result
 
 
 def write_back(with_arrays: bool) -> None:

@@ -69,6 +69,8 @@ class Step:
     is_wanted: bool
     #: Whether it is known to keep its arguments, so that nothing need be counted.
     keeps: bool
+    #: How many of the arguments that it may change are the trace's own. They come first.
+    own: int
     #: The guards to check afterwards, if it can reach what they read.
     guards: Sequence[Guard]
     #: Marks an error that leaves the program before its state has been written back.
@@ -79,6 +81,8 @@ class Step:
     @property
     def __name__(self) -> str:
         return self.name
+
+    callee_name = __name__
 
     def __call__(self, token: np.int64, *operands: Any) -> tuple[Any, ...]:
         call, start = session.of(int(token)), time.perf_counter()
@@ -114,7 +118,7 @@ class Step:
         watched: list[Any],
         contents: list[Any],
     ) -> _Record:
-        before = [kinds.parts(x)[1] if old is None else old for x, old in zip(watched, contents)]
+        before = [kinds.state(x) if old is None else old for x, old in zip(watched, contents)]
         state = [_fetch(guard, call.values) for guard in self.guards]
         counts = list(map(sys.getrefcount, watched))
         result: list[Any] = [None]
@@ -131,6 +135,9 @@ class Step:
             result, has_raised = [error.with_traceback(None)], True
         if not (self.is_wanted or has_raised):
             result = [None]
+        if not self.keeps and _has_any(result[0], watched[: self.own]):
+            message = f"the host call {self.name} gives back an object that the function has made"
+            raise Unsupported(at_line(f"{message}: have it give a position instead", self.line))
         form = forms.form_of(result, 0, may_be_stale=not self.is_pure)
         grown = map(operator.gt, map(sys.getrefcount, watched), counts)
         kept = tuple([at for at, has_grown in enumerate(grown) if has_grown and not has_raised])
@@ -175,7 +182,7 @@ class Step:
         found: dict[int, Any] = {}
         for at, (now, old) in enumerate(zip(watched, before, strict=True)):
             if isinstance(old, dict):
-                new = kinds.parts(now)[1]
+                new = kinds.state(now)
                 if list(new) != list(old) or not same_items(new.values(), list(old.values())):
                     if (
                         type(now) is not list
@@ -196,6 +203,8 @@ class Step:
             if guard.fetch == Fetch.SELF and new != old:
                 raise self._refusal(f"`{guard.name}`")
             if guard.fetch == Fetch.SELF or new is old or (callable(new) and new == old):
+                continue
+            if type(new) is str and type(old) is str and new == old:  # as a method's `__name__`
                 continue
             if not (kinds.is_immutable(new) or isinstance(new, np.generic)) or isinstance(
                 old, np.ndarray
@@ -218,13 +227,21 @@ class WriteBack:
     """The function of a `Foreign` operation that only makes the trace's changes real."""
 
     make: Make
-    __name__ = "writing state back"
+    __name__ = callee_name = "writing state back"
     shares_objects = True
 
     def __call__(self, token: np.int64, *operands: Any) -> tuple[Any, ...]:
         call = session.of(int(token))
         self.make(operands, call.values, call.table, call.log, call.convert)
         return (token,)
+
+
+def _has_any(result: Any, watched: list[Any]) -> bool:
+    """Arrays aside: one that has been kept can no longer be assigned into."""
+    items = result if type(result) in (list, tuple) else (result,)
+    return not {id(x) for x in watched if not isinstance(x, np.ndarray)}.isdisjoint(
+        map(id, (result, *items))
+    )
 
 
 def _fetch(guard: Guard, values: Sequence[Any]) -> Any:

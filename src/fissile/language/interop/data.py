@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Iterator
+from inspect import getattr_static
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def is_data(value: object) -> bool:
     """Whether `value` offers an array through one of the usual protocols."""
     if isinstance(value, type | str | bytes):
         return False
-    if any(hasattr(value, name) for name in _PROTOCOLS):
+    if any(getattr_static(value, name, None) is not None for name in _PROTOCOLS):  # runs no hook
         return True
     try:
         memoryview(value)  # type: ignore[arg-type]

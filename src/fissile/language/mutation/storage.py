@@ -50,8 +50,6 @@ _OUTSIDE = {
 }
 
 _tick = itertools.count(1).__next__
-#: More ticks than a process can count.
-_EPOCH = 1 << 62
 _State: TypeAlias = tuple[Node, Scope | None, int, bool]
 
 
@@ -133,10 +131,6 @@ class Cell:
     @property
     def contents(self) -> Nodes:
         return (self.node,)
-
-    def predate(self) -> None:
-        """Makes it older than every journal, as an input is wherever it is first read."""
-        self.birth -= _EPOCH
 
     def variable(self) -> Var:
         """A new variable that can stand for the cell in a loop's state. It keeps the extents."""

@@ -50,7 +50,7 @@ _CONSTANT = (
     *(np.ndarray, np.ufunc, np.vectorize, type(functools.cache(len)), property),
 )
 _CONSTANT_MODULES = frozenset(
-    ["decimal", "fractions", "operator", "re", "struct", "typing", "numba.core.registry"]
+    ["fractions", "operator", "re", "struct", "typing", "numba.core.registry"]
 )
 VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 MUTABLE = (list, dict, set, collections.deque)
@@ -342,6 +342,11 @@ def attributes(value: Any) -> dict[str, Any]:
                 with suppress(AttributeError):
                     found[name] = member.__get__(value)
     return found
+
+
+def state(value: Any) -> dict[Any, Any]:
+    """The `parts` of a container, or the `attributes` of another object."""
+    return parts(value)[1] if is_container(value) else attributes(value)
 
 
 def blank_error(cls: type[BaseException], args: tuple[Any, ...]) -> BaseException:

@@ -3,9 +3,11 @@
 Whatever is in no table here is a host call: that is always right, and at worst slow.
 """
 
+import collections
 import enum
 import functools
 import sys
+from collections import abc
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -76,7 +78,6 @@ _PURE = STRUCTURAL | frozenset(
         "cmath",
         "numbers",
         "fractions",
-        "decimal",
         "statistics",
         "string",
         "textwrap",
@@ -110,13 +111,11 @@ _IMPURE = frozenset(
         "redirect_stderr",
         "closing",
         "ExitStack",
-        "getcontext",
-        "setcontext",
-        "localcontext",
         "load",
         "loadtxt",
         "genfromtxt",
         "fromfile",
+        "datetime64",
         "fromregex",
         "memmap",
         "save",
@@ -144,6 +143,26 @@ _IMPURE = frozenset(
         "dual_annealing",
         "qmc_quad",
     ]
+)
+
+
+#: Python's own bases for the user's containers. They are compiled with the methods that they call.
+_BORROWED = frozenset(
+    [
+        collections.UserDict,
+        collections.UserList,
+        abc.Mapping,
+        abc.MutableMapping,
+        abc.Sequence,
+        abc.MutableSequence,
+        abc.MappingView,
+        abc.KeysView,
+        abc.ValuesView,
+        abc.ItemsView,
+    ]
+)
+_BORROWED_CODES = frozenset(
+    [x.__code__ for cls in _BORROWED for x in vars(cls).values() if isinstance(x, FunctionType)]
 )
 
 
@@ -191,7 +210,9 @@ def is_ours(thing: Any) -> bool:
 
 def is_users_function(function: Any) -> bool:
     function = function.__func__ if isinstance(function, MethodType) else function
-    return isinstance(function, FunctionType) and is_users_code(function.__code__.co_filename)
+    if not isinstance(function, FunctionType):
+        return False
+    return function.__code__ in _BORROWED_CODES or is_users_code(function.__code__.co_filename)
 
 
 @functools.cache
@@ -219,8 +240,10 @@ def is_constant_module(module: ModuleType) -> bool:
 def is_users_class(cls: type) -> bool:
     if not cls.__flags__ & _HEAP_TYPE or cls.__flags__ & _IMMUTABLE_TYPE:
         return False
-    return _is_users_name(cls.__module__) or (
-        cls.__module__ == "types" and "__dataclass_fields__" in vars(cls)
+    return (
+        cls in _BORROWED
+        or _is_users_name(cls.__module__)
+        or (cls.__module__ == "types" and "__dataclass_fields__" in vars(cls))
     )
 
 
@@ -245,7 +268,10 @@ def has_plain_state(cls: type) -> bool:
 def library_base(cls: type) -> Any:
     """The first class of `cls`'s that is not the user's."""
     bases = [base for base in cls.__mro__ if not is_users_class(base)]
-    return next((base for base in bases if base.__module__ not in ("abc", "typing")), object)
+    return next(
+        (base for base in bases if base.__module__ not in ("abc", "typing", "collections.abc")),
+        object,
+    )
 
 
 def member(cls: type, name: str, default: Any = None) -> Any:

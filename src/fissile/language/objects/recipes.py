@@ -31,7 +31,7 @@ from fissile.language.objects import kinds, ownership
 from fissile.language.objects.proxies import Handle, Method, Proxy, Reference, Text
 from fissile.language.objects.slots import OPERATORS, Doubtful
 from fissile.language.objects.world import Outer, World
-from fissile.language.operands import PYTHON_TYPES, Deferred, node_of, use
+from fissile.language.operands import PYTHON_TYPES, Deferred, Lazy, Sized, node_of, use
 from fissile.language.pytrees import LEAF, Choice, Custom
 from fissile.language.trace import handlers
 from fissile.language.trace.scope import mistake
@@ -222,7 +222,7 @@ class Recipe:
             return self.bind(self._immutable(value, items))
         if kinds.is_container(value) or isinstance(value, BaseException):
             return self._mutable(value, is_returned)
-        if kinds.is_constant(value) and not is_closure(value):
+        if kinds.is_constant(value) and not (is_closure(value) or isinstance(value, Lazy | Sized)):
             return self.constant(value)
         if ownership.has_plain_state(cls) and ownership.library_base(cls).__module__ in (
             "builtins",
@@ -233,7 +233,8 @@ class Recipe:
         if isinstance(value, kinds.VIEWS):
             return self.bind(self.call(_view, self.constant(cls), self.of(list(value))))
         what = "function" if isinstance(value, FunctionType) else cls.__name__
-        what = "generator" if isinstance(value, GeneratorType) else what
+        what = "generator" if isinstance(value, GeneratorType | Lazy) else what
+        what = "range of run-time length" if isinstance(value, Sized) else what
         raise mistake(
             Unsupported,
             f"a {what} that is made in the jitted function cannot outlive it, or reach a host "

@@ -29,8 +29,8 @@ class Results(NamedTuple):
 def results_of(returned: Any, written_back: dict[Outer, set[Any]], may_share: bool) -> Results:
     """`written_back` is as for `Recipe.write_back`."""
     recipe = Recipe(may_share=may_share)
+    recipe.write_back(written_back)  # first, since what is stored keeps Python's own types
     expression = recipe.of(returned, is_returned=True)
-    recipe.write_back(written_back)
     is_tree = not recipe.has_changes and _is_tree(returned, current.world, set())
     finish = recipe.function(expression)
     if not is_tree or recipe.is_restored:

@@ -10,7 +10,9 @@ Each read gets a guard. What the trace sees in place of the value is:
 """
 
 import enum
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,7 @@ from fissile.language.mutation import overlaps
 from fissile.language.mutation.borrowing import PYTHON_SEQUENCES, SequenceHandle, borrowed
 from fissile.language.mutation.places import root_of
 from fissile.language.mutation.sharing import final_value
+from fissile.language.mutation.storage import Moment
 from fissile.language.mutation.striding import mirror_view
 from fissile.language.numbers.integers import integer
 from fissile.language.objects import kinds, ownership
@@ -85,8 +88,14 @@ class Location(Stored):
     def initial(self, whole: bool = True) -> Any:
         world: World = current.world
         value = fetched(self.holder, self.fetch, self.key)
-        if self.fetch == Fetch.ATTRIBUTE and hasattr(type(self.holder), "__getattr__"):
-            value = kinds.attribute_of(self.holder, self.key, ABSENT)
+        is_own = self.fetch == Fetch.ATTRIBUTE and ownership.has_plain_state(type(self.holder))
+        if (
+            is_own
+            and not isinstance(self.holder, type)
+            and kinds.attribute_of(self.holder, self.key, ABSENT) is ABSENT
+        ):
+            world.require_absent(self.owner, self.key)
+            return UNBOUND
         place = world.read(self.owner, self.fetch, self.key, value, self.name)
         return UNBOUND if value is ABSENT else world.whole(place) if whole else place.shown
 
@@ -107,6 +116,8 @@ class Path:
 
 class World:
     def __init__(self) -> None:
+        """Make it in the program's scope. Every input is as old as it, whenever it is read."""
+        self._start = Moment()
         self.guards: list[Guard] = []
         #: Those that the class of an input decides.
         self.by_class: list[Guard] = []
@@ -126,6 +137,8 @@ class World:
         self.made: dict[int, Any] = {}
         #: Whether the trace depends on which of the objects that it has read are the same one.
         self.tells_apart = False
+        #: The generators that Python itself runs for the traced code.
+        self.generators: weakref.WeakSet[Any] = weakref.WeakSet()
         self._places: dict[tuple[Any, ...], Outer] = {}
         self._constants: dict[int, Outer] = {}
         self._arrays: dict[int, Outer] = {}
@@ -134,6 +147,16 @@ class World:
         self._copies: list[Outer] = []
         self._answers: dict[Hashable, Any] = {}
         self._absent: set[tuple[int, str]] = set()
+
+    @contextmanager
+    def closing_generators(self) -> Iterator[None]:
+        """One that outlived its trace would run its `finally` on the real objects."""
+        try:
+            yield
+        finally:
+            for generator in list(self.generators):
+                with suppress(Exception, speculation.Signal):
+                    generator.close()
 
     def guard(
         self, holder: Any, fetch: Fetch, key: Any, check: kinds.Check, name: str, value: Any
@@ -239,11 +262,9 @@ class World:
                 return first
         data = as_argument(np.uint64() if is_large(value) else value if weak is None else weak())
         node = Input(GuardedSource(guard), element_type(data.dtype), (UNKNOWN,) * data.ndim)
-        with scope.rewound(1):
+        with self._start.again():
             is_scalar = weak is not None or isinstance(value, np.generic)
             place.shown = borrowed(node, not is_scalar) if weak is None else _number(node)
-            if weak is None:
-                place.shown.cell.predate()
             if isinstance(value, PYTHON_SEQUENCES):
                 place.shown = SequenceHandle(place.shown, type(value))
         self.inputs[place] = node

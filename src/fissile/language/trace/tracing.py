@@ -17,9 +17,10 @@ from fissile.language.conversion.sequences import RUN_TIME
 from fissile.language.host.calls import HAS_EFFECTS, Host
 from fissile.language.numbers import error_state
 from fissile.language.objects.copies import Copies
+from fissile.language.objects.proxies import Reference
 from fissile.language.objects.recipes import Make
 from fissile.language.objects.results import Results, results_of
-from fissile.language.objects.world import ALL_CONSTANT, CONSTANT, World
+from fissile.language.objects.world import ALL_CONSTANT, CONSTANT, ON_HOST, World
 from fissile.language.operands import node_of
 from fissile.language.pytrees import Structure, flatten
 from fissile.language.trace import raises, scope, speculation
@@ -62,6 +63,8 @@ class Effects(NamedTuple):
     has_late_foreign: bool = False
     #: The late checks that are careful.
     careful: frozenset[Hashable] = frozenset()
+    #: What a new trace for a call that has begun must assume, as this one has.
+    settled: tuple[Hashable, ...] = ()
     #: The objects that it changes, and the guards that find the others that it changes.
     changed: tuple[Any, ...] = ()
 
@@ -125,11 +128,12 @@ def trace(
 
     def attempt(constant: Collection[Hashable]) -> tuple[Trace, list[Any]] | list[str]:
         """A trace, or else the names of the inputs that may be to blame."""
-        worlds = [World()]
+        worlds: list[World] = []
 
         def once() -> Trace:
-            worlds[0] = World()
-            return _trace(function, call, args, worlds[0], may_share)
+            with Scope("program") as body:
+                worlds[:] = [World()]
+            return _trace(function, call, args, worlds[0], body, may_share)
 
         known.update(dict.fromkeys(constant, True))
         try:
@@ -163,11 +167,16 @@ def trace(
 
 
 def _trace(
-    function: Callable[..., Any], call: Call, args: Sequence[Any], world: World, may_share: bool
+    function: Callable[..., Any],
+    call: Call,
+    args: Sequence[Any],
+    world: World,
+    body: Scope,
+    may_share: bool,
 ) -> Trace:
     failures = Failures()
     state = current.given(world=world, failures=failures, copies=Copies(), stores={}, host=None)
-    with state, Scope("program") as body, buffers.tracking(), families.tracking():
+    with state, body, buffers.tracking(), families.tracking(), world.closing_generators():
         host = current.host = Host(world)
         given = []
         for at, parts in enumerate(zip(args, call.names, call.static, strict=True)):
@@ -202,6 +211,7 @@ def _trace(
         failures.has_late,
         failures.has_late_foreign,
         frozenset(failures.careful),
+        tuple([(ON_HOST, x.name) for x in world.known.values() if isinstance(x.shown, Reference)]),
         changed,
     )
     guards, by_class = tuple(world.guards), frozenset(world.by_class)

@@ -9,9 +9,9 @@ Loop state whose extents cannot change takes those that it starts with.
 
 from dataclasses import replace
 
+from fissile.analysis.effects import is_observable
 from fissile.analysis.extents import excess, short_size
 from fissile.ir.array import (
-    FALSE,
     TRUE,
     UNKNOWN,
     Affine,
@@ -212,10 +212,10 @@ def _wholes(left: Node, right: Node) -> Nodes:
 
 
 def _before_raise(effects: Nodes, cheap: set[Node]) -> Nodes:
-    """The effects before the first `raise` that cannot move: no later error may overtake that."""
+    """Those before the first `raise` or host call that cannot move, which no error may overtake."""
     for position, effect in enumerate(effects):
         inside = postorder([effect]) if isinstance(effect, Op) and effect not in cheap else ()
-        if any(isinstance(node, Check) and node.condition is FALSE for node in inside):
+        if any(map(is_observable, inside)):
             return effects[:position]
     return effects
 

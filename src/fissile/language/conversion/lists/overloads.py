@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from fissile.language.conversion import protocols, reads
 from fissile.language.conversion.branching import choose, test
 from fissile.language.conversion.generators import iterators, prelude
 from fissile.language.conversion.generators.objects import Generator, following
@@ -22,9 +23,12 @@ from fissile.language.conversion.lists.joins import is_plain
 from fissile.language.conversion.lists.objects import List, Tuple
 from fissile.language.conversion.sequences import Indexed, is_lazy, is_run_time, unwrapped
 from fissile.language.notation import METHODS
+from fissile.language.objects.proxies import Proxy
+from fissile.language.objects.unconverted import NOTHING
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Traced
 
+_CONSUMERS = (list, sorted, collections.deque)
 _Function = Callable[..., Any]
 #: By the `id` of a function: whether its overload takes these arguments, and the overload.
 _OVERLOADS: dict[int, tuple[_Function, _Function]] = {}
@@ -34,7 +38,7 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
     """What converted code calls for `function`: `otherwise`, unless it is given a sequence."""
     owner = function.__self__ if type(function) is BuiltinMethodType else None
     if is_plain(owner):
-        return plain.method(owner, function.__name__)
+        return functools.partial(_of_plain, owner, function.__name__, otherwise)
     if isinstance(owner, np.ndarray) and function.__name__ == "tolist":
         return lambda: plain.born_in_depth(otherwise())
     if owner is itertools.chain:
@@ -44,13 +48,36 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
     if id(function) not in _OVERLOADS:
         return otherwise
     applies, ours = _OVERLOADS[id(function)]
+    is_on_list = str(function.__module__).lstrip("_") in ("heapq", "bisect")
 
     def call(*args: Any, **options: Any) -> Any:
-        if not applies(*args, **options):
+        if any(isinstance(x, Proxy) for x in args[: 1 if is_on_list else None]) or not applies(
+            *args, **options
+        ):
             return otherwise(*args, **options)
+        if args and function in _CONSUMERS:
+            args = (protocols.items_of(args[0]), *args[1:])
+        if is_on_list and function.__name__.startswith(("heap", "insort")):
+            reads.touched(args[0])
         return ours(*[unwrapped(arg) if is_lazy(arg) else arg for arg in args], **options)
 
     return call
+
+
+def _of_plain(held: Any, name: str, otherwise: _Function, /, *args: Any, **options: Any) -> Any:
+    """Python's own searching and sorting may call the methods of the user's objects."""
+    if name.startswith("extend") and args:
+        args = (protocols.items_of(args[0]), *args[1:])
+    is_comparing = name in ("index", "count", "remove", "sort") and not options.get("key")
+    if (
+        is_comparing
+        and not is_run_time((*args, *held))
+        and protocols.comparing(held, *args) is not NOTHING
+    ):
+        return otherwise(*args, **options)
+    if name not in ("copy", "count", "index"):
+        reads.touched(held)
+    return plain.method(held, name)(*args, **options)
 
 
 def _of_library(function: _Function, /, *args: Any, **options: Any) -> Any:
@@ -123,7 +150,7 @@ def _is_short(length: Any) -> bool:
 
 def _sorted(source: Any, /, **options: Any) -> Any:
     made = list_(source)
-    (made.sort if isinstance(made, List) else plain.method(made, "sort"))(**options)
+    protocols.callee(made.sort)(**options)
     return made
 
 

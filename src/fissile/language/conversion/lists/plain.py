@@ -197,7 +197,8 @@ def _search(held: Any, name: str, wanted: Any, start: Any = 0, stop: Any = None)
 def _sort(held: list[Any], *, key: Any = None, reverse: Any = False) -> None:
     keys = list(held) if key is None else algorithms.keyed(tuple(held), key)
     if not is_run_time((keys, reverse)):
-        order = sorted(range(len(held)), key=keys.__getitem__, reverse=reverse)
+        with METHODS["comparing"](keys):
+            order = sorted(range(len(held)), key=keys.__getitem__, reverse=reverse)
         held[:] = [held[position] for position in order]
     elif len(held) > 1:
         if len(held) > _MOST_SELECTED:

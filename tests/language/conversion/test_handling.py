@@ -1,0 +1,167 @@
+"""`try` and `with` see the errors of the running program."""
+
+import contextlib
+import math
+import types
+
+import numpy as np
+import pytest
+
+from support.scenarios import error_of, plays_as_python
+
+X = np.array([4.0, -1.0, 9.0])
+
+
+class DivergedError(Exception):
+    pass
+
+
+def an_index_past_the_end(jit):
+    @jit
+    def changes(x):
+        out = np.zeros(len(x))
+        for k in range(len(x)):
+            try:
+                out[k] = x[k + 1] - x[k]
+            except IndexError:
+                out[k] = -1
+        return out
+
+    yield changes(X), changes(X[:1]), changes(X[:0])
+
+
+def a_raise_in_a_helper(jit):
+    def checked(value):
+        if value < 0:
+            raise DivergedError(value)
+        return value
+
+    @jit
+    def total(x):
+        found = 0.0
+        for item in x:
+            try:
+                found += checked(item)
+            except DivergedError as error:
+                found += 100 * error.args[0]
+                continue
+            else:
+                found += 1
+            finally:
+                found *= 2
+        return found
+
+    yield total(abs(X)), total(X), total(-X)
+
+
+def errors_of_numbers(jit):
+    @jit
+    def f(a, b):
+        try:
+            return math.sqrt(a) / b
+        except ZeroDivisionError:
+            return -1.0
+        except ValueError:
+            return -2.0
+
+    yield f(4.0, 2.0), f(4.0, 0.0), f(-4.0, 0.0), f(9.0, 1.0)
+
+
+def a_singular_matrix(jit):
+    @jit
+    def f(a):
+        try:
+            return np.linalg.inv(a)
+        except np.linalg.LinAlgError:
+            return a + 1
+
+    yield f(np.eye(2) * 2), f(np.ones((2, 2))), f(np.eye(2))
+
+
+def cleaning_up_before_an_error_leaves(jit):
+    @jit
+    def f(x, state):
+        state.tries += 1
+        try:
+            if x[1] < 0:
+                raise ValueError("negative")
+            state.done += 1
+        finally:
+            x[0] = 0
+
+    state = types.SimpleNamespace(tries=0, done=0)
+    for x in abs(X), X.copy(), abs(X):
+        yield error_of(f, x, state), x, state
+
+
+def state_before_a_bad_index(jit):
+    @jit
+    def f(state, x, k):
+        state["before"] += 1
+        state["item"] = x[k]
+        state["after"] += 1
+
+    state = {"before": 0, "item": X[0], "after": 0}
+    for k in 1, 7, 2:
+        yield error_of(f, state, X, k), state
+
+
+def a_chained_error(jit):
+    @jit
+    def f(n):
+        try:
+            if n < 0:
+                raise KeyError(n)
+        except KeyError as error:
+            raise DivergedError(f"at {n}") from error
+        return n
+
+    yield f(1)
+    try:
+        f(-3)
+    except DivergedError as error:
+        yield error
+
+
+def context_managers(jit):
+    class Depth:
+        level = most = 0
+
+        def __enter__(self):
+            self.level += 1
+            self.most = max(self.most, self.level)
+
+        def __exit__(self, kind, error, traceback):
+            self.level -= 1
+
+    @jit
+    def f(depth, x, k):
+        found = -1.0
+        with contextlib.suppress(IndexError), depth, depth:
+            found = x[k]
+        return found
+
+    depth = Depth()
+    yield f(depth, X, 0), f(depth, X, 5), depth
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        errors_of_numbers,
+        cleaning_up_before_an_error_leaves,
+        state_before_a_bad_index,
+        a_chained_error,
+        context_managers,
+    ],
+)
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_handlers_see_pythons_state(scenario, device):
+    plays_as_python(scenario, device)
+
+
+@pytest.mark.parametrize(
+    "scenario", [an_index_past_the_end, a_raise_in_a_helper, a_singular_matrix]
+)
+def test_handlers_run_on_every_back_end(scenario, on):
+    plays_as_python(scenario, on)

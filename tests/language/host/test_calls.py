@@ -1,0 +1,257 @@
+"""A call that fissile cannot compile is made when it is reached, once, with real values."""
+
+import configparser
+import heapq
+import io
+import itertools
+import logging
+import random
+import time
+import warnings
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from support.scenarios import error_of, plays_as_python
+
+X = np.array([1.0, -2.0, 3.0])
+
+
+def printing(jit):
+    @jit
+    def f(x):
+        print("start", x)
+        for k, item in enumerate(x):
+            if item > 0:
+                print(f"{k:>3}: {item:.2f}", end=";")
+        return (x * 2).sum()
+
+    yield f(X), f(-X), f(X[:0])
+
+
+def draws(jit):
+    rng, own = np.random.default_rng(3), random.Random(4)
+
+    @jit
+    def f(x, steps):
+        for _ in range(steps):
+            x = x + rng.integers(0, 9, size=len(x)) * own.randrange(5)
+        return x
+
+    yield f(X, 2), f(X, 0), f(X, 3), rng.random(), own.random()
+
+
+def an_iterator(jit):
+    numbers = itertools.count(5)
+    f = jit(lambda x: x * next(numbers))
+    yield f(X), f(X), next(numbers), f(X)
+
+
+def results_of_new_types(jit):
+    source = iter([1, 2, 2.5, np.float32(3), 4])
+
+    @jit
+    def f(n):
+        total = 0
+        for k in range(n):
+            print("before", k)
+            total += next(source)
+        return total
+
+    yield f(1), f(4), error_of(f, 1)
+
+
+def an_object_of_a_library(jit):
+    config = configparser.ConfigParser()
+    config["a"] = {"k": "1"}
+    f = jit(lambda x: x * config.getfloat("a", "k"))
+    yield f(X)
+    config["a"]["k"] = "4"
+    yield f(X)
+
+
+def a_file(jit):
+    @jit
+    def f(file, x):
+        for item in x:
+            file.write("%.1f\n" % item)  # noqa: UP031
+        return file.tell()
+
+    file = io.StringIO()
+    yield f(file, X), f(file, X[:1]), file.getvalue()
+
+
+def a_function_with_no_kernel(jit):
+    f = jit(lambda a: np.sort(np.roots(a * 2)) + 1)
+    yield f(np.array([1.0, -3.0, 2.0])), f(np.array([2.0, -8.0]))
+
+
+def a_call_that_writes_to_an_array(jit):
+    rng = np.random.default_rng(0)
+
+    @jit
+    def f(x):
+        x += 1
+        rng.shuffle(x)
+        return x[0]
+
+    x = np.arange(6.0)
+    yield f(x), f(x), x
+
+
+def a_bad_index_after_a_call(jit):
+    @jit
+    def f(x, k):
+        if k > 2:
+            print("large")
+        return x[k]
+
+    yield error_of(f, X, 1), error_of(f, X, 7)
+
+
+def a_heap_that_stays_on_the_host(jit):
+    heap = []
+
+    @jit
+    def f(value):
+        heapq.heappush(heap, value)
+        return heapq.heappop(heap) if len(heap) > 2 else -1.0
+
+    for value in 3.0, 1.0, 2.0, 0.0, 5.0:
+        yield f(value), heap
+
+
+def a_list_of_its_own_that_is_shuffled(jit):
+    rng = random.Random(1)
+
+    @jit
+    def f(x):
+        rng.shuffle(items := [1, 2, 3, 4])
+        return items[0] * x
+
+    yield [f(2.0) for _ in range(3)]
+
+
+def the_global_generators(jit):
+    @jit
+    def f(seed):
+        np.random.seed(seed)
+        random.seed(seed)
+        return np.random.rand(2) + random.random()
+
+    yield f(0), f(1), f(0)
+
+
+def options_for_printing(jit):
+    f = jit(lambda: str(np.array([1 / 3])))
+    yield f()
+    with np.printoptions(precision=2):
+        yield f()
+
+
+def an_error_of_a_host_call(jit):
+    @jit
+    def f(texts):
+        try:
+            return float(next(texts))
+        except ValueError:
+            print("no number")
+            return -1.0
+
+    texts = iter(["1.5", "x", "2"])
+    yield [error_of(f, texts) for _ in range(4)]
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        an_iterator,
+        results_of_new_types,
+        an_object_of_a_library,
+        a_file,
+        a_function_with_no_kernel,
+        a_call_that_writes_to_an_array,
+        an_error_of_a_host_call,
+        a_heap_that_stays_on_the_host,
+        a_list_of_its_own_that_is_shuffled,
+        the_global_generators,
+        options_for_printing,
+    ],
+)
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_calls_are_made_as_python_makes_them(scenario, device):
+    plays_as_python(scenario, device)
+
+
+@pytest.mark.parametrize("scenario", [printing, draws, a_bad_index_after_a_call])
+def test_calls_are_made_on_every_back_end(scenario, on):
+    plays_as_python(scenario, on)
+
+
+def test_logs_and_warnings_come_when_reached_with_the_users_line(caplog):
+    @fs.jit
+    def f(x):
+        if x.min() < 0:
+            logging.error("least %s", x.min())
+            warnings.warn("negative", stacklevel=1)
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        f(abs(X))
+        assert not caplog.records and not caught
+        f(X)
+    ((record,), (warning,)) = caplog.records, caught
+    assert (record.getMessage(), record.pathname) == ("least -2.0", __file__)
+    assert (warning.filename, warning.lineno) == (__file__, record.lineno + 1)
+
+
+def test_the_clock_is_read_at_each_call():
+    now = fs.jit(lambda: time.monotonic_ns())
+    for _ in range(2):
+        assert time.monotonic_ns() <= now() <= time.monotonic_ns()
+
+
+def noisy(x):
+    print(x.sum())
+    return x + 1
+
+
+def test_explain_lists_host_calls_and_makes_none(capsys):
+    explanation = fs.explain(fs.jit(noisy, on="cpu"), X)
+    ((name, line),) = explanation.host_calls
+    assert (name, line.text()) == ("print", "print(x.sum())")
+    assert "Host calls" in str(explanation) and "Host calls" in explanation._repr_html_()
+    assert not capsys.readouterr().out
+
+
+def test_a_profile_names_each_host_call():
+    run = fs.jit(noisy, on="cpu")
+    with fs.profile() as profile:
+        run(X)
+    assert any("print" in row and "test_calls.py" in row for row in str(profile).splitlines())
+
+
+def test_a_host_call_that_dominates_gets_one_warning(monkeypatch):
+    monkeypatch.setattr("fissile.api.dispatch.execution._SECONDS_TO_WARN", 0.01)
+    wait = fs.jit(lambda seconds: time.sleep(seconds), on="reference")
+    with pytest.warns(RuntimeWarning, match="time.sleep runs on the host") as caught:
+        for _ in range(3):
+            wait(0.2)
+    assert len(caught) == 1
+
+
+def test_a_copy_never_stands_for_an_object_that_a_host_call_gives_back():
+    def f():
+        tables = [{"n": 0}, {"n": 0}]
+        random.choice(tables)["n"] += 1
+        return tables
+
+    with pytest.raises(fs.Unsupported, match="gives back an object"):
+        fs.jit(f)()
+
+
+def test_the_users_function_is_never_called_from_the_host():
+    from scipy import optimize
+
+    with pytest.raises(fs.Unsupported):
+        fs.jit(lambda a: optimize.brentq(lambda v: v - a, 0, 9))(2.0)

@@ -1,0 +1,399 @@
+"""What a jitted function reads from objects and stores in them."""
+
+import collections
+import dataclasses
+import functools
+import sys
+import types
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from support.scenarios import plays_as_python
+
+X = np.arange(4.0)
+STEPS = 0
+
+
+class Simulation:
+    def __init__(self):
+        self.u, self.time, self.steps = np.ones(4), 0.0, 0
+
+    def step(self, dt):
+        self.u += dt * X
+        self.time += dt
+        self.steps += 1
+        return self.steps
+
+
+def attributes_of_an_argument(jit):
+    step, one, other = jit(Simulation.step), Simulation(), Simulation()
+    u = one.u
+    for each in one, one, other, one:
+        yield step(each, 0.5), one, other, one.u is u
+
+
+def a_bound_method(jit):
+    step = jit((model := Simulation()).step)
+    for k in range(4):
+        yield step(0.25), model
+        model.time *= k
+
+
+def an_optimiser_in_dicts(jit):
+    @jit
+    def descend(params, state, grads):
+        state["t"] += 1
+        for name, grad in grads.items():
+            state["m"][name] = 0.5 * state["m"][name] + grad
+            params[name] = params[name] - state["m"][name] / state["t"]
+
+    params = {"w": np.ones(2), "b": np.zeros(1)}
+    state = {"t": 0, "m": {name: np.zeros_like(x) for name, x in params.items()}}
+    for _ in range(2):
+        first = params["w"]
+        descend(params, state, {"w": X[:2], "b": X[2:3]})
+        yield params, state, first
+
+
+def a_global(jit):
+    global STEPS
+    STEPS = 0
+
+    @jit
+    def count(x):
+        global STEPS
+        for item in x:
+            if item > 1:
+                STEPS += 1
+
+    for _ in range(3):
+        count(X)
+        yield STEPS
+
+
+def a_nonlocal(jit):
+    best = -np.inf
+
+    @jit
+    def keep(value):
+        nonlocal best
+        if value > best:
+            best = value
+
+    for value in 2.0, 1.0, 5.0:
+        keep(value)
+        yield best
+
+
+def an_outer_array(jit):
+    calls = np.zeros(2)
+
+    @jit
+    def f(x):
+        calls[0] += 1
+        calls[1] = x.sum()
+        return x + calls[0]
+
+    for k in range(3):
+        yield f(X * k), calls
+
+
+def fields_of_a_dataclass(jit):
+    @dataclasses.dataclass
+    class Particle:
+        position: np.ndarray
+        hits: int = 0
+
+    @jit
+    def move(p, velocity):
+        p.position = p.position + velocity
+        if p.position[0] > 1:
+            p.hits += 1
+
+    p = Particle(np.zeros(2))
+    for _ in range(3):
+        move(p, 0.75)
+        yield p
+
+
+def keys_and_attributes_that_come_and_go(jit):
+    @jit
+    def f(box, table, x):
+        box.total = getattr(box, "total", 0.0) + x[1]
+        table["last"] = table.pop("next", 1)
+        if hasattr(box, "spare"):
+            del box.spare
+
+    box, table = types.SimpleNamespace(spare=1), {"next": 7}
+    for _ in range(3):
+        f(box, table, X)
+        yield box, table
+
+
+def a_history(jit):
+    history, recent = [], collections.deque(maxlen=2)
+
+    @jit
+    def f(x):
+        history.append(x.sum())
+        for item in x:
+            if item > 1:
+                recent.append(item)
+
+    for k in range(3):
+        f(X * k)
+        yield history, recent
+
+
+def a_list_sorted_in_place(jit):
+    order = jit(lambda items: items.sort())
+    for items in [3.0, 1.0, 2.0], [2.0, 5.0, 4.0], [2.0, 1.0]:
+        order(items)
+        yield items
+
+
+def one_object_under_two_names(jit):
+    @jit
+    def f(a, b):
+        a.steps += 1
+        b.steps *= 2
+        return a.steps, a is b
+
+    one, other = Simulation(), Simulation()
+    for pair in (one, other), (one, one), (other, one), (other, other):
+        yield f(*pair), one.steps, other.steps
+
+
+def properties_and_class_attributes(jit):
+    class Gauge:
+        made, scale = 0, 2.0
+
+        def __init__(self, raw):
+            type(self).made += 1
+            self.level = raw
+
+        @property
+        def level(self):
+            return self._raw * self.scale
+
+        @level.setter
+        def level(self, raw):
+            self._raw = raw if raw > 0 else 0.0
+
+    f = jit(lambda v: Gauge(v).level)
+    for v in 1.0, -1.0, 3.0:
+        yield f(v), Gauge.made
+        Gauge.scale += 1
+
+
+def a_mutable_default(jit):
+    def f(x, seen={"n": 0}):  # noqa: B006
+        seen["n"] += 1
+        return x * seen["n"]
+
+    run = jit(f)
+    for _ in range(3):
+        yield run(X)
+
+
+def buffers_that_are_first_read_in_a_loop(jit):
+    @jit
+    def f(s, steps):
+        for _ in range(steps):
+            s.new[1:-1] = (s.old[2:] + s.old[:-2]) / 2 + 1
+            s.old, s.new = s.new, s.old
+
+    s = types.SimpleNamespace(old=X.copy(), new=np.zeros(4))
+    first = s.old
+    for steps in 1, 2, 0, 3:
+        f(s, steps)
+        yield s, s.old is first
+
+
+def a_default_of_the_class_that_some_paths_hide(jit):
+    class Status:
+        count = 0
+
+    @jit
+    def f(status, x):
+        if x > 1:
+            status.count += 1
+        return status.count
+
+    status = Status()
+    for x in 0.5, 2.0, 0.5:
+        yield f(status, x), status
+        Status.count += 5
+
+
+def pythons_bases_for_containers(jit):
+    class Lower(collections.UserDict):
+        def __setitem__(self, key, value):
+            super().__setitem__(key.lower(), value)
+
+    class Bunch(dict):
+        __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__
+
+    @jit
+    def f(table, bunch, x):
+        bunch.n += 1
+        table["A"] = table.get("a", 0) + x * bunch.n
+
+    table, bunch = Lower(), Bunch(n=0)
+    for x in 0.5, 1.5, 2.5:
+        f(table, bunch, x)
+        yield dict(table), dict(bunch)
+
+
+def a_cache_that_is_cleared(jit):
+    scale = [2.0]
+    weights = functools.cache(lambda n: np.ones(n) * scale[0])
+    f = jit(lambda x: x * weights(4))
+    yield f(X)
+    scale[0] = 3.0
+    yield f(X)
+    weights.cache_clear()
+    yield f(X)
+
+
+def what_a_vectorised_function_reads(jit):
+    scale = [2]
+    scaled = np.vectorize(lambda v: v * scale[0])
+    f = jit(lambda x: x + scaled(np.arange(4)))
+    for scale[0] in 2, 3:
+        yield f(X)
+
+
+def a_name_that_is_imported_inside(jit):
+    @jit
+    def f():
+        from sys import tracebacklimit
+
+        return tracebacklimit
+
+    for sys.tracebacklimit in 5, 7:
+        yield f()
+    del sys.tracebacklimit
+
+
+def a_list_that_is_stored_and_returned(jit):
+    @jit
+    def f(box, x):
+        box.halves = halves = []
+        while x > 1:
+            halves.append(x := x / 2)
+        return halves
+
+    box = types.SimpleNamespace()
+    yield f(box, 9.0) is box.halves, box
+
+
+def an_object_that_is_made_and_kept(jit):
+    @jit
+    def f(box, x):
+        box.inner = made = Simulation()
+        made.u = x * 2
+        return made
+
+    box = types.SimpleNamespace()
+    first, second = f(box, X), f(box, X + 1)
+    yield first, second, box.inner is second, first is second
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        a_bound_method,
+        a_global,
+        a_nonlocal,
+        fields_of_a_dataclass,
+        keys_and_attributes_that_come_and_go,
+        a_list_sorted_in_place,
+        one_object_under_two_names,
+        properties_and_class_attributes,
+        a_mutable_default,
+        an_object_that_is_made_and_kept,
+        buffers_that_are_first_read_in_a_loop,
+        a_default_of_the_class_that_some_paths_hide,
+        pythons_bases_for_containers,
+        a_cache_that_is_cleared,
+        what_a_vectorised_function_reads,
+        a_name_that_is_imported_inside,
+        a_list_that_is_stored_and_returned,
+    ],
+)
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_objects_are_left_as_python_leaves_them(scenario, device):
+    plays_as_python(scenario, device)
+
+
+@pytest.mark.parametrize(
+    "scenario", [attributes_of_an_argument, an_optimiser_in_dicts, an_outer_array, a_history]
+)
+def test_state_is_kept_on_every_back_end(scenario, on):
+    plays_as_python(scenario, on)
+
+
+def test_a_generator_cannot_outlive_its_call():
+    def doubled(x):
+        for item in x:
+            yield item * 2
+
+    with pytest.raises(fs.Unsupported, match="generator.*cannot outlive"):
+        fs.jit(doubled)(X)
+
+
+def test_a_counter_does_not_trace_again():
+    step, model = fs.jit(Simulation.step, on="cpu"), Simulation()
+    step(model, 0.5)
+    before = fs.stats().traces
+    for _ in range(20):
+        step(model, 0.5)
+    assert (fs.stats().traces, model.steps) == (before, 21)
+
+
+def test_a_refusal_leaves_every_object_untouched():
+    def f(model, table, x):
+        model.step(1.0)
+        table["new"] = 1
+        try:
+            return {k for k in range(3) if k < x[1]}
+        except Exception:
+            return None
+
+    model, table = Simulation(), {}
+    with pytest.raises(fs.Unsupported, match="size of a set"):
+        fs.jit(f)(model, table, X)
+    assert (model.steps, model.u.tolist(), table) == (0, [1] * 4, {})
+
+
+def test_submitted_calls_that_share_state_run_in_turn():
+    step, model = fs.jit(Simulation.step, on="cpu"), Simulation()
+    calls = [step.submit(model, 1.0) for _ in range(8)]
+    assert [call.wait() for call in calls] == list(range(1, 9))
+    assert model.u.tolist() == [1, 9, 17, 25]
+
+
+def test_a_stream_writes_its_items_and_its_state_in_turn():
+    model, frames = Simulation(), [np.ones(2), np.ones(2)]
+
+    def f(frame):
+        frame *= model.step(1.0) + 1
+
+    for count, _ in enumerate(fs.stream(f, frames, on="cpu"), 1):
+        assert model.steps == count
+    assert np.array(frames).tolist() == [[2, 2], [3, 3]]
+
+
+def test_a_container_that_a_branch_has_chosen_is_never_a_silent_copy():
+    def count(x):
+        positive, other = {"n": 0}, {"n": 0}
+        for v in x:
+            side = positive if v > 0 else other
+            side["n"] += 1
+        return positive["n"]
+
+    with pytest.raises(fs.Unsupported, match="chosen between containers"):
+        fs.jit(count)(X)
