@@ -14,6 +14,8 @@ from functools import partial
 
 from fuzz import planted, programs
 from fuzz.runner import Runner
+from fuzz.scripts import programs as scripts
+from fuzz.scripts.shrinking import shrink as shrink_script
 from fuzz.shrinking import shrink
 
 #: A worker is replaced after so many programs. One in four then runs with the usual pool of memory.
@@ -51,7 +53,8 @@ class Campaign:
             # Each attempt at a hang takes the whole time limit.
             again = verdict.kind not in ("mismatch", "crash") and self.kinds[verdict.kind] > 2
             if self.attempts and verdict.kind != "hang" and not again:
-                case, verdict = shrink(case, verdict, run, self.attempts)
+                shrinker = shrink_script if isinstance(case, scripts.Script) else shrink
+                case, verdict = shrinker(case, verdict, run, self.attempts)
             lines = [
                 f"Seed {seed} on {case.on}: {verdict.kind}",
                 *verdict.details.splitlines()[:24],
@@ -80,13 +83,15 @@ def main():
     add("--brief", action="store_true", help="shorter programs, with one call each")
     add("--loops", action="store_true", help="write nests of loops over items and views")
     add("--derivatives", action="store_true", help="check jvp and vjp, against differences")
+    add("--scripts", action="store_true", help="write ordinary Python, with state and effects")
     add("--planted", action="store_true", help="check that the seeded run catches planted bugs")
     given = parser.parse_args()
     if given.planted:
-        return int(planted.hunt() > 0)
+        return int(planted.hunt(planted.FRONT_END if given.scripts else planted.BUGS) > 0)
     if unknown := set(given.on.split(",")) - {*programs.BACK_ENDS}:
         parser.error(f"--on takes {', '.join(programs.BACK_ENDS)}, not {min(unknown)!r}")
     given.seed += programs.LOOPS * (given.loops and given.seed < programs.LOOPS)
+    given.seed += scripts.FIRST * (given.scripts and given.seed < programs.LOOPS)
     print(f"# From seed {given.seed}", flush=True)
     seeds = range(given.seed, given.seed + given.programs)
     write = partial(

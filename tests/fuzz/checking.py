@@ -59,19 +59,25 @@ def _too_slow(*_):
     raise TimeoutError
 
 
-def _expected(f, args):
-    """What `f` gives and leaves in its arguments; or the exception that it raises."""
+@contextlib.contextmanager
+def time_limit():
     signal.signal(signal.SIGVTALRM, _too_slow)
     signal.setitimer(signal.ITIMER_VIRTUAL, _NUMPY_LIMIT)
     try:
-        with np.errstate(all="ignore"):
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def _expected(f, args):
+    """What `f` gives and leaves in its arguments; or the exception that it raises."""
+    try:
+        with time_limit(), np.errstate(all="ignore"):
             return f(plain, *args), args
     except (plain.Inexact, KeyError, *_MISTAKES) as error:
         return error
     except Exception as error:
         raise Invalid(repr(error)) from error
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def _same(got, expected, path):

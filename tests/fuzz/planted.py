@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fuzz import programs
 from fuzz.runner import SOURCE, Runner
+from fuzz.scripts import programs as scripts
 
 #: By what goes wrong: the file, its text, and the text to put there.
 BUGS = {
@@ -72,11 +73,39 @@ BUGS = {
     ),
     "a tail has one lane too many": ("lower/cpu/vector_loop.py", "lane < count", "lane <= count"),
 }
+#: These are for the scripts to catch.
+FRONT_END = {
+    "an item of a container is not written back": (
+        "language/objects/recipes.py",
+        "if part is not before[key])",
+        "if part is None)",
+    ),
+    "the length of a container is not guarded": (
+        "language/objects/world.py",
+        "(outline := kinds.outline(container)) is not None",
+        "(outline := None) is not None",
+    ),
+    "a handler misses a run-time error": (
+        "language/trace/handlers.py",
+        "if issubclass(cls, x.classes)), None)",
+        "if cls in x.classes), None)",
+    ),
+    "a reshaped array is never a view": (
+        "language/mutation/reshaping.py",
+        "    own = x.extents\n    window = reshaping(",
+        "    own, x = x.extents, Acc(x.node)\n    window = reshaping(",
+    ),
+    "a generator goes on after its consumer stops": (
+        "language/conversion/generators/iterators.py",
+        "return negation(ways[Exit.ONWARD])",
+        "return False",
+    ),
+}
 
 
 def planted(bug, folder):
     """A copy of the source tree in `folder`, with the bug in it."""
-    name, right, wrong = BUGS[bug]
+    name, right, wrong = (BUGS | FRONT_END)[bug]
     path = Path(shutil.copytree(SOURCE, Path(folder, "src")), "fissile", name)
     if right not in (text := path.read_text()):
         raise LookupError(f"{name} no longer holds {right!r}: plant {bug!r} anew")
@@ -84,20 +113,30 @@ def planted(bug, folder):
     return Path(folder, "src")
 
 
+def _seeded(bug):
+    """The cases of the seeded run that could show `bug`."""
+    if bug in FRONT_END:
+        seeded = scripts.SEEDED
+    else:
+        is_of_loops = BUGS[bug][0].startswith("analysis/dependence")
+        seeded = dict(programs.SEEDED_LOOPS if is_of_loops else programs.SEEDED)
+        if not (is_of_loops or BUGS[bug][0].startswith("passes")):
+            del seeded["passes"]
+    for on, seeds in seeded.items():
+        for seed in seeds:
+            yield seed, programs.case(seed, on, brief=bug in FRONT_END)
+
+
 def first_catch(bug, cache):
     """The first case of the seeded run that fails with the bug and passes without, in words."""
-    is_of_loops = BUGS[bug][0].startswith("analysis/dependence")
-    is_of_passes = is_of_loops or BUGS[bug][0].startswith("passes")
     with (
         tempfile.TemporaryDirectory() as folder,
         Runner(cache, source=planted(bug, folder)) as buggy,
         Runner(cache) as sound,
     ):
-        for on, seeds in (programs.SEEDED_LOOPS if is_of_loops else programs.SEEDED).items():
-            for seed in seeds if on != "passes" or is_of_passes else ():
-                case = programs.case(seed, on)
-                if (verdict := buggy(case)).failed and not sound(case).failed:
-                    return f"seed {seed} on {case.on}: {verdict.kind}"
+        for seed, case in _seeded(bug):
+            if (verdict := buggy(case)).failed and not sound(case).failed:
+                return f"seed {seed} on {case.on}: {verdict.kind}"
     return None
 
 
@@ -108,5 +147,5 @@ def hunt(bugs=BUGS):
         for bug in bugs:
             found = first_catch(bug, cache)
             missed += found is None
-            print(f"{BUGS[bug][0]}, {bug}: {found or 'MISSED'}", flush=True)
+            print(f"{bugs[bug][0]}, {bug}: {found or 'MISSED'}", flush=True)
     return missed

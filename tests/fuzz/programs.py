@@ -7,6 +7,7 @@ import numpy as np
 from fuzz import control, derivatives, loop_nests, moves
 from fuzz.cases import FLAVOURS, Case
 from fuzz.drafts import Draft
+from fuzz.scripts import programs as scripts
 from support import random_aliases, random_python
 
 #: Both sides of every vector width, unrolled block, tile and short axis.
@@ -103,6 +104,8 @@ def case(seed, on="cpu", brief=False, usual_dtype=None):
     draft.usual_dtype = usual_dtype or draft.usual_dtype
     names = on.split(",")
     on, calls = names[seed % len(names)], [[n, n * 5 % 11, n, "small"] for n in range(8)]
+    if seed >= scripts.FIRST:
+        return scripts.script(seed, on, brief)
     if seed >= LOOPS:
         return loop_nests.case(seed, on)
     if brief:

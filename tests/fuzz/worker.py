@@ -20,11 +20,14 @@ from fissile.backends.host.os import resources
 from fissile.runtime import devices
 from fuzz import checking, derivatives, optimised
 from fuzz.cases import Case
+from fuzz.scripts import checking as scripts
+from fuzz.scripts.programs import Script
 from support import splitting, standin
 from support.devices import pocl
 
 #: More than a small machine has, and not a power of two.
 _THREADS = 3
+_TESTS = Path(__file__).parents[1]
 
 
 def _prepare(on, ways, patch):
@@ -47,7 +50,16 @@ def _prepare(on, ways, patch):
     return {"cuda": "cuda:0", "opencl": "opencl:0"}.get(device, device)
 
 
+def _run_script(script, hurried):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FISSILE_CHECK", str(int(not hurried)))
+        scripts.compare(script, _prepare(script.on, 2, patch))
+    return True
+
+
 def _run(case, hurried):
+    if isinstance(case, Script):
+        return _run_script(case, hurried)
     try:
         f = case.function()
     except SyntaxError as error:
@@ -75,7 +87,7 @@ def verdict(case, hurried=False):
         return "refused", str(error)
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
-        ours = isinstance(error, AssertionError) and "/fissile/" not in frame.filename
+        ours = isinstance(error, AssertionError) and _TESTS in Path(frame.filename).parents
         message = re.sub(r"[\d%]+", "", str(error).partition("\n")[0])[:40]
         kind = f"{type(error).__name__} in {Path(frame.filename).stem}.{frame.name}: {message}"
         return "mismatch" if ours else kind, traceback.format_exc(limit=1 if ours else -6)
@@ -103,7 +115,8 @@ def main(limit, hurried):
     pocl.configure(os.environ["FISSILE_CACHE_DIR"])
     resources.threads = lambda: _THREADS
     for number, line in enumerate(sys.stdin):
-        case = Case(*json.loads(line))
+        fields = json.loads(line)
+        case = (Script if len(fields) == len(Script._fields) else Case)(*fields)
         if not number and case.on != "cuda-real":
             fs.run(fs.arange(3), on="cpu")  # the runtime is built before the clock starts
             if int(hurried):
