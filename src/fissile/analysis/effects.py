@@ -1,6 +1,6 @@
 """What running a node may do beside giving its value."""
 
-from fissile.ir.array import FALSE, Check, Foreign, Generate, Index, Result, affine
+from fissile.ir.array import FALSE, Check, Foreign, Generate, Index, Result, Stored, affine
 from fissile.ir.array.build import ZERO
 from fissile.ir.array.node import Node
 
@@ -21,6 +21,8 @@ def is_self_checked(read: Index) -> bool:
 def _as_computed(index: Node) -> Node:
     """An index that was stored ahead of its use has the bounds of the element that gave it."""
     match index:
+        case Index(Stored(array), indices):
+            return _as_computed(Index(array, indices))
         case Index(Result(Generate(_, element), position)):
             return element.results[position]
     return index

@@ -303,7 +303,7 @@ def test_one_warning_names_what_keeps_changing():
     reads = fs.jit(lambda x: x * len(held.mode), on="reference")
     calls = {
         "argument `options..f..`": lambda n: apply(X, {"f": lambda x: x + n}),
-        "argument `terms`": lambda n: total(X, [1.0] * n),
+        "argument `terms`": lambda n: total(X, [X] * n),
         "`held.mode`": lambda n: setattr(held, "mode", "a" * n) or reads(X),
     }
     for cause, call in calls.items():

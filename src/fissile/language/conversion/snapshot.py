@@ -183,6 +183,7 @@ class Snapshot:
 
 def _refuse_resizing(container: Any) -> NoReturn:
     if current.world is not None and (place := current.world.known.get(id(container))):
+        METHODS["resized outside list"](container)
         speculation.revise((ON_HOST, place.name))
     METHODS["resized list"](container)
     raise mistake(Unsupported, _RESIZED.format(type(container).__name__))

@@ -14,6 +14,8 @@ from fissile.ir.errors import Line, Unsupported, Untraceable, at_line
 from fissile.ir.guards import Guard, same_items
 from fissile.ir.types import I64
 from fissile.language.conversion.branching import choose, test
+from fissile.language.conversion.lists.families import attempt
+from fissile.language.conversion.lists.joins import RunTimeSequence
 from fissile.language.host import forms
 from fissile.language.host.reach import reach
 from fissile.language.host.steps import Outcome, Step, WriteBack, caller_at
@@ -86,6 +88,8 @@ class Host:
         if isinstance(value, Acc):
             if root_of(value.place) not in [root_of(x.shown.place) for x in self.world.arrays()]:
                 freeze(value, _KEPT)
+        elif isinstance(value, RunTimeSequence):
+            value.birth.family.kept_in = attempt()
         else:
             self._kept.append((value, kinds.state(value), scope.user_line()))
 
@@ -223,7 +227,12 @@ def _watched(host: Host, recipe: Recipe, effects: Effects, keeps: bool) -> list[
     if effects is Effects.OUTSIDE:
         return []
     for place in recipe.outer:
-        if place in host.world.twins and isinstance(place.value, kinds.MUTABLE) and not keeps:
+        is_list = place in host.world.lists
+        if (
+            (is_list or place in host.world.twins)
+            and isinstance(place.value, kinds.MUTABLE)
+            and not keeps
+        ):
             speculation.revise((ON_HOST, place.name))
     arrays = [
         x for x in recipe.arrays if host.world.place_of(x[0]) is None or effects is Effects.NONE
@@ -239,7 +248,9 @@ def _expose(
     outer = [place for place in recipe.outer if not (keeps and isinstance(place.shown, Reference))]
     if effects is not Effects.ANY:
         outer = [x for x in outer if effects is Effects.NONE or not isinstance(x.shown, Reference)]
-    has_state, arrays = reach(host.world, [place.value for place in outer])
+    has_state, arrays, lists = reach(host.world, [place.value for place in outer])
+    if lists and effects is Effects.ANY and not keeps:  # no guard would see an item change
+        speculation.revise((ON_HOST, lists[0].name))
     host.exposed |= dict.fromkeys(arrays)
     if effects is Effects.ANY and not keeps and recipe.handles:
         has_state |= any(ownership.is_users_class(handle.cls) for handle in recipe.handles)
@@ -264,7 +275,7 @@ def _has_dirty_arrays(host: Host) -> bool:
         trial.write_back({})
     except Unsupported:  # it may be put right before the function ends
         return True
-    return bool(trial.arrays)
+    return bool(trial.arrays) or trial.has_lists
 
 
 def _joined(

@@ -19,6 +19,8 @@ class Reach(NamedTuple):
     #: Whether it includes an object whose parts the trace may read or change itself.
     has_state: bool
     arrays: list[Outer]
+    #: Those that the trace has read as arrays.
+    lists: list[Outer]
 
 
 def reach(world: World, roots: Iterable[Any]) -> Reach:
@@ -30,7 +32,7 @@ def reach(world: World, roots: Iterable[Any]) -> Reach:
             continue
         seen.add(id(value))
         if len(seen) > _MOST_OBJECTS:
-            return Reach(True, inputs)
+            return Reach(True, inputs, list(world.lists))
         if isinstance(value, np.ndarray):
             arrays.append(value)
         elif isinstance(value, FunctionType):
@@ -48,4 +50,5 @@ def reach(world: World, roots: Iterable[Any]) -> Reach:
         others = arrays if isinstance(data, np.ndarray) else ()
         return id(data) in seen or any(np.may_share_memory(data, other) for other in others)
 
-    return Reach(has_state, [place for place in inputs if is_reached(place.value)])
+    lists = [place for place in world.lists if id(place.value) in seen]
+    return Reach(has_state, [place for place in inputs if is_reached(place.value)], lists)

@@ -21,6 +21,7 @@ from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch
 from fissile.ir.types import ELEMENT_TYPES
 from fissile.language.conversion import buffers
+from fissile.language.conversion.lists.families import birth_of
 from fissile.language.conversion.lists.joins import RunTimeSequence
 from fissile.language.interop import compressed
 from fissile.language.mutation import origins
@@ -62,6 +63,8 @@ class Recipe:
         self._may_share = may_share
         #: Whether some array is more than one of the program's results, as a view is.
         self.is_restored = False
+        #: Whether it makes a list from the arrays of a run-time one.
+        self.has_lists = False
         self._leaving: list[tuple[Acc, str]] = []
         self._lines: list[str] = []
         self._changes: list[str] = []
@@ -192,12 +195,7 @@ class Recipe:
         """For what the trace has made. Each call gets a new one, unless it cannot change."""
         cls = type(value)
         if isinstance(value, RunTimeSequence):
-            opened = METHODS["exported list"](value, is_returned)
-            if not isinstance(opened, Custom):
-                return self._keep(value, self.of(opened, is_returned))
-            builder, parts = opened
-            given = ", ".join([self.of(part) for part in parts])
-            return self._keep(value, self.call(builder.build, f"[{given}]"))
+            return self._or_original(value, self._sequence(value, is_returned), is_returned)
         if isinstance(value, Deferred):
             found = self.of(value._payload(), is_returned)
             return found if is_returned else self._keep(value, f"{found}.tolist()")
@@ -221,7 +219,7 @@ class Recipe:
             ]
             return self.bind(self._immutable(value, items))
         if kinds.is_container(value) or isinstance(value, BaseException):
-            return self._mutable(value, is_returned)
+            return self._or_original(value, self._mutable(value, is_returned), is_returned)
         if kinds.is_constant(value) and not (is_closure(value) or isinstance(value, Lazy | Sized)):
             return self.constant(value)
         if ownership.has_plain_state(cls) and ownership.library_base(cls).__module__ in (
@@ -240,6 +238,58 @@ class Recipe:
             f"a {what} that is made in the jitted function cannot outlive it, or reach a host "
             "call: make it outside, or keep only its numbers and arrays",
         )
+
+    def _sequence(self, value: RunTimeSequence, is_returned: bool) -> str:
+        """A result may be an array, which cannot stand for the list anywhere else."""
+        opened = METHODS["exported list"](value, is_returned, self._has_lists())
+        if not isinstance(opened, Custom):
+            return self.of(opened, is_returned)
+        made = self.call(opened.builder.build, self._parts(opened), self._seen())
+        if is_returned:
+            return self.bind(made)
+        self.containers.append((value, name := self._keep(value, made)))
+        return name
+
+    def contents(self, value: RunTimeSequence, are_copies: bool = False) -> str:
+        """The expression for a new list of the items of `value`."""
+        opened = METHODS["exported list"](value)
+        seen = "{}" if are_copies else self._seen()
+        return self.bind(self.call(opened.builder.contents, self._parts(opened), seen))
+
+    def _parts(self, opened: Custom) -> str:
+        self.has_lists = True
+        given = ["None" if part is None else self.output(node_of(part)) for part in opened.parts]
+        return f"[{', '.join(given)}]"
+
+    def _has_lists(self) -> bool:
+        return self.has_lists or bool(self._world and self._world.lists)
+
+    def _seen(self) -> str:
+        """The variable that holds each list of a heap by its handle."""
+        if self._world is None or self._by_value:
+            return "copies"
+        for stored in self._world.lists.values():
+            stored.introduce(self, "lists")
+        return "lists"
+
+    def _or_original(self, value: Any, copy: str, is_returned: bool) -> str:
+        """A list that a join has made may be one that exists already, and must then be that."""
+        birth = value.birth if isinstance(value, RunTimeSequence) else birth_of(value)
+        for other in birth.aliases() if birth and not self._by_value else ():
+            if not (other.is_outside or id(other.held) in self._made):
+                continue
+            if other.is_joined:
+                METHODS["need handles"](value, is_returned)
+            elif birth and birth.identity and other.identity:
+                test = f"{self.output(birth.identity)} == {self.output(other.identity)}"
+                copy = self.bind(f"{self.of(other.held)} if {test} else {copy}")
+                if id(value) in self._made:
+                    self._made[id(value)] = value, copy
+        return copy
+
+    def log(self, holder: str) -> None:
+        """Comes before a change to all of a container."""
+        self._changes += [f"log({holder})"] * self._is_logged
 
     def _immutable(self, value: Any, items: list[str]) -> str:
         listed = f"({''.join(f'{item}, ' for item in items)})"
@@ -299,6 +349,8 @@ class Recipe:
         assert world is not None
         for slot in world.locations():
             self._store(slot.owner, slot.fetch, slot.key, current.stores[slot])
+        for stored in world.lists.values():
+            stored.write_back(self)
         changed = dict(world.changed_twins())
         for place in dict.fromkeys([*changed, *always]):
             before, (fetch, now) = place.parts or {}, kinds.parts(place.shown)
@@ -306,7 +358,7 @@ class Recipe:
             if list(now) != list(before) or ... in keys or isinstance(place.value, set):
                 keys.add(...)
                 holder = self._holder(place)
-                self._changes += [f"log({holder})"] * self._is_logged
+                self.log(holder)
                 self._changes.append(self._filled(holder, place.shown))
                 continue
             keys.update(key for key, part in now.items() if part is not before[key])
@@ -352,6 +404,7 @@ class Recipe:
         """Call it while the scope of the values is open. It completes `nodes`."""
         lines = [
             "def make(r, g, table, log, convert):",
+            *["lists, copies = {}, {}"] * self.has_lists,
             *self._departure(),
             *self._lines,
             *self._changes,

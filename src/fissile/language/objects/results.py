@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from fissile.ir.array.node import Nodes
 from fissile.ir.guards import Guard
+from fissile.language.conversion.lists.families import birth_of
+from fissile.language.conversion.lists.joins import RunTimeSequence
 from fissile.language.notation import METHODS
 from fissile.language.objects import kinds
 from fissile.language.objects.proxies import Proxy
@@ -48,6 +50,11 @@ def _is_tree(value: Any, world: World, seen: set[int]) -> bool:
         return False
     if isinstance(value, Choice):
         return _is_tree(value._parts()[2], world, seen)
+    birth = value.birth if isinstance(value, RunTimeSequence) else birth_of(value)
+    if birth is not None and (birth.is_outside or any(x.is_outside for x in birth.aliases())):
+        return False
+    if isinstance(value, RunTimeSequence):
+        return not world.lists
     if not kinds.is_container(value):
         return not is_static(value) or (kinds.is_constant(value) and not is_closure(value))
     parts, cls = kinds.parts(value)[1], type(value)

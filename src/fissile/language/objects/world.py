@@ -4,6 +4,7 @@ Each read gets a guard. What the trace sees in place of the value is:
 
     an array, or a number that varies       an input of the program
     a list, dict, set, deque or dataclass   the object while single parts are read, and then a twin
+    a list that is long, or that grows      a run-time list
     an object of the user's                 the object, with an overlay for assigned attributes
     a library's object                      a `Reference`
     anything that cannot change             the object
@@ -11,6 +12,7 @@ Each read gets a guard. What the trace sees in place of the value is:
 
 import enum
 import weakref
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -29,6 +31,7 @@ from fissile.language.mutation.places import root_of
 from fissile.language.mutation.sharing import final_value
 from fissile.language.mutation.storage import Moment
 from fissile.language.mutation.striding import mirror_view
+from fissile.language.notation import METHODS
 from fissile.language.numbers.integers import integer
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.proxies import Proxy, Reference
@@ -129,6 +132,8 @@ class World:
         #: The names of the inputs that could be constants, the one read last at the end.
         self.suspects: dict[str, None] = {}
         self.twins: list[Outer] = []
+        #: The lists that are read as arrays: see `lists.outside`.
+        self.lists: dict[Outer, Any] = {}
         #: Whether a twin may have been changed. Only `changed_twins` looks at all of them.
         self.has_touched_twin = False
         #: The `id` of each closure's cell that is older than the trace.
@@ -198,6 +203,9 @@ class World:
         call = Outer(self, "")
         call.is_argument = not is_static
         return self.read(call, Fetch.ARGUMENT, position, value, name)
+
+    def argument_at(self, position: int) -> Outer:
+        return self._places[id(self), Fetch.ARGUMENT, position, False]
 
     def root(self, value: Any, name: str) -> Outer:
         """For an object that is the same at each call."""
@@ -337,6 +345,9 @@ class World:
             or not kinds.is_container(container)
         ):
             return place.shown
+        is_list = type(container) in (list, deque) and not place.is_constant
+        if is_list and METHODS["stored list"](self, place) is not None:
+            return place.shown
         fetch, parts = kinds.parts(container)
         place.parts = parts
         has_twin = kinds.is_mutable(container) and not place.is_constant
@@ -357,16 +368,18 @@ class World:
             if (outline := kinds.outline(container)) is not None:
                 self.guard(place.holder, Fetch.SELF, None, outline, place.name, container)
             if not isinstance(container, set):
-                place.parts = {key: self._part(place, fetch, key, x) for key, x in parts.items()}
+                place.parts = {key: self.part(place, fetch, key, x) for key, x in parts.items()}
         if has_twin:
             kinds.fill(place.shown, place.parts)
             self.twins.append(place)
+            if is_list:
+                METHODS["twinned list"](place)
         elif not same_items(place.parts.values(), list(parts.values())) and not place.is_constant:
             place.shown = kinds.with_parts(container, place.parts)
             self.known[id(place.shown)] = place
         return place.shown
 
-    def _part(self, place: Outer, fetch: Fetch, key: Any, part: Any) -> Any:
+    def part(self, place: Outer, fetch: Fetch, key: Any, part: Any) -> Any:
         if is_of_trace(part):
             return part
         return self.whole(self.read(place, fetch, key, part, part_name(place.name, fetch, key)))
@@ -376,7 +389,7 @@ class World:
         owner, (*steps, (fetch, key)) = Outer(path.root, ""), path.steps
         for step in steps:
             if step[0] == Fetch.ARGUMENT:
-                owner = self._places[id(self), *step, False]
+                owner = self.argument_at(step[1])
             else:
                 found = fetched(owner.value, *step)
                 owner = self.read(owner, *step, found, part_name(owner.name, *step))
@@ -423,6 +436,7 @@ class World:
     def changed_holders(self) -> tuple[Any, ...]:
         """The objects that have been assigned into, or the guards that find them."""
         places = [slot.owner for slot in self.locations()] + [x for x, _ in self.changed_twins()]
+        places += self.changed_lists()
         return tuple([place.holder for place in places])
 
     def changed_twins(self) -> Iterator[tuple[Outer, dict[Any, Any]]]:
@@ -432,13 +446,16 @@ class World:
             if not (list(now) == list(before) and same_items(now.values(), list(before.values()))):
                 yield place, now
 
+    def changed_lists(self) -> list[Outer]:
+        return [place for place, stored in self.lists.items() if stored.is_changed]
+
     def locations(self) -> list[Location]:
         """Those that the trace has assigned."""
         return [slot for slot in current.stores if isinstance(slot, Location)]
 
     @property
     def may_be_changed(self) -> bool:
-        return self.has_touched_twin or bool(self.locations())
+        return self.has_touched_twin or bool(self.locations() or self.changed_lists())
 
     def is_changed(self, holder: Any, fetch: Fetch, key: Any, value: Any) -> bool:
         """Whether the trace has made the real `value` at this place out of date."""
@@ -449,7 +466,8 @@ class World:
         )
         if array is not None:
             return array in self.written_inputs()
-        return any(place.value is value for place, _ in self.changed_twins())
+        changed = [*dict(self.changed_twins()), *self.changed_lists()]
+        return any(place.value is value for place in changed)
 
     def distinguish(self) -> None:
         """From now on, it matters which of the arrays and objects are the same one."""
@@ -476,8 +494,17 @@ class World:
             speculation.note([SHARED])
         if new := [key for key in learnt if not assumed(key)]:
             speculation.revise_all(new)
+        for stored in self.lists.values():
+            stored.finish()
         speculation.note((WRITTEN, place.name) for place in written)
-        if written or twins or self.locations() or has_effects or self.tells_apart:
+        if (
+            written
+            or twins
+            or self.locations()
+            or self.changed_lists()
+            or has_effects
+            or self.tells_apart
+        ):
             if written or self.tells_apart:
                 self.distinguish()
             self._mark_distinct(bool(written) or self.tells_apart)
@@ -506,6 +533,8 @@ class World:
             and len(now) != len(before)
             and all(map(_is_plain, items))
         )
+        if is_log:
+            METHODS["resized outside list"](place.shown)
         return {(ON_HOST, place.name)} if is_log or assumed((VARIES, place.name)) else set()
 
     def _require_unchanged(self, place: Outer, written: dict[Outer, Input]) -> None:

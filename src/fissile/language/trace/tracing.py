@@ -12,7 +12,7 @@ from fissile.ir.guards import Guard
 from fissile.language.conversion import buffers, reads
 from fissile.language.conversion.failures import Failures
 from fissile.language.conversion.fallback import leaves
-from fissile.language.conversion.lists import families
+from fissile.language.conversion.lists import families, outside
 from fissile.language.conversion.sequences import RUN_TIME
 from fissile.language.host.calls import HAS_EFFECTS, Host
 from fissile.language.numbers import error_state
@@ -182,6 +182,7 @@ def _trace(
         for at, parts in enumerate(zip(args, call.names, call.static, strict=True)):
             given.append(reads.entered(world.argument(at, *parts), True))
         own = list(world.inputs.values())
+        outside.read_early(world)
         name = getattr(function, "__name__", type(function).__name__)
         split = len(given) - len(call.keywords)
         options = dict(zip(call.keywords, given[split:], strict=True))

@@ -157,6 +157,8 @@ class _Field(NamedTuple):
     #: For a list: the starts and lengths by handle, and the items of the heap.
     rows: "tuple[int, int, _Items] | None" = None
     cls: type = list
+    #: With a handle, it names one list in any export.
+    heap: int = 0
 
 
 class _Items(NamedTuple):
@@ -181,11 +183,11 @@ def _values(field: _Field, arrays: Sequence[NDArray[Any]], at: range, seen: dict
     if field.rows is not None:
         starts, lengths, inner = field.rows
         for handle in data.tolist():
-            if (starts, handle) not in seen:
+            if (field.heap, handle) not in seen:
                 start = arrays[starts][handle]
                 span = range(start, start + arrays[lengths][handle])
-                seen[starts, handle] = field.cls(inner.listed(arrays, span, seen))
-        return [seen[starts, handle] for handle in data.tolist()]
+                seen[field.heap, handle] = field.cls(inner.listed(arrays, span, seen))
+        return [seen[field.heap, handle] for handle in data.tolist()]
     if not field.extents:
         return data.tolist() if field.is_weak else list(data)
     shapes = [[e if isinstance(e, int) else arrays[e[0]][k] for e in field.extents] for k in at]
@@ -227,26 +229,36 @@ def _may_round(part: NDArray[Any]) -> bool:
 
 
 class _Export(Builder):
-    """Makes Python's sequence from its length, its `maxlen`, and the arrays of its `items`."""
+    """Makes Python's sequence from its length, `maxlen` and handle, and its items' arrays."""
 
-    def __init__(self, cls: type, items: _Items, may_be_array: bool) -> None:
-        self._cls, self._items, self._may_be_array = cls, items, may_be_array
+    def __init__(self, cls: type, items: _Items, may_be_array: bool, heap: int | None) -> None:
+        self._cls, self._items, self._may_be_array, self._heap = cls, items, may_be_array, heap
 
     def __str__(self) -> str:
         return f"{self._cls.__name__} of run-time length"
 
-    def build(self, parts: Sequence[Any]) -> Any:
-        length, maxlen, *arrays = parts
-        count, arrays = int(np.asarray(length)), [np.asarray(array) for array in arrays]
-        if (
-            self._may_be_array
-            and (found := self._items.array(arrays, np.arange(count))) is not None
-        ):
-            return found
-        values = self._items.listed(arrays, range(count), {})
+    def contents(self, parts: Sequence[Any], seen: dict[Any, Any]) -> list[Any]:
+        length, _, _, *arrays = parts
+        return self._items.listed(
+            list(map(np.asarray, arrays)), range(int(np.asarray(length))), seen
+        )
+
+    def build(self, parts: Sequence[Any], seen: dict[Any, Any] | None = None) -> Any:
+        """`seen` has the lists of heaps that have been made so far, or are from outside."""
+        seen = {} if seen is None else seen
+        length, maxlen, handle, *arrays = parts
+        key = None if handle is None else (self._heap, int(np.asarray(handle)))
+        if key in seen:
+            return seen[key]
+        if self._may_be_array and not (seen and any(field.rows for field in self._items.fields)):
+            at = np.arange(int(np.asarray(length)))
+            if (found := self._items.array(list(map(np.asarray, arrays)), at)) is not None:
+                return found
+        made: Any = self.contents(parts, seen)
         if self._cls is collections.deque:
-            return collections.deque(values, None if maxlen is None else int(np.asarray(maxlen)))
-        return values if self._cls is list else tuple(values)
+            made = collections.deque(made, None if maxlen is None else int(np.asarray(maxlen)))
+        made = tuple(made) if self._cls is tuple else made
+        return made if key is None else seen.setdefault(key, made)
 
 
 def _described(family: Family, run: Run, arrays: list[Node], outer: tuple[Family, ...]) -> _Items:
@@ -296,27 +308,33 @@ def _described(family: Family, run: Run, arrays: list[Node], outer: tuple[Family
             place(headers.columns[k].stored(headers.length)) for k in (START, LENGTH)
         ]
         inner = _described(leaf.family, row.heap.items.run(), arrays, (*outer, family))
-        fields.append(_Field(stored(row.handle), rows=(starts, lengths, inner), cls=leaf.cls))
+        fields.append(
+            _Field(
+                stored(row.handle), rows=(starts, lengths, inner), cls=leaf.cls, heap=id(row.heap)
+            )
+        )
     return _Items(structure, tuple(fields))
 
 
-def exported(value: Any, as_result: bool = False) -> Any:
-    """For `flatten` to `open` with: the parts from which a run-time list is made again as Python's.
+def exported(value: Tuple, as_result: bool = False, may_be_known: bool = False) -> Any:
+    """The parts from which a run-time list is made again as Python's.
 
-    As a result, one of run-time length is an array if it can be.
+    As a result, one of run-time length is an array if it can be, unless it `may_be_known` by its
+    handle as a list that exists already.
     """
-    if not isinstance(value, Tuple):
-        return value
-    family, run = value.family, value.copied().run()
+    family, copied = value.family, value.copied()
+    run, store = copied.run(), copied.store
     may_be_array = as_result and not isinstance(value.length, int)
-    if may_be_array and family.item and family.item.structure.kind == "leaf":
+    is_known = may_be_known and isinstance(store, Row)
+    if may_be_array and family.item and family.item.structure.kind == "leaf" and not is_known:
         (k,) = build.index_vars((run.length,))
         shapes = [shape for _, shape in items.shapes(family, run, k)]
         if len(shapes) == 1 and all(k.id not in extent.free for extent in shapes[0]):
             return as_array(value)
     arrays: list[Node] = []
-    builder = _Export(value.cls, _described(family, run, arrays, ()), may_be_array)
-    return Custom(builder, (Exp(run.length), value.maxlen, *map(Acc, arrays)))
+    heap, handle = (id(store.heap), Exp(store.handle)) if isinstance(store, Row) else (None, None)
+    builder = _Export(value.cls, _described(family, run, arrays, ()), may_be_array, heap)
+    return Custom(builder, (Exp(run.length), value.maxlen, handle, *map(Acc, arrays)))
 
 
 def as_result(value: Any) -> Any:
@@ -324,7 +342,9 @@ def as_result(value: Any) -> Any:
     leaves, structure = flatten(value, keep=is_static)
     if not any(isinstance(leaf, Tuple) for leaf in leaves):
         return value
-    return structure.build([exported(leaf, as_result=True) for leaf in leaves])
+    return structure.build(
+        [exported(x, as_result=True) if isinstance(x, Tuple) else x for x in leaves]
+    )
 
 
 METHODS["list as array"] = as_array

@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NoReturn
 
-from fissile.ir.array.build import ZERO
+from fissile.ir.array import build
+from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
 from fissile.language.mutation.storage import Moment
 from fissile.language.objects.slots import OPERATORS
@@ -40,7 +41,14 @@ class Family:
         self.item: JoinedType | None = None
         #: Why promotion was given up.
         self.obstacle: str | None = None
+        #: For lists from outside: see `outside`. Whether one is stored only because that pays;
+        #: is first read in a branch; is read at all; and may have its rows read all at once.
+        self.is_optional = self.is_wanted_early = self.is_read = False
+        self.may_be_table = True
         self.heap: Any = None
+        #: The attempts that have last changed one of its lists, and had a host call keep one.
+        self.written_in: Attempt | None = None
+        self.kept_in: Attempt | None = None
         #: The attempts that have last relied on `item`, and on its not being pooled.
         self.typed_in: Attempt | None = None
         self.unpooled_in: Attempt | None = None
@@ -56,13 +64,16 @@ class Family:
 class Birth:
     """The identity of one list while tracing."""
 
-    __slots__ = ("_family", "_token", "held", "home", "is_joined", "time")
+    __slots__ = ("_family", "_token", "held", "home", "identity", "is_joined", "is_outside", "time")
 
     def __init__(self, held: Any, family: Family, is_joined: bool = False) -> None:
         self.held, self._family = held, family
         #: Whether it stands for one of several lists, after a branch or in a loop.
         self.is_joined = is_joined
         self.home, self.time = scope.innermost(), _tick()
+        self.is_outside = False
+        #: Tells it from the others that have gone into joins. For one that is joined, which it is.
+        self.identity: Node | None = None
         self._token: Exp | None = None
 
     @property
@@ -76,7 +87,8 @@ class Birth:
     def token(self) -> Exp:
         """A value that comes out of a join unchanged only if this list went in on every path."""
         if self._token is None:
-            self._token = Exp(ZERO)
+            self.identity = self.identity or build.const(len(attempt().met) + 1)
+            self._token = Exp(self.identity)
             self._token._home = self.home
             attempt().met[id(self._token)] = self
         return self._token
@@ -155,7 +167,11 @@ def _here() -> tuple[int, ...]:
 
 def family_here(part: Hashable = None) -> Family:
     """The family of the user's present expression. `part` tells several lists of it apart."""
-    families, site = attempt().families, (_here(), part)
+    return family_named((_here(), part))
+
+
+def family_named(site: Hashable) -> Family:
+    families = attempt().families
     if site not in families:
         families[site] = Family()
     return families[site].root
@@ -197,6 +213,10 @@ def unify(one: Family, other: Family) -> bool:
     one.is_promoted = (one.is_promoted or other.is_promoted) and one.obstacle is None
     one.is_pooled |= other.is_pooled
     one.may_be_rows &= other.may_be_rows
+    one.may_be_table &= other.may_be_table
+    one.is_optional |= other.is_optional
+    one.is_wanted_early |= other.is_wanted_early
+    one.is_read |= other.is_read
     one.item = one.item or other.item
     return is_traced
 
@@ -204,7 +224,8 @@ def unify(one: Family, other: Family) -> bool:
 def refuse(family: Family, message: str) -> NoReturn:
     """A list that was promoted is tried as Python's again, since its loop may yet be unrolled."""
     family = family.root
-    if family.is_promoted:
-        family.is_promoted, family.obstacle = False, message
+    if family.is_promoted or family.is_optional:
+        family.is_promoted = family.is_optional = family.is_wanted_early = False
+        family.obstacle = message
         retrace()
     raise mistake(Unsupported, message)

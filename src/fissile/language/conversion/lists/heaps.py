@@ -43,6 +43,18 @@ class Heap:
         self.headers.extend(Run(count, (Column(I64, (), start), Column.repeating(length), limits)))
         return first
 
+    def allocate_uneven(self, lengths: Node, ends: Node, contents: Run) -> Node:
+        """The same, for lists of `lengths`, which end at `ends` in `contents`."""
+        first, top = self.headers.length, self.items.length
+        self.items.extend(contents)
+        own, end = (
+            Column.of(lengths),
+            Column(I64, (), lambda k, _: plus(top, build.index(ends, (k,)))),
+        )
+        start = Column(I64, (), lambda k, at: minus(end.read(k, at), own.read(k, at)))
+        self.headers.extend(Run(lengths.shape[0], (start, own, end)))
+        return first
+
 
 class Row:
     """One list in a heap. It has the interface of a `Vector`."""

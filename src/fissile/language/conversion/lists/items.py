@@ -102,18 +102,27 @@ def _mutable_part(structure: Structure) -> str | None:
 
 def promote(family: Family, items: Iterable[Any]) -> None:
     """Marks `family`, whose list holds `items` now. Learning from them saves attempts."""
-    family.is_promoted = True
-    for item in _distinct(list(items)):
+    family.is_promoted, given = True, _distinct(list(items))
+    _unify_rows(given)
+    for item in given:
         leaves, structure = flatten(item, is_leaf=is_plain)
         rows = [leaf for leaf in leaves if is_plain(leaf) or isinstance(leaf, RunTimeSequence)]
         for row in rows:
             inner = families.promotable(row) if is_plain(row) else row.birth.family
-            if inner is not None and not inner.is_pooled:
+            if inner is not None and not (inner.is_pooled and inner.is_promoted):
                 inner.is_pooled = True
                 if is_plain(row):
                     promote(inner, row)
         if not rows and _mutable_part(structure) is None:
             _widen(family, _checked(item))
+
+
+def _unify_rows(items: Iterable[Any]) -> bool:
+    """Makes one family of the lists among `items` at once. Gives whether that outdates any."""
+    births = [x.birth if isinstance(x, RunTimeSequence) else families.birth_of(x) for x in items]
+    found = [birth.family for birth in births if birth and birth.family.obstacle is None]
+    was_promoted = {family.is_promoted for family in found}
+    return sum([families.unify(found[0], other) for other in found]) > 0 or len(was_promoted) > 1
 
 
 def _distinct(items: Sequence[Any]) -> list[Any]:
@@ -185,6 +194,9 @@ def _widen(family: Family, item: Capture) -> bool:
 
 def learn(family: Family, items: Iterable[Any], keeps: bool = True) -> list[Capture]:
     """Makes the type of `family` hold `items`. Unless the list `keeps` them, arrays stay free."""
+    items = list(items)
+    if len(items) > 1 and _unify_rows(items):
+        families.retrace()
     found = [_captured(family, item, keeps) for item in items]
     known = family.root.item
     while sum([_widen(family, item) for item in found]):

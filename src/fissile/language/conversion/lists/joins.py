@@ -80,9 +80,10 @@ class Kind(Builder):
         if (same := attempt().met.get(id(parts[0]))) is not None:
             return same.held
         if issubclass(self.cls, RunTimeSequence):
-            return self.cls.rebuilt(self, parts[1:])
+            return self.cls.rebuilt(self, parts)
         made = list(parts[2:]) if self.cls is list else deque(parts[2:], parts[1])
         attempt().plain[id(made)] = birth = Birth(made, self.family, is_joined=True)
+        birth.identity = parts[0].node
         birth.token()
         return made
 

@@ -41,6 +41,7 @@ _OUTSIDE = (
     "a function given to a collective operation cannot change a list from outside it, since its "
     "calls run in parallel: return the value, or write a `for` statement"
 )
+_KEPT = "a list changes after a host call has kept it: give the call a copy"
 
 
 class Tuple(RunTimeSequence):
@@ -92,13 +93,14 @@ class Tuple(RunTimeSequence):
 
     @classmethod
     def rebuilt(cls, kind: Kind, parts: Sequence[Any]) -> Self:
-        family, (maxlen, *values) = kind.family, parts
+        family, (token, maxlen, *values) = kind.family, parts
         nodes = [value.node for value in values]
         if kind.is_pooled:
             made = cls(family, Row(items.heap_of(family), nodes[0]))
         else:
             start, length, *arrays = nodes
             made = cls(family, Vector(items.formats(family), arrays, length, start), True)
+            made.birth.identity = token.node
             made.birth.token()
         made.maxlen = maxlen
         return made
@@ -110,10 +112,10 @@ class Tuple(RunTimeSequence):
     @property
     def store(self) -> Vector | Row:
         if self._is_stale.node is not FALSE:
-            self._need_handles()
+            self.need_handles()
         return self._store
 
-    def _need_handles(self) -> NoReturn:
+    def need_handles(self) -> NoReturn:
         families.pool(self.family)
         raise mistake(Unsupported, "two names for one list cannot be told apart in parallel")
 
@@ -121,6 +123,9 @@ class Tuple(RunTimeSequence):
         store, aliases = self.store, self.birth.aliases()
         if store.obstacle or any(other.held._store.obstacle for other in aliases):
             raise mistake(Unsupported, _OUTSIDE)
+        if self.family.kept_in is attempt():
+            raise mistake(Unsupported, _KEPT)
+        self.family.written_in = attempt()
         for other in aliases:
             other.held._is_stale.set(TRUE)
         return store
@@ -131,7 +136,7 @@ class Tuple(RunTimeSequence):
         if isinstance(one, Row) and isinstance(two, Row) and one.heap is two.heap:
             return weak_scalar(prim("equal", one.handle, two.handle))
         if other.birth in self.birth.aliases():
-            self._need_handles()
+            self.need_handles()
         return self is other
 
     def run(self) -> Run:

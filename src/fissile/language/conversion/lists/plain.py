@@ -76,6 +76,8 @@ def changing(held: Any) -> None:
 
 def identical(left: Any, right: Any) -> Any:
     """`left is right`."""
+    if current.world is not None and (current.world.lists or id(left) in current.world.known):
+        current.world.tells_apart = True
     if isinstance(left, Tuple) and isinstance(right, Tuple):
         return left.is_same(right)
     arrays = [each for each in (left, right) if isinstance(each, Acc) and each.ndim]
@@ -85,6 +87,16 @@ def identical(left: Any, right: Any) -> Any:
     if birth is not None and families.birth_of(right) in birth.aliases():
         raise _promote(left, "be compared with `is` after a branch or a loop has chosen it")
     return left is right
+
+
+def _need_handles(held: Any, is_returned: bool) -> None:
+    """Two lists that leave the call may be one. As results, they may be copies if they must."""
+    if isinstance(held, Tuple):
+        held.need_handles()
+    if not any(getattr(leaf, "ndim", 0) for leaf in flatten(list(held))[0]):
+        try_to_promote(held)
+    if not is_returned:
+        raise _promote(held, "be stored, since a branch or a loop has given it two names")
 
 
 def _is_better_stored(held: Any, most: int) -> bool:
@@ -237,5 +249,6 @@ def born_in_depth(value: Any, depth: int = 0) -> Any:
 
 METHODS["repeated list"] = repeated
 METHODS["resized list"] = resized
+METHODS["need handles"] = _need_handles
 METHODS["run-time copy"] = lambda held: promoted(held, families.family_here("indexed"))
 METHODS["tolist"] = from_array
