@@ -7,6 +7,7 @@ import types
 import numpy as np
 import pytest
 
+import fissile as fs
 from support.scenarios import error_of, plays_as_python
 
 X = np.array([4.0, -1.0, 9.0])
@@ -28,6 +29,31 @@ def an_index_past_the_end(jit):
         return out
 
     yield changes(X), changes(X[:1]), changes(X[:0])
+
+
+def a_handler_round_a_loop(jit):
+    @jit
+    def count(counts, bins):
+        try:
+            for k in range(len(bins)):
+                counts[bins[k]] += 1
+        except IndexError:
+            return -1
+        return 0
+
+    for bins in np.arange(50), np.arange(50) + 3:
+        yield count(counts := np.zeros(50), bins), counts
+
+
+def a_string_that_cannot_be_made(jit):
+    @jit
+    def f(value):
+        try:
+            return "%d" % value  # noqa: UP031
+        except ValueError:
+            return "none"
+
+    yield f(1.0), f(math.nan)
 
 
 def a_raise_in_a_helper(jit):
@@ -106,6 +132,29 @@ def state_before_a_bad_index(jit):
         yield error_of(f, state, X, k), state
 
 
+def generators_that_python_runs(jit):
+    class Counter:
+        count = 0
+
+        def __enter__(self):
+            self.count += 1
+
+        def __exit__(self, *error):
+            self.count += 10
+
+    def inner(x):
+        yield x
+        return x * 2
+
+    def outer(counter, x):
+        with counter:
+            doubled = yield from inner(x)
+        yield doubled
+
+    f, counter = jit(lambda counter, x: sum(outer(counter, x))), Counter()
+    yield f(counter, 1.0), f(counter, 2.0), counter
+
+
 def a_chained_error(jit):
     @jit
     def f(n):
@@ -149,9 +198,12 @@ def context_managers(jit):
     "scenario",
     [
         errors_of_numbers,
+        a_handler_round_a_loop,
+        a_string_that_cannot_be_made,
         cleaning_up_before_an_error_leaves,
         state_before_a_bad_index,
         a_chained_error,
+        generators_that_python_runs,
         context_managers,
     ],
 )
@@ -165,3 +217,16 @@ def test_handlers_see_pythons_state(scenario, device):
 )
 def test_handlers_run_on_every_back_end(scenario, on):
     plays_as_python(scenario, on)
+
+
+def test_an_error_never_passes_a_handler_that_python_runs():
+    def inverse(x):
+        try:
+            yield 1 / x
+        except ZeroDivisionError:
+            yield -1.0
+
+    f = fs.jit(lambda x: sum(inverse(x)))
+    assert f(2.0) == 0.5
+    with pytest.raises(fs.Unsupported, match="cannot see an error"):
+        f(0.0)

@@ -1,11 +1,13 @@
 """A call that fissile cannot compile is made when it is reached, once, with real values."""
 
 import configparser
+import functools
 import heapq
 import io
 import itertools
 import logging
 import random
+import threading
 import time
 import warnings
 
@@ -143,6 +145,46 @@ def the_global_generators(jit):
     yield f(0), f(1), f(0)
 
 
+def the_lines_of_a_file(jit):
+    @jit
+    def f(file):
+        total = 0.0
+        for line in file:
+            if not line.startswith("#"):
+                total += float(line)
+        return total
+
+    yield f(io.StringIO("1\n# none\n2.5\n")), f(io.StringIO(""))
+
+
+def containers_at_run_time_keys(jit):
+    groups, seen = {0: []}, set()
+
+    @jit
+    def f(x):
+        for item in x:
+            groups.setdefault(int(item) % 2, []).append(item)
+            seen.add(int(item))
+        return len(groups[0])
+
+    yield f(X), f(X + 1), groups, sorted(seen)
+
+
+def a_cached_method(jit):
+    class Model:
+        scale = 1.0
+
+        @functools.cache  # noqa: B019
+        def scaled(self, k):
+            return self.scale * k
+
+    model = Model()
+    f = jit(lambda k: model.scaled(k))
+    yield f(2)
+    model.scale = 5.0
+    yield f(2), f(3)
+
+
 def options_for_printing(jit):
     f = jit(lambda: str(np.array([1 / 3])))
     yield f()
@@ -177,6 +219,9 @@ def an_error_of_a_host_call(jit):
         a_list_of_its_own_that_is_shuffled,
         the_global_generators,
         options_for_printing,
+        the_lines_of_a_file,
+        containers_at_run_time_keys,
+        a_cached_method,
     ],
 )
 @pytest.mark.parametrize("device", ["reference", "cpu"])
@@ -246,8 +291,20 @@ def test_a_copy_never_stands_for_an_object_that_a_host_call_gives_back():
         random.choice(tables)["n"] += 1
         return tables
 
-    with pytest.raises(fs.Unsupported, match="gives back an object"):
+    with pytest.raises(fs.Unsupported, match="has kept this object"):
         fs.jit(f)()
+
+
+def test_a_lock_is_refused_since_state_is_read_before_it():
+    lock, state = threading.Lock(), {"n": 0}
+
+    def f():
+        with lock:
+            state["n"] += 1
+
+    with pytest.raises(fs.Unsupported, match="take the lock"):
+        fs.jit(f)()
+    assert not lock.locked()
 
 
 def test_the_users_function_is_never_called_from_the_host():

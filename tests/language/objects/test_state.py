@@ -247,6 +247,54 @@ def pythons_bases_for_containers(jit):
         yield dict(table), dict(bunch)
 
 
+def a_mapping_of_the_users(jit):
+    class Table(collections.abc.MutableMapping):
+        def __init__(self):
+            self.held = {}
+
+        def __getitem__(self, key):
+            return self.held[key]
+
+        def __setitem__(self, key, value):
+            self.held[key] = value
+
+        def __delitem__(self, key):
+            del self.held[key]
+
+        def __iter__(self):
+            return iter(self.held)
+
+        def __len__(self):
+            return len(self.held)
+
+    @jit
+    def f(table, x):
+        table.update(a=table.get("a", 0) + x)
+        table.setdefault("b", x)
+        return sum(table.values())
+
+    table = Table()
+    yield f(table, 0.5), f(table, 1.5), table.held
+
+
+def objects_as_keys(jit):
+    one, other = Simulation(), Simulation()
+    weights = {one: 2.0, other: 3.0}
+    f, g = jit(lambda model: weights[model]), jit(lambda a, b: len({a, b}))
+    yield f(one), f(other), f(one), g(one, other), g(one, one)
+
+
+def a_record_that_is_logged_and_returned(jit):
+    history = []
+
+    @jit
+    def f(x):
+        history.append(record := {"x": x * 2})
+        return record
+
+    yield [f(X * k) is history[-1] for k in range(4)], history
+
+
 def a_cache_that_is_cleared(jit):
     scale = [2.0]
     weights = functools.cache(lambda n: np.ones(n) * scale[0])
@@ -319,6 +367,9 @@ def an_object_that_is_made_and_kept(jit):
         a_default_of_the_class_that_some_paths_hide,
         pythons_bases_for_containers,
         a_cache_that_is_cleared,
+        objects_as_keys,
+        a_record_that_is_logged_and_returned,
+        a_mapping_of_the_users,
         what_a_vectorised_function_reads,
         a_name_that_is_imported_inside,
         a_list_that_is_stored_and_returned,
@@ -343,6 +394,44 @@ def test_a_generator_cannot_outlive_its_call():
 
     with pytest.raises(fs.Unsupported, match="generator.*cannot outlive"):
         fs.jit(doubled)(X)
+
+
+def closing():
+    try:
+        while True:
+            yield 1
+    finally:
+        print("closed")
+
+
+def leaves_a_generator(x):
+    for _ in closing():
+        break
+
+
+def stops_a_generator(x):
+    for one in closing():
+        if x[0] < one:
+            break
+
+
+def orders_keys(x):
+    table = {"a": 1, "b": 2} if x[0] else {"b": 3, "a": 4}
+    return list(table.values())
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (leaves_a_generator, "left inside a `try`"),
+        (stops_a_generator, "cannot stop a generator"),
+        (orders_keys, "different orders"),
+    ],
+)
+def test_what_would_differ_from_python_is_refused(function, cause, capsys):
+    with pytest.raises(fs.Unsupported, match=cause):
+        fs.jit(function)(X)
+    assert not capsys.readouterr().out
 
 
 def test_a_counter_does_not_trace_again():

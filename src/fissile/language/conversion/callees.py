@@ -175,6 +175,8 @@ def _wrapper(function: Any) -> Callable[..., Any] | None:
         if not all(
             (kinds.is_constant(x) and not is_run_time([x])) or isinstance(x, tuple) for x in given
         ):
+            if calls.is_available():  # only the cache knows what it holds
+                return calls.call(function, args, options)
             return callee(inner)(*args, **options)
         return _from_cache(partial(function, *args, **options), f"{inner.__name__}(...)")
 

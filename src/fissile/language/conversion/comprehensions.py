@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fissile.language.conversion import buffers
+from fissile.language.conversion import buffers, protocols
 from fissile.language.conversion.branching import NO_VARIABLES, if_, returning
 from fissile.language.conversion.exit_flags import Outcome, Variables
 from fissile.language.conversion.generators.objects import Generator
@@ -22,6 +22,7 @@ from fissile.language.conversion.looping import for_
 from fissile.language.conversion.sequences import indexed, is_lazy, is_run_time
 from fissile.language.conversion.unrolling import unrolled
 from fissile.language.notation import NUMPY
+from fissile.language.objects.proxies import Proxy
 from fissile.language.objects.slots import Slot, variables_of
 from fissile.language.operands import node_of
 from fissile.language.pytrees import flatten
@@ -83,7 +84,8 @@ class Clauses(NamedTuple):
 
         slots = [slot for level in self.levels[at:] for slot in level.slots]
         own = _Targets(slots)
-        if not unrolls or is_lazy(source):
+        source = protocols.items_of(source) if unrolls else source
+        if not unrolls or is_lazy(source) or isinstance(source, Proxy):
             return for_(source, step, None, own, NO_VARIABLES)
         for item in listed(source):
             step(item)
@@ -110,7 +112,8 @@ def generator(source: Any, clauses: Clauses) -> Generator:
     def push(take: Callable[[Any], Any]) -> None:
         clauses.run(0, source, take, unrolls=False)
 
-    if not is_lazy(source):
+    source = protocols.items_of(source)
+    if not (is_lazy(source) or isinstance(source, Proxy)):
         iter(source)  # Python's own error, which comes at once
     return Generator(push, lambda: algorithms.generated(source, clauses, 0).pull)
 
@@ -122,7 +125,9 @@ def comprehension(source: Any, clauses: Clauses, consumer: Any, is_alone: bool) 
         if not speculation.assumed(key, False):
             return generator(source, clauses._replace(element=lambda: _number(clauses, key)))
     family, sequence = families.family_here(), indexed(source)
-    is_known = sequence is None or isinstance(sequence.length, int)
+    is_known = not isinstance(source, Proxy) and (
+        sequence is None or isinstance(sequence.length, int)
+    )
     if is_known and not family.is_promoted:
         return _unrolled(source, clauses, sequence.length if sequence else 0)
     made = None

@@ -166,6 +166,15 @@ class Assignments:
         is_older = self._is_older and copies.is_changeable(first) and self._is_older(first)
         if is_older and all(other is first for other in others):
             return first
+        if any(
+            _are_reordered(first, other)
+            for other in others
+            if other is not None and first is not None
+        ):
+            raise mistake(
+                Unsupported,
+                f"{key} are dicts with their keys in different orders: write them in one order",
+            )
         return value if self._place is None else copies.closed(value)
 
     def _link(self, made: dict[Key, Any]) -> None:
@@ -178,6 +187,11 @@ class Assignments:
                 for pair in itertools.product(*both):
                     if pair[0] is not pair[1]:
                         current.copies.pair(*pair)
+
+
+def _are_reordered(*values: Any) -> bool:
+    one, other = [[x for x in copies.containers(value) if isinstance(x, dict)] for value in values]
+    return any(a.keys() == b.keys() and list(a) != list(b) for a, b in zip(one, other))
 
 
 def _is_openable(value: Any) -> bool:

@@ -163,6 +163,16 @@ class Expressions(ast.NodeTransformer):
             "binary", OPERATOR_NAMES[type(node.op)], self.visit(node.left), self.visit(node.right)
         )
 
+    def visit_Set(self, node: ast.Set) -> ast.AST:
+        self.generic_visit(node)
+        node.elts = list(map(_hashed, node.elts))
+        return node
+
+    def visit_Dict(self, node: ast.Dict) -> ast.AST:
+        self.generic_visit(node)
+        node.keys = [key and _hashed(key) for key in node.keys]
+        return node
+
     def visit_Starred(self, node: ast.Starred) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load):
@@ -297,12 +307,22 @@ class Expressions(ast.NodeTransformer):
         self.generic_visit(node)
         self.namespaces.pop()
         first.iter = items
+        if isinstance(node, ast.DictComp):
+            node.key = _hashed(node.key)
+        elif isinstance(node, ast.SetComp):
+            node.elt = _hashed(node.elt)
         for each in node.generators:
             each.iter = call("listed", call("items_of", each.iter))
             each.ifs = [call("constant_test", condition) for condition in each.ifs]
         return node  # type: ignore[no-any-return]
 
     visit_SetComp = visit_DictComp = _comprehension
+
+
+def _hashed(node: ast.expr) -> ast.expr:
+    return (
+        node if isinstance(node, ast.Constant | ast.Starred) else placed(call("hashed", node), node)
+    )
 
 
 def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:

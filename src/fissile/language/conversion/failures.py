@@ -22,16 +22,13 @@ from fissile.language.objects.proxies import Text
 from fissile.language.objects.recipes import Recipe
 from fissile.language.trace import handlers, scope, speculation
 from fissile.language.trace.branches import Side, pass_over
+from fissile.language.trace.handlers import UNREACHABLE
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.speculation import Unreached, assumed
 from fissile.language.trace.state import current
 from fissile.language.values import weak_scalar
 
 _MARK = "_fs_failed"
-UNREACHABLE = (
-    "`except`, `finally` and `with` cannot see an error from inside a collective operation, or in "
-    "a function that keeps Python's own control flow: test for it with `if`, or catch it outside"
-)
 
 
 class Late(NamedTuple):
@@ -141,7 +138,7 @@ class Failures:
         message = error.plain
         assert isinstance(message, Message)
         shown = tuple(map(weak_scalar, values))
-        text: Any = Text(message.template.format, shown)
+        text: Any = Text(str.format, (message.template, *shown))
         if all(isinstance(value, Const) for value in values):
             text = message.template.format(*shown)
         branching.throw_where(fails, message.kind(text))

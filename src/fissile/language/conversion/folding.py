@@ -11,7 +11,7 @@ from fissile.ir.errors import Lacking
 from fissile.language.conversion import buffers, fallback, protocols, reads
 from fissile.language.conversion.fallback import is_outside, leaves, on_host, or_host
 from fissile.language.conversion.protocols import callee
-from fissile.language.conversion.sequences import RUN_TIME
+from fissile.language.conversion.sequences import RUN_TIME, is_run_time
 from fissile.language.conversion.snapshot import require_fresh
 from fissile.language.objects import kinds, ownership, unconverted
 from fissile.language.objects.proxies import Proxy
@@ -144,6 +144,7 @@ def _callback(value: Any) -> Any:
 def _watching(found: list[Any], given: tuple[Any, ...]) -> Any:
     """C code may call the special methods of its arguments, and compare what they hold."""
     objects = [x for x in found if ownership.is_users_class(type(x))]
+    reads.pin_hashed(objects)
     methods = [
         f
         for x in objects
@@ -179,6 +180,8 @@ def _arranged(
     )
     changed = owner if owner is not None and name not in _READERS else changed
     is_changing = isinstance(changed, kinds.MUTABLE)
+    if isinstance(owner, dict | set) and name != "update" and is_run_time(args[:1]):
+        (reads.leave_to_host if is_changing else reads.looked_up)(owner)
     if is_changing:
         reads.touched(changed)
     for value in (*args, owner):

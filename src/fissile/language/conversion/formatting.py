@@ -1,5 +1,6 @@
 """f-strings, `str`, `repr`, `format` and `%` of run-time values. The host makes the strings."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from fissile.language.objects import kinds, ownership
 from fissile.language.objects.ownership import Effects
 from fissile.language.objects.proxies import Proxy, Text
 from fissile.language.pytrees import Choice
+from fissile.language.trace.speculation import assumed
+from fissile.language.trace.state import current
 from fissile.language.values import Acc, Traced
 
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
@@ -24,7 +27,12 @@ def text_of(function: Callable[..., str], *args: Any) -> Any:
     found = list(leaves(args, is_deep=True))
     if not any(map(_needs_host, found)):
         return function(*args)
-    if all(map(_keeps, found)):
+    # `%` may fail, and a host call may change how arrays are printed.
+    may_fail = function is operator.mod and bool(current.handlers)
+    may_change = assumed(calls.HAS_EFFECTS) and any(
+        getattr(x, "ndim", 0) for x in found if not isinstance(x, Proxy)
+    )
+    if all(map(_keeps, found)) and not ((may_fail or may_change) and calls.is_available()):
         return Text(function, _frozen(args))
     return calls.call(function, args, effects=Effects.OUTSIDE, gives=str)
 

@@ -50,7 +50,7 @@ def converted(function: FunctionType) -> Callable[..., Any]:
     if code.co_flags & inspect.CO_GENERATOR and (world := current.world) is not None:
 
         def start(*args: Any, **options: Any) -> Any:
-            world.generators.add(generator := made(*args, **options))
+            world.generators.append(generator := made(*args, **options))
             return generator
 
         return start

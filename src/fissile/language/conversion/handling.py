@@ -26,6 +26,7 @@ from fissile.language.objects.proxies import Proxy
 from fissile.language.optional import is_none
 from fissile.language.trace import handlers
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.speculation import Signal
 from fissile.language.trace.state import current
 
 #: The classes that an `except` takes, and its block, which is given the error.
@@ -103,7 +104,7 @@ def try_(
 def next_or_none(iterator: Any) -> Any:
     """A tuple of the next item, or None if there is none."""
     if isinstance(iterator, Proxy):
-        return calls.call(_next_or_none, [iterator])
+        return calls.call(_next_or_none, [iterator], may_be_none=True)
     advance = protocols.special_method(iterator, "__next__")
     clause = (lambda: StopIteration), (lambda _: returning(None))
     return try_(lambda: returning((advance(),)), [clause], None, None, NO_VARIABLES).value
@@ -118,6 +119,29 @@ def _next_or_none(iterator: Any) -> Any:
 def _pass_on(error: BaseException) -> Any:
     current.failures.cleaned_up.append(error)
     handlers.throw(error)
+
+
+class Managed:
+    """A manager in a `with` that Python itself runs, with its methods converted."""
+
+    def __init__(self, manager: Any) -> None:
+        self._enter, self._leave = [
+            protocols.special_method(manager, f"__{x}__") for x in ("enter", "exit")
+        ]
+        #: Whether it sets how tracing goes on, and so must be left when a trace is given up.
+        self._is_ours = not (isinstance(manager, Proxy) or ownership.is_users_class(type(manager)))
+
+    def __enter__(self) -> Any:
+        return self._enter()
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool:
+        if kind is None or (self._is_ours and isinstance(error, Unsupported | Signal)):
+            protocols.discarded(self._leave)(None, None, None)
+        return (
+            kind is not None
+            and not isinstance(error, Unsupported | Signal)
+            and bool(test(self._leave(kind, handlers.original(error), None)))
+        )
 
 
 def with_(manager: Any, body: Callable[[Any], Outcome | None], variables: Variables) -> Outcome:

@@ -19,11 +19,9 @@ from fissile.language.host import calls
 from fissile.language.notation import METHODS
 from fissile.language.objects.proxies import Method, Proxy
 from fissile.language.objects.slots import UNBOUND
-from fissile.language.objects.world import ON_HOST
 from fissile.language.operands import use
-from fissile.language.trace import handlers, speculation
+from fissile.language.trace import handlers
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.state import current
 from fissile.language.unions import UnionArray
 from fissile.language.values import Acc, Traced
 
@@ -42,6 +40,8 @@ class Items:
             return method(key)
         if isinstance(held, Proxy):
             return on_host(operator.getitem, (held, key))
+        if not isinstance(held, dict) and (method := protocols.users(key, "__index__")):
+            key = method()
         key = calls.snapshot(key)
         if not is_run_time((key,)):
             return (
@@ -49,7 +49,9 @@ class Items:
                 if not isinstance(held, Traced)
                 else or_host(operator.getitem, operator.getitem, (held, key))
             )
-        if isinstance(held, dict | str | bytes) or has_proxy(key):
+        if isinstance(held, dict):
+            return on_host(operator.getitem, (reads.looked_up(held), key))
+        if isinstance(held, str | bytes) or has_proxy(key):
             return on_host(operator.getitem, (reads.read_whole(held), key))
         return or_host(_at_run_time, operator.getitem, (reads.read_whole(held), key))
 
@@ -100,8 +102,7 @@ class Items:
 
     def _changed(self, key: Any) -> Any:
         if isinstance(self._held, dict) and is_run_time((key,)):
-            if (place := reads.place_of(self._held)) is not None and not current.trials:
-                speculation.revise((ON_HOST, place.name))
+            reads.leave_to_host(self._held)
             message = "a dict that the function has made cannot be assigned at a run-time key"
             raise mistake(Unsupported, f"{message}: pass the dict in, or index a list or an array")
         return reads.touched(self._held)

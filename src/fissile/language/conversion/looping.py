@@ -7,6 +7,7 @@ A run-time `while` is rotated, so that its test is evaluated exactly as often as
 
 import functools
 from collections.abc import Callable
+from types import GeneratorType
 from typing import Any
 
 from fissile.ir.array import For, Lambda
@@ -38,14 +39,20 @@ from fissile.language.conversion.lists import families
 from fissile.language.conversion.sequences import Indexed, indexed, is_lazy
 from fissile.language.conversion.snapshot import Snapshot, require_fresh
 from fissile.language.conversion.unrolling import Unrolling
+from fissile.language.objects.proxies import Proxy
 from fissile.language.objects.slots import Slot
 from fissile.language.operands import node_of
 from fissile.language.optional import is_none
 from fissile.language.trace.loops import Loop
+from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.trace.type_join import Capture, Key, capture
 from fissile.language.values import Exp, Traced
 
+_STOPS_GENERATOR = (
+    "a run-time condition cannot stop a generator that yields in `try`, `with` or `match`: "
+    "move that statement out of the generator"
+)
 _COUNT = "the number of steps"
 #: A `continue` never leaves the loop's body, so its flag can say that a `while`'s test has failed.
 #: The same variables are live there.
@@ -235,11 +242,15 @@ def _repeat(
     otherwise: Block,
     inside: Variables,
     after: Variables,
+    is_run_time: bool = False,
 ) -> Outcome:
     watch, has_else = Unrolling(None), otherwise is not None
+    learning = current.host and current.host.learning
     while Exit.ONWARD in outcome.ways:
-        is_trial = len(outcome.ways) == 1
+        is_trial = len(outcome.ways) == 1 and not is_run_time
         if not is_trial or watch.step():
+            # What ends the loop may be a result that a host call has not yet been seen to give.
+            is_trial &= learning == (current.host and current.host.learning)
             loop = _RunTimeLoop(step, None, outcome, inside, has_else, is_trial)
             if (last := loop.trial(watch) if is_trial else loop.run()) is not None:
                 return _leave(last, otherwise, after)
@@ -275,7 +286,7 @@ def for_(
             go_on = lambda: step(found[0])
             return if_(test(is_none(found)), lambda: Outcome({_FINISHED: True}), go_on, inside)
 
-        return _repeat(advance, ONWARD, otherwise, inside, after)
+        return _repeat(advance, ONWARD, otherwise, inside, after, isinstance(items, Proxy))
     sequence = indexed(items)
     if sequence is None and is_lazy(items):
         return _leave(iterators.consumed(items, step, inside), otherwise, after)
@@ -307,4 +318,6 @@ def for_(
             outcome = sequel(outcome, functools.partial(step, item), inside)
         if Exit.ONWARD not in outcome.ways:
             break
+        if len(outcome.ways) > 1 and isinstance(items, GeneratorType):
+            raise mistake(Unsupported, _STOPS_GENERATOR)
     return _leave(outcome, otherwise, after)

@@ -4,7 +4,7 @@ import builtins
 import importlib
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -37,7 +37,7 @@ from fissile.language.conversion.fallback import on_host
 from fissile.language.conversion.formatting import field, text
 from fissile.language.conversion.generators.cursors import advance, cursor, stopped_in
 from fissile.language.conversion.generators.objects import Generator
-from fissile.language.conversion.handling import exception, try_, with_
+from fissile.language.conversion.handling import Managed, exception, try_, with_
 from fissile.language.conversion.items import Items, member
 from fissile.language.conversion.lists import plain as lists
 from fissile.language.conversion.lists.joins import is_plain
@@ -61,7 +61,7 @@ from fissile.language.conversion.sequences import is_run_time
 from fissile.language.host import calls
 from fissile.language.objects.proxies import Proxy
 from fissile.language.objects.slots import UNBOUND
-from fissile.language.trace.handlers import catching
+from fissile.language.trace.handlers import NativeHandler
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.speculation import Signal
 
@@ -74,6 +74,8 @@ __all__ = [
     "Generator",
     "Items",
     "Level",
+    "Managed",
+    "NativeHandler",
     "Variables",
     "advance",
     "attribute",
@@ -82,7 +84,6 @@ __all__ = [
     "both",
     "builtins",
     "callee",
-    "catching",
     "chain",
     "choose",
     "compare",
@@ -138,6 +139,17 @@ def read_global(name: str, whole: bool = True) -> Any:
 
 def globals_() -> reads.Globals:
     return reads.Globals(sys._getframe(1).f_globals)
+
+
+def hashed(value: Any) -> Any:
+    """A key of a new dict, or a member of a new set."""
+    with protocols.comparing(value):
+        hash(value)
+    return value
+
+
+def refuse(message: str) -> NoReturn:
+    raise mistake(Unsupported, message)
 
 
 def imported(module: str, name: str) -> Any:

@@ -182,6 +182,7 @@ def compare(name: str, left: Any, right: Any) -> Any:
 def comparing(*values: Any) -> Any:
     """Surrounds Python's own comparing or hashing of `values`, and of what they hold."""
     objects = [x for x in fallback.leaves(values, True) if ownership.is_users_class(type(x))]
+    reads.pin_hashed(objects)
     classes = dict.fromkeys(map(type, objects))
     methods = [
         f for cls in classes for f in unconverted.special_methods(cls, unconverted.COMPARING)

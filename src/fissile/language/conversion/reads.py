@@ -5,18 +5,22 @@ A read is `whole` unless its value only leads to an attribute or an item, as `co
 """
 
 import builtins
+from collections.abc import Iterable
 from types import CellType, FunctionType
 from typing import Any
 
+import numpy as np
+
 from fissile.ir.guards import ABSENT, Fetch, fetched
 from fissile.language.conversion import buffers
-from fissile.language.objects import kinds
+from fissile.language.objects import kinds, ownership
 from fissile.language.objects.slots import UNBOUND, Doubtful, variables_of
-from fissile.language.objects.world import Location, Outer, World, is_of_trace, part_name
+from fissile.language.objects.world import ON_HOST, Location, Outer, World, is_of_trace, part_name
 from fissile.language.operands import node_of
-from fissile.language.trace import handlers, scope
+from fissile.language.trace import handlers, scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
+from fissile.language.values import Traced
 
 _UNBOUND = "cannot access the variable `{}` where it has no value"
 
@@ -163,6 +167,32 @@ def read_item(holder: Any, key: Any, whole: bool) -> Any:
     fetch = Fetch.KEY if is_dict else Fetch.INDEX
     found = read_part(owner, fetch, key, part_name(owner.name, fetch, key), whole)
     return holder[key] if found is UNBOUND and not is_dict else found  # Python's own error
+
+
+def pin_hashed(objects: Iterable[Any]) -> None:
+    """`objects` may be hashed or compared. For most classes that depends on which object it is."""
+    for each in objects if current.world is not None else ():
+        if ownership.member(type(each), "__hash__") is object.__hash__:
+            current.world.pin(each)
+
+
+def leave_to_host(container: Any) -> None:
+    """Starts again with a `Reference` for `container`, if it is from outside and that may be."""
+    if (place := place_of(container)) is not None and not current.trials:
+        speculation.revise((ON_HOST, place.name))
+
+
+def looked_up(table: Any) -> Any:
+    """A dict that is about to take a run-time key. Its items must not come back as copies."""
+    table = read_whole(table)
+    is_value = lambda x: (
+        kinds.is_immutable(x) or (isinstance(x, Traced | np.generic) and not x.ndim)
+    )
+    if hasattr(type(table), "__missing__") or not all(
+        map(is_value, kinds.parts(table)[1].values())
+    ):
+        leave_to_host(table)
+    return table
 
 
 def touched(container: Any) -> Any:

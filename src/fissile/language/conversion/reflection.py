@@ -258,7 +258,9 @@ def _refused(name: str) -> Callable[..., Any]:
 
 
 def _print(*args: Any, **options: Any) -> None:
-    calls.call(print, list(map(formatting.shown, args)), options, Effects.OUTSIDE)
+    is_theirs = ownership.is_users_class(type(options.get("file")))
+    effects = Effects.ANY if is_theirs else Effects.OUTSIDE
+    calls.call(print, list(map(formatting.shown, args)), options, effects)
 
 
 def _vars(holder: Any) -> Any:

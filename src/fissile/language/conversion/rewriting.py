@@ -102,6 +102,26 @@ def _first_line(statement: ast.stmt) -> ast.AST:
     return head or statement
 
 
+class _Suspending(ast.NodeTransformer):
+    """Takes the handler `name` away for as long as its generator is suspended."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _through(self, method: str, value: ast.expr) -> ast.expr:
+        return ast.Call(ast.Attribute(load(self._name), method, ast.Load()), [value], [])
+
+    def visit_Yield(self, node: ast.Yield | ast.YieldFrom) -> ast.expr:
+        node.value = self._through("suspended", self.visit(node.value or ast.Constant(None)))
+        return placed(self._through("resumed", node), node)
+
+    def visit_FunctionDef(self, node: ast.AST) -> ast.AST:
+        return node
+
+    visit_YieldFrom = visit_Yield
+    visit_Lambda = visit_FunctionDef
+
+
 class _Statements(ListExpressions):
     def __init__(self, free: tuple[str, ...]) -> None:
         super().__init__(free)
@@ -229,10 +249,10 @@ class _Statements(ListExpressions):
                     analysis.after[inner] = live
                 block = self._enclose(managed, out, item.optional_vars or _ignored(node))
                 return call("with_", self.visit(item.context_expr), block, self._all(node))
+            case ast.TryStar():
+                return call("refuse", "`except*` cannot be compiled: use `except`")
             case _ if needs_outcome:
                 return ast.Call(self._enclose([node], out), [], [])
-            case ast.TryStar():
-                out.append(self.visit(node))
             case ast.Global() | ast.Nonlocal() | ast.AnnAssign(value=None):
                 out.append(ast.copy_location(ast.Pass(), node))
             case ast.AnnAssign(target, _, ast.expr() as value):
@@ -254,20 +274,32 @@ class _Statements(ListExpressions):
 
     def visit_Try(self, node: ast.Try | ast.TryStar) -> ast.stmt:
         """One that Python itself runs, and that so sees only what is raised while tracing."""
-        suspends = any(
-            isinstance(x, ast.Yield | ast.YieldFrom) for x in syntax.own_nodes(node.body)
-        )
         self.generic_visit(node)
-        if not suspends:
-            kinds = [syntax.copied(x.type or _builtin("BaseException")) for x in node.handlers]
-            kinds += [_builtin("BaseException")] * bool(node.finalbody)
-            item = ast.withitem(call("catching", ast.Tuple(kinds, ast.Load()), True))
-            node.body = [placed(ast.With([item], node.body), node)]
+        kinds = [syntax.copied(x.type or _builtin("BaseException")) for x in node.handlers]
+        kinds += [_builtin("BaseException")] * bool(node.finalbody)
+        name = f"_fs_handler{next(self._numbers)}"
+        item = ast.withitem(
+            call("NativeHandler", ast.Tuple(kinds, ast.Load())), ast.Name(name, ast.Store())
+        )
+        node.body = [placed(ast.With([item], list(map(_Suspending(name).visit, node.body))), node)]
         if node.handlers:
             node.handlers.insert(0, ast.ExceptHandler(operator("OURS"), None, [ast.Raise()]))
         return placed(node, node)
 
     visit_TryStar = visit_Try
+
+    def visit_With(self, node: ast.With) -> ast.stmt:
+        """One that Python itself runs."""
+        self.generic_visit(node)
+        for item in node.items:
+            item.context_expr = placed(call("Managed", item.context_expr), item.context_expr)
+        return node
+
+    def visit_For(self, node: ast.For) -> ast.stmt:
+        """One that Python itself runs."""
+        self.generic_visit(node)
+        node.iter = placed(call("items_of", node.iter), node.iter)
+        return node
 
     def visit_Raise(self, node: ast.Raise) -> ast.stmt:
         node.exc, node.cause = [

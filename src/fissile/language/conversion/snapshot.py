@@ -161,7 +161,9 @@ class Snapshot:
         found = {slot: now for slot, old in self._slots if (now := slot.get()) is not old}
         found |= {x: now for x, now in current.stores.items() if self._stores.get(x, x) is not now}
         for container, before, now in self._changed():
-            if now.keys() != before.keys():
+            if now.keys() != before.keys() or (
+                isinstance(container, dict) and list(now) != list(before)
+            ):
                 _refuse_resizing(container)
             kind: Any = "item" if isinstance(container, kinds.MUTABLE) else "attribute"
             found |= {Slot(kind, container, k): x for k, x in now.items() if x is not before[k]}

@@ -47,6 +47,12 @@ _KNOWN: dict[int, forms.Form] = {
 }
 #: Arguments through which a call can reach nothing else.
 _PLAIN = (Acc, Exp, np.ndarray, np.generic, int, float, complex, str, type(None))
+_LENT = (
+    "a host call has kept this object and may have changed it since: "
+    "go on with what the call has given back, or have it give a position"
+)
+_READERS = (getattr, len, operator.getitem, operator.contains, operator.truth)
+_WAITS = ("acquire", "__enter__", "wait", "join")
 #: Methods of containers that keep their arguments, change nothing else, and give None.
 _KEEPERS = frozenset(["append", "appendleft", "add", "insert", "__setitem__"])
 
@@ -66,6 +72,12 @@ class Host:
         self.exposed: dict[Outer, None] = {}
         #: For `Recipe.write_back`.
         self.written_back: dict[Outer, set[Any]] = {}
+        #: By its `id`, each object of the trace's that has been made real, and where in the table.
+        self.real: dict[int, tuple[Any, int]] = {}
+        #: How many calls have been traced whose results are known only from earlier runs.
+        self.learning = 0
+        #: Whether a call has kept an array of the trace's own, of which it has a copy.
+        self.has_lent_array = False
         #: Whether the program may end with a `Restart`.
         self.may_restart = False
         #: The trace's own containers that a host call has kept, each with its parts then.
@@ -84,10 +96,31 @@ class Host:
     def handle(self, value: Any) -> Handle:
         return handle(value)
 
+    def reserve(self, values: list[Any]) -> tuple[tuple[int, int], ...]:
+        """Has the table hold the real objects for `values`, which a container is about to keep.
+
+        Gives the position among `values` and that in the table, for each that it will hold.
+        """
+        found = []
+        for at, value in enumerate(values):
+            is_view = isinstance(value, Acc) and root_of(value.place) is not value.place
+            if not (is_view or isinstance(value, RunTimeSequence)):
+                self.real[id(value)] = value, len(self.table)
+                found.append((at, len(self.table)))
+                self.table.append(None)
+        return tuple(found)
+
+    def outdate(self, classes: set[type]) -> None:
+        """A call may change objects of these `classes`, among them its copies of the trace's."""
+        for container, _, _ in self._kept:
+            if type(container) in classes:
+                current.copies.outdate(container, _LENT)
+
     def keep(self, value: Any) -> None:
         if isinstance(value, Acc):
             if root_of(value.place) not in [root_of(x.shown.place) for x in self.world.arrays()]:
                 freeze(value, _KEPT)
+                self.has_lent_array = True
         elif isinstance(value, RunTimeSequence):
             value.birth.family.kept_in = attempt()
         else:
@@ -132,15 +165,18 @@ def call(
     effects: Effects = Effects.ANY,
     is_wanted: bool = True,
     gives: type | None = None,
+    may_be_none: bool = False,
 ) -> Any:
     """What stands for `function(*args, **options)`, which the running program will call.
 
-    `gives` is the class of the result, if that is a known one that stays on the host.
+    `gives` is the class of the result, if that is a known one that stays on the host. With
+    `may_be_none`, None is expected before any run has shown it.
     """
     name, options = name_of(function), options or {}
     host = _host(name)
     if effects is Effects.NONE and current.trials:
         raise mistake(Untraceable, f"{name} would run on the host at each step")
+    _refuse_unsafe(host, function)
     keeps = isinstance(function, Method) and function.name in _KEEPERS
     keeps = keeps and issubclass(function.owner.cls, kinds.MUTABLE)
     if effects is not Effects.OUTSIDE and not keeps:
@@ -149,7 +185,8 @@ def call(
     made = [recipe.of(each) for each in (function, tuple(args), dict(options))]
     recipe.containers.pop(next(at for at, (_, x) in enumerate(recipe.containers) if x == made[2]))
     watched = _watched(host, recipe, effects, keeps)
-    own = len(watched)
+    if effects is Effects.ANY and not any(function is each for each in _READERS):
+        host.outdate({each.cls for each in recipe.handles})
     sees_state = _expose(host, recipe, effects, keeps, watched)
     handled = current.handling[-1] if current.handling and effects is Effects.OUTSIDE else None
     made.append(recipe.of(handlers.original(handled)))
@@ -169,13 +206,16 @@ def call(
     known = forms.NONE if keeps or not is_wanted else _KNOWN.get(id(function))
     known = known if gives is None else forms.Form("object", gives)
     key = "outcomes", speculation.here(), name, *[(x.dtype, x.rank) for x in recipe.nodes[:8]]
-    outcomes: tuple[Outcome, ...] = assumed(key, () if known is None else (Outcome(known),))
+    first = forms.NONE if may_be_none else known
+    outcomes: tuple[Outcome, ...] = assumed(key, () if first is None else (Outcome(first),))
     catches = handlers.catchable()
+    host.learning += known is None
     host.may_restart |= bool(known is None or catches or sees_state or (watched and not keeps))
     given = (*args, *options.values())
     takes_objects = isinstance(function, Method | Proxy) or not all(
         isinstance(x, _PLAIN) for x in given
     )
+    slots = host.reserve([x for x, _ in watched]) if keeps and len(scope.scopes()) == 1 else ()
     step = Step(
         name,
         scope.user_line(),
@@ -188,10 +228,10 @@ def call(
         effects is Effects.NONE,
         is_wanted,
         keeps,
-        own,
         host.guards if sees_state else (),
         mark,
         effects is Effects.ANY or (effects is Effects.NONE and sees_state and takes_objects),
+        slots,
     )
     host.calls[name, step.line] = None
     types = [each for outcome in outcomes for form in outcome.forms for each in form.types]
@@ -209,6 +249,16 @@ def _emit(host: Host, function: Any, operands: list[Node], types: list[Any]) -> 
     home.effects.append(op)
     host.token.set(op.results[0])
     return op.results[1:]
+
+
+def _refuse_unsafe(host: Host, function: Any) -> None:
+    cls = getattr(function.owner, "cls", object) if isinstance(function, Method) else object
+    if cls.__module__ in ("_thread", "threading") and function.name in _WAITS:
+        message = "a call reads its state when it starts, so it cannot wait for another thread"
+        raise mistake(Unsupported, f"{message}: take the lock, or wait, outside the call")
+    if cls is np.ndarray and host.has_lent_array and function.name.startswith(("__setitem", "__i")):
+        message = "this array may be one that the function has made and stored"
+        raise mistake(Unsupported, f"{message}: assign into it before you store it")
 
 
 def _refuse_users_code(name: str, given: Sequence[Any]) -> None:
@@ -263,7 +313,10 @@ def _expose(
             recipe.change(f"{real}[...] = {recipe.output(place.shown.node)}")
         if effects is Effects.ANY:
             watched.append((place.shown, real))
-    return has_state and not keeps
+    may_be_state = effects is Effects.ANY and any(
+        issubclass(x.cls, kinds.MUTABLE) for x in recipe.handles
+    )
+    return (has_state and not keeps) or may_be_state
 
 
 def _has_dirty_arrays(host: Host) -> bool:
@@ -302,6 +355,8 @@ def _joined(
         for at in outcome.kept:
             host.keep(watched[at])
         if outcome.has_raised:
+            if (handler := handlers.taking(result.cls)) is not None and handler.is_native:
+                raise mistake(Unsupported, handlers.UNREACHABLE)
             handlers.throw(handlers.HostError(result))
         return result, contents
 

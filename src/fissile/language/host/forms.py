@@ -64,7 +64,7 @@ class Form(NamedTuple):
         return array
 
 
-NONE = Form("none")
+NONE, HOSTED_ARRAY = Form("none"), Form("object", np.ndarray)
 
 
 def weak(cls: type) -> Form:

@@ -44,6 +44,8 @@ class Session:
         #: What came of those that have given or changed anything.
         self.records: dict[tuple[Hashable, int], Any] | None = {}
         self._recorded = 0
+        #: The objects that those with `slots` have been given.
+        self.kept: dict[Any, list[Any]] = {}
         #: By their names and lines, the seconds spent in host calls.
         self.seconds: dict[Any, float] = defaultdict(float)
         self._saved: dict[tuple[Any, ...], list[Any]] = {}

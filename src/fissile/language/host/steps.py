@@ -34,6 +34,9 @@ class Outcome(NamedTuple):
     #: The outside numbers and strings that it has changed.
     stored: tuple[tuple[Path, Form], ...] = ()
 
+    def hosted(self) -> "Outcome":
+        return self._replace(form=forms.HOSTED_ARRAY) if self.form.kind == "array" else self
+
     @property
     def forms(self) -> list[Form]:
         return [self.form, *[form for _, form in (*self.changed, *self.stored)]]
@@ -69,14 +72,15 @@ class Step:
     is_wanted: bool
     #: Whether it is known to keep its arguments, so that nothing need be counted.
     keeps: bool
-    #: How many of the arguments that it may change are the trace's own. They come first.
-    own: int
     #: The guards to check afterwards, if it can reach what they read.
     guards: Sequence[Guard]
     #: Marks an error that leaves the program before its state has been written back.
     mark: Callable[[BaseException], object] | None
     #: Whether it can pass values to other host calls, or take them, through Python's objects.
     shares_objects: bool
+
+    #: For each argument that it keeps and that the table holds: its position, and that one's.
+    slots: tuple[tuple[int, int], ...]
 
     @property
     def __name__(self) -> str:
@@ -88,13 +92,24 @@ class Step:
         call, start = session.of(int(token)), time.perf_counter()
         count = call.reach(self.place, int(token)) if not self.is_pure else None
         made = self.make(operands, call.values, call.table, call.log, call.convert)
+        if self.slots:  # a second run must find what the first one has stored
+            kept = call.kept.setdefault(count, made[4])
+            for at, slot in self.slots:
+                call.table[slot] = kept[at]
         if count is None or not call.has_made(count):
             record = self._perform(call, count, *made)
         else:
             record = self._replay(call, count, made[4])
         call.seconds[self.name, self.line] += time.perf_counter() - start
+        # An array that is sometimes left on the host always is, since a branch cannot give both.
+        known = self.outcomes
+        if any(each.form == forms.HOSTED_ARRAY for each in (record.outcome, *known)):
+            record, known = (
+                record._replace(outcome=record.outcome.hosted()),
+                tuple([x.hosted() for x in known]),
+            )
         if record.outcome not in self.outcomes:
-            raise Restart(self.key, (*self.outcomes, record.outcome))
+            raise Restart(self.key, tuple(dict.fromkeys([*known, record.outcome])))
         found: list[Any] = [
             token + (not self.is_pure),
             np.int64(self.outcomes.index(record.outcome)),
@@ -135,9 +150,6 @@ class Step:
             result, has_raised = [error.with_traceback(None)], True
         if not (self.is_wanted or has_raised):
             result = [None]
-        if not self.keeps and _has_any(result[0], watched[: self.own]):
-            message = f"the host call {self.name} gives back an object that the function has made"
-            raise Unsupported(at_line(f"{message}: have it give a position instead", self.line))
         form = forms.form_of(result, 0, may_be_stale=not self.is_pure)
         grown = map(operator.gt, map(sys.getrefcount, watched), counts)
         kept = tuple([at for at, has_grown in enumerate(grown) if has_grown and not has_raised])
@@ -234,14 +246,6 @@ class WriteBack:
         call = session.of(int(token))
         self.make(operands, call.values, call.table, call.log, call.convert)
         return (token,)
-
-
-def _has_any(result: Any, watched: list[Any]) -> bool:
-    """Arrays aside: one that has been kept can no longer be assigned into."""
-    items = result if type(result) in (list, tuple) else (result,)
-    return not {id(x) for x in watched if not isinstance(x, np.ndarray)}.isdisjoint(
-        map(id, (result, *items))
-    )
 
 
 def _fetch(guard: Guard, values: Sequence[Any]) -> Any:

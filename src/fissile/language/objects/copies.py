@@ -90,6 +90,7 @@ class Copies:
         #: By the `id` of a container: itself, and each that it may be with that one's parts then.
         self._doubles: dict[int, tuple[Any, list[tuple[Any, dict[Any, Any]]]]] = {}
         self.stale: dict[int, Any] = {}
+        self._reasons: dict[int, str] = {}
         #: Those whose doubles may still change. Others belong to closed branches.
         self.made: dict[int, Any] = {}
 
@@ -113,6 +114,10 @@ class Copies:
         if id(other) in self.stale:
             self.stale[id(one)] = one
 
+    def outdate(self, value: Any, reason: str) -> None:
+        self._doubles.setdefault(id(value), (value, []))
+        self.stale[id(value)], self._reasons[id(value)] = value, reason
+
     def doubles(self, value: Any) -> list[Any]:
         return [other for other, _ in self._doubles.get(id(value), (None, []))[1]]
 
@@ -132,7 +137,7 @@ class Copies:
 
     def require_fresh(self, value: Any) -> None:
         if id(value) in self._doubles and self._is_stale(value):
-            raise mistake(Unsupported, _STALE)
+            raise mistake(Unsupported, self._reasons.get(id(value), _STALE))
 
 
 def shared(values: Sequence[Any]) -> list[tuple[int, int]]:

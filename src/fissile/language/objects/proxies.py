@@ -24,6 +24,7 @@ class Proxy:
 
     __bool__ = __len__ = __iter__ = __next__ = __getitem__ = __contains__ = __call__ = _refuse
     __index__ = __int__ = __float__ = __complex__ = __str__ = __format__ = __fspath__ = _refuse
+    __enter__ = __exit__ = _refuse
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = _refuse
 
     def __repr__(self) -> str:

@@ -63,6 +63,8 @@ class Recipe:
         self._may_share = may_share
         #: Whether some array is more than one of the program's results, as a view is.
         self.is_restored = False
+        #: Whether it takes an object that an earlier host call has made real.
+        self.uses_table = False
         #: Whether it makes a list from the arrays of a run-time one.
         self.has_lists = False
         self._leaving: list[tuple[Acc, str]] = []
@@ -93,6 +95,9 @@ class Recipe:
         value = buffers.current(value, 0)
         if id(value) in self._made and not isinstance(value, int | float | complex | tuple):
             return self._made[id(value)][1]
+        if current.host and not self._by_value and (real := current.host.real.get(id(value))):
+            self.uses_table = True
+            return f"table[{real[1]}]"
         if isinstance(value, Choice):
             return self._optional(value, is_returned)
         if isinstance(value, Traced) or (is_returned and kinds.number_type(value) is not None):
@@ -398,7 +403,7 @@ class Recipe:
     @property
     def is_closed(self) -> bool:
         """Whether it needs nothing but the values of `nodes`."""
-        return not (self.outer or self.handles or self._changes)
+        return not (self.outer or self.handles or self._changes or self.uses_table)
 
     def function(self, result: str) -> Make:
         """Call it while the scope of the values is open. It completes `nodes`."""

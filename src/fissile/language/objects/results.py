@@ -33,7 +33,9 @@ def results_of(returned: Any, written_back: dict[Outer, set[Any]], may_share: bo
     recipe = Recipe(may_share=may_share)
     recipe.write_back(written_back)  # first, since what is stored keeps Python's own types
     expression = recipe.of(returned, is_returned=True)
-    is_tree = not recipe.has_changes and _is_tree(returned, current.world, set())
+    is_tree = not (recipe.has_changes or recipe.uses_table) and _is_tree(
+        returned, current.world, set()
+    )
     finish = recipe.function(expression)
     if not is_tree or recipe.is_restored:
         shares = frozenset([x.guard for x in recipe.outer if x.guard]) if is_tree else None

@@ -10,8 +10,8 @@ Each read gets a guard. What the trace sees in place of the value is:
     anything that cannot change             the object
 """
 
+import dis
 import enum
-import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,7 +21,7 @@ import numpy as np
 
 from fissile.ir.array import UNKNOWN, Input
 from fissile.ir.array.node import Node
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Line, Unsupported, at_line
 from fissile.ir.guards import ABSENT, Fetch, Guard, Test, fetched, same_items
 from fissile.ir.types import U64
 from fissile.language.interop.data import as_argument, element_type, is_data, is_large
@@ -143,7 +143,7 @@ class World:
         #: Whether the trace depends on which of the objects that it has read are the same one.
         self.tells_apart = False
         #: The generators that Python itself runs for the traced code.
-        self.generators: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.generators: list[Any] = []
         self._places: dict[tuple[Any, ...], Outer] = {}
         self._constants: dict[int, Outer] = {}
         self._arrays: dict[int, Outer] = {}
@@ -151,6 +151,7 @@ class World:
         self._views: dict[int, tuple[Outer, Outer]] = {}
         self._copies: list[Outer] = []
         self._answers: dict[Hashable, Any] = {}
+        self._pinned: set[Outer] = set()
         self._absent: set[tuple[int, str]] = set()
 
     @contextmanager
@@ -158,8 +159,15 @@ class World:
         """One that outlived its trace would run its `finally` on the real objects."""
         try:
             yield
+            for generator in self.generators:
+                if generator.gi_suspended and _is_in_try(generator):
+                    message = (
+                        f"the generator `{generator.__name__}` is left inside a `try` or a `with`"
+                    )
+                    line = Line(generator.gi_code.co_filename, generator.gi_frame.f_lineno)
+                    raise Unsupported(at_line(f"{message}: run it to its end, or close it", line))
         finally:
-            for generator in list(self.generators):
+            for generator in self.generators:
                 with suppress(Exception, speculation.Signal):
                     generator.close()
 
@@ -209,9 +217,18 @@ class World:
 
     def root(self, value: Any, name: str) -> Outer:
         """For an object that is the same at each call."""
-        return self.known.get(id(value)) or self.read(
-            Outer(value, name), Fetch.SELF, None, value, name
-        )
+        if (place := self.known.get(id(value))) is None:
+            return self.read(Outer(value, name), Fetch.SELF, None, value, name)
+        self.pin(value)
+        return place
+
+    def pin(self, value: Any) -> None:
+        """From now on, no other object does in place of `value`, as none does for its hash."""
+        place = self.known.get(id(value))
+        if place and place.guard and place.value is value and place not in self._pinned:
+            self._pinned.add(place)
+            if place.guard.fetch != Fetch.SELF and not kinds.is_constant(value):
+                self.guard(place.guard, Fetch.SELF, None, (Test.IS, value, None), place.name, value)
 
     def read(
         self, owner: Outer, fetch: Fetch, key: Any, value: Any, name: str, is_constant: bool = False
@@ -249,6 +266,8 @@ class World:
         if isinstance(value, enum.Enum | np.dtype) or (callable(value) and not is_data(value)):
             return False
         is_number = isinstance(value, int | float | complex | np.number | np.bool_)
+        if is_number and ownership.is_users_class(type(value)):  # it may have its own arithmetic
+            return False
         is_array = not is_number and kinds.array_type(value) is not None
         if place.is_argument and (fetch == Fetch.ARGUMENT or is_array):
             return is_number or is_data(value)
@@ -535,7 +554,11 @@ class World:
         )
         if is_log:
             METHODS["resized outside list"](place.shown)
-        return {(ON_HOST, place.name)} if is_log or assumed((VARIES, place.name)) else set()
+        # The host cannot run the methods of the user's objects, so those that are used stay here.
+        used = {owner for owner, *_ in self._places} | {owner for owner, _ in self._absent}
+        is_used = any(id(x) in used and ownership.is_users_class(type(x)) for x in before.values())
+        keeps_changing = assumed((VARIES, place.name)) and not is_used
+        return {(ON_HOST, place.name)} if is_log or keeps_changing else set()
 
     def _require_unchanged(self, place: Outer, written: dict[Outer, Input]) -> None:
         targets = [each.value for each in written if isinstance(each.value, np.ndarray)]
@@ -553,6 +576,17 @@ class World:
         for place in (*places, *(self._arrays.values() if with_arrays else ())):
             assert place.guard is not None
             place.guard.is_distinct = True
+
+
+def _is_in_try(generator: Any) -> bool:
+    """Whether closing the suspended `generator` would run a handler."""
+    entries = dis.Bytecode(generator.gi_code).exception_entries  # type: ignore[attr-defined]
+    handlers = {
+        x.offset for x in dis.get_instructions(generator.gi_code) if x.opname == "PUSH_EXC_INFO"
+    }
+    return any(
+        x.start <= generator.gi_frame.f_lasti < x.end and x.target in handlers for x in entries
+    )
 
 
 def _is_plain(item: Any) -> bool:

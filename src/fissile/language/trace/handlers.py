@@ -6,6 +6,11 @@ from typing import Any, NamedTuple, NoReturn
 
 from fissile.language.trace.state import current
 
+UNREACHABLE = (
+    "`except`, `finally` and `with` cannot see an error from inside a collective operation, or in "
+    "a function that keeps Python's own control flow: test for it with `if`, or catch it outside"
+)
+
 
 class Handler(NamedTuple):
     classes: tuple[type[BaseException], ...]
@@ -47,6 +52,30 @@ def catching(classes: Any, is_native: bool = False) -> Iterator[None]:
         yield
     finally:
         current.handlers.pop()
+
+
+class NativeHandler:
+    """As `catching`, for a `try` that Python itself runs, and in which a generator may yield."""
+
+    def __init__(self, classes: Any) -> None:
+        self._classes, self._is_open = _flat(classes), False
+
+    def resumed(self, value: Any) -> Any:
+        current.handlers.append(Handler(self._classes, len(current.scopes), True))
+        self._is_open = True
+        return value
+
+    def suspended(self, value: Any) -> Any:
+        if self._is_open:
+            current.handlers.pop()
+        self._is_open = False
+        return value
+
+    def __enter__(self) -> Any:
+        return self.resumed(self)
+
+    def __exit__(self, *error: object) -> None:
+        self.suspended(None)
 
 
 def _flat(classes: Any) -> tuple[type[BaseException], ...]:

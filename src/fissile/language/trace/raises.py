@@ -58,6 +58,8 @@ def vet(error: BaseException, is_conditional: bool = True) -> None:
         raise error
     if is_deliberate(error):
         return
+    if isinstance(error.__cause__, Unsupported):  # NumPy has made its own error of ours
+        raise error.__cause__
     if current.trials or (is_conditional and not scope.scopes()[-1].is_statement):
         raise error  # a run-time index may be to blame, or it is a mistake in using fissile
     if is_conditional and isinstance(error, TypeError):

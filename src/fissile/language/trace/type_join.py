@@ -4,6 +4,7 @@
 None and (i, d)        ->  an optional pair
 """
 
+import enum
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -34,6 +35,8 @@ def refuse(key: Key, error: Exception) -> None:
 
 def is_static(leaf: Any) -> bool:
     """Whether `leaf` is neither a number nor an array, and so can never be a run-time value."""
+    if isinstance(leaf, enum.Enum):
+        return True
     return not (isinstance(leaf, Traced | Deferred | int | float | complex) or is_data(leaf))
 
 

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fissile.language.conversion import handling, protocols
 from fissile.language.conversion.branching import choose, test
 from fissile.language.conversion.generators.objects import Generator
 from fissile.language.conversion.lists.joins import RunTimeSequence
 from fissile.language.conversion.sequences import Indexed, indexed, range_
 from fissile.language.conversion.snapshot import require_fresh
+from fissile.language.objects.proxies import Proxy
 from fissile.language.values import Acc
 
 
@@ -36,6 +38,9 @@ def _made(value: Any) -> Any:
 
 
 def cursor(items: Any) -> Any:
+    items = protocols.iterable(items) if isinstance(items, Proxy) else protocols.items_of(items)
+    if isinstance(items, Proxy):
+        return items
     is_sequence = isinstance(items, range | Indexed | RunTimeSequence | list | tuple)
     if is_sequence or (isinstance(items, Acc | np.ndarray) and items.ndim):
         return _portable(items)
@@ -46,6 +51,8 @@ def advance(source: Any, count: Any) -> Any:
     """The item of the `cursor` `source` that follows `count` others, in a tuple; or None."""
     if isinstance(source, Generator):
         return source.pull()
+    if isinstance(source, Proxy):
+        return handling.next_or_none(source)
     if isinstance(source, Iterator):
         require_fresh(source)
         return next(zip(source), None)

@@ -68,6 +68,8 @@ def _lower(node: ast.FunctionDef) -> bool:
     names = {n.id for n in syntax.own_nodes(node.body) if isinstance(n, ast.Name)}
     if not 0 < len(_yields(node.body)) == _plain_yields(node.body) or names & _FRAME_READERS:
         return False
+    if any(isinstance(n, ast.Return) and n.value for n in syntax.own_nodes(node.body)):
+        return False
     parameters, own = syntax.parameters(node), syntax.local_names(node)
     body = _spelt_out(node.body, own)
     push = _define(_PUSH, _pushing(copy.deepcopy(body)), _TAKE, *parameters)

@@ -28,7 +28,7 @@ from fissile.language.objects.unconverted import NOTHING
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Traced
 
-_CONSUMERS = (list, sorted, collections.deque)
+_CONSUMERS = (list, tuple, sorted, sum, min, max, any, all, collections.deque)
 _Function = Callable[..., Any]
 #: By the `id` of a function: whether its overload takes these arguments, and the overload.
 _OVERLOADS: dict[int, tuple[_Function, _Function]] = {}
@@ -51,12 +51,12 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
     is_on_list = str(function.__module__).lstrip("_") in ("heapq", "bisect")
 
     def call(*args: Any, **options: Any) -> Any:
+        if args and function in _CONSUMERS and not (function in (min, max) and args[1:]):
+            args = (protocols.items_of(args[0]), *args[1:])
         if any(isinstance(x, Proxy) for x in args[: 1 if is_on_list else None]) or not applies(
             *args, **options
         ):
             return otherwise(*args, **options)
-        if args and function in _CONSUMERS:
-            args = (protocols.items_of(args[0]), *args[1:])
         if is_on_list and function.__name__.startswith(("heap", "insort")):
             reads.touched(args[0])
         return ours(*[unwrapped(arg) if is_lazy(arg) else arg for arg in args], **options)
