@@ -10,6 +10,7 @@ nav:
   - Start here: index.md
   - Tutorial: tutorial.md
   - The language:
+      - The same answer as Python: exactness.md
       - Operations: reference.md
       - Python's control flow: control-flow.md
       - Loops over items: loops.md
