@@ -90,10 +90,10 @@ FRONT_END = {
         "if issubclass(cls, x.classes)), None)",
         "if cls in x.classes), None)",
     ),
-    "a reshaped array is never a view": (
-        "language/mutation/reshaping.py",
-        "    own = x.extents\n    window = reshaping(",
-        "    own, x = x.extents, Acc(x.node)\n    window = reshaping(",
+    "a view misses a later write": (
+        "language/mutation/places.py",
+        "return is_open and self._base == self.root.contents",
+        "return is_open",
     ),
     "a generator goes on after its consumer stops": (
         "language/conversion/generators/iterators.py",

@@ -84,8 +84,8 @@ class Clauses(NamedTuple):
 
         slots = [slot for level in self.levels[at:] for slot in level.slots]
         own = _Targets(slots)
-        source = protocols.items_of(source) if unrolls else source
-        if not unrolls or is_lazy(source) or isinstance(source, Proxy):
+        source = protocols.iterable(source)
+        if not unrolls or is_lazy(source) or protocols.is_iterator(source):
             return for_(source, step, None, own, NO_VARIABLES)
         for item in listed(source):
             step(item)
@@ -105,6 +105,7 @@ class _Targets(Variables):
 
 def listed(source: Any) -> Any:
     """What a comprehension visits, where Python runs it."""
+    source = protocols.items_of(source)
     return unrolled((indexed(source) if isinstance(source, Acc) else None) or source)
 
 
@@ -112,8 +113,8 @@ def generator(source: Any, clauses: Clauses) -> Generator:
     def push(take: Callable[[Any], Any]) -> None:
         clauses.run(0, source, take, unrolls=False)
 
-    source = protocols.items_of(source)
-    if not (is_lazy(source) or isinstance(source, Proxy)):
+    source = protocols.iterable(source)
+    if not (is_lazy(source) or protocols.is_iterator(source)):
         iter(source)  # Python's own error, which comes at once
     return Generator(push, lambda: algorithms.generated(source, clauses, 0).pull)
 

@@ -8,6 +8,10 @@ from fissile.language.conversion.syntax import Block, mentioned
 
 Names: TypeAlias = frozenset[str]
 
+#: Functions of these names are done with a generator when they return; and those keep a function.
+_EAGER = {"all", "any", "fsum", "join", "list", "max", "min", "prod", "sorted", "sum", "tuple"}
+_LAZY = {"accumulate", "dropwhile", "filter", "map", "partial", "starmap", "takewhile"}
+
 
 class Live(NamedTuple):
     """The variables that are live where each way out of a statement leads, in `Exit`'s order."""
@@ -41,7 +45,10 @@ class Liveness:
         called: set[ast.AST] = set()
         for node in ast.walk(function):
             if isinstance(node, ast.Call) and getattr(node.func, "attr", "") != "append":
-                called.update([node.func, *node.args, *[each.value for each in node.keywords]])
+                name = getattr(node.func, "id", None) or getattr(node.func, "attr", "")
+                given = [*node.args, *[each.value for each in node.keywords]]
+                given = [x for x in given if name in _EAGER or not isinstance(x, ast.GeneratorExp)]
+                called.update([node.func, *given * (name not in _LAZY)])
         loads = [n for n in ast.walk(function) if isinstance(n, ast.Name) and n not in called]
         stored = {name.id for name in loads if isinstance(name.ctx, ast.Load)}
         always: set[str] = set()

@@ -41,7 +41,7 @@ from fissile.language.conversion.handling import Managed, exception, try_, with_
 from fissile.language.conversion.items import Items, member
 from fissile.language.conversion.lists import plain as lists
 from fissile.language.conversion.lists.joins import is_plain
-from fissile.language.conversion.lists.overloads import list_
+from fissile.language.conversion.lists.overloads import list_, with_rest
 from fissile.language.conversion.lists.plain import born
 from fissile.language.conversion.looping import for_, while_
 from fissile.language.conversion.matching import (
@@ -122,6 +122,7 @@ __all__ = [
     "unary",
     "while_",
     "with_",
+    "with_rest",
 ]
 
 functions.operators.cell_contents = sys.modules[__name__]

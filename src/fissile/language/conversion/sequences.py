@@ -1,6 +1,7 @@
 """What a run-time loop can visit: anything with a length, and an item at each run-time position."""
 
 import builtins
+import copy
 import functools
 import itertools
 import sys
@@ -240,7 +241,14 @@ def _reversed(sequence: Any) -> Any:
     return Indexed(inner.length, lambda k: inner.item(inner.length - 1 - k), plain)
 
 
+def _as_it_is_now(items: Any) -> Any:
+    """`itertools.product` takes all its items first. The rows of an array are still views."""
+    is_changeable = isinstance(items, Deferred | list) or getattr(items, "ndim", 0) == 1
+    return copy.copy(items) if is_changeable else items
+
+
 def _product(*iterables: Any, repeat: int = 1) -> Any:
+    iterables = tuple(map(_as_it_is_now, iterables))
     parts = [part for each in iterables if (part := indexed(each)) is not None] * repeat
     if len(parts) < len(iterables) * repeat:
         return None
@@ -291,8 +299,10 @@ def in_loop(function: Any, otherwise: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **options: Any) -> Any:
         if (made := ours(*args, **options)) is None:
             return otherwise(*args, **options)
-        # `reversed` reads the length of a list only once.
-        if not options and not (ours is _reversed and isinstance(args[0], Deferred)):
+        # These look at a list only once.
+        if not options and not (
+            ours in (_reversed, _product) and any(isinstance(x, Deferred) for x in args)
+        ):
             made.recipe = ours, *args
         return made
 

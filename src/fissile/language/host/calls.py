@@ -349,7 +349,7 @@ def _joined(
             if at in lists:
                 contents[at] = items
             else:
-                watched[at][...] = items
+                watched[at][slice(None) if isinstance(items, tuple) else ...] = items
         for (path, _), value in zip(reversed(outcome.stored), reversed(new)):
             host.world.reload(path, value)
         for at in outcome.kept:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from support.sequences import agrees
+from support.sequences import agrees, plain
 
 X = np.array([3, -1, 4, -1, 5, -9, 2, 6])
 CALLS = [(X, 2), (X, 5), (X[:2], 0), (X[:0], 1)]
@@ -143,6 +143,14 @@ def reads_its_closure_late(x, n):
     return list(items)
 
 
+def is_read_after_it_was_wrapped(x, n):
+    factor = 2
+    items, others = enumerate(item * factor for item in x), map(lambda item: item + factor, x)  # noqa: C417
+    if n > 2:
+        factor = 3
+    return list(items), list(others)
+
+
 def writes_between_items(x, n):
     def steps():
         for k in range(len(x)):
@@ -183,6 +191,7 @@ def is_closed(x, n):
     [
         unpacks,
         reads_its_closure_late,
+        is_read_after_it_was_wrapped,
         writes_between_items,
         advances_an_iterator,
         manages_a_context,
@@ -199,6 +208,44 @@ def test_it_runs_on_every_back_end(on):
         return sum(a * b for a, b in zip(above(x, n), collatz(x, n)))
 
     agrees(f, CALLS[:2], on)
+
+
+class Bag:
+    def __init__(self):
+        self.items = [1, 2]
+
+    def __iter__(self):
+        yield from self.items
+
+
+class Tickets:
+    count = 0
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        self.count += 1
+        if self.count % 3 == 0:
+            raise StopIteration
+        return self.count
+
+
+@pytest.mark.parametrize("make", [Bag, Tickets, lambda: iter(range(9))])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda items, x: [item + 1 for item in items],
+        lambda items, x: [0, *items],
+        lambda items, x: list(zip(x, items)),
+    ],
+)
+def test_an_iterable_from_outside_is_visited_at_each_call(function, make):
+    ours, theirs, jitted = make(), make(), fs.jit(function, on="reference")
+    for _ in range(3):
+        assert plain(jitted(ours, X[:3])) == plain(function(theirs, X[:3]))
+        for each in (ours, theirs):
+            getattr(each, "items", [0])[0] += 1
 
 
 def test_it_runs_in_a_scalar_function():

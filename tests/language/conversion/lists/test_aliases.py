@@ -114,6 +114,13 @@ def the_list_that_was_chosen_is_changed(x, n):
 
 
 @program
+def a_chosen_list_changed_through_its_class(x, n):
+    first, second = [1], [2]
+    list.append(first if n > 1 else second, 5)
+    return first, second
+
+
+@program
 def two_rows_that_swap(x, n):
     before, now = [0] * (n + 1), [0] * (n + 1)
     for item in x:

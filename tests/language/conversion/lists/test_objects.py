@@ -4,7 +4,9 @@ import bisect
 import collections
 import copy
 import heapq
+import itertools
 import math
+import random
 from typing import NamedTuple
 
 import numpy as np
@@ -237,6 +239,29 @@ def is_unpacked(x, n):
 
 
 @program
+def is_unpacked_with_a_star(x, n):
+    first, *rest, last = x.tolist()
+    rest.append(first - last)
+    return rest
+
+
+@program
+def is_changed_under_a_product(x, n):
+    items, total = x.tolist(), 0
+    for a, b in itertools.product(items, x):
+        items[-1] = x[-1] = 0
+        total += a * b
+    return total
+
+
+@program
+def is_given_to_functions_on_the_host(x, n):
+    items = x[:3].tolist()
+    random.Random(1).shuffle(items)
+    return items, len(set(items)), math.fsum(item / 2 for item in items)
+
+
+@program
 def is_an_operand(x, n):
     items = [item for item in x if item]
     return (
@@ -348,6 +373,10 @@ def holds_dicts(x):
     return [{"value": item} for item in x]
 
 
+class Particle:
+    pass
+
+
 def sorts_nan(x):
     return sorted([item * np.nan for item in x])
 
@@ -361,6 +390,8 @@ def changes_a_list_in_parallel(x):
     ("function", "cause"),
     [
         (holds_dicts, "cannot hold a dict"),
+        (lambda x: [Particle()] * len(x), "cannot hold a Particle"),
+        (lambda x: ["odd" if item % 2 else "even" for item in x], "cannot hold a string"),
         (sorts_nan, "NaN"),
         (changes_a_list_in_parallel, "parallel"),
         (lambda x: "-" * len(x), "repeated"),

@@ -13,7 +13,6 @@ from fissile.language.conversion.generators.objects import Generator
 from fissile.language.conversion.lists.joins import RunTimeSequence
 from fissile.language.conversion.sequences import Indexed, indexed, range_
 from fissile.language.conversion.snapshot import require_fresh
-from fissile.language.objects.proxies import Proxy
 from fissile.language.values import Acc
 
 
@@ -38,8 +37,8 @@ def _made(value: Any) -> Any:
 
 
 def cursor(items: Any) -> Any:
-    items = protocols.iterable(items) if isinstance(items, Proxy) else protocols.items_of(items)
-    if isinstance(items, Proxy):
+    items = protocols.iterable(items)
+    if protocols.is_iterator(items):
         return items
     is_sequence = isinstance(items, range | Indexed | RunTimeSequence | list | tuple)
     if is_sequence or (isinstance(items, Acc | np.ndarray) and items.ndim):
@@ -51,7 +50,7 @@ def advance(source: Any, count: Any) -> Any:
     """The item of the `cursor` `source` that follows `count` others, in a tuple; or None."""
     if isinstance(source, Generator):
         return source.pull()
-    if isinstance(source, Proxy):
+    if protocols.is_iterator(source):
         return handling.next_or_none(source)
     if isinstance(source, Iterator):
         require_fresh(source)

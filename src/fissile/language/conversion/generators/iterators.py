@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fissile.language.conversion import protocols
 from fissile.language.conversion.branching import negation
 from fissile.language.conversion.exit_flags import ONWARD, Exit, Outcome, Variables
 from fissile.language.conversion.generators import prelude
@@ -18,6 +19,7 @@ def each(items: Any) -> Iterator[Any]:
 
 
 def iterator(items: Any) -> Generator:
+    items = protocols.iterable(items)
     return items if isinstance(items, Generator) else each(items)
 
 

@@ -26,6 +26,8 @@ from fissile.language.mutation.tiles import RegisterArray
 from fissile.language.numbers import checks
 from fissile.language.numbers.integers import Integer
 from fissile.language.numbers.ranges import span_of_type
+from fissile.language.objects import kinds
+from fissile.language.objects.proxies import Proxy
 from fissile.language.operands import WEAK_TYPES
 from fissile.language.pytrees import Structure, flatten
 from fissile.language.trace import scope
@@ -44,6 +46,7 @@ _MUTABLE = (
     "a list of run-time length cannot hold a {}, since its items are copies: use tuples, "
     "NamedTuples or frozen dataclasses, or a list for each field"
 )
+_ON_HOST = "string or object that is on the host"
 _FOREIGN = (
     "a list of run-time length cannot hold a list that the traced code did not make: "
     "put a copy in it, as `list(row)` gives"
@@ -94,6 +97,10 @@ def is_kept(array: Acc) -> bool:
 def _mutable_part(structure: Structure) -> str | None:
     if structure.kind == "dict":
         return "dict"
+    if structure.kind == "sequence" and structure.detail is list:
+        return "subclass of list"
+    if structure.kind == "dataclass" and issubclass(structure.detail, Proxy):
+        return _ON_HOST
     options = getattr(structure.detail, "__dataclass_params__", None)
     if structure.kind == "dataclass" and not (options and options.frozen):
         return str(structure.detail.__name__)
@@ -147,6 +154,11 @@ def _captured(family: Family, item: Any, keeps: bool) -> Capture:
     if (name := _mutable_part(structure)) is not None:
         families.refuse(family, _MUTABLE.format(name))
     for leaf in leaves:
+        if isinstance(leaf, Proxy) or (
+            is_static(leaf) and not (kinds.is_constant(leaf) or is_plain(leaf))
+        ):
+            name = _ON_HOST if isinstance(leaf, Proxy) else type(leaf).__name__
+            families.refuse(family, _MUTABLE.format(name))
         if is_plain(leaf):
             if (inner := families.promotable(leaf)) is None:
                 known = families.birth_of(leaf)

@@ -217,10 +217,13 @@ class Tuple(RunTimeSequence):
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice) and self.cls is not collections.deque:
-            start, step, length = span(key, self.run().length)
-            at = lambda k: plus(start, prim("multiply", k, step))
-            return self._like(self.run().taken(length, at))
+            return self.sliced(key)
         return self.item_at(self._position(key, "index out of range"))
+
+    def sliced(self, key: slice, family: Family | None = None) -> Self:
+        start, step, length = span(key, self.run().length)
+        at = lambda k: plus(start, prim("multiply", k, step))
+        return self._like(self.run().taken(length, at), family)
 
     def _position(self, key: Any, problem: str) -> Node:
         message, run = f"{self.cls.__name__} {problem}", self.run()

@@ -16,6 +16,7 @@ import numpy as np
 
 from fissile.language.conversion import protocols, reads
 from fissile.language.conversion.branching import choose, test
+from fissile.language.conversion.fallback import on_host
 from fissile.language.conversion.generators import iterators, prelude
 from fissile.language.conversion.generators.objects import Generator, following
 from fissile.language.conversion.lists import algorithms, exports, families, plain
@@ -28,6 +29,7 @@ from fissile.language.objects.unconverted import NOTHING
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Traced
 
+_ON_HOST = (set, frozenset, dict, collections.Counter, math.fsum)
 _CONSUMERS = (list, tuple, sorted, sum, min, max, any, all, collections.deque)
 _Function = Callable[..., Any]
 #: By the `id` of a function: whether its overload takes these arguments, and the overload.
@@ -39,6 +41,10 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
     owner = function.__self__ if type(function) is BuiltinMethodType else None
     if is_plain(owner):
         return functools.partial(_of_plain, owner, function.__name__, otherwise)
+    if getattr(function, "__objclass__", None) in (list, collections.deque):
+        return functools.partial(_unbound, function.__name__, otherwise)
+    if any(function is each for each in _ON_HOST):
+        return functools.partial(_of_all_items, function, otherwise)
     if isinstance(owner, np.ndarray) and function.__name__ == "tolist":
         return lambda: plain.born_in_depth(otherwise())
     if owner is itertools.chain:
@@ -62,6 +68,22 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
         return ours(*[unwrapped(arg) if is_lazy(arg) else arg for arg in args], **options)
 
     return call
+
+
+def _unbound(name: str, otherwise: _Function, /, *args: Any, **options: Any) -> Any:
+    """`list.append(items, x)`."""
+    if args and (isinstance(args[0], Tuple) or (is_plain(args[0]) and name[0] != "_")):
+        return protocols.callee(getattr(args[0], name))(*args[1:], **options)
+    return otherwise(*args, **options)
+
+
+def _of_all_items(function: Any, otherwise: _Function, /, *args: Any, **options: Any) -> Any:
+    """For a function with no kernel, which takes all the items of its first argument."""
+    if args and isinstance(args[0], Generator):
+        args = (algorithms.collected(args[0]), *args[1:])
+    if args and isinstance(args[0], Tuple) and not _is_short(args[0].length):
+        return on_host(function, args, options)
+    return otherwise(*args, **options)
 
 
 def _of_plain(held: Any, name: str, otherwise: _Function, /, *args: Any, **options: Any) -> Any:
@@ -132,9 +154,28 @@ def _deepcopy(held: Any, memo: Any = None) -> Any:
 
 
 def list_(*args: Any) -> Any:
+    args = (*map(protocols.iterable, args[:1]), *args[1:])
+    if len(args) == 1 and protocols.is_iterator(args[0]):
+        return algorithms.collected(*args)
     if not (len(args) == 1 and is_lazy(args[0])):
         return plain.born(list(*args))
     return algorithms.collected(*args) if isinstance(args[0], Generator) else List.of(*args)
+
+
+def with_rest(source: Any, before: int, after: int) -> tuple[Any, ...]:
+    """The values for a target such as `a, *rest, z`."""
+    found = list_(source)
+    length = found.length if isinstance(found, Tuple) else len(found)
+    message = f"not enough values to unpack (expected at least {before + after})"
+    prelude.require(length >= before + after, ValueError, message)
+    ends = [found[k] for k in (*range(before), *range(-after, 0))]
+    key = slice(before, -after or None)
+    rest = (
+        found.sliced(key, families.family_here("rest"))
+        if isinstance(found, Tuple)
+        else plain.born(found[key], "rest")
+    )
+    return *ends[:before], rest, *ends[before:]
 
 
 def _tuple(source: Any) -> Any:

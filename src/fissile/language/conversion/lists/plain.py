@@ -30,11 +30,11 @@ _READING = frozenset(["copy", "count", "index"])
 _NOT_OURS = "the traced code did not make it, so give it a copy of its own, as `list(items)` does"
 
 
-def born(value: Any) -> Any:
+def born(value: Any, part: str | None = None) -> Any:
     """`value`, which an expression has just given; or a run-time list in place of a new one."""
     if not is_plain(value) or current.lists is None or families.birth_of(value) is not None:
         return value
-    family = families.family_here()
+    family = families.family_here(part)
     if family.is_promoted:
         return promoted(value, family)
     attempt().plain[id(value)] = Birth(value, family)

@@ -20,6 +20,7 @@ from fissile.language.conversion.expressions import (
     cells,
     load,
     operator,
+    placed,
     signature,
     thunk,
 )
@@ -55,6 +56,11 @@ class ListExpressions(Expressions):
                 _name_consumer(first, function)
                 if len(node.args) == 1 and not node.keywords:
                     vars(first)["is_alone"] = True
+            case ast.Assign([ast.Tuple(targets) | ast.List(targets)], value):
+                for at, each in enumerate(targets):
+                    if isinstance(each, ast.Starred):
+                        targets[at], after = each.value, len(targets) - at - 1
+                        node.value = placed(call("with_rest", value, at, after), value)
         makes_list, new = _may_make_list(node), super().visit(node)
         return ast.copy_location(call("born", new), node) if makes_list else new
 
