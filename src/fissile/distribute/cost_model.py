@@ -126,7 +126,7 @@ class CostModel:
         # The host reads single items where they lie.
         if outer and ((pieced and isinstance(outer.node, Cond)) or self.overflows(outer, values)):
             return True
-        stages = self.outline.stages(outer)
+        stages = list(self.outline.stages(outer))
         whole = {x for s in stages if _has_scalar_steps(s.node) for x in self.outline.stages(s)}
         for stage in (each for each in stages if each not in whole):
             if stage.is_control:
