@@ -91,5 +91,8 @@ def test_mistakes():
         refuses(ValueError, "must rise", times(indptr=[0, 3, 2], kind=kind), x)
     with pytest.raises(TypeError, match="one operand must be sparse"):
         fs.jit(lambda a: a @ a, on="reference")(matrix(2, 2))
-    with pytest.raises(TypeError, match=r"coo_array.*fs\.sparse\.asarray"):
-        fs.jit(lambda a: a @ x, on="reference")(matrix(2, 2).tocoo())
+
+
+def test_another_format_is_left_to_scipy():
+    a, x = matrix(2, 2).tocoo(), np.arange(2.0)
+    assert (fs.jit(lambda a: a @ x, on="reference")(a) == a @ x).all()

@@ -53,8 +53,9 @@ def assert_same(got, expected, *, ulps=0, signed_zeros=False, path="result"):
     elif expected is None or isinstance(expected, str):
         assert got == expected, path
     else:
+        is_view = type(got) is type(expected) is np.ndarray  # as `x[..., 0]` is, with no axes
         expected = np.asarray(expected)
-        assert isinstance(got, np.ndarray if expected.ndim else np.generic), path
+        assert is_view or isinstance(got, np.ndarray if expected.ndim else np.generic), path
         assert (got.dtype, got.shape) == (expected.dtype, expected.shape), path
         if ulps and expected.dtype.kind == "f":
             with np.errstate(all="ignore"):

@@ -84,4 +84,3 @@ def test_mistakes():
     refuses(ValueError, "two axes", lambda a: np.trace(a[0]), a)
     refuses(ValueError, "", lambda a: np.dot(a, a), a)
     refuses(ValueError, "", lambda a: np.dot(a[0], a[0, :1]), a)
-    refuses(fs.Unsupported, "eigvals", lambda a: la.eigvals(a), a)

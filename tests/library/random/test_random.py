@@ -1,7 +1,5 @@
 """`fs.random`: Philox's published vectors, one stream everywhere, and the distributions."""
 
-import random
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -131,12 +129,3 @@ def test_mistakes():
     refuses(ValueError, "negative", lambda k, n: draw.normal(k, n), key, -1)
     refuses(ValueError, "below `high`", lambda k, n: draw.integers(k, 4, n, 3), key, 4)
     refuses(ValueError, "for int8", lambda k, n: draw.integers(k, n, dtype=np.int8), key, 129)
-
-
-@pytest.mark.parametrize(
-    "draw",
-    [lambda: np.random.rand(), lambda: np.random.default_rng(0).normal(), lambda: random.random()],
-)
-def test_drawing_from_other_generators_while_tracing_is_refused(draw):
-    with pytest.raises(fs.Unsupported, match=r"fs\.random"):
-        fs.jit(lambda x: x + draw(), on="reference")(np.ones(2))

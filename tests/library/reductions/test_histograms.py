@@ -68,5 +68,5 @@ def test_mistakes():
     refuses(ValueError, "too narrow", lambda x: np.histogram(x, 9, (1, 1 + 1e-15)), x)
     refuses(ValueError, "never fall", lambda x: np.histogram(x, x), x)
     refuses(ValueError, "never fall", lambda x: np.histogram_bin_edges(x, x), x)
-    refuses(fs.Unsupported, "'auto'", lambda x: np.histogram(x, "auto"), x)
+    refuses(fs.Unsupported, "'auto'", lambda x: fs.histogram(x, "auto"), x)
     refuses(ValueError, "only rise or only fall", lambda x: np.digitize(x, x), x)

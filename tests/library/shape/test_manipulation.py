@@ -50,11 +50,10 @@ def test_axes_of_one_come_and_go():
         same(value(fs.squeeze(x)), x.squeeze())
 
 
-def test_a_squeeze_whose_rank_depends_on_the_data_is_refused():
+def test_a_squeeze_whose_rank_depends_on_the_data_is_numpys():
     column = lambda x: x.sum(1, keepdims=True).squeeze()
     same(call(column, np.ones((2, 3))), np.array([3.0, 3.0]))
-    with pytest.raises(fs.Unsupported, match="give squeeze an `axis`"):
-        call(column, np.ones((1, 3)))
+    assert call(column, np.ones((1, 3))).shape == ()
 
 
 def test_broadcasting():

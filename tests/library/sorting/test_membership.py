@@ -3,9 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-import fissile as fs
 from support.agreement import sample
-from support.likeness import like_numpy, refuses
+from support.likeness import like_numpy
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.float32])
@@ -30,5 +29,6 @@ def test_isin():
     like_numpy(among, *[(x, y) for y in (sample((2, 4), np.int8), x[2], x[:0], np.float32(3))])
 
 
-def test_rows_are_refused():
-    refuses(fs.Unsupported, "unique rows", lambda x: np.unique(x, axis=0), sample((2, 2)))
+def test_unique_rows_are_left_to_numpy():
+    rows, unique = sample((3, 2))[[0, 1, 0]], lambda x: np.unique(x, axis=0)
+    np.testing.assert_array_equal(fs.jit(unique, on="reference")(rows), unique(rows))
