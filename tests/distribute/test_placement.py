@@ -13,6 +13,7 @@ from fissile import par
 from fissile.distribute.cost_model import CostModel
 from fissile.distribute.groups import Group
 from fissile.distribute.members import Member
+from fissile.distribute.racing import Race
 from support.agreement import assert_same, sample
 from support.devices.spare_device import Spare
 from support.splitting import forced
@@ -106,6 +107,53 @@ def test_a_far_slower_device_is_left_out_and_tried_again():
     for _ in range(3 * 32):
         done(devices, function)
     assert 0 < planned(function) < 1
+
+
+class Timed(Member):
+    """Devices on one clock, which a piece and the whole program each move by a set time."""
+
+    def __init__(self, times):
+        super().__init__(fs.Context("cpu", threads=1))
+        self.times, call = times, self.context.call
+
+        def counted(loaded, args):
+            results = call(loaded, args)
+            times["log"].append("whole" if len(results) == 2 else "piece")
+            return results
+
+        self.context.call = counted
+
+    def clock(self):
+        return sum([self.times[way] for way in self.times["log"]])
+
+
+@pytest.mark.parametrize(("whole", "wins"), [(0.1, True), (100, False)])
+def test_a_split_is_kept_only_if_it_beats_one_device(whole, wins):
+    def centred(x):
+        return x - x.max(), x[::2] - x[1::2]
+
+    times = {"whole": whole, "piece": 1, "log": []}
+    function = fs.jit(centred, on=Group([Timed(times), Timed(times)]))
+    ran_whole = []
+    for _ in range(7):
+        before = len(times["log"])
+        np.testing.assert_equal(function(X), centred(X))
+        ran_whole.append(times["log"][before:] == ["whole"])
+    assert ran_whole == [False, False, True, True, wins, wins, wins]
+    assert ("faster than the split" in str(fs.explain(function, X))) == wins
+
+
+def test_a_race_follows_a_change_of_speeds_at_little_cost():
+    race, spent = Race(), {False: 0, True: 0}
+    for _ in range(2000):
+        whole = race.runs_whole()
+        race.record(whole, seconds := 1 if whole else 10)
+        spent[whole] += seconds
+    assert race.whole_leads and 20 < spent[False] <= 20 + 0.02 * spent[True]
+    for _ in range(700):
+        whole = race.runs_whole()
+        race.record(whole, 1 if whole else 0.5)
+    assert not race.whole_leads
 
 
 def test_an_idle_device_steals():

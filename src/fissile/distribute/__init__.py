@@ -6,6 +6,7 @@
 | `groups` | the context that `on=[...]` stands for |
 | `executor` | the host's steps: scalars, loops and branches |
 | `throughput`, `cost_model`, `placement` | measured speeds; whether, where and how to cut |
+| `racing` | the split, timed against the whole program on one device |
 | `launching`, `collecting`, `stepping` | the pieces as jobs, and their results |
 | `oversize`, `fetching`, `external_sort` | gathers and sorts that no device can hold |
 | `delivering` | the results of the call, and its assignments to arguments |

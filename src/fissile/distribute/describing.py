@@ -20,7 +20,9 @@ from fissile.passes.fission.splits import Apart, Carried
 _MOST_LISTED = 8
 
 
-def described(judge: CostModel, values: Values) -> str:
+def described(judge: CostModel, values: Values, has_lost: bool) -> str:
+    if has_lost:
+        return f"runs whole on {_home(judge, None, values)}: that has been faster than the split"
     if not judge.is_worth_walking(None, values):
         return f"runs whole on {_home(judge, None, values)}: {_why_whole(judge, None, values)}"
     return "\n".join(_block(judge, judge.outline.block(), values, ""))

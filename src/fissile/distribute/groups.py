@@ -6,18 +6,20 @@ import bisect
 import threading
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from fissile.backends.driver import Device
 from fissile.distribute.arrays import Part, Pieced, along
-from fissile.distribute.cost_model import CostModel
+from fissile.distribute.cost_model import CostModel, is_in_pieces
 from fissile.distribute.delivering import delivered
 from fissile.distribute.executor import Executor
 from fissile.distribute.launching import Forced, Launcher, Memory
 from fissile.distribute.members import Member
 from fissile.distribute.placement import by_weight
+from fissile.distribute.racing import Race
 from fissile.distribute.throughput import Throughput
 from fissile.ir.array import BACKENDS, Check, Program, RunsOn
 from fissile.ir.array.node import Node
@@ -55,6 +57,20 @@ class Loaded:
         self.launcher: Launcher | None = None
         #: The last shapes that were split, their outline, and the values that they decide.
         self.last: tuple[list[Any], HostProgram | None, dict[Node, Any]] = [], None, {}
+        self._races: BoundedCache[Race] = BoundedCache(16)
+
+    def race(self, judge: CostModel, args: Sequence[Any], values: Values) -> Race | None:
+        """None unless any device could take the call as it is, and a split could lose by much."""
+        if judge.forced or judge.is_limited or any(map(is_in_pieces, args)):
+            return None
+        if not all(place.is_host for place in judge.places):
+            return None
+        if not self.program.written and len(list(islice(judge.outline.stages(), 2))) < 2:
+            return None
+        # An integer may count the steps of a loop.
+        inputs = judge.outline.program.inputs
+        counts = [int(values[x]) for x in inputs if not x.rank and x.dtype.kind in "iub"]
+        return self._races.find((*_shapes(args), *counts), Race)
 
     def remember(self, args: Sequence[Any], outline: HostProgram, values: Values) -> None:
         if self.last[:2] != (shapes := _shapes(args), outline):
@@ -174,12 +190,20 @@ class Group(Context):
                     if not judge.is_limited or loaded.program.written or not is_shortage(error):
                         raise
                     judge.tight = True
+            race, start = loaded.race(judge, held, values), places[0].clock()
+            if race and race.runs_whole():
+                results = _whole(loaded, launcher, judge, values, args, held)
+                race.record(True, places[0].clock() - start)
+                return results
             try:
-                results = Executor(launcher, judge).run(values)
+                parts = Executor(launcher, judge).run(values)
             except Misfit:
                 continue
             loaded.remember(held, judge.outline, values)
-            return delivered(judge.outline, results, args, held, launcher.room)
+            results = delivered(judge.outline, parts, args, held, launcher.room)
+            if race:
+                race.record(False, places[0].clock() - start)
+            return results
         raise AssertionError("the last outline fits every call")
 
     def strategy(self, program: Program, loaded: Loaded, args: list[Any]) -> Strategy:
@@ -190,7 +214,9 @@ class Group(Context):
         _, judge, values = next(self._attempts(loaded, held, places))
         context = judge.home([], 0, [a for a in held if isinstance(a, Contents)]).context
         shown = context.strategy(program, loaded.memory.loaded(context, program), args)
-        return shown._replace(sections=(*shown.sections, ("Fission", described(judge, values))))
+        race = loaded.race(judge, held, values)
+        text = described(judge, values, has_lost=bool(race and race.whole_leads))
+        return shown._replace(sections=(*shown.sections, ("Fission", text)))
 
     def settle(self, contents: Contents) -> None:
         places = self.places()
