@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
-from fissile.analysis.operators import rounds
+from fissile.analysis.operators import operators, rounds
 from fissile.ir.array import TRUE, Fold, Lambda, Prim, build
+from fissile.ir.array.build import prim
 from fissile.ir.array.extremes import extreme_of, first_extreme
+from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import apply
 from fissile.ir.kernel.builder import Cell, Value
-from fissile.ir.types import BOOL
+from fissile.ir.types import BOOL, F32, F64
 from fissile.lower.state import Lowering, at_index
 from fissile.passes.simplify.fast_math import contracted
 
@@ -26,6 +28,18 @@ def put(cells: Sequence[Cell], values: Sequence[Value]) -> None:
         cell.set(value)
 
 
+def _factors(item: Node, most: int) -> Nodes:
+    """The factors of the products that `item` is a sum of, two for each; or else `item` alone."""
+    match item:
+        case Prim("multiply", _, factors):
+            return factors
+        case Prim(
+            "add" | "subtract" as op, dtype, (Prim("multiply", _, left), Prim("multiply", _, right))
+        ) if most > 1 and dtype in (F32, F64):
+            return *left, right[0] if op == "add" else prim("negative", right[0]), right[1]
+    return (item,)
+
+
 class Accumulator:
     """The running total of `op`, in each lane if there are lanes."""
 
@@ -38,21 +52,23 @@ class Accumulator:
         self._extreme = extreme_of(op.combine) if counts else None
         if self._extreme:
             self._add = first_extreme(self._extreme, op.results[0].dtype, in_order=True)
-        elif lw.maths.fast and lw.maths.fma:
-            self._fuse_products()
+        elif lw.maths.fma and (lw.maths.fast or op.products):
+            self._fuse_products(2 if lw.maths.fast else op.products)
 
-    def _fuse_products(self) -> None:
-        """Has the element give the factors of a product that is then added, for one fused step."""
+    def _fuse_products(self, most: int) -> None:
+        """Has the element give the factors of the products that are then added, for fused steps."""
         element, combine = self.op.element, self.op.combine
-        totals = tuple(build.var(item.dtype) for item in element.results)
-        factors = [
-            x.args if isinstance(x, Prim) and x.op == "multiply" else (x,) for x in element.results
-        ]
-        params = [tuple(build.var(factor.dtype) for factor in each) for each in factors]
-        items = [build.prim("multiply", *each) if len(each) == 2 else each[0] for each in params]
+        are_sums = set(operators(combine)) == {"add"}
+        factors = [_factors(item, most if are_sums else 1) for item in element.results]
         if combine.effects or all(len(each) == 1 for each in factors):
             return
+        totals = tuple(build.var(item.dtype) for item in element.results)
+        params = [tuple(build.var(factor.dtype) for factor in each) for each in factors]
+        items = [prim("multiply", *each) if len(each) == 2 else each[0] for each in params]
         results = [contracted(total) or total for total in apply(combine, (*totals, *items), TRUE)]
+        for field, each in enumerate(params):
+            if len(each) == 4:
+                results[field] = prim("fma", *each[2:], prim("fma", *each[:2], totals[field]))
         self._add = build.function(totals + sum(params, ()), results)
         self.element = Lambda(element.token, element.params, element.effects, sum(factors, ()))
 

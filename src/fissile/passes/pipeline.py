@@ -15,7 +15,7 @@ from fissile.ir.array import Program
 from fissile.ir.array.check import check
 from fissile.passes.fusion.filters import fuse_filters
 from fissile.passes.fusion.horizontal import join_reductions, join_siblings
-from fissile.passes.fusion.tiles import chain_stages, tile_steps
+from fissile.passes.fusion.tiles import chain_stages, pair_folds, tile_steps
 from fissile.passes.fusion.vertical import Reasons, fuse, fuse_freely
 from fissile.passes.legalise.complex_numbers import split_complex
 from fissile.passes.legalise.elementary import expand
@@ -29,6 +29,7 @@ from fissile.passes.loops.distribution import (
     distribute_tiled,
 )
 from fissile.passes.loops.in_place import detach_updates, separate_writes, whole_updates
+from fissile.passes.loops.products import tabulate_products
 from fissile.passes.loops.recognition import SerialLoop, recognise_loops
 from fissile.passes.loops.small_arrays import scalarise_small_arrays
 from fissile.passes.loops.unroll import unroll
@@ -122,11 +123,14 @@ def _fusion(
 
 
 def _loops(layouts: Layouts, machine: Machine) -> list[Pass]:
-    tile_fusion: list[Pass] = [tile_steps, partial(chain_stages, layouts=layouts)]
+    tile_fusion: list[Pass] = [tile_steps]
+    tile_fusion += [partial(step, layouts=layouts) for step in (chain_stages, pair_folds)]
     return [
         # After the last fusion, which would inline again what these two store.
         partial(distribute_strided, layouts=layouts),
         detach_updates,
+        # After fusion too. Only a CPU's tiles leave out what a table does not need.
+        *([partial(tabulate_products, layouts=layouts)] if machine.private_cache else []),
         # It takes the stored arrays as they finally are, while they still have all their axes.
         *(tile_fusion if machine.private_cache else []),
         partial(flatten, layouts=layouts),

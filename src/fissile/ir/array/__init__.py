@@ -443,6 +443,9 @@ class Fold(Op):
     element: Lambda
     combine: Lambda
     commutative: bool
+    #: Where a field is a sum of up to this many products, each may be added by a fused
+    #: multiply-add: 1 for `@` and its kin, and 2 for the parts of a complex one.
+    products: int = 0
 
     def infer_type(self, state: dict[str, Any]) -> None:
         self._iterates(self.element)
@@ -596,7 +599,7 @@ class ScanChain(Chain):
 
 
 class FoldChain(Chain):
-    """A fold along each row, and one down the columns that needs its totals: `f(x @ w) @ x`."""
+    """Folds along the rows and down the columns of a matrix: `f(x @ w) @ x`, `x @ p, r @ x`."""
 
 
 class Foreign(Op):

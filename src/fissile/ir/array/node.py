@@ -1,7 +1,8 @@
 """The base of array IR nodes: immutable, interned, and taken apart with `match`.
 
 Building a node twice from the same fields gives the same object, so `is` compares structure and
-common subexpressions are shared from the start. Fields are positional.
+common subexpressions are shared from the start. Fields are positional, and the last may have
+defaults.
 """
 
 import functools
@@ -46,6 +47,9 @@ class _Interned(type):
         node: Node = object.__new__(cls)  # type: ignore[arg-type]
         state = node.__dict__
         if len(fields) != len(node.holds):
+            omitted = node.__match_args__[len(fields) :]
+            if omitted and all(name in vars(cls) for name in omitted):
+                return cls(*fields, *[vars(cls)[name] for name in omitted])
             raise CompilerError(f"{cls.__name__} takes the fields {node.__match_args__}")
         state.update(zip(node.__match_args__, fields))
         operands: Nodes = ()

@@ -228,6 +228,8 @@ class _Printer:
             return ""
         if field is True:
             return name
+        if name == "products":
+            return "fma" if field else ""
         if isinstance(field, tuple):
             shown = self.text(field[0]) if len(field) == 1 else f"({self.listed(field)})"
         elif isinstance(field, Node):

@@ -15,6 +15,7 @@ from fissile.ir.types import C128, F64, DType
 from fissile.language.broadcasting import read
 from fissile.language.mutation.views import unravel
 from fissile.language.trace import scope
+from fissile.language.trace.facts import decide
 from fissile.library.linalg import lapack
 from fissile.library.linalg.small import Outcome
 
@@ -36,7 +37,8 @@ def factorise(
     sizes = dict.fromkeys(extent for node in nodes for extent in node.shape[-2:])
     is_small = build.conjunction(prim("less_equal", size, const(MOST_ROWS)) for size in sizes)
     is_repeated = any(each.params for each in scope.scopes())
-    if lapack.is_reachable() and (is_small is FALSE or not (batch or is_repeated)):
+    # By a guard if the inputs tell, so that large matrices do not wait for the loops to compile.
+    if lapack.is_reachable() and (not (batch or is_repeated) or decide(is_small) is FALSE):
         return lapack.call(name, args, *whole, **options)
 
     def compiled(anchor: Node, most: Node | None = None) -> Nodes:

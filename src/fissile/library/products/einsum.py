@@ -28,6 +28,7 @@ from fissile.language.values import Exp, wrap
 from fissile.library.argument_checks import demand_equal
 from fissile.library.arrays import common_type
 from fissile.library.indexing.assignment import deliver
+from fissile.library.products.matmul import fused_products
 from fissile.library.products.subscripts import Label, Labels, from_sublists, parse
 from fissile.library.reductions.basic import monoid, on_type, working_type
 from fissile.library.shape.orders import checked_order, laid_out
@@ -233,7 +234,8 @@ def _contract(
             return (product(outer),)
         inner = build.index_vars([extents[label] for label in summed])
         items, zero = build.function(inner, [product(outer + inner)]), (build.const(0, dtype),)
-        return scope.results(Fold(anchor, zero, neutral, items, plus, True))
+        products = fused_products(dtype, kept) if len(terms) > 1 else 0
+        return scope.results(Fold(anchor, zero, neutral, items, plus, True, products))
 
     shape = tuple([extents[label] for label in kept])
     made = scope.results(build.generate(anchor, shape, element)) if shape else element(())

@@ -31,6 +31,12 @@ __all__ = ["matmul", "tensordot", "vecdot"]
 Reads = Callable[[Nodes, Nodes], tuple[Sequence[Node], Sequence[Node]]]
 
 
+def fused_products(dtype: DType, shape: Sequence[object]) -> int:
+    """`Fold.products` for a result of `shape`. The halves of a complex product are rounded alike
+    unless a matrix results, so that `vdot(z, z)` is real."""
+    return 1 if dtype.kind == "f" else 2 if dtype.kind == "c" and len(shape) > 1 else 0
+
+
 def contract(a: Node, b: Node, shape: Nodes, summed: Nodes, reads: Reads, dtype: DType) -> Node:
     """The array of `shape` that holds the sums, over `summed`, of products of items."""
     working = working_type(dtype)
@@ -45,9 +51,8 @@ def contract(a: Node, b: Node, shape: Nodes, summed: Nodes, reads: Reads, dtype:
         if not summed:
             return (product,)
         element = build.function(inner, [product])
-        return scope.results(
-            Fold(anchor, (build.const(0, working),), neutral, element, combine, True)
-        )
+        zero, products = build.const(0, working), fused_products(working, shape)
+        return scope.results(Fold(anchor, (zero,), neutral, element, combine, True, products))
 
     (result,) = scope.results(build.generate(anchor, shape, total)) if shape else total(())
     return cast(result, dtype)

@@ -1,4 +1,4 @@
-"""A fold along each row, then one down the columns that uses its totals, as in `f(x @ w) @ x`.
+"""A fold along each row, then one down the columns, as in `f(x @ w) @ x` or `x @ p, r @ x`.
 
 Each few rows are folded along just before they are folded down, so they come from memory once.
 Where the rows are too long for one tile, the two run as kernels of their own.
@@ -32,7 +32,9 @@ class _AlongThenDown(Direct):
         self.element, self.first = along.element, _fold_of(along)
         writer = Writer(lw, [lw.buffer(result) for result in along.results])
         self.rest = Rest(lw, along.element, self.first, [], None, writer)
-        self.fits = lw.value(schedule.element.extents[0]) <= schedule.widest
+        self.fits = schedule.fits(
+            *lw.values((*schedule.fold.element.extents, *schedule.element.extents))
+        )
 
     def run(self, block: Block, size: Sizes, totals: Sequence[Buffer], memory: Value) -> None:
         lw, k, tiles = self.lw, self.lw.k, []
@@ -47,7 +49,7 @@ class _AlongThenDown(Direct):
 
 
 def lower_fold_chain(lw: Lowering, op: FoldChain) -> list[Buffer]:
-    along, down = own_loops(op.body)
+    along, down = own_loops(op.body)  # in the order of the results
     assert isinstance(along, Generate) and isinstance(down, Generate)
 
     def allocated(each: Generate) -> list[Buffer]:
@@ -65,4 +67,8 @@ def lower_fold_chain(lw: Lowering, op: FoldChain) -> list[Buffer]:
         with lw.k.when(~method.fits), lw.scope():
             fill(lw, along, between, lw.k.const(True, BOOL))
         lower_blocked_fold(lw, down, schedule, method, Writer(lw, outputs))
+        if along.results[0] in op.body.results:
+            for result in along.results:
+                lw.disown(result)
+            outputs = between + outputs
     return outputs

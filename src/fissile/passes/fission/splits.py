@@ -125,7 +125,7 @@ def of_generate(host: Host, op: Generate) -> Iterator[Split]:
 def _across(host: Host, op: Generate, fold: Fold) -> Split:
     outer = op.element
     element, footprint = restricted(host, fold.element, 0)
-    part = like(fold, Fold(fold.anchor, (), fold.neutral, element, fold.combine, fold.commutative))
+    part = like(fold, fold.replace(init=(), element=element))
     partial = like(op, Generate(TRUE, Lambda(outer.token, outer.params, (), part.results)))
     left, right = slots(part.results, outer.extents), slots(part.results, outer.extents)
 
@@ -155,7 +155,7 @@ def of_filter(host: Host, op: Filter) -> Iterator[Split]:
 
 def of_fold(host: Host, op: Fold) -> Iterator[Split]:
     def folded(element: Lambda) -> Piece:
-        made = Fold(TRUE, (), op.neutral, element, op.combine, op.commutative)
+        made = Fold(TRUE, (), op.neutral, element, op.combine, op.commutative, op.products)
         return host.close(like(op, made).results)
 
     stacked = slots(op.results, (slot(),))

@@ -235,8 +235,9 @@ def join_folds(anchor: Node, element: Lambda, ops: Sequence[Fold]) -> tuple[Fold
         positions += range(known[key], known[key] + len(own))
     element = Lambda(element.token, element.params, element.effects, items)
     combine = Lambda(token, left + right, effects, results)
-    joined = Fold(anchor, (), neutral, element, combine, ops[0].commutative).mark(ops[0].line)
-    return joined, positions
+    products = min(op.products for op in ops)
+    joined = Fold(anchor, (), neutral, element, combine, ops[0].commutative, products)
+    return joined.mark(ops[0].line), positions
 
 
 _JOINS: dict[type, Callable[[Any], dict[Node, Node]]] = {

@@ -5,8 +5,10 @@ for(steps, u -> generate(n, i -> u[i - 1] + u[i + 1]))                      ->  
 s = scan(add, x);  fold(n, i -> s[i] * w[i])                                ->   scan_chain
 t = generate(n, i -> fold(j -> x[i, j]));  generate(j -> fold(i -> t[i] * x[i, j]))
                                                                             ->   fold_chain
+t = generate(n, i -> fold(j -> x[i, j]));  generate(j -> fold(i -> x[i, j]))  ->   fold_chain
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property, partial
@@ -21,7 +23,9 @@ from fissile.analysis.loop_nests import in_kernel, is_even, nests_of, own_loops
 from fissile.analysis.tiled_folds import tiled_fold
 from fissile.ir.array import (
     UNKNOWN,
+    Bounded,
     Chain,
+    Check,
     Fold,
     FoldChain,
     For,
@@ -39,7 +43,7 @@ from fissile.ir.array import (
     build,
 )
 from fissile.ir.array.node import Node
-from fissile.ir.array.walk import body_of, nodes_of, redirect, redirect_program
+from fissile.ir.array.walk import body_of, nodes_of, postorder, redirect, redirect_program
 from fissile.passes.building import Code, moved, versioned
 
 _MOST_STAGES = 32
@@ -112,7 +116,7 @@ def _with_copies(body: Lambda) -> Lambda:
 
 
 def _is_revisit(along: Generate, down: Generate) -> bool:
-    """Whether `down` folds over the items of `along`, each a fold, and reads their rows again."""
+    """Whether `down` folds over the rows that `along` folds, and reads its items only in step."""
 
     def matrices(op: Generate) -> set[Node]:
         return {read.array for read in reads_in(body_of(op.element)) if read.array.rank > 1}
@@ -148,6 +152,40 @@ def chain_stages(program: Program, layouts: Layouts) -> Program:
         if not isinstance(made, StencilChain) or stages_of(made.body) is not None:
             targets[last] = made
     return redirect_program(program, targets)
+
+
+def pair_folds(program: Program, layouts: Layouts) -> Program:
+    """Chains folds along the rows and down the columns of a matrix, if neither needs the other."""
+    # One pair at a time, since two pairs could each need a result of the other.
+    while pair := next(_independent_pairs(program, layouts), None):
+        token, anchor = build.token(), build.anchor(*[op.anchor for op in pair])
+        pinned = [op.replace(anchor=build.anchor(op.anchor, token)) for op in pair]
+        body = Lambda(token, (), (), pinned[0].results + pinned[1].results)
+        chain = FoldChain(anchor, body).mark(pair[0].line)
+        old = pair[0].results + pair[1].results
+        program = redirect_program(program, dict(zip(old, chain.results, strict=True)))
+    return program
+
+
+def _independent_pairs(program: Program, layouts: Layouts) -> Iterator[tuple[Generate, Generate]]:
+    vectors = [
+        op
+        for op in nodes_of(program)
+        if isinstance(op, Generate) and len(op.element.params) == 1 and own_loops(op.element)
+    ]
+    if len(vectors) < 2:
+        return
+    nests, taken = nests_of(program), chained(program)
+    vectors = [op for op in vectors if op not in taken and not in_kernel(nests.of(op))]
+    downs = [op for op in vectors if tiled_fold(op.element, layouts)]
+    for down, along in itertools.product(downs, [op for op in vectors if op not in downs]):
+        if nests.of(along) == nests.of(down) and _is_revisit(along, down):
+            first, second = set(postorder([along])), set(postorder([down]))
+            # Each must wait for the same checks, host calls and updates, or it would move past one.
+            waits = [n for n in first ^ second if isinstance(n, Op | Check | Bounded)]
+            is_free = all(isinstance(node, Generate | Fold) for node in waits)
+            if is_free and along not in second and down not in first:
+                yield along, down
 
 
 class _Groups:

@@ -49,7 +49,8 @@ def _with_neutral(op: Fold | Scan) -> Nodes:
         init = (*op.init, TRUE) if flagged and op.init else op.init
         made = Scan(op.anchor, init, neutral, element, combine, op.axis, op.reverse)
     else:
-        made = Fold(op.anchor, (), neutral, element, combine, op.commutative or bool(plain))
+        commutative = op.commutative or bool(plain)
+        made = Fold(op.anchor, (), neutral, element, combine, commutative, op.products)
     made.mark(op.line)
     results = made.results
     if isinstance(op, Scan) or not op.init:

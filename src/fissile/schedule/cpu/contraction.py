@@ -5,12 +5,14 @@ panels of a block's columns in the second.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fissile.analysis.cost import item_work, record_bytes
-from fissile.analysis.loop_nests import last_index, only
+from fissile.analysis.loop_nests import can_fail, last_index, only
 from fissile.analysis.tiled_folds import operands_of
-from fissile.ir.array import Fold, Index, IndexVar, Lambda, build
-from fissile.ir.array.node import Nodes
+from fissile.ir.array import Const, Fold, Index, IndexVar, Lambda, Prim, affine, build
+from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Value
 from fissile.ir.kernel.extents import ceiling, evenly
 from fissile.schedule.cpu.folds import ENOUGH_TASKS, BlockedFold, Sizes
@@ -33,6 +35,35 @@ _TASKS_FOR_EACH_THREAD = 4
 _USUAL_HEIGHT = 128
 
 
+class HalfPlane(NamedTuple):
+    """Where the totals are used, as in `triu(a @ b)`. A box meets it if one corner does."""
+
+    test: Node
+    #: Whether that corner has the last row, and the last column.
+    last_row: bool
+    last_column: bool
+
+
+def _region(element: Lambda, fold: Fold, row: IndexVar) -> HalfPlane | None:
+    # What is computed from the totals and then dropped must be safe for totals of no steps.
+    if not fold.products or can_fail([node for node in body_of(element) if node is not fold]):
+        return None
+    tests = set()
+    for result in element.results:
+        match result:
+            case Prim("select", _, (test, _, Const())):
+                tests.add(test)
+            case _:
+                return None
+    if len(tests) != 1 or (slack := affine.slack(test)) is None:
+        return None
+    scales = dict(slack[0])
+    down, across = scales.pop(row, 0), scales.pop(last_index(element), 0)
+    if not all(term.free.isdisjoint(element.ids) for term in scales):
+        return None
+    return HalfPlane(test, down > 0, across > 0)
+
+
 @dataclass(frozen=True)
 class RegisterTiles(BlockedFold):
     """A tile has `height` rows of `multiple` lanes."""
@@ -44,6 +75,8 @@ class RegisterTiles(BlockedFold):
     right: Nodes
     serial_steps: int
     cache_bytes: int
+    #: A tile that lies wholly outside it takes no steps.
+    region: HalfPlane | None
 
     def block(
         self, rt: CpuRunTime, whole: Sizes, copies: Value, tasks: Value
@@ -62,7 +95,8 @@ class RegisterTiles(BlockedFold):
         return Sizes(height, width, steps), natural, steps
 
     def __str__(self) -> str:
-        return f"packed panels, tiles of {self.height} by {self.multiple} in registers"
+        words = f"packed panels, tiles of {self.height} by {self.multiple} in registers"
+        return words + (", on one side of a diagonal" if self.region else "")
 
 
 def register_tiles(
@@ -84,6 +118,7 @@ def register_tiles(
         height=min(_MOST_ROWS, room * lanes // width),
         left=tuple([node for node in left if not isinstance(build.unpinned(node), Index)]),
         right=tuple([node for node in operands_of(element, fold, row) if column.id in node.free]),
-        serial_steps=_FAST_STEPS if setting.fast_math else _STRICT_STEPS,
+        serial_steps=_FAST_STEPS if setting.fast_math or fold.products else _STRICT_STEPS,
         cache_bytes=target.cache_bytes,
+        region=_region(element, fold, row),
     )

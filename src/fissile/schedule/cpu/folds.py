@@ -38,6 +38,8 @@ JOINED_LANES = 16
 #: Down columns, a block is a few rows, each a stream that the processor prefetches. Its totals take
 #: at most half of a first-level cache of 32 KiB, and narrow blocks have more rows.
 _WIDEST_BYTES, _NARROW_BYTES, _WIDE_ROWS, NARROW_ROWS = 16384, 2048, 16, 32
+#: Rows up to this many times as long are still read again from a cache, if there are this many.
+_LONGER_ROWS, _MANY_ROWS = 8, 2048
 #: Along rows: the most totals in a tile, and the fewest steps that are worth a task.
 _MOST_TOTALS, _FEWEST_STEPS = 1024, 4096
 #: Steps in a segment that is worth a launch of its own, and segments in a task.
@@ -155,6 +157,19 @@ class DirectFold(BlockedFold):
 @dataclass(frozen=True)
 class AlongThenDown(DirectFold):
     """Of a `FoldChain`: each few rows are folded along just before they are folded down."""
+
+    def fits(self, rows: Value, columns: Value) -> Value:
+        """Whether a block takes whole rows. If they are long, only the rows give the tasks."""
+        is_cached = (columns <= self.widest * _LONGER_ROWS) & (rows >= _MANY_ROWS)
+        return (columns > 0) & ((columns <= self.widest) | is_cached)  # no columns make no block
+
+    def block(
+        self, rt: CpuRunTime, whole: Sizes, copies: Value, tasks: Value
+    ) -> tuple[Sizes, Value, Value]:
+        size, natural, fewest = super().block(rt, whole, copies, tasks)
+        is_long = self.fits(whole.steps, whole.columns) & (whole.columns > self.widest)
+        size = size._replace(columns=rt.k.select(is_long, whole.columns, size.columns))
+        return size, rt.k.select(is_long, copies, natural), fewest
 
     def __str__(self) -> str:
         return f"a few rows at a time: along each, then {super().__str__()}"

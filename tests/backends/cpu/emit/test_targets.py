@@ -49,3 +49,25 @@ def test_cpu_code_is_vector_code(target, name):
 def test_strict_code_is_not_contracted():
     assert "vfmadd" not in assembly("avx2", lambda x: x * x + x, X)
     assert "vfmadd" in assembly("avx2", lambda x: x * x + x, X, fast_math=True)
+    assert "vfmadd" not in assembly("avx2", lambda x: fs.sum(x * x), X)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [lambda a: a @ a.T, lambda a: fs.dot(a, a[0]), lambda a: fs.einsum("ij,ij", a, a)],
+)
+def test_products_are_contracted_as_in_blas(product):
+    code = assembly("avx2", product, A)
+    assert "vfmadd" in code and "vmulps" not in code
+
+
+def test_both_halves_of_a_complex_matrix_product_are_contracted():
+    code = assembly("avx2", lambda z: z @ z.T, A.astype("complex64"))
+    assert "vfnmadd" in code and "vmulps" not in code
+
+
+def test_the_operands_of_a_product_are_not_contracted():
+    a = floats(40, 40)
+    assert not fs.jit(lambda a, b: (a * a - b) @ a, on="cpu")(a, a * a).any()
+    z = a[0] + 1j * a[1]
+    assert fs.jit(fs.vdot, on="cpu")(z, z).imag == 0

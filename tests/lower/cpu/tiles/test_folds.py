@@ -9,6 +9,8 @@ from fissile.schedule.cpu.folds import AlongThenDown
 from support.plans import assembly, floats, kernels, schedules
 
 SIZES = [(1, 1, 1), (7, 0, 20), (0, 20, 20), (13, 17, 67), (150, 1100, 530), (20, 70_001, 19)]
+#: Rows that are too long for the first-level cache, and enough of them for a block to take all.
+LONG = 2051, 2101
 
 
 def whole(*shape, dtype=np.int32):
@@ -112,11 +114,40 @@ def test_rows_folded_along_and_then_down_are_read_once(cpu):
 
     ours = lambda x, w: gradient(fs, x, w)
     compiled = fs.jit(ours, on=cpu)
-    for rows, columns in [(0, 40), (40, 0), (1, 17), (5003, 47), (70, 2048), (70, 2049)]:
+    for rows, columns in [(0, 40), (40, 0), (1, 17), (5003, 47), (70, 2048), (70, 2049), LONG]:
         x, w = (floats(*shape, dtype=np.float64) - 0.5 for shape in ((rows, columns), (columns,)))
         np.testing.assert_allclose(compiled(x, w), gradient(np, x, w), atol=1e-11)
     assert isinstance(schedules(ours, x, w)[-1], AlongThenDown)
     assert len(fs.explain(compiled, x, w).stored) == 1
+
+
+def test_independent_folds_along_and_down_share_one_pass(cpu):
+    def step(x, p, r):
+        p[:], r[:] = r @ x + p, x @ p
+
+    compiled = fs.jit(step, on=cpu)
+    for rows, columns in [(0, 40), (40, 0), (1, 17), (5003, 47), (70, 2049), LONG]:
+        x, ours, right = whole(rows, columns), *[[whole(columns), whole(rows)] for _ in range(2)]
+        compiled(x, *ours)
+        step(x, *right)
+        np.testing.assert_equal(ours, right)
+    assert any(isinstance(each, AlongThenDown) for each in schedules(step, x, *ours))
+
+
+def test_folds_are_not_paired_across_what_one_of_them_waits_for():
+    def dependent(x, p):
+        along = x @ p
+        return along, along[::-1] @ x
+
+    def updating(x, p):
+        along = x @ p
+        p[0] = 1
+        return along, p @ x
+
+    for program in (dependent, updating):
+        x = whole(40, 40)
+        np.testing.assert_equal(fs.jit(program, on="cpu")(x, whole(40)), program(x, whole(40)))
+        assert not any(isinstance(each, AlongThenDown) for each in schedules(program, x, whole(40)))
 
 
 @pytest.mark.parametrize("columns", [4, 5])

@@ -125,11 +125,20 @@ class Contraction:
         [fold] = {total.op for total in self.tile if isinstance(total, Result)}
         assert isinstance(fold, Fold)
         lw.evaluate(fold.operands)
+        start, stop = block.steps
+        if region := self.schedule.region:
+            row = top + (self.height - 1) * region.last_row
+            corner = (
+                (self.row.id, row),
+                (self.column.id, first + (self.width - 1) * region.last_column),
+            )
+            with lw.scope(corner):
+                stop = k.select(lw.value(region.test), stop, start)
 
         def run(column: Value) -> None:
             with lw.scope([(self.column.id, column)]):
                 lw.evaluate(fold.operands)
-                values = Accumulator(lw, fold).stepwise(*block.steps, self.schedule.serial_steps)
+                values = Accumulator(lw, fold).stepwise(start, stop, self.schedule.serial_steps)
             for place, total in enumerate(self.tile):
                 assert isinstance(total, Result)
                 row, tile = top + place // len(totals), totals[place % len(totals)]
