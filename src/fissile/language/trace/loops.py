@@ -1,6 +1,11 @@
-"""Tracing a run-time loop: its body is traced again until it keeps the layout of its state."""
+"""Tracing a run-time loop: its body is traced again until it keeps the layout of its state.
+
+It takes one attempt to find the arrays that a body writes, and another to carry them. So that a
+nest does not double that at each level, an inner loop starts from what it wrote the last time.
+"""
 
 import functools
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -16,9 +21,10 @@ from fissile.language.mutation.origins import Pair, Tie
 from fissile.language.mutation.storage import Cell, Journal, set_together
 from fissile.language.operands import convert
 from fissile.language.pytrees import flatten
-from fissile.language.trace import raises
+from fissile.language.trace import raises, speculation
 from fissile.language.trace.branches import finish, truth
 from fissile.language.trace.scope import Scope, mistake
+from fissile.language.trace.state import current
 from fissile.language.trace.type_join import (
     Capture,
     JoinedType,
@@ -42,6 +48,21 @@ def trips(start: Node, stop: Node) -> Node:
     return prim("maximum", prim("subtract", stop, start), ZERO)
 
 
+class _Precedent:
+    """What one loop did in the last attempt at the loop around it."""
+
+    def __init__(self) -> None:
+        self.cells: list[Cell] = []
+        #: How often the present attempt has begun a loop at each place.
+        self.visits: Counter[object] = Counter()
+        self._inner: defaultdict[object, _Precedent] = defaultdict(_Precedent)
+
+    def next_inner(self) -> "_Precedent":
+        place = speculation.here()
+        self.visits[place] += 1
+        return self._inner[place, self.visits[place]]
+
+
 class Loop:
     """The state of a loop: named values, and the older arrays into which its body assigns.
 
@@ -59,7 +80,10 @@ class Loop:
         self._first, self._on_mismatch = first, on_mismatch
         self._layouts: dict[Key, JoinedType] = {}
         self._refused: set[Key] = set()
-        self._cells: list[Cell] = []
+        self._precedent = current.precedent.next_inner() if current.precedent else _Precedent()
+        self._cells = [cell for cell in self._precedent.cells if _may_carry(cell)]
+        #: Those of them that no attempt has been seen to write.
+        self._guessed = set(self._cells)
         self._pairs: list[Pair] = []
         #: Those of the unions that the body takes, by the variable that is their flag.
         self._alternatives: dict[Node, Alternative] = {}
@@ -90,14 +114,21 @@ class Loop:
     def attempt(self, extents: Nodes, step: Step) -> Lambda | None:
         """The body, for indices over `extents`; or None if the state had to grow."""
         indices, variables = build.index_vars(extents), self._variables()
-        with Journal() as journal, Scope("guarded", (*indices, *variables)) as body:
+        self._precedent.visits.clear()
+        remembering = current.given(precedent=self._precedent)
+        with remembering, Journal() as journal, Scope("guarded", (*indices, *variables)) as body:
             state = self._take(variables)
+            carried = list(zip(self._cells, variables))
             self._alternatives = _alternatives_in(state)
             new: Mapping[Key, Capture] = raises.guarded(lambda: step(indices, state))[1] or {}
             new = {key: value for key, value in new.items() if key not in self._refused}
             aliases.write_back(journal, (cell for value in new.values() for cell in value.cells))
         written = journal.snapshot()
         journal.restore()
+        guessed, self._guessed = self._guessed, set()
+        if any(cell in guessed and written.get(cell, var) is var for cell, var in carried):
+            self._cells = []
+            return None
         arrays = self._arrays()
         grew = [self._widen(key, value) for key, value in new.items()]
         # A variable that is bound anew no longer writes to the array that it began with.
@@ -108,6 +139,7 @@ class Loop:
         if any(grew) or cells != self._cells or pairs != self._pairs:
             self._cells, self._pairs = cells, pairs
             return None
+        self._precedent.cells = cells
         with body:
             results = [*written.values(), *self._nodes(new.get), *self._flags(flags)]
             both = zip(map(self._alternatives.get, variables), results, strict=True)
@@ -182,6 +214,11 @@ class Loop:
         init = self._init()
         goes_on = _unrotated(goes_on, body, init)
         return self._take(finish(lambda at: While(at, init, goes_on, body), goes_on, body))
+
+
+def _may_carry(cell: Cell) -> bool:
+    """Whether a wrong guess that it is written would leave no trace."""
+    return cell.is_open and cell.obstacle is None and not cell.alias_set
 
 
 def _alternatives_in(state: dict[Key, Any]) -> dict[Node, Alternative]:

@@ -38,6 +38,9 @@ class TraceState(threading.local):
         self.now = 0
         self.past: int | None = None
 
+        # `loops`: what earlier attempts at the innermost open loop have shown.
+        self.precedent: Any = None
+
         # `handlers`: the open `try` statements, and the errors that are being handled.
         self.handlers: list[Any] = []
         self.handling: list[BaseException] = []
