@@ -2,10 +2,12 @@
 
 import bisect
 import functools
+import gc
 import os
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -66,6 +68,22 @@ def _forget_running_calls() -> None:
 
 
 os.register_at_fork(after_in_child=_forget_running_calls)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Pauses the cycle collector. `llvm.LOCK` keeps other compiles, and forks, out meanwhile.
+
+    What a compile makes, the compiler's own modules included, lives long enough to set off full
+    collections. Each of those walks the user's whole heap.
+    """
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Executable:
@@ -129,7 +147,7 @@ class Executable:
             raise ValueError(f"code for {self.target.name} cannot run on {targets.host().name}")
         variant = self._candidate(args, tuple(self._compiled))
         activity = timeline.Activity("compile", self.target.name, line_of(self.program))
-        with timeline.timed(timeline.here(), activity), compiling(activity.line):
+        with timeline.timed(timeline.here(), activity), compiling(activity.line), _uncollected():
             native = self._load(variant).native()
         place = bisect.bisect(self._compiled, variant.rank, key=lambda each: each.rank)
         self.native.variants.insert(place, native)

@@ -20,6 +20,16 @@ os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_
 #: A linker keeps 10 KB for each library that it has ever loaded, so it serves only this many.
 _LIBRARIES_PER_LINKER = 32
 
+# Attributes by which a function asks for more than `_TIDYING`.
+#: It has a loop that launches no kernel.
+INNER_LOOP = '"inner-loop"'
+#: It has an innermost loop, of constant step, that reads and writes single items of one array.
+RECURRENCE = '"recurrence"'
+#: It calls a function of its own module.
+CALLER = '"caller"'
+#: The passes that every function gets, by llvmlite's names.
+_TIDYING = ("simplify_cfg", "sroa", "instruction_combine", "simplify_cfg")
+
 _library_numbers = itertools.count()
 _linkers: list[Any] = []
 
@@ -73,19 +83,46 @@ def cache_key(source: str, target: Target) -> str:
 
 
 def _optimise(module: Any, machine: Any) -> None:
-    """The IR arrives vectorised and unrolled, so LLVM only has to tidy it."""
+    """The IR arrives vectorised, tiled and unrolled, so LLVM only has to tidy it.
+
+    Inner loops repay the part of O2 that simplifies a function: it hoists invariants, and merges
+    loads and induction variables. The rest adds little but inlining, and the forwarding of a store
+    to the next step's load. llvmlite offers those two only with the whole pipeline.
+    """
+    marked = lambda mark: [f for f in module.functions if mark.encode() in b"".join(f.attributes)]
+    if marked(RECURRENCE) or marked(CALLER):
+        with _pass_builder(machine) as builder, _owned(builder.getModulePassManager()) as passes:
+            passes.run(module, builder)
+        return
+    with _owned(_binding().create_new_module_pass_manager()) as passes:
+        for name in _TIDYING:
+            getattr(passes, f"add_{name}_pass")()
+        with _pass_builder(machine) as builder:
+            passes.run(module, builder)
+    for function in marked(INNER_LOOP):
+        with _pass_builder(machine) as builder, _owned(builder.getFunctionPassManager()) as passes:
+            passes.run(function, builder)
+
+
+@contextmanager
+def _pass_builder(machine: Any) -> Iterator[Any]:
+    """Good for one run, which leaves it with callbacks into that run's stack frame."""
     llvm = _binding()
     with llvm.create_pipeline_tuning_options(speed_level=2) as options:
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
         with llvm.create_pass_builder(machine, options) as builder:
-            passes = builder.getModulePassManager()
-            try:
-                passes.run(module, builder)
-            finally:
-                # llvmlite's own `close` misses this method, and so leaks 80 KB for each module.
-                llvm.newpassmanagers.NewPassManager._dispose(passes)
-                passes.detach()
+            yield builder
+
+
+@contextmanager
+def _owned(passes: Any) -> Iterator[Any]:
+    """llvmlite's own `close` of a pass manager misses its `_dispose`, and so leaks it."""
+    try:
+        yield passes
+    finally:
+        _binding().newpassmanagers.NewPassManager._dispose(passes)
+        passes.detach()
 
 
 @contextmanager

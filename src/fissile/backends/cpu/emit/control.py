@@ -5,6 +5,7 @@ if x > 0: y = f(x)      ->      mask = x > 0;  if any(mask): y = select(mask, f(
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from fissile.backends.cpu.emit import instruction_selection, memory
 from fissile.backends.cpu.emit.lane_partition import parted
@@ -18,6 +19,7 @@ from fissile.backends.cpu.emit.text import (
     type_of,
 )
 from fissile.backends.cpu.emit.uniformity import Uniformity
+from fissile.backends.cpu.llvm import CALLER, INNER_LOOP, RECURRENCE
 from fissile.ir import kernel
 from fissile.ir.errors import CompilerError
 from fissile.ir.kernel.builder import Cell, Value
@@ -38,6 +40,13 @@ def emit_function(module: ModuleText, function: kernel.Function) -> None:
     body.f.finish(f"{linkage}{returns} @{function.name}({', '.join(map(str, params))})")
 
 
+class _Accesses(NamedTuple):
+    """The pointers through which single items have gone, since a loop last began or ended."""
+
+    read: set[Value]
+    written: set[Value]
+
+
 class _Body:
     def __init__(
         self, module: ModuleText, name: str, call: Register | None, task: Register
@@ -51,6 +60,8 @@ class _Body:
         self.mask: Register | None = None
         #: For each open loop: its exit, and where it keeps the mask of the lanes still in it.
         self.loops: list[tuple[str, Register | None]] = []
+        self.launches = 0
+        self.accesses = _Accesses(set(), set())
 
     def lanewise(self, value: Value) -> Lanewise:
         return (
@@ -138,11 +149,15 @@ class _Body:
     def _load(self, load: kernel.Load) -> None:
         dtype, count = load.values[0].dtype, len(load.values)
         pointer, index = self.get(load.pointer), self.lanewise(load.index)
+        if not index.width:
+            self.accesses.read.add(load.pointer)
         loaded = memory.load(self.f, dtype, count, pointer, index, self.mask)
         self.values.update(zip(load.values, loaded, strict=True))
 
     def _store(self, store: kernel.Store) -> None:
         values, pointer = [self.get(value) for value in store.values], self.get(store.pointer)
+        if not self.lanewise(store.index).width:
+            self.accesses.written.add(store.pointer)
         if store.packed:
             index = self.get(store.index)
             mask = self._narrowed(values[1]) if len(values) > 1 else self.mask
@@ -224,6 +239,8 @@ class _Body:
             text = f.call_text("llvm.prefetch.p0", "void", [f.extract(args[0], 0), *hints])
         else:
             text = f.call_text(call.callee, returns, args)
+            if call.callee in f.module.defined:
+                f.marks.add(CALLER)
         if call.value is None:
             f.line(text)
         else:
@@ -288,10 +305,10 @@ class _Body:
             mask = self._narrowed(more) if width else self.mask
             f.fork(f.any(mask) if mask and width else more, body, end)
             f.start(body)
-            self.loops.append((end, None))
             with self._under(mask):
-                self.block(loop.body)
-            self.loops.pop()
+                accesses = self._repeated(loop.body, end, None)
+            if loop.step.constant is not None and accesses.read & accesses.written:
+                f.marks.add(RECURRENCE)
             f.line(f"store {f.binary('add nsw', count, self.get(loop.step))}, ptr {counter.name}")
         f.jump(head)
         f.start(end)
@@ -304,12 +321,23 @@ class _Body:
         head, end = f.label(), f.label()
         f.jump(head)
         f.start(head)
-        self.loops.append((end, kept))
         with self._under(self._read(kept) if kept else mask):
-            self.block(loop.body)
-        self.loops.pop()
+            self._repeated(loop.body, end, kept)
         f.jump(head)
         f.start(end)
+
+    def _repeated(self, body: kernel.Block, end: str, kept: Register | None) -> _Accesses:
+        """Emits a loop's body. Gives its accesses, if no loop is inside it."""
+        launches, accesses = self.launches, _Accesses(set(), set())
+        self.accesses = accesses
+        self.loops.append((end, kept))
+        self.block(body)
+        self.loops.pop()
+        if self.launches == launches:
+            self.f.marks.add(INNER_LOOP)
+        is_innermost = self.accesses is accesses
+        self.accesses = _Accesses(set(), set())
+        return accesses if is_innermost else self.accesses
 
     def _leave(self, leave: kernel.Leave) -> None:
         f, stay, onward = self.f, self.get(leave.stay), self.f.label()
@@ -360,6 +388,7 @@ class _Body:
 
     def _parallel(self, launch: kernel.Parallel) -> None:
         f, captured = self.f, kernel.captures(launch)
+        self.launches += 1
         assert self.call
         name = f.name(f"{self.name}.kernel{launch.number + 1}.")
         call, slots = Register("%call", POINTER), Register("%captures", POINTER)

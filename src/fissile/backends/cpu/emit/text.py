@@ -130,8 +130,11 @@ class FunctionText:
         self._count = 0
         self._known: list[dict[tuple[str, DType], Register]] = [{}]
         self.masks = Masks(self)
+        #: The attributes that choose its passes: see `llvm.INNER_LOOP`.
+        self.marks: set[str] = set()
 
     def finish(self, header: str) -> None:
+        header = " ".join([header, *sorted(self.marks)])
         lines = [f"define {header} #0 {{", "entry:", *self._allocas, *self._lines, "}"]
         self.module.parts.append("\n".join(lines))
 
