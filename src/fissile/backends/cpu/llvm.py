@@ -89,7 +89,10 @@ def _optimise(module: Any, machine: Any) -> None:
     loads and induction variables. The rest adds little but inlining, and the forwarding of a store
     to the next step's load. llvmlite offers those two only with the whole pipeline.
     """
-    marked = lambda mark: [f for f in module.functions if mark.encode() in b"".join(f.attributes)]
+
+    def marked(mark: str) -> list[Any]:
+        return [f for f in module.functions if mark.encode() in b"".join(f.attributes)]
+
     if marked(RECURRENCE) or marked(CALLER):
         with _pass_builder(machine) as builder, _owned(builder.getModulePassManager()) as passes:
             passes.run(module, builder)
