@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+import fissile as fs
 from support.agreement import sample
 from support.likeness import like_numpy
 
