@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numba
-import numba_applications as loops
 import numpy as np
+from programs import numba_applications as loops
 from scipy import sparse, spatial
 from skimage import color, data, feature
 from sklearn.cluster import KMeans

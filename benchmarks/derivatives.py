@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from objectives import OBJECTIVES, Objective, Peer, wave
+from programs.objectives import OBJECTIVES, Objective, Peer, wave
 
 import fissile as fs
 from fissile.language.pytrees import flatten

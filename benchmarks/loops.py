@@ -1,4 +1,4 @@
-"""Times the programs of `loop_programs.py` under fissile and under serial and parallel Numba.
+"""Times `programs.loop_programs` under fissile and under serial and parallel Numba.
 
 python benchmarks/loops.py [NAME ...] [--on DEVICE] [--seconds S] [--cpu-time] [--no-parallel]
 """
@@ -13,7 +13,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from loop_programs import PROGRAMS
+from programs.loop_programs import PROGRAMS
 
 import fissile as fs
 

@@ -7,7 +7,7 @@ import pytest
 
 import fissile as fs
 from support.agreement import assert_same
-from support.random_python import function, outcome
+from support.programs.random_python import function, outcome
 
 
 def jacobi(u, source, tolerance, most_steps):

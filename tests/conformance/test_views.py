@@ -7,7 +7,7 @@ import pytest
 
 import fissile as fs
 from support import shares
-from support.random_views import layouts, program
+from support.programs.random_views import layouts, program
 
 LAYOUTS = layouts((4, 6))
 

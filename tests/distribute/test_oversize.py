@@ -6,7 +6,7 @@ import pytest
 import fissile as fs
 from support.agreement import assert_same, sample
 from support.devices.spare_device import Spare
-from support.split_programs import add
+from support.programs.split_programs import add
 from support.splitting import forced
 
 LIMIT, N = 1 << 14, 1 << 12

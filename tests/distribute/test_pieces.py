@@ -6,7 +6,7 @@ import pytest
 import fissile as fs
 from support.agreement import assert_same, sample
 from support.devices.spare_device import Spare
-from support.split_programs import PROGRAMS, M, X, add
+from support.programs.split_programs import PROGRAMS, M, X, add
 from support.splitting import forced
 
 GROUPS = {

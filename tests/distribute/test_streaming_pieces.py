@@ -8,7 +8,7 @@ import pytest
 import fissile as fs
 from support.agreement import assert_same, sample
 from support.devices.spare_device import Spare
-from support.split_programs import add
+from support.programs.split_programs import add
 
 LIMIT = 1 << 15
 PLATE = sample((512, 32))

@@ -4,7 +4,7 @@ from fuzz import moves
 from fuzz.drafts import Rejected
 from fuzz.expressions import condition, expression
 from fuzz.moves import REAL, cast
-from support import random_python
+from support.programs import random_python
 
 
 class _ScalarWriter(random_python.Writer):

@@ -8,7 +8,7 @@ from fuzz import control, derivatives, loop_nests, moves
 from fuzz.cases import FLAVOURS, Case
 from fuzz.drafts import Draft
 from fuzz.scripts import programs as scripts
-from support import random_aliases, random_python
+from support.programs import random_aliases, random_python
 
 #: Both sides of every vector width, unrolled block, tile and short axis.
 _SIZES = [2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 19, 31, 32, 33, 47, 63, 64, 65, 100, 127, 129, 255, 257]

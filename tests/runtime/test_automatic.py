@@ -9,8 +9,8 @@ import fissile as fs
 from fissile.backends.driver import Rates
 from fissile.runtime import automatic, devices
 from support import standin
-from support.gpu_programs import recurrence
 from support.profiles import python_calls
+from support.programs.gpu_programs import recurrence
 
 H100 = Rates(3.3e12, 3.3e13, 1.6e13)
 

@@ -9,8 +9,8 @@ import pytest
 import fissile as fs
 from fissile.api.arguments import Parameters
 from fissile.runtime.hosts import CpuContext
-from support import hand_plans
 from support.devices.spare_device import Spare
+from support.programs import hand_plans
 
 X = np.arange(4.0)
 

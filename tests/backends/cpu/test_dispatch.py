@@ -9,7 +9,7 @@ import pytest
 from fissile.backends.cpu.dispatch import Dispatcher
 from fissile.ir import guards
 from fissile.ir.guards import ABSENT, Fetch, Guard
-from support import hand_plans
+from support.programs import hand_plans
 
 X = np.arange(4.0)
 TYPES = float, np.ndarray, np.ndarray

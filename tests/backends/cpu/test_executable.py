@@ -8,7 +8,7 @@ import pytest
 from fissile.backends import cpu
 from fissile.ir.errors import WRONG_VARIANT
 from fissile.ir.types import BOOL, C128, ELEMENT_TYPES, F32, F64, I64
-from support import hand_plans
+from support.programs import hand_plans
 
 
 def echo(dtypes):

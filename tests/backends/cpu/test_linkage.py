@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from fissile.backends.cpu import llvm
-from support import hand_plans
+from support.programs import hand_plans
 
 _SCRIPT = """
 import sys, threading, numpy as np
-from support import hand_plans
+from support.programs import hand_plans
 from fissile.backends import cpu
 kept = hand_plans.counting()([80, 10])
 cells = np.zeros(2, np.int64)

@@ -6,7 +6,7 @@ import pytest
 import fissile as fs
 from fissile.runtime.contexts import resolve
 from support import native_driver
-from support.gpu_programs import numbers, recurrence, relax
+from support.programs.gpu_programs import numbers, recurrence, relax
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ import pytest
 from fissile.backends.cpu.executable import Control
 from fissile.ir.array import TRUE, Foreign
 from fissile.ir.types import C64, F64, I64
-from support import hand_plans
-from support.ir_programs import argument
+from support.programs import hand_plans
+from support.programs.ir_programs import argument
 from support.waiting import until
 
 

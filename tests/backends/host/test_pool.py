@@ -11,7 +11,7 @@ import pytest
 
 from fissile.backends import cpu
 from fissile.backends.cpu import linkage
-from support import hand_plans
+from support.programs import hand_plans
 from support.waiting import until
 
 

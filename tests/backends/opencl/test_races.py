@@ -3,7 +3,7 @@
 import pytest
 
 from support.devices import oclgrind
-from support.gpu_programs import CASES
+from support.programs.gpu_programs import CASES
 
 pytestmark = pytest.mark.slow
 SHARES = 3
@@ -11,7 +11,7 @@ SHARES = 3
 
 def checking(names):
     return (
-        "import fissile as fs, support.gpu_programs as g, support.devices.oclgrind as o\n"
+        "import fissile as fs, support.programs.gpu_programs as g, support.devices.oclgrind as o\n"
         "assert 'Oclgrind' in fs.Context(o.ON).device.description\n"
         f"for name in {list(names)!r}: g.check(g.CASES[name], o.ON, o.THREADS)"
     )

@@ -14,7 +14,7 @@ from fissile.ir.array.check import check
 from fissile.ir.array.show import show
 from fissile.ir.errors import CompilerError, message_site
 from fissile.ir.types import C64, F32, F64, I8, I64, U8
-from support.ir_programs import (
+from support.programs.ir_programs import (
     OUT_OF_RANGE,
     add,
     adder,

@@ -17,7 +17,7 @@ from fissile import par
 from fissile.distribute.cluster.groups import ClusterGroup
 from fissile.distribute.launching import Forced
 from support.agreement import assert_same, sample
-from support.split_programs import PROGRAMS, X, relax
+from support.programs.split_programs import PROGRAMS, X, relax
 from support.waiting import until
 
 PLATE = sample((600, 200))

@@ -11,7 +11,7 @@ from fissile.ir.array.walk import postorder
 from fissile.ir.errors import CompilerError
 from fissile.ir.prims import PRIMITIVES, evaluate, result_type
 from fissile.ir.types import BOOL, C64, F16, F32, F64, I8, I64, U8
-from support.ir_programs import OUT_OF_RANGE, add, argument, times
+from support.programs.ir_programs import OUT_OF_RANGE, add, argument, times
 
 N, M = argument(2).shape
 

@@ -6,7 +6,7 @@ from fissile.ir.array.build import ONE, ZERO
 from fissile.ir.array.check import check
 from fissile.ir.errors import CompilerError
 from fissile.ir.types import F32, F64, I64
-from support.ir_programs import (
+from support.programs.ir_programs import (
     OUT_OF_RANGE,
     add,
     adder,

@@ -6,7 +6,16 @@ from fissile.ir.array.build import const, prim
 from fissile.ir.array.show import show
 from fissile.ir.errors import Line
 from fissile.ir.types import F32
-from support.ir_programs import OUT_OF_RANGE, add, argument, over, program, tabulate, times, total
+from support.programs.ir_programs import (
+    OUT_OF_RANGE,
+    add,
+    argument,
+    over,
+    program,
+    tabulate,
+    times,
+    total,
+)
 
 
 def scaled_rows():

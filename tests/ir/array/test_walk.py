@@ -6,7 +6,16 @@ from fissile.ir.array.build import const, prim
 from fissile.ir.array.check import check
 from fissile.ir.array.nesting import Nesting
 from fissile.ir.types import F64, I64
-from support.ir_programs import OUT_OF_RANGE, add, argument, over, program, tabulate, times, total
+from support.programs.ir_programs import (
+    OUT_OF_RANGE,
+    add,
+    argument,
+    over,
+    program,
+    tabulate,
+    times,
+    total,
+)
 
 X, K, F = argument(1), argument(0), argument(0, F64)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from support.random_aliases import random_function
+from support.programs.random_aliases import random_function
 from support.traced import agrees_with_python, call, compiled, same, traced
 
 X = np.arange(4.0)

@@ -8,7 +8,7 @@ import pytest
 import fissile as fs
 from fissile.backends import reference
 from fissile.language.trace.tracing import Call, trace
-from support.random_views import layouts
+from support.programs.random_views import layouts
 
 
 def departed(function, *args):

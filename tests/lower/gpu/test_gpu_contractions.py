@@ -7,7 +7,7 @@ import pytest
 
 import fissile as fs
 from support.agreement import assert_same
-from support.gpu_programs import compose, lines, numbers, run
+from support.programs.gpu_programs import compose, lines, numbers, run
 
 
 def test_one_product_picks_its_tiles_and_pieces_by_the_sizes(gpu):

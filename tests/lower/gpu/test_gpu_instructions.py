@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 import fissile as fs
-from support.gpu_programs import cross
+from support.programs.gpu_programs import cross
 
 X = np.ones((99, 99), np.float32)
 

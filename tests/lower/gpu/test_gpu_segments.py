@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from support.gpu_programs import numbers, run
+from support.programs.gpu_programs import numbers, run
 
 SHORT, LONG = [0, 3, 1, 7] * 100, [0, 40_000, 2, 900, *[1] * 4000, 1025]
 

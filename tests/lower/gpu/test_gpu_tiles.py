@@ -5,7 +5,7 @@ import pytest
 
 import fissile as fs
 from support.agreement import assert_same
-from support.gpu_programs import cross, numbers, run
+from support.programs.gpu_programs import cross, numbers, run
 
 
 def box(n):

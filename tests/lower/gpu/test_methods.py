@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from support.gpu_programs import CASES, check, compose, lines, numbers
+from support.programs.gpu_programs import CASES, check, compose, lines, numbers
 
 THREADS = 256
 

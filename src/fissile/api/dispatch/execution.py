@@ -12,7 +12,7 @@ from fissile.api.running import converter, deliver
 from fissile.api.writes import call_writing
 from fissile.distribute import overflow
 from fissile.ir.errors import Unsupported, at_line
-from fissile.language.conversion.failures import FOREIGN, Late, failed_check
+from fissile.language.conversion.control.failures import FOREIGN, Late, failed_check
 from fissile.language.host.calls import HAS_EFFECTS
 from fissile.language.host.session import Restart, Session
 from fissile.language.interop.data import host_view

@@ -11,7 +11,7 @@ from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch
 from fissile.language import unions
 from fissile.language.conversion import buffers, reads
-from fissile.language.conversion.branching import choose, test
+from fissile.language.conversion.control.branching import choose, test
 from fissile.language.conversion.fallback import is_outside, on_host, or_host
 from fissile.language.conversion.overloads import stands_for
 from fissile.language.conversion.protocols import callee, users

@@ -9,10 +9,10 @@ import numpy as np
 
 from fissile.ir.errors import Lacking
 from fissile.language.conversion import buffers, fallback, protocols, reads
+from fissile.language.conversion.control.snapshot import require_fresh
 from fissile.language.conversion.fallback import is_outside, leaves, on_host, or_host
 from fissile.language.conversion.protocols import callee
 from fissile.language.conversion.sequences import RUN_TIME, is_run_time
-from fissile.language.conversion.snapshot import require_fresh
 from fissile.language.objects import kinds, ownership, unconverted
 from fissile.language.objects.proxies import Proxy
 

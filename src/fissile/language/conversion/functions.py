@@ -6,8 +6,9 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from fissile.language.conversion import reads, sources
-from fissile.language.conversion.rewriting import rewrite
+from fissile.language.conversion import reads
+from fissile.language.conversion.rewriting import sources
+from fissile.language.conversion.rewriting.statements import rewrite
 from fissile.language.objects import unconverted
 from fissile.language.objects.slots import OPERATORS
 from fissile.language.trace.state import current

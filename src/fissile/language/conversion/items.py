@@ -8,7 +8,7 @@ import numpy as np
 
 from fissile.ir.errors import Unsupported
 from fissile.language.conversion import buffers, protocols, reads, sequences
-from fissile.language.conversion.branching import test
+from fissile.language.conversion.control.branching import test
 from fissile.language.conversion.fallback import has_proxy, on_host, or_host
 from fissile.language.conversion.generators.objects import Generator
 from fissile.language.conversion.lists import algorithms

@@ -11,7 +11,16 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.language.conversion import buffers, functions, protocols, reads, sequences
 from fissile.language.conversion.attributes import Attributes, attribute, store
-from fissile.language.conversion.branching import (
+from fissile.language.conversion.buffers import note
+from fissile.language.conversion.callees import callee
+from fissile.language.conversion.comprehensions import (
+    Clauses,
+    Level,
+    comprehension,
+    generator,
+    listed,
+)
+from fissile.language.conversion.control.branching import (
     NO_VARIABLES,
     both,
     chain,
@@ -23,28 +32,10 @@ from fissile.language.conversion.branching import (
     sequel,
     test,
 )
-from fissile.language.conversion.buffers import note
-from fissile.language.conversion.callees import callee
-from fissile.language.conversion.comprehensions import (
-    Clauses,
-    Level,
-    comprehension,
-    generator,
-    listed,
-)
-from fissile.language.conversion.exit_flags import Exit, Outcome, Variables
-from fissile.language.conversion.fallback import on_host
-from fissile.language.conversion.formatting import field, text
-from fissile.language.conversion.generators.cursors import advance, cursor, stopped_in
-from fissile.language.conversion.generators.objects import Generator
-from fissile.language.conversion.handling import Managed, exception, try_, with_
-from fissile.language.conversion.items import Items, member
-from fissile.language.conversion.lists import plain as lists
-from fissile.language.conversion.lists.joins import is_plain
-from fissile.language.conversion.lists.overloads import list_, with_rest
-from fissile.language.conversion.lists.plain import born
-from fissile.language.conversion.looping import for_, while_
-from fissile.language.conversion.matching import (
+from fissile.language.conversion.control.exit_flags import Exit, Outcome, Variables
+from fissile.language.conversion.control.handling import Managed, exception, try_, with_
+from fissile.language.conversion.control.looping import for_, while_
+from fissile.language.conversion.control.matching import (
     field_of,
     has_field,
     is_bound,
@@ -54,6 +45,15 @@ from fissile.language.conversion.matching import (
     others,
     starred,
 )
+from fissile.language.conversion.fallback import on_host
+from fissile.language.conversion.formatting import field, text
+from fissile.language.conversion.generators.cursors import advance, cursor, stopped_in
+from fissile.language.conversion.generators.objects import Generator
+from fissile.language.conversion.items import Items, member
+from fissile.language.conversion.lists import plain as lists
+from fissile.language.conversion.lists.joins import is_plain
+from fissile.language.conversion.lists.overloads import list_, with_rest
+from fissile.language.conversion.lists.plain import born
 from fissile.language.conversion.protocols import binary, compare, items_of, unary
 from fissile.language.conversion.reads import Closure, made, read_closure, read_local
 from fissile.language.conversion.reflection import identical

@@ -13,7 +13,7 @@ from fissile.ir.array import TRUE
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import ELEMENT_TYPES, I64, DType
-from fissile.language.conversion.branching import choose, negation, test
+from fissile.language.conversion.control.branching import choose, negation, test
 from fissile.language.conversion.sequences import range_
 from fissile.language.conversion.tuples import in_order
 from fissile.language.mutation.borrowing import SequenceHandle, class_of

@@ -9,7 +9,7 @@ from typing import Any
 
 from fissile.ir.errors import Unsupported
 from fissile.language.conversion import fallback, reads, tuples
-from fissile.language.conversion.branching import negation, test
+from fissile.language.conversion.control.branching import negation, test
 from fissile.language.conversion.fallback import on_host, or_host
 from fissile.language.conversion.sequences import is_run_time
 from fissile.language.host import calls

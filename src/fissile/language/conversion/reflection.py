@@ -15,7 +15,8 @@ from fissile.ir.guards import Fetch
 from fissile.language import optional
 from fissile.language.conversion import attributes, formatting, protocols, reads
 from fissile.language.conversion.attributes import attribute
-from fissile.language.conversion.branching import choose, test
+from fissile.language.conversion.control.branching import choose, test
+from fissile.language.conversion.control.snapshot import require_fresh
 from fissile.language.conversion.fallback import is_outside, on_host
 from fissile.language.conversion.lists import families
 from fissile.language.conversion.lists import plain as lists
@@ -23,7 +24,6 @@ from fissile.language.conversion.lists.joins import RunTimeSequence
 from fissile.language.conversion.overloads import stands_for
 from fissile.language.conversion.protocols import callee, users
 from fissile.language.conversion.sequences import RUN_TIME
-from fissile.language.conversion.snapshot import require_fresh
 from fissile.language.host import calls
 from fissile.language.mutation import origins
 from fissile.language.objects import kinds, ownership

@@ -15,7 +15,7 @@ from fissile.ir.array import Const, For, UnorderedFor, build
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
-from fissile.language.conversion.branching import choose, test
+from fissile.language.conversion.control.branching import choose, test
 from fissile.language.indices import checked_index, integer
 from fissile.language.interop.data import Array
 from fissile.language.mutation.views import unravel

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fissile.language.conversion.branching import choose, test
+from fissile.language.conversion.control.branching import choose, test
 
 
 def are_alike(left: Any, right: Any) -> bool:

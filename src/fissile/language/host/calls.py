@@ -13,7 +13,7 @@ from fissile.ir.array.node import Node
 from fissile.ir.errors import Line, Unsupported, Untraceable, at_line
 from fissile.ir.guards import Guard, same_items
 from fissile.ir.types import I64
-from fissile.language.conversion.branching import choose, test
+from fissile.language.conversion.control.branching import choose, test
 from fissile.language.conversion.lists.families import attempt
 from fissile.language.conversion.lists.joins import RunTimeSequence
 from fissile.language.host import forms

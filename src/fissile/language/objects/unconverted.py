@@ -16,7 +16,7 @@ import numpy as np
 
 from fissile.ir.errors import Line, Unsupported, at_line
 from fissile.ir.guards import ABSENT, Fetch, fetched, same_items
-from fissile.language.conversion.sources import nested_codes
+from fissile.language.conversion.rewriting.sources import nested_codes
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.ownership import Effects
 from fissile.language.objects.slots import OPERATORS

@@ -5,10 +5,10 @@ from typing import Any
 
 from fissile.ir.errors import Unsupported
 from fissile.language.conversion import buffers, reads
-from fissile.language.conversion.failures import Failures
+from fissile.language.conversion.control.failures import Failures
+from fissile.language.conversion.control.snapshot import Snapshot
 from fissile.language.conversion.lists import families
 from fissile.language.conversion.operators import callee
-from fissile.language.conversion.snapshot import Snapshot
 from fissile.language.objects.copies import Copies
 from fissile.language.trace import scope, speculation
 from fissile.language.trace.scope import mistake

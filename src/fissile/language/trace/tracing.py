@@ -10,7 +10,7 @@ from fissile.ir.array.walk import reachable
 from fissile.ir.errors import Line
 from fissile.ir.guards import Guard
 from fissile.language.conversion import buffers, reads
-from fissile.language.conversion.failures import Failures
+from fissile.language.conversion.control.failures import Failures
 from fissile.language.conversion.fallback import leaves
 from fissile.language.conversion.lists import families, outside
 from fissile.language.conversion.sequences import RUN_TIME

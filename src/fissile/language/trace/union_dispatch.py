@@ -12,7 +12,7 @@ import numpy as np
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import BOOL, DType
-from fissile.language.conversion.branching import choose
+from fissile.language.conversion.control.branching import choose
 from fissile.language.notation import METHODS
 from fissile.language.numbers import arithmetic, checks
 from fissile.language.operands import convert

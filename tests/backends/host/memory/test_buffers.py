@@ -7,7 +7,7 @@ import pytest
 from fissile.backends.cpu import linkage
 from fissile.backends.cpu.executable import Control
 from fissile.ir.types import I64, POINTER
-from support import hand_plans
+from support.programs import hand_plans
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fissile.ir.types import I64, POINTER
-from support import hand_plans
+from support.programs import hand_plans
 
 
 @pytest.fixture(scope="module", params=["host", "kernel"])

@@ -16,7 +16,7 @@ from fissile.ir.array.walk import postorder
 from fissile.ir.types import F32, F64, I8, I64, U16
 from fissile.passes.legalise.elementary import expand
 from fissile.passes.machine import Maths
-from support.ir_programs import argument, program, tabulate
+from support.programs.ir_programs import argument, program, tabulate
 
 TARGETS = {"avx512": (True, 128), "avx2": (True, 32), "neon": (True, 0), "sse2": (False, 0)}
 SETTINGS = {

@@ -19,9 +19,16 @@ import copy
 import itertools
 from collections.abc import Iterable
 
-from fissile.language.conversion import syntax
-from fissile.language.conversion.expressions import BLOCK, SEQUENCES, call, load, placed, signature
-from fissile.language.conversion.syntax import Block
+from fissile.language.conversion.rewriting import syntax
+from fissile.language.conversion.rewriting.expressions import (
+    BLOCK,
+    SEQUENCES,
+    call,
+    load,
+    placed,
+    signature,
+)
+from fissile.language.conversion.rewriting.syntax import Block
 
 _TAKE, _DONE, _STARTED, _RESUMING = "_fs_take", "_fs_done", "_fs_started", "_fs_resuming"
 _PUSH, _START, _PULL = f"{BLOCK}_push", f"{BLOCK}_start", f"{BLOCK}_pull"

@@ -6,7 +6,7 @@ from fissile.ir.array import Sort, build
 from fissile.ir.array.build import ONE, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
-from fissile.language.conversion.branching import test
+from fissile.language.conversion.control.branching import test
 from fissile.language.conversion.lists import families, items
 from fissile.language.conversion.lists.families import Family
 from fissile.language.conversion.lists.vectors import Column, Run, minus, plus

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from fissile.language.conversion import protocols, reads
-from fissile.language.conversion.branching import choose, test
+from fissile.language.conversion.control.branching import choose, test
 from fissile.language.conversion.fallback import on_host
 from fissile.language.conversion.generators import iterators, prelude
 from fissile.language.conversion.generators.objects import Generator, following

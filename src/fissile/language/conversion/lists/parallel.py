@@ -15,14 +15,14 @@ from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import postorder
 from fissile.ir.types import I64
-from fissile.language.conversion.branching import choose
 from fissile.language.conversion.buffers import note
+from fissile.language.conversion.control.branching import choose
+from fissile.language.conversion.control.snapshot import Snapshot
 from fissile.language.conversion.lists import families, items
 from fissile.language.conversion.lists.families import Family
 from fissile.language.conversion.lists.joins import RunTimeSequence, lifted
 from fissile.language.conversion.lists.vectors import Column, Run, plus, times
 from fissile.language.conversion.sequences import Indexed
-from fissile.language.conversion.snapshot import Snapshot
 from fissile.language.indices import integer
 from fissile.language.mutation.places import is_writable, locate, root_of
 from fissile.language.mutation.storage import Cell, freeze

@@ -9,7 +9,7 @@ import numpy as np
 
 from fissile.ir.errors import Unsupported
 from fissile.language.conversion import sequences
-from fissile.language.conversion.branching import choose, test
+from fissile.language.conversion.control.branching import choose, test
 from fissile.language.conversion.lists import algorithms, families, items, objects, ordering
 from fissile.language.conversion.lists.families import Birth, attempt
 from fissile.language.conversion.lists.joins import is_plain

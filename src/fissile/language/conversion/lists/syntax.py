@@ -11,8 +11,8 @@ import functools
 import itertools
 from typing import Any
 
-from fissile.language.conversion import syntax
-from fissile.language.conversion.expressions import (
+from fissile.language.conversion.rewriting import syntax
+from fissile.language.conversion.rewriting.expressions import (
     ITEM,
     Expressions,
     Namespace,

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from fissile.ir.errors import Unsupported
-from fissile.language.conversion import errors, protocols
-from fissile.language.conversion.branching import (
+from fissile.language.conversion import protocols
+from fissile.language.conversion.control import errors
+from fissile.language.conversion.control.branching import (
     NO_VARIABLES,
     Block,
     if_,
@@ -19,7 +20,7 @@ from fissile.language.conversion.branching import (
     sequel,
     test,
 )
-from fissile.language.conversion.exit_flags import ONWARD, Exit, Outcome, Variables
+from fissile.language.conversion.control.exit_flags import ONWARD, Exit, Outcome, Variables
 from fissile.language.host import calls
 from fissile.language.objects import ownership
 from fissile.language.objects.proxies import Proxy

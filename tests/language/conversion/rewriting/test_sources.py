@@ -7,7 +7,7 @@ import traceback
 import pytest
 
 import fissile as fs
-from fissile.language.conversion import sources
+from fissile.language.conversion.rewriting import sources
 from support.traced import call, traced
 
 SOURCE = "def f(n):\n    return 1 if n > 0 else 2\n"

@@ -16,7 +16,7 @@ from collections.abc import Hashable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-from fissile.language.conversion.syntax import Function
+from fissile.language.conversion.rewriting.syntax import Function
 
 #: These lie in no expression of a lambda.
 _FRAMING = frozenset(

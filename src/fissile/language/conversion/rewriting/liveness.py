@@ -3,8 +3,8 @@
 import ast
 from typing import NamedTuple, TypeAlias
 
-from fissile.language.conversion import syntax
-from fissile.language.conversion.syntax import Block, mentioned
+from fissile.language.conversion.rewriting import syntax
+from fissile.language.conversion.rewriting.syntax import Block, mentioned
 
 Names: TypeAlias = frozenset[str]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.random_python import function, outcome
+from support.programs.random_python import function, outcome
 from support.traced import compiled
 
 V = np.array([3, 0, 4, 1])

@@ -13,8 +13,9 @@ from typing import Any
 from fissile.ir.array import For, Lambda
 from fissile.ir.array.node import Nodes
 from fissile.ir.errors import Unsupported
-from fissile.language.conversion import handling, protocols, unrolling
-from fissile.language.conversion.branching import (
+from fissile.language.conversion import protocols
+from fissile.language.conversion.control import handling, unrolling
+from fissile.language.conversion.control.branching import (
     Block,
     if_,
     negation,
@@ -25,7 +26,7 @@ from fissile.language.conversion.branching import (
     sequel,
     test,
 )
-from fissile.language.conversion.exit_flags import (
+from fissile.language.conversion.control.exit_flags import (
     ONWARD,
     RESULT,
     Assignments,
@@ -34,11 +35,11 @@ from fissile.language.conversion.exit_flags import (
     Part,
     Variables,
 )
+from fissile.language.conversion.control.snapshot import Snapshot, require_fresh
+from fissile.language.conversion.control.unrolling import Unrolling
 from fissile.language.conversion.generators import iterators
 from fissile.language.conversion.lists import families
 from fissile.language.conversion.sequences import Indexed, indexed, is_lazy
-from fissile.language.conversion.snapshot import Snapshot, require_fresh
-from fissile.language.conversion.unrolling import Unrolling
 from fissile.language.objects.proxies import Proxy
 from fissile.language.objects.slots import Slot
 from fissile.language.operands import node_of

@@ -11,7 +11,7 @@ from fissile.ir.kernel import Module
 from fissile.ir.kernel.builder import Builder
 from fissile.ir.types import F64, I64, POINTER
 from fissile.lower.plan import Plan
-from support.ir_programs import argument
+from support.programs.ir_programs import argument
 
 HUGE_WORK = 10**12
 NEGATIVE = message_site(ValueError, "item {} is {}", None)

@@ -12,7 +12,7 @@ from fissile.ir.array.walk import body_of
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, I64
 from fissile.language.broadcasting import read
-from fissile.language.conversion.snapshot import require_fresh
+from fissile.language.conversion.control.snapshot import require_fresh
 from fissile.language.trace import scope
 from fissile.language.trace.limits import MOST_STEPS, MOST_VALUES, values_so_far
 from fissile.language.trace.scope import mistake

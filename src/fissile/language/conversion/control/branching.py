@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
-from fissile.language.conversion import errors
-from fissile.language.conversion.exit_flags import (
+from fissile.language.conversion.control import errors
+from fissile.language.conversion.control.exit_flags import (
     ONWARD,
     RAISED,
     Assignments,
@@ -16,7 +16,7 @@ from fissile.language.conversion.exit_flags import (
     Outcome,
     Variables,
 )
-from fissile.language.conversion.snapshot import Snapshot
+from fissile.language.conversion.control.snapshot import Snapshot
 from fissile.language.notation import METHODS
 from fissile.language.objects.kinds import ATOMS
 from fissile.language.objects.slots import Slot

@@ -9,7 +9,7 @@ import ast
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-from fissile.language.conversion import syntax
+from fissile.language.conversion.rewriting import syntax
 from fissile.language.objects.slots import OPERATORS
 
 #: The names of the functions that hold blocks start with this.

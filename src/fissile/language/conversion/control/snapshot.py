@@ -12,7 +12,7 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import same_items
 from fissile.language.conversion import buffers
-from fissile.language.conversion.sources import nested_codes
+from fissile.language.conversion.rewriting.sources import nested_codes
 from fissile.language.notation import METHODS
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.kinds import ATOMS
@@ -26,7 +26,7 @@ from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.values import Traced
 
-_HERE = os.path.dirname(__file__) + os.sep
+_CONVERSION = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RESIZED = (
     "the size of a {} cannot change under a run-time condition or in a run-time loop: use a list "
     "or an array, or make what the condition depends on `static`"
@@ -119,7 +119,7 @@ class Snapshot:
 
     def _function(self, function: FunctionType) -> Iterable[Any]:
         code, namespace = function.__code__, function.__globals__
-        if code.co_filename.startswith(_HERE):
+        if code.co_filename.startswith(_CONVERSION):
             return self._keep(variables_of(function))
         if not (OPERATORS in code.co_freevars or _is_users(code.co_filename)):
             return (getattr(function, "__wrapped__", None),)

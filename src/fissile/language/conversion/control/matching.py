@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fissile.language.conversion.attributes import attribute
-from fissile.language.conversion.branching import both, negation, test
+from fissile.language.conversion.control.branching import both, negation, test
 from fissile.language.conversion.items import Items
 from fissile.language.conversion.protocols import callee
 from fissile.language.trace import handlers

@@ -15,8 +15,10 @@ import itertools
 from types import CodeType
 from typing import Any
 
-from fissile.language.conversion import syntax
-from fissile.language.conversion.expressions import (
+from fissile.language.conversion.generators.lowering import lowered
+from fissile.language.conversion.lists.syntax import ListExpressions
+from fissile.language.conversion.rewriting import syntax
+from fissile.language.conversion.rewriting.expressions import (
     BLOCK,
     ITEM,
     OPERATOR_NAMES,
@@ -29,12 +31,10 @@ from fissile.language.conversion.expressions import (
     signature,
     thunk,
 )
-from fissile.language.conversion.generators.lowering import lowered
-from fissile.language.conversion.lists.syntax import ListExpressions
-from fissile.language.conversion.liveness import Live, Liveness
-from fissile.language.conversion.patterns import spell_out_matches
-from fissile.language.conversion.sources import Definition, future_flags
-from fissile.language.conversion.syntax import Block
+from fissile.language.conversion.rewriting.liveness import Live, Liveness
+from fissile.language.conversion.rewriting.patterns import spell_out_matches
+from fissile.language.conversion.rewriting.sources import Definition, future_flags
+from fissile.language.conversion.rewriting.syntax import Block
 from fissile.language.objects.slots import OPERATORS
 
 

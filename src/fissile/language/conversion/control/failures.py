@@ -16,7 +16,7 @@ from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import postorder, reachable
 from fissile.ir.errors import Lacking, Message, Site, Unsupported
-from fissile.language.conversion import branching
+from fissile.language.conversion.control import branching
 from fissile.language.host import calls
 from fissile.language.objects.proxies import Text
 from fissile.language.objects.recipes import Recipe

@@ -9,8 +9,8 @@ import ast
 import itertools
 from typing import Any
 
-from fissile.language.conversion import syntax
-from fissile.language.conversion.syntax import Block
+from fissile.language.conversion.rewriting import syntax
+from fissile.language.conversion.rewriting.syntax import Block
 from fissile.language.objects.slots import OPERATORS
 
 _numbers = itertools.count()

@@ -1,0 +1,1 @@
+"""The programs that the benchmarks time, and their ports to the peers."""
