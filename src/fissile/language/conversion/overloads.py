@@ -1,6 +1,7 @@
 """Python's built-in functions and `math`, on run-time values. They give what Python's give."""
 
 import builtins
+import cmath
 import functools
 import math
 import operator
@@ -20,6 +21,7 @@ from fissile.language.mutation.borrowing import SequenceHandle, class_of
 from fissile.language.mutation.storage import Cell
 from fissile.language.notation import METHODS, NUMPY
 from fissile.language.numbers import checks, conversions, integers, math_functions, number_theory
+from fissile.language.numbers.cmath_functions import ON_COMPLEX
 from fissile.language.operands import PYTHON_TYPES, Sized, node_of, type_of
 from fissile.language.ops.elementwise import cast
 from fissile.language.trace import scope
@@ -187,6 +189,7 @@ _MATH: dict[str, Callable[..., Any]] = {
 
 METHODS["modular_power"] = number_theory.modular_power
 SUBSTITUTES.update({getattr(math, name): function for name, function in _MATH.items()})
+SUBSTITUTES.update({getattr(cmath, name): function for name, function in ON_COMPLEX.items()})
 SUBSTITUTES.update(
     {dtype.type: _for_each_array(functools.partial(_as_type, dtype)) for dtype in ELEMENT_TYPES}
 )
