@@ -13,6 +13,7 @@ import numpy as np
 from fissile.api.arguments import Arguments, Parameters, holds_expression
 from fissile.api.dispatch.execution import Executor
 from fissile.api.dispatch.specialisations import Specialisation, Specialisations
+from fissile.api.options import refuse_numbas_options
 from fissile.api.running import refuse_under_trace
 from fissile.distribute import overflow
 from fissile.distribute.targets import resolve
@@ -245,6 +246,7 @@ def jit(
     static: int | str | Iterable[int | str] = (),
     fast_math: bool = False,
     resident: bool = False,
+    **others: Any,
 ) -> Compiled | Callable[[Callable[..., Any]], Compiled]:
     """Compiles `f` when it is first called. Also a decorator, with or without options.
 
@@ -256,6 +258,7 @@ def jit(
     `on` names the device. `fast_math` allows fused multiply-add, reciprocals, reassociation and
     4 ULP. With `resident`, the results are `fs.Array`s that stay on the device.
     """
+    refuse_numbas_options(f, others)
     if f is None:
         return lambda f: Compiled(f, on, static, fast_math, resident)
     return Compiled(f, on, static, fast_math, resident)

@@ -31,7 +31,7 @@ from fissile.language.numbers import error_state
 from fissile.language.objects import kinds, ownership, unconverted
 from fissile.language.objects.ownership import Effects
 from fissile.language.objects.proxies import Method, Proxy
-from fissile.language.operands import use
+from fissile.language.operands import operand, type_of, use
 from fissile.language.trace import scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
@@ -165,6 +165,8 @@ def _wrapper(function: Any) -> Callable[..., Any] | None:
             first, *args, **options
         )
     if not hasattr(function, "cache_info"):
+        if ownership.module_of(type(function)) == kinds.NUMBAS_UFUNCS:
+            return partial(_numbas_ufunc, function, inner)
         if hasattr(function, "py_func"):  # Numba's
             return callee(inner)  # type: ignore[no-any-return]
         message = f"`{inner.__name__}` is wrapped by a decorator that cannot be followed"
@@ -199,6 +201,23 @@ def _gives(call: Callable[[], Any], value: Any, *found: Any) -> bool:
             kinds.is_immutable(new) and kinds.typed(new) == kinds.typed(value)
         )
     return False
+
+
+def _numbas_ufunc(ufunc: Any, scalar: Any, /, *args: Any, **options: Any) -> Any:
+    """`@vectorize`: the Python function of each item, in the types of the loop that Numba takes."""
+    if options or len(args) != ufunc.nin:
+        return on_host(ufunc, args, options)
+    given = [operand(calls.snapshot(x)) for x in args]
+    types = [type_of(x) for x in given]
+    is_weak = [weak and d.kind != "b" and not all(x.weak for x in types) for d, weak in types]
+    samples = [d.type().item() if weak else np.empty(0, d) for (d, _), weak in zip(types, is_weak)]
+    ufunc(*samples)  # without signatures, it makes the loop now
+    classes = [getattr(x, "dtype", type(x)) for x in samples]
+    *inputs, output = ufunc.ufunc.resolve_dtypes((*classes, None))
+    # Numba computes with integers of 64 bits, whatever the width of the operands.
+    wide = [np.int64 if x.kind in "iu" and x.itemsize < 8 else x for x in inputs]
+    items = [use(x).astype(own).astype(wider) for x, own, wider in zip(given, inputs, wide)]
+    return METHODS["map"](scalar, *items).astype(output)
 
 
 def _library(function: Any, is_wanted: bool) -> Callable[..., Any]:

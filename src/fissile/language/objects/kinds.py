@@ -49,8 +49,9 @@ _CONSTANT = (
     *(FunctionType, BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType, CodeType),
     *(np.ndarray, np.ufunc, np.vectorize, type(functools.cache(len)), property),
 )
+NUMBAS_UFUNCS = "numba.np.ufunc.dufunc"
 _CONSTANT_MODULES = frozenset(
-    ["fractions", "operator", "re", "struct", "typing", "numba.core.registry"]
+    ["fractions", "operator", "re", "struct", "typing", "numba.core.registry", NUMBAS_UFUNCS]
 )
 VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 MUTABLE = (list, dict, set, collections.deque)
