@@ -23,7 +23,7 @@ from fissile.library.reductions import basic
 from fissile.library.shape.manipulation import broadcast_to
 
 
-def _draw(key: Any, shape: Any, item: Callable[[Any, Any], Any]) -> Any:
+def draw(key: Any, shape: Any, item: Callable[[Any, Any], Any]) -> Any:
     """For each key, an array of `shape` that holds `item` of the two halves of each block."""
     extents = [Exp(extent, weak=True) for extent in checked_shape(shape)]
 
@@ -39,7 +39,7 @@ def _draw(key: Any, shape: Any, item: Callable[[Any, Any], Any]) -> Any:
     return producers.map(stream, checked_key(key))
 
 
-def _checked_type(dtype: DTypeLike, kinds: str, name: str) -> DType:
+def checked_type(dtype: DTypeLike, kinds: str, name: str) -> DType:
     found = element_type(dtype)
     if found.kind not in kinds:
         wanted = "floats" if kinds == "f" else "integers"
@@ -50,22 +50,22 @@ def _checked_type(dtype: DTypeLike, kinds: str, name: str) -> DType:
 @scope.one_operation()
 def uniform(key: Any, shape: Any = (), dtype: DTypeLike = F64) -> Any:
     """Floats that are spread evenly from 0 up to, but not including, 1."""
-    wanted = _checked_type(dtype, "f", "uniform")
+    wanted = checked_type(dtype, "f", "uniform")
     digits = np.finfo(wanted).nmant + 1
 
     def item(low: Any, high: Any) -> Any:
         steps = astype(low >> (64 - digits), I64 if wanted == F64 else np.int32)
         return astype(steps, wanted) * 2.0**-digits
 
-    return _draw(key, shape, item)
+    return draw(key, shape, item)
 
 
 @scope.one_operation()
 def normal(key: Any, shape: Any = (), dtype: DTypeLike = F64) -> Any:
     """Floats from the normal distribution of mean 0 and variance 1."""
-    wanted = _checked_type(dtype, "f", "normal")
+    wanted = checked_type(dtype, "f", "normal")
     working = np.promote_types(wanted, F32)
-    return _draw(key, shape, lambda low, high: astype(gaussian(low, high, working), wanted))
+    return draw(key, shape, lambda low, high: astype(gaussian(low, high, working), wanted))
 
 
 @scope.one_operation()
@@ -74,13 +74,13 @@ def integers(key: Any, low: Any, high: Any = None, shape: Any = (), dtype: DType
 
     The bounds may be arrays that broadcast to `shape`.
     """
-    wanted = _checked_type(dtype, "iu", "integers")
+    wanted = checked_type(dtype, "iu", "integers")
     low, high = map(_bound, (0, low) if high is None else (low, high))
     limits = np.iinfo(wanted)
     demand(basic.all(low < high), "there are no integers to draw: `low` must be below `high`")
     fits = (low >= limits.min) & (high - 1 <= limits.max)
     demand(basic.all(fits), f"`low` or `high` is out of bounds for {wanted}")
-    bits = _draw(key, shape, lambda *halves: halves)
+    bits = draw(key, shape, lambda *halves: halves)
     first, last = [
         broadcast_to(
             astype(end, U64) if isinstance(end, Traced) else np.uint64(end % 2**64), bits[0].shape

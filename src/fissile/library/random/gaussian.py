@@ -28,7 +28,7 @@ def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
     return terms[0]
 
 
-def _squared_radius(u: Any) -> Any:
+def squared_radius(u: Any) -> Any:
     """-2 log(u) for a normal, positive `u`, as 2**exponent times a number within sqrt(2) of 1."""
     dtype, digits = u.dtype, np.finfo(u.dtype).nmant
     signed = np.dtype(f"i{dtype.itemsize}")
@@ -52,5 +52,5 @@ def gaussian(low: Any, high: Any, dtype: DType) -> Any:
     width = 8 * dtype.itemsize
     signed, unsigned = np.dtype(f"i{dtype.itemsize}"), np.dtype(f"u{dtype.itemsize}")
     odd = astype((astype(low, unsigned) >> 1) | 1, signed)  # never 0, which has no logarithm
-    radius = sqrt(_squared_radius(astype(odd, dtype) * 2.0 ** (1 - width)))
+    radius = sqrt(squared_radius(astype(odd, dtype) * 2.0 ** (1 - width)))
     return radius * _sine(astype(astype(high, signed), dtype) * 2.0**-width)
