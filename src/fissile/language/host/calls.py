@@ -343,7 +343,7 @@ def _joined(
 
     def ending(position: int) -> Any:
         outcome, own = outcomes[position], iter(nodes[position])
-        result, *new = [form.traced(own) for form in outcome.forms]
+        result, *new = [form.traced(own, watched) for form in outcome.forms]
         contents = {at: tuple(watched[at]) for at in lists}
         for (at, _), items in zip(outcome.changed, new):
             if at in lists:

@@ -4,7 +4,7 @@
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -24,9 +24,23 @@ _SHARED = (
 )
 
 
+class Given(NamedTuple):
+    """In a result, an array that the call was given, as for `out`: its place among those."""
+
+    at: int
+
+
+def with_given(result: Any, given: Sequence[Any]) -> Any:
+    """`result`, with a `Given` for each of the arrays in `given`."""
+    places = {id(x): Given(at) for at, x in enumerate(given) if isinstance(x, np.ndarray)}
+    if type(result) is tuple and len(result) <= _MOST_ITEMS:
+        return tuple([places.get(id(x), x) for x in result])
+    return places.get(id(result), result)
+
+
 class Form(NamedTuple):
-    kind: Literal["none", "weak", "scalar", "array", "shared", "tuple", "object"]
-    #: The element type, or the class.
+    kind: Literal["none", "given", "weak", "scalar", "array", "shared", "tuple", "object"]
+    #: The element type, the class, or the place of a `Given`.
     detail: Any = None
     rank: int = 0
     children: tuple["Form", ...] = ()
@@ -34,7 +48,7 @@ class Form(NamedTuple):
     @property
     def types(self) -> list[tuple[DType, int]]:
         """Those of the values that hold it."""
-        if self.kind in ("none", "tuple"):
+        if self.kind in ("none", "given", "tuple"):
             return [each for child in self.children for each in child.types]
         return [(I64 if self.kind == "object" else self.detail, self.rank)]
 
@@ -43,17 +57,19 @@ class Form(NamedTuple):
         if self.kind == "object":
             table.append(value)
             return [np.int64(len(table) - 1)]
-        if self.kind in ("none", "tuple"):
+        if self.kind in ("none", "given", "tuple"):
             pairs = zip(self.children, value or ())
             return [each for child, item in pairs for each in child.values(item, table)]
         return [np.asarray(value, self.detail)]
 
-    def traced(self, nodes: Iterator[Node]) -> Any:
+    def traced(self, nodes: Iterator[Node], given: Sequence[Any] = ()) -> Any:
         match self.kind:
             case "none":
                 return None
+            case "given":
+                return given[self.detail]
             case "tuple":
-                return tuple.__new__(self.detail, [child.traced(nodes) for child in self.children])
+                return tuple.__new__(self.detail, [x.traced(nodes, given) for x in self.children])
             case "object":
                 return Handle(Exp(next(nodes), weak=True), self.detail)
             case "weak" | "scalar":
@@ -77,6 +93,8 @@ def form_of(holder: Any, key: int, may_be_stale: bool) -> Form:
     cls = type(holder[key])
     if holder[key] is None:
         return NONE
+    if cls is Given:
+        return Form("given", holder[key].at)
     if cls in WEAK_TYPES and (cls is not int or -(1 << 63) <= holder[key] < 1 << 63):
         return weak(cls)
     if issubclass(cls, np.generic) and holder[key].dtype in ELEMENT_TYPES:

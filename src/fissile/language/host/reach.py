@@ -1,6 +1,7 @@
 """What a host call can reach of the state that a trace has read."""
 
 import gc
+import weakref
 from collections.abc import Iterable
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -23,11 +24,21 @@ class Reach(NamedTuple):
     lists: list[Outer]
 
 
+def _is_alive(proxy: Any) -> bool:
+    """A weak proxy that has lost its object raises even for `isinstance`."""
+    try:
+        return proxy.__class__ is not None
+    except ReferenceError:
+        return False
+
+
 def reach(world: World, roots: Iterable[Any]) -> Reach:
     inputs = world.arrays()
     pending, seen, arrays, has_state = list(roots), set(), [], False
     while pending:
         value = pending.pop()
+        if type(value) in weakref.ProxyTypes and not _is_alive(value):
+            continue
         if type(value) in kinds.ATOMS or id(value) in seen:
             continue
         seen.add(id(value))

@@ -150,6 +150,7 @@ class Step:
             result, has_raised = [error.with_traceback(None)], True
         if not (self.is_wanted or has_raised):
             result = [None]
+        result[0] = forms.with_given(result[0], watched)
         form = forms.form_of(result, 0, may_be_stale=not self.is_pure)
         grown = map(operator.gt, map(sys.getrefcount, watched), counts)
         kept = tuple([at for at, has_grown in enumerate(grown) if has_grown and not has_raised])
