@@ -18,6 +18,8 @@ nav:
       - Numbers and their types: numbers.md
       - Derivatives and vmap: derivatives.md
       - Coming from NumPy: numpy.md
+      - NumPy's functions under jit: numpy-functions.md
+      - With SciPy, scikit-learn, pandas and xarray: scientific-python.md
       - Coming from Numba, JAX or Accelerate: coming-from.md
       - Accuracy: accuracy.md
   - Running:

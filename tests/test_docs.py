@@ -31,6 +31,14 @@ def test_the_examples_of_a_page_run_in_order(name, tmp_path, monkeypatch):
     runpy.run_path(str(script), run_name="__main__")
 
 
+def test_the_recipes_for_labelled_data(tmp_path):
+    pytest.importorskip("xarray")
+    [code] = re.findall(r"^```py\n(.*?)^```", PAGES["docs/scientific-python.md"], EXAMPLE.flags)
+    script = tmp_path / "recipes.py"
+    script.write_text(code, encoding="utf-8")
+    runpy.run_path(str(script), {"fs": fs}, "__main__")
+
+
 def test_the_reference_names_the_whole_language():
     exports = [*language.__all__, *library.__all__, *fs.linalg.__all__]
     names = {name for name in exports if not isinstance(getattr(fs, name, None), ModuleType)}

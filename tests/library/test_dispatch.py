@@ -55,7 +55,7 @@ def test_numpys_own_functions_are_traced(function):
 )
 def test_what_we_lack_is_named_at_the_users_line(function, name):
     with pytest.raises(fs.Unsupported, match=rf"(?s){name}.*\.py:\d+"):
-        function(fs.use(X))
+        fs.generate(1, lambda i: function(fs.use(X)))
 
 
 def test_what_we_lack_is_numpys_own_under_jit():

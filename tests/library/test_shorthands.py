@@ -80,5 +80,5 @@ def test_the_parts_of_a_complex_array_follow_it_and_can_be_set():
 
 def test_numpys_own_python_code_is_named_where_it_needs_a_known_value():
     with pytest.raises(fs.Unsupported, match="binary_repr") as caught:
-        np.binary_repr(fs.use(K).sum())
+        fs.map(lambda k: np.binary_repr(k), K)
     assert __file__ in str(caught.value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +10,14 @@ from numpy.typing import DTypeLike
 
 from fissile.distribute import overflow
 from fissile.distribute.targets import resolve
+from fissile.ir.array.node import Node
 from fissile.ir.contents import Contents, on_host
 from fissile.language.interop.data import Array, copy_of, elsewhere
+from fissile.language.notation import METHODS
 from fissile.language.pytrees import Structure
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.tracing import Trace, close, is_tracing
+from fissile.language.values import Acc
 from fissile.runtime.contexts import Context
 
 if TYPE_CHECKING:
@@ -29,6 +32,13 @@ def run(x: Any, on: object = None, resident: bool = False) -> Any:
     """
     context = resolve(on)
     return _run(close(x), context, resident)
+
+
+def _compute(nodes: Sequence[Node]) -> Any:
+    return run([Acc(node) for node in nodes], resident=True)
+
+
+METHODS["compute"] = _compute
 
 
 def run_async(x: Any, on: object = None, resident: bool = False) -> Async:

@@ -89,7 +89,12 @@ class Notation:
     def __ne__(self, other: object) -> Any:
         return NotImplemented if other is None else METHODS["not_equal"](self, other)
 
-    __array_namespace__ = method("array_namespace")
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        return METHODS["array_namespace"](self, api_version=api_version)
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
+        return METHODS["to_device"](self, device, stream=stream)
+
     device = ANY_DEVICE
 
     all = method("all")
@@ -122,7 +127,6 @@ class Notation:
     sum = method("sum")
     swapaxes = method("swapaxes")
     take = method("take")
-    to_device = method("to_device")
     trace = method("trace")
     transpose = method("transpose")
     var = method("var")

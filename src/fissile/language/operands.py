@@ -11,13 +11,13 @@ from numpy.typing import DTypeLike
 from fissile.ir.array import Const, build
 from fissile.ir.array.node import Node
 from fissile.ir.types import BOOL, C128, F32, F64, I64, DType
+from fissile.language import demand
 from fissile.language.interop.data import element_type
 from fissile.language.mutation.borrowing import SequenceHandle, borrowed
 from fissile.language.notation import METHODS
 from fissile.language.numbers import checks, ranges
 from fissile.language.ops.elementwise import cast
 from fissile.language.trace import scope
-from fissile.language.trace.inputs import input_of
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp, Traced
 
@@ -84,6 +84,8 @@ def holds_values(items: Any) -> bool:
 def operand(value: Any) -> Operand:
     """`value` as a number or a handle. A list is an array, and may hold run-time values."""
     if isinstance(value, Traced) or type(value) in WEAK_TYPES:
+        if not scope.scopes() and isinstance(value, Acc) and value._home is None:
+            demand.bound(value)
         return value  # type: ignore[no-any-return]
     if isinstance(value, np.generic):
         return Exp(build.const(value, element_type(value.dtype)))
@@ -94,7 +96,7 @@ def operand(value: Any) -> Operand:
         return operand(value._payload())
     if holds_values(value):
         return operand(METHODS["asarray"](value))
-    return borrowed(input_of(value))
+    return borrowed(demand.entered(value))
 
 
 def type_of(value: Operand) -> Type:
@@ -181,7 +183,7 @@ def scalar(value: Any, what: str) -> Operand:
 def use(data: Any) -> Acc:
     """`data` as an array expression. It is borrowed, and read when the program runs."""
     if type(data) is np.ndarray:
-        return METHODS["viewable"](data) if scope.scopes() else borrowed(input_of(data))
+        return METHODS["viewable"](data) if scope.scopes() else borrowed(demand.entered(data))
     found = data.as_array() if type(data) is SequenceHandle else operand(data)
     return found if isinstance(found, Acc) else Acc(node_of(found))
 

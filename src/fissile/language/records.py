@@ -45,7 +45,8 @@ class Record(NamedTuple):
 
 def _field(leaf: Any) -> Operand:
     # An `Acc` is mutable, so the record takes a handle of its own.
-    return Acc(leaf.node) if isinstance(leaf, Acc) else operand(leaf)
+    found = operand(leaf)
+    return Acc(leaf.node) if isinstance(leaf, Acc) else found
 
 
 def record(value: Any) -> Record:

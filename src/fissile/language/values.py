@@ -1,6 +1,8 @@
 """`Acc` and `Exp`: the user's handles to nodes of the array IR."""
 
 import functools
+import math
+import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +14,7 @@ from fissile.ir.array import FALSE, TRUE, Const, Var, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Lacking, Unsupported, Untraceable
 from fissile.ir.types import F64, DType
+from fissile.language import demand
 from fissile.language.mutation import layouts
 from fissile.language.mutation.places import Place, root_of
 from fissile.language.mutation.storage import Cell, require_open
@@ -20,6 +23,8 @@ from fissile.language.notation import ANY_DEVICE, METHODS, Notation, method
 from fissile.language.trace import limits, scope
 from fissile.language.trace.refusals import numpys_function, why_unconverted
 from fissile.language.trace.scope import mistake
+
+_SHOWING = ("_description", "__repr__", "__str__", "__format__")
 
 
 class Traced(Notation):
@@ -64,12 +69,33 @@ class Traced(Notation):
     @property
     def shape(self) -> "tuple[Extent, ...]":
         """The extents: Python integers where they are known, and otherwise run-time integers."""
+        if demand.is_asked_by_user() and self._has_pending_shape():
+            return demand.computed(self.node).shape
         return tuple([weak_scalar(extent) for extent in self.extents])
 
     @property
     def size(self) -> "Extent":
+        if demand.is_asked_by_user() and self._has_pending_shape():
+            return math.prod(demand.computed(self.node).shape)
         size: Extent = weak_scalar(build.size(self.extents))
         return size
+
+    def _has_pending_shape(self) -> bool:
+        """The extents of what borrows stay expressions, since each run may find others."""
+        is_known = all(isinstance(extent, Const) for extent in self.extents)
+        return not is_known and not demand.borrows(self.node)
+
+    def _computed(self) -> Any:
+        """What NumPy's code would have in its place: a number, a scalar or a read-only array."""
+        data = np.asarray(demand.computed(self.node))
+        is_array = isinstance(self, Acc) and not self.is_scalar
+        return data if is_array else data.item() if self.weak else data[()]
+
+    def _demanded(self, wanted: str, advice: str) -> Any:
+        """The value, for Python to make it what is `wanted`. A trace has none to give."""
+        if scope.scopes():
+            self._refuse(wanted, advice)
+        return self._computed()
 
     def __mul__(self, other: Any) -> Any:
         return self._repeat(other) if self._repeats(other) else super().__mul__(other)
@@ -93,7 +119,10 @@ class Traced(Notation):
 
     __array_ufunc__ = method("array_ufunc")
     __array_function__ = method("array_function")
-    item = method("item")
+
+    def item(self, *indices: Any) -> Any:
+        found = METHODS["item"](self, *indices)
+        return np.asarray(self).item(*indices) if demand.is_asked_by_user() else found
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.__copy__()
@@ -102,6 +131,16 @@ class Traced(Notation):
         return type(self)(self.node, self.weak)
 
     def __repr__(self) -> str:
+        if demand.is_asked_by_user() and self._home is None:
+            return repr(self._computed())
+        return self._description()
+
+    def __str__(self) -> str:
+        if demand.is_asked_by_user() and self._home is None:
+            return str(self._computed())
+        return self._description()
+
+    def _description(self) -> str:
         self._refuse_to_show()
         extents = [str(e.value) if isinstance(e, Const) else "?" for e in self._node.shape]
         shape = f"[{', '.join(extents)}]" if extents else ""
@@ -110,7 +149,7 @@ class Traced(Notation):
     def _refuse_to_show(self) -> None:
         """Inside a traced function, only fissile's own messages may describe a run-time value."""
         frame = sys._getframe(1)
-        while frame.f_back is not None and frame.f_code.co_name in ("__repr__", "__format__"):
+        while frame.f_back is not None and frame.f_code.co_name in _SHOWING:
             frame = frame.f_back
         if scope.scopes() and scope.is_users(frame.f_code.co_filename):
             message = "a run-time value cannot be made a string here"
@@ -129,61 +168,80 @@ class Traced(Notation):
         message = f"{self!r} is not known until the program runs, so it cannot be {wanted}"
         raise mistake(Untraceable, f"{message}: {advice}")
 
-    def __bool__(self) -> NoReturn:
-        self._refuse(
+    def __bool__(self) -> bool:
+        value = self._demanded(
             "a Python bool",
             f"{why_unconverted()}write fs.cond or fs.where for `if`, fs.while_loop for `while`, "
             "and &, | and ~ for `and`, `or` and `not`",
         )
+        return bool(value)
 
-    def __index__(self) -> NoReturn:
-        self._refuse(
+    def __index__(self) -> int:
+        value = self._demanded(
             "a Python index",
             "write fs.for_loop or fs.while_loop for `range`, fs.use(a)[i] to index a NumPy array, "
             "and fs.cond to choose; or make the argument static",
         )
+        return operator.index(value)
 
-    def __int__(self) -> NoReturn:
-        self._refuse(
+    def __int__(self) -> int:
+        value = self._demanded(
             "a Python int",
             "write x.astype(fs.int64) to convert it, and fs.cond or fs.while_loop to act on it",
         )
+        return int(value)
 
-    def __float__(self) -> NoReturn:
-        self._refuse(
+    def __float__(self) -> float:
+        value = self._demanded(
             "a Python float",
             "write x.astype(fs.float64) to convert it, fs.sqrt and the like for the functions of "
             "`math`, and fs.cond or fs.while_loop to act on it",
         )
+        return float(value)
 
-    def __complex__(self) -> NoReturn:
-        self._refuse("a Python complex", "write x.astype(fs.complex128) to convert it")
+    def __complex__(self) -> complex:
+        value = self._demanded("a Python complex", "write x.astype(fs.complex128) to convert it")
+        return complex(value)
 
-    def __round__(self, digits: object = None) -> NoReturn:
-        self._refuse("rounded by Python", "write fs.rint(x)")
+    def __round__(self, digits: Any = None) -> Any:
+        return round(self._demanded("rounded by Python", "write fs.rint(x)"), digits)
 
     def __format__(self, specification: str) -> str:
-        if specification:
-            self._refuse("formatted", "return it from the function, and format the result")
-        return repr(self)
+        if not specification and not (demand.is_asked_by_user() and self._home is None):
+            return self._description()
+        value = self._demanded("formatted", "return it from the function, and format the result")
+        return format(value, specification)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        self._refuse(
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        value = self._demanded(
             "part of a NumPy array, or an index into one",
             "use fissile's functions on it, x.astype(dtype) to convert it, "
             "and fs.use(a)[i] to index a NumPy array",
         )
+        return np.array(np.asarray(value), dtype, copy=copy)
 
-    def __dlpack__(self, **options: Any) -> NoReturn:
-        self._refuse("handed to another library", "return it from the function")
+    def _exported(self) -> Any:
+        if scope.scopes():
+            self._refuse("handed to another library", "return it from the function")
+        return demand.computed(self.node)
 
-    def __dlpack_device__(self) -> NoReturn:
-        self.__dlpack__()
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
+    ) -> Any:
+        return self._exported().__dlpack__(
+            stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+        )
+
+    def __dlpack_device__(self) -> Any:
+        return self._exported().__dlpack_device__()
 
     def tolist(self) -> Any:
-        if not scope.scopes():
-            self._refuse("a list", "return it from the function, and convert the result")
-        return METHODS["tolist"](self)
+        return METHODS["tolist"](self) if scope.scopes() else np.asarray(self).tolist()
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -191,6 +249,8 @@ class Traced(Notation):
         length = self.shape[0]
         if isinstance(length, int):
             return length
+        if not scope.scopes():
+            return len(demand.computed(self.node))
         raise mistake(
             Untraceable,
             f"the length of {self!r} is not known until the program runs: write x.shape[0] for "
@@ -213,8 +273,10 @@ def _is_no_number(value: object) -> bool:
     return value is None or isinstance(value, str | bytes)
 
 
-def _lacking(missing: str) -> Callable[..., NoReturn]:
-    def call(self: Any, *args: Any, **options: Any) -> NoReturn:
+def _lacking(missing: str) -> Callable[..., Any]:
+    def call(self: Any, *args: Any, **options: Any) -> Any:
+        if not scope.scopes():
+            return getattr(np.asarray(self), missing)(*args, **options)
         message = f"the method {missing} is not supported on run-time arrays"
         raise mistake(Lacking, f"{message}: call it outside the compiled code, on a result")
 
@@ -295,6 +357,11 @@ for _name in f"{BINARY_OPERATORS} {OTHER_OPERATORS}".split():
         setattr(Exp, _special, _scalar_operator(_name, _special, bool(_prefix)))
 
 
+def _unpickled(value: Any) -> Any:
+    array = METHODS["asarray"](value)
+    return array if isinstance(value, np.ndarray) else array[()]
+
+
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: METHODS["update"](self, name, other)
 
@@ -372,6 +439,10 @@ class Acc(Traced):
         else:
             layouts.keep_order(copy.cell, [self._place], is_iterated=False)
         return copy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        value = self._demanded("pickled", "return it from the function")
+        return _unpickled, (value,)
 
     def __eq__(self, other: object) -> Any:
         return self._everywhere(False) if _is_no_number(other) else super().__eq__(other)

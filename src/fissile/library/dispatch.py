@@ -14,6 +14,7 @@ import numpy as np
 from fissile.ir.array import Const
 from fissile.ir.errors import Lacking
 from fissile.ir.types import BOOL
+from fissile.language.interop.data import Array
 from fissile.language.notation import NUMPY
 from fissile.language.operands import PYTHON_TYPES, node_of, operand, type_of
 from fissile.language.trace import scope
@@ -38,6 +39,8 @@ _NEVER_SCALAR = frozenset(
 _STAND_IN_EXTENT, _MOST_STAND_IN_ITEMS = 3, 1 << 16
 #: These give Python's numbers, at least for Python's numbers.
 _GIVING_PYTHONS = frozenset([np.shape, np.size, np.ndim, np.real, np.imag])
+#: These assign into their first argument.
+_WRITING = frozenset(["at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"])
 
 
 def _name(function: Any) -> str:
@@ -124,8 +127,41 @@ def _strong(result: Any) -> Any:
     return Exp(result.node) if isinstance(result, Exp) and result.weak else result
 
 
+def _on_values(theirs: Any, args: Any, options: Any) -> Any:
+    """Outside `jit`, NumPy's own function takes over where there is no kernel."""
+
+    def value(x: Any) -> Any:
+        if type(x) in (list, tuple):
+            return type(x)(map(value, x))
+        if isinstance(x, Array):
+            return np.asarray(x)
+        return x._computed() if isinstance(x, Traced) else x
+
+    return theirs(*map(value, args), **{key: value(x) for key, x in options.items()})
+
+
+def _or_numpys(ours: Callable[[], Any], theirs: Any, args: Any, options: Any) -> Any:
+    if scope.scopes():
+        return ours()
+    out = options.get("out")
+    targets = out if type(out) is tuple else (out,)
+    if getattr(theirs, "__name__", "") in _WRITING:
+        targets = args[:1]
+    if not any(isinstance(x, np.ndarray) for x in targets):
+        try:
+            return ours()
+        except Lacking:
+            if any(isinstance(x, Traced) for x in targets):
+                raise
+    return _on_values(theirs, args, options)
+
+
 def array_function(self: Any, function: Any, types: Any, args: Any, options: Any) -> Any:
     """`np.sum(x)` and the like."""
+    return _or_numpys(partial(_function, function, args, options), function, args, options)
+
+
+def _function(function: Any, args: Any, options: Any) -> Any:
     if function not in NUMPY:
         raise _lacking(_name(function), "write it with fissile's functions")
 
@@ -150,6 +186,11 @@ def _on_scalars(ufunc: Callable[..., Any], *inputs: Any) -> Any:
 
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     """`np.exp(x)`, and operators with a NumPy array or scalar on the left."""
+    ours = partial(_ufunc, ufunc, method, inputs, options)
+    return _or_numpys(ours, getattr(ufunc, method), inputs, options)
+
+
+def _ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: Any) -> Any:
     name, theirs = ufunc.__name__, ufunc if method == "__call__" else getattr(ufunc, method)
     own = NUMPY[ufunc] if ufunc in NUMPY else None  # noqa: SIM401  (`in` completes the table)
     if own is not None and getattr(np, name, None) is not ufunc and method == "__call__":

@@ -114,10 +114,11 @@ def test_numpy_hands_its_operators_and_ufuncs_over():
     x = np.float32([1, 2])
     same(value(x * fs.use(x)), x * x)
     same(value(fs.map(lambda e: np.float64(2) * np.sqrt(e), x)), np.float64(2) * np.sqrt(x))
+    same(np.subtract.reduceat(fs.use(x), [0]), np.float32([-1]))
     with pytest.raises(fs.Unsupported, match=r"subtract\.reduceat"):
-        np.subtract.reduceat(fs.use(x), [0])
-    with pytest.raises(TypeError, match=r"a = a \+ b"):
-        x += fs.use(x)
+        fs.map(lambda e: np.subtract.reduceat(x * e, [0])[0], x)
+    x += fs.use(x)
+    same(x, np.float32([2, 4]))
 
 
 def test_where_and_astype():

@@ -55,4 +55,4 @@ def test_mistakes():
     refuses(ValueError, "a pair for each", lambda x: np.pad(x, (1, 2, 3)), x)
     refuses(TypeError, "must be an integer", lambda x: np.pad(x, 1.5), x)
     refuses(ValueError, "no meaning", lambda x: np.pad(x, 1, "edge", constant_values=1), x)
-    refuses(fs.Unsupported, "no function", lambda x: np.pad(x, 1, lambda *given: None), x)
+    refuses(fs.Unsupported, "no function", lambda x: fs.pad(x, 1, lambda *given: None), x)

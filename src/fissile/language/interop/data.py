@@ -254,6 +254,12 @@ class Array(Notation):
     def tolist(self) -> Any:
         return self._data.tolist()
 
+    def __str__(self) -> str:
+        return str(self._data)
+
+    def __format__(self, specification: str) -> str:
+        return format(self._data, specification)
+
     def __repr__(self) -> str:
         items = np.array2string(self._data, separator=", ", prefix="Array(")
         return f"Array({items}, dtype={self.dtype})"

@@ -20,6 +20,7 @@ such a name is no state of its own, since its cell is.
 """
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
@@ -63,6 +64,7 @@ class Cell:
     """The present value of a mutable array, or of one item of an `fs.local`."""
 
     __slots__ = (
+        "__weakref__",
         "_home",
         "_node",
         "alias_set",
@@ -105,6 +107,8 @@ class Cell:
         #: Flags, since paths may differ. What has no axes and is no array is a NumPy scalar.
         self.is_array: Node = TRUE if node.rank else FALSE
         self.read_only: Node = FALSE
+        if self.owner is None:
+            _note_holder(self)
 
     @property
     def node(self) -> Node:
@@ -176,6 +180,18 @@ class Cell:
         self._state = node, scope.innermost(), current.now, True
         if self.alias_set:
             self.alias_set.note_write()
+        if self._home is None:
+            _note_holder(self)
+
+    def settle(self, value: Input) -> None:
+        """Takes the computed `value` in place of its node, and lets go of all that led to it."""
+        if self.alias_set:
+            return
+        self._node = value
+        if self.layout is not None:
+            self.layout.strides  # noqa: B018  (until they are known, it holds its operands' layouts)
+        if self.handle and (handle := self.handle()) is not None and handle._place is self:
+            handle._node = value
 
     @property
     def _state(self) -> _State:
@@ -184,6 +200,19 @@ class Cell:
     @_state.setter
     def _state(self, state: _State) -> None:
         self._node, self._home, self.time, self.is_written = state
+
+
+#: The cells that have held each node outside every scope: see `demand`.
+_holders: "weakref.WeakKeyDictionary[Node, weakref.WeakSet[Cell]]" = weakref.WeakKeyDictionary()
+
+
+def _note_holder(cell: Cell) -> None:
+    if cell.stored.operands and type(cell.stored) is not Input:
+        _holders.setdefault(cell.stored, weakref.WeakSet()).add(cell)
+
+
+def cells_holding(node: Node) -> list[Cell]:
+    return [cell for cell in _holders.get(node, ()) if cell.stored is node]
 
 
 def freeze(array: Any, reason: str) -> None:

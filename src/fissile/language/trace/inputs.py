@@ -9,12 +9,22 @@ import numpy as np
 from fissile.ir.array import UNKNOWN, Input
 from fissile.ir.array.affine import index_const
 from fissile.ir.guards import Guard
-from fissile.language.interop.data import as_argument, as_numpy, element_type, elsewhere, is_large
+from fissile.language.interop.data import (
+    Array,
+    as_argument,
+    as_numpy,
+    element_type,
+    elsewhere,
+    is_large,
+)
 from fissile.language.trace import scope
 
 
 class Source:
     """The `source` of an input that is no argument. It keeps the user's `data` alive."""
+
+    #: Whether the data may change between runs.
+    is_borrowed = True
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -59,16 +69,17 @@ def lent() -> list[Any]:
     return [source.data for ref in _sources.valuerefs() if (source := ref()) is not None]
 
 
-def input_of(data: Any) -> Input:
+def input_of(data: Any, is_borrowed: bool = True) -> Input:
     """The input that reads `data`: the same node each time, for the same array."""
     found = (None if type(data) is np.ndarray else elsewhere(data)) or as_numpy(data)
     dtype = element_type(found.dtype)
     if isinstance(data, list | tuple | range):
-        data = found  # a list is copied, and may hold other items the next time
+        data, is_borrowed = found, False  # a list is copied, and may hold other items next time
     key = (id(data), found.dtype, found.shape, getattr(found, "strides", None))
     source = _sources.get(key)
     if source is None:
         source = _sources[key] = Source(data)
+        source.is_borrowed = is_borrowed and not isinstance(data, Array)
     if (open_ := scope.scopes()) and any(each.kind == "program" for each in open_):
         return Input(source, dtype, (UNKNOWN,) * found.ndim)
     return Input(source, dtype, tuple([index_const(extent) for extent in found.shape]))

@@ -11,16 +11,18 @@ from fissile.ir.array import build
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import F64, DType
+from fissile.language import demand
 from fissile.language.broadcasting import expand, require_stretchable
 from fissile.language.indices import checked_extent, checked_shape, integer
 from fissile.language.interop import wrappers
 from fissile.language.interop.data import as_numpy, copy_of, element_type, elsewhere
-from fissile.language.mutation.borrowing import SequenceHandle
+from fissile.language.mutation.borrowing import SequenceHandle, borrowed
 from fissile.language.mutation.places import remap
 from fissile.language.mutation.tiles import RegisterArray, small_shape
 from fissile.language.operands import convert, holds_values, node_of, operand, type_of
 from fissile.language.ops.elementwise import apply
 from fissile.language.trace import scope
+from fissile.language.trace.inputs import input_of
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Traced, new_array
 from fissile.library.arrays import as_array, as_node, known, require_no_device, require_rank
@@ -66,7 +68,10 @@ def asarray(
     copy: bool | None = None,
     like: Any = None,
 ) -> Any:
-    """`obj` as an array expression. It may be a nested list that holds run-time values."""
+    """`obj` as an array expression. It may be a nested list that holds run-time values.
+
+    Outside `jit` a NumPy array is copied, unless `copy` is False: then it is borrowed.
+    """
     require_no_device(device)
     wanted = None if dtype is None else element_type(dtype)
     is_literal = isinstance(obj, list | tuple | range)
@@ -75,7 +80,10 @@ def asarray(
     wanted_order = checked_order(order, "K")
     if is_literal:
         return laid_out(_from_items(obj, wanted), wanted_order)
-    given = obj.as_array() if type(obj) is SequenceHandle else operand(wrappers.unwrapped(obj))
+    obj = obj if type(obj) is SequenceHandle else wrappers.unwrapped(obj)
+    if isinstance(obj, np.ndarray) and copy is not False and not scope.scopes():
+        obj, copy = borrowed(demand.own_copy(obj)), None
+    given = obj.as_array() if type(obj) is SequenceHandle else operand(obj)
     given = ravel(given.base) if isinstance(given, Acc) and given.is_iterator else given
     own = type_of(given).dtype
     converts = wanted is not None and wanted != own  # NumPy finds float64 equal to None
@@ -104,7 +112,7 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
         data = np.asarray(copy_of(items, dtype))
     except (ValueError, OverflowError) as error:
         raise mistake(type(error), str(error)) from None
-    node, shape = node_of(data), tuple(map(build.const, data.shape))
+    node, shape = input_of(data, is_borrowed=False), tuple(map(build.const, data.shape))
     # Outside data has run-time extents under `jit`; but this copy can never change.
     return Acc(node if node.shape == shape else remap(node, shape, lambda at: at))
 
@@ -118,8 +126,9 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     """The array that `x` offers through DLPack, borrowed unless `copy`."""
     if not hasattr(x, "__dlpack__"):
         raise mistake(AttributeError, f"{type(x).__name__} has no __dlpack__: use fs.asarray")
-    as_it_is = isinstance(x, Traced) or elsewhere(x) is not None
-    return asarray(x if as_it_is else as_numpy(x), device=device, copy=copy)
+    if not isinstance(x, Traced) and elsewhere(x) is None:
+        x = as_numpy(x) if copy else operand(as_numpy(x))
+    return asarray(x, device=device, copy=copy)
 
 
 def _filled(shape: Nodes, value: Node, order: str, *model: Acc) -> Any:

@@ -28,11 +28,16 @@ def _result(node: Node, weak: bool, *operands: Operand) -> Any:
     return Exp(node, weak)
 
 
-def where(condition: Any, /, *choices: Any) -> Any:
+#: `None` is a value that a side of `where` may have.
+_ABSENT: Any = object()
+
+
+def where(condition: Any, x: Any = _ABSENT, y: Any = _ABSENT, /) -> Any:
     """`where(condition, x, y)` is `x` where `condition` holds, and `y` elsewhere.
 
     Both are computed, and may be records. Without them, it is `nonzero(condition)`.
     """
+    choices = [side for side in (x, y) if side is not _ABSENT]
     if not choices:
         return METHODS["nonzero"](condition)
     if len(choices) != 2:

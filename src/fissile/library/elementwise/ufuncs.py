@@ -28,6 +28,7 @@ from fissile.language.operands import (
     type_of,
 )
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 from fissile.language.trace.union_dispatch import computed_for_each
 from fissile.language.unions import Union, UnionArray, types_of
 from fissile.language.values import Acc, Exp, Traced, wrap
@@ -90,7 +91,7 @@ class Ufunc:
         operands: list[Operand] = []
         key: tuple[Any, ...] = ()
         for arg in args:
-            x = arg if isinstance(arg, Traced) else operand(arg)
+            x = arg if isinstance(arg, Traced) and current.scopes else operand(arg)
             if isinstance(x, Traced) and x.is_union:
                 return self._on_unions([operand(each) for each in args])
             operands.append(x)
