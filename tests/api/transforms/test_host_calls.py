@@ -151,7 +151,8 @@ def test_vmap_makes_host_calls_in_the_order_of_the_batch():
     random = np.random.default_rng(0)
     noisy = fs.vmap(lambda x: x + random.normal(size=2))
     with pytest.raises(ValueError, match="the batch is empty"):
-        noisy(X[:0])
+        fs.vmap(lambda x: x + random.binomial(9, 0.5, size=2))(X[:0])
+    assert noisy(X[:0]).shape == (0, 2)
     np.testing.assert_allclose(noisy(X), X[:, None] + np.random.default_rng(0).normal(size=(3, 2)))
 
 

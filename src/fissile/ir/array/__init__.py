@@ -602,6 +602,21 @@ class FoldChain(Chain):
     """Folds along the rows and down the columns of a matrix: `f(x @ w) @ x`, `x @ p, r @ x`."""
 
 
+@dataclass(frozen=True)
+class Draw:
+    """How native code can give what a `Foreign` does that draws from one of NumPy's generators.
+
+    The operands are a token, the address of a table, a count if the result is an array, and those
+    of the C function. The table holds the addresses of NumPy's `bitgen_t`, of a `RandomState`'s
+    spare normal, and then of C functions. The results are the same token, and the draws.
+    """
+
+    #: "call" gives `function(bitgen, ...)`, and "uniform" the next double. For "inversion" and
+    #: "polar", which give an exponential and a normal, the function is `log`.
+    algorithm: str
+    function: int
+
+
 class Foreign(Op):
     """Outside code: `function` takes `args` as NumPy values, and returns a tuple of `types`.
 
@@ -612,6 +627,7 @@ class Foreign(Op):
     args: Nodes
     function: Any
     types: tuple[tuple[DType, int], ...]
+    draw: Draw | None = None
 
     def infer_type(self, state: dict[str, Any]) -> None:
         state["_outputs"] = tuple((dtype, (UNKNOWN,) * rank) for dtype, rank in self.types)

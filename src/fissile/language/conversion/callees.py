@@ -25,7 +25,8 @@ from fissile.language.conversion.lists.exports import as_given
 from fissile.language.conversion.lists.overloads import overloaded
 from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
 from fissile.language.conversion.sequences import is_prange, is_run_time, prange_
-from fissile.language.host import calls
+from fissile.language.host import calls, draws
+from fissile.language.host.generators import is_generator
 from fissile.language.notation import METHODS, NUMPY
 from fissile.language.numbers import error_state
 from fissile.language.objects import kinds, ownership, unconverted
@@ -113,6 +114,8 @@ def _of_proxy(function: Proxy, is_wanted: bool, /, *args: Any, **options: Any) -
         cls = owner.cls if isinstance(owner, Proxy) else stands_for(owner)
         if cls in kinds.ATOMS or not isinstance(owner, Proxy):
             return on_host(function, args, options)
+        if (drawn := draws.drawn(owner, name, args, options)) is not None:
+            return drawn
     member = ownership.member(cls, name)
     if cls is FunctionType or ownership.users_method(cls, name):
         message = "this function of yours is known only when the program runs"
@@ -134,6 +137,9 @@ def _method(function: Any, is_wanted: bool) -> Any:
         theirs = Method(owner, function.__name__)
         return lambda *args, **options: _on_traced(function, theirs, args, options)
     inner = function.__func__
+    name = getattr(inner, "__name__", "")
+    if isinstance(owner, Proxy) and is_generator(owner.cls) and vars(owner.cls).get(name) is inner:
+        return callee(Method(owner, name), is_wanted)
     if (
         ownership.is_users_function(inner)
         or ownership.is_ours(inner)

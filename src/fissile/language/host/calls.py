@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fissile.ir.array import Foreign, Input
+from fissile.ir.array import Draw, Foreign, Input
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Line, Unsupported, Untraceable, at_line
 from fissile.ir.guards import Guard, same_items
@@ -17,8 +17,9 @@ from fissile.language.conversion.control.branching import choose, test
 from fissile.language.conversion.lists.families import attempt
 from fissile.language.conversion.lists.joins import RunTimeSequence
 from fissile.language.host import forms
+from fissile.language.host.generators import is_generator
 from fissile.language.host.reach import reach
-from fissile.language.host.steps import Outcome, Step, WriteBack, caller_at
+from fissile.language.host.steps import Binding, Outcome, Step, WriteBack, caller_at
 from fissile.language.mutation.places import root_of
 from fissile.language.mutation.storage import Cell, freeze
 from fissile.language.objects import kinds, ownership
@@ -26,6 +27,7 @@ from fissile.language.objects.ownership import Effects
 from fissile.language.objects.proxies import Handle, Method, Proxy, Reference
 from fissile.language.objects.recipes import Recipe
 from fissile.language.objects.world import ON_HOST, Outer, World
+from fissile.language.operands import node_of
 from fissile.language.trace import handlers, scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.speculation import Unreached, assumed
@@ -34,6 +36,8 @@ from fissile.language.values import Acc, Exp
 
 #: The assumption that the function has host calls.
 HAS_EFFECTS = "has effects"
+#: That it draws from NumPy's generators in native code: from at most how many outside ones.
+_DRAWS = "draws"
 
 _KEPT = "a host call has kept this array, and would not see a later write: give it a `.copy()`"
 #: Results whose forms are known, so that no call need start again to learn them.
@@ -84,6 +88,12 @@ class Host:
         self._kept: list[tuple[Any, dict[Any, Any], Line | None]] = []
         #: The guards to check after a call that can reach state. `finish` completes it.
         self.guards: list[Guard] = []
+        #: The tables of generators: for each handle's number, and for each of `binding.guards`.
+        self.tables: dict[Node, Node] = {}
+        self.binding = Binding(_DRAWS, [], assumed(_DRAWS, 0))
+        self.outer_tables: Sequence[Node] = ()
+        if self.binding.count:
+            self.outer_tables = _emit(self, self.binding, [], [(I64, 0)] * self.binding.count)
 
     def finish(self) -> None:
         self.guards += self.world.guards
@@ -140,7 +150,10 @@ def _host(name: str) -> Host:
             else "code outside fs.jit"
         )
         message = f"{name} runs on the host, when it is reached, which it cannot do in {where}"
-        raise mistake(Untraceable, f"{message}: call it before or after, in a jitted function")
+        advice = "call it before or after, in a jitted function"
+        if name.startswith(("Generator.", "RandomState.")):
+            advice += ", or draw for each element with fs.random"
+        raise mistake(Untraceable, f"{message}: {advice}")
     if not assumed(HAS_EFFECTS):
         speculation.revise(HAS_EFFECTS)
     host: Host = current.host
@@ -238,12 +251,39 @@ def call(
     which, *results = _emit(host, step, recipe.nodes, [(I64, 0), *types])
     for value, _ in watched if keeps else ():
         host.keep(value)
-    return _joined(host, outcomes, Exp(which, weak=True), iter(results), [x for x, _ in watched])
+    result = _joined(host, outcomes, Exp(which, weak=True), iter(results), [x for x, _ in watched])
+    if host.binding.count and isinstance(result, Handle) and is_generator(result.cls):
+        number, binding = node_of(result.number), Binding((_DRAWS, *key[1:3]), [], 1)
+        (host.tables[number],) = _emit(host, binding, [number], [(I64, 0)])
+    return result
 
 
-def _emit(host: Host, function: Any, operands: list[Node], types: list[Any]) -> Sequence[Node]:
+def table_of(generator: Proxy) -> Node | None:
+    """What a `Draw` from `generator` needs. None for one that a branch or a loop has chosen."""
+    host: Host = current.host
+    guards = host.binding.guards
+    if isinstance(generator, Reference) and generator.guard.number not in guards:
+        guards.append(generator.guard.number)
+    if max(len(guards), 1) > host.binding.count:
+        speculation.note([HAS_EFFECTS])
+        speculation.revise(_DRAWS, max(4 * host.binding.count, 2))
+    if not any(name == Binding.callee_name for name, _ in host.calls):
+        host.calls[Binding.callee_name, scope.user_line()] = None
+    if isinstance(generator, Reference):
+        return host.outer_tables[guards.index(generator.guard.number)]
+    return host.tables.get(node_of(generator.number)) if isinstance(generator, Handle) else None
+
+
+def emit(function: Any, operands: list[Node], types: list[Any], draw: Draw) -> Sequence[Node]:
+    """The results of a draw, which keeps its place among the host calls."""
+    return _emit(current.host, function, operands, types, draw)
+
+
+def _emit(
+    host: Host, function: Any, operands: list[Node], types: list[Any], draw: Draw | None = None
+) -> Sequence[Node]:
     home = scope.scopes()[-1]
-    op = Foreign(home.token, (host.token.node, *operands), function, ((I64, 0), *types))
+    op = Foreign(home.token, (host.token.node, *operands), function, ((I64, 0), *types), draw)
     for node in (op, *op.results):
         node.mark(scope.user_line())
     home.effects.append(op)

@@ -8,12 +8,15 @@ from typing import Any, Self
 import numpy as np
 
 from fissile.ir.guards import Fetch, fetched
+from fissile.language.host.generators import Generators
 from fissile.language.objects import kinds
 
 #: A program's token is the number of its session, and in these bits its count of host calls.
 COUNT_BITS = 40
 #: Past this many bytes of recorded results, a call can no longer start again.
 MOST_RECORDED = 1 << 29
+#: About those of the largest state, a Mersenne Twister's.
+_STATE_BYTES = 3000
 
 _sessions: dict[int, "Session"] = {}
 _numbers = itertools.count()
@@ -48,6 +51,9 @@ class Session:
         self.kept: dict[Any, list[Any]] = {}
         #: By their names and lines, the seconds spent in host calls.
         self.seconds: dict[Any, float] = defaultdict(float)
+        #: NumPy's generators that native code draws from, and their states after each host call.
+        self.generators = Generators()
+        self._states: dict[tuple[Hashable, int], dict[int, Any]] = {}
         self._saved: dict[tuple[Any, ...], list[Any]] = {}
 
     def __enter__(self) -> Self:
@@ -56,6 +62,7 @@ class Session:
 
     def __exit__(self, *error: object) -> None:
         del _sessions[self._number]
+        self.generators.release()
 
     @property
     def token(self) -> np.int64:
@@ -84,6 +91,21 @@ class Session:
             self.records = None
         if self.records is not None:
             self.records[count] = outcome
+
+    def mark_generators(self, count: tuple[Hashable, int]) -> None:
+        """Notes where the host call `count` has left the generators."""
+        states = self.generators.states()
+        self._recorded += _STATE_BYTES * len(states)
+        if self._recorded > MOST_RECORDED:
+            self.records = None
+        if self.records is not None:
+            self._states[count] = states
+
+    def rewind_generators(self, count: tuple[Hashable, int]) -> None:
+        """For a run that skips that call."""
+        if states := self._states.get(count):
+            with self.generators.unlocked():
+                self.generators.restore(states)
 
     def log(self, holder: Any, fetch: Fetch | None = None, key: Any = None) -> None:
         """Saves a place, or all of a container or an array, that is about to change."""

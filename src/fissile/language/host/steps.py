@@ -20,6 +20,11 @@ from fissile.language.objects import kinds
 from fissile.language.objects.recipes import Make
 from fissile.language.objects.world import Path
 
+_TOO_MUCH = (
+    "this call must start again, but its host calls have given too much to record: "
+    "move the loop out of the function"
+)
+
 
 class Outcome(NamedTuple):
     """One way in which a host call may end, as far as a trace must know it."""
@@ -96,10 +101,18 @@ class Step:
             kept = call.kept.setdefault(count, made[4])
             for at, slot in self.slots:
                 call.table[slot] = kept[at]
-        if count is None or not call.has_made(count):
+        if count is not None and call.has_made(count):
+            call.rewind_generators(count)
+            record = self._replay(call, count, made[4])
+        elif not call.generators.bound:
             record = self._perform(call, count, *made)
         else:
-            record = self._replay(call, count, made[4])
+            with call.generators.unlocked():
+                try:
+                    record = self._perform(call, count, *made)
+                finally:
+                    if count is not None and self.shares_objects:
+                        call.mark_generators(count)
         call.seconds[self.name, self.line] += time.perf_counter() - start
         # An array that is sometimes left on the host always is, since a branch cannot give both.
         known = self.outcomes
@@ -177,8 +190,7 @@ class Step:
     def _replay(self, call: Session, count: Any, watched: list[Any]) -> _Record:
         """The call has been made by an earlier run of this program, or of one that knew less."""
         if call.records is None:
-            message = "this call must start again, but its host calls have given too much to record"
-            raise Unsupported(at_line(f"{message}: move the loop out of the function", self.line))
+            raise Unsupported(at_line(_TOO_MUCH, self.line))
         record: _Record | BaseException = call.records.get(count) or _Record(Outcome(), [None], [])
         if isinstance(record, BaseException):
             if self.mark is not None:
@@ -247,6 +259,37 @@ class WriteBack:
         call = session.of(int(token))
         self.make(operands, call.values, call.table, call.log, call.convert)
         return (token,)
+
+
+@dataclass(eq=False)
+class Binding:
+    """The function of a `Foreign` operation that gives the tables of generators, for draws.
+
+    It takes the token, and then the places in the session's table of those that no guard finds.
+    """
+
+    place: Hashable
+    #: The numbers of the guards that find the others. The trace adds to them as it goes.
+    guards: list[int]
+    #: How many tables it gives. The spare ones are 0.
+    count: int
+    __name__ = callee_name = "binding NumPy's generators"
+
+    def __call__(self, token: np.int64, *places: np.int64) -> tuple[Any, ...]:
+        call = session.of(int(token))
+        count = call.reach(self.place, int(token))
+        owners = [*[call.table[at] for at in places], *[call.values[at] for at in self.guards]]
+        is_repeated = call.has_made(count)
+        if is_repeated:
+            if call.records is None:
+                raise Unsupported(_TOO_MUCH)
+            call.rewind_generators(count)
+        with call.generators.unlocked():
+            known = len(call.generators.bound)
+            tables = list(map(call.generators.bind, owners))
+            if not is_repeated or len(call.generators.bound) > known:
+                call.mark_generators(count)
+        return token + 1, *map(np.int64, tables + [0] * (self.count - len(tables)))
 
 
 def _fetch(guard: Guard, values: Sequence[Any]) -> Any:

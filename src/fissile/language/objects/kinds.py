@@ -168,6 +168,8 @@ def is_constant(value: Any) -> bool:
     cls = type(value)
     if cls in ATOMS or cls is object or isinstance(value, _CONSTANT):
         return True
+    if cls.__name__ == "cython_function_or_method":  # each version of Cython has its own class
+        return True
     if ownership.is_users_class(cls):
         return isinstance(value, int | float | complex | str)
     module = ownership.module_of(cls)

@@ -18,7 +18,7 @@ from fissile.lower.cpu.scan import lower_scan, lower_scan_chain
 from fissile.lower.cpu.sorting import lower_sort
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.tiles.stencils import lower_stencils, lower_timesteps
-from fissile.lower.foreign import lower_foreign
+from fissile.lower.draws import lower_foreign
 from fissile.lower.plan import Plan, line_of
 from fissile.lower.scalars import SCALARS
 from fissile.lower.state import Rules

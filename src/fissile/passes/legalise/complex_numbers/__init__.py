@@ -92,8 +92,8 @@ class _Split:
 
     def _replacement(self, node: Node) -> Nodes:
         match node:
-            case Foreign(anchor, args, function, types):
-                return (Foreign(self.first(anchor), tuple(map(self.whole, args)), function, types),)
+            case Foreign(anchor, args):
+                return (node.replace(anchor=self.first(anchor), args=tuple(map(self.whole, args))),)
             case Op():
                 widths = [1 + (dtype.kind == "c") for dtype, _ in node.outputs]
                 self.starts[node] = list(accumulate(widths, initial=0))

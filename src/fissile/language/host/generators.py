@@ -1,0 +1,111 @@
+"""NumPy's generators, as a running program uses them: through the table that `Draw` describes.
+
+A call holds the lock of each generator that it draws from, except during host calls. It also notes
+their states wherever a second run would take a recorded result in place of calling NumPy.
+"""
+
+import ctypes
+import functools
+import struct
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from fissile.ir.errors import Unsupported
+
+_OF_NUMPY = """
+    standard_normal standard_exponential standard_cauchy standard_gamma standard_t gamma beta
+    chisquare laplace logistic gumbel lognormal rayleigh weibull pareto poisson geometric
+    bounded_uint64 interval
+"""
+#: The C functions in each table. NumPy exports them for the users of Numba and CFFI.
+FUNCTIONS = ("log", *[f"random_{name}" for name in _OF_NUMPY.split()])
+
+
+def is_generator(cls: type) -> bool:
+    random = sys.modules.get("numpy.random")
+    return random is not None and cls in (random.Generator, random.RandomState)
+
+
+@functools.cache
+def addresses() -> tuple[int, ...]:
+    """That of each of `FUNCTIONS`, or 0 if this build of NumPy does not show it."""
+    library = ctypes.CDLL(sys.modules[np.random.Generator.__module__].__file__)
+    found = [getattr(library, name, 0) for name in FUNCTIONS]
+    return tuple([ctypes.cast(each, ctypes.c_void_p).value or 0 for each in found])
+
+
+@functools.cache
+def spare_offset() -> int | None:
+    """Where a `RandomState` keeps its spare normal: a flag, and 8 bytes on, the float."""
+    probe: Any = np.random.RandomState(0)
+    probe.standard_normal()
+    memory: Callable[[], bytes] = lambda: ctypes.string_at(id(probe), type(probe).__basicsize__)
+    at = memory().find(struct.pack("d", probe.get_state()[4])) - 8
+    if at < 0 or struct.unpack_from("i", memory(), at) != (1,):
+        return None
+    probe.standard_normal()
+    return at if struct.unpack_from("id", memory(), at) == (0, 0) else None
+
+
+class _Bound:
+    def __init__(self, owner: Any) -> None:
+        self.owner, self.bits = owner, owner._bit_generator
+        self._is_legacy = type(owner) is np.random.RandomState
+        spare = id(owner) + (spare_offset() or 0) if self._is_legacy else 0
+        self.table = np.array([self.bits.ctypes.bit_generator.value, spare, *addresses()], np.int64)
+
+    def state(self) -> Any:
+        return self.owner.get_state(legacy=False) if self._is_legacy else self.bits.state
+
+    def restore(self, state: Any) -> None:
+        if self._is_legacy:
+            self.owner.set_state(state)
+        else:
+            self.bits.state = state
+
+
+class Generators:
+    """Those that one call draws from."""
+
+    def __init__(self) -> None:
+        #: By the address of its table.
+        self.bound: dict[int, _Bound] = {}
+        self._addresses: dict[int, int] = {}
+        self._locks: dict[int, Any] = {}
+        self._held: list[Any] = []
+
+    def bind(self, owner: Any) -> int:
+        """The address of the table for `owner`. Call it `unlocked`."""
+        if id(owner) not in self._addresses:
+            made = _Bound(owner)
+            address = self._addresses[id(owner)] = made.table.ctypes.data
+            self.bound[address], self._locks[id(made.bits.lock)] = made, made.bits.lock
+        return self._addresses[id(owner)]
+
+    def release(self) -> None:
+        while self._held:
+            self._held.pop().release()
+
+    @contextmanager
+    def unlocked(self) -> Iterator[None]:
+        self.release()
+        try:
+            yield
+        finally:
+            for key in sorted(self._locks):  # in one order for all threads, against deadlock
+                self._locks[key].acquire()
+                self._held.append(self._locks[key])
+
+    def states(self) -> dict[int, Any]:
+        if any(each.owner._bit_generator is not each.bits for each in self.bound.values()):
+            message = "a host call has replaced the bit generator that this function draws from"
+            raise Unsupported(f"{message}: call set_bit_generator outside the function")
+        return {address: each.state() for address, each in self.bound.items()}
+
+    def restore(self, states: dict[int, Any]) -> None:
+        for address, state in states.items():
+            self.bound[address].restore(state)
