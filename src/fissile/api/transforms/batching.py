@@ -154,18 +154,24 @@ class _Batch:
             return write_row(scope.anchor(), old, (index,), value)
 
         def step(at: Nodes, tables: dict[Any, Any]) -> dict[Any, Any]:
-            values = enumerate(item(at[0]))
+            shown[:] = item(at[0])
             return {
                 k: capture(Acc(stacked(at[0], tables[k].node if k in tables else None, v)))
-                for k, v in values
+                for k, v in enumerate(shown)
             }
 
+        def shaped(table: Node, value: Node) -> Node:
+            """An empty batch has the extents of an item too, where no step is needed to tell."""
+            inner = [old if new.free else new for old, new in zip(table.shape[1:], value.shape)]
+            return remap(table, (self._size, *inner), lambda at: at) if inner else table
+
+        shown: list[Node] = []
         loop = Loop(lambda _: None)
         tables = loop.count(loop.settle((self._size,), step))
         if not tables:  # no step ends, or none does until a host call has shown its type
             scope.require(FALSE, scope.site(ValueError, _NO_ITEM))
             raise speculation.Unreached
-        return tuple([table.node for table in tables.values()])
+        return tuple([shaped(table.node, shown[k]) for k, table in tables.items()])
 
 
 def _item(node: Node, axis: int, index: Node) -> Node:
