@@ -3,13 +3,15 @@
 
   python3 dev.py demo [PHOTO] [--output FILE]
   python3 dev.py test [--quick] [PYTEST ARGUMENTS]
+  python3 dev.py test --platform NAME [--sample] [PYTEST ARGUMENTS]
   python3 dev.py fuzz [--minutes M] [--on BACK,ENDS] [--seed S]
   python3 dev.py docs
   python3 dev.py pin [--upgrade]
 
 `test` runs ruff, mypy, import-linter and pytest. It first installs PyTorch's CPU build, and with
 apt-get the system packages that tests need. `--quick` leaves those out, with the tests that are
-marked slow or named for the CPU back end. `docs` builds the manual in site/.
+marked slow or named for the CPU back end. `--platform` runs the conformance tests on another
+platform: oldest, newest, free-threaded, aarch64, windows or all. `docs` builds the manual in site/.
 `pin` rewrites requirements-dev.txt from pyproject.toml.
 """
 
@@ -45,14 +47,18 @@ def run(tool: str, *args: str, cwd: Path = ROOT) -> int:
     return subprocess.call([str(BIN / tool), *args], cwd=cwd)
 
 
+def is_installed(tool: str) -> bool:
+    return (BIN / (tool + ".exe" * (os.name == "nt"))).exists()
+
+
 def set_up() -> None:
     """Install the pinned packages and fissile itself, unless that has been done already."""
     stamp = VENV / "installed"
     wanted = hashlib.sha256(PROJECT.read_bytes() + PINS.read_bytes() + bytes(ROOT)).hexdigest()
-    if stamp.exists() and stamp.read_text() == wanted and (BIN / "fissile").exists():
+    if stamp.exists() and stamp.read_text() == wanted and is_installed("fissile"):
         return
     print(f"Installing the pinned packages in {VENV}", flush=True)
-    if not (BIN / "pip").exists() or not (BIN / "python").exists():
+    if not is_installed("pip") or not is_installed("python"):
         venv.create(VENV, with_pip=True, clear=True, symlinks=os.name != "nt")
     for packages in (("--no-compile", "-r", str(PINS)), ("--no-build-isolation", "-e", ".")):
         if run("python", *INSTALL, *packages):
@@ -96,6 +102,8 @@ def demo(*args: str) -> int:
 
 def test(*args: str) -> int:
     """Run every check, even after one has failed, so that one run shows all there is to mend."""
+    if any(arg.startswith("--platform") for arg in args):
+        return run("python", "tools/platforms.py", *args)
     subset = ["-m", "not slow", "-k", "not cpu"] if "--quick" in args else []
     checks = {
         "ruff check": [],

@@ -55,9 +55,13 @@ def pytest_addoption(parser):
     )
     parser.addoption(
         "--gpus",
-        choices=["either", "both"],
+        choices=["either", "both", "none"],
         default="either",
-        help="whether each conformance test runs on one GPU back end, drawn from a seed, or both",
+        help="whether each conformance test runs on one GPU back end, drawn from a seed, or both; "
+        "or no test runs on any",
+    )
+    parser.addoption(
+        "--one-in", type=int, default=1, help="run only one in so many of the conformance tests"
     )
     parser.addoption(
         "--cuda",
@@ -163,7 +167,20 @@ def pytest_collection_modifyitems(config, items):
         drawn = config.option.widths == "all" or shares.draw(config, 4, item.nodeid) == 0
         return item.get_closest_marker("any_width") or not drawn
 
-    items[:] = [item for item in items if not repeats(item)]
+    def is_left_out(item):
+        if "conformance/" in item.nodeid and shares.draw(
+            config, config.option.one_in, 1, item.nodeid
+        ):
+            return True
+        return config.option.gpus == "none" and _needs_gpu(item)
+
+    items[:] = [item for item in items if not repeats(item) and not is_left_out(item)]
+
+
+def _needs_gpu(item):
+    on = str(item.callspec.params.get("on")) if hasattr(item, "callspec") else ""
+    is_asked_for = not {*GPUS, "gpu", "stand_in"}.isdisjoint(item.fixturenames)
+    return is_asked_for or any(kind in on for kind in (*GPUS, "split-mix"))
 
 
 def pytest_generate_tests(metafunc):

@@ -12,7 +12,7 @@ from fissile.ir.contents import Contents
 
 @pytest.fixture(autouse=True)
 def _some_on_gpus(request, monkeypatch):
-    if "on" in request.fixturenames:
+    if "on" in request.fixturenames or request.config.option.gpus == "none":
         return
     interpret = reference.run
     dice = random.Random(f"{request.config.option.seed} {request.node.nodeid}")

@@ -2,10 +2,18 @@
 
 import os
 import signal
+import sys
 import threading
 from contextlib import contextmanager
 
 _PATIENCE = 5
+
+
+def ctrl_c():
+    if sys.platform == "win32":  # where `os.kill` would end the process
+        signal.raise_signal(signal.SIGINT)
+    else:
+        os.kill(os.getpid(), signal.SIGINT)
 
 
 @contextmanager
@@ -16,7 +24,7 @@ def ctrl_c_after(seconds):
     def press():
         delay = seconds
         while not ended.wait(delay):
-            os.kill(os.getpid(), signal.SIGINT)
+            ctrl_c()
             delay = _PATIENCE
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

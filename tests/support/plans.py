@@ -37,7 +37,7 @@ def nodes(kind, function, *args):
     return [n for n in postorder(strategy(function, *args).program.roots) if isinstance(n, kind)]
 
 
-def _main_plan(target, function, args, fast_math=False):
+def main_plan(target, function, args, fast_math=False):
     """Of the main variant, for a target that need not be this machine's."""
     program = fs.explain(fs.jit(function, on="reference"), *args)._strategy.program
     lower = cpu.lower if isinstance(target, Target) else gpu.lower
@@ -45,9 +45,9 @@ def _main_plan(target, function, args, fast_math=False):
 
 
 def schedules_for(target, function, *args):
-    return [kernel.schedule for kernel in _main_plan(target, function, args).kernels]
+    return [kernel.schedule for kernel in main_plan(target, function, args).kernels]
 
 
 def assembly(target_name, function, *args, fast_math=False):
     target = targets.named(target_name)
-    return llvm.assembly(emit(_main_plan(target, function, args, fast_math).module, target), target)
+    return llvm.assembly(emit(main_plan(target, function, args, fast_math).module, target), target)

@@ -24,6 +24,7 @@ _SWEEPS_PER_LIMIT = 256
 #: A partial entry older than this, in seconds, is from a writer that was killed.
 _ABANDONED = 3600
 _CHECKSUM_BYTES = 32
+_USUAL_FOLDERS = {"darwin": "~/Library/Caches", "win32": "~/AppData/Local"}
 #: Only such files are ever removed: the folder may hold others.
 _OURS = re.compile(r"[0-9a-f]{64}\.(kernel|[0-9a-f]{16}\.partial)")
 
@@ -39,7 +40,7 @@ def folder() -> Path | None:
     """None if the user has no home."""
     if chosen := os.environ.get("FISSILE_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    usual = _USUAL_FOLDERS.get(sys.platform, "~/.cache")
     for base in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser(usual)):
         if os.path.isabs(base):
             return Path(base, "fissile")
@@ -50,7 +51,7 @@ def load(key: str) -> bytes | None:
     try:
         path = _path(key)
         with open(path, "rb") as file:
-            _require_private(os.fstat(file.fileno()))
+            _require_private(path, os.fstat(file.fileno()))
             checksum, data = file.read(_CHECKSUM_BYTES), file.read()
     except OSError as error:
         debug.cache("miss: %s", error)
@@ -98,7 +99,7 @@ def obstacle() -> str | None:
         if not nearest.is_dir():
             return f"{nearest} is not a folder"
         if nearest == place:
-            _require_private(place.stat())
+            _require_private(place, place.stat())
     except OSError as error:
         return str(error)
     return None if os.access(nearest, os.W_OK | os.X_OK) else f"{nearest} is read-only"
@@ -115,11 +116,15 @@ def _path(key: str, create: bool = False) -> Path:
         raise FileNotFoundError("no cache folder")
     if create:
         place.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _require_private(place.stat())
+    _require_private(place, place.stat())
     return place / f"{hashlib.sha256(key.encode()).hexdigest()}.kernel"
 
 
-def _require_private(status: os.stat_result) -> None:
+def _require_private(path: Path, status: os.stat_result) -> None:
+    if sys.platform == "win32":  # `stat` shows no rights, but a profile is closed to other users
+        if not path.resolve().is_relative_to(Path(os.path.expanduser("~")).resolve()):
+            raise PermissionError("the cache is not used, since it is outside the user's profile")
+        return
     # A umask of 002 goes with a group for each user, so the user's own group may write.
     others = stat.S_IWOTH | (0 if status.st_gid == os.getegid() == os.geteuid() else stat.S_IWGRP)
     if status.st_uid != os.geteuid() or status.st_mode & others:

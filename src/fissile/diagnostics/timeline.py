@@ -15,7 +15,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from types import CodeType
 from typing import NamedTuple, TypeAlias
 
@@ -23,11 +22,7 @@ from fissile.diagnostics import debug, units
 from fissile.ir.errors import Line
 
 #: The clock that native code reads too.
-now: Callable[[], int] = (
-    partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC)
-    if hasattr(time, "CLOCK_MONOTONIC")
-    else time.perf_counter_ns
-)
+now: Callable[[], int] = time.perf_counter_ns
 
 Detail: TypeAlias = int | float | str
 

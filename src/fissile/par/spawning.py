@@ -44,7 +44,7 @@ def spawn(body: Body[T]) -> IVar[T]:
     `body` is a coroutine or another awaitable, a `concurrent.futures.Future`, or a function.
     """
     cell: IVar[T] = IVar()
-    del cell._vacant
+    cell._vacant.clear()
     _start(body, cell, "spawn")
     return cell
 

@@ -1,12 +1,11 @@
 """What this process has done so far."""
 
 import sys
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 
 from fissile.backends import cpu
-from fissile.backends.counts import count, counts, native_launches
+from fissile.backends.counts import count, totals
 
 __all__ = ["Stats", "count", "stats"]
 
@@ -47,8 +46,7 @@ class Stats(Mapping[str, int]):
 
 def stats() -> Stats:
     """The counters since the process began. To measure something, subtract two readings."""
-    total = Counter(counts.copy())
-    total["launches"] += native_launches.value
+    total = totals()
     if f"{cpu.__name__}.linkage" in sys.modules:
         total.update(cpu.counters())
     return Stats(**total)

@@ -4,7 +4,7 @@ import copyreg
 import functools
 import importlib
 import os
-import platform
+import sys
 import warnings
 from typing import NamedTuple
 
@@ -24,13 +24,9 @@ class _Cpu(_Host):
 
     @functools.cached_property
     def description(self) -> str:  # type: ignore[override]
-        try:
-            with open("/proc/cpuinfo", encoding="utf-8") as lines:
-                return next(
-                    x.partition(":")[2].strip() for x in lines if x.startswith("model name")
-                )
-        except (OSError, StopIteration):
-            return f"{platform.machine()} processor"
+        from fissile.backends.host.os import resources
+
+        return resources.processor()
 
 
 class _Reference(_Host):
@@ -56,6 +52,8 @@ class _Found(NamedTuple):
 
 @functools.cache
 def _search(module: str) -> _Found:
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        return _Found((), "the GPU back ends need the GIL: set PYTHON_GIL=1")
     try:
         return _Found(tuple(map(_pickled_by_name, importlib.import_module(module).devices())))
     except Unavailable as error:

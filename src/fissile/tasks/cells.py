@@ -1,4 +1,4 @@
-"""Write-once cells. They take no lock: each step that can race is one operation under the GIL."""
+"""Write-once cells. They take no lock: each step that can race is one operation on a list."""
 
 from __future__ import annotations
 
@@ -45,16 +45,16 @@ class IVar(Generic[T]):
     __slots__ = ("_vacant", "_value", "_waiters")
 
     def __init__(self) -> None:
-        #: Deleting it wins the right to write.
-        self._vacant = True
+        #: Emptying it wins the right to write.
+        self._vacant = [None]
         self._value: Any = EMPTY
         self._waiters: list[Task] = []
 
     def put(self, value: T) -> None:
         """Fills it, from any thread, and resumes the tasks that wait for it."""
         try:
-            del self._vacant
-        except AttributeError:
+            self._vacant.pop()
+        except IndexError:
             caller = sys._getframe(1)
             message = "an IVar takes one value, and this one has been given it by put or by spawn"
             line = Line(caller.f_code.co_filename, caller.f_lineno)

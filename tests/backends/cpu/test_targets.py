@@ -1,5 +1,3 @@
-import dataclasses
-
 import pytest
 
 from fissile.backends.cpu import llvm, targets
@@ -21,9 +19,8 @@ def test_each_level_compiles_to_its_own_registers(name, bits, register):
     assert register in llvm.assembly(_ADD, target)
 
 
-@pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin"])
-def test_the_runtime_is_well_formed_and_compiles_for_aarch64(triple):
-    module, target = build(), dataclasses.replace(targets.named("aarch64"), triple=triple)
+def test_the_runtime_is_well_formed_and_compiles_for_aarch64():
+    module, target = build(), targets.named("aarch64")
     check.check(module, "building the runtime")
     assert b"fs_dispatch" in llvm.object_code(emit(module, target), target)
 

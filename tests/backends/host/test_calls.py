@@ -1,4 +1,3 @@
-import os
 import signal
 import threading
 import time
@@ -11,6 +10,7 @@ import pytest
 from fissile.backends.cpu.executable import Control
 from fissile.ir.array import TRUE, Foreign
 from fissile.ir.types import C64, F64, I64
+from support.keyboard import ctrl_c
 from support.programs import hand_plans
 from support.programs.ir_programs import argument
 from support.waiting import until
@@ -46,7 +46,7 @@ def handling(handler):
 
 
 def interrupt(_cells):
-    os.kill(os.getpid(), signal.SIGINT)
+    ctrl_c()
 
 
 def test_ctrl_c_ends_an_endless_kernel(waiting):

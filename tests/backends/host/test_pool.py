@@ -57,6 +57,7 @@ def test_many_callers_each_get_their_own_result(axpy):
         assert all(callers.map(call, range(12)))
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_forked_during_a_launch_has_a_pool_and_can_compile():
     cells = np.zeros(2, np.int64)

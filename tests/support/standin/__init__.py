@@ -17,7 +17,6 @@ Everything built is kept in `.pytest_cache/cuda`.
 """
 
 import ctypes
-import fcntl
 import functools
 import hashlib
 import json
@@ -64,6 +63,8 @@ def _installed(package, name):
 @functools.cache
 def folder():
     """Where the libraries are. They are built if need be."""
+    import fcntl  # which Windows lacks
+
     sources = [path.read_bytes() for path in sorted(HERE.glob("*.*"))]
     nvrtc = _installed("nvidia-cuda-nvrtc", f"libnvrtc.so.{_major()}")
     key = repr([sources, nvrtc, _package("nvidia-cuda-nvrtc").version, CACHE])

@@ -155,10 +155,21 @@ class _Path:
         # Under a trace the function must be inlined.
         self._add(tracing_threads, Fetch.SELF, None, Test.KEYS, ())
         if is_default:
-            variables, name = vars(os.environ)["_data"], b"FISSILE_DEVICE"
-            self._add(variables, Fetch.KEY, name, Test.IS, variables.get(name, ABSENT))
+            self._take_variable("FISSILE_DEVICE")
         else:
             self._add(shut, Fetch.SELF, None, Test.KEYS, ())
+
+    def _take_variable(self, name: str) -> None:
+        """`os.environ.get` costs more than a whole call. So the guard reads the dictionary behind
+        it, if one can be found that has just its contents."""
+        encoded = os.fsencode if os.supports_bytes_environ else str
+        contents = {encoded(key): encoded(value) for key, value in os.environ.items()}
+        for each in getattr(os.environ, "__dict__", {}).values():
+            if type(each) is dict and each == contents:
+                self._add(each, Fetch.KEY, encoded(name), Test.IS, each.get(encoded(name), ABSENT))
+                return
+        now = os.environ.get(name)
+        self._add(None, Fetch.SELF, None, Test.ALL, now, lambda *_: os.environ.get(name) == now)
 
 
 def _with_state(

@@ -67,7 +67,8 @@ def _forget_running_calls() -> None:
         control._set("running", 0)
 
 
-os.register_at_fork(after_in_child=_forget_running_calls)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_running_calls)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
@@ -14,25 +15,30 @@ from fissile.backends.host.memory.guard_pages import POISON
 _PAGE = mmap.PAGESIZE
 
 
-def _protect(pages: NDArray[np.uint8], access: int) -> None:
+def _protect(pages: NDArray[np.uint8], readable: bool) -> None:
     start, size = ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(pages.size)
-    if ctypes.CDLL(None, use_errno=True).mprotect(start, size, access):
-        raise OSError(ctypes.get_errno(), "FISSILE_GUARD could not protect a page")
+    if sys.platform == "win32":
+        access, old = 0x2 if readable else 0x1, ctypes.c_uint32()  # PAGE_READONLY, PAGE_NOACCESS
+        is_done = ctypes.WinDLL("kernel32").VirtualProtect(start, size, access, ctypes.byref(old))
+    else:
+        is_done = not ctypes.CDLL(None).mprotect(start, size, mmap.PROT_READ * readable)
+    if pages.size and not is_done:
+        raise OSError("FISSILE_GUARD could not protect a page")
 
 
 def fenced(x: NDArray[Any], at_end: bool, writeable: bool = True) -> NDArray[Any]:
     """A copy with the same strides and poison in their gaps, which touches one of its fences."""
     low, high = byte_bounds(x) if x.size else (x.ctypes.data,) * 2
     room = high - low + (low - high) % _PAGE
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * _PAGE, mmap.MAP_PRIVATE), np.uint8)
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * _PAGE, access=mmap.ACCESS_COPY), np.uint8)
     memory[_PAGE:-_PAGE] = POISON
     first = _PAGE + (room - (high - low)) * at_end + (x.ctypes.data - low)
     copy = np.ndarray(x.shape, x.dtype, memory, first, x.strides)
     copy[...] = x
-    _protect(memory[:_PAGE], 0)
-    _protect(memory[-_PAGE:], 0)
+    _protect(memory[:_PAGE], False)
+    _protect(memory[-_PAGE:], False)
     if not writeable:
-        _protect(memory[_PAGE:-_PAGE], mmap.PROT_READ)
+        _protect(memory[_PAGE:-_PAGE], True)
     return copy
 
 

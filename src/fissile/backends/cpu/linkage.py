@@ -9,16 +9,13 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from fissile.backends import kernel_cache
 from fissile.backends.cpu import llvm, targets
 from fissile.backends.fingerprint import source_digest
-from fissile.backends.host import cores
+from fissile.backends.host import abi, cores
 from fissile.backends.host.layouts import SETTINGS
 from fissile.backends.host.os import resources
 from fissile.diagnostics import debug, timeline
-from fissile.ir.errors import Unsupported
 from fissile.schedule.cpu.target import Target
 
 if TYPE_CHECKING:
@@ -44,8 +41,6 @@ _FOR_PYTHON = tuple(
     for name in ("start", "cancel", "cancel_thread", "launches", "pooled", "trim", "record")
 )
 
-#: Places in NumPy 2's C API table.
-_NUMPY_API = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
 _METH_FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 #: `PyDataMem_Handler`: a name, a version, a context and four functions.
 _HANDLER = struct.Struct("127sB5P")
@@ -65,16 +60,12 @@ class Runtime:
     """The native runtime. Its functions keep the GIL, and its code is never unloaded."""
 
     def __init__(self) -> None:
-        if object.__basicsize__ != 16 or sys.implementation.name != "cpython" or os.name != "posix":
-            raise Unsupported(
-                "the CPU back end needs a 64-bit CPython with the GIL, on Linux or macOS; "
-                'on="reference" runs anywhere'
-            )
+        abi.require_supported()
         self.threads = resources.threads()
         self._memory = resources.memory()
         handler = _forever(bytes(_HANDLER.size))
-        new_capsule = _python("PyCapsule_New", _ADDRESS, _ADDRESS, _ADDRESS, _ADDRESS)
-        imports = python_imports() | {
+        new_capsule = abi.c_function("PyCapsule_New", _ADDRESS, _ADDRESS, _ADDRESS, _ADDRESS)
+        imports = abi.imports() | {
             "fs_array_allocator": new_capsule(handler, _forever(b"mem_handler"), None),
         }
         exports = _FOR_PLANS + _FOR_NUMPY + _METHODS + _FOR_PYTHON
@@ -93,7 +84,8 @@ class Runtime:
         self.trim = self._function("fs_trim", None, _INT)
         self._methods = {name: method_maker(name, library[name]) for name in _METHODS}
         self._start(threading.main_thread().ident or 0)
-        os.register_at_fork(after_in_child=lambda: self._start(threading.get_ident()))
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: self._start(threading.get_ident()))
         record = self._function("fs_record", None, _INT)
         timeline.follow(lambda wanted: record(bool(wanted or debug.memory or debug.sched)))
 
@@ -173,26 +165,12 @@ def method_maker(name: str, address: int) -> Callable[[object], Callable[..., An
     """Makes Python builtins of a native function, each bound to the object that it is given."""
     fields = _forever(name.encode()), address, _METH_FASTCALL_WITH_KEYWORDS, 0
     definition = _forever(struct.pack("PPiP", *fields))  # a `PyMethodDef`
-    new = _python("PyCFunction_NewEx", _OBJECT, _ADDRESS, _OBJECT, _ADDRESS)
+    new = abi.c_function("PyCFunction_NewEx", _OBJECT, _ADDRESS, _OBJECT, _ADDRESS)
     return lambda table: new(definition, table, None)
-
-
-def python_imports() -> dict[str, int]:
-    """What native routines use of NumPy, by name. The process has CPython's own symbols."""
-    capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
-    address = _python("PyCapsule_GetPointer", _ADDRESS, _OBJECT, _ADDRESS)(capsule, None)
-    table = ctypes.cast(address, ctypes.POINTER(_ADDRESS))
-    functions = {name: table[place] for name, place in _NUMPY_API.items()}
-    return functions | {"fs_array_type": id(np.ndarray)}
-
-
-def _python(name: str, returns: Any, *params: Any) -> Any:
-    """A function of the C API. The prototypes in `ctypes.pythonapi` are shared with others."""
-    return ctypes.PYFUNCTYPE(returns, *params)((name, ctypes.pythonapi))
 
 
 def _forever(data: bytes) -> int:
     """The address of a zero-terminated copy that outlives the interpreter."""
-    address: int = _python("PyMem_RawMalloc", _ADDRESS, ctypes.c_size_t)(len(data) + 1)
+    address: int = abi.c_function("PyMem_RawMalloc", _ADDRESS, ctypes.c_size_t)(len(data) + 1)
     ctypes.memmove(address, data, len(data) + 1)
     return address

@@ -15,7 +15,10 @@ from fissile.schedule.cpu.target import Target
 
 #: Held while compiling. A fork waits for it, so that a child never inherits half a compile.
 LOCK = threading.RLock()
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
+    )
 
 #: A linker keeps 10 KB for each library that it has ever loaded, so it serves only this many.
 _LIBRARIES_PER_LINKER = 32
@@ -172,8 +175,10 @@ def _linker(renew: bool) -> Any:
     """Each library shares in the ownership of its linker, which goes with the last of them."""
     if renew or not _linkers:
         _guard_forks()
-        # JITLink keeps a library's sections together, as the small code model needs.
-        _linkers[:] = [_binding().create_lljit_compiler(use_jit_link=True, suppress_errors=True)]
+        # JITLink keeps a library's sections together, as the small code model needs. On Windows,
+        # llvmlite has only the older linker.
+        options = {"use_jit_link": os.name != "nt", "suppress_errors": True}
+        _linkers[:] = [_binding().create_lljit_compiler(**options)]
     return _linkers[0]
 
 
@@ -189,19 +194,21 @@ def _guard_forks() -> None:
         inner.release()
         LOCK.release()
 
-    os.register_at_fork(before=acquire, after_in_parent=release, after_in_child=release)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=acquire, after_in_parent=release, after_in_child=release)
 
 
 @functools.cache
 def _machine(target: Target, level: int = 2) -> Any:
     llvm = _binding()
-    if target.triple != llvm.get_process_triple():
+    if target.triple.partition("-")[0] != llvm.get_process_triple().partition("-")[0]:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
     # Where LLVM thinks gathers slow, its own sequence of loads is slower still.
     features = target.features + ",+fast-gather" * target.has("avx2")
+    reloc, model = ("static", "large") if "windows" in target.triple else ("pic", "small")
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.processor, features=features, opt=level, reloc="pic", codemodel="small"
+        cpu=target.processor, features=features, opt=level, reloc=reloc, codemodel=model
     )
 
 

@@ -2,8 +2,9 @@
 
 import functools
 import os
-from pathlib import Path
 
+from fissile.backends.host import abi
+from fissile.backends.host.os import resources
 from fissile.schedule.cpu.target import Target
 
 _X86_TRIPLE, _ARM_TRIPLE = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
@@ -15,16 +16,15 @@ _LEVELS = {
     "sse2": ("x86-64", "sse2"),
     "aarch64": ("generic", "neon"),
 }
-_USUAL_CACHE_BYTES = 1 << 20
 
 
 @functools.cache
 def host() -> Target:
+    abi.require_supported()
     import llvmlite.binding as llvm
 
-    triple = llvm.get_process_triple()
-    if not triple.startswith(("x86_64", "aarch64", "arm64")):
-        raise RuntimeError(f"fissile's CPU back end needs x86-64 or AArch64, not {triple}")
+    # Windows gets its own ABI in ELF files, as llvmlite gives it to Numba.
+    triple = llvm.get_process_triple() + "-elf" * (os.name == "nt")
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot tell on every system; the processor's name then implies them
@@ -78,13 +78,4 @@ def _describe(triple: str, processor: str, features: str) -> Target:
     else:
         name, bits, registers = "x86-64 SSE2", 128, 16
     fma = "fma" in present or not _is_x86(triple)
-    return Target(name, triple, processor, features, bits, registers, fma, _cache_bytes())
-
-
-@functools.cache
-def _cache_bytes() -> int:
-    try:
-        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
-        return int(size.strip().removesuffix("K")) << 10 or _USUAL_CACHE_BYTES
-    except (OSError, ValueError):
-        return _USUAL_CACHE_BYTES
+    return Target(name, triple, processor, features, bits, registers, fma, resources.cache_bytes())

@@ -202,4 +202,5 @@ def _disown_all() -> None:
     _queues.clear()
 
 
-os.register_at_fork(after_in_child=_disown_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)

@@ -1,7 +1,7 @@
 """The life of a running call: the GIL, Ctrl-C, cancellation, failure and foreign functions.
 
 A call keeps the GIL until its work passes `TINY_WORK`. While it is without the GIL it is on a list,
-which only the GIL guards, so that `fs_cancel` can find it. On the main thread it also stands in
+so that `fs_cancel` can find it. On the main thread it also stands in
 for the SIGINT handler during that time: ours calls the real one, and then sets the flag.
 """
 
@@ -18,7 +18,7 @@ from fissile.backends.host.layouts import (
     Cause,
     NativeVariant,
 )
-from fissile.backends.host.os import posix
+from fissile.backends.host.os import system
 from fissile.backends.host.routines import Variable, null, routine
 from fissile.backends.host.structs import Struct
 from fissile.ir.kernel.builder import Builder, Value
@@ -28,10 +28,9 @@ from fissile.ir.types import I32, I64, POINTER
 TINY_WORK = 20_000
 
 settings = Variable("native_settings", SETTINGS)
-calls = Variable("native_calls", Struct(released=POINTER, launches=I64))
-#: On every system, a `struct sigaction` starts with the handler.
+calls = Variable("native_calls", Struct(released=POINTER, launches=I64, lock=I64))
 interrupts = Variable(
-    "native_interrupts", Struct(call=I64, handling=I64, installed=I64, previous=posix.OPAQUE)
+    "native_interrupts", Struct(call=I64, handling=I64, installed=I64, previous=system.ACTION.size)
 )
 
 
@@ -43,7 +42,7 @@ def flag(k: Builder, call: Value) -> Value:
 def stop(k: Builder, call: Value, cause: Value, value: Value) -> None:
     """The first cause stands, but a Python exception, once set, must be the one raised."""
     state = CALL(call)
-    with posix.locked(k, state["lock"]):
+    with system.locked(k, state["lock"]):
         with k.when(state.cause.eq(Cause.NONE) | cause.eq(Cause.RAISED)):
             state.cause = cause
             k.store(state["values"], 0, value)
@@ -53,11 +52,11 @@ def stop(k: Builder, call: Value, cause: Value, value: Value) -> None:
 @routine(POINTER, I64, I64, POINTER, I64)
 def fs_fail(k: Builder, call: Value, task: Value, site: Value, values: Value, count: Value) -> None:
     state = CALL(call)
-    with posix.locked(k, state["lock"]):
+    with system.locked(k, state["lock"]):
         earlier = state.cause.eq(Cause.CHECK) & (task < state.task)
         with k.when(state.cause.eq(Cause.NONE) | earlier):
             state.cause, state.task, state.site = Cause.CHECK, task, site
-            posix.memcpy(k, state["values"], values, count * 8)
+            system.memcpy(k, state["values"], values, count * 8)
     k.atomic("or", I64, call, STOPPED)
 
 
@@ -75,15 +74,15 @@ def on_interrupt(k: Builder, number: Value, info: Value, context: Value) -> None
 
 @routine(POINTER)
 def watch_interrupts(k: Builder, call: Value) -> None:
-    shared, action = interrupts(k), k.scratch(posix.OPAQUE)
-    posix.sigaction(k, posix.SIGINT, 0, action)
+    shared, action = interrupts(k), k.scratch(system.ACTION.size)
+    system.get_interrupt_action(k, action)
     handler = k.load(I64, action)
     k.atomic("store", I64, shared["call"], call.to(I64))
     # 0 and 1 are SIG_DFL and SIG_IGN.
     with k.when((handler > 1) & handler.ne(on_interrupt.address(k).to(I64))):
-        posix.memcpy(k, shared["previous"], action, posix.OPAQUE)
+        system.memcpy(k, shared["previous"], action, system.ACTION.size)
         k.store(action, 0, on_interrupt.address(k))
-        posix.sigaction(k, posix.SIGINT, action, 0)
+        system.set_interrupt_action(k, action)
         shared.installed = 1
 
 
@@ -91,26 +90,27 @@ def watch_interrupts(k: Builder, call: Value) -> None:
 def unwatch_interrupts(k: Builder) -> None:
     shared = interrupts(k)
     with k.when(shared.installed.ne(0)):
-        posix.sigaction(k, posix.SIGINT, shared["previous"], 0)
+        system.set_interrupt_action(k, shared["previous"])
         shared.installed = 0
     k.atomic("store", I64, shared["call"], 0)
     with k.loop():
         k.stay_while(k.atomic("load", I64, shared["handling"]).ne(0))
-        posix.sched_yield(k)
+        system.yield_core(k)
 
 
 @routine(POINTER)
 def leave_python(k: Builder, call: Value) -> None:
     state = CALL(call)
-    state.caller = posix.thread_self(k)
+    state.caller = system.thread_self(k)
     with k.when(state.caller.eq(settings(k).main_thread)):
         with k.when(state.cause.eq(Cause.NONE)), k.when(python.check_signals(k).ne(0)):
             stop(k, call, Cause.RAISED, 0)
         watch_interrupts(k, call)
-    with k.when(CONTROL(state.control).cancelled.ne(0)):
-        stop(k, call, Cause.CANCELLED, 0)
-    state.next = calls(k).released
-    calls(k).released = call
+    with python.exclusive(k, calls(k)["lock"]):
+        with k.when(CONTROL(state.control).cancelled.ne(0)):
+            stop(k, call, Cause.CANCELLED, 0)
+        state.next = calls(k).released
+        calls(k).released = call
     state.python = python.save_thread(k)
 
 
@@ -124,12 +124,11 @@ def enter_python(k: Builder, call: Value) -> None:
     python.restore_thread(k, state.python)
     state.python = null(k)
     link = k.cell(calls(k)["released"])
-    with k.loop():
+    with python.exclusive(k, calls(k)["lock"]), k.loop():
         each = k.load(POINTER, link.get())
-        k.stay_while(each.ne(0))
         with k.when(each.eq(call)):
             k.store(link.get(), 0, state.next)
-            k.ret()
+        k.stay_while(each.ne(0) & each.ne(call))
         link.set(CALL(each)["next"])
 
 
@@ -147,7 +146,7 @@ def fs_work(k: Builder, call: Value, work: Value) -> None:
 def fs_poll(k: Builder, call: Value) -> None:
     # Only the calling thread can run Python's handler. The others go on until it has.
     with k.when(flag(k, call).eq(INTERRUPTED)):
-        with k.when(posix.thread_self(k).eq(CALL(call).caller)):
+        with k.when(system.thread_self(k).eq(CALL(call).caller)):
             enter_python(k, call)
             k.atomic("and", I64, call, ~INTERRUPTED)
             leave_python(k, call)
@@ -156,12 +155,13 @@ def fs_poll(k: Builder, call: Value) -> None:
 
 @contextmanager
 def _each_released(k: Builder) -> Iterator[Value]:
-    each = k.cell(calls(k).released)
-    with k.loop():
-        call = each.get()
-        k.stay_while(call.ne(0))
-        yield call
-        each.set(CALL(call).next)
+    with python.exclusive(k, calls(k)["lock"]):
+        each = k.cell(calls(k).released)
+        with k.loop():
+            call = each.get()
+            k.stay_while(call.ne(0))
+            yield call
+            each.set(CALL(call).next)
 
 
 @routine(POINTER)
@@ -209,6 +209,6 @@ def fs_launches(k: Builder) -> None:
 @routine()
 def reset_calls(k: Builder) -> None:
     """Forgets the calls of threads that a fork has left behind."""
-    calls(k).released = null(k)
+    calls(k).released, calls(k).lock = null(k), 0
     interrupts(k).handling = 0
     unwatch_interrupts(k)

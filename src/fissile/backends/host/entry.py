@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fissile.backends.host import python, stacks
+from fissile.backends.host import python
+from fissile.backends.host.abi import ARRAY, LIST, OBJECT, SIZED
 from fissile.backends.host.calls import calls, enter_python, flag, reset_calls, settings
 from fissile.backends.host.guards import check_guards, may_overlap, release_values
 from fissile.backends.host.layouts import (
@@ -26,9 +27,9 @@ from fissile.backends.host.layouts import (
 )
 from fissile.backends.host.memory.buffers import release_all
 from fissile.backends.host.memory.heap import SMALL, reset_heap
-from fissile.backends.host.os import posix
+from fissile.backends.host.os import system
 from fissile.backends.host.pool import reset_pool
-from fissile.backends.host.python import ARRAY, LIST, OBJECT, SIZED, contents, member
+from fissile.backends.host.python import contents, member
 from fissile.backends.host.records import close_records, start_time
 from fissile.backends.host.routines import null, routine
 from fissile.backends.host.values import make_result, read_argument, shrink_result
@@ -98,7 +99,7 @@ def run_variant(
     k: Builder, variant: Value, signature: Value, control: Value, slots: Value, form: Value
 ) -> None:
     call = k.scratch(CALL.size)
-    posix.memset(k, call, 0, CALL.offsets["values"])
+    system.memset(k, call, 0, CALL.offsets["values"])
     state, results = CALL(call), slots + SIGNATURE(signature).input_slots * 8
     state.control, state.variant = control, variant
     state.threads = CONTROL(control).threads.min(settings(k).threads)
@@ -113,7 +114,7 @@ def run_variant(
             shrink_result(k, call, value, own)
     with k.when(state.python.ne(0)):
         enter_python(k, call)
-    calls(k).launches = calls(k).launches + state.launches
+    python.add_to(k, calls(k)["launches"], state.launches)
     with k.when(start.ne(0) | state.records.ne(0), expected=False):
         close_records(k, call, start)
     with k.when(~finished | (flag(k, call) & STOPPED).ne(0), expected=False):
@@ -135,8 +136,9 @@ def run_in_slots(
     variants, tried = member(program, NativeProgram, "variants"), k.cell(0)
     with k.loop():  # the list may grow while a variant runs
         k.stay_while(tried.get() < SIZED(variants).length)
-        variant = k.load(POINTER, LIST(variants).items, tried.get())
+        variant = python.get_list_item(k, variants, tried.get())
         outcome = run_variant(k, variant, signature, ARRAY(control).data, slots, form)
+        python.decref(k, variant)
         with k.when(outcome.ne(Miss.VARIANT)):
             k.ret(outcome)
         tried.set(tried.get() + 1)
@@ -150,15 +152,15 @@ def run_program(k: Builder, program: Value, control: Value, arguments: Value, fo
     count, stack = head.input_slots + head.result_slots, k.scratch(8 * _STACK_SLOTS)
     slots = k.cell(stack)
     with k.when(count > _STACK_SLOTS, expected=False):
-        slots.set(posix.malloc(k, count * 8))
+        slots.set(system.malloc(k, count * 8))
         with k.when(slots.get().eq(0)):
             k.ret(python.no_memory(k))
     limits = CONTROL(ARRAY(control).data)
-    limits.running = limits.running + 1
+    python.add_to(k, limits["running"], 1)
     outcome = run_in_slots(k, program, control, arguments, slots.get(), form)
-    limits.running = limits.running - 1
+    python.add_to(k, limits["running"], -1)
     with k.when(count > _STACK_SLOTS, expected=False):
-        posix.free(k, slots.get())
+        system.free(k, slots.get())
     k.ret(outcome)
 
 
@@ -195,13 +197,13 @@ def run_path(k: Builder, path: Value, positions: Value, values: Value) -> None:
         with k.when(may_overlap(k, arguments, head.inputs, k.load(I64, positions, i)).ne(0)):
             k.ret(Miss.ARGUMENTS)
     program, control = member(path, FastPath, "program"), member(path, FastPath, "control")
-    with k.when(control.ne(k.symbol("_Py_NoneStruct")), expected=True):
+    with k.when(control.ne(k.symbol("fs_none")), expected=True):
         k.ret(run_program(k, program, control, arguments, head.form))
     is_delegated = head.form.eq(Form.DELEGATED)
     given = k.select(is_delegated, values, arguments)
     count = k.select(is_delegated, head.guards, head.inputs)
     outcome = python.vectorcall(k, program, given, count, 0)
-    with k.when(outcome.eq(k.symbol("_Py_NotImplementedStruct"))):
+    with k.when(outcome.eq(k.symbol("fs_not_implemented"))):
         python.decref(k, outcome)
         k.ret(Miss.ARGUMENTS)
     k.ret(outcome)
@@ -221,7 +223,7 @@ def try_path(k: Builder, path: Value, args: Value, count: Value, keywords: Value
     outcome = run_path(k, path, steps + head.guards * GUARD.size, values)
     release_values(k, values, head.guards)
     finish = member(path, FastPath, "finish")
-    with k.when(finish.eq(k.symbol("_Py_NoneStruct")) | outcome.eq(0) | _is_miss(outcome)):
+    with k.when(finish.eq(k.symbol("fs_none")) | outcome.eq(0) | _is_miss(outcome)):
         k.ret(outcome)
     finished = python.call_with(k, finish, outcome)
     python.decref(k, outcome)
@@ -231,8 +233,8 @@ def try_path(k: Builder, path: Value, args: Value, count: Value, keywords: Value
 @routine(POINTER, POINTER, I64, POINTER, returns=POINTER)
 def fs_dispatch(k: Builder, table: Value, args: Value, count: Value, keywords: Value) -> None:
     """A method of the list `[fallback, tuple of fast paths]`."""
-    paths, outcome = k.load(POINTER, LIST(table).items, 1), k.cell(Miss.ARGUMENTS, POINTER)
-    python.incref(k, paths)  # another thread may replace it meanwhile
+    paths = python.get_list_item(k, table, 1)  # another thread may replace it meanwhile
+    outcome = k.cell(Miss.ARGUMENTS, POINTER)
     with k.range(0, SIZED(paths).length) as i:
         outcome.set(try_path(k, python.item(paths, i), args, count, keywords))
         k.stay_while(outcome.get().eq(Miss.ARGUMENTS))
@@ -245,8 +247,8 @@ def fs_dispatch(k: Builder, table: Value, args: Value, count: Value, keywords: V
 @routine(POINTER)
 def fs_start(k: Builder, given: Value) -> None:
     """Readies the runtime with these `SETTINGS`: once at first, and again after each fork."""
-    posix.memcpy(k, settings(k).pointer, given, SETTINGS.size)
+    system.memcpy(k, settings(k).pointer, given, SETTINGS.size)
     reset_calls(k)
     reset_pool(k)
     reset_heap(k)
-    stacks.start_stacks(k)
+    system.start_stacks(k)

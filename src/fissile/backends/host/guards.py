@@ -1,8 +1,8 @@
 """Runs a fast path's guards, with the meanings that `fissile.ir.guards` gives them."""
 
 from fissile.backends.host import python
+from fissile.backends.host.abi import ARRAY, DTYPE, LIST, OBJECT, SIZED
 from fissile.backends.host.layouts import GUARD, MOST_GUARDS
-from fissile.backends.host.python import ARRAY, CELL, LIST, OBJECT, SIZED
 from fissile.backends.host.routines import null, routine
 from fissile.ir.guards import Fetch, Test
 from fissile.ir.kernel.builder import Builder, Value
@@ -29,13 +29,14 @@ def fetch_guarded(k: Builder, step: Value, args: Value, values: Value, absent: V
         python.context_value(k, holder.get(), null(k), result)
         k.ret(k.load(POINTER, result))
     with k.when(fetch.eq(Fetch.SELF)):
-        found.set(holder.get())
+        python.incref(k, holder.get())
+        k.ret(holder.get())
     with k.when(fetch.eq(Fetch.KEY)):
-        found.set(python.dict_item(k, holder.get(), guard.key))
+        found.set(python.get_dict_item(k, holder.get(), guard.key))
         with k.when(found.get().eq(0)):
             python.clear_error(k)  # from a key's own comparison
     with k.when(fetch.eq(Fetch.CELL)):
-        found.set(CELL(holder.get()).contents)
+        found.set(python.get_cell(k, holder.get()))
     with k.when(fetch.eq(Fetch.INDEX) | fetch.eq(Fetch.ATTRIBUTE)):
         with k.when(fetch.eq(Fetch.INDEX)):
             found.set(python.sequence_item(k, holder.get(), guard.position))
@@ -46,9 +47,10 @@ def fetch_guarded(k: Builder, step: Value, args: Value, values: Value, absent: V
         with k.when(python.error_is(k, k.load(POINTER, k.symbol("PyExc_Exception"))).eq(0)):
             k.ret(null(k))
         python.clear_error(k)
-    value = k.select(found.get().eq(0), absent, found.get())
-    python.incref(k, value)
-    k.ret(value)
+    with k.when(found.get().eq(0)):
+        python.incref(k, absent)
+        k.ret(absent)
+    k.ret(found.get())
 
 
 @routine(POINTER, POINTER, returns=I64)
@@ -90,10 +92,11 @@ def passes_test(k: Builder, step: Value, value: Value, values: Value) -> None:
         k.ret(value.eq(k.load(POINTER, values, guard.number)).to(I64))
     with k.when(test.eq(Test.LENGTH)):
         k.ret(SIZED(value).length.eq(guard.number).to(I64))
-    with k.when(test.eq(Test.ITEMS)):
-        k.ret(has_items(k, value, expected))
-    with k.when(test.eq(Test.KEYS)):
-        k.ret(has_keys(k, value, expected))
+    for kind, has_them in ((Test.ITEMS, has_items), (Test.KEYS, has_keys)):
+        with k.when(test.eq(kind)):
+            with python.unchanging(k, value):
+                verdict = has_them(k, value, expected)
+            k.ret(verdict)
     k.ret(0)
 
 
@@ -125,9 +128,7 @@ def check_guards(
                 is_all = guard.test.eq(Test.ALL)
                 given = k.select(is_all, values, values + i * 8), k.select(is_all, i + 1, 1)
                 answer = python.vectorcall(k, guard.otherwise, *given, 0)
-                verdict.set(
-                    k.select(answer.eq(0), -1, answer.eq(k.symbol("_Py_TrueStruct")).to(I64))
-                )
+                verdict.set(k.select(answer.eq(0), -1, answer.eq(k.symbol("fs_true")).to(I64)))
                 python.decref(k, answer)
             with k.when(verdict.get().ne(1)):
                 release_values(k, values, i + 1)
@@ -148,7 +149,7 @@ def find_span(k: Builder, given: Value, span: Value) -> None:
     with k.when(OBJECT(given).type.eq(k.symbol("fs_array_type"))):
         array = ARRAY(given)
         low = k.cell(array.data.to(I64))
-        high = k.cell(low.get() + python.DTYPE(array.dtype).itemsize)
+        high = k.cell(low.get() + DTYPE(array.dtype).itemsize)
         with k.range(0, array.rank.to(I64)) as axis:
             last = (k.load(I64, array.extents, axis) - 1).max(0) * k.load(I64, array.strides, axis)
             low.set(low.get() + last.min(0))

@@ -72,7 +72,7 @@ class Step(IntEnum):
 #: `number` is the step's place in the plan's kernels or copies, or -1 for the runtime's own copy.
 RECORD = Struct(step=I64, number=I64, start=I64, end=I64, bytes=I64, tasks=I64, threads=I64)
 
-#: Only the GIL guards `running`, the number of calls under it.
+#: `running` is the number of calls under it.
 CONTROL = Struct(threads=I64, memory_limit=I64, cancelled=I64, running=I64)
 
 #: `occupied` points to the count in `cores`.

@@ -7,16 +7,15 @@ from fissile.backends.host import (
     polynomials,
     pool,
     records,
-    stacks,
     turns,
     values,
 )
 from fissile.backends.host.memory import buffers, copies, guard_pages, heap
-from fissile.backends.host.os import posix
+from fissile.backends.host.os import system
 from fissile.backends.host.routines import Routine, Variable
 from fissile.ir import kernel
 
-_THREADS = (posix, calls, records, stacks, pool, turns)
+_THREADS = (system, calls, records, pool, turns)
 _PARTS = (*_THREADS, guard_pages, heap, buffers, copies, values, guards, polynomials, entry)
 
 

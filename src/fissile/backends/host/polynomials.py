@@ -1,8 +1,9 @@
 """The sign of a polynomial in the sizes of a call's arguments, which chooses its device."""
 
 from fissile.backends.host import python
+from fissile.backends.host.abi import ARRAY, OBJECT, SIZED
 from fissile.backends.host.layouts import INSTRUCTION
-from fissile.backends.host.python import ARRAY, OBJECT, SIZED, contents
+from fissile.backends.host.python import contents
 from fissile.backends.host.routines import external, routine
 from fissile.ir.kernel.builder import Builder, Value
 from fissile.ir.polynomials import LONGEST, Code
@@ -49,7 +50,7 @@ def fs_has_sign(k: Builder, bound: Value, args: Value, _count: Value, _keywords:
                 operands = k.load(F64, stack, top - 1), k.load(F64, stack, top - 2)
                 k.store(stack, top - 2, k.op(code.name.lower(), *operands))
         depth.set(top + k.select(step.code <= Code.SIZE, 1, -1))
-    truths = k.symbol("_Py_TrueStruct"), k.symbol("_Py_FalseStruct")
+    truths = k.symbol("fs_true"), k.symbol("fs_false")
     answer = k.select(k.select(k.load(F64, stack) > 0, *truths).eq(python.item(bound, 1)), *truths)
     python.incref(k, answer)
     k.ret(answer)

@@ -8,11 +8,10 @@ There are seats only for the cores that the task scheduler leaves free. When the
 everyone stops after the task in hand, and the caller offers the rest of the launch again.
 """
 
-from fissile.backends.host import stacks
 from fissile.backends.host.calls import flag, fs_poll, fs_work, settings, stop
 from fissile.backends.host.layouts import CALL, STOPPED, Cause, Step
 from fissile.backends.host.memory.heap import return_block, take_block
-from fissile.backends.host.os import posix
+from fissile.backends.host.os import system
 from fissile.backends.host.records import record_since, start_time
 from fissile.backends.host.routines import Variable, null, routine
 from fissile.backends.host.structs import Struct
@@ -24,6 +23,10 @@ SMALL_WORK = 6_000
 #: A thread that waits first spins, then yields its core, and at last sleeps.
 SPIN, YIELD_IDLE, YIELD_JOINING = 20_000, 200_000, 1_000_000
 _JOINING_SLEEP_MICROSECONDS = 100
+
+#: A kernel's tiles may take hundreds of KB of stack. This is the stack of a worker, or a borrowed
+#: one; and the least room that a caller's own must have. `threading.stack_size` can leave less.
+STACK_BYTES, _ENOUGH_STACK = 8 << 20, 1 << 20
 
 #: `offer` holds the number of the launch above the number of free seats.
 _SEAT_BITS = 16
@@ -48,8 +51,7 @@ pool = Variable(
         busy=I64,
         started=I64,
         parked=I64,
-        mutex=posix.OPAQUE,
-        wake=posix.OPAQUE,
+        monitor=system.MONITOR.size,
     ),
 )
 
@@ -88,7 +90,7 @@ def _is_open(offer: Value, served: Value) -> Value:
 @routine(POINTER, returns=POINTER)
 def serve(k: Builder, _: Value) -> None:
     shared = pool(k)
-    served, idle_since = k.cell(-1), k.cell(posix.nanoseconds(k))
+    served, idle_since = k.cell(-1), k.cell(system.nanoseconds(k))
     with k.loop():
         offer = k.atomic("load", I64, shared["offer"], ordering="monotonic")
         with k.when(_is_open(offer, served.get())):
@@ -96,38 +98,30 @@ def serve(k: Builder, _: Value) -> None:
                 take_tasks(k, offer & _SEATS)
                 k.atomic("add", I64, shared["finished"], 1)
                 served.set(offer >> _SEAT_BITS)
-                idle_since.set(posix.nanoseconds(k))
+                idle_since.set(system.nanoseconds(k))
         with k.otherwise():
             k.do("pause")
-            idle = posix.nanoseconds(k) - idle_since.get()
+            idle = system.nanoseconds(k) - idle_since.get()
             with k.when(idle > SPIN):
-                posix.sched_yield(k)
+                system.yield_core(k)
             with k.when(idle > YIELD_IDLE):
-                posix.mutex_lock(k, shared["mutex"])
+                system.enter_monitor(k, shared["monitor"])
                 k.atomic("add", I64, shared["parked"], 1)
                 with k.when(~_is_open(k.atomic("load", I64, shared["offer"]), served.get())):
-                    posix.cond_wait(k, shared["wake"], shared["mutex"])
+                    system.wait_in_monitor(k, shared["monitor"])
                 k.atomic("add", I64, shared["parked"], -1)
-                posix.mutex_unlock(k, shared["mutex"])
-                idle_since.set(posix.nanoseconds(k))
+                system.leave_monitor(k, shared["monitor"])
+                idle_since.set(system.nanoseconds(k))
     k.ret(null(k))
 
 
 @routine(I64)
 def start_workers(k: Builder, wanted: Value) -> None:
-    """Workers inherit a mask that blocks every signal. If the system refuses one, fewer serve."""
-    shared, thread = pool(k), k.scratch(8)
-    attributes, everything, before = (k.scratch(posix.OPAQUE) for _ in range(3))
-    posix.attr_init(k, attributes)
-    posix.attr_setstacksize(k, attributes, stacks.STACK_BYTES)
-    posix.sigfillset(k, everything)
-    posix.thread_sigmask(k, posix.SIG_SETMASK, everything, before)
+    """If the system refuses one, fewer serve."""
+    shared = pool(k)
     with k.range(shared.started, wanted):
-        k.stay_while(posix.thread_create(k, thread, attributes, serve.address(k), 0).eq(0))
-        posix.thread_detach(k, k.load(I64, thread))
+        k.stay_while(system.start_thread(k, serve.address(k), STACK_BYTES).ne(0))
         shared.started = shared.started + 1
-    posix.thread_sigmask(k, posix.SIG_SETMASK, before, 0)
-    posix.attr_destroy(k, attributes)
 
 
 @routine(I64)
@@ -136,28 +130,28 @@ def wake_workers(k: Builder, seats: Value) -> None:
     parked = k.atomic("load", I64, shared["parked"])
     missing = seats - (shared.started - parked)
     with k.when((parked > 0) & (missing > 0)):
-        # Whoever counted itself as parked is waiting by the time that the mutex is free.
-        posix.mutex_lock(k, shared["mutex"])
-        posix.mutex_unlock(k, shared["mutex"])
+        # Whoever counted itself as parked is waiting by the time that the monitor is free.
+        system.enter_monitor(k, shared["monitor"])
+        system.leave_monitor(k, shared["monitor"])
         with k.when(missing >= parked):
-            posix.cond_broadcast(k, shared["wake"])
+            system.wake_all(k, shared["monitor"])
         with k.otherwise(), k.range(0, missing):
-            posix.cond_signal(k, shared["wake"])
+            system.wake_one(k, shared["monitor"])
 
 
 @routine(POINTER, I64)
 def join_workers(k: Builder, call: Value, seated: Value) -> None:
     """Never parks, for the caller alone can answer Ctrl-C."""
-    start = posix.nanoseconds(k)
+    start = system.nanoseconds(k)
     with k.loop():
         k.stay_while(k.atomic("load", I64, pool(k)["finished"], ordering="acquire") < seated)
         must_end(k, call)
         k.do("pause")
-        waited = posix.nanoseconds(k) - start
+        waited = system.nanoseconds(k) - start
         with k.when(waited > YIELD_JOINING):
-            posix.usleep(k, _JOINING_SLEEP_MICROSECONDS)
+            system.sleep(k, _JOINING_SLEEP_MICROSECONDS)
         with k.otherwise(), k.when(waited > SPIN):
-            posix.sched_yield(k)
+            system.yield_core(k)
 
 
 @routine(POINTER, POINTER, POINTER, I64)
@@ -215,12 +209,12 @@ def run_below(k: Builder, top: Value, *launch: Value) -> None:
 
 @routine(POINTER, POINTER, POINTER, I64, I64, returns=I64)
 def run_on_spare_stack(k: Builder, call: Value, *launch: Value) -> None:
-    stack = take_block(k, stacks.STACK_BYTES)
+    stack = take_block(k, STACK_BYTES)
     with k.when(stack.eq(0)):
         CALL(call).allocation = -1
-        stop(k, call, Cause.NO_MEMORY, stacks.STACK_BYTES)
+        stop(k, call, Cause.NO_MEMORY, STACK_BYTES)
         k.ret(1)
-    failed = run_below(k, stack + stacks.STACK_BYTES, call, *launch)
+    failed = run_below(k, stack + STACK_BYTES, call, *launch)
     return_block(k, stack)
     k.ret(failed)
 
@@ -238,7 +232,9 @@ def fs_launch(
     CALL(call).launches = CALL(call).launches + 1
     start = start_time(k)
     failed = k.cell(0)
-    with k.when(stacks.is_short(k), expected=False):
+    # Never on the main thread: Python's signal handlers run in the middle of its kernels.
+    room = k.scratch(8).to(I64) - system.stack_bottom(k, settings(k).main_thread)
+    with k.when(room < _ENOUGH_STACK, expected=False):
         failed.set(run_on_spare_stack(k, call, kernel, captures, count, work))
     with k.otherwise():
         failed.set(run_tasks(k, call, kernel, captures, count, work))
@@ -255,6 +251,5 @@ def fs_threads(k: Builder, call: Value) -> None:
 def reset_pool(k: Builder) -> None:
     """Makes a pool without workers: at the start, and after a fork."""
     shared = pool(k)
-    posix.memset(k, shared.pointer, 0, pool.layout.size)
-    posix.mutex_init(k, shared["mutex"], 0)
-    posix.cond_init(k, shared["wake"], 0)
+    system.memset(k, shared.pointer, 0, pool.layout.size)
+    system.init_monitor(k, shared["monitor"])

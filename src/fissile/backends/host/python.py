@@ -1,35 +1,18 @@
 """What the runtime uses of CPython's and NumPy's C interfaces.
 
-Objects are read in place only where their layout is in the public headers.
+In a free-threaded Python, to hold the GIL is only to have one's thread state attached. What the GIL
+would guard there goes through the functions at the end, which cost nothing elsewhere.
 """
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+from fissile.backends.host.abi import BYTES_CONTENTS, CELL, FREE_THREADED, LIST, TUPLE_ITEMS
+from fissile.backends.host.os import system
 from fissile.backends.host.routines import external
-from fissile.backends.host.structs import Struct
 from fissile.ir.kernel.builder import Builder, Operand, Value
-from fissile.ir.types import I32, I64, POINTER, U8
-
-OBJECT = Struct(references=I64, type=POINTER)
-SIZED = Struct(head=OBJECT.size, length=I64)
-LIST = Struct(head=SIZED.size, items=POINTER)
-CELL = Struct(head=OBJECT.size, contents=POINTER)
-#: Python's floats and complex numbers, and NumPy's scalars.
-SCALAR = Struct(head=OBJECT.size, value=16)
-ARRAY = Struct(
-    head=OBJECT.size,
-    data=POINTER,
-    rank=I32,
-    extents=POINTER,
-    strides=POINTER,
-    base=POINTER,
-    dtype=POINTER,
-    flags=I32,
-    weak_references=POINTER,
-    buffer_info=POINTER,
-    allocator=POINTER,
-)
-DTYPE = Struct(head=OBJECT.size, scalar_type=POINTER, codes=8, flags=I64, itemsize=I64)
+from fissile.ir.types import I32, I64, POINTER, U8, U32
 
 incref = external("Py_IncRef", POINTER)
 decref = external("Py_DecRef", POINTER)
@@ -43,7 +26,8 @@ attribute = external("PyObject_GetAttr", POINTER, POINTER, returns=POINTER)
 context_value = external("PyContextVar_Get", POINTER, POINTER, POINTER, returns=I32)
 dict_next = external("PyDict_Next", POINTER, POINTER, POINTER, POINTER, returns=I32)
 sequence_item = external("PySequence_GetItem", POINTER, I64, returns=POINTER)
-type_flags = external("PyType_GetFlags", POINTER, returns=I64)
+#: An `unsigned long`, of which Windows has only these bits.
+type_flags = external("PyType_GetFlags", POINTER, returns=U32)
 compare = external("PyObject_RichCompareBool", POINTER, POINTER, I32, returns=I32)
 error_is = external("PyErr_ExceptionMatches", POINTER, returns=I32)
 dict_size = external("PyDict_Size", POINTER, returns=I64)
@@ -67,7 +51,7 @@ new_array = external(
 
 
 def items(tuple_object: Value) -> Value:
-    return tuple_object + tuple.__basicsize__
+    return tuple_object + TUPLE_ITEMS
 
 
 def item(tuple_object: Value, index: Operand) -> Value:
@@ -80,7 +64,7 @@ def member(tuple_object: Value, record: Any, name: str) -> Value:
 
 
 def contents(bytes_object: Value) -> Value:
-    return bytes_object + (bytes.__basicsize__ - 1)
+    return bytes_object + BYTES_CONTENTS
 
 
 def call_with(k: Builder, function: Value, *objects: Value) -> Value:
@@ -102,3 +86,56 @@ def call_with_ints(k: Builder, function: Value, *numbers: Value) -> Value:
     for each in objects:
         decref(k, each)
     return result.get()
+
+
+def _owned(k: Builder, borrowed: Value) -> Value:
+    incref(k, borrowed)
+    return borrowed
+
+
+def get_list_item(k: Builder, items: Value, index: Operand) -> Value:
+    """A new reference."""
+    if FREE_THREADED:
+        return external("PyList_GetItemRef", POINTER, I64, returns=POINTER)(k, items, index)
+    return _owned(k, k.load(POINTER, LIST(items).items, index))
+
+
+def get_dict_item(k: Builder, dictionary: Value, key: Value) -> Value:
+    """A new reference, or null."""
+    if FREE_THREADED:
+        found, get = k.scratch(8), external("PyDict_GetItemRef", *[POINTER] * 3, returns=I32)
+        get(k, dictionary, key, found)
+        return k.load(POINTER, found)
+    return _owned(k, dict_item(k, dictionary, key))
+
+
+def get_cell(k: Builder, cell: Value) -> Value:
+    """A new reference, or null."""
+    if FREE_THREADED:
+        return external("PyCell_Get", POINTER, returns=POINTER)(k, cell)
+    return _owned(k, CELL(cell).contents)
+
+
+@contextmanager
+def unchanging(k: Builder, container: Value) -> Iterator[None]:
+    """Keeps other threads from changing a list or a dictionary. The body must not return."""
+    if FREE_THREADED:
+        section = k.scratch(64)  # a `PyCriticalSection`, of two words
+        external("PyCriticalSection_Begin", POINTER, POINTER)(k, section, container)
+        yield
+        external("PyCriticalSection_End", POINTER)(k, section)
+    else:
+        yield
+
+
+def exclusive(k: Builder, lock: Value) -> AbstractContextManager[None]:
+    """Around changes of the runtime's own state, by a thread that holds the GIL."""
+    return system.locked(k, lock) if FREE_THREADED else nullcontext()
+
+
+def add_to(k: Builder, count: Value, amount: Operand) -> None:
+    """By a thread that holds the GIL."""
+    if FREE_THREADED:
+        k.atomic("add", I64, count, amount)
+    else:
+        k.store(count, 0, k.load(I64, count) + amount)

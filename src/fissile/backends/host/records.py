@@ -7,7 +7,7 @@ ends. While the hook is off, a step costs one load and a branch.
 from fissile.backends.host import python
 from fissile.backends.host.calls import enter_python, leave_python, stop
 from fissile.backends.host.layouts import CALL, RECORD, Cause, NativeVariant, Step
-from fissile.backends.host.os import posix
+from fissile.backends.host.os import system
 from fissile.backends.host.routines import Variable, null, routine
 from fissile.backends.host.structs import Struct
 from fissile.ir.kernel.builder import Builder, Value
@@ -27,7 +27,7 @@ def start_time(k: Builder) -> Value:
     """0 unless the hook is on."""
     start = k.cell(0)
     with k.when(is_recording(k), expected=False):
-        start.set(posix.nanoseconds(k))
+        start.set(system.nanoseconds(k))
     return start.get()
 
 
@@ -56,9 +56,9 @@ def record(
     k: Builder, call: Value, step: Value, number: Value, start: Value, tasks: Value, size: Value
 ) -> None:
     """For a step that has just ended. Without memory for it, the step goes unrecorded."""
-    state, end = CALL(call), posix.nanoseconds(k)
+    state, end = CALL(call), system.nanoseconds(k)
     with k.when(state.records.eq(0)):
-        state.records = posix.malloc(k, _MOST_RECORDS * RECORD.size)
+        state.records = system.malloc(k, _MOST_RECORDS * RECORD.size)
         with k.when(state.records.eq(0)):
             k.ret()
     with k.when(state.recorded.eq(_MOST_RECORDS)):
@@ -98,4 +98,4 @@ def close_records(k: Builder, call: Value, start: Value) -> None:
         record(k, call, Step.CALL, 0, start, 0, 0)
     with k.when(state.recorded > 0):
         hand_over(k, call)
-    posix.free(k, state.records)
+    system.free(k, state.records)

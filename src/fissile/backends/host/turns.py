@@ -4,7 +4,7 @@ Threads that share their cores with other programs would hold each other up for 
 every turn. When that keeps happening, the rest of the launch gets half as many of them.
 """
 
-from fissile.backends.host.os import posix
+from fissile.backends.host.os import system
 from fissile.backends.host.pool import SPIN, must_end, pool
 from fissile.backends.host.routines import routine
 from fissile.ir.kernel.builder import Builder, Value
@@ -17,12 +17,12 @@ _MOST_DELAYS, _TASKS_FOR_EACH_DELAY = 2, 512
 
 @routine(returns=I64)
 def fs_clock(k: Builder) -> None:
-    k.ret(posix.nanoseconds(k))
+    k.ret(system.nanoseconds(k))
 
 
 @routine(POINTER, POINTER, I64, I64, returns=I64)
 def fs_wait_turn(k: Builder, call: Value, turn: Value, task: Value, began: Value) -> None:
-    arrived = posix.nanoseconds(k)
+    arrived = system.nanoseconds(k)
     waited = k.cell(0)
     with k.loop():
         k.stay_while(k.atomic("load", I64, turn, ordering="acquire").ne(task))
@@ -30,8 +30,8 @@ def fs_wait_turn(k: Builder, call: Value, turn: Value, task: Value, began: Value
             k.ret(1)
         k.do("pause")
         with k.when(waited.get() > SPIN):
-            posix.sched_yield(k)
-        waited.set(posix.nanoseconds(k) - arrived)
+            system.yield_core(k)
+        waited.set(system.nanoseconds(k) - arrived)
     with k.when(waited.get() > _DELAY + _TIMES_OWN * (arrived - began), expected=False):
         delays = k.load(I64, turn, 1) + 1
         k.store(turn, 1, delays)

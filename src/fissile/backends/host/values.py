@@ -1,12 +1,12 @@
 """Turns Python objects into a plan's slots, and its result slots into Python objects."""
 
 from fissile.backends.host import python
+from fissile.backends.host.abi import ARRAY, OBJECT, SCALAR
 from fissile.backends.host.layouts import ALIGNED, C_CONTIGUOUS, OWNDATA, VALUE, WRITEABLE
 from fissile.backends.host.memory.buffers import adopt, disown
 from fissile.backends.host.memory.copies import fs_copy
 from fissile.backends.host.memory.heap import SMALL, header, take_block
-from fissile.backends.host.os import posix
-from fissile.backends.host.python import ARRAY, OBJECT, SCALAR
+from fissile.backends.host.os import system
 from fissile.backends.host.routines import routine
 from fissile.ir.kernel.builder import Builder, Value
 from fissile.ir.types import I32, I64, POINTER, U32, U64, unsigned
@@ -62,7 +62,7 @@ def read_argument(k: Builder, value: Value, argument: Value, slots: Value) -> No
         k.store(slots, 0, python.int_value(k, argument, overflow))
         k.ret(k.load(I32, overflow).eq(0).to(I64))
     with k.when(given.eq(k.symbol("PyBool_Type"))):
-        k.store(slots, 0, argument.eq(k.symbol("_Py_TrueStruct")).to(I64))
+        k.store(slots, 0, argument.eq(k.symbol("fs_true")).to(I64))
         k.ret(1)
     read_scalar(k, value, SCALAR(argument)["value"], slots)
     k.ret(1)
@@ -92,7 +92,7 @@ def make_result(k: Builder, call: Value, value: Value, slots: Value) -> None:
     kind = VALUE(value)
     with k.when(kind.rank.eq(0)):
         with k.when(kind.parts.eq(2) & kind.itemsize.eq(8)):
-            posix.memcpy(k, slots + 4, slots + 8, 4)
+            system.memcpy(k, slots + 4, slots + 8, 4)
         k.ret(python.new_scalar(k, slots, kind.dtype, 0))
     buffer, flags = k.load(POINTER, slots), C_CONTIGUOUS | ALIGNED | WRITEABLE
     python.incref(k, kind.dtype)

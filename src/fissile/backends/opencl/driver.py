@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -68,7 +69,10 @@ def _error(device: str, code: int, words: str) -> Exception:
 
 def _address_of(function: str) -> int:
     """The one that pyopencl calls: the process's own, or else that of the loader that it links."""
-    found = getattr(ctypes.CDLL(None), function, None) or ctypes.CDLL(cl._cl.__file__)[function]
+    if sys.platform == "win32":
+        found = ctypes.CDLL("OpenCL.dll")[function]
+    else:
+        found = getattr(ctypes.CDLL(None), function, None) or ctypes.CDLL(cl._cl.__file__)[function]
     return ctypes.cast(found, ctypes.c_void_p).value or 0
 
 

@@ -9,7 +9,6 @@ import functools
 import itertools
 import re
 import weakref
-from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn, Self, TypeAlias, TypeVar, dataclass_transform
 
@@ -23,6 +22,13 @@ class _Entry(weakref.ref["Node"]):
     __slots__ = ("key",)
     key: tuple[Any, ...]
 
+    # It finds its own item of the table, and never that of a later node with an equal key.
+    def __hash__(self) -> int:
+        return self.key.__hash__()
+
+    def __eq__(self, key: object) -> bool:
+        return key is self.key
+
 
 _table: dict[tuple[Any, ...], _Entry] = {}
 _serials = itertools.count()
@@ -33,9 +39,9 @@ _ONE, _MANY, _PLAIN = range(3)
 _HOLDS = {"Node": _ONE, "Lambda": _ONE, "Op": _ONE, "Nodes": _MANY, "Params": _MANY}
 
 
-def _forget(reference: Any, table: Any = _table, remove: Any = _remove_dead_weakref) -> None:
+def _forget(reference: Any, remove: Any = _table.pop) -> None:
     """In one step, so that it never removes what another thread has just made."""
-    remove(table, reference.key)
+    remove(reference, None)
 
 
 class _Interned(type):

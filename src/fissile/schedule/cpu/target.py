@@ -41,8 +41,14 @@ class Target:
 
     @property
     def permute_bytes(self) -> int:
-        """The largest table that one permutation reads from registers: `vpermt2d`, or `vpermd`."""
-        return 128 if self.has("avx512f") else 32 if self.has("avx2") else 0
+        """The largest table that one permutation reads from registers: `vpermt2d`, `vpermd`, or
+        NEON's `tbl`, which takes twice as long with more than two registers."""
+        return 128 if self.has("avx512f") else 32 if self.has("avx2") or self.has("neon") else 0
+
+    @property
+    def partitions_lanes(self) -> bool:
+        """Whether it can move the lanes that a mask chooses before the others, in a register."""
+        return self.permute_bytes > 0
 
     @property
     def rough_roots(self) -> bool:

@@ -46,6 +46,16 @@ def test_cpu_code_is_vector_code(target, name):
     assert all(callee.startswith(("fs_", "r", "x")) for callee in callees), callees
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("program", [fs.sort, lambda x: x[x > 0.5]], ids=["sort", "filter"])
+def test_neon_partitions_lanes_in_registers(program, dtype):
+    assert re.search(r"\stbl\s", assembly("aarch64", program, X.astype(dtype)))
+
+
+def test_neon_reads_short_tables_from_registers():
+    assert re.search(r"\stbl\s", assembly("aarch64", lambda x: x**x, X))
+
+
 def test_strict_code_is_not_contracted():
     assert "vfmadd" not in assembly("avx2", lambda x: x * x + x, X)
     assert "vfmadd" in assembly("avx2", lambda x: x * x + x, X, fast_math=True)

@@ -1,5 +1,4 @@
 import pickle
-import resource
 
 import numpy as np
 import pytest
@@ -37,6 +36,7 @@ def test_a_buffer_is_reused_only_when_its_last_view_is_dead(counting, n):
 
 
 def test_a_steady_loop_takes_no_page_faults(counting):
+    resource = pytest.importorskip("resource")
     for _ in range(3):
         result = counting(16 << 20)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -42,3 +43,14 @@ def test_the_environment_caps_the_pool(cgroups, monkeypatch):
         monkeypatch.setenv("FISSILE_THREADS", setting)
         with pytest.raises(ValueError, match="FISSILE_THREADS"):
             resources.threads()
+
+
+def test_a_mac_uses_its_performance_cores_and_their_share_of_the_cache(cgroups, monkeypatch):
+    m1 = {"logicalcpu": 4, "l2cachesize": 12 << 20, "cpusperl2": 4}
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(resources, "_sysctl", lambda name: m1[name.removeprefix("hw.perflevel0.")])
+    assert (resources.threads(), resources.cache_bytes.__wrapped__()) == (4, 3 << 20)
+
+
+def test_this_machine_has_a_plausible_memory_and_cache():
+    assert 1 << 16 <= resources.cache_bytes() < 1 << 28 < resources.memory() < 1 << 50

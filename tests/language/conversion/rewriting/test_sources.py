@@ -126,6 +126,7 @@ CELLS = [
 
 def test_ipython_cells(tmp_path):
     """A notebook's kernel runs its cells through the same shell."""
+    pytest.importorskip("IPython")
     program = (
         "from IPython.core.interactiveshell import InteractiveShell\n"
         f"shell = InteractiveShell.instance(ipython_dir={str(tmp_path)!r})\n"

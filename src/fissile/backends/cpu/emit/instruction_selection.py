@@ -8,7 +8,7 @@ import numpy as np
 from fissile.backends.cpu.emit import halves
 from fissile.backends.cpu.emit.text import FunctionText, Register, constant, type_of, vector
 from fissile.ir.errors import CompilerError
-from fissile.ir.types import BOOL, F16, F32, F64, I32, I64, POINTER, U32, DType, signed
+from fissile.ir.types import BOOL, F16, F32, F64, I32, I64, POINTER, U8, U32, DType, signed
 
 Spelling: TypeAlias = Callable[..., Register]
 
@@ -250,9 +250,30 @@ SPELLINGS: dict[str, Spelling] = {
 }
 
 
+def _looked_up_by_bytes(
+    f: FunctionText, table: bytes, dtype: DType, position: Register
+) -> Register:
+    """NEON's `tbl` takes the number of each byte."""
+    size, bits = dtype.itemsize, signed(dtype.itemsize)
+    registers = [vector(table.ljust(32, b"\0")[k : k + 16], U8) for k in range(0, len(table), 16)]
+    name, width = f"llvm.aarch64.neon.tbl{len(registers)}.v16i8", 16 // size
+    item = f.binary("and", cast(f, position, bits), len(table) // size - 1)
+    starts = f.binary("mul", item, size)
+    parts = []
+    for piece in f.pieces(starts, width):
+        low = f.pure(f"bitcast {piece} to <16 x i8>", U8, 16)
+        spread = f.shuffle([k - k % size for k in range(16)], low)
+        numbers = f.binary("add", spread, vector([k % size for k in range(16)], U8))
+        found = f.pure(f.call_text(name, numbers.type, (*registers, numbers)), U8, 16)
+        parts.append(f.pure(f"bitcast {found} to {type_of(dtype, width)}", dtype, width))
+    return f.joined(parts, position.width)
+
+
 def permuted(f: FunctionText, table: bytes, dtype: DType, position: Register) -> Register | None:
     """A lookup in a table that fits one or two registers, if the target can do that."""
     size = dtype.itemsize
+    if f.target.has("neon") and len(table) <= 32 and size >= 4:
+        return _looked_up_by_bytes(f, table, dtype, position)
     if f.target.has("avx512f") and len(table) <= 128 and size >= 4:
         width, kind = 64 // size, "d" if size == 4 else "q"
         name = f"vpermi2var.{kind}" if len(table) > 64 else f"permvar.{'si' if size == 4 else 'di'}"

@@ -6,27 +6,36 @@ from fissile.backends.cpu.emit.text import FunctionText, Register, constant, typ
 from fissile.ir.errors import CompilerError
 from fissile.ir.types import I32, I64, POINTER, U8
 
-#: By the bits of a register: the feature, the instruction that permutes 8 pieces, and their type.
+#: By the bits of a register: the feature, the instruction that permutes its pieces, and their type.
 _PERMUTES = {
+    128: ("neon", "llvm.aarch64.neon.tbl1.v16i8", U8),
     256: ("avx2", "llvm.x86.avx2.permd", I32),
     512: ("avx512f", "llvm.x86.avx512.permvar.di.512", I64),
 }
 
 
 @functools.cache
-def _orders(width: int) -> bytes:
-    """For each mask of `width` lanes, the order of the 8 pieces."""
+def _orders(width: int, pieces: int) -> bytes:
+    """For each mask of `width` lanes, the order of so many pieces."""
     return bytes(
         piece
         for mask in range(1 << width)
-        for piece in sorted(range(8), key=lambda piece: ~mask >> piece * width // 8 & 1)
+        for piece in sorted(range(pieces), key=lambda piece: ~mask >> piece * width // pieces & 1)
     )
+
+
+def _order(f: FunctionText, chosen: Register, pieces: int) -> Register:
+    mask = f.pure(f"bitcast {chosen} to i{chosen.width}", I64)
+    row = f.pure(f"zext i{chosen.width} {mask.name} to i64", I64)
+    table, type_ = f.module.table(_orders(chosen.width, pieces)), type_of(U8, pieces)
+    address = f.pure(f"getelementptr {type_}, ptr {table}, {row}", POINTER)
+    return f.pure(f"load {type_}, {address}, align {pieces}", U8, pieces)
 
 
 def can_part(f: FunctionText, value: Register) -> bool:
     """Whether `parted` is the best way to pack `value`."""
-    fills = value.width * max(4, value.dtype.itemsize) >= 32
-    return fills and f.target.has("avx2") and not f.target.has("avx512f")
+    fills = value.width * max(4, value.dtype.itemsize) * 8 >= f.target.vector_bits
+    return fills and f.target.partitions_lanes and not f.target.mask_registers
 
 
 def parted(f: FunctionText, value: Register, chosen: Register) -> Register:
@@ -40,10 +49,8 @@ def parted(f: FunctionText, value: Register, chosen: Register) -> Register:
         rest = f.intrinsic(compress, value, others, constant(0, value.dtype, width))
         return f.intrinsic(compress, value, chosen, f.shuffle(range(width - 1, -1, -1), rest))
     _, name, piece = _PERMUTES[bits]
-    mask = f.pure(f"bitcast {chosen} to i{width}", I64)
-    row = f.pure(f"zext i{width} {mask.name} to i64", I64)
-    address = f.pure(f"getelementptr i64, ptr {f.module.table(_orders(width))}, {row}", POINTER)
-    order = f.convert("zext", f.pure(f"load <8 x i8>, {address}, align 8", U8, 8), piece)
-    pieces = f.pure(f"bitcast {value} to {type_of(piece, 8)}", piece, 8)
-    moved = f.pure(f.call_text(name, pieces.type, (pieces, order)), piece, 8)
+    count = bits // 8 // piece.itemsize
+    order = f.convert("zext", _order(f, chosen, count), piece)
+    pieces = f.pure(f"bitcast {value} to {type_of(piece, count)}", piece, count)
+    moved = f.pure(f.call_text(name, pieces.type, (pieces, order)), piece, count)
     return f.pure(f"bitcast {moved} to {value.type}", value.dtype, width)

@@ -20,7 +20,7 @@ _SMALLEST_REGISTER = 16
 class Masks:
     def __init__(self, f: FunctionText) -> None:
         self.f = f
-        self._needed = not f.target.has("avx512f")
+        self._needed = not f.target.mask_registers
         #: The bytes in most of the items that the current lanes compare and select.
         self.usual = 4
         #: By the name of a mask: its wide form, and the bytes of what was compared to make it.

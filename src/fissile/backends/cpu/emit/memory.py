@@ -188,7 +188,7 @@ def store(
 def _store_parted(
     f: FunctionText, value: Register, pointer: Register, index: Register, mask: Register
 ) -> None:
-    """Narrow items are widened, as AVX2 permutes nothing smaller than four bytes."""
+    """Narrow items are widened, as `parted` takes nothing smaller than four bytes."""
     dtype, size = value.dtype, max(4, value.dtype.itemsize)
     lanes = f.target.vector_bits // 8 // size
     forms = f.pieces(f.masks.wide(mask, size), lanes)

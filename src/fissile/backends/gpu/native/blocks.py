@@ -7,7 +7,7 @@ from fissile.backends.driver import LEDGER
 from fissile.backends.gpu.native.layouts import BLOCK, CALL, QUEUE, Cause, Mode, Request
 from fissile.backends.gpu.native.queues import ask, fs_put, fs_take, or_fail
 from fissile.backends.host import python
-from fissile.backends.host.os import posix
+from fissile.backends.host.os import system
 from fissile.backends.host.routines import null, routine
 from fissile.backends.host.structs import Fields
 from fissile.ir.kernel.builder import Builder, Value
@@ -55,7 +55,7 @@ def give_spares_back(k: Builder, call: Value) -> None:
         with k.otherwise():
             buffer, size = block.buffer, block.size
             k.store(link.get(), 0, block.next)
-            posix.free(k, block.pointer)
+            system.free(k, block.pointer)
             state.held = state.held - size
             with k.when((size > 0) & has_mode(call, Mode.LEASED)):
                 or_fail(k, ask(k, state.owner, Request.FREE, buffer, 0))
@@ -102,7 +102,7 @@ def fs_allocate(k: Builder, call: Value, wanted: Value, number: Value) -> None:
         state.cause, state.site = Cause.NO_MEMORY, number
         k.store(state["values"], 0, wanted)
         k.ret(null(k))
-    block = BLOCK(posix.malloc(k, BLOCK.size))
+    block = BLOCK(system.malloc(k, BLOCK.size))
     with k.when(block.pointer.eq(0), expected=False):
         k.ret(python.no_memory(k))
     block.buffer, block.size, block.users, block.next = buffer.get(), size, 1, state.blocks
@@ -136,5 +136,5 @@ def drop_blocks(k: Builder, call: Value) -> None:
     with _each_block(k, call) as block:
         with k.when((block.size > 0) & ~has_mode(call, Mode.LEASED)):
             give_to_cache(k, CALL(call).queue, block.buffer, block.size)
-        posix.free(k, block.pointer)
+        system.free(k, block.pointer)
     CALL(call).blocks = null(k)

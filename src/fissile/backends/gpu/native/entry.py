@@ -25,9 +25,10 @@ from fissile.backends.gpu.native.layouts import (
 from fissile.backends.gpu.native.queues import as_integer, ask, settings
 from fissile.backends.gpu.native.steps import GAVE_WAY, run_plan
 from fissile.backends.host import python
+from fissile.backends.host.abi import LIST, OBJECT, SIZED
 from fissile.backends.host.layouts import SIGNATURE, VALUE, Form
-from fissile.backends.host.os import posix
-from fissile.backends.host.python import LIST, OBJECT, SIZED, contents, member
+from fissile.backends.host.os import system
+from fissile.backends.host.python import contents, member
 from fissile.backends.host.routines import external, null, routine
 from fissile.backends.host.structs import Fields
 from fissile.backends.host.values import read_argument
@@ -48,7 +49,7 @@ def _shared(k: Builder, value: Value) -> Value:
 
 
 def _none(k: Builder) -> Value:
-    return k.symbol("_Py_NoneStruct")
+    return k.symbol("fs_none")
 
 
 def _name(home: Value, name: str) -> Value:
@@ -115,7 +116,7 @@ def _result_slots(signature: Value, frame: Value) -> Value:
 
 def _new_frame(k: Builder, signature: Value) -> Value:
     head = SIGNATURE(signature)
-    frame = posix.malloc(
+    frame = system.malloc(
         k, 8 * (head.input_slots + head.result_slots) + BLOCK.size * head.inputs + 1
     )
     with k.when(frame.eq(0), expected=False):
@@ -132,7 +133,7 @@ def _borrowed(signature: Value, frame: Value, number: Value, buffer: Value) -> V
 
 @routine(POINTER, POINTER, POINTER, I64)
 def start_call(k: Builder, call: Value, plan: Value, owner: Value, mode: Value) -> None:
-    posix.memset(k, call, 0, CALL.offsets["values"])
+    system.memset(k, call, 0, CALL.offsets["values"])
     state = CALL(call)
     state.queue = as_integer(k, member(plan, NativePlan, "queue")).to(POINTER)
     state.plan, state.owner, state.mode = contents(member(plan, NativePlan, "code")), owner, mode
@@ -184,7 +185,7 @@ def new_result(k: Builder, call: Value, program: Value, value: Value, slots: Val
     kind, made = VALUE(value), k.cell(0, POINTER)
     with k.when(kind.rank.eq(0)):
         with k.when(kind.parts.eq(2) & kind.itemsize.eq(8)):
-            posix.memcpy(k, slots + 4, slots + 8, 4)
+            system.memcpy(k, slots + 4, slots + 8, 4)
         made.set(python.new_scalar(k, slots, kind.dtype, 0))
     with k.otherwise():
         with k.when(BLOCK(k.load(POINTER, slots)).size.eq(0), expected=False):
@@ -263,7 +264,7 @@ def fs_run(k: Builder, plan: Value, args: Value, _count: Value, _keywords: Value
     with k.when(failed.eq(GAVE_WAY)):
         outcome.set(_shared(k, _none(k)))
     drop_blocks(k, call)
-    posix.free(k, frame)
+    system.free(k, frame)
     k.ret(outcome.get())
 
 
@@ -297,7 +298,7 @@ def read_resident(k: Builder, home: Value, value: Value, argument: Value, slots:
 @routine(POINTER, POINTER, POINTER, returns=POINTER)
 def run_directly(k: Builder, program: Value, args: Value, frame: Value) -> None:
     signature, call = contents(member(program, DirectProgram, "signature")), k.scratch(CALL.size)
-    home, missed = member(program, DirectProgram, "home"), k.symbol("_Py_NotImplementedStruct")
+    home, missed = member(program, DirectProgram, "home"), k.symbol("fs_not_implemented")
     with _each(k, signature, "inputs", frame) as (number, value, own):
         argument, found = k.load(POINTER, args, number), k.cell(0)
         with k.when(value.rank.eq(0)):
@@ -341,12 +342,12 @@ def fs_direct(k: Builder, program: Value, args: Value, count: Value, _keywords: 
     ledger = LEDGER(_queue_of(k, member(program, DirectProgram, "home")).ledger)
     is_barred = (ledger.barred | settings(k).profiling).ne(0)
     with k.when(is_barred | count.ne(SIGNATURE(signature).inputs), expected=False):
-        k.ret(_shared(k, k.symbol("_Py_NotImplementedStruct")))
+        k.ret(_shared(k, k.symbol("fs_not_implemented")))
     frame = _new_frame(k, signature)
     ledger.running = ledger.running + 1
     outcome = run_directly(k, program, args, frame)
     ledger.running = ledger.running - 1
-    posix.free(k, frame)
+    system.free(k, frame)
     k.ret(outcome)
 
 

@@ -11,8 +11,8 @@ from fissile.backends.cpu import linkage, llvm, targets
 from fissile.backends.cpu.emit import emit
 from fissile.backends.fingerprint import source_digest
 from fissile.backends.gpu.native import blocks, entry, queues, steps
-from fissile.backends.host import values
-from fissile.backends.host.os import posix
+from fissile.backends.host import abi, values
+from fissile.backends.host.os import system
 from fissile.backends.host.routines import Routine, Variable, gathered
 from fissile.diagnostics import timeline
 from fissile.ir import kernel
@@ -41,9 +41,9 @@ class Runtime:
         sources = source_digest(*_SOURCES, "lower", f"backends/{backend}/commands.py")
         key = llvm.cache_key(f"{sys.version}{backend}{sources}", target)
         if (code := kernel_cache.load(key)) is None:
-            module = gathered(roots, (posix, values, queues, blocks, steps, entry, commands))
+            module = gathered(roots, (system, values, queues, blocks, steps, entry, commands))
             kernel_cache.save(key, code := llvm.object_code(emit(module, target), target))
-        self._library = library = llvm.Library(code, linkage.python_imports(), exports)
+        self._library = library = llvm.Library(code, abi.imports(), exports)
         library.keep()
 
         #: The addresses of the driver's functions, through which every command goes.

@@ -4,10 +4,10 @@ from fissile.backends.gpu.native import commands
 from fissile.backends.gpu.native.layouts import CACHED, MARK, QUEUE, SETTINGS, Request
 from fissile.backends.host import python
 from fissile.backends.host.calls import TINY_WORK
-from fissile.backends.host.os import posix
+from fissile.backends.host.os import system
 from fissile.backends.host.routines import Routine, Variable, external, routine
 from fissile.ir.kernel.builder import Builder, Operand, Value
-from fissile.ir.types import I32, I64, POINTER
+from fissile.ir.types import I64, POINTER
 
 #: In nanoseconds: after so long, Python is asked whether the call has been cancelled.
 PATIENCE = 2_000_000
@@ -64,7 +64,7 @@ def breathe(k: Builder, owner: Value, microseconds: Value) -> None:
     """Gives other threads and signal handlers a turn, and asks any `owner` whether to go on."""
     state = python.save_thread(k)
     with k.when(microseconds > 0):
-        posix.usleep(k, microseconds.to(I32))
+        system.sleep(k, microseconds)
     python.restore_thread(k, state)
     or_fail(k, python.check_signals(k))
     with k.when(owner.ne(0)):
@@ -82,14 +82,14 @@ def place_mark(k: Builder, queue: Value, mark: Value, is_timed: Value) -> None:
 @routine(POINTER, POINTER, POINTER, returns=I64)
 def wait_for(k: Builder, queue: Value, mark: Value, owner: Value) -> None:
     """Until the steps before `mark` are done. Another thread may move it on meanwhile."""
-    state, wanted, start = QUEUE(queue), MARK(mark).ticket, posix.nanoseconds(k)
+    state, wanted, start = QUEUE(queue), MARK(mark).ticket, system.nanoseconds(k)
     with k.loop():
         code = commands.query(k, queue, MARK(mark).event)
         with k.when(code.ne(commands.PENDING)):
             obey(k, queue, code)
             state.completed = state.completed.max(MARK(mark).ticket)
             k.ret(0)
-        waited = posix.nanoseconds(k) - start
+        waited = system.nanoseconds(k) - start
         with k.when(waited > TINY_WORK):
             nap = (waited // (1000 * _NAP_SHARE)).min(_LONGEST_NAP).max(1)
             asked = k.select(waited > PATIENCE, owner, 0)

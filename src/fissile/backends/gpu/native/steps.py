@@ -32,7 +32,7 @@ from fissile.backends.gpu.native.queues import (
     wait_for,
 )
 from fissile.backends.host import python
-from fissile.backends.host.os import posix
+from fissile.backends.host.os import system
 from fissile.backends.host.routines import null, routine
 from fissile.ir.kernel.builder import Builder, Operand, Value
 from fissile.ir.types import I32, I64, POINTER, U8
@@ -51,7 +51,7 @@ _READ_BYTES = 1024
 def fs_fail(k: Builder, call: Value, _: Value, site: Value, values: Value, count: Value) -> None:
     state = CALL(call)
     state.cause, state.site = Cause.CHECK, site
-    posix.memcpy(k, state["values"], values, count * 8)
+    system.memcpy(k, state["values"], values, count * 8)
 
 
 @routine(POINTER, returns=I64)
@@ -198,7 +198,7 @@ def fs_poll(k: Builder, call: Value) -> None:
         k.ret(0)
     with k.when(PLAN(state.plan).can_fail.ne(0) & (state.pending > _STEPS_BETWEEN_READS)):
         or_fail(k, check_kernels(k, call))
-    now = posix.nanoseconds(k)
+    now = system.nanoseconds(k)
     with k.when(state.breathed.eq(0)):
         state.breathed = now
     with k.when(now - state.breathed > PATIENCE):

@@ -3,7 +3,7 @@
 from fissile.backends.host.calls import stop
 from fissile.backends.host.layouts import CALL, CONTROL, Cause
 from fissile.backends.host.memory.heap import BLANK, header, return_block, take_block
-from fissile.backends.host.os import posix
+from fissile.backends.host.os import system
 from fissile.backends.host.routines import null, routine
 from fissile.diagnostics.debug import GUARDED
 from fissile.ir.kernel.builder import Builder, Value
@@ -40,7 +40,7 @@ def fs_allocate(k: Builder, call: Value, size: Value, number: Value) -> None:
         state.allocation = number
         stop(k, call, Cause.NO_MEMORY, size)
         k.ret(buffer)
-    with posix.locked(k, state["lock"]):
+    with system.locked(k, state["lock"]):
         adopt(k, call, buffer)
         total = state.allocated
     with k.when(total > CONTROL(state.control).memory_limit, expected=False):
@@ -61,7 +61,7 @@ def fs_release(k: Builder, call: Value, buffer: Value) -> None:
     with k.when(buffer.eq(0)):
         k.ret()
     with k.when(k.atomic("add", I64, header(buffer)["references"], -1, ordering="acq_rel").eq(1)):
-        with posix.locked(k, CALL(call)["lock"]):
+        with system.locked(k, CALL(call)["lock"]):
             disown(k, call, buffer)
         return_block(k, buffer)
 
@@ -99,7 +99,7 @@ def fs_numpy_malloc(k: Builder, _: Value, size: Value) -> None:
 def fs_numpy_calloc(k: Builder, _: Value, count: Value, itemsize: Value) -> None:
     block = take_block(k, count * itemsize)
     with k.when(block.ne(0)):
-        posix.memset(k, block, 0, count * itemsize)
+        system.memset(k, block, 0, count * itemsize)
     k.ret(block)
 
 
@@ -107,7 +107,7 @@ def fs_numpy_calloc(k: Builder, _: Value, count: Value, itemsize: Value) -> None
 def fs_numpy_realloc(k: Builder, _: Value, old: Value, size: Value) -> None:
     block = take_block(k, size)
     with k.when(block.ne(0) & old.ne(0)):
-        posix.memcpy(k, block, old, size.min(header(old).size))
+        system.memcpy(k, block, old, size.min(header(old).size))
         return_block(k, old)
     k.ret(block)
 

@@ -1,7 +1,7 @@
 """Strided copies of any rank."""
 
 from fissile.backends.host.layouts import CALL, Step
-from fissile.backends.host.os import posix
+from fissile.backends.host.os import system
 from fissile.backends.host.pool import run_tasks
 from fissile.backends.host.records import record_since, start_time
 from fissile.backends.host.routines import routine
@@ -32,11 +32,11 @@ def copy_run(k: Builder, job: Value, to: Value, source: Value, count: Value) -> 
     itemsize, inner = _COPY(job).itemsize, _AXIS(_COPY(job)["axes"])
     to_step, source_step = inner.to, inner.source
     with k.when(to_step.eq(itemsize) & source_step.eq(itemsize)):
-        posix.memcpy(k, to, source, count * itemsize)
+        system.memcpy(k, to, source, count * itemsize)
         k.ret()
     for size in sorted({dtype.itemsize for dtype in ELEMENT_TYPES}):
         with k.when(itemsize.eq(size)), k.range(0, count) as i:
-            posix.memcpy(k, to + i * to_step, source + i * source_step, size)
+            system.memcpy(k, to + i * to_step, source + i * source_step, size)
 
 
 @routine(POINTER, POINTER, I64, I64, returns=I64)

@@ -9,21 +9,19 @@ block stays out of reach for a while, before its addresses are used again.
 
 from mmap import PAGESIZE
 
-from fissile.backends.host.os import posix
-from fissile.backends.host.routines import Variable, external, null, routine
+from fissile.backends.host.os import system
+from fissile.backends.host.routines import Variable, null, routine
 from fissile.backends.host.structs import Struct
 from fissile.ir.kernel.builder import Builder, Value
-from fissile.ir.types import I32, I64, POINTER, U8
+from fissile.ir.types import I64, POINTER, U8
 
 #: As any number, these bytes are huge; as a `bool`, neither 0 nor 1.
 POISON = 0x7B
 #: Only so much of the data is poisoned, since pages that are never written must take no memory.
 _MOST_POISONED = 64 << 20
-_ALIGNMENT, _NO_ACCESS, _FREED = 64, 0, 256
+_ALIGNMENT, _FREED = 64, 256
 _MAPPING = Struct(start=POINTER, length=I64)
 
-mprotect = external("mprotect", POINTER, I64, I32, returns=I32)
-abort = external("abort")
 freed = Variable("native_freed", Struct(lock=I64, turn=I64, mappings=_FREED * _MAPPING.size))
 
 
@@ -39,16 +37,16 @@ def _room(size: Value) -> Value:
 @routine(I64, returns=POINTER)
 def map_fenced(k: Builder, size: Value) -> None:
     room = _room(size)
-    start = posix.mmap(k, 0, room + 3 * PAGESIZE, posix.READ_WRITE, posix.PRIVATE_ANONYMOUS, -1, 0)
-    with k.when(start.to(I64).eq(-1)):
+    start = system.map_pages(k, room + 3 * PAGESIZE)
+    with k.when(start.eq(0)):
         k.ret(null(k))
     first = start + 2 * PAGESIZE
-    posix.memset(k, first, POISON, room.min(_MOST_POISONED))
+    system.memset(k, first, POISON, room.min(_MOST_POISONED))
     with k.when(room > _MOST_POISONED):
-        posix.memset(k, first + (room - PAGESIZE), POISON, PAGESIZE)
+        system.memset(k, first + (room - PAGESIZE), POISON, PAGESIZE)
     for fence in (start + PAGESIZE, first + room):
-        with k.when(mprotect(k, fence, PAGESIZE, _NO_ACCESS).ne(0)):
-            abort(k)
+        with k.when(~system.forbid_pages(k, fence, PAGESIZE)):
+            system.abort(k)
     k.ret(first + k.select((size % 7) < 2, 0, (room - size) & -_ALIGNMENT))
 
 
@@ -59,12 +57,12 @@ def unmap_fenced(k: Builder, block: Value, size: Value) -> None:
     before = block.to(I64) - first.to(I64)
     for low, high in ((k.const(0), before), (before + size, room)):
         with k.range(low, high) as place, k.when(k.load(U8, first, place).ne(POISON)):
-            abort(k)
+            system.abort(k)
     length = room + 3 * PAGESIZE
-    posix.mmap(k, start, length, _NO_ACCESS, posix.PRIVATE_ANONYMOUS | posix.FIXED, -1, 0)
-    with posix.locked(k, freed(k)["lock"]):
+    system.retire_pages(k, start, length)
+    with system.locked(k, freed(k)["lock"]):
         freed(k).turn = (freed(k).turn + 1) & (_FREED - 1)
         oldest = _MAPPING(freed(k)["mappings"], freed(k).turn)
         with k.when(oldest.length.ne(0)):
-            posix.munmap(k, oldest.start, oldest.length)
+            system.unmap_pages(k, oldest.start, oldest.length)
         oldest.start, oldest.length = start, length

@@ -1,12 +1,12 @@
 """Blocks of memory in size classes, with a bounded pool of free ones.
 
 A block is known by the address of its data, and its header lies just before that. There are four
-classes for each power of two. Small blocks come from `malloc`, and large ones from `mmap`.
+classes for each power of two. Small blocks come from `malloc`, and large ones are mapped.
 """
 
 from fissile.backends.host.calls import settings
 from fissile.backends.host.memory import guard_pages
-from fissile.backends.host.os import posix
+from fissile.backends.host.os import system
 from fissile.backends.host.routines import Variable, null, routine
 from fissile.backends.host.structs import Fields, Struct
 from fissile.diagnostics.debug import GUARDED
@@ -67,7 +67,7 @@ def _pop(k: Builder, size_class: Value) -> Value:
 @routine(I64, returns=POINTER)
 def create_block(k: Builder, capacity: Value) -> None:
     with k.when(capacity <= SMALL):
-        start = posix.malloc(k, capacity + (HEADER.size + LINE))
+        start = system.malloc(k, capacity + (HEADER.size + LINE))
         with k.when(start.eq(0)):
             k.ret(start)
         block = _round_up(start.to(I64) + HEADER.size, LINE).to(POINTER)
@@ -77,13 +77,12 @@ def create_block(k: Builder, capacity: Value) -> None:
     huge = capacity >= HUGE_PAGE
     # Huge pages need room to align both ends. What is never touched costs nothing.
     length = k.select(huge, _round_up(needed, HUGE_PAGE) + HUGE_PAGE, needed)
-    start = posix.mmap(k, 0, length, posix.READ_WRITE, posix.PRIVATE_ANONYMOUS, -1, 0)
-    with k.when(start.to(I64).eq(-1)):
+    start = system.map_pages(k, length)
+    with k.when(start.eq(0)):
         k.ret(null(k))
     first = k.select(huge, _round_up(start.to(I64), HUGE_PAGE), start.to(I64)).to(POINTER)
-    if posix.MADV_HUGEPAGE is not None:
-        with k.when(huge):
-            posix.madvise(k, first, needed & -HUGE_PAGE, posix.MADV_HUGEPAGE)
+    with k.when(huge):
+        system.advise_huge_pages(k, first, needed & -HUGE_PAGE)
     turn = k.atomic("add", I64, heap(k)["mappings"], 1, ordering="monotonic")
     block = first + (HEADER.size + (turn * _STAGGER & PAGE - 1))
     header(block).start, header(block).mapped = start, length
@@ -93,9 +92,9 @@ def create_block(k: Builder, capacity: Value) -> None:
 @routine(POINTER)
 def destroy_block(k: Builder, block: Value) -> None:
     with k.when(header(block).mapped.eq(0)):
-        posix.free(k, header(block).start)
+        system.free(k, header(block).start)
     with k.otherwise():
-        posix.munmap(k, header(block).start, header(block).mapped)
+        system.unmap_pages(k, header(block).start, header(block).mapped)
 
 
 @routine(I64)
@@ -104,7 +103,7 @@ def fs_trim(k: Builder, keep: Value) -> None:
     shared = heap(k)
     with k.loop():
         victim = k.cell(0, POINTER)
-        with posix.locked(k, shared["lock"]), k.loop():
+        with system.locked(k, shared["lock"]), k.loop():
             k.stay_while((shared.pooled > keep) & victim.get().eq(0))
             shared.hand = (shared.hand + 1) & (_CLASSES - 1)
             victim.set(_pop(k, shared.hand))
@@ -125,7 +124,7 @@ def take_block(k: Builder, size: Value) -> None:
     shift = 61 - k.op("leading_zeros", last.to(U64)).to(I64)
     quarters = last >> shift  # from 4 to 7
     size_class, capacity = shift * 4 + (quarters - 4), (quarters + 1) << shift
-    with posix.locked(k, heap(k)["lock"]):
+    with system.locked(k, heap(k)["lock"]):
         block = k.cell(_pop(k, size_class))
     with k.when(block.get().eq(0), expected=False):
         block.set(create_block(k, capacity))
@@ -151,7 +150,7 @@ def return_block(k: Builder, block: Value) -> None:
     with k.when((capacity > SMALL) & (room >= 0)):
         fs_trim(k, room)
     free = _CLASS(shared["classes"], header(block).size_class)
-    with posix.locked(k, shared["lock"]):
+    with system.locked(k, shared["lock"]):
         kept = k.select(capacity > SMALL, room >= 0, free.bytes < SMALL_CLASS_BYTES)
         with k.when(kept, expected=True):
             header(block).next = free.first
@@ -171,4 +170,4 @@ def fs_pooled(k: Builder) -> None:
 def reset_heap(k: Builder) -> None:
     """After a fork: if a thread that is gone was changing the pool, its blocks are given up."""
     with k.when(heap(k).lock.ne(0)):
-        posix.memset(k, heap(k).pointer, 0, heap.layout.size)
+        system.memset(k, heap(k).pointer, 0, heap.layout.size)

@@ -1,10 +1,17 @@
 """Python's functions of sequences and iterables, in the order of Python's own steps."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from fissile.language.conversion.generators import prelude
 from fissile.language.trace.scope import mistake
+
+_IS_EMPTY = (
+    "() iterable argument is empty"
+    if sys.version_info >= (3, 12)
+    else "() arg is an empty sequence"
+)
 
 
 @prelude.converted
@@ -140,7 +147,7 @@ def _extreme(name: str, items: Any, key: Any, default: tuple[Any, ...]) -> Any:
             best = rank, item
     if default:
         return default[0] if best is None else best[1]
-    prelude.require(best is not None, ValueError, name + "() arg is an empty sequence")
+    prelude.require(best is not None, ValueError, name + _IS_EMPTY)
     return best[1]  # type: ignore[index]
 
 

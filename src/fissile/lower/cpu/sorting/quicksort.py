@@ -90,7 +90,7 @@ class Quicksort:
         """Sets aside a block from each end. That leaves room to write every vector to both ends,
         its small words first, as long as the next block is read from the end with less room."""
         k, word = self.lw.k, self.word
-        width = self.width if self.lw.target.permute_bytes else 1
+        width = self.width if self.lw.target.partitions_lanes else 1
         block, pivot = _STEP * width, pivot.to(word)
         aside = k.scratch(3 * block * word.itemsize)
         left, right = k.cell(0), k.cell(count)

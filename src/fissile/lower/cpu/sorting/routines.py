@@ -30,9 +30,9 @@ def call(
 
 
 def lanes_of(lw: Lowering, dtype: DType) -> int:
-    """How many items to work on at once. Two lanes are slower than one."""
+    """How many items to work on at once. Without partitions, two lanes are slower than one."""
     lanes = lw.target.vector_bits // 8 // dtype.itemsize
-    return lanes if lanes > 2 else 1
+    return lanes if lanes > 2 or lw.target.partitions_lanes else 1
 
 
 def sweep(
