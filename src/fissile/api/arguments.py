@@ -154,7 +154,7 @@ def _computed(value: Any, context: Context, computed: list[tuple[Traced, Any]]) 
 
 
 def _kind(value: Any, is_static: bool, name: str) -> tuple[Any, ...]:
-    if type(value) is np.ndarray and not is_static:
+    if type(value) in (np.ndarray, np.recarray) and not is_static:
         return "data", value.dtype, value.ndim
     if is_static or isinstance(value, (_ALWAYS_STATIC, types.FunctionType)):
         if not is_hashable(value):

@@ -32,6 +32,8 @@ class Fetch(IntEnum):
     CELL = 5
     #: Of a context variable that has a default.
     CONTEXT = 6
+    #: What the function `key` gives for any object, such as a view of it.
+    CALL = 7
 
 
 class Test(IntEnum):
@@ -134,6 +136,7 @@ _FETCHES: dict[Fetch, Callable[[Any, Any], Any]] = {
     Fetch.INDEX: operator.getitem,
     Fetch.ATTRIBUTE: getattr,
     Fetch.CELL: lambda cell, _: cell.cell_contents,
+    Fetch.CALL: lambda holder, function: function(holder),
     Fetch.CONTEXT: lambda variable, _: variable.get(),
 }
 _TESTS: dict[Test, Callable[[Any, Any], bool]] = {

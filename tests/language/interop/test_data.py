@@ -37,7 +37,7 @@ def test_byte_order_and_alignment_are_mended():
         (np.array(["a"]), "<U1"),
         (np.array([None]), "object"),
         (np.array(["2020"], "M8[Y]"), "datetime64"),
-        (np.zeros(2, "i4,f4"), "NamedTuple"),
+        (np.zeros(2, "i4,f4"), "jitted function"),
         ("text", "str"),
         (None, "NoneType"),
     ],

@@ -171,7 +171,7 @@ class _Batch:
         if not tables:  # no step ends, or none does until a host call has shown its type
             scope.require(FALSE, scope.site(ValueError, _NO_ITEM))
             raise speculation.Unreached
-        return tuple([shaped(table.node, shown[k]) for k, table in tables.items()])
+        return tuple([shaped(tables[k].node, value) for k, value in enumerate(shown)])
 
 
 def _item(node: Node, axis: int, index: Node) -> Node:

@@ -37,11 +37,13 @@ def fetch_guarded(k: Builder, step: Value, args: Value, values: Value, absent: V
             python.clear_error(k)  # from a key's own comparison
     with k.when(fetch.eq(Fetch.CELL)):
         found.set(python.get_cell(k, holder.get()))
-    with k.when(fetch.eq(Fetch.INDEX) | fetch.eq(Fetch.ATTRIBUTE)):
+    with k.when(fetch.eq(Fetch.INDEX) | fetch.eq(Fetch.ATTRIBUTE) | fetch.eq(Fetch.CALL)):
         with k.when(fetch.eq(Fetch.INDEX)):
             found.set(python.sequence_item(k, holder.get(), guard.position))
-        with k.otherwise():
+        with k.when(fetch.eq(Fetch.ATTRIBUTE)):
             found.set(python.attribute(k, holder.get(), guard.key))
+        with k.when(fetch.eq(Fetch.CALL)):
+            found.set(python.call_with(k, guard.key, holder.get()))
         with k.when(found.get().ne(0), expected=True):
             k.ret(found.get())
         with k.when(python.error_is(k, k.load(POINTER, k.symbol("PyExc_Exception"))).eq(0)):

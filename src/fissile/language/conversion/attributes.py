@@ -10,6 +10,7 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch
 from fissile.language import unions
+from fissile.language.compound.base import Compound, attempt
 from fissile.language.conversion import buffers, reads
 from fissile.language.conversion.control.branching import choose, test
 from fissile.language.conversion.fallback import is_outside, on_host, or_host
@@ -89,6 +90,11 @@ def _require_no_subclass(name: str) -> None:
 def _of_proxy(holder: Proxy, name: str) -> Any:
     if name == "__class__":
         return holder.cls
+    if (
+        isinstance(holder, Compound)
+        and (own := attempt(holder.attribute, name)) is not NotImplemented
+    ):
+        return own
     member = ownership.member(holder.cls, name)
     if callable(member) and not isinstance(member, type) and hasattr(member, "__get__"):
         return Method(holder, name)
@@ -267,6 +273,8 @@ def namespace(holder: Any) -> Any:
 def store(holder: Any, name: str, value: Any) -> None:
     """`setattr`, or `delattr` for `UNBOUND`."""
     given = () if value is UNBOUND else (value,)
+    if isinstance(holder, Compound) and given and attempt(holder.store, name, value) is None:
+        return
     if isinstance(holder, Proxy):
         calls.call(setattr if given else delattr, (holder, name, *given), is_wanted=False)
     elif kinds.is_record(holder) and holder.__dataclass_params__.frozen:

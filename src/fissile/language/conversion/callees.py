@@ -17,6 +17,8 @@ import numpy as np
 
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import Fetch, Test
+from fissile.language.compound import functions as compound
+from fissile.language.compound.base import Compound, attempt
 from fissile.language.conversion import buffers, formatting, protocols, reads, reflection
 from fissile.language.conversion.fallback import leaves, on_host, or_host
 from fissile.language.conversion.folding import fold, owner_of
@@ -114,6 +116,13 @@ def _of_proxy(function: Proxy, is_wanted: bool, /, *args: Any, **options: Any) -
         cls = owner.cls if isinstance(owner, Proxy) else stands_for(owner)
         if cls in kinds.ATOMS or not isinstance(owner, Proxy):
             return on_host(function, args, options)
+        own = (
+            attempt(owner.call, name, args, options)
+            if isinstance(owner, Compound)
+            else NotImplemented
+        )
+        if own is not NotImplemented:
+            return own
         if (drawn := draws.drawn(owner, name, args, options)) is not None:
             return drawn
     member = ownership.member(cls, name)
@@ -230,6 +239,8 @@ def _library(function: Any, is_wanted: bool) -> Callable[..., Any]:
     effects = ownership.effects_of(function)
     if function is np.seterr:
         return partial(_set_error_modes, is_wanted)
+    if function is np.datetime64:
+        return _date
     if function is id or effects is not Effects.NONE:
         return lambda *args, **options: calls.call(function, args, options, effects, is_wanted)
     owner, name = owner_of(function), getattr(function, "__name__", "")
@@ -244,6 +255,14 @@ def _library(function: Any, is_wanted: bool) -> Callable[..., Any]:
     return partial(_called, function)
 
 
+def _date(*args: Any, **options: Any) -> Any:
+    """`np.datetime64`, which is pure unless it is asked for the present."""
+    is_now = any(type(x) is str and x.lower() in ("now", "today") for x in args)
+    if is_now or options or not all(type(x) in (str, int) for x in args):
+        return calls.call(np.datetime64, args, options, Effects.OUTSIDE)
+    return np.datetime64(*args)
+
+
 def _set_error_modes(is_wanted: bool, /, *args: Any, **options: Any) -> Any:
     error_state.require_passive(inspect.signature(np.seterr).bind(*args, **options).arguments)
     return calls.call(np.seterr, args, options, Effects.OUTSIDE, is_wanted)
@@ -253,6 +272,8 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
     """A pure function of a library's, or fissile's own form of it."""
     if isinstance(owner_of(function), Traced):
         return callee(function)(*args, **options)
+    if (own := attempt(compound.called, function, args, options)) is not NotImplemented:
+        return own
     name = reflection.SPECIAL_METHODS.get(id(function))
     if args and name and (method := protocols.users(args[0], name)) is not None:
         return method(*args[1:])

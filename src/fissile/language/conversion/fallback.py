@@ -4,13 +4,17 @@ import collections
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from fissile.ir.errors import Lacking
+from fissile.language.compound import times
+from fissile.language.compound.base import Compound, is_compound
 from fissile.language.conversion.sequences import RUN_TIME
 from fissile.language.host import calls
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.ownership import Effects
 from fissile.language.objects.proxies import Handle, Proxy, Reference
-from fissile.language.objects.world import CONSTANT, VARIES, WRITTEN
+from fissile.language.objects.world import ALL_CONSTANT, CONSTANT, VARIES, WRITTEN
 from fissile.language.trace import speculation
 from fissile.language.trace.speculation import assumed
 from fissile.language.trace.state import current
@@ -61,13 +65,33 @@ def on_host(function: Any, args: Iterable[Any], options: dict[str, Any] | None =
     """A host call of a pure `function`. An object that is on the host may be anything but pure."""
     args = tuple(args)
     found = leaves((function, *args, *(options or {}).values()), is_deep=True)
-    stateful = (
-        x
-        for x in found
-        if isinstance(getattr(x, "owner", x) if isinstance(x, Proxy) else x, Handle | Reference)
-    )
-    is_pure = all(getattr(x, "owner", x).cls in kinds.ATOMS for x in stateful)
+    owners = (getattr(x, "owner", x) if isinstance(x, Proxy) else x for x in found)
+    is_pure = not any(map(_has_state, owners))
     return calls.call(function, args, options, Effects.NONE if is_pure else Effects.ANY)
+
+
+def _has_state(value: Any) -> bool:
+    if isinstance(value, Compound):
+        return not issubclass(value.cls, np.datetime64 | np.timedelta64)
+    return isinstance(value, Handle | Reference) and value.cls not in kinds.ATOMS
+
+
+def as_made(function: Any, args: Iterable[Any], options: dict[str, Any], result: Any) -> Any:
+    """What stands for the `result` of a folded call. A new compound array cannot stay a constant,
+    since the running program could not assign into it."""
+    is_new = type(result) in (np.ndarray, np.recarray) and is_compound(result.dtype)
+    given = (
+        leaves((getattr(function, "__self__", None), *args, *options.values())) if is_new else ()
+    )
+    if not is_new or any(
+        isinstance(x, np.ndarray) and np.may_share_memory(x, result) for x in given
+    ):
+        return result
+    if not result.dtype.names:
+        return times.lifted(result) if result.ndim and current.world else result
+    if not calls.is_available() or assumed(ALL_CONSTANT):
+        return result
+    return on_host(function, args, options)
 
 
 def or_host(

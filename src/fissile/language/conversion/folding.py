@@ -208,7 +208,7 @@ def _on_buffers(function: Any, owner: Any, args: tuple[Any, ...], options: dict[
     for array, old in reversed(written):
         array[...] = old
     if not written:
-        return result
+        return fallback.as_made(function, args, options, result)
     for array, _ in written:
         buffers.destination(array, True)
     again = (

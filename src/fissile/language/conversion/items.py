@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.errors import Unsupported
+from fissile.language.compound.base import Compound, attempt, is_compound
 from fissile.language.conversion import buffers, protocols, reads, sequences
 from fissile.language.conversion.control.branching import test
 from fissile.language.conversion.fallback import has_proxy, on_host, or_host
@@ -38,6 +39,8 @@ class Items:
         held = self._held
         if (method := protocols.users(held, "__getitem__")) is not None:
             return method(key)
+        if isinstance(held, Compound) and (found := attempt(held.item, key)) is not NotImplemented:
+            return found
         if isinstance(held, Proxy):
             return on_host(operator.getitem, (held, key))
         if not isinstance(held, dict) and (method := protocols.users(key, "__index__")):
@@ -76,10 +79,18 @@ class Items:
         if (method := protocols.users(held, "__setitem__")) is not None:
             method(key, value)
         elif isinstance(held, Proxy):
-            calls.call(Method(held, "__setitem__"), (key, value), is_wanted=False)
+            if not isinstance(held, Compound) or attempt(held.assign, key, value) is not None:
+                calls.call(Method(held, "__setitem__"), (key, value), is_wanted=False)
         elif isinstance(held, np.ndarray | Traced):
             key, value = calls.snapshot(key), calls.snapshot(value)
             target = buffers.destination(held, is_run_time((key, value)))
+            if (
+                type(target) is np.ndarray
+                and is_compound(target.dtype)
+                and is_run_time((key, value))
+            ):
+                message = f"this array of {target.dtype} is a constant here, and cannot be assigned"
+                raise mistake(Unsupported, f"{message}: make it with np.zeros or np.empty")
             if has_proxy(key) or has_proxy(value):
                 on_host(operator.setitem, (buffers.lifted(target), key, value))
             else:

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fissile.ir.errors import Unsupported
+from fissile.language.compound.base import Compound
 from fissile.language.conversion import buffers, functions, protocols, reads, sequences
 from fissile.language.conversion.attributes import Attributes, attribute, store
 from fissile.language.conversion.buffers import note
@@ -185,7 +186,8 @@ def iterating(function: Any) -> Any:
         return theirs
 
     def call(*args: Any, **options: Any) -> Any:
-        if any(isinstance(x, Proxy) or protocols.users(x, "__reversed__") for x in args):
+        is_hosted = (isinstance(x, Proxy) and not isinstance(x, Compound) for x in args)
+        if any(is_hosted) or any(protocols.users(x, "__reversed__") for x in args):
             return theirs(*args, **options)
         return ours(*map(items_of, args), **options)
 

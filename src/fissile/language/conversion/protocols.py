@@ -8,10 +8,12 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from fissile.ir.errors import Unsupported
+from fissile.language.compound import times
+from fissile.language.compound.base import Compound, attempt
 from fissile.language.conversion import fallback, reads, tuples
 from fissile.language.conversion.control.branching import negation, test
 from fissile.language.conversion.fallback import on_host, or_host
-from fissile.language.conversion.sequences import is_run_time
+from fissile.language.conversion.sequences import indexed, is_run_time
 from fissile.language.host import calls
 from fissile.language.notation import METHODS
 from fissile.language.objects import kinds, ownership, unconverted
@@ -114,6 +116,11 @@ def _function(name: str) -> Callable[..., Any]:
 
 def _operate(name: str, *operands: Any) -> Any:
     function = _function(name)
+    if any(map(times.is_time, operands)):
+        if not is_run_time(operands):
+            return fallback.as_made(function, operands, {}, function(*operands))
+        if (found := attempt(times.operate, name, *operands)) is not NotImplemented:
+            return found
     if any(isinstance(x, Proxy) for x in operands):
         operands = tuple(map(calls.snapshot, operands))
         if any(isinstance(x, Proxy) for x in operands):
@@ -139,6 +146,8 @@ def in_place(name: str, old: Any, other: Any) -> Any:
     cls = old.cls if isinstance(old, Proxy) else type(old)
     if method is not None or not hasattr(cls, f"__i{name}__"):
         return binary(name, old, other)
+    if type(old) is times.Times and attempt(times.update, name, old, other) is None:
+        return old
     if isinstance(old, Proxy):
         calls.call(Method(old, f"__i{name}__"), [other], is_wanted=False)
         return old
@@ -208,6 +217,8 @@ METHODS.update(truth=truth, comparing=comparing)
 
 def iterable(value: Any) -> Any:
     """`value`, or its iterator if that is the user's or is on the host."""
+    if isinstance(value, Compound) and value.skeleton.ndim:
+        return indexed(value)
     if isinstance(value, Proxy):
         value = calls.snapshot(value)
         if not isinstance(value, Proxy) or hasattr(value.cls, "__next__"):

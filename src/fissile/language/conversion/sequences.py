@@ -15,6 +15,7 @@ from fissile.ir.array import Const, For, UnorderedFor, build
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
+from fissile.language.compound.base import Compound
 from fissile.language.conversion.control.branching import choose, test
 from fissile.language.indices import checked_index, integer
 from fissile.language.interop.data import Array
@@ -144,6 +145,8 @@ def indexed(items: Any) -> Indexed | None:
         return items
     if isinstance(items, Sized):
         return items.indexed()  # type: ignore[attr-defined, no-any-return]
+    if isinstance(items, Compound) and items.skeleton.ndim:
+        return Indexed(items.skeleton.shape[0], items.item)
     if isinstance(items, range):
         length = max(0, -((items.start - items.stop) // items.step))
         return Indexed(length, lambda k: items.start + k * items.step, items)

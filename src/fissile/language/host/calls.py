@@ -229,6 +229,8 @@ def call(
         isinstance(x, _PLAIN) for x in given
     )
     slots = host.reserve([x for x, _ in watched]) if keeps and len(scope.scopes()) == 1 else ()
+    # A second run must get the very object that later calls of the first one have changed.
+    gives_state = known is None and any(x.form.is_mutable for x in outcomes if not x.has_raised)
     step = Step(
         name,
         scope.user_line(),
@@ -238,7 +240,7 @@ def call(
         key[1:3],
         outcomes,
         catches,
-        effects is Effects.NONE,
+        effects is Effects.NONE and not gives_state,
         is_wanted,
         keeps,
         host.guards if sees_state else (),

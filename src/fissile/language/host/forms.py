@@ -11,7 +11,9 @@ import numpy as np
 
 from fissile.ir.array.node import Node
 from fissile.ir.types import ELEMENT_TYPES, I64, DType
+from fissile.language.compound.times import Times, is_time, ticks_of
 from fissile.language.mutation.storage import freeze
+from fissile.language.objects.kinds import ATOMS
 from fissile.language.objects.proxies import Handle
 from fissile.language.operands import WEAK_TYPES
 from fissile.language.values import Acc, Exp
@@ -50,7 +52,17 @@ class Form(NamedTuple):
         """Those of the values that hold it."""
         if self.kind in ("none", "given", "tuple"):
             return [each for child in self.children for each in child.types]
-        return [(I64 if self.kind == "object" else self.detail, self.rank)]
+        return [(I64 if self.kind == "object" or self._is_time else self.detail, self.rank)]
+
+    @property
+    def is_mutable(self) -> bool:
+        """Whether it holds an object that host calls may change."""
+        is_own = self.kind == "object" and self.detail not in ATOMS
+        return is_own or any(child.is_mutable for child in self.children)
+
+    @property
+    def _is_time(self) -> bool:
+        return isinstance(self.detail, np.dtype) and self.detail.kind in "Mm"
 
     def values(self, value: Any, table: list[Any]) -> list[Any]:
         """`value` for the program. The objects in it are added to `table`."""
@@ -60,9 +72,11 @@ class Form(NamedTuple):
         if self.kind in ("none", "given", "tuple"):
             pairs = zip(self.children, value or ())
             return [each for child, item in pairs for each in child.values(item, table)]
-        return [np.asarray(value, self.detail)]
+        return [np.asarray(ticks_of(value) if self._is_time else value, self.types[0][0])]
 
     def traced(self, nodes: Iterator[Node], given: Sequence[Any] = ()) -> Any:
+        if self._is_time:
+            return Times(self._replace(detail=I64).traced(nodes), self.detail)
         match self.kind:
             case "none":
                 return None
@@ -97,9 +111,9 @@ def form_of(holder: Any, key: int, may_be_stale: bool) -> Form:
         return Form("given", holder[key].at)
     if cls in WEAK_TYPES and (cls is not int or -(1 << 63) <= holder[key] < 1 << 63):
         return weak(cls)
-    if issubclass(cls, np.generic) and holder[key].dtype in ELEMENT_TYPES:
+    if issubclass(cls, np.generic) and _is_held(holder[key]):
         return Form("scalar", np.dtype(holder[key].dtype.str))
-    if cls is np.ndarray and holder[key].dtype in ELEMENT_TYPES:
+    if cls is np.ndarray and _is_held(holder[key]):
         is_own = _is_unshared(holder, key)
         if is_own or not may_be_stale:
             array = holder[key]
@@ -111,6 +125,10 @@ def form_of(holder: Any, key: int, may_be_stale: bool) -> Form:
         children = [form_of(items, at, may_be_stale) for at in range(len(items))]
         return Form("tuple", cls, 0, tuple(children))
     return Form("object", cls)
+
+
+def _is_held(value: Any) -> bool:
+    return value.dtype in ELEMENT_TYPES or is_time(value)
 
 
 def _is_unshared(holder: Any, key: int) -> bool:

@@ -294,7 +294,7 @@ class Binding:
 
 def _fetch(guard: Guard, values: Sequence[Any]) -> Any:
     """What `guard` would find now. For one that looks at a container, what is in that."""
-    if guard.fetch == Fetch.ARGUMENT or guard.test == Test.ALL:
+    if guard.fetch in (Fetch.ARGUMENT, Fetch.CALL) or guard.test == Test.ALL:
         return ABSENT
     holder = values[guard.holder.number] if type(guard.holder) is Guard else guard.holder
     if guard.fetch != Fetch.SELF:

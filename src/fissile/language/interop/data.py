@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fissile.ir.contents import HOST, Contents, Deferred, DLPackDevice, Lent, aligned_empty
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import ELEMENT_TYPES, DType
 from fissile.language.interop import compressed, dlpack, wrappers
 from fissile.language.notation import METHODS, Notation
@@ -29,12 +29,13 @@ def element_type(dtype: DTypeLike) -> DType:
     known = _CANONICAL.get(given if given.isnative else given.newbyteorder("="))
     if known is not None:
         return known
-    advice = (
-        "pass a tuple, NamedTuple or dataclass with one array for each field"
-        if given.names
-        else "use booleans, integers, or floats or complex numbers with parts of up to 64 bits"
-    )
-    raise mistake(Unsupported, f"the element type {given} is not supported: {advice}")
+    message = f"the element type {given} is not supported"
+    if given.names or given.kind in "Mm":
+        raise mistake(
+            Lacking, f"{message} here: use it in a jitted function, with NumPy's functions"
+        )
+    advice = "use booleans, integers, or floats or complex numbers with parts of up to 64 bits"
+    raise mistake(Unsupported, f"{message}: {advice}")
 
 
 def is_data(value: object) -> bool:

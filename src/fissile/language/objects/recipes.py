@@ -9,7 +9,7 @@ calls have given. Every name and string reaches the code as a constant, never as
 """
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from types import FunctionType, GeneratorType, MethodType
 from typing import Any, TypeAlias
 
@@ -20,6 +20,7 @@ from fissile.ir.contents import on_host
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch
 from fissile.ir.types import ELEMENT_TYPES
+from fissile.language.compound.base import Compound
 from fissile.language.conversion import buffers
 from fissile.language.conversion.lists.families import birth_of
 from fissile.language.conversion.lists.joins import RunTimeSequence
@@ -34,7 +35,7 @@ from fissile.language.objects.slots import OPERATORS, Doubtful
 from fissile.language.objects.world import Outer, World
 from fissile.language.operands import PYTHON_TYPES, Deferred, Lazy, Sized, node_of, use
 from fissile.language.pytrees import LEAF, Choice, Custom
-from fissile.language.trace import handlers
+from fissile.language.trace import handlers, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.unions import open_unions
@@ -68,10 +69,23 @@ class Recipe:
         #: Whether it makes a list from the arrays of a run-time one.
         self.has_lists = False
         self._leaving: list[tuple[Acc, str]] = []
+        #: For the arrays that must not be among those: what to assume if one is.
+        self._unshared: dict[Any, Hashable] = {}
         self._lines: list[str] = []
         self._changes: list[str] = []
         self._constants: dict[str, Any] = {}
         self._made: dict[int, tuple[Any, str]] = {}
+
+    @property
+    def is_by_value(self) -> bool:
+        return self._by_value
+
+    def require_unshared(self, roots: Iterable[Any], otherwise: Hashable) -> None:
+        """For arrays that it copies into another object. A host call could tell, and so could a
+        view of one that it also makes: the trace then starts again, and assumes `otherwise`."""
+        if self._is_logged:
+            speculation.revise(otherwise)
+        self._unshared |= dict.fromkeys(roots, otherwise)
 
     def constant(self, value: Any) -> str:
         name = f"c{len(self._constants)}"
@@ -166,6 +180,10 @@ class Recipe:
         """The lines that make the arrays which may share memory."""
         if self._world is None or (self._by_value and not self._leaving):
             return []
+        for array, _ in self._leaving if self._unshared else ():
+            for origin in origins.ties(root_of(array.place)):
+                if origin.root in self._unshared:
+                    speculation.revise(self._unshared[origin.root])
         inputs, names = self._world.arrays(), [name for _, name in self._leaving]
         nodes, restore = depart([x for x, _ in self._leaving], [x.shown for x in inputs])
         values = [self.output(node) for node in nodes]
@@ -180,6 +198,8 @@ class Recipe:
 
     def _proxy(self, value: Proxy) -> str:
         match value:
+            case Compound():
+                return value.expression(self)
             case Reference(guard=guard):
                 assert self._world is not None
                 self.outer.append(self._world.known[id(value.example)])

@@ -24,6 +24,8 @@ from fissile.ir.array.node import Node
 from fissile.ir.errors import Line, Unsupported, at_line
 from fissile.ir.guards import ABSENT, Fetch, Guard, Test, fetched, same_items
 from fissile.ir.types import U64
+from fissile.language.compound import records, times
+from fissile.language.compound.base import is_compound
 from fissile.language.interop.data import as_argument, element_type, is_data, is_large
 from fissile.language.mutation import overlaps
 from fissile.language.mutation.borrowing import PYTHON_SEQUENCES, SequenceHandle, borrowed
@@ -245,12 +247,15 @@ class World:
         place.is_argument = owner.is_argument and (
             fetch == Fetch.ARGUMENT or kinds.is_container(owner.value)
         )
+        holder = None if fetch == Fetch.ARGUMENT else owner.holder
+        if not is_constant and _is_compound(place):
+            self._places[where] = self._compound(place, holder, fetch, key)
+            return self._places[where]
         is_input = not is_constant and self._can_be_input(place, fetch)
         is_object = not is_input and (kinds.is_container(value) or not kinds.is_constant(value))
         check: kinds.Check = Test.TYPE, type(value), None
         if not is_object:
             check = kinds.as_input(value) if is_input else kinds.as_constant(value)
-        holder = None if fetch == Fetch.ARGUMENT else owner.holder
         place.guard = self.guard(holder, fetch, key, check, name, value)
         if is_input:
             place = self._input(place, fetch)
@@ -259,6 +264,38 @@ class World:
         else:
             self._constant(place)
         self._places[where] = place
+        return place
+
+    def _compound(self, place: Outer, holder: Any, fetch: Fetch, key: Any) -> Outer:
+        """Its parts are all read now, since a host call may change any of them."""
+        value, kind = place.value, _kind_of(place.value)
+        check = Test.NONE, None, lambda new: type(new) is kind[0] and _kind_of(new) == kind
+        place.guard = guard = self.guard(holder, fetch, key, check, place.name, value)
+        if (first := self.known.setdefault(id(value), place)) is not place:
+            guard.test, guard.expected, guard.otherwise = Test.SAME, first.guard, None
+            return first
+
+        def part(function: Callable[[Any], Any], name: str) -> Any:
+            inner = Outer(function(value), name)
+            inner.is_argument = place.is_argument
+            if is_compound(inner.value.dtype):
+                return self._compound(inner, guard, Fetch.CALL, function).shown
+            check = kinds.as_input(inner.value)
+            inner.guard = self.guard(guard, Fetch.CALL, function, check, name, inner.value)
+            return self._input(inner, fetch if place.is_argument else Fetch.CALL).shown
+
+        origin = Reference(guard, value)
+        if not value.dtype.names:
+            ticks = part(times.ticks_of, f"the ticks of {place.name}")
+            place.shown = times.Times(ticks, value.dtype, origin)
+            return place
+        fields = {
+            name: part(records.getter(name), part_name(place.name, Fetch.KEY, name))
+            for name in value.dtype.names
+            if is_compound(value[name].dtype) or kinds.array_type(value[name])
+        }
+        with self._start.again():
+            place.shown = records.outside(value, fields, origin)
         return place
 
     def _can_be_input(self, place: Outer, fetch: Fetch) -> bool:
@@ -534,6 +571,8 @@ class World:
         if place is None or place.shown is new:
             return set()
         is_flag = isinstance(place.value, bool | np.bool_)
+        if type(place.value) in (np.datetime64, np.timedelta64):
+            return {(VARIES, place.name)}
         is_number = (
             isinstance(new, Traced) if is_flag else kinds.number_type(place.value) is not None
         )
@@ -576,6 +615,19 @@ class World:
         for place in (*places, *(self._arrays.values() if with_arrays else ())):
             assert place.guard is not None
             place.guard.is_distinct = True
+
+
+def _kind_of(array: Any) -> tuple[Any, ...]:
+    return type(array), array.dtype, array.ndim
+
+
+def _is_compound(place: Outer) -> bool:
+    """One date is a constant unless it is an argument, or has been seen to change."""
+    value, name = place.value, place.name
+    if type(value) in (np.datetime64, np.timedelta64):
+        return place.is_argument or bool(assumed((VARIES, name)))
+    is_wanted = place.is_argument or not assumed(ALL_CONSTANT)
+    return type(value) in (np.ndarray, np.recarray) and is_compound(value.dtype) and is_wanted
 
 
 def _is_in_try(generator: Any) -> bool:

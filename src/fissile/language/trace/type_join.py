@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fissile.ir.array import Var, build
 from fissile.ir.array.node import Node
+from fissile.language.compound import times
 from fissile.language.interop.data import is_data
 from fissile.language.mutation import origins
 from fissile.language.mutation.origins import Pair, Tie
@@ -60,7 +61,7 @@ class Capture(NamedTuple):
 
 def capture(value: Any, by_reference: bool = False) -> Capture:
     """`by_reference` is how Python's variables hold arrays: they stay the same arrays."""
-    swap = lambda part: METHODS["carried list"](part, by_reference)
+    swap = lambda part: METHODS["carried list"](times.carried(part), by_reference)
     leaves, structure = flatten(value, keep=is_static, swap=swap)
     return Capture([Fixed.of(leaf, by_reference) for leaf in leaves], structure)
 

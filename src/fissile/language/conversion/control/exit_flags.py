@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from fissile.ir.array.build import prim
 from fissile.ir.errors import Unsupported, Untraceable
+from fissile.language.compound.times import Times
 from fissile.language.conversion.lists.joins import lifted
 from fissile.language.objects import copies, kinds, ownership
 from fissile.language.objects.proxies import Proxy
@@ -204,7 +205,8 @@ def _is_openable(value: Any) -> bool:
 
 
 def _needs_handle(value: Any) -> bool:
-    return isinstance(value, str | bytes | enum.Enum | Proxy) and current.host is not None
+    is_hosted = isinstance(value, str | bytes | enum.Enum | Proxy) and not isinstance(value, Times)
+    return is_hosted and current.host is not None
 
 
 def _marked(value: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import same_items
+from fissile.language.compound.base import Compound
 from fissile.language.conversion import buffers
 from fissile.language.conversion.rewriting.sources import nested_codes
 from fissile.language.notation import METHODS
@@ -83,7 +84,7 @@ class Snapshot:
         if isinstance(value, Traced | Choice | np.ndarray):
             self.has_run_time_values |= not isinstance(buffers.current(value), np.ndarray)
             return ()
-        self.has_run_time_values |= isinstance(value, Deferred)
+        self.has_run_time_values |= isinstance(value, Deferred | Compound)
         if isinstance(value, Proxy):
             return ()
         world = current.world
