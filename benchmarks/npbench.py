@@ -134,6 +134,8 @@ def measure(system: str, program: Program, port: str, options: argparse.Namespac
         devices = options.on.split(",")
         split = [fs.Context(device, threads=options.threads) for device in devices[1:] and devices]
         function = fs.jit(function, on=split or options.on)
+    elif system == "numba" and hasattr(function, "enable_caching"):
+        function.enable_caching()
     elif system == "jax":
         import jax
 
@@ -276,7 +278,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.5, help="for each timing")
     parser.add_argument("--timeout", type=float, default=300, help="for each port, in seconds")
     parser.add_argument("--cpu-time", action="store_true", help="for a machine that is not quiet")
-    parser.add_argument("--data", type=Path, help="keeps inputs and answers for the next run")
+    parser.add_argument("--data", type=Path, help="keeps inputs, answers and Numba's code")
     parser.add_argument("--cached", action="store_true", help="use the usual kernel cache")
     parser.add_argument("--json", type=Path, help="a file for the figures")
     options = parser.parse_intermixed_args()
@@ -294,6 +296,7 @@ def main() -> None:
             os.environ["FISSILE_CACHE_DIR"] = os.path.join(folder, "kernels")
         options.data = options.data or Path(folder)
         options.data.mkdir(parents=True, exist_ok=True)
+        os.environ["NUMBA_CACHE_DIR"] = str(options.data / "numba")
         sys.exit(0 if report(options) else 1)
 
 

@@ -156,12 +156,12 @@ def test_vmap_makes_host_calls_in_the_order_of_the_batch():
     np.testing.assert_allclose(noisy(X), X[:, None] + np.random.default_rng(0).normal(size=(3, 2)))
 
 
-def test_a_value_that_is_read_back_from_a_list_on_the_host_is_refused():
+def test_a_value_that_is_read_back_from_an_outer_list_keeps_its_derivative():
     kept = []
 
     def f(x):
         kept.append(x[0])
         return kept[-1] * x[1]
 
-    with pytest.raises(fs.Unsupported, match="has no derivative"):
-        fs.grad(f)(X)
+    assert fs.grad(f)(np.array([2.0, 3.0])).tolist() == [3, 2]
+    assert kept == [2]
