@@ -44,15 +44,18 @@ def test_a_jitted_function_is_inlined_in_another(on):
     agrees(on, function, [(sample(9),)], expected=lambda x: 2 * x * x)
 
 
-def test_results_are_writable_and_share_no_memory(on):
+def test_results_are_writable_and_share_memory_as_in_numpy(on):
     def function(x):
         y = x + 1
-        return x, x, x[::-1], y, y, fs.for_loop(0, x.shape[0] - 9, lambda i, s: s + 1, x)
+        return x, x[::-1], x.copy(), y, y, y + 0
+
+    def sharing(results):
+        return [np.shares_memory(a, b) for a, b in itertools.combinations([x, *results], 2)]
 
     x, compiled = sample(9), fs.jit(function, on=on)
     results = [*compiled(x), *compiled(x)]
     assert all(result.flags.writeable for result in results)
-    assert not any(np.shares_memory(a, b) for a, b in itertools.combinations([x, *results], 2))
+    assert sharing(results) == sharing([*function(x), *function(x)])
     assert_same(x, sample(9))
 
 
@@ -78,7 +81,7 @@ def test_buffers_and_array_likes_are_accepted(on):
         def __array__(self, dtype=None, copy=None):
             return np.array([1.0, 2.0])
 
-    doubled = fs.jit(lambda x: x * 2, on=on)
+    doubled = fs.jit(lambda x: np.asarray(x) * 2, on=on)
     for data in (array.array("d", [1, 2]), memoryview(np.array([1.0, 2.0])), Wrapper()):
         assert_same(doubled(data), np.array([2.0, 4.0]))
 

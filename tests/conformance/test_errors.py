@@ -145,19 +145,14 @@ def test_a_mistake_found_while_tracing(on, name):
         fs.jit(function, on=on)(sample(3))
 
 
-def test_a_traced_value_that_escapes(on):
-    escaped, x = [], sample(3)
-    keep = lambda value: escaped.append(value) or value + 1
-    assert_same(fs.run(fs.map(keep, x), on=on), x + 1)
+def test_no_traced_value_escapes(on):
+    kept, x = [], sample(3)
+    keep = lambda value: kept.append(value) or value + 1
+    with pytest.raises(fs.Unsupported, match=r"test_errors\.py"):
+        fs.run(fs.map(keep, x), on=on)
+    assert kept == []
     assert_same(fs.jit(keep, on=on)(x), x + 1)
-    for value in (escaped[0], escaped[-1]):
-        for use in (
-            lambda: fs.run(value + x, on=on),
-            lambda: fs.jit(lambda y: y + value, on=on)(x),
-        ):
-            with pytest.raises((TypeError, ValueError), match=r"(?s)escape.*test_errors\.py"):
-                use()
-    assert_same(fs.run(fs.map(keep, x), on=on), x + 1)
+    assert len(kept) == 1 and kept[0] is x
 
 
 def test_an_exception_from_a_scalar_function_leaves_no_trace_open(on):

@@ -113,7 +113,7 @@ LAYOUTS = [
 @pytest.mark.parametrize("dtype", [np.int16, np.float64])
 def test_any_layout_gives_the_results_of_a_contiguous_copy(on, dtype):
     def function(xp, x, y):
-        return x * 2 - y, xp.sum(x, axis=0), xp.max(y, axis=1), x[::-1, 1:]
+        return x * 2 - y, xp.sum(x, axis=0), xp.max(y, axis=1), x[::-1, 1:] + 0
 
     calls = [
         call

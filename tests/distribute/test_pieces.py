@@ -80,7 +80,7 @@ def test_an_error_is_that_of_one_device(device, function, bad):
 
 
 @pytest.mark.parametrize("device", ["cpu", Spare()], ids=["cpu", "spare"])
-def test_results_share_no_memory_and_arguments_are_written(device):
+def test_results_share_memory_as_in_numpy_and_arguments_are_written(device):
     def function(m, out):
         double = m * 2
         out[...] = double + out
@@ -89,8 +89,10 @@ def test_results_share_no_memory_and_arguments_are_written(device):
     out = np.ones_like(M)
     results = fs.jit(function, on=forced([device, device], 3))(M, out)
     assert_same((*results, out), (M, M * 2, M * 2, M.ravel() * 2, M * 2 + 1))
-    arrays = [M, out, *results]
-    assert not any(np.shares_memory(a, b) for k, a in enumerate(arrays) for b in arrays[:k])
+    assert results[0] is M and results[1] is results[2]
+    assert not any(
+        np.shares_memory(a, b) for a, b in [(M, out), (M, results[1]), (out, results[1])]
+    )
     assert all(result.flags.writeable for result in results)
 
 

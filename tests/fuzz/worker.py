@@ -11,6 +11,7 @@ import traceback
 import warnings
 from pathlib import Path
 
+import numpy.testing
 import pytest
 
 import fissile as fs
@@ -27,6 +28,7 @@ from support.devices import pocl
 
 #: More than a small machine has, and not a power of two.
 _THREADS = 3
+_NUMPY_TESTING = Path(numpy.testing.__file__).parent
 _TESTS = Path(__file__).parents[1]
 
 
@@ -86,7 +88,8 @@ def verdict(case, hurried=False):
     except fs.Unsupported as error:
         return "refused", str(error)
     except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
+        frames = traceback.extract_tb(error.__traceback__)
+        frame = [each for each in frames if _NUMPY_TESTING not in Path(each.filename).parents][-1]
         ours = isinstance(error, AssertionError) and _TESTS in Path(frame.filename).parents
         message = re.sub(r"[\d%]+", "", str(error).partition("\n")[0])[:40]
         kind = f"{type(error).__name__} in {Path(frame.filename).stem}.{frame.name}: {message}"

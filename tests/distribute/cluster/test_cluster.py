@@ -74,9 +74,8 @@ def test_a_program_travels_without_its_functions(client):
         high: object
 
     def function(x, out, most):
-        with lock:
-            if x.max() > most:
-                raise Refusal("too large")
+        if lock is not None and x.max() > most:
+            raise Refusal("too large")
         out[...] = x * 2
         return Pair(x.min(), x + 1)
 

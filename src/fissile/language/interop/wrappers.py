@@ -61,7 +61,9 @@ def _has_own_arithmetic(cls: type) -> bool:
         return False
     if any(f"{base.__module__}.".startswith(_LIKE_NUMPY) for base in cls.__mro__):
         return False
-    return any(getattr(cls, name, None) is not None for name in _OPERATORS)
+    return any(
+        getattr(cls, name, None) not in (None, getattr(object, name, None)) for name in _OPERATORS
+    )
 
 
 def is_wrapper(data: Any) -> bool:
