@@ -7,12 +7,13 @@ panels of a block's columns in the second.
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fissile.analysis.accesses import GATHERED, read_cost, reads_in
 from fissile.analysis.cost import item_work, record_bytes
 from fissile.analysis.loop_nests import can_fail, last_index, only
 from fissile.analysis.tiled_folds import operands_of
 from fissile.ir.array import Const, Fold, Index, IndexVar, Lambda, Prim, affine, build
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import body_of
+from fissile.ir.array.walk import body_of, inside
 from fissile.ir.kernel.builder import Value
 from fissile.ir.kernel.extents import ceiling, evenly
 from fissile.schedule.cpu.folds import ENOUGH_TASKS, BlockedFold, Sizes
@@ -27,6 +28,10 @@ _MOST_WORK = 400
 _RUN_BYTES = 4096
 #: The most columns of a block.
 _WIDEST = 512
+#: A product is flat with up to so many rows, and at least so many columns.
+_FEW_ROWS, _LONG_RUN = 32, 128
+#: Its blocks take so many steps, each a stream of memory, and up to so many columns.
+_FLAT_STEPS, _WIDEST_IF_FLAT = 32, 1024
 #: Steps that are summed one after another, between joins of a pairwise sum.
 _STRICT_STEPS, _FAST_STEPS = 64, 256
 #: Each task packs for itself, so a thread gets few of them.
@@ -73,19 +78,29 @@ class RegisterTiles(BlockedFold):
     #: The operands that are packed for a tile's rows, and for a block's columns.
     left: Nodes
     right: Nodes
+    #: Whether the columns of a panel are neighbours in memory.
+    packs_along_rows: bool
     serial_steps: int
     cache_bytes: int
     #: A tile that lies wholly outside it takes no steps.
     region: HalfPlane | None
+
+    def is_flat(self, rows: Value, columns: Value) -> Value:
+        """With few rows, the time goes in reading the panels' items from memory. A block then
+        takes long runs of them, and prefetches the next while it works."""
+        return (rows <= _FEW_ROWS) & (columns >= _LONG_RUN) & self.packs_along_rows
 
     def block(
         self, rt: CpuRunTime, whole: Sizes, copies: Value, tasks: Value
     ) -> tuple[Sizes, Value, Value]:
         lanes, totals = self.multiple, self.fold.neutral
         steps = evenly(whole.steps.max(1), _RUN_BYTES // max(4, totals[0].dtype.itemsize))
+        is_flat = self.is_flat(whole.rows, whole.columns)
+        steps = rt.k.select(is_flat, steps.min(_FLAT_STEPS), steps)
+        widest = rt.k.select(is_flat, _WIDEST_IF_FLAT, _WIDEST)
         # The panels take just under half of the cache, and the totals a quarter.
         items = rt.k.const(self.cache_bytes * 7 // 16 // max(1, record_bytes(self.right)))
-        width = evenly(whole.columns, (items // steps & -lanes).min(_WIDEST).max(lanes), lanes)
+        width = evenly(whole.columns, (items // steps & -lanes).min(widest).max(lanes), lanes)
         across = ceiling(whole.columns, width) * copies
         natural = across * ceiling(whole.rows, _USUAL_HEIGHT)
         splits = (whole.steps // steps).min(ENOUGH_TASKS // natural.max(1)).max(1)
@@ -110,6 +125,10 @@ def register_tiles(
     vectors = 4 if room >= 20 else 2 if room >= 8 else 1
     width = min(vectors * lanes, max(lanes, covering(MOST_LANES, column.extent)))
     left = [node for node in operands_of(element, fold, column) if row.id in node.free]
+    right = [node for node in operands_of(element, fold, row) if column.id in node.free]
+    costs = [
+        read_cost(setting.layouts, read, column) for read in reads_in(inside(right, [column.id]))
+    ]
     return RegisterTiles(
         element,
         fold,
@@ -117,7 +136,8 @@ def register_tiles(
         multiple=width,
         height=min(_MOST_ROWS, room * lanes // width),
         left=tuple([node for node in left if not isinstance(build.unpinned(node), Index)]),
-        right=tuple([node for node in operands_of(element, fold, row) if column.id in node.free]),
+        right=tuple(right),
+        packs_along_rows=GATHERED not in costs,
         serial_steps=_FAST_STEPS if setting.fast_math or fold.products else _STRICT_STEPS,
         cache_bytes=target.cache_bytes,
         region=_region(element, fold, row),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fissile.analysis.accesses import reads_in
-from fissile.analysis.cost import item_work
+from fissile.analysis.cost import item_work, record_bytes
 from fissile.analysis.loop_nests import last_index, only
 from fissile.ir.array import Fold, Generate, IndexVar, Lambda
 from fissile.ir.array.walk import body_of
@@ -42,6 +42,8 @@ _WIDEST_BYTES, _NARROW_BYTES, _WIDE_ROWS, NARROW_ROWS = 16384, 2048, 16, 32
 _LONGER_ROWS, _MANY_ROWS = 8, 2048
 #: Along rows: the most totals in a tile, and the fewest steps that are worth a task.
 _MOST_TOTALS, _FEWEST_STEPS = 1024, 4096
+#: Folds that read the same items take turns on this many bytes, which a second-level cache holds.
+_SHARED_RUN_BYTES = 1 << 17
 #: Steps in a segment that is worth a launch of its own, and segments in a task.
 _LONG, _MOST_SEGMENTS = 1 << 15, 1024
 #: Up to this many steps, single loads beat gathers, and a sum needs no pairwise blocks.
@@ -130,6 +132,8 @@ class DirectFold(BlockedFold):
     down_columns: bool
     #: Over the totals of a block.
     loops: Loops
+    #: What a step reads, if the folds of all columns read the same.
+    shared_bytes: int = 0
 
     @property
     def widest(self) -> int:
@@ -142,7 +146,10 @@ class DirectFold(BlockedFold):
         k, itemsize = rt.k, self.fold.results[0].dtype.itemsize
         if not self.down_columns:
             width = ceiling(whole.columns * copies, tasks).min(_MOST_TOTALS)
-            size = Sizes(whole.rows, evenly(whole.columns, width), whole.steps)
+            steps = whole.steps
+            if self.shared_bytes:
+                steps = steps.min(_SHARED_RUN_BYTES // self.shared_bytes + 1)
+            size = Sizes(whole.rows, evenly(whole.columns, width), steps)
             return size, whole.columns * copies, k.const(_FEWEST_STEPS)
         width = evenly(whole.columns, self.widest, max(1, self.loops.lanes))
         steps = k.select(width * itemsize > _NARROW_BYTES, _WIDE_ROWS, NARROW_ROWS)
@@ -179,7 +186,10 @@ def direct_fold(setting: CpuSetting, element: Lambda, fold: Fold, down_columns: 
     loops = loops_for(setting, only(element, fold))
     if down_columns and setting.target.mask_registers:
         loops = replace(loops, masked_lanes=loops.lanes)
-    return DirectFold(element, fold, None, JOINED_LANES, down_columns, loops)
+    reads = reads_in(body_of(fold.element))
+    is_shared = not any(last_index(element).id in read.free for read in reads)
+    shared_bytes = record_bytes(reads) * is_shared
+    return DirectFold(element, fold, None, JOINED_LANES, down_columns, loops, shared_bytes)
 
 
 def schedule_fold_chain(setting: CpuSetting, down: Generate, fold: Fold) -> AlongThenDown:

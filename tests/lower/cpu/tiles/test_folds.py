@@ -157,3 +157,22 @@ def test_a_panel_narrower_than_a_vector_of_its_bytes(columns, cpu):
 
     a, b = whole(300, 64).astype(np.uint8), whole(columns, 64).astype(np.uint8)
     np.testing.assert_array_equal(fs.jit(distances, on=cpu)(a, b), distances(a, b))
+
+
+@pytest.mark.parametrize("shape", [(1, 70, 128), (8, 33, 2100), (32, 100, 130), (33, 100, 130)])
+def test_a_product_with_few_rows(cpu, shape):
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-9, 10, size).astype(np.float32) for size in (shape[:2], shape[1:]))
+    np.testing.assert_array_equal(fs.jit(lambda a, b: a @ b, on=cpu)(a, b), a @ b)
+
+
+@pytest.mark.parametrize("size", [0, 100, 70_001])
+def test_many_folds_take_turns_on_the_items_that_they_share(cpu, size):
+    def banded(x, weights):
+        totals = np.zeros(70)
+        for band in range(70):
+            totals[band] = weights[(band <= x) & (x < band + 2)].sum()
+        return totals
+
+    x, weights = np.random.default_rng(0).integers(0, 80, (2, size)).astype(float)
+    np.testing.assert_array_equal(fs.jit(banded, on=cpu)(x, weights), banded(x, weights))

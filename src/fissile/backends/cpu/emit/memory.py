@@ -4,6 +4,7 @@ An inactive lane never touches memory. A `mask` of None means that all lanes are
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 from fissile.backends.cpu.emit import scalarised_access
 from fissile.backends.cpu.emit.instruction_selection import cast
@@ -130,9 +131,35 @@ def load(
             return [_reversed(f, field) for field in load(f, dtype, count, pointer, *rising)]
         if 1 < stride <= min(_DENSE_STRIDE, width + 1) and count == 1 and mask is None:
             return [_strided(f, dtype, pointer, index, stride)]
+    if lanes := _lane_by_lane(f, dtype, pointer, index, mask):
+        return [_inserted(f, dtype, lanes, field) for field in range(count)]
     position = as_register(f, index)
     addresses = [_address(f, dtype, pointer, position, k) for k in range(count)]
     return [_read(f, dtype, width, address, mask if width else None) for address in addresses]
+
+
+def _lane_by_lane(
+    f: FunctionText, dtype: DType, pointer: Register, index: Lanewise, mask: Register | None
+) -> list[Register]:
+    """Each lane's address, if scalar additions give them and single accesses beat a gather."""
+    if not isinstance(index, Ramp) or pointer.width or mask is not None or f.target.wide_gathers:
+        return []
+    places = [_address(f, dtype, pointer, index.base)]
+    while len(places) < index.width:
+        places.append(_address(f, dtype, places[-1], index.stride))
+    return places
+
+
+def _field(f: FunctionText, dtype: DType, record: Register, field: int) -> Register:
+    return _address(f, dtype, record, constant(field, I64))
+
+
+def _inserted(f: FunctionText, dtype: DType, places: list[Register], field: int) -> Register:
+    items = Register("poison", dtype, len(places))
+    for lane, place in enumerate(places):
+        item = _read(f, dtype, 0, _field(f, dtype, place, field), None)
+        items = f.assign(f"insertelement {items}, {item}, i32 {lane}", dtype, len(places))
+    return items
 
 
 def _strided(
@@ -179,6 +206,10 @@ def store(
     elif isinstance(index, Ramp) and stride == -count:
         rising = _turned_round(f, index, count), mask and _reversed(f, mask)
         store(f, [_reversed(f, value) for value in values], pointer, *rising, streaming=False)
+    elif lanes := _lane_by_lane(f, dtype, pointer, index, mask):
+        for (field, value), (lane, place) in product(enumerate(values), enumerate(lanes)):
+            item = f.assign(f"extractelement {value}, i32 {lane}", dtype)
+            _write(f, item, _field(f, dtype, place, field), None)
     else:
         position = f.splat(as_register(f, index), width)
         for k, value in enumerate(values):

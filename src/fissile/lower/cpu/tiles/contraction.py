@@ -24,6 +24,7 @@ from fissile.lower.state import Buffer, at_index
 from fissile.passes.loops.unroll_and_jam import jam
 from fissile.schedule.cpu.contraction import RegisterTiles
 from fissile.schedule.cpu.folds import Sizes
+from fissile.schedule.cpu.memory import CACHE_LINE
 
 
 class Contraction:
@@ -72,6 +73,7 @@ class Contraction:
 
         with lw.scope([(self.element.ids[0], None)]):
             self._pack_columns(block, panel)
+            is_flat = self.schedule.is_flat(*lw.values((self.row.extent, self.column.extent)))
             with k.range(*block.rows, self.height) as top:
                 left = [panel(node, top) for node in self.left]
                 self._pack_rows(block, top, left)
@@ -83,6 +85,8 @@ class Contraction:
                     panels = [panel(node, first) for node in self.right] + left
                     with lw.scope(zip([var.id for var in self.panels.values()], panels)):
                         self._run_tile(block, top, first, totals)
+                    with k.when(is_flat & top.eq(block.rows[0])), lw.scope():
+                        self._prefetch(block.steps[1], size.steps, first)
                 lw.poll()
 
     def _pack_columns(self, block: Block, panel: Callable[[Node, Value], Buffer]) -> None:
@@ -113,6 +117,19 @@ class Contraction:
                             put(cells, values)
                     for each, value in zip(panels, get(cells)):
                         k.store(*buffers.address(lw, each, [step, first + lane]), value)
+
+    def _prefetch(self, start: Value, count: Value, first: Value) -> None:
+        """What the panel at `first` will hold for `count` steps from `start`, where they exist."""
+        lw, k = self.lw, self.lw.k
+        reads = [x for x in self.right if isinstance(x, Index) and self.schedule.packs_along_rows]
+        with k.range(start, (start + count).min(lw.value(self.step.extent))) as step:
+            with lw.scope([(self.step.id, step), (self.column.id, first)]):
+                for read in reads:
+                    pointer, at = buffers.address(
+                        lw, lw.buffer(read.array), lw.values(read.indices)
+                    )
+                    for line in range(0, self.width * read.dtype.itemsize, CACHE_LINE):
+                        k.do("prefetch", pointer + at * read.dtype.itemsize + line)
 
     def _pack_rows(self, block: Block, top: Value, panels: Sequence[Buffer]) -> None:
         if panels:
