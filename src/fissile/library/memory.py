@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.array import FALSE, TRUE, build
-from fissile.ir.array.build import ZERO, prim
+from fissile.ir.array.build import ZERO, prim, unravel
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.language.indices import checked_shape, integer, several
@@ -24,7 +24,7 @@ from fissile.language.mutation.places import (
     settle,
 )
 from fissile.language.mutation.striding import may_overlap_itself
-from fissile.language.mutation.views import through, unravel
+from fissile.language.mutation.views import through
 from fissile.language.notation import METHODS
 from fissile.language.ops import permutes
 from fissile.language.trace import facts, scope

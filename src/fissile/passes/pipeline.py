@@ -13,7 +13,7 @@ from fissile.diagnostics import debug
 from fissile.diagnostics.debug import checking
 from fissile.ir.array import Program
 from fissile.ir.array.check import check
-from fissile.passes.fusion.filters import fuse_filters
+from fissile.passes.fusion.filters import drop_count_checks, fuse_filters
 from fissile.passes.fusion.horizontal import join_reductions, join_siblings
 from fissile.passes.fusion.tiles import chain_stages, pair_folds, tile_steps
 from fissile.passes.fusion.vertical import Reasons, fuse, fuse_freely
@@ -32,6 +32,7 @@ from fissile.passes.loops.in_place import detach_updates, separate_writes, whole
 from fissile.passes.loops.products import tabulate_products
 from fissile.passes.loops.recognition import SerialLoop, recognise_loops
 from fissile.passes.loops.small_arrays import scalarise_small_arrays
+from fissile.passes.loops.strip_mining import strip_mine
 from fissile.passes.loops.unroll import unroll
 from fissile.passes.loops.update_order import order_updates, store_snapshots
 from fissile.passes.machine import Machine, Maths
@@ -39,6 +40,7 @@ from fissile.passes.simplify import fast_math
 from fissile.passes.simplify.algebraic import simplify
 from fissile.passes.simplify.backends import for_backend
 from fissile.passes.simplify.dce import prune
+from fissile.passes.simplify.magnitudes import compare_squares
 from fissile.passes.simplify.monoids import monoids
 from fissile.passes.simplify.narrowing import narrow_integers
 from fissile.passes.simplify.specialise import specialise
@@ -108,6 +110,8 @@ def _fusion(
         simplify,
         # A network is arithmetic, which fuses where a `Sort` would not.
         pick_by_networks,
+        # Those checks would stand between the filters of one mask, and keep them from being joined.
+        drop_count_checks,
         # Siblings that are joined read their producer once, which makes it cheaper to inline.
         join_reductions,
         fuse_filters,
@@ -134,6 +138,8 @@ def _loops(layouts: Layouts, machine: Machine) -> list[Pass]:
         # It takes the stored arrays as they finally are, while they still have all their axes.
         *(tile_fusion if machine.private_cache else []),
         partial(flatten, layouts=layouts),
+        # Slices whose axes cannot be joined are left. A GPU's threads already have an item each.
+        *([partial(strip_mine, layouts=layouts)] if machine.private_cache else []),
         # A fold can be tiled only once it has a single index.
         partial(distribute_tiled, layouts=layouts),
         # Last, since it orders the operations that are finally left.
@@ -144,7 +150,7 @@ def _loops(layouts: Layouts, machine: Machine) -> list[Pass]:
 def legalise(program: Program, maths: Maths) -> Program:
     """Leaves only the primitives that processors have. It would hide their costs from fusion."""
     # The rules of fast math, and the expansions, are for `float32` and `float64`.
-    passes: list[Pass] = [widen_halves, narrow_integers]
+    passes: list[Pass] = [widen_halves, narrow_integers, compare_squares]
     if maths.fast:
         # Contraction is last of these, since the other two make products.
         passes.append(fast_math.reciprocals)

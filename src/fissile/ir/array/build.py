@@ -186,6 +186,15 @@ def ravel(indices: Sequence[Node], shape: Sequence[Node]) -> Node:
     return position
 
 
+def unravel(position: Node, shape: Nodes) -> Nodes:
+    """The indices of the item at `position` in row-major order."""
+    indices = []
+    for extent in reversed(shape[1:]):
+        indices.append(ZERO if extent is ONE else prim("remainder", position, extent))
+        position = prim("floor_divide", position, extent)
+    return (position, *reversed(indices))[: len(shape)]
+
+
 def conjunction(conditions: Iterable[Node]) -> Node:
     total: Node = TRUE
     for condition in conditions:

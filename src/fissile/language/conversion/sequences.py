@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.array import Const, For, UnorderedFor, build
-from fissile.ir.array.build import ONE, ZERO, prim
+from fissile.ir.array.build import ONE, ZERO, prim, unravel
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
 from fissile.language.compound.base import Compound
 from fissile.language.conversion.control.branching import choose, test
 from fissile.language.indices import checked_index, integer
 from fissile.language.interop.data import Array
-from fissile.language.mutation.views import unravel
 from fissile.language.notation import METHODS
 from fissile.language.numbers.integers import counted
 from fissile.language.objects import kinds

@@ -16,12 +16,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fissile.ir.array import FALSE, TRUE, Reshape, build
-from fissile.ir.array.build import prim
+from fissile.ir.array.build import prim, unravel
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Site, Unsupported
 from fissile.language.mutation.storage import Cell, Journal, now
 from fissile.language.mutation.tiles import RegisterArray
-from fissile.language.mutation.views import unravel
 from fissile.language.trace import scope
 
 _TANGLED = (

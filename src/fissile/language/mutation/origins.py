@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import Any, NamedTuple, TypeAlias, cast
 
 from fissile.ir.array import FALSE, TRUE, Var, build
-from fissile.ir.array.build import ZERO, prim, ravel
+from fissile.ir.array.build import ZERO, prim, ravel, unravel
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, I64
@@ -31,7 +31,6 @@ from fissile.language.mutation.places import (
 )
 from fissile.language.mutation.storage import Cell
 from fissile.language.mutation.tiles import RegisterArray
-from fissile.language.mutation.views import unravel
 from fissile.language.trace import scope
 from fissile.language.values import Acc
 

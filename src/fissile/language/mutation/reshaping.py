@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from fissile.ir.array import FALSE, TRUE, build
-from fissile.ir.array.build import ONE, prim, ravel
+from fissile.ir.array.build import ONE, prim, ravel, unravel
 from fissile.ir.array.node import Node, Nodes
 from fissile.language.mutation import layouts, origins
 from fissile.language.mutation.layouts import Layout, layout_of
 from fissile.language.mutation.places import Place, View, Window, is_writable, remap, root_of
 from fissile.language.mutation.storage import Cell
-from fissile.language.mutation.views import reshape_node, through, unravel
+from fissile.language.mutation.views import reshape_node, through
 from fissile.language.trace import scope
 from fissile.language.trace.facts import decide
 from fissile.language.values import Acc

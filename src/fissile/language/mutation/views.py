@@ -11,7 +11,7 @@ A library function is a view if it returns `view_of`, or `reshaping.reshaped`:
 from typing import Any
 
 from fissile.ir.array import Reshape
-from fissile.ir.array.build import ONE, ZERO, prim
+from fissile.ir.array.build import ZERO
 from fissile.ir.array.node import Node, Nodes
 from fissile.language.mutation.places import IndexMap, View, Window, remap
 from fissile.language.operands import use
@@ -54,12 +54,3 @@ def reshape_node(node: Node, shape: Nodes) -> Node:
     made = Reshape(scope.anchor(), node, shape)
     made.mark(scope.user_line())
     return made
-
-
-def unravel(position: Node, shape: Nodes) -> Nodes:
-    """The indices of the item at `position` in row-major order."""
-    indices = []
-    for extent in reversed(shape[1:]):
-        indices.append(ZERO if extent is ONE else prim("remainder", position, extent))
-        position = prim("floor_divide", position, extent)
-    return (position, *reversed(indices))[: len(shape)]

@@ -5,9 +5,9 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from fissile.ir.array import build
+from fissile.ir.array.build import unravel
 from fissile.ir.types import I64
 from fissile.language.indices import checked_shape
-from fissile.language.mutation.views import unravel
 from fissile.language.operands import node_of
 from fissile.language.ops.producers import map
 from fissile.language.trace import scope

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fissile.ir.array import build
-from fissile.ir.array.build import ONE, ZERO, prim
+from fissile.ir.array.build import ONE, ZERO, prim, unravel
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL
 from fissile.language.broadcasting import read
 from fissile.language.indices import as_integers, checked_index
 from fissile.language.interop.data import is_data
 from fissile.language.mutation.places import IndexMap
-from fissile.language.mutation.views import reshape_node, unravel
+from fissile.language.mutation.views import reshape_node
 from fissile.language.ops.filters import compress
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
@@ -91,7 +91,7 @@ def require_fitting(mask: Node, extents: Nodes, first: int = 0) -> None:
 
 def kept(mask: Node, x: Node | None = None) -> Node:
     """The items of `x` where `mask`, of the same shape, holds; or else their flat positions."""
-    length = build.size((mask if x is None else x).shape)
+    length = build.size(mask.shape)  # the same node for each array that the mask picks from
     flags = reshape_node(mask, (length,)) if mask.rank != 1 else mask
     items = x if x is None or x.rank == 1 else reshape_node(x, (length,))
 

@@ -9,11 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fissile.ir.array import FALSE, TRUE, For, Lambda, Permute, Var, build
-from fissile.ir.array.build import ONE, const, prim
+from fissile.ir.array.build import ONE, const, prim, unravel
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import C128, F64, DType
 from fissile.language.broadcasting import read
-from fissile.language.mutation.views import unravel
 from fissile.language.trace import scope
 from fissile.language.trace.facts import decide
 from fissile.library.linalg import lapack

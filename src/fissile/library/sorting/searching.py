@@ -3,12 +3,11 @@
 from typing import Any
 
 from fissile.ir.array import FALSE, build
-from fissile.ir.array.build import ONE, ZERO, prim
+from fissile.ir.array.build import ONE, ZERO, prim, unravel
 from fissile.ir.array.extremes import first_extreme
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL, F64, I64
 from fissile.language.indices import checked_axis
-from fissile.language.mutation.views import unravel
 from fissile.language.ops.control import for_loop
 from fissile.language.ops.elementwise import cast
 from fissile.language.ops.folds import has_items, reduce

@@ -4,15 +4,19 @@ a = filter(n, i -> (p[i], x[i]))
 fold(len(a), k -> a[k])            ->   fold(n, i -> x[i] if p[i] else neutral)
 len(a)                             ->   fold(n, i -> 1 if p[i] else 0)
 generate(len(a), k -> 2 * a[k])    ->   filter(n, i -> (p[i], 2 * x[i]))
+y[p] = 2 * a                       ->   generate(n, i -> 2 * x[i] if p[i] else y[i])
 """
 
 from collections import defaultdict
 
 from fissile.analysis.accesses import source_of
 from fissile.analysis.cost import work
+from fissile.analysis.dependence.scalars import is_overwrite
 from fissile.analysis.loop_nests import nests_of, own_loops
 from fissile.ir.array import (
     FALSE,
+    TRUE,
+    Check,
     Extent,
     Filter,
     Fold,
@@ -20,8 +24,11 @@ from fissile.ir.array import (
     Index,
     Lambda,
     Op,
+    Params,
     Permute,
+    Prim,
     Program,
+    Reshape,
     Result,
     build,
 )
@@ -36,12 +43,31 @@ from fissile.ir.array.walk import (
     rewrite_inside,
 )
 from fissile.ir.types import I64
-from fissile.passes.fusion.horizontal import join_reductions
+from fissile.passes.fusion.horizontal import condition_of, join_reductions
 
 #: A consumer's work is done for the dropped items too, so only this much of it moves.
 _MOST_WORK = 32
 
 Consumer = Generate | Fold | Permute
+
+
+def drop_count_checks(program: Program) -> Program:
+    """Filters with one condition keep as many items, so `x[p] + y[p]` needs no check of shapes."""
+    order = nodes_of(program)
+    filters = [op for op in order if isinstance(op, Filter)]
+    if len(filters) < 2:
+        return program
+    indices: dict[Nodes, Params] = {}
+    conditions = {op.results[0].shape[0]: condition_of(op, indices) for op in filters}
+
+    def is_sure(test: Node) -> bool:
+        match test:
+            case Prim("equal" | "broadcastable" | "stretchable", _, (a, b)):
+                return a in conditions and conditions[a] == conditions.get(b)
+        return False
+
+    sure = [node for node in order if isinstance(node, Check) and is_sure(node.condition)]
+    return redirect_program(program, dict.fromkeys(sure, TRUE))
 
 
 def fuse_filters(program: Program) -> Program:
@@ -118,11 +144,34 @@ def _fused(op: Filter, consumers: list[Consumer]) -> dict[Node, Node] | None:
         blanks = tuple(build.const(0, result.dtype) for result in function.results)
         if isinstance(consumer, Generate):
             return _into_filter(op, consumer, function, blanks) if len(consumers) == 1 else None
+        if isinstance(consumer, Permute) and (whole := _in_its_place(op, consumer, function)):
+            made.update(zip(consumer.results, whole))
+            continue
         dropped = consumer.neutral if isinstance(consumer, Fold) else (FALSE, *blanks[1:])
         element = _over_all(op, function, dropped)[1]
         made[consumer] = consumer.replace(anchor=anchor, element=element)
     made[op.results[0].shape[0]] = _count(op)
     return made
+
+
+def _in_its_place(op: Filter, consumer: Permute, function: Lambda) -> Nodes | None:
+    """The results of `consumer`, if it overwrites each item that is kept at its own position."""
+    shape, [length] = consumer.defaults[0].shape, op.element.extents
+    if consumer.collisions != "none" or not is_overwrite(consumer.combine):
+        return None
+    if length is not build.size(shape) or function.effects or op.element.effects:
+        return None
+    token, at = build.token(), build.index_vars([length])
+    keep, *fields = instantiate(op.element, at, token)[1]
+    place = instantiate(function, fields, token)[1][: 1 + len(shape)]
+    if place != (TRUE, *build.unravel(at[0], shape)):
+        return None
+    anchor = build.anchor(op.anchor, consumer.anchor)
+    flat = [x if x.rank == 1 else Reshape(anchor, x, (length,)) for x in consumer.defaults]
+    values = function.replace(results=function.results[len(place) :])
+    items = apply_if(keep, values, tuple(fields), tuple([Index(x, at) for x in flat]))
+    made = Generate(anchor, Lambda(token, at, (), items)).mark(consumer.line)
+    return tuple([x if len(shape) == 1 else Reshape(anchor, x, shape) for x in made.results])
 
 
 def _count(op: Filter) -> Node:

@@ -49,6 +49,8 @@ def _join(program: Program, final: bool) -> Program:
     while True:  # joined arrays bring their folds together
         targets: dict[Node, Node] = {}
         groups = list(_groups(program, final))
+        # Filters have levels of their own, so to join others with them could make a cycle.
+        groups = [group for group in groups if isinstance(group[0], Filter)] or groups
         outer = [group for group in groups if isinstance(group[0], Generate)]
         nested = {node for group in outer for op in group for node in body_of(op.element)}
         for group in groups:
@@ -89,19 +91,22 @@ def _groups(program: Program, final: bool) -> Iterator[list[Sibling]]:
     }
     # Operations on one level cannot depend on each other, except through reads in step.
     levels: dict[Node, int] = {}
+    filter_levels: dict[Node, int] = {}
     checks_passed: dict[Hashable, int] = defaultdict(int)
     alike: dict[Hashable, list[Sibling]] = defaultdict(list)
     indices: dict[Nodes, Params] = {}
     for node in order:
         level = max([levels[operand] for operand in node.operands], default=0)
         levels[node] = level + isinstance(node, Op) - (node in in_step)
+        filtered = max([filter_levels[operand] for operand in node.operands], default=0)
+        filter_levels[node] = filtered + isinstance(node, Filter)
         if node in effects:
             checks_passed[nests.of(node)] += 1
         if isinstance(node, Fold | Filter) or (
             isinstance(node, Generate) and (final or node in results or _holds_fold(node))
         ):
             nest = nests.of(node)
-            kind = _kind(node, indices)
+            kind, level = _kind(node, indices), filtered if isinstance(node, Filter) else level
             alike[kind, node.element.extents, level, nest, checks_passed[nest]].append(node)
     for ops in alike.values():
         if len(ops) > 1:
@@ -111,9 +116,14 @@ def _groups(program: Program, final: bool) -> Iterator[list[Sibling]]:
 def _kind(op: Sibling, indices: dict[Nodes, Params]) -> Hashable:
     """What siblings must share. For filters that is their condition, on one set of `indices`."""
     if isinstance(op, Filter):
-        at = indices.setdefault(op.element.extents, build.index_vars(op.element.extents))
-        return instantiate(op.element, at, TRUE)[1][0]
+        return condition_of(op, indices)
     return op.commutative if isinstance(op, Fold) else None
+
+
+def condition_of(op: Filter, indices: dict[Nodes, Params]) -> Hashable:
+    """Equal for filters that keep the same positions. `indices` has one index for each extent."""
+    at = indices.setdefault(op.element.extents, build.index_vars(op.element.extents))
+    return at, instantiate(op.element, at, TRUE)[1][0]
 
 
 def _holds_fold(op: Generate) -> bool:

@@ -133,6 +133,19 @@ def reads_in_place(read: Node, place: Nodes) -> bool:
     )
 
 
+def _stays_with_its_element(read: Node, target: Nodes, element: Lambda) -> bool:
+    """Whether `read` agrees with `target` on all axes, or on enough to tell the elements apart."""
+    same = [a for a, b in zip(target, read.operands[1:]) if affine.difference(a, b) == ({}, 0)]
+
+    def follows(subscript: Node, index: Node) -> bool:
+        terms, _ = affine.difference(subscript, index)
+        return all(term.free.isdisjoint(element.ids) for term in terms)
+
+    return len(same) == len(target) or all(
+        any(follows(subscript, index) for subscript in same) for index in element.params
+    )
+
+
 @memoised
 def reads_only_its_target(op: Permute) -> bool:
     """Whether no element reads an item of the updated arrays that another one replaces."""
@@ -141,9 +154,11 @@ def reads_only_its_target(op: Permute) -> bool:
         return True
     if op.collisions != "none" or any(read.operands[0] not in op.defaults for read in reads):
         return False
-    others = [read for read in reads if not reads_in_place(read, target)]
-    if not all(isinstance(read, Index) for read in others):
+    if not all(isinstance(read, Index) for read in reads):
         return False
+    others = [read for read in reads if not _stays_with_its_element(read, target, op.element)]
+    if not others:
+        return True
     step = Step(op.element)
     write = Access(op, target, op.element, True, op.element.results[0])
     pairs = [

@@ -101,7 +101,7 @@ def order_updates(program: Program) -> Program:
     if not _has_updates(program):
         return program
     waits, copied = _orders(program)
-    serial = {op for op in nodes_of(program) if isinstance(op, ParallelFor) and _copies(op, copied)}
+    serial = _copying(program, copied)
 
     def ordered(roots: Nodes) -> Nodes:
         done: dict[Node, Node] = {}
@@ -112,6 +112,16 @@ def order_updates(program: Program) -> Program:
         return tuple([done[root] for root in roots])
 
     return with_roots(program, ordered) if waits or serial else program
+
+
+def copying_loops(program: Program) -> set[ParallelFor]:
+    """Those that `order_updates` would make serial."""
+    has_any = any(isinstance(op, ParallelFor) for op in nodes_of(program))
+    return _copying(program, _orders(program)[1]) if has_any else set()
+
+
+def _copying(program: Program, copied: set[Node]) -> set[ParallelFor]:
+    return {op for op in nodes_of(program) if isinstance(op, ParallelFor) and _copies(op, copied)}
 
 
 def _orders(program: Program) -> tuple[dict[Node, list[Node]], set[Node]]:

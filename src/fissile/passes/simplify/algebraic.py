@@ -4,6 +4,7 @@ x + y                               ->  generate(n, i -> x[i] + y[i])
 cond(p, -> a, -> b)                 ->  select(p, a, b)     if neither must stay in its branch
 generate(shape(a), i -> a[i])       ->  a
 fold(1, i -> a[i])                  ->  a[0]
+a[at] = a[at]                       ->  nothing
 a[i] * a[i]                         ->  one check of i, and one read
 reshape(g, (n, m))[i, j]            ->  g[i * m + j]        if g is 1-d and may be fused
 """
@@ -18,13 +19,14 @@ from fissile.ir.array import (
     Input,
     Lambda,
     Map,
+    Permute,
     Program,
     Reshape,
     Result,
     build,
 )
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import apply, instantiate, rewrite_program
+from fissile.ir.array.walk import apply, instantiate, postorder, rewrite_program
 from fissile.ir.errors import Line
 
 
@@ -62,6 +64,8 @@ def simpler(node: Node, taken: dict[Lambda, Nodes]) -> Node | None:
             if fold.element not in taken:
                 taken[fold.element] = _without_unit_axes(fold)
             return taken[fold.element][position]
+        case Result(Permute() as write, position) if _writes_what_is_there(write, position):
+            return write.defaults[position]
         case Result(Cond() as branch, position):
             return _decided(branch, position, taken)
         case Result(Generate(_, element), position) if not element.effects:
@@ -69,6 +73,20 @@ def simpler(node: Node, taken: dict[Lambda, Nodes]) -> Node | None:
                 case Index(array, at) if at == element.params and array.shape == node.shape:
                     return None if isinstance(array, Input) or array.free - node.free else array
     return None
+
+
+def _writes_what_is_there(op: Permute, position: int) -> bool:
+    array, results = op.defaults[position], op.element.results
+    is_plain = op.combine.results[position] is op.combine.params[position]
+    item = results[1 + array.rank + position]
+    return (
+        is_plain
+        and not op.element.effects
+        and isinstance(item, Index)
+        and item.array is array
+        and item.indices == results[1 : 1 + array.rank]
+        and not any(isinstance(node, Bounded) for node in postorder(item.indices))
+    )
 
 
 def _without_unit_axes(fold: Fold) -> Nodes:

@@ -42,7 +42,7 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, nodes_of, postorder, with_roots
 from fissile.passes.building import Code, assuming, moved, versioned
 from fissile.passes.loops.check_removal import unchecked
-from fissile.passes.loops.recognition import counters, obstacles, parallel
+from fissile.passes.loops.recognition import columns, counters, obstacles, parallel
 from fissile.passes.loops.recognition.cells import promoted
 from fissile.passes.loops.recognition.collectives import OneItemEach, Scatter
 from fissile.passes.loops.recognition.costs import Costs
@@ -284,6 +284,14 @@ class _Recogniser:
         if chunks is not None:
             independent &= Independent((prim("less", build.ONE, chunks),))
 
+        if not (place.in_kernel or sums or pivot) and columns.runs_down_columns(step):
+            checked = Step(unchecked(step, passing))
+            if self._machine and columns.can_distribute(checked):
+                widen = lambda anchor: columns.across_columns(moved(op, anchor, checked.function))
+                return self._guarded(op, step, place, independent, widen, is_wide=True) or (
+                    lambda: Code.of(op)
+                )
+
         def spread(loop: For) -> Code:
             own = Reductions(Recurrences(Step(loop.body)), self._may_reorder(op))
             return (
@@ -342,11 +350,15 @@ class _Recogniser:
         independent: Independent,
         fast: Callable[[Node], Code],
         nest: OneItemEach | None = None,
+        is_wide: bool = False,
     ) -> _Plan | None:
-        """`fast` where the steps are independent and it pays, and otherwise the loop in turn."""
+        """`fast` where the steps are independent and it pays, and otherwise the loop in turn.
+
+        If `is_wide`, its kernels span the steps, and no thread takes a whole one."""
         count = build.size(step.function.extents)
         # The folds in an element function are tiled, however long they are.
-        suits = TRUE if nest and not step.has_rows else self._costs.suits_a_thread(step)
+        is_wide |= bool(nest) and not step.has_rows
+        suits = TRUE if is_wide else self._costs.suits_a_thread(step)
         doubts, is_whole = build.conjunction([*independent.tests, suits]), nest and nest.is_whole
         test = build.conjunction([*independent.sizes, doubts])
         if place.is_repeated and not (place.in_kernel or is_whole or step.has_loops):

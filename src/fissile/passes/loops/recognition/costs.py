@@ -4,7 +4,8 @@ from functools import partial, reduce
 
 from fissile.analysis.dependence.steps import Step, is_loop
 from fissile.analysis.extents import is_always_short
-from fissile.ir.array import TRUE, For, Op, Sort, While, build
+from fissile.analysis.loop_nests import own_loops
+from fissile.ir.array import TRUE, Filter, Fold, For, Generate, Op, Sort, While, build
 from fissile.ir.array.build import const, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import F64
@@ -14,6 +15,8 @@ from fissile.ir.types import F64
 _CPU_LAUNCH, _GPU_LAUNCH = 32, 64
 #: Array work on more items than this is worth kernels of its own on a CPU, and tiles.
 _LARGE_STEP = 1 << 16
+#: So many steps keep a CPU's threads busy, and share the items that they all read.
+_MANY_STEPS = 64
 #: A GPU's thread takes this many items for each step that runs beside it.
 _ITEMS_FOR_EACH_THREAD = 16
 
@@ -56,7 +59,19 @@ class Costs:
             threads = build.cast(build.size(step.function.extents), F64)
             most = prim("multiply", threads, const(_ITEMS_FOR_EACH_THREAD, F64))
             most = prim("maximum", most, const(_GPU_LAUNCH, F64))
-        return build.conjunction(prim("less_equal", size, most) for size in dict.fromkeys(sizes))
+        small = build.conjunction(prim("less_equal", size, most) for size in dict.fromkeys(sizes))
+        if not (self.has_lanes and _only_reduces(step)):
+            return small
+        many = prim("less_equal", const(_MANY_STEPS), build.size(step.function.extents))
+        return prim("bitwise_or", small, many)
+
+
+def _only_reduces(step: Step) -> bool:
+    """Whether its arrays are made item by item and then folded, so that fusion leaves none."""
+    loops = [node for node in step.body if is_loop(node)]
+    return all(
+        isinstance(op, Generate | Filter | Fold) and not own_loops(op.element) for op in loops
+    )
 
 
 def _size(step: Step, op: Op) -> Node:
