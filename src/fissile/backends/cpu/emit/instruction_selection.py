@@ -88,20 +88,34 @@ def _plain_quotient(f: FunctionText, x: Register, y: Register) -> Register:
         return f.binary(op, x, y)
     if size < 8:
         return _through_floats(f, x, y, F64 if size == 4 else F32)
-    if not f.target.has("avx512dq"):
+    if not f.target.has("avx2"):
         return f.binary(op, x, y)
+    converts = f.target.has("avx512dq")
+
+    def through_floats() -> Register:
+        if converts:
+            return _through_floats(f, x, y, F64)
+        return cast(f, _through_floats(f, cast(f, x, I32), cast(f, y, I32), F64), x.dtype)
+
     magnitude = f.binary("or", _absolute(f, x), _absolute(f, y))
-    wide, narrow, end = f.label(), f.label(), f.label()
-    f.fork(f.any(f.binary("icmp ugt", magnitude, 1 << 52)), wide, narrow)
-    arms = []
-    for label in (wide, narrow):
+    is_wide = f.binary("icmp ugt", magnitude, 1 << 52 if converts else (1 << 31) - 1)
+    return _unless_any(f, is_wide, through_floats, lambda: f.binary(op, x, y))
+
+
+def _unless_any(
+    f: FunctionText, lanes: Register, usual: Callable[[], Register], rare: Callable[[], Register]
+) -> Register:
+    """The value of `usual`, or that of `rare` if any of `lanes` holds."""
+    labels, end, arms = (f.label(), f.label()), f.label(), []
+    f.fork(f.any(lanes), *labels, expected=False)
+    for label, arm in zip(labels, (rare, usual)):
         f.start(label)
         with f.scope():
-            value = f.binary(op, x, y) if label == wide else _through_floats(f, x, y, F64)
-        arms.append(f"[{value.name}, %{label}]")
+            value = arm()
+        arms.append(f"[{value.name}, %{f.block}]")
         f.jump(end)
     f.start(end)
-    return f.assign(f"phi {x.type} {', '.join(arms)}", x.dtype, x.width)
+    return f.assign(f"phi {value.type} {', '.join(arms)}", value.dtype, value.width)
 
 
 def _quotient(f: FunctionText, x: Register, y: Register) -> Register:
@@ -179,11 +193,15 @@ def cast(f: FunctionText, x: Register, dtype: DType) -> Register:
         return halves.widened(f, x) if source == F16 else halves.narrowed(f, x)
     if dtype.kind == "b":
         return f.binary("fcmp une" if source.kind == "f" else "icmp ne", x, 0)
+    lacks_it = f.target.has("avx2") and not f.target.has("avx512dq")
     if source.kind == "f":
+        if dtype == I64 and x.width and lacks_it:  # only `int32` has a conversion in lanes
+            is_wide = f.binary("fcmp uge", f.intrinsic("fabs", x), 2.0**31)
+            narrow = lambda: cast(f, _convert(f, x, I32), I64)
+            return _unless_any(f, is_wide, narrow, lambda: _saturated(f, x, I64))
         if dtype.kind != "f":
             return _saturated(f, x, dtype)
         return f.convert("fpext" if dtype.itemsize > source.itemsize else "fptrunc", x, dtype)
-    lacks_it = f.target.has("avx2") and not f.target.has("avx512dq")
     if (source, dtype) == (I64, F64) and x.width and lacks_it:
         return _from_halves(f, x)
     if dtype.kind == "f":
