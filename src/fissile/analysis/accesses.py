@@ -77,7 +77,8 @@ def reads_in(nodes: Iterable[Node]) -> list[Index]:
 
 
 def moving_axes(read: Index, index: IndexVar) -> list[int]:
-    return [axis for axis, at in enumerate(read.indices) if index.id in at.free]
+    """A subscript that is only pinned under `index` does not move."""
+    return [axis for axis, at in enumerate(read.indices) if slope(at, index) != 0]
 
 
 def slope(position: Node, index: IndexVar) -> int | None:

@@ -25,6 +25,7 @@ from fissile.passes.loops.carried_views import carry_views
 from fissile.passes.loops.collapsing import flatten, flatten_reshaped
 from fissile.passes.loops.distribution import (
     distribute_repeated,
+    distribute_scalars,
     distribute_strided,
     distribute_tiled,
 )
@@ -135,6 +136,8 @@ def _loops(layouts: Layouts, machine: Machine) -> list[Pass]:
         detach_updates,
         # After fusion too. Only a CPU's tiles leave out what a table does not need.
         *([partial(tabulate_products, layouts=layouts)] if machine.private_cache else []),
+        # Tiles and strips take loops whose state is arrays alone.
+        *([distribute_scalars] if machine.private_cache else []),
         # It takes the stored arrays as they finally are, while they still have all their axes.
         *(tile_fusion if machine.private_cache else []),
         partial(flatten, layouts=layouts),

@@ -66,7 +66,7 @@ TRANSPOSES = {
         [numbers(70, 131, dtype="u1", below=256), numbers(131, 70, dtype="u1", below=255)],
     ),
     "outer axes": (
-        lambda x: x.transpose(2, 1, 0)[::-1],
+        lambda x: x.transpose(2, 1, 0)[::-1].copy(),
         [numbers(33, 3, 40, dtype="f8", below=99)],
     ),
     "complex": (lambda x: x.T.conj(), [numbers(35, 50, below=99) + 1j * numbers(35, 50)]),

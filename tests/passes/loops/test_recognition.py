@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import fissile as fs
+from fissile.backends.cpu import targets
 from fissile.ir.array import Op, Permute
 from fissile.ir.array.walk import postorder
 from support.agreement import assert_same
+from support.plans import schedules_for
 
 CASES = {}
 
@@ -398,3 +400,13 @@ def test_a_host_call_is_made_once_for_each_step_in_order(capsys):
     wanted = capsys.readouterr().out
     fs.jit(f, on="cpu")(np.arange(900.0).reshape(300, 3))
     assert capsys.readouterr().out == wanted
+
+
+def test_a_stencil_written_as_a_nest_gets_lanes_without_wide_gathers():
+    def smooth(u, v):
+        for i in range(1, u.shape[0] - 1):
+            for j in range(1, u.shape[1] - 1):
+                v[i, j] = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1]
+
+    found = schedules_for(targets.named("avx2"), smooth, np.ones((9, 9)), np.ones((9, 9)))
+    assert found and all(schedule.lanes for schedule in found)

@@ -22,9 +22,31 @@ from fissile.analysis.loop_nests import (
     per_item,
 )
 from fissile.analysis.tiled_folds import tiled_fold
-from fissile.ir.array import Const, Fold, For, Generate, Index, Lambda, Op, Program, While, build
+from fissile.analysis.versions import state_of
+from fissile.ir.array import (
+    Bounded,
+    Check,
+    Const,
+    Fold,
+    For,
+    Generate,
+    Index,
+    Lambda,
+    Op,
+    Program,
+    While,
+    build,
+)
 from fissile.ir.array.node import Node
-from fissile.ir.array.walk import inside, nodes_of, replace_inside, rewrite_program, substitute
+from fissile.ir.array.walk import (
+    inside,
+    nodes_of,
+    redirect_program,
+    replace_inside,
+    rewrite_program,
+    substitute,
+)
+from fissile.passes.building import moved
 from fissile.passes.loops.interchange import interchanged
 
 #: Picks a loop of an element.
@@ -56,6 +78,40 @@ def distribute_strided(program: Program, layouts: Layouts) -> Program:
 def distribute_tiled(program: Program, layouts: Layouts) -> Program:
     """A schedule tiles one fold of an element, so the other folds get tiles of their own."""
     return _distribute(program, lambda element: _beside_tiled(element, layouts), again=True)
+
+
+def distribute_scalars(program: Program) -> Program:
+    """Scalars that only accompany a loop of arrays, such as a clock, get a loop of their own."""
+    loops = [op for op in nodes_of(program) if type(op) is For and _has_bystanders(op)]
+    targets: dict[Node, Node] = {}
+    for op in loops:
+        if not in_kernel(nests_of(program).of(op)):
+            targets |= _part(op, arrays=True) | _part(op, arrays=False)
+    return redirect_program(program, targets)
+
+
+def _has_bystanders(op: Node) -> bool:
+    assert isinstance(op, For)
+    body, pairs = op.body, [*zip(state_of(op), op.body.results)]
+    arrays, scalars = ({var.id for var, _ in pairs if bool(var.rank) is k} for k in (True, False))
+    if not (arrays and scalars) or not all(scalars.isdisjoint(x.free) for x in body.effects):
+        return False
+    if not all((scalars if var.rank else arrays).isdisjoint(new.free) for var, new in pairs):
+        return False
+    own = inside([new for var, new in pairs if not var.rank], body.ids)
+    return not any(isinstance(node, Op | Index | Bounded | Check) for node in own)
+
+
+def _part(op: Node, arrays: bool) -> dict[Node, Node]:
+    """What the arrays of `op` become, with its effects; or else what its scalars do."""
+    assert isinstance(op, For)
+    body, kept = op.body, [at for at, x in enumerate(op.init) if bool(x.rank) is arrays]
+    params = body.params[0], *[state_of(op)[at] for at in kept]
+    results = tuple([body.results[at] for at in kept])
+    part = Lambda(body.token, params, body.effects * arrays, results)
+    made = op.replace(init=tuple([op.init[at] for at in kept]), body=part)
+    made = made if arrays else moved(made, op.anchor)
+    return dict(zip([op.results[at] for at in kept], made.results)) | ({op: made} if arrays else {})
 
 
 def _distribute(

@@ -81,6 +81,13 @@ def staggered(xp, e, h, steps):
     return e, h
 
 
+def with_a_clock(xp, u, steps):
+    time = 0.0
+    for _ in range(steps):
+        u, time = u + xp.roll(u, 1, 0), time + 0.1
+    return u, time
+
+
 def colours(xp, photo, steps):
     for _ in range(steps):
         photo = photo + xp.roll(photo, 1, 0) * 3 + xp.roll(photo, -2, 1)
@@ -92,6 +99,7 @@ def colours(xp, photo, steps):
     [
         (wave, [(130, 2100)] * 3),
         (staggered, [(131, 300), (130, 300)]),
+        (with_a_clock, [(130, 300)]),
         (colours, [(90, 801, 3)]),
     ],
 )

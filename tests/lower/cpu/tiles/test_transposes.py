@@ -20,7 +20,7 @@ def test_a_transposed_read_goes_through_registers(dtype, cpu):
 
 def test_any_axes_and_fortran_order():
     x = whole(70, 19, 45, dtype=np.float64)
-    for program, argument in [(lambda x: x.transpose(2, 1, 0), x), (lambda x: 2 * x, x.T)]:
+    for program, argument in [(lambda x: x.transpose(2, 1, 0).copy(), x), (lambda x: 2 * x, x.T)]:
         assert isinstance(schedules(program, argument)[0], Transposed)
         np.testing.assert_array_equal(fs.jit(program, on="cpu")(argument), program(argument))
 
@@ -28,7 +28,7 @@ def test_any_axes_and_fortran_order():
 TURNED = {
     "a quarter turn": (lambda x: np.rot90(x) + 1, (), np.int16),
     "complex numbers": (lambda x: x.T * 2j, (), np.complex64),
-    "turned pixels": (lambda x: np.rot90(x[2:, 1:]), (3,), np.uint8),
+    "turned pixels": (lambda x: np.rot90(x[2:, 1:]).copy(), (3,), np.uint8),
     "some of the fields": (lambda x: x[..., 3].T - x[:, ::-1, 1].T, (4,), np.float64),
     "records of two axes": (lambda x: x[..., 1, 0].T - 2 * x[..., 0, 2].T, (2, 3), np.int32),
 }
