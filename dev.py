@@ -44,7 +44,9 @@ SYSTEM_PACKAGES = {
 
 def run(tool: str, *args: str, cwd: Path = ROOT) -> int:
     """Run one of the environment's programs and return its exit status."""
-    return subprocess.call([str(BIN / tool), *args], cwd=cwd)
+    # Without bytecode, each process that a test starts would spend a second on its imports.
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(VENV / "bytecode")}
+    return subprocess.call([str(BIN / tool), *args], cwd=cwd, env=os.environ | bytecode)
 
 
 def is_installed(tool: str) -> bool:
