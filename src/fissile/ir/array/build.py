@@ -209,7 +209,7 @@ def prim(op: str, *args: Node, dtype: DType | None = None) -> Node:
         raise CompilerError(f"ill-typed {op} on {[str(arg.dtype) for arg in args]}")
     if result == I64 and op in _LINEAR and (linear := _LINEAR[op](*args)) is not None:
         return linear
-    if all(isinstance(arg, Const) for arg in args):
+    if isinstance(args[0], Const) and all(isinstance(arg, Const) for arg in args):
         values = [np.frombuffer(arg.bits, arg.dtype)[0] for arg in args]  # type: ignore[attr-defined]
         return Const(result, evaluate(op, result, *values).tobytes())
     if op in _COMMUTATIVE and (args[0].dtype.kind in "biu" or op not in ("minimum", "maximum")):
@@ -377,7 +377,10 @@ _RULES: dict[str, Callable[..., Node | None]] = {
 
 def remake(node: Node, change: Callable[[Node], Node]) -> Node:
     """`node` with `change` applied to its operands, and canonical again."""
-    if all(change(operand) is operand for operand in node.operands):
+    for operand in node.operands:
+        if change(operand) is not operand:
+            break
+    else:
         return node
     fields = node.fields(change)
     made: Node

@@ -13,6 +13,8 @@ Equal expressions are computed once, and address arithmetic moves out of the loo
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeAlias
@@ -30,6 +32,14 @@ Operand: TypeAlias = "Value | int | float"
 _MOVABLE = frozenset(("add", "subtract", "multiply", "minimum", "maximum", "offset"))
 #: For integers: the right operand that changes nothing.
 _IDENTITIES = {"add": 0, "subtract": 0, "offset": 0, "multiply": 1, "quotient": 1}
+#: For `int64` constants, which Python folds far sooner than NumPy.
+_WHOLE: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "minimum": min,
+    "maximum": max,
+}
 
 
 def _operator(op: str, swapped: bool = False) -> Callable[[Value, Operand], Value]:
@@ -115,7 +125,7 @@ class Builder:
         self.function = kernel.Function(name, self.params, returns)
         self._blocks: list[Block] = [self.function.body]
         self._known: list[dict[tuple[Any, ...], Any]] = [{}]
-        self._constants: dict[tuple[DType, bytes], Value] = {}
+        self._constants: dict[tuple[DType, bytes | int], Value] = {}
 
     # Values
 
@@ -123,10 +133,15 @@ class Builder:
         return Value(self, dtype, len(self._blocks) - 1)
 
     def const(self, number: Any, dtype: DType = I64) -> Value:
+        is_whole = type(number) is int
+        if is_whole and (known := self._constants.get((dtype, number))) is not None:
+            return known
         scalar = np.array(number, I64 if dtype == POINTER else dtype)[()]
         key = dtype, scalar.tobytes()
         if key not in self._constants:
             self._constants[key] = Value(self, dtype, 0, scalar)
+        if is_whole:
+            self._constants[dtype, number] = self._constants[key]
         return self._constants[key]
 
     def value(self, operand: Operand, dtype: DType = I64) -> Value:
@@ -134,19 +149,34 @@ class Builder:
 
     def op(self, op: str, *operands: Operand, dtype: DType | None = None) -> Value:
         """A row of `fissile.ir.prims`, or `offset`."""
-        if op == "select":
-            beside = next((v.dtype for v in operands[1:] if isinstance(v, Value)), I64)
-        else:
-            beside = next((v.dtype for v in operands if isinstance(v, Value)), I64)
-        args = tuple([self.value(v, I64 if op == "offset" else beside) for v in operands])
-        result = type_of(op, tuple([arg.dtype for arg in args]), dtype)
+        beside = I64
+        for operand in operands[op == "select" :]:
+            if isinstance(operand, Value):
+                beside = operand.dtype
+                break
+        args: tuple[Value, ...] = ()
+        types: tuple[DType, ...] = ()
+        constants = level = 0
+        for operand in operands:
+            if not isinstance(operand, Value):
+                operand = self.const(operand, I64 if op == "offset" else beside)
+            args, types = (*args, operand), (*types, operand.dtype)
+            constants += operand.constant is not None
+            level = max(level, operand.level)
+        result = type_of(op, types, dtype)
         if op in ("cast", "bitcast") and args[0].dtype == result:
             return args[0]
         if op == "select" and args[0].constant is not None:
             return args[1] if args[0].constant else args[2]
-        if POINTER not in (beside, result) and all(arg.constant is not None for arg in args):
+        if constants == len(args) and POINTER not in (beside, result):
+            if result is I64 and op in _WHOLE:
+                whole = _WHOLE[op](int(args[0].constant), int(args[1].constant))
+                return self.const((whole + (1 << 63)) % (1 << 64) - (1 << 63))
             return self.const(evaluate(op, result, *[arg.constant for arg in args]), result)
-        if op in _IDENTITIES and result.kind != "f":
+        if constants and result is BOOL and op in ("bitwise_and", "bitwise_or"):
+            other, fixed = args if args[0].constant is None else args[::-1]
+            return other if fixed.constant == (op == "bitwise_and") else fixed
+        if constants and op in _IDENTITIES and result.kind != "f":
             if op in ("add", "multiply") and args[0].constant is not None:
                 args = args[::-1]
             if args[1].constant == _IDENTITIES[op]:
@@ -154,7 +184,7 @@ class Builder:
             if op == "multiply" and args[1].constant == 0:
                 return args[1]
         movable = op in _MOVABLE and result in (I64, POINTER)
-        return self._let(op, args, result, None, max(a.level for a in args) if movable else None)
+        return self._let(op, args, result, None, level if movable else None)
 
     def select(self, condition: Value, then: Operand, otherwise: Operand) -> Value:
         return self.op("select", condition, then, otherwise)
@@ -315,6 +345,7 @@ class Builder:
         )
 
 
+@functools.cache
 def type_of(op: str, operands: tuple[DType, ...], given: DType | None) -> DType:
     if op == "offset" and operands == (POINTER, I64):
         return POINTER
