@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 from fissile.analysis.layouts import Layouts
+from fissile.diagnostics import progress
 from fissile.ir.array import IndexVar, Lambda, Op, Result, Var
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of, postorder
@@ -231,6 +232,7 @@ class Lowering(ABC):
         lines = tuple(sorted({node.line for node in nodes if node.line is not None}))
         schedule = None if isinstance(how, str) else how
         self.plan.kernels.append(Kernel(op.noun, lines, str(how), op.line, schedule, parallel))
+        progress.report("kernels lowered", len(self.plan.kernels))
         return len(self.plan.kernels) - 1
 
     def traffic(self, op: Op) -> Value:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from fissile.analysis.layouts import Layout, Layouts
-from fissile.diagnostics import debug
+from fissile.diagnostics import debug, progress
 from fissile.diagnostics.debug import checking
 from fissile.ir.array import Program
 from fissile.ir.array.check import check
@@ -169,7 +169,8 @@ def layouts_of(program: Program, variant: Variant) -> Layouts:
 
 
 def _run(program: Program, passes: list[Pass]) -> Program:
-    for step in passes:
+    for done, step in enumerate(passes):
+        progress.report("passes", done, len(passes))
         program = step(program)
         if checking():
             check(program, getattr(step, "func", step).__name__)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fissile.api.arguments import Arguments
-from fissile.diagnostics import timeline
+from fissile.diagnostics import progress, timeline
 from fissile.ir.guards import Fetch, Guard, failing, matched
 from fissile.language.numbers.checks import fast_math
 from fissile.language.objects.world import VARIES
@@ -103,8 +103,9 @@ class Specialisations:
         """A new trace, which also assumes `more`. No later call finds it."""
         counters.count("traces")
         assumptions = {**self._varying, **family.assumptions, **(more or {})}
-        span = timeline.timed(timeline.here(), timeline.of_function("trace", self._function))
-        with span, fast_math(self._fast_math):
+        activity = timeline.of_function("trace", self._function)
+        span = timeline.timed(timeline.here(), activity)
+        with span, progress.watched(activity.name), fast_math(self._fast_math):
             made, values = trace(self._function, family.call, args, assumptions, family.may_share)
         loaded = family.context.load(made.program, self._fast_math)
         return Specialisation(made, loaded, family), values

@@ -16,7 +16,7 @@ from fissile.backends.cpu import linkage, llvm, manifests, slots, targets
 from fissile.backends.cpu.loaded import LoadedPlan
 from fissile.backends.fingerprint import source_digest
 from fissile.backends.host.layouts import CONTROL, Miss, NativeProgram
-from fissile.diagnostics import debug, timeline
+from fissile.diagnostics import debug, progress, timeline
 from fissile.ir.array import Program
 from fissile.ir.array.serialise import Serialised, serialise
 from fissile.ir.errors import WRONG_VARIANT, compiling
@@ -148,7 +148,8 @@ class Executable:
             raise ValueError(f"code for {self.target.name} cannot run on {targets.host().name}")
         variant = self._candidate(args, tuple(self._compiled))
         activity = timeline.Activity("compile", self.target.name, line_of(self.program))
-        with timeline.timed(timeline.here(), activity), compiling(activity.line), _uncollected():
+        span = timeline.timed(timeline.here(), activity)
+        with span, progress.watched(), compiling(activity.line), _uncollected():
             native = self._load(variant).native()
         place = bisect.bisect(self._compiled, variant.rank, key=lambda each: each.rank)
         self.native.variants.insert(place, native)

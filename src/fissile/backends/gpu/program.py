@@ -15,7 +15,7 @@ from fissile.backends.gpu.loaded import Code, LoadedPlan
 from fissile.backends.gpu.native.layouts import ATTRIBUTES, DirectProgram, Home, NativePlan
 from fissile.backends.gpu.run import Journal, Run
 from fissile.backends.host.layouts import Form
-from fissile.diagnostics import timeline
+from fissile.diagnostics import progress, timeline
 from fissile.ir.array import Foreign, Program
 from fissile.ir.array.walk import postorder
 from fissile.ir.contents import Contents
@@ -76,7 +76,11 @@ class GpuProgram(DeviceProgram):
 
     def _compile(self, variant: Variant) -> None:
         activity = timeline.Activity("compile", self.driver.gpu.name, line_of(self.program))
-        with timeline.timed(timeline.here(), activity), compiling(activity.line):
+        with (
+            timeline.timed(timeline.here(), activity),
+            progress.watched(),
+            compiling(activity.line),
+        ):
             loaded = LoadedPlan(self._lower(variant), self.program, self.driver)
         ordered = list(self._variants.items())
         place = bisect.bisect(ordered, variant.rank, key=lambda each: each[0].rank)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fissile.diagnostics import progress
 from fissile.ir.array import Input
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
@@ -37,6 +38,8 @@ def admit(node: Node) -> Node:
         open_[0].size += 1
         if open_[0].size > MOST_VALUES:
             raise mistake(Unsupported, _TOO_LARGE)
+        if not open_[0].size % 64:
+            progress.report("values traced", open_[0].size)
         if not (error_state.is_passive() or isinstance(node, Input)):
             error_state.require_passive(np.geterr())
     elif node.depth > _DEEPEST:
