@@ -45,7 +45,7 @@ def start_up() -> None:
 
 
 def first_call(name: str) -> None:
-    from fissile.backends.cpu import linkage, llvm
+    from fissile.backends.cpu import jobs, linkage
     from fissile.backends.cpu.executable import Executable
     from fissile.bench import systems, workloads
     from fissile.bench.workload import Setup
@@ -58,7 +58,7 @@ def first_call(name: str) -> None:
     else:
         program = engine.compile(functools.partial(form, engine.namespace))
     linkage.runtime()
-    llvm.object_code = timed("LLVM", llvm.object_code)
+    jobs.compile_all = timed("LLVM", jobs.compile_all)
     Executable._lower = timed("lower", Executable._lower)  # type: ignore[method-assign]
     timed("total", program)(*args)
     spent["trace"] = spent["total"] - spent["lower"] - spent["LLVM"]

@@ -21,11 +21,13 @@ assert np.allclose(f(x, ("a", "bb"))["bb"], 2 * x.sum(0))
 stats = fs.stats()
 print(json.dumps([hashlib.sha256(bits).hexdigest(), stats.compiles, stats.cache_hits]))
 """
-PROGRAMS = 2
+#: Each program is its host steps and one kernel.
+PROGRAMS, UNITS = 2, 4
 
 
 def start(folder, before="", **variables):
-    environment = {**os.environ, "FISSILE_CACHE_DIR": str(folder), **variables}
+    """Checking the IR keeps manifests out, so that the folder holds only code."""
+    environment = os.environ | {"FISSILE_CACHE_DIR": str(folder), "FISSILE_CHECK": "1"} | variables
     command = [sys.executable, "-c", SCRIPT.format(before=before)]
     return subprocess.Popen(command, env=environment, stdout=-1, stderr=subprocess.STDOUT)
 
@@ -58,7 +60,7 @@ def programs(folder):
 
 def test_racing_cpu_processes_leave_a_whole_and_private_cache(filled):
     folder, _ = filled
-    assert [path.suffix for path in programs(folder)] == [".kernel"] * PROGRAMS
+    assert [path.suffix for path in programs(folder)] == [".kernel"] * UNITS
     assert not any(path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir()))
 
 

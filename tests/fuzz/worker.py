@@ -101,7 +101,7 @@ def _hurry():
     binding = llvm._binding()
     make = binding.Target.create_target_machine
     binding.Target.create_target_machine = lambda self, **given: make(self, **given | {"opt": 0})
-    llvm._machine.cache_clear()
+    llvm._idle_machines.cache_clear()
     llvm._optimise = lambda module, machine: None
     llvm._compiler = lambda: "hurried"
 

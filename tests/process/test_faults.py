@@ -167,7 +167,7 @@ def test_each_step_of_a_cpu_compile(fault, tmp_path, monkeypatch):
     fault.wrap(binding, "parse_assembly", raising(lambda: RuntimeError("injected")))
     fault.wrap(binding.JITLibraryBuilder, "link", raising(lambda: RuntimeError("injected")))
     fault.wrap(llvm, "_optimise", raising(lambda: MemoryError("injected")))
-    fault.wrap(binding.TargetMachine, "emit_object", raising(lambda: MemoryError("injected")))
+    fault.wrap(llvm, "_emitted", raising(lambda: MemoryError("injected")))
     for failing in fault.points():
         fs.clear_cache()
         compiled = fs.jit(small, on="cpu")

@@ -229,7 +229,7 @@ def slowly(*args, optimise=llvm._optimise):
     ended.append(optimise(*args))
 
 def work():
-    results.append(fs.jit(lambda x: x + time.time() > 0, on="cpu")(1))
+    results.append(fs.jit(lambda x, new=len(results): x + new + 1 > 0, on="cpu")(1))
 
 work()
 llvm._optimise = slowly

@@ -33,7 +33,7 @@ end:
 
 def test_only_a_function_with_an_inner_loop_gets_the_loop_passes():
     def hoists(attribute):
-        with llvm._optimised(_LOOP.replace("ATTRIBUTE", attribute), targets.host()) as module:
+        with llvm._optimised(_LOOP.replace("ATTRIBUTE", attribute), targets.host()) as (module, _):
             return str(module).index("load double") < str(module).index("step:")
 
     assert hoists(llvm.INNER_LOOP)
@@ -57,6 +57,14 @@ def test_a_loop_that_launches_kernels_is_no_inner_loop():
 def test_a_serial_loop_on_the_host_is_an_inner_loop():
     steps = lambda x, n: fs.for_loop(0, n, lambda _, x: x * x + 0.25, x)
     assert _marked(steps, 0.1, 3) == {"main": True}
+
+
+def test_host_code_is_cold_unless_it_holds_a_loop_of_the_users():
+    cold = lambda *call: _marked(*call, mark=llvm.COLD)
+    marked = cold(lambda a: (a @ a).sum(axis=0), np.ones((9, 9)))
+    assert marked.pop("main") and not any(marked.values())
+    steps = lambda x, n: fs.for_loop(0, n, lambda _, x: x[::-1] * x, x)
+    assert not any(cold(steps, np.ones(9), 3).values())
 
 
 def _smoothed(x):

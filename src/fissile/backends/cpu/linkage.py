@@ -6,7 +6,7 @@ import struct
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fissile.backends import kernel_cache
@@ -69,7 +69,7 @@ class Runtime:
             "fs_array_allocator": new_capsule(handler, _forever(b"mem_handler"), None),
         }
         exports = _FOR_PLANS + _FOR_NUMPY + _METHODS + _FOR_PYTHON
-        self._library = library = llvm.Library(_runtime_code(), imports, exports)
+        self._library = library = llvm.Library([_runtime_code()], imports, exports)
         library.keep()
         filled = _HANDLER.pack(b"fissile", 1, 0, *[library[name] for name in _FOR_NUMPY])
         ctypes.memmove(handler, filled, len(filled))
@@ -120,26 +120,26 @@ def has_started() -> bool:
     return bool(_loaded)
 
 
-def link(module: "kernel.Module", target: Target) -> tuple[llvm.Library, str]:
-    """Loads a plan's module, compiling it unless its object code is stored. Gives its key too."""
-    from fissile.backends.cpu.emit import emit
+def link(module: "kernel.Module", target: Target) -> tuple[llvm.Library, list[str]]:
+    """Loads a plan's module, compiling the units that are not stored. Gives their keys too."""
+    from fissile.backends.cpu import jobs
+    from fissile.backends.cpu.emit import emit_units
 
-    text = emit(module, target)
-    key = llvm.cache_key(text, target)
+    texts = {llvm.cache_key(text, target): text for text in emit_units(module, target).distinct()}
     with llvm.LOCK:
-        if (library := link_stored(key)) is None:
-            _counts["compiles"] += 1
-            code = llvm.object_code(text, target)
-            kernel_cache.save(key, code)
-            library = llvm.Library(code, runtime().symbols, ["main"])
-    return library, key
+        codes = {key: code for key in texts if (code := kernel_cache.load(key)) is not None}
+        missing = {key: text for key, text in texts.items() if key not in codes}
+        _counts["compiles" if missing else "cache_hits"] += 1
+        codes |= jobs.compile_all(missing, target)
+        return llvm.Library([codes[key] for key in texts], runtime().symbols, ["main"]), list(texts)
 
 
-def link_stored(key: str) -> llvm.Library | None:
-    if (code := kernel_cache.load(key)) is None:
+def link_stored(keys: Sequence[str]) -> llvm.Library | None:
+    codes = [code for key in keys if (code := kernel_cache.load(key)) is not None]
+    if len(codes) < len(keys):
         return None
     _counts["cache_hits"] += 1
-    return llvm.Library(code, runtime().symbols, ["main"])
+    return llvm.Library(codes, runtime().symbols, ["main"])
 
 
 def counters() -> dict[str, int]:

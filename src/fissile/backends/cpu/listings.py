@@ -1,33 +1,28 @@
 """A plan's generated code, for `fs.explain` and FISSILE_DEBUG."""
 
 import functools
-import re
+from collections.abc import Callable
 
 from fissile.backends.cpu import llvm
+from fissile.backends.cpu.emit import emit_units
 from fissile.ir.kernel import show
 from fissile.lower.plan import Listings, Plan
 from fissile.schedule.cpu.target import Target
 
 
 def listings(plan: Plan, target: Target) -> Listings:
-    @functools.cache
-    def text() -> str:
-        from fissile.backends.cpu.emit import emit
+    units = functools.cache(lambda: emit_units(plan.module, target))
 
-        return emit(plan.module, target)
+    def listing(spell: Callable[[str], str], number: int | None) -> str:
+        if number is None:
+            return "\n".join(map(spell, units().distinct()))
+        if number not in units().kernels:
+            return f"; kernel {number + 1} is part of the host's code"
+        return f"; kernel {number + 1}\n{spell(units().kernels[number])}".rstrip()
 
-    assembly = functools.cache(lambda: llvm.assembly(text(), target))
+    assembly = functools.cache(lambda text: llvm.assembly(text, target))
     return {
         "ir": functools.partial(show.show, plan.module),
-        "llvm": lambda number: _part(text(), number, r"^define [^\n]*@{name}\(.*?^}}"),
-        "assembly": lambda number: _part(assembly(), number, r"^_?{name}:.*?(?={end})"),
+        "llvm": functools.partial(listing, str),
+        "assembly": functools.partial(listing, assembly),
     }
-
-
-def _part(text: str, number: int | None, pattern: str) -> str:
-    """The function that the emitter has made of a kernel."""
-    if number is None:
-        return text
-    name, end = rf"main\.kernel{number + 1}\.\d+", r"^\.?Lfunc_end|^_?main[.\w]*:|\Z"
-    found = re.search(pattern.format(name=name, end=end), text, re.DOTALL | re.MULTILINE)
-    return found[0].rstrip() if found else "; LLVM has found that this kernel never runs"

@@ -1,11 +1,12 @@
 """From LLVM text to object code, and from object code to addresses in this process."""
 
+import ctypes
 import functools
 import hashlib
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,26 +24,35 @@ if hasattr(os, "register_at_fork"):
 #: A linker keeps 10 KB for each library that it has ever loaded, so it serves only this many.
 _LIBRARIES_PER_LINKER = 32
 
-# Attributes by which a function asks for more than `_TIDYING`.
+# Attributes by which a function chooses its passes.
+#: It runs about once for each call. This overrides the others.
+COLD = '"cold-path"'
 #: It has a loop that launches no kernel.
 INNER_LOOP = '"inner-loop"'
 #: It has an innermost loop, of constant step, that reads and writes single items of one array.
 RECURRENCE = '"recurrence"'
 #: It calls a function of its own module.
 CALLER = '"caller"'
-#: The passes that every function gets, by llvmlite's names.
+#: By llvmlite's names: the passes for cold code, and for a function with no attribute.
+_PROMOTION = ("sroa", "simplify_cfg")
 _TIDYING = ("simplify_cfg", "sroa", "instruction_combine", "simplify_cfg")
 
 _library_numbers = itertools.count()
 _linkers: list[Any] = []
+#: Those that may still be compiling, even after the thread that started them has let go of `LOCK`.
+_threads: list[threading.Thread] = []
 
 
 class Library:
     """Loaded code, which is unloaded when this is dropped."""
 
-    def __init__(self, code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> None:
+    def __init__(
+        self, objects: Sequence[bytes], imports: Mapping[str, int], exports: Iterable[str]
+    ) -> None:
         with LOCK, awaited():
-            builder = _binding().JITLibraryBuilder().add_object_img(code).add_current_process()
+            builder = _binding().JITLibraryBuilder().add_current_process()
+            for code in objects:
+                builder.add_object_img(code)
             for name, address in imports.items():
                 builder.import_symbol(name, address)
             for name in exports:
@@ -64,19 +74,29 @@ class Library:
 
 
 def object_code(text: str, target: Target) -> bytes:
-    with _optimised(text, target) as module:
-        return bytes(_machine(target).emit_object(module))
+    """Any number of threads may call this at once, under one hold of `LOCK`."""
+    with _optimised(text, target) as (module, machine):
+        return _emitted(module, machine, is_object=True)
 
 
 def plain_object_code(text: str, target: Target) -> bytes:
     """Unoptimised, in a fraction of the time."""
-    with _parsed(text, target) as module:
-        return bytes(_machine(target, level=0).emit_object(module))
+    with LOCK, _parsed(text, target, level=0) as (module, machine):
+        return _emitted(module, machine, is_object=True)
 
 
 def assembly(text: str, target: Target) -> str:
-    with _optimised(text, target) as module:
-        return str(_machine(target).emit_assembly(module))
+    with LOCK, _optimised(text, target) as (module, machine):
+        return _emitted(module, machine, is_object=False).decode()
+
+
+def start_thread(work: Callable[[], None]) -> threading.Thread:
+    """A thread that may compile, and that a fork therefore waits for. Hold `LOCK`."""
+    _guard_forks()
+    thread = threading.Thread(target=work, name="fissile compile", daemon=True)
+    _threads[:] = [*filter(threading.Thread.is_alive, _threads), thread]
+    thread.start()
+    return thread
 
 
 def cache_key(source: str, target: Target) -> str:
@@ -92,22 +112,48 @@ def _optimise(module: Any, machine: Any) -> None:
     loads and induction variables. The rest adds little but inlining, and the forwarding of a store
     to the next step's load. llvmlite offers those two only with the whole pipeline.
     """
-
-    def marked(mark: str) -> list[Any]:
-        return [f for f in module.functions if mark.encode() in b"".join(f.attributes)]
-
-    if marked(RECURRENCE) or marked(CALLER):
+    marks = {f: b"".join(f.attributes).decode() for f in module.functions if not f.is_declaration}
+    hot = "".join(own for own in marks.values() if COLD not in own)
+    if RECURRENCE in hot or CALLER in hot:
         with _pass_builder(machine) as builder, _owned(builder.getModulePassManager()) as passes:
-            passes.run(module, builder)
+            _unlocked("RunNewModulePassManager")(passes, module, builder)
         return
-    with _owned(_binding().create_new_module_pass_manager()) as passes:
-        for name in _TIDYING:
-            getattr(passes, f"add_{name}_pass")()
-        with _pass_builder(machine) as builder:
-            passes.run(module, builder)
-    for function in marked(INNER_LOOP):
-        with _pass_builder(machine) as builder, _owned(builder.getFunctionPassManager()) as passes:
-            passes.run(function, builder)
+    for function, own in marks.items():
+        with _pass_builder(machine) as builder, _owned(_function_passes(own, builder)) as passes:
+            _unlocked("RunNewFunctionPassManager")(passes, function, builder)
+        if COLD in own:  # these select the quick instruction selector, and skip most machine passes
+            function.add_function_attribute("noinline")
+            function.add_function_attribute("optnone")
+
+
+def _function_passes(marks: str, builder: Any) -> Any:
+    if INNER_LOOP in marks and COLD not in marks:
+        return builder.getFunctionPassManager()
+    passes = _binding().create_new_function_pass_manager()
+    for name in _PROMOTION if COLD in marks else _TIDYING:
+        getattr(passes, f"add_{name}_pass")()
+    return passes
+
+
+def _emitted(module: Any, machine: Any, is_object: bool) -> bytes:
+    ffi = _binding().ffi
+    with ffi.OutputString() as error:
+        buffer = _unlocked("TargetMachineEmitToMemory")(machine, module, is_object, error)
+        if not buffer:
+            raise CompilerError(f"LLVM has failed to generate code: {error}")
+    try:
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+def _unlocked(name: str) -> Any:
+    """One of llvmlite's long calls, without its lock, which is there for the global context.
+
+    LLVM lets threads work at once if each has its own context and target machine.
+    """
+    return getattr(_binding().ffi.lib, f"LLVMPY_{name}")._cfn
 
 
 @contextmanager
@@ -133,15 +179,15 @@ def _owned(passes: Any) -> Iterator[Any]:
 
 @contextmanager
 def _optimised(text: str, target: Target) -> Iterator[Any]:
-    with _parsed(text, target) as module:
-        _optimise(module, _machine(target))
-        yield module
+    with _parsed(text, target) as (module, machine):
+        _optimise(module, machine)
+        yield module, machine
 
 
 @contextmanager
-def _parsed(text: str, target: Target) -> Iterator[Any]:
-    with LOCK, awaited():
-        llvm, machine = _binding(), _machine(target)
+def _parsed(text: str, target: Target, level: int = 2) -> Iterator[Any]:
+    with awaited(), _borrowed_machine(target, level) as machine:
+        llvm = _binding()
         # A context never forgets a constant or a type, so each module has its own.
         with llvm.create_context() as context:
             try:
@@ -154,7 +200,25 @@ def _parsed(text: str, target: Target) -> Iterator[Any]:
                     module.verify()
                 except RuntimeError as error:
                     raise CompilerError(f"emit wrote an invalid module: {error}") from None
-                yield module
+                yield module, machine
+
+
+@contextmanager
+def _borrowed_machine(target: Target, level: int) -> Iterator[Any]:
+    idle = _idle_machines(target, level)
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = _machine(target, level)
+    try:
+        yield machine
+    finally:
+        idle.append(machine)
+
+
+@functools.cache
+def _idle_machines(target: Target, level: int) -> list[Any]:
+    return []
 
 
 @functools.cache
@@ -188,6 +252,8 @@ def _guard_forks() -> None:
 
     def acquire() -> None:
         LOCK.acquire()  # always first
+        for thread in filter(threading.Thread.is_alive, _threads):
+            thread.join()
         inner.acquire()
 
     def release() -> None:
@@ -198,8 +264,7 @@ def _guard_forks() -> None:
         os.register_at_fork(before=acquire, after_in_parent=release, after_in_child=release)
 
 
-@functools.cache
-def _machine(target: Target, level: int = 2) -> Any:
+def _machine(target: Target, level: int) -> Any:
     llvm = _binding()
     if target.triple.partition("-")[0] != llvm.get_process_triple().partition("-")[0]:
         llvm.initialize_all_targets()

@@ -26,8 +26,8 @@ class LoadedPlan:
 
             for name, listing in listings(plan, target).items():
                 debug.code("%s for %s:\n%s", name, plan.line, listing(None))
-        library, key = linkage.link(plan.module, target)
-        return LoadedPlan(manifest_of(plan, key), library)
+        library, keys = linkage.link(plan.module, target)
+        return LoadedPlan(manifest_of(plan, keys), library)
 
     def native(self) -> NativeVariant:
         """It keeps the code loaded."""

@@ -31,8 +31,8 @@ class ForeignCall(NamedTuple):
 class Manifest(NamedTuple):
     """The fields after the first are those of `Plan`."""
 
-    #: The key of its object code in the store.
-    code: str
+    #: The keys of its units' object code in the store.
+    code: list[str]
     sites: list[tuple[Site, tuple[DType, ...]]]
     kernels: list[Kernel]
     foreign: list[ForeignCall]
@@ -41,7 +41,7 @@ class Manifest(NamedTuple):
     allocations: list[Line | None]
 
 
-def manifest_of(plan: Plan, code: str) -> Manifest:
+def manifest_of(plan: Plan, code: list[str]) -> Manifest:
     foreign = [
         ForeignCall(op.function, tuple([(a.dtype, a.rank) for a in op.args]), op.types, op.line)
         for op in plan.foreign

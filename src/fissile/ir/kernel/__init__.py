@@ -292,6 +292,8 @@ class Function:
     returns: DType | None
     body: Block = field(default_factory=list)
     exported: bool = True
+    #: Whether its own steps, outside its kernels, are too few to be worth optimising.
+    cold: bool = False
 
 
 @dataclass(eq=False)

@@ -27,6 +27,7 @@ class Lowering(state.Lowering):
     def __init__(self, rules: Rules, target: Target, maths: Maths, layouts: Layouts) -> None:
         super().__init__(rules, Builder, maths, layouts)
         self.target = target
+        self.k.function.cold = True
         #: Inside a kernel: the variables that were bound outside it.
         self.host_ids: frozenset[int] = frozenset()
         #: How many more arrays the current kernel may keep on its stack.
@@ -46,7 +47,7 @@ class Lowering(state.Lowering):
         """Nanoseconds for all of `op` on one thread. The runtime is told if that may be far out."""
         time = duration(self, op, slowdown)
         if any(isinstance(node, While | For | Sort) for node in body_of(op.lambdas[0])):
-            self.begin_loop()
+            self._expect_any_time()
         return time
 
     @contextmanager
@@ -58,6 +59,11 @@ class Lowering(state.Lowering):
         del self.spans[fold.element.ids[-1]]
 
     def begin_loop(self) -> None:
+        if self.level is Level.HOST:
+            self.k.function.cold = False
+        self._expect_any_time()
+
+    def _expect_any_time(self) -> None:
         if self.level is Level.HOST:
             self.k.do("fs_work", self.call, UNBOUNDED)
 

@@ -3,6 +3,7 @@
 if x > 0: y = f(x)      ->      mask = x > 0;  if any(mask): y = select(mask, f(x), y)
 """
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from fissile.backends.cpu.emit.text import (
     type_of,
 )
 from fissile.backends.cpu.emit.uniformity import Uniformity
-from fissile.backends.cpu.llvm import CALLER, INNER_LOOP, RECURRENCE
+from fissile.backends.cpu.llvm import CALLER, COLD, INNER_LOOP, RECURRENCE
 from fissile.ir import kernel
 from fissile.ir.errors import CompilerError
 from fissile.ir.kernel.builder import Cell, Value
@@ -27,16 +28,20 @@ from fissile.ir.types import BOOL, I32, I64, POINTER, DType, signed
 
 #: A masked branch of at most this many plain statements is cheaper to run than to skip.
 _SHORT_BRANCH = 8
+#: Stands for the name of a kernel, until its text is there to name it after.
+_UNNAMED = "kernel.unnamed"
 
 
-def emit_function(module: ModuleText, function: kernel.Function) -> None:
+def emit_function(module: ModuleText, function: kernel.Function, exported: bool) -> None:
     params = [Register(f"%p{k}", param.dtype) for k, param in enumerate(function.params)]
     body = _Body(module, function.name, params[0] if params else None, constant(-1, I64))
     body.values.update(zip(function.params, params, strict=True))
+    if function.cold:
+        body.f.marks.add(COLD)
     body.block(function.body)
     returns = "void" if function.returns is None else scalar_type(function.returns)
     body.f.line("ret void" if function.returns is None else "unreachable")
-    linkage = "" if function.exported else "internal "
+    linkage = "" if exported else "internal "
     body.f.finish(f"{linkage}{returns} @{function.name}({', '.join(map(str, params))})")
 
 
@@ -61,15 +66,23 @@ class _Body:
         #: For each open loop: its exit, and where it keeps the mask of the lanes still in it.
         self.loops: list[tuple[str, Register | None]] = []
         self.launches = 0
+        #: In a kernel: the first site that it fails at, and the slot that holds that number. The
+        #: text gives sites from there, and so is the same wherever in a plan the kernel stands.
+        self.first_site: int | None = None
+        self.site_slot: Register | None = None
         self.accesses = _Accesses(set(), set())
 
     def lanewise(self, value: Value) -> Lanewise:
-        return (
-            self.values[value] if value.constant is None else constant(value.constant, value.dtype)
-        )
+        if value not in self.values:
+            assert value.constant is not None
+            self.values[value] = constant(value.constant, value.dtype)
+        return self.values[value]
 
     def get(self, value: Value, width: int = 0) -> Register:
-        return self.f.splat(as_register(self.f, self.lanewise(value)), width)
+        found = self.lanewise(value)
+        if isinstance(found, Ramp):
+            found = as_register(self.f, found)
+        return self.f.splat(found, width) if width else found
 
     def block(self, block: kernel.Block) -> None:
         for statement in block:
@@ -94,8 +107,7 @@ class _Body:
     def _let(self, let: kernel.Let) -> None:
         f, dtype = self.f, let.value.dtype
         args = [self.lanewise(arg) for arg in let.args]
-        ramps = any(isinstance(arg, Ramp) for arg in args)
-        result = ramp_op(f, let.op, args, let.detail) if ramps else None
+        result = ramp_op(f, let.op, args, let.detail) if Ramp in map(type, args) else None
         if result is None:
             width = max([arg.width for arg in args], default=0)
             if let.op == "shuffle" and len(args) == 2:
@@ -115,8 +127,7 @@ class _Body:
         f, dtype = self.f, let.value.dtype
         match let.op:
             case "symbol":
-                f.module.declarations.setdefault(let.detail, f"@{let.detail} = external global i8")
-                return Register(f"@{let.detail}", POINTER)
+                return f.symbol(let.detail)
             case "scratch":
                 return Register(f.alloca(f"[{let.detail} x i8]", 64), POINTER)
             case "lookup":
@@ -352,6 +363,7 @@ class _Body:
     def _lanes(self, lanes: kernel.Lanes) -> None:
         self.lanes, self.width = Uniformity(lanes), lanes.width
         self.f.masks.usual = self.lanes.usual_size()
+        self.f.marks.discard(COLD)  # LLVM's quick path knows little of vectors
         self.values[lanes.lane] = lane_numbers(lanes.width)
         self.block(lanes.body)
         self.lanes, self.width = None, 0
@@ -381,32 +393,57 @@ class _Body:
                 first = f.count_bits("cttz", self.mask) if self.mask else 0
                 values = [f.extract(value, first) for value in values]
             slots = self._fill([instruction_selection.as_slot(f, value) for value in values])
-            site, count = constant(fail.site, I64), constant(len(values), I64)
+            site, count = self._site(fail.site), constant(len(values), I64)
             f.line(f.call_text("fs_fail", "void", (self.call, self.task, site, slots, count)))
         f.line("ret i64 1")
         f.start(f.label())
 
-    def _parallel(self, launch: kernel.Parallel) -> None:
-        f, captured = self.f, kernel.captures(launch)
-        self.launches += 1
-        assert self.call
-        name = f.name(f"{self.name}.kernel{launch.number + 1}.")
+    def _site(self, number: int) -> Register:
+        if self.site_slot is None:
+            return constant(number, I64)
+        if self.first_site is None:
+            self.first_site = number
+        first = self.f.assign(f"load i64, {self.site_slot}", I64)
+        return self.f.binary("add", first, number - self.first_site)
+
+    def _kernel(
+        self, launch: kernel.Parallel, captured: list[Value]
+    ) -> tuple[Register, int | None]:
+        """Emits the function that runs a task. Gives its address, and its first site."""
+        module, apart = self.f.module, self.f.module.kernels
+        if apart is None:
+            name, linkage = self.f.name(f"{self.name}.kernel{launch.number + 1}."), "internal "
+        else:
+            name, linkage, module = _UNNAMED, "", ModuleText(kernel.Module(), module.target)
         call, slots = Register("%call", POINTER), Register("%captures", POINTER)
         task, worker = Register("%task", I64), Register("%worker", I64)
-        body = _Body(f.module, name, call, task)
+        body = _Body(module, name, call, task)
         body.values.update({launch.task: task, launch.worker: worker})
         for position, value in enumerate(captured):
             slot = self._slot(body.f, slots, position)
             body.values[value] = body.f.assign(
                 f"load {scalar_type(value.dtype)}, {slot}", value.dtype
             )
+        body.site_slot = self._slot(body.f, slots, len(captured))
         body.block(launch.body)
         body.f.line("ret i64 0")
-        body.f.finish(f"internal i64 @{name}({call}, {slots}, {task}, {worker})")
+        body.f.finish(f"{linkage}i64 @{name}({call}, {slots}, {task}, {worker})")
+        if apart is None:
+            return Register(f"@{name}", POINTER), body.first_site
+        text = module.finish()
+        name = f"kernel.{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+        apart[launch.number] = text.replace(_UNNAMED, name)
+        return self.f.symbol(name), body.first_site
 
-        filled = self._fill([self.get(value) for value in captured])
+    def _parallel(self, launch: kernel.Parallel) -> None:
+        f, captured = self.f, kernel.captures(launch)
+        self.launches += 1
+        assert self.call
+        function, first_site = self._kernel(launch, captured)
+        sites = [] if first_site is None else [constant(first_site, I64)]
+        filled = self._fill([self.get(value) for value in captured] + sites)
         count, work = self.get(launch.count), self.get(launch.work)
-        args = (self.call, f"ptr @{name}", filled, count, work, constant(launch.number, I64))
+        args = (self.call, function, filled, count, work, constant(launch.number, I64))
         status = f.assign(f.call_text("fs_launch", "i64", args), I64)
         failed, onward = f.label(), f.label()
         f.fork(f.binary("icmp ne", status, 0), failed, onward, expected=False)

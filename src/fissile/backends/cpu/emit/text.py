@@ -1,5 +1,6 @@
 """Writes LLVM's textual IR: types, constants, instructions and declarations."""
 
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from fissile.schedule.cpu.target import Target
 _FLOATS = {2: "i16", 4: "float", 8: "double"}
 
 
+@functools.cache
 def scalar_type(dtype: DType) -> str:
     kind = dtype.kind
     if kind == "f":
@@ -23,6 +25,7 @@ def scalar_type(dtype: DType) -> str:
     return "i1" if kind == "b" else "ptr" if kind == "V" else f"i{dtype.itemsize * 8}"
 
 
+@functools.cache
 def type_of(dtype: DType, width: int) -> str:
     return f"<{width} x {scalar_type(dtype)}>" if width else scalar_type(dtype)
 
@@ -47,7 +50,7 @@ class Register(NamedTuple):
         return type_of(self.dtype, self.width)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{type_of(self.dtype, self.width)} {self.name}"
 
 
 def _literal(value: Any, dtype: DType) -> str:
@@ -86,8 +89,12 @@ def _bytes(data: bytes) -> str:
 
 
 class ModuleText:
-    def __init__(self, module: Module, target: Target) -> None:
+    def __init__(
+        self, module: Module, target: Target, kernels: dict[int, str] | None = None
+    ) -> None:
         self.target = target
+        #: If kernels are to be modules of their own: where their texts go, by number.
+        self.kernels = kernels
         self.defined = {function.name for function in module.functions} | set(module.variables)
         self.parts = [f'target triple = "{target.triple}"']
         self.parts += [
@@ -130,7 +137,7 @@ class FunctionText:
         self._count = 0
         self._known: list[dict[tuple[str, DType], Register]] = [{}]
         self.masks = Masks(self)
-        #: The attributes that choose its passes: see `llvm.INNER_LOOP`.
+        #: The attributes that choose its passes: see `llvm.COLD`.
         self.marks: set[str] = set()
 
     def finish(self, header: str) -> None:
@@ -225,6 +232,11 @@ class FunctionText:
         """`llvm.<name>`, overloaded on the type of `first`, which is also that of the result."""
         full = f"llvm.{name}.{suffix(first.dtype, first.width)}"
         return self.pure(self.call_text(full, first.type, (first, *rest)), first.dtype, first.width)
+
+    def symbol(self, name: str) -> Register:
+        """The address of a function or a variable."""
+        self.module.declarations.setdefault(name, f"@{name} = external global i8")
+        return Register(f"@{name}", POINTER)
 
     # Vectors
 

@@ -43,7 +43,7 @@ class Runtime:
         if (code := kernel_cache.load(key)) is None:
             module = gathered(roots, (system, values, queues, blocks, steps, entry, commands))
             kernel_cache.save(key, code := llvm.object_code(emit(module, target), target))
-        self._library = library = llvm.Library(code, abi.imports(), exports)
+        self._library = library = llvm.Library([code], abi.imports(), exports)
         library.keep()
 
         #: The addresses of the driver's functions, through which every command goes.
@@ -74,7 +74,7 @@ class Runtime:
         """Host steps are too short to repay LLVM's optimiser, or a look in the kernel cache."""
         target = targets.host()
         code = llvm.plain_object_code(emit(kernel.Module([main]), target), target)
-        return llvm.Library(code, self._symbols, [main.name])
+        return llvm.Library([code], self._symbols, [main.name])
 
 
 def runtime(backend: str, address_of: Callable[[str], int]) -> Runtime:
