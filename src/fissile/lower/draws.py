@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from fissile.ir.array import Draw, Foreign
 from fissile.ir.kernel.builder import Builder, Value
-from fissile.ir.types import F64, I32, POINTER, DType
+from fissile.ir.types import F64, I32, I64, POINTER, DType
 from fissile.lower import buffers
 from fissile.lower.foreign import lower_foreign as call_python
 from fissile.lower.state import Item, Lowering
 from fissile.schedule.base import Level
 
 #: In NumPy's `bitgen_t`.
-_STATE, _NEXT_DOUBLE = 0, 3
+_STATE, _NEXT_WORD, _NEXT_DOUBLE = 0, 1, 3
 
 
 def lower_foreign(lw: Lowering, op: Foreign) -> list[Item]:
@@ -35,11 +35,31 @@ def _drawn(k: Builder, draw: Draw, table: Value, dtype: DType, args: Sequence[Va
         return _uniform(k, bits)
     if draw.algorithm == "inversion":
         return -k.call(function, F64, 1.0 - _uniform(k, bits))
-    return _polar(k, bits, function, k.load(POINTER, table, 1))
+    return (_polar if draw.algorithm == "polar" else _ziggurat)(
+        k, bits, function, k.load(POINTER, table, 1)
+    )
 
 
 def _uniform(k: Builder, bits: Value) -> Value:
     return k.call(k.load(POINTER, bits, _NEXT_DOUBLE), F64, k.load(POINTER, bits, _STATE))
+
+
+def _ziggurat(k: Builder, bits: Value, normal: Value, layers: Value) -> Value:
+    """One word gives a layer, a sign and a position. That settles 98% of the draws, with no branch
+    on the sign, and NumPy's own `normal` gets the word of any other."""
+    word = k.call(k.load(POINTER, bits, _NEXT_WORD), I64, k.load(POINTER, bits, _STATE))
+    at, position = (word & 255) * 2, (word >> 9) & (2**52 - 1)
+    size = position.to(F64) * k.load(F64, layers, at)
+    found = k.cell((size.bits_as(I64) ^ ((word & 256) << 55)).bits_as(F64))
+    with k.when(position.to(F64) > k.load(F64, layers, at + 1), expected=False):
+        state, again = k.scratch(24), k.scratch(40)
+        k.store(state, 0, word, 0)
+        k.store(state, 2, bits)
+        k.store(again, _STATE, state)
+        k.store(again, _NEXT_WORD, k.symbol("fs_replay_word"))
+        k.store(again, _NEXT_DOUBLE, k.symbol("fs_replay_double"))
+        found.set(k.call(normal, F64, again))
+    return found.get()
 
 
 def _polar(k: Builder, bits: Value, log: Value, spare: Value) -> Value:

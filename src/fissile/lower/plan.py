@@ -33,6 +33,7 @@ when it ends. A null buffer stands for borrowed memory.
 | `fs_poll(call) -> int64` | called when the flag is set: 1 if the call must end |
 | `fs_work(call, work)` | the calling thread is about to spend `work` nanoseconds outside `fs_launch` |
 | `fs_foreign(call, number, args, results) -> int64` | calls `Plan.foreign[number]`, with slots as for `main`; from the calling thread only |
+| `fs_replay_word(state)`, `fs_replay_double(state)` | a bit generator that gives a word again: see `draws` |
 
 **The flag** is the `int64` at the start of `call`. Loops without a small bound read it each time
 round, and call `fs_poll` if it is not 0.

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from fissile.language.host import draws
+from fissile.language.host import draws, generators
 from support.scenarios import error_of, plays_as_python
 
 X = np.array([1.0, -2.0, 3.0])
@@ -56,6 +56,13 @@ def test_each_draw_has_numpys_bits(function, cls, on):
                 np.testing.assert_array_equal(got, expected, strict=True)
         assert ours.standard_normal() == theirs.standard_normal()
     assert host_calls(function, ours, 3, X) == {"binding NumPy's generators"}
+
+
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.MT19937])
+def test_normals_from_every_layer_and_the_tail(bits):
+    assert (generators.layers()[:, 1] > 0).sum() == 255  # the top layer has no core
+    got = fs.jit(lambda rng, n: rng.normal(size=n), on="cpu")(np.random.Generator(bits(0)), 10**6)
+    np.testing.assert_array_equal(got, np.random.Generator(bits(0)).normal(size=10**6))
 
 
 def metropolis(rng, steps):

@@ -30,6 +30,7 @@ _FOR_PLANS = tuple(
     for group in (
         "allocate retain release is_unique is_blank copy",
         "launch account threads clock wait_turn fail poll work foreign",
+        "replay_word replay_double",
     )
     for name in group.split()
 )

@@ -7,6 +7,7 @@ from fissile.backends.host import (
     polynomials,
     pool,
     records,
+    replay,
     turns,
     values,
 )
@@ -16,7 +17,7 @@ from fissile.backends.host.routines import Routine, Variable
 from fissile.ir import kernel
 
 _THREADS = (system, calls, records, pool, turns)
-_PARTS = (*_THREADS, guard_pages, heap, buffers, copies, values, guards, polynomials, entry)
+_PARTS = (*_THREADS, guard_pages, heap, buffers, copies, values, guards, polynomials, replay, entry)
 
 
 def build() -> kernel.Module:

@@ -608,11 +608,13 @@ class Draw:
 
     The operands are a token, the address of a table, a count if the result is an array, and those
     of the C function. The table holds the addresses of NumPy's `bitgen_t`, of a `RandomState`'s
-    spare normal, and then of C functions. The results are the same token, and the draws.
+    spare normal or a `Generator`'s ziggurat, and then of C functions. The results are the same
+    token, and the draws.
     """
 
     #: "call" gives `function(bitgen, ...)`, and "uniform" the next double. For "inversion" and
-    #: "polar", which give an exponential and a normal, the function is `log`.
+    #: "polar", which give an exponential and a normal, the function is `log`. "ziggurat" is a
+    #: faster "call" for NumPy's own normal.
     algorithm: str
     function: int
 

@@ -73,7 +73,10 @@ def _exported(name: str, dtype: DType = F64) -> _Source:
 
 _UNIFORM = _Source("uniform", "random_interval", _method("random"))
 #: By whether the generator is a `RandomState`.
-_NORMAL = _exported("standard_normal"), _Source("polar", "log", _method("standard_normal"))
+_NORMAL = (
+    _exported("standard_normal")._replace(algorithm="ziggurat"),
+    _Source("polar", "log", _method("standard_normal")),
+)
 _EXPONENTIAL = (
     _exported("standard_exponential"),
     _Source("inversion", "log", _method("standard_exponential")),

@@ -51,12 +51,46 @@ def spare_offset() -> int | None:
     return at if struct.unpack_from("id", memory(), at) == (0, 0) else None
 
 
+@functools.cache
+def layers() -> np.ndarray:
+    """For each layer of NumPy's ziggurat: its width, and a position up to which one word is enough.
+
+    Both come from giving NumPy's function chosen words. A position that is not confirmed is -1.
+    """
+    found = np.full((256, 2), -1.0)
+    if not (address := addresses()[FUNCTIONS.index("random_standard_normal")]):
+        return found
+    pending: list[int] = []
+    asked: list[None] = []
+
+    def normal(layer: int, is_negative: bool, position: int) -> tuple[float, int]:
+        """NumPy's result for one word, and how often it has asked for bits."""
+        pending[:], asked[:] = [layer | is_negative << 8 | position << 9], []
+        return function(bits), len(asked)
+
+    def given(otherwise: float) -> Any:
+        asked.append(None)
+        return pending.pop() if pending else otherwise
+
+    function = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p)(address)
+    word = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p)(lambda _: given(2))
+    double = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p)(lambda _: given(0.5))
+    bits = (ctypes.c_void_p * 5)(*[ctypes.cast(x, ctypes.c_void_p) for x in (0, word, 0, double)])
+    widths = [normal(layer, False, 1)[0] for layer in range(256)]
+    for layer, width in enumerate(widths):
+        if 0 < widths[layer - 1] < width:
+            most = int(widths[layer - 1] / width * 2**52 * (1 - 1e-9))
+            if normal(layer, True, most) == (-(most * width), 1):
+                found[layer] = width, most
+    return found
+
+
 class _Bound:
     def __init__(self, owner: Any) -> None:
         self.owner, self.bits = owner, owner._bit_generator
         self._is_legacy = type(owner) is np.random.RandomState
-        spare = id(owner) + (spare_offset() or 0) if self._is_legacy else 0
-        self.table = np.array([self.bits.ctypes.bit_generator.value, spare, *addresses()], np.int64)
+        own = id(owner) + (spare_offset() or 0) if self._is_legacy else layers().ctypes.data
+        self.table = np.array([self.bits.ctypes.bit_generator.value, own, *addresses()], np.int64)
 
     def state(self) -> Any:
         return self.owner.get_state(legacy=False) if self._is_legacy else self.bits.state
