@@ -1,9 +1,11 @@
-"""`fs.random`, `fs.fft` and `fs.sparse` against NumPy's and SciPy's, as those run by default.
+"""`fs.random`, `fs.fft`, `fs.sparse` and `fs.special` against NumPy's and SciPy's, as those run by
+default; and loops that draw from a `Generator` against Numba's.
 
 The goals: normal draws 4 times as fast as NumPy's, and `fft` of 2**20 points within 1.5 times
 SciPy's time.
 """
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.fft
 import scipy.sparse
+import scipy.special
 
 import fissile as fs
 
@@ -89,10 +92,66 @@ def agree(got: np.ndarray, wanted: np.ndarray, are_random: bool) -> bool:
     return bool(np.linalg.norm(got - wanted) <= slack * np.linalg.norm(wanted))
 
 
+def specials(rng: np.random.Generator) -> Iterator[Case]:
+    x, y, p = rng.uniform(0.1, 20, POINTS), rng.uniform(0.1, 20, POINTS), rng.random(POINTS)
+    given = {
+        "gamma gammaln digamma erfcx i0 i1 j0 j1 k0 k1 y0 y1": (x,),
+        "expit ndtr log_ndtr logsumexp softmax": (rng.normal(0, 2, POINTS),),
+        "logit ndtri erfinv": (p,),
+        "beta betaln xlogy": (x, y),
+    }
+    for names, args in given.items():
+        for name in names.split():
+            theirs = partial(getattr(scipy.special, name), *args)
+            yield Case(f"{name}, 2**20", compiled(getattr(fs.special, name), *args), theirs)
+
+
+def metropolis(rng: np.random.Generator, steps: int) -> Any:
+    chain, x = np.empty(steps), 0.0
+    for i in range(steps):
+        proposal = x + rng.normal(0.0, 0.5)
+        if math.log(rng.random()) < (x * x - proposal * proposal) / 2:
+            x = proposal
+        chain[i] = x
+    return chain
+
+
+def uniforms(rng: np.random.Generator, steps: int) -> Any:
+    total = 0.0
+    for _ in range(steps):
+        total += rng.random()
+    return total
+
+
+def normals(rng: np.random.Generator, steps: int) -> Any:
+    total = 0.0
+    for _ in range(steps):
+        total += rng.normal()
+    return total
+
+
+def integers(rng: np.random.Generator, steps: int) -> Any:
+    total: Any = 0
+    for _ in range(steps):
+        total += rng.integers(0, 100)
+    return total
+
+
+def samplers(rng: np.random.Generator) -> Iterator[Case]:
+    import numba
+
+    def seeded(function: Callable[..., Any]) -> Any:
+        return np.asarray(function(np.random.default_rng(0), POINTS), float)
+
+    for loop in (metropolis, uniforms, normals, integers):
+        ours, theirs = fs.jit(loop, on="cpu"), numba.njit(loop)
+        yield Case(f"{loop.__name__}, 2**20", partial(seeded, ours), partial(seeded, theirs))
+
+
 def main() -> int:
     met, rng = True, np.random.default_rng(0)
     print(f"{'':32}{'fissile':>12}{'peer':>12}{'speed-up':>10}")
-    for group in (draws, transforms, products):
+    for group in (draws, transforms, products, specials, samplers):
         if sys.argv[1:] and group.__name__ not in sys.argv[1:]:
             continue
         for case in group(rng):
