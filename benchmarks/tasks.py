@@ -18,6 +18,7 @@ import numpy as np
 
 import fissile as fs
 from fissile import par
+from fissile.backends.host.abi import FREE_THREADED
 from fissile.bench.memory import PeakMemory
 from fissile.bench.timing import time_once, time_repeatedly
 from fissile.tasks.batches import Batches
@@ -92,7 +93,24 @@ def scaling() -> bool:
         f"{len(blocks)} tasks of 1 ms: {plain * 1e3:.0f} ms in a plain loop, {one * 1e3:.0f} ms on "
         f"one core, {two * 1e3:.0f} ms on two: {one / two:.2f}x"
     )
-    return one / two >= 1.8
+    return (not FREE_THREADED or _python_scaling()) and one / two >= 1.8
+
+
+def _python_scaling() -> bool:
+    def checksum(seed: int) -> int:
+        for step in range(20_000):
+            seed = (seed * 31 + step) % 65521
+        return seed
+
+    def on(count: int) -> None:
+        par.run(par.map(checksum, range(400)), [par.Cores(count)])
+
+    one, two = medians(partial(on, 1), partial(on, 2))
+    print(
+        f"400 tasks of pure Python: {one * 1e3:.0f} ms on one core, {two * 1e3:.0f} ms on two: "
+        f"{one / two:.2f}x"
+    )
+    return one / two >= 1.7
 
 
 class Paced(par.Resource):

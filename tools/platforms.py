@@ -23,7 +23,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 PINS = ROOT / "requirements-dev.txt"
 #: What the tests need beside fissile's own dependencies.
-TEST_PACKAGES = ("pytest", "pytest-timeout", "hypothesis", "mpmath")
+TEST_PACKAGES = ("pytest", "pytest-timeout", "hypothesis", "mpmath", "array-api-strict")
 #: What runs unless other tests are named.
 SUITE = ("tests/platforms", "tests/backends/host/test_calls.py", "tests/conformance")
 
@@ -84,12 +84,12 @@ def _native(python: Path, *wheels: str) -> Interpreter:
 
 def oldest(home: Path) -> Interpreter:
     _conda(home / "conda", "python=3.11")
-    return _native(home / "conda/bin/python", "--resolution", "lowest-direct")
+    return _native(home / "conda/bin/python", "--resolution=lowest-direct", "scipy==1.17.1")
 
 
 def newest(home: Path) -> Interpreter:
     _conda(home / "conda", "python=3.15")
-    return _native(home / "conda/bin/python", "numpy==2.6.0")
+    return _native(home / "conda/bin/python", "numpy==2.6.0", "scipy==1.18.1")
 
 
 def free_threaded(home: Path) -> Interpreter:
@@ -164,8 +164,10 @@ PLATFORMS = {
 
 
 def _install(home: Path, interpreter: Interpreter) -> None:
-    """The pinned versions, except of NumPy, and of all that the platform wants at its oldest."""
-    free = ["numpy"] + ["llvmlite", "typer", "rich"] * ("lowest-direct" in interpreter.wheels)
+    """The pinned versions, except of what the platform chooses for itself."""
+    free = ["numpy", "scipy"]
+    if "--resolution=lowest-direct" in interpreter.wheels:
+        free += ["llvmlite", "typer", "rich"]
     pins = [x for x in PINS.read_text().splitlines() if x.partition("==")[0] not in free]
     (home / "pins.txt").write_text("\n".join(pins))
     uv = Path(sys.executable).with_name("uv")

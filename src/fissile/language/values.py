@@ -23,6 +23,7 @@ from fissile.language.notation import ANY_DEVICE, METHODS, Notation, method
 from fissile.language.trace import limits, scope
 from fissile.language.trace.refusals import numpys_function, why_unconverted
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 
 _SHOWING = ("_description", "__repr__", "__str__", "__format__")
 
@@ -148,6 +149,9 @@ class Traced(Notation):
 
     def _refuse_to_show(self) -> None:
         """Inside a traced function, only fissile's own messages may describe a run-time value."""
+        if current.is_formatting:
+            message = "an object of this class cannot be made a string while it holds"
+            raise mistake(Unsupported, f"{message} a run-time value: format the value itself")
         frame = sys._getframe(1)
         while frame.f_back is not None and frame.f_code.co_name in _SHOWING:
             frame = frame.f_back

@@ -91,7 +91,7 @@ def the_global_generator(jit):
     def f(seed, n):
         before = np.random.randn()
         np.random.seed(seed)
-        return before, sum(np.random.randn() * np.random.randint(9) for _ in range(n))
+        return before, sum(np.float64(np.random.randn()) * np.random.randint(9) for _ in range(n))
 
     np.random.seed(0)
     yield f(1, 3), f(2, 4), np.random.randn()

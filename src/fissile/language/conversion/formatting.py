@@ -26,7 +26,8 @@ def text_of(function: Callable[..., str], *args: Any) -> Any:
     """`function(*args)`, which only makes a string."""
     found = list(leaves(args, is_deep=True))
     if not any(map(_needs_host, found)):
-        return function(*args)
+        with current.given(is_formatting=True):
+            return function(*args)
     # `%` may fail, and a host call may change how arrays are printed.
     may_fail = function is operator.mod and bool(current.handlers)
     may_change = assumed(calls.HAS_EFFECTS) and any(

@@ -5,6 +5,7 @@ A read is `whole` unless its value only leads to an attribute or an item, as `co
 """
 
 import builtins
+import types
 from collections.abc import Iterable
 from types import CellType, FunctionType
 from typing import Any
@@ -23,6 +24,8 @@ from fissile.language.trace.state import current
 from fissile.language.values import Traced
 
 _UNBOUND = "cannot access the variable `{}` where it has no value"
+#: What Python 3.15's `lazy import` binds, until the name is first read.
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)
 
 
 def place_of(value: Any) -> Outer | None:
@@ -58,6 +61,8 @@ def read_part(owner: Outer, fetch: Fetch, key: Any, name: str, whole: bool) -> A
     if current.stores and (location := Location(owner, fetch, key, name)) in current.stores:
         return read_whole(current.stores[location], whole)
     value = fetched(owner.value, fetch, key)
+    if type(value) is _LAZY_IMPORT:
+        kinds.put(owner.value, fetch, key, value := value.resolve())
     if current.world is None or is_of_trace(value):
         return UNBOUND if value is ABSENT else read_whole(buffers.note(value, is_own=False))
     place = current.world.read(owner, fetch, key, value, name)

@@ -217,11 +217,8 @@ def is_users_function(function: Any) -> bool:
 
 @functools.cache
 def is_users_code(file: str) -> bool:
-    if not scope.is_installed(file):
-        return scope.is_users(file)
-    parts = file.replace("\\", "/").split("/")
-    after = max(at for at, part in enumerate(parts) if part.endswith("-packages")) + 1
-    return parts[after] not in _LIBRARIES
+    package = scope.installed_package(file)
+    return scope.is_users(file) if package is None else package not in _LIBRARIES
 
 
 def is_users_module(module: ModuleType) -> bool:

@@ -24,7 +24,6 @@ from fissile.language.objects.world import Outer, World, is_of_trace, part_name
 from fissile.language.trace import scope
 from fissile.language.trace.state import current
 
-_ATTRIBUTE_USES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
 NOTHING = nullcontext()
 _REFUSED = {
     "STORE_GLOBAL": "assigns a global",
@@ -72,6 +71,10 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
     return [step for part in nested_codes(code) for step in dis.get_instructions(part)]
 
 
+def _reads_global(step: dis.Instruction) -> bool:
+    return "GLOBAL" in step.opname or step.opname == "LOAD_NAME"
+
+
 class _Search:
     def __init__(self, world: World, given: list[Any]) -> None:
         self._world, self._given = world, given
@@ -106,9 +109,11 @@ class _Search:
                 raise self._refusal(_REFUSED[step.opname])
             if step.opname == "IMPORT_NAME" and not ownership.is_pure_module(step.argval):
                 raise self._refusal(f"imports {step.argval}")
-        names = tuple({x.argval: None for x in steps if x.opname in _ATTRIBUTE_USES})
+        # Any other instruction with a name is taken to use an attribute, as a later Python's may.
+        named = [x for x in steps if x.opcode in dis.hasname and x.opname != "IMPORT_NAME"]
+        names = tuple({x.argval: None for x in named if not _reads_global(x)})
         own, namespace = Outer(function, function.__name__), Outer(function.__globals__, "")
-        for name in {step.argval: None for step in steps if step.opname == "LOAD_GLOBAL"}:
+        for name in {x.argval: None for x in named if _reads_global(x)}:
             if self._read(namespace, Fetch.KEY, name, name, names) is ABSENT:
                 self._require_pure(vars(builtins).get(name), name)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):

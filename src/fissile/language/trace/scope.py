@@ -5,11 +5,13 @@ and whatever relies on a check depends on the token of the scope that holds the 
 """
 
 import functools
+import itertools
 import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from types import FrameType
 from typing import Any, Literal, Self
 
@@ -33,10 +35,31 @@ _TOO_DEEP = (
 
 
 @functools.cache
+def _recorded(folder: str) -> frozenset[str]:
+    """The packages that an installer says it has put in `folder`."""
+    records = [path.read_bytes() for path in Path(folder).glob("*.dist-info/RECORD")]
+    names = {line.partition(b"/")[0] for record in records for line in record.splitlines()}
+    return frozenset(map(os.fsdecode, names))
+
+
+@functools.cache
+def installed_package(file: str) -> str | None:
+    """The installed package, other than fissile, that `file` is part of."""
+    if file.startswith(_PACKAGE):
+        return None
+    parts = file.split(os.sep)
+    for folder, name in reversed(list(itertools.pairwise(parts))):
+        if folder in ("site-packages", "dist-packages"):
+            return name
+    for folder in map(os.path.abspath, sys.path):  # as after `pip install --target`
+        name = file.removeprefix(folder + os.sep).partition(os.sep)[0]
+        if file.startswith(folder + os.sep) and name in _recorded(folder):
+            return name
+    return None
+
+
 def is_installed(file: str) -> bool:
-    """Whether `file` is part of an installed package other than fissile."""
-    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
-    return in_packages and not file.startswith(_PACKAGE)
+    return installed_package(file) is not None
 
 
 @functools.cache

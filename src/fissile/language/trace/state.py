@@ -61,6 +61,9 @@ class TraceState(threading.local):
         # `conversion.lists.families`
         self.lists: Any = None
 
+        # `conversion.formatting`: whether Python is making a string for the user's program.
+        self.is_formatting = False
+
         # `conversion.snapshot`
         self.snapshots: list[Any] = []
 

@@ -374,7 +374,7 @@ def test_errors_come_from_the_step_that_reaches_them():
         run(X, 0)
     with pytest.raises(ValueError, match="2 values to unpack, not 1"):
         call(unpacks, X[:4], 0)
-    with pytest.raises(ValueError, match="empty sequence"):
+    with pytest.raises(ValueError, match="empty sequence|is empty"):
         call(lambda x, n: max(x[i] for i in range(n)), X, 0)
     with pytest.raises(ValueError, match="must not be zero"):
         call(lambda x, n: sum(i for i in range(0, 3, n)), X, 0)

@@ -79,8 +79,12 @@ def _next_of_each(iterators: tuple[Generator, ...]) -> Any:
     return None if rest is None else (found[0], *rest)
 
 
-def mapped(function: Callable[..., Any], *iterables: Any) -> Any:
-    return starmap(function, zipped(*iterables)) if iterables[1:] else _mapped(function, *iterables)
+def mapped(function: Callable[..., Any], *iterables: Any, **options: Any) -> Any:
+    if options:
+        map(function, (), **options)  # Python's own error: `strict` is new in 3.14
+    if len(iterables) > 1:
+        return starmap(function, zipped(*iterables, **options))
+    return _mapped(function, *iterables)
 
 
 @prelude.converted

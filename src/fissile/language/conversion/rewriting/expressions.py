@@ -282,6 +282,9 @@ class Expressions(ast.NodeTransformer):
             parts.append(part)
         return call("text", *parts)
 
+    def visit_TemplateStr(self, node: ast.expr) -> ast.expr:
+        return call("refuse", "a template string cannot be compiled: use an f-string")
+
     def defaults(self, function: syntax.Function) -> None:
         args = function.args
         args.defaults = list(map(self.visit, args.defaults))

@@ -12,6 +12,7 @@ its end, and otherwise an `Outcome`, which says how it was left.
 import ast
 import copy
 import itertools
+import sys
 from types import CodeType
 from typing import Any
 
@@ -41,6 +42,8 @@ from fissile.language.objects.slots import OPERATORS
 def rewrite(definition: Definition, code: CodeType) -> CodeType:
     """The converted `code`. Its closure may hold `OPERATORS` too."""
     node = copy.deepcopy(definition.node)
+    if sys.version_info >= (3, 15):
+        syntax.spell_out_unpacking(node)
     if definition.owner is not None:
         syntax.mangle(node, definition.owner)
     # What is evaluated when a function is defined has been.

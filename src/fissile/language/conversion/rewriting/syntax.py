@@ -141,6 +141,28 @@ def spell_out_asserts(block: Block, error: ast.expr) -> None:
             spell_out_asserts(inner, error)
 
 
+def spell_out_unpacking(root: ast.AST) -> None:
+    """Python 3.15's `[*a for a in b]` becomes `[x for a in b for x in a]`, and likewise `**`."""
+
+    def names(context: type[ast.Load | ast.Store]) -> list[ast.expr]:
+        return [ast.Name(f"_fs_{name}", context()) for name in ("key", "value")]
+
+    for node in [each for each in ast.walk(root) if isinstance(each, COMPREHENSIONS)]:
+        items: ast.expr
+        match node:
+            case ast.DictComp(mapping, None):
+                method = ast.Attribute(ast.Dict([None], [mapping]), "items", ast.Load())
+                items, target = ast.Call(method, [], []), ast.Tuple(names(ast.Store), ast.Store())
+                node.key, node.value = names(ast.Load)
+                node.generators.append(ast.comprehension(target, items, [], 0))
+            case _ if isinstance(starred := getattr(node, "elt", None), ast.Starred):
+                vars(node)["elt"] = names(ast.Load)[1]
+                node.generators.append(ast.comprehension(names(ast.Store)[1], starred.value, [], 0))
+            case _:
+                continue
+        ast.fix_missing_locations(node)
+
+
 def nest_early_exits(block: Block, ends_iteration: bool = False) -> None:
     """Moves what follows an early exit into the other branch, where it needs no flag.
 
