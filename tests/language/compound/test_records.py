@@ -163,3 +163,22 @@ def test_mistakes(function, error):
     with pytest.raises(error) as caught:
         fs.jit(function, on="reference")(bodies())
     assert not isinstance(caught.value, fs.Unsupported)
+
+
+def test_fields_are_told_apart_without_python(monkeypatch):
+    @fs.jit(on="cpu")
+    def shift(x, y):
+        x += y
+
+    a, words = bodies(), np.zeros(9)
+    shift(a["mass"], a["mass"].copy())
+    for start in (4, 12):
+        with pytest.raises(fs.Unsupported, match="overlaps"):
+            shift(np.ndarray(4, np.float64, words, start, (16,)), words[:8:2])
+    with pytest.raises(fs.Unsupported, match="overlaps"):
+        shift(np.ndarray(4, np.float64, words.data, 16, (16,)), words[:8:2])
+    step = fs.jit(lambda a: shift(a["mass"], a["id"]), on="cpu")
+    step(a), shift(words[:8:2], words[7::-2])
+    monkeypatch.delattr("fissile.api.arguments.Parameters.bind")
+    step(a), shift(words[:8:2], words[7::-2])
+    np.testing.assert_array_equal(a["mass"], 2 * bodies()["mass"] + 2 * a["id"])

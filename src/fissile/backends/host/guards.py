@@ -159,14 +159,39 @@ def find_span(k: Builder, given: Value, span: Value) -> None:
         k.store(span, 0, low.get(), high.get())
 
 
+@routine(POINTER, POINTER, returns=I64)
+def are_interleaved(k: Builder, one: Value, other: Value) -> None:
+    """Whether two arrays take different parts of a period that divides their strides, as the fields
+    of a structured array do. An inner axis that is shorter than a row belongs to the part."""
+    period, parts = k.cell(0), []
+    for array in (ARRAY(one), ARRAY(other)):
+        size = k.cell(DTYPE(array.dtype).itemsize)
+        with k.range(0, array.rank.to(I64)) as axis:
+            stride, extent = k.load(I64, array.strides, axis), k.load(I64, array.extents, axis)
+            with k.when((axis > 0) & (stride > 0) & (stride * extent < k.load(I64, array.strides))):
+                size.set(size.get() + stride * (extent - 1).max(0))
+            with k.otherwise():
+                rest = k.cell(stride.max(-stride))
+                with k.loop():  # Euclid's
+                    k.stay_while((divisor := rest.get()).ne(0))
+                    rest.set(period.get() % divisor)
+                    period.set(divisor)
+        parts.append((array.data.to(I64), size.get()))
+    step, ((start, first), (other_start, second)) = period.get().max(1), parts
+    shift = ((other_start - start) % step + step) % step
+    k.ret(((shift >= first) & (step - shift >= second)).to(I64))
+
+
 @routine(POINTER, I64, I64, returns=I64)
 def may_overlap(k: Builder, arguments: Value, count: Value, position: Value) -> None:
-    """Whether the span of the argument at `position` meets that of another."""
+    """Whether the argument at `position` may share memory with another."""
     own, other = k.scratch(16), k.scratch(16)
     find_span(k, k.load(POINTER, arguments, position), own)
     with k.range(0, count) as i, k.when(i.ne(position)):
         find_span(k, k.load(POINTER, arguments, i), other)
         starts_before = k.load(I64, other, 0) < k.load(I64, own, 1)
         with k.when(starts_before & (k.load(I64, own, 0) < k.load(I64, other, 1))):
-            k.ret(1)
+            pair = k.load(POINTER, arguments, position), k.load(POINTER, arguments, i)
+            with k.when(are_interleaved(k, *pair).eq(0)):
+                k.ret(1)
     k.ret(0)
