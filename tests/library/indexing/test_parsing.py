@@ -123,3 +123,15 @@ def test_bad_arrays(key, cause):
     for use in (lambda x: x[key], lambda x: x.at[key].set(1)):
         with pytest.raises(IndexError, match=cause):
             fs.jit(use, on="reference")(sample((2, 3)))
+
+
+def test_an_empty_mask_fits_any_axis():
+    data, none = np.ones((2, 3)), np.zeros(0, bool)
+    x = fs.asarray(data)
+    x[none] = 5
+    for key in (none, np.zeros((0, 3), bool), (0, none)):
+        assert_same(fs.run(x[key], on="reference"), data[key])
+    assert_same(fs.jit(lambda x, mask: x[mask], on="reference")(data, none), data[none])
+    with pytest.raises(fs.Unsupported, match=r"np\.nonzero"):
+        fs.jit(lambda x, mask: x[mask], on="reference")(data[0], none)
+    assert x.tolist() == data.tolist()

@@ -103,7 +103,7 @@ def setitem(x: Any, key: Any, value: Any) -> None:
     """`x[key] = value`, as in NumPy."""
     target = destination(x)
     items, given = parsing.items_in(key), operand(value)
-    if len(items) == 1 and parsing.is_mask(items[0]) and not rank_of(given):
+    if parsing.is_whole_mask(items) and not rank_of(given):
         _fill(target, items[0], stored_as(given, target.dtype))
         return
     picked = parsing.select(items, target.extents)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fissile.ir.array import build
+from fissile.ir.array import TRUE, build
 from fissile.ir.array.build import ONE, ZERO, prim, unravel
 from fissile.ir.array.node import Node, Nodes
+from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL
 from fissile.language.broadcasting import read
 from fissile.language.indices import as_integers, checked_index
@@ -81,12 +82,24 @@ def spare_axes(items: Sequence[Any], rank: int) -> int:
     return rank - used
 
 
-def require_fitting(mask: Node, extents: Nodes, first: int = 0) -> None:
-    """Checks that `mask` has the shape of the axes from `first` on."""
+def is_whole_mask(items: Sequence[Any]) -> bool:
+    """Whether the index is one mask, which is not known to be empty."""
+    return len(items) == 1 and is_mask(items[0]) and ZERO not in items[0].shape
+
+
+def require_fitting(mask: Node, extents: Nodes, first: int = 0, may_be_empty: bool = False) -> None:
+    """Checks that `mask` has the shape of the axes from `first` on. NumPy lets an empty axis of it
+    stand for any: that is refused, unless it `may_be_empty`."""
     for axis, own in enumerate(mask.shape, first):
+        is_equal = prim("equal", extents[axis], own)
+        if is_equal is TRUE:
+            continue
         template = f"the mask does not match axis {axis}: the array has {{}} items, the mask {{}}"
-        site = scope.site(IndexError, template)
-        scope.require(prim("equal", extents[axis], own), site, extents[axis], own)
+        fits = prim("bitwise_or", is_equal, prim("equal", own, ZERO))
+        scope.require(fits, scope.site(IndexError, template), extents[axis], own)
+        if not may_be_empty:
+            site = scope.site(Unsupported, f"{template}; index with np.nonzero(mask)", False)
+            scope.require(is_equal, site, extents[axis], own)
 
 
 def kept(mask: Node, x: Node | None = None) -> Node:
@@ -139,7 +152,7 @@ def select(items: Sequence[Any], extents: Nodes) -> Selection:
             spots.append((spot, len(shape)))
             axes = range(axis, axis + _width(item))
             if is_mask(item):
-                require_fitting(item, extents, axis)
+                require_fitting(item, extents, axis, may_be_empty=True)
                 lookups.append(_Lookup(kept(item), axes, from_mask=True))
             elif isinstance(item, Node):
                 lookups.append(_Lookup(item, axes, from_mask=False))

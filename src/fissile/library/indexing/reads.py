@@ -24,7 +24,7 @@ def getitem(x: Any, key: Any) -> Any:
         parsing.spare_axes(items, 0)
         return Exp(x.node, x.weak)
     array = use(x)
-    if len(items) == 1 and parsing.is_mask(items[0]) and items[0].rank == array.ndim:
+    if parsing.is_whole_mask(items) and items[0].rank == array.ndim:
         parsing.require_fitting(items[0], array.extents)
         return Acc(parsing.kept(items[0], array.node))
     picked = parsing.select(items, array.extents)
