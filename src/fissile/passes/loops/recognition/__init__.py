@@ -5,7 +5,8 @@
 | write one item each, or none | `Generate`, `Permute`, `Fold` | `collectives`, `reductions` |
 | count, compact or keep a running total | arithmetic, `Filter`, `Scan` | `counters` |
 | write rows, slices or several items | `ParallelFor` | `parallel` |
-| depend on each other | a `For` after a `Generate` | `lookahead` |
+| each take a column | operations on all columns | `columns` |
+| depend on each other | a `For`, between parallel parts | `lookahead`, `followers` |
 
 Where a proof needs sizes, the loop is versioned: a test picks it or the loop as it was written.
 """
@@ -46,6 +47,7 @@ from fissile.passes.loops.recognition import columns, counters, obstacles, paral
 from fissile.passes.loops.recognition.cells import promoted
 from fissile.passes.loops.recognition.collectives import OneItemEach, Scatter
 from fissile.passes.loops.recognition.costs import Costs
+from fissile.passes.loops.recognition.followers import Followers
 from fissile.passes.loops.recognition.lookahead import Lookahead
 from fissile.passes.loops.recognition.nests import steps_of
 from fissile.passes.loops.recognition.obstacles import Obstacle, SerialLoop
@@ -163,6 +165,8 @@ class _Recogniser:
             if not isinstance(plan, Obstacle):
                 return plan()
             self._report(op, place, plan)
+            if (code := self._distributed(op, step, place)) is not None:
+                return code
         return self._in_turn(op, place)
 
     def _may_spread(self, step: Step, place: _Place) -> bool:
@@ -381,6 +385,20 @@ class _Recogniser:
         return plan
 
     # Loops whose steps run in turn
+
+    def _distributed(self, op: For, step: Step, place: _Place) -> Code | None:
+        """For a loop with costly statements that its recurrence does not wait for."""
+        if not self._machine or place.in_kernel or place.is_repeated or len(step.state) < 2:
+            return None
+        if any(map(is_observable, step.body)) or not only_updates(op):
+            return None
+        dependences = Dependences(step)
+        free = [at for at in step.arrays if _independence(dependences, at, op) == Independent()]
+        if not free or not (followers := Followers(step, free)).is_useful:
+            return None
+        in_turn = lambda lead: self._in_turn(lead, place)
+        spread = partial(self._loop, place=place)
+        return followers.code(op, self._costs.block(False), in_turn, spread)
 
     def _in_turn(self, op: For, place: _Place) -> Code:
         step, [count] = Step(op.body), op.body.extents

@@ -18,7 +18,7 @@ from fissile.passes.building import Code, call, loop
 from fissile.passes.loops.recognition.collectives import Inner
 
 #: A value of less work than this is cheaper to compute in turn than to store and read back.
-_WORTH_STORING = 20
+WORTH_STORING = 20
 
 
 class Lookahead:
@@ -29,7 +29,7 @@ class Lookahead:
             is_free = state.isdisjoint(node.free) and not isinstance(node, Lambda)
             if is_free and step.home(node) is step.function:
                 costs[node] = min(
-                    _WORTH_STORING, _own_work(node) + sum(costs.get(x, 0) for x in node.operands)
+                    WORTH_STORING, own_work(node) + sum(costs.get(x, 0) for x in node.operands)
                 )
         inner = {
             n for op in costs if isinstance(op, Op) for f in op.lambdas for n in (f, *body_of(f))
@@ -39,7 +39,7 @@ class Lookahead:
             x for node in (*rest, step.function) for x in node.operands if x in costs
         )
         #: What the rest of a step takes from the part that needs no state, if that is costly.
-        self.values = [x for x in used if costs[x] == _WORTH_STORING and not isinstance(x, Op)]
+        self.values = [x for x in used if costs[x] == WORTH_STORING and not isinstance(x, Op)]
         self._effects = tuple([effect for effect in step.function.effects if effect in costs])
         self.values = [x for x in self.values if x not in self._effects]
         #: Whole arrays are computed in parallel as it is.
@@ -49,7 +49,7 @@ class Lookahead:
         self, op: For, anchor: Node, block: int, inner: Inner, rest: Callable[[For], Code]
     ) -> Code:
         """`inner` takes the part that runs in parallel, and `rest` the loop that is left."""
-        function, [count] = op.body, op.body.extents
+        function = op.body
         ahead = Lambda(function.token, function.params[:1], self._effects, tuple(self.values))
         holes = tuple([build.var(value.dtype) for value in self.values])
         behind = replace_inside(
@@ -57,11 +57,7 @@ class Lookahead:
         )
         behind = behind.replace(params=function.params + holes)
 
-        def run_block(token: Node, number: Node, state: Nodes) -> Code:
-            start = prim("multiply", number, const(block))
-            length = prim(
-                "maximum", prim("minimum", prim("subtract", count, start), const(block)), ZERO
-            )
+        def run_block(token: Node, start: Node, length: Node, state: Nodes) -> Code:
             own, [at] = build.token(), build.index_vars([length])
             element = call(ahead, [prim("add", start, at)], own).as_function(own, [at])
             effects, arrays = Code.of(Generate(token, inner(element)).mark(op.line))
@@ -72,13 +68,27 @@ class Lookahead:
 
             return rest(loop(op, token, length, state, visit)).after(effects)
 
-        blocks = prim("add", prim("floor_divide", prim("subtract", count, ONE), const(block)), ONE)
-        return Code.of(loop(op, anchor, prim("maximum", blocks, ZERO), op.init, run_block, For))
+        return in_blocks(op, anchor, block, run_block)
 
 
-def _own_work(node: Node) -> int:
+def in_blocks(
+    op: For, anchor: Node, block: int, run: Callable[[Node, Node, Node, Nodes], Code]
+) -> Code:
+    """A loop over the blocks of `op`. `run` takes a token, a start, a length and the state."""
+    [count] = op.body.extents
+
+    def step(token: Node, number: Node, state: Nodes) -> Code:
+        start = prim("multiply", number, const(block))
+        length = prim("minimum", prim("subtract", count, start), const(block))
+        return run(token, start, prim("maximum", length, ZERO), state)
+
+    blocks = prim("add", prim("floor_divide", prim("subtract", count, ONE), const(block)), ONE)
+    return Code.of(loop(op, anchor, prim("maximum", blocks, ZERO), op.init, step, For))
+
+
+def own_work(node: Node) -> int:
     if isinstance(node, Cond):
         return sum(
-            _own_work(n) for side in node.lambdas for n in body_of(side) if not isinstance(n, Cond)
+            own_work(n) for side in node.lambdas for n in body_of(side) if not isinstance(n, Cond)
         )
-    return _WORTH_STORING if is_loop(node) else 0 if isinstance(node, Result) else work(node)
+    return WORTH_STORING if is_loop(node) else 0 if isinstance(node, Result) else work(node)
