@@ -133,11 +133,10 @@ def test_an_idle_device_that_holds_most_bytes_is_preferred(first, second):
     small, large = fs.array(X[:10], on=first), fs.array(X, on=second)
     unused, used = record(first), record(second)
 
-    async def main():
-        await par.run_acc(fs.sum(small) + fs.sum(large), on="any")
-        return await either(large)
-
-    assert par.run(main(), [par.Cores(2), par.Device(first), par.Device(second)]) == "device"
+    # In two runs, since a worker gives its result a moment before it is idle again.
+    resources = lambda: [par.Cores(2), par.Device(first), par.Device(second)]
+    par.run(par.run_acc(fs.sum(small) + fs.sum(large), on="any"), resources())
+    assert par.run(either(large), resources()) == "device"
     assert unused == [] and used == ["run", "run"]
 
 

@@ -31,7 +31,7 @@ def busy(x, steps):
         y = np.roll(y, 1) + 1
     kept = y[y % 3 == 0]
     y[:2] = y.sum()
-    return np.cumsum(kept), y, x
+    return np.cumsum(kept), y, x.copy()
 
 
 class Fault:

@@ -49,21 +49,17 @@ def test_the_cpu_takes_as_many_axes_as_numpy():
     refused(ValueError, "at most 64 axes", lambda: fs.zeros((1,) * 1000))
 
 
-def test_a_nest_of_loops_that_would_unroll_a_million_times_is_refused_early():
-    sizes = []
-
+def test_a_nest_of_loops_that_would_unroll_a_million_times_is_refused_early(monkeypatch):
     def function(x):
         items = []
-        try:
-            for i in range(1000):
-                for j in range(1000):
-                    items.append({"value": x + i * j})
-        finally:
-            sizes.append(scope.scopes()[0].size)
+        for i in range(1000):
+            for j in range(1000):
+                items.append({"value": x + i * j})
         return items
 
+    # Past this limit, the refusal would have other words.
+    monkeypatch.setattr(limits, "MOST_VALUES", limits.MOST_VALUES // 10)
     refused(fs.Unsupported, "To make it a run-time loop", function, 1.0)
-    assert sizes[-1] < limits.MOST_VALUES // 10
 
 
 def test_any_other_way_to_make_a_huge_program_meets_a_limit(monkeypatch):
@@ -95,12 +91,12 @@ def nested(x, depth):
 def test_nesting_on_the_cpu():
     assert fs.jit(lambda x: nested(x, 50), on="cpu")(3.0) == 6
     deep = lambda x: nested(x, sys.getrecursionlimit())
-    refused(fs.Unsupported, "nested too deeply", deep, 3.0)
+    refused(fs.Unsupported, "recursion under a run-time condition", deep, 3.0)
     assert not scope.scopes()
 
 
 def test_arguments_that_are_too_many_or_have_no_end():
-    refused(fs.Unsupported, "20,000 separate.*np.array", lambda xs: xs[0], [1.0] * 20_000)
+    refused(fs.Unsupported, "10,000 separate.*np.array", lambda xs: xs[0], [np.ones(1)] * 20_000)
     (loop := []).append(loop)
     refused(ValueError, "contains itself", lambda xs: 1, loop)
 

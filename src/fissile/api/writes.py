@@ -37,7 +37,7 @@ def _require_writable(position: int, originals: Sequence[Any], views: Sequence[A
     if isinstance(originals[position], Array | Contents):
         raise mistake(ReadOnly, f"{start} is an immutable fs.Array; pass a copy")
     if target is None:
-        raise mistake(Unsupported, f"{start} is not an array in the caller's memory; pass a copy")
+        raise mistake(ReadOnly, f"{start} is not an array in the caller's memory; pass a copy")
     if not target.flags.writeable:
         raise mistake(ReadOnly, f"{start} is read-only; pass a copy")
     others = (view for at, view in enumerate(views) if at != position and view is not None)

@@ -66,6 +66,6 @@ def require_few_arguments(count: int) -> None:
     if count > MOST_ARGUMENTS:
         raise mistake(
             Unsupported,
-            f"the arguments hold {count:,} separate numbers and arrays, and the limit is "
-            f"{MOST_ARGUMENTS:,}: make a long list into one array first, with np.array",
+            f"the arguments hold more than {MOST_ARGUMENTS:,} separate numbers and arrays: "
+            "make a long list into one array first, with np.array",
         )
