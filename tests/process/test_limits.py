@@ -98,7 +98,7 @@ def test_nesting_on_the_cpu():
 def test_arguments_that_are_too_many_or_have_no_end():
     refused(fs.Unsupported, "10,000 separate.*np.array", lambda xs: xs[0], [np.ones(1)] * 20_000)
     (loop := []).append(loop)
-    refused(ValueError, "contains itself", lambda xs: 1, loop)
+    assert fs.jit(lambda xs: len(xs[0][0]), on="reference")(loop) == 1
 
 
 NAME = '名 "\\\n*/ %s {0} </script> \0 \udc80'
