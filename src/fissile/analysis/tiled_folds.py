@@ -92,7 +92,7 @@ def _runs_down_columns(element: Lambda, fold: Fold, layouts: Layouts) -> bool:
     assert isinstance(step, IndexVar)
     across, along = fold_costs(layouts, only(element, fold))
     return across <= along and any(
-        read_cost(layouts, read, column) == CONTIGUOUS
+        read_cost(layouts, read, column) in (CONTIGUOUS, INTERLEAVED)
         and set(moving_axes(read, step)) - set(moving_axes(read, column))
         for read in reads_in(body_of(fold.element))
     )

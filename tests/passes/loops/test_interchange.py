@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import fissile as fs
+from fissile.schedule.cpu.loops import Loops
 from fissile.schedule.cpu.transposes import Transposed
+from support.agreement import assert_same
 from support.plans import kernels, schedules, whole
 
 
@@ -45,3 +47,36 @@ def test_the_lanes_run_down_the_few_columns_of_a_table(cpu):
     x, scales = whole(1003, 10, order="F").astype(float), np.arange(10.0)
     assert schedules(scaled, x, scales)[0].unrolled == "records"
     np.testing.assert_array_equal(fs.jit(scaled, on=cpu)(x, scales), scaled(x, scales))
+
+
+def scaled(a):
+    a *= 3
+
+
+def smoothed(a):
+    a[1:-1, 1:-1] += a[2:, 1:-1] - a[:-2, 1:-1]
+
+
+def two_blocks(a):
+    a[:20, 3:] = a[20:40, :-3] * 2
+    a[25:, :9] += 1
+    return a.sum()
+
+
+def scaled_after_use(a):
+    before = a + 1
+    a *= 2
+    return before, a.max(0)
+
+
+@pytest.mark.parametrize("program", [scaled, smoothed, two_blocks, scaled_after_use])
+@pytest.mark.parametrize("shape", [(45, 70), (41, 10, 35)])
+def test_a_column_major_argument_is_assigned_to(program, shape, cpu):
+    ours, theirs = whole(*shape, order="F"), whole(*shape, order="F")
+    assert_same((fs.jit(program, on=cpu)(ours), ours), (program(theirs), theirs))
+
+
+@pytest.mark.parametrize("program", [scaled, smoothed])
+def test_it_is_never_transposed(program):
+    found = schedules(program, whole(45, 70, order="F"))
+    assert found and all(isinstance(each, Loops) and each.lanes for each in found)

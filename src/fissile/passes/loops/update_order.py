@@ -24,6 +24,7 @@ from fissile.ir.array import (
     Check,
     Cond,
     Extent,
+    Fold,
     For,
     Foreign,
     Generate,
@@ -141,7 +142,7 @@ def _orders(program: Program) -> tuple[dict[Node, list[Node]], set[Node]]:
 def is_updated_at_any_strides(program: Program, first: Node, last: Node) -> bool:
     """Whether `last` can be made in the memory of the argument `first`, by writes to its items.
 
-    Only an argument is known not to be dense, so no kernel but those writes may read a version.
+    Only an argument is known not to be dense, so only those writes may read its later versions.
     """
     origin = last
     while (older := previous(origin)) is not None:
@@ -155,8 +156,9 @@ def is_updated_at_any_strides(program: Program, first: Node, last: Node) -> bool
             continue
         inner = _with_bodies([node])
         is_plain = isinstance(node, Index | Extent | Lambda | Cond | While | For)
+        taken = versions - {first} if isinstance(node, Generate | Fold) else versions
         if (not is_plain or isinstance(node, Timesteps)) and any(
-            versions & {*n.operands} for n in inner
+            taken & {*n.operands} for n in inner
         ):
             return False
     return not waits and not copied & versions and {*program.results} & versions == {last}
