@@ -202,3 +202,26 @@ def test_bad_arguments_are_refused_at_once(arguments, error, message):
 def test_a_function_with_state_must_return_a_pair():
     with pytest.raises(TypeError, match=r"must return \(state, result\)"):
         next(fs.stream(lambda state, x: state + x, [1], on="reference", state=0))
+
+
+@pytest.mark.parametrize("changed", ["gain", "weights"])
+def test_each_result_sees_what_the_consumer_has_changed(on, changed):
+    settings, found = {"gain": 1.0, "weights": np.ones(2)}, []
+    step = lambda total, x: (total + x * settings["gain"] * settings["weights"],) * 2
+    for total in fs.stream(step, np.ones((5, 2)), on=on, state=np.zeros(2)):
+        found.append(total[0])
+        if len(found) > 1:
+            settings[changed] += 1
+    assert found == [1, 2, 4, 7, 11]
+
+
+def test_a_source_that_changes_what_the_function_reads_is_not_read_ahead(on):
+    gain = 0.0
+
+    def source():
+        nonlocal gain
+        for _ in range(5):
+            gain += 1
+            yield np.ones(2)
+
+    assert [y[0] for y in fs.stream(lambda x: x * gain, source(), on=on)] == [1, 2, 3, 4, 5]

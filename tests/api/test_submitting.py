@@ -196,3 +196,22 @@ assert os.wait()[1] == 0 and endless.running()
 def test_import_is_light_and_endless_cpu_work_holds_up_neither_fork_nor_exit():
     ended = subprocess.run([sys.executable, "-Wignore", "-c", SCRIPT], timeout=PATIENCE)
     assert ended.returncode == 0
+
+
+def test_a_direct_call_waits_for_a_submitted_one_that_shares_its_state():
+    u, gate, totals = np.zeros(3), threading.Event(), []
+    opened = fs.foreign(lambda x: x, cpu=lambda x: x + gate.wait(PATIENCE))
+
+    @fs.jit(on="cpu")
+    def fill(u):
+        u[:] = opened(u)
+
+    total = fs.jit(lambda u: u.sum(), on="cpu")
+    assert total(u) == 0  # it now has a native path
+    future = fill.submit(u)
+    assert total(X) == 15  # this one shares nothing
+    (thread := threading.Thread(target=lambda: totals.append(total(u)))).start()
+    thread.join(0.2)
+    gate.set()
+    thread.join()
+    assert totals == [3] and future.result() is None

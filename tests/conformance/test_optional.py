@@ -130,9 +130,12 @@ def test_using_none_is_an_error_only_where_it_happens(on):
     record = fs.jit(lambda x: fs.map(lambda h: h.depth, hits(x)), on=on)
     number = fs.jit(lambda v: fs.cond(v > 0, lambda: v, lambda: None) + 1, on=on)
     assert_same((record(np.ones(3)), number(2)), (np.full(3, 2.0), 3))
-    for call in (lambda: record(np.array([1.0, -1])), lambda: number(-2)):
-        with pytest.raises(TypeError, match=r"this value is None.*\n  at .*test_optional\.py"):
-            call()
+    for call, given, error in (
+        (record, np.array([1.0, -1]), AttributeError),
+        (number, -2, TypeError),
+    ):
+        with pytest.raises(error, match=r"this value is None.*\n  at .*test_optional\.py"):
+            call(given)
 
 
 def test_mistakes():

@@ -12,12 +12,14 @@ import numpy as np
 
 from fissile.api.arguments import Arguments, Parameters, holds_expression
 from fissile.api.dispatch.execution import Executor
+from fissile.api.dispatch.ordering import Footprint, Turn, has_waited, pending
 from fissile.api.dispatch.specialisations import Specialisation, Specialisations
 from fissile.api.options import refuse_numbas_options
 from fissile.api.running import refuse_under_trace
 from fissile.distribute import overflow
 from fissile.distribute.targets import resolve
 from fissile.ir.errors import Unsupported
+from fissile.language.notation import METHODS
 from fissile.language.pytrees import flatten
 from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import mistake
@@ -100,7 +102,6 @@ class Compiled:
 
         The function is traced now, if it must be, and compiled and run in the background.
         """
-        from fissile.api.dispatch.ordering import Footprint, Turn
         from fissile.runtime.futures import Async, Work
 
         refuse_under_trace("submit")
@@ -133,8 +134,10 @@ class Compiled:
                 else Footprint.of(found[1].traced, found[2])
             )
             if turn.take(footprint) or found is None:
-                return Work(when_due, writes=True)
-            return Work(functools.partial(self._run, *found), footprint.changes_anything)
+                return Work(functools.partial(turn.run, when_due), writes=True)
+            return Work(
+                functools.partial(turn.run, lambda: self._run(*found)), footprint.changes_anything
+            )
 
         future = Async(context, prepare)
         future.add_done_callback(turn.end)
@@ -145,11 +148,29 @@ class Compiled:
         if is_tracing():
             return invoke(self._function, *args, **kwargs)
         context = self._context or resolve(None)
-        arguments, found, values = self._specialise(context, args, kwargs)
+        specialise = self._in_order if pending else self._specialise
+        arguments, found, values = specialise(context, args, kwargs)
         result = self._run(arguments, found, values)
         if not arguments.computed and any(each is found for each in found.family.versions):
             self._learn(arguments, found, values)
         return result
+
+    def _in_order(
+        self, context: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Arguments, Specialisation, list[Any]]:
+        """`_specialise`, once the submitted calls that share state with this one are done."""
+        earlier = [each for each in list(pending) if each.footprint.changes_anything]
+        try:
+            found = self._specialise(context, args, kwargs)
+        except Exception:  # an earlier call may be about to make what it lacks
+            if not earlier:
+                raise
+            has_waited(Footprint(is_unknown=True))
+        else:
+            footprint = Footprint.of(found[1].traced, found[2])
+            if not has_waited(footprint) and all(each in pending for each in earlier):
+                return found
+        return self._specialise(context, args, kwargs)
 
     def _run(self, arguments: Arguments, found: Specialisation, values: list[Any]) -> Any:
         if not arguments.computed:
@@ -204,6 +225,9 @@ class Compiled:
         return arguments, *self._specialisations.find(
             context, arguments, may_share and not self._resident
         )
+
+
+METHODS["jit"] = Compiled
 
 
 def _holds_any(value: Any, computed: list[tuple[Any, Any]]) -> bool:

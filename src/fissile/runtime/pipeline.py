@@ -28,11 +28,13 @@ def convey(
     stages: Sequence[Stage],
     depth: int,
     reads_ahead: Callable[[], bool] = lambda: True,
+    finish: Callable[[Any], Any] = lambda result: result,
 ) -> Generator[Any, None, None]:
     """What the stages make of each item. The first is done with one before the next is read.
 
     Nothing is read until a result is asked for, and then at most `depth` items beyond that one;
-    or none, unless `reads_ahead()` once the first stage has had the first item.
+    or none, unless `reads_ahead()` once the first stage has had the first item. `finish` is a last
+    stage, which runs only when its result is asked for.
     """
     stop, room = Cancellation(), threading.Semaphore(0)
     belts: list[SimpleQueue[Any]] = [SimpleQueue() for _ in stages]
@@ -47,11 +49,16 @@ def convey(
                 work = partial(_read, source, step, belts[0], stop, room, open_up)
             threads.append(workers.spawn(f"fissile {name}", work, stop, obeys=place > 0))
         del source, work
-        while True:
+        for number in count():
             room.release()
             taken = [belts[-1].get()]
             if isinstance(taken[0], _End):
                 break
+            try:
+                taken = [finish(taken.pop())]
+            except Exception as error:
+                _note(error, number)
+                raise
             yield taken.pop()  # with no reference left here, the consumer alone decides its life
         if taken[0].error is not None:
             raise taken.pop().error
@@ -114,6 +121,10 @@ def _work(
             item = [step(item)]
             out.put(item.pop())
         except BaseException as error:
-            with suppress(Exception):  # a frozen exception takes no notes
-                error.add_note(f"in item {number} of the stream")
+            _note(error, number)
             return out.put(_End(error))
+
+
+def _note(error: BaseException, number: int) -> None:
+    with suppress(Exception):  # a frozen exception takes no notes
+        error.add_note(f"in item {number} of the stream")

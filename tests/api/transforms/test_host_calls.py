@@ -1,5 +1,6 @@
 """A host call in a transformed function happens once, as in the plain call."""
 
+import io
 import queue
 from types import SimpleNamespace
 
@@ -165,3 +166,40 @@ def test_a_value_that_is_read_back_from_an_outer_list_keeps_its_derivative():
 
     assert fs.grad(f)(np.array([2.0, 3.0])).tolist() == [3, 2]
     assert kept == [2]
+
+
+def test_a_written_argument_cannot_be_reached_by_another_name():
+    def reads_it(x):
+        def loss(w):
+            w[0] *= 2
+            return (w * x).sum()
+
+        return fs.grad(loss)(x)
+
+    def writes_it(x):
+        def loss(w):
+            x[0] = 0
+            return (w * w).sum()
+
+        return fs.grad(loss)(x)
+
+    for f in reads_it, writes_it:
+        with pytest.raises(fs.Unsupported, match="by another name"):
+            fs.jit(f, on="reference")(np.ones(2))
+
+
+def test_a_value_that_goes_through_the_host_is_no_constant():
+    waiting, text = queue.SimpleQueue(), io.StringIO()
+
+    def through_a_queue(w):
+        waiting.put(doubled := w * 2)
+        waiting.put(doubled)
+        return (waiting.get() * 1).sum() + w[0]
+
+    def through_a_file(w):
+        print(w[0], file=text)
+        return float(text.getvalue()) + w[1]
+
+    for f in through_a_queue, through_a_file:
+        with pytest.raises(fs.Unsupported, match="no derivative"):
+            fs.jit(fs.grad(f), on="reference")(np.ones(2))

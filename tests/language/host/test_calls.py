@@ -6,9 +6,11 @@ import heapq
 import io
 import itertools
 import logging
+import queue
 import random
 import threading
 import time
+import types
 import warnings
 
 import numpy as np
@@ -307,8 +309,84 @@ def test_a_lock_is_refused_since_state_is_read_before_it():
     assert not lock.locked()
 
 
-def test_the_users_function_is_never_called_from_the_host():
-    from scipy import optimize
+def test_an_array_on_the_host_shows_writes_to_the_array_that_it_views():
+    def scenario(jit):
+        table = np.arange(6.0).reshape(3, 2)
+        rows = iter(table)
 
-    with pytest.raises(fs.Unsupported):
-        fs.jit(lambda a: optimize.brentq(lambda v: v - a, 0, 9))(2.0)
+        @jit
+        def f():
+            row = next(rows)
+            table[:] += 1
+            print(row)
+            return row.sum()
+
+        yield f(), f(), table
+
+    plays_as_python(scenario)
+
+
+def test_a_second_run_repeats_a_change_to_the_right_array():
+    def scenario(jit):
+        one, other = np.zeros(2), np.ones(2)
+        arrays = itertools.cycle([one, other])
+
+        @jit
+        def f(same_as_one):
+            next(arrays)[0] += 5
+            return one[0] + other[0]
+
+        yield f(one), f(one), one, other
+
+    plays_as_python(scenario)
+
+
+def test_a_write_to_a_row_of_an_array_on_the_host_is_refused():
+    tables = itertools.repeat(np.zeros((2, 2)))
+
+    def f():
+        for row in next(tables):
+            row += 1
+
+    with pytest.raises(fs.Unsupported, match="on the host"):
+        fs.jit(f, on="reference")()
+
+
+def test_state_is_read_again_after_a_wait_for_another_thread():
+    def scenario(jit):
+        state = types.SimpleNamespace(gain=1.0, weights=np.ones(2))
+        requests, replies = queue.SimpleQueue(), queue.SimpleQueue()
+
+        def serve():
+            while requests.get():
+                state.gain += 1
+                state.weights[0] += 1
+                replies.put(None)
+
+        @jit
+        def f():
+            before = state.gain
+            requests.put(True)
+            replies.get()
+            return before, state.gain, state.weights.sum()
+
+        (thread := threading.Thread(target=serve)).start()
+        try:
+            yield f(), f()
+        finally:
+            requests.put(False)
+            thread.join()
+
+    plays_as_python(scenario)
+
+
+def test_a_handler_of_the_users_may_change_state():
+    class Counting(logging.Handler):
+        count = 0
+
+        def emit(self, record):
+            Counting.count += 1
+
+    (log := logging.Logger("counted")).addHandler(Counting())
+    f = fs.jit(lambda: (log.warning("once"), Counting.count)[1], on="reference")
+    assert (f(), f()) == (1, 2)

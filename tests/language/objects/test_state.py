@@ -474,15 +474,3 @@ def test_a_stream_writes_its_items_and_its_state_in_turn():
     for count, _ in enumerate(fs.stream(f, frames, on="cpu"), 1):
         assert model.steps == count
     assert np.array(frames).tolist() == [[2, 2], [3, 3]]
-
-
-def test_a_container_that_a_branch_has_chosen_is_never_a_silent_copy():
-    def count(x):
-        positive, other = {"n": 0}, {"n": 0}
-        for v in x:
-            side = positive if v > 0 else other
-            side["n"] += 1
-        return positive["n"]
-
-    with pytest.raises(fs.Unsupported, match="chosen between containers"):
-        fs.jit(count)(X)

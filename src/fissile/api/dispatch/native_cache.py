@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fissile.api.arguments import Arguments
+from fissile.api.dispatch import ordering
 from fissile.api.dispatch.execution import Executor
 from fissile.api.dispatch.specialisations import Specialisation
 from fissile.api.running import deliver
@@ -154,6 +155,8 @@ class _Path:
     def take_setting(self, is_default: bool, shut: dict[Any, Any]) -> None:
         # Under a trace the function must be inlined.
         self._add(tracing_threads, Fetch.SELF, None, Test.KEYS, ())
+        if self._traced.program.written or self._traced.effects.changed:
+            self._add(ordering.pending, Fetch.SELF, None, Test.KEYS, ())
         if is_default:
             self._take_variable("FISSILE_DEVICE")
         else:

@@ -1,14 +1,16 @@
-"""Submitted calls that share written state run in the order of their submission."""
+"""Calls that share written state run in the order in which they are submitted, or made."""
 
 import threading
-from collections.abc import Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fissile.backends import cancellation
 from fissile.ir.guards import Guard
+from fissile.language.objects import kinds, ownership
+from fissile.language.trace.scope import tracing_threads
 from fissile.language.trace.tracing import Trace
 
 #: Stands for all that host calls do outside Python's objects, such as to print.
@@ -24,6 +26,8 @@ class Footprint(NamedTuple):
     written_arrays: Sequence[Any] = ()
     #: Whether it has not been traced yet, so that it may touch anything.
     is_unknown: bool = False
+    #: What its host calls may change too, as far as another submitted call is concerned.
+    exposed: frozenset[int] = frozenset()
 
     @staticmethod
     def of(traced: Trace, values: Sequence[Any]) -> "Footprint":
@@ -32,16 +36,17 @@ class Footprint(NamedTuple):
         reads, writes = set(map(held, holders)), set(map(held, traced.effects.changed))
         originals = traced.originals(values)
         written = [originals[at] for at in (*traced.program.written, *traced.effects.exposed)]
-        if traced.effects.calls:
-            writes |= {_OUTSIDE, *reads}
+        exposed = frozenset([_OUTSIDE, *reads] if traced.effects.calls else ())
+        writes.update(id(x) for x in values if exposed and _is_on_host(x))
         arrays = [x for x in values if isinstance(x, np.ndarray)]
         if traced.shares is None and traced.finish is not None:
             written += [x for x in arrays if not x.ndim]
-        return Footprint(frozenset(reads | writes), frozenset(writes), arrays, written)
+        reads |= writes | exposed
+        return Footprint(frozenset(reads), frozenset(writes), arrays, written, exposed=exposed)
 
     @property
     def changes_anything(self) -> bool:
-        return bool(self.writes or self.written_arrays) or self.is_unknown
+        return bool(self.writes or self.exposed or self.written_arrays) or self.is_unknown
 
     def _disturbs(self, other: "Footprint") -> bool:
         if self.is_unknown or (other.is_unknown and self.changes_anything):
@@ -50,8 +55,19 @@ class Footprint(NamedTuple):
         overlaps = (isinstance(a, np.ndarray) and np.may_share_memory(a, b) for a, b in pairs)
         return not self.writes.isdisjoint(other.reads) or any(overlaps)
 
-    def conflicts_with(self, other: "Footprint") -> bool:
+    def shares_state_with(self, other: "Footprint") -> bool:
         return self._disturbs(other) or other._disturbs(self)
+
+    def conflicts_with(self, other: "Footprint") -> bool:
+        is_exposed = bool(self.exposed & other.reads or other.exposed & self.reads)
+        return is_exposed or self.shares_state_with(other)
+
+
+def _is_on_host(value: Any) -> bool:
+    """Whether it is a library's object. A call may be meant to wait for another through a queue."""
+    cls = type(value)
+    is_followed = kinds.is_constant(value) or kinds.is_container(value)
+    return not (is_followed or ownership.has_plain_state(cls) or ownership.synchronises(cls))
 
 
 class Turn:
@@ -63,7 +79,7 @@ class Turn:
         self.earlier: list[Turn] = []
         with _lock:
             #: Taken before the call is traced, since any of them may end meanwhile.
-            self.pending = list(_pending)
+            self.pending = list(pending)
 
     def take(self, footprint: Footprint) -> bool:
         """Gives whether the call must wait, and read its state when it starts."""
@@ -71,8 +87,17 @@ class Turn:
         self.earlier = [each for each in self.pending if each.footprint.conflicts_with(footprint)]
         self.pending = []
         with _lock:
-            _pending[self] = None
+            pending[self] = None
+            if footprint.changes_anything:  # this turns every native path off
+                tracing_threads[-id(self)] = None
         return bool(self.earlier)
+
+    def run(self, work: Callable[[], Any]) -> Any:
+        token = _is_in_turn.set(True)
+        try:
+            return work()
+        finally:
+            _is_in_turn.reset(token)
 
     def wait(self) -> None:
         while self.earlier:
@@ -81,9 +106,10 @@ class Turn:
             if (running := cancellation.current()) is not None:
                 running.check()
 
-    def end(self, future: Future[Any] | None = None) -> None:
+    def end(self, future: object = None) -> None:
         with _lock:
-            _pending.pop(self, None)
+            pending.pop(self, None)
+            tracing_threads.pop(-id(self), None)
         self.footprint = self.footprint._replace(
             arrays=(),
             written_arrays=(),
@@ -92,5 +118,18 @@ class Turn:
         self._done.set()
 
 
+def has_waited(footprint: Footprint) -> bool:
+    """Has a direct call wait for the submitted ones that share state with it, if there are any."""
+    turn = Turn()
+    if not _is_in_turn.get():
+        turn.earlier = [x for x in turn.pending if x.footprint.shares_state_with(footprint)]
+    must_wait = bool(turn.earlier)
+    turn.wait()
+    return must_wait
+
+
 _lock = threading.Lock()
-_pending: dict[Turn, None] = {}
+#: The submitted calls that have not ended.
+pending: dict[Turn, None] = {}
+#: A submitted call may lead to a direct one, through a host call.
+_is_in_turn = ContextVar("is in turn", default=False)

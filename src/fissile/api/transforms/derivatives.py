@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from fissile.api.jitting import jit
-from fissile.api.transforms.calls import call_on, compiled, write_back
+from fissile.api.transforms.calls import Originals, call_on, compiled, write_back
 from fissile.ir.array.node import Nodes
 from fissile.language.operands import operand, type_of
 from fissile.language.ops.derivatives import Parts, differentiating, is_inexact
@@ -40,11 +40,13 @@ class _Call:
         handles, given = flatten(stand_ins)[0], list(args)
         for k, stand_in in zip(chosen, stand_ins):
             given[k] = stand_in
-        with differentiating():
+        originals = Originals(name, self.arguments.leaves)
+        with differentiating(), originals.watched():
             self.value = call_on(name, f, given, kwargs, chosen)
         for original, handle, source in zip(self.arguments.leaves, handles, self.sources):
             if handle.node is not source:
                 write_back(name, original, handle, (args, kwargs))
+                originals.require_unread(original, (self.value, handles))
         self.aux = None
         if has_aux:
             if not isinstance(self.value, tuple | list) or len(self.value) != 2:

@@ -1,6 +1,7 @@
 """Attributes, found as Python finds them, with descriptors and hooks converted as other code is."""
 
 import dataclasses
+import enum
 import functools
 from types import MemberDescriptorType, ModuleType
 from typing import Any
@@ -12,6 +13,7 @@ from fissile.ir.guards import ABSENT, Fetch
 from fissile.language import unions
 from fissile.language.compound.base import Compound, attempt
 from fissile.language.conversion import buffers, reads
+from fissile.language.conversion.control import choices
 from fissile.language.conversion.control.branching import choose, test
 from fissile.language.conversion.fallback import is_outside, on_host, or_host
 from fissile.language.conversion.overloads import stands_for
@@ -19,7 +21,7 @@ from fissile.language.conversion.protocols import callee, users
 from fissile.language.host import calls
 from fissile.language.notation import METHODS
 from fissile.language.objects import kinds, ownership
-from fissile.language.objects.proxies import Method, Proxy
+from fissile.language.objects.proxies import Chosen, Method, Proxy
 from fissile.language.objects.slots import UNBOUND, Doubtful
 from fissile.language.objects.world import Location, Outer
 from fissile.language.operands import holds_values
@@ -33,9 +35,11 @@ _BY_NAMESPACE = "by its namespace"
 
 
 def attribute(holder: Any, name: str, whole: bool = True) -> Any:
-    cls = type(holder)
+    cls = type(holder := reads.present(holder, AttributeError, f"has no attribute {name!r}"))
     if isinstance(holder, Traced):
         return _of_traced(holder, name)
+    if isinstance(holder, Chosen) and not _is_method(holder.cls, name):
+        return choices.for_each_candidate(attribute, holder, name)
     if isinstance(holder, Proxy):
         return _of_proxy(holder, name)
     if isinstance(holder, ModuleType):
@@ -87,6 +91,11 @@ def _require_no_subclass(name: str) -> None:
             raise mistake(Unsupported, f"{message}: pass it as an argument of its own")
 
 
+def _is_method(cls: type, name: str) -> bool:
+    member = ownership.member(cls, name)
+    return callable(member) and not isinstance(member, type) and hasattr(member, "__get__")
+
+
 def _of_proxy(holder: Proxy, name: str) -> Any:
     if name == "__class__":
         return holder.cls
@@ -95,8 +104,7 @@ def _of_proxy(holder: Proxy, name: str) -> Any:
         and (own := attempt(holder.attribute, name)) is not NotImplemented
     ):
         return own
-    member = ownership.member(holder.cls, name)
-    if callable(member) and not isinstance(member, type) and hasattr(member, "__get__"):
+    if _is_method(holder.cls, name):
         return Method(holder, name)
     return on_host(getattr, (holder, name))
 
@@ -152,6 +160,8 @@ def _bound(member: Any, holder: Any, cls: type, name: str) -> Any:
     if holder is not None and isinstance(member, functools.cached_property):
         plain_store(holder, name, value := callee(member.func)(holder))
         return value
+    if isinstance(holder, enum.Enum) and member is vars(enum.Enum)["value"]:
+        return reads.read_outside(holder._value_, f"{cls.__name__}.{holder._name_}.value")
     if is_outside(holder) and not (
         callable(member) or isinstance(member, classmethod | functools.partialmethod)
     ):
@@ -267,15 +277,40 @@ def namespace(holder: Any) -> Any:
         return found
     if not speculation.assumed(key := (_BY_NAMESPACE, place.name)):
         speculation.revise(key)
-    return reads.read_part(place, Fetch.ATTRIBUTE, "__dict__", f"vars({place.name})", True)
+    found = reads.read_part(place, Fetch.ATTRIBUTE, "__dict__", f"vars({place.name})", True)
+    if isinstance(found, Proxy):
+        message = (
+            f"the `__dict__` of `{place.name}` gains or loses a key under a run-time condition"
+        )
+        raise mistake(Unsupported, f"{message}: give each attribute a value in __init__")
+    return found
+
+
+def state(holder: Any) -> dict[str, Any]:
+    """All the attributes that the instance itself holds."""
+    names, place = list(kinds.attributes(holder)), reads.place_of(holder)
+    if place is not None:
+        names = list(kinds.attributes(place.value))
+        names += [x.key for x in current.world.locations() if x.holder is place.value]
+        if speculation.assumed((_BY_NAMESPACE, place.name)):
+            names += namespace(holder)
+        current.world.guard_names(place)
+    found = {name: own_attribute(holder, name) for name in names}
+    if any(type(x) is Doubtful and x is not UNBOUND for x in found.values()):
+        message = f"this {type(holder).__name__} has an attribute on some paths only"
+        raise mistake(Unsupported, f"{message}: give it a value in __init__")
+    return {name: value for name, value in found.items() if value is not UNBOUND}
 
 
 def store(holder: Any, name: str, value: Any) -> None:
     """`setattr`, or `delattr` for `UNBOUND`."""
     given = () if value is UNBOUND else (value,)
+    holder = reads.present(holder, AttributeError, f"has no attribute {name!r}")
     if isinstance(holder, Compound) and given and attempt(holder.store, name, value) is None:
         return
-    if isinstance(holder, Proxy):
+    if isinstance(holder, Chosen):
+        choices.for_each_candidate(store, holder, name, value)
+    elif isinstance(holder, Proxy):
         calls.call(setattr if given else delattr, (holder, name, *given), is_wanted=False)
     elif kinds.is_record(holder) and holder.__dataclass_params__.frozen:
         handlers.throw(dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}"))
@@ -293,6 +328,13 @@ def plain_store(holder: Any, name: str, value: Any = UNBOUND) -> None:
         return _through_descriptor(class_member(cls, name), holder, name, given)
     if not given:
         attribute(holder, name, False)  # it must be there
+    return choices.write_through(holder, lambda each: _assign(each, name, value))
+
+
+def _assign(holder: Any, name: str, value: Any) -> None:
+    given, member = () if value is UNBOUND else (value,), ownership.member(type(holder), name)
+    if current.copies:
+        current.copies.changing(holder)
     place = reads.place_of(holder)
     if isinstance(holder, ModuleType):
         reads.write_part(
@@ -340,4 +382,4 @@ class Attributes:
         store(self._holder, name, UNBOUND)
 
 
-METHODS.update(attribute=attribute, class_member=class_member)
+METHODS.update(attribute=attribute, attributes=state, class_member=class_member)

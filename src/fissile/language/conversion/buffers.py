@@ -24,6 +24,8 @@ from fissile.language.mutation.storage import Moment
 from fissile.language.mutation.striding import memory_order, mirror_view
 from fissile.language.mutation.tiles import RegisterArray
 from fissile.language.notation import METHODS
+from fissile.language.operands import Deferred
+from fissile.language.pytrees import Choice
 from fissile.language.trace import scope, speculation
 from fissile.language.trace.inputs import Source, input_of, lent
 from fissile.language.trace.scope import mistake
@@ -35,6 +37,10 @@ _MOST_ITEMS, _DEEPEST = 256, 3
 #: In a scalar function, an array of up to this many items is kept in registers.
 _MOST_REGISTERS = 32
 _SHARED = "NumPy arrays share their items with run-time views"
+NOT_OWN = (
+    "cannot assign into a NumPy array from outside the traced function here: assign into "
+    "a copy, or in a jitted function that does not need its items while it is traced"
+)
 _SEARCHED = (np.ndarray, tuple, list, dict)
 
 
@@ -114,6 +120,8 @@ def current(value: Any, depth: int = _DEEPEST) -> Any:
 
 def destination(target: Any, is_run_time: bool) -> Any:
     """What to assign into in place of `target`, given whether the assignment is a run-time one."""
+    if isinstance(target, Choice) and isinstance(target, Deferred):
+        target = target._payload()
     target = current(target)
     if not isinstance(target, np.ndarray) or tracer.buffers is None:
         return target
@@ -123,11 +131,7 @@ def destination(target: Any, is_run_time: bool) -> Any:
             open_.kind == "program" or buffer is None for open_ in scope.scopes()
         ):
             return target
-        raise mistake(
-            Untraceable,
-            "cannot assign into a NumPy array from outside the traced function here: assign into "
-            "a copy, or in a jitted function that does not need its items while it is traced",
-        )
+        raise mistake(Untraceable, NOT_OWN)
     return lifted(target) if is_run_time or is_shielded(target) else target
 
 

@@ -20,9 +20,12 @@ from fissile.ir.guards import Fetch, Test
 from fissile.language.compound import functions as compound
 from fissile.language.compound.base import Compound, attempt
 from fissile.language.conversion import buffers, formatting, protocols, reads, reflection
+from fissile.language.conversion.attributes import attribute
+from fissile.language.conversion.control.choices import for_each_candidate
 from fissile.language.conversion.fallback import leaves, on_host, or_host
 from fissile.language.conversion.folding import fold, owner_of
-from fissile.language.conversion.functions import converted
+from fissile.language.conversion.functions import converted, inverted
+from fissile.language.conversion.generators import prelude
 from fissile.language.conversion.lists.exports import as_given
 from fissile.language.conversion.lists.overloads import overloaded
 from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
@@ -33,11 +36,12 @@ from fissile.language.notation import METHODS, NUMPY
 from fissile.language.numbers import error_state
 from fissile.language.objects import kinds, ownership, unconverted
 from fissile.language.objects.ownership import Effects
-from fissile.language.objects.proxies import Method, Proxy
+from fissile.language.objects.proxies import Chosen, Method, Proxy
 from fissile.language.operands import operand, type_of, use
 from fissile.language.trace import scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
+from fissile.language.trace.union_dispatch import for_each_alternative
 from fissile.language.values import Traced
 
 _WRITING_METHODS = frozenset(["fill", "sort", "put", "partition"])
@@ -111,6 +115,11 @@ def _ours(function: Any, /, *args: Any, **options: Any) -> Any:
 
 def _of_proxy(function: Proxy, is_wanted: bool, /, *args: Any, **options: Any) -> Any:
     cls, name = function.cls, "__call__"
+    if isinstance(function, Chosen):
+        return for_each_candidate(lambda x: callee(x, is_wanted)(*args, **options), function)
+    if isinstance(function, Method) and isinstance(function.owner, Chosen):
+        call = lambda x, name: callee(attribute(x, name), is_wanted)(*args, **options)
+        return for_each_candidate(call, function.owner, function.name)
     if isinstance(function, Method):
         name, owner = function.name, function.owner
         cls = owner.cls if isinstance(owner, Proxy) else stands_for(owner)
@@ -174,7 +183,7 @@ def _wrapper(function: Any) -> Callable[..., Any] | None:
     if inner is None or not ownership.is_users_function(inner):
         return None
     if getattr(function, "__code__", None) is _CONTEXT_MANAGER:
-        return contextlib.contextmanager(callee(inner))
+        return partial(_manager, inner)
     if hasattr(function, "registry"):
         return lambda first, /, *args, **options: callee(function.dispatch(callee(type)(first)))(
             first, *args, **options
@@ -198,6 +207,14 @@ def _wrapper(function: Any) -> Callable[..., Any] | None:
         return _from_cache(partial(function, *args, **options), f"{inner.__name__}(...)")
 
     return cached
+
+
+def _manager(function: FunctionType, /, *args: Any, **options: Any) -> Any:
+    """What `contextlib.contextmanager` makes. `with` may run it `around` its body instead."""
+    made = contextlib.contextmanager(callee(function))(*args, **options)
+    if (run := inverted(function)) is not None:
+        vars(made)["around"] = lambda body: run(body, *args, **options)
+    return made
 
 
 def _from_cache(call: partial[Any], name: str) -> Any:
@@ -350,4 +367,12 @@ def _vectorized(function: Any, /, *args: Any) -> Any:
         message = "np.vectorize takes no signature or exclusions with run-time values: use fs.map"
         raise mistake(Unsupported, message)
     found = METHODS["map"](function.pyfunc, *args)
-    return found.astype(function.otypes) if function.otypes else found
+    if function.otypes:
+        return found.astype(function.otypes)
+    # NumPy takes the type of the first result for that of all.
+    message = "cannot call `vectorize` on size 0 inputs unless `otypes` is set"
+    prelude.require(found.size > 0, ValueError, message)
+    first = callee(function.pyfunc)(*[METHODS["asarray"](x).flat[0] for x in args])
+    if not (isinstance(first, Traced) and first.is_union):
+        return found
+    return for_each_alternative(lambda x: found.astype(type_of(operand(x)).dtype), first)

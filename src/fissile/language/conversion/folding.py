@@ -1,5 +1,6 @@
 """A call of a library's pure function: made while tracing if it can be, and else on the host."""
 
+import contextlib
 import functools
 import itertools
 from types import ModuleType
@@ -7,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from fissile.ir.errors import Lacking
-from fissile.language.conversion import buffers, fallback, protocols, reads
+from fissile.ir.errors import Lacking, Unsupported
+from fissile.language.conversion import buffers, callbacks, fallback, protocols, reads
+from fissile.language.conversion.control import choices
 from fissile.language.conversion.control.snapshot import require_fresh
 from fissile.language.conversion.fallback import is_outside, leaves, on_host, or_host
 from fissile.language.conversion.protocols import callee
 from fissile.language.conversion.sequences import RUN_TIME, is_run_time
+from fissile.language.host import calls
 from fissile.language.objects import kinds, ownership, unconverted
-from fissile.language.objects.proxies import Proxy
+from fissile.language.objects.proxies import Chosen, Proxy
+from fissile.language.trace import speculation
 
 #: Methods of containers that leave them as they are.
 _READERS = frozenset(
@@ -122,9 +126,15 @@ def fold(function: Any, /, *args: Any, **options: Any) -> Any:
     if is_structural and name in _CONSUMERS:
         args = tuple(map(protocols.items_of, args))
     found = list(leaves((*args, *options.values()), is_deep=True))
+    if ownership.module_of(function) == "dataclasses" and args and isinstance(args[0], Proxy):
+        if isinstance(args[0], Chosen):
+            return choices.for_each_candidate(callee(function), *args, **options)
+        return on_host(function, args, options)
     if is_structural:
         return _arranged(function, name, owner, args, options, found)
     traced = [x for x in found if isinstance(x, RUN_TIME) or is_outside(x)]
+    if callbacks.has_callback(function, args, options) and calls.is_available():
+        return _solved(function, args, options, bool(traced))
     is_numpys = ownership.module_of(function).startswith("numpy")
     if traced and (not is_numpys or any(isinstance(x, Proxy) or is_outside(x) for x in traced)):
         fallback.fold_if_constant(traced)
@@ -135,6 +145,17 @@ def fold(function: Any, /, *args: Any, **options: Any) -> Any:
         if traced:
             return or_host(function, function, given, options, (Lacking, TypeError))
         return _on_buffers(function, owner, given, options)
+
+
+def _solved(function: Any, args: tuple[Any, ...], options: dict[str, Any], varies: bool) -> Any:
+    """A solver is folded, unless its callback turns out to use a run-time value."""
+    key = "solver on the host", speculation.here()
+    if varies or speculation.assumed(key):
+        return callbacks.on_host(function, args, options)
+    with contextlib.suppress(Unsupported, TypeError, ValueError):
+        given = {name: _callback(value) for name, value in options.items()}
+        return _on_buffers(function, None, tuple(map(_callback, args)), given)
+    speculation.revise(key)
 
 
 def _callback(value: Any) -> Any:
@@ -182,8 +203,6 @@ def _arranged(
     is_changing = isinstance(changed, kinds.MUTABLE)
     if isinstance(owner, dict | set) and name != "update" and is_run_time(args[:1]):
         (reads.leave_to_host if is_changing else reads.looked_up)(owner)
-    if is_changing:
-        reads.touched(changed)
     for value in (*args, owner):
         if hasattr(type(value), "__next__") and not isinstance(value, Proxy):
             require_fresh(value)
@@ -193,7 +212,10 @@ def _arranged(
     )
     if not is_transparent and owner is not None:
         found += leaves([owner], is_deep=True)
-    with unconverted.NOTHING if is_transparent or "key" in options else _watching(found, args):
+    with (
+        choices.changing_items(changed, reads.touched) if is_changing else unconverted.NOTHING,
+        unconverted.NOTHING if is_transparent or "key" in options else _watching(found, args),
+    ):
         if is_changing or not any(isinstance(x, RUN_TIME) for x in found):
             return function(*args, **options)
         return or_host(function, function, args, options, (Lacking, TypeError))
@@ -208,7 +230,7 @@ def _on_buffers(function: Any, owner: Any, args: tuple[Any, ...], options: dict[
     for array, old in reversed(written):
         array[...] = old
     if not written:
-        return fallback.as_made(function, args, options, result)
+        return buffers.note(fallback.as_made(function, args, options, result), depth=0)
     for array, _ in written:
         buffers.destination(array, True)
     again = (

@@ -9,6 +9,7 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.language.compound.base import Compound, attempt, is_compound
 from fissile.language.conversion import buffers, protocols, reads, sequences
+from fissile.language.conversion.control import choices
 from fissile.language.conversion.control.branching import test
 from fissile.language.conversion.fallback import has_proxy, on_host, or_host
 from fissile.language.conversion.generators.objects import Generator
@@ -18,11 +19,12 @@ from fissile.language.conversion.lists.joins import RunTimeSequence, is_plain
 from fissile.language.conversion.sequences import is_run_time
 from fissile.language.host import calls
 from fissile.language.notation import METHODS
-from fissile.language.objects.proxies import Method, Proxy
+from fissile.language.objects.proxies import Chosen, Method, Proxy
 from fissile.language.objects.slots import UNBOUND
 from fissile.language.operands import use
 from fissile.language.trace import handlers
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 from fissile.language.unions import UnionArray
 from fissile.language.values import Acc, Traced
 
@@ -33,7 +35,7 @@ class Items:
     """What converted code puts brackets after, in place of `held`."""
 
     def __init__(self, held: Any, whole: bool = True) -> None:
-        self._held, self._whole = held, whole
+        self._held, self._whole = reads.present(held, TypeError, "is not subscriptable"), whole
 
     def __getitem__(self, key: Any) -> Any:
         held = self._held
@@ -98,8 +100,8 @@ class Items:
         elif isinstance(held, list | deque):
             lists.assign(reads.touched(held), key, value)
         else:
-            with protocols.comparing(key):
-                self._changed(key)[key] = value
+            with protocols.comparing(key), self._changing(key):
+                reads.read_whole(held)[key] = value
 
     def __delitem__(self, key: Any) -> None:
         if (method := protocols.users(self._held, "__delitem__")) is not None:
@@ -109,14 +111,17 @@ class Items:
         elif is_plain(self._held):
             lists.delete(reads.touched(self._held), key)
         else:
-            del self._changed(key)[key]
+            with self._changing(key):
+                del reads.read_whole(self._held)[key]
 
-    def _changed(self, key: Any) -> Any:
+    def _changing(self, key: Any) -> Any:
         if isinstance(self._held, dict) and is_run_time((key,)):
             reads.leave_to_host(self._held)
+            if current.world is not None and not current.trials:
+                current.world.fix_integers()
             message = "a dict that the function has made cannot be assigned at a run-time key"
             raise mistake(Unsupported, f"{message}: pass the dict in, or index a list or an array")
-        return reads.touched(self._held)
+        return choices.changing_items(reads.read_whole(self._held), reads.touched)
 
 
 def _at_run_time(held: Any, key: Any) -> Any:
@@ -133,10 +138,12 @@ def member(item: Any, container: Any) -> Any:
     """`item in container`."""
     if (method := protocols.users(container, "__contains__")) is not None:
         return test(method(item))
-    container = protocols.items_of(container)
+    container = protocols.items_of(reads.present(container, TypeError, "is not iterable"))
+    if isinstance(container, list | tuple) and any(map(_is_joined_object, (item, *container))):
+        return _is_among(item, container)
     if (
         isinstance(container, Proxy)
-        or has_proxy(item)
+        or (has_proxy(item) and not isinstance(item, Chosen))
         or (isinstance(container, str) and is_run_time([item]))
     ):
         return on_host(operator.contains, (container, item))
@@ -154,6 +161,14 @@ def member(item: Any, container: Any) -> Any:
         return (container.start + offset * container.step == item) & (
             (offset >= 0) & (offset < len(container))
         )
+    return _is_among(item, container)
+
+
+def _is_joined_object(value: Any) -> bool:
+    return isinstance(value, Chosen) or bool(current.copies and current.copies.is_copy(value))
+
+
+def _is_among(item: Any, container: Any) -> Any:
     found: Any = False
     for each in container:
         found = found | test(each is item or protocols.compare("eq", item, each))

@@ -210,6 +210,7 @@ def with_output(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def update(name: str, old: Any, other: Any) -> Any:
     """`old += other` and the like, where `name` is "add"."""
+    old = reads.present(old, TypeError, "cannot be an operand")
     if is_plain(old) and not isinstance(other := protocols.items_of(calls.snapshot(other)), Proxy):
         return lists.update(f"i{name}", reads.touched(old), other)
     return protocols.in_place(name, buffers.destination(old, is_run_time((other,))), other)

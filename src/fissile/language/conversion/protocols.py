@@ -11,13 +11,16 @@ from fissile.ir.errors import Unsupported
 from fissile.language.compound import times
 from fissile.language.compound.base import Compound, attempt
 from fissile.language.conversion import fallback, reads, tuples
-from fissile.language.conversion.control.branching import negation, test
+from fissile.language.conversion.control import choices
+from fissile.language.conversion.control.branching import choose, negation, test
 from fissile.language.conversion.fallback import on_host, or_host
 from fissile.language.conversion.sequences import indexed, is_run_time
 from fissile.language.host import calls
 from fissile.language.notation import METHODS
 from fissile.language.objects import kinds, ownership, unconverted
-from fissile.language.objects.proxies import Method, Proxy
+from fissile.language.objects.proxies import Chosen, Method, Proxy
+from fissile.language.optional import is_none
+from fissile.language.pytrees import Choice
 from fissile.language.trace import handlers, scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp, Traced
@@ -43,6 +46,9 @@ class _Hosted(functools.partial[Any]):
 def users(value: Any, name: str) -> Callable[..., Any] | None:
     """The special method `name` of `value`, converted and bound, if it is the user's."""
     cls = type(value)
+    if cls is Chosen and ownership.users_method(value.cls, name):
+        call = lambda each, *args, **options: special_method(each, name)(*args, **options)
+        return functools.partial(choices.for_each_candidate, call, value)
     if cls in kinds.ATOMS or not ownership.is_users_class(cls):
         return None
     member = ownership.member(cls, name)
@@ -75,10 +81,11 @@ def _compare_fields(name: str, left: Any, right: Any) -> Any:
 
 def special_method(value: Any, name: str) -> Callable[..., Any]:
     """As `users`, for an object of any class."""
+    value = reads.present(value, TypeError, f"has no method {name}")
     cls = value.cls if isinstance(value, Proxy) else type(value)
     if not hasattr(cls, name):
         handlers.throw(mistake(TypeError, f"{cls.__name__!r} object has no method {name}"))
-    if isinstance(value, Proxy):
+    if isinstance(value, Proxy) and not isinstance(value, Chosen):
         return _Hosted(lambda method, *args: callee(method)(*args), Method(value, name))
     return users(value, name) or getattr(value, name)
 
@@ -101,13 +108,32 @@ def _by_methods(name: str, reflected: str, left: Any, right: Any) -> Any:
     if first is None and second is None:
         return NotImplemented
     if name in ("eq", "ne"):
-        return (left is right) == (name == "eq")
+        return _by_identity(name, left, right)
     inherited = getattr(left, f"__{name}__", None) if first is None else None
     is_tried = inherited is not None and not isinstance(left, Traced)
     if inherited and is_tried and (result := inherited(right)) is not NotImplemented:
         return result
     names = " and ".join(type(x).__name__ for x in (left, right))
     handlers.throw(mistake(TypeError, f"unsupported operand types for {name}: {names}"))
+
+
+def _by_identity(name: str, left: Any, right: Any) -> Any:
+    is_same = METHODS["identical"](left, right)
+    return is_same if name == "eq" else negation(test(is_same))
+
+
+def _has_no_equality(value: Any) -> bool:
+    return ownership.member(type(value), "__eq__") is vars(object)["__eq__"]
+
+
+def _has_chosen(*values: Any) -> bool:
+    return any(type(value) is Chosen for value in values)
+
+
+def _operand(value: Any) -> Any:
+    """An optional number does its own arithmetic."""
+    is_nest = isinstance(value, Choice) and not isinstance(value, Traced)
+    return reads.present(value, TypeError, "cannot be an operand") if is_nest else value
 
 
 def _function(name: str) -> Callable[..., Any]:
@@ -130,6 +156,9 @@ def _operate(name: str, *operands: Any) -> Any:
 
 def binary(name: str, left: Any, right: Any) -> Any:
     """`left + right` and the like, by the names of their special methods."""
+    left, right = _operand(left), _operand(right)
+    if _has_chosen(left, right):
+        return choices.for_each_candidate(binary, name, left, right)
     if (result := _by_methods(name, f"r{name}", left, right)) is not NotImplemented:
         return result
     is_text = [isinstance(x, str) or (isinstance(x, Proxy) and x.cls is str) for x in (left, right)]
@@ -140,6 +169,8 @@ def binary(name: str, left: Any, right: Any) -> Any:
 
 def in_place(name: str, old: Any, other: Any) -> Any:
     """`old += other`, where `name` is "add"."""
+    if _has_chosen(old):
+        return choices.for_each_candidate(in_place, name, old, other)
     method = users(old, f"__i{name}__")
     if method is not None and (result := method(other)) is not NotImplemented:
         return result
@@ -151,9 +182,9 @@ def in_place(name: str, old: Any, other: Any) -> Any:
     if isinstance(old, Proxy):
         calls.call(Method(old, f"__i{name}__"), [other], is_wanted=False)
         return old
-    return _function(f"i{name}")(
-        reads.touched(old), calls.snapshot(iterable(other) if isinstance(old, list) else other)
-    )
+    other = calls.snapshot(iterable(other) if isinstance(old, list) else other)
+    with choices.changing_items(old := reads.read_whole(old), reads.touched):
+        return _function(f"i{name}")(old, other)
 
 
 def unary(name: str, value: Any) -> Any:
@@ -170,10 +201,19 @@ def _defines(name: str, *values: Any) -> bool:
 
 def compare(name: str, left: Any, right: Any) -> Any:
     """`left < right` and the like. Tuples, such as shapes, may hold run-time values."""
+    if _has_chosen(left, right):
+        return choices.for_each_candidate(compare, name, left, right)
+    for value, other in ((left, right), (right, left)) if name in ("eq", "ne") else ():
+        if isinstance(value, Choice) and type(lacks := is_none(value)) is not bool:
+            absent, _, payload = value._parts()
+            sides = [functools.partial(compare, name, x, other) for x in (absent, payload)]
+            return choose(test(lacks), *sides)
     if name == "ne" and _defines("__eq__", left, right) and not _defines("__ne__", left, right):
         return negation(test(compare("eq", left, right)))
     if (result := _by_methods(name, _SWAPPED[name], left, right)) is not NotImplemented:
         return result
+    if name in ("eq", "ne") and all(map(_has_no_equality, (left, right))):
+        return _by_identity(name, left, right)
     if not (isinstance(left, _CONTAINERS) and isinstance(right, _CONTAINERS)):
         return _operate(name, left, right)
     if (
@@ -201,6 +241,8 @@ def comparing(*values: Any) -> Any:
 
 def truth(value: Any) -> Any:
     """For anything but a number or an array."""
+    if isinstance(value, Chosen):
+        return choices.for_each_candidate(truth, value)
     if isinstance(value, Proxy):
         if hasattr(value.cls, "__bool__") or hasattr(value.cls, "__len__") or value.cls is object:
             return on_host(operator.truth, [value])
@@ -217,6 +259,7 @@ METHODS.update(truth=truth, comparing=comparing)
 
 def iterable(value: Any) -> Any:
     """`value`, or its iterator if that is the user's or is on the host."""
+    value = reads.present(value, TypeError, "is not iterable")
     if isinstance(value, Compound) and value.skeleton.ndim:
         return indexed(value)
     if isinstance(value, Proxy):

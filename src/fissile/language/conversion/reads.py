@@ -12,12 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch, fetched
+from fissile.language import optional
 from fissile.language.conversion import buffers
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.slots import UNBOUND, Doubtful, variables_of
 from fissile.language.objects.world import ON_HOST, Location, Outer, World, is_of_trace, part_name
 from fissile.language.operands import node_of
+from fissile.language.pytrees import Choice
 from fissile.language.trace import handlers, scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
@@ -37,6 +40,8 @@ def read_whole(value: Any, whole: bool = True) -> Any:
     """`value` as the trace has it now. A container that was reached in part gets its twin."""
     if type(value) in kinds.ATOMS:
         return value
+    if isinstance(value, Choice):
+        value = value._narrowed()
     if (place := place_of(value)) is not None:
         value = current.world.whole(place) if whole else place.shown
     if current.copies:
@@ -91,6 +96,17 @@ def bound(value: Any, kind: type[Exception], message: str) -> Any:
     return value.value
 
 
+def present(value: Any, kind: type[Exception], use: str) -> Any:
+    """`value`, which raises `kind` on the paths where it is None. `use` ends the message."""
+    if not isinstance(value, Choice) or (flag := node_of(value._parts()[1])).rank:
+        return value
+    if not optional.is_known(flag) and scope.scopes():
+        message = f"this value is {value._parts()[0]}, so it {use}"
+        scope.require(flag, scope.site(kind, message))
+        return read_whole(value._parts()[2], False)
+    return read_whole(value, False)
+
+
 def read_local(value: Any, name: str, whole: bool = True) -> Any:
     if type(value) is Doubtful:
         value = bound(value, UnboundLocalError, _UNBOUND.format(name))
@@ -120,7 +136,10 @@ def _is_outside(cell: CellType) -> bool:
 
 def read_closure(holder: FunctionType, whole: bool = True) -> Any:
     """`holder` is a function whose closure is this one variable."""
-    cell, name = _variable(holder)
+    return read_cell(*_variable(holder), whole)
+
+
+def read_cell(cell: CellType, name: str, whole: bool = True) -> Any:
     if _is_outside(cell):
         value = read_part(Outer(cell, ""), Fetch.CELL, None, name, whole)
     else:
@@ -176,9 +195,13 @@ def read_item(holder: Any, key: Any, whole: bool) -> Any:
 
 def pin_hashed(objects: Iterable[Any]) -> None:
     """`objects` may be hashed or compared. For most classes that depends on which object it is."""
-    for each in objects if current.world is not None else ():
+    for each in objects:
         if ownership.member(type(each), "__hash__") is object.__hash__:
-            current.world.pin(each)
+            if current.copies and current.copies.is_copy(each):
+                message = "an object that a branch or a loop has chosen cannot be looked up"
+                raise mistake(Unsupported, f"{message}: compare it with `is`, or keep a position")
+            if current.world is not None:
+                current.world.pin(each)
 
 
 def leave_to_host(container: Any) -> None:
@@ -203,6 +226,8 @@ def looked_up(table: Any) -> Any:
 def touched(container: Any) -> Any:
     """The trace's own form of `container`, which is about to change."""
     container = read_whole(container)
+    if current.copies:
+        current.copies.changing(container)
     return container if current.world is None else current.world.touched(container)
 
 

@@ -11,24 +11,26 @@ from types import ModuleType
 from typing import Any
 
 from fissile.ir.errors import Unsupported
-from fissile.ir.guards import Fetch
+from fissile.ir.guards import Fetch, same_items
 from fissile.language import optional
 from fissile.language.conversion import attributes, formatting, protocols, reads
 from fissile.language.conversion.attributes import attribute
+from fissile.language.conversion.control import choices
 from fissile.language.conversion.control.branching import choose, test
 from fissile.language.conversion.control.snapshot import require_fresh
-from fissile.language.conversion.fallback import is_outside, on_host
+from fissile.language.conversion.fallback import on_host
 from fissile.language.conversion.lists import families
 from fissile.language.conversion.lists import plain as lists
 from fissile.language.conversion.lists.joins import RunTimeSequence
 from fissile.language.conversion.overloads import stands_for
 from fissile.language.conversion.protocols import callee, users
-from fissile.language.conversion.sequences import RUN_TIME
+from fissile.language.conversion.sequences import RUN_TIME, is_run_time
 from fissile.language.host import calls
 from fissile.language.mutation import origins
-from fissile.language.objects import kinds, ownership
+from fissile.language.notation import METHODS
+from fissile.language.objects import copies, kinds, ownership
 from fissile.language.objects.ownership import Effects
-from fissile.language.objects.proxies import Proxy
+from fissile.language.objects.proxies import Chosen, Proxy
 from fissile.language.objects.slots import UNBOUND, Doubtful
 from fissile.language.pytrees import DROP, Choice
 from fissile.language.trace.scope import mistake
@@ -82,6 +84,10 @@ def _type(*args: Any, **options: Any) -> Any:
 
 
 def _getattr(holder: Any, name: str, /, *default: Any) -> Any:
+    if _is_optional(holder):
+        return _each_way(holder, lambda each: _getattr(each, name, *default))
+    if isinstance(holder, Chosen) and default:
+        return choices.for_each_candidate(_getattr, holder, name, *default)
     if isinstance(holder, Proxy) or isinstance(name, Proxy):
         if default or isinstance(name, Proxy):
             return calls.call(getattr, (holder, name, *default))
@@ -100,6 +106,8 @@ def _getattr(holder: Any, name: str, /, *default: Any) -> Any:
 def _hasattr(holder: Any, name: str, /) -> Any:
     if _is_optional(holder):
         return _each_way(holder, lambda each: _hasattr(each, name))
+    if isinstance(holder, Chosen):
+        return choices.for_each_candidate(_hasattr, holder, name)
     if isinstance(holder, Proxy):
         return hasattr(holder.cls, name) or calls.call(hasattr, (holder, name))
     if isinstance(holder, RUN_TIME):
@@ -131,8 +139,14 @@ def _next(iterator: Any, /, *default: Any) -> Any:
 def _copy(value: Any, memo: dict[int, Any] | None = None) -> Any:
     """`copy.copy`, or with a `memo` `copy.deepcopy`."""
     name, function = ("__copy__", copy.copy) if memo is None else ("__deepcopy__", copy.deepcopy)
+    if memo is not None and current.world is not None:
+        current.world.distinguish()
     if memo is not None and id(value) in memo:
         return memo[id(value)]
+    if _is_optional(value):
+        return _each_way(value, lambda each: _copy(each, memo))
+    if isinstance(value := reads.read_whole(value), Chosen):
+        return choices.for_each_candidate(_copy, value, memo)
     if (method := users(value, name)) is not None:
         return method(*[memo] * (memo is not None))
     if isinstance(value, Proxy):
@@ -152,25 +166,47 @@ def _copy(value: Any, memo: dict[int, Any] | None = None) -> Any:
         memo[id(value)] = made
     if isinstance(value, kinds.MUTABLE):
         kinds.fill(made, {key: part(x) for key, x in kinds.parts(value)[1].items()})
-    for key, item in _state(value).items() if ownership.has_plain_state(cls) else ():
+    for key, item in attributes.state(value).items() if ownership.has_plain_state(cls) else ():
         kinds.put(made, Fetch.ATTRIBUTE, key, part(item))
     return made
 
 
-def _state(value: Any) -> dict[str, Any]:
-    if not is_outside(value):
-        return {key: reads.read_whole(item) for key, item in kinds.attributes(value).items()}
-    found = dict(attributes.namespace(value)) if hasattr(value, "__dict__") else {}
-    return {
-        x: attribute(value, x)
-        for x in kinds.attributes(value)
-        if x not in getattr(value, "__dict__", ())
-    } | found
-
-
 def _replace(record: Any, /, **changes: Any) -> Any:
+    if isinstance(record, Chosen):
+        return choices.for_each_candidate(_replace, record, **changes)
+    if isinstance(record, Proxy):
+        return on_host(dataclasses.replace, [record], changes)
     fields = [x.name for x in dataclasses.fields(record) if x.init and x.name not in changes]
     return callee(type(record))(**{name: attribute(record, name) for name in fields}, **changes)
+
+
+def _unpacked(value: Any, pack: Callable[[list[tuple[str, Any]]], Any]) -> Any:
+    """`dataclasses.asdict` and `astuple`. `pack` takes the names and the values of the fields."""
+    if isinstance(value := reads.read_whole(value), Chosen):
+        return choices.for_each_candidate(_unpacked, value, pack)
+    if isinstance(value, Proxy):
+        return _copy(value, {})
+    if kinds.is_record(value):
+        names = [field.name for field in dataclasses.fields(value)]
+        return pack([(name, _unpacked(attribute(value, name), pack)) for name in names])
+    if not isinstance(value, list | tuple | dict):
+        return _copy(value, {})
+    parts = {key: _unpacked(part, pack) for key, part in kinds.parts(value)[1].items()}
+    if isinstance(value, tuple):
+        return kinds.with_parts(value, parts)
+    return lists.born(kinds.fill(kinds.blank(value), parts))
+
+
+def _asdict(obj: Any, *, dict_factory: Any = dict) -> Any:
+    if not kinds.is_record(obj) or (isinstance(obj, Proxy) and not isinstance(obj, Chosen)):
+        return on_host(dataclasses.asdict, [obj], {"dict_factory": dict_factory})
+    return _unpacked(obj, callee(dict_factory))
+
+
+def _astuple(obj: Any, *, tuple_factory: Any = tuple) -> Any:
+    if not kinds.is_record(obj) or (isinstance(obj, Proxy) and not isinstance(obj, Chosen)):
+        return on_host(dataclasses.astuple, [obj], {"tuple_factory": tuple_factory})
+    return _unpacked(obj, lambda pairs: callee(tuple_factory)([part for _, part in pairs]))
 
 
 def construct(cls: type, /, *args: Any, **options: Any) -> Any:
@@ -178,6 +214,8 @@ def construct(cls: type, /, *args: Any, **options: Any) -> Any:
     if ownership.users_method(cls, "__del__"):
         message = f"a {cls.__name__} has a __del__, which would not run when it does in Python"
         raise mistake(Unsupported, f"{message}: make the object outside the function")
+    for name, default in getattr(cls, "_field_defaults", {}).items():
+        reads.read_outside(default, f"the default of {cls.__name__}.{name}")
     new: Any = cls.__new__
     if ownership.is_users_function(new) and not hasattr(cls, "_fields"):
         new = callee(new)
@@ -225,15 +263,20 @@ def identical(left: Any, right: Any) -> Any:
             return _of_each_type(value, functools.partial(_is_flag, other))
     if left is right:
         return True
+    if any(isinstance(x, Chosen) for x in (left, right)):
+        is_alike = _class_of(left) is _class_of(right)
+        return is_alike and choices.for_each_candidate(identical, left, right)
     if any(isinstance(x, UnionArray) for x in (left, right)):
         return for_each_alternative(identical, left, right)
     if any(isinstance(x, Proxy) for x in (left, right)):
         return _class_of(left) is _class_of(right) and on_host(operator.is_, (left, right))
     if all(isinstance(x, RunTimeSequence) or families.birth_of(x) for x in (left, right)):
         return lists.identical(left, right)
-    if current.copies and (current.copies.doubles(left) or current.copies.doubles(right)):
-        message = "`is` cannot tell which container a branch or a loop has chosen"
-        raise mistake(Unsupported, f"{message}: keep a flag beside it")
+    if current.copies and any(map(current.copies.is_copy, (left, right))):
+        return _identical_copies(left, right)
+    if _may_be_rebuilt(left, right):
+        message = f"`is` cannot tell which {type(left).__name__} a branch or a loop has chosen"
+        raise mistake(Unsupported, f"{message}: use `==`, or keep a position beside it")
     if (
         current.world is not None
         and all(isinstance(x, Acc) or reads.place_of(x) for x in (left, right))
@@ -243,6 +286,27 @@ def identical(left: Any, right: Any) -> Any:
     if isinstance(left, Acc) and isinstance(right, Acc):
         return weak_scalar(origins.identical(left, right))
     return False
+
+
+def _identical_copies(left: Any, right: Any) -> Any:
+    if current.world is not None:
+        current.world.distinguish()
+    if not any(right is each for each in current.copies.doubles(left)):
+        return False
+    copies.require_writing_through()  # only then does each step of a loop have its own identities
+    return choices.are_one(left, right)
+
+
+def _may_be_rebuilt(left: Any, right: Any) -> bool:
+    """Whether two values that cannot change may be one, which a join or a list has taken apart."""
+    is_frozen = kinds.is_record(left) and left.__dataclass_params__.frozen
+    if type(left) is not type(right) or not (isinstance(left, tuple) or is_frozen):
+        return False
+    one, other = [list(kinds.parts(x)[1].values()) for x in (left, right)]
+    is_own = not (reads.place_of(left) and reads.place_of(right))
+    return (
+        is_own and len(one) == len(other) and (is_run_time(one + other) or same_items(one, other))
+    )
 
 
 def _is_flag(flag: bool, value: Any) -> Any:
@@ -277,11 +341,22 @@ def _looked_up(getter: Any, value: Any) -> Any:
     return found[0] if len(found) == 1 else tuple(found)
 
 
-def getter(function: Any) -> Callable[..., Any] | None:
-    return (
-        functools.partial(_looked_up, function) if type(function) is operator.attrgetter else None
-    )
+def _method_called(caller: Any, value: Any) -> Any:
+    make, args = caller.__reduce__()
+    name, *rest = make.args + args if isinstance(make, functools.partial) else args
+    read = functools.partial(reads.read_outside, name=f"an argument of {name}")
+    options = {key: read(each) for key, each in getattr(make, "keywords", {}).items()}
+    return callee(attribute(value, name))(*map(read, rest), **options)
 
+
+def getter(function: Any) -> Callable[..., Any] | None:
+    ours = {operator.attrgetter: _looked_up, operator.methodcaller: _method_called}.get(
+        type(function)
+    )
+    return ours and functools.partial(ours, function)
+
+
+METHODS.update(identical=identical, deepcopy=_copy)
 
 #: What converted code calls in place of each, whatever the arguments are.
 OVERLOADS: dict[int, Any] = {
@@ -309,6 +384,8 @@ OVERLOADS: dict[int, Any] = {
         (copy.copy, _copy),
         (copy.deepcopy, lambda value, memo=None: _copy(value, {} if memo is None else memo)),
         (dataclasses.replace, _replace),
+        (dataclasses.asdict, _asdict),
+        (dataclasses.astuple, _astuple),
         (operator.is_, identical),
         *[(getattr(builtins, name), _refused(name)) for name in ("globals", "exec", "eval")],
     ]

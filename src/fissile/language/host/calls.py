@@ -4,6 +4,8 @@ import functools
 import operator
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,6 +22,7 @@ from fissile.language.host import forms
 from fissile.language.host.generators import is_generator
 from fissile.language.host.reach import reach
 from fissile.language.host.steps import Binding, Outcome, Step, WriteBack, caller_at
+from fissile.language.mutation.origins import KEPT
 from fissile.language.mutation.places import root_of
 from fissile.language.mutation.storage import Cell, freeze
 from fissile.language.objects import kinds, ownership
@@ -39,7 +42,10 @@ HAS_EFFECTS = "has effects"
 #: That it draws from NumPy's generators in native code: from at most how many outside ones.
 _DRAWS = "draws"
 
-_KEPT = "a host call has kept this array, and would not see a later write: give it a `.copy()`"
+_SNAPSHOT = (
+    "this is a view of an array that is on the host, and a write would not reach that: "
+    "assign into the array itself, by an index"
+)
 #: Results whose forms are known, so that no call need start again to learn them.
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
 _KNOWN: dict[int, forms.Form] = {
@@ -61,6 +67,14 @@ _WAITS = ("acquire", "__enter__", "wait", "join")
 _KEEPERS = frozenset(["append", "appendleft", "add", "insert", "__setitem__"])
 
 
+@dataclass(frozen=True)
+class _Early:
+    """The assumption that the array which `guard` finds is read at the start."""
+
+    name: str
+    guard: Guard = field(compare=False)
+
+
 class Host:
     """The host calls of one trace."""
 
@@ -70,14 +84,15 @@ class Host:
         self.token = Cell(self.input)
         #: The name and the line of each.
         self.calls: dict[tuple[str, Line | None], None] = {}
-        #: The objects that handles name from the start.
-        self.table: list[Any] = []
+        #: The objects that handles name from the start, after a place for `Kept`.
+        self.table: list[Any] = [None]
         #: The inputs that a host call can reach. The program works on copies of them.
         self.exposed: dict[Outer, None] = {}
+        #: For each call with effects: what it starts from, and how many inputs there were then.
+        self.reached: list[tuple[list[Any] | None, int]] = []
+        self.early = [key for key in current.assumptions or () if isinstance(key, _Early)]
         #: For `Recipe.write_back`.
         self.written_back: dict[Outer, set[Any]] = {}
-        #: By its `id`, each object of the trace's that has been made real, and where in the table.
-        self.real: dict[int, tuple[Any, int]] = {}
         #: How many calls have been traced whose results are known only from earlier runs.
         self.learning = 0
         #: Whether a call has kept an array of the trace's own, of which it has a copy.
@@ -97,28 +112,32 @@ class Host:
 
     def finish(self) -> None:
         self.guards += self.world.guards
+        self._require_read_in_time()
         for container, then, line in self._kept:
             now = kinds.state(container)
             if not same_items(now.values(), list(then.values())):
                 message = f"a {type(container).__name__} changes after a host call has kept it"
                 raise Unsupported(at_line(f"{message}: give the call a copy", line))
 
+    def _require_read_in_time(self) -> None:
+        """An array that a call can reach must be an input by then, so as to be kept up to date."""
+        order, late = list(self.world.inputs), set()
+        for roots, count in self.reached:
+            if any(getattr(place.shown, "ndim", 0) for place in order[count:]):
+                found = [x for x in reach(self.world, roots).arrays if order.index(x) >= count]
+                late |= {_Early(x.name, x.guard) for x in found if x.guard}
+        if late.difference(self.early):
+            speculation.revise_all(sorted(late, key=lambda each: each.guard.number))
+
+    def read_early(self) -> None:
+        for each in self.early:
+            self.world.follow(each.guard)
+
     def handle(self, value: Any) -> Handle:
         return handle(value)
 
-    def reserve(self, values: list[Any]) -> tuple[tuple[int, int], ...]:
-        """Has the table hold the real objects for `values`, which a container is about to keep.
-
-        Gives the position among `values` and that in the table, for each that it will hold.
-        """
-        found = []
-        for at, value in enumerate(values):
-            is_view = isinstance(value, Acc) and root_of(value.place) is not value.place
-            if not (is_view or isinstance(value, RunTimeSequence)):
-                self.real[id(value)] = value, len(self.table)
-                found.append((at, len(self.table)))
-                self.table.append(None)
-        return tuple(found)
+    def has_kept(self, container: Any) -> bool:
+        return any(container is each for each, _, _ in self._kept)
 
     def outdate(self, classes: set[type]) -> None:
         """A call may change objects of these `classes`, among them its copies of the trace's."""
@@ -129,7 +148,7 @@ class Host:
     def keep(self, value: Any) -> None:
         if isinstance(value, Acc):
             if root_of(value.place) not in [root_of(x.shown.place) for x in self.world.arrays()]:
-                freeze(value, _KEPT)
+                freeze(value, KEPT)
                 self.has_lent_array = True
         elif isinstance(value, RunTimeSequence):
             value.birth.family.kept_in = attempt()
@@ -179,17 +198,21 @@ def call(
     is_wanted: bool = True,
     gives: type | None = None,
     may_be_none: bool = False,
+    reaches_all: bool = False,
 ) -> Any:
     """What stands for `function(*args, **options)`, which the running program will call.
 
     `gives` is the class of the result, if that is a known one that stays on the host. With
-    `may_be_none`, None is expected before any run has shown it.
+    `may_be_none`, None is expected before any run has shown it. One that `reaches_all` may read
+    and change any state, whatever it is given.
     """
     name, options = name_of(function), options or {}
     host = _host(name)
     if effects is Effects.NONE and current.trials:
         raise mistake(Untraceable, f"{name} would run on the host at each step")
     _refuse_unsafe(host, function)
+    if reaches_all := reaches_all or _may_wait(function) or _has_users_handler(function):
+        effects = Effects.ANY
     keeps = isinstance(function, Method) and function.name in _KEEPERS
     keeps = keeps and issubclass(function.owner.cls, kinds.MUTABLE)
     if effects is not Effects.OUTSIDE and not keeps:
@@ -200,7 +223,7 @@ def call(
     watched = _watched(host, recipe, effects, keeps)
     if effects is Effects.ANY and not any(function is each for each in _READERS):
         host.outdate({each.cls for each in recipe.handles})
-    sees_state = _expose(host, recipe, effects, keeps, watched)
+    sees_state = _expose(host, recipe, effects, keeps, watched, reaches_all)
     handled = current.handling[-1] if current.handling and effects is Effects.OUTSIDE else None
     made.append(recipe.of(handlers.original(handled)))
     made.append(f"[{', '.join(variable for _, variable in watched)}]")
@@ -218,7 +241,13 @@ def call(
     make = recipe.function(", ".join(made))
     known = forms.NONE if keeps or not is_wanted else _KNOWN.get(id(function))
     known = known if gives is None else forms.Form("object", gives)
-    key = "outcomes", speculation.here(), name, *[(x.dtype, x.rank) for x in recipe.nodes[:8]]
+    key = (
+        "outcomes",
+        speculation.here(),
+        name,
+        len(watched),
+        *[(x.dtype, x.rank) for x in recipe.nodes[:8]],
+    )
     first = forms.NONE if may_be_none else known
     outcomes: tuple[Outcome, ...] = assumed(key, () if first is None else (Outcome(first),))
     catches = handlers.catchable()
@@ -228,9 +257,14 @@ def call(
     takes_objects = isinstance(function, Method | Proxy) or not all(
         isinstance(x, _PLAIN) for x in given
     )
-    slots = host.reserve([x for x, _ in watched]) if keeps and len(scope.scopes()) == 1 else ()
     # A second run must get the very object that later calls of the first one have changed.
     gives_state = known is None and any(x.form.is_mutable for x in outcomes if not x.has_raised)
+    shares_objects = (
+        effects is Effects.ANY
+        or (effects is Effects.NONE and sees_state and takes_objects)
+        or (function is print and "file" in options)
+        or (function is not print and bool(recipe.handles))
+    )
     step = Step(
         name,
         scope.user_line(),
@@ -245,8 +279,8 @@ def call(
         keeps,
         host.guards if sees_state else (),
         mark,
-        effects is Effects.ANY or (effects is Effects.NONE and sees_state and takes_objects),
-        slots,
+        shares_objects,
+        reaches_all,
     )
     host.calls[name, step.line] = None
     types = [each for outcome in outcomes for form in outcome.forms for each in form.types]
@@ -303,6 +337,28 @@ def _refuse_unsafe(host: Host, function: Any) -> None:
         raise mistake(Unsupported, f"{message}: assign into it before you store it")
 
 
+def _may_wait(function: Any) -> bool:
+    """Whether other threads are meant to run meanwhile, and so to use the same state."""
+    if isinstance(function, Method):
+        return isinstance(function.owner, Proxy) and ownership.synchronises(function.owner.cls)
+    return function is time.sleep or (
+        type(function) is FunctionType and ownership.synchronises(function)
+    )
+
+
+def _has_users_handler(function: Any) -> bool:
+    """Whether it is a call of `logging` that leads to a handler of the user's."""
+    owner = function.owner if isinstance(function, Method) else None
+    logger: Any = owner.example if isinstance(owner, Reference) else None
+    if type(function) is FunctionType and function.__module__ == "logging":
+        logger = function.__globals__["root"]
+    while type(logger).__module__ == "logging" and hasattr(logger, "handlers"):
+        if any(ownership.is_users_class(type(each)) for each in logger.handlers):
+            return True
+        logger = logger.parent
+    return False
+
+
 def _refuse_users_code(name: str, given: Sequence[Any]) -> None:
     for value in given:
         inner = value.func if isinstance(value, functools.partial) else value
@@ -334,18 +390,27 @@ def _watched(host: Host, recipe: Recipe, effects: Effects, keeps: bool) -> list[
 
 
 def _expose(
-    host: Host, recipe: Recipe, effects: Effects, keeps: bool, watched: list[tuple[Any, str]]
+    host: Host,
+    recipe: Recipe,
+    effects: Effects,
+    keeps: bool,
+    watched: list[tuple[Any, str]],
+    reaches_all: bool,
 ) -> bool:
     """Has the inputs that the call can reach brought up to date. Gives whether it reaches state."""
     outer = [place for place in recipe.outer if not (keeps and isinstance(place.shown, Reference))]
     if effects is not Effects.ANY:
         outer = [x for x in outer if effects is Effects.NONE or not isinstance(x.shown, Reference)]
-    has_state, arrays, lists = reach(host.world, [place.value for place in outer])
+    roots = None if reaches_all else [place.value for place in outer]
+    has_state, arrays, lists = reach(host.world, roots)
+    if effects is Effects.ANY and not keeps:
+        host.reached.append((roots, len(host.world.inputs)))
     if lists and effects is Effects.ANY and not keeps:  # no guard would see an item change
         speculation.revise((ON_HOST, lists[0].name))
     host.exposed |= dict.fromkeys(arrays)
     if effects is Effects.ANY and not keeps and recipe.handles:
         has_state |= any(ownership.is_users_class(handle.cls) for handle in recipe.handles)
+    if any(handle.cls not in kinds.ATOMS for handle in recipe.handles):
         arrays = list(host.exposed)
     written = host.world.written_inputs()
     for place in () if keeps else arrays:
@@ -461,5 +526,7 @@ def _same(value: Any) -> Any:
 def snapshot(value: Any) -> Any:
     """The present items of an array that is on the host, as a traced array; or else `value`."""
     if isinstance(value, Handle) and value.cls is np.ndarray:
-        return call(np.array, [value], effects=Effects.OUTSIDE)
+        value = call(np.array, [value], effects=Effects.OUTSIDE)
+        if isinstance(value, Acc):
+            freeze(value, _SNAPSHOT)
     return value

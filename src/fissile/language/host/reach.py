@@ -32,8 +32,11 @@ def _is_alive(proxy: Any) -> bool:
         return False
 
 
-def reach(world: World, roots: Iterable[Any]) -> Reach:
+def reach(world: World, roots: Iterable[Any] | None) -> Reach:
+    """None for `roots` stands for everything."""
     inputs = world.arrays()
+    if roots is None:
+        return Reach(True, inputs, list(world.lists))
     pending, seen, arrays, has_state = list(roots), set(), [], False
     while pending:
         value = pending.pop()
@@ -46,6 +49,7 @@ def reach(world: World, roots: Iterable[Any]) -> Reach:
             return Reach(True, inputs, list(world.lists))
         if isinstance(value, np.ndarray):
             arrays.append(value)
+            has_state |= id(value) in world.known  # the trace has it as a constant
         elif isinstance(value, FunctionType):
             if ownership.is_users_function(value):
                 names = value.__code__.co_names

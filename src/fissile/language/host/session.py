@@ -47,8 +47,10 @@ class Session:
         #: What came of those that have given or changed anything.
         self.records: dict[tuple[Hashable, int], Any] | None = {}
         self._recorded = 0
-        #: The objects that those with `slots` have been given.
-        self.kept: dict[Any, list[Any]] = {}
+        #: For each of them, and each argument that it has kept: see `kept.held`.
+        self.kept: dict[Any, Any] = {}
+        #: What a host call has found at each place that the program has not changed since.
+        self.seen: dict[tuple[Any, ...], Any] = {}
         #: By their names and lines, the seconds spent in host calls.
         self.seconds: dict[Any, float] = defaultdict(float)
         #: NumPy's generators that native code draws from, and their states after each host call.
@@ -109,11 +111,15 @@ class Session:
 
     def log(self, holder: Any, fetch: Fetch | None = None, key: Any = None) -> None:
         """Saves a place, or all of a container or an array, that is about to change."""
+        self.seen.pop((id(holder), fetch, key), None)
         if (id(holder), fetch, key) not in self._saved:
             self.save(holder, fetch, key, _contents(holder, fetch, key))
 
     def save(self, holder: Any, fetch: Fetch | None, key: Any, old: Any) -> None:
         self._saved.setdefault((id(holder), fetch, key), [holder, fetch, key, old])
+
+    def has_changed(self, holder: Any, fetch: Fetch, key: Any) -> bool:
+        return (id(holder), fetch, key) in self._saved or (id(holder), None, None) in self._saved
 
     def exchange(self, is_undoing: bool) -> None:
         """Undoes the changes that have been logged, or makes them again."""
@@ -130,6 +136,7 @@ class Session:
 
     def forget(self) -> None:
         self._saved.clear()
+        self.seen.clear()
 
 
 def _contents(holder: Any, fetch: Fetch | None, key: Any) -> Any:

@@ -16,7 +16,7 @@ from fissile.ir.guards import ABSENT, Fetch, Guard, Test, fetched, same_items
 from fissile.language.host import forms, session
 from fissile.language.host.forms import NONE, Form
 from fissile.language.host.session import Restart, Session
-from fissile.language.objects import kinds
+from fissile.language.objects import kept, kinds
 from fissile.language.objects.recipes import Make
 from fissile.language.objects.world import Path
 
@@ -53,6 +53,34 @@ class _Record(NamedTuple):
     values: list[Any]
     #: The holder, the fetch and the key for each of `outcome.stored`.
     places: list[tuple[Any, Fetch, Any]]
+    #: By position, the arguments that are arrays from outside.
+    outside: tuple[tuple[int, Any], ...] = ()
+
+    def fitted(self, watched: list[Any]) -> "_Record":
+        """For the arguments of a later trace, which may have other inputs or another order."""
+        moves = {
+            at: [k for k, x in enumerate(watched) if _is_same_view(x, array)]
+            for at, array in self.outside
+        }
+        changed: list[tuple[int, Form]] = []
+        count, contents = len(self.outcome.changed), []
+        for (at, form), new in zip(self.outcome.changed, self.values[1:]):
+            if moves.get(at) == []:
+                dict(self.outside)[at][...] = new
+            for position in moves.get(at, [at]):
+                if position not in dict(changed):
+                    changed.append((position, form))
+                    contents.append(new)
+        kept = tuple([k for at in self.outcome.kept for k in moves.get(at, [at])])
+        outcome = self.outcome._replace(changed=tuple(changed), kept=tuple(dict.fromkeys(kept)))
+        values = [self.values[0], *contents, *self.values[1 + count :]]
+        return self._replace(outcome=outcome, values=values)
+
+
+def _is_same_view(value: Any, array: Any) -> bool:
+    if value is array or not (isinstance(value, np.ndarray) and isinstance(array, np.ndarray)):
+        return value is array
+    return bool(value.__array_interface__ == array.__array_interface__)
 
 
 @dataclass(eq=False)
@@ -83,9 +111,8 @@ class Step:
     mark: Callable[[BaseException], object] | None
     #: Whether it can pass values to other host calls, or take them, through Python's objects.
     shares_objects: bool
-
-    #: For each argument that it keeps and that the table holds: its position, and that one's.
-    slots: tuple[tuple[int, int], ...]
+    #: Whether it sees what other threads have changed since the call began.
+    reaches_all: bool
 
     @property
     def __name__(self) -> str:
@@ -97,10 +124,6 @@ class Step:
         call, start = session.of(int(token)), time.perf_counter()
         count = call.reach(self.place, int(token)) if not self.is_pure else None
         made = self.make(operands, call.values, call.table, call.log, call.convert)
-        if self.slots:  # a second run must find what the first one has stored
-            kept = call.kept.setdefault(count, made[4])
-            for at, slot in self.slots:
-                call.table[slot] = kept[at]
         if count is not None and call.has_made(count):
             call.rewind_generators(count)
             record = self._replay(call, count, made[4])
@@ -113,6 +136,8 @@ class Step:
                 finally:
                     if count is not None and self.shares_objects:
                         call.mark_generators(count)
+        if not self.is_pure:
+            self._note_kept(call, count, made[4], record.outcome)
         call.seconds[self.name, self.line] += time.perf_counter() - start
         # An array that is sometimes left on the host always is, since a branch cannot give both.
         known = self.outcomes
@@ -135,6 +160,13 @@ class Step:
                     found += [np.zeros((0,) * rank, dtype) for dtype, rank in form.types]
         return tuple(found)
 
+    def _note_kept(self, call: Session, count: Any, watched: list[Any], outcome: Outcome) -> None:
+        """A second run must find what the first one has stored."""
+        positions = range(len(watched)) if self.keeps else outcome.kept
+        for at in positions:
+            first = call.kept.setdefault((count, at), kept.held(watched[at]))
+            kept.Kept.of(call.table).keep(watched[at], first)
+
     def _perform(
         self,
         call: Session,
@@ -147,7 +179,7 @@ class Step:
         contents: list[Any],
     ) -> _Record:
         before = [kinds.state(x) if old is None else old for x, old in zip(watched, contents)]
-        state = [_fetch(guard, call.values) for guard in self.guards]
+        state = [self._known(call, guard) for guard in self.guards]
         counts = list(map(sys.getrefcount, watched))
         result: list[Any] = [None]
         has_raised = False
@@ -163,7 +195,8 @@ class Step:
             result, has_raised = [error.with_traceback(None)], True
         if not (self.is_wanted or has_raised):
             result = [None]
-        result[0] = forms.with_given(result[0], watched)
+        passed = set(map(id, (*args, *options.values())))
+        result[0] = forms.with_given(result[0], [x if id(x) in passed else None for x in watched])
         form = forms.form_of(result, 0, may_be_stale=not self.is_pure)
         grown = map(operator.gt, map(sys.getrefcount, watched), counts)
         kept = tuple([at for at, has_grown in enumerate(grown) if has_grown and not has_raised])
@@ -182,7 +215,10 @@ class Step:
             ),
         )
         values = [*result, *changed.values(), *[new for _, new in stored.values()]]
-        record = _Record(outcome, values, [(holder, *x.place) for x, (holder, _) in stored.items()])
+        places = [(holder, *x.place) for x, (holder, _) in stored.items()]
+        known = set(map(id, call.values)) if changed or outcome.kept else ()
+        outside = tuple([(at, x) for at, x in enumerate(watched) if id(x) in known])
+        record = _Record(outcome, values, places, outside)
         if not self.is_pure and outcome != Outcome():
             call.record(count, record, sum(getattr(value, "nbytes", 0) for value in values))
         return record
@@ -196,6 +232,7 @@ class Step:
             if self.mark is not None:
                 self.mark(record)
             raise record
+        record = record.fitted(watched) if record.outside else record
         for (at, _), new in zip(record.outcome.changed, record.values[1:]):
             watched[at][slice(None) if isinstance(new, tuple) else ...] = new
         for place, new in zip(reversed(record.places), reversed(record.values)):
@@ -221,11 +258,23 @@ class Step:
                 found[at] = now.copy()
         return found
 
+    def _known(self, call: Session, guard: Guard) -> Any:
+        """What the program takes `guard` to find. Another thread may have changed that already."""
+        if not self.reaches_all or guard.fetch in (Fetch.SELF, Fetch.ARGUMENT):
+            return _fetch(guard, call.values)
+        holder = call.values[guard.holder.number] if type(guard.holder) is Guard else guard.holder
+        if not call.has_changed(holder, *guard.place):
+            return call.values[guard.number]
+        return call.seen.get((id(holder), *guard.place), _fetch(guard, call.values))
+
     def _stored(self, call: Session, before: list[Any]) -> dict[Guard, tuple[Any, Any]]:
         found = {}
         for guard, old in zip(self.guards, before, strict=True):
             new = _fetch(guard, call.values)
             if guard.fetch == Fetch.SELF and new != old:
+                raise self._refusal(f"`{guard.name}`")
+            is_constant = isinstance(new, np.ndarray) and guard.test == Test.NONE
+            if is_constant and guard.otherwise and not guard.otherwise(new):
                 raise self._refusal(f"`{guard.name}`")
             if guard.fetch == Fetch.SELF or new is old or (callable(new) and new == old):
                 continue
@@ -239,6 +288,7 @@ class Step:
                 call.values[guard.holder.number] if type(guard.holder) is Guard else guard.holder
             )
             call.save(holder, *guard.place, old)
+            call.seen[id(holder), *guard.place] = new
             found[guard] = holder, new
         return found
 

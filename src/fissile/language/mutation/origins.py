@@ -32,11 +32,20 @@ from fissile.language.mutation.places import (
 from fissile.language.mutation.storage import Cell
 from fissile.language.mutation.tiles import RegisterArray
 from fissile.language.trace import scope
+from fissile.language.trace.speculation import assumed, revise
+from fissile.language.trace.state import current
 from fissile.language.values import Acc
 
 Root: TypeAlias = Cell | RegisterArray
 
 _SCRATCH = "a branch or a loop cannot carry this view of a small local array: bind a `.copy()`"
+#: Why an array is frozen, and the assumption that such arrays leave the program more than once.
+KEPT = "a host call has kept this array, and would not see a later write: give it a `.copy()`"
+LEAVES_AGAIN = "what a host call has kept leaves again"
+#: That it matters which views, of the same items, are one object.
+TELLS_VIEWS_APART = "views are told apart"
+#: The `identity` of a view that has outlived the kept array which it shows.
+LOST_VIEW = -1
 
 
 class Tie(enum.Enum):
@@ -48,6 +57,7 @@ class Tie(enum.Enum):
     LAYOUT = enum.auto()
     READ_ONLY = enum.auto()
     ARRAY = enum.auto()
+    IDENTITY = enum.auto()
 
 
 class Origin(NamedTuple):
@@ -55,11 +65,14 @@ class Origin(NamedTuple):
     tie: Tie
 
 
-_LAYOUT, _READ_ONLY, _ARRAY = (
-    Origin(cast(Root, None), tie) for tie in (Tie.LAYOUT, Tie.READ_ONLY, Tie.ARRAY)
+_LAYOUT, _READ_ONLY, _ARRAY, _IDENTITY = (
+    Origin(cast(Root, None), tie) for tie in (Tie.LAYOUT, Tie.READ_ONLY, Tie.ARRAY, Tie.IDENTITY)
 )
-#: The ties that have a position and strides beside their flag.
-_STRIDED = (Tie.VIEW, Tie.LAYOUT)
+
+
+def _width(tie: Tie, rank: int) -> int:
+    """How many integers go with the flag of `tie`. Most are a position and strides."""
+    return rank + 1 if tie in (Tie.VIEW, Tie.LAYOUT) else int(tie is Tie.IDENTITY)
 
 
 class Reference(NamedTuple):
@@ -71,15 +84,21 @@ class Reference(NamedTuple):
     #: Whether the root has been assigned into.
     is_written: bool
     place: Place
+    #: Only where something needs it.
+    identity: Node | None = None
 
     @staticmethod
-    def to(place: Place, rank: int) -> "Reference":
-        root = root_of(place)
+    def to(handle: Acc) -> "Reference":
+        root = root_of(place := handle.place)
+        is_lent = assumed(LEAVES_AGAIN) and is_kept(root)
+        own = identity(handle) if is_lent or assumed(TELLS_VIEWS_APART) else None
         if isinstance(place, Cell):
-            return Reference(Origin(root, Tie.SAME), (), place.is_written, place)
+            return Reference(Origin(root, Tie.SAME), (), place.is_written, place, own)
+        if is_lent and root.owner is scope.innermost():
+            own = build.const(LOST_VIEW)
         if converts(place) or is_affine(place) is not TRUE:
-            return Reference(Origin(root, Tie.MAY_ALIAS), (), False, place)
-        return Reference(Origin(root, Tie.VIEW), _positions(place), False, place)
+            return Reference(Origin(root, Tie.MAY_ALIAS), (), False, place, own)
+        return Reference(Origin(root, Tie.VIEW), _positions(place), False, place, own)
 
 
 def is_affine(place: Place) -> Node:
@@ -162,14 +181,77 @@ def ties(root: Root) -> _Found:
 def identical(one: Acc, other: Acc) -> Node:
     """`one is other`, for handles that a branch or a loop may have made of one array."""
     left, right = one.place, other.place
+    if may_be_one_view(one, other):
+        return prim("equal", identity(one), identity(other))
     if one is other or not (isinstance(left, Cell) and isinstance(right, Cell)):
         return TRUE if one is other else FALSE
     return FALSE if left is right else same(left, right)
 
 
-def _traits(place: Place) -> _Found:
-    """What sets `place` apart from a new array or a scalar."""
-    found: _Found = {}
+def is_kept(root: Root) -> bool:
+    """Whether a host call may have kept this array."""
+    if not isinstance(root, Cell):
+        return False
+    family = [member.cell for member in root.alias_set.family.members] if root.alias_set else ()
+    return any(cell.frozen is KEPT for cell in (root, *family))
+
+
+def may_be_one_view(one: Acc, other: Acc) -> bool:
+    """Whether a branch or a loop may have made two handles of one view. Their `identity` tells."""
+    cells = [x.place for x in (one, other) if isinstance(x.place, Cell)]
+    if one is other or one.ndim != other.ndim or not any(x.alias_set for x in cells):
+        return False
+    mine, theirs = [
+        {
+            x.root
+            for x in ties(root_of(each.place))
+            if x.tie is not Tie.SAME or each.place not in cells
+        }
+        for each in (one, other)
+    ]
+    if mine.isdisjoint(theirs):
+        return False
+    if not assumed(TELLS_VIEWS_APART):
+        revise(TELLS_VIEWS_APART)
+    return True
+
+
+def identity(array: Acc) -> Node:
+    """An integer that tells an array object from all others, also those of a loop's other steps."""
+    if isinstance(place := array.place, Cell):
+        return _of_cell(place)
+    views = current.copies.views
+    if id(place) not in views:
+        views[id(place)] = place, _new_identity(array._home)
+    found: Node = views[id(place)][1]
+    return found
+
+
+def _of_cell(cell: Cell) -> Node:
+    found, links = _own_identity(cell), cell.alias_set
+    for source, flag in (links.twins | links.sources).items() if links else ():
+        found = prim("select", flag, _of_cell(source), found)
+    return found
+
+
+def _own_identity(cell: Cell) -> Node:
+    if cell.identity is None:
+        cell.identity = _new_identity(cell.owner)
+    return cell.identity
+
+
+def _new_identity(home: Any) -> Node:
+    scopes, serial = scope.scopes(), current.copies.serial()
+    around = scopes[: scopes.index(home) + 1] if home in scopes else ()
+    steps = [step for step in current.copies.steps if step.scope in around]
+    found: Node = steps[-1].identity(serial) if steps else build.const(serial)
+    return found
+
+
+def _traits(reference: Reference) -> _Found:
+    """What sets `reference` apart from a new array or a scalar."""
+    place = reference.place
+    found: _Found = {} if reference.identity is None else {_IDENTITY: (TRUE, reference.identity)}
     if (read_only := root_of(place).read_only if is_writable(place) else TRUE) is not FALSE:
         found[_READ_ONLY] = (read_only,)
     if not place.shape:
@@ -184,14 +266,14 @@ def _traits(place: Place) -> _Found:
 def origins(reference: Reference) -> tuple[Origin, ...]:
     """The arrays in scope with which `reference` may share items, and then its traits."""
     shared = [origin for origin in _climb(reference, _is_open) if origin.root.is_open]
-    traits = _traits(reference.place)
+    traits = _traits(reference)
     if shared or traits:
         settle(reference.place)
     return (*shared, *traits)
 
 
 def variables(known: Iterable[Origin], rank: int) -> list[Var]:
-    types = [[BOOL, *[I64] * (rank + 1) * (origin.tie in _STRIDED)] for origin in known]
+    types = [[BOOL, *[I64] * _width(origin.tie, rank)] for origin in known]
     return [build.var(dtype) for dtype in itertools.chain(*types)]
 
 
@@ -199,9 +281,9 @@ def nodes(known: Collection[Origin], rank: int, reference: Reference | None) -> 
     """The values of `variables` for `reference`."""
     found: _Found = {}
     if reference and known:
-        found = _climb(reference, {x.root for x in known}.__contains__) | _traits(reference.place)
-    unused = dict.fromkeys(_STRIDED, (FALSE, *[ZERO] * (rank + 1)))
-    return [x for origin in known for x in found.get(origin, unused.get(origin.tie, (FALSE,)))]
+        found = _climb(reference, {x.root for x in known}.__contains__) | _traits(reference)
+    unused = {origin: (FALSE, *[ZERO] * _width(origin.tie, rank)) for origin in known}
+    return [x for origin in known for x in found.get(origin, unused[origin])]
 
 
 def link(handle: Any, known: Iterable[Origin], results: Iterator[Node]) -> None:
@@ -210,7 +292,7 @@ def link(handle: Any, known: Iterable[Origin], results: Iterator[Node]) -> None:
         handle.cell.layout = layouts.UNTRACKED
     for origin in known:
         flag = next(results)
-        strides = tuple(itertools.islice(results, (handle.ndim + 1) * (origin.tie in _STRIDED)))
+        strides = tuple(itertools.islice(results, _width(origin.tie, handle.ndim)))
         if flag is not FALSE and isinstance(handle, Acc):
             _link(handle, origin, flag, strides, results)
 
@@ -234,6 +316,8 @@ def _link(handle: Acc, origin: Origin, flag: Node, strides: Nodes, group: object
         cell.layout = layouts.Layout(lambda: chosen)
     elif tie is Tie.READ_ONLY:
         cell.read_only = flag
+    elif tie is Tie.IDENTITY:
+        cell.identity = prim("select", flag, *strides, _own_identity(cell))
     elif tie is Tie.ARRAY:
         cell.is_array = flag
     elif tie is Tie.VIEW and root.dtype == handle.dtype and root.shape:

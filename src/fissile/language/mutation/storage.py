@@ -72,6 +72,7 @@ class Cell:
         "doubtful",
         "frozen",
         "handle",
+        "identity",
         "input",
         "is_array",
         "is_written",
@@ -102,6 +103,8 @@ class Cell:
         self.on_write: Callable[[], None] | None = None
         #: A weak reference to the `Acc` that owns it, for `base`.
         self.handle: Any = None
+        #: See `origins.identity`.
+        self.identity: Node | None = None
         #: The input whose memory it is.
         self.input: Input | None = None
         #: Flags, since paths may differ. What has no axes and is no array is a NumPy scalar.
@@ -182,6 +185,15 @@ class Cell:
             self.alias_set.note_write()
         if self._home is None:
             _note_holder(self)
+
+    @contextmanager
+    def holding(self, node: Node) -> Iterator[None]:
+        """For a while it holds `node`, which has the same items. That counts as no write."""
+        before, self._node = self._node, node
+        try:
+            yield
+        finally:
+            self._node = before if self._node is node else self._node
 
     def settle(self, value: Input) -> None:
         """Takes the computed `value` in place of its node, and lets go of all that led to it."""

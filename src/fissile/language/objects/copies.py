@@ -1,155 +1,112 @@
-"""Keeps the copies that a join makes of containers from ever showing.
+"""The containers and objects that have been through a branch or a loop, and which may be one.
 
-    side = positive if v > 0 else other     # `side` is a new dict, with the items of one of them
-    side["n"] += 1                          # so `positive` and `other` are now out of date
-    return positive["n"]                    # and this read is refused
+    side = positive if v > 0 else other     # `side` is a copy, with the identity of one of them
+    side["n"] += 1                          # so its *doubles* `positive` and `other` are stale
 
-A program that goes on with only one of them, as `a, b = b, a` does, is exact.
+A program that goes on with only one of them, as `a, b = b, a` does, pays nothing more. The first
+use of a stale one starts the trace again, and each assignment is then written through to the
+doubles, where their identities agree.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+import itertools
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NoReturn
 
+from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
-from fissile.ir.guards import Fetch, same_items
-from fissile.language.objects import kinds, ownership
-from fissile.language.objects.proxies import Proxy
+from fissile.language.trace import scope, speculation
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
+
+WRITES_THROUGH = "assignments are written through to doubles"
 
 _STALE = (
     "a branch or a loop has chosen between containers or objects, and one of them is used after "
-    "another has changed: make the change inside the branch, or keep the values in an array"
+    "another has gained or lost a key, or changed its structure: make that change inside the branch"
 )
 
 
-@dataclass
-class Opened:
-    """An object of the user's as a record, so that its attributes can be joined."""
+class Member:
+    def __init__(self, value: Any, identity: Node, kind: Hashable, is_copy: bool) -> None:
+        self.value, self.is_copy = value, is_copy
+        #: An integer that is equal for two members just where they are one object.
+        self.identity = identity
+        #: Only members of one kind can be one object.
+        self.kind = kind
+        #: A scope that it outlives.
+        self.home = scope.innermost()
+        self.doubles: dict[Member, None] = {}
 
-    cls: type
-    attributes: dict[str, Any]
-
-
-def is_changeable(value: Any) -> bool:
-    if isinstance(value, Proxy | Opened) or ownership.is_ours(type(value)):
-        return False
-    if kinds.is_record(value):
-        return not value.__dataclass_params__.frozen
-    return type(value) in (list, dict) or (
-        ownership.has_plain_state(type(value))
-        and not kinds.is_constant(value)
-        and not isinstance(value, tuple)
-    )
-
-
-def _parts(value: Any) -> dict[Any, Any]:
-    if isinstance(value, list | dict | tuple):
-        return kinds.parts(value)[1]
-    return kinds.attributes(value) if is_changeable(value) or kinds.is_record(value) else {}
-
-
-def _within(value: Any, seen: set[int]) -> Iterator[Any]:
-    if type(value) not in kinds.ATOMS and id(value) not in seen:
-        seen.add(id(value))
-        if is_changeable(value) and type(value) is not list:  # `lists.joins` follows lists
-            yield value
-        for part in _parts(value).values():
-            yield from _within(part, seen)
-
-
-def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """`value`, with `change` applied to all that its tuples, lists and dicts hold."""
-    if type(value) is dict:
-        new = {key: mapped(part, change) for key, part in value.items()}
-        return value if same_items(new.values(), list(value.values())) else new
-    if type(value) is list or isinstance(value, tuple):
-        items = [mapped(part, change) for part in value]
-        if same_items(items, value):
-            return value
-        return tuple.__new__(type(value), items) if isinstance(value, tuple) else items
-    return change(value)
-
-
-def closed(value: Any) -> Any:
-    """`value`, with an object in place of each `Opened`."""
-
-    def close(part: Any) -> Any:
-        if not isinstance(part, Opened):
-            return part
-        made = ownership.library_base(part.cls).__new__(part.cls)
-        for name, item in closed(part.attributes).items():
-            kinds.put(made, Fetch.ATTRIBUTE, name, item)
-        return made
-
-    return mapped(value, close)
+    @property
+    def is_alive(self) -> bool:
+        return self.home is None or self.home in scope.scopes()
 
 
 class Copies:
     def __init__(self) -> None:
-        #: By the `id` of a container: itself, and each that it may be with that one's parts then.
-        self._doubles: dict[int, tuple[Any, list[tuple[Any, dict[Any, Any]]]]] = {}
-        self.stale: dict[int, Any] = {}
-        self._reasons: dict[int, str] = {}
-        #: Those whose doubles may still change. Others belong to closed branches.
-        self.made: dict[int, Any] = {}
+        #: By the `id` of their values.
+        self.members: dict[int, Member] = {}
+        #: By its `id`, each that must not be used any more; and why, unless a double has changed.
+        self.stale: dict[int, tuple[Any, str | None]] = {}
+        #: The objects that a `Chosen` may be, by its number.
+        self.candidates: tuple[Any, ...] = ()
+        #: The open steps of run-time loops: see `identities.Step`.
+        self.steps: list[Any] = []
+        #: The members whose changes are being written through.
+        self.followed: list[Any] = []
+        #: By the `id` of a view's place: that, and its identity.
+        self.views: dict[int, tuple[Any, Node]] = {}
+        self.serial = itertools.count(1).__next__
 
     def __bool__(self) -> bool:
-        return bool(self._doubles)
+        return bool(self.members or self.stale)
 
-    def link(self, copy: Any, originals: Sequence[Any]) -> None:
-        """`copy` stands for one of `originals`."""
-        olds = [each for original in originals for each in _within(original, set())]
-        olds += [other for old in olds for other in self.doubles(old)]
-        olds = list({id(old): old for old in olds}.values())
-        for new in _within(copy, set(map(id, olds))):
-            self.made[id(new)] = new
-            for old in olds:
-                if type(old) is type(new) or isinstance(old, type(new)):
-                    self.pair(new, old)
+    @property
+    def roots(self) -> list[Any]:
+        """What a block may change, though no variable of its own leads there."""
+        members = self.members.values() if speculation.assumed(WRITES_THROUGH) else ()
+        return [*self.candidates, *[x.value for x in members if x.doubles and x.is_alive]]
 
-    def pair(self, one: Any, other: Any) -> None:
-        for mine, theirs in (one, other), (other, one):
-            self._doubles.setdefault(id(mine), (mine, []))[1].append((theirs, _parts(theirs)))
-        if id(other) in self.stale:
-            self.stale[id(one)] = one
+    def is_copy(self, value: Any) -> bool:
+        return id(value) in self.members and self.members[id(value)].is_copy
 
-    def outdate(self, value: Any, reason: str) -> None:
-        self._doubles.setdefault(id(value), (value, []))
-        self.stale[id(value)], self._reasons[id(value)] = value, reason
+    def link(self, copy: Member, others: Iterable[Member]) -> None:
+        """`copy` may be any of `others`."""
+        for other in others:
+            if other is not copy and other.kind == copy.kind:
+                copy.doubles[other] = other.doubles[copy] = None
 
     def doubles(self, value: Any) -> list[Any]:
-        return [other for other, _ in self._doubles.get(id(value), (None, []))[1]]
+        member = self.members.get(id(value))
+        return [other.value for other in member.doubles if other.is_alive] if member else []
 
-    def _is_stale(self, value: Any) -> bool:
-        if id(value) not in self.stale:
-            for other, then in self._doubles[id(value)][1]:
-                now = _parts(other)
-                if list(now) != list(then) or not same_items(now.values(), list(then.values())):
-                    self.stale[id(value)] = value
-                    break
-        return id(value) in self.stale
+    def outdate(self, value: Any, reason: str | None = None) -> None:
+        if current.world is not None and id(value) in current.world.known:
+            _refuse(reason)  # it outlives the call, which is a use
+        self.stale[id(value)] = value, reason
 
-    def sweep(self) -> None:
-        """Notes what is out of date, before a branch or a step is undone."""
-        for value, _ in self._doubles.values():
-            self._is_stale(value)
+    def changing(self, value: Any) -> None:
+        """`value` is about to change."""
+        if not any(value is each for each in self.followed):
+            for double in self.doubles(value):
+                self.outdate(double)
 
     def require_fresh(self, value: Any) -> None:
-        if id(value) in self._doubles and self._is_stale(value):
-            raise mistake(Unsupported, self._reasons.get(id(value), _STALE))
+        if id(value) in self.stale:
+            _refuse(self.stale[id(value)][1])
+
+    def shows(self, value: Any, is_seen: Callable[[Any], bool]) -> list[Any]:
+        """The doubles of `value` that exist outside the call, or that `is_seen` picks."""
+        known = current.world.known if current.world else {}
+        return [other for other in self.doubles(value) if id(other) in known or is_seen(other)]
 
 
-def shared(values: Sequence[Any]) -> list[tuple[int, int]]:
-    """The pairs of `values`, by position, that hold a container in common."""
-    holders: dict[int, int] = {}
-    found = []
-    for position, value in enumerate(values):
-        for container in _within(value, set()):
-            if (first := holders.setdefault(id(container), position)) != position:
-                found.append((first, position))
-    return list(dict.fromkeys(found))
+def require_writing_through() -> None:
+    if not speculation.assumed(WRITES_THROUGH):
+        speculation.revise(WRITES_THROUGH)
 
 
-def containers(value: Any) -> list[Any]:
-    return list(_within(value, set()))
+def _refuse(reason: str | None) -> NoReturn:
+    if reason is None:
+        require_writing_through()
+    raise mistake(Unsupported, reason or _STALE)

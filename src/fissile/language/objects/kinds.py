@@ -226,6 +226,8 @@ def members(value: Any) -> tuple[Any, ...]:
         return (value.default_factory, *dict.keys(value))
     if isinstance(value, dict):
         return tuple(dict.keys(value))
+    if isinstance(value, np.ndarray):
+        return tuple(value.flat) if value.dtype == object else ()
     return tuple(value) if isinstance(value, set | frozenset) else ()
 
 

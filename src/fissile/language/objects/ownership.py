@@ -95,6 +95,9 @@ _PURE = STRUCTURAL | frozenset(
         "scipy.special",
     ]
 )
+_SYNCHRONISING = frozenset(
+    ["queue", "thread", "threading", "concurrent", "multiprocessing", "select", "socket"]
+)
 _QUIET = frozenset(["time", "logging", "warnings", "traceback", "pprint"])
 _IMPURE_MODULES = ("numpy.random", "numpy.testing", "numpy.lib._npyio", "scipy.sparse.linalg")
 #: The exceptions in the modules above.
@@ -186,6 +189,11 @@ def effects_of(function: Any) -> Effects:
     if function is print or _is_in(module, _QUIET):
         return Effects.OUTSIDE
     return Effects.NONE if is_pure_module(module) and name not in _IMPURE else Effects.ANY
+
+
+def synchronises(thing: Any) -> bool:
+    """Whether the function or the class is one by which threads and processes wait for others."""
+    return _is_in(module_of(thing), _SYNCHRONISING)
 
 
 def is_pure_module(name: str) -> bool:

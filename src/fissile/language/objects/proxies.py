@@ -72,3 +72,14 @@ class Method(Proxy):
     name: str
 
     cls = type(partial(len).__call__)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Chosen(Proxy):
+    """One of the user's objects, by its place among `Copies.candidates`.
+
+    Its attributes and methods are compiled for each of those. Only other uses are host calls.
+    """
+
+    number: Any
+    cls: type

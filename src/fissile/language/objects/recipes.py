@@ -28,15 +28,19 @@ from fissile.language.interop import compressed
 from fissile.language.mutation import origins
 from fissile.language.mutation.places import root_of
 from fissile.language.mutation.sharing import depart
+from fissile.language.mutation.storage import Cell
 from fissile.language.notation import METHODS
 from fissile.language.objects import kinds, ownership
-from fissile.language.objects.proxies import Handle, Method, Proxy, Reference, Text
+from fissile.language.objects.copies import WRITES_THROUGH, require_writing_through
+from fissile.language.objects.kept import Kept
+from fissile.language.objects.proxies import Chosen, Handle, Method, Proxy, Reference, Text
 from fissile.language.objects.slots import OPERATORS, Doubtful
 from fissile.language.objects.world import Outer, World
 from fissile.language.operands import PYTHON_TYPES, Deferred, Lazy, Sized, node_of, use
 from fissile.language.pytrees import LEAF, Choice, Custom
 from fissile.language.trace import handlers, speculation
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.speculation import assumed
 from fissile.language.trace.state import current
 from fissile.language.unions import open_unions
 from fissile.language.values import Acc, Traced
@@ -64,7 +68,7 @@ class Recipe:
         self._may_share = may_share
         #: Whether some array is more than one of the program's results, as a view is.
         self.is_restored = False
-        #: Whether it takes an object that an earlier host call has made real.
+        #: Whether it may take an object that an earlier host call has kept.
         self.uses_table = False
         #: Whether it makes a list from the arrays of a run-time one.
         self.has_lists = False
@@ -108,10 +112,8 @@ class Recipe:
         """The expression for `value`. Python's numbers are NumPy's where they are returned."""
         value = buffers.current(value, 0)
         if id(value) in self._made and not isinstance(value, int | float | complex | tuple):
+            self.is_restored |= isinstance(value, Acc | np.ndarray)
             return self._made[id(value)][1]
-        if current.host and not self._by_value and (real := current.host.real.get(id(value))):
-            self.uses_table = True
-            return f"table[{real[1]}]"
         if isinstance(value, Choice):
             return self._optional(value, is_returned)
         if isinstance(value, Traced) or (is_returned and kinds.number_type(value) is not None):
@@ -174,7 +176,48 @@ class Recipe:
         self._leaving.append((value, name := f"a{len(self._leaving)}"))
         self.arrays.append(self._leaving[-1])
         self._made[id(value)] = value, name
+        for root in roots:
+            is_own = isinstance(root, Cell) and root.input is None and root.is_open
+            is_base = is_own and self._may_be_kept(origins.is_kept(root))
+            if is_base and not any(array.place is root for array, _ in self._leaving):
+                self.of(Acc.of(root))
         return name
+
+    def _may_be_kept(self, is_kept: bool) -> bool:
+        """Whether something of the trace's own leaves with its identity: see `kept`."""
+        if is_kept and not assumed(origins.LEAVES_AGAIN):
+            speculation.revise_all([origins.LEAVES_AGAIN, WRITES_THROUGH])
+        may_be = bool(assumed(origins.LEAVES_AGAIN)) and (is_kept or self._is_logged)
+        self.uses_table |= may_be
+        return may_be
+
+    def _same_views(self) -> list[str]:
+        """The lines that make one object of the views that leave, where Python has one."""
+        given = self._world.views() if self._world and self._leaving else []
+        known, lines = [(x.shown, self._holder(x)) for x in given], []
+        for array, name in self._leaving:
+            for other, first in known:
+                if origins.may_be_one_view(array, other):
+                    one, two = [self.output(origins.identity(each)) for each in (array, other)]
+                    lines.append(f"{name} = {first} if {one} == {two} else {name}")
+            known.append((array, name))
+        return lines
+
+    def _originals(self) -> list[str]:
+        """The lines that put what host calls have kept in place of the arrays that leave."""
+        if not self.uses_table:
+            return []
+        keys = [
+            self.output(origins.identity(x))
+            if isinstance(x.place, Cell) and (self._is_logged or origins.is_kept(x.place))
+            else "None"
+            for x, _ in self._leaving
+        ]
+        names = f"[{', '.join(name for _, name in self._leaving)}]"
+        return [
+            f"kept = {self.call(Kept.of, 'table')}.renewed()",
+            f"{names} = kept.arrays([{', '.join(keys)}], {names})",
+        ]
 
     def _departure(self) -> list[str]:
         """The lines that make the arrays which may share memory."""
@@ -207,6 +250,8 @@ class Recipe:
             case Handle(number):
                 self.handles.append(value)
                 return f"table[{self.of(number)}]"
+            case Chosen(number):
+                return f"{self._candidates(value.cls)}[{self.of(number)}]"
             case Method(owner, name):
                 return self.call(getattr, self.of(owner), self.constant(name))
         assert isinstance(value, Text)
@@ -215,6 +260,12 @@ class Recipe:
         args = list(map(self.of, value.args))
         self._by_value, self._made = outer, made
         return self.call(value.function, *args)
+
+    def _candidates(self, cls: type | None = None) -> str:
+        """The expression for what each number of a `Chosen` stands for."""
+        known = enumerate(current.copies.candidates)
+        pairs = [f"{at}: {self.of(x)}" for at, x in known if cls in (None, type(x))]
+        return f"{{{', '.join(pairs)}}}"
 
     def _own(self, value: Any, is_returned: bool) -> str:
         """For what the trace has made. Each call gets a new one, unless it cannot change."""
@@ -278,7 +329,7 @@ class Recipe:
     def contents(self, value: RunTimeSequence, are_copies: bool = False) -> str:
         """The expression for a new list of the items of `value`."""
         opened = METHODS["exported list"](value)
-        seen = "{}" if are_copies else self._seen()
+        seen = self._with_candidates(self.bind("{}")) if are_copies else self._seen()
         return self.bind(self.call(opened.builder.contents, self._parts(opened), seen))
 
     def _parts(self, opened: Custom) -> str:
@@ -292,10 +343,15 @@ class Recipe:
     def _seen(self) -> str:
         """The variable that holds each list of a heap by its handle."""
         if self._world is None or self._by_value:
-            return "copies"
+            return self._with_candidates("copies")
         for stored in self._world.lists.values():
             stored.introduce(self, "lists")
-        return "lists"
+        return self._with_candidates("lists")
+
+    def _with_candidates(self, seen: str) -> str:
+        if current.copies.candidates:
+            self._lines.append(f"{seen}[{self.constant(Chosen)}] = {self._candidates()}")
+        return seen
 
     def _or_original(self, value: Any, copy: str, is_returned: bool) -> str:
         """A list that a join has made may be one that exists already, and must then be that."""
@@ -342,7 +398,7 @@ class Recipe:
         else:
             made = self.call(kinds.blank, self.constant(kinds.blank(value)))
         if current.copies:
-            self._require_original(value, is_returned)
+            current.copies.require_fresh(value)
         name = self._keep(value, made)
         self.containers.append((value, name))
         if isinstance(value, kinds.MUTABLE):
@@ -350,14 +406,22 @@ class Recipe:
         for key, item in state.items():
             given = self.constant(key), self.of(item, is_returned and kinds.is_record(value))
             self._lines.append(self.call(kinds.setter(cls, Fetch.ATTRIBUTE), name, *given))
-        return name
+        if self._by_value or isinstance(value, BaseException):
+            return name
+        if current.host and self._may_be_kept(current.host.has_kept(value)):
+            identity = self.output(METHODS["identity of object"](value))
+            self._lines.append(f"{name} = kept.original({identity}, {name})")
+        return self._or_double(value, name) if current.copies else name
 
-    def _require_original(self, value: Any, is_returned: bool) -> None:
-        current.copies.require_fresh(value)
-        known = self._world.known if self._world and not (is_returned or self._by_value) else {}
-        if any(id(other) in known for other in current.copies.doubles(value)):
-            message = "a branch or a loop has chosen between objects from outside, and one is kept"
-            raise mistake(Unsupported, f"{message}: store it inside the branch, or store a copy")
+    def _or_double(self, value: Any, copy: str) -> str:
+        """An object that has been through a join may be one that exists already."""
+        members = current.copies.members
+        for other in current.copies.shows(value, lambda x: id(x) in self._made):
+            if not (self._world and id(other) in self._world.known):
+                require_writing_through()  # each step of a loop then has its own identities
+            one, two = [self.output(members[id(each)].identity) for each in (value, other)]
+            copy = self._keep(value, f"{self.of(other)} if {one} == {two} else {copy}")
+        return copy
 
     def _filled(self, name: str, container: Any, is_returned: bool = False) -> str:
         parts = kinds.parts(container)[1]
@@ -431,6 +495,8 @@ class Recipe:
             "def make(r, g, table, log, convert):",
             *["lists, copies = {}, {}"] * self.has_lists,
             *self._departure(),
+            *self._same_views(),
+            *self._originals(),
             *self._lines,
             *self._changes,
         ]

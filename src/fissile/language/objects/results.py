@@ -56,12 +56,14 @@ def _is_tree(value: Any, world: World, seen: set[int]) -> bool:
     if birth is not None and (birth.is_outside or any(x.is_outside for x in birth.aliases())):
         return False
     if isinstance(value, RunTimeSequence):
-        return not world.lists
+        return not (world.lists or current.copies.candidates)
     if not kinds.is_container(value):
         return not is_static(value) or (kinds.is_constant(value) and not is_closure(value))
     parts, cls = kinds.parts(value)[1], type(value)
     if kinds.is_mutable(value):
         if id(value) in seen or id(value) in world.known:
+            return False
+        if current.copies.shows(value, lambda other: id(other) in seen):
             return False
         seen.add(id(value))
     is_record = kinds.is_record(value) and kinds.attributes(value).keys() == parts.keys()

@@ -53,6 +53,8 @@ VARIES, CONSTANT, ON_HOST, WRITTEN = "varies", "constant", "on the host", "writt
 ALL_CONSTANT, SHARED = "all constant", "shared"
 #: That the array at a place is taken as a view of its owner: see `overlaps`.
 _THROUGH_OWNER = "through its owner"
+#: That the function is traced for the values of its `int` arguments.
+_FIXED_INTEGERS = "integer arguments are constants"
 
 #: A longer container of immutable items has one guard, and its numbers stay constants.
 _MOST_ITEMS = 64
@@ -92,7 +94,6 @@ class Location(Stored):
 
     def initial(self, whole: bool = True) -> Any:
         world: World = current.world
-        value = fetched(self.holder, self.fetch, self.key)
         is_own = self.fetch == Fetch.ATTRIBUTE and ownership.has_plain_state(type(self.holder))
         if (
             is_own
@@ -101,6 +102,7 @@ class Location(Stored):
         ):
             world.require_absent(self.owner, self.key)
             return UNBOUND
+        value = fetched(self.holder, self.fetch, self.key)
         place = world.read(self.owner, self.fetch, self.key, value, self.name)
         return UNBOUND if value is ABSENT else world.whole(place) if whole else place.shown
 
@@ -117,6 +119,9 @@ class Path:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Path) and self.root is other.root and self.steps == other.steps
+
+    def __hash__(self) -> int:
+        return id(self.root)
 
 
 class World:
@@ -209,6 +214,20 @@ class World:
         found = Fetch.ATTRIBUTE, "__dict__", (Test.TYPE, dict, None), place.name, vars(place.value)
         self.guard(self.guard(place.holder, *found), Fetch.KEY, name, check, full_name, ABSENT)
 
+    def guard_names(self, place: Outer) -> None:
+        """Guards which attributes an object has."""
+        if (id(place.value), "") in self._absent:
+            return
+        self._absent.add((id(place.value), ""))
+        names, value = kinds.attributes(place.value).keys(), place.value
+        if getattr(value, "__dict__", {}).keys() == names and not hasattr(value, "__slots__"):
+            check, holder = kinds.outline(vars(value)), place.holder
+            assert check is not None
+            self.guard(holder, Fetch.ATTRIBUTE, "__dict__", check, place.name, vars(value))
+        else:
+            check = Test.NONE, None, lambda new: kinds.attributes(new).keys() == names
+            self.guard(place.holder, Fetch.SELF, None, check, place.name, value)
+
     def argument(self, position: int, value: Any, name: str, is_static: bool) -> Outer:
         call = Outer(self, "")
         call.is_argument = not is_static
@@ -216,6 +235,20 @@ class World:
 
     def argument_at(self, position: int) -> Outer:
         return self._places[id(self), Fetch.ARGUMENT, position, False]
+
+    def follow(self, guard: Guard) -> Outer:
+        """The place that a guard of an earlier attempt has looked at."""
+        if guard.fetch == Fetch.ARGUMENT:
+            return self.argument_at(guard.key)
+        holder = guard.holder
+        owner = self.follow(holder) if type(holder) is Guard else Outer(holder, guard.name)
+        return self.read(owner, *guard.place, fetched(owner.value, *guard.place), guard.name)
+
+    def fix_integers(self) -> None:
+        """Starts again with constants for the arguments that are `int`s, if there are any."""
+        has_any = any(x.is_argument and type(x.value) is int for x in self.inputs)
+        if has_any and not assumed(_FIXED_INTEGERS):
+            speculation.revise(_FIXED_INTEGERS)
 
     def root(self, value: Any, name: str) -> Outer:
         """For an object that is the same at each call."""
@@ -305,6 +338,9 @@ class World:
         is_number = isinstance(value, int | float | complex | np.number | np.bool_)
         if is_number and ownership.is_users_class(type(value)):  # it may have its own arithmetic
             return False
+        is_fixed = place.is_argument and type(value) is int and assumed(_FIXED_INTEGERS)
+        if is_fixed and (fetch == Fetch.ARGUMENT or not assumed((VARIES, name))):
+            return False
         is_array = not is_number and kinds.array_type(value) is not None
         if place.is_argument and (fetch == Fetch.ARGUMENT or is_array):
             return is_number or is_data(value)
@@ -353,6 +389,10 @@ class World:
         self._views[id(value)] = place, owner
         return place
 
+    def views(self) -> list[Outer]:
+        """The arrays that are shown as views of an input."""
+        return [place for place, _ in self._views.values()]
+
     def view_of(self, handle: Any) -> tuple[Outer, Outer] | None:
         """The place that `handle` stands for, and the input that owns its memory."""
         return next((pair for pair in self._views.values() if pair[0].shown is handle), None)
@@ -382,13 +422,16 @@ class World:
                 self.known[id(place.shown)] = place
                 self._copies.append(place)
             place.shown = first.shown
+            self._take_members(place)
         else:
             self.known.setdefault(id(value), place)
             self._take_members(place)
 
     def _take_members(self, place: Outer) -> None:
-        """No guard can fetch a member of a set, or a key. The outline shows that it is there."""
+        """No guard can fetch a key, or a member of a set or an array. Another shows it is there."""
         for member in kinds.members(place.value):
+            if isinstance(member, np.ndarray):  # NumPy would not take an input for it
+                speculation.note([(CONSTANT, f"an item of {place.name}")])
             if not kinds.is_immutable(member):
                 self.whole(self.root(member, f"an item of {place.name}"))
 
@@ -453,6 +496,7 @@ class World:
 
     def store(self, owner: Outer, fetch: Fetch, key: Any, value: Any, name: str) -> None:
         """Assigns a part of `owner`. `UNBOUND` deletes it."""
+        current.copies.changing(owner.shown)
         if (
             owner.guard
             and kinds.is_mutable(owner.value)
@@ -540,8 +584,6 @@ class World:
             learnt |= self._assigned(slot.owner, slot.fetch, slot.key, current.stores[slot])
         for place, now in twins:
             learnt |= self._changed(place, now)
-        for place in self.twins if current.copies else ():
-            current.copies.require_fresh(place.shown)
         for place in self._copies:
             self._require_unchanged(place, written)
         arrays = {place.name: place.value for place in self.arrays()}

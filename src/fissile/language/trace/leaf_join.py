@@ -58,7 +58,7 @@ class Fixed(NamedTuple):
                 is_int = isinstance(value, Traced) and type_of(value) == _PYTHON_INT
                 return Held(each._replace(value=integer(value)) if is_int else each)
             is_kept = by_reference and not value.is_scalar
-            reference = Reference.to(value.place, value.ndim) if is_kept else None
+            reference = Reference.to(value) if is_kept else None
             return Held(each._replace(value=Acc(value.node)), reference)
 
         parts = leaf.alternatives if isinstance(leaf, Union) else (Alternative(TRUE, leaf),)

@@ -114,6 +114,7 @@ def results(op: Op) -> Nodes:
 
 
 #: The threads that have a scope open. Native code cannot read `current`, but can see this is empty.
+#: A submitted call that changes state has an entry too: a direct call may have to wait for it.
 tracing_threads: dict[int, None] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: None if current.scopes else tracing_threads.clear())

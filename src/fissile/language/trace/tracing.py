@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from fissile.ir.array import Input, Op, Program, build
+from fissile.ir.array import Input, Program, build
 from fissile.ir.array.node import Nodes
 from fissile.ir.array.walk import reachable
-from fissile.ir.errors import Line
+from fissile.ir.errors import Line, Unsupported
 from fissile.ir.guards import Guard
 from fissile.language.conversion import buffers, reads
 from fissile.language.conversion.control.failures import Failures
@@ -138,15 +138,19 @@ def trace(
         known.update(dict.fromkeys(constant, True))
         try:
             return speculation.settled(once, known), worlds[0].values
-        except Exception:
+        except Exception as error:
+            errors.append(error)
             if not worlds[0].suspects or ALL_CONSTANT in constant:
+                # A constant cannot be assigned into, which says nothing of what was wrong before.
+                if buffers.NOT_OWN in str(error) and isinstance(errors[0], Unsupported):
+                    raise errors[0] from None
                 raise
             return list(worlds[0].suspects)
         finally:
             for key in constant:
                 del known[key]
 
-    known = dict(assumptions or {})
+    known, errors = dict(assumptions or {}), list[Exception]()
     suspects = attempt(())
     if isinstance(suspects, tuple):
         return suspects
@@ -183,6 +187,7 @@ def _trace(
             given.append(reads.entered(world.argument(at, *parts), True))
         own = list(world.inputs.values())
         outside.read_early(world)
+        host.read_early()
         name = getattr(function, "__name__", type(function).__name__)
         split = len(given) - len(call.keywords)
         options = dict(zip(call.keywords, given[split:], strict=True))
@@ -203,6 +208,7 @@ def _trace(
         inputs=(*made.program.inputs, *[host.input] * has_session),
         written=tuple(map(inputs.index, written)),
     )
+    on_host = [(ON_HOST, x.name) for x in world.known.values() if isinstance(x.shown, Reference)]
     effects = Effects(
         tuple(host.calls),
         has_session,
@@ -212,7 +218,7 @@ def _trace(
         failures.has_late,
         failures.has_late_foreign,
         frozenset(failures.careful),
-        tuple([(ON_HOST, x.name) for x in world.known.values() if isinstance(x.shown, Reference)]),
+        (*on_host, *host.early),
         changed,
     )
     guards, by_class = tuple(world.guards), frozenset(world.by_class)
@@ -242,7 +248,7 @@ def _call(
         world: World = current.world
         raises.vet(error, is_conditional=False)
         is_deliberate = raises.is_deliberate(error)
-        may_raise_sooner = is_deliberate and any(isinstance(x, Op) for x in body.effects)
+        may_raise_sooner = bool(build.live_effects(body.effects))
         has_run_time_values = any(isinstance(x, RUN_TIME) for x in leaves([error], is_deep=True))
         has_changed = (
             world.may_be_changed or current.host.calls or (is_deliberate and world.written_inputs())

@@ -59,10 +59,12 @@ class Capture(NamedTuple):
         return [root for root, tie in found if tie is Tie.SAME and isinstance(root, Cell)]
 
 
-def capture(value: Any, by_reference: bool = False) -> Capture:
+def capture(
+    value: Any, by_reference: bool = False, swap: Callable[[Any], Any] = lambda part: part
+) -> Capture:
     """`by_reference` is how Python's variables hold arrays: they stay the same arrays."""
-    swap = lambda part: METHODS["carried list"](times.carried(part), by_reference)
-    leaves, structure = flatten(value, keep=is_static, swap=swap)
+    carried = lambda part: METHODS["carried list"](times.carried(swap(part)), by_reference)
+    leaves, structure = flatten(value, keep=is_static, swap=carried)
     return Capture([Fixed.of(leaf, by_reference) for leaf in leaves], structure)
 
 
@@ -75,6 +77,14 @@ def _outlives(leaf: Fixed) -> bool:
 def _is_same(a: Any, b: Any) -> bool:
     # `repr` tells 0.0 from -0.0.
     return a is b or (type(a) is type(b) and isinstance(a, int | float) and repr(a) == repr(b))
+
+
+#: A loop's state that grows deeper than this is taken never to settle.
+_DEEPEST = 16
+
+
+def _depth(structure: Structure) -> int:
+    return 1 + max(map(_depth, structure.children), default=0)
 
 
 class JoinedType(NamedTuple):
@@ -99,6 +109,9 @@ class JoinedType(NamedTuple):
     def widened(self, value: Capture, key: Key) -> "JoinedType":
         """The type that holds `value` too: this very one, if it does."""
         structure = self.structure.either(value.structure)
+        if self.is_carried and _depth(structure) > max(_DEEPEST, _depth(self.structure)):
+            message = f"{key} are nested deeper at each step, as a linked list is"
+            raise mistake(TypeError, f"{message}: append to a list instead")
         known = structure.arrange(self.structure, self.leaves, _PRESENT, None)
         new = structure.arrange(value.structure, value.leaves, _PRESENT, None)
         if known is None or new is None:

@@ -276,6 +276,9 @@ def test_a_variable_without_a_value_is_an_error_when_it_is_read():
         run(0)
 
 
+DEPTHS = np.arange(3)
+
+
 def factorial(n):
     return 1 if n < 2 else n * factorial(n - 1)
 
@@ -307,7 +310,7 @@ def advances(n):
 @pytest.mark.parametrize(
     ("function", "error", "cause"),
     [
-        (factorial, fs.Unsupported, "recursion"),
+        (lambda n: factorial(n + fs.use(DEPTHS)[n]), fs.Unsupported, "recursion"),
         (advances, fs.Unsupported, "iterator"),
         (lambda n: {k for k in range(3) if k < n}, fs.Unsupported, "size of a set"),
     ],

@@ -230,3 +230,38 @@ def test_an_error_never_passes_a_handler_that_python_runs():
     assert f(2.0) == 0.5
     with pytest.raises(fs.Unsupported, match="cannot see an error"):
         f(0.0)
+
+
+def test_a_manager_that_is_a_generator_sees_errors_of_the_run():
+    def scenario(jit):
+        state = types.SimpleNamespace(depth=0)
+
+        @contextlib.contextmanager
+        def nested(by):
+            state.depth += by
+            try:
+                yield state.depth
+            except IndexError:
+                state.depth += 100
+            finally:
+                state.depth *= 2
+
+        @jit
+        def f(x, positions):
+            total = 0.0
+            for at in positions:
+                with nested(1) as weight:
+                    if at == 0:
+                        continue
+                    total += x[at] * weight
+                    if at == -1:
+                        return -total
+                    if at == -2:
+                        raise DivergedError
+                total += 1
+            return total
+
+        for positions in [0, 1, 7, 2], [1, -1, 2], [-2]:
+            yield error_of(f, X, np.array(positions)), state
+
+    plays_as_python(scenario)

@@ -390,7 +390,7 @@ def changes_a_list_in_parallel(x):
     ("function", "cause"),
     [
         (holds_dicts, "cannot hold a dict"),
-        (lambda x: [Particle()] * len(x), "cannot hold a Particle"),
+        (lambda x: [Particle() for _ in x], "cannot hold a Particle"),
         (lambda x: ["odd" if item % 2 else "even" for item in x], "cannot hold a string"),
         (sorts_nan, "NaN"),
         (changes_a_list_in_parallel, "parallel"),

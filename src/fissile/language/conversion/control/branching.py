@@ -18,7 +18,9 @@ from fissile.language.conversion.control.exit_flags import (
 )
 from fissile.language.conversion.control.snapshot import Snapshot
 from fissile.language.notation import METHODS
+from fissile.language.objects import ownership
 from fissile.language.objects.kinds import ATOMS
+from fissile.language.objects.proxies import Proxy
 from fissile.language.objects.slots import Slot
 from fissile.language.operands import Sized
 from fissile.language.pytrees import Choice
@@ -45,6 +47,8 @@ def not_recursing() -> Iterator[None]:
     frame = scope.user_frame()
     place = frame and (id(frame.f_code), frame.f_lasti)
     if current.places.count(place) >= MOST_REENTRIES:
+        if current.world is not None:
+            current.world.fix_integers()
         raise mistake(
             Unsupported,
             "recursion under a run-time condition never ends while tracing: write a `while` loop, "
@@ -61,9 +65,17 @@ def test(value: Any) -> Any:
     """The truth of `value`: a Python bool, unless only the running program can tell."""
     if value is True or value is False:
         return value
+    if isinstance(value, Choice) and _holds_object(value):
+        _, present, payload = value._parts()
+        return choose(test(present), lambda: test(payload), lambda: False)
     if isinstance(value, Traced | Choice | Sized):
         return weak_scalar(truth(value))
     return bool(value) if type(value) in ATOMS else METHODS["truth"](value)
+
+
+def _holds_object(value: Choice) -> bool:
+    payload = value._parts()[2]
+    return isinstance(payload, Proxy) or ownership.is_users_class(type(payload))
 
 
 def negation(condition: Any) -> Any:
@@ -99,7 +111,7 @@ def _joined(
     ending = [side for side in sides if side.ends]
     ways = sorted({way for side in ending for way in side.result[0].ways})
     slots = list({slot: None for side in ending for slot in side.result[1]})
-    assignments = Assignments(is_older=snapshot.has_seen)
+    assignments = Assignments(snapshot.has_seen)
     values = [_left(side, ways, slots, variables, assignments, snapshot) for side in sides]
     joined = join(node, sides, values, on_mismatch=assignments.on_mismatch)
     return Outcome.of({way: joined[way] for way in ways}, assignments.store(slots, joined))

@@ -2,19 +2,18 @@
 
 import enum
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from fissile.ir.array.build import prim
 from fissile.ir.errors import Unsupported, Untraceable
 from fissile.language.compound.times import Times
-from fissile.language.conversion.lists.joins import lifted
-from fissile.language.objects import copies, kinds, ownership
+from fissile.language.conversion import buffers
+from fissile.language.conversion.control import identities
 from fissile.language.objects.proxies import Proxy
 from fissile.language.objects.slots import UNBOUND, Doubtful, Slot, variables_of
 from fissile.language.operands import node_of
-from fissile.language.trace import scope, speculation
+from fissile.language.trace import speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.trace.type_join import Capture, Key, capture
@@ -31,10 +30,6 @@ class Exit(enum.IntEnum):
     RETURNED = 3
     #: With an error that a handler will take: see `errors`.
     RAISED = 4
-
-
-def _by_reference(value: Any) -> Capture:
-    return capture(lifted(value), by_reference=True)
 
 
 class Outcome(NamedTuple):
@@ -100,23 +95,34 @@ class Part(NamedTuple):
 class Assignments:
     """Takes the values of slots apart, for a branch or a loop, and stores what comes of them.
 
-    Strings and objects that differ between paths are *boxed*: each becomes a handle or a record.
+    Strings and the host's objects that differ between paths are *boxed*: each becomes a handle.
     """
 
-    def __init__(self, strict: bool = False, is_older: Callable[[Any], bool] | None = None) -> None:
-        """`is_older` tells a container that was there before a branch."""
+    def __init__(self, is_older: Callable[[Any], bool], strict: bool = False) -> None:
+        """`is_older` tells an object that was there before the branch or the loop."""
         #: Whether values that cannot agree are an error even if nothing reads them.
-        self._strict, self._is_older = strict, is_older
+        self._strict = strict
+        self.objects = identities.Join(is_older)
         self._problems: dict[Slot, Callable[[], NoReturn]] = {}
         self._place = speculation.here() if speculation.assumed(_ANY_BOXED) else None
-        #: By the scope at whose end they were taken, the values of each key.
-        self._given: dict[Any, dict[Key, Any]] = {}
+        self._can_box: set[Key] = set()
 
     def capture(self, key: Key, value: Any) -> Capture:
-        self._given.setdefault(scope.innermost(), {})[key] = value
-        if self._place is not None and speculation.assumed((_BOXED, self._place, str(key))):
-            value = _boxed(value)
-        return _by_reference(value)
+        is_boxed = self._place is not None and speculation.assumed((_BOXED, self._place, str(key)))
+        as_object = self.objects.swap(key)
+
+        def swap(part: Any) -> Any:
+            part = as_object(buffers.lifted(part))
+            if _needs_handle(part):
+                self._can_box.add(key)
+                return current.host.handle(part) if is_boxed else part
+            return part
+
+        try:
+            return capture(value, by_reference=True, swap=swap)
+        except ValueError as error:
+            message = f"{key} cannot be joined, since an object among them leads back to itself"
+            raise mistake(Unsupported, f"{message}: refer to it by a position") from error
 
     def captured(self, slot: Slot, value: Any) -> dict[Key, Capture]:
         bound = True
@@ -135,23 +141,14 @@ class Assignments:
     def on_mismatch(self, key: Key, error: Exception) -> None:
         if self._strict:
             raise error
-        values = self._values(key)
-        can_box = any(copies.mapped(value, _marked) is not value for value in values)
-        boxing = (_BOXED, speculation.here(), str(key)) if can_box else None
+        boxing = (_BOXED, speculation.here(), str(key)) if key in self._can_box else None
         if not isinstance(key, Part) or key.slot.kind != "variable":
             _refuse(boxing, str(error))
         self._problems[key.slot] = functools.partial(_refuse, boxing, str(error), is_read=True)
 
-    def _values(self, key: Key) -> list[Any]:
-        return [given[key] for given in self._given.values() if key in given]
-
     def store(self, slots: Iterable[Slot], values: Mapping[Key, Any]) -> Any:
         """Gives the value that has been returned, if one has."""
-        made = {
-            key: self._joined(key, x)
-            for key, x in values.items()
-            if key is RESULT or isinstance(key, Part)
-        }
+        made = {key: x for key, x in values.items() if key is RESULT or isinstance(key, Part)}
         for slot in slots:
             bound, value = made.get(Part(slot, True), False), made.get(Part(slot), UNBOUND)
             if slot in self._problems:
@@ -159,67 +156,13 @@ class Assignments:
             elif bound is not True and value is not UNBOUND:
                 value = Doubtful(bound, value)
             slot.set(value)
-        self._link({key: x for key, x in made.items() if copies.containers(x)})
+        self.objects.link(made)
         return made.get(RESULT)
-
-    def _joined(self, key: Key, value: Any) -> Any:
-        first, *others = self._values(key) or [None]
-        is_older = self._is_older and copies.is_changeable(first) and self._is_older(first)
-        if is_older and all(other is first for other in others):
-            return first
-        if any(
-            _are_reordered(first, other)
-            for other in others
-            if other is not None and first is not None
-        ):
-            raise mistake(
-                Unsupported,
-                f"{key} are dicts with their keys in different orders: write them in one order",
-            )
-        return value if self._place is None else copies.closed(value)
-
-    def _link(self, made: dict[Key, Any]) -> None:
-        for key, value in made.items():
-            current.copies.link(value, self._values(key))
-        for given in self._given.values() if len(made) > 1 else ():
-            keys = [key for key in made if key in given]
-            for one, other in copies.shared([given[key] for key in keys]):
-                both = (copies.containers(made[keys[at]]) for at in (one, other))
-                for pair in itertools.product(*both):
-                    if pair[0] is not pair[1]:
-                        current.copies.pair(*pair)
-
-
-def _are_reordered(*values: Any) -> bool:
-    one, other = [[x for x in copies.containers(value) if isinstance(x, dict)] for value in values]
-    return any(a.keys() == b.keys() and list(a) != list(b) for a, b in zip(one, other))
-
-
-def _is_openable(value: Any) -> bool:
-    """Whether `value` is an object of the user's that the trace has made."""
-    is_own = current.world is None or id(value) not in current.world.known
-    is_plain = ownership.has_plain_state(type(value)) and not kinds.is_container(value)
-    return (
-        is_own and is_plain and not (kinds.is_constant(value) or isinstance(value, BaseException))
-    )
 
 
 def _needs_handle(value: Any) -> bool:
     is_hosted = isinstance(value, str | bytes | enum.Enum | Proxy) and not isinstance(value, Times)
     return is_hosted and current.host is not None
-
-
-def _marked(value: Any) -> Any:
-    return None if _needs_handle(value) or _is_openable(value) else value
-
-
-def _boxed(value: Any) -> Any:
-    def box(part: Any) -> Any:
-        if _is_openable(part):
-            return copies.Opened(type(part), _boxed(kinds.attributes(part)))
-        return current.host.handle(part) if _needs_handle(part) else part
-
-    return copies.mapped(value, box)
 
 
 def _refuse(boxing: Any, message: str, is_read: bool = False) -> NoReturn:

@@ -12,6 +12,7 @@ from fissile.language.conversion.control import errors
 from fissile.language.conversion.control.branching import (
     NO_VARIABLES,
     Block,
+    choose,
     if_,
     negation,
     region,
@@ -25,7 +26,7 @@ from fissile.language.host import calls
 from fissile.language.objects import ownership
 from fissile.language.objects.proxies import Proxy
 from fissile.language.optional import is_none
-from fissile.language.trace import handlers
+from fissile.language.trace import handlers, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.speculation import Signal
 from fissile.language.trace.state import current
@@ -145,10 +146,43 @@ class Managed:
         )
 
 
+def _inside(
+    around: Callable[..., Any], body: Callable[[Any], Outcome | None], variables: Variables
+) -> Outcome:
+    """`with`, for a generator that runs `body` where it would yield, and so sees its errors."""
+    ways = Exit.CONTINUED, Exit.BROKEN
+    has_yielded, taken, returned = False, (False,) * len(ways), None
+
+    def run_body(entered: Any) -> None:
+        nonlocal has_yielded, taken, returned
+        _require(negation(has_yielded), "generator didn't stop")
+        has_yielded = True
+        outcome = body(entered) or ONWARD
+        taken = tuple([outcome.ways.get(way, False) for way in ways])
+        returned = choose(
+            outcome.ways.get(Exit.RETURNED, False), lambda: (outcome.value,), lambda: None
+        )
+
+    def onward() -> Outcome:
+        left = dict(zip(ways, taken))
+        return Outcome.of({**left, Exit.ONWARD: negation(test(taken[0] | taken[1]))})
+
+    around(run_body)
+    _require(has_yielded, "generator didn't yield")
+    return if_(test(is_none(returned)), onward, lambda: returning(returned[0]), variables)  # type: ignore[index]
+
+
+def _require(holds: Any, message: str) -> None:
+    if_(holds, None, lambda: handlers.throw(RuntimeError(message)), NO_VARIABLES)
+
+
 def with_(manager: Any, body: Callable[[Any], Outcome | None], variables: Variables) -> Outcome:
     if type(manager) is contextlib.suppress:
         clause = (lambda: vars(manager)["_exceptions"]), (lambda _: None)
         return try_(lambda: body(None), [clause], None, None, variables)
+    key = "manager runs round its body", speculation.here()
+    if isinstance(manager, contextlib._GeneratorContextManager) and speculation.assumed(key):
+        return _inside(vars(manager)["around"], body, variables)
     leave = protocols.special_method(manager, "__exit__")
     entered = protocols.special_method(manager, "__enter__")()
     is_generator = isinstance(manager, contextlib._GeneratorContextManager)
@@ -168,6 +202,8 @@ def with_(manager: Any, body: Callable[[Any], Outcome | None], variables: Variab
 
     outcome, raised = _protected(lambda: body(entered), BaseException, variables)
     if is_generator and not isinstance(outcome.ways.get(Exit.RAISED, False), bool):
+        if "around" in vars(manager):
+            speculation.revise(key)
         message = "a manager that is a generator cannot see an error under a run-time condition"
         raise mistake(Unsupported, f"{message}: write a class with __enter__ and __exit__")
     return _dispatch(outcome, raised, handle, go_on, variables)

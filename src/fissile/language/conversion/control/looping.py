@@ -6,7 +6,7 @@ A run-time `while` is rotated, so that its test is evaluated exactly as often as
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import GeneratorType
 from typing import Any
 
@@ -14,7 +14,7 @@ from fissile.ir.array import For, Lambda
 from fissile.ir.array.node import Nodes
 from fissile.ir.errors import Unsupported
 from fissile.language.conversion import protocols
-from fissile.language.conversion.control import handling, unrolling
+from fissile.language.conversion.control import handling, identities, unrolling
 from fissile.language.conversion.control.branching import (
     Block,
     if_,
@@ -76,7 +76,7 @@ class _RunTimeLoop:
         self._step, self._length, self._start, self._variables = step, length, start, variables
         self._has_else, self._is_trial, self._kind = has_else, is_trial, kind
         self.snapshot = Snapshot(step, variables.holder)
-        self._assignments = Assignments(strict=is_trial)
+        self._assignments = Assignments(self.snapshot.has_seen, strict=is_trial)
         self._loop = Loop(self._first, self._assignments.on_mismatch)
         self._ways = set(start.ways)
         #: Whether its first step may be traced on its own.
@@ -110,18 +110,26 @@ class _RunTimeLoop:
             known = [slot for slot in self._carried if Part(slot, True) in state]
             self._assignments.store(known, state)
             count = Exp(indices[0], weak=True) if indices else state.get(_COUNT, 0)
-            outcome = region(functools.partial(self._step, count), self._variables)
-            self._ways.update(outcome.ways)
-            changed, dead = self.snapshot.changes(), self._variables.dead(outcome.ways)
-            self._assigned |= dict.fromkeys(changed)
-            self._carried |= {slot: None for slot in changed if slot not in dead}
-            new = outcome.captured(self._flags, self._assignments)
-            if self._length is not None and not self._is_counted:
-                new[_COUNT] = capture(count + 1)
-            for slot in self._carried:
-                if slot not in dead:
-                    new |= self._assignments.captured(slot, slot.get())
+            with identities.stepping(self.snapshot.has_seen) as step:
+                outcome = region(functools.partial(self._step, count), self._variables)
+                self._ways.update(outcome.ways)
+                new = outcome.captured(self._flags, self._assignments)
+                if self._length is not None and not self._is_counted:
+                    new[_COUNT] = capture(count + 1)
+                dead = self._variables.dead(outcome.ways)
+                new |= self._collected(self.snapshot.changes(), dead)
+            if step.is_timed:
+                new |= self._collected([step.tick()], dead)
             return new
+
+    def _collected(self, changed: Collection[Slot], dead: set[Slot]) -> dict[Key, Capture]:
+        self._assigned |= dict.fromkeys(changed)
+        self._carried |= {slot: None for slot in changed if slot not in dead}
+        found: dict[Key, Capture] = {}
+        for slot in self._carried:
+            if slot not in dead:
+                found |= self._assignments.captured(slot, slot.get())
+        return found
 
     def _settle(self) -> Lambda:
         # With its first value for a constant, the body could fail where the program would not.
@@ -133,22 +141,30 @@ class _RunTimeLoop:
                 self._carried[slot] = None
                 self._loop.keep(Part(slot, True))
                 self._loop.vary(Part(slot))
-        is_rechecked = False
         while True:
             is_counted = self._is_counted
             if self._length is not None and not is_counted:
                 self._loop.vary(_COUNT)
+            stale = self._stale()
             body = self._loop.attempt((node_of(self._length),) if is_counted else (), self._body)
-            if body is not None and is_counted == self._is_counted:
-                if not current.copies.stale or is_rechecked:
-                    return body
-                is_rechecked = True  # the next step may read what this one has left out of date
+            # The next step may read what this one has left stale, or meet the objects it has met.
+            has_learnt = stale != self._stale() or self._assignments.objects.has_grown
+            if body is not None and is_counted == self._is_counted and not has_learnt:
+                return body
+
+    def _stale(self) -> set[int]:
+        stale = current.copies.stale
+        return {key for key in stale if self.snapshot.has_seen(stale[key][0])}
 
     def _goes_on(self, state: dict[Key, Any]) -> Any:
         going = state.get(Exit.ONWARD, self._start.ways[Exit.ONWARD])
         return going if self._length is None else going & (state[_COUNT] < self._length)
 
     def run(self, is_short: bool = False) -> Outcome:
+        with identities.timing():
+            return self._run(is_short)
+
+    def _run(self, is_short: bool) -> Outcome:
         with not_recursing():
             body = self._settle()
         if self.may_peel and self._loop.has_first_step_type(body):

@@ -63,7 +63,7 @@ class Snapshot:
         self.has_run_time_values = False
         self._stores = dict(current.stores)
         self._twins = len(current.world.twins) if current.world else 0
-        pending = [*roots, *self._stores.values()]
+        pending = [*roots, *self._stores.values(), *current.copies.roots]
         pending += [place.shown for place in current.world.twins] if current.world else ()
         while pending:
             value = pending.pop()
@@ -83,7 +83,7 @@ class Snapshot:
         """Notes what is mutable in `value`, and gives what it leads to."""
         if isinstance(value, Traced | Choice | np.ndarray):
             self.has_run_time_values |= not isinstance(buffers.current(value), np.ndarray)
-            return ()
+            return value._parts()[2:] if isinstance(value, Choice) else ()
         self.has_run_time_values |= isinstance(value, Deferred | Compound)
         if isinstance(value, Proxy):
             return ()
@@ -158,7 +158,6 @@ class Snapshot:
 
     def changes(self) -> dict[Slot, Any]:
         """The present value of each slot that has been assigned."""
-        current.copies.sweep()
         found = {slot: now for slot, old in self._slots if (now := slot.get()) is not old}
         found |= {x: now for x, now in current.stores.items() if self._stores.get(x, x) is not now}
         for container, before, now in self._changed():

@@ -44,6 +44,25 @@ def lowered(function: syntax.Function) -> syntax.Function:
     return found
 
 
+def inverted(function: syntax.Function) -> syntax.Function | None:
+    """A copy of `function` that calls a new first parameter where it would yield, if it can."""
+
+    class Calls(ast.NodeTransformer):
+        def visit_Yield(self, node: ast.Yield) -> ast.expr:
+            if node not in own:
+                return node
+            return placed(ast.Call(load(_TAKE), [node.value or ast.Constant(None)], []), node)
+
+    if not isinstance(made := copy.deepcopy(function), ast.FunctionDef):
+        return None
+    own = _yields(made.body)
+    names = {n.id for n in syntax.own_nodes(made.body) if isinstance(n, ast.Name)}
+    if not own or any(isinstance(n, ast.YieldFrom) for n in own) or names & _FRAME_READERS:
+        return None
+    made.args.posonlyargs.insert(0, placed(ast.arg(_TAKE), made))
+    return Calls().visit(made)  # type: ignore[no-any-return]
+
+
 class _Generators(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Block:
         self.generic_visit(node)

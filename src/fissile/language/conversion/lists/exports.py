@@ -18,6 +18,7 @@ from fissile.language.conversion.lists.heaps import LENGTH, START, Row
 from fissile.language.conversion.lists.objects import Tuple
 from fissile.language.conversion.lists.vectors import Column, Run, minus, plus
 from fissile.language.notation import METHODS
+from fissile.language.objects.proxies import Chosen
 from fissile.language.operands import convert, node_of, operand, type_of
 from fissile.language.pytrees import Builder, Custom, Structure, flatten
 from fissile.language.trace import scope
@@ -170,12 +171,18 @@ class _Items(NamedTuple):
         values = [_values(field, arrays, at, seen) for field in self.fields]
         if self.structure.kind == "leaf":
             return list(values[0])
-        return [self.structure.build(each) for each in (zip(*values) if values else [()] * len(at))]
+        made = [self.structure.build(each) for each in (zip(*values) if values else [()] * len(at))]
+        return [_with_objects(item, seen[Chosen]) for item in made] if Chosen in seen else made
 
     def array(self, arrays: Sequence[NDArray[Any]], at: NDArray[Any]) -> Any:
         """The items at the positions `at` as one array, if they have one shape and lose nothing."""
         parts = (_stacked(field, arrays, at) for field in self.fields)
         return _joined(self.structure, parts, at.ndim)
+
+
+def _with_objects(item: Any, candidates: dict[int, Any]) -> Any:
+    leaves, structure = flatten(item, is_leaf=lambda x: isinstance(x, Chosen | list))
+    return structure.build([candidates[x.number] if type(x) is Chosen else x for x in leaves])
 
 
 def _values(field: _Field, arrays: Sequence[NDArray[Any]], at: range, seen: dict[Any, Any]) -> Any:

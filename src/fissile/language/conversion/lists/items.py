@@ -15,6 +15,7 @@ from fissile.ir.array.build import ONE, ZERO
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import I64
+from fissile.language.conversion.control.identities import as_item
 from fissile.language.conversion.lists import families
 from fissile.language.conversion.lists.families import Family, attempt
 from fissile.language.conversion.lists.heaps import Heap
@@ -112,7 +113,7 @@ def promote(family: Family, items: Iterable[Any]) -> None:
     family.is_promoted, given = True, _distinct(list(items))
     _unify_rows(given)
     for item in given:
-        leaves, structure = flatten(item, is_leaf=is_plain)
+        leaves, structure = flatten(item, is_leaf=is_plain, swap=as_item)
         rows = [leaf for leaf in leaves if is_plain(leaf) or isinstance(leaf, RunTimeSequence)]
         for row in rows:
             inner = families.promotable(row) if is_plain(row) else row.birth.family
@@ -150,7 +151,7 @@ def _is_number(value: Any) -> bool:
 def _captured(family: Family, item: Any, keeps: bool) -> Capture:
     if _is_number(item):
         return _checked(item)
-    leaves, structure = flatten(item, is_leaf=is_plain)
+    leaves, structure = flatten(item, is_leaf=is_plain, swap=as_item)
     if (name := _mutable_part(structure)) is not None:
         families.refuse(family, _MUTABLE.format(name))
     for leaf in leaves:
@@ -186,7 +187,7 @@ def _checked(item: Any) -> Capture:
         whole = Integer(value.bits, value.span.hull(span_of_type(I64)), TRUE, value.is_large)
         return held._replace(alternative=held.alternative._replace(value=whole))
 
-    leaves, structure = capture(item)
+    leaves, structure = capture(item, swap=as_item)
     return Capture([x._replace(held=tuple(map(stored, x.held))) for x in leaves], structure)
 
 

@@ -103,7 +103,7 @@ def carried(value: Any, by_reference: bool) -> Any:
     if (birth := families.birth_of(value)) is None:
         attempt().plain[id(value)] = birth = Birth(value, Family())
         birth.home, birth.family.obstacle = None, _UNSEEN
-    parts = birth.token(), getattr(value, "maxlen", None), *map(lifted, value)
+    parts = birth.token(), getattr(value, "maxlen", None), *value
     return Custom(Kind(birth.family, type(value), len(value)), parts)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from fissile.ir.array import build
 from fissile.ir.array.node import Node
-from fissile.ir.guards import Fetch, Guard, Test, fetched
+from fissile.ir.guards import Fetch, Test
 from fissile.ir.types import I64
 from fissile.language.conversion.lists import families, items, parallel, schemas
 from fissile.language.conversion.lists.families import Birth, Family, attempt
@@ -253,16 +253,7 @@ def read_early(world: World) -> None:
     for key, guard in list(current.assumptions.get(_WAYS, {}).items()):
         family = families.family_named(("outside", key))
         if family.is_promoted or family.is_wanted_early:
-            world.whole(_followed(world, guard))
-
-
-def _followed(world: World, guard: Guard) -> Outer:
-    """The place that a guard of an earlier attempt has looked at."""
-    if guard.fetch == Fetch.ARGUMENT:
-        return world.argument_at(guard.key)
-    holder = guard.holder
-    owner = _followed(world, holder) if type(holder) is Guard else Outer(holder, guard.name)
-    return world.read(owner, *guard.place, fetched(owner.value, *guard.place), guard.name)
+            world.whole(world.follow(guard))
 
 
 def twinned(place: Outer) -> None:

@@ -135,6 +135,9 @@ def _any_is_run_time(*args: Any, **options: Any) -> bool:
 
 def _is_search(*args: Any, **options: Any) -> bool:
     """`min` or `max` of one iterable, unless that is just the numbers of an array."""
+    if len(args) == 1 and isinstance(args[0], list | tuple | range | dict):
+        has_order = any(protocols.users(x, "__lt__") for x in itertools.islice(args[0], 1))
+        return has_order or options.get("key") is not None
     is_whole_array = (
         args and isinstance(args[0], Acc) and args[0].ndim == 1 and "key" not in options
     )
@@ -150,7 +153,7 @@ def _copy(held: Any) -> Any:
 
 
 def _deepcopy(held: Any, memo: Any = None) -> Any:
-    return plain.born_in_depth(copy.deepcopy(held, memo))
+    return plain.born_in_depth(METHODS["deepcopy"](held, {} if memo is None else memo))
 
 
 def list_(*args: Any) -> Any:

@@ -1,0 +1,90 @@
+"""What a host call has kept is the same object when it leaves the program again."""
+
+import itertools
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from support.scenarios import plays_as_python
+
+X = np.array([3.0, -1.0, 4.0, -5.0])
+
+
+def the_state_is_the_last_of_its_history(jit):
+    @jit
+    def run(model, x):
+        best = model.u
+        for v in x:
+            model.u = model.u + v
+            if v != 4:
+                model.history.append(model.u)
+            if v < 0:
+                best = model.u
+        return best
+
+    model = SimpleNamespace(u=np.zeros(2), history=[])
+    for x in X[:3], X:
+        best = run(model, x)
+        yield [(each is model.u, each is best) for each in model.history], model
+
+
+def one_array_is_appended_at_each_step(jit):
+    @jit
+    def f(history, n):
+        u = np.ones(2)
+        for _ in range(n):
+            history.append(u)
+
+    f(history := [], 2)
+    yield history, history[0] is history[1]
+
+
+def a_view_keeps_its_base(jit):
+    @jit
+    def f(history, x):
+        history.append((u := x * 2)[:2])
+        return u
+
+    f(history := [], X)[0] = 9
+    yield history
+
+
+def a_second_run_finds_what_the_first_has_stored(jit):
+    factors = itertools.cycle([1, 2.5])
+
+    @jit
+    def f(log, x):
+        entry = {"u": x * 2}
+        if x[0] > 0:
+            log.append(entry)
+        return entry, next(factors)
+
+    log = []
+    for _ in range(2):
+        yield f(log, X)[0] is log[-1], log
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        the_state_is_the_last_of_its_history,
+        one_array_is_appended_at_each_step,
+        a_view_keeps_its_base,
+        a_second_run_finds_what_the_first_has_stored,
+    ],
+)
+def test_what_is_kept_keeps_its_identity(scenario):
+    plays_as_python(scenario)
+
+
+def test_a_change_after_the_loop_that_has_logged_a_dict_is_refused():
+    def f(log, x):
+        entry = {"v": 0.0}
+        for v in x:
+            log.append(entry := {"v": v})
+        entry["v"] = 0.0
+
+    with pytest.raises(fs.Unsupported, match="has kept it"):
+        fs.jit(f, on="reference")([], X)

@@ -1,0 +1,140 @@
+"""No way to an outside object goes round the guards and the overlay."""
+
+import collections
+import copy
+import dataclasses
+import enum
+import functools
+import operator
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from support.scenarios import error_of, plays_as_python
+
+X = np.array([3.0, -1.0])
+
+
+class Counter:
+    def __init__(self):
+        self.count = 0
+
+    def step(self, by):
+        self.count += by
+        return self.count
+
+    @functools.cached_property
+    def first(self):
+        return self.count
+
+
+def a_cached_property_in_a_branch(jit):
+    f, counter = jit(lambda counter, c: counter.first if c else -1), Counter()
+    for c in False, True, True:
+        counter.count += 1
+        yield f(counter, c), counter
+
+
+def objects_and_arrays_in_an_array(jit):
+    cells = np.empty(2, object)
+    cells[:] = Counter(), np.ones(2)
+    f = jit(lambda: cells[0].step(1) + cells[1].sum())
+    for _ in range(3):
+        yield f(), cells[0]
+        cells[1][0] += 1
+
+
+def the_value_of_an_enum_and_a_default(jit):
+    kind = enum.Enum("Kind", {"A": [1]})
+    record = collections.namedtuple("Record", "items", defaults=[[1]])
+    f = jit(lambda: kind.A.value[0] + 10 * record().items[0])
+    for _ in range(2):
+        yield f()
+        kind.A.value[0] += 1
+        record().items[0] += 1
+
+
+def a_methodcaller(jit):
+    call, counter = operator.methodcaller("step", by=2), Counter()
+    f = jit(lambda: call(counter))
+    yield f(), f(), counter
+
+
+@dataclasses.dataclass
+class Holder:
+    counter: Counter
+
+    def __post_init__(self):
+        self.extra = 1
+
+
+def copies_have_what_the_call_has_changed(jit):
+    @jit
+    def f(holder):
+        holder.extra += holder.counter.step(1)
+        found = dataclasses.asdict(holder)["counter"], copy.deepcopy([holder.counter])[0]
+        return found[0].count, found[1].count, copy.copy(holder).extra
+
+    holder = Holder(Counter())
+    yield f(holder), f(holder)
+
+
+def a_deep_copy_keeps_two_names_for_one_array(jit):
+    @jit
+    def f(pair):
+        made = copy.deepcopy(pair)
+        made.a += 1
+        return made.b
+
+    yield f(SimpleNamespace(a=X, b=X)), f(SimpleNamespace(a=X, b=X.copy()))
+
+
+def an_array_is_returned_twice(jit):
+    one, other = jit(lambda x: (y := x * 2, y))(X)
+    yield one is other
+
+
+def vectorize_takes_the_type_of_its_first_result(jit):
+    positive = np.vectorize(lambda v: v if v > 0 else 0)
+    f = jit(lambda x: positive(x))
+    yield f(X / 2), f(-X / 2), error_of(f, X[:0])
+
+
+def an_earlier_error_comes_first(jit):
+    f = jit(lambda d: (1 / d, [1, 2][5]))
+    yield error_of(f, 0.0), error_of(f, 1.0)
+
+
+def a_recursion_with_a_memo(jit):
+    @jit
+    def f(n):
+        memo = {}
+
+        def fibonacci(k):
+            if k not in memo:
+                memo[k] = k if k < 2 else fibonacci(k - 1) + fibonacci(k - 2)
+            return memo[k]
+
+        return fibonacci(n)
+
+    yield f(20), f(7)
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        a_cached_property_in_a_branch,
+        objects_and_arrays_in_an_array,
+        the_value_of_an_enum_and_a_default,
+        a_methodcaller,
+        copies_have_what_the_call_has_changed,
+        a_deep_copy_keeps_two_names_for_one_array,
+        an_array_is_returned_twice,
+        vectorize_takes_the_type_of_its_first_result,
+        an_earlier_error_comes_first,
+        a_recursion_with_a_memo,
+    ],
+)
+def test_it_plays_as_python(scenario):
+    plays_as_python(scenario)
