@@ -61,9 +61,7 @@ def _has_own_arithmetic(cls: type) -> bool:
         return False
     if any(f"{base.__module__}.".startswith(_LIKE_NUMPY) for base in cls.__mro__):
         return False
-    return any(
-        getattr(cls, name, None) not in (None, getattr(object, name, None)) for name in _OPERATORS
-    )
+    return any(vars(base).get(name) for base in cls.__mro__[:-1] for name in _OPERATORS)
 
 
 def is_wrapper(data: Any) -> bool:
