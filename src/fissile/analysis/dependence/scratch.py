@@ -22,6 +22,8 @@ _MOST_SLACK = 4
 class _Prefixes:
     def __init__(self, first: Node) -> None:
         self.known: dict[Node, Node] = {first: ZERO}
+        #: A guess within a guess would double the work at each level of a nest.
+        self._is_guessing = False
 
     def of(self, array: Node) -> Node:
         chain = []
@@ -45,9 +47,11 @@ class _Prefixes:
             return _extended(op, length)
         assert isinstance(op, For | While)
         before = dict(self.known)
-        if isinstance(op, For):  # it is guessed that each step adds one item
+        if isinstance(op, For) and not self._is_guessing:  # that each step adds one item
             self.known[state_of(op)[at]] = grown = prim("add", length, op.body.params[0])
-            if self.of(op.body.results[at]) is prim("add", grown, ONE):
+            self._is_guessing = True
+            after, self._is_guessing = self.of(op.body.results[at]), False
+            if after is prim("add", grown, ONE):
                 return prim("add", length, op.body.extents[0])
         self.known = before | {state_of(op, function)[at]: length for function in op.lambdas}
         self.of(op.body.results[at])

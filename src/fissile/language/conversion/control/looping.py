@@ -141,6 +141,8 @@ class _RunTimeLoop:
                 self._carried[slot] = None
                 self._loop.keep(Part(slot, True))
                 self._loop.vary(Part(slot))
+        if self._length is None and len(self._start.ways) > 1:
+            self._loop.vary(Exit.ONWARD)  # to find that out would double the attempts at each level
         while True:
             is_counted = self._is_counted
             if self._length is not None and not is_counted:

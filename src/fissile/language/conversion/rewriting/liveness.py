@@ -119,6 +119,8 @@ class Liveness:
     def _loop(
         self, loop: ast.For | ast.While, head: Names, bound: set[str], live: Live, always: Names
     ) -> Names:
+        if loop in self.inside:  # the sets only grow, and to start afresh is exponential in a nest
+            head |= self.inside[loop].onward
         while True:
             inside = self.inside[loop] = Live(head, head, live.onward, live.returned)
             first = self._block(loop.body, inside, always)

@@ -128,6 +128,7 @@ class _Suspending(ast.NodeTransformer):
 class _Statements(ListExpressions):
     def __init__(self, free: tuple[str, ...]) -> None:
         super().__init__(free)
+        self._in_branch: dict[ast.If, set[str]] = {}
         self._numbers = itertools.count()
         self._analyses: list[Liveness] = []
 
@@ -183,7 +184,7 @@ class _Statements(ListExpressions):
         """Adds to `out` a function that runs `block`, after it binds its argument to `target`."""
         if not block:
             return ast.Constant(None)
-        names = syntax.assigned([*block, target] if target else block) - {ITEM}
+        names = self._assigned([*block, target] if target else block) - {ITEM}
         outer = self.namespace.globals
         body: Block = [ast.Nonlocal(sorted(names - outer))] if names - outer else []
         body += [ast.Global(sorted(names & outer))] if names & outer else []
@@ -194,8 +195,18 @@ class _Statements(ListExpressions):
         out.append(ast.copy_location(_define(name, body, *[ITEM] * bool(target)), block[0]))
         return load(name)
 
+    def _assigned(self, nodes: list[Any]) -> set[str]:
+        """`syntax.assigned`, which would walk a chain of branches again at each of its links."""
+        names = syntax.assigned(node for node in nodes if not isinstance(node, ast.If))
+        for node in nodes:
+            if isinstance(node, ast.If):
+                if node not in self._in_branch:
+                    self._in_branch[node] = self._assigned([node.test, *node.body, *node.orelse])
+                names |= self._in_branch[node]
+        return names
+
     def _variables(self, nodes: list[Any], live: Live) -> ast.expr:
-        names = syntax.assigned(nodes) & self.namespace.own
+        names = self._assigned(nodes) & self.namespace.own
         ways = tuple([tuple(sorted(names & each)) for each in live])
         return call("Variables", cells(names), ways)
 
