@@ -7,10 +7,10 @@
 A result is kept only if it cannot change, which is if the expression borrows nothing.
 """
 
-import inspect
 import sys
 import weakref
 from collections.abc import Iterator
+from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import FrameType
 from typing import Any
 
@@ -105,12 +105,15 @@ def _operands() -> Iterator[Any]:
         frame = frame.f_back
     if frame.f_globals.get("__name__", "").startswith("fissile.api"):
         return  # `run` and its kin are no operations, and choose their own device
-    names, rest, options, values = inspect.getargvalues(frame)
-    given = [values.get(name) for name in (*names, rest or "")]
-    given += values.get(options or "", {}).values()
+    code, values = frame.f_code, frame.f_locals
+    count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & CO_VARARGS)
+    given = [values.get(name) for name in code.co_varnames[:count]]
+    if code.co_flags & CO_VARKEYWORDS:
+        given += values.get(code.co_varnames[count], {}).values()
     for _ in range(3):  # as deep as the arrays of `np.concatenate` lie in NumPy's protocol
         yield from (x for x in given if isinstance(x, Notation))
-        given = [item for x in given if isinstance(x, list | tuple) for item in x]
+        if not (given := [item for x in given if isinstance(x, list | tuple) for item in x]):
+            return
 
 
 def own_copy(data: np.ndarray) -> Input:
@@ -132,11 +135,16 @@ def entered(data: Any) -> Input:
 
 def bound(array: Any) -> None:
     """Computes the `Acc` `array` if it has put off too much, so that a long loop stays small."""
-    root = root_of(array.place)
-    if not isinstance(root, Cell) or current.journals:
+    root = root_of(array._place)
+    if not isinstance(root, Cell):
         return
     node = root.stored
     has_piled_up = _copies > MOST_COPIES and _copied > MOST_COPIED
     is_due = node.depth > DEEPEST or (has_piled_up and type(node) is not Input)
-    if is_due and not borrows(node) and any(x is array for x in _operands()):
+    if (
+        is_due
+        and not current.journals
+        and not borrows(node)
+        and any(x is array for x in _operands())
+    ):
         computed(node)

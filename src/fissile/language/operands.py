@@ -84,7 +84,7 @@ def holds_values(items: Any) -> bool:
 def operand(value: Any) -> Operand:
     """`value` as a number or a handle. A list is an array, and may hold run-time values."""
     if isinstance(value, Traced) or type(value) in WEAK_TYPES:
-        if not scope.scopes() and isinstance(value, Acc) and value._home is None:
+        if isinstance(value, Acc) and value._home is None and not scope.scopes():
             demand.bound(value)
         return value  # type: ignore[no-any-return]
     if isinstance(value, np.generic):

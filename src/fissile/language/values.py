@@ -105,8 +105,8 @@ class Traced(Notation):
         return self._repeat(other) if self._repeats(other) else super().__rmul__(other)
 
     def _repeats(self, other: Any) -> bool:
-        is_sequence = isinstance(other, Sequence) and not isinstance(other, range)
-        return is_sequence and not self.ndim and self.dtype.kind in "biu"
+        is_sequence = not self.ndim and isinstance(other, Sequence) and not isinstance(other, range)
+        return is_sequence and self.dtype.kind in "biu"
 
     _repeat = method("repeated list")
 

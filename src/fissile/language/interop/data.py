@@ -38,9 +38,13 @@ def element_type(dtype: DTypeLike) -> DType:
     raise mistake(Unsupported, f"{message}: {advice}")
 
 
+#: The commonest values, which are spared the search for a protocol.
+_NEVER_DATA = frozenset([int, float, bool, slice, tuple, list, type(None), type(...)])
+
+
 def is_data(value: object) -> bool:
     """Whether `value` offers an array through one of the usual protocols."""
-    if isinstance(value, type | str | bytes):
+    if type(value) in _NEVER_DATA or isinstance(value, type | str | bytes):
         return False
     if any(getattr_static(value, name, None) is not None for name in _PROTOCOLS):  # runs no hook
         return True

@@ -214,17 +214,17 @@ class Cell:
         self._node, self._home, self.time, self.is_written = state
 
 
-#: The cells that have held each node outside every scope: see `demand`.
-_holders: "weakref.WeakKeyDictionary[Node, weakref.WeakSet[Cell]]" = weakref.WeakKeyDictionary()
-
-
 def _note_holder(cell: Cell) -> None:
-    if cell.stored.operands and type(cell.stored) is not Input:
-        _holders.setdefault(cell.stored, weakref.WeakSet()).add(cell)
+    """A node has weak references to the cells that hold it outside every scope: see `demand`."""
+    if (node := cell._node).operands and type(node) is not Input:
+        state = node.__dict__
+        others = [each for each in state["holders"] if each()] if "holders" in state else ()
+        state["holders"] = {*others, weakref.ref(cell)}
 
 
 def cells_holding(node: Node) -> list[Cell]:
-    return [cell for cell in _holders.get(node, ()) if cell.stored is node]
+    cells = [each() for each in node.__dict__.get("holders", ())]
+    return [cell for cell in cells if cell is not None and cell.stored is node]
 
 
 def freeze(array: Any, reason: str) -> None:
