@@ -127,6 +127,7 @@ def lower_while(lw: Lowering, op: While, state: Variables | None = None) -> list
         lw.k.stay_while(_step(lw, op.test, now, ())[0])
         state.set(_step(lw, op.body, now, _arrays(op.body)))
         lw.poll()
+    lw.k.mark_programs_loop()
     return state.get()
 
 
@@ -150,4 +151,5 @@ def lower_for(lw: Lowering, op: For, state: Variables | None = None) -> list[Ite
         with lw.k.range(0, stop, _FEW_STEPS) as first:
             steps(first, first + (stop - first).min(_FEW_STEPS), False)
             lw.poll()
+    lw.k.mark_programs_loop()
     return state.get()

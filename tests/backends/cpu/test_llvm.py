@@ -8,7 +8,7 @@ import pytest
 
 import fissile as fs
 from fissile.backends.cpu import llvm, targets
-from fissile.backends.cpu.emit import emit
+from fissile.backends.cpu.emit import emit, outlining
 from fissile.backends.cpu.executable import Executable
 from fissile.backends.host.module import build
 from support.plans import strategy
@@ -47,24 +47,37 @@ def _marked(function, *args, mark=llvm.INNER_LOOP):
     return {name: mark in rest for name, rest in headers}
 
 
-def test_a_loop_that_launches_kernels_is_no_inner_loop():
-    steps = lambda x, n: fs.for_loop(0, n, lambda _, x: x[::-1] * x, x)
-    marked = _marked(steps, np.ones(9), 3)
-    assert not marked.pop("main")
-    assert any(marked.values())
+def _host(function, *args):
+    """For `main` and each loop that has been outlined, the innermost first: how it is compiled."""
+    cold, hot = (_marked(function, *args, mark=mark) for mark in (llvm.COLD, llvm.INNER_LOOP))
+    assert not any(cold[name] for name in cold if "kernel" in name)
+    names = [name for name in cold if "kernel" not in name]
+    return ["cold" if cold[name] else "hot" if hot[name] else "warm" for name in names]
 
 
-def test_a_serial_loop_on_the_host_is_an_inner_loop():
+def test_host_steps_that_run_once_are_cold():
+    assert _host(lambda a: (a @ a).sum(axis=0), np.ones((9, 9))) == ["cold"]
+
+
+def test_a_serial_loop_on_the_host_is_a_hot_function_of_its_own():
     steps = lambda x, n: fs.for_loop(0, n, lambda _, x: x * x + 0.25, x)
-    assert _marked(steps, 0.1, 3) == {"main": True}
+    assert _host(steps, 0.1, 3) == ["hot", "cold"]
 
 
-def test_host_code_is_cold_unless_it_holds_a_loop_of_the_users():
-    cold = lambda *call: _marked(*call, mark=llvm.COLD)
-    marked = cold(lambda a: (a @ a).sum(axis=0), np.ones((9, 9)))
-    assert marked.pop("main") and not any(marked.values())
-    steps = lambda x, n: fs.for_loop(0, n, lambda _, x: x[::-1] * x, x)
-    assert not any(cold(steps, np.ones(9), 3).values())
+def test_a_loop_that_launches_kernels_is_only_tidied_unless_it_is_a_tight_nest(monkeypatch):
+    def steps(x, n):
+        return fs.for_loop(0, n, lambda _, x: x[::-1] * x / x.sum(), x)
+
+    def nest(x, n):
+        def step(_, x):
+            return steps(x, n) * fs.for_loop(0, n, lambda _, y: y * y + 0.25, x[0])
+
+        return fs.for_loop(0, n, step, x)
+
+    assert _host(steps, np.ones(9), 3) == ["warm", "cold"]
+    assert _host(nest, np.ones(9), 3) == ["hot", "cold"]
+    monkeypatch.setattr(outlining, "_MOST_STEPS_OF_A_TIGHT_NEST", 10)
+    assert _host(lambda x, n: nest(x, n) + 1, np.ones(9), 3) == ["hot", "warm", "cold"]
 
 
 def _smoothed(x):

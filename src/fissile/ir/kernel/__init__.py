@@ -7,7 +7,7 @@ are bytes in memory, and any byte but 0 is true. Build it with `fissile.ir.kerne
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -182,6 +182,8 @@ class For(Statement):
     step: Value
     body: Block = field(default_factory=list)
     unrolled: bool = False
+    #: Whether it is a loop of the program's, and not part of how one operation is computed.
+    is_programs: bool = False
 
     def uses(self) -> tuple[Value, ...]:
         return self.start, self.stop, self.step
@@ -198,6 +200,8 @@ class Loop(Statement):
     """Repeats `body` until every lane has left through one of its `Leave` statements."""
 
     body: Block = field(default_factory=list)
+    #: As in `For`.
+    is_programs: bool = False
 
     def blocks(self) -> tuple[Block, ...]:
         return (self.body,)
@@ -292,7 +296,7 @@ class Function:
     returns: DType | None
     body: Block = field(default_factory=list)
     exported: bool = True
-    #: Whether its own steps, outside its kernels, are too few to be worth optimising.
+    #: Whether its own steps, outside its kernels and the program's loops, run only about once.
     cold: bool = False
 
 
@@ -316,11 +320,11 @@ def statements(block: Block) -> Iterator[Statement]:
             pending.pop()
 
 
-def captures(kernel: Parallel) -> list[Value]:
-    """The values from outside that the body of `kernel` reads, in order of first use."""
-    defined = set(kernel.defines())
+def captures(block: Block, bound: Iterable[Value] = ()) -> list[Value]:
+    """The values from outside that `block` reads, other than `bound`, in order of first use."""
+    defined = set(bound)
     outside: dict[Value, None] = {}
-    for statement in statements(kernel.body):
+    for statement in statements(block):
         defined.update(statement.defines())
         for value in statement.uses():
             if value.constant is None and value not in defined:

@@ -316,6 +316,12 @@ class Builder:
         with self._inside(statement, statement.body):
             yield
 
+    def mark_programs_loop(self) -> None:
+        """Says that the loop which has just ended is one of the program's own."""
+        statement = self._blocks[-1][-1]
+        assert isinstance(statement, kernel.For | kernel.Loop)
+        statement.is_programs = True
+
     def stay_while(self, condition: Operand) -> None:
         """Leaves the innermost loop unless `condition` holds."""
         self.add(kernel.Leave(self.value(condition, BOOL)))

@@ -47,7 +47,7 @@ class Lowering(state.Lowering):
         """Nanoseconds for all of `op` on one thread. The runtime is told if that may be far out."""
         time = duration(self, op, slowdown)
         if any(isinstance(node, While | For | Sort) for node in body_of(op.lambdas[0])):
-            self._expect_any_time()
+            self.begin_loop()
         return time
 
     @contextmanager
@@ -59,11 +59,6 @@ class Lowering(state.Lowering):
         del self.spans[fold.element.ids[-1]]
 
     def begin_loop(self) -> None:
-        if self.level is Level.HOST:
-            self.k.function.cold = False
-        self._expect_any_time()
-
-    def _expect_any_time(self) -> None:
         if self.level is Level.HOST:
             self.k.do("fs_work", self.call, UNBOUNDED)
 

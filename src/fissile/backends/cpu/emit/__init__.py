@@ -1,23 +1,9 @@
 """Kernel IR to LLVM text. Code written for one lane becomes explicit, masked vector code."""
 
-from typing import NamedTuple
-
 from fissile.backends.cpu.emit.control import emit_function
-from fissile.backends.cpu.emit.text import ModuleText
+from fissile.backends.cpu.emit.text import ModuleText, Units
 from fissile.ir import kernel
 from fissile.schedule.cpu.target import Target
-
-
-class Units(NamedTuple):
-    """A plan as LLVM modules, which are compiled and cached apart and then linked."""
-
-    #: `main`, and then the routines that the plan calls, if any.
-    functions: list[str]
-    #: By their place in `Plan.kernels`. The text of each says nothing of that place.
-    kernels: dict[int, str]
-
-    def distinct(self) -> list[str]:
-        return list(dict.fromkeys([*self.functions, *self.kernels.values()]))
 
 
 def emit(module: kernel.Module, target: Target) -> str:
@@ -34,7 +20,7 @@ def emit_units(module: kernel.Module, target: Target) -> Units:
     entries = _called_across_units(main, routines) if routines else set()
     for functions in ([main], routines):
         if functions:
-            text = ModuleText(kernel.Module(functions), target, units.kernels)
+            text = ModuleText(kernel.Module(functions), target, units)
             for function in functions:
                 emit_function(text, function, function.exported or function.name in entries)
             units.functions.append(text.finish())

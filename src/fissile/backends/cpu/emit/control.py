@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fissile.backends.cpu.emit import instruction_selection, memory
 from fissile.backends.cpu.emit.lane_partition import parted
+from fissile.backends.cpu.emit.outlining import Heat, heat_of, outer_cells
 from fissile.backends.cpu.emit.ramps import Lanewise, Ramp, as_register, lane_numbers, ramp_op
 from fissile.backends.cpu.emit.text import (
     FunctionText,
@@ -28,8 +29,10 @@ from fissile.ir.types import BOOL, I32, I64, POINTER, DType, signed
 
 #: A masked branch of at most this many plain statements is cheaper to run than to skip.
 _SHORT_BRANCH = 8
-#: Stands for the name of a kernel, until its text is there to name it after.
-_UNNAMED = "kernel.unnamed"
+#: Stands for the name of a function, until its text is there to name it after.
+_UNNAMED = "not.yet.named"
+#: The first parameters of a kernel, and of an outlined loop.
+_CALL, _CAPTURES = Register("%call", POINTER), Register("%captures", POINTER)
 
 
 def emit_function(module: ModuleText, function: kernel.Function, exported: bool) -> None:
@@ -37,12 +40,20 @@ def emit_function(module: ModuleText, function: kernel.Function, exported: bool)
     body = _Body(module, function.name, params[0] if params else None, constant(-1, I64))
     body.values.update(zip(function.params, params, strict=True))
     if function.cold:
-        body.f.marks.add(COLD)
+        body.be_host(Heat.COLD)
     body.block(function.body)
     returns = "void" if function.returns is None else scalar_type(function.returns)
     body.f.line("ret void" if function.returns is None else "unreachable")
     linkage = "" if exported else "internal "
     body.f.finish(f"{linkage}{returns} @{function.name}({', '.join(map(str, params))})")
+
+
+def _slot(f: FunctionText, slots: Register, position: int) -> Register:
+    return f.assign(f"getelementptr i64, {slots}, i64 {position}", POINTER)
+
+
+def _load_slot(f: FunctionText, slots: Register, position: int, dtype: DType) -> Register:
+    return f.assign(f"load {scalar_type(dtype)}, {_slot(f, slots, position)}", dtype)
 
 
 class _Accesses(NamedTuple):
@@ -71,6 +82,12 @@ class _Body:
         self.first_site: int | None = None
         self.site_slot: Register | None = None
         self.accesses = _Accesses(set(), set())
+        #: For host steps. A kernel or a routine is judged by its own loops.
+        self.heat: Heat | None = None
+
+    def be_host(self, heat: Heat) -> None:
+        self.heat = heat
+        self.f.marks |= {Heat.COLD: {COLD}, Heat.WARM: set(), Heat.HOT: {INNER_LOOP}}[heat]
 
     def lanewise(self, value: Value) -> Lanewise:
         if value not in self.values:
@@ -86,7 +103,10 @@ class _Body:
 
     def block(self, block: kernel.Block) -> None:
         for statement in block:
-            getattr(self, f"_{type(statement).__name__.lower()}")(statement)
+            if self.heat in (Heat.COLD, Heat.WARM) and (heat := heat_of(statement)) > self.heat:
+                self._outline(statement, heat)
+            else:
+                getattr(self, f"_{type(statement).__name__.lower()}")(statement)
 
     @contextmanager
     def _under(self, mask: Register | None) -> Iterator[None]:
@@ -318,7 +338,8 @@ class _Body:
             f.start(body)
             with self._under(mask):
                 accesses = self._repeated(loop.body, end, None)
-            if loop.step.constant is not None and accesses.read & accesses.written:
+            is_recurrence = loop.step.constant is not None and accesses.read & accesses.written
+            if is_recurrence and INNER_LOOP in f.marks:
                 f.marks.add(RECURRENCE)
             f.line(f"store {f.binary('add nsw', count, self.get(loop.step))}, ptr {counter.name}")
         f.jump(head)
@@ -344,7 +365,7 @@ class _Body:
         self.loops.append((end, kept))
         self.block(body)
         self.loops.pop()
-        if self.launches == launches:
+        if self.launches == launches and self.heat is None:
             self.f.marks.add(INNER_LOOP)
         is_innermost = self.accesses is accesses
         self.accesses = _Accesses(set(), set())
@@ -363,7 +384,9 @@ class _Body:
     def _lanes(self, lanes: kernel.Lanes) -> None:
         self.lanes, self.width = Uniformity(lanes), lanes.width
         self.f.masks.usual = self.lanes.usual_size()
-        self.f.marks.discard(COLD)  # LLVM's quick path knows little of vectors
+        if self.heat is not None:  # LLVM's quick path knows little of vectors
+            self.f.marks.discard(COLD)
+            self.be_host(Heat.HOT)
         self.values[lanes.lane] = lane_numbers(lanes.width)
         self.block(lanes.body)
         self.lanes, self.width = None, 0
@@ -377,12 +400,8 @@ class _Body:
     def _fill(self, registers: list[Register]) -> Register:
         slots = Register(self.f.alloca(f"[{len(registers)} x i64]", 8), POINTER)
         for position, register in enumerate(registers):
-            self.f.line(f"store {register}, {self._slot(self.f, slots, position)}")
+            self.f.line(f"store {register}, {_slot(self.f, slots, position)}")
         return slots
-
-    @staticmethod
-    def _slot(f: FunctionText, slots: Register, position: int) -> Register:
-        return f.assign(f"getelementptr i64, {slots}, i64 {position}", POINTER)
 
     def _fail(self, fail: kernel.Fail) -> None:
         f = self.f
@@ -406,45 +425,75 @@ class _Body:
         first = self.f.assign(f"load i64, {self.site_slot}", I64)
         return self.f.binary("add", first, number - self.first_site)
 
-    def _kernel(
-        self, launch: kernel.Parallel, captured: list[Value]
-    ) -> tuple[Register, int | None]:
-        """Emits the function that runs a task. Gives its address, and its first site."""
-        module, apart = self.f.module, self.f.module.kernels
-        if apart is None:
-            name, linkage = self.f.name(f"{self.name}.kernel{launch.number + 1}."), "internal "
+    def _begin_part(self, label: str, captured: list[Value], task: Register) -> "_Body":
+        """Starts a function for a kernel or a loop. It takes the values `captured` from slots."""
+        module = self.f.module
+        if module.units is None:
+            body = _Body(module, self.f.name(f"{self.name}.{label}."), _CALL, task)
         else:
-            name, linkage, module = _UNNAMED, "", ModuleText(kernel.Module(), module.target)
-        call, slots = Register("%call", POINTER), Register("%captures", POINTER)
-        task, worker = Register("%task", I64), Register("%worker", I64)
-        body = _Body(module, name, call, task)
-        body.values.update({launch.task: task, launch.worker: worker})
+            own = ModuleText(kernel.Module(), module.target, module.units)
+            body = _Body(own, _UNNAMED, _CALL, task)
         for position, value in enumerate(captured):
-            slot = self._slot(body.f, slots, position)
-            body.values[value] = body.f.assign(
-                f"load {scalar_type(value.dtype)}, {slot}", value.dtype
-            )
-        body.site_slot = self._slot(body.f, slots, len(captured))
-        body.block(launch.body)
+            body.values[value] = _load_slot(body.f, _CAPTURES, position, value.dtype)
+        return body
+
+    def _end_part(self, body: "_Body", kind: str, *more: Register) -> tuple[str, str]:
+        """Its name, and its text if it is a module of its own."""
+        module, params = body.f.module, ", ".join(map(str, (_CALL, _CAPTURES, *more)))
         body.f.line("ret i64 0")
-        body.f.finish(f"{linkage}i64 @{name}({call}, {slots}, {task}, {worker})")
-        if apart is None:
-            return Register(f"@{name}", POINTER), body.first_site
+        body.f.finish(f"{'internal ' * (module.units is None)}i64 @{body.name}({params})")
+        if module.units is None:
+            module.defined.add(body.name)
+            return body.name, ""
         text = module.finish()
-        name = f"kernel.{hashlib.sha256(text.encode()).hexdigest()[:24]}"
-        apart[launch.number] = text.replace(_UNNAMED, name)
-        return self.f.symbol(name), body.first_site
+        name = f"{kind}.{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+        return name, text.replace(_UNNAMED, name)
+
+    def _outline(self, loop: kernel.Statement, heat: Heat) -> None:
+        """Calls a function that runs `loop`. Cells go in and come back through the slots."""
+        f, captured = self.f, kernel.captures([loop])
+        assert self.call
+        cells = list(enumerate(outer_cells(loop), len(captured)))
+        body = self._begin_part("loop", captured, self.task)
+        body.be_host(heat)
+        for position, cell in cells:
+            body.cells[cell] = body._declare(cell.dtype, 0)
+            body._write(body.cells[cell], _load_slot(body.f, _CAPTURES, position, cell.dtype))
+        body.block([loop])
+        for position, cell in cells:
+            last = body._read(body.cells[cell])
+            body.f.line(f"store {last}, {_slot(body.f, _CAPTURES, position)}")
+        name, text = self._end_part(body, "loop")
+        if f.module.units is not None:
+            f.module.units.functions.append(text)
+
+        first = [self._read(self.cells[cell]) for _, cell in cells]
+        slots = self._fill([self.get(value) for value in captured] + first)
+        self._pass_on_failure(f.assign(f.call_text(name, "i64", (self.call, slots)), I64))
+        for position, cell in cells:
+            self._write(self.cells[cell], _load_slot(f, slots, position, cell.dtype))
 
     def _parallel(self, launch: kernel.Parallel) -> None:
-        f, captured = self.f, kernel.captures(launch)
+        f, captured = self.f, kernel.captures(launch.body, launch.defines())
         self.launches += 1
         assert self.call
-        function, first_site = self._kernel(launch, captured)
-        sites = [] if first_site is None else [constant(first_site, I64)]
+        task, worker = Register("%task", I64), Register("%worker", I64)
+        body = self._begin_part(f"kernel{launch.number + 1}", captured, task)
+        body.values.update({launch.task: task, launch.worker: worker})
+        body.site_slot = _slot(body.f, _CAPTURES, len(captured))
+        body.block(launch.body)
+        name, text = self._end_part(body, "kernel", task, worker)
+        if f.module.units is not None:
+            f.module.units.kernels[launch.number] = text
+
+        sites = [] if body.first_site is None else [constant(body.first_site, I64)]
         filled = self._fill([self.get(value) for value in captured] + sites)
         count, work = self.get(launch.count), self.get(launch.work)
-        args = (self.call, function, filled, count, work, constant(launch.number, I64))
-        status = f.assign(f.call_text("fs_launch", "i64", args), I64)
+        args = (self.call, f.symbol(name), filled, count, work, constant(launch.number, I64))
+        self._pass_on_failure(f.assign(f.call_text("fs_launch", "i64", args), I64))
+
+    def _pass_on_failure(self, status: Register) -> None:
+        f = self.f
         failed, onward = f.label(), f.label()
         f.fork(f.binary("icmp ne", status, 0), failed, onward, expected=False)
         f.start(failed)

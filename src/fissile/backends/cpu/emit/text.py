@@ -88,13 +88,23 @@ def _bytes(data: bytes) -> str:
     return f'[{len(data)} x i8] c"' + "".join([f"\\{byte:02X}" for byte in data]) + '"'
 
 
+class Units(NamedTuple):
+    """A plan as LLVM modules, which are compiled and cached apart and then linked."""
+
+    #: The host's loops, `main`, and the routines that the plan calls.
+    functions: list[str]
+    #: By their place in `Plan.kernels`. The text of each says nothing of that place.
+    kernels: dict[int, str]
+
+    def distinct(self) -> list[str]:
+        return list(dict.fromkeys([*self.functions, *self.kernels.values()]))
+
+
 class ModuleText:
-    def __init__(
-        self, module: Module, target: Target, kernels: dict[int, str] | None = None
-    ) -> None:
+    def __init__(self, module: Module, target: Target, units: Units | None = None) -> None:
         self.target = target
-        #: If kernels are to be modules of their own: where their texts go, by number.
-        self.kernels = kernels
+        #: Where kernels and outlined loops go, unless they are to be functions of this module.
+        self.units = units
         self.defined = {function.name for function in module.functions} | set(module.variables)
         self.parts = [f'target triple = "{target.triple}"']
         self.parts += [
