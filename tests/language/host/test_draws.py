@@ -109,6 +109,23 @@ def one_that_the_function_makes(jit):
     yield total, rng.random(), f(2, 3)[0]
 
 
+def one_for_each_step(jit):
+    kept, source = [], iter([1, 2, 3, 2.5, 4, np.float32(1)])
+
+    @jit
+    def f(n):
+        total = 0.0
+        for k in range(n):
+            rng = np.random.default_rng(k)
+            total += rng.random()
+            kept.append(rng)
+            total += kept[0].binomial(99, 0.5) + rng.normal()
+            print(next(source))
+        return total
+
+    yield f(6), [rng.random() for rng in kept]
+
+
 def attributes_and_aliases(jit):
     f = jit(lambda a, b, draw: (a.rng.random(), b.random(), draw(), a.rng.random()))
     rng, other = np.random.default_rng(0), np.random.default_rng(1)
@@ -177,6 +194,7 @@ def a_draw_is_an_array_of_its_own(jit):
     [
         the_global_generator,
         one_that_the_function_makes,
+        one_for_each_step,
         attributes_and_aliases,
         among_host_calls_that_start_it_again,
         errors_leave_the_stream_where_python_does,

@@ -8,7 +8,7 @@ import ctypes
 import functools
 import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -109,16 +109,28 @@ class Generators:
         #: By the address of its table.
         self.bound: dict[int, _Bound] = {}
         self._addresses: dict[int, int] = {}
-        self._locks: dict[int, Any] = {}
+        #: The tables that each binding has given last. The program can draw from no others.
+        self._given: dict[Hashable, list[int]] = {}
+        #: For each other table: when it was given up.
+        self.retired: dict[int, Any] = {}
         self._held: list[Any] = []
 
-    def bind(self, owner: Any) -> int:
-        """The address of the table for `owner`. Call it `unlocked`."""
-        if id(owner) not in self._addresses:
-            made = _Bound(owner)
-            address = self._addresses[id(owner)] = made.table.ctypes.data
-            self.bound[address], self._locks[id(made.bits.lock)] = made, made.bits.lock
-        return self._addresses[id(owner)]
+    @property
+    def _live(self) -> dict[int, _Bound]:
+        return {at: self.bound[at] for tables in self._given.values() for at in tables}
+
+    def bind(self, binding: Hashable, owners: Sequence[Any], when: Any) -> list[int]:
+        """The address of the table for each of `owners`. Call it `unlocked`."""
+        for owner in owners:
+            if id(owner) not in self._addresses:
+                made = _Bound(owner)
+                self._addresses[id(owner)] = made.table.ctypes.data
+                self.bound[made.table.ctypes.data] = made
+        self.retired |= dict.fromkeys(self._given.get(binding, ()), when)
+        tables = self._given[binding] = [self._addresses[id(owner)] for owner in owners]
+        for address in self._live:
+            self.retired.pop(address, None)
+        return tables
 
     def release(self) -> None:
         while self._held:
@@ -130,15 +142,16 @@ class Generators:
         try:
             yield
         finally:
-            for key in sorted(self._locks):  # in one order for all threads, against deadlock
-                self._locks[key].acquire()
-                self._held.append(self._locks[key])
+            locks = {id(each.bits.lock): each.bits.lock for each in self._live.values()}
+            for key in sorted(locks):  # in one order for all threads, against deadlock
+                locks[key].acquire()
+                self._held.append(locks[key])
 
     def states(self) -> dict[int, Any]:
-        if any(each.owner._bit_generator is not each.bits for each in self.bound.values()):
+        if any(each.owner._bit_generator is not each.bits for each in self._live.values()):
             message = "a host call has replaced the bit generator that this function draws from"
             raise Unsupported(f"{message}: call set_bit_generator outside the function")
-        return {address: each.state() for address, each in self.bound.items()}
+        return {address: each.state() for address, each in self._live.items()}
 
     def restore(self, states: dict[int, Any]) -> None:
         for address, state in states.items():

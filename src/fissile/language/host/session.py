@@ -101,7 +101,12 @@ class Session:
         if self._recorded > MOST_RECORDED:
             self.records = None
         if self.records is not None:
-            self._states[count] = states
+            self._states.setdefault(count, {}).update(states)
+
+    def mark_retired(self) -> None:
+        """Comes before a second run, which must leave each generator that it gives up as it is."""
+        for address, count in self.generators.retired.items():
+            self._states.setdefault(count, {})[address] = self.generators.bound[address].state()
 
     def rewind_generators(self, count: tuple[Hashable, int]) -> None:
         """For a run that skips that call."""

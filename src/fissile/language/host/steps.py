@@ -333,10 +333,12 @@ class Binding:
         if is_repeated:
             if call.records is None:
                 raise Unsupported(_TOO_MUCH)
+            if not places:
+                call.mark_retired()
             call.rewind_generators(count)
         with call.generators.unlocked():
             known = len(call.generators.bound)
-            tables = list(map(call.generators.bind, owners))
+            tables = call.generators.bind(self, owners, count)
             if not is_repeated or len(call.generators.bound) > known:
                 call.mark_generators(count)
         return token + 1, *map(np.int64, tables + [0] * (self.count - len(tables)))
