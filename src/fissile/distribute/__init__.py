@@ -8,7 +8,7 @@
 | `throughput`, `cost_model`, `placement` | measured speeds; whether, where and how to cut |
 | `racing` | the split, timed against the whole program on one device |
 | `launching`, `collecting`, `stepping` | the pieces as jobs, and their results |
-| `oversize`, `fetching`, `external_sort` | gathers and sorts that no device can hold |
+| `oversize/` | gathers and sorts that no device can hold |
 | `delivering` | the results of the call, and its assignments to arguments |
 | `arrays`, `moving`, `spilling` | arrays in pieces, windows of them, and room on the host |
 | `members` | one device of a group |

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fissile.distribute.arrays import Part, Pieced, along
-from fissile.distribute.external_sort import sorted_in_runs
 from fissile.distribute.launching import Given, Launcher, Task
 from fissile.distribute.members import Member
+from fissile.distribute.oversize.external_sort import sorted_in_runs
 from fissile.distribute.placement import Placement, Share
 from fissile.distribute.spilling import host_array
 from fissile.ir.array import Filter

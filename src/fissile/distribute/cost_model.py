@@ -9,7 +9,7 @@ from fissile.distribute.arrays import Pieced
 from fissile.distribute.launching import Launcher
 from fissile.distribute.members import Member
 from fissile.distribute.moving import lacking
-from fissile.distribute.oversize import Detour, detour
+from fissile.distribute.oversize.detours import Detour, detour
 from fissile.distribute.placement import Chooser, Placement, Setting
 from fissile.ir.array import Cond, Filter, For, While
 from fissile.ir.array.node import Node, memoised

@@ -9,8 +9,8 @@ from fissile.diagnostics import debug
 from fissile.distribute import stepping
 from fissile.distribute.collecting import Collector
 from fissile.distribute.cost_model import CostModel, is_in_pieces
-from fissile.distribute.fetching import fetched
 from fissile.distribute.launching import Given, Launcher, uncut
+from fissile.distribute.oversize.fetching import fetched
 from fissile.ir.array import Bounded, Check, Cond, For, Index, Lambda, Reshape, Stored, While
 from fissile.ir.contents import Contents
 from fissile.ir.errors import is_shortage

@@ -1,0 +1,1 @@
+"""Gathers and sorts that no device can hold."""
