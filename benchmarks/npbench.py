@@ -29,6 +29,7 @@ import numpy as np
 PORTS = {
     "numpy": ["numpy"],
     "fissile": ["numpy"],
+    "unsplit": ["numpy"],  # fissile on the first context of a split
     "numba": ["numba_n", "numba_np", "numba_npr"],
     "jax": ["jax"],
 }
@@ -128,12 +129,12 @@ def measure(system: str, program: Program, port: str, options: argparse.Namespac
     case, function = case_of(program, options), program.function(port)
     prepare: Callable[[list[Any]], list[Any]] = fresh
     finish: Callable[[Any], Any] = as_list
-    if system == "fissile":
+    if system in ("fissile", "unsplit"):
         import fissile as fs
 
         devices = options.on.split(",")
         split = [fs.Context(device, threads=options.threads) for device in devices[1:] and devices]
-        function = fs.jit(function, on=split or options.on)
+        function = fs.jit(function, on=split[0] if system == "unsplit" else split or options.on)
     elif system == "numba" and hasattr(function, "enable_caching"):
         function.enable_caching()
     elif system == "jax":
@@ -237,7 +238,7 @@ def report(options: argparse.Namespace) -> bool:
     print(f"| Program | {' | '.join(titles)} | Ratio | Kernels | Compile, s |")
     print("|---" * (len(titles) + 4) + "|", flush=True)
     ratios: dict[str, list[float]] = {peer: [] for peer in [*peers, "the fastest peer"]}
-    rows, failed = {}, []
+    rows, failed, bars = {}, [], {}
     try:
         for name, outcomes in race(options):
             ours = outcomes["fissile"]
@@ -252,6 +253,9 @@ def report(options: argparse.Namespace) -> bool:
             elif times:
                 for peer, seconds in {**times, "the fastest peer": min(times.values())}.items():
                     ratios[peer].append(seconds / ours.seconds)
+                bars[f"{name} ({min(times, key=times.__getitem__)})"] = ratios["the fastest peer"][
+                    -1
+                ]
                 ratio = f"{ratios['the fastest peer'][-1]:.2f}x"
             cells += [ratio, str(ours.kernels), f"{ours.compile_seconds:.2f}"]
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
@@ -264,6 +268,11 @@ def report(options: argparse.Namespace) -> bool:
             if values:
                 mean, losses = statistics.geometric_mean(values), sum(x < 1 for x in values)
                 print(f"{mean:.2f}x {peer} on {len(values)} programs, with {losses} losses")
+    if options.chart:
+        from fissile.bench.chart import draw_bars
+
+        labels = sorted(bars, key=bars.__getitem__, reverse=True)
+        draw_bars(labels, {"default options": [bars[label] for label in labels]}, options.chart)
     return not failed
 
 
@@ -272,7 +281,7 @@ def main() -> None:
     parser.add_argument("checkout", type=Path)
     parser.add_argument("names", nargs="*", help="all programs by default")
     parser.add_argument("--size", default="M", choices=["S", "M", "L", "paper"])
-    parser.add_argument("--peers", default="numpy,numba,jax", help="or none")
+    parser.add_argument("--peers", default="numpy,numba,jax", help="or unsplit, or none")
     parser.add_argument("--on", default="cpu", help="a device, or several to split over: cpu,cpu")
     parser.add_argument("--threads", type=int, help="of each context of a split")
     parser.add_argument("--seconds", type=float, default=0.5, help="for each timing")
@@ -281,6 +290,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="keeps inputs, answers and Numba's code")
     parser.add_argument("--cached", action="store_true", help="use the usual kernel cache")
     parser.add_argument("--json", type=Path, help="a file for the figures")
+    parser.add_argument("--chart", type=Path, help="a picture of the ratios")
     options = parser.parse_intermixed_args()
     known = sorted(file.stem for file in options.checkout.glob("bench_info/*.json"))
     if not known:
@@ -291,6 +301,8 @@ def main() -> None:
     options.peers = [peer for peer in options.peers.split(",") if peer != "none"]
     if unknown := set(options.peers) - (set(PORTS) - {"fissile"}):
         parser.error(f"no such peers: {', '.join(sorted(unknown))}")
+    if "unsplit" in options.peers and "," not in options.on:
+        parser.error("the peer `unsplit` needs a split, such as --on cpu,cpu")
     with tempfile.TemporaryDirectory() as folder:
         if not options.cached:
             os.environ["FISSILE_CACHE_DIR"] = os.path.join(folder, "kernels")
