@@ -67,7 +67,8 @@ _simple(
     *[
         "{array!s}[:] = {float} % 32",
         "{ints!s}[-1] = {int} % 9",
-        "np.negative({array!s}, out={array!s})",
+        # NumPy 2.4's `negative` reads the wrong items of some strided arrays.
+        "np.subtract(1, {array!s}, out={array!s})",
     ],
 )
 _simple(
@@ -141,6 +142,23 @@ def _swaps(w):
     found = w.known(w.pick("int", "list", "array", "dict", "box"), assignable=True)
     first, second = w.pick(*found), w.pick(*found)
     w.line(f"{first}, {second} = {second}, {first}")
+
+
+@_statement(3, "views")
+def _writes_under_a_view(w):
+    base, view = w.place("array"), w.fresh("array")
+    _lines(w, f"{view} = {base}[::-1]\n{base}[0] += 1\n{base}[-1] = {view}[-1] % 32")
+    w.names.append(Name(view, "array"))
+
+
+@_statement(2, "aliases")
+def _may_be_none(w):
+    _nests(w)
+    kind, name = w.pick("array", "list", "dict", "box", "record"), w.fresh("maybe")
+    w.line(f"{name} = {w.place(kind)} if {w.value('test')} else None")
+    statements(w, w.pick(0, 1))
+    with w.block(f"if {name} is not None:", Name(name, kind, False)):
+        _inside(w)
 
 
 @_statement(5)
