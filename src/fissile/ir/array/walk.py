@@ -35,9 +35,11 @@ def postorder(
         for node in pending[-1]:
             if node not in seen:
                 seen.add(node)
-                path.append(node)
-                pending.append(iter(operands(node) if operands else node.operands))
-                break
+                if below := operands(node) if operands else node.operands:
+                    path.append(node)
+                    pending.append(iter(below))
+                    break
+                order.append(node)
         else:
             pending.pop()
             if path:
@@ -125,8 +127,14 @@ class _Rebuilt(dict[Node, Node]):
 
 def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node | None]) -> Nodes:
     """Applies `rule` once to each node, after its operands have been rewritten."""
-    done = _Rebuilt(postorder(roots))
-    for node in done.order:
+    return _rewritten(roots, postorder(roots), rule)
+
+
+def _rewritten(
+    roots: Sequence[Node], order: list[Node], rule: Callable[[Node], Node | None]
+) -> Nodes:
+    done = _Rebuilt(order)
+    for node in order:
         made = done.remake(node)
         better = rule(made)
         if better is not None:
@@ -187,7 +195,13 @@ def with_roots(program: Program, change: Callable[[Nodes], Nodes]) -> Program:
 
 
 def rewrite_program(program: Program, rule: Callable[[Node], Node | None]) -> Program:
-    return with_roots(program, lambda roots: rewrite(roots, rule))
+    return with_roots(program, lambda roots: _rewritten(roots, _all_nodes(program), rule))
+
+
+@memoised
+def _all_nodes(program: Program) -> list[Node]:
+    """Most passes change nothing, and so hand the next the same program."""
+    return postorder(program.inputs + program.roots)
 
 
 def redirect_program(program: Program, targets: Mapping[Node, Node]) -> Program:

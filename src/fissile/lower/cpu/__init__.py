@@ -3,7 +3,6 @@
 from fissile.diagnostics.debug import checking
 from fissile.ir import array
 from fissile.ir.array import Program
-from fissile.ir.kernel import check
 from fissile.lower import control
 from fissile.lower.arguments import lower_program
 from fissile.lower.cpu.bounds import lower_bounded
@@ -62,5 +61,7 @@ def lower(program: Program, variant: Variant, fast_math: bool, target: Target) -
     plan.program, plan.stored, plan.serial = optimised, reasons[::-1], serial
     plan.line = line_of(program)
     if checking():
-        check.check(plan.module, "lower")
+        from fissile.ir.kernel.check import check
+
+        check(plan.module, "lower")
     return plan
