@@ -54,8 +54,8 @@ def folder(filled, tmp_path):
 
 
 def programs(folder):
-    """The entries but the largest, which is the native runtime."""
-    return sorted(folder.iterdir(), key=lambda path: path.stat().st_size)[:-1]
+    """The entries but the two largest, which are the native runtime."""
+    return sorted(folder.iterdir(), key=lambda path: path.stat().st_size)[:-2]
 
 
 def test_racing_cpu_processes_leave_a_whole_and_private_cache(filled):

@@ -2,12 +2,10 @@
 
 import bisect
 import functools
-import gc
 import os
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -69,22 +67,6 @@ def _forget_running_calls() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_running_calls)
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Pauses the cycle collector. `llvm.LOCK` keeps other compiles, and forks, out meanwhile.
-
-    What a compile makes, the compiler's own modules included, lives long enough to set off full
-    collections. Each of those walks the user's whole heap.
-    """
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Executable:
@@ -149,7 +131,7 @@ class Executable:
         variant = self._candidate(args, tuple(self._compiled))
         activity = timeline.Activity("compile", self.target.name, line_of(self.program))
         span = timeline.timed(timeline.here(), activity)
-        with span, progress.watched(), compiling(activity.line), _uncollected():
+        with span, progress.watched(), compiling(activity.line), linkage.uncollected():
             native = self._load(variant).native()
         place = bisect.bisect(self._compiled, variant.rank, key=lambda each: each.rank)
         self.native.variants.insert(place, native)

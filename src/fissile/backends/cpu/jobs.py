@@ -12,8 +12,8 @@ from fissile.backends.host.os import resources
 from fissile.diagnostics import progress
 from fissile.schedule.cpu.target import Target
 
-#: A thread is started for each so many characters of text, which take about 10 ms.
-_TEXT_PER_THREAD = 8_000
+#: A thread is started for each so many characters of text, which take about 5 ms.
+_TEXT_PER_THREAD = 4_000
 #: In seconds. Not every system lets a signal end a wait.
 _PATIENCE = 0.1
 

@@ -1,12 +1,14 @@
 """Loads the native runtime, once, and links plans against it."""
 
 import ctypes
+import gc
 import os
 import struct
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from fissile.backends import kernel_cache
@@ -70,7 +72,7 @@ class Runtime:
             "fs_array_allocator": new_capsule(handler, _forever(b"mem_handler"), None),
         }
         exports = _FOR_PLANS + _FOR_NUMPY + _METHODS + _FOR_PYTHON
-        self._library = library = llvm.Library([_runtime_code()], imports, exports)
+        self._library = library = llvm.Library(_runtime_code(), imports, exports)
         library.keep()
         filled = _HANDLER.pack(b"fissile", 1, 0, *[library[name] for name in _FOR_NUMPY])
         ctypes.memmove(handler, filled, len(filled))
@@ -108,9 +110,25 @@ class Runtime:
         self._function("fs_start", None, ctypes.c_char_p)(settings)
 
 
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Pauses the cycle collector. `llvm.LOCK` keeps other compiles, and forks, out meanwhile.
+
+    What a compile makes, the compiler's own modules included, lives long enough to set off full
+    collections. Each of those walks the user's whole heap.
+    """
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def runtime() -> Runtime:
     if not _loaded:
-        with llvm.LOCK:
+        with llvm.LOCK, uncollected():
             if not _loaded:
                 with timeline.timed(timeline.here(), timeline.Activity("compile", "CPU runtime")):
                     _loaded.append(Runtime())
@@ -149,17 +167,19 @@ def counters() -> dict[str, int]:
     return {name: _counts[name] for name in ("compiles", "cache_hits")} | {"launches": launches}
 
 
-def _runtime_code() -> bytes:
+def _runtime_code() -> list[bytes]:
     target = targets.host()
-    key = llvm.cache_key(f"{sys.version}{debug.GUARDED}{source_digest(*_RUNTIME_SOURCES)}", target)
-    code = kernel_cache.load(key)
-    if code is None:
-        from fissile.backends.cpu.emit import emit
-        from fissile.backends.host.module import build
+    source = f"{sys.version}{debug.GUARDED}{source_digest(*_RUNTIME_SOURCES)}"
+    keys = [llvm.cache_key(f"{half}{source}", target) for half in ("entry", "core")]
+    codes = [code for key in keys if (code := kernel_cache.load(key)) is not None]
+    if len(codes) == len(keys):
+        return codes
+    from fissile.backends.cpu import jobs
+    from fissile.backends.cpu.emit import emit
+    from fissile.backends.host.module import build, halves
 
-        code = llvm.object_code(emit(build(), target), target)
-        kernel_cache.save(key, code)
-    return code
+    texts = [emit(half, target) for half in halves(build(), _METHODS)]
+    return list(jobs.compile_all(dict(zip(keys, texts, strict=True)), target).values())
 
 
 def method_maker(name: str, address: int) -> Callable[[object], Callable[..., Any]]:
