@@ -51,6 +51,17 @@ def a_view_keeps_its_base(jit):
     yield history
 
 
+def an_array_with_no_axes_is_no_number(jit):
+    @jit
+    def f(history, x):
+        u = np.array(x[0])
+        if x[0] > 0:
+            history.append(u)
+        return u
+
+    yield f(history := [], X) is history[0], history
+
+
 def a_second_run_finds_what_the_first_has_stored(jit):
     factors = itertools.cycle([1, 2.5])
 
@@ -72,6 +83,7 @@ def a_second_run_finds_what_the_first_has_stored(jit):
         the_state_is_the_last_of_its_history,
         one_array_is_appended_at_each_step,
         a_view_keeps_its_base,
+        an_array_with_no_axes_is_no_number,
         a_second_run_finds_what_the_first_has_stored,
     ],
 )

@@ -8,12 +8,15 @@ use of a stale one starts the trace again, and each assignment is then written t
 doubles, where their identities agree.
 """
 
+import gc
 import itertools
 from collections.abc import Callable, Hashable, Iterable
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any, NoReturn
 
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
+from fissile.language.objects import ownership
 from fissile.language.trace import scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
@@ -48,6 +51,7 @@ class Copies:
         self.members: dict[int, Member] = {}
         #: By its `id`, each that must not be used any more; and why, unless a double has changed.
         self.stale: dict[int, tuple[Any, str | None]] = {}
+        self._has_outdated = False
         #: The objects that a `Chosen` may be, by its number.
         self.candidates: tuple[Any, ...] = ()
         #: The open steps of run-time loops: see `identities.Step`.
@@ -83,7 +87,7 @@ class Copies:
     def outdate(self, value: Any, reason: str | None = None) -> None:
         if current.world is not None and id(value) in current.world.known:
             _refuse(reason)  # it outlives the call, which is a use
-        self.stale[id(value)] = value, reason
+        self.stale[id(value)], self._has_outdated = (value, reason), True
 
     def changing(self, value: Any) -> None:
         """`value` is about to change."""
@@ -94,11 +98,24 @@ class Copies:
     def require_fresh(self, value: Any) -> None:
         if id(value) in self.stale:
             _refuse(self.stale[id(value)][1])
+        pending, seen = [value] * self._has_outdated, set()
+        while pending:
+            if _reads_unseen(part := pending.pop()) and id(part) not in seen:
+                seen.add(id(part))
+                pending += gc.get_referents(part)
+            if id(part) in self.stale and self.stale[id(part)][1] is None:
+                _refuse(None)
 
     def shows(self, value: Any, is_seen: Callable[[Any], bool]) -> list[Any]:
         """The doubles of `value` that exist outside the call, or that `is_seen` picks."""
         known = current.world.known if current.world else {}
         return [other for other in self.doubles(value) if id(other) in known or is_seen(other)]
+
+
+def _reads_unseen(holder: Any) -> bool:
+    """Whether Python's own code reads what it holds, as for a tuple, a view or a `partial`."""
+    is_code = isinstance(holder, FunctionType | GeneratorType | ModuleType | type)
+    return not is_code and type(holder).__module__ in ownership.STRUCTURAL
 
 
 def require_writing_through() -> None:

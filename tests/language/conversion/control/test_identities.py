@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -183,6 +184,21 @@ def optional_objects_are_themselves(jit):
         yield f(particles, agent, c), particles
 
 
+def pythons_own_code_reads_the_copy(jit):
+    def read_after_a_change(way):
+        @jit
+        def f(c):
+            own = {"t": 0}
+            read = way(own if c else {"t": 5})
+            own["t"] += 1
+            return read()
+
+        return f(True), f(False)
+
+    yield read_after_a_change(lambda chosen: functools.partial(sum, chosen.values()))
+    yield read_after_a_change(lambda chosen: lambda get=chosen.get: get("t"))
+
+
 def a_view_has_two_names(jit):
     @jit
     def f(table, c):
@@ -211,6 +227,7 @@ def a_view_has_two_names(jit):
         classes_and_attributes_survive,
         an_optional_array_is_written_in_place,
         optional_objects_are_themselves,
+        pythons_own_code_reads_the_copy,
         a_view_has_two_names,
     ],
 )

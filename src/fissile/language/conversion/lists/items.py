@@ -90,6 +90,13 @@ def kinds_in(structure: Structure) -> Iterator[Kind]:
         yield from kinds_in(child)
 
 
+def is_array(leaf: Any) -> bool:
+    """One of no axes can be assigned into too, unlike a scalar."""
+    if isinstance(leaf, Acc):
+        return not leaf.is_scalar
+    return isinstance(leaf, np.ndarray) or getattr(leaf, "ndim", 0) > 0
+
+
 def is_kept(array: Acc) -> bool:
     """Whether a run-time list has a copy of `array`, or has given it."""
     return getattr(root_of(array.place), "frozen", None) is KEPT
@@ -170,7 +177,7 @@ def _captured(family: Family, item: Any, keeps: bool) -> Capture:
         elif isinstance(leaf, RunTimeSequence) and not leaf.carried().builder.is_pooled:
             families.pool(leaf.birth.family)
             raise mistake(Unsupported, _NO_HEAP)
-        elif keeps and getattr(leaf, "ndim", 0) > 0 and isinstance(array := lifted(leaf), Acc):
+        elif keeps and is_array(leaf) and isinstance(array := lifted(leaf), Acc):
             storage.freeze(array, KEPT)
     return _checked(item)
 

@@ -268,7 +268,7 @@ def resized(twin: Any) -> None:
         return
     old = set(map(id, (current.world.known[id(twin)].parts or {}).values()))
     new = [item for item in twin if id(item) not in old]
-    if not any(is_static(leaf) or getattr(leaf, "ndim", 0) for leaf in flatten(new)[0]):
+    if not any(is_static(leaf) or items.is_array(leaf) for leaf in flatten(new)[0]):
         items.promote(family, new)
         families.retrace()
 
