@@ -76,3 +76,80 @@ def test_a_loop_with_a_check_under_a_new_axis(on):
         return (xp.astype(xp.map(walk, x), np.int64)[None, :] + 1,)
 
     check(f, on, {"x": "data((n,), 'i4')", "table": "data((m,), 'i4')"}, [(70, 9, 2, "small")])
+
+
+def test_a_checked_fold_is_computed_ahead(on):
+    def f(xp, a, b, v, d):
+        for i in range(len(a)):
+            for j in xp.prange(d, len(a)):
+                x8 = b[i, j] + a[i, j]
+                for k in range(len(a)):
+                    x8 += a[j, k] + 2 * k
+                v[j] = a[i].min()
+        return (k,)
+
+    check(
+        f,
+        on,
+        {"a": "data((n, m), 'i4')", "b": "data((n, m), 'i4')", "v": "data((n,), 'i4')", "d": "k"},
+        [(3, 9, 2, "small")],
+    )
+
+
+def test_a_checked_loop_comes_before_its_followers(on):
+    def f(xp, a, b, v, w):
+        for i in range(len(a)):
+            w[i] -= v
+            for j in range(len(a)):
+                w[j] = j
+            for j in range(len(a) - 1):
+                b[i, j] += w[i]
+
+    check(
+        f,
+        on,
+        {
+            "a": "data((n, m), 'i4')",
+            "b": "data((n, m), 'i4')",
+            "v": "data((n,), 'i4')",
+            "w": "data((2 * n + 9,), 'i4')",
+        },
+        [(3, 3, 0, "small")],
+    )
+
+
+def test_a_checked_inner_loop_is_computed_ahead(on):
+    def f(xp, a, b, w):
+        c = b
+        for _ in range(0, len(a), 2):
+            for j in xp.prange(len(a) - 1, -1, -1):
+                w[0] += w[j]
+                for k in range(0, len(a) - 1, 2):
+                    w[j] -= c[j, (k + 1) % max(len(a), 1)] + k
+        return (c,)
+
+    check(
+        f,
+        on,
+        {"a": "data((n, m), 'i4')", "b": "data((n, m), 'i4')", "w": "data((2 * n + 9,), 'i4')"},
+        [(3, 2, 2, "small")],
+    )
+
+
+def test_the_derivative_of_a_loop_that_cuts_its_state_short(on):
+    def f(xp, x1, s5, x10):
+        v3 = x1
+        v7 = v3
+        for _ in range(s5):
+            v8 = v7[:3]
+            v7 = xp.astype(v8[: len(v7)], np.float64)
+        v11 = xp.stack([v7, x10, v7 + 1], axis=-1)
+        return (v11,)
+
+    check(
+        f,
+        on,
+        {"x1": "data((n,), 'f8')", "s5": "(n + k) % 4", "x10": "data((3,), 'f8')"},
+        [(5, 3, 6, "small")],
+        derivatives=True,
+    )

@@ -95,6 +95,8 @@ def _choices(extent: Node, known: dict[Node, list[Node]]) -> list[Node]:
         return known[extent]
     found: list[Node]
     match extent:
+        case Prim("minimum", _, (Const(), _) | (_, Const())):  # a slice that may cut it short
+            found = [extent]
         case Prim("broadcast" | "minimum", _, args):
             found = [choice for arg in args for choice in _choices(arg, known)]
         case Extent(Result(For() | While() as op, position), axis):

@@ -10,12 +10,17 @@ Each scalar that passes from the one loop to the other is expanded into an array
 from collections.abc import Callable, Iterable
 
 from fissile.analysis.dependence.steps import Step
-from fissile.ir.array import TRUE, Check, For, Index, Lambda, Op, Params, Result, Stored, Var, build
+from fissile.ir.array import Check, For, Index, Lambda, Op, Params, Result, Stored, Var, build
 from fissile.ir.array.build import const, prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import inside, postorder, replace_inside
+from fissile.ir.array.walk import inside, postorder
 from fissile.passes.building import Code, call, loop, write
-from fissile.passes.loops.recognition.lookahead import WORTH_STORING, in_blocks, own_work
+from fissile.passes.loops.recognition.lookahead import (
+    WORTH_STORING,
+    after_the_fact,
+    in_blocks,
+    own_work,
+)
 
 
 class Followers:
@@ -44,7 +49,7 @@ class Followers:
         self._values = [node for node in reached if node not in done and is_passed(node)]
         holes = tuple([build.var(value.dtype) for value in self._values])
         whole = rest.replace(params=body.params)
-        rest = replace_inside(whole, dict.fromkeys(done, TRUE) | dict(zip(self._values, holes)))
+        rest = after_the_fact(whole, done, dict(zip(self._values, holes)))
         self._rest = rest.replace(params=self._params(self._behind) + holes)
         work = sum(own_work(x) for x in reached if x not in known and x in held)
         self.is_useful = (

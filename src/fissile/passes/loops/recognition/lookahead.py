@@ -6,14 +6,26 @@ for i, s:  s + exp(f(i))
 The sum keeps its order. Blocks keep the values in cache, whatever the length of the loop.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from fissile.analysis.cost import work
 from fissile.analysis.dependence.steps import Step, is_loop
-from fissile.ir.array import TRUE, Cond, For, Generate, Index, Lambda, Op, Result, Stored, build
+from fissile.ir.array import (
+    After,
+    Cond,
+    For,
+    Generate,
+    Index,
+    Lambda,
+    Op,
+    Result,
+    Stored,
+    Var,
+    build,
+)
 from fissile.ir.array.build import ONE, ZERO, const, prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import body_of, replace_inside
+from fissile.ir.array.walk import body_of, rewrite_inside
 from fissile.passes.building import Code, call, loop
 from fissile.passes.loops.recognition.collectives import Inner
 
@@ -52,9 +64,7 @@ class Lookahead:
         function = op.body
         ahead = Lambda(function.token, function.params[:1], self._effects, tuple(self.values))
         holes = tuple([build.var(value.dtype) for value in self.values])
-        behind = replace_inside(
-            function, dict.fromkeys(self._effects, TRUE) | dict(zip(self.values, holes))
-        )
+        behind = after_the_fact(function, self._effects, dict(zip(self.values, holes)))
         behind = behind.replace(params=function.params + holes)
 
         def run_block(token: Node, start: Node, length: Node, state: Nodes) -> Code:
@@ -69,6 +79,21 @@ class Lookahead:
             return rest(loop(op, token, length, state, visit)).after(effects)
 
         return in_blocks(op, anchor, block, run_block)
+
+
+def after_the_fact(function: Lambda, effects: Collection[Node], values: dict[Node, Var]) -> Lambda:
+    """`function`, once another loop has had its `effects` and has computed the keys of `values`."""
+
+    def rule(old: Node, node: Node) -> Node | None:
+        if isinstance(old, After) and isinstance(node, After) and old not in values:
+            waits = [made.get(wait, wait) for wait in old.waits if wait not in effects]
+            node = build.after(waits, made.get(old.value, old.value))
+        made[old] = values.get(old, node)
+        return made[old]
+
+    made: dict[Node, Node] = {}
+    own = tuple([effect for effect in function.effects if effect not in effects])
+    return rewrite_inside(function.replace(effects=own), rule)
 
 
 def in_blocks(
