@@ -28,6 +28,7 @@ nav:
       - Tasks: tasks.md
       - Fission: fission.md
       - Limits and failures: limits.md
+      - Platforms: platforms.md
   - Speed:
       - Figures: performance.md
       - Why something is slow: profiling.md

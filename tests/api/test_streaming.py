@@ -1,3 +1,4 @@
+import gc
 import itertools
 import threading
 import weakref
@@ -7,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fissile as fs
+from fissile.backends.host.abi import FREE_THREADED
 from support.devices.spare_device import Spare, Tensor
 from support.keyboard import ctrl_c_after
 from support.waiting import until
@@ -43,6 +45,12 @@ def double(x):
     return x * 2
 
 
+def is_freed(reference):
+    if FREE_THREADED:  # or else it waits until the thread that has made it runs again
+        gc.collect()
+    return reference() is None
+
+
 def test_results_are_in_order_and_the_source_may_reuse_its_buffer(on):
     before = fs.stats().traces
     results = list(fs.stream(double, frames([], 50), on=on, depth=5))
@@ -69,7 +77,7 @@ def test_it_is_lazy_and_bounded_and_stops_with_its_consumer(on, depth):
     assert read == []
     for taken in range(1, 5):
         result = weakref.ref(next(results))
-        until(lambda: len(read) >= taken + depth and result() is None)
+        until(lambda: len(read) >= taken + depth and is_freed(result))
         assert len(read) == taken + depth
     del results
     assert read[4 + depth :] == ["closed"]

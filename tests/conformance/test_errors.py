@@ -114,7 +114,11 @@ def test_an_array_too_large_for_memory(on, extent):
     [
         (lambda: np.array([None]), "object"),
         (lambda: np.array(["a"]), "U1|str"),
-        (lambda: np.zeros(1, np.longdouble), "longdouble|float128"),
+        pytest.param(
+            lambda: np.zeros(1, np.longdouble),
+            "longdouble|float128",
+            marks=pytest.mark.skipif(np.longdouble().itemsize == 8, reason="here it is float64"),
+        ),
         (lambda: np.ma.array([1.0]), "(?i:masked)"),
         (lambda: np.matrix([[1.0]]), "matrix"),
     ],

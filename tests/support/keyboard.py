@@ -19,9 +19,10 @@ def ctrl_c():
 @contextmanager
 def ctrl_c_after(seconds):
     """And again if nothing happens: Python discards one that lands in a finaliser."""
-    ended = threading.Event()
+    begun, ended = threading.Event(), threading.Event()
 
     def press():
+        begun.wait()  # on a busy machine, starting this thread may take that long
         delay = seconds
         while not ended.wait(delay):
             ctrl_c()
@@ -31,6 +32,7 @@ def ctrl_c_after(seconds):
     finger = threading.Thread(target=press)
     finger.start()
     try:
+        begun.set()
         yield
     finally:
         ended.set()

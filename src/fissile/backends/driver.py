@@ -22,6 +22,7 @@ that is left queued must come before any later use of its buffers.
 from __future__ import annotations
 
 import functools
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
@@ -45,6 +46,12 @@ Buffer: TypeAlias = Hashable
 
 class Unavailable(Exception):
     """From a back end's `devices()`. The message says what is missing, and how to get it."""
+
+
+def require_gil() -> None:
+    """The GPUs' native runtime leaves its queues to the GIL."""
+    if sys.version_info >= (3, 13) and not sys._is_gil_enabled():
+        raise Unavailable("the GPU back ends need the GIL: set PYTHON_GIL=1")
 
 
 class Rates(NamedTuple):

@@ -4,7 +4,6 @@ import copyreg
 import functools
 import importlib
 import os
-import sys
 import warnings
 from typing import NamedTuple
 
@@ -52,8 +51,6 @@ class _Found(NamedTuple):
 
 @functools.cache
 def _search(module: str) -> _Found:
-    if not getattr(sys, "_is_gil_enabled", lambda: True)():
-        return _Found((), "the GPU back ends need the GIL: set PYTHON_GIL=1")
     try:
         return _Found(tuple(map(_pickled_by_name, importlib.import_module(module).devices())))
     except Unavailable as error:

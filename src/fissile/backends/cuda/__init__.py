@@ -20,7 +20,7 @@ import os
 import sys
 from importlib.util import find_spec
 
-from fissile.backends.driver import Device, Unavailable
+from fissile.backends.driver import Device, Unavailable, require_gil
 
 INSTALL = (
     "run `pip install 'fissile[cuda]'`, or `pip install 'fissile[cuda12]'` for a driver before 580 "
@@ -40,6 +40,7 @@ def has_hardware() -> bool:
 
 
 def devices() -> list[Device]:
+    require_gil()
     # Asked first, since importing the bindings takes far longer.
     missing = (
         [] if _has_driver() else ["NVIDIA's driver was not found: install version 525 or later"]

@@ -4,7 +4,7 @@ import os
 import sys
 from importlib.util import find_spec
 
-from fissile.backends.driver import Device, Unavailable
+from fissile.backends.driver import Device, Unavailable, require_gil
 
 #: Linux reaches a GPU through one of these.
 _GPU_FILES = ("/dev/dri", "/dev/kfd", "/dev/nvidiactl", "/dev/dxg", "/dev/mali0")
@@ -16,6 +16,7 @@ def may_be_fastest() -> bool:
 
 
 def devices() -> list[Device]:
+    require_gil()
     if not find_spec("pyopencl"):
         raise Unavailable("pyopencl is not installed: run `pip install 'fissile[opencl]'`")
     from fissile.backends.opencl import platforms
