@@ -410,3 +410,22 @@ def test_a_stencil_written_as_a_nest_gets_lanes_without_wide_gathers():
 
     found = schedules_for(targets.named("avx2"), smooth, np.ones((9, 9)), np.ones((9, 9)))
     assert found and all(schedule.lanes for schedule in found)
+
+
+def shifts_a_slab(a):
+    for _ in range(33):
+        a[1:-1, 1:-1, 1:-1] = a[2:, 2:, 1:-1]
+
+
+def shifts_each_item(a):
+    for _ in range(len(a)):
+        for j in range(a.shape[1] - 1):
+            a[0, j, 0] = a[0, j + 1, 0]
+
+
+@pytest.mark.parametrize("function", [shifts_a_slab, shifts_each_item])
+def test_a_loop_is_not_sunk_if_its_next_step_reads_what_other_items_write_on_the_cpu(function):
+    ours, theirs = (np.arange(16 * 16 * 3).reshape(16, 16, 3) for _ in range(2))
+    fs.jit(function, on="cpu")(ours)
+    function(theirs)
+    assert_same(ours, theirs)

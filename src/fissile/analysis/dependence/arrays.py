@@ -79,14 +79,17 @@ class Dependences:
         return None if access.subscripts is None else self.step.values.of_all(access.subscripts)
 
     def across_steps(
-        self, pairs: Iterable[Conflict], pivot: Linear | None = None
+        self, pairs: Iterable[Conflict], pivot: Linear | None = None, shared: int = 0
     ) -> Independent | Conflict:
-        """With a `pivot`, only two steps that lie on one side of that step are compared."""
+        """With a `pivot`, only two steps that lie on one side of that step are compared.
+
+        With `shared`, only two that agree in so many of their first indices.
+        """
         found = Independent()
         for pair in pairs:
             if self._are_plainly_apart(pair):
                 continue
-            if (test := self._test(pair, self._orders(pair, pivot))) is None:
+            if (test := self._test(pair, self._orders(pair, pivot, shared))) is None:
                 return pair
             found &= test
         return found
@@ -101,7 +104,7 @@ class Dependences:
         """Whether two accesses are to different items, in whichever steps."""
         return self._test(pair, [[]])
 
-    def _orders(self, pair: Conflict, pivot: Linear | None) -> list[System]:
+    def _orders(self, pair: Conflict, pivot: Linear | None, shared: int) -> list[System]:
         """The ways in which one step comes before another."""
         ours = self._touched(pair.earlier).indices
         theirs = [in_other_step(index) for index in self._touched(pair.later).indices]
@@ -109,6 +112,7 @@ class Dependences:
         for a, b in zip(ours, theirs):
             orders.append(same + at_most(a, b, 1))
             same = same + equal(a, b)
+        del orders[:shared]
         if pivot is None:
             return orders
         sides = at_most(theirs[0], pivot, 1), at_most(pivot, ours[0], 1)

@@ -44,6 +44,7 @@ from fissile.passes.loops.check_removal import unchecked
 from fissile.passes.loops.in_place import as_whole
 from fissile.passes.loops.recognition import tiling
 from fissile.passes.loops.recognition.cells import OnCells, applied, cells_of
+from fissile.passes.loops.recognition.nests import Interchanged
 from fissile.passes.loops.recognition.reductions import Reductions, is_exact
 from fissile.passes.loops.scalar_replacement import ScalarReplacement
 
@@ -106,6 +107,9 @@ class OneItemEach:
             # All reads see the array as it was before the loop, so a later write does no harm.
             pairs = [pair for pair in dependences.pairs(at) if pair.earlier.is_write]
             tests = [dependences.across_steps(pairs)]
+            if isinstance(step, Interchanged):  # there, a sunk loop's next turn would have seen it
+                reads = [pair for pair in dependences.pairs(at) if not pair.earlier.is_write]
+                tests.append(dependences.across_steps(reads, shared=step.ordered))
             tests += [dependences.within_a_step(p) or p for p in pairs if nest._may_see(at, p)]
             for test in tests:
                 if isinstance(test, Conflict):

@@ -17,6 +17,14 @@ from fissile.passes import building
 from fissile.passes.building import Code, call
 
 
+class Interchanged(Step):
+    """A step with loops sunk into it. Only its first `ordered` indices stood outside all of them."""
+
+    def __init__(self, function: Lambda, ordered: int) -> None:
+        super().__init__(function)
+        self.ordered = ordered
+
+
 def steps_of(op: For, own: Step) -> Iterator[Step]:
     """The most parallel first. `own` is the step of `op` itself."""
     state, token, indices = state_of(op), build.token(), build.index_vars(op.body.extents)
@@ -103,7 +111,8 @@ def _interchanged(op: For, step: Step) -> Step | None:
         return Code.of(building.loop(op, anchor, sunk.extent, state, body, For))
 
     token, params = build.token(), [x for x in values.values() if isinstance(x, IndexVar)]
-    return Step(nest(token, tuple(step.state), values).as_function(token, (*params, *step.state)))
+    function = nest(token, tuple(step.state), values).as_function(token, (*params, *step.state))
+    return Interchanged(function, [index in outer for index in step.indices].index(False))
 
 
 def _uses(step: Step, subscript: Node) -> frozenset[int]:
