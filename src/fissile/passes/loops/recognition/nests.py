@@ -18,7 +18,7 @@ from fissile.passes.building import Code, call
 
 
 class Interchanged(Step):
-    """A step with loops sunk into it. Only its first `ordered` indices stood outside all of them."""
+    """A step with loops sunk into it. Only its first `ordered` indices stood outside them all."""
 
     def __init__(self, function: Lambda, ordered: int) -> None:
         super().__init__(function)
