@@ -19,7 +19,7 @@ from fissile.backends.cpu.emit.text import (
     suffix,
     type_of,
 )
-from fissile.ir.types import BOOL, I32, I64, POINTER, U8, DType
+from fissile.ir.types import BOOL, I32, I64, POINTER, U8, DType, signed
 
 #: Up to this stride, reading whole vectors and dropping items beats a gather.
 _DENSE_STRIDE = 4
@@ -220,6 +220,8 @@ def _store_parted(
     f: FunctionText, value: Register, pointer: Register, index: Register, mask: Register
 ) -> None:
     """Narrow items are widened, as `parted` takes nothing smaller than four bytes."""
+    # As integers before it is cut into pieces, or LLVM loads each piece once in each type.
+    value = f.convert("bitcast", value, signed(value.dtype.itemsize))
     dtype, size = value.dtype, max(4, value.dtype.itemsize)
     lanes = f.target.vector_bits // 8 // size
     forms = f.pieces(f.masks.wide(mask, size), lanes)
