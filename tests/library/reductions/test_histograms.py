@@ -28,6 +28,16 @@ def test_equal_bins_are_exactly_those_of_numpy(dtype):
     like_numpy(counts, *calls, (tenths[:0], 4), compare=assert_same)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("low", "high"), [(0.1, 2.9), (1000, 1001), (-3e-38, 7e-38)])
+def test_items_beside_each_edge(on, dtype, low, high):
+    edges = np.histogram_bin_edges(np.array([low, high], dtype), 97)
+    ulps = np.arange(-40, 41, dtype=dtype)[:, None] * np.spacing(edges)
+    x = np.clip(edges + ulps, edges[0], edges[-1]).ravel()
+    counts = lambda x: np.histogram(x, 97)
+    assert_same(fs.jit(counts, on=on)(x), counts(x))
+
+
 def test_edges_weights_and_density():
     def counts(x, w, edges):
         return [

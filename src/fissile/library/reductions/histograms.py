@@ -14,6 +14,7 @@ from fissile.language.indices import checked_extent, integer, is_sequence, sever
 from fissile.language.operands import constant, node_of, promote, scalar, type_of
 from fissile.language.ops import permutes
 from fissile.language.ops.boundaries import FARTHEST
+from fissile.language.ops.control import cond
 from fissile.language.ops.producers import compute
 from fissile.language.ops.scans import operator
 from fissile.language.trace import scope
@@ -24,7 +25,7 @@ from fissile.library.argument_checks import checked, demand, demand_equal, with_
 from fissile.library.arrays import as_array, known
 from fissile.library.creation.ranges import arange
 from fissile.library.elementwise.elements import astype, where
-from fissile.library.elementwise.ufuncs import greater, isfinite, maximum, minimum
+from fissile.library.elementwise.ufuncs import greater, isfinite, maximum, minimum, rint
 from fissile.library.reductions import basic
 from fissile.library.reductions.cumulative import diff
 from fissile.library.shape.manipulation import flip
@@ -32,6 +33,8 @@ from fissile.library.sorting.searching import searchsorted
 
 __all__ = ["bincount", "digitize", "histogram", "histogram2d", "histogram_bin_edges"]
 
+#: More than the roundings that go into an edge and into a position together.
+_ROUNDINGS = 8
 #: For an item: whether it is counted, and its bin.
 Binning = Callable[[Any], tuple[Any, Any]]
 
@@ -85,8 +88,9 @@ def _limits(items: Any, given: Any) -> tuple[Any, Any]:
     return where(low == high, low - 0.5, low), where(low == high, high + 0.5, high)
 
 
-def _equal_edges(items: Any, bins: Any, given: Any) -> Any:
-    """The edges, rounded at every step as NumPy's are, so that each item falls in the same bin."""
+def _equal_edges(items: Any, bins: Any, given: Any) -> tuple[Any, DType]:
+    """The edges, rounded at every step as NumPy's are, so that each item falls in the same bin;
+    and the narrowest type that has rounded them."""
     count = Exp(integer(bins, "`bins`"), weak=True)
     demand(count > 0, "`bins` must be positive, but it is {}", count)
     count = minimum(maximum(count, 1), FARTHEST)
@@ -103,17 +107,17 @@ def _equal_edges(items: Any, bins: Any, given: Any) -> Any:
     edges = compute(tabulate((node_of(count + 1),), edge))
     message = f"the range is too narrow for {{}} bins of {stored}"
     demand(basic.sum(edges[:-1] >= edges[1:]) == 0, message, count)
-    return edges
+    return edges, min(limits.dtype, stored, key=lambda dtype: dtype.itemsize)
 
 
-def _edges(items: Any, bins: Any, given: Any) -> tuple[Any, bool]:
-    """The edges, and whether they are equally spaced."""
+def _edges(items: Any, bins: Any, given: Any) -> tuple[Any, DType | None]:
+    """The edges; and if they are equally spaced, the type to whose precision they are so."""
     if isinstance(bins, str):
         message = f"the estimator {bins!r} is not supported: give a number of bins, or their edges"
         raise mistake(Lacking, message)
     edges = with_rank(bins, (0, 1), "`bins`")
     if not edges.ndim:
-        return _equal_edges(items, bins, given), True
+        return _equal_edges(items, bins, given)
     edges = with_kind(edges, "biuf", "`bins`").copy()
     demand(
         edges.shape[0] > 1,
@@ -122,7 +126,7 @@ def _edges(items: Any, bins: Any, given: Any) -> tuple[Any, bool]:
         error=Unsupported,
     )
     demand(basic.sum(edges[:-1] > edges[1:]) == 0, "the edges in `bins` must never fall")
-    return edges, False
+    return edges, None
 
 
 @scope.one_operation()
@@ -142,12 +146,12 @@ def histogram(
     A bin holds its left edge, and the last one its right edge too.
     """
     items = with_kind(a, "biuf", "the data")
-    edges, are_equal = _edges(items, bins, range)
+    edges, precision = _edges(items, bins, range)
     heavy = None if weights is None else as_array(weights)
     wanted = I64 if heavy is None else heavy.dtype
     wide = np.promote_types(wanted, F64) if wanted.kind in "fc" else I64
     count = node_of(maximum(edges.shape[0] - 1, 0))
-    totals = astype(_tally(items, heavy, count, wide, _binning(edges, are_equal)), wanted)
+    totals = astype(_tally(items, heavy, count, wide, _binning(edges, precision)), wanted)
     if known(density, "`density`"):
         totals = totals / astype(edges[1:] - edges[:-1], F64) / basic.sum(totals)
     return totals, edges
@@ -196,23 +200,35 @@ def histogram2d(
     return totals, across, along
 
 
-def _binning(edges: Any, are_equal: bool) -> Binning:
+def _binning(edges: Any, precision: DType | None) -> Binning:
     count = maximum(edges.shape[0] - 1, 0)
 
     def by_arithmetic(item: Any) -> tuple[Any, Any]:
         item, low, high = astype(item, edges.dtype), edges[0], edges[count]
-        wide = [astype(x, np.promote_types(x.dtype, np.float32)) for x in (item, low, high)]
-        guess = astype((wide[0] - wide[1]) / (wide[2] - wide[1]) * count, I64)
-        guess = minimum(maximum(guess, 0), count - 1)
-        # Rounding may have put the guess one bin out.
-        found = guess - (item < edges[guess]) + (item >= edges[guess + 1])
-        return (low <= item) & (item <= high), minimum(maximum(found, 0), count - 1)
+        x, start, stop = (
+            astype(each, np.promote_types(each.dtype, np.float32)) for each in (item, low, high)
+        )
+        position = (x - start) / (stop - start) * count
+        guess = astype(where(position > 0, where(position < count, position, count - 1), 0), I64)
+        guess = minimum(guess, count - 1)
+
+        def by_the_edges() -> Any:
+            """Rounding may have put the guess one bin out."""
+            found = guess - (item < edges[guess]) + (item >= edges[guess + 1])
+            return minimum(maximum(found, 0), count - 1)
+
+        # How far rounding can move an edge or a position, in bins.
+        form = np.finfo(precision)
+        reach = maximum(maximum(abs(start), abs(stop)), float(form.tiny) * count)
+        doubt = _ROUNDINGS * float(form.eps) * count * (1 + reach / (stop - start))
+        is_clear = abs(position - rint(position)) > doubt
+        return (low <= item) & (item <= high), cond(is_clear, lambda: guess, by_the_edges)
 
     def by_search(item: Any) -> tuple[Any, Any]:
         passed = searchsorted(edges, item, side="right")
         return (passed > 0) & (item <= edges[count]), minimum(passed, count) - 1
 
-    return by_arithmetic if are_equal else by_search
+    return by_search if precision is None else by_arithmetic
 
 
 @scope.one_operation()
