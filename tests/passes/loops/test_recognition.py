@@ -429,3 +429,19 @@ def test_a_loop_is_not_sunk_if_its_next_step_reads_what_other_items_write_on_the
     fs.jit(function, on="cpu")(ours)
     function(theirs)
     assert_same(ours, theirs)
+
+
+def test_a_serial_loop_of_short_sums_is_one_launch(gpu):
+    def substitution(lower, x):
+        for i in range(len(x)):
+            x[i] = (x[i] - lower[i, :i] @ x[:i]) / lower[i, i]
+
+    compiled, launches = fs.jit(substitution, on=gpu), []
+    for n in (0, 40, 140):
+        lower, ours, theirs = np.tri(n), np.arange(float(n)), np.arange(float(n))
+        before = fs.stats()
+        compiled(lower, ours)
+        launches.append((fs.stats() - before).launches)
+        substitution(lower, theirs)
+        assert_same(ours, theirs)
+    assert launches[1] <= 3 and launches[2] >= 140

@@ -576,6 +576,10 @@ class ParallelFor(For):
     """A `For` in which no step touches an item that another writes. Its state is arrays alone."""
 
 
+class BriefFor(For):
+    """A `For` whose steps are too brief to repay a launch, so that one thread takes them all."""
+
+
 class Timesteps(For):
     """A `For` whose steps are stencils, so that several can run on one tile before the next."""
 

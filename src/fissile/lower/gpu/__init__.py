@@ -44,6 +44,7 @@ _RULES: Rules = {
     array.While: lower_loop,
     array.For: lower_loop,
     array.UnorderedFor: lower_loop,
+    array.BriefFor: lower_loop,
     array.ParallelFor: lower_parallel_for,
     array.Foreign: lower_foreign,
 }

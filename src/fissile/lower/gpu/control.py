@@ -12,6 +12,7 @@ from fissile.analysis.extents import short_size
 from fissile.analysis.versions import only_updates
 from fissile.ir.array import (
     Bounded,
+    BriefFor,
     Check,
     Cond,
     Const,
@@ -117,7 +118,7 @@ def lower_loop(lw: GpuLowering, op: While | For) -> list[Item]:
     if lw.level is not Level.HOST:
         lw.plan.has_open_loops |= is_open
         return run(None)
-    if not (_has_small_steps(op) and only_updates(op)):
+    if not ((isinstance(op, BriefFor) or _has_small_steps(op)) and only_updates(op)):
         return run(ResidentState(lw, op) if isinstance(op, For) else None)
     lw.plan.has_open_loops |= is_open
     k = lw.k

@@ -27,6 +27,7 @@ from fissile.ir.array import (
     FALSE,
     TRUE,
     Bounded,
+    BriefFor,
     Cond,
     For,
     Index,
@@ -420,6 +421,11 @@ class _Recogniser:
     def _step_by_step(self, op: For, step: Step, place: _Place) -> Code:
         if not step.has_loops:
             return self._with_checks_hoisted(op, step, place)
+        if self._machine and not place.in_kernel and only_updates(op):
+            is_quiet = not any(map(is_observable, step.body))
+            if is_quiet and (test := self._costs.is_brief(step)) is not FALSE:
+                brief = lambda anchor: Code.of(BriefFor(*moved(op, anchor).fields()).mark(op.line))
+                return versioned(op, test, brief, lambda anchor: Code.of(moved(op, anchor)))
         before, inside = len(self._widths), place._replace(is_repeated=True)
         made = op.replace(body=self._within(op.body, inside))
         widths = step.invariants.hoisted_all(tuple(self._widths[before:]))

@@ -5,9 +5,10 @@ from functools import partial, reduce
 from fissile.analysis.dependence.steps import Step, is_loop
 from fissile.analysis.extents import is_always_short
 from fissile.analysis.loop_nests import own_loops
-from fissile.ir.array import TRUE, Filter, Fold, For, Generate, Op, Sort, While, build
+from fissile.ir.array import FALSE, TRUE, Filter, Fold, For, Generate, Op, Sort, While, build
 from fissile.ir.array.build import const, prim
 from fissile.ir.array.node import Node, Nodes
+from fissile.ir.array.walk import substitute
 from fissile.ir.types import F64
 
 #: A CPU's kernel starts in the time of about this many plain steps, and a GPU's in that of one
@@ -41,6 +42,18 @@ class Costs:
     def repays_launches(self, steps: Node) -> Node:
         """Whether kernels of `steps`, launched in a loop, beat one thread that runs all of it."""
         return TRUE if self.has_lanes else prim("less_equal", const(_GPU_LAUNCH), steps)
+
+    def is_brief(self, step: Step) -> Node:
+        """Whether a GPU's thread takes the folds of a typical step faster than kernels start."""
+        loops, [index] = [node for node in step.body if is_loop(node)], step.indices
+        folds = [op for op in loops if isinstance(op, Fold) and not own_loops(op.element)]
+        if self.has_lanes or folds != loops or all(is_always_short(_extents(op)) for op in folds):
+            return FALSE
+        sizes = step.by_index.hoisted_all(tuple([build.size(_extents(op)) for op in folds]))
+        if sizes is None:
+            return FALSE
+        middle = substitute(sizes, {index.id: prim("floor_divide", index.extent, const(2))})
+        return build.conjunction(prim("less_equal", size, const(_GPU_LAUNCH)) for size in middle)
 
     def suits_a_thread(self, step: Step) -> Node:
         """Whether the whole arrays that a step works on are small enough for one thread."""
