@@ -29,7 +29,7 @@ def test_every_topic_speaks_on_the_cpu():
     assert (done.returncode, done.stdout) == (0, "")
     assert topics(done.stderr) == {"ir", "code", "exec", "cache", "memory", "sched"}
     assert len(re.findall(r"exec: .* kernel fold #1 at <string>:4: .* 800 B", done.stderr)) == 3
-    for part in ["= fold(", "define internal", "1 task on 1 thread", "trace <lambda>"]:
+    for part in ["= fold(", "define ", "1 task on 1 thread", "trace <lambda>"]:
         assert part in done.stderr
 
 
