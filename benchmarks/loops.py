@@ -57,6 +57,13 @@ def main() -> None:
         shown = [f"{1000 * t:.2f}" for t in (ours, *theirs)] + [""] * options.no_parallel
         print(f"| {name} | {' | '.join(shown)} | {ratios[-1]:.2f}x |", flush=True)
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x")
+    stack, invert = np.random.default_rng(0).random((100_000, 3, 3)) + np.eye(3), np.linalg.inv
+    compiled = fs.jit(lambda x: invert(x), on=options.on)
+    np.testing.assert_allclose(compiled(stack), invert(stack), rtol=1e-6)
+    ours, theirs = (
+        best_time(partial(f, stack), options.seconds, clock) for f in (compiled, invert)
+    )
+    print(f"100,000 inverses of 3 by 3: {1000 * ours:.2f} ms, {theirs / ours:.1f}x NumPy")
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ _OUTER = [
 #: Bounds that depend on an enclosing loop's variable.
 _INNER = [
     *["{0}", "{0} + 1, len(a)", "{0}, a.shape[1]", "{0} % 2, len(a), 2", "{0} - 1, -1, -1"],
-    *["max(0, {0} - 2), min(len(a), {0} + 3)", "abs(p[{0}])", "3", "abs(d)"],
+    *["max(0, {0} - 2), min(len(a), {0} + 3)", "min(abs(p[{0}]), 99)", "3", "abs(d)"],
     "starts[{0} % (len(starts) - 1)], starts[{0} % (len(starts) - 1) + 1]",
 ]
 _INDICES = [
