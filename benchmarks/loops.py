@@ -60,10 +60,10 @@ def main() -> None:
     stack, invert = np.random.default_rng(0).random((100_000, 3, 3)) + np.eye(3), np.linalg.inv
     compiled = fs.jit(lambda x: invert(x), on=options.on)
     np.testing.assert_allclose(compiled(stack), invert(stack), rtol=1e-6)
-    ours, theirs = (
+    jitted, plain = (
         best_time(partial(f, stack), options.seconds, clock) for f in (compiled, invert)
     )
-    print(f"100,000 inverses of 3 by 3: {1000 * ours:.2f} ms, {theirs / ours:.1f}x NumPy")
+    print(f"100,000 inverses of 3 by 3: {1000 * jitted:.2f} ms, {plain / jitted:.1f}x NumPy")
 
 
 if __name__ == "__main__":

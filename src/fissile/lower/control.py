@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fissile.analysis.versions import is_single_write, only_updates
-from fissile.ir.array import Cond, Const, For, Lambda, Op, While
+from fissile.ir.array import Cond, Const, For, Foreign, Lambda, Op, While
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Cell, Operand
@@ -112,7 +112,11 @@ def start(lw: Lowering, op: While | For) -> Variables:
         first[position] = buffers.unshared(lw, first[position])
     state = Variables(lw, op, first)
     state.unique.update(at for at in unique if at not in state.fixed)
-    lw.begin_loop()
+    if op not in lw.announced:
+        lw.begin_loop()
+        inner = body_of(op.body)
+        if not any(isinstance(node, Foreign) for node in inner):
+            lw.announced.update(node for node in inner if isinstance(node, While | For))
     return state
 
 

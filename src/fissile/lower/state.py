@@ -73,6 +73,8 @@ class Lowering(ABC):
         self.width, self.lane = 0, self.k.const(0)
         self.items: dict[Node, Item] = {}
         self.bound: set[int] = set()
+        #: The loops for which `begin_loop` of a loop around them stands.
+        self.announced: set[Node] = set()
         #: The values of the arguments, by `Input.source`.
         self.arguments: dict[object, Any] = {}
         #: While an operation is lowered: the arrays that nothing after it needs, and whether the

@@ -31,6 +31,7 @@ from fissile.passes.loops.distribution import (
     distribute_tiled,
 )
 from fissile.passes.loops.in_place import detach_updates, separate_writes, whole_updates
+from fissile.passes.loops.predictive_commoning import keep_last_writes
 from fissile.passes.loops.products import tabulate_products
 from fissile.passes.loops.recognition import SerialLoop, recognise_loops
 from fissile.passes.loops.small_arrays import scalarise_small_arrays
@@ -147,6 +148,8 @@ def _loops(layouts: Layouts, machine: Machine) -> list[Pass]:
         *([partial(strip_mine, layouts=layouts)] if machine.private_cache else []),
         # A fold can be tiled only once it has a single index.
         partial(distribute_tiled, layouts=layouts),
+        # After the passes that take only loops without scalars.
+        *([keep_last_writes] if machine.private_cache else []),
         # Last, since it orders the operations that are finally left.
         order_updates,
     ]
