@@ -91,7 +91,7 @@ FRONT_END = {
         "if cls in x.classes), None)",
     ),
     "a view misses a later write": (
-        "language/mutation/places.py",
+        "language/memory/places.py",
         "return is_open and self._base == self.root.contents",
         "return is_open",
     ),

@@ -12,7 +12,7 @@ from fissile.backends import reference
 from fissile.ir.array import Const, Fold, Prim
 from fissile.ir.array.check import check
 from fissile.ir.array.walk import postorder
-from fissile.language.trace.tracing import close
+from fissile.language.tracing import close
 from fissile.runtime.expression_cache import Recall
 
 

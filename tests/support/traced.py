@@ -7,7 +7,7 @@ from fissile.backends import reference
 from fissile.ir.array.check import check
 from fissile.ir.guards import Fetch
 from fissile.language.pytrees import flatten
-from fissile.language.trace.tracing import Call, Effects, close, trace
+from fissile.language.tracing import Call, Effects, close, trace
 
 
 def _spelling(args):

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import fissile as fs
 from fissile import par
 from fissile.backends import cancellation
-from fissile.language.trace.tracing import close
+from fissile.language.tracing import close
 from fissile.tasks.batches import Batches
 from fissile.tasks.jobs import DeviceWork, Job
 from support.devices.spare_device import Spare

@@ -5,7 +5,7 @@ import pytest
 
 import fissile as fs
 from fissile.ir.prims import PRIMITIVES
-from fissile.language.ops.elementwise import apply
+from fissile.language.elementwise import apply
 from support.differences import check_derivatives, normal
 
 #: Their derivatives move or pick values.

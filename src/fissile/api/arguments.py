@@ -15,7 +15,7 @@ from fissile.language.numbers.integers import is_huge
 from fissile.language.objects.kinds import ATOMS, is_container, is_hashable, is_record, parts, typed
 from fissile.language.pytrees import Choice, flatten
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tracing import Call, close
+from fissile.language.tracing import Call, close
 from fissile.language.values import Traced
 from fissile.runtime.contexts import Context
 

@@ -15,7 +15,7 @@ from fissile.ir.errors import Line
 if TYPE_CHECKING:
     from fissile.api.reports.explanation import Report
     from fissile.api.reports.stored import StoredArray
-    from fissile.language.trace.tracing import Trace
+    from fissile.language.tracing import Trace
     from fissile.passes.loops.recognition import SerialLoop
     from fissile.runtime.contexts import Strategy
     from fissile.schedule.base import Schedule

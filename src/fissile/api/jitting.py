@@ -19,11 +19,11 @@ from fissile.api.running import refuse_under_trace
 from fissile.distribute import overflow
 from fissile.distribute.targets import resolve
 from fissile.ir.errors import Unsupported
+from fissile.language.calls import invoke
 from fissile.language.notation import METHODS
 from fissile.language.pytrees import flatten
-from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tracing import Trace, is_tracing
+from fissile.language.tracing import Trace, is_tracing
 from fissile.runtime.contexts import Context, Strategy
 
 if TYPE_CHECKING:

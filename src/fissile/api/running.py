@@ -16,7 +16,7 @@ from fissile.language.interop.data import Array, copy_of, elsewhere
 from fissile.language.notation import METHODS
 from fissile.language.pytrees import Structure
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tracing import Trace, close, is_tracing
+from fissile.language.tracing import Trace, close, is_tracing
 from fissile.language.values import Acc
 from fissile.runtime.contexts import Context
 

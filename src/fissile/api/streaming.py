@@ -18,7 +18,7 @@ from fissile.ir.guards import Test
 from fissile.language.interop.data import Array, as_argument, is_data
 from fissile.language.pytrees import Structure, flatten
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tracing import Trace, close
+from fissile.language.tracing import Trace, close
 from fissile.language.values import Traced
 from fissile.runtime.contexts import Context, positive
 

@@ -1,11 +1,11 @@
 """What users write: `Acc`, `Exp` and the collective operations, traced into the array IR."""
 
-from fissile.language.conversion.sequences import prange
+from fissile.language.control.sequences import prange
+from fissile.language.derivatives import stop_gradient
 from fissile.language.interop.data import Array
 from fissile.language.operands import constant, the, unit, use
 from fissile.language.ops.control import cond, for_loop, while_loop
 from fissile.language.ops.custom import custom_vjp
-from fissile.language.ops.derivatives import stop_gradient
 from fissile.language.ops.filters import filter
 from fissile.language.ops.folds import fold
 from fissile.language.ops.foreign import foreign

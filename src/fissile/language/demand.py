@@ -21,11 +21,11 @@ from fissile.ir.array.node import Node
 from fissile.ir.array.walk import postorder, redirect
 from fissile.ir.contents import Contents
 from fissile.language.interop.data import Array, borrow, copy_of
-from fissile.language.mutation.places import root_of
-from fissile.language.mutation.storage import Cell, cells_holding
+from fissile.language.interop.inputs import Source, input_of
+from fissile.language.memory.places import root_of
+from fissile.language.memory.storage import Cell, cells_holding
 from fissile.language.notation import METHODS, Notation
 from fissile.language.trace import scope
-from fissile.language.trace.inputs import Source, input_of
 from fissile.language.trace.state import current
 
 #: An operand whose graph is deeper than this is computed first. Most operations add one level.

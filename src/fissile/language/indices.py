@@ -10,12 +10,12 @@ from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import I64, U64
+from fissile.language.elementwise import cast
 from fissile.language.interop.data import is_data
+from fissile.language.interop.facts import decide
 from fissile.language.notation import METHODS
 from fissile.language.operands import node_of
-from fissile.language.ops.elementwise import cast
 from fissile.language.trace import limits, scope
-from fissile.language.trace.facts import decide
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.values import Acc, Exp, Traced

@@ -12,12 +12,11 @@ from fissile.ir.array import Const, build
 from fissile.ir.array.node import Node
 from fissile.ir.types import BOOL, C128, F32, F64, I64, DType
 from fissile.language import demand
+from fissile.language.borrowing import SequenceHandle, borrowed
+from fissile.language.elementwise import cast
 from fissile.language.interop.data import element_type
-from fissile.language.mutation.borrowing import SequenceHandle, borrowed
 from fissile.language.notation import METHODS
-from fissile.language.numbers import checks, ranges
-from fissile.language.ops.elementwise import cast
-from fissile.language.trace import scope
+from fissile.language.trace import checks, ranges, scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp, Traced
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from fissile.language.interop import compressed
+from fissile.language import compressed
 from fissile.language.trace.scope import mistake
 
 

@@ -15,10 +15,10 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Lacking, Unsupported, Untraceable
 from fissile.ir.types import F64, DType
 from fissile.language import demand
-from fissile.language.mutation import layouts
-from fissile.language.mutation.places import Place, root_of
-from fissile.language.mutation.storage import Cell, require_open
-from fissile.language.mutation.tiles import RegisterArray, items_of, small_shape
+from fissile.language.memory import layouts
+from fissile.language.memory.places import Place, root_of
+from fissile.language.memory.storage import Cell, require_open
+from fissile.language.memory.tiles import RegisterArray, items_of, small_shape
 from fissile.language.notation import ANY_DEVICE, METHODS, Notation, method
 from fissile.language.trace import limits, scope
 from fissile.language.trace.refusals import numpys_function, why_unconverted
@@ -305,7 +305,12 @@ for _name in NUMBER_ATTRIBUTES.split():
     setattr(Traced, _name, property(functools.partial(method("number_attribute"), name=_name)))
 
 #: Their own index arithmetic is the machine's, and raises none of Python's errors.
-_LIBRARY = ("fissile.library", "fissile.language.ops", "fissile.transforms")
+_LIBRARY = (
+    "fissile.library",
+    "fissile.language.ops",
+    "fissile.language.derivatives",
+    "fissile.transforms",
+)
 
 
 def may_be_pythons(value: Any) -> bool:

@@ -13,12 +13,12 @@ from fissile.library.creation.ranges import *
 from fissile.library.data_types import *
 from fissile.library.elementwise.elements import *
 from fissile.library.elementwise.ufuncs import *
-from fissile.library.indexing.taking import *
 from fissile.library.inspection import *
 from fissile.library.products.matmul import *
 from fissile.library.reductions.basic import *
 from fissile.library.reductions.cumulative import *
 from fissile.library.reductions.moments import *
+from fissile.library.selection.taking import *
 from fissile.library.shape.joining import *
 from fissile.library.shape.manipulation import *
 from fissile.library.sorting.searching import *

@@ -9,7 +9,7 @@ from typing import Any
 
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node
-from fissile.language.mutation.places import remap
+from fissile.language.memory.places import remap
 from fissile.language.operands import node_of
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake

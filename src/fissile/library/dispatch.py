@@ -16,15 +16,15 @@ from fissile.ir.errors import Lacking
 from fissile.ir.types import BOOL
 from fissile.language.interop.data import Array
 from fissile.language.notation import NUMPY
+from fissile.language.numbers.unions import UnionScalar
 from fissile.language.operands import PYTHON_TYPES, node_of, operand, type_of
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.union_dispatch import (
+from fissile.language.union_dispatch import (
     computed_for_each,
     for_each_alternative,
     merged_if_alike,
 )
-from fissile.language.unions import UnionScalar
 from fissile.language.values import Acc, Exp, Traced, may_be_pythons, new_array
 from fissile.library.arrays import known
 from fissile.library.elementwise.elements import astype

@@ -9,9 +9,10 @@ from fissile.ir.array.build import ZERO, prim, unravel
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.language.indices import checked_shape, integer, several
+from fissile.language.interop import facts
 from fissile.language.interop.data import host_view
-from fissile.language.mutation import aliases, layouts, origins
-from fissile.language.mutation.places import (
+from fissile.language.memory import layouts
+from fissile.language.memory.places import (
     View,
     Window,
     are_disjoint,
@@ -23,11 +24,12 @@ from fissile.language.mutation.places import (
     root_of,
     settle,
 )
+from fissile.language.mutation import aliases, origins
 from fissile.language.mutation.striding import may_overlap_itself
 from fissile.language.mutation.views import through
 from fissile.language.notation import METHODS
 from fissile.language.ops import permutes
-from fissile.language.trace import facts, scope
+from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, weak_scalar
 from fissile.library.arrays import as_array

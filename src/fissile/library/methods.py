@@ -25,17 +25,17 @@ from fissile.language.operands import scalar
 from fissile.language.ops import producers
 from fissile.language.trace import scope
 from fissile.language.values import Acc, Exp
-from fissile.library import dispatch, inspection, memory
+from fissile.library import dispatch, inspection, memory, ufunc_methods
 from fissile.library.argument_checks import demand
 from fissile.library.arrays import as_array, as_node
 from fissile.library.creation.constructors import asarray, zeros
 from fissile.library.creation.index_tricks import index_trick
-from fissile.library.elementwise import ufunc_methods
 from fissile.library.elementwise.elements import where
-from fissile.library.indexing import assignment, reads, updates
+from fissile.library.indexing import assignment, reads
 from fissile.library.indexing.flat import Flat, set_flat
+from fissile.library.orders import checked_order, laid_out
+from fissile.library.selection import updates
 from fissile.library.shape.manipulation import flatten, reshape, set_shape
-from fissile.library.shape.orders import checked_order, laid_out
 from fissile.library.sorting.sorts import sort
 
 #: The namespaces whose functions mean what NumPy's of the same name do. `random` is not one.

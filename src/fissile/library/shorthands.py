@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fissile.language.calls import invoke
 from fissile.language.indices import checked_axis, items_in, several
 from fissile.language.ops.producers import generate
 from fissile.language.trace import scope
-from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import mistake
 from fissile.library.argument_checks import demand, with_rank
 from fissile.library.arrays import as_array, as_integer_array, known, one_of, require_rank
+from fissile.library.coordinates import flatnonzero, indices
 from fissile.library.creation.constructors import asarray, ones, tril, zeros
-from fissile.library.creation.coordinates import flatnonzero, indices
 from fissile.library.creation.ranges import arange, linspace
 from fissile.library.elementwise import ufuncs
-from fissile.library.indexing.taking import take, take_along_axis
 from fissile.library.memory import as_strided
+from fissile.library.selection.taking import take, take_along_axis
 from fissile.library.shape.joining import concat
 from fissile.library.shape.manipulation import broadcast_to, moveaxis, ravel
 from fissile.library.shape.stacking import atleast_1d

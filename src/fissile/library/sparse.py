@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from fissile.ir.types import DType
+from fissile.language import compressed
 from fissile.language.indices import checked_extent
-from fissile.language.interop import compressed
 from fissile.language.interop.data import element_type
 from fissile.language.ops.permutes import permute
 from fissile.language.ops.producers import generate

@@ -12,7 +12,7 @@ from fissile.distribute import overflow
 from fissile.distribute.targets import resolve
 from fissile.language.interop.data import Array
 from fissile.language.trace.scope import mistake, user_line
-from fissile.language.trace.tracing import Trace, close
+from fissile.language.tracing import Trace, close
 from fissile.par.spawning import current_worker, named_after, require_function
 from fissile.runtime import devices
 from fissile.runtime.contexts import Context

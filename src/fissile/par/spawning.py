@@ -7,7 +7,7 @@ from types import CoroutineType, coroutine
 from typing import Any, TypeAlias, TypeVar
 
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tracing import is_tracing
+from fissile.language.tracing import is_tracing
 from fissile.par.devices import Device
 from fissile.runtime import devices
 from fissile.tasks import running

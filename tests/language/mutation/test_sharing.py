@@ -7,7 +7,7 @@ import pytest
 
 import fissile as fs
 from fissile.backends import reference
-from fissile.language.trace.tracing import Call, trace
+from fissile.language.tracing import Call, trace
 from support.programs.random_views import layouts
 
 

@@ -12,12 +12,12 @@ from fissile.api.running import converter, deliver
 from fissile.api.writes import call_writing
 from fissile.distribute import overflow
 from fissile.ir.errors import Unsupported, at_line
-from fissile.language.conversion.control.failures import FOREIGN, Late, failed_check
 from fissile.language.host.calls import HAS_EFFECTS
+from fissile.language.host.failures import FOREIGN, Late, failed_check
 from fissile.language.host.session import Restart, Session
 from fissile.language.interop.data import host_view
 from fissile.language.trace.handlers import UNREACHABLE
-from fissile.language.trace.tracing import Trace
+from fissile.language.tracing import Trace
 
 #: A host call gets a warning if it has taken this many seconds, and over half of a call's time.
 _SECONDS_TO_WARN = 0.25

@@ -18,10 +18,10 @@ from fissile.backends.cpu.dispatch import Direct, Dispatcher, Finish, form_of
 from fissile.ir.contents import Contents
 from fissile.ir.guards import ABSENT, Fetch, Guard, Test
 from fissile.language.interop.data import Array, borrow, is_large
+from fissile.language.interop.inputs import GuardedSource, Source
 from fissile.language.pytrees import Structure
-from fissile.language.trace.inputs import GuardedSource, Source
 from fissile.language.trace.scope import tracing_threads
-from fissile.language.trace.tracing import Trace
+from fissile.language.tracing import Trace
 
 
 class _NotNative(Exception):

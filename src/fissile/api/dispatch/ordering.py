@@ -11,7 +11,7 @@ from fissile.backends import cancellation
 from fissile.ir.guards import Guard
 from fissile.language.objects import kinds, ownership
 from fissile.language.trace.scope import tracing_threads
-from fissile.language.trace.tracing import Trace
+from fissile.language.tracing import Trace
 
 #: Stands for all that host calls do outside Python's objects, such as to print.
 _OUTSIDE = 0

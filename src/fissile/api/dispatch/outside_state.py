@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.guards import Fetch, Guard, Test, fetched
-from fissile.language.conversion.rewriting.sources import nested_codes
 from fissile.language.objects import kinds, ownership
+from fissile.language.rewriting.sources import nested_codes
 
 #: The search from a source stops after this many objects.
 _MOST_OBJECTS = 20_000

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from fissile.api.arguments import Arguments
 from fissile.diagnostics import progress, timeline
 from fissile.ir.guards import Fetch, Guard, failing, matched
-from fissile.language.numbers.checks import fast_math
 from fissile.language.objects.world import VARIES
+from fissile.language.trace.checks import fast_math
 from fissile.language.trace.scope import user_frame
-from fissile.language.trace.tracing import Call, Trace, trace
+from fissile.language.tracing import Call, Trace, trace
 from fissile.runtime import counters
 from fissile.runtime.bounded_cache import BoundedCache
 from fissile.runtime.contexts import Context

@@ -10,18 +10,18 @@ from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.language.broadcasting import shape_site
+from fissile.language.derivatives import children_like
 from fissile.language.indices import checked_axis
 from fissile.language.interop.data import is_data
-from fissile.language.mutation.places import remap
+from fissile.language.joins.type_join import capture
+from fissile.language.memory.places import remap
 from fissile.language.operands import node_of
-from fissile.language.ops.derivatives import children_like
 from fissile.language.pytrees import Structure, flatten
 from fissile.language.records import record
+from fissile.language.staging.loops import Loop
+from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import scope, speculation
-from fissile.language.trace.loops import Loop
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tabulate import tabulate
-from fissile.language.trace.type_join import capture
 from fissile.language.values import Acc, Traced, wrap
 
 _NO_ITEM = "the batch is empty, so no item shows what the function returns"

@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 from fissile.api.jitting import jit
 from fissile.ir.array.walk import reachable
 from fissile.ir.errors import Unsupported
-from fissile.language.mutation.places import root_of
-from fissile.language.mutation.storage import Cell
+from fissile.language.calls import invoke
+from fissile.language.memory.places import root_of
+from fissile.language.memory.storage import Cell
 from fissile.language.operands import node_of
 from fissile.language.pytrees import flatten
 from fissile.language.trace import speculation
-from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Traced
 from fissile.transforms.tags import distinct

@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 from fissile.api.jitting import jit
 from fissile.api.transforms.calls import Originals, call_on, compiled, write_back
 from fissile.ir.array.node import Nodes
+from fissile.language.derivatives import Parts, differentiating, is_inexact
 from fissile.language.operands import operand, type_of
-from fissile.language.ops.derivatives import Parts, differentiating, is_inexact
 from fissile.language.pytrees import flatten
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tracing import is_tracing
+from fissile.language.tracing import is_tracing
 from fissile.language.values import Traced, wrap
 from fissile.transforms.tags import distinct
 

@@ -6,7 +6,7 @@ from typing import Any
 from fissile.ir.array import FALSE, TRUE, build
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.language.mutation.places import remap
+from fissile.language.memory.places import remap
 from fissile.language.mutation.views import reshape_node
 from fissile.language.ops.control import cond, for_loop
 from fissile.language.trace import scope

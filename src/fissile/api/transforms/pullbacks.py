@@ -7,8 +7,8 @@ from fissile.api.jitting import jit
 from fissile.ir.array import UNKNOWN, Foreign, Input, Result, Var, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import postorder, redirect
+from fissile.language.derivatives import Parts
 from fissile.language.operands import node_of
-from fissile.language.ops.derivatives import Parts
 from fissile.language.trace import scope
 from fissile.language.values import wrap
 from fissile.transforms.building import is_host_call, transplant

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.errors import Lacking
-from fissile.language.objects.proxies import Proxy
+from fissile.language.interop.proxies import Proxy
 
 
 class Compound(Proxy):

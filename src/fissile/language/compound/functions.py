@@ -7,7 +7,7 @@ import numpy as np
 from fissile.ir.errors import Lacking
 from fissile.language.compound import records, times
 from fissile.language.compound.base import Compound, is_compound
-from fissile.language.objects.proxies import Proxy
+from fissile.language.interop.proxies import Proxy
 from fissile.language.trace.state import current
 
 _BLANK, _BLANK_LIKE = (np.zeros, np.empty), (np.zeros_like, np.empty_like)

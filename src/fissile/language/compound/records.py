@@ -15,9 +15,9 @@ from fissile.ir.types import ELEMENT_TYPES, I64
 from fissile.language.compound.base import Compound, require_plain
 from fissile.language.compound.times import Times
 from fissile.language.indices import several
-from fissile.language.mutation.places import root_of
+from fissile.language.interop.proxies import Proxy, Reference
+from fissile.language.memory.places import root_of
 from fissile.language.notation import METHODS
-from fissile.language.objects.proxies import Proxy, Reference
 from fissile.language.trace import speculation
 from fissile.language.values import Acc, Traced
 

@@ -13,8 +13,8 @@ import numpy as np
 from fissile.ir.errors import Lacking
 from fissile.ir.types import F64, I64
 from fissile.language.compound.base import Compound, require_plain
+from fissile.language.interop.proxies import Reference
 from fissile.language.notation import METHODS
-from fissile.language.objects.proxies import Reference
 from fissile.language.operands import convert, operand, type_of, use
 from fissile.language.pytrees import Builder, Custom
 from fissile.language.values import Acc, Exp, Traced, wrap

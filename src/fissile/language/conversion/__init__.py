@@ -1,8 +1,7 @@
-"""Plain Python on run-time values: the user's functions are rewritten before they are traced.
+"""What converted code calls: plain Python, on run-time values.
 
-`rewriting` turns each construct into a call of `operators`, and `control` serves the calls that
-stand for control flow. `callees` follows calls into helpers, and gives the `overloads` of functions
-that take no run-time values. Every read of an outside value passes through `reads`.
-`buffers` turns a NumPy array into an `Acc` when the running program must write it.
-`lists`, `comprehensions` and `generators` give Python's sequences a run-time length.
+`functions` has the user's functions rewritten into calls of `operators`. `looping`, `handling` and
+`matching` serve those that stand for statements. `callees` follows calls into helpers, and gives
+the `overloads` of functions that take no run-time values. Every read of an outside value passes
+through `reads`. `lists`, `comprehensions` and `generators` give sequences a run-time length.
 """

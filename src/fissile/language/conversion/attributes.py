@@ -10,19 +10,20 @@ import numpy as np
 
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch
-from fissile.language import unions
 from fissile.language.compound.base import Compound, attempt
-from fissile.language.conversion import buffers, reads
-from fissile.language.conversion.control import choices
-from fissile.language.conversion.control.branching import choose, test
+from fissile.language.control import choices
+from fissile.language.control.branching import choose, test
+from fissile.language.conversion import reads
 from fissile.language.conversion.fallback import is_outside, on_host, or_host
 from fissile.language.conversion.overloads import stands_for
 from fissile.language.conversion.protocols import callee, users
 from fissile.language.host import calls
+from fissile.language.interop.proxies import Chosen, Method, Proxy
+from fissile.language.memory.slots import UNBOUND, Doubtful
+from fissile.language.mutation import buffers
 from fissile.language.notation import METHODS
+from fissile.language.numbers import unions
 from fissile.language.objects import kinds, ownership
-from fissile.language.objects.proxies import Chosen, Method, Proxy
-from fissile.language.objects.slots import UNBOUND, Doubtful
 from fissile.language.objects.world import Location, Outer
 from fissile.language.operands import holds_values
 from fissile.language.trace import handlers, speculation

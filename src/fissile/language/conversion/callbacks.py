@@ -15,10 +15,10 @@ from fissile.ir.errors import Unsupported
 from fissile.language.conversion import functions, reads
 from fissile.language.conversion.protocols import callee
 from fissile.language.host import calls
+from fissile.language.memory.slots import variables_of
 from fissile.language.notation import METHODS
 from fissile.language.objects import ownership
 from fissile.language.objects.recipes import is_closure
-from fissile.language.objects.slots import variables_of
 from fissile.language.trace.scope import mistake
 
 #: Their functions are done with a callback when they return.

@@ -19,9 +19,10 @@ from fissile.ir.errors import Unsupported
 from fissile.ir.guards import Fetch, Test
 from fissile.language.compound import functions as compound
 from fissile.language.compound.base import Compound, attempt
-from fissile.language.conversion import buffers, formatting, protocols, reads, reflection
+from fissile.language.control.choices import for_each_candidate
+from fissile.language.control.sequences import is_prange, is_run_time, prange_
+from fissile.language.conversion import formatting, protocols, reads, reflection
 from fissile.language.conversion.attributes import attribute
-from fissile.language.conversion.control.choices import for_each_candidate
 from fissile.language.conversion.fallback import leaves, on_host, or_host
 from fissile.language.conversion.folding import fold, owner_of
 from fissile.language.conversion.functions import converted, inverted
@@ -29,19 +30,18 @@ from fissile.language.conversion.generators import prelude
 from fissile.language.conversion.lists.exports import as_given
 from fissile.language.conversion.lists.overloads import overloaded
 from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
-from fissile.language.conversion.sequences import is_prange, is_run_time, prange_
 from fissile.language.host import calls, draws
 from fissile.language.host.generators import is_generator
+from fissile.language.interop.proxies import Chosen, Method, Proxy
+from fissile.language.mutation import buffers
 from fissile.language.notation import METHODS, NUMPY
-from fissile.language.numbers import error_state
 from fissile.language.objects import kinds, ownership, unconverted
 from fissile.language.objects.ownership import Effects
-from fissile.language.objects.proxies import Chosen, Method, Proxy
 from fissile.language.operands import operand, type_of, use
-from fissile.language.trace import scope, speculation
+from fissile.language.trace import error_state, scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
-from fissile.language.trace.union_dispatch import for_each_alternative
+from fissile.language.union_dispatch import for_each_alternative
 from fissile.language.values import Traced
 
 _WRITING_METHODS = frozenset(["fill", "sort", "put", "partition"])

@@ -11,19 +11,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fissile.language.conversion import buffers, protocols
-from fissile.language.conversion.control.branching import NO_VARIABLES, if_, returning
-from fissile.language.conversion.control.exit_flags import Outcome, Variables
-from fissile.language.conversion.control.looping import for_
-from fissile.language.conversion.control.unrolling import unrolled
+from fissile.language.control.branching import NO_VARIABLES, if_, returning
+from fissile.language.control.exit_flags import Outcome, Variables
+from fissile.language.control.sequences import indexed, is_lazy, is_run_time
+from fissile.language.control.unrolling import unrolled
+from fissile.language.conversion import protocols
 from fissile.language.conversion.generators.objects import Generator
-from fissile.language.conversion.lists import algorithms, families, items, parallel, plain
+from fissile.language.conversion.lists import algorithms, items, parallel, plain
 from fissile.language.conversion.lists.exports import as_row
 from fissile.language.conversion.lists.objects import List
-from fissile.language.conversion.sequences import indexed, is_lazy, is_run_time
+from fissile.language.conversion.looping import for_
+from fissile.language.interop.proxies import Proxy
+from fissile.language.joins import families
+from fissile.language.memory.slots import Slot, variables_of
+from fissile.language.mutation import buffers
 from fissile.language.notation import NUMPY
-from fissile.language.objects.proxies import Proxy
-from fissile.language.objects.slots import Slot, variables_of
 from fissile.language.operands import node_of
 from fissile.language.pytrees import flatten
 from fissile.language.trace import speculation

@@ -9,11 +9,11 @@ import numpy as np
 from fissile.ir.errors import Lacking
 from fissile.language.compound import times
 from fissile.language.compound.base import Compound, is_compound
-from fissile.language.conversion.sequences import RUN_TIME
+from fissile.language.control.sequences import RUN_TIME
 from fissile.language.host import calls
+from fissile.language.interop.proxies import Handle, Proxy, Reference
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.ownership import Effects
-from fissile.language.objects.proxies import Handle, Proxy, Reference
 from fissile.language.objects.world import ALL_CONSTANT, CONSTANT, VARIES, WRITTEN
 from fissile.language.trace import speculation
 from fissile.language.trace.speculation import assumed

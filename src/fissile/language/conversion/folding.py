@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.errors import Lacking, Unsupported
-from fissile.language.conversion import buffers, callbacks, fallback, protocols, reads
-from fissile.language.conversion.control import choices
-from fissile.language.conversion.control.snapshot import require_fresh
+from fissile.language.control import choices
+from fissile.language.control.sequences import RUN_TIME, is_run_time
+from fissile.language.control.snapshot import require_fresh
+from fissile.language.conversion import callbacks, fallback, protocols, reads
 from fissile.language.conversion.fallback import is_outside, leaves, on_host, or_host
 from fissile.language.conversion.protocols import callee
-from fissile.language.conversion.sequences import RUN_TIME, is_run_time
 from fissile.language.host import calls
+from fissile.language.interop.proxies import Chosen, Proxy
+from fissile.language.mutation import buffers
 from fissile.language.objects import kinds, ownership, unconverted
-from fissile.language.objects.proxies import Chosen, Proxy
 from fissile.language.trace import speculation
 
 #: Methods of containers that leave them as they are.

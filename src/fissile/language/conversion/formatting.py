@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from fissile.language.control.sequences import RUN_TIME
 from fissile.language.conversion.fallback import is_outside, leaves
 from fissile.language.conversion.protocols import items_of, users
-from fissile.language.conversion.sequences import RUN_TIME
 from fissile.language.host import calls
+from fissile.language.interop.proxies import Proxy, Text
 from fissile.language.notation import METHODS
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.ownership import Effects
-from fissile.language.objects.proxies import Proxy, Text
 from fissile.language.pytrees import Choice
 from fissile.language.trace.speculation import assumed
 from fissile.language.trace.state import current

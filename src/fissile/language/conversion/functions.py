@@ -7,11 +7,10 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from fissile.language.conversion import reads
-from fissile.language.conversion.generators import lowering
-from fissile.language.conversion.rewriting import sources
-from fissile.language.conversion.rewriting.statements import rewrite
+from fissile.language.memory.slots import OPERATORS
 from fissile.language.objects import unconverted
-from fissile.language.objects.slots import OPERATORS
+from fissile.language.rewriting import generators, sources
+from fissile.language.rewriting.statements import rewrite
 from fissile.language.trace.state import current
 
 #: Holds the module `operators`, which fills it, since that imports this one.
@@ -26,7 +25,7 @@ def _converted_code(function: FunctionType, is_inverted: bool = False) -> CodeTy
         try:
             definition = sources.find(code, function.__globals__)
             if definition and is_inverted:
-                node = lowering.inverted(definition.node)
+                node = generators.inverted(definition.node)
                 definition = None if node is None else definition._replace(node=node)
             _codes[key] = definition and rewrite(definition, code)
         except RecursionError:  # an expression with hundreds of terms

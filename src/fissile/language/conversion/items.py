@@ -8,24 +8,25 @@ import numpy as np
 
 from fissile.ir.errors import Unsupported
 from fissile.language.compound.base import Compound, attempt, is_compound
-from fissile.language.conversion import buffers, protocols, reads, sequences
-from fissile.language.conversion.control import choices
-from fissile.language.conversion.control.branching import test
+from fissile.language.control import choices, sequences
+from fissile.language.control.branching import test
+from fissile.language.control.sequences import is_run_time
+from fissile.language.conversion import protocols, reads
 from fissile.language.conversion.fallback import has_proxy, on_host, or_host
 from fissile.language.conversion.generators.objects import Generator
 from fissile.language.conversion.lists import algorithms
 from fissile.language.conversion.lists import plain as lists
-from fissile.language.conversion.lists.joins import RunTimeSequence, is_plain
-from fissile.language.conversion.sequences import is_run_time
 from fissile.language.host import calls
+from fissile.language.interop.proxies import Chosen, Method, Proxy
+from fissile.language.joins.list_join import RunTimeSequence, is_plain
+from fissile.language.memory.slots import UNBOUND
+from fissile.language.mutation import buffers
 from fissile.language.notation import METHODS
-from fissile.language.objects.proxies import Chosen, Method, Proxy
-from fissile.language.objects.slots import UNBOUND
+from fissile.language.numbers.unions import UnionArray
 from fissile.language.operands import use
 from fissile.language.trace import handlers
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
-from fissile.language.unions import UnionArray
 from fissile.language.values import Acc, Traced
 
 _TRICKS = frozenset(map(type, (np.mgrid, np.ogrid, np.r_, np.c_)))

@@ -10,18 +10,8 @@ import numpy as np
 
 from fissile.ir.errors import Unsupported
 from fissile.language.compound.base import Compound
-from fissile.language.conversion import buffers, functions, protocols, reads, sequences
-from fissile.language.conversion.attributes import Attributes, attribute, store
-from fissile.language.conversion.buffers import note
-from fissile.language.conversion.callees import callee
-from fissile.language.conversion.comprehensions import (
-    Clauses,
-    Level,
-    comprehension,
-    generator,
-    listed,
-)
-from fissile.language.conversion.control.branching import (
+from fissile.language.control import sequences
+from fissile.language.control.branching import (
     NO_VARIABLES,
     both,
     chain,
@@ -33,10 +23,29 @@ from fissile.language.conversion.control.branching import (
     sequel,
     test,
 )
-from fissile.language.conversion.control.exit_flags import Exit, Outcome, Variables
-from fissile.language.conversion.control.handling import Managed, exception, try_, with_
-from fissile.language.conversion.control.looping import for_, while_
-from fissile.language.conversion.control.matching import (
+from fissile.language.control.exit_flags import Exit, Outcome, Variables
+from fissile.language.control.sequences import is_run_time
+from fissile.language.conversion import functions, protocols, reads
+from fissile.language.conversion.attributes import Attributes, attribute, store
+from fissile.language.conversion.callees import callee
+from fissile.language.conversion.comprehensions import (
+    Clauses,
+    Level,
+    comprehension,
+    generator,
+    listed,
+)
+from fissile.language.conversion.fallback import on_host
+from fissile.language.conversion.formatting import field, text
+from fissile.language.conversion.generators.cursors import advance, cursor, stopped_in
+from fissile.language.conversion.generators.objects import Generator
+from fissile.language.conversion.handling import Managed, exception, try_, with_
+from fissile.language.conversion.items import Items, member
+from fissile.language.conversion.lists import plain as lists
+from fissile.language.conversion.lists.overloads import list_, with_rest
+from fissile.language.conversion.lists.plain import born
+from fissile.language.conversion.looping import for_, while_
+from fissile.language.conversion.matching import (
     field_of,
     has_field,
     is_bound,
@@ -46,22 +55,15 @@ from fissile.language.conversion.control.matching import (
     others,
     starred,
 )
-from fissile.language.conversion.fallback import on_host
-from fissile.language.conversion.formatting import field, text
-from fissile.language.conversion.generators.cursors import advance, cursor, stopped_in
-from fissile.language.conversion.generators.objects import Generator
-from fissile.language.conversion.items import Items, member
-from fissile.language.conversion.lists import plain as lists
-from fissile.language.conversion.lists.joins import is_plain
-from fissile.language.conversion.lists.overloads import list_, with_rest
-from fissile.language.conversion.lists.plain import born
 from fissile.language.conversion.protocols import binary, compare, items_of, unary
 from fissile.language.conversion.reads import Closure, made, read_closure, read_local
 from fissile.language.conversion.reflection import identical
-from fissile.language.conversion.sequences import is_run_time
 from fissile.language.host import calls
-from fissile.language.objects.proxies import Proxy
-from fissile.language.objects.slots import UNBOUND
+from fissile.language.interop.proxies import Proxy
+from fissile.language.joins.list_join import is_plain
+from fissile.language.memory.slots import UNBOUND
+from fissile.language.mutation import buffers
+from fissile.language.mutation.buffers import note
 from fissile.language.trace.handlers import NativeHandler
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.speculation import Signal

@@ -14,21 +14,21 @@ from fissile.ir.array import TRUE
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import ELEMENT_TYPES, I64, DType
-from fissile.language.conversion.control.branching import choose, negation, test
-from fissile.language.conversion.sequences import range_
-from fissile.language.conversion.tuples import in_order
-from fissile.language.mutation.borrowing import SequenceHandle, class_of
-from fissile.language.mutation.storage import Cell
+from fissile.language.borrowing import SequenceHandle, class_of
+from fissile.language.control.branching import choose, negation, test
+from fissile.language.control.sequences import range_
+from fissile.language.control.tuples import in_order
+from fissile.language.elementwise import cast
+from fissile.language.joins.type_join import merged
+from fissile.language.memory.storage import Cell
 from fissile.language.notation import METHODS, NUMPY
-from fissile.language.numbers import checks, conversions, integers, math_functions, number_theory
+from fissile.language.numbers import conversions, integers, math_functions, number_theory
 from fissile.language.numbers.cmath_functions import ON_COMPLEX
+from fissile.language.numbers.unions import Alternative, UnionArray
 from fissile.language.operands import PYTHON_TYPES, Sized, node_of, type_of
-from fissile.language.ops.elementwise import cast
-from fissile.language.trace import scope
+from fissile.language.trace import checks, scope
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.type_join import merged
-from fissile.language.trace.union_dispatch import computed_for_each, for_each_alternative
-from fissile.language.unions import Alternative, UnionArray
+from fissile.language.union_dispatch import computed_for_each, for_each_alternative
 from fissile.language.values import Acc, Exp, Traced
 
 #: By the function that each stands for. It is called only if some argument is a run-time value.

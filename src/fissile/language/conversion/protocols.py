@@ -10,15 +10,15 @@ from typing import Any
 from fissile.ir.errors import Unsupported
 from fissile.language.compound import times
 from fissile.language.compound.base import Compound, attempt
-from fissile.language.conversion import fallback, reads, tuples
-from fissile.language.conversion.control import choices
-from fissile.language.conversion.control.branching import choose, negation, test
+from fissile.language.control import choices, tuples
+from fissile.language.control.branching import choose, negation, test
+from fissile.language.control.sequences import indexed, is_run_time
+from fissile.language.conversion import fallback, reads
 from fissile.language.conversion.fallback import on_host, or_host
-from fissile.language.conversion.sequences import indexed, is_run_time
 from fissile.language.host import calls
+from fissile.language.interop.proxies import Chosen, Method, Proxy
 from fissile.language.notation import METHODS
 from fissile.language.objects import kinds, ownership, unconverted
-from fissile.language.objects.proxies import Chosen, Method, Proxy
 from fissile.language.optional import is_none
 from fissile.language.pytrees import Choice
 from fissile.language.trace import handlers, scope

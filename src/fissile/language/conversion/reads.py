@@ -15,9 +15,9 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch, fetched
 from fissile.language import optional
-from fissile.language.conversion import buffers
+from fissile.language.memory.slots import UNBOUND, Doubtful, variables_of
+from fissile.language.mutation import buffers
 from fissile.language.objects import kinds, ownership
-from fissile.language.objects.slots import UNBOUND, Doubtful, variables_of
 from fissile.language.objects.world import ON_HOST, Location, Outer, World, is_of_trace, part_name
 from fissile.language.operands import node_of
 from fissile.language.pytrees import Choice

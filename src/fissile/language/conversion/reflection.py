@@ -13,30 +13,30 @@ from typing import Any
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import Fetch, same_items
 from fissile.language import optional
+from fissile.language.control import choices
+from fissile.language.control.branching import choose, test
+from fissile.language.control.sequences import RUN_TIME, is_run_time
+from fissile.language.control.snapshot import require_fresh
 from fissile.language.conversion import attributes, formatting, protocols, reads
 from fissile.language.conversion.attributes import attribute
-from fissile.language.conversion.control import choices
-from fissile.language.conversion.control.branching import choose, test
-from fissile.language.conversion.control.snapshot import require_fresh
 from fissile.language.conversion.fallback import on_host
-from fissile.language.conversion.lists import families
 from fissile.language.conversion.lists import plain as lists
-from fissile.language.conversion.lists.joins import RunTimeSequence
 from fissile.language.conversion.overloads import stands_for
 from fissile.language.conversion.protocols import callee, users
-from fissile.language.conversion.sequences import RUN_TIME, is_run_time
 from fissile.language.host import calls
+from fissile.language.interop.proxies import Chosen, Proxy
+from fissile.language.joins import families
+from fissile.language.joins.list_join import RunTimeSequence
+from fissile.language.memory.slots import UNBOUND, Doubtful
 from fissile.language.mutation import origins
 from fissile.language.notation import METHODS
+from fissile.language.numbers.unions import UnionArray
 from fissile.language.objects import copies, kinds, ownership
 from fissile.language.objects.ownership import Effects
-from fissile.language.objects.proxies import Chosen, Proxy
-from fissile.language.objects.slots import UNBOUND, Doubtful
 from fissile.language.pytrees import DROP, Choice
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
-from fissile.language.trace.union_dispatch import for_each_alternative
-from fissile.language.unions import UnionArray
+from fissile.language.union_dispatch import for_each_alternative
 from fissile.language.values import Acc, Traced, weak_scalar
 
 

@@ -15,19 +15,19 @@ from fissile.ir.array.node import Node
 from fissile.ir.errors import Line, Unsupported, Untraceable, at_line
 from fissile.ir.guards import Guard, same_items
 from fissile.ir.types import I64
-from fissile.language.conversion.control.branching import choose, test
-from fissile.language.conversion.lists.families import attempt
-from fissile.language.conversion.lists.joins import RunTimeSequence
+from fissile.language.control.branching import choose, test
 from fissile.language.host import forms
 from fissile.language.host.generators import is_generator
 from fissile.language.host.reach import reach
 from fissile.language.host.steps import Binding, Outcome, Step, WriteBack, caller_at
+from fissile.language.interop.proxies import Handle, Method, Proxy, Reference
+from fissile.language.joins.families import attempt
+from fissile.language.joins.list_join import RunTimeSequence
+from fissile.language.memory.places import root_of
+from fissile.language.memory.storage import Cell, freeze
 from fissile.language.mutation.origins import KEPT
-from fissile.language.mutation.places import root_of
-from fissile.language.mutation.storage import Cell, freeze
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.ownership import Effects
-from fissile.language.objects.proxies import Handle, Method, Proxy, Reference
 from fissile.language.objects.recipes import Recipe
 from fissile.language.objects.world import ON_HOST, Outer, World
 from fissile.language.operands import node_of

@@ -20,12 +20,12 @@ from fissile.ir.errors import Lacking
 from fissile.ir.types import F64, I64, U64, DType
 from fissile.language.host import calls, generators, session
 from fissile.language.indices import checked_shape
+from fissile.language.interop.proxies import Proxy
 from fissile.language.notation import METHODS
-from fissile.language.numbers import checks
 from fissile.language.numbers.integers import Integer
-from fissile.language.objects.proxies import Proxy
+from fissile.language.numbers.unions import UnionScalar
 from fissile.language.operands import convert, node_of, operand, type_of
-from fissile.language.unions import UnionScalar
+from fissile.language.trace import checks
 from fissile.language.values import Acc, Exp, Traced, wrap
 
 #: NumPy's bound on the mean of a Poisson distribution.

@@ -12,9 +12,9 @@ import numpy as np
 from fissile.ir.array.node import Node
 from fissile.ir.types import ELEMENT_TYPES, I64, DType
 from fissile.language.compound.times import Times, is_time, ticks_of
-from fissile.language.mutation.storage import freeze
+from fissile.language.interop.proxies import Handle
+from fissile.language.memory.storage import freeze
 from fissile.language.objects.kinds import ATOMS
-from fissile.language.objects.proxies import Handle
 from fissile.language.operands import WEAK_TYPES
 from fissile.language.values import Acc, Exp
 

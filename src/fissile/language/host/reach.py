@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fissile.language.interop.proxies import Reference
 from fissile.language.objects import kinds, ownership
-from fissile.language.objects.proxies import Reference
 from fissile.language.objects.world import Outer, World
 
 #: A search that meets more objects gives up, and takes everything to be in reach.

@@ -1,1 +1,1 @@
-"""Arrays that come from other libraries, or go to them."""
+"""Arrays and objects that come from outside a trace, and arrays that go to other libraries."""

@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 from fissile.ir.contents import HOST, Contents, Deferred, DLPackDevice, Lent, aligned_empty
 from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import ELEMENT_TYPES, DType
-from fissile.language.interop import compressed, dlpack, wrappers
+from fissile.language import compressed
+from fissile.language.interop import dlpack, wrappers
 from fissile.language.notation import METHODS, Notation
 from fissile.language.pytrees import flatten
 from fissile.language.trace.scope import mistake, scopes

@@ -19,8 +19,8 @@ from fissile.ir.array import FALSE, TRUE, Reshape, build
 from fissile.ir.array.build import prim, unravel
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Site, Unsupported
-from fissile.language.mutation.storage import Cell, Journal, now
-from fissile.language.mutation.tiles import RegisterArray
+from fissile.language.memory.storage import Cell, Journal, now
+from fissile.language.memory.tiles import RegisterArray
 from fissile.language.trace import scope
 
 _TANGLED = (

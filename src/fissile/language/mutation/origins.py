@@ -15,9 +15,8 @@ from fissile.ir.array.build import ZERO, prim, ravel, unravel
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, I64
-from fissile.language.mutation import layouts
-from fissile.language.mutation.aliases import AliasSet, both, either, offset, same
-from fissile.language.mutation.places import (
+from fissile.language.memory import layouts
+from fissile.language.memory.places import (
     Place,
     are_disjoint,
     converts,
@@ -29,8 +28,9 @@ from fissile.language.mutation.places import (
     unit_steps,
     windows,
 )
-from fissile.language.mutation.storage import Cell
-from fissile.language.mutation.tiles import RegisterArray
+from fissile.language.memory.storage import Cell
+from fissile.language.memory.tiles import RegisterArray
+from fissile.language.mutation.aliases import AliasSet, both, either, offset, same
 from fissile.language.trace import scope
 from fissile.language.trace.speculation import assumed, revise
 from fissile.language.trace.state import current

@@ -14,13 +14,13 @@ from fissile.ir.array import build
 from fissile.ir.array.build import ONE, ZERO, const, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL, DType, part_type
+from fissile.language.elementwise import apply
 from fissile.language.interop.data import element_type
-from fissile.language.mutation import layouts
-from fissile.language.mutation.places import Lens, Window
+from fissile.language.interop.facts import decide
+from fissile.language.memory import layouts
+from fissile.language.memory.places import Lens, Window
 from fissile.language.mutation.views import through
-from fissile.language.ops.elementwise import apply
 from fissile.language.trace import scope
-from fissile.language.trace.facts import decide
 from fissile.language.values import Acc
 
 #: From a position along the last axis to the item there.

@@ -6,13 +6,14 @@ from typing import Any
 from fissile.ir.array import FALSE, TRUE, build
 from fissile.ir.array.build import ONE, prim, ravel, unravel
 from fissile.ir.array.node import Node, Nodes
-from fissile.language.mutation import layouts, origins
-from fissile.language.mutation.layouts import Layout, layout_of
-from fissile.language.mutation.places import Place, View, Window, is_writable, remap, root_of
-from fissile.language.mutation.storage import Cell
+from fissile.language.interop.facts import decide
+from fissile.language.memory import layouts
+from fissile.language.memory.layouts import Layout, layout_of
+from fissile.language.memory.places import Place, View, Window, is_writable, remap, root_of
+from fissile.language.memory.storage import Cell
+from fissile.language.mutation import origins
 from fissile.language.mutation.views import reshape_node, through
 from fissile.language.trace import scope
-from fissile.language.trace.facts import decide
 from fissile.language.values import Acc
 
 

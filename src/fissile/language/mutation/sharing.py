@@ -24,10 +24,10 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import postorder, redirect
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, DType
+from fissile.language.interop import facts
 from fissile.language.interop.data import host_view
-from fissile.language.mutation import layouts, origins
-from fissile.language.mutation.origins import Origin, Root, Tie
-from fissile.language.mutation.places import (
+from fissile.language.memory import layouts
+from fissile.language.memory.places import (
     Place,
     View,
     are_disjoint,
@@ -38,8 +38,10 @@ from fissile.language.mutation.places import (
     settle,
     unit_steps,
 )
-from fissile.language.mutation.storage import Cell
-from fissile.language.trace import facts, scope
+from fissile.language.memory.storage import Cell
+from fissile.language.mutation import origins
+from fissile.language.mutation.origins import Origin, Root, Tie
+from fissile.language.trace import scope
 from fissile.language.values import Acc
 
 #: Flags made of more conditions than this are not searched for whether one always holds.

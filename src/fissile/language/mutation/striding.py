@@ -10,8 +10,8 @@ from fissile.ir.array.build import unravel
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.language.interop.data import element_type
+from fissile.language.memory.places import Place, View, Window
 from fissile.language.mutation.aliases import offset
-from fissile.language.mutation.places import Place, View, Window
 from fissile.language.mutation.reinterpreting import reinterpreted
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc

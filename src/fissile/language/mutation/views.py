@@ -13,7 +13,7 @@ from typing import Any
 from fissile.ir.array import Reshape
 from fissile.ir.array.build import ZERO
 from fissile.ir.array.node import Node, Nodes
-from fissile.language.mutation.places import IndexMap, View, Window, remap
+from fissile.language.memory.places import IndexMap, View, Window, remap
 from fissile.language.operands import use
 from fissile.language.trace import scope
 from fissile.language.values import Acc, wrap

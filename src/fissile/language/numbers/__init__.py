@@ -1,1 +1,1 @@
-"""Python's own numbers at run time: their arithmetic, their errors, and the module `math`."""
+"""Python's own numbers at run time: their arithmetic, their unions, and the module `math`."""

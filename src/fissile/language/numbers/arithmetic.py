@@ -8,14 +8,15 @@ from fissile.ir.array import FALSE, TRUE, build
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node
 from fissile.ir.types import BOOL, C128, F64, DType
-from fissile.language.numbers import checks, floats, integers
-from fissile.language.numbers.checks import both, negated
+from fissile.language.elementwise import apply
+from fissile.language.numbers import floats, integers
 from fissile.language.numbers.floats import number
 from fissile.language.numbers.integers import Integer, integer, is_huge
+from fissile.language.numbers.unions import Alternative, union
 from fissile.language.operands import PYTHON_TYPES, convert, operand, type_of
-from fissile.language.ops.elementwise import apply
+from fissile.language.trace import checks
+from fissile.language.trace.checks import both, negated
 from fissile.language.trace.scope import mistake
-from fissile.language.unions import Alternative, union
 
 #: By the names in `operator`: the primitive, and whether it takes the operands the other way round.
 _COMPARISONS = {

@@ -11,13 +11,14 @@ from fissile.ir.array.build import ZERO, const, prim
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Lacking
 from fissile.ir.types import C128, F64, I64, U64, DType
+from fissile.language.elementwise import apply
 from fissile.language.notation import METHODS, NUMPY
-from fissile.language.numbers import checks, floats, integers
+from fissile.language.numbers import floats, integers
 from fissile.language.numbers.floats import number
 from fissile.language.numbers.integers import Integer, integer
-from fissile.language.numbers.ranges import IntRange
 from fissile.language.operands import PYTHON_TYPES, convert, scalar, type_of
-from fissile.language.ops.elementwise import apply
+from fissile.language.trace import checks
+from fissile.language.trace.ranges import IntRange
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp, Traced
 

@@ -10,14 +10,14 @@ from fissile.ir.array.build import ZERO, const, prim
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import C128, F64, I64
-from fissile.language.numbers import checks, integers, ranges
-from fissile.language.numbers.checks import both, either, negated
+from fissile.language.elementwise import apply
+from fissile.language.numbers import integers
 from fissile.language.numbers.integers import Integer
+from fissile.language.numbers.unions import Alternative, union
 from fissile.language.operands import convert
-from fissile.language.ops.elementwise import apply
-from fissile.language.trace import scope
+from fissile.language.trace import checks, ranges, scope
+from fissile.language.trace.checks import both, either, negated
 from fissile.language.trace.state import current
-from fissile.language.unions import Alternative, union
 from fissile.language.values import Exp
 
 #: The largest power of ten that is a `float64`.

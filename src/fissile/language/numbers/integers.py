@@ -19,12 +19,11 @@ from fissile.ir.array.build import ONE, ZERO, const, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Site
 from fissile.ir.types import BOOL, F64, I64, U64, DType
-from fissile.language.numbers import checks, ranges
-from fissile.language.numbers.checks import both, either, negated
-from fissile.language.numbers.ranges import INT64, LARGEST, SMALLEST, UINT64, IntRange
+from fissile.language.elementwise import apply
 from fissile.language.operands import SelfConverting
-from fissile.language.ops.elementwise import apply
-from fissile.language.trace import scope
+from fissile.language.trace import checks, ranges, scope
+from fissile.language.trace.checks import both, either, negated
+from fissile.language.trace.ranges import INT64, LARGEST, SMALLEST, UINT64, IntRange
 from fissile.language.values import Exp
 
 #: Every integer of up to this magnitude is a `float64`.

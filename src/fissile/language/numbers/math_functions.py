@@ -9,9 +9,10 @@ from fissile.ir.array import FALSE
 from fissile.ir.array.build import ZERO, cast, const, prim
 from fissile.ir.array.node import Node
 from fissile.ir.types import I64
+from fissile.language.derivatives import differentiated_as
+from fissile.language.elementwise import apply
 from fissile.language.notation import METHODS
-from fissile.language.numbers import checks, floats, number_theory, ranges
-from fissile.language.numbers.checks import both, either, negated
+from fissile.language.numbers import floats, number_theory
 from fissile.language.numbers.conversions import real, to_int, whole
 from fissile.language.numbers.floats import (
     fail_as,
@@ -23,10 +24,10 @@ from fissile.language.numbers.floats import (
     number,
 )
 from fissile.language.numbers.integers import Integer, power_of_two
-from fissile.language.numbers.ranges import IntRange
 from fissile.language.operands import node_of, operand, type_of
-from fissile.language.ops.derivatives import differentiated_as
-from fissile.language.ops.elementwise import apply
+from fissile.language.trace import checks, ranges
+from fissile.language.trace.checks import both, either, negated
+from fissile.language.trace.ranges import IntRange
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp
 

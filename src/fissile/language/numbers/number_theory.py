@@ -10,14 +10,14 @@ from fissile.ir.array.affine import wrap
 from fissile.ir.array.build import ONE, ZERO, const, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL, I64, U64
-from fissile.language.numbers import checks, integers
-from fissile.language.numbers.checks import both, either, negated
+from fissile.language.elementwise import apply
+from fissile.language.numbers import integers
 from fissile.language.numbers.conversions import whole
 from fissile.language.numbers.integers import Integer, integer, is_negative
-from fissile.language.numbers.ranges import LARGEST, IntRange
 from fissile.language.operands import operand, type_of
-from fissile.language.ops.elementwise import apply
-from fissile.language.trace import scope
+from fissile.language.trace import checks, scope
+from fissile.language.trace.checks import both, either, negated
+from fissile.language.trace.ranges import LARGEST, IntRange
 from fissile.language.trace.scope import mistake
 
 #: From 66 on, a factorial is a multiple of 2**64.

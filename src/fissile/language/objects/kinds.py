@@ -29,9 +29,9 @@ import numpy as np
 
 from fissile.ir.guards import ABSENT, Fetch, Test, fetched, same_items
 from fissile.ir.types import ELEMENT_TYPES, U64, DType
-from fissile.language.interop import compressed
+from fissile.language import compressed
+from fissile.language.borrowing import PYTHON_SEQUENCES
 from fissile.language.interop.data import Array, as_argument, as_numpy, elsewhere, is_data, is_large
-from fissile.language.mutation.borrowing import PYTHON_SEQUENCES
 from fissile.language.numbers.integers import is_huge
 from fissile.language.objects import ownership
 from fissile.language.operands import WEAK_TYPES

@@ -20,21 +20,21 @@ from fissile.ir.contents import on_host
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch
 from fissile.ir.types import ELEMENT_TYPES
+from fissile.language import compressed
 from fissile.language.compound.base import Compound
-from fissile.language.conversion import buffers
-from fissile.language.conversion.lists.families import birth_of
-from fissile.language.conversion.lists.joins import RunTimeSequence
-from fissile.language.interop import compressed
-from fissile.language.mutation import origins
-from fissile.language.mutation.places import root_of
+from fissile.language.interop.proxies import Chosen, Handle, Method, Proxy, Reference, Text
+from fissile.language.joins.families import birth_of
+from fissile.language.joins.list_join import RunTimeSequence
+from fissile.language.memory.places import root_of
+from fissile.language.memory.slots import OPERATORS, Doubtful
+from fissile.language.memory.storage import Cell
+from fissile.language.mutation import buffers, origins
 from fissile.language.mutation.sharing import depart
-from fissile.language.mutation.storage import Cell
 from fissile.language.notation import METHODS
+from fissile.language.numbers.unions import open_unions
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.copies import WRITES_THROUGH, require_writing_through
 from fissile.language.objects.kept import Kept
-from fissile.language.objects.proxies import Chosen, Handle, Method, Proxy, Reference, Text
-from fissile.language.objects.slots import OPERATORS, Doubtful
 from fissile.language.objects.world import Outer, World
 from fissile.language.operands import PYTHON_TYPES, Deferred, Lazy, Sized, node_of, use
 from fissile.language.pytrees import LEAF, Choice, Custom
@@ -42,7 +42,6 @@ from fissile.language.trace import handlers, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.speculation import assumed
 from fissile.language.trace.state import current
-from fissile.language.unions import open_unions
 from fissile.language.values import Acc, Traced
 
 #: Takes `r`, `g`, `table`, a function to tell of each place before it changes, and one for arrays.

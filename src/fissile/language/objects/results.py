@@ -4,18 +4,18 @@ from typing import Any, NamedTuple
 
 from fissile.ir.array.node import Nodes
 from fissile.ir.guards import Guard
-from fissile.language.conversion.lists.families import birth_of
-from fissile.language.conversion.lists.joins import RunTimeSequence
+from fissile.language.interop.proxies import Proxy
+from fissile.language.joins.families import birth_of
+from fissile.language.joins.list_join import RunTimeSequence
+from fissile.language.joins.type_join import is_static
 from fissile.language.notation import METHODS
+from fissile.language.numbers.unions import open_unions
 from fissile.language.objects import kinds
-from fissile.language.objects.proxies import Proxy
 from fissile.language.objects.recipes import Make, Recipe, is_closure
 from fissile.language.objects.world import Outer, World
 from fissile.language.operands import node_of, operand, type_of
 from fissile.language.pytrees import Choice, Structure, flatten
 from fissile.language.trace.state import current
-from fissile.language.trace.type_join import is_static
-from fissile.language.unions import open_unions
 
 
 class Results(NamedTuple):

@@ -16,11 +16,11 @@ import numpy as np
 
 from fissile.ir.errors import Line, Unsupported, at_line
 from fissile.ir.guards import ABSENT, Fetch, fetched, same_items
-from fissile.language.conversion.rewriting.sources import nested_codes
+from fissile.language.memory.slots import OPERATORS
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.ownership import Effects
-from fissile.language.objects.slots import OPERATORS
 from fissile.language.objects.world import Outer, World, is_of_trace, part_name
+from fissile.language.rewriting.sources import nested_codes
 from fissile.language.trace import scope
 from fissile.language.trace.state import current
 

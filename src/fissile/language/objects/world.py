@@ -24,22 +24,22 @@ from fissile.ir.array.node import Node
 from fissile.ir.errors import Line, Unsupported, at_line
 from fissile.ir.guards import ABSENT, Fetch, Guard, Test, fetched, same_items
 from fissile.ir.types import U64
+from fissile.language.borrowing import PYTHON_SEQUENCES, SequenceHandle, borrowed
 from fissile.language.compound import records, times
 from fissile.language.compound.base import is_compound
 from fissile.language.interop.data import as_argument, element_type, is_data, is_large
+from fissile.language.interop.inputs import GuardedSource
+from fissile.language.interop.proxies import Proxy, Reference
+from fissile.language.memory.places import root_of
+from fissile.language.memory.slots import UNBOUND, Stored
+from fissile.language.memory.storage import Moment
 from fissile.language.mutation import overlaps
-from fissile.language.mutation.borrowing import PYTHON_SEQUENCES, SequenceHandle, borrowed
-from fissile.language.mutation.places import root_of
 from fissile.language.mutation.sharing import final_value
-from fissile.language.mutation.storage import Moment
 from fissile.language.mutation.striding import mirror_view
 from fissile.language.notation import METHODS
 from fissile.language.numbers.integers import integer
 from fissile.language.objects import kinds, ownership
-from fissile.language.objects.proxies import Proxy, Reference
-from fissile.language.objects.slots import UNBOUND, Stored
 from fissile.language.trace import scope, speculation
-from fissile.language.trace.inputs import GuardedSource
 from fissile.language.trace.limits import require_few_arguments
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.speculation import assumed

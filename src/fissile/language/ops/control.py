@@ -6,13 +6,13 @@ from typing import Any
 from fissile.ir.array import Lambda
 from fissile.ir.array.build import ONE
 from fissile.ir.array.node import Nodes
+from fissile.language.calls import invoke
 from fissile.language.indices import integer
+from fissile.language.joins.type_join import capture
 from fissile.language.numbers.integers import counted
-from fissile.language.trace.branches import Side, join, pass_over, truth
-from fissile.language.trace.calls import invoke
-from fissile.language.trace.loops import Loop, trips
+from fissile.language.staging.branches import Side, join, pass_over, truth
+from fissile.language.staging.loops import Loop, trips
 from fissile.language.trace.scope import scopes
-from fissile.language.trace.type_join import capture
 
 _RESULT = "the two branches"
 _STATE = "the state before and after the loop's body"

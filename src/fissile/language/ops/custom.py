@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fissile.ir.errors import at_line
-from fissile.language.ops.derivatives import Parts, differentiating, is_inexact, with_rule
+from fissile.language.calls import invoke
+from fissile.language.derivatives import Parts, differentiating, is_inexact, with_rule
 from fissile.language.trace import scope
-from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 

@@ -8,10 +8,10 @@ from fissile.ir.array.build import ONE
 from fissile.ir.array.node import Node, Nodes
 from fissile.language import broadcasting
 from fissile.language.broadcasting import common_shape
+from fissile.language.calls import invoke
 from fissile.language.records import array_record
+from fissile.language.staging.branches import truth
 from fissile.language.trace import scope
-from fissile.language.trace.branches import truth
-from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import Scope
 
 

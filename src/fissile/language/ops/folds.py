@@ -7,12 +7,12 @@ from fissile.ir.array import Fold, Lambda, build
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.language.broadcasting import common_shape, read, require_stretchable
+from fissile.language.calls import invoke
 from fissile.language.indices import checked_axes
 from fissile.language.operands import Type, convert, promote, rank_of, type_of
 from fissile.language.pytrees import Structure
 from fissile.language.records import Record, array_record, record
 from fissile.language.trace import scope
-from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import Scope, mistake
 from fissile.language.values import Exp
 

@@ -10,14 +10,14 @@ import numpy as np
 from fissile.ir.array import BACKENDS, Foreign, RunsOn, build
 from fissile.ir.errors import Line, at_line
 from fissile.ir.types import DType
+from fissile.language.calls import invoke
+from fissile.language.joins.type_join import is_static
 from fissile.language.operands import WEAK_TYPES, rank_of, type_of
 from fissile.language.ops.control import cond
 from fissile.language.pytrees import Structure, flatten
 from fissile.language.records import Record, record
 from fissile.language.trace import scope
-from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.type_join import is_static
 from fissile.language.values import Exp
 
 

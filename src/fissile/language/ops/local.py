@@ -10,7 +10,7 @@ from fissile.ir.array import Const, build
 from fissile.ir.errors import Unsupported
 from fissile.language.indices import checked_shape
 from fissile.language.interop.data import element_type
-from fissile.language.mutation.tiles import MOST_ITEMS, RegisterArray, small_shape
+from fissile.language.memory.tiles import MOST_ITEMS, RegisterArray, small_shape
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc

@@ -8,14 +8,14 @@ from fissile.ir.array.build import ONE, ZERO
 from fissile.ir.array.node import Node, Nodes
 from fissile.language import broadcasting
 from fissile.language.broadcasting import common_shape, read, require_stretchable
+from fissile.language.calls import invoke
+from fissile.language.elementwise import apply, cast
 from fissile.language.indices import checked_index, checked_positions
 from fissile.language.operands import Type, convert, promote, type_of
-from fissile.language.ops.elementwise import apply, cast
 from fissile.language.ops.folds import combiner
 from fissile.language.optional import unless_dropped
 from fissile.language.records import Record, array_record
 from fissile.language.trace import scope
-from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import Scope, mistake
 from fissile.language.values import Exp
 

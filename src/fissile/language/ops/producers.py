@@ -6,13 +6,13 @@ from typing import Any
 from fissile.ir.array import Stored, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.language.broadcasting import common_shape, read
+from fissile.language.calls import invoke
 from fissile.language.indices import checked_axis, checked_index, checked_positions, checked_shape
 from fissile.language.operands import type_of
 from fissile.language.records import array_record
+from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import scope
-from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tabulate import tabulate
 from fissile.language.values import Exp
 
 

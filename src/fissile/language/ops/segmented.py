@@ -9,6 +9,7 @@ from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL, I64
 from fissile.language.broadcasting import common_shape, read, require_stretchable
+from fissile.language.calls import invoke
 from fissile.language.indices import checked_extent
 from fissile.language.ops.boundaries import guarded, locate
 from fissile.language.ops.filters import in_a_row
@@ -22,10 +23,9 @@ from fissile.language.ops.segments import (
     segments_of,
 )
 from fissile.language.records import array_record
+from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import scope
-from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import Scope, mistake
-from fissile.language.trace.tabulate import tabulate
 from fissile.language.values import Exp
 
 

@@ -6,13 +6,13 @@ from fissile.ir.array import FALSE, TRUE, Filter, build
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL, I64
+from fissile.language.elementwise import cast
 from fissile.language.indices import as_integers, integer
-from fissile.language.ops.elementwise import cast
 from fissile.language.ops.permutes import Write, write
 from fissile.language.ops.scans import running
+from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tabulate import tabulate
 from fissile.language.values import Exp
 
 #: No array has this many items on an axis. Sums of lengths stop here, and so never wrap.

@@ -8,15 +8,15 @@ from fissile.ir.array import TRUE, Const, build
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.language.broadcasting import common_shape, read
+from fissile.language.calls import invoke
 from fissile.language.indices import checked_axes, checked_extent, integer
 from fissile.language.operands import convert, scalar
 from fissile.language.ops.boundaries import FARTHEST, guarded, locate
 from fissile.language.pytrees import LEAF
 from fissile.language.records import Record, array_record, record
+from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import scope
-from fissile.language.trace.calls import invoke
 from fissile.language.trace.scope import Scope, mistake
-from fissile.language.trace.tabulate import tabulate
 
 _RULES = ("clamp", "mirror", "wrap")
 

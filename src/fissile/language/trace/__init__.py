@@ -1,1 +1,1 @@
-"""The tracer: its scopes, its inputs, and run-time branches, loops and errors."""
+"""The tracer's own state: its open scopes, its assumptions, its checks and its limits."""

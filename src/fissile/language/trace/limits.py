@@ -8,7 +8,7 @@ from fissile.diagnostics import progress
 from fissile.ir.array import Input
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
-from fissile.language.numbers import error_state
+from fissile.language.trace import error_state
 from fissile.language.trace.scope import mistake, scopes
 
 #: As in NumPy.

@@ -27,25 +27,25 @@ class TraceState(threading.local):
         #: The frame under which the user's code runs.
         self.entry: FrameType | None = None
 
-        # `numbers.checks`
+        # `checks`
         #: Where the arithmetic that is being traced can fail.
         self.predicate: Node = TRUE
         self.fast_math = False
 
-        # `mutation.storage`
+        # `memory.storage`
         self.journals: list[Any] = []
         #: The time of the last write, and the time at which new cells count as made.
         self.now = 0
         self.past: int | None = None
 
-        # `loops`: what earlier attempts at the innermost open loop have shown.
+        # `staging.loops`: what earlier attempts at the innermost open loop have shown.
         self.precedent: Any = None
 
         # `handlers`: the open `try` statements, and the errors that are being handled.
         self.handlers: list[Any] = []
         self.handling: list[BaseException] = []
 
-        # `objects`, `host` and `failures`. Each is None outside a jitted function.
+        # `objects`, `host` and `host.failures`. Each is None outside a jitted function.
         self.world: Any = None
         self.host: Any = None
         self.failures: Any = None
@@ -54,29 +54,29 @@ class TraceState(threading.local):
         #: The containers that joins have copied: see `objects.copies`.
         self.copies: Any = None
 
-        # `conversion.buffers`: by the `id` of the array that owns the memory.
+        # `mutation.buffers`: by the `id` of the array that owns the memory.
         self.buffers: dict[int, Any] | None = None
         self.any_lifted = False
 
-        # `conversion.lists.families`
+        # `joins.families`
         self.lists: Any = None
 
         # `conversion.formatting`: whether Python is making a string for the user's program.
         self.is_formatting = False
 
-        # `conversion.snapshot`
+        # `control.snapshot`
         self.snapshots: list[Any] = []
 
-        # `conversion.branching`: the user's instructions whose run-time branch or loop is open.
+        # `control.branching`: the user's instructions whose run-time branch or loop is open.
         self.places: list[object] = []
         self.regions: list[Any] = []
 
-        # `conversion.unrolling`: how many times the open Python loops repeat what is inside them.
+        # `control.unrolling`: how many times the open Python loops repeat what is inside them.
         self.repeats = 1
         #: How many of the open run-time loops could be unrolled instead.
         self.trials = 0
 
-        # `ops.derivatives`: how many derivatives are being taken of what is traced.
+        # `derivatives`: how many derivatives are being taken of what is traced.
         self.derivatives = 0
 
     @contextmanager

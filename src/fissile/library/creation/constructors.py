@@ -12,30 +12,30 @@ from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import F64, DType
 from fissile.language import demand
+from fissile.language.borrowing import SequenceHandle, borrowed
 from fissile.language.broadcasting import expand, require_stretchable
+from fissile.language.elementwise import apply
 from fissile.language.indices import checked_extent, checked_shape, integer
 from fissile.language.interop import wrappers
 from fissile.language.interop.data import as_numpy, copy_of, element_type, elsewhere
-from fissile.language.mutation.borrowing import SequenceHandle, borrowed
-from fissile.language.mutation.places import remap
-from fissile.language.mutation.tiles import RegisterArray, small_shape
+from fissile.language.interop.inputs import input_of
+from fissile.language.memory.places import remap
+from fissile.language.memory.tiles import RegisterArray, small_shape
 from fissile.language.operands import convert, holds_values, node_of, operand, type_of
-from fissile.language.ops.elementwise import apply
 from fissile.language.trace import scope
-from fissile.language.trace.inputs import input_of
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Traced, new_array
 from fissile.library.arrays import as_array, as_node, known, require_no_device, require_rank
 from fissile.library.indexing.assignment import stored_as
-from fissile.library.shape.joining import stack
-from fissile.library.shape.manipulation import ravel
-from fissile.library.shape.orders import (
+from fissile.library.orders import (
     assume_native,
     checked_order,
     fits_order,
     in_order,
     laid_out,
 )
+from fissile.library.shape.joining import stack
+from fissile.library.shape.manipulation import ravel
 
 __all__ = [
     "asarray",

@@ -7,17 +7,17 @@ from numpy.typing import DTypeLike
 from fissile.ir.array import TRUE
 from fissile.ir.array.node import Node
 from fissile.ir.types import BOOL
+from fissile.language.elementwise import apply, cast
 from fissile.language.interop.data import element_type
 from fissile.language.mutation.reinterpreting import part_of
 from fissile.language.notation import METHODS
 from fissile.language.operands import Operand, convert, node_of, operand, promote, type_of
-from fissile.language.ops.elementwise import apply, cast
 from fissile.language.records import array_record
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp, new_array, wrap
 from fissile.library.arrays import known, require_castable, require_no_device
 from fissile.library.elementwise import formulas, ufuncs
-from fissile.library.shape.orders import assume_native, checked_order, in_order, laid_out
+from fissile.library.orders import assume_native, checked_order, in_order, laid_out
 
 __all__ = ["astype", "divmod", "imag", "real", "where"]
 

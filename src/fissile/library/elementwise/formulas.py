@@ -12,11 +12,10 @@ from fissile.ir.array import Const, build
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL, F16, F32, U64, signed
 from fissile.language.broadcasting import common_shape, expand, read
-from fissile.language.numbers import checks
-from fissile.language.ops.derivatives import differentiated_as, with_derivative
-from fissile.language.ops.elementwise import apply, cast
-from fissile.language.trace import scope
-from fissile.language.trace.tabulate import tabulate
+from fissile.language.derivatives import differentiated_as, with_derivative
+from fissile.language.elementwise import apply, cast
+from fissile.language.staging.tabulate import tabulate
+from fissile.language.trace import checks, scope
 from fissile.language.values import Exp, wrap
 
 Formula = Callable[..., Node]

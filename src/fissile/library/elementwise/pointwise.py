@@ -9,9 +9,9 @@ import numpy as np
 from fissile.ir.array import build
 from fissile.ir.array.build import prim
 from fissile.ir.types import BOOL
-from fissile.language.mutation.places import remap
+from fissile.language.elementwise import apply
+from fissile.language.memory.places import remap
 from fissile.language.operands import node_of, operand, rank_of, type_of
-from fissile.language.ops.elementwise import apply
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp, wrap
 from fissile.library.arrays import as_array, known

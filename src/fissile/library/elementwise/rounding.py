@@ -7,9 +7,9 @@ import numpy as np
 
 from fissile.ir.array import Const
 from fissile.ir.types import I64, part_type
+from fissile.language.elementwise import apply
 from fissile.language.indices import integer
 from fissile.language.operands import node_of, operand, type_of
-from fissile.language.ops.elementwise import apply
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp, wrap
 from fissile.library.creation.constructors import asarray

@@ -16,6 +16,7 @@ from fissile.ir.types import BOOL, I64, U64, DType
 from fissile.language.interop.data import element_type
 from fissile.language.notation import METHODS, method
 from fissile.language.numbers.integers import integer
+from fissile.language.numbers.unions import Union, UnionArray, types_of
 from fissile.language.operands import (
     PYTHON_TYPES,
     WEAK_TYPES,
@@ -29,13 +30,12 @@ from fissile.language.operands import (
 )
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
-from fissile.language.trace.union_dispatch import computed_for_each
-from fissile.language.unions import Union, UnionArray, types_of
+from fissile.language.union_dispatch import computed_for_each
 from fissile.language.values import Acc, Exp, Traced, wrap
 from fissile.library.elementwise import formulas
 from fissile.library.elementwise.formulas import Formula, comparison, identity, primitive
 from fissile.library.indexing import assignment
-from fissile.library.shape.orders import checked_order, laid_out
+from fissile.library.orders import checked_order, laid_out
 
 #: Every function, by the name of NumPy's ufunc.
 UFUNCS: dict[str, "Ufunc"] = {}

@@ -4,8 +4,8 @@ import functools
 import math
 from typing import Any
 
+from fissile.language.derivatives import with_derivative
 from fissile.language.ops.control import cond, for_loop
-from fissile.language.ops.derivatives import with_derivative
 from fissile.language.ops.producers import compute, generate
 from fissile.library.elementwise.elements import where
 from fissile.library.elementwise.ufuncs import conj, minimum

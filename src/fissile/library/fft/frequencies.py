@@ -15,8 +15,8 @@ from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp
 from fissile.library.argument_checks import demand
 from fissile.library.arrays import as_array, require_no_device
+from fissile.library.creation.repetition import roll
 from fissile.library.elementwise.elements import astype, where
-from fissile.library.shape.repetition import roll
 
 
 @scope.one_operation()

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from fissile.ir.types import DType
+from fissile.language.elementwise import apply
 from fissile.language.operands import node_of
-from fissile.language.ops.elementwise import apply
 from fissile.language.values import wrap
 from fissile.library.elementwise.elements import astype, where
 from fissile.library.elementwise.ufuncs import cos, sin

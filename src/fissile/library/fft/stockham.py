@@ -13,7 +13,7 @@ from typing import Any
 
 from fissile.ir.array import build
 from fissile.ir.array.node import Nodes
-from fissile.language.mutation.places import remap
+from fissile.language.memory.places import remap
 from fissile.language.mutation.views import reshape_node
 from fissile.language.operands import node_of
 from fissile.language.ops.control import cond, for_loop, while_loop

@@ -20,10 +20,9 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, DType
 from fissile.language.broadcasting import expand, read, require_stretchable, shape_site
-from fissile.language.conversion import buffers
+from fissile.language.elementwise import apply, cast
 from fissile.language.interop.data import Array
-from fissile.language.mutation import origins
-from fissile.language.mutation.places import (
+from fissile.language.memory.places import (
     Place,
     View,
     converts,
@@ -34,13 +33,13 @@ from fissile.language.mutation.places import (
     settle,
     windows,
 )
-from fissile.language.mutation.storage import Cell
-from fissile.language.mutation.tiles import RegisterArray, items_of, positions, small_shape
+from fissile.language.memory.storage import Cell
+from fissile.language.memory.tiles import RegisterArray, items_of, positions, small_shape
+from fissile.language.mutation import buffers, origins
 from fissile.language.mutation.views import reshape_node
 from fissile.language.notation import METHODS
 from fissile.language.operands import Operand, convert, node_of, operand, rank_of, type_of
 from fissile.language.ops import permutes
-from fissile.language.ops.elementwise import apply, cast
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Traced

@@ -4,7 +4,7 @@ from typing import Any
 
 from fissile.ir.array import build
 from fissile.ir.errors import Unsupported
-from fissile.language.mutation.places import View, remap
+from fissile.language.memory.places import View, remap
 from fissile.language.mutation.reshaping import reshaping
 from fissile.language.mutation.views import reshape_node
 from fissile.language.operands import operand, rank_of

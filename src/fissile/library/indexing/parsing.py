@@ -11,7 +11,7 @@ from fissile.ir.types import BOOL
 from fissile.language.broadcasting import read
 from fissile.language.indices import as_integers, checked_index
 from fissile.language.interop.data import is_data
-from fissile.language.mutation.places import IndexMap
+from fissile.language.memory.places import IndexMap
 from fissile.language.mutation.views import reshape_node
 from fissile.language.ops.filters import compress
 from fissile.language.trace import scope

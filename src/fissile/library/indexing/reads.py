@@ -8,11 +8,11 @@ import numpy as np
 from fissile.ir.array import build
 from fissile.ir.array.node import Node, Nodes
 from fissile.language.indices import checked_axes
-from fissile.language.mutation.places import Window, item_at, remap
+from fissile.language.memory.places import Window, item_at, remap
 from fissile.language.mutation.views import alias, through
 from fissile.language.operands import node_of, use
+from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tabulate import tabulate
 from fissile.language.values import Acc, Exp, new_array, wrap
 from fissile.library.indexing import parsing
 

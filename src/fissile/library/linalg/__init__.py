@@ -8,13 +8,14 @@ from fissile.ir.array import Const
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import F16, U64
 from fissile.language.indices import integer
-from fissile.language.mutation.places import remap
+from fissile.language.memory.places import remap
 from fissile.language.ops.control import cond, while_loop
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp
 from fissile.library.argument_checks import checked, demand, demand_equal, with_rank
 from fissile.library.arrays import as_array
+from fissile.library.creation import diagonals
 from fissile.library.linalg import lapack
 from fissile.library.linalg.derivatives import (
     cholesky,
@@ -34,7 +35,6 @@ from fissile.library.linalg.factorisations import matrix_rank
 from fissile.library.linalg.norms import matrix_norm, norm, vector_norm
 from fissile.library.products import multilinear
 from fissile.library.products.matmul import matmul, tensordot, vecdot
-from fissile.library.shape import diagonals
 from fissile.library.shape.manipulation import broadcast_to, matrix_transpose
 
 __all__ = [

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from fissile.ir.errors import Unsupported
+from fissile.language.derivatives import stop_gradient, with_derivative
 from fissile.language.ops.control import cond
-from fissile.language.ops.derivatives import stop_gradient, with_derivative
 from fissile.language.ops.producers import generate
 from fissile.language.trace.state import current
 from fissile.library.argument_checks import demand

@@ -12,7 +12,7 @@ from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, F16, F64, DType
-from fissile.language.mutation.places import remap
+from fissile.language.memory.places import remap
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import wrap

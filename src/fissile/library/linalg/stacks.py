@@ -13,8 +13,8 @@ from fissile.ir.array.build import ONE, const, prim, unravel
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import C128, F64, DType
 from fissile.language.broadcasting import read
+from fissile.language.interop.facts import decide
 from fissile.language.trace import scope
-from fissile.language.trace.facts import decide
 from fissile.library.linalg import lapack
 from fissile.library.linalg.small import Outcome
 

@@ -13,12 +13,12 @@ from fissile.ir.array.affine import at_most
 from fissile.ir.array.borders import is_inside
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node, Nodes
+from fissile.language.elementwise import cast
 from fissile.language.indices import checked_axis, checked_shape, several
-from fissile.language.mutation.places import Window, remap
+from fissile.language.memory.places import Window, remap
 from fissile.language.mutation.views import reshape_node, through
 from fissile.language.ops.boundaries import guarded
 from fissile.language.ops.control import cond
-from fissile.language.ops.elementwise import cast
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp

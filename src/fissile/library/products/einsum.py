@@ -17,21 +17,21 @@ from fissile.ir.array import Const, Fold, build
 from fissile.ir.array.build import ONE, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import F64, DType
+from fissile.language.elementwise import cast
 from fissile.language.interop.data import element_type
 from fissile.language.mutation.views import view_of
 from fissile.language.operands import node_of, operand
 from fissile.language.ops.control import cond
-from fissile.language.ops.elementwise import cast
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp, wrap
 from fissile.library.argument_checks import demand_equal
 from fissile.library.arrays import common_type
 from fissile.library.indexing.assignment import deliver
+from fissile.library.orders import checked_order, laid_out
 from fissile.library.products.matmul import fused_products
 from fissile.library.products.subscripts import Label, Labels, from_sublists, parse
 from fissile.library.reductions.basic import monoid, on_type, working_type
-from fissile.library.shape.orders import checked_order, laid_out
 
 __all__ = ["einsum"]
 

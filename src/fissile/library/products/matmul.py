@@ -13,9 +13,9 @@ from fissile.ir.array.build import ONE, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import DType
 from fissile.language.broadcasting import broadcast_shapes, shape_site
+from fissile.language.elementwise import cast
 from fissile.language.indices import checked_axes, is_sequence, several
 from fissile.language.interop.data import element_type
-from fissile.language.ops.elementwise import cast
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import wrap

@@ -1,1 +1,1 @@
-"""Reductions, statistics and running totals."""
+"""Reductions and running totals."""

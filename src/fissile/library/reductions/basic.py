@@ -11,12 +11,12 @@ from fissile.ir.array.build import ONE
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL, F16, F32, I64, U64, DType
 from fissile.language.broadcasting import expand, require_stretchable
+from fissile.language.derivatives import differentiated_as
+from fissile.language.elementwise import apply, cast
 from fissile.language.indices import checked_axes
 from fissile.language.interop.data import element_type
-from fissile.language.mutation.places import remap
+from fissile.language.memory.places import remap
 from fissile.language.operands import convert, scalar
-from fissile.language.ops.derivatives import differentiated_as
-from fissile.language.ops.elementwise import apply, cast
 from fissile.language.ops.folds import has_items, reduce
 from fissile.language.ops.scans import operator
 from fissile.language.trace import scope

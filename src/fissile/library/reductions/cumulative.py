@@ -7,9 +7,9 @@ from numpy.typing import DTypeLike
 
 from fissile.ir.array import build
 from fissile.ir.array.node import Node
+from fissile.language.derivatives import differentiated_as
+from fissile.language.elementwise import cast
 from fissile.language.indices import checked_axis
-from fissile.language.ops.derivatives import differentiated_as
-from fissile.language.ops.elementwise import cast
 from fissile.language.ops.scans import running
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc

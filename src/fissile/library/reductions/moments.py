@@ -8,10 +8,10 @@ from fissile.ir.array import build
 from fissile.ir.array.node import Node
 from fissile.ir.types import F64, I64, DType, part_type
 from fissile.language.broadcasting import expand, require_stretchable
+from fissile.language.elementwise import apply, cast
 from fissile.language.indices import checked_axes
 from fissile.language.interop.data import element_type
 from fissile.language.operands import convert, scalar
-from fissile.language.ops.elementwise import apply, cast
 from fissile.language.trace import scope
 from fissile.library.arrays import as_node
 from fissile.library.elementwise.formulas import imag, real, square

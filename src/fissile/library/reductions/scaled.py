@@ -11,7 +11,7 @@ from fissile.ir.array import Lambda, build
 from fissile.ir.array.build import ONE, ZERO, const
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import I64, DType, part_type
-from fissile.language.ops.elementwise import apply, cast
+from fissile.language.elementwise import apply, cast
 
 
 def _limit(dtype: DType) -> float:

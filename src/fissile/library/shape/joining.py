@@ -13,10 +13,10 @@ from fissile.ir.array import TRUE, Const, build
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.language.broadcasting import shape_site
+from fissile.language.elementwise import cast
 from fissile.language.indices import checked_axis
 from fissile.language.interop.data import element_type
 from fissile.language.operands import convert, operand, type_of
-from fissile.language.ops.elementwise import cast
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc

@@ -18,18 +18,19 @@ from fissile.language.indices import (
     items_in,
     several,
 )
-from fissile.language.mutation import layouts, origins
-from fissile.language.mutation.places import View, Window, root_of
+from fissile.language.interop.facts import decide
+from fissile.language.memory import layouts
+from fissile.language.memory.places import View, Window, root_of
+from fissile.language.memory.storage import Cell
+from fissile.language.mutation import origins
 from fissile.language.mutation.reshaping import regrouping, reshaped, reshaping, view_if
-from fissile.language.mutation.storage import Cell
 from fissile.language.mutation.views import alias, through
 from fissile.language.trace import scope
-from fissile.language.trace.facts import decide
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, new_array, wrap
 from fissile.library.arrays import as_array, known, require_countable, require_rank
 from fissile.library.indexing.reads import transpose
-from fissile.library.shape.orders import checked_order, visiting_order
+from fissile.library.orders import checked_order, visiting_order
 
 __all__ = [
     "broadcast_arrays",

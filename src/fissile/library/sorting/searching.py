@@ -7,14 +7,14 @@ from fissile.ir.array.build import ONE, ZERO, prim, unravel
 from fissile.ir.array.extremes import first_extreme
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL, F64, I64
+from fissile.language.elementwise import cast
 from fissile.language.indices import checked_axis
 from fissile.language.ops.control import for_loop
-from fissile.language.ops.elementwise import cast
 from fissile.language.ops.folds import has_items, reduce
 from fissile.language.ops.producers import gather
+from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tabulate import tabulate
 from fissile.language.values import Acc, Exp
 from fissile.library.arrays import as_node, common_type, one_of, require_rank
 from fissile.library.elementwise.formulas import isnan

@@ -17,8 +17,8 @@ from fissile.library.arrays import as_array
 from fissile.library.creation.constructors import zeros_like
 from fissile.library.elementwise.formulas import isnan
 from fissile.library.indexing import parsing
-from fissile.library.indexing.taking import rearranged
 from fissile.library.reductions.cumulative import cumsum
+from fissile.library.selection.taking import rearranged
 from fissile.library.shape.manipulation import ravel
 from fissile.library.sorting.sorts import argsort, sort
 

@@ -5,13 +5,13 @@ from typing import Any
 from fissile.ir.array import Sort
 from fissile.ir.array.node import Node
 from fissile.ir.types import U8
+from fissile.language.elementwise import apply, cast
 from fissile.language.indices import checked_axis
-from fissile.language.ops.elementwise import apply, cast
 from fissile.language.trace import scope
 from fissile.language.values import Acc
 from fissile.library.arrays import as_array, known, one_of
 from fissile.library.elementwise.formulas import imag, isnan, real
-from fissile.library.indexing.taking import rearranged
+from fissile.library.selection.taking import rearranged
 from fissile.library.shape.manipulation import flip, moveaxis, ravel
 
 __all__ = ["argsort", "sort"]

@@ -9,14 +9,14 @@ import numpy as np
 
 from fissile.ir.errors import Lacking
 from fissile.ir.types import F32, F64
+from fissile.language.derivatives import with_derivative
 from fissile.language.operands import operand, type_of
 from fissile.language.ops import producers
-from fissile.language.ops.derivatives import with_derivative
 from fissile.language.trace.scope import mistake
 from fissile.library.data_types import result_type
 from fissile.library.elementwise.elements import astype
 from fissile.library.indexing.assignment import into
-from fissile.library.shape.orders import laid_out
+from fissile.library.orders import laid_out
 from fissile.library.special.fits import FITS
 
 

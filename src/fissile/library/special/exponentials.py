@@ -6,8 +6,8 @@ It cancels, and so is held constant for a derivative.
 import math
 from typing import Any
 
+from fissile.language.derivatives import stop_gradient
 from fissile.language.indices import checked_axes
-from fissile.language.ops.derivatives import stop_gradient
 from fissile.language.trace import scope
 from fissile.library.argument_checks import with_kind
 from fissile.library.arrays import known

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fissile.language.conversion import protocols
-from fissile.language.conversion.control import handling
-from fissile.language.conversion.control.branching import choose, test
-from fissile.language.conversion.control.snapshot import require_fresh
+from fissile.language.control.branching import choose, test
+from fissile.language.control.sequences import Indexed, indexed, range_
+from fissile.language.control.snapshot import require_fresh
+from fissile.language.conversion import handling, protocols
 from fissile.language.conversion.generators.objects import Generator
-from fissile.language.conversion.lists.joins import RunTimeSequence
-from fissile.language.conversion.sequences import Indexed, indexed, range_
+from fissile.language.joins.list_join import RunTimeSequence
 from fissile.language.values import Acc
 
 

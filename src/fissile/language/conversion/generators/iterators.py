@@ -4,12 +4,12 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fissile.language.control.branching import negation
+from fissile.language.control.exit_flags import ONWARD, Exit, Outcome, Variables
 from fissile.language.conversion import protocols
-from fissile.language.conversion.control.branching import negation
-from fissile.language.conversion.control.exit_flags import ONWARD, Exit, Outcome, Variables
 from fissile.language.conversion.generators import prelude
 from fissile.language.conversion.generators.objects import Generator
-from fissile.language.objects.slots import UNBOUND
+from fissile.language.memory.slots import UNBOUND
 from fissile.language.pytrees import Choice
 
 

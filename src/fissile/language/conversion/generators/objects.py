@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 from fissile.ir.errors import Unsupported
-from fissile.language.conversion.control.snapshot import Carried
+from fissile.language.control.snapshot import Carried
 from fissile.language.conversion.generators import prelude
 from fissile.language.operands import Lazy
 from fissile.language.pytrees import Choice

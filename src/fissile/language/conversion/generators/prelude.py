@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from fissile.language.conversion.control.branching import test
+from fissile.language.control.branching import test
 from fissile.language.notation import METHODS
 from fissile.language.operands import node_of
 from fissile.language.trace import scope

@@ -13,19 +13,19 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.language.conversion.generators import iterators
 from fissile.language.conversion.lists import algorithms, items
-from fissile.language.conversion.lists.families import Family
 from fissile.language.conversion.lists.heaps import LENGTH, START, Row
 from fissile.language.conversion.lists.objects import Tuple
 from fissile.language.conversion.lists.vectors import Column, Run, minus, plus
+from fissile.language.interop.proxies import Chosen
+from fissile.language.joins.families import Family
+from fissile.language.joins.type_join import is_static
 from fissile.language.notation import METHODS
-from fissile.language.objects.proxies import Chosen
+from fissile.language.numbers.unions import UnionScalar, is_picked, open_unions, types_of
 from fissile.language.operands import convert, node_of, operand, type_of
 from fissile.language.pytrees import Builder, Custom, Structure, flatten
+from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tabulate import tabulate
-from fissile.language.trace.type_join import is_static
-from fissile.language.unions import UnionScalar, is_picked, open_unions, types_of
 from fissile.language.values import Acc, Exp
 
 #: A sequence of a constant length up to this may be taken apart into separate values.

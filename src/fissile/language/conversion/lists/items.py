@@ -15,27 +15,26 @@ from fissile.ir.array.build import ONE, ZERO
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import I64
-from fissile.language.conversion.control.identities import as_item
-from fissile.language.conversion.lists import families
-from fissile.language.conversion.lists.families import Family, attempt
+from fissile.language.control.identities import as_item
 from fissile.language.conversion.lists.heaps import Heap
-from fissile.language.conversion.lists.joins import Kind, RunTimeSequence, is_plain, lifted
 from fissile.language.conversion.lists.vectors import Column, Format, Run, Vector
-from fissile.language.mutation import storage
-from fissile.language.mutation.places import root_of
-from fissile.language.mutation.tiles import RegisterArray
-from fissile.language.numbers import checks
+from fissile.language.interop.inputs import Source
+from fissile.language.interop.proxies import Proxy
+from fissile.language.joins import families
+from fissile.language.joins.families import Family, attempt
+from fissile.language.joins.leaf_join import Held
+from fissile.language.joins.list_join import Kind, RunTimeSequence, is_plain, lifted
+from fissile.language.joins.type_join import Capture, JoinedType, capture, is_static
+from fissile.language.memory import storage
+from fissile.language.memory.places import root_of
+from fissile.language.memory.tiles import RegisterArray
 from fissile.language.numbers.integers import Integer
-from fissile.language.numbers.ranges import span_of_type
 from fissile.language.objects import kinds
-from fissile.language.objects.proxies import Proxy
 from fissile.language.operands import WEAK_TYPES
 from fissile.language.pytrees import Structure, flatten
-from fissile.language.trace import scope
-from fissile.language.trace.inputs import Source
-from fissile.language.trace.leaf_join import Held
+from fissile.language.trace import checks, scope
+from fissile.language.trace.ranges import span_of_type
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.type_join import Capture, JoinedType, capture, is_static
 from fissile.language.values import Acc
 
 _ITEMS = "the items of a list of run-time length"

@@ -13,23 +13,17 @@ from fissile.ir.array import FALSE, TRUE, Const, build
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
-from fissile.language.conversion import sequences
-from fissile.language.conversion.lists import (
-    algorithms,
-    families,
-    items,
-    ordering,
-    parallel,
-    vectors,
-)
-from fissile.language.conversion.lists.families import Birth, Family, attempt
+from fissile.language.control import sequences
+from fissile.language.control.sequences import Indexed
+from fissile.language.conversion.lists import algorithms, items, ordering, parallel, vectors
 from fissile.language.conversion.lists.heaps import Row
-from fissile.language.conversion.lists.joins import Kind, RunTimeSequence
 from fissile.language.conversion.lists.positions import bound, position_in, span, whole
 from fissile.language.conversion.lists.vectors import Column, Run, Vector, minus, plus
-from fissile.language.conversion.sequences import Indexed
 from fissile.language.indices import integer
-from fissile.language.mutation.storage import Cell
+from fissile.language.joins import families
+from fissile.language.joins.families import Birth, Family, attempt
+from fissile.language.joins.list_join import Kind, RunTimeSequence
+from fissile.language.memory.storage import Cell
 from fissile.language.notation import METHODS
 from fissile.language.operands import use
 from fissile.language.pytrees import Custom

@@ -6,16 +6,17 @@ from fissile.ir.array import Sort, build
 from fissile.ir.array.build import ONE, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
-from fissile.language.conversion.control.branching import test
-from fissile.language.conversion.lists import families, items
-from fissile.language.conversion.lists.families import Family
+from fissile.language.control.branching import test
+from fissile.language.conversion.lists import items
 from fissile.language.conversion.lists.vectors import Column, Run, minus, plus
+from fissile.language.joins import families
+from fissile.language.joins.families import Family
 from fissile.language.notation import METHODS
 from fissile.language.operands import node_of
 from fissile.language.pytrees import Structure, flatten
+from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.tabulate import tabulate
 
 _KEYS = "a list of run-time length is sorted by numbers or tuples of them: give such a `key`"
 _NAN = (

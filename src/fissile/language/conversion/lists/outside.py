@@ -13,15 +13,17 @@ from fissile.ir.array import build
 from fissile.ir.array.node import Node
 from fissile.ir.guards import Fetch, Test
 from fissile.ir.types import I64
-from fissile.language.conversion.lists import families, items, parallel, schemas
-from fissile.language.conversion.lists.families import Birth, Family, attempt
+from fissile.language.control.sequences import Indexed
+from fissile.language.conversion.lists import items, parallel, schemas
 from fissile.language.conversion.lists.heaps import Row
-from fissile.language.conversion.lists.joins import is_plain
 from fissile.language.conversion.lists.objects import Deque, List, Tuple
 from fissile.language.conversion.lists.schemas import Schema, Select, converted, schema_of
 from fissile.language.conversion.lists.vectors import Column, Run, plus
-from fissile.language.conversion.sequences import Indexed
 from fissile.language.host.calls import HAS_EFFECTS
+from fissile.language.joins import families
+from fissile.language.joins.families import Birth, Family, attempt
+from fissile.language.joins.list_join import is_plain
+from fissile.language.joins.type_join import is_static
 from fissile.language.notation import METHODS
 from fissile.language.objects.recipes import Recipe
 from fissile.language.objects.world import ALL_CONSTANT, CONSTANT, VARIES, Outer, World
@@ -30,7 +32,6 @@ from fissile.language.pytrees import flatten
 from fissile.language.trace import scope
 from fissile.language.trace.speculation import assumed
 from fissile.language.trace.state import current
-from fissile.language.trace.type_join import is_static
 from fissile.language.values import Acc, Exp
 
 #: An argument with more items than this, also counting those of its rows, is read as arrays.

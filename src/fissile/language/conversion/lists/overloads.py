@@ -14,17 +14,18 @@ from typing import Any
 
 import numpy as np
 
+from fissile.language.control.branching import choose, test
+from fissile.language.control.sequences import Indexed, is_lazy, is_run_time, unwrapped
 from fissile.language.conversion import protocols, reads
-from fissile.language.conversion.control.branching import choose, test
 from fissile.language.conversion.fallback import on_host
 from fissile.language.conversion.generators import iterators, prelude
 from fissile.language.conversion.generators.objects import Generator, following
-from fissile.language.conversion.lists import algorithms, exports, families, plain
-from fissile.language.conversion.lists.joins import is_plain
+from fissile.language.conversion.lists import algorithms, exports, plain
 from fissile.language.conversion.lists.objects import List, Tuple
-from fissile.language.conversion.sequences import Indexed, is_lazy, is_run_time, unwrapped
+from fissile.language.interop.proxies import Proxy
+from fissile.language.joins import families
+from fissile.language.joins.list_join import is_plain
 from fissile.language.notation import METHODS
-from fissile.language.objects.proxies import Proxy
 from fissile.language.objects.unconverted import NOTHING
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Traced

@@ -15,24 +15,25 @@ from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import postorder
 from fissile.ir.types import I64
-from fissile.language.conversion.buffers import note
-from fissile.language.conversion.control.branching import choose
-from fissile.language.conversion.control.snapshot import Snapshot
-from fissile.language.conversion.lists import families, items
-from fissile.language.conversion.lists.families import Family
-from fissile.language.conversion.lists.joins import RunTimeSequence, lifted
+from fissile.language.control.branching import choose
+from fissile.language.control.sequences import Indexed
+from fissile.language.control.snapshot import Snapshot
+from fissile.language.conversion.lists import items
 from fissile.language.conversion.lists.vectors import Column, Run, plus, times
-from fissile.language.conversion.sequences import Indexed
 from fissile.language.indices import integer
-from fissile.language.mutation.places import is_writable, locate, root_of
-from fissile.language.mutation.storage import Cell, freeze
+from fissile.language.joins import families
+from fissile.language.joins.families import Family
+from fissile.language.joins.list_join import RunTimeSequence, lifted
+from fissile.language.memory.places import is_writable, locate, root_of
+from fissile.language.memory.slots import Slot
+from fissile.language.memory.storage import Cell, freeze
+from fissile.language.mutation.buffers import note
 from fissile.language.notation import METHODS
-from fissile.language.objects.slots import Slot
 from fissile.language.operands import node_of
 from fissile.language.pytrees import Choice
+from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import scope
 from fissile.language.trace.state import current
-from fissile.language.trace.tabulate import tabulate
 from fissile.language.values import Acc, Exp, wrap
 
 

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.errors import Unsupported
-from fissile.language.conversion import sequences
-from fissile.language.conversion.control.branching import choose, test
-from fissile.language.conversion.lists import algorithms, families, items, objects, ordering
-from fissile.language.conversion.lists.families import Birth, attempt
-from fissile.language.conversion.lists.joins import is_plain
+from fissile.language.control import sequences
+from fissile.language.control.branching import choose, test
+from fissile.language.control.sequences import is_lazy, is_run_time
+from fissile.language.conversion.lists import algorithms, items, objects, ordering
 from fissile.language.conversion.lists.objects import List, Tuple, bounded
 from fissile.language.conversion.lists.positions import position_in, span, whole
-from fissile.language.conversion.sequences import is_lazy, is_run_time
+from fissile.language.joins import families
+from fissile.language.joins.families import Birth, attempt
+from fissile.language.joins.list_join import is_plain
 from fissile.language.notation import METHODS
 from fissile.language.operands import node_of
 from fissile.language.pytrees import flatten

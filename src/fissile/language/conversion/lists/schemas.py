@@ -13,9 +13,9 @@ from fissile.ir.array import UNKNOWN, Input, build
 from fissile.ir.array.node import Node
 from fissile.ir.guards import Guard
 from fissile.ir.types import ELEMENT_TYPES, DType
+from fissile.language.interop.inputs import GuardedSource
+from fissile.language.numbers.unions import Alternative, union
 from fissile.language.operands import WEAK_TYPES
-from fissile.language.trace.inputs import GuardedSource
-from fissile.language.unions import Alternative, union
 from fissile.language.values import wrap
 
 _DTYPES: dict[type, DType] = {**{dtype.type: dtype for dtype in ELEMENT_TYPES}, **WEAK_TYPES}

@@ -25,9 +25,9 @@ from fissile.ir.array import (
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import F64, DType
-from fissile.language.mutation.storage import Cell
+from fissile.language.memory.storage import Cell
+from fissile.language.staging.branches import Side, join
 from fissile.language.trace import scope
-from fissile.language.trace.branches import Side, join
 
 #: The room that a vector gains beyond twice its length, so that short ones seldom grow.
 _SLACK = build.const(4)

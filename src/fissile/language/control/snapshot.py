@@ -1,0 +1,201 @@
+"""The Python state that a block can reach, so that its assignments can be found and undone."""
+
+import collections
+import functools
+import os
+from collections.abc import Iterable, Iterator
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from fissile.ir.errors import Unsupported
+from fissile.ir.guards import same_items
+from fissile.language.compound.base import Compound
+from fissile.language.interop.proxies import Proxy
+from fissile.language.memory.slots import OPERATORS, Doubtful, Slot, variables_of
+from fissile.language.mutation import buffers
+from fissile.language.notation import METHODS
+from fissile.language.objects import kinds, ownership
+from fissile.language.objects.kinds import ATOMS
+from fissile.language.objects.world import ON_HOST
+from fissile.language.operands import Deferred
+from fissile.language.pytrees import Choice
+from fissile.language.rewriting.sources import nested_codes
+from fissile.language.trace import scope, speculation
+from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
+from fissile.language.values import Traced
+
+_LANGUAGE = os.path.dirname(os.path.dirname(__file__))
+#: The folders whose closures stand for the user's blocks, and hold what those can reach.
+_CONVERSION = tuple(os.path.join(_LANGUAGE, name, "") for name in ("control", "conversion"))
+_RESIZED = (
+    "the size of a {} cannot change under a run-time condition or in a run-time loop: use a list "
+    "or an array, or make what the condition depends on `static`"
+)
+
+
+class Carried:
+    """A base for fissile's own objects whose attributes branches and loops carry, as a user's."""
+
+
+def _is_users(file: str | None) -> bool:
+    return file is None or (scope.is_users(file) and not scope.is_installed(file))
+
+
+def _has_users_state(cls: type) -> bool:
+    return issubclass(cls, Carried) or ownership.has_plain_state(cls)
+
+
+def require_fresh(iterator: Any) -> None:
+    """Refuses to advance an iterator that is older than a run-time branch or loop being traced."""
+    if any(id(iterator) in snapshot._seen for snapshot in current.snapshots):
+        message = "an iterator cannot advance under a run-time condition: index an array instead"
+        raise mistake(Unsupported, message)
+
+
+class Snapshot:
+    """As a context manager, it undoes the assignments made inside it."""
+
+    def __init__(self, *roots: Any) -> None:
+        self._slots: list[tuple[Slot, Any]] = []
+        self._containers: list[tuple[Any, Any]] = []
+        self._seen: dict[int, Any] = {}
+        self.has_run_time_values = False
+        self._stores = dict(current.stores)
+        self._twins = len(current.world.twins) if current.world else 0
+        pending = [*roots, *self._stores.values(), *current.copies.roots]
+        pending += [place.shown for place in current.world.twins] if current.world else ()
+        while pending:
+            value = pending.pop()
+            if type(value) not in ATOMS and id(value) not in self._seen:
+                self._seen[id(value)] = value
+                pending += self._visit(value)
+
+    def has_seen(self, value: Any) -> bool:
+        return id(value) in self._seen or bool(current.world and id(value) in current.world.known)
+
+    def _keep(self, slots: Iterable[Slot]) -> list[Any]:
+        pairs = [(slot, slot.get()) for slot in slots]
+        self._slots += pairs
+        return [value for _, value in pairs]
+
+    def _visit(self, value: Any) -> Iterable[Any]:
+        """Notes what is mutable in `value`, and gives what it leads to."""
+        if isinstance(value, Traced | Choice | np.ndarray):
+            self.has_run_time_values |= not isinstance(buffers.current(value), np.ndarray)
+            return value._parts()[2:] if isinstance(value, Choice) else ()
+        self.has_run_time_values |= isinstance(value, Deferred | Compound)
+        if isinstance(value, Proxy):
+            return ()
+        world = current.world
+        if world and (place := world.known.get(id(value))) and place.value is value:
+            self.has_run_time_values |= not kinds.is_constant(value) and bool(world.inputs)
+            return (value.__self__,) if isinstance(value, MethodType) else ()
+        if isinstance(value, list | dict | set | collections.deque):
+            self._containers.append((value, copy := kinds.parts(value)[1]))
+            parts = tuple(copy if isinstance(value, set) else copy.values())
+            value = (*parts, vars(value)) if _has_users_state(type(value)) else parts
+        if isinstance(value, tuple):
+            return () if ATOMS.issuperset(map(type, value)) else value
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, MethodType):
+            return value.__func__, value.__self__
+        if isinstance(value, functools.partial):
+            return value.func, value.args, value.keywords
+        if isinstance(value, property):
+            return value.fget, value.fset
+        if isinstance(value, Doubtful):
+            return (value.value,)
+        if isinstance(value, type | ModuleType):
+            return self._namespace(value)
+        if _has_users_state(type(value)):
+            names = [n for c in type(value).__mro__ for n in vars(c) if _is_slot(vars(c)[n])]
+            held = self._keep(Slot("attribute", value, name) for name in names)
+            return [*held, getattr(value, "__dict__", None), type(value)]
+        is_ours = type(value).__module__.startswith(("fissile.", "builtins"))
+        # A jitted function, a bound method of a list, a sequence that a loop visits.
+        links = ("__wrapped__", "__self__", "item") if is_ours else ()
+        return [getattr(value, name, None) for name in links]
+
+    def _function(self, function: FunctionType) -> Iterable[Any]:
+        code, namespace = function.__code__, function.__globals__
+        if code.co_filename.startswith(_CONVERSION):
+            return self._keep(variables_of(function))
+        if not (OPERATORS in code.co_freevars or _is_users(code.co_filename)):
+            return (getattr(function, "__wrapped__", None),)
+        if (world := current.world) is not None:  # it keeps all that is older than the trace
+            is_own = OPERATORS in code.co_freevars or id(function) in world.made
+            slots = [
+                x for x in variables_of(function) if is_own and id(x.holder) not in world.cells
+            ]
+            return [*self._keep(slots), *(function.__defaults__ or ()) * is_own]
+        names = {name for part in nested_codes(code) for name in part.co_names}
+        slots = variables_of(function) + [Slot("item", namespace, name) for name in sorted(names)]
+        return [*self._keep(slots), function.__defaults__, function.__kwdefaults__]
+
+    def _namespace(self, holder: type | ModuleType) -> Iterable[Any]:
+        if current.world is not None and id(holder) not in current.world.made:
+            return ()
+        if isinstance(holder, type):
+            if not _has_users_state(holder):
+                return ()
+            slots = [
+                Slot("attribute", holder, n) for n, v in vars(holder).items() if _is_data(n, v)
+            ]
+            return [*self._keep(slots), *holder.__bases__, *filter(callable, vars(holder).values())]
+        if not _is_users(vars(holder).get("__file__") or os.__file__):
+            return ()
+        return self._keep(Slot("item", vars(holder), n) for n in vars(holder) if n[:2] != "__")
+
+    def _changed(self) -> Iterator[tuple[Any, dict[Any, Any], dict[Any, Any]]]:
+        """Each container that has changed, with its parts before and now."""
+        later = current.world.twins[self._twins :] if current.world else ()
+        for container, before in (*self._containers, *[(x.shown, x.parts) for x in later]):
+            now = kinds.parts(container)[1]
+            if list(now) != list(before) or not same_items(now.values(), list(before.values())):
+                yield container, before, now
+
+    def changes(self) -> dict[Slot, Any]:
+        """The present value of each slot that has been assigned."""
+        found = {slot: now for slot, old in self._slots if (now := slot.get()) is not old}
+        found |= {x: now for x, now in current.stores.items() if self._stores.get(x, x) is not now}
+        for container, before, now in self._changed():
+            if now.keys() != before.keys() or (
+                isinstance(container, dict) and list(now) != list(before)
+            ):
+                _refuse_resizing(container)
+            kind: Any = "item" if isinstance(container, kinds.MUTABLE) else "attribute"
+            found |= {Slot(kind, container, k): x for k, x in now.items() if x is not before[k]}
+        return found
+
+    def __enter__(self) -> Self:
+        current.snapshots.append(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        current.snapshots.pop()
+        for slot, old in self._slots:
+            if slot.get() is not old:
+                slot.set(old)
+        for container, before, _ in list(self._changed()):
+            kinds.fill(container, before)
+        current.stores = dict(self._stores)
+
+
+def _refuse_resizing(container: Any) -> NoReturn:
+    if current.world is not None and (place := current.world.known.get(id(container))):
+        METHODS["resized outside list"](container)
+        speculation.revise((ON_HOST, place.name))
+    METHODS["resized list"](container)
+    raise mistake(Unsupported, _RESIZED.format(type(container).__name__))
+
+
+def _is_slot(member: Any) -> bool:
+    return type(member).__name__ == "member_descriptor"
+
+
+def _is_data(name: str, member: Any) -> bool:
+    return not (name.startswith("__") or hasattr(member, "__get__"))

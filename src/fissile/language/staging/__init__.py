@@ -1,0 +1,1 @@
+"""Traces functions into the IR's branches, loops and scalar functions."""

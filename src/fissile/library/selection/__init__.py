@@ -1,0 +1,1 @@
+"""Functions that read or write at the positions that an array gives."""

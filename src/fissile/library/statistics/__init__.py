@@ -1,0 +1,1 @@
+"""Averages, quantiles and histograms, and reductions that leave out NaNs."""
