@@ -1,8 +1,8 @@
 """The context that `on` stands for, which may be several devices or a cluster."""
 
-import sys
 from collections.abc import Sequence
 
+from fissile.distribute.cluster import is_client
 from fissile.runtime import contexts, devices
 from fissile.runtime.bounded_cache import BoundedCache
 from fissile.runtime.contexts import Context
@@ -22,10 +22,6 @@ def resolve(on: object) -> Context:
 
         return group_of(on)
     return contexts.resolve(on)
-
-
-def is_client(on: object) -> bool:
-    return "distributed" in sys.modules and isinstance(on, sys.modules["distributed"].Client)
 
 
 def _group(members: Sequence[object]) -> Context:

@@ -17,6 +17,7 @@ from fissile.library.padding import *
 from fissile.library.products.convolution import *
 from fissile.library.products.einsum import *
 from fissile.library.products.multilinear import *
+from fissile.library.reductions.comparisons import *
 from fissile.library.selection.putting import *
 from fissile.library.shape.orientation import *
 from fissile.library.shape.stacking import *

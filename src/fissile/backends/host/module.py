@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fissile.backends.host import (
     calls,
+    copies,
     entry,
     guards,
     polynomials,
@@ -14,7 +15,7 @@ from fissile.backends.host import (
     turns,
     values,
 )
-from fissile.backends.host.memory import buffers, copies, guard_pages, heap
+from fissile.backends.host.memory import buffers, guard_pages, heap
 from fissile.backends.host.os import system
 from fissile.backends.host.routines import Routine, Variable
 from fissile.ir import kernel

@@ -2,9 +2,9 @@
 
 from fissile.backends.host import python
 from fissile.backends.host.abi import ARRAY, OBJECT, SCALAR
+from fissile.backends.host.copies import fs_copy
 from fissile.backends.host.layouts import ALIGNED, C_CONTIGUOUS, OWNDATA, VALUE, WRITEABLE
 from fissile.backends.host.memory.buffers import adopt, disown
-from fissile.backends.host.memory.copies import fs_copy
 from fissile.backends.host.memory.heap import SMALL, header, take_block
 from fissile.backends.host.os import system
 from fissile.backends.host.routines import routine

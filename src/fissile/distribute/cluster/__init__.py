@@ -2,9 +2,14 @@
 
 | Module | Holds |
 |---|---|
-| `packing` | a program as bytes, with none of the user's functions but foreign ones |
 | `tasks` | what runs on a worker |
 | `contexts` | a worker as a context, and arrays that lie on workers |
 | `groups` | what `on=client` stands for, and Dask arrays as arguments |
 | `resources` | `par.Cluster` |
 """
+
+import sys
+
+
+def is_client(on: object) -> bool:
+    return "distributed" in sys.modules and isinstance(on, sys.modules["distributed"].Client)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fissile.distribute.targets import is_client
+from fissile.distribute.cluster import is_client
 from fissile.runtime.contexts import Context
 from fissile.tasks.jobs import Job
 from fissile.tasks.workers import Resource, Worker

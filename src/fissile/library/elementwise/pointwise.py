@@ -1,4 +1,4 @@
-"""NumPy's elementwise functions that are short formulas, and its comparisons of whole arrays."""
+"""NumPy's elementwise functions that are short formulas."""
 
 import math
 from collections.abc import Sequence
@@ -6,14 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fissile.ir.array import build
-from fissile.ir.array.build import prim
 from fissile.ir.types import BOOL
 from fissile.language.elementwise import apply
-from fissile.language.memory.places import remap
 from fissile.language.operands import node_of, operand, rank_of, type_of
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, Exp, wrap
+from fissile.language.values import Acc, wrap
 from fissile.library.arrays import as_array, known
 from fissile.library.elementwise.elements import astype, where
 from fissile.library.elementwise.ufuncs import (
@@ -28,19 +25,8 @@ from fissile.library.elementwise.ufuncs import (
 )
 from fissile.library.indexing import assignment
 from fissile.library.indexing.assignment import deliver
-from fissile.library.reductions.basic import all
 
-__all__ = [
-    "allclose",
-    "angle",
-    "array_equal",
-    "copyto",
-    "heaviside",
-    "isclose",
-    "nan_to_num",
-    "select",
-    "sinc",
-]
+__all__ = ["angle", "copyto", "heaviside", "isclose", "nan_to_num", "select", "sinc"]
 
 
 def nan_to_num(
@@ -106,23 +92,6 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any
     y = multiply(y, 1.0) if type_of(y).dtype.kind in "biu" else y
     near = (absolute(subtract(x, y)) <= atol + rtol * absolute(y)) & isfinite(y)
     return near | equal(x, y) | (isnan(x) & isnan(y) & equal_nan)
-
-
-def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
-    """Whether `isclose` holds everywhere."""
-    return all(isclose(a, b, rtol, atol, equal_nan))
-
-
-def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
-    """Whether two arrays have the same shape and items."""
-    left, right = node_of(as_array(a1)), node_of(as_array(a2))
-    if left.rank != right.rank:
-        return wrap(build.const(False, BOOL))
-    pairs = list(zip(left.shape, right.shape))
-    shared = tuple([prim("minimum", *pair) for pair in pairs])
-    x, y = (wrap(remap(node, shared, lambda at: at)) for node in (left, right))
-    same = all((x == y) | (isnan(x) & isnan(y) & equal_nan))
-    return same & Exp(build.conjunction(prim("equal", *pair) for pair in pairs))
 
 
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:

@@ -12,7 +12,7 @@ from fissile.language.indices import integer
 from fissile.language.operands import node_of, operand, type_of
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp, wrap
-from fissile.library.creation.constructors import asarray
+from fissile.library.arrays import as_array
 from fissile.library.elementwise import ufuncs
 from fissile.library.elementwise.elements import astype, imag, real, where
 from fissile.library.indexing.assignment import deliver
@@ -66,7 +66,7 @@ def _rounded(x: Any, decimals: Any) -> Any:
             return ufuncs.rint(x * scale) / scale if places.value else ufuncs.rint(x)
         return ufuncs.rint(x / scale) * scale
     far = len(_POWERS) - 1
-    power = Exp(asarray(_POWERS)[abs(clip(Exp(places), -far, far))].node, weak=True)
+    power = Exp(as_array(_POWERS)[abs(clip(Exp(places), -far, far))].node, weak=True)
     finer, coarser = ufuncs.rint(x * power) / power, ufuncs.rint(x / power) * power
     return where(Exp(places) >= 0, finer, coarser)
 
