@@ -19,18 +19,17 @@ from support.agreement import assert_same
 
 #: Sizes that only tune the CPU's algorithms, and far smaller ones that must work as well.
 SQUEEZED = {
-    "lower.cpu.fold.MOST_TASKS": 7,
-    "lower.cpu.generate.STACK_ROW_BYTES": 256,
-    "lower.cpu.sorting.quicksort._LONG": 1024,
     "schedule.cpu.contraction._RUN_BYTES": 1024,
-    "schedule.cpu.folds.MOST_TASKS": 7,
+    "schedule.cpu.folds._MOST_TASKS": 7,
     "schedule.cpu.folds._FEWEST_STEPS": 128,
     "schedule.cpu.folds._LONG": 512,
     "schedule.cpu.folds._WIDEST_BYTES": 2048,
     "schedule.cpu.grain_size._UNIT": 1.0,
+    "schedule.cpu.memory._STACK_ROW_BYTES": 256,
     "schedule.cpu.memory._STREAMED_BYTES": 4096,
     "schedule.cpu.scans._BLOCK_BYTES": 4096,
     "schedule.cpu.scatter._SMALLEST_RANGE": 64,
+    "schedule.cpu.sorting._LONG": 1024,
     "schedule.cpu.stencils._LINE_BYTES": 1024,
     "schedule.cpu.stencils._ROW_BYTES": 1024,
     "schedule.cpu.transposes._TARGET_BYTES": 512,

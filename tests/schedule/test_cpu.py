@@ -21,6 +21,7 @@ STRUCTURES = {
     "ChainedScan": (fs.cumsum, LINE),
     "ScanAcrossRows": (lambda x: fs.cumsum(x, axis=0), SQUARE),
     "Scatter": (lambda x, at: x.at[at].add(1), LINE, OFFSETS),
+    "RowSort": (fs.sort, LINE),
 }
 
 
@@ -54,3 +55,21 @@ def test_an_element_of_gathers_gets_lanes_only_where_gathers_are_wide(name, has_
 
     [loops] = schedules_for(targets.named(name), looked_up, LINE, OFFSETS)
     assert bool(loops.lanes) == has_lanes
+
+
+def sort_schedule(target, function, dtype):
+    [schedule] = filter(None, schedules_for(targets.named(target), function, LINE.astype(dtype)))
+    return schedule
+
+
+def test_only_narrow_keys_are_counted_and_their_positions_on_shorter_rows():
+    values, positions = (sort_schedule("avx2", f, np.uint8).counting for f in (fs.sort, fs.argsort))
+    assert values.ordinals == 256 <= positions.shortest < values.shortest
+    assert sort_schedule("avx2", fs.sort, np.int32).counting is None
+
+
+@pytest.mark.parametrize(("name", "lanes", "partition_lanes"), [("avx512", 16, 16), ("sse2", 4, 1)])
+def test_a_quicksort_fits_the_registers_of_its_target(name, lanes, partition_lanes):
+    quicksort = sort_schedule(name, fs.sort, np.float32).quicksort
+    assert (quicksort.lanes, quicksort.partition_lanes) == (lanes, partition_lanes)
+    assert quicksort.registers == targets.named(name).registers // 2

@@ -14,10 +14,8 @@ from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.tasks import pairs
 from fissile.lower.cpu.vector_loop import Sweep
 from fissile.schedule.base import Level
-from fissile.schedule.cpu.folds import MOST_TASKS, Reduction, schedule_fold
-from fissile.schedule.cpu.vectorisation import (
-    gathers,
-)
+from fissile.schedule.cpu.folds import Reduction, schedule_fold
+from fissile.schedule.cpu.vectorisation import gathers
 
 
 def across_lanes(lw: Lowering, combine: Lambda, totals: list[Value], ordered: bool) -> list[Value]:
@@ -74,7 +72,7 @@ def lower_fold(lw: Lowering, op: Fold) -> list[Value]:
     share = schedule.share(length, time)
     count = ceiling(length, share)
     neutral = lw.values(op.neutral)
-    partials = [k.scratch(MOST_TASKS * value.dtype.itemsize) for value in neutral]
+    partials = [k.scratch(schedule.most_tasks * value.dtype.itemsize) for value in neutral]
     for slots, value in zip(partials, neutral):
         k.store(slots, 0, value)
     with lw.kernel(op, schedule, count, time) as (task, _):

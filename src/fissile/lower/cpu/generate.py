@@ -23,7 +23,7 @@ from fissile.schedule.cpu.contraction import RegisterTiles
 from fissile.schedule.cpu.folds import DirectFold, Segments
 from fissile.schedule.cpu.generate import schedule_generate
 from fissile.schedule.cpu.loops import Loops
-from fissile.schedule.cpu.memory import LAZY_ZERO_BYTES, STACK_ROW_BYTES
+from fissile.schedule.cpu.memory import may_stay_blank
 from fissile.schedule.cpu.packing import Packed
 from fissile.schedule.cpu.transposes import Transposed
 
@@ -32,9 +32,9 @@ def _allocate(lw: Lowering, dtype: DType, shape: Sequence[Value]) -> Buffer:
     if lw.level is not Level.TASK or not lw.stack_places:
         return buffers.allocate(lw, dtype, shape)
     k, size = lw.k, buffers.size_of(lw.k, dtype, shape)
-    lw.stack_places -= 1
-    data, owner = k.cell(k.scratch(STACK_ROW_BYTES + 64)), k.cell(0, POINTER)
-    with k.when(size.to(U64) > STACK_ROW_BYTES):
+    room = lw.stack_places.pop()
+    data, owner = k.cell(k.scratch(room + 64)), k.cell(0, POINTER)
+    with k.when(size.to(U64) > room):
         owner.set(buffers.allocate_bytes(lw, size))
         data.set(owner.get())
     buffer = buffers.dense(dtype, data.get(), owner.get(), shape)
@@ -59,7 +59,7 @@ def _unless_blank(
     if lw.level is not Level.HOST or others or not is_zero or not fresh.constant:
         yield
         return
-    is_large = buffers.size_of(k, item.dtype, outputs[0].shape) >= LAZY_ZERO_BYTES
+    is_large = may_stay_blank(buffers.size_of(k, item.dtype, outputs[0].shape))
     with k.when(~is_large | k.call("fs_is_blank", I64, outputs[0].owner).eq(0)), lw.scope():
         yield
 

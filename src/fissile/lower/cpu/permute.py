@@ -24,10 +24,12 @@ from fissile.lower.state import Buffer
 from fissile.schedule.base import Level
 from fissile.schedule.cpu.grain_size import TaskRange, cut, task_count
 from fissile.schedule.cpu.scatter import (
+    COPY_LANES,
     QUEUE_LANES,
     QUEUED,
     SCALAR_SLOWDOWN,
     UNROLLED,
+    copy_pitch,
     schedule_permute,
 )
 
@@ -180,7 +182,7 @@ class _Copies:
         k = lw.k
         self.lw, self.op, self.outputs, self.neutral, self.count = lw, op, outputs, neutral, count
         self.size = product(k, outputs[0].shape)
-        self.padded = (self.size + 191) & -64  # threads share no cache line, nor a prefetched one
+        self.padded = copy_pitch(self.size)
         self.memory = [buffers.allocate(lw, o.dtype, [count, self.padded]) for o in outputs]
         self.used = buffers.allocate(lw, I64, [count])
         with k.range(0, count) as worker:
@@ -193,7 +195,7 @@ class _Copies:
         k, own = self.lw.k, self._data(worker)
         with k.when(private), k.when(k.load(I64, self.used.data, worker).eq(0)):
             k.store(self.used.data, worker, 1)
-            with k.range(0, self.size, 16) as first, k.lanes(16) as lane:
+            with k.range(0, self.size, COPY_LANES) as first, k.lanes(COPY_LANES) as lane:
                 for data, value in zip(own, self.neutral):
                     k.store(data, first + lane, value)
         return [
@@ -204,8 +206,8 @@ class _Copies:
         lw, k = self.lw, self.lw.k
         with k.range(0, self.count) as worker, k.when(k.load(I64, self.used.data, worker).ne(0)):
             with (
-                k.range(0, self.size, 16) as first,
-                lw.lanes(16) as lane,
+                k.range(0, self.size, COPY_LANES) as first,
+                lw.lanes(COPY_LANES) as lane,
                 k.when(lane < self.size - first),
             ):
                 pointers = [*self._data(worker), *[output.data for output in self.outputs]]

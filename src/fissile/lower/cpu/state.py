@@ -30,8 +30,8 @@ class Lowering(state.Lowering):
         self.k.function.cold = True
         #: Inside a kernel: the variables that were bound outside it.
         self.host_ids: frozenset[int] = frozenset()
-        #: How many more arrays the current kernel may keep on its stack.
-        self.stack_places = 0
+        #: The bytes of each further array that the current kernel may keep on its stack.
+        self.stack_places: list[int] = []
         #: By the id of a fold's index: the steps to take, if not all, and whether they are few.
         self.spans: dict[int, tuple[Value, Value, bool]] = {}
 

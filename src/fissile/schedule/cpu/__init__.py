@@ -10,6 +10,7 @@
 | `Fold` | `folds` | `Reduction` |
 | `Scan`, `Filter` | `scans` | `ChainedScan`, `ScanAcrossRows` |
 | `Permute` | `scatter` | `Scatter` |
+| `Sort` | `sorting` | `RowSort` |
 | `ParallelFor` | `parallel_for` | `InPlace` |
 | `StencilChain`, `Timesteps` | `stencils` | `StencilTiles` |
 

@@ -28,7 +28,7 @@ from fissile.schedule.cpu.vectorisation import (
 )
 
 #: The totals of a fold's tasks lie on the stack, and one thread joins them.
-MOST_TASKS = 512
+_MOST_TASKS = 512
 #: With no more work than this for each item, one long fold keeps memory busy without prefetching.
 _LIGHT = 8
 #: The steps of blocked folds are split until there are about this many tasks.
@@ -60,9 +60,13 @@ class Reduction(Schedule):
     lanes: int
     prefetches: bool
 
+    @property
+    def most_tasks(self) -> int:
+        return _MOST_TASKS
+
     def share(self, length: Value, time: Value) -> Value:
         """The steps of a task."""
-        multiple, tasks = max(1, self.lanes), (time // (2 * SHORTEST_TASK)).min(MOST_TASKS).max(1)
+        multiple, tasks = max(1, self.lanes), (time // (2 * SHORTEST_TASK)).min(_MOST_TASKS).max(1)
         return (ceiling(length, tasks) + multiple - 1) & -multiple
 
     def __str__(self) -> str:

@@ -19,11 +19,11 @@ PREFETCH_BYTES = 6656
 #: Results of this many bytes would only push other data out of the caches, so they bypass them.
 _STREAMED_BYTES = 12 << 20
 #: New zeros of this many bytes are left to the system, which clears each page as it is touched.
-LAZY_ZERO_BYTES = 1 << 24
+_LAZY_ZERO_BYTES = 1 << 24
 #: Shorter rows would be mostly ends, which share their cache lines.
 _SHORTEST_ROW_BYTES = 2048
 #: A kernel may keep this many rows that it makes on its stack, of up to this many bytes each.
-_STACK_PLACES, STACK_ROW_BYTES = 4, 1 << 15
+_STACK_PLACES, _STACK_ROW_BYTES = 4, 1 << 15
 
 
 def prefetched(setting: CpuSetting, element: Lambda) -> list[tuple[Index, int]]:
@@ -49,8 +49,15 @@ def is_streamed(k: Builder, dtypes: Sequence[DType], shape: Sequence[Value]) -> 
     return large & ((row >= _SHORTEST_ROW_BYTES) | (row & CACHE_LINE - 1).eq(0))
 
 
-def stack_places(op: Op) -> int:
-    """A kernel has none if an array may still be alive when the code that made it runs again."""
+def may_stay_blank(size: Value) -> Value:
+    """Whether `size` bytes of zeros are worth asking if their pages are new."""
+    return size >= _LAZY_ZERO_BYTES
+
+
+def stack_places(op: Op) -> list[int]:
+    """The bytes of each place that a kernel has for an array on its stack.
+
+    It has none if an array may still be alive when the code that made it runs again."""
     inner = [node for function in op.lambdas for node in body_of(function)]
     loops = [node for node in inner if isinstance(node, While | For)]
-    return _STACK_PLACES if all(map(only_updates, loops)) else 0
+    return [_STACK_ROW_BYTES] * _STACK_PLACES if all(map(only_updates, loops)) else []

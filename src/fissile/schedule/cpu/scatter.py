@@ -23,6 +23,8 @@ SCALAR_SLOWDOWN = 3
 QUEUED, UNROLLED = 256, 4
 #: The most lanes that join the queue at once.
 QUEUE_LANES = 32
+#: The lanes that clear and join the private copies.
+COPY_LANES = 16
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,11 @@ class Scatter(Schedule):
 
     def __str__(self) -> str:
         return f"{'a private copy or ' * self.private}a range for each thread, {self.loops}"
+
+
+def copy_pitch(size: Value) -> Value:
+    """In items. Threads share no cache line, nor a prefetched one."""
+    return (size + 191) & -64
 
 
 def schedule_permute(setting: CpuSetting, op: Permute) -> Scatter:

@@ -12,17 +12,13 @@ from fissile.ir.types import I64
 from fissile.lower import buffers
 from fissile.lower.cpu.sorting.quicksort import SLACK
 from fissile.lower.cpu.sorting.rows import Sorter
-from fissile.lower.cpu.sorting.threads import SHORTEST_ROW, sort_row
+from fissile.lower.cpu.sorting.threads import sort_row
 from fissile.lower.cpu.sorting.words import POSITION_BITS
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.state import Buffer
 from fissile.schedule.base import Level
-from fissile.schedule.cpu.grain_size import SORTED_KEY, task_count
+from fissile.schedule.cpu.grain_size import task_count
 
-#: With this many rows for each thread, whole rows keep the threads evenly busy.
-_ROWS_FOR_EACH_THREAD = 4
-#: What starting on a row costs, in keys.
-_ROW_OVERHEAD = 8
 _TOO_LONG = (
     f"argsort takes at most 2**{POSITION_BITS} items along its axis, not {{}}: "
     "use sort if the values are enough, or argsort the axis in parts"
@@ -48,16 +44,14 @@ def lower_sort(lw: Lowering, op: Sort) -> list[Buffer]:
 
 
 def _on_threads(sorter: Sorter, keys: Value, result: Value, rows: Value, length: Value) -> None:
-    lw, k = sorter.lw, sorter.lw.k
+    lw, k, schedule = sorter.lw, sorter.lw.k, sorter.schedule
     threads = lw.threads()
-    shortest = max(SHORTEST_ROW, sorter.counting.shortest if sorter.counting else 0)
-    few = (threads > 1) & (rows < threads * _ROWS_FOR_EACH_THREAD)
-    with k.when(few & (length >= shortest)), k.range(0, rows) as number:
+    with k.when(schedule.shares_each_row(rows, length, threads)), k.range(0, rows) as number:
         sort_row(sorter, *sorter.row(keys, result, number, length), length, threads)
     with k.otherwise():
-        time = rows * (length + _ROW_OVERHEAD) * SORTED_KEY
+        time = schedule.duration(rows, length)
         share = ceiling(rows, task_count(lw, time))
-        with lw.kernel(sorter.op, "whole rows", ceiling(rows, share), time) as (task, _):
+        with lw.kernel(sorter.op, schedule, ceiling(rows, share), time) as (task, _):
             first = task * share
             sorter.sort_rows(
                 *sorter.row(keys, result, first, length), share.min(rows - first), length

@@ -7,20 +7,19 @@ the counts into the places where each part's keys begin; one more table then hol
 from fissile.ir.kernel.builder import Operand, Value
 from fissile.ir.types import I64
 from fissile.lower.cpu.sorting.keys import Keys
-from fissile.lower.cpu.sorting.routines import call, lanes_of, sweep
+from fissile.lower.cpu.sorting.routines import call, sweep
 from fissile.lower.cpu.state import Lowering
+from fissile.schedule.cpu.sorting import CountingSort
 
 #: Keys between polls.
 _BLOCK = 1 << 20
 
 
 class Counting:
-    def __init__(self, lw: Lowering, keys: Keys, positions: bool) -> None:
-        self.lw, self.keys, self.positions = lw, keys, positions
-        self.ordinals = 1 << 8 * keys.size
+    def __init__(self, lw: Lowering, schedule: CountingSort, keys: Keys, positions: bool) -> None:
+        self.lw, self.schedule, self.keys, self.positions = lw, schedule, keys, positions
+        self.ordinals = schedule.ordinals
         self.table_bytes = 8 * self.ordinals
-        #: For shorter rows, going through the table costs more than a quicksort.
-        self.shortest = self.ordinals * (1 if positions else 4)
 
     def count(self, row: Value, start: Operand, stop: Value, table: Value) -> None:
         call(self.lw, f"sort.count.{self.keys.dtype}", self._count, (row, start, stop, table))
@@ -53,7 +52,7 @@ class Counting:
             self.lw.poll()
 
     def _count(self, row: Value, start: Value, stop: Value, table: Value) -> None:
-        k, width = self.lw.k, lanes_of(self.lw, I64)
+        k, width = self.lw.k, self.schedule.lanes
         with k.range(0, self.ordinals, width) as first, k.lanes(width) as lane:
             k.store(table, first + lane, 0)
         self._scatter(row, start, stop, table)
@@ -69,7 +68,7 @@ class Counting:
             k.store(tables, parts * self.ordinals + slot, total.get())
 
     def _fill(self, table: Value, result: Value) -> None:
-        k, keys, width = self.lw.k, self.keys, lanes_of(self.lw, self.keys.bits)
+        k, keys, width = self.lw.k, self.keys, self.keys.width
         with k.range(0, self.ordinals) as slot:
             start, stop = k.load(I64, table, slot), k.load(I64, table, slot + self.ordinals)
             bits = keys.from_ordinal((slot + keys.least).to(keys.bits))

@@ -2,15 +2,15 @@
 
 from fissile.ir.kernel.builder import Cell, Value
 from fissile.ir.types import BOOL, I64, DType
-from fissile.lower.cpu.sorting.routines import call, lanes_of
+from fissile.lower.cpu.sorting.routines import call
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.ordinals import Ordinals
 
 
 class Keys(Ordinals):
-    def __init__(self, lw: Lowering, dtype: DType) -> None:
+    def __init__(self, lw: Lowering, dtype: DType, width: int) -> None:
         super().__init__(dtype)
-        self.lw = lw
+        self.lw, self.width = lw, width
 
     def from_ordinal(self, ordinal: Value) -> Value:
         if self.dtype.kind == "f":
@@ -40,7 +40,7 @@ class Keys(Ordinals):
         return low
 
     def _restore(self, keys: Value, result: Value, count: Value) -> None:
-        k, width = self.lw.k, lanes_of(self.lw, self.bits)
+        k, width = self.lw.k, self.width
         zeros, nans = self._first(result, count, 0), self._first(result, count, self.most)
         unused = k.scratch(self.size)
         with k.range(0, count, width) as start:

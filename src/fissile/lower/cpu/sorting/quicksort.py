@@ -10,17 +10,14 @@ from collections.abc import Callable
 import numpy as np
 
 from fissile.ir.kernel.builder import Operand, Value
-from fissile.ir.types import BOOL, I64, U64, DType
+from fissile.ir.types import BOOL, I64, U64
 from fissile.lower.cpu.sorting.network import sorted_registers
-from fissile.lower.cpu.sorting.routines import bit_length, call, lanes_of
+from fissile.lower.cpu.sorting.routines import bit_length, call
 from fissile.lower.cpu.state import Lowering
+from fissile.schedule.cpu.sorting import VectorQuicksort
 
 #: The words must be readable for this many bytes past their end.
 SLACK = 64
-#: The registers that the largest network sorts, and that a partition reads at each step.
-_NETWORK, _STEP = 16, 4
-#: From this length on, a segment's pivot is worth a full sample.
-_LONG = 8192
 #: Two splits for each bit of the length, then one for each bit of a word.
 _DEEPEST = 2 * 64 + 64 + 2
 #: 2 ** 64 over the golden ratio: its multiples are evenly spread and have no period.
@@ -32,10 +29,10 @@ def _median(a: Value, b: Value, c: Value) -> Value:
 
 
 class Quicksort:
-    def __init__(self, lw: Lowering, word: DType) -> None:
-        self.lw, self.word, self.width = lw, word, lanes_of(lw, word)
-        self.least, self.most = int(np.iinfo(word).min), int(np.iinfo(word).max)
-        self.registers = min(_NETWORK, lw.target.registers // 2) if self.width > 1 else _NETWORK
+    def __init__(self, lw: Lowering, schedule: VectorQuicksort) -> None:
+        self.lw, self.schedule = lw, schedule
+        self.word, self.width, self.registers = schedule.word, schedule.lanes, schedule.registers
+        self.least, self.most = int(np.iinfo(self.word).min), int(np.iinfo(self.word).max)
         #: The most words that a network sorts. Only longer segments may be partitioned.
         self.leaf = self.registers * self.width
 
@@ -89,9 +86,8 @@ class Quicksort:
     def _partition(self, words: Value, count: Value, pivot: Value) -> Value:
         """Sets aside a block from each end. That leaves room to write every vector to both ends,
         its small words first, as long as the next block is read from the end with less room."""
-        k, word = self.lw.k, self.word
-        width = self.width if self.lw.target.partitions_lanes else 1
-        block, pivot = _STEP * width, pivot.to(word)
+        k, word, width = self.lw.k, self.word, self.schedule.partition_lanes
+        block, pivot = self.schedule.step * width, pivot.to(word)
         aside = k.scratch(3 * block * word.itemsize)
         left, right = k.cell(0), k.cell(count)
         first, last = k.cell(block), k.cell(count - block)
@@ -161,7 +157,7 @@ class Quicksort:
             words, top = first_words + start * self.word.itemsize, depth.get()
             with k.when((count > self.leaf) & (low < high)):
                 guess = k.cell(0)
-                with k.when(count < _LONG):
+                with k.when(count < self.schedule.sampled):
                     guess.set(self._rough_median(words, count))
                 with k.otherwise():
                     guess.set(self.sample_median(count, lambda at: k.load(self.word, words, at)))

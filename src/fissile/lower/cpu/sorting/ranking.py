@@ -1,22 +1,16 @@
 """Sorts very short rows, one in each lane: a key's place is the number of keys that precede it."""
 
 from fissile.ir.kernel.builder import Value
-from fissile.ir.types import I32, I64
+from fissile.ir.types import I64
 from fissile.lower.cpu.sorting.keys import Keys
-from fissile.lower.cpu.sorting.routines import lanes_of
 from fissile.lower.cpu.state import Lowering
+from fissile.schedule.cpu.sorting import RankingSort
 
 
 class Ranking:
-    def __init__(self, lw: Lowering, keys: Keys, positions: bool) -> None:
+    def __init__(self, lw: Lowering, schedule: RankingSort, keys: Keys, positions: bool) -> None:
         self.lw, self.keys, self.positions = lw, keys, positions
-        self.dtype = I64 if keys.size == 8 else I32
-        self.width = lanes_of(lw, self.dtype)
-        #: The comparisons grow as the square of the length, so a network wins on longer rows.
-        self.longest = 12 if self.width >= 8 else 6
-
-    def suits(self, rows: Value, length: Value) -> Value:
-        return (length <= self.longest) & (rows >= self.width)
+        self.dtype, self.width, self.longest = schedule.dtype, schedule.lanes, schedule.longest
 
     def sort_rows(self, keys: Value, result: Value, rows: Value, length: Value) -> None:
         k, dtype, width = self.lw.k, self.dtype, self.width

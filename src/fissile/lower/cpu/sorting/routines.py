@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from fissile.ir.kernel.builder import Builder, Operand, Value
-from fissile.ir.types import I64, POINTER, U64, DType
+from fissile.ir.types import I64, POINTER, U64
 from fissile.lower.cpu.state import Lowering
 
 
@@ -27,12 +27,6 @@ def call(
     status = lw.k.call(name, I64, *values)
     lw.fail_if(status.eq(1))
     return status >> 1
-
-
-def lanes_of(lw: Lowering, dtype: DType) -> int:
-    """How many items to work on at once. Without partitions, two lanes are slower than one."""
-    lanes = lw.target.vector_bits // 8 // dtype.itemsize
-    return lanes if lanes > 2 or lw.target.partitions_lanes else 1
 
 
 def sweep(

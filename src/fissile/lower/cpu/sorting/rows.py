@@ -11,6 +11,7 @@ from fissile.lower.cpu.sorting.ranking import Ranking
 from fissile.lower.cpu.sorting.routines import call, sweep
 from fissile.lower.cpu.sorting.words import Words
 from fissile.lower.cpu.state import Lowering
+from fissile.schedule.cpu.sorting import schedule_sort
 
 
 class Sorter:
@@ -18,10 +19,11 @@ class Sorter:
 
     def __init__(self, lw: Lowering, op: Sort) -> None:
         self.lw, self.op = lw, op
-        self.keys = Keys(lw, op.keys.dtype)
-        self.words = Words(lw, self.keys, op.positions)
-        self.counting = Counting(lw, self.keys, op.positions) if self.keys.size <= 2 else None
-        self.ranking = Ranking(lw, self.keys, op.positions)
+        self.schedule = schedule = schedule_sort(lw.setting, op)
+        self.keys = keys = Keys(lw, op.keys.dtype, schedule.key_lanes)
+        self.words = Words(lw, schedule.quicksort, keys, op.positions)
+        self.counting = schedule.counting and Counting(lw, schedule.counting, keys, op.positions)
+        self.ranking = Ranking(lw, schedule.ranking, keys, op.positions)
         #: The bytes of one item of the result.
         self.size = I64.itemsize if op.positions else self.keys.size
 
@@ -61,11 +63,11 @@ class Sorter:
 
     def _rows(self, keys: Value, result: Value, rows: Value, length: Value) -> None:
         lw, k, counting = self.lw, self.lw.k, self.counting
-        with k.when(self.ranking.suits(rows, length)):
+        with k.when(self.schedule.ranking.suits(rows, length)):
             self.ranking.sort_rows(keys, result, rows, length)
             k.ret(0)
         if counting:
-            with k.when(length >= counting.shortest):
+            with k.when(length >= counting.schedule.shortest):
                 tables = allocate_bytes(lw, 2 * counting.table_bytes)
                 with k.range(0, rows) as number:
                     self._count(counting, *self.row(keys, result, number, length), length, tables)

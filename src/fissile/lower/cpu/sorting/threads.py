@@ -16,15 +16,8 @@ from fissile.lower.cpu.sorting.counting import Counting
 from fissile.lower.cpu.sorting.routines import bit_length
 from fissile.lower.cpu.sorting.rows import Sorter
 from fissile.lower.cpu.sorting.words import Packing
-from fissile.schedule.cpu.grain_size import SORTED_KEY, task_count
-
-#: The shortest row that is worth several threads, and the shortest segment worth a task.
-SHORTEST_ROW, _SHORTEST_SEGMENT = 1 << 15, 1 << 12
-_SEGMENTS_FOR_EACH_THREAD, _MOST_SEGMENTS = 16, 4096
-#: A block of words fits the first-level cache.
-_BLOCK_BYTES = 1 << 14
-#: Nanoseconds for each key of one pass.
-_PASS = 1
+from fissile.schedule.cpu.grain_size import SORTED_KEY
+from fissile.schedule.cpu.sorting import pass_share, pass_time
 
 
 class _Segment(NamedTuple):
@@ -57,11 +50,11 @@ def sort_row(sorter: Sorter, row: Value, result: Value, length: Value, threads: 
 def _copy_in_order(sorter: Sorter, row: Value, result: Value, length: Value) -> Value:
     """Whether the row was in order, and the result has been written."""
     lw, k = sorter.lw, sorter.lw.k
-    ordered, share = k.scratch(8), ceiling(length, task_count(lw, length * _PASS))
+    ordered, share = k.scratch(8), pass_share(lw, length, length)
     k.store(ordered, 0, 1)
     method = "a copy, if the keys are in order"
     tasks = ceiling(length, share)
-    with lw.kernel(sorter.op, method, tasks, length * _PASS, counted=False) as (task, _):
+    with lw.kernel(sorter.op, method, tasks, pass_time(length), counted=False) as (task, _):
         start, stop = task * share, (task * share + share).min(length)
         with k.when(k.atomic("load", I64, ordered, ordering="monotonic").ne(0)):
             with k.when(~sorter.copy_in_order(row, result, start, stop)):
@@ -72,8 +65,7 @@ def _copy_in_order(sorter: Sorter, row: Value, result: Value, length: Value) -> 
 
 def _quicksort(sorter: Sorter, row: Value, result: Value, length: Value, threads: Value) -> None:
     k, words = sorter.lw.k, sorter.words
-    wanted = (threads * _SEGMENTS_FOR_EACH_THREAD).min(length // _SHORTEST_SEGMENT)
-    segments = 1 << bit_length(wanted.min(_MOST_SEGMENTS) - 1)
+    segments = 1 << bit_length(sorter.schedule.quicksort.segments(length, threads) - 1)
     table = allocate_bytes(sorter.lw, segments * len(_Segment._fields) * 8)
     packing = _packing(sorter, row, length)
     pivot, small, lost = _first_partition(sorter, row, result, length, packing)
@@ -86,7 +78,7 @@ def _quicksort(sorter: Sorter, row: Value, result: Value, length: Value, threads
         gap = rounds.get()
         k.stay_while(gap > 1)
         method = "one vectorised partition of each segment"
-        with sorter.lw.kernel(sorter.op, method, segments // gap, length * _PASS) as (task, _):
+        with sorter.lw.kernel(sorter.op, method, segments // gap, pass_time(length)) as (task, _):
             _split(sorter, row, result, packing, table, task * gap, task * gap + (gap >> 1))
         rounds.set(gap >> 1)
 
@@ -108,9 +100,9 @@ def _packing(sorter: Sorter, row: Value, length: Value) -> Packing:
         return words.fixed_packing()
     found = k.scratch(16)  # the least ordinal, and the complement of the greatest
     k.store(found, 0, sorter.keys.most, sorter.keys.most)
-    share = ceiling(length, task_count(lw, length * _PASS))
+    share = pass_share(lw, length, length)
     method = "the range of the keys"
-    with lw.kernel(sorter.op, method, ceiling(length, share), length * _PASS) as (task, _):
+    with lw.kernel(sorter.op, method, ceiling(length, share), pass_time(length)) as (task, _):
         start = task * share
         least, most = words.extremes(row + start * sorter.keys.size, share.min(length - start))
         k.atomic("min", I64, found, least)
@@ -134,7 +126,7 @@ def _first_partition(
 ) -> tuple[Value, Value, Value]:
     """The pivot, the number of words below it, and whether the result will need restoring."""
     lw, k, words = sorter.lw, sorter.lw.k, sorter.words
-    quicksort, size, block = words.quicksort, words.size, _BLOCK_BYTES // words.size
+    quicksort, size, block = words.quicksort, words.size, sorter.schedule.quicksort.block
     guess = quicksort.sample_median(
         length, lambda at: words.word(k.load(sorter.keys.bits, row, at), at, packing)
     )
@@ -143,10 +135,10 @@ def _first_partition(
     left, right, lost = shared, shared + 8, shared + 16
     k.store(shared, 0, 0, length, 0)
     blocks = length // block  # the last takes the rest too
-    share = ceiling(blocks, task_count(lw, length * _PASS))
+    share = pass_share(lw, blocks, length)
     method = "a vectorised partition, in blocks"
-    with lw.kernel(sorter.op, method, ceiling(blocks, share), length * _PASS) as (task, _):
-        items = k.scratch(2 * _BLOCK_BYTES)
+    with lw.kernel(sorter.op, method, ceiling(blocks, share), pass_time(length)) as (task, _):
+        items = k.scratch(2 * block * size)
         with k.range(task * share, (task * share + share).min(blocks)) as number:
             count = k.select(number + 1 < blocks, block, length - number * block)
             with k.when(words.encode(row, number * block, count, items, packing)):
@@ -192,9 +184,8 @@ def _count(
     sorter: Sorter, counting: Counting, row: Value, result: Value, length: Value, threads: Value
 ) -> None:
     lw, k = sorter.lw, sorter.lw.k
-    # The tables take no more room than the result, unless there is only one part.
-    share = ceiling(length, threads.min(length * sorter.size // counting.table_bytes).max(1))
-    parts, time = ceiling(length, share), length * _PASS
+    share = ceiling(length, counting.schedule.parts(length * sorter.size, threads))
+    parts, time = ceiling(length, share), pass_time(length)
     tables = allocate_bytes(lw, (parts + 1) * counting.table_bytes)
 
     def part(task: Value) -> tuple[Value, Value, Value]:

@@ -8,11 +8,12 @@ if they still do not fit, their low bits are dropped, and each run that ties is 
 from typing import NamedTuple
 
 from fissile.ir.kernel.builder import Value
-from fissile.ir.types import BOOL, I32, I64, U64
+from fissile.ir.types import BOOL, I64, U64
 from fissile.lower.cpu.sorting.keys import Keys
 from fissile.lower.cpu.sorting.quicksort import Quicksort
 from fissile.lower.cpu.sorting.routines import bit_length, call, sweep
 from fissile.lower.cpu.state import Lowering
+from fissile.schedule.cpu.sorting import VectorQuicksort
 
 #: A position and the bits that were dropped for it must fit one word.
 POSITION_BITS = 32
@@ -35,11 +36,13 @@ class Packing(NamedTuple):
 
 
 class Words:
-    def __init__(self, lw: Lowering, keys: Keys, positions: bool) -> None:
+    def __init__(
+        self, lw: Lowering, schedule: VectorQuicksort, keys: Keys, positions: bool
+    ) -> None:
         self.lw, self.keys, self.positions = lw, keys, positions
-        self.dtype = I64 if positions or keys.size == 8 else I32
+        self.dtype = schedule.word
         self.size = self.dtype.itemsize
-        self.quicksort = Quicksort(lw, self.dtype)
+        self.quicksort = Quicksort(lw, schedule)
         self.width = self.quicksort.width
         #: Whether a word may hold only a part of an ordinal.
         self.partial = positions and keys.size == 8
