@@ -12,10 +12,10 @@ nav:
   - The language:
       - The same answer as Python: exactness.md
       - Operations: reference.md
-      - Python's control flow: control-flow.md
-      - Loops over items: loops.md
-      - Lists and generators: lists.md
-      - Numbers and their types: numbers.md
+      - Python's control flow: python/control-flow.md
+      - Loops over items: python/loops.md
+      - Lists and generators: python/lists.md
+      - Numbers and their types: python/numbers.md
       - Derivatives and vmap: derivatives.md
       - Coming from NumPy: numpy.md
       - NumPy's functions under jit: numpy-functions.md
@@ -32,8 +32,8 @@ nav:
   - Speed:
       - Figures: performance.md
       - Why something is slow: profiling.md
-      - Benchmarks: benchmarks.md
+      - Benchmarks: contributing/benchmarks.md
   - API: api.md
   - Working on fissile:
-      - Architecture: architecture.md
-      - Testing: testing.md
+      - Architecture: contributing/architecture.md
+      - Testing: contributing/testing.md
