@@ -1,1 +1,1 @@
-"""Differential fuzzing: random programs must give NumPy's results. See `docs/contributing/testing.md`."""
+"""Differential fuzzing: random programs must give NumPy's results. The manual says how."""

@@ -1,6 +1,6 @@
 """How reads walk through memory, and so what they cost with the lanes along each loop."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from fissile.analysis.extents import short_extent, short_size
 from fissile.analysis.layouts import Layout, Layouts, layout_of
@@ -86,6 +86,13 @@ def slope(position: Node, index: IndexVar) -> int | None:
     terms = affine.unpinned_form(position)[0]
     scale = terms.pop(index, 0)
     return None if any(index.id in term.free for term in terms) else scale
+
+
+def fixed_distance(subscript: Node, index: Node, moving: Iterable[int]) -> Hashable:
+    """`subscript - index`, or None if that depends on the variables whose ids are `moving`."""
+    (terms, offset), ids = affine.difference(subscript, index), frozenset(moving)
+    is_fixed = all(ids.isdisjoint(term.free) for term in terms)
+    return (frozenset(terms.items()), offset) if is_fixed else None
 
 
 def read_cost(layouts: Layouts, read: Index, index: IndexVar) -> float:

@@ -99,7 +99,7 @@ def _fits(op: np.ufunc) -> Callable[[Any, Any], Any]:
     return lambda x, y: np.equal(op(x.astype(object), y.astype(object)), op(x, y).astype(object))
 
 
-_ANY, _REAL, _NUMBER, _INEXACT = "biufc", "biuf", "iufc", "fc"
+_ANY, _NUMBER, _INEXACT = "biufc", "iufc", "fc"
 
 PRIMITIVES: dict[str, Primitive] = {
     "add": Primitive(2, _NUMBER, "same", np.add),

@@ -128,12 +128,7 @@ class Parts:
 
 
 def zeros_like(node: Node) -> Node:
-    zero = build.const(0, node.dtype)
-    return (
-        build.generate(scope.anchor(), node.shape, lambda _: [zero]).results[0]
-        if node.rank
-        else zero
-    )
+    return build.zeros(scope.anchor(), node.shape, node.dtype)
 
 
 def children_like(structure: Structure, nest: Any) -> list[Any] | None:

@@ -1,7 +1,7 @@
 import numpy as np
 
 from fissile.backends.reference import run
-from fissile.ir.array import TRUE, Check, Index, Lambda, Prim, build, walk
+from fissile.ir.array import TRUE, Check, Index, Lambda, Prim, Program, build, walk
 from fissile.ir.array.build import const, prim
 from fissile.ir.array.check import check
 from fissile.ir.array.nesting import Nesting
@@ -50,7 +50,8 @@ def test_each_node_has_the_innermost_home_that_it_needs():
 
 
 def test_rewriting_makes_users_canonical_again():
-    assert walk.rewrite([times(add(K, 1), K)], {K: const(4)}.get) == (const(20),)
+    program = Program((K,), (), (times(add(K, 1), K),))
+    assert walk.rewrite_program(program, {K: const(4)}.get).results == (const(20),)
 
 
 def test_rewriting_a_program_drops_the_checks_that_it_proves():

@@ -1,11 +1,11 @@
 """The table that opens an explanation: each kernel and loop, in the order of the user's source."""
 
 import itertools
-import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fissile.analysis.loop_nests import in_kernel, nests_of
+from fissile.api.reports.markup import place
 from fissile.ir.array import For, Program, While
 from fissile.ir.array.walk import nodes_of
 from fissile.ir.errors import Line
@@ -26,7 +26,7 @@ def summary(program: Program, kernels: Sequence[Kernel]) -> list[str]:
     rows = [*_loops(program, kernels), *_operations(kernels)]
     rows.sort(key=lambda row: (row.line is None, row.line))
     cells = [
-        (_place(row.line), row.what, "parallel" if row.parallel else "serial", row.how)
+        (place(row.line), row.what, "parallel" if row.parallel else "serial", row.how)
         for row in rows[:_MOST_ROWS]
     ]
     widths = [max(map(len, column)) for column in zip(*cells)]
@@ -56,7 +56,3 @@ def _loops(program: Program, kernels: Sequence[Kernel]) -> Iterator[_Row]:
             how = "step by step, for each item of a kernel" if inside else "step by step"
             rows[_Row(loop.line, "while" if isinstance(loop, While) else "for", False, how)] = None
     yield from rows
-
-
-def _place(line: Line | None) -> str:
-    return f"{os.path.basename(line.file)}:{line.number}" if line else ""

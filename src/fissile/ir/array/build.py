@@ -8,7 +8,7 @@ No rule here changes a floating-point result.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,10 +90,18 @@ def generate(anchor: Node, shape: Nodes, element: Callable[[Nodes], Iterable[Nod
     return Generate(anchor, function(indices, element(indices)))
 
 
+def filled(anchor: Node, shape: Nodes, item: Node) -> Node:
+    """An array that holds `item` everywhere; without axes, `item` itself."""
+    return generate(anchor, shape, lambda _: [item]).results[0] if shape else item
+
+
+def zeros(anchor: Node, shape: Nodes, dtype: DType) -> Node:
+    return filled(anchor, shape, const(0, dtype))
+
+
 def blank(dtype: DType, rank: int) -> Node:
     """What stands for a value that is never used: zero, or an array with no items."""
-    zero = const(0, dtype)
-    return generate(TRUE, (ZERO,) * rank, lambda _: [zero]).results[0] if rank else zero
+    return zeros(TRUE, (ZERO,) * rank, dtype)
 
 
 def branch(
@@ -193,6 +201,20 @@ def unravel(position: Node, shape: Nodes) -> Nodes:
         indices.append(ZERO if extent is ONE else prim("remainder", position, extent))
         position = prim("floor_divide", position, extent)
     return (position, *reversed(indices))[: len(shape)]
+
+
+def positions(shape: Sequence[int]) -> Iterator[Nodes]:
+    """Every index into `shape`, in row-major order."""
+    return itertools.product(*[[const(k) for k in range(extent)] for extent in shape])
+
+
+def replaced(nodes: Nodes, axis: int, node: Node) -> Nodes:
+    return (*nodes[:axis], node, *nodes[axis + 1 :])
+
+
+def ceiling(count: Node, each: Node) -> Node:
+    """`count / each`, rounded up, for a positive `each`. It forms no sum that could wrap."""
+    return prim("add", prim("floor_divide", prim("subtract", count, ONE), each), ONE)
 
 
 def conjunction(conditions: Iterable[Node]) -> Node:

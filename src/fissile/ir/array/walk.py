@@ -125,24 +125,6 @@ class _Rebuilt(dict[Node, Node]):
         return pinned(made, tokens) if tokens and _is_risky(made) else made
 
 
-def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node | None]) -> Nodes:
-    """Applies `rule` once to each node, after its operands have been rewritten."""
-    return _rewritten(roots, postorder(roots), rule)
-
-
-def _rewritten(
-    roots: Sequence[Node], order: list[Node], rule: Callable[[Node], Node | None]
-) -> Nodes:
-    done = _Rebuilt(order)
-    for node in order:
-        made = done.remake(node)
-        better = rule(made)
-        if better is not None:
-            better.mark(made.line)
-        done[node] = made if better is None else better
-    return tuple([done[root] for root in roots])
-
-
 def rewrite_inside(function: Lambda, rule: Callable[[Node, Node], Node | None]) -> Lambda:
     """Applies `rule` to each node that runs inside `function`: as it was, and as it has become."""
     done: dict[Node, Node] = {}
@@ -195,7 +177,15 @@ def with_roots(program: Program, change: Callable[[Nodes], Nodes]) -> Program:
 
 
 def rewrite_program(program: Program, rule: Callable[[Node], Node | None]) -> Program:
-    return with_roots(program, lambda roots: _rewritten(roots, _all_nodes(program), rule))
+    order = _all_nodes(program)
+    done = _Rebuilt(order)
+    for node in order:
+        made = done.remake(node)
+        better = rule(made)
+        if better is not None:
+            better.mark(made.line)
+        done[node] = made if better is None else better
+    return with_roots(program, lambda roots: tuple([done[root] for root in roots]))
 
 
 @memoised

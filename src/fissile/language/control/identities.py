@@ -100,7 +100,7 @@ def _is_object(value: Any) -> bool:
 
 
 def _has_identity(value: Any) -> bool:
-    """`lists.joins` follows Python's own lists and deques."""
+    """`joins.list_join` follows Python's own lists and deques."""
     return (isinstance(value, kinds.MUTABLE) and not is_plain(value)) or _is_object(value)
 
 

@@ -76,8 +76,7 @@ def range_(*args: Any) -> Any:
     scope.require(prim("not_equal", step, ZERO), scope.site(ValueError, message))
     span = prim("select", prim("less", ZERO, step), trips(start, stop), trips(stop, start))
     if (stride := prim("absolute", step)) is not ONE:
-        span = prim("add", prim("floor_divide", prim("subtract", span, ONE), stride), ONE)
-        span = prim("maximum", span, ZERO)
+        span = prim("maximum", build.ceiling(span, stride), ZERO)
     made = Indexed(weak_scalar(span), functools.partial(_counted, start, stop, step))
     made.recipe = range_, *map(weak_scalar, (start, stop, step))
     return made

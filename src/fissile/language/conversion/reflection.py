@@ -33,6 +33,7 @@ from fissile.language.notation import METHODS
 from fissile.language.numbers.unions import UnionArray
 from fissile.language.objects import copies, kinds, ownership
 from fissile.language.objects.ownership import Effects
+from fissile.language.objects.unconverted import ARITHMETIC
 from fissile.language.pytrees import DROP, Choice
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
@@ -391,23 +392,8 @@ OVERLOADS: dict[int, Any] = {
     ]
 }
 
-_BINARY = [
-    "add",
-    "sub",
-    "mul",
-    "matmul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]
 OVERLOADS |= {
-    id(getattr(operator, f"__{x}__")): functools.partial(protocols.binary, x) for x in _BINARY
+    id(getattr(operator, f"__{x}__")): functools.partial(protocols.binary, x) for x in ARITHMETIC
 }
 OVERLOADS |= {
     id(getattr(operator, x)): functools.partial(protocols.compare, x)

@@ -365,6 +365,5 @@ def _array(form: Form, results: Iterator[Node]) -> Acc:
 
 
 def _zeros(form: Form) -> Node:
-    zero = build.const(0, form.type.dtype)
     shape = tuple([build.ZERO if extent is UNKNOWN else extent for extent in form.extents])
-    return build.generate(TRUE, shape, lambda _: [zero]).results[0] if shape else zero
+    return build.zeros(TRUE, shape, form.type.dtype)

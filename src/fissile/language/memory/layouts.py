@@ -19,6 +19,7 @@ from fissile.language.interop.facts import decide
 from fissile.language.memory.places import Place, View, Window, unit_steps
 from fissile.language.memory.storage import Cell
 from fissile.language.trace import scope, speculation
+from fissile.language.trace.checks import either
 
 _EXACT = "layouts are exact"
 
@@ -115,18 +116,11 @@ def dense(shape: Nodes, innermost: int | Node, axes: Sequence[int] | None = None
     return tuple([found[axis] for axis in range(len(shape))])
 
 
-def any_of(*flags: Node) -> Node:
-    found: Node = FALSE
-    for flag in flags:
-        found = prim("bitwise_or", found, flag)
-    return found
-
-
 def is_contiguous(shape: Nodes, strides: Nodes, itemsize: int) -> Node:
     """NumPy's flag `c_contiguous`, which overlooks axes of one item and holds if there are none."""
     axes = zip(shape, strides, dense(shape, itemsize), strict=True)
-    fits = [any_of(prim("equal", own, wanted), prim("equal", n, ONE)) for n, own, wanted in axes]
-    return any_of(build.conjunction(fits), prim("equal", build.size(shape), ZERO))
+    fits = [either(prim("equal", own, wanted), prim("equal", n, ONE)) for n, own, wanted in axes]
+    return either(build.conjunction(fits), prim("equal", build.size(shape), ZERO))
 
 
 def has_order(place: Place, order: str) -> Node:
@@ -143,7 +137,7 @@ def keeps_axes_apart(shape: Nodes, new: Nodes) -> list[Node]:
     return [
         TRUE
         if any(before is a or after is b for a, b in cuts)
-        else any_of(*[prim("equal", after, b) for _, b in cuts])
+        else either(*[prim("equal", after, b) for _, b in cuts])
         for before, after in own
     ]
 
@@ -157,12 +151,12 @@ def can_reshape(shape: Nodes, strides: Nodes, new: Nodes) -> Node:
     for axis, is_apart in reversed(list(enumerate(keeps_axes_apart(shape, new)))):
         own, is_unit = strides[axis], prim("equal", shape[axis], ONE)
         follows = prim("equal", own, prim("multiply", strides[axis + 1], shape[axis + 1]))
-        plain.append(any_of(is_apart, follows))
-        exact.append(any_of(is_apart, is_unit, prim("equal", own, expected)))
+        plain.append(either(is_apart, follows))
+        exact.append(either(is_apart, is_unit, prim("equal", own, expected)))
         expected = prim("select", is_unit, expected, prim("multiply", own, shape[axis]))
     # `plain` implies `exact`, and is the one that folds while the extents are unknown.
     is_empty = prim("equal", build.size(shape), ZERO)
-    return any_of(build.conjunction(plain), build.conjunction(exact), is_empty)
+    return either(build.conjunction(plain), build.conjunction(exact), is_empty)
 
 
 def depths(operands: Sequence[Strided], is_iterated: bool) -> Nodes:
@@ -190,7 +184,7 @@ def depths(operands: Sequence[Strided], is_iterated: bool) -> Nodes:
             for row in sizes
         ]
         keeps = [prim("less_equal", row[old], row[new]) for row in sizes]
-        return any_of(*knows), any_of(*map(build.conjunction, zip(knows, keeps, strict=True)))
+        return either(*knows), either(*map(build.conjunction, zip(knows, keeps, strict=True)))
 
     depth: dict[int, Node] = {}
     for new in reversed(range(rank)):  # an insertion sort, from the last axis

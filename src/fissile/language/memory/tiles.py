@@ -8,7 +8,7 @@ tile[k] = v    ->  item_0 = select(k == 0, v, item_0); item_1 = ...
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,11 +36,6 @@ def small_shape(shape: Nodes) -> tuple[int, ...] | None:
     """`shape` in Python integers, if it is constant and has few enough items for a tile."""
     known = tuple([extent.value for extent in shape if isinstance(extent, Const)])
     return known if len(known) == len(shape) and math.prod(known) <= MOST_ITEMS else None
-
-
-def positions(shape: Sequence[int]) -> Iterator[Nodes]:
-    """Every index into `shape`, in row-major order."""
-    return itertools.product(*[[build.const(k) for k in range(extent)] for extent in shape])
 
 
 class RegisterArray:
@@ -80,7 +75,9 @@ class RegisterArray:
         if known is None or 0 in known:
             op = build.generate(scope.anchor(), shape, lambda at: [self.item(source(at))])
             return scope.results(op)[0]
-        items = np.array([self.item(source(at)) for at in positions(known)], object).reshape(known)
+        items = np.array([self.item(source(at)) for at in build.positions(known)], object).reshape(
+            known
+        )
         op = build.generate(TRUE, shape, lambda at: [_choose(items, at)])
         node = scope.results(op)[0]
         _items[node] = items
@@ -103,7 +100,7 @@ class RegisterArray:
         """Replaces the item at `indices` by `change(item)`."""
         cells, unknown = self._candidates(indices)
         new = change(self.item(indices))
-        for cell, at in zip(cells.flat, positions(cells.shape), strict=True):
+        for cell, at in zip(cells.flat, build.positions(cells.shape), strict=True):
             hit = build.conjunction(prim("equal", *pair) for pair in zip(unknown, at, strict=True))
             cell.set(prim("select", hit, new, cell.node))
 
@@ -177,7 +174,7 @@ def items_of(array: Node, shape: Sequence[int]) -> list[Node]:
                 return item(shown, tuple(indices), depth + 1)
         return None
 
-    return [item(array, at, 0) for at in positions(shape)]
+    return [item(array, at, 0) for at in build.positions(shape)]
 
 
 def _read(array: Node, at: Nodes) -> Node:

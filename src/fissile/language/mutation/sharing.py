@@ -42,6 +42,7 @@ from fissile.language.memory.storage import Cell
 from fissile.language.mutation import origins
 from fissile.language.mutation.origins import Origin, Root, Tie
 from fissile.language.trace import scope
+from fissile.language.trace.checks import either
 from fissile.language.values import Acc
 
 #: Flags made of more conditions than this are not searched for whether one always holds.
@@ -271,7 +272,7 @@ def _is_logic(node: Node) -> bool:
 
 def _one_holds(flags: Sequence[Node]) -> bool:
     """Whether some flag holds, whatever the conditions that they are made of."""
-    whole = layouts.any_of(*flags)
+    whole = either(*flags)
     order = postorder([whole], lambda node: node.operands if _is_logic(node) else ())
     conditions = [node for node in order if not (_is_logic(node) or isinstance(node, Const))]
     return len(conditions) <= _MOST_CONDITIONS and all(

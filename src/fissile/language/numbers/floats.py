@@ -14,7 +14,6 @@ from fissile.language.elementwise import apply
 from fissile.language.numbers import integers
 from fissile.language.numbers.integers import Integer
 from fissile.language.numbers.unions import Alternative, union
-from fissile.language.operands import convert
 from fissile.language.trace import checks, ranges, scope
 from fissile.language.trace.checks import both, either, negated
 from fissile.language.trace.state import current
@@ -242,8 +241,3 @@ def round_to(x: Node, decimals: Node) -> Node:
 def _is_under_one(x: Node) -> Node:
     is_finite = prim("less", prim("absolute", x), literal(math.inf))
     return either(prim("less", prim("absolute", x), literal(1)), negated(is_finite))
-
-
-def as_float(value: Any) -> Node:
-    """`float(value)`, for a real scalar."""
-    return convert(value, F64)

@@ -231,7 +231,7 @@ class _Search:
 
 #: The special methods that a container uses on its items, and those that any C code may use.
 COMPARING = ("eq", "ne", "lt", "le", "gt", "ge", "hash")
-_ARITHMETIC = [
+ARITHMETIC = [
     "add",
     "sub",
     "mul",
@@ -264,8 +264,8 @@ IMPLICIT = (
         "abs",
         "getattr",
     ],
-    *_ARITHMETIC,
-    *[f"r{name}" for name in _ARITHMETIC],
+    *ARITHMETIC,
+    *[f"r{name}" for name in ARITHMETIC],
 )
 
 

@@ -79,6 +79,10 @@ def call(name: str, *args: Any) -> ast.expr:
     return ast.Call(operator(name), given, [])
 
 
+def define(name: str, body: list[ast.stmt], *parameters: str) -> ast.FunctionDef:
+    return ast.FunctionDef(name, signature(*parameters), body, [])
+
+
 def signature(*names: str) -> ast.arguments:
     return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
 

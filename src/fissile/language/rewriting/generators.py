@@ -24,9 +24,9 @@ from fissile.language.rewriting.expressions import (
     BLOCK,
     SEQUENCES,
     call,
+    define,
     load,
     placed,
-    signature,
 )
 from fissile.language.rewriting.syntax import Block
 
@@ -98,15 +98,11 @@ def _lower(node: ast.FunctionDef) -> bool:
         return False
     parameters, own = syntax.parameters(node), syntax.local_names(node)
     body = _spelt_out(node.body, own)
-    push = _define(_PUSH, _pushing(copy.deepcopy(body)), _TAKE, *parameters)
-    start = _define(_START, _Machine(own).start(body, parameters), *parameters)
+    push = define(_PUSH, _pushing(copy.deepcopy(body)), _TAKE, *parameters)
+    start = define(_START, _Machine(own).start(body, parameters), *parameters)
     made = ast.Return(call("Generator", load(_PUSH), load(_START), *map(load, parameters)))
     node.body = [placed(each, node.body[0]) for each in (push, start, made)]
     return True
-
-
-def _define(name: str, body: Block, *parameters: str) -> ast.stmt:
-    return ast.FunctionDef(name, signature(*parameters), body, [])
 
 
 def _set(name: str, value: ast.expr | int) -> ast.stmt:
@@ -183,7 +179,7 @@ class _Machine:
                 for n in unbound
             ],
             *[_set(flag, False) for flag in flags],
-            _define(_PULL, pull),
+            define(_PULL, pull),
             ast.Return(load(_PULL)),
         ]
 

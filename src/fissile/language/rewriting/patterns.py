@@ -7,10 +7,9 @@ match p:                        if isinstance(p, Point) and p.x == 0 and bind(y 
 
 import ast
 import itertools
-from typing import Any
 
-from fissile.language.memory.slots import OPERATORS
 from fissile.language.rewriting import syntax
+from fissile.language.rewriting.expressions import call, load
 from fissile.language.rewriting.syntax import Block
 
 _numbers = itertools.count()
@@ -39,21 +38,12 @@ def _fresh() -> str:
     return f"_fs_subject{next(_numbers)}"
 
 
-def _load(name: str) -> ast.expr:
-    return ast.Name(name, ast.Load())
-
-
-def _call(name: str, *args: Any) -> ast.expr:
-    given = [each if isinstance(each, ast.expr) else ast.Constant(each) for each in args]
-    return ast.Call(ast.Attribute(_load(OPERATORS), name, ast.Load()), given, [])
-
-
 def _all(*tests: ast.expr) -> ast.expr:
     return ast.BoolOp(ast.And(), list(tests)) if len(tests) > 1 else tests[0]
 
 
 def _bind(name: str | None, value: ast.expr) -> list[ast.expr]:
-    return [_call("is_bound", ast.NamedExpr(ast.Name(name, ast.Store()), value))] if name else []
+    return [call("is_bound", ast.NamedExpr(ast.Name(name, ast.Store()), value))] if name else []
 
 
 def _part(pattern: ast.pattern, value: ast.expr) -> list[ast.expr]:
@@ -64,35 +54,35 @@ def _part(pattern: ast.pattern, value: ast.expr) -> list[ast.expr]:
 
 
 def _item(subject: str, key: ast.expr) -> ast.expr:
-    return ast.Subscript(_load(subject), key, ast.Load())
+    return ast.Subscript(load(subject), key, ast.Load())
 
 
 def _test(pattern: ast.pattern, subject: str) -> ast.expr:
     """Whether the variable `subject` matches."""
     match pattern:
         case ast.MatchValue(value):
-            return ast.Compare(_load(subject), [ast.Eq()], [value])
+            return ast.Compare(load(subject), [ast.Eq()], [value])
         case ast.MatchSingleton(constant):
-            return ast.Compare(_load(subject), [ast.Is()], [ast.Constant(constant)])
+            return ast.Compare(load(subject), [ast.Is()], [ast.Constant(constant)])
         case ast.MatchOr(patterns):
             return ast.BoolOp(ast.Or(), [_test(each, subject) for each in patterns])
         case ast.MatchAs(inner, name):
             fits = _test(inner, subject) if inner else ast.Constant(True)
-            return _all(fits, *_bind(name, _load(subject)))
+            return _all(fits, *_bind(name, load(subject)))
         case ast.MatchSequence(patterns):
             return _sequence(patterns, subject)
         case ast.MatchMapping(keys, patterns, rest):
-            tests = [_call("is_mapping", _load(subject))]
+            tests = [call("is_mapping", load(subject))]
             for key, each in zip(keys, patterns, strict=True):
-                tests.append(ast.Compare(syntax.copied(key), [ast.In()], [_load(subject)]))
+                tests.append(ast.Compare(syntax.copied(key), [ast.In()], [load(subject)]))
                 tests += _part(each, _item(subject, syntax.copied(key)))
-            return _all(*tests, *_bind(rest, _call("others", _load(subject), *keys)))
+            return _all(*tests, *_bind(rest, call("others", load(subject), *keys)))
     assert isinstance(pattern, ast.MatchClass)
-    tests = [_call("is_instance", _load(subject), syntax.copied(pattern.cls))]
+    tests = [call("is_instance", load(subject), syntax.copied(pattern.cls))]
     names: list[int | str] = [*range(len(pattern.patterns)), *pattern.kwd_attrs]
     for field, each in zip(names, [*pattern.patterns, *pattern.kwd_patterns], strict=True):
         has, part = [
-            _call(x, _load(subject), syntax.copied(pattern.cls), field)
+            call(x, load(subject), syntax.copied(pattern.cls), field)
             for x in ("has_field", "field_of")
         ]
         tests += has, *_part(each, part)
@@ -101,11 +91,11 @@ def _test(pattern: ast.pattern, subject: str) -> ast.expr:
 
 def _sequence(patterns: list[ast.pattern], subject: str) -> ast.expr:
     is_open = any(isinstance(each, ast.MatchStar) for each in patterns)
-    tests, shift = [_call("is_sequence", _load(subject), len(patterns) - is_open, is_open)], 0
+    tests, shift = [call("is_sequence", load(subject), len(patterns) - is_open, is_open)], 0
     for at, each in enumerate(patterns):
         if isinstance(each, ast.MatchStar):
             shift = len(patterns)  # the rest count from the end
-            tests += _bind(each.name, _call("starred", _load(subject), at, shift - 1 - at))
+            tests += _bind(each.name, call("starred", load(subject), at, shift - 1 - at))
         else:
             tests += _part(each, _item(subject, ast.Constant(at - shift)))
     return _all(*tests)

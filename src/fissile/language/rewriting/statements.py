@@ -24,11 +24,11 @@ from fissile.language.rewriting.expressions import (
     OPERATOR_NAMES,
     call,
     cells,
+    define,
     load,
     namespace_of,
     operator,
     placed,
-    signature,
     thunk,
 )
 from fissile.language.rewriting.generators import lowered
@@ -56,7 +56,7 @@ def rewrite(definition: Definition, code: CodeType) -> CodeType:
         vars(node)["type_params"] = []  # from Python 3.12; those that it reads are in its closure
     new = _Statements(code.co_freevars).visit(lowered(node))
     inner = new if isinstance(new, ast.stmt) else ast.Expr(new)
-    outer = placed(_define(BLOCK, [inner], OPERATORS, *code.co_freevars), node)
+    outer = placed(define(BLOCK, [inner], OPERATORS, *code.co_freevars), node)
     module = ast.Module([outer], [])
     made = compile(module, code.co_filename, "exec", future_flags(code), dont_inherit=True)
     for _ in range(2):
@@ -73,10 +73,6 @@ def _named(code: CodeType, name: str, qualified: str) -> CodeType:
             names = (name, qualified) if each.co_name.startswith(BLOCK) else own
             constants[position] = _named(each, *names)
     return code.replace(co_name=name, co_qualname=qualified, co_consts=tuple(constants))
-
-
-def _define(name: str, body: Block, *parameters: str) -> ast.FunctionDef:
-    return ast.FunctionDef(name, signature(*parameters), body, [])
 
 
 def _assign(name: str, value: ast.expr) -> ast.stmt:
@@ -192,7 +188,7 @@ class _Statements(ListExpressions):
             body.append(self.visit(placed(ast.Assign([target], load(ITEM)), target)))
         body += self._block(block)
         name = f"{BLOCK}{next(self._numbers)}"
-        out.append(ast.copy_location(_define(name, body, *[ITEM] * bool(target)), block[0]))
+        out.append(ast.copy_location(define(name, body, *[ITEM] * bool(target)), block[0]))
         return load(name)
 
     def _assigned(self, nodes: list[Any]) -> set[str]:

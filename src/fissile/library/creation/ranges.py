@@ -68,8 +68,7 @@ def _integers(first: Node, end: Node, stride: Node, dtype: DType) -> Acc:
         span = prim("subtract", prim("maximum", low, high), low)
         site = scope.site(ValueError, "the bounds of arange are too far apart")
         scope.require(prim("less_equal", ZERO, span), site)
-        size = prim("absolute", stride)
-        count = prim("add", prim("floor_divide", prim("subtract", span, ONE), size), ONE)
+        count = build.ceiling(span, prim("absolute", stride))
 
     def item(index: Node) -> Node:
         return build.cast(prim("add", first, prim("multiply", index, stride)), dtype)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.array import FALSE, TRUE, Lambda, build, walk
-from fissile.ir.array.build import ONE, ZERO, prim
+from fissile.ir.array.build import ONE, ZERO, positions, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, DType
@@ -34,7 +34,7 @@ from fissile.language.memory.places import (
     windows,
 )
 from fissile.language.memory.storage import Cell
-from fissile.language.memory.tiles import RegisterArray, items_of, positions, small_shape
+from fissile.language.memory.tiles import RegisterArray, items_of, small_shape
 from fissile.language.mutation import buffers, origins
 from fissile.language.mutation.views import reshape_node
 from fissile.language.notation import METHODS

@@ -7,7 +7,7 @@ others only moved to their sides. Should the keys miss, everything counts as bet
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fissile.ir.array import Const
+from fissile.ir.array import Const, build
 from fissile.ir.array.build import ONE, ZERO, cast, conjunction, const, index, prim
 from fissile.ir.array.node import Node
 from fissile.ir.types import F64, I64
@@ -41,9 +41,7 @@ def _less(a: Node, b: Node) -> Node:
 
 
 def _keys(x: Any, rank: Node) -> list[Node]:
-    count = prim(
-        "add", prim("floor_divide", prim("subtract", x.extents[0], ONE), const(_STRIDE)), ONE
-    )
+    count = build.ceiling(x.extents[0], const(_STRIDE))
     sample = sort(
         generate(
             Exp(count), lambda i: Exp(index(x.node, [prim("multiply", i.node, const(_STRIDE))]))

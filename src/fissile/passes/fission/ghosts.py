@@ -34,12 +34,12 @@ from fissile.ir.array import (
     affine,
     build,
 )
-from fissile.ir.array.build import prim
+from fissile.ir.array.build import prim, replaced
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, postorder, reachable, redirect
 from fissile.passes.fission.outlining import Host, Piece, slot
 from fissile.passes.fission.splits import like
-from fissile.passes.fission.windows import COUNT, FIRST, Window, replaced, window
+from fissile.passes.fission.windows import COUNT, FIRST, Window, window
 
 #: The number of the first step to run, and how many.
 STEP, STEPS = slot(), slot()

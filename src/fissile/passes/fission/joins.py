@@ -3,11 +3,10 @@
 from functools import cache
 
 from fissile.ir.array import TRUE, UNKNOWN, Index, Input, Program, Reshape, build
-from fissile.ir.array.build import prim
+from fissile.ir.array.build import prim, replaced
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import DType
 from fissile.passes.fission.outlining import slot
-from fissile.passes.fission.windows import replaced
 
 #: The most runs that one program joins: a piece, and a halo on each side.
 MOST_RUNS = 3

@@ -25,6 +25,7 @@ from fissile.ir.array import (
     affine,
     build,
 )
+from fissile.ir.array.build import replaced
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, instantiate, postorder, rewrite_inside
 from fissile.passes.fission.outlining import Host, slot
@@ -52,10 +53,6 @@ class Window(NamedTuple):
 def window(array: Node, axis: int, start: Node = FIRST, length: Node = COUNT) -> Window:
     part = slot(array.dtype, replaced(array.shape, axis, length))
     return Window(array, axis, part, start, length)
-
-
-def replaced(nodes: Nodes, axis: int, node: Node) -> Nodes:
-    return (*nodes[:axis], node, *nodes[axis + 1 :])
 
 
 @dataclass

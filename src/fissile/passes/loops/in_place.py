@@ -6,6 +6,7 @@ a[0, :] = 2 * a[1, :]  ->  t = 2 * a[1, :];  a[0, :] = t                        
 
 from itertools import permutations
 
+from fissile.analysis.accesses import fixed_distance
 from fissile.analysis.dependence.arrays import Conflict, Dependences, Independent
 from fissile.analysis.dependence.scalars import is_overwrite
 from fissile.analysis.dependence.steps import Access, Step
@@ -136,13 +137,9 @@ def reads_in_place(read: Node, place: Nodes) -> bool:
 def _stays_with_its_element(read: Node, target: Nodes, element: Lambda) -> bool:
     """Whether `read` agrees with `target` on all axes, or on enough to tell the elements apart."""
     same = [a for a, b in zip(target, read.operands[1:]) if affine.difference(a, b) == ({}, 0)]
-
-    def follows(subscript: Node, index: Node) -> bool:
-        terms, _ = affine.difference(subscript, index)
-        return all(term.free.isdisjoint(element.ids) for term in terms)
-
     return len(same) == len(target) or all(
-        any(follows(subscript, index) for subscript in same) for index in element.params
+        any(fixed_distance(subscript, index, element.ids) for subscript in same)
+        for index in element.params
     )
 
 

@@ -106,10 +106,6 @@ def _has_only_small_work(loop: For | While, most: int) -> bool:
     return found
 
 
-def _positions(shape: Sequence[int]) -> Iterator[Nodes]:
-    return itertools.product(*[[const(k) for k in range(extent)] for extent in shape])
-
-
 def _known(index: Node) -> int | None:
     terms, offset = affine.unpinned_form(index)
     return None if terms else offset
@@ -150,7 +146,7 @@ class _Evaluator:
                 [array] = build.generate(anchor, shape, lambda at: [chosen(*value, at)]).results
             else:
                 [array] = build.generate(anchor, shape, lambda _: value.items[:1]).results
-                for at, item in zip(_positions(value.shape), value.items):
+                for at, item in zip(build.positions(value.shape), value.items):
                     array = write(anchor, array, at, item)
             self._wholes[value] = array
         return self._wholes[value]
@@ -159,7 +155,7 @@ class _Evaluator:
     def _items(value: _Value, shape: tuple[int, ...]) -> _Items:
         if isinstance(value, _Items):
             return value
-        return _Items(shape, tuple([Index(value, at) for at in _positions(shape)]))
+        return _Items(shape, tuple([Index(value, at) for at in build.positions(shape)]))
 
     def _read(self, array: _Items, indices: Nodes) -> Node:
         unknown = [n for n, index in zip(array.shape, indices) if _known(index) is None]
@@ -289,11 +285,11 @@ class _Evaluator:
         if self._is_small and isinstance(op, Generate | Fold | Permute):
             shape = _shape(self._nodes(op.element.extents), self._most)
         if shape and isinstance(op, Generate):
-            rows = [self._scalars(op.element, at) for at in _positions(shape)]
+            rows = [self._scalars(op.element, at) for at in build.positions(shape)]
             effects = tuple([row[0] for row in rows if op.element.effects])
             return self._define(op, effects, [_Items(shape, items) for items in zip(*rows)])
         if shape and isinstance(op, Fold):
-            first, *rest = (self._scalars(op.element, at) for at in _positions(shape))
+            first, *rest = (self._scalars(op.element, at) for at in build.positions(shape))
             for item in rest:
                 first = self._scalars(op.combine, first + item)
             return self._define(op, first[:1] if op.element.effects else (), first)
@@ -325,7 +321,7 @@ class _Evaluator:
         ):
             return False
         effects: Nodes = ()
-        for at in _positions(shape):
+        for at in build.positions(shape):
             keep, *target, item = self._scalars(op.element, at)
             if isinstance(array, _Items):
                 array = self._stored(array, op.combine, keep, tuple(target), item)

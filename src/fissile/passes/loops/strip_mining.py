@@ -9,7 +9,7 @@ then serve several steps, and the threads meet once and not in every step.
 
 from collections.abc import Hashable, Iterator, Sequence
 
-from fissile.analysis.accesses import GATHERED, read_cost, reads_in
+from fissile.analysis.accesses import GATHERED, fixed_distance, read_cost, reads_in
 from fissile.analysis.effects import is_observable
 from fissile.analysis.extents import is_always_short
 from fissile.analysis.layouts import Layouts
@@ -28,10 +28,9 @@ from fissile.ir.array import (
     Result,
     Stored,
     UnorderedFor,
-    affine,
     build,
 )
-from fissile.ir.array.build import ONE, ZERO, const, prim
+from fissile.ir.array.build import ONE, ZERO, ceiling, const, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, nodes_of, redirect_program
 from fissile.passes.building import Code, call, loop, overwrite
@@ -52,10 +51,6 @@ def strip_mine(program: Program, layouts: Layouts) -> Program:
     made = redirect_program(program, targets)
     # An array that is copied in each step would be copied for each strip too.
     return program if targets and len(copying_loops(made)) > len(copying_loops(program)) else made
-
-
-def _ceiling(count: Node, each: Node) -> Node:
-    return prim("floor_divide", prim("subtract", prim("add", count, each), ONE), each)
 
 
 class _Sweep:
@@ -121,7 +116,7 @@ class _Sweep:
         return not any(own_loops(part.element) for part in self.parts)
 
     def _has_one_owner_for_each_item(self, owners: dict[Node, Node]) -> bool:
-        whole = tuple([(axis, frozenset[Hashable](), 0) for axis in range(len(self.space))])
+        whole = tuple([(axis, (frozenset[Hashable](), 0)) for axis in range(len(self.space))])
         known: dict[Node, Hashable] = dict.fromkeys(self.private, whole)
         known |= {self.state[at]: whole for at in self.replaced}
         for element, access in self._accesses():
@@ -134,9 +129,8 @@ class _Sweep:
     def _place(self, element: Lambda, access: Index, index: Node) -> Hashable:
         """The axis on which `access` follows `index`, and its fixed distance from that."""
         for axis, subscript in enumerate(access.indices):
-            terms, offset = affine.difference(subscript, index)
-            if all(term.free.isdisjoint((*element.ids, *self.body.ids)) for term in terms):
-                return axis, frozenset(terms.items()), offset
+            if distance := fixed_distance(subscript, index, (*element.ids, *self.body.ids)):
+                return axis, distance
         return None
 
     def is_strided(self, layouts: Layouts) -> bool:
@@ -145,8 +139,8 @@ class _Sweep:
 
     def in_strips(self, most: int) -> For:
         op, (*leading, length) = self.op, self.space
-        across = prim("maximum", _ceiling(length, const(most)), ONE)
-        width = prim("multiply", _ceiling(length, prim("multiply", across, const(16))), const(16))
+        across = prim("maximum", ceiling(length, const(most)), ONE)
+        width = prim("multiply", ceiling(length, prim("multiply", across, const(16))), const(16))
         rows = build.size(leading)
 
         def strip(token: Node, number: Node, state: Nodes) -> Code:

@@ -27,7 +27,7 @@ from fissile.ir.array import (
 )
 from fissile.ir.array.affine import at_most
 from fissile.ir.array.borders import bordered
-from fissile.ir.array.build import ONE, ZERO, prim
+from fissile.ir.array.build import ONE, ZERO, prim, replaced
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import BOOL
 from fissile.transforms.building import (
@@ -264,25 +264,21 @@ def _through_views(
             )
     for (rule, full), members in groups.items():
         margin = ZERO if full else build.const(max(width.value for _, width, _ in members))  # type: ignore[attr-defined]
-        wide = _with(shape, axis, full or plus([extent, margin, margin]))
+        wide = replaced(shape, axis, full or plus([extent, margin, margin]))
         moved = [
-            p._replace(target=_with(p.target, axis, prim("add", at, margin)))
+            p._replace(target=replaced(p.target, axis, prim("add", at, margin)))
             for p, _, at in members
         ]
         view_total = _total(wide, nothing, [], moved, anchor, False)
         at = build.index_vars(wide if full else shape)
         if full:
-            target = _with(at, axis, prim("stretch", at[axis], extent, full))
+            target = replaced(at, axis, prim("stretch", at[axis], extent, full))
             rest.append(_unstretched(Contribution(at, target, Index(view_total, at))))
         else:
             rest.append(
                 Contribution(at, at, _folded_back(view_total, at, axis, rule, margin, anchor))
             )
     return rest
-
-
-def _with(nodes: Nodes, axis: int, node: Node) -> Nodes:
-    return (*nodes[:axis], node, *nodes[axis + 1 :])
 
 
 def _folded_back(
@@ -297,7 +293,7 @@ def _folded_back(
         source = bordered(
             rule, build.pin(token, prim("subtract", place, margin)), extent, True, True
         )
-        item = Index(padded, _with(at, axis, place))
+        item = Index(padded, replaced(at, axis, place))
         return [
             summed(token, (step,), prim("select", prim("equal", source, index), item, zero(item)))
         ]
@@ -305,7 +301,7 @@ def _folded_back(
     tests = prim("less", margin, index), prim("less", plus([index, margin, ONE]), extent)
     is_inner = build.conjunction(prim("likely", test) for test in tests)
     (more,) = build.branch(is_inner, lambda _: [zero(padded)], margins)
-    return prim("add", Index(padded, _with(at, axis, prim("add", index, margin))), more)
+    return prim("add", Index(padded, replaced(at, axis, prim("add", index, margin))), more)
 
 
 def _reduced(part: Contribution, anchor: Node) -> Contribution:

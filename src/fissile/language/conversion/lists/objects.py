@@ -48,7 +48,7 @@ class Tuple(RunTimeSequence):
 
     def __init__(self, family: Family, store: Vector | Row, is_joined: bool = False) -> None:
         self.birth, self._store = Birth(self, family, is_joined), store
-        #: Whether another name for this list may have been written: see `joins`.
+        #: Whether another name for this list may have been written: see `list_join`.
         self._is_stale = Cell(FALSE)
         if isinstance(store, Vector) and attempt().frames[-1] is not None:
             family.unpooled_in = attempt()

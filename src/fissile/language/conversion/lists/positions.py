@@ -69,5 +69,5 @@ def span(key: slice, length: Node) -> tuple[Node, Node, Node]:
     ]
     distance = prim("select", falls, minus(start, stop), minus(stop, start))
     if (stride := prim("absolute", step)) is not ONE:
-        distance = plus(prim("floor_divide", minus(distance, ONE), stride), ONE)
+        distance = build.ceiling(distance, stride)
     return start, step, prim("maximum", distance, ZERO)

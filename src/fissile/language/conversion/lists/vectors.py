@@ -148,10 +148,6 @@ class _Growable(Cell):
         return Var(build.fresh_id(), self.dtype, self._extents)
 
 
-def _zeros(dtype: DType, shape: Nodes, anchor: Node) -> Node:
-    return build.generate(anchor, shape, lambda _: [build.const(0, dtype)]).results[0]
-
-
 class Vector:
     """The items are at `start` and after, so that a queue can drop its first without a move."""
 
@@ -164,7 +160,7 @@ class Vector:
     @classmethod
     def empty(cls, formats: Sequence[Format]) -> Self:
         shapes = [(ZERO, *[ZERO if e is UNKNOWN else e for e in f.extents]) for f in formats]
-        return cls(formats, [_zeros(f.dtype, s, TRUE) for f, s in zip(formats, shapes)], ZERO)
+        return cls(formats, [build.zeros(TRUE, s, f.dtype) for f, s in zip(formats, shapes)], ZERO)
 
     @classmethod
     def holding(cls, formats: Sequence[Format], run: Run) -> Self:
@@ -220,7 +216,7 @@ class Vector:
             capacity = _small(plus(start, old.length, spare))
             for cell, have, want in zip(self._cells, old.columns, like.columns):
                 shape = (capacity, *map(_widened, have.trailing, want.trailing))
-                room = _zeros(have.dtype, shape, scope.anchor())
+                room = build.zeros(scope.anchor(), shape, have.dtype)
                 cell.set(_written(room, old.length, have, lambda k: plus(start, k)))
             self._start.set(start)
 

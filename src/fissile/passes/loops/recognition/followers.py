@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 
 from fissile.analysis.dependence.steps import Step
 from fissile.ir.array import Check, For, Index, Lambda, Op, Params, Result, Stored, Var, build
-from fissile.ir.array.build import const, prim
+from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import inside, postorder
 from fissile.passes.building import Code, call, loop, write
@@ -79,7 +79,7 @@ class Followers:
                 kept = [write(anchor, t, (j,), x) for t, x in zip(now[count:], new[count:])]
                 return Code(effects, (*new[:count], *kept))
 
-            blanks = [_zeros(token, length, value) for value in self._values]
+            blanks = [build.zeros(token, (length,), value.dtype) for value in self._values]
             init = (*[state[at] for at in self._ahead], *blanks)
             effects, led = in_turn(loop(op, token, length, init, first))
 
@@ -93,10 +93,6 @@ class Followers:
             return Code(effects + later.effects, tuple([results[at] for at in sorted(results)]))
 
         return in_blocks(op, op.anchor, block, run_block)
-
-
-def _zeros(anchor: Node, length: Node, like: Node) -> Node:
-    return build.generate(anchor, (length,), lambda _: [const(0, like.dtype)]).results[0]
 
 
 def _needed_by_no_other(step: Step, positions: set[int]) -> list[int]:

@@ -23,7 +23,7 @@ from fissile.ir.array import (
     Var,
     build,
 )
-from fissile.ir.array.build import ONE, ZERO, const, prim
+from fissile.ir.array.build import ZERO, const, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, rewrite_inside
 from fissile.passes.building import Code, call, loop
@@ -107,7 +107,7 @@ def in_blocks(
         length = prim("minimum", prim("subtract", count, start), const(block))
         return run(token, start, prim("maximum", length, ZERO), state)
 
-    blocks = prim("add", prim("floor_divide", prim("subtract", count, ONE), const(block)), ONE)
+    blocks = build.ceiling(count, const(block))
     return Code.of(loop(op, anchor, prim("maximum", blocks, ZERO), op.init, step, For))
 
 

@@ -38,7 +38,7 @@ def in_parallel(op: For, reductions: Reductions, inner: Inner) -> Code:
         return reductions.fold(op, op.anchor, _recognised(shares, inner))
     is_stored = bool(step.scalars) and not (is_cheap(step) and _reads_only_old_items(step))
     fields = shares(build.token(), build.index_vars([count])).results if is_stored else ()
-    blanks = [build.generate(op.anchor, (count,), _zero(x)).results[0] for x in fields]
+    blanks = [build.zeros(op.anchor, (count,), x.dtype) for x in fields]
 
     def body(token: Node, index: Node, arrays: Nodes) -> Code:
         given = dict(zip(step.arrays, arrays))
@@ -57,10 +57,6 @@ def in_parallel(op: For, reductions: Reductions, inner: Inner) -> Code:
     results = dict(enumerate(totals.results)) | dict(zip(step.arrays, arrays))
     order = effects + totals.effects if is_stored else totals.effects + effects
     return Code(order, tuple(results.values()))
-
-
-def _zero(like: Node) -> Callable[[Nodes], Nodes]:
-    return lambda _: (const(0, like.dtype),)
 
 
 def _recognised(
@@ -121,12 +117,12 @@ def chunk_count(op: For, step: Step, sums: Mapping[int, str], most: int) -> Node
 def in_chunks(op: For, sums: Mapping[int, str], chunks: Node, run: Callable[[For], Code]) -> Code:
     """`op` as a loop over `chunks`, which `run` takes. `sums` has the operator of each array."""
     [count], chunks = op.body.extents, prim("maximum", chunks, ONE)
-    length = prim("floor_divide", prim("subtract", prim("add", count, chunks), ONE), chunks)
+    length = build.ceiling(count, chunks)
 
     def neutral(anchor: Node, at: int, *leading: Node) -> Node:
         array = op.init[at]
         item = const(identity(sums[at], array.dtype), array.dtype)
-        return build.generate(anchor, (*leading, *array.shape), lambda _: [item]).results[0]
+        return build.filled(anchor, (*leading, *array.shape), item)
 
     def chunk(token: Node, number: Node, state: Nodes) -> Code:
         start = prim("multiply", number, length)
@@ -173,7 +169,7 @@ def with_own_scratch(op: For, anchor: Node, position: int, run: Callable[[For], 
     array, [count] = op.init[position], op.body.extents
 
     def step(token: Node, index: Node, state: Nodes) -> Code:
-        [blank] = build.generate(token, array.shape, _zero(array)).results
+        blank = build.zeros(token, array.shape, array.dtype)
         effects, new = call(op.body, (index, *state[:position], blank, *state[position:]), token)
         return Code(effects, new[:position] + new[position + 1 :])
 

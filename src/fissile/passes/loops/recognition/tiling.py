@@ -41,7 +41,7 @@ def shared_loop(element: Lambda) -> For | None:
 def jammed(anchor: Node, element: Lambda, inner: For) -> Lambda:
     """An element function with the same results, which reads them from bands of rows."""
     height, width = element.extents
-    bands = prim("floor_divide", prim("add", height, const(_ROWS - 1)), const(_ROWS))
+    bands = build.ceiling(height, const(_ROWS))
     token, (band, column), size = build.token(), build.index_vars((bands, width)), len(inner.init)
     first, last = prim("multiply", band, const(_ROWS)), prim("subtract", height, ONE)
     places = [(prim("minimum", prim("add", first, const(r)), last), column) for r in range(_ROWS)]
