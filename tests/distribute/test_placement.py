@@ -1,5 +1,6 @@
 """Who gets how much. Each device has a clock that only its work moves, so nothing is timed."""
 
+import itertools
 import pickle
 import re
 import threading
@@ -173,6 +174,46 @@ def test_small_work_stays_on_one_device():
     assert (fs.stats() - before).launches == 1
     assert sorted(bool(context.driver.peak) for context in contexts) == [False, True]
     assert "too small to gain" in str(fs.explain(function, X[:100]))
+
+
+def _fission(function, *args):
+    pair = [fs.Context("cpu", threads=1), fs.Context("cpu", threads=1)]
+    return str(fs.explain(fs.jit(function, on=pair), *args)).partition("Fission")[2]
+
+
+def test_the_host_does_not_take_the_steps_of_a_loop_that_it_would_slow():
+    def gram(data, table):
+        for i in range(len(table)):
+            table[i:, i] = table[i, i:] = np.exp(data[:, i]) @ data[:, i:]
+
+    assert "takes its steps" not in _fission(gram, np.ones((2000, 2000)), np.ones((2000, 2000)))
+
+
+def test_a_loop_of_independent_reductions_is_split_as_one_operation():
+    def bands(x, count):
+        means = np.zeros(count)
+        for i in range(count):
+            means[i] = x[(i <= x) & (x < i + 1)].mean()
+        return means
+
+    shown = _fission(bands, X, 100)
+    assert "pieces" in shown and "takes its steps" not in shown
+
+
+def test_brief_calls_go_straight_to_one_device_until_their_size_changes(monkeypatch):
+    members = [Member(fs.Context("cpu", threads=1)) for _ in range(2)]
+    for member in members:
+        member.clock = itertools.count(0, 1e-6).__next__
+    function, planned = fs.jit(lambda x, k: x[k:] * 2, on=Group(members)), []
+    for _ in range(3):
+        function(X[:50], 3)
+    split = Group._split
+    monkeypatch.setattr(Group, "_split", lambda *args: planned.append(1) or split(*args))
+    assert_same(function(X[50:100], 3), X[53:100] * 2)
+    assert not planned
+    assert_same(function(X[:50], 4), X[4:50] * 2)
+    assert_same(function(X[:60], 3), X[3:60] * 2)
+    assert len(planned) == 2
 
 
 def test_explain_names_what_cannot_be_split():

@@ -1,7 +1,7 @@
 """Decides whether a stage, a loop or a whole program gains from being split."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fissile.analysis.dependence.steps import is_loop
@@ -11,7 +11,7 @@ from fissile.distribute.members import Member
 from fissile.distribute.moving import lacking
 from fissile.distribute.oversize.detours import Detour, detour
 from fissile.distribute.placement import Chooser, Placement, Setting
-from fissile.ir.array import Cond, Filter, For, While
+from fissile.ir.array import Cond, Filter, For, Op, Permute, While
 from fissile.ir.array.node import Node, memoised
 from fissile.ir.array.walk import body_of
 from fissile.ir.contents import Contents
@@ -23,6 +23,8 @@ from fissile.passes.fission.scalars import Values
 _LEAST_GAIN = 2
 #: An array in pieces that is smaller than this is as easily put together.
 _SMALL = 1 << 16
+#: In bytes a second: a guess at a copy into new memory, on the host and on a device of its own.
+_HOST_COPY, _DEVICE_COPY = 5e9, 2e11
 
 
 def is_in_pieces(array: Any) -> bool:
@@ -53,7 +55,7 @@ class CostModel:
         """If `tight`, the program has run out of memory in one piece."""
         self.outline, self.tight, self._probing = outline, tight, probing
         self.places, self.memory, self.forced = launcher.places, launcher.memory, launcher.forced
-        self.is_limited, self._on_host = launcher.is_limited, launcher.on_host
+        self.is_limited, self.on_host = launcher.is_limited, launcher.on_host
 
     def work(self, stage: Stage, values: Values) -> float:
         """Of one run, or of one step of a loop. It guesses at extents that are not known yet."""
@@ -85,11 +87,9 @@ class CostModel:
     def gains(self, stage: Stage, work: float) -> bool:
         if self.forced:
             return True
-        _, weights, seconds, *_ = self.setting(stage, work)
+        weights = self.setting(stage, work).weights
         least = _LEAST_GAIN * max(place.overhead for place in weights)
-        share = max(weights.values())
-        # A slow device gains little, but is given its trial where that costs little too.
-        return len(weights) > 1 and seconds * max(1 / share - 1, 0.1) > least
+        return len(weights) > 1 and self._saved(stage, work) > least
 
     def _size(self, arrays: Iterable[Node], values: Values) -> float:
         return sum(
@@ -126,18 +126,55 @@ class CostModel:
         # The host reads single items where they lie.
         if outer and ((pieced and isinstance(outer.node, Cond)) or self.overflows(outer, values)):
             return True
-        stages = list(self.outline.stages(outer))
-        whole = {x for s in stages if _has_scalar_steps(s.node) for x in self.outline.stages(s)}
-        for stage in (each for each in stages if each not in whole):
-            if stage.is_control:
-                found = self._gains_in_rounds(stage, values)
-            else:
-                work = self.work(stage, values)
-                wanted = pieced or self.tight or self.overflows(stage, values)
-                found = (wanted or self.gains(stage, work)) and bool(stage.splits)
-            if found:
+        for stage in self._walked(outer):
+            is_needed = pieced or self.tight or self.forced or self.overflows(stage, values)
+            if is_needed and not stage.is_control and stage.splits:
                 return True
-        return False
+        if outer and not self.forced:
+            return self._net_saving(outer, values) > 0
+        return any(self._saving(stage, values) > 0 for stage in self._inside(outer))
+
+    def _inside(self, outer: Stage | None) -> Iterator[Stage]:
+        """The stages that stand directly in the program, or in the loop or branch `outer`."""
+        for function in outer.node.lambdas if outer and isinstance(outer.node, Op) else [None]:
+            yield from self.outline.block(function, outer).stages.values()
+
+    def _walked(self, outer: Stage | None) -> Iterator[Stage]:
+        for stage in self._inside(outer):
+            yield stage
+            if stage.is_control and not _has_scalar_steps(stage.node):
+                yield from self._walked(stage)
+
+    def _saving(self, stage: Stage, values: Values) -> float:
+        """The seconds that splitting `stage` would save, if it is worth splitting."""
+        work, steps = self.work(stage, values), self._steps(stage, values)
+        if not stage.is_control:
+            return self._saved(stage, work) if self.gains(stage, work) and stage.splits else 0
+        if self._gains_in_rounds(stage, values):
+            return self._saved(stage, work * steps)
+        if _has_scalar_steps(stage.node):
+            return 0
+        return steps * max(0, self._net_saving(stage, values))
+
+    def _saved(self, stage: Stage, work: float) -> float:
+        _, weights, seconds, *_ = self.setting(stage, work)
+        # A slow device gains little, but is given its trial where that costs little too.
+        return seconds * max(1 / max(weights.values()) - 1, 0.1)
+
+    def _net_saving(self, outer: Stage, values: Values) -> float:
+        """Of one step that the host takes. It pays for each stage, and cannot update in place."""
+        stages = [stage for stage in self._inside(outer) if isinstance(stage.node, Op)]
+        updated = [x for stage in stages if isinstance(stage.node, Permute) for x in stage.results]
+        copying = self._size(updated, values) / (_HOST_COPY if self.on_host else _DEVICE_COPY)
+        # A guess at an extent that changes with the step is far too high as a rule.
+        known = [x for x in stages if x.is_control or not (x.effort and x.effort.varies(values))]
+        overhead = len(stages) * min(place.overhead for place in self.places)
+        return sum([self._saving(stage, values) for stage in known]) - overhead - copying
+
+    def _steps(self, stage: Stage, values: Values) -> float:
+        if isinstance(stage.node, For):
+            return self.guess(stage.node.body.extents[0], values)
+        return UNKNOWN_TRIPS if isinstance(stage.node, While) else 1
 
     def is_worth_stepping(self, stage: Stage, values: Values) -> bool:
         """Whether the host should take the steps of a loop or a branch."""
@@ -146,8 +183,8 @@ class CostModel:
     def _gains_in_rounds(self, stage: Stage, values: Values) -> bool:
         if not isinstance(stage.node, For):
             return False
-        steps = self.guess(stage.node.body.extents[0], values)
-        return self.gains(stage, self.work(stage, values) * steps) and stage.ghosted is not None
+        work = self.work(stage, values) * self._steps(stage, values)
+        return self.gains(stage, work) and stage.ghosted is not None
 
     def verdict(self, stage: Stage, values: Values) -> Verdict:
         """From memory if nothing has changed."""
@@ -192,7 +229,7 @@ class CostModel:
         return data
 
     def _outline_of(self, array: Contents) -> Any:
-        if self._on_host and type(array) is Contents:
+        if self.on_host and type(array) is Contents:
             return array.shape
         holders = [place.holds(array) for place in self.places]
         if not isinstance(array, Pieced):

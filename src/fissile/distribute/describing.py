@@ -10,7 +10,7 @@ from fissile.distribute.arrays import Part, Pieced, Planned, resized
 from fissile.distribute.cost_model import CostModel
 from fissile.distribute.moving import lacking
 from fissile.distribute.placement import Cut, Share, shape_of, size_of
-from fissile.ir.array import For, Op, Reshape, Stored, While
+from fissile.ir.array import Cond, For, Op, Reshape, Stored, While
 from fissile.ir.array.node import Node
 from fissile.ir.contents import Contents
 from fissile.passes.fission.host_program import Block, Stage
@@ -113,8 +113,15 @@ def _control(judge: CostModel, stage: Stage, values: Values) -> Iterator[str]:
         if not plan.streams:
             _plan(judge, values, stage.results, 0, plan.cuts)
         return
-    yield "the host takes its steps; the first is shown"
-    for function in loop.lambdas:
+    functions = loop.lambdas
+    if isinstance(loop, Cond):
+        with suppress(KeyError):
+            functions = [loop.then if values[loop.condition] else loop.otherwise]
+        yield "the host takes the branch"
+    else:
+        yield "the host takes its steps; the first is shown"
+    for function in functions:
+        inner[function.token] = True
         for param, value in zip(function.params[::-1], [*state[::-1], 0]):
             if value is not None:
                 inner[param] = value
@@ -134,6 +141,8 @@ def _listed(cuts: Sequence[Cut | Share]) -> Iterator[str]:
 def _plan(
     judge: CostModel, values: Values, arrays: Sequence[Node], axis: int, cuts: Sequence[Cut | Share]
 ) -> None:
+    if judge.on_host:  # there the pieces fill whole arrays
+        return
     for array in (each for each in arrays if each.rank):
         shape = _shape(judge, values, array)
         parts = [

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,8 @@ from fissile.tasks.batches import Batches
 _CALLS_FOR_A_PROBE = 32
 #: A piece that does not fit is split in turn, perhaps along another axis, so many times over.
 _DEEPEST = 4
+#: Planning takes a twentieth of a call that is this brief.
+_BRIEF_SECONDS = 4e-3
 #: For an array that `fs.array` has put on a group: the same items, in pieces.
 _twins: weakref.WeakKeyDictionary[Contents, Pieced] = weakref.WeakKeyDictionary()
 
@@ -49,9 +51,23 @@ class _Members(Device):
         self.name = name
 
 
+class Brief(NamedTuple):
+    """Calls of one size that run whole, and so quickly that to plan them would slow them."""
+
+    context: Context
+    loaded: Any
+    size: Hashable
+
+    def fits(self, args: Sequence[Any]) -> bool:
+        return _size(args) == self.size
+
+
 class Loaded:
     def __init__(self, program: Program, memory: Memory) -> None:
         self.program, self.memory, self.calls = program, memory, 0
+        #: The dispatcher hands such calls straight to their device.
+        self.brief: Brief | None = None
+        self._last_brief: Brief | None = None
         self._outlines: list[tuple[Variant, HostProgram]] = []
         self._lock = threading.Lock()
         self.launcher: Launcher | None = None
@@ -59,7 +75,7 @@ class Loaded:
         self.last: tuple[list[Any], HostProgram | None, dict[Node, Any]] = [], None, {}
         self._races: BoundedCache[Race] = BoundedCache(16)
 
-    def race(self, judge: CostModel, args: Sequence[Any], values: Values) -> Race | None:
+    def race(self, judge: CostModel, args: Sequence[Any]) -> Race | None:
         """None unless any device could take the call as it is, and a split could lose by much."""
         if judge.forced or judge.is_limited or any(map(is_in_pieces, args)):
             return None
@@ -67,10 +83,14 @@ class Loaded:
             return None
         if not self.program.written and len(list(islice(judge.outline.stages(), 2))) < 2:
             return None
-        # An integer may count the steps of a loop.
-        inputs = judge.outline.program.inputs
-        counts = [int(values[x]) for x in inputs if not x.rank and x.dtype.kind in "iub"]
-        return self._races.find((*_shapes(args), *counts), Race)
+        return self._races.find(_size(args), Race)
+
+    def note_brief(self, context: Context, args: Sequence[Any]) -> None:
+        """Sizes that change from call to call would teach the dispatcher at each."""
+        brief = Brief(context, self.memory.loaded(context, self.program), _size(args))
+        if brief == self._last_brief != self.brief:
+            self.brief = brief
+        self._last_brief = brief
 
     def remember(self, args: Sequence[Any], outline: HostProgram, values: Values) -> None:
         if self.last[:2] != (shapes := _shapes(args), outline):
@@ -185,14 +205,14 @@ class Group(Context):
             if not self._depth and not judge.is_worth_splitting(values):
                 try:
                     loaded.remember(held, judge.outline, values)
-                    return _whole(loaded, launcher, judge, values, args, held)
+                    return _whole(loaded, launcher, judge, values, args, held, is_settled=True)
                 except MemoryError as error:
                     if not judge.is_limited or loaded.program.written or not is_shortage(error):
                         raise
                     judge.tight = True
-            race, start = loaded.race(judge, held, values), places[0].clock()
+            race, start = loaded.race(judge, held), places[0].clock()
             if race and race.runs_whole():
-                results = _whole(loaded, launcher, judge, values, args, held)
+                results = _whole(loaded, launcher, judge, values, args, held, race.whole_leads)
                 race.record(True, places[0].clock() - start)
                 return results
             try:
@@ -214,7 +234,7 @@ class Group(Context):
         _, judge, values = next(self._attempts(loaded, held, places))
         context = judge.home([], 0, [a for a in held if isinstance(a, Contents)]).context
         shown = context.strategy(program, loaded.memory.loaded(context, program), args)
-        race = loaded.race(judge, held, values)
+        race = loaded.race(judge, held)
         text = described(judge, values, has_lost=bool(race and race.whole_leads))
         return shown._replace(sections=(*shown.sections, ("Fission", text)))
 
@@ -233,11 +253,17 @@ class Group(Context):
         twin.offer(contents.read())
 
 
+_COUNTS = (int, np.integer, np.bool_)
 _BACKENDS = {name: RunsOn(name) for name in BACKENDS}
 
 
 def _shapes(args: Sequence[Any]) -> list[Any]:
     return [getattr(arg, "shape", ()) for arg in args]
+
+
+def _size(args: Sequence[Any]) -> Hashable:
+    """What decides the work of a call. An integer may count the steps of a loop."""
+    return tuple([int(x) if isinstance(x, _COUNTS) else getattr(x, "shape", ()) for x in args])
 
 
 def _with_arguments(outline: HostProgram, known: dict[Node, Any], args: Sequence[Any]) -> Values:
@@ -262,7 +288,9 @@ def _whole(
     values: Values,
     args: list[Any],
     held: list[Any],
+    is_settled: bool,
 ) -> list[Any]:
+    """`is_settled` unless this is a trial."""
     stages = list(judge.outline.block().stages.values())
     works = [judge.work(stage, values) for stage in stages]
     heaviest = [stage for stage, work in zip(stages, works) if work == max(works)]
@@ -277,4 +305,6 @@ def _whole(
     seconds = place.clock() - start
     if stages and not any(stage.is_control for stage in stages):
         loaded.memory.paces(heaviest[0]).record(place, None, sum(works), seconds)
+    if is_settled and seconds < _BRIEF_SECONDS and launcher.on_host and not judge.is_limited:
+        loaded.note_brief(place.context, held)
     return results

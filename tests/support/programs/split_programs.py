@@ -121,5 +121,5 @@ PROGRAMS = {
     "insulated": (insulated, (M, 3), "the host takes its steps"),
     "settling": (settling, (abs(X) * 9,), "the host takes its steps"),
     "shrinking": (shrinking, (X,), "the host takes its steps"),
-    "branch": (lambda x: x * 2 if x[5] > x.sum() else x[1:] - 1, (X,), "the host takes its steps"),
+    "branch": (lambda x: x * 2 if x[5] > x.sum() else x[1:] - 1, (X,), "takes the branch"),
 }

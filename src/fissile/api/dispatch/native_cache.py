@@ -39,12 +39,16 @@ def add_path(
     """`values` are what the guards have found. `is_default` if it runs on the default device."""
     (traced, loaded, family), resident = found, executor.resident
     context = family.context
+    if brief := getattr(loaded, "brief", None):
+        loaded = brief.loaded
     choice = loaded if hasattr(loaded, "chosen") else None
     if choice is not None:  # the path is that of the device chosen, for calls that choose it too
         given = [*traced.inputs(values), *[np.int64(0)] * traced.effects.has_session]
         context, loaded = choice.chosen(given, resident)
 
     def settled(path: _Path) -> list[Guard]:
+        if hasattr(found.loaded, "brief"):  # a change of it must be learnt
+            path.take_attribute(found.loaded, "brief", brief)
         path.take_setting(is_default, context._gate.shut)
         if choice is not None:
             path.take_choice(given, partial(choice.test, given, resident), context)
@@ -62,13 +66,16 @@ def add_path(
         inputs = list(map(path.take_input, traced.sources)) if is_native else None
     except _NotNative:
         inputs = None
-    if inputs is None or context.has_own_memory:  # a device's own path may pass a call on
+    if inputs is None or context.has_own_memory or brief:  # the last two may pass a call on
         general = settled(_Path(traced, values, arguments.positions, False))
         run = lambda *now: executor.run(found, now)
         dispatcher.delegate(*spelling, general, [], traced.program, run, checks_overlap=False)
     if inputs is None:
         return
     guards = settled(path)
+    if brief:
+        path.take_sizes(inputs, brief.fits)
+        path.take_setting(False, brief.context._gate.shut)
     if not is_plain:
         dispatcher.delegate(
             *spelling, guards, inputs, traced.program, _with_state(executor, found, loaded, inputs)
@@ -151,6 +158,13 @@ class _Path:
             elif type(value) is Contents:
                 self._add(sized[-1], Fetch.ATTRIBUTE, "home", Test.IS, value.home)
         self._add(None, Fetch.SELF, None, Test.ALL, chosen, test([each.number for each in sized]))
+
+    def take_attribute(self, holder: object, name: str, value: object) -> None:
+        self._add(holder, Fetch.ATTRIBUTE, name, Test.IS, value)
+
+    def take_sizes(self, inputs: Sequence[Guard], fits: Callable[[list[Any]], bool]) -> None:
+        numbers = [guard.number for guard in inputs]
+        self._add(None, Fetch.SELF, None, Test.ALL, None, lambda *v: fits([v[n] for n in numbers]))
 
     def take_setting(self, is_default: bool, shut: dict[Any, Any]) -> None:
         # Under a trace the function must be inlined.

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from fissile.analysis.cost import hot_body, work_by_nest
 from fissile.ir.array import Cond, Fold, For, Op, Scan, Sort, While
@@ -35,6 +35,14 @@ class Effort:
     def is_uneven(self) -> bool:
         """Whether its items have loops of their own lengths."""
         return any(e is None or not e.free <= self._ids for nest in self._terms for e in nest)
+
+    def varies(self, known: Mapping[Node, object]) -> bool:
+        """Whether an extent depends on a variable of the host's loops that is not `known`."""
+        extents = [e for nest in self._terms for e in nest if e is not None and e.free <= self._ids]
+        try:
+            return not all(known[extent] is not None for extent in extents)
+        except KeyError:
+            return True
 
     def of(self, extent: Callable[[Node], float], largest: int) -> float:
         """`largest` is the size of its largest array, which segments are taken to cover."""

@@ -77,7 +77,7 @@ class _Place(NamedTuple):
 
 
 def recognise_loops(program: Program, machine: Machine | None, serial: list[SerialLoop]) -> Program:
-    """Without a `machine`, it makes only collective operations, and none that needs a test."""
+    """Without a `machine`, it makes only collective operations, and versions only outer loops."""
     if not any(isinstance(node, For | While) for node in nodes_of(program)):
         return program
     program = with_roots(program, lambda roots: _rewritten(postorder(roots), roots, _closed_forms))
@@ -368,7 +368,7 @@ class _Recogniser:
         test = build.conjunction([*independent.sizes, doubts])
         if place.is_repeated and not (place.in_kernel or is_whole or step.has_loops):
             test = build.conjunction([test, self._costs.repays_a_launch(count)])
-        if self._machine is None and test is not TRUE:
+        if self._machine is None and test is not TRUE and (place.is_repeated or not nest):
             return None
 
         def slow(anchor: Node) -> Code:
