@@ -1,6 +1,6 @@
 """Memory for the results of an operation: that of a dying array, where it can be replaced."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fissile.ir.array import Generate, Permute
 from fissile.ir.array.node import Node
@@ -31,6 +31,13 @@ def targets_of(lw: Lowering, op: Permute) -> list[Buffer]:
     return [buffers.unshared(lw, each) for each in buffers.take(lw, op.defaults, free)]
 
 
+def destination(lw: Lowering, result: Node, shape: Sequence[Value]) -> Buffer | None:
+    """The argument that `result` is bound for, if nothing reads it."""
+    if (given := lw.destinations.get(result)) is None:
+        return None
+    return buffers.dense(result.dtype, given, buffers.allocate_bytes(lw, 0), shape)
+
+
 def outputs_of(
     lw: Lowering, op: Generate, allocate: Callable[..., Buffer] = buffers.allocate
 ) -> tuple[list[Buffer], Value]:
@@ -38,8 +45,8 @@ def outputs_of(
     k, shape = lw.k, lw.values(op.element.extents)
     spare, outputs, fresh = _replaceable(lw, op), [], k.const(True, BOOL)
     for result in op.results:
-        if (given := lw.destinations.get(result)) is not None:
-            outputs.append(buffers.dense(result.dtype, given, buffers.allocate_bytes(lw, 0), shape))
+        if given := destination(lw, result, shape):
+            outputs.append(given)
             fresh = k.const(False, BOOL)
             continue
         old = next((node for node in spare if node.dtype == result.dtype), None)

@@ -138,7 +138,9 @@ class _Finder:
                 self._borders.append(excess(ZERO, limit))
             else:
                 self.stop = prim("minimum", self.stop, prim("add", limit, build.ONE))
-                self._borders.append(excess(self.index.extent, prim("add", limit, build.ONE)))
+                moving, last = affine.unpinned_form(limit)
+                beyond = excess(self.index.extent, affine.from_form((moving, 0)))
+                self._borders.append(None if beyond is None else beyond - last - 1)
         return True
 
 

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from support.plans import floats, kernels, schedules, whole
+from fissile.ir.array import Generate
+from fissile.passes.loops.partitioning import interior
+from support.plans import floats, kernels, nodes, schedules, whole
 
 MODES = {"clamp": "edge", "mirror": "reflect", "wrap": "wrap", 0: "constant"}
 PLANES = [(1, 1), (2, 3), (5, 70), (3, 4500), (150, 2200), (700, 33), (0, 4)]
@@ -193,3 +195,31 @@ def test_a_long_stage_after_a_short_one(cpu):
     x, y = whole(300, 2, dtype=np.float16), whole(40, 2, dtype=np.uint8)
     assert "stencil_chain" in kernels(lambda x, y: y @ x.T, x, y)
     np.testing.assert_array_equal(fs.jit(lambda x, y: y @ x.T, on=cpu)(x, y), y @ x.T)
+
+
+def test_a_chain_writes_straight_into_an_argument_that_it_does_not_read(cpu):
+    def sharpened(x, out):
+        rough = 4 * x[1:-1, 1:-1] - x[2:, 1:-1] - x[:-2, 1:-1] - x[1:-1, 2:] - x[1:-1, :-2]
+        out[...] = rough[2:, 1:-1] * rough[:-2, 1:-1] - rough[1:-1, 2:] * rough[1:-1, :-2]
+
+    x, room = whole(90, 204), np.zeros(86 * 200 + 2, np.int32)
+    ours, theirs = room[1:-1].reshape(86, 200), np.empty((86, 200), np.int32)
+    compiled = fs.jit(sharpened, on=cpu)
+    assert kernels(sharpened, x, ours) == ["stencil_chain"]
+    with fs.profile() as profile:
+        compiled(x, ours)
+    sharpened(x, theirs)
+    np.testing.assert_array_equal(ours, theirs)
+    assert not profile.copies and room[0] == room[-1] == 0
+
+
+@pytest.mark.parametrize(("border", "is_thin"), [(1, True), (3, True), (9, False)])
+def test_a_thin_border_that_an_assignment_keeps_is_peeled(border, is_thin):
+    def kept(x):
+        y = x * 2
+        y[border:-border] = x[2 * border :] + x[: -2 * border]
+        return y
+
+    [op] = nodes(Generate, kept, floats(99))
+    known = lambda node: node.free.isdisjoint(op.element.ids[1:])
+    assert interior(known, op.element).thin == is_thin

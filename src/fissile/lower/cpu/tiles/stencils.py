@@ -32,6 +32,7 @@ from fissile.lower.cpu.tiles.storage_folding import Tile
 from fissile.lower.cpu.traversal import Traversal
 from fissile.lower.cpu.vector_loop import Step
 from fissile.lower.cpu.writer import Writer, streams
+from fissile.lower.outputs import destination
 from fissile.lower.state import Buffer, Item
 from fissile.schedule.cpu.loops import loops_for
 from fissile.schedule.cpu.stencils import TileSizes, schedule_stencils
@@ -100,11 +101,13 @@ class _Pass:
     def run(self) -> list[Buffer]:
         lw, k, layout, results = self.lw, self.lw.k, self.layout, self.op.body.results
         outputs = {
-            result: buffers.allocate(lw, result.dtype, lw.values(result.shape))
+            result: self._output(result)
             for stage in self.stages.order
             for result in (stage.results if stage in self.finals else ())
         }
-        self.outputs, self.large = outputs, streams(lw, list(outputs.values()))
+        # An argument's memory may not be aligned as streaming needs.
+        is_own = all(each.data is each.owner for each in outputs.values())
+        self.outputs, self.large = outputs, streams(lw, list(outputs.values())) if is_own else None
         memory = buffers.allocate_bytes(lw, lw.threads() * layout.bytes)
         time = k.op(
             "convert", (self.step_time.to(F64) * layout.steps.to(F64)).min(2.0**60), dtype=I64
@@ -121,6 +124,12 @@ class _Pass:
         for result in outputs.keys() - set(results):
             lw.release(outputs[result])
         return [outputs[result] for result in results]
+
+    def _output(self, result: Node) -> Buffer:
+        lw, shape, results = self.lw, self.lw.values(result.shape), self.op.body.results
+        own = self.op.results[results.index(result)] if result in results else result
+        given = None if self.state else destination(lw, own, shape)
+        return given or buffers.allocate(lw, result.dtype, shape)
 
     def _step(self, tile: Tile, front: Value | None, step: Value) -> None:
         lw, is_first = self.lw, step.eq(0)
