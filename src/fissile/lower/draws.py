@@ -6,7 +6,7 @@ from fissile.ir.array import Draw, Foreign
 from fissile.ir.kernel.builder import Builder, Value
 from fissile.ir.types import F64, I32, I64, POINTER, DType
 from fissile.lower import buffers
-from fissile.lower.foreign import lower_foreign as call_python
+from fissile.lower.foreign import lower_foreign
 from fissile.lower.state import Item, Lowering
 from fissile.schedule.base import Level
 
@@ -14,16 +14,16 @@ from fissile.schedule.base import Level
 _STATE, _NEXT_WORD, _NEXT_DOUBLE = 0, 1, 3
 
 
-def lower_foreign(lw: Lowering, op: Foreign) -> list[Item]:
-    if op.draw is None or lw.level is not Level.HOST:
-        return call_python(lw, op)
+def lower_draw(lw: Lowering, op: Foreign) -> list[Item]:
+    if not isinstance(draw := op.native, Draw) or lw.level is not Level.HOST:
+        return lower_foreign(lw, op)
     token, table, *args = lw.values(op.args)
     k, (dtype, rank) = lw.k, op.types[1]
     if not rank:
-        return [token, _drawn(k, op.draw, table.to(POINTER), dtype, args)]
+        return [token, _drawn(k, draw, table.to(POINTER), dtype, args)]
     items = buffers.allocate(lw, dtype, args[:1])
     with k.range(0, args[0]) as at:
-        k.store(items.data, at, _drawn(k, op.draw, table.to(POINTER), dtype, args[1:]))
+        k.store(items.data, at, _drawn(k, draw, table.to(POINTER), dtype, args[1:]))
     return [token, items]
 
 

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import fissile as fs
+from fissile.schedule.cpu.fourier import StockhamPasses
 from support.likeness import like_numpy, reals, refuses
+from support.plans import schedules
 
 #: With one pass, with several, with a prime radix, and with primes that need the convolution.
 LENGTHS = (1, 2, 3, 16, 30, 97, 101, 2 * 103, 17 * 19, 1024)
@@ -22,7 +24,7 @@ def test_long_transforms_are_accurate_and_do_not_compile_again():
     compiled = fs.jit(lambda x: np.fft.fft(x), on="cpu")
     compiled(reals(3, 48, dtype=complex))
     before = fs.stats()
-    for n in (1 << 16, 3**4 * 5**2 * 7 * 11, 65537):
+    for n in (1 << 16, 3**4 * 5**2 * 7**2, 65537):
         x = reals(2, n, dtype=complex)
         exact = np.fft.fft(x.astype(np.clongdouble))
         assert np.linalg.norm(compiled(x) - exact) < 1e-15 * np.linalg.norm(exact)
@@ -36,6 +38,50 @@ def test_lengths_cuts_and_padding(name):
     compiled = fs.jit(lambda x, n: function(x, n, 0), on="reference")
     for n in LENGTHS:
         np.testing.assert_allclose(compiled(x, n), function(x, n, 0), atol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "norm"),
+    [
+        ("fft", np.complex64, "ortho"),
+        ("ifft", complex, None),
+        ("rfft", float, "forward"),
+        ("irfft", np.complex64, None),
+        ("hfft", complex, "forward"),
+        ("ihfft", np.float32, None),
+    ],
+)
+def test_lines_of_any_length_along_any_axis_on_the_cpu(name, dtype, norm):
+    def both(x, n):
+        return getattr(np.fft, name)(x, n, 1, norm), getattr(np.fft, name)(x, n, 2, norm)
+
+    arrays = [
+        reals(*shape, dtype=dtype) for shape in [(1, 40, 1), (3, 9, 19), (2, 70, 2), (0, 4, 9)]
+    ]
+    arrays.append(arrays[1].T)
+    lengths = (1, 2, 4, 6, 15, 16, 22, 64, 2 * 3 * 5 * 7, 256)
+    like_numpy(both, *[(x, n) for x in arrays for n in lengths], on="cpu")
+
+
+def test_the_cpu_calls_numpy_only_for_other_lengths_and_for_infinities(monkeypatch):
+    compiled, x = fs.jit(lambda x: fs.fft.fft(x), on="cpu"), reals(9, 24, dtype=complex)
+    assert StockhamPasses in map(type, schedules(lambda x: fs.fft.fft(x), x))
+    compiled(x)
+    calls, fft = [], np.fft.fft
+    monkeypatch.setattr(np.fft, "fft", lambda *args, **out: calls.append(1) or fft(*args, **out))
+    compiled(x)
+    assert not calls
+    np.testing.assert_array_equal(compiled(x[:, :22]), fft(x[:, :22]))
+    x[7, 6] = np.inf
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(compiled(x), fft(x))
+    assert len(calls) == 2
+
+
+def test_a_long_vector_gives_each_pass_to_all_threads():
+    x = reals(1 << 16, dtype=np.complex64)
+    assert StockhamPasses not in map(type, schedules(lambda x: np.fft.fft(x), x))
+    like_numpy(lambda x: np.fft.fft(x), (x,), (x[1:],), on="cpu")
 
 
 @pytest.mark.parametrize(
@@ -57,8 +103,10 @@ def test_lengths_cuts_and_padding(name):
         ("irfft2", np.complex64, {"s": (2, 9)}),
     ],
 )
-def test_types_axes_and_scales(name, dtype, options):
-    like_numpy(lambda x: getattr(np.fft, name)(x, **options), (reals(3, 4, 5, dtype=dtype),))
+@pytest.mark.parametrize("on", ["reference", "cpu"])
+def test_types_axes_and_scales(name, dtype, options, on):
+    x = reals(3, 4, 5, dtype=dtype)
+    like_numpy(lambda x: getattr(np.fft, name)(x, **options), (x,), on=on)
 
 
 def test_several_axes_with_few_rows_and_with_many():

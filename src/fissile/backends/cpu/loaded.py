@@ -1,6 +1,13 @@
 """A plan in memory, with the Python code that its native calls come back to."""
 
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from fissile.backends.cpu import linkage
 from fissile.backends.cpu.llvm import Library
@@ -10,9 +17,13 @@ from fissile.backends.cpu.slots import Slots, checked_results, view
 from fissile.backends.host.layouts import CALL, CODE, CONTROL, Cause, NativeVariant
 from fissile.diagnostics import debug, timeline
 from fissile.ir.errors import WRONG_VARIANT, CompilerError, at_line, call_foreign
-from fissile.ir.types import I64
+from fissile.ir.types import I64, DType
 from fissile.lower.plan import Plan
 from fissile.schedule.cpu.target import Target
+
+
+class _Stopped(Exception):
+    """An allocation has failed. The call has stopped, and knows why."""
 
 
 class LoadedPlan:
@@ -64,19 +75,32 @@ class LoadedPlan:
     def _call_foreign(self, call: int, number: int, args: int, results: int) -> None:
         foreign, given, slots = self.manifest.foreign[number], Slots(args), Slots(results)
         operands = [given.read_argument(dtype, rank) for dtype, rank in foreign.takes]
+        buffers: dict[int, int] = {}
+
+        def empty(shape: Sequence[int], dtype: DType) -> NDArray[Any]:
+            buffer = linkage.runtime().allocate(call, dtype.itemsize * math.prod(shape), -1)
+            if not buffer:
+                raise _Stopped
+            buffers[id(made := view(buffer, dtype, shape))] = buffer
+            return made
+
+        if hasattr(foreign.function, "fill"):  # one of our own, which needs no copies
+            function = partial(foreign.function.fill, empty)
+        else:  # it may keep its arguments, or write to them
+            function = foreign.function
+            operands = [x.copy() if isinstance(x, np.ndarray) else x for x in operands]
         activity = timeline.of_foreign(foreign.function, foreign.line)
-        with timeline.timed(timeline.here("cpu"), activity):
-            returned = call_foreign(foreign.function, *operands)
-        for value in checked_results(foreign.gives, returned):
-            if value.ndim == 0:
-                slots.write_scalar(value[()])
-                continue
-            buffer = linkage.runtime().allocate(call, value.nbytes, -1)
-            if not buffer:  # the call has stopped, and knows why
-                return
-            view(buffer, value.dtype, value.shape)[...] = value
-            for word in (buffer, *value.shape):
-                slots.write_scalar(np.int64(word))
+        with suppress(_Stopped):
+            with timeline.timed(timeline.here("cpu"), activity):
+                returned = checked_results(foreign.gives, call_foreign(function, *operands))
+            for value in returned:
+                if value.ndim == 0:
+                    slots.write_scalar(value[()])
+                    continue
+                if id(own := value) not in buffers:
+                    own = empty(value.shape, value.dtype)
+                    own[...] = value
+                slots.write_words(buffers.pop(id(own)), *value.shape)
 
 
 def _amount(size: int) -> str:

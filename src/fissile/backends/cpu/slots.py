@@ -65,11 +65,16 @@ class Slots:
         return np.frombuffer(b"".join(parts), dtype)[0]
 
     def read_argument(self, dtype: DType, rank: int) -> Any:
-        """An array is a copy, since whoever gets it may keep it or write to it."""
+        """An array is a view of the plan's own memory."""
         if rank == 0:
             return self.read_scalar(dtype)
-        data, *layout = [int(self.read_scalar(I64)) for _ in range(1 + 2 * rank)]
-        return view(data, dtype, layout[:rank], layout[rank:]).copy()
+        data, *layout = (ctypes.c_int64 * (1 + 2 * rank)).from_address(self._address)
+        self._address += 8 * (1 + 2 * rank)
+        return view(data, dtype, layout[:rank], layout[rank:])
+
+    def write_words(self, *words: int) -> None:
+        (ctypes.c_int64 * len(words)).from_address(self._address)[:] = list(words)
+        self._address += 8 * len(words)
 
     def write_scalar(self, value: Any) -> None:
         data = value.tobytes()

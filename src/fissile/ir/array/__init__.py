@@ -623,6 +623,18 @@ class Draw:
     function: int
 
 
+@dataclass(frozen=True)
+class Fourier:
+    """How native code can give what a `Foreign` does that is one of `np.fft`'s transforms.
+
+    The operands are the array, the roots of unity of some order, that order, and a scale.
+    """
+
+    #: "fft", "ifft", "rfft" or "irfft".
+    name: str
+    axis: int
+
+
 class Foreign(Op):
     """Outside code: `function` takes `args` as NumPy values, and returns a tuple of `types`.
 
@@ -633,7 +645,11 @@ class Foreign(Op):
     args: Nodes
     function: Any
     types: tuple[tuple[DType, int], ...]
-    draw: Draw | None = None
+    native: Draw | Fourier | None = None
+
+    @property
+    def noun(self) -> str:
+        return self.native.name if isinstance(self.native, Fourier) else super().noun
 
     def infer_type(self, state: dict[str, Any]) -> None:
         state["_outputs"] = tuple((dtype, (UNKNOWN,) * rank) for dtype, rank in self.types)

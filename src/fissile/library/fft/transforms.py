@@ -20,6 +20,7 @@ from fissile.library.arrays import as_array, one_of
 from fissile.library.elementwise.elements import astype, where
 from fissile.library.elementwise.ufuncs import maximum, sqrt
 from fissile.library.fft.bluestein import transform
+from fissile.library.fft.lines import Step, where_faster
 from fissile.library.fft.reals import half_spectrum, real_signal
 from fissile.library.fft.roots import from_parts
 from fissile.library.shape.manipulation import moveaxis
@@ -47,9 +48,16 @@ class _Job(NamedTuple):
 
         return generate(shape, item) if changed else x
 
+    def steps(self, name: str, last: str) -> list[Step]:
+        """One for each axis, in order. That of the last axis is called `last`."""
+        names = [*[name] * (len(self.axes) - 1), last]
+        return list(map(Step, names, self.axes, self.lengths))
+
+    def unmoved(self, dtype: Any) -> Any:
+        return astype(moveaxis(self.items, range(-len(self.axes), 0), self.axes), dtype)
+
     def finished(self, x: Any, norm: Norm, inverse: bool) -> Any:
         """`x`, scaled and with its axes back in place."""
-        one_of(norm, "norm", "backward", "ortho", "forward", None)
         if norm == "ortho" or inverse != (norm == "forward"):
             size = math.prod(self.lengths)
             scale = astype(1 / (sqrt(size) if norm == "ortho" else size), part_type(x.dtype))
@@ -68,8 +76,9 @@ def _lengths_by_axis(array: Any, s: Any, axes: Axes) -> dict[int, Any]:
     return dict(zip(chosen, given, strict=True))
 
 
-def _job(x: Any, s: Any, axes: Axes, hermitian: bool = False) -> _Job:
+def _job(x: Any, s: Any, axes: Axes, norm: Norm, hermitian: bool = False) -> _Job:
     """A `hermitian` array holds only the first half of its last axis."""
+    one_of(norm, "norm", "backward", "ortho", "forward", None)
     array = as_array(x)
     wanted = _lengths_by_axis(array, s, axes)
     chosen = tuple(wanted)
@@ -107,17 +116,30 @@ def _leading(x: Any, rank: int) -> Any:
     return moveaxis(transform(moveaxis(x, -1, 0), rank), 0, -1) if rank else x
 
 
+def _opposite(norm: Norm, is_opposite: bool) -> Norm:
+    """The `norm` that gives the same scale in the other direction."""
+    if not is_opposite or norm == "ortho":
+        return norm
+    return "backward" if norm == "forward" else "forward"
+
+
 @scope.one_operation()
 def _complex(x: Any, s: Any, axes: Axes, norm: Norm, inverse: bool) -> Any:
-    job = _job(x, s, axes)
+    job = _job(x, s, axes, norm)
     if not job.axes:
         return checked(job.items)
-    items = _conjugated(job.fitted(_complex_type(job.items)), inverse)
-    return job.finished(_conjugated(transform(items, len(job.axes)), inverse), norm, inverse)
+    dtype, name = _complex_type(job.items), "ifft" if inverse else "fft"
+
+    def own() -> Any:
+        items = _conjugated(job.fitted(dtype), inverse)
+        return job.finished(_conjugated(transform(items, len(job.axes)), inverse), norm, inverse)
+
+    steps = job.steps(name, name)[::-1]
+    return where_faster(lambda: job.unmoved(dtype), steps, norm, job.items.ndim, own)
 
 
-def _real_job(x: Any, s: Any, axes: Axes, hermitian: bool) -> _Job:
-    job = _job(x, s, axes, hermitian)
+def _real_job(x: Any, s: Any, axes: Axes, norm: Norm, hermitian: bool) -> _Job:
+    job = _job(x, s, axes, norm, hermitian)
     if not job.axes:
         raise mistake(ValueError, "a real transform needs at least one axis")
     return job
@@ -125,18 +147,29 @@ def _real_job(x: Any, s: Any, axes: Axes, hermitian: bool) -> _Job:
 
 @scope.one_operation()
 def _from_real(x: Any, s: Any, axes: Axes, norm: Norm, inverse: bool) -> Any:
-    job = _real_job(with_kind(x, "biuf", "the signal"), s, axes, False)
-    half = half_spectrum(job.fitted(part_type(_complex_type(job.items))))
-    return job.finished(_conjugated(_leading(half, len(job.axes) - 1), inverse), norm, inverse)
+    job = _real_job(with_kind(x, "biuf", "the signal"), s, axes, norm, False)
+    dtype, steps = part_type(_complex_type(job.items)), job.steps("fft", "rfft")[::-1]
+
+    def own() -> Any:
+        half = half_spectrum(job.fitted(dtype))
+        return job.finished(_leading(half, len(job.axes) - 1), norm, inverse)
+
+    items, scaled = lambda: job.unmoved(dtype), _opposite(norm, inverse)
+    return _conjugated(where_faster(items, steps, scaled, job.items.ndim, own), inverse)
 
 
 @scope.one_operation()
 def _to_real(x: Any, s: Any, axes: Axes, norm: Norm, inverse: bool) -> Any:
-    job = _real_job(x, s, axes, True)
-    n, own = job.lengths[-1], job.items.dtype
-    half = _conjugated(job.fitted(_complex_type(job.items), n // 2 + 1), inverse)
-    signal = job.finished(real_signal(_leading(half, len(job.axes) - 1), n), norm, inverse)
-    return astype(signal, own) if len(job.axes) == 1 and own == F16 else signal
+    job = _real_job(x, s, axes, norm, True)
+    n, dtype, steps = job.lengths[-1], _complex_type(job.items), job.steps("ifft", "irfft")
+
+    def own() -> Any:
+        half = _conjugated(job.fitted(dtype, n // 2 + 1), inverse)
+        return job.finished(real_signal(_leading(half, len(job.axes) - 1), n), norm, inverse)
+
+    items = lambda: _conjugated(job.unmoved(dtype), not inverse)
+    signal = where_faster(items, steps, _opposite(norm, not inverse), job.items.ndim, own)
+    return astype(signal, F16) if len(job.axes) == 1 and job.items.dtype == F16 else signal
 
 
 def fft(x: Any, /, n: Any = None, axis: int = -1, norm: Norm = "backward") -> Any:

@@ -9,6 +9,7 @@ from fissile.lower.cpu.bounds import lower_bounded
 from fissile.lower.cpu.filter import lower_filter
 from fissile.lower.cpu.fold import lower_fold
 from fissile.lower.cpu.fold_chains import lower_fold_chain
+from fissile.lower.cpu.fourier import lower_fourier
 from fissile.lower.cpu.generate import lower_generate
 from fissile.lower.cpu.parallel_for import lower_parallel_for
 from fissile.lower.cpu.permute import lower_permute
@@ -17,15 +18,20 @@ from fissile.lower.cpu.scan import lower_scan, lower_scan_chain
 from fissile.lower.cpu.sorting import lower_sort
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.cpu.tiles.stencils import lower_stencils, lower_timesteps
-from fissile.lower.draws import lower_foreign
+from fissile.lower.draws import lower_draw
 from fissile.lower.plan import Plan, line_of
 from fissile.lower.scalars import SCALARS
-from fissile.lower.state import Rules
+from fissile.lower.state import Item, Rules
 from fissile.passes.fusion.vertical import Reasons
 from fissile.passes.loops.recognition import SerialLoop
 from fissile.passes.pipeline import layouts_of, legalise, optimise
 from fissile.passes.simplify.variants import Variant
 from fissile.schedule.cpu.target import Target
+
+
+def _lower_foreign(lw: Lowering, op: array.Foreign) -> list[Item]:
+    return (lower_fourier if isinstance(op.native, array.Fourier) else lower_draw)(lw, op)
+
 
 _RULES: Rules = {
     **SCALARS,
@@ -46,7 +52,7 @@ _RULES: Rules = {
     array.StencilChain: lower_stencils,
     array.ScanChain: lower_scan_chain,
     array.FoldChain: lower_fold_chain,
-    array.Foreign: lower_foreign,
+    array.Foreign: _lower_foreign,
 }
 
 

@@ -11,6 +11,7 @@
 | `Scan`, `Filter` | `scans` | `ChainedScan`, `ScanAcrossRows` |
 | `Permute` | `scatter` | `Scatter` |
 | `Sort` | `sorting` | `RowSort` |
+| a `Fourier` transform | `fourier` | `StockhamPasses` |
 | `ParallelFor` | `parallel_for` | `InPlace` |
 | `StencilChain`, `Timesteps` | `stencils` | `StencilTiles` |
 

@@ -1,0 +1,105 @@
+"""On a CPU, most transforms take one line at a time through all their passes, in the cache.
+
+`lower.cpu.fourier` does that for most lengths, and the pocketfft in NumPy for the rest. The kernels
+of `stockham` pass over the whole array instead. On a CPU they win only for one long vector, since
+they give each pass to all threads.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fissile.ir.array import TRUE, Foreign, Fourier, Reshape, RunsOn
+from fissile.ir.array.build import ZERO, conjunction, const, prim
+from fissile.ir.array.node import Node
+from fissile.ir.types import C64, DType, part_type
+from fissile.language.interop.facts import decide
+from fissile.language.operands import node_of
+from fissile.language.ops.control import cond
+from fissile.language.ops.producers import compute, generate
+from fissile.language.trace import scope
+from fissile.language.trace.state import current
+from fissile.language.values import Acc, Exp
+from fissile.library.elementwise.elements import astype
+from fissile.library.elementwise.ufuncs import sqrt
+from fissile.library.fft.roots import root
+
+#: A vector whose length is a multiple of this is long, and most of its passes are butterflies.
+_LONG = 1 << 16
+
+
+class Step(NamedTuple):
+    """A call of the function `name` of `np.fft`, along one axis."""
+
+    name: str
+    axis: int
+    length: Any
+
+
+@dataclass(frozen=True)
+class _Routine:
+    name: str
+    axis: int
+    norm: Any
+    dtype: DType
+    is_pure: ClassVar[bool] = True
+
+    @property
+    def __name__(self) -> str:
+        return f"pocketfft through numpy.fft.{self.name}"
+
+    def __call__(self, *operands: Any) -> tuple[NDArray[Any]]:
+        return self.fill(np.empty, *operands)
+
+    def fill(self, empty: Callable[..., Any], *operands: Any) -> tuple[NDArray[Any]]:
+        """As a call, on memory that it only borrows, with a result from `empty(shape, dtype)`."""
+        items, _, n, _ = operands
+        shape = list(items.shape)
+        shape[self.axis] = _kept(self.name, int(n))
+        result = empty(shape, self.dtype)
+        with np.errstate(all="ignore"):
+            getattr(np.fft, self.name)(items, int(n), self.axis, self.norm, out=result)
+        return (result,)
+
+
+def _kept(name: str, n: Any) -> Any:
+    return n // 2 + 1 if name == "rfft" else n
+
+
+def where_faster(
+    items: Callable[[], Any], steps: Sequence[Step], norm: Any, rank: int, own: Callable[[], Any]
+) -> Any:
+    """`own()`, or else the `steps` on `items()`, an array of this `rank` and of their types."""
+    if scope.in_scalar_function() or current.derivatives or (rank == 1 and _is_long(steps[0])):
+        return own()
+
+    def outside() -> Any:
+        node = items().node
+        for step in steps:
+            node = _along(node, step, norm)
+        return Acc(node)
+
+    return cond(Exp(RunsOn("cpu")), outside, own)
+
+
+def _along(items: Node, step: Step, norm: Any) -> Node:
+    (name, axis, length), dtype = step, np.promote_types(items.dtype, C64)
+    n = Exp(node_of(length))
+    roots = compute(generate(n, lambda k: root(k, n, dtype)))
+    is_scaled = name.startswith("i") != (norm == "forward")
+    scale = astype(1 / (sqrt(n) if norm == "ortho" else n if is_scaled else 1), part_type(dtype))
+    dtype = part_type(dtype) if name == "irfft" else dtype
+    args, routine = (items, roots.node, n.node, node_of(scale)), _Routine(name, axis, norm, dtype)
+    op = Foreign(scope.anchor(), args, routine, ((dtype, items.rank),), Fourier(name, axis))
+    [made] = scope.results(op)
+    shape = (*items.shape[:axis], node_of(_kept(name, length)), *items.shape[axis + 1 :])
+    return Reshape(scope.anchor(), made, shape).mark(op.line)
+
+
+def _is_long(step: Step) -> bool:
+    n = node_of(step.length)
+    tests = prim("less", ZERO, n), prim("equal", prim("bitwise_and", n, const(_LONG - 1)), ZERO)
+    return decide(conjunction(tests)) is TRUE
