@@ -1,10 +1,13 @@
 """Work that suits lanes badly."""
 
+import re
+
 import numpy as np
 import pytest
 
 import fissile as fs
-from support.plans import assembly, schedules
+from fissile.backends.cpu import targets
+from support.plans import assembly, schedules, schedules_for
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
@@ -23,8 +26,16 @@ def test_gathers_take_lanes_only_beside_enough_arithmetic():
         return table[at] + table[at + 1] + table[at + 50] + table[at + 51]
 
     arguments = np.arange(100.0), np.arange(40)
-    assert "vgather" not in assembly("avx2", corners, *arguments)
-    assert "vgather" in assembly("avx2", lambda *both: fs.exp(fs.sin(corners(*both))), *arguments)
+    target, heavier = targets.named("avx2"), lambda *both: fs.exp(fs.sin(corners(*both)))
+    assert not schedules_for(target, corners, *arguments)[-1].lanes
+    assert schedules_for(target, heavier, *arguments)[-1].lanes
+
+
+@pytest.mark.parametrize(("target", "gathers"), [("avx2", False), ("avx512", True)])
+def test_only_wide_gathers_beat_single_loads(target, gathers):
+    arguments = np.arange(100.0), np.arange(40)
+    loop = re.search(r"(?s)(vgather.*){2}", assembly(target, lambda x, at: x[at], *arguments))
+    assert bool(loop) == gathers
 
 
 def test_a_search_along_a_sparse_row_runs_without_lanes():

@@ -141,9 +141,12 @@ def load(
 def _lane_by_lane(
     f: FunctionText, dtype: DType, pointer: Register, index: Lanewise, mask: Register | None
 ) -> list[Register]:
-    """Each lane's address, if scalar additions give them and single accesses beat a gather."""
-    if not isinstance(index, Ramp) or pointer.width or mask is not None or f.target.wide_gathers:
+    """Each lane's address, if single accesses beat a gather. On Zen 3 they are twice as fast."""
+    if not index.width or pointer.width or mask is not None or f.target.wide_gathers:
         return []
+    if not isinstance(index, Ramp):
+        texts = [f"extractelement {index}, i32 {lane}" for lane in range(index.width)]
+        return [_address(f, dtype, pointer, f.assign(text, index.dtype)) for text in texts]
     places = [_address(f, dtype, pointer, index.base)]
     while len(places) < index.width:
         places.append(_address(f, dtype, places[-1], index.stride))
@@ -207,7 +210,7 @@ def store(
         rising = _turned_round(f, index, count), mask and _reversed(f, mask)
         store(f, [_reversed(f, value) for value in values], pointer, *rising, streaming=False)
     elif lanes := _lane_by_lane(f, dtype, pointer, index, mask):
-        for (field, value), (lane, place) in product(enumerate(values), enumerate(lanes)):
+        for (lane, place), (field, value) in product(enumerate(lanes), enumerate(values)):
             item = f.assign(f"extractelement {value}, i32 {lane}", dtype)
             _write(f, item, _field(f, dtype, place, field), None)
     else:
