@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 from fissile.api.arguments import Arguments
 from fissile.diagnostics import progress, timeline
+from fissile.ir.array import BACKENDS
 from fissile.ir.guards import Fetch, Guard, failing, matched
 from fissile.language.objects.world import VARIES
 from fissile.language.trace.checks import fast_math
 from fissile.language.trace.scope import user_frame
+from fissile.language.trace.state import current
 from fissile.language.tracing import Call, Trace, trace
 from fissile.runtime import counters
 from fissile.runtime.bounded_cache import BoundedCache
@@ -105,7 +107,9 @@ class Specialisations:
         assumptions = {**self._varying, **family.assumptions, **(more or {})}
         activity = timeline.of_function("trace", self._function)
         span = timeline.timed(timeline.here(), activity)
-        with span, progress.watched(activity.name), fast_math(self._fast_math):
+        name = family.context.device.name.partition(":")[0]
+        target = current.given(backend=name if name in BACKENDS else None)
+        with span, target, progress.watched(activity.name), fast_math(self._fast_math):
             made, values = trace(self._function, family.call, args, assumptions, family.may_share)
         loaded = family.context.load(made.program, self._fast_math)
         return Specialisation(made, loaded, family), values

@@ -627,7 +627,7 @@ class Draw:
 class Fourier:
     """How native code can give what a `Foreign` does that is one of `np.fft`'s transforms.
 
-    The operands are the array, the roots of unity of some order, that order, and a scale.
+    The operands are the array, the two parts of the roots of unity, their order, and a scale.
     """
 
     #: "fft", "ifft", "rfft" or "irfft".

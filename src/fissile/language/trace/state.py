@@ -22,6 +22,9 @@ class TraceState(threading.local):
         #: Whether they stay for the operations after that: see `scope.one_operation`.
         self.holding = False
 
+        #: One of `ir.array.BACKENDS`, if the trace is sure to run on that alone.
+        self.backend: str | None = None
+
         # `speculation`
         self.assumptions: dict[Any, Any] | None = None
         #: The frame under which the user's code runs.

@@ -19,7 +19,7 @@ from fissile.ir.types import C64, DType, part_type
 from fissile.language.interop.facts import decide
 from fissile.language.operands import node_of
 from fissile.language.ops.control import cond
-from fissile.language.ops.producers import compute, generate
+from fissile.language.ops.producers import generate
 from fissile.language.trace import scope
 from fissile.language.trace.state import current
 from fissile.language.values import Acc, Exp
@@ -56,7 +56,7 @@ class _Routine:
 
     def fill(self, empty: Callable[..., Any], *operands: Any) -> tuple[NDArray[Any]]:
         """As a call, on memory that it only borrows, with a result from `empty(shape, dtype)`."""
-        items, _, n, _ = operands
+        items, *_, n, _ = operands
         shape = list(items.shape)
         shape[self.axis] = _kept(self.name, int(n))
         result = empty(shape, self.dtype)
@@ -73,7 +73,8 @@ def where_faster(
     items: Callable[[], Any], steps: Sequence[Step], norm: Any, rank: int, own: Callable[[], Any]
 ) -> Any:
     """`own()`, or else the `steps` on `items()`, an array of this `rank` and of their types."""
-    if scope.in_scalar_function() or current.derivatives or (rank == 1 and _is_long(steps[0])):
+    is_elsewhere = current.backend not in (None, "cpu") or scope.in_scalar_function()
+    if is_elsewhere or current.derivatives or (rank == 1 and _is_long(steps[0])):
         return own()
 
     def outside() -> Any:
@@ -82,17 +83,18 @@ def where_faster(
             node = _along(node, step, norm)
         return Acc(node)
 
-    return cond(Exp(RunsOn("cpu")), outside, own)
+    return outside() if current.backend else cond(Exp(RunsOn("cpu")), outside, own)
 
 
 def _along(items: Node, step: Step, norm: Any) -> Node:
     (name, axis, length), dtype = step, np.promote_types(items.dtype, C64)
     n = Exp(node_of(length))
-    roots = compute(generate(n, lambda k: root(k, n, dtype)))
+    roots = generate(n, lambda k: root(k, n, dtype))
     is_scaled = name.startswith("i") != (norm == "forward")
     scale = astype(1 / (sqrt(n) if norm == "ortho" else n if is_scaled else 1), part_type(dtype))
     dtype = part_type(dtype) if name == "irfft" else dtype
-    args, routine = (items, roots.node, n.node, node_of(scale)), _Routine(name, axis, norm, dtype)
+    args = (items, roots.real.node, roots.imag.node, n.node, node_of(scale))
+    routine = _Routine(name, axis, norm, dtype)
     op = Foreign(scope.anchor(), args, routine, ((dtype, items.rank),), Fourier(name, axis))
     [made] = scope.results(op)
     shape = (*items.shape[:axis], node_of(_kept(name, length)), *items.shape[axis + 1 :])

@@ -62,9 +62,6 @@ class Butterflies:
         for plane, part in zip(planes, item):
             self.lw.k.store(plane, at, part)
 
-    def root(self, roots: Value, at: Value) -> Complex:
-        return Complex(*[self.lw.k.load(self.dtype, roots, 2 * at + part) for part in (0, 1)])
-
     def times(self, a: Complex, b: Complex) -> Complex:
         real = self._fused(a.real, b.real, -(a.imag * b.imag))
         return Complex(real, self._fused(a.real, b.imag, a.imag * b.real))
@@ -73,19 +70,19 @@ class Butterflies:
         return self.lw.k.op("fma", a, b, c) if self.lw.target.fma else a * b + c
 
     def transform(
-        self, items: Planes, spare: Planes, height: Value, width: Value, roots: Value, order: Value
+        self, items: Planes, spare: Planes, height: Value, width: Value, roots: Planes, order: Value
     ) -> Planes:
         """Transforms the columns, and gives whichever planes then hold them.
 
         `roots` are all those of an `order` that `height` divides.
         """
-        args = (*items, *spare, height, width, roots, order)
+        args = (*items, *spare, *roots, height, width, order)
         has_moved = call(self.lw, f"fourier.{self.dtype}", self._passes, args).ne(0)
         return Planes(*[self.lw.k.select(has_moved, *pair) for pair in zip(spare, items)])
 
     def _passes(self, *params: Value) -> Value:
-        k, (*pointers, height, width, roots, order) = self.lw.k, params
-        cells = [k.cell(each) for each in pointers]
+        k, (*pointers, height, width, order) = self.lw.k, params
+        cells, roots = [k.cell(each) for each in pointers[:4]], Planes(*pointers[4:])
         rows, rest, steps = k.cell(1), k.cell(height), k.cell(order)
         for radix in RADICES:
             with k.loop():
@@ -102,11 +99,18 @@ class Butterflies:
         return cells[0].get().ne(pointers[0])
 
     def _pass(
-        self, radix: int, x: Planes, y: Planes, done: Value, width: Value, roots: Value, step: Value
+        self,
+        radix: int,
+        x: Planes,
+        y: Planes,
+        done: Value,
+        width: Value,
+        roots: Planes,
+        step: Value,
     ) -> None:
         k, whole = self.lw.k, width & -self.lanes
         with k.range(0, done) as row:
-            twiddles = [self.root(roots, row * step * j) for j in range(1, radix)]
+            twiddles = [self.load(roots, row * step * j) for j in range(1, radix)]
 
             def butterfly(column: Value) -> None:
                 first, *rest = [

@@ -34,10 +34,10 @@ def lower_fourier(lw: Lowering, op: Foreign) -> list[Item]:
     with k.when(lines.is_supported()):
         k.store(is_left, 0, 0)
         result = buffers.allocate(lw, lines.dtype, lines.shape)
-        items, roots = (buffers.share(lw, node) for node in op.args[:2])
-        lines.launch(items.data, roots.data, result.data, is_left)
-        lw.release(items)
-        lw.release(roots)
+        items, *roots = shared = [buffers.share(lw, node) for node in op.args[:3]]
+        lines.launch(items.data, Planes(*[part.data for part in roots]), result.data, is_left)
+        for buffer in shared:
+            lw.release(buffer)
         data.set(result.data)
         with k.when(k.load(I64, is_left).ne(0), expected=False):
             lw.release(result)
@@ -51,7 +51,7 @@ class _Lines:
     def __init__(self, lw: Lowering, op: Foreign) -> None:
         assert isinstance(op.native, Fourier)
         self.lw, self.op, self.name, axis = lw, op, op.native.name, op.native.axis
-        [(dtype, rank)], (self.n, self.scale) = op.types, lw.values(op.args[2:])
+        [(dtype, rank)], (self.n, self.scale) = op.types, lw.values(op.args[3:])
         shape = lw.buffer(op.args[0]).shape[:rank]
         self.dtype, self.is_real = part_type(dtype), self.name in ("rfft", "irfft")
         self.schedule = for_fourier(lw.setting, self.dtype)
@@ -75,7 +75,7 @@ class _Lines:
         is_even = (self.n & int(self.is_real)).eq(0)
         return rest.get().eq(1) & is_even & (self.height > 0) & (self.given > 0) & (self.count > 0)
 
-    def launch(self, items: Value, roots: Value, result: Value, is_left: Value) -> None:
+    def launch(self, items: Value, roots: Planes, result: Value, is_left: Value) -> None:
         lw, k, lanes = self.lw, self.lw.k, self.schedule.lanes
         self.items, self.roots, self.result = items, roots, result
         width = k.select(self.schedule.is_across(self.run, self.height, self.stride), lanes, 1)
@@ -121,7 +121,7 @@ class _Lines:
 
     def _joined(self, own: Complex, mirrored: Complex, at: Value) -> Complex:
         """Between the spectrum of a real line and that of its pairs, in either direction."""
-        root, other = self.butterflies.root(self.roots, at), mirrored.conjugate()
+        root, other = self.butterflies.load(self.roots, at), mirrored.conjugate()
         return own.plus(other).plus(self.butterflies.times(own.minus(other), root).turned())
 
     def _copy_in(self, planes: Planes, first: Value, column: Value, width: int) -> None:
