@@ -65,13 +65,15 @@ def _seconds(call: Callable[[], object], budget: float = 0.2) -> float:
 @contextmanager
 def _idle_driver() -> Iterator[None]:
     """Makes the driver's functions for steps and waits return at once, having done nothing."""
+    from fissile.backends.gpu.native.linkage import object_code
     from fissile.backends.host.routines import Routine
     from fissile.ir.types import I32
     from fissile.runtime.contexts import resolve
 
     context: Any = resolve(ON)
     runtime = context.driver.queue.runtime
-    library = runtime.link(Routine("fs_nothing", (), I32, lambda k: k.ret(0)).build())
+    nothing = Routine("fs_nothing", (), I32, lambda k: k.ret(0))
+    library = runtime.link(object_code(nothing.build()), nothing.name)
     real = {name: getattr(runtime.driver, name) for name, _ in runtime.driver._fields_}
     for name in real:
         setattr(runtime.driver, name, library["fs_nothing"])
@@ -115,15 +117,18 @@ def calls(scale: float) -> None:
         scalars = [k / 2 for k in range(count)]
         return _seconds(lambda: finish(deque(map(call, scalars), 1)[0])) / count * 1e6
 
-    x = fs.array(np.ones(256, np.float32), on=ON)
+    # The kernels of the first have one block, and merge. Those of the second have two.
+    small, x = (fs.array(np.ones(size, np.float32), on=ON) for size in (256, 2048))
     step, total = (fs.jit(f, on=ON, resident=True) for f in (steps, lambda x, dt: (x * dt).sum()))
 
-    def stepping(count: int) -> Callable[[float], Any]:
-        return partial(step, x, count)
+    def stepping(count: int, array: Any = x) -> Callable[[float], Any]:
+        return partial(step, array, count)
 
     one, many = (each(stepping(count), fs.Array.wait) for count in (1, 21))
     report("a call of one kernel", microseconds=one)
     report("each further launch", microseconds=(many - one) / 20)
+    one, many = (each(stepping(count, small), fs.Array.wait) for count in (1, 21))
+    report("each further kernel that merges", microseconds=(many - one) / 20)
     report("a call that returns a total", microseconds=each(partial(total, x), float))
     with _idle_driver():
         one, many = (each(stepping(count), id) for count in (1, 21))
@@ -133,7 +138,7 @@ def calls(scale: float) -> None:
         import torch
 
         if torch.cuda.is_available():
-            y = torch.ones(256, device="cuda")
+            y = torch.ones(2048, device="cuda")
             report(
                 "PyTorch: one kernel", microseconds=each(lambda dt: y + dt, lambda _: y[0].item())
             )

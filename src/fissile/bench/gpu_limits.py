@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from fissile.backends.gpu.driver import GpuDriver, Signature
+from fissile.backends.gpu.driver import GpuDriver
+from fissile.backends.gpu.handles import Signature
 from fissile.bench.limits import Limits
 from fissile.diagnostics.usage import CommandError
 from fissile.runtime.contexts import Context

@@ -8,7 +8,7 @@ import pytest
 
 import fissile as fs
 from fissile.backends import fingerprint
-from fissile.backends.cpu import executable
+from fissile.backends.cpu import executable, manifests
 
 X = np.arange(6.0)
 
@@ -57,7 +57,7 @@ def test_whatever_decides_the_code_is_in_the_key(lowered, monkeypatch):
         return len(lowered)
 
     assert [run(), run(), run(3.0), run(x=X[::2]), run(fast_math=True)] == [1, 1, 2, 3, 4]
-    monkeypatch.setattr(executable, "source_digest", lambda *parts: "another compiler")
+    monkeypatch.setattr(manifests, "source_digest", lambda *parts: "another compiler")
     assert run() == 5
 
 

@@ -52,7 +52,7 @@ def test_a_loop_of_a_hundred_steps_moves_nothing_between_them():
     traffic(4)
     (few, _), (many, launched) = traffic(4), traffic(100)
     assert many == few and many["bytes_up"] == 0
-    assert launched["kernels"] >= 100
+    assert launched["kernels"] == 13  # each runs eight small steps
 
 
 def test_totals_and_the_absence_of_failures_reach_the_host_without_a_copy():

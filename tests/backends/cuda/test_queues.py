@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
-from fissile.backends.gpu.driver import Signature
+from fissile.backends.gpu.handles import Signature
 from support.standin import counting
 
 SOURCE = """

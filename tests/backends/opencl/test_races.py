@@ -9,6 +9,12 @@ pytestmark = pytest.mark.slow
 SHARES = 3
 
 
+@pytest.fixture(autouse=True)
+def _no_stored_plans(monkeypatch):
+    """A planted fault must neither be skipped nor reach another test."""
+    monkeypatch.setenv("FISSILE_CHECK", "1")
+
+
 def checking(names):
     return (
         "import fissile as fs, support.programs.gpu_programs as g, support.devices.oclgrind as o\n"

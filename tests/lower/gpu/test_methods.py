@@ -30,6 +30,7 @@ def test_one_kernel_serves_rows_of_every_length(gpu):
 
 def test_a_look_back_climbs_three_levels(stand_in, monkeypatch):
     """Four children to a node stand for 32, so that few tiles make a deep tree."""
+    monkeypatch.setenv("FISSILE_CHECK", "1")  # so that the plan is not stored
     monkeypatch.setattr("fissile.lower.gpu.lookback._LEVEL_BITS", 2)
     monkeypatch.setattr("fissile.lower.gpu.lookback._CHILDREN", 4)
     x = lines(70 * 2048 + 5)

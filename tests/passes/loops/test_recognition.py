@@ -440,7 +440,8 @@ def test_a_serial_loop_of_short_sums_is_one_launch(gpu):
     for n in (0, 40, 140):
         lower, ours, theirs = np.tri(n), np.arange(float(n)), np.arange(float(n))
         before = fs.stats()
-        compiled(lower, ours)
+        with fs.profile():  # under which small kernels do not merge
+            compiled(lower, ours)
         launches.append((fs.stats() - before).launches)
         substitution(lower, theirs)
         assert_same(ours, theirs)

@@ -12,7 +12,6 @@ import numpy as np
 
 from fissile.backends.cpu import linkage, llvm, manifests, slots, targets
 from fissile.backends.cpu.loaded import LoadedPlan
-from fissile.backends.fingerprint import source_digest
 from fissile.backends.host.layouts import CONTROL, Miss, NativeProgram
 from fissile.diagnostics import debug, progress, timeline
 from fissile.ir.array import Program
@@ -20,9 +19,6 @@ from fissile.ir.array.serialise import Serialised, serialise
 from fissile.ir.errors import WRONG_VARIANT, compiling
 from fissile.lower.plan import Plan, line_of
 from fissile.schedule.cpu.target import Target
-
-#: All that stands between a traced program and its code.
-_COMPILER = ("ir", "analysis", "passes", "schedule", "lower", "backends")
 
 _shared_controls: "weakref.WeakSet[Control]" = weakref.WeakSet()
 
@@ -138,7 +134,7 @@ class Executable:
         self._compiled.insert(place, variant)
 
     def _load(self, variant: Any) -> LoadedPlan:
-        key = self._key(variant)
+        key = manifests.key_for(self._serialised, variant, self.fast_math, self.target)
         manifest = None if key is None else manifests.load(key, self._serialised)
         if manifest is not None and (library := linkage.link_stored(manifest.code)) is not None:
             return LoadedPlan(manifest, library)
@@ -151,14 +147,6 @@ class Executable:
     @functools.cached_property
     def _serialised(self) -> Serialised:
         return serialise(self.program)
-
-    def _key(self, variant: Any) -> str | None:
-        """Of its manifest in the store. None if the passes must run, to be checked or shown."""
-        if debug.checking() or debug.ir or debug.code:
-            return None
-        choices = variant._replace(ones=sorted(variant.ones)), self.fast_math, self.target
-        compiler = sys.version, np.__version__, source_digest(*_COMPILER)
-        return llvm.cache_key(repr((self._serialised.digest(), choices, compiler)), self.target)
 
     def _candidate(self, args: Sequence[Any], compiled: Sequence[Any]) -> Any:
         from fissile.passes.simplify.variants import candidates

@@ -6,16 +6,24 @@ program, so errors and profiles show the user's source as it is now.
 
 import ast
 import builtins
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fissile.backends import kernel_cache
+from fissile.backends.cpu import llvm
+from fissile.backends.fingerprint import source_digest
+from fissile.diagnostics import debug
 from fissile.ir import errors
 from fissile.ir.array.serialise import Serialised
 from fissile.ir.errors import WRONG_VARIANT, Line, Message, Site, message_site
 from fissile.ir.types import DType
 from fissile.lower.plan import Kernel, Plan
+from fissile.schedule.cpu.target import Target
+
+#: All that stands between a traced program and its code.
+_COMPILER = ("ir", "analysis", "passes", "schedule", "lower", "backends")
 
 #: The element type and the rank of each of several values.
 Types = tuple[tuple[DType, int], ...]
@@ -48,6 +56,20 @@ def manifest_of(plan: Plan, code: list[str]) -> Manifest:
     ]
     lines = plan.copies, plan.line, plan.allocations
     return Manifest(code, plan.sites, plan.kernels, foreign, *lines)
+
+
+def key_for(
+    program: Serialised, variant: Any, fast_math: bool, target: Target, *device: object
+) -> str | None:
+    """Of a manifest in the store. None if the passes must run, to be checked or shown.
+
+    `device` is all else that the code depends on, if `target` runs only its host steps.
+    """
+    if debug.checking() or debug.ir or debug.code:
+        return None
+    choices = variant._replace(ones=sorted(variant.ones)), fast_math, target, *device
+    compiler = sys.version, np.__version__, source_digest(*_COMPILER)
+    return llvm.cache_key(repr((program.digest(), choices, compiler)), target)
 
 
 def save(key: str, manifest: Manifest, program: Serialised) -> None:

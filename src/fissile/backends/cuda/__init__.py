@@ -2,7 +2,7 @@
 
 | File | Job |
 |---|---|
-| `cards.py` | finds and ranks the devices |
+| `discovery.py`, `cards.py` | find the devices, and rank them |
 | `driver.py` | joins the rest, for one context |
 | `calls.py` | the driver's errors, its per-thread context, streams and waits |
 | `nvrtc.py`, `modules.py` | source to a cubin, and that to kernels |
@@ -49,9 +49,9 @@ def devices() -> list[Device]:
         missing.append(f"the CUDA packages are not installed: {INSTALL}")
     if missing:
         raise Unavailable(", and ".join(missing))
-    from fissile.backends.cuda import cards
+    from fissile.backends.cuda import discovery
 
-    return list(cards.find())
+    return list(discovery.find())
 
 
 def _has_driver() -> bool:

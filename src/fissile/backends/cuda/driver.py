@@ -15,10 +15,13 @@ from fissile.backends.cuda.cards import Card
 from fissile.backends.cuda.copies import SMALL, Channel
 from fissile.backends.cuda.modules import Modules
 from fissile.backends.cuda.pinned import PINNED, is_pinned
-from fissile.backends.driver import DeviceArray
-from fissile.backends.gpu.driver import GpuDriver, LoadedKernel, Signature, Status
+from fissile.backends.driver import DeviceArray, DeviceProgram
+from fissile.backends.gpu.driver import GpuDriver
+from fissile.backends.gpu.handles import LoadedKernel, Signature, Status
 from fissile.backends.gpu.native.linkage import runtime
+from fissile.backends.gpu.program import GpuProgram
 from fissile.backends.gpu.queue import Queue
+from fissile.ir.array import Program
 from fissile.ir.types import DType
 from fissile.schedule.gpu.target import STATUS_BYTES, cuda_target
 
@@ -57,6 +60,9 @@ class CudaDriver(GpuDriver):
             self._handles = undo.pop_all()
         handles = int(self._context.handle), int(self._stream)
         self.queue = Queue(self, native, *handles, card.memory, calls.SPIN)
+
+    def load(self, program: Program, fast_math: bool) -> DeviceProgram:
+        return GpuProgram(self, program, fast_math)
 
     def _allocate(self, size: int) -> int:
         return self._pool.allocate(size)

@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from fissile.backends.cuda.calls import check
-from fissile.backends.gpu.driver import LoadedKernel, Signature
+from fissile.backends.gpu.handles import LoadedKernel, Signature
 from fissile.ir.errors import Unsupported
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fissile.lower.gpu.state import SITE, VALUES
+from fissile.lower.status import SITE, VALUES
 
 #: In place of a site: the heap is full, and the value is the size that was asked for.
 HEAP_FULL = -1
@@ -21,7 +21,7 @@ class Dialect(NamedTuple):
     thread: str
     grid: str
     barrier: str
-    #: Returns from all threads of the block or from none.
+    #: Takes the flags, and returns from all threads of the block or from none.
     stop_together: str
     #: Ends a kernel that has barriers.
     end_together: str
@@ -69,7 +69,7 @@ typedef double f64;
     thread="threadIdx.x",
     grid="gridDim.x",
     barrier="__syncthreads();",
-    stop_together="if (__syncthreads_or(*(u64*)status != 0)) return;",
+    stop_together="if (__syncthreads_or(({}) != 0)) return;",
     end_together="",
     long="LL",
     single="f",
@@ -126,7 +126,7 @@ typedef double f64;
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",
     stop_together="""\
 __local i32 stopped;
-    if (get_local_id(0) == 0) stopped = *(GLOBAL u64*)status != 0;
+    if (get_local_id(0) == 0) stopped = ({}) != 0;
     barrier(CLK_LOCAL_MEM_FENCE);
     if (stopped) return;""",
     # Without it, PoCL takes a branch between the last barrier and the end to be uniform.

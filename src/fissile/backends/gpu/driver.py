@@ -1,47 +1,15 @@
 """What a CUDA or OpenCL driver implements in Python. Steps go through its `commands`."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from numpy.typing import NDArray
 
-from fissile.backends.driver import DeviceProgram, Driver
-from fissile.ir.array import Program
+from fissile.backends.driver import Driver
+from fissile.backends.gpu.handles import LoadedKernel, Signature, Status
+from fissile.backends.gpu.queue import Queue
 from fissile.schedule.gpu.target import GpuTarget
-
-if TYPE_CHECKING:
-    from fissile.backends.gpu.queue import Queue
-
-
-class Signature(NamedTuple):
-    """An `extern "C"` kernel. Each parameter takes 8 bytes: the buffers, then `long long`s."""
-
-    name: str
-    buffers: int
-    integers: int
-    #: In each block. Grids and blocks have one dimension, and shared memory is static.
-    threads: int
-
-
-class LoadedKernel(NamedTuple):
-    signature: Signature
-    #: The driver's handle, which lasts as long as `keeper`.
-    function: int
-    keeper: object
-    #: How many of its blocks the whole device runs at one time, from its occupancy.
-    resident_blocks: int
-
-
-class Status(NamedTuple):
-    """`STATUS_BYTES` on the device and on the host, as `native.layouts.STATUS` describes."""
-
-    buffer: int
-    report: NDArray[Any]
-    mirror: int = 0
-    reads_block: bool = False
 
 
 class GpuDriver(Driver):
@@ -95,11 +63,6 @@ class GpuDriver(Driver):
     def wait(self) -> None:
         self.require_same_process()
         self.queue.settle()
-
-    def load(self, program: Program, fast_math: bool) -> DeviceProgram:
-        from fissile.backends.gpu.program import GpuProgram
-
-        return GpuProgram(self, program, fast_math)
 
     def close(self) -> None:
         if not self.queue.is_forked:

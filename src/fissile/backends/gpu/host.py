@@ -28,7 +28,7 @@ class HostSteps:
         self._flow, self._k = flow, Builder(main.name, ())
         self._kernels = {each.launch: (place, each) for place, each in enumerate(kernels)}
         self._results, self._on_host = main.params[2], set(main.params)
-        counts = [each.signature.buffers + each.signature.integers for each in kernels]
+        counts = [len(each.definition.params) for each in kernels]
         self._params = self._k.scratch(8 * max(counts, default=1))
         #: Stores of results that follow from slots. They come last, so that one wait serves all.
         self._late: list[Statement] = []
@@ -108,7 +108,7 @@ class HostSteps:
         k, (place, source) = self._k, self._kernels[launch]
         for position, buffer in enumerate(source.buffers, 1 + source.mirrors):
             k.store(self._params, position, buffer)
-        for position, scalar in enumerate(source.scalars, source.signature.buffers):
+        for position, scalar in enumerate(source.scalars, source.definition.signature.buffers):
             k.store(self._params, position, self._bits(scalar))
         call = self._flow.status
         self._fail_if(k.call("fs_launch", I64, call, place, launch.count, self._params).ne(0))

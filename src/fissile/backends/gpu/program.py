@@ -8,19 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from fissile.backends.cpu import manifests, targets
 from fissile.backends.cpu.slots import signature
 from fissile.backends.driver import Call, DeviceArray, DeviceProgram, Residency
+from fissile.backends.gpu import compiled
 from fissile.backends.gpu.driver import GpuDriver
-from fissile.backends.gpu.loaded import Code, LoadedPlan
+from fissile.backends.gpu.loaded import LoadedPlan
 from fissile.backends.gpu.native.layouts import ATTRIBUTES, DirectProgram, Home, NativePlan
 from fissile.backends.gpu.run import Journal, Run
 from fissile.backends.host.layouts import Form
 from fissile.diagnostics import progress, timeline
 from fissile.ir.array import Foreign, Program
+from fissile.ir.array.serialise import serialise
 from fissile.ir.array.walk import postorder
 from fissile.ir.contents import Contents
 from fissile.ir.errors import WRONG_VARIANT, compiling
-from fissile.lower.gpu import lower
 from fissile.lower.plan import Listings, Plan, line_of
 from fissile.passes.simplify.variants import Variant, candidates
 
@@ -32,6 +34,8 @@ class GpuProgram(DeviceProgram):
         self._variants: dict[Variant, LoadedPlan] = {}
         #: The same, for direct calls.
         self._native: list[NativePlan] = []
+        #: Of the variants that this process has lowered.
+        self._plans: dict[Variant, Plan] = {}
         self._compiling = threading.Lock()
 
     def run(self, args: Sequence[Any], call: Call) -> list[Any]:
@@ -81,24 +85,43 @@ class GpuProgram(DeviceProgram):
             progress.watched(),
             compiling(activity.line),
         ):
-            loaded = LoadedPlan(self._lower(variant), self.program, self.driver)
+            loaded = LoadedPlan(self._code(variant), self.program, self.driver)
         ordered = list(self._variants.items())
         place = bisect.bisect(ordered, variant.rank, key=lambda each: each[0].rank)
         ordered.insert(place, (variant, loaded))
         self._native.insert(place, loaded.native)
         self._variants = dict(ordered)
 
-    def _candidate(self, args: Sequence[Any], compiled: Sequence[Variant]) -> Variant:
-        for variant in candidates(self.program, args, compiled):
+    def _code(self, variant: Variant) -> compiled.Compiled:
+        program, device = serialise(self.program), (self.driver.gpu, self.driver.toolchain)
+        key = manifests.key_for(program, variant, self.fast_math, targets.host(), *device)
+        if key is not None and (stored := compiled.load(key, program)) is not None:
+            return stored
+        from fissile.backends.gpu.code import Code
+
+        self._plans[variant] = plan = self._lower(variant)
+        made = Code(plan, self.driver.gpu).compiled(self.driver)
+        if key is not None:
+            compiled.save(key, made, program)
+        return made
+
+    def _candidate(self, args: Sequence[Any], known: Sequence[Variant]) -> Variant:
+        for variant in candidates(self.program, args, known):
             return variant
         raise WRONG_VARIANT.error(())
 
     def _lower(self, variant: Variant) -> Plan:
+        from fissile.lower.gpu import (
+            lower,
+        )  # a process that finds its plans stored needs none of it
+
         return lower(self.program, variant, self.fast_math, self.driver.gpu)
 
     def plan_for(self, args: Sequence[Any]) -> Plan:
         variant = self._candidate(args, ())
-        return self._variants[variant].plan if variant in self._variants else self._lower(variant)
+        return self._plans.get(variant) or self._lower(variant)
 
     def listings(self, plan: Plan) -> Listings:
+        from fissile.backends.gpu.code import Code
+
         return Code(plan, self.driver.gpu).listings(self.driver)

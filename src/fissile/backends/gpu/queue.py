@@ -5,16 +5,16 @@ import os
 import time
 import weakref
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from fissile.backends import cancellation, exiting
-from fissile.backends.gpu.driver import GpuDriver, LoadedKernel, Status
+from fissile.backends.gpu.handles import LoadedKernel, Status
 from fissile.backends.gpu.native import layouts
 from fissile.backends.gpu.native.layouts import KERNEL, MARK, QUEUE, STATUS, Owner
 from fissile.backends.gpu.native.linkage import Runtime
-from fissile.lower.gpu.state import VALUES
+from fissile.lower.status import VALUES
 
 MOST_CACHED = layouts.MOST_CACHED
 #: Of the device's memory: the most that a queue keeps in dead buffers.
@@ -25,10 +25,27 @@ _PATIENCE = 10
 _queues: "weakref.WeakSet[Queue]" = weakref.WeakSet()
 
 
+class Served(Protocol):
+    """What a queue needs of its `GpuDriver`."""
+
+    name: str
+
+    @property
+    def ledger(self) -> Any: ...
+
+    def release(self, buffer: int) -> None: ...
+
+    def new_status(self) -> Status: ...
+
+    def set_flag(self, status: Status, is_set: bool) -> None: ...
+
+    def error(self, code: int) -> Exception: ...
+
+
 class Queue(Owner):
     def __init__(
         self,
-        driver: GpuDriver,
+        driver: Served,
         runtime: Runtime,
         context: int,
         stream: int,

@@ -1,29 +1,23 @@
 """Python's side of one call: what its native steps ask for, and the errors that they end in."""
 
-from __future__ import annotations
-
 import ctypes
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from fissile.backends import cancellation
 from fissile.backends.counts import count
+from fissile.backends.cpu.manifests import ForeignCall
 from fissile.backends.cpu.slots import Slots, checked_results
 from fissile.backends.driver import Call, DeviceArray
-from fissile.backends.gpu.dialects import HEAP_FULL
+from fissile.backends.gpu.direct import DirectRun
 from fissile.backends.gpu.driver import GpuDriver
-from fissile.backends.gpu.native.layouts import BLOCK, CALL, Cause, Mode, Owner
+from fissile.backends.gpu.loaded import LoadedPlan
+from fissile.backends.gpu.native.layouts import BLOCK, Mode
 from fissile.diagnostics import timeline
-from fissile.ir.array import Foreign
-from fissile.ir.errors import CompilerError, Unsupported, at_line, call_foreign, located
+from fissile.ir.errors import call_foreign, located
 from fissile.ir.types import I64, DType
-from fissile.lower.plan import Plan
-
-if TYPE_CHECKING:
-    from fissile.backends.gpu.loaded import LoadedPlan
 
 #: A kernel's first heap has this much for each thread that runs, within limits.
 _HEAP_FOR_EACH_THREAD, _SMALLEST_HEAP, _LARGEST_FIRST_HEAP = 512, 1 << 16, 64 << 20
@@ -37,50 +31,11 @@ class _HeapFull(Exception):
     pass
 
 
-class DirectRun(Owner):
-    """Serves all direct calls of a plan, which need only memory and their errors."""
-
-    def __init__(self, driver: GpuDriver, plan: Plan, *kept: object) -> None:
-        self._driver, self._plan, self._kept = driver, plan, kept
-
-    def _on_check(self, *_: int) -> None:
-        (cancellation.current() or cancellation.NEVER).check()
-
-    def _on_allocate(self, size: int, _: int) -> int:
-        try:
-            return self._driver.allocate(size)
-        except MemoryError:
-            return 0
-
-    def _on_failed(self, call: int, _: int) -> NoReturn:
-        plan, site = self._plan, CALL.peek(call, "site")
-        values = Slots(call + CALL.offsets["values"])
-        match CALL.peek(call, "cause"):
-            case Cause.CHECK if site == HEAP_FULL - 1:
-                self._grow_heaps(int(values.read_scalar(I64)))
-            case Cause.CHECK:
-                own, types = plan.sites[site]
-                raise own.error([values.read_scalar(dtype).item() for dtype in types])
-            case Cause.NO_MEMORY:
-                line = plan.allocations[site] if site >= 0 else None
-                raise located(self._shortage(int(values.read_scalar(I64))), line or plan.line)
-            case Cause.TOO_MANY_BLOCKS:
-                message = f"a kernel of {values.read_scalar(I64)} blocks is too large for a GPU"
-                raise Unsupported(at_line(f"{message}: do it in parts", plan.kernels[site].line))
-        raise CompilerError("lowering made a plan that fails without a cause")
-
-    def _shortage(self, size: int) -> MemoryError:
-        return MemoryError("cannot allocate an array of more than 2**63 bytes" if size < 0 else "")
-
-    def _grow_heaps(self, wanted: int) -> NoReturn:
-        raise CompilerError("a plan with a heap has been called directly")
-
-
 class Run(DirectRun):
     """One attempt at a call, whose buffers come from the runtime's `call`."""
 
     def __init__(self, driver: GpuDriver, loaded: LoadedPlan, call: Call, journal: Journal) -> None:
-        super().__init__(driver, loaded.plan)
+        super().__init__(driver, loaded.manifest)
         self._loaded, self._call, self._journal = loaded, call, journal
         self._sizes: dict[Any, int] = {}
         self._peak, self._refusal = 0, ""
@@ -181,8 +136,8 @@ class Run(DirectRun):
                 slots.write_scalar(np.int64(word))
         return 0
 
-    def _call_foreign(self, foreign: Foreign, given: Slots) -> list[Any]:
-        operands = [self._downloaded(given, arg.dtype, arg.rank) for arg in foreign.args]
+    def _call_foreign(self, foreign: ForeignCall, given: Slots) -> list[Any]:
+        operands = [self._downloaded(given, dtype, rank) for dtype, rank in foreign.takes]
         self._call.cancellation.check()
         self._call.commit()
         start = timeline.now()
@@ -191,7 +146,7 @@ class Run(DirectRun):
         finally:
             activity = timeline.of_foreign(foreign.function, foreign.line)
             timeline.span(timeline.here(self._driver.name), activity, start, timeline.now())
-        return checked_results(foreign.types, returned)
+        return checked_results(foreign.gives, returned)
 
     def _downloaded(self, slots: Slots, dtype: DType, rank: int) -> Any:
         if not rank:

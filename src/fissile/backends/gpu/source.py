@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from fissile.backends.gpu import dialects
-from fissile.backends.gpu.driver import Signature
 from fissile.backends.gpu.flow import Flow
+from fissile.backends.gpu.handles import Signature
 from fissile.backends.gpu.instruction_selection import CONVERSIONS, SPELLINGS, from_bits
 from fissile.backends.gpu.text import KernelText, Unit, stored_name
 from fissile.ir import kernel
@@ -13,11 +13,23 @@ from fissile.ir.kernel import Block, Statement, gpu
 from fissile.ir.kernel.builder import Value
 from fissile.ir.kernel.gpu import Launch
 from fissile.ir.types import F16, F32, I64, POINTER
-from fissile.lower.gpu.state import SITE, VALUES
 from fissile.lower.plan import Plan
+from fissile.lower.status import SITE, VALUES
 from fissile.schedule.gpu.target import GpuTarget
 
 _USERS = {"fs_retain": 1, "fs_release": -1, "fs_is_unique": 0}
+
+
+class Definition(NamedTuple):
+    signature: Signature
+    #: Up to its parameters; those, each with its type; and the rest.
+    head: str
+    params: tuple[str, ...]
+    body: str
+
+    @property
+    def text(self) -> str:
+        return f"{self.head}({', '.join(self.params)}) {self.body}"
 
 
 class KernelSource(NamedTuple):
@@ -25,13 +37,12 @@ class KernelSource(NamedTuple):
     and for a heap its size and the number of blocks that the launch asks for."""
 
     launch: Launch
-    signature: Signature
+    definition: Definition
     buffers: list[Value]
     scalars: list[Value]
     heap: bool
     can_fail: bool
     mirrors: bool
-    text: str
 
 
 class Source(Unit):
@@ -39,10 +50,9 @@ class Source(Unit):
         super().__init__(plan, flow, target)
         self.quick_extremes = target.extremes and plan.fast_math
         #: Launches whose kernels differ only in name share the first.
-        self.distinct: dict[str, tuple[Signature, str]] = {}
+        self.distinct: dict[object, Definition] = {}
         self.kernels = [_Kernel(self, launch).written() for launch in flow.launches]
         self.preamble = self.dialect.prelude + "".join(t for _, t in self.definitions.values())
-        self.text = "\n".join([self.preamble, *[text for _, text in self.distinct.values()]])
 
 
 class _Kernel(KernelText):
@@ -81,15 +91,16 @@ class _Kernel(KernelText):
         if self.together and d.end_together:
             self.say(d.end_together)
         name = f"kernel{launch.number + 1}"
-        params = [f"GLOBAL char* {each}" for each in pointers] + [f"i64 {i}" for i in integers]
-        stop = d.stop_together if self.together else "if (*(GLOBAL u64*)status) return;"
-        head = f"{d.head.format(launch.threads)} @({', '.join(params)}) {{"
-        text = "\n    ".join([head, *self.declarations, stop]) + "\n" + "\n".join(self.lines)
+        params = (*[f"GLOBAL char* {each}" for each in pointers], *[f"i64 {i}" for i in integers])
+        places = ["status"] + [f"(status + {launch.guard})"] * (launch.guard is not None)
+        flags = " | ".join(f"*(GLOBAL u64*){place}" for place in places)
+        stop = (d.stop_together if self.together else "if ({}) return;").format(flags)
+        body = "\n".join(["\n    ".join(["{", *self.declarations, stop]), *self.lines, "}\n"])
         signature = Signature(name, len(pointers), len(integers), launch.threads)
-        named = signature, text.replace("@", name) + "\n}\n"
-        signature, text = self.source.distinct.setdefault(text, named)
+        own = Definition(signature, f"{d.head.format(launch.threads)} {name}", params, body)
+        definition = self.source.distinct.setdefault((launch.threads, params, body), own)
         traits = self.heap, self.can_fail, self.mirrors
-        return KernelSource(launch, signature, buffers, scalars, *traits, text)
+        return KernelSource(launch, definition, buffers, scalars, *traits)
 
     def _unpack(self, value: Value) -> str:
         if value.dtype == I64:

@@ -1,7 +1,6 @@
 """The ways in from Python: one table-driven routine runs every program."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 
 from fissile.backends.host import python
 from fissile.backends.host.abi import ARRAY, LIST, OBJECT, SIZED
@@ -17,7 +16,6 @@ from fissile.backends.host.layouts import (
     SETTINGS,
     SIGNATURE,
     STOPPED,
-    VALUE,
     Cause,
     FastPath,
     Form,
@@ -32,6 +30,7 @@ from fissile.backends.host.pool import reset_pool
 from fissile.backends.host.python import contents, member
 from fissile.backends.host.records import close_records, start_time
 from fissile.backends.host.routines import null, routine
+from fissile.backends.host.signatures import each_value, return_results
 from fissile.backends.host.values import make_result, read_argument, shrink_result
 from fissile.ir.kernel.builder import Builder, Value
 from fissile.ir.types import I64, POINTER, U8
@@ -41,41 +40,13 @@ _STACK_SLOTS = 256
 _EQUAL = 2
 
 
-@contextmanager
-def _each(k: Builder, signature: Value, side: str, slots: Value) -> Iterator[tuple[Value, ...]]:
-    """Loops over the "inputs" or the "results": gives the number, its `VALUE` and its slots."""
-    head, cursor = SIGNATURE(signature), k.cell(slots)
-    first = head.inputs if side == "results" else 0
-    with k.range(0, getattr(head, side)) as number:
-        value, own = VALUE(signature + SIGNATURE.size, number + first), cursor.get()
-        yield number, value.pointer, own
-        cursor.set(own + value.slots * 8)
-
-
 def _is_miss(outcome: Value) -> Value:
     return outcome.eq(Miss.ARGUMENTS) | outcome.eq(Miss.VARIANT)
 
 
 @routine(POINTER, POINTER, POINTER, I64, returns=POINTER)
 def make_results(k: Builder, call: Value, signature: Value, slots: Value, form: Value) -> None:
-    head = SIGNATURE(signature)
-    with k.when(form.eq(Form.SINGLE)):
-        k.ret(make_result(k, call, VALUE(signature + SIGNATURE.size, head.inputs).pointer, slots))
-    made, items = k.cell(0, POINTER), k.cell(0, POINTER)
-    with k.when(form.eq(Form.TUPLE)):
-        made.set(python.new_tuple(k, head.results))
-        items.set(python.items(made.get()))
-    with k.otherwise():
-        made.set(python.new_list(k, head.results))
-        with k.when(made.get().ne(0)):
-            items.set(LIST(made.get()).items)
-    with k.when(made.get().ne(0)), _each(k, signature, "results", slots) as (number, value, own):
-        result = make_result(k, call, value, own)
-        with k.when(result.eq(0), expected=False):
-            python.decref(k, made.get())
-            k.ret(result)
-        k.store(items.get(), number, result)
-    k.ret(made.get())
+    return_results(k, signature, slots, form, partial(make_result, k, call))
 
 
 @routine(POINTER, returns=POINTER)
@@ -110,7 +81,7 @@ def run_variant(
     start = start_time(k)
     finished = k.call(main, I64, call, slots, results).eq(0)
     with k.when(finished & (state.allocated > SMALL) & flag(k, call).eq(0)):
-        with _each(k, signature, "results", results) as (_, value, own):
+        with each_value(k, signature, "results", results) as (_, value, own):
             shrink_result(k, call, value, own)
     with k.when(state.python.ne(0)):
         enter_python(k, call)
@@ -130,7 +101,7 @@ def run_in_slots(
     k: Builder, program: Value, control: Value, arguments: Value, slots: Value, form: Value
 ) -> None:
     signature = contents(member(program, NativeProgram, "signature"))
-    with _each(k, signature, "inputs", slots) as (number, value, own):
+    with each_value(k, signature, "inputs", slots) as (number, value, own):
         with k.when(read_argument(k, value, k.load(POINTER, arguments, number), own).eq(0)):
             k.ret(Miss.ARGUMENTS)
     variants, tried = member(program, NativeProgram, "variants"), k.cell(0)

@@ -1,33 +1,30 @@
 """One context's queues, programs and memory on an OpenCL device."""
 
 import ctypes
-import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from fissile.backends.driver import DeviceProgram
 from fissile.backends.exiting import awaited
-from fissile.backends.gpu.driver import GpuDriver, LoadedKernel, Signature, Status
+from fissile.backends.gpu.driver import GpuDriver
+from fissile.backends.gpu.handles import LoadedKernel, Signature, Status
+from fissile.backends.gpu.native.linkage import runtime
+from fissile.backends.gpu.program import GpuProgram
+from fissile.backends.gpu.queue import Queue
+from fissile.backends.opencl.hardware import Hardware, require_same_process
+from fissile.ir.array import Program
 from fissile.ir.contents import aligned_empty
 from fissile.ir.errors import CompilerError
 from fissile.ir.types import U8
 from fissile.schedule.gpu.target import STATUS_BYTES
 
-if TYPE_CHECKING:
-    from fissile.backends.opencl.platforms import OpenClDevice
-
-FORKED = (
-    "OpenCL cannot be used in a forked child of a process that has used it: start the child with "
-    "multiprocessing's 'spawn' or 'forkserver' method, or run there with on='cpu'"
-)
-#: This module is first imported in order to load the drivers.
-_OWNER = os.getpid()
 _SHORT_OF_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_HOST_MEMORY,
@@ -43,11 +40,6 @@ _BLOCKS_FOR_EACH_PROCESSOR = 4
 #: Starts a "binary" that is only the source. PoCL makes a true one by compiling every kernel,
 #: run or not, and then compiles each again for its size of block; it has a cache of its own.
 _SOURCE = b"source:"
-
-
-def require_same_process() -> None:
-    if os.getpid() != _OWNER:
-        raise RuntimeError(FORKED)
 
 
 @contextmanager
@@ -81,10 +73,7 @@ class OpenClDriver(GpuDriver):
 
     require_same_process = staticmethod(require_same_process)
 
-    def __init__(self, device: "OpenClDevice") -> None:
-        from fissile.backends.gpu.native.linkage import runtime
-        from fissile.backends.gpu.queue import Queue
-
+    def __init__(self, device: Hardware) -> None:
         super().__init__()
         name, context, target = device.name, device.context, device.target
         self.name, self.context, self.gpu, self.is_cpu = name, context, target, device.is_cpu
@@ -111,6 +100,9 @@ class OpenClDriver(GpuDriver):
         self._shared: dict[int, NDArray[Any]] = {}
         native, spin = runtime("opencl", _address_of), 0 if self.is_cpu else _SPIN
         self.queue = Queue(self, native, 0, self._commands.int_ptr, device.memory, spin)
+
+    def load(self, program: Program, fast_math: bool) -> DeviceProgram:
+        return GpuProgram(self, program, fast_math)
 
     def _allocate(self, size: int, memory: NDArray[Any] | None = None) -> int:
         if size > self._device.max_mem_alloc_size:

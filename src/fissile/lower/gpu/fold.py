@@ -94,7 +94,7 @@ def across_blocks(lw: GpuLowering, op: Fold, listed: Fold | None = None) -> Reco
                 Records(dtypes, [part.data for part in parts])[at.block] = total
     arrays = stand_ins(op.element, 1)
     last = over(op, arrays[0].shape[0], lambda index: [Index(a, (index,)) for a in arrays])
-    with k.when(blocks > 1), lw.scope(zip([array.id for array in arrays], parts)):
+    with k.when(blocks > 1), lw.large(), lw.scope(zip([array.id for array in arrays], parts)):
         lw.evaluate(last.operands)
         with lw.launch(listed or op, "joins the blocks' totals", 1, threads, counted=False) as at:
             total = in_group(lw, last, Group(lw, at), k.const(0), blocks)

@@ -52,7 +52,7 @@ def _emit(lw: GpuLowering, op: Generate, schedule: Schedule, outputs: Sequence[B
             views, rank = outputs, len(schedule.element.params)
             if rank < len(op.element.params):
                 views = buffers.planes(outputs, rank, len(schedule.element.results) // len(outputs))
-            with lw.k.when(schedule.pays(lw)), lw.scope():
+            with lw.k.when(schedule.pays(lw)), lw.large(), lw.scope():
                 if isinstance(schedule, Transposed):
                     TransposedTiles(lw, schedule).write(op, views)
                 else:

@@ -37,7 +37,7 @@ class Rows:
         if cut is None:
             self._one_kernel(outputs, True)
             return
-        with k.when(cut), self.lw.scope():
+        with k.when(cut), self.lw.large(), self.lw.scope():
             self._in_pieces(outputs)
         with k.otherwise(), self.lw.scope():
             self._one_kernel(outputs, True)

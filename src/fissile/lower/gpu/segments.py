@@ -72,7 +72,7 @@ class SegmentedFolds:
                 stop = k.select(is_long, 0, item.length)
                 total = fold.in_group(lw, self.fold, group, k.const(0), stop, SHORT_WIDTH)
                 self._finish(item, total, ~is_long)
-        with k.when(k.load(I64, any_long) > 0):
+        with k.when(k.load(I64, any_long) > 0), lw.large():
             self._in_pieces(notes.data, k.load(I64, noted), k.load(I64, items), dealt)
         lw.release(notes)
 

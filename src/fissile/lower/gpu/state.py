@@ -10,10 +10,6 @@ of their own heap:
 | `fs_copy(call, to, from, bytes, number)` | a dense copy; `number` is its place in `Plan.copies` |
 | `fs_fill(call, buffer, byte, bytes)` | sets the first bytes of a buffer |
 | `fs_poll(call)` | between the steps of a loop |
-
-**The status** is what `call` points to in a kernel. It holds the flag, a failed check's site and
-values, and then a slot for each scalar that a kernel gives. The host may load a slot, and nothing
-else of the device's. It waits for the value only if a host step needs it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -31,16 +27,13 @@ from fissile.ir.kernel.extents import ceiling, product, unravel
 from fissile.ir.kernel.gpu import GpuBuilder
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
-from fissile.lower.plan import MOST_VALUES, Kernel
+from fissile.lower.plan import Kernel
 from fissile.lower.state import Buffer, Lowering, Rules
+from fissile.lower.status import SLOTS
 from fissile.passes.machine import Maths
 from fissile.schedule.base import Level, Schedule, Setting
 from fissile.schedule.gpu.target import STATUS_BYTES, GpuSetting, GpuTarget
 
-#: Offsets in the status: two `int32`, the 8-byte values of a failed check, and the slots.
-CANCELLED, SITE, VALUES = 0, 4, 8
-SLOTS = VALUES + 8 * MOST_VALUES
-NO_SITE = bytes(VALUES - SITE)
 #: A look at the flag goes to the second-level cache, so a loop takes one in this many steps.
 _POLL_PERIOD = 256
 
@@ -67,7 +60,7 @@ class GpuLowering(Lowering):
         super().__init__(rules, GpuBuilder, maths, layouts)
         self.target = target
         self._status_used = SLOTS
-        self._attempting = False
+        self._attempting = self._is_large = False
         #: What `residence` keeps on the device.
         self.resident: set[Node] = set()
 
@@ -103,7 +96,7 @@ class GpuLowering(Lowering):
             self.describe(op, how, parallel)
         number = len(self.plan.kernels) - 1
         with self.k.launch(self.k.value(blocks), threads, number, resident) as launch:
-            self.level = Level.TASK
+            self.level, launch.follows_many = Level.TASK, self._is_large
             with self.scope():
                 yield Thread(launch.block, launch.thread, launch.grid, threads)
             self.level = Level.HOST
@@ -119,6 +112,13 @@ class GpuLowering(Lowering):
         with self.launch(op, how, blocks, counted=counted) as at, self.k.when(at.number < count):
             with self.scope():
                 yield at.number
+
+    @contextmanager
+    def large(self) -> Iterator[None]:
+        """Around the launches that only work of many blocks needs, which are not worth merging."""
+        before, self._is_large = self._is_large, True
+        yield
+        self._is_large = before
 
     def slot(self) -> Value:
         """The address of 8 bytes of the status."""

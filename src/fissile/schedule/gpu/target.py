@@ -28,6 +28,8 @@ class GpuTarget:
     warp: int = 1
     #: Whether a block that has started keeps running while others wait for it.
     progress: bool = False
+    #: Whether a buffer is an address, which a kernel can take in an array of words.
+    addresses: bool = False
     #: The threads of a block, in most kernels. A power of two, and a multiple of `warp`.
     threads: int = 256
     #: The most shared memory that a block may declare.
@@ -72,6 +74,7 @@ def cuda_target(capability: int, processors: int) -> GpuTarget:
         processors,
         warp=32,
         progress=True,
+        addresses=True,
         extremes=capability >= 80,
         tensor_cores=True,
     )

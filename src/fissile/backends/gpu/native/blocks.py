@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fissile.backends.driver import LEDGER
+from fissile.backends.gpu.native.launches import flush
 from fissile.backends.gpu.native.layouts import BLOCK, CALL, QUEUE, Cause, Mode, Request
 from fissile.backends.gpu.native.queues import ask, fs_put, fs_take, or_fail
 from fissile.backends.host import python
@@ -45,6 +46,7 @@ def give_to_cache(k: Builder, queue: Value, buffer: Value, size: Value) -> None:
 def give_spares_back(k: Builder, call: Value) -> None:
     state = CALL(call)
     queue, link = QUEUE(state.queue), k.cell(state["blocks"])
+    or_fail(k, flush(k, call))
     with k.when(state.pending > 0):
         queue.unsettled = queue.submitted
     with k.loop():

@@ -4,8 +4,7 @@
 are all on the device, and runs no Python: it finds their copies, and makes those of its results.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 
 from fissile.backends.driver import LEDGER
 from fissile.backends.gpu.native.blocks import drop_blocks, fs_allocate, give_to_cache, has_mode
@@ -30,6 +29,7 @@ from fissile.backends.host.layouts import SIGNATURE, VALUE, Form
 from fissile.backends.host.os import system
 from fissile.backends.host.python import contents, member
 from fissile.backends.host.routines import external, null, routine
+from fissile.backends.host.signatures import each_value, return_results
 from fissile.backends.host.structs import Fields
 from fissile.backends.host.values import read_argument
 from fissile.ir.kernel.builder import Builder, Value
@@ -92,19 +92,6 @@ def new_integers(k: Builder, numbers: Value, count: Value) -> None:
             k.ret(item)
         k.store(python.items(made), i, item)
     k.ret(made)
-
-
-@contextmanager
-def _each(
-    k: Builder, signature: Value, side: str, slots: Value
-) -> Iterator[tuple[Value, Fields, Value]]:
-    """Loops over the "inputs" or the "results": gives the number, its `VALUE` and its slots."""
-    head, cursor = SIGNATURE(signature), k.cell(slots)
-    first = head.inputs if side == "results" else 0
-    with k.range(0, getattr(head, side)) as number:
-        value, own = VALUE(signature + SIGNATURE.size, number + first), cursor.get()
-        cursor.set(own + value.slots * 8)
-        yield number, value, own
 
 
 # A call's frame is its input slots, its result slots, and then a `BLOCK` for each input.
@@ -218,28 +205,7 @@ def new_result(k: Builder, call: Value, program: Value, value: Value, slots: Val
 def new_results(
     k: Builder, call: Value, program: Value, signature: Value, slots: Value, form: Value
 ) -> None:
-    head = SIGNATURE(signature)
-    with k.when(form.eq(Form.SINGLE)):
-        k.ret(
-            new_result(
-                k, call, program, VALUE(signature + SIGNATURE.size, head.inputs).pointer, slots
-            )
-        )
-    made, items = k.cell(0, POINTER), k.cell(0, POINTER)
-    with k.when(form.eq(Form.TUPLE)):
-        made.set(python.new_tuple(k, head.results))
-        items.set(python.items(made.get()))
-    with k.otherwise():
-        made.set(python.new_list(k, head.results))
-        with k.when(made.get().ne(0)):
-            items.set(LIST(made.get()).items)
-    with k.when(made.get().ne(0)), _each(k, signature, "results", slots) as (number, value, own):
-        result = new_result(k, call, program, value.pointer, own)
-        with k.when(result.eq(0), expected=False):
-            python.decref(k, made.get())
-            k.ret(result)
-        k.store(items.get(), number, result)
-    k.ret(made.get())
+    return_results(k, signature, slots, form, partial(new_result, k, call, program))
 
 
 @routine(POINTER, POINTER, I64, POINTER, returns=POINTER)
@@ -248,12 +214,12 @@ def fs_run(k: Builder, plan: Value, args: Value, _count: Value, _keywords: Value
     are for another variant. An array is a tuple of its slots; a scalar is NumPy's, of its type."""
     signature, call = contents(member(plan, NativePlan, "signature")), k.scratch(CALL.size)
     frame, outcome = _new_frame(k, signature), k.cell(0, POINTER)
-    with _each(k, signature, "inputs", frame) as (number, value, own):
+    with each_value(k, signature, "inputs", frame) as (number, value, own):
         argument = k.load(POINTER, args, 2 + number)
-        with k.when(value.rank.eq(0)):
-            read_argument(k, value.pointer, argument, own)
+        with k.when(VALUE(value).rank.eq(0)):
+            read_argument(k, value, argument, own)
         with k.otherwise():
-            with k.range(0, value.slots) as i:
+            with k.range(0, VALUE(value).slots) as i:
                 k.store(own, i, as_integer(k, python.item(argument, i)))
             k.store(own, 0, _borrowed(signature, frame, number, k.load(I64, own)))
     start_call(k, call, plan, k.load(POINTER, args), as_integer(k, k.load(POINTER, args, 1)))
@@ -299,12 +265,12 @@ def read_resident(k: Builder, home: Value, value: Value, argument: Value, slots:
 def run_directly(k: Builder, program: Value, args: Value, frame: Value) -> None:
     signature, call = contents(member(program, DirectProgram, "signature")), k.scratch(CALL.size)
     home, missed = member(program, DirectProgram, "home"), k.symbol("fs_not_implemented")
-    with _each(k, signature, "inputs", frame) as (number, value, own):
+    with each_value(k, signature, "inputs", frame) as (number, value, own):
         argument, found = k.load(POINTER, args, number), k.cell(0)
-        with k.when(value.rank.eq(0)):
-            found.set(read_argument(k, value.pointer, argument, own))
+        with k.when(VALUE(value).rank.eq(0)):
+            found.set(read_argument(k, value, argument, own))
         with k.otherwise():
-            found.set(read_resident(k, home, value.pointer, argument, own))
+            found.set(read_resident(k, home, value, argument, own))
             k.store(own, 0, _borrowed(signature, frame, number, found.get()))
         with k.when(found.get().eq(0), expected=False):
             k.ret(_shared(k, missed))

@@ -57,8 +57,8 @@ STATUS = Struct(
 #: What a pointer is to the host steps. One that is borrowed, or empty, has no size.
 BLOCK = Struct(buffer=I64, size=I64, users=I64, next=POINTER)
 
-#: A plan's code is this header, a `KERNEL` for each launch, then a byte for each site: 1 if it is
-#: `WRONG_VARIANT`.
+#: A plan's code is this header, a `KERNEL` for each launch and for any merged kernel, then a byte
+#: for each site: 1 if it is `WRONG_VARIANT`.
 PLAN = Struct(main=POINTER, kernels=I64, can_fail=I64, has_heap=I64, never_waits=I64)
 KERNEL = Struct(
     function=I64,
@@ -71,8 +71,12 @@ KERNEL = Struct(
     most_blocks=I64,
     #: Its place in `Plan.kernels`.
     number=I64,
+    #: What stands for it in a list for the merged kernel; 0 if that cannot run it.
+    case=I64,
 )
 MOST_BLOCKS = 2**31 - 1
+#: The size of such a list, with the 0 that ends it. The driver copies all of it at each launch.
+MERGED_WORDS = 128
 
 
 class Cause(IntEnum):
@@ -114,9 +118,14 @@ CALL = Struct(
     #: For `fs_poll`: how often it has been called, and when Python last had a turn.
     polls=I64,
     breathed=I64,
+    #: The launches that are held back in `merged`: their number, their words, the last's `KERNEL`.
+    listed=I64,
+    words=I64,
+    last_listed=POINTER,
     cause=I64,
     site=I64,
     values=8 * MOST_VALUES,
+    merged=8 * MERGED_WORDS,
 )
 
 

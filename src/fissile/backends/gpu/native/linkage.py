@@ -10,7 +10,7 @@ from fissile.backends import counts, kernel_cache
 from fissile.backends.cpu import linkage, llvm, targets
 from fissile.backends.cpu.emit import emit
 from fissile.backends.fingerprint import source_digest
-from fissile.backends.gpu.native import blocks, entry, queues, steps
+from fissile.backends.gpu.native import blocks, entry, launches, queues, steps
 from fissile.backends.host import abi, values
 from fissile.backends.host.os import system
 from fissile.backends.host.routines import Routine, Variable, gathered
@@ -41,7 +41,8 @@ class Runtime:
         sources = source_digest(*_SOURCES, "lower", f"backends/{backend}/commands.py")
         key = llvm.cache_key(f"{sys.version}{backend}{sources}", target)
         if (code := kernel_cache.load(key)) is None:
-            module = gathered(roots, (system, values, queues, blocks, steps, entry, commands))
+            parts = system, values, queues, launches, blocks, steps, entry, commands
+            module = gathered(roots, parts)
             kernel_cache.save(key, code := llvm.object_code(emit(module, target), target))
         self._library = library = llvm.Library([code], abi.imports(), exports)
         library.keep()
@@ -70,11 +71,15 @@ class Runtime:
         """The native function `name` as a Python builtin, bound to `table`."""
         return self._methods[name](table)
 
-    def link(self, main: kernel.Function) -> llvm.Library:
-        """Host steps are too short to repay LLVM's optimiser, or a look in the kernel cache."""
-        target = targets.host()
-        code = llvm.plain_object_code(emit(kernel.Module([main]), target), target)
-        return llvm.Library([code], self._symbols, [main.name])
+    def link(self, code: bytes, name: str) -> llvm.Library:
+        """Loads what `object_code` has made of the function `name`."""
+        return llvm.Library([code], self._symbols, [name])
+
+
+def object_code(steps: kernel.Function) -> bytes:
+    """Host steps are too short to repay LLVM's optimiser."""
+    target = targets.host()
+    return llvm.plain_object_code(emit(kernel.Module([steps]), target), target)
 
 
 def runtime(backend: str, address_of: Callable[[str], int]) -> Runtime:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from fissile.backends.gpu.native import commands
 from fissile.backends.gpu.native.blocks import fs_allocate, fs_release, has_mode
+from fissile.backends.gpu.native.launches import flush, hold, launch
 from fissile.backends.gpu.native.layouts import (
     BLOCK,
     CALL,
@@ -26,7 +27,6 @@ from fissile.backends.gpu.native.queues import (
     obey,
     or_fail,
     place_mark,
-    settings,
     submit,
     tell,
     wait_for,
@@ -36,8 +36,8 @@ from fissile.backends.host.os import system
 from fissile.backends.host.routines import null, routine
 from fissile.ir.kernel.builder import Builder, Operand, Value
 from fissile.ir.types import I32, I64, POINTER, U8
-from fissile.lower.gpu.state import SITE, SLOTS, VALUES
 from fissile.lower.plan import MOST_VALUES
+from fissile.lower.status import SITE, SLOTS, VALUES
 
 #: A loop reads the status once in so many steps, to learn of a failure.
 _STEPS_BETWEEN_READS = 2048
@@ -82,6 +82,7 @@ def synchronise(k: Builder, call: Value, size: Value, is_exact: Value) -> None:
     Unless that must be exact the mirror will do, which takes no copy.
     """
     state = CALL(call)
+    or_fail(k, flush(k, call))
     status = STATUS(state.status)
     needs_copy = (is_exact | PLAN(state.plan).has_heap).ne(0) | status.mirror.eq(0)
     with k.when(needs_copy & (state.fetched < size)):
@@ -120,6 +121,7 @@ def _profile(k: Builder, call: Value, request: Request, first: Operand, second: 
 @contextmanager
 def _step(k: Builder, call: Value) -> Iterator[Value]:
     state = CALL(call)
+    or_fail(k, flush(k, call))
     or_fail(k, keep_pace(k, state.queue, state.owner))
     state.pending, state.fetched = state.pending + 1, 0
     yield state.queue
@@ -175,12 +177,13 @@ def fs_launch(k: Builder, call: Value, place: Value, blocks: Value, params: Valu
         block = k.load(POINTER, params, i)
         with k.when(block.ne(0)):
             k.store(params, i, BLOCK(block).buffer)
+    # The profiler times each kernel by itself.
+    with k.when(blocks.eq(1) & kernel.case.ne(0) & ~has_mode(call, Mode.TIMED)):
+        k.ret(hold(k, call, kernel.pointer, params))
     with _step(k, call) as queue:
         _profile(k, call, Request.BEFORE_KERNEL, kernel.number, 0)
-        submit(k, queue, commands.launch, kernel.pointer, running, params)
+        launch(k, queue, kernel.pointer, running, params)
         _profile(k, call, Request.AFTER_STEP, 0, 0)
-    launches = settings(k).launches
-    k.store(launches, 0, k.load(I64, launches) + 1)
     k.ret(0)
 
 
@@ -228,9 +231,10 @@ def take_steps(k: Builder, call: Value, args: Value, results: Value) -> None:
     with k.when(waits):
         or_fail(k, mark_unsettled(k, state.queue))
     failed = k.call(PLAN(state.plan).main, I64, call, args, results)
-    # A kernel that has failed comes before whatever the host has found since.
-    with k.when(waits & python.error_occurred(k).eq(0)):
-        or_fail(k, check_kernels(k, call))
+    with k.when(python.error_occurred(k).eq(0), expected=True):
+        or_fail(k, flush(k, call))
+        with k.when(waits):  # a kernel that has failed comes before what the host has found since
+            or_fail(k, check_kernels(k, call))
     k.ret(failed)
 
 

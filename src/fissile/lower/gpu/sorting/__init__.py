@@ -25,7 +25,7 @@ def lower_sort(lw: GpuLowering, op: Sort) -> list[Buffer]:
             in_blocks = BlockSort(lw, op)
             with k.when(length <= in_blocks.tile):
                 in_blocks.sort(keys.data, result.data, rows, length)
-            with k.otherwise():
+            with k.otherwise(), lw.large():
                 RadixSort(lw, op, rows, length).sort(keys.data, result.data)
         if keys is not given:
             lw.release(keys)
