@@ -21,6 +21,13 @@ STRUCTURES = {
     "Transposed": (lambda x: x + x.T, SQUARE),
     "StencilColumns": (lambda x: x[2:, 1:] + x[1:-1, :-1] + x[:-2, 1:], SQUARE),
     "Segments": (lambda x, at: fs.fold_segments(fs.add, 0, x, offsets=at), LINE, OFFSETS),
+    "PrefixTiles": (fs.cumsum, LINE),
+    "ColumnPieces": (lambda x: fs.cumsum(x, axis=0), SQUARE),
+    "Compaction": (lambda x: x[x > 0.5], LINE),
+    "LastWins": (lambda x, at: x.at[at].set(at), LINE, OFFSETS),
+    "SharedCopies": (lambda x, at: x.at[at].add(1), LINE, OFFSETS),
+    "BlockMerges": (fs.sort, LINE),
+    "RadixPasses": (fs.argsort, LINE),
 }
 
 

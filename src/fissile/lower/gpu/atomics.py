@@ -22,11 +22,6 @@ _INSTRUCTIONS = {
 _SAFE_ADDEND = 2.0**-100
 
 
-def is_joint(combine: Lambda) -> bool:
-    """Whether the fields must change together, which no atomic operation can do."""
-    return len(combine.results) > 1 and (None in operators(combine) or bool(combine.effects))
-
-
 def update(
     lw: GpuLowering, combine: Lambda, fields: Sequence[Value], place: Value, new: Record
 ) -> None:

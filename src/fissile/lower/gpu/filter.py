@@ -9,13 +9,11 @@ from fissile.ir.types import I32, I64
 from fissile.lower import buffers
 from fissile.lower.gpu.elementwise import in_order
 from fissile.lower.gpu.groups import Record, Records
-from fissile.lower.gpu.prefixes import Prefix, Prefixes, ScanTile, width_for
+from fissile.lower.gpu.prefixes import Prefix, Prefixes, ScanTile
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.state import Buffer
 from fissile.schedule.base import Level
-from fissile.schedule.gpu.runs import run_width
-
-_SPARE_BYTES = 1 << 16
+from fissile.schedule.gpu.prefixes import schedule_filter
 
 
 def lower_filter(lw: GpuLowering, op: Filter) -> list[Buffer]:
@@ -30,9 +28,9 @@ def lower_filter(lw: GpuLowering, op: Filter) -> list[Buffer]:
         return [buffer._replace(shape=(count.get(),)) for buffer in room]
 
     size, slot = sum(dtype.itemsize for dtype in dtypes), lw.slot()
-    width = min(width_for(size), 4 * run_width(op.element))
-    tiles = Prefixes(lw, op, k.const(1), length, width, [k.const(0)], lambda a, b: [a[0] + b[0]])
-    staged = tiles.threads * width * size <= lw.target.shared_bytes // 2
+    schedule, zero = schedule_filter(lw.target, op), k.const(0)
+    tiles = Prefixes(lw, op, k.const(1), length, schedule, [zero], lambda a, b: [a[0] + b[0]])
+    width, staged = schedule.width, schedule.staged
 
     def start(tile: ScanTile) -> tuple[Record, Callable[[Prefix], None]]:
         run, thread = tile.run, tile.group.rank
@@ -70,6 +68,5 @@ def lower_filter(lw: GpuLowering, op: Filter) -> list[Buffer]:
         count.set(k.load(I64, slot))
     kept = count.get()
     lw.account(kept * size)
-    # A small result must not hold on to room for everything.
-    roomy = (length - kept) * size > (2 * kept * size).max(_SPARE_BYTES)
+    roomy = schedule.shrinks(kept * size, (length - kept) * size)
     return [buffers.copied_unless(lw, ~roomy, each._replace(shape=(kept,))) for each in room]

@@ -9,12 +9,12 @@ then combines. A lock would need a fence between blocks, and OpenCL 1.2 has none
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from fissile.analysis.extents import short_size
-from fissile.analysis.operators import neutral_of, operators
-from fissile.ir.array import Const, Permute
+from fissile.analysis.operators import neutral_of
+from fissile.ir.array import Permute
+from fissile.ir.errors import CompilerError
 from fissile.ir.kernel.builder import Value
 from fissile.ir.kernel.extents import ceiling, product
-from fissile.ir.types import I32, I64
+from fissile.ir.types import I64
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
 from fissile.lower.gpu import atomics
@@ -25,14 +25,15 @@ from fissile.lower.gpu.vector_access import Run
 from fissile.lower.outputs import targets_of
 from fissile.lower.state import Buffer
 from fissile.schedule.base import Level
-from fissile.schedule.gpu.runs import Runs, run_width
-
-#: The shared memory of a block's copy. More would leave too few blocks on a processor.
-_COPY_BYTES = 16 << 10
-#: A copy pays when a block has this many items for each of its places, and of its threads.
-_ITEMS_FOR_EACH_PLACE, _FEWEST_ITEMS = 4, 16
-#: So few writes take less time in one thread than more launches would.
-_FEW_WRITES = 32
+from fissile.schedule.gpu.runs import Runs
+from fissile.schedule.gpu.scatters import (
+    AtomicWrites,
+    LastWins,
+    LinkedRecords,
+    OneThread,
+    SharedCopies,
+    schedule_permute,
+)
 
 #: Takes the item's position among all items, its place in the target, and its fields.
 _Write = Callable[[Value, Value, Record], None]
@@ -42,19 +43,28 @@ def lower_permute(lw: GpuLowering, op: Permute) -> list[Buffer]:
     writes, k = _Writes(lw, op), lw.k
     if lw.level is not Level.HOST:
         writes.in_order()
-    elif short_size(op.element.extents) is not None:
-        writes.in_one_thread()
-    elif op.collisions == "none":
-        writes.launch("", writes.plainly)
-    elif op.collisions == "last":
-        with k.when((writes.count > 0) & (writes.count <= _FEW_WRITES)):
+        return writes.outputs
+    match schedule := schedule_permute(lw.target, op):
+        case OneThread():
             writes.in_one_thread()
-        with k.otherwise(), k.when(writes.count > 0):
-            writes.last_wins()
-    elif atomics.is_joint(op.combine):
-        writes.through_lists()
-    else:
-        writes.atomically()
+        case LastWins():
+            with k.when((writes.count > 0) & ~schedule.pays(writes.count)):
+                writes.in_one_thread()
+            with k.otherwise(), k.when(writes.count > 0):
+                writes.last_wins(schedule)
+        case LinkedRecords():
+            writes.through_lists(schedule)
+        case SharedCopies():
+            with k.when(schedule.pays(writes.count, writes.size)):
+                writes.through_copies(schedule)
+            with k.otherwise():
+                writes.launch(schedule.otherwise, writes.atomically)
+        case AtomicWrites():
+            writes.launch(schedule, writes.atomically)
+        case Runs():
+            writes.launch(schedule, writes.plainly)
+        case _:
+            raise CompilerError(f"lower: no rule for the schedule {type(schedule).__name__}")
     return writes.outputs
 
 
@@ -65,7 +75,6 @@ class _Writes:
         self.extents, self.rank = lw.values(op.element.extents), op.defaults[0].rank
         self.count = product(lw.k, self.extents)
         self.size = product(lw.k, self.outputs[0].shape)
-        self.width = run_width(op.element)
 
     def _item(self, indices: list[Value], values: list[Value], write: _Write) -> None:
         keep, target, fields = values[0], values[1 : 1 + self.rank], values[1 + self.rank :]
@@ -79,9 +88,8 @@ class _Writes:
         with run.items(self.op.element) as (j, values):
             self._item([*outer, run.start + j], values, write)
 
-    def launch(self, how: str, write: _Write) -> None:
-        method = f"{Runs(self.width)}{how}"
-        with each_run(self.lw, self.op, method, self.op.element, self.width) as (outer, run):
+    def launch(self, runs: Runs, write: _Write) -> None:
+        with each_run(self.lw, self.op, runs, self.op.element, runs.width) as (outer, run):
             self._run(outer, run, write)
 
     def plainly(self, _: Value, place: Value, fields: Record) -> None:
@@ -92,10 +100,10 @@ class _Writes:
             self._item(indices, values, self.plainly)
 
     def in_one_thread(self) -> None:
-        with self.lw.launch(self.op, "one thread", 1, threads=1):
+        with self.lw.launch(self.op, OneThread(), 1, threads=1):
             self.in_order()
 
-    def last_wins(self) -> None:
+    def last_wins(self, schedule: LastWins) -> None:
         """Only the places that are written are touched, so the table needs no clearing."""
         lw, k = self.lw, self.lw.k
         winners = buffers.allocate(lw, I64, [self.size])
@@ -109,14 +117,12 @@ class _Writes:
                 self.plainly(position, place, fields)
 
         with k.range(0, 3) as turn:
-            self.launch(", which clear, claim and then write their places", write)
+            self.launch(schedule, write)
         lw.release(winners)
 
-    def through_lists(self) -> None:
+    def through_lists(self, schedule: LinkedRecords) -> None:
         """Apart from one atomic exchange, each kernel reads only what earlier ones wrote."""
-        lw, k, op = self.lw, self.lw.k, self.op
-        # A device that lacks 64-bit atomics has no room for 2**31 records.
-        link = I64 if lw.target.atomics64 else I32
+        lw, k, op, link = self.lw, self.lw.k, self.op, schedule.link
         heads = buffers.allocate(lw, link, [self.size])
         places, earlier, *fields = [
             buffers.allocate(lw, dtype, [self.count]) for dtype in (I64, link, *self.target.dtypes)
@@ -136,7 +142,7 @@ class _Writes:
                 with k.when(place >= 0), lw.scope():
                     yield position.to(link), place
 
-        self.launch(", which store their records", store)
+        self.launch(schedule, store)
         with each_record("links the records of each place") as (position, place):
             before = k.atomic("xchg", link, heads.data + link.itemsize * place, position)
             k.store(earlier.data, position.to(I64), before)
@@ -153,40 +159,15 @@ class _Writes:
         for each in (heads, places, earlier, *fields):
             lw.release(each)
 
-    def _atomic(self, _: Value, place: Value, fields: Record) -> None:
+    def atomically(self, _: Value, place: Value, fields: Record) -> None:
         atomics.update(self.lw, self.op.combine, self.target.fields, place, fields)
 
-    def atomically(self) -> None:
-        lw, k = self.lw, self.lw.k
-        neutral = lw.values(neutral_of(self.op.combine))
-        if not neutral:
-            self.launch(", written atomically", self._atomic)
-            return
-        # Shared memory has no 64-bit atomic sum, and a block's counts fit 32 bits.
-        fields = zip(self.op.element.results[1 + self.rank :], operators(self.op.combine))
-        counts = [
-            op == "add" and isinstance(item, Const) and item.dtype == I64 and abs(item.value) <= 1
-            for item, op in fields
-        ]
-        empty = [k.const(0, I32) if narrow else each for narrow, each in zip(counts, neutral)]
-        room = min(_COPY_BYTES, lw.target.shared_bytes) // sum(v.dtype.itemsize for v in empty) & -4
-        share = (self.size * _ITEMS_FOR_EACH_PLACE).max(_FEWEST_ITEMS * lw.target.threads)
-        fits = (
-            (self.size <= room) & (self.count >= share) & (self.count < lw.target.processors << 30)
-        )
-        with k.when(fits):
-            self._through_copies(empty, room, self.count // share)
-        with k.otherwise():
-            self.launch(", written atomically", self._atomic)
-
-    def _through_copies(self, empty: Record, room: int, blocks: Value) -> None:
-        lw, k, op = self.lw, self.lw.k, self.op
-        runs, method = (
-            run_count(lw, self.extents, self.width),
-            "a copy in each block's shared memory",
-        )
-        with lw.launch(op, method, blocks, resident=True) as at:
-            copy = Records.shared(lw, empty, room)
+    def through_copies(self, schedule: SharedCopies) -> None:
+        lw, k, op, width = self.lw, self.lw.k, self.op, schedule.otherwise.width
+        empty = [v.to(t) for v, t in zip(lw.values(neutral_of(op.combine)), schedule.dtypes)]
+        runs, blocks = run_count(lw, self.extents, width), self.count // schedule.share(self.size)
+        with lw.launch(op, schedule, blocks, resident=True) as at:
+            copy = Records.shared(lw, empty, schedule.room)
             with k.range(at.thread, ceiling(self.size, 4) * 4, at.threads) as place:
                 copy[place] = empty
             k.barrier()
@@ -196,11 +177,11 @@ class _Writes:
                 atomics.update(lw, op.combine, copy.fields, place, narrowed)
 
             with lw.attempt(), k.range(at.number, runs, at.grid * at.threads) as number:
-                with numbered_run(lw, op.element, number, self.width) as (outer, run):
+                with numbered_run(lw, op.element, number, width) as (outer, run):
                     self._run(outer, run, write)
                 lw.poll()
             k.barrier()
             with k.range(at.thread, self.size, at.threads) as place:
-                self._atomic(
+                self.atomically(
                     place, place, [v.to(t) for v, t in zip(copy[place], self.target.dtypes)]
                 )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fissile.ir.array import Op
 from fissile.ir.kernel.builder import Value
-from fissile.ir.kernel.extents import bits_for, ceiling
+from fissile.ir.kernel.extents import ceiling
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
 from fissile.lower.gpu.groups import Group, Join, Record, Records
@@ -19,14 +19,8 @@ from fissile.lower.gpu.lookback import LookBack
 from fissile.lower.gpu.state import GpuLowering, Thread
 from fissile.lower.gpu.vector_access import Run
 from fissile.lower.state import Buffer
+from fissile.schedule.gpu.prefixes import PrefixTiles
 from fissile.schedule.gpu.target import VECTOR_BYTES
-
-#: What a thread holds of a tile, in bytes and in items.
-_RUN_BYTES, _LONGEST_RUN = 64, 16
-
-
-def width_for(item_bytes: int) -> int:
-    return min(_LONGEST_RUN, 1 << max(1, _RUN_BYTES // item_bytes).bit_length() - 1)
 
 
 class ScanTile(NamedTuple):
@@ -86,27 +80,25 @@ class Prefixes:
         op: Op,
         rows: Value,
         length: Value,
-        width: int,
+        schedule: PrefixTiles,
         neutral: Record,
         join: Join,
     ) -> None:
         self.lw, self.op, self.rows, self.length = lw, op, rows, length
-        self.width, self.neutral, self.join = width, neutral, join
+        self.schedule, self.neutral, self.join = schedule, neutral, join
         self.dtypes = [value.dtype for value in neutral]
-        self.threads = lw.target.block_for(self.dtypes)
-        self.runs = ceiling(length, width)
+        self.threads, self.width = schedule.threads, schedule.width
+        self.runs = ceiling(length, self.width)
         self.tiles = ceiling(self.runs, self.threads)
-        self.bits = None if rows.constant == 1 else bits_for(self.runs.min(self.threads))
+        self.bits = schedule.group_bits(rows, self.runs)
         size = self.threads if self.bits is None else 1 << self.bits
         self.blocks = ceiling(rows * self.tiles * size, self.threads)
 
     def launch(self, start: Start, reverse: bool = False, counted: bool = True) -> None:
         """In `reverse`, the runs of a row are taken from its end."""
         lw, k, join, neutral = self.lw, self.lw.k, self.join, self.neutral
-        shape = f"tiles of {self.threads} runs of {self.width}"
-        if lw.target.progress:
+        if (method := self.schedule).look_back:
             back = LookBack(lw, self.dtypes, self.rows, self.tiles)
-            method = f"{shape}, in one pass with a look-back"
             with lw.launch(self.op, method, self.blocks, self.threads, counted=counted) as at:
                 tile, number = self._tile(back.in_order(at), reverse)
                 total, finish = start(tile)
@@ -120,7 +112,6 @@ class Prefixes:
         memory = [buffers.allocate(lw, dtype, [count]) for dtype in self.dtypes]
         totals = Records(self.dtypes, [buffer.data for buffer in memory])
         with k.range(k.select(self.tiles > 1, 0, 1), 2) as turn:
-            method = f"{shape}: their totals, and then their items"
             with lw.launch(self.op, method, self.blocks, self.threads, counted=counted) as at:
                 tile, _ = self._tile(at, reverse)
                 total, finish = start(tile)

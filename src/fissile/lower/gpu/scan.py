@@ -3,24 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from fissile.analysis.operators import rounds
 from fissile.ir.array import Lambda, Scan
 from fissile.ir.kernel.builder import Cell, Value
 from fissile.ir.kernel.extents import ceiling, product, unravel
-from fissile.ir.types import F64, I64
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
 from fissile.lower.gpu.groups import Record, Records, joining
-from fissile.lower.gpu.prefixes import Prefix, Prefixes, ScanTile, width_for
+from fissile.lower.gpu.prefixes import Prefix, Prefixes, ScanTile
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.gpu.vector_access import Run
 from fissile.lower.state import Buffer
 from fissile.schedule.base import Level
+from fissile.schedule.gpu.prefixes import ColumnPieces, column_pieces, scan_tiles
 from fissile.schedule.gpu.runs import run_width
-
-#: With fewer columns than this, threads side by side would not fill a line of the cache.
-_FEWEST_COLUMNS = 16
-_SHORTEST_PIECE = 64
 
 
 def lower_scan(lw: GpuLowering, op: Scan) -> list[Buffer]:
@@ -32,10 +27,11 @@ def lower_scan(lw: GpuLowering, op: Scan) -> list[Buffer]:
         elif scan.axis == len(scan.others):
             scan.in_tiles()
         else:
-            with k.when(product(k, scan.others[scan.axis :]) < _FEWEST_COLUMNS):
+            pieces = column_pieces(lw.target, op)
+            with k.when(~pieces.pays(product(k, scan.others[scan.axis :]))):
                 scan.in_tiles()
-            with k.otherwise():
-                scan.down_columns()
+            with k.otherwise(), lw.large():
+                scan.down_columns(pieces)
     return scan.outputs
 
 
@@ -90,9 +86,7 @@ class _Scan:
 
     def in_tiles(self) -> None:
         lw, k = self.lw, self.lw.k
-        size = sum(dtype.itemsize for dtype in self.dtypes)
-        width = min(width_for(size), 4 * self.width)
-        together = lw.target.warp > 1 and self.axis == len(self.others) and not self.op.reverse
+        schedule = scan_tiles(lw.target, self.op, self.element)
 
         def start(tile: ScanTile) -> tuple[Record, Callable[[Prefix], None]]:
             running = [k.cell(value) for value in self.neutral]
@@ -104,15 +98,15 @@ class _Scan:
                 earlier = prefix.tiles()
                 with k.when(tile.run.count > 0), lw.attempt(), self.line(tile.row) as outer:
                     self._after(self.seeded(self.join(earlier, prefix.runs)), tile.run, items)
-                    if not together:
+                    if not schedule.staged:
                         self._write(tile.run, outer, items)
-                if together:
+                if schedule.staged:
                     for output, registers in zip(self.outputs, items.fields):
                         tile.store(output, registers)
 
             return get(running), finish
 
-        tiles = Prefixes(lw, self.op, self.lines, self.length, width, self.neutral, self.join)
+        tiles = Prefixes(lw, self.op, self.lines, self.length, schedule, self.neutral, self.join)
         tiles.launch(start, self.op.reverse)
 
     def walk(self, outer: list[Value], start: Value, stop: Value, before: Record | None) -> Record:
@@ -131,12 +125,9 @@ class _Scan:
             lw.poll()
         return get(running)
 
-    def down_columns(self) -> None:
+    def down_columns(self, schedule: ColumnPieces) -> None:
         lw, k, op, lines, length = self.lw, self.lw.k, self.op, self.lines, self.length
-        wanted = ceiling(k.const(lw.target.busy_threads), lines)
-        size = ceiling(length, wanted).max(_SHORTEST_PIECE)
-        if rounds(op.combine):  # the error of a long sum grows with the pieces and with their size
-            size = size.min(k.op("sqrt", length.to(F64)).to(I64).max(16 * _SHORTEST_PIECE))
+        size = schedule.piece(lines, length)
         pieces = ceiling(length, size)
         memory = [buffers.allocate(lw, dtype, [pieces - 1, lines]) for dtype in self.dtypes]
         totals = Records(self.dtypes, [buffer.data for buffer in memory])
@@ -155,7 +146,7 @@ class _Scan:
             with k.range(line + lines, count, lines) as number:
                 put(running, self.join(get(running), totals[number]))
                 totals[number] = get(running)
-        with lw.threads(op, "a thread for each piece of a column", pieces * lines) as number:
+        with lw.threads(op, schedule, pieces * lines) as number:
             before = [k.cell(value) for value in self.neutral]
             with k.when(number >= lines):
                 put(before, totals[number - lines])

@@ -9,4 +9,8 @@
 | a stencil | `stencils` | `StencilColumns` |
 | rows with loops of their own | `rows` | `RowGroups` |
 | `Fold` | `folds` | `Reduction` |
+| `Scan` | `prefixes` | `PrefixTiles`, or `ColumnPieces` |
+| `Filter` | `prefixes` | `Compaction` |
+| `Permute` | `scatters` | `Runs`, `OneThread`, or one of four for writes that collide |
+| `Sort` | `sorts` | `BlockMerges`, or `RadixPasses` |
 """

@@ -11,6 +11,7 @@ from fissile.lower.gpu.sorting.radix import RadixSort
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.state import Buffer
 from fissile.schedule.base import Level
+from fissile.schedule.gpu.sorts import block_merges, radix_passes
 
 
 def lower_sort(lw: GpuLowering, op: Sort) -> list[Buffer]:
@@ -22,11 +23,12 @@ def lower_sort(lw: GpuLowering, op: Sort) -> list[Buffer]:
         if lw.level is not Level.HOST:
             sort_in_thread(lw, op, keys.data, result.data, rows, length)
         else:
-            in_blocks = BlockSort(lw, op)
-            with k.when(length <= in_blocks.tile):
-                in_blocks.sort(keys.data, result.data, rows, length)
+            merges = block_merges(lw.target, op)
+            with k.when(merges.fits(length)):
+                BlockSort(lw, op, merges).sort(keys.data, result.data, rows, length)
             with k.otherwise(), lw.large():
-                RadixSort(lw, op, rows, length).sort(keys.data, result.data)
+                passes = radix_passes(lw.target, op)
+                RadixSort(lw, op, passes, rows, length).sort(keys.data, result.data)
         if keys is not given:
             lw.release(keys)
     return [result]

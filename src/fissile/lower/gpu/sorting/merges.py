@@ -8,57 +8,54 @@ from fissile.lower import buffers
 from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.ordinals import Ordinals
-
-#: The keys of one thread. An odd number, so that neighbouring runs start in different banks.
-_RUN = 9
+from fissile.schedule.gpu.sorts import BlockMerges
 
 
 class BlockSort:
     """Each thread sorts a run. Then pairs of lists are merged until each row is one list: a thread
     finds by bisection where its run of the merged list starts in the two, and merges only that."""
 
-    def __init__(self, lw: GpuLowering, op: Sort) -> None:
+    def __init__(self, lw: GpuLowering, op: Sort, schedule: BlockMerges) -> None:
         self.lw, self.op, self.keys = lw, op, Ordinals(op.keys.dtype)
         self.dtypes = [self.keys.bits, *[U16] * op.positions]
-        self.threads = lw.target.threads_for(_RUN * self.keys.size)
-        self.tile = self.threads * _RUN
+        self.schedule, self.threads, self.run = schedule, schedule.threads, schedule.run
 
     def sort(self, keys: Value, result: Value, rows: Value, length: Value) -> None:
         lw, k = self.lw, self.lw.k
-        bits = bits_for(ceiling(length, _RUN))
+        bits = bits_for(ceiling(length, self.run))
         blocks = ceiling(rows << bits, self.threads)
-        with lw.launch(self.op, "merges rows in shared memory", blocks, self.threads) as at:
+        with lw.launch(self.op, self.schedule, blocks, self.threads) as at:
             # A merge reads one item ahead, which may lie past the tile.
-            table = Records(self.dtypes, [k.shared(t, self.tile + 1) for t in self.dtypes])
-            own = Records(self.dtypes, [k.private(t, _RUN) for t in self.dtypes])
+            table = Records(self.dtypes, [k.shared(t, self.schedule.tile + 1) for t in self.dtypes])
+            own = Records(self.dtypes, [k.private(t, self.run) for t in self.dtypes])
             rank, row = at.thread & ((1 << bits) - 1), at.number >> bits
-            first, count = (at.thread - rank) * _RUN, k.select(row < rows, length, 0)
-            with k.unrolled(_RUN) as j:
+            first, count = (at.thread - rank) * self.run, k.select(row < rows, length, 0)
+            with k.unrolled(self.run) as j:
                 key, place = k.cell(self.keys.last, self.keys.bits), (j << bits) + rank
                 with k.when(place < count):
                     key.set(k.load(self.keys.bits, keys, row * length + place))
                 table[first + place] = [key.get(), place.to(U16)][: len(self.dtypes)]
             k.barrier()
-            self._sort_run(table, own, at.thread * _RUN)
+            self._sort_run(table, own, at.thread * self.run)
             k.barrier()
             with k.range(0, bits) as level:
                 self._merge(table, own, at.thread.to(I32), level.to(I32))
                 k.barrier()
-                with k.unrolled(_RUN) as j:
-                    table[at.thread * _RUN + j] = own[j]
+                with k.unrolled(self.run) as j:
+                    table[at.thread * self.run + j] = own[j]
                 k.barrier()
-            with k.unrolled(_RUN) as j, k.when((place := (j << bits) + rank) < count):
+            with k.unrolled(self.run) as j, k.when((place := (j << bits) + rank) < count):
                 item = table[first + place][-1]
                 k.store(result, row * length + place, item.to(I64) if self.op.positions else item)
 
     def _sort_run(self, table: Records, own: Records, start: Value) -> None:
         """Each key goes to the place that the count of the keys before it gives."""
         k = self.lw.k
-        with k.unrolled(_RUN) as j:
+        with k.unrolled(self.run) as j:
             own[j] = table[start + j]
-        with k.unrolled(_RUN) as j:
+        with k.unrolled(self.run) as j:
             before, key = k.cell(0, I32), self.keys.at(own.fields[0], j)
-            with k.unrolled(_RUN) as i:
+            with k.unrolled(self.run) as i:
                 other = self.keys.at(own.fields[0], i)
                 before.set(before.get() + k.select(i < j, other <= key, other < key).to(I32))
             table[start + before.get().to(I64)] = own[j]
@@ -69,8 +66,8 @@ class BlockSort:
         def key(place: Value) -> Value:
             return self.keys.at(table.fields[0], place.to(I64))
 
-        size, start = _RUN << level, (thread & -(2 << level)) * _RUN
-        middle, earlier = start + size, thread * _RUN - start
+        size, start = self.run << level, (thread & -(2 << level)) * self.run
+        middle, earlier = start + size, thread * self.run - start
         low, high = k.cell((earlier - size).max(0)), k.cell(earlier.min(size))
         with k.loop():
             k.stay_while(low.get() < high.get())
@@ -80,7 +77,7 @@ class BlockSort:
             high.set(k.select(more, high.get(), guess))
         places = [k.cell(start + low.get()), k.cell(middle + earlier - low.get())]
         heads = [k.cell(k.load(self.keys.bits, table.fields[0], p.get().to(I64))) for p in places]
-        with k.unrolled(_RUN) as j:
+        with k.unrolled(self.run) as j:
             (left, right), (a, b) = [p.get() for p in places], [head.get() for head in heads]
             in_order = self.keys.ordinal(a) <= self.keys.ordinal(b)
             is_left = (right >= middle + size) | ((left < middle) & in_order)

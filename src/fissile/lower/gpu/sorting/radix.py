@@ -19,12 +19,8 @@ from fissile.lower.gpu.prefixes import Prefix, Prefixes, ScanTile
 from fissile.lower.gpu.state import GpuLowering, Thread
 from fissile.lower.gpu.vector_access import Run
 from fissile.lower.ordinals import Ordinals
-from fissile.schedule.gpu.target import VECTOR_BYTES
+from fissile.schedule.gpu.sorts import RadixPasses
 
-#: Threads whose keys are ranked together, with a bit for each in a word.
-_TEAM = 32
-_LONGEST_RUN = 16
-_BLOCKS_FOR_EACH_PROCESSOR = 12
 _TOO_LONG = (
     "on a GPU, sort and argsort take fewer than 2**32 items along their axis, not {}: "
     "sort the axis in parts"
@@ -45,21 +41,17 @@ class _Pass(NamedTuple):
 
 
 class RadixSort:
-    def __init__(self, lw: GpuLowering, op: Sort, rows: Value, length: Value) -> None:
+    def __init__(
+        self, lw: GpuLowering, op: Sort, schedule: RadixPasses, rows: Value, length: Value
+    ) -> None:
         self.lw, self.op, self.rows, self.length = lw, op, rows, length
-        self.keys, target = Ordinals(op.keys.dtype), lw.target
+        self.keys, self.schedule = Ordinals(op.keys.dtype), schedule
         self.dtypes = [self.keys.bits, *[U32] * op.positions]
-        self.threads = min(target.threads, 256 if target.shared_bytes >= 32 << 10 else 128)
-        self.digit_bits = self.threads.bit_length() - 1
-        self.team = min(_TEAM, self.threads)
+        self.threads, self.team, self.run = schedule.threads, schedule.team, schedule.run
+        self.digit_bits, self.tile = schedule.digit_bits, schedule.tile
         self.teams = self.threads // self.team
-        tables = 4 * (self.teams * (1 if target.warp == _TEAM else 2) + 3)
-        room = min(target.shared_bytes, 36 << 10) // self.threads - tables
-        self.run = min(_LONGEST_RUN, room // sum(dtype.itemsize for dtype in self.dtypes))
-        self.tile = self.threads * self.run
-        wanted = ceiling(lw.k.const(target.processors * _BLOCKS_FOR_EACH_PROCESSOR), rows)
         #: The keys of one block, and the blocks of one row.
-        self.share = ceiling(ceiling(length, self.tile), wanted) * self.tile
+        self.share = schedule.share(rows, length)
         self.parts = ceiling(length, self.share)
 
     def sort(self, keys: Value, result: Value) -> None:
@@ -104,7 +96,7 @@ class RadixSort:
 
     def _count(self, step: _Pass, counts: Value) -> None:
         lw, k, blocks = self.lw, self.lw.k, self.rows * self.parts
-        width = min(_LONGEST_RUN, 2 * VECTOR_BYTES // self.keys.size)
+        width = self.schedule.counted
         keys = buffers.window(self.keys.bits, step.source.fields[0], ())
         with lw.launch(self.op, "counts a digit", blocks, self.threads, counted=False) as at:
             row, start, stop, place = self._part(at)
@@ -143,12 +135,12 @@ class RadixSort:
 
             return [total.get()], finish
 
-        Prefixes(lw, self.op, self.rows, length, 8, [zero], _add).launch(start, counted=False)
+        tiles = Prefixes(lw, self.op, self.rows, length, self.schedule.offsets, [zero], _add)
+        tiles.launch(start, counted=False)
 
     def _move(self, step: _Pass, offsets: Value, result: Value) -> None:
         lw, k, threads, blocks = self.lw, self.lw.k, self.threads, self.rows * self.parts
-        method = f"radix sort: moves tiles of {self.tile} keys by a digit of {self.digit_bits} bits"
-        with lw.launch(self.op, method, blocks, threads, counted=False) as at:
+        with lw.launch(self.op, self.schedule, blocks, threads, counted=False) as at:
             row, start, stop, place = self._part(at)
             tile = Records(self.dtypes, [k.shared(dtype, self.tile) for dtype in self.dtypes])
             #: For each digit: from a place in the ordered tile to one in the row.
@@ -192,7 +184,7 @@ class RadixSort:
             with k.when(j * self.team < count - start):
                 k.store(keys, j, step.source[row + first + start + j * self.team][0])
         counts = k.shared(U32, self.teams * threads)
-        masks = None if lw.target.warp == _TEAM else k.shared(U32, self.teams * threads)
+        masks = None if self.schedule.votes else k.shared(U32, self.teams * threads)
         with k.unrolled(self.teams) as each:
             for table in (counts,) if masks is None else (counts, masks):
                 k.store(table, each * threads + at.thread, zero)
