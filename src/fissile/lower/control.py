@@ -6,7 +6,7 @@ from fissile.analysis.versions import is_single_write, only_updates
 from fissile.ir.array import Cond, Const, For, Foreign, Lambda, Op, While
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of
-from fissile.ir.kernel.builder import Cell, Operand
+from fissile.ir.kernel.builder import Cell, Operand, Value
 from fissile.ir.types import POINTER
 from fissile.lower import buffers
 from fissile.lower.state import Buffer, Item, Lowering
@@ -87,6 +87,11 @@ def _step(
         return taken(lw, function.results, function.results)
 
 
+def results_of(lw: Lowering, side: Lambda) -> list[Item]:
+    """Of a branch that takes over no array from outside."""
+    return _step(lw, side, (), ())
+
+
 def lower_cond(lw: Lowering, op: Cond) -> list[Item]:
     given = [node for node in lw.last_uses if lw.disown(node)]
     results = Variables(lw, op)
@@ -124,12 +129,21 @@ def _arrays(function: Lambda) -> list[Node]:
     return [param for param in function.params if param.rank]
 
 
+def holds(lw: Lowering, op: While, state: Sequence[Item]) -> Value:
+    condition: Value = _step(lw, op.test, state, ())[0]
+    return condition
+
+
+def stepped(lw: Lowering, op: While, state: Sequence[Item]) -> list[Item]:
+    return _step(lw, op.body, state, _arrays(op.body))
+
+
 def lower_while(lw: Lowering, op: While, state: Variables | None = None) -> list[Item]:
     state = state or start(lw, op)
     with lw.k.loop():
         now = state.get()
-        lw.k.stay_while(_step(lw, op.test, now, ())[0])
-        state.set(_step(lw, op.body, now, _arrays(op.body)))
+        lw.k.stay_while(holds(lw, op, now))
+        state.set(stepped(lw, op, now))
         lw.poll()
     lw.k.mark_programs_loop()
     return state.get()

@@ -6,15 +6,19 @@ from collections import Counter
 import numpy as np
 
 import fissile as fs
-from support.programs.gpu_programs import cross
+from support.programs.gpu_programs import CASES, cross
 
 X = np.ones((99, 99), np.float32)
 
 
-def straight_runs(on, method, function, *arguments):
-    """For each run of a kernel's code between branches: how often each instruction is in it."""
+def ptx_of(on, method, function, *arguments):
     kernels = fs.explain(fs.jit(function, on=on, fast_math=True), *arguments).kernels
-    ptx = next(kernel for kernel in kernels if method in kernel.method).code("ptx")
+    return next(kernel for kernel in kernels if method in kernel.method).code("ptx")
+
+
+def straight_runs(*kernel):
+    """For each run of a kernel's code between branches: how often each instruction is in it."""
+    ptx = ptx_of(*kernel)
     runs = re.split(r"\$L__\w+:|\bbra\b", ptx)
     return [Counter(re.findall(r"^\s+([a-z][\w.]+)\s", run, re.MULTILINE)) for run in runs]
 
@@ -49,3 +53,22 @@ def test_the_radix_sort_ranks_by_ballots_and_keeps_its_keys_in_registers(cuda):
     whole = sum(straight_runs(cuda, "radix", fs.sort, X), Counter())
     assert count(whole, "vote") == 16 * 8 and count(whole, "bar.sync") <= 6
     assert not count(whole, "ld.local")
+
+
+def test_a_sparse_row_has_twelve_loads_under_way_and_neither_divides_nor_polls(cuda):
+    function, arguments, method = CASES["short segments"]
+    ptx = ptx_of(cuda, method, function, *arguments(256))
+    before_sums = ptx[: ptx.index("fma.rn")]
+    assert before_sums.count("ld.global.f32") == 8  # beside four indices
+    assert not re.search(r"\b(div|rem)\.|ld\.volatile|\.local", ptx)
+
+
+def test_a_filter_scans_a_tiles_counts_in_one_word(cuda):
+    ptx = ptx_of(cuda, "look-back", lambda x: x[x > 0], X[0])
+    assert ptx[: ptx.index("st.volatile")].count("shfl.sync") == 5 + 2
+
+
+def test_a_product_of_halves_multiplies_only_on_tensor_cores(cuda):
+    halves = X.astype(np.float16)
+    whole = sum(straight_runs(cuda, "128 by 128", fs.matmul, halves, halves), Counter())
+    assert count(whole, "mma.sync") >= 32 and not count(whole, "fma")

@@ -59,6 +59,14 @@ def relax(x, steps):
     return x, total
 
 
+def countdown(x, steps):
+    """Only a kernel knows when it ends."""
+    x, count = x - x.max() + steps, 0
+    while x.max() > 0:
+        x, count = fs.roll(x, 1) - 1, count + 1
+    return x, count
+
+
 def permuted(f, size):
     def function(places, *fields):
         defaults = tuple(fs.zeros(size, field.dtype) for field in fields)
@@ -171,6 +179,12 @@ CASES = {
     "stencil": Case(lambda x: fs.stencil(cross, x), lambda b: [numbers(27, 37)], "neighbours"),
     "serial loop": Case(recurrence, lambda b: [numbers(100)], "one thread"),
     "loop of launches": Case(relax, lambda b: [numbers(b + 1), 12], "keeps a loop's scalars"),
+    "loop in batches": Case(countdown, lambda b: [numbers(b + 1), 6], "tests a loop's condition"),
+    "short segments": Case(
+        lambda x, at, offsets: fs.fold_segments(fs.add, 0, x * x[at], offsets=offsets),
+        lambda b: [numbers(820), numbers(820, dtype=int, below=820), np.cumsum(np.arange(41))],
+        "short folds",
+    ),
 }
 
 

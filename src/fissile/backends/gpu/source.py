@@ -92,7 +92,7 @@ class _Kernel(KernelText):
             self.say(d.end_together)
         name = f"kernel{launch.number + 1}"
         params = (*[f"GLOBAL char* {each}" for each in pointers], *[f"i64 {i}" for i in integers])
-        places = ["status"] + [f"(status + {launch.guard})"] * (launch.guard is not None)
+        places = ["status", *[f"(status + {guard})" for guard in launch.guards]]
         flags = " | ".join(f"*(GLOBAL u64*){place}" for place in places)
         stop = (d.stop_together if self.together else "if ({}) return;").format(flags)
         body = "\n".join(["\n    ".join(["{", *self.declarations, stop]), *self.lines, "}\n"])

@@ -316,11 +316,12 @@ class Builder:
         with self._inside(statement, statement.body):
             yield
 
-    def mark_programs_loop(self) -> None:
-        """Says that the loop which has just ended is one of the program's own."""
+    def mark_programs_loop(self) -> kernel.For | kernel.Loop:
+        """Says that the loop which has just ended is one of the program's own, and gives it."""
         statement = self._blocks[-1][-1]
         assert isinstance(statement, kernel.For | kernel.Loop)
         statement.is_programs = True
+        return statement
 
     def stay_while(self, condition: Operand) -> None:
         """Leaves the innermost loop unless `condition` holds."""

@@ -39,8 +39,8 @@ class Launch(Statement):
     #: Whether to run no more blocks than the device holds at one time.
     resident: bool = False
     body: Block = field(default_factory=list)
-    #: The offset of a slot in the status. Unless that holds 0, the launch does nothing.
-    guard: int | None = None
+    #: The offsets of slots in the status. Unless all hold 0, the launch does nothing.
+    guards: tuple[int, ...] = ()
     #: Whether it is meant for work at which the launch before it has several blocks.
     follows_many: bool = False
 

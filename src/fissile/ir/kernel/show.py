@@ -125,7 +125,8 @@ def show_statement(statement: Statement) -> str:
         case gpu.Launch(block, thread, grid, count, threads, number, resident):
             limit = f"{'<=' if resident else '='} {name(count)}"
             blocks = f"block {name(block)} of {name(grid)} {limit}"
-            return f"kernel {number + 1}: for {blocks}, thread {name(thread)} of {threads}:"
+            unless = "".join(f", unless slot {guard}" for guard in statement.guards)
+            return f"kernel {number + 1}: for {blocks}, thread {name(thread)} of {threads}{unless}:"
         case gpu.Barrier():
             return "barrier"
         case gpu.Attempt():

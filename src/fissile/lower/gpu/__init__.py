@@ -3,6 +3,7 @@
 from fissile.diagnostics.debug import checking
 from fissile.ir import array, kernel
 from fissile.ir.array import Program
+from fissile.ir.array.node import Node
 from fissile.ir.kernel import check
 from fissile.ir.kernel.gpu import Launch, allocates
 from fissile.lower.arguments import lower_program
@@ -57,10 +58,15 @@ def lower(program: Program, variant: Variant, fast_math: bool, target: GpuTarget
     optimised, maths = optimise(program, variant, machine, reasons, serial), machine.maths
     legal = legalise(optimised, maths)
 
+    stepwise: set[Node] = set()
+
     def planned(may_restart: bool) -> Plan:
-        lowering = GpuLowering(_RULES, target, maths, layouts_of(program, variant))
-        lower_program(lowering, legal, may_restart)
-        return lowering.plan
+        while True:
+            lowering = GpuLowering(_RULES, target, maths, layouts_of(program, variant))
+            lowering.stepwise, known = stepwise, len(stepwise)
+            lower_program(lowering, legal, may_restart)
+            if len(stepwise) == known:
+                return lowering.plan
 
     plan = planned(may_restart=False)
     steps = kernel.statements(plan.module.functions[0].body)

@@ -27,16 +27,19 @@ from fissile.ir.array import (
     While,
 )
 from fissile.ir.array.walk import body_of
+from fissile.ir.errors import WRONG_VARIANT
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import DType
 from fissile.lower import buffers, control, foreign
-from fissile.lower.gpu.device_scalars import ResidentState
+from fissile.lower.gpu.device_scalars import ResidentState, from_kernels
 from fissile.lower.gpu.groups import Records
+from fissile.lower.gpu.speculation import lower_in_batches, lower_predicated
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.parallel_for import SharedState
 from fissile.lower.scalars import SCALARS
 from fissile.lower.state import Buffer, Item
 from fissile.schedule.base import Level
+from fissile.schedule.gpu.loops import batches
 
 
 def _alone(
@@ -51,15 +54,18 @@ def _alone(
 
 def lower_access(lw: GpuLowering, node: Index | Bounded) -> Item:
     plain = SCALARS[type(node)]
-    if lw.level is not Level.HOST or not (isinstance(node, Index) or node in lw.resident):
+    on_device = isinstance(node, Index) or node in lw.resident or lw.is_predicated
+    if lw.level is not Level.HOST or not on_device:
         return plain(lw, node)
     method = "reads one item" if isinstance(node, Index) else "checks an index"
     return _alone(lw, method, [node.dtype], lambda: [plain(lw, node)])[0]
 
 
 def lower_check(lw: GpuLowering, node: Check) -> None:
+    """Only the host may give way to another variant: it would go on to write the arguments."""
+    on_device = node.condition in lw.resident or lw.is_predicated
     with ExitStack() as place:
-        if lw.level is Level.HOST and node.condition in lw.resident:
+        if lw.level is Level.HOST and on_device and node.site is not WRONG_VARIANT:
             place.enter_context(lw.launch(None, "checks a condition", 1, threads=1))
         SCALARS[Check](lw, node)
 
@@ -70,6 +76,8 @@ def lower_cond(lw: GpuLowering, op: Cond) -> list[Item]:
         lw.last_uses = {}  # only the host can release them
         dtypes = [result.dtype for result in op.results]
         return _alone(lw, "takes a branch", dtypes, lambda: control.lower_cond(lw, op))
+    if lw.level is Level.HOST and op in lw.predicated and op.condition in lw.resident:
+        return lower_predicated(lw, op)
     return control.lower_cond(lw, op)
 
 
@@ -119,7 +127,11 @@ def lower_loop(lw: GpuLowering, op: While | For) -> list[Item]:
         lw.plan.has_open_loops |= is_open
         return run(None)
     if not ((isinstance(op, BriefFor) or _has_small_steps(op)) and only_updates(op)):
-        return run(ResidentState(lw, op) if isinstance(op, For) else None)
+        resident = from_kernels(op)
+        if isinstance(op, For) or op.test.results[0] not in resident:
+            return run(ResidentState(lw, op, resident))
+        schedule = None if op in lw.stepwise else batches(lw.target, op)
+        return run(None) if schedule is None else lower_in_batches(lw, op, schedule)
     lw.plan.has_open_loops |= is_open
     k = lw.k
     taken = iter(buffers.take(lw, [node for node in op.init if node.rank], buffers.unread(lw)))

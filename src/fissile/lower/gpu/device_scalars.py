@@ -6,9 +6,10 @@
 branch or a check on it by a kernel of one thread.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from fissile.ir.array import After, Extent, Fold, For, Index
+from fissile.analysis.versions import state_of
+from fissile.ir.array import After, Extent, Fold, For, Index, While
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of
 from fissile.lower import buffers, control
@@ -16,9 +17,9 @@ from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.state import Item
 
 
-def _from_kernels(op: For) -> set[Node]:
-    """The scalars and operations in the loop that depend on what kernels give."""
-    body, found = body_of(op.body), set[Node]()
+def from_kernels(op: While | For, seeds: Iterable[Node] = ()) -> set[Node]:
+    """The scalars and operations in the loop that depend on what kernels give, or on `seeds`."""
+    body, found = [node for function in op.lambdas for node in body_of(function)], set(seeds)
     while True:
         known = len(found)
         for node in body:
@@ -26,16 +27,18 @@ def _from_kernels(op: For) -> set[Node]:
             given = isinstance(node, Index | Fold) or not found.isdisjoint(operands)
             if given and not node.rank and not isinstance(node, Extent):
                 found.add(node)
-        found.update(old for old, new in zip(op.body.params[1:], op.body.results) if new in found)
+        for function in op.lambdas:
+            state = zip(state_of(op, function), op.body.results)
+            found.update(old for old, new in state if new in found and not old.rank)
         if len(found) == known:
             return found
 
 
 class ResidentState(control.Variables):
-    def __init__(self, lw: GpuLowering, op: For) -> None:
+    def __init__(self, lw: GpuLowering, op: While | For, resident: set[Node]) -> None:
         self.gpu = lw
-        lw.resident |= _from_kernels(op)
-        state = enumerate(op.body.params[1:])
+        lw.resident |= resident
+        state = enumerate(state_of(op))
         self.slots = {place: lw.slot() for place, param in state if param in lw.resident}
         first = control.taken(lw, op.init, buffers.unread(lw))
         super().__init__(lw, op, self._hosts(first))

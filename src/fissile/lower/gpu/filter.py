@@ -61,7 +61,7 @@ def lower_filter(lw: GpuLowering, op: Filter) -> list[Buffer]:
             with k.when(tile.is_last & thread.eq(0)):
                 k.store(slot, 0, first + own)
 
-        return [kept.get().to(I64)], finish
+        return [kept.get()], finish
 
     with k.when(length > 0):
         tiles.launch(start)

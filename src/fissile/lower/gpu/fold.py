@@ -18,15 +18,22 @@ from fissile.lower.gpu.groups import Group, Record, Records, joining
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.gpu.vector_access import Run
 from fissile.lower.state import at_index
-from fissile.schedule.gpu.folds import SERIAL_ITEMS, fold_width, schedule_fold, share_of_block
+from fissile.schedule.gpu.folds import (
+    SERIAL_ITEMS,
+    fold_width,
+    schedule_fold,
+    share_of_block,
+    short_width,
+)
 
 
 def _own_total(
-    lw: GpuLowering, op: Fold, start: Value, stop: Value, gap: Value | None, width: int
+    lw: GpuLowering, op: Fold, start: Value, stop: Value, gap_bits: Value | None, width: int
 ) -> Record:
-    """The total of the runs that begin every `gap` items from `start`; of all, if there is none."""
+    """The total of the runs that begin every `2 ** gap_bits` runs from `start`; or else of all."""
     k, total = lw.k, Accumulator(lw, op)
-    stride = k.const(width) if gap is None else gap
+    bits = k.const(width.bit_length() - 1) + (0 if gap_bits is None else gap_bits)
+    stride = 1 << bits
     lw.evaluate(total.element.roots)
 
     def add(first: Value, last: Value) -> None:
@@ -34,7 +41,7 @@ def _own_total(
             with Run(lw, width, start + step * stride, None).items(total.element) as (_, values):
                 total.add(values)
 
-    whole = ceiling((stop - start - (width - 1)).max(0), stride)
+    whole = (stop - start - (width - 1)).max(0) + stride - 1 >> bits
     record = total.in_blocks(k.const(0), whole, 1, add, max(2, SERIAL_ITEMS // width))
     if width == 1:
         return record
@@ -55,13 +62,39 @@ def in_group(
     """The total of the items from `start` to `stop`, in each thread of `group`."""
     width, gap = width or fold_width(op), None
     if op.commutative:
-        start, gap = start + group.rank * width, group.size * width
+        start, gap = start + group.rank * width, group.bits
     else:
         share = (ceiling(stop - start, width) + group.size - 1 >> group.bits) * width
         start = start + group.rank * share
         stop = stop.min(start + share)
     own = lw.attempted(lw.values(op.neutral), lambda: _own_total(lw, op, start, stop, gap, width))
     return group.total(own, joining(lw, op.combine))
+
+
+def in_short_group(lw: GpuLowering, op: Fold, group: Group, stop: Value) -> Record:
+    """As `in_group`, for a few items in each thread, which seldom start where a vector may.
+
+    Neighbouring threads take neighbouring items. Each has several under way before it adds any, so
+    their reads overlap, even those at indices that must first be read and checked.
+    """
+    if not op.commutative:
+        return in_group(lw, op, group, lw.k.const(0), stop, width=1)
+
+    def own_total() -> Record:
+        total, width = Accumulator(lw, op), short_width(op)
+        dtypes = [result.dtype for result in total.element.results]
+        lw.evaluate(total.element.roots)
+        total.start()
+        with lw.k.range(group.rank, stop, group.size * width) as first:
+            run = Run(lw, width, first, stop, group.bits)
+            items = Records(dtypes, [run.registers(dtype) for dtype in dtypes])
+            with run.items(total.element) as (j, values):
+                items[j] = values
+            with run.each() as j:
+                total.add(items[j])
+        return get(total.cells)
+
+    return group.total(lw.attempted(lw.values(op.neutral), own_total), joining(lw, op.combine))
 
 
 def over(op: Fold, count: Node, item: Callable[[Node], Sequence[Node]]) -> Fold:

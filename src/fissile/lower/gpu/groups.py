@@ -5,8 +5,8 @@ any length. Values are joined within warps, and then across them through shared 
 shuffles, runs of 16 threads stand in for warps. All threads of the block must take part.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeAlias
 
 from fissile.ir.array import Lambda
@@ -53,17 +53,19 @@ class Group:
 
     def __init__(self, lw: GpuLowering, at: Thread, bits: Value | None = None) -> None:
         self.lw, self.at, self.warp = lw, at, lw.target.warp
-        self.bits = lw.k.const(at.threads.bit_length() - 1) if bits is None else bits
+        # The mask tells the compiler that no shift by it overflows.
+        self.bits = lw.k.const(at.threads.bit_length() - 1) if bits is None else bits & 15
         self.size = 1 << self.bits
         #: The thread's place in its group, and the group's among those of all blocks.
-        self.rank = at.thread & (self.size - 1)
-        self.number = at.number >> self.bits
+        self.rank = at.thread if bits is None else at.thread & (self.size - 1)
+        self.number = at.block if bits is None else at.number >> self.bits
+        self._first = lw.k.const(0) if bits is None else at.thread - self.rank
         self._warp_bits = self.bits.min(self.warp.bit_length() - 1)
 
     def total(self, record: Record, join: Join) -> Record:
         """The records of all its threads, joined. Each thread gets the same."""
         k, thread = self.lw.k, self.at.thread
-        first = thread - self.rank
+        first = self._first
         if self.warp == 1:
             table, rake = self._published(record), self.size.min(_RAKE)
             with k.when((thread & (rake - 1)).eq(0)):
@@ -89,7 +91,7 @@ class Group:
             with k.when((~thread & (rake - 1)).eq(0)):
                 table[thread] = join(near, record)
             k.barrier()
-            first = thread - self.rank + rake - 1
+            first = self._first + rake - 1
             return self._across(near, neutral, table, first, thread, first + self.size, rake, join)
         lanes = self.size.min(self.warp)
         lane, running = thread & (lanes - 1), [k.cell(value) for value in record]
@@ -102,7 +104,7 @@ class Group:
         whole = [k.from_lane(value, thread | (lanes - 1)) for value in get(running)]
         results = [k.cell(value) for value in before + whole]
         with k.when(self.size > self.warp):
-            table, first = self._of_warps(whole), (thread - self.rank) // self.warp
+            table, first = self._of_warps(whole), self._first // self.warp
             own, last = thread // self.warp, first + self.size // self.warp
             before, whole = self._across(before, neutral, table, first, own, last, 1, join)
             put(results, before + whole)
@@ -125,7 +127,7 @@ class Group:
         self, seed: Record, table: Records, start: Value, stop: Value, step: Operand, join: Join
     ) -> Record:
         cells = [self.lw.k.cell(value) for value in seed]
-        with self.lw.k.range(start, stop, step) as place:
+        with _steps(self.lw, start, stop, step) as place:
             put(cells, join(get(cells), table[place]))
         return get(cells)
 
@@ -143,15 +145,30 @@ class Group:
         """The `totals` before `own` joined to `near`, and all of them."""
         k = self.lw.k
         whole, far = [[k.cell(value) for value in neutral] for _ in range(2)]
-        with k.range(start, stop, step) as place:
+        with _steps(self.lw, start, stop, step) as place:
             put(whole, join(get(whole), totals[place]))
             with k.when(place < own):
                 put(far, get(whole))
         return join(get(far), near), get(whole)
 
 
-def _levels(lw: GpuLowering, count: Value) -> AbstractContextManager[Value]:
-    return lw.k.unrolled(int(count.constant)) if count.constant else lw.k.range(0, count)
+@contextmanager
+def _steps(lw: GpuLowering, start: Value, stop: Value, step: Operand) -> Iterator[Value]:
+    """A loop over the warps of a whole block is unrolled, so that its loads overlap."""
+    if lw.target.warp > 1 and (count := stop - start).constant is not None:
+        with lw.k.unrolled(int(count.constant)) as number:
+            yield start + number
+    else:
+        with lw.k.range(start, stop, step) as place:
+            yield place
+
+
+@contextmanager
+def _levels(lw: GpuLowering, count: Value) -> Iterator[Value]:
+    """Unrolled, since the loop's own arithmetic would be three times that of a level."""
+    most = int(count.constant) if count.constant else lw.target.warp.bit_length() - 1
+    with lw.k.unrolled(most) as level, lw.k.when(level < count):
+        yield level
 
 
 def warp_total(lw: GpuLowering, thread: Value, record: Record, join: Join, bits: Operand) -> Record:

@@ -102,7 +102,7 @@ class Prefixes:
             with lw.launch(self.op, method, self.blocks, self.threads, counted=counted) as at:
                 tile, number = self._tile(back.in_order(at), reverse)
                 total, finish = start(tile)
-                runs, own = tile.group.scan(total, join, neutral)
+                runs, own = self._scanned(tile, total)
                 back.announce(at, tile.row, number, own)
                 wait = partial(back.before, at, tile.row, number, own, join, neutral)
                 finish(Prefix(wait, runs, own))
@@ -115,7 +115,7 @@ class Prefixes:
             with lw.launch(self.op, method, self.blocks, self.threads, counted=counted) as at:
                 tile, _ = self._tile(at, reverse)
                 total, finish = start(tile)
-                runs, own = tile.group.scan(total, join, neutral)
+                runs, own = self._scanned(tile, total)
                 with k.when(turn.eq(0)), k.when(at.thread.eq(0)):
                     totals[at.block] = own
                 with k.otherwise():
@@ -127,6 +127,15 @@ class Prefixes:
                 self._scan_totals(totals)
         for buffer in memory:
             lw.release(buffer)
+
+    def _scanned(self, tile: ScanTile, total: Record) -> tuple[Record, Record]:
+        """A run's total may have narrower types, if those hold the whole tile's."""
+        neutral = [value.to(own.dtype) for value, own in zip(self.neutral, total)]
+        runs, own = [
+            [value.to(dtype) for value, dtype in zip(record, self.dtypes)]
+            for record in tile.group.scan(total, self.join, neutral)
+        ]
+        return runs, own
 
     def _tile(self, at: Thread, reverse: bool) -> tuple[ScanTile, Value]:
         k, group = self.lw.k, Group(self.lw, at, self.bits)

@@ -63,7 +63,8 @@ class Rows:
             with lw.scope([*token, *zip(element.ids[1:], outer)]):
                 stages = Stages(lw, group, active)
                 stages.share(element, schedule.folds)
-                with k.when(active if self.inner else active & group.rank.eq(0)), stages.next():
+                writes = active if self.inner else active & group.rank.eq(0)
+                with k.when(writes), stages.next(element.roots):
                     lw.evaluate(element.roots)
                     self._finish(group, outer, outputs)
 
@@ -154,11 +155,23 @@ class Stages:
         self.doubtful = False
 
     @contextmanager
-    def next(self) -> Iterator[None]:
+    def next(self, roots: Sequence[Node]) -> Iterator[None]:
+        """A stage that computes `roots`.
+
+        Another thread's failure may have spoilt a total. All looks at the flag queue for one line
+        of the cache, so there is none before plain arithmetic, which no total can harm.
+        """
+        rest = self._to_do(roots)
+        is_plain = not any(isinstance(node, Index | Op) for node in rest) and not can_fail(rest)
         with self.lw.attempt():
-            if self.doubtful:  # another thread's failure may have spoilt a total
+            if self.doubtful and not is_plain:
                 self.lw.poll(period=1)
             yield
+
+    def _to_do(self, roots: Sequence[Node]) -> list[Node]:
+        done = self.lw.items
+        order = postorder(roots, lambda node: () if node in done else node.operands)
+        return [node for node in order if node not in done]
 
     def share(self, element: Lambda, folds: Sequence[Fold]) -> None:
         lw, k = self.lw, self.lw.k
@@ -173,15 +186,14 @@ class Stages:
     def compute(self, roots: Sequence[Node]) -> None:
         """Lowers what can be of `roots` in an attempt, and keeps the values for later stages."""
         lw = self.lw
-        order = postorder(roots, lambda node: () if node in lw.items else node.operands)
-        nodes = [node for node in order if node not in lw.items and lw.knows(node)]
+        nodes = [node for node in self._to_do(roots) if lw.knows(node)]
         nodes += [result for node in nodes if isinstance(node, Op) for result in node.results]
         if not any(isinstance(node, Index | Result) for node in nodes) and not can_fail(nodes):
             lw.evaluate(roots)
             return
         scalars = [node for node in nodes if not isinstance(node, Op | Lambda)]
         cells = {node: lw.k.cell(0, node.dtype) for node in scalars}
-        with lw.k.when(self.active), self.next():
+        with lw.k.when(self.active), self.next(roots):
             lw.evaluate(roots)
             cells = {node: cell for node, cell in cells.items() if lw.items[node] is not None}
             for node, cell in cells.items():

@@ -23,7 +23,7 @@ from fissile.lower.gpu.rows import Stages
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.state import Buffer
 from fissile.schedule.base import Schedule
-from fissile.schedule.gpu.folds import SHORT_WIDTH, Segments
+from fissile.schedule.gpu.folds import Segments
 
 #: One atomic word counts both the long folds and, in this many low bits, their pieces.
 _HALF = 32
@@ -70,7 +70,7 @@ class SegmentedFolds:
                     with k.when(note.eq(0)):
                         k.store(any_long, 0, 1)
                 stop = k.select(is_long, 0, item.length)
-                total = fold.in_group(lw, self.fold, group, k.const(0), stop, SHORT_WIDTH)
+                total = fold.in_short_group(lw, self.fold, group, stop)
                 self._finish(item, total, ~is_long)
         with k.when(k.load(I64, any_long) > 0), lw.large():
             self._in_pieces(notes.data, k.load(I64, noted), k.load(I64, items), dealt)
@@ -98,7 +98,8 @@ class SegmentedFolds:
         for node, value in zip((each, *each.results), (totals, *totals)):
             lw.define(node, value)
         stages.doubtful = can_fail(body_of(each.element) + body_of(each.combine))
-        with lw.k.when(wanted & stages.active & item.group.rank.eq(0)), stages.next():
+        writes = wanted & stages.active & item.group.rank.eq(0)
+        with lw.k.when(writes), stages.next(self.element.roots):
             lw.evaluate(self.element.roots)
             self.outputs[item.number] = lw.values(self.element.results)
 

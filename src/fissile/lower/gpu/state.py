@@ -10,7 +10,8 @@ of their own heap:
 | `fs_copy(call, to, from, bytes, number)` | a dense copy; `number` is its place in `Plan.copies` |
 | `fs_fill(call, buffer, byte, bytes)` | sets the first bytes of a buffer |
 | `fs_poll(call)` | between the steps of a loop |
-"""
+| `fs_speculate(call, steps) -> int64` | after a wait: gives how many `steps` the host may queue before the next. If that is more than 1, released buffers keep their memory until it asks again |
+"""  # noqa: E501
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ from fissile.ir.errors import Unsupported, at_line
 from fissile.ir.kernel.builder import Operand, Value
 from fissile.ir.kernel.extents import ceiling, product, unravel
 from fissile.ir.kernel.gpu import GpuBuilder
+from fissile.ir.types import U64
 from fissile.lower import buffers
 from fissile.lower.accumulator import get, put
 from fissile.lower.plan import Kernel
@@ -61,8 +63,13 @@ class GpuLowering(Lowering):
         self.target = target
         self._status_used = SLOTS
         self._attempting = self._is_large = False
-        #: What `residence` keeps on the device.
+        self._guards: tuple[int, ...] = ()
+        #: What `device_scalars` keeps on the device.
         self.resident: set[Node] = set()
+        #: The loops that have turned out to need the host in each step.
+        self.stepwise: set[Node] = set()
+        #: As in `Batches`.
+        self.predicated: set[Node] = set()
 
     @property
     def setting(self) -> GpuSetting:
@@ -91,12 +98,14 @@ class GpuLowering(Lowering):
         parallel = threads > 1 or isinstance(blocks, Value)
         if op is None:
             kind, lines = "scalar" if threads == 1 else "copy", (self.line,) if self.line else ()
-            self.plan.kernels.append(Kernel(kind, lines, str(how), self.line, parallel=parallel))
+            schedule = None if isinstance(how, str) else how
+            self.plan.kernels.append(Kernel(kind, lines, str(how), self.line, schedule, parallel))
         else:
             self.describe(op, how, parallel)
         number = len(self.plan.kernels) - 1
         with self.k.launch(self.k.value(blocks), threads, number, resident) as launch:
-            self.level, launch.follows_many = Level.TASK, self._is_large
+            launch.guards, launch.follows_many = self._guards, self._is_large
+            self.level = Level.TASK
             with self.scope():
                 yield Thread(launch.block, launch.thread, launch.grid, threads)
             self.level = Level.HOST
@@ -120,8 +129,23 @@ class GpuLowering(Lowering):
         yield
         self._is_large = before
 
+    @contextmanager
+    def guarded(self, offset: int) -> Iterator[None]:
+        """Inside, nothing writes to the device's memory unless the slot at `offset` holds 0."""
+        self._guards += (offset,)
+        yield
+        self._guards = self._guards[:-1]
+
+    @property
+    def is_predicated(self) -> bool:
+        """Whether the host is in a branch that the device may not take."""
+        return self.level is Level.HOST and len(self._guards) > 1
+
     def slot(self) -> Value:
         """The address of 8 bytes of the status."""
+        return self.call + self.slot_offset()
+
+    def slot_offset(self) -> int:
         if self._status_used + 8 > STATUS_BYTES:
             most = (STATUS_BYTES - SLOTS) // 8
             message = (
@@ -130,10 +154,15 @@ class GpuLowering(Lowering):
             )
             raise Unsupported(at_line(message, self.line))
         self._status_used += 8
-        return self.call + (self._status_used - 8)
+        return self._status_used - 8
 
-    def fill(self, data: Value, byte: int, size: Operand) -> None:
-        self.k.do("fs_fill", self.call, data, byte, size)
+    def fill(self, data: Value, byte: int, size: Value) -> None:
+        """`size` is a multiple of 8."""
+        if not self._guards:
+            self.k.do("fs_fill", self.call, data, byte, size)
+            return
+        with self.threads(None, "fills an array", size >> 3) as position:
+            self.k.store(data, position, self.k.const(int.from_bytes([byte] * 8), U64))
 
     def copy(self, to: Buffer, source: Buffer) -> None:
         k, count = self.k, product(self.k, to.shape)
@@ -149,7 +178,7 @@ class GpuLowering(Lowering):
         if self.level is not Level.HOST:
             with k.range(0, count) as position:
                 move(position)
-        elif to.dense and source.dense:
+        elif to.dense and source.dense and not self._guards:
             k.do("fs_copy", self.call, to.data, source.data, size, len(self.plan.copies))
             self.plan.copies.append(self.line)
         else:

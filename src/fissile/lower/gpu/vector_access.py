@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from fissile.ir.array import Index, Lambda
-from fissile.ir.kernel.builder import Value
+from fissile.ir.kernel.builder import Operand, Value
 from fissile.ir.types import BOOL, I32, I64, DType
 from fissile.lower import buffers
 from fissile.lower.gpu.state import GpuLowering
@@ -23,9 +23,17 @@ from fissile.schedule.gpu.target import VECTOR_BYTES
 class Run:
     """`width` items from `start`, of which those below `stop` exist; all, if there is none."""
 
-    def __init__(self, lw: GpuLowering, width: int, start: Value, stop: Value | None) -> None:
-        self.lw, self.width, self.start = lw, width, start
-        count = lw.k.const(width) if stop is None else (stop - start).min(width).max(0)
+    def __init__(
+        self, lw: GpuLowering, width: int, start: Value, stop: Value | None, gap_bits: Operand = 0
+    ) -> None:
+        """The items are `2 ** gap_bits` apart."""
+        self.lw, self.width, self.start, self.gap = lw, width, start, 1 << lw.k.value(gap_bits)
+        count = lw.k.const(width)
+        if stop is not None:
+            left = (
+                stop - start if self.gap.constant == 1 else stop - start + self.gap - 1 >> gap_bits
+            )
+            count = left.min(width).max(0)
         #: The items that exist. A narrow type makes each test of it one instruction.
         self.count = count.to(I32)
 
@@ -53,7 +61,7 @@ class Run:
         lw.evaluate(roots)
         ahead = self._read_ahead(element) if self.width > 1 else {}
         with self.each() as j:
-            with lw.scope(((element.ids[0], None), (element.ids[-1], self.start + j))):
+            with lw.scope(((element.ids[0], None), (element.ids[-1], self.start + j * self.gap))):
                 for read, registers in ahead.items():
                     lw.define(read, lw.k.load(read.dtype, registers, j))
                 lw.evaluate(roots, last=True)
@@ -66,7 +74,7 @@ class Run:
                 buffer = lw.buffer(read.array)
                 first = buffers.flat_index(buffer, lw.values(read.indices))
                 step = buffers.flat_index(buffer, [lw.k.const(slope) for slope in slopes])
-                found[read] = self.load(buffer, first, step)
+                found[read] = self.load(buffer, first, step * self.gap)
         return found
 
     def load(self, buffer: Buffer, first: Value, step: Value) -> Value:

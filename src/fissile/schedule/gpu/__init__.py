@@ -13,4 +13,5 @@
 | `Filter` | `prefixes` | `Compaction` |
 | `Permute` | `scatters` | `Runs`, `OneThread`, or one of four for writes that collide |
 | `Sort` | `sorts` | `BlockMerges`, or `RadixPasses` |
+| `While` | `loops` | `Batches` |
 """

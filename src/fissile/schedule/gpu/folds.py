@@ -25,8 +25,8 @@ _MOST_ORDERED_BLOCKS = 1 << 18
 SERIAL_ITEMS = 32
 #: The threads of the largest group, and the most items for each of them in a short fold.
 _GROUP, _MOST_ITEMS = 32, 64
-#: A short fold seldom starts where a vector may, so neighbouring threads take neighbouring items.
-SHORT_WIDTH, _ITEMS_FOR_EACH_THREAD = 1, 4
+#: The items of a short fold that each thread should get, and has under way together.
+_ITEMS_FOR_EACH_THREAD = 4
 #: Pieces are no shorter than this, and enough to fill the device this many times.
 _SHORTEST_PIECE, _WAVES = 1024, 8
 
@@ -50,6 +50,10 @@ def schedule_fold(target: GpuTarget, op: Fold) -> Reduction:
 def fold_width(op: Fold) -> int:
     """The items in a run. A single stream needs two vectors under way to fill the memory bus."""
     return run_width(op.element, vectors=2 if len(steady_reads(op.element)) == 1 else 1)
+
+
+def short_width(op: Fold) -> int:
+    return min(_ITEMS_FOR_EACH_THREAD, run_width(op.element))
 
 
 def share_of_block(target: GpuTarget, op: Fold, length: Value, rows: Value, threads: int) -> Value:

@@ -92,7 +92,10 @@ def fs_allocate(k: Builder, call: Value, wanted: Value, number: Value) -> None:
         spares.set(spares.get() + 1)
         spare_bytes.set(spare_bytes.get() + block.size)
     most = (state.held // 2).max(_MOST_SPARE_BYTES)
-    with k.when((spares.get() <= _MOST_SPARE) & (spare_bytes.get() <= most) & (wanted > 0)):
+    spares.set(k.select(state.speculates.eq(0), spares.get(), 0))
+    are_few = spares.get().eq(0) | ((spares.get() <= _MOST_SPARE) & (spare_bytes.get() <= most))
+    state.has_grown = 1
+    with k.when(are_few & (wanted > 0)):
         buffer.set(take_buffer(k, call, size))
     with k.when(buffer.get().eq(0) & (spares.get() > 0) & (wanted > 0), expected=False):
         buffer.set(-give_spares_back(k, call))
@@ -111,6 +114,15 @@ def fs_allocate(k: Builder, call: Value, wanted: Value, number: Value) -> None:
     state.blocks, state.held = block.pointer, state.held + size
     state.peak = state.peak.max(state.held)
     k.ret(block.pointer)
+
+
+@routine(POINTER, I64, returns=I64)
+def fs_speculate(k: Builder, call: Value, steps: Value) -> None:
+    """Steps that take new buffers may need the spares' memory. A profile shows no guesses."""
+    state = CALL(call)
+    allowed = k.select(state.has_grown.eq(0) & ~has_mode(call, Mode.TIMED), steps, 1)
+    state.speculates, state.has_grown = (allowed > 1).to(I64), 0
+    k.ret(allowed)
 
 
 @routine(POINTER)

@@ -110,6 +110,9 @@ CALL = Struct(
     blocks=POINTER,
     held=I64,
     peak=I64,
+    #: For `fs_speculate`: whether spares must stay, and whether a buffer has been taken lately.
+    speculates=I64,
+    has_grown=I64,
     #: Its steps since it last waited, and the bytes of the status that it has read since its last.
     pending=I64,
     fetched=I64,

@@ -21,7 +21,7 @@ from fissile.ir import kernel
 _FOR_PLANS = (
     *(blocks.fs_allocate, blocks.fs_retain, blocks.fs_release, blocks.fs_is_unique),
     *(steps.fs_account, steps.fs_foreign, steps.fs_copy, steps.fs_fill, steps.fs_poll),
-    *(steps.fs_fail, steps.fs_launch, steps.fs_slot),
+    *(steps.fs_fail, steps.fs_launch, steps.fs_slot, blocks.fs_speculate),
 )
 _METHODS = entry.fs_run, entry.fs_direct, entry.fs_bury
 _SOURCES = "backends/host", "backends/cpu/emit", "backends/gpu/native", "backends/driver.py", "ir"
