@@ -149,3 +149,76 @@ def test_a_loop_leaves_the_array_that_it_started_from(on):
         return start, y
 
     assert_same(fs.jit(doubled, on=on)(np.arange(40)), doubled(np.arange(40)))
+
+
+def _sums_inner(p, out, n, m):
+    total = 0
+    for _ in range(n):
+        for j in range(m):
+            total += p[j]
+    return total
+
+
+def _sums_outer(p, out, n, m):
+    total = 0
+    for i in range(n):
+        for j in range(m):
+            total = max(total, p[i] * j)
+    return total
+
+
+def _writes_part(p, out, n, m):
+    for i in range(n):
+        for j in range(m):
+            out[i, j] = p[i] + p[j]
+    return out
+
+
+def _writes_all(p, out, n, m):
+    made = np.zeros((n, m), np.int64)
+    for i in range(n):
+        for j in range(m):
+            made[i, j] = p[i] + p[j]
+    return made, made.sum(0), made.sum(1), made.T @ made
+
+
+def _writes_and_folds(p, out, n, m):
+    made = np.zeros((n, m), np.int64)
+    for i in range(n):
+        for j in range(m):
+            made[i, j] = p[i] + p[j]
+    return made.sum()
+
+
+def _scatters(p, out, n, m):
+    for i in range(n):
+        for j in range(m):
+            out[p[i], p[j]] += 1
+    return out
+
+
+def _multiplies(p, out, n, m):
+    for i in range(n):
+        for k in range(3):
+            for j in range(m):
+                out[i, j] += p[i + k] * p[j + k]
+    return out
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [
+        _sums_inner,
+        _sums_outer,
+        _writes_part,
+        _writes_all,
+        _writes_and_folds,
+        _scatters,
+        _multiplies,
+    ],
+)
+def test_an_empty_nest_checks_no_index(nest, on):
+    compiled, out = fs.jit(nest, on=on), np.zeros((9, 9), np.int64)
+    for length, n, m in [(2, 0, 5), (2, 5, 0), (0, 0, 3), (9, 2, 3)]:
+        p = np.arange(length)
+        np.testing.assert_equal(compiled(p, out.copy(), n, m), nest(p, out.copy(), n, m))

@@ -150,6 +150,15 @@ def can_share_loops(roots: Nodes, index: IndexVar) -> bool:
     return True
 
 
+def checks_part_of_its_nest(element: Lambda) -> bool:
+    """Whether an index is checked outside one of the loops, and so even if that has no steps."""
+    indices = set(element.ids[1:])
+    return len(indices) > 1 and any(
+        isinstance(node, Bounded) and element.ids[0] not in node.free and not indices <= node.free
+        for node in body_of(element)
+    )
+
+
 def can_fail(nodes: Sequence[Node]) -> bool:
     """Whether one of `nodes` may end the call. Any loop may, when the call is cancelled."""
     return any(isinstance(n, Bounded | Check | Op) and not isinstance(n, Cond) for n in nodes)

@@ -19,6 +19,7 @@ from fissile.analysis.dependence.invariants import exists
 from fissile.analysis.dependence.scalars import Recurrences, is_overwrite
 from fissile.analysis.dependence.steps import Step
 from fissile.analysis.extents import short_extent, short_size
+from fissile.analysis.loop_nests import checks_part_of_its_nest
 from fissile.analysis.operators import identity
 from fissile.analysis.versions import is_plain_write
 from fissile.ir.array import (
@@ -196,10 +197,12 @@ class OneItemEach:
             own = tiling.jammed(anchor, own, shared)
         effects, stored = tuple[Node, ...](), tuple[Node, ...]()
         # Fusion decides whether these are stored, unless they must be computed for their checks.
-        if self.is_whole and (count > 1 or own.effects or (shares and not is_cheap(self.step))):
+        # In a consumer's loops, a check could also run though the nest has no steps.
+        is_apart = bool(own.effects) or checks_part_of_its_nest(own)
+        if self.is_whole and (count > 1 or is_apart or (shares and not is_cheap(self.step))):
             both = own if is_cheap(self.step) else own.replace(results=own.results + shares)
             effects, stored = Code.of(Generate(anchor, copied(both)).mark(op.line))
-            stored = tuple([Stored(array) if effects else array for array in stored])
+            stored = tuple([Stored(array) if effects or is_apart else array for array in stored])
 
         def share(token: Node, at: Nodes) -> Code:
             if stored[count:]:

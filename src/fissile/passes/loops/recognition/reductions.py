@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from fissile.analysis.dependence.scalars import Accumulation, LastValue, Recurrences, Selection
+from fissile.analysis.loop_nests import checks_part_of_its_nest
 from fissile.analysis.operators import identity
 from fissile.ir.array import Bounded, Fold, For, IndexVar, Lambda, build
 from fissile.ir.array.build import ZERO, const, prim
@@ -205,6 +206,9 @@ class Reductions:
             return Code((), op.init)
         token, indices = build.token(), build.index_vars(self.step.function.extents)
         function: Lambda = element(token, indices).as_function(token, indices)
+        if checks_part_of_its_nest(function):
+            indices = build.index_vars(_empty_together(function.extents))
+            function = call(function, indices, token).as_function(token, indices)
         left, right = (tuple([build.var(x.dtype) for x in function.results]) for _ in range(2))
         joined = [p.join(a, b) for (p, a), (_, b) in zip(self._split(left), self._split(right))]
         neutral = [x for part, share in self._split(function.results) for x in part.neutral(share)]
@@ -214,6 +218,11 @@ class Reductions:
         for part, total in self._split(totals.results):
             results.update(zip(part.positions, part.finish(_own(part, op.init), total)))
         return Code(totals.effects, tuple(results.values()))
+
+
+def _empty_together(extents: Nodes) -> Nodes:
+    has_steps = build.conjunction(prim("less", build.ZERO, extent) for extent in extents)
+    return tuple([prim("select", has_steps, extent, build.ZERO) for extent in extents])
 
 
 def _own(part: Reduction, state: Sequence[Node]) -> Nodes:
