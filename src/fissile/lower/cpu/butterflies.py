@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from fissile.ir.kernel.builder import Operand, Value
 from fissile.ir.types import DType
-from fissile.lower.cpu.sorting.routines import call
+from fissile.lower.cpu.routines import call
 from fissile.lower.cpu.state import Lowering
 from fissile.schedule.cpu.fourier import RADICES
 

@@ -6,8 +6,9 @@ the counts into the places where each part's keys begin; one more table then hol
 
 from fissile.ir.kernel.builder import Operand, Value
 from fissile.ir.types import I64
+from fissile.lower.cpu.routines import call
 from fissile.lower.cpu.sorting.keys import Keys
-from fissile.lower.cpu.sorting.routines import call, sweep
+from fissile.lower.cpu.sorting.sweeps import sweep
 from fissile.lower.cpu.state import Lowering
 from fissile.schedule.cpu.sorting import CountingSort
 

@@ -2,7 +2,7 @@
 
 from fissile.ir.kernel.builder import Cell, Value
 from fissile.ir.types import BOOL, I64, DType
-from fissile.lower.cpu.sorting.routines import call
+from fissile.lower.cpu.routines import call
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.ordinals import Ordinals
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from fissile.ir.kernel.builder import Operand, Value
 from fissile.ir.types import BOOL, I64, U64
+from fissile.lower.cpu.routines import call
 from fissile.lower.cpu.sorting.network import sorted_registers
-from fissile.lower.cpu.sorting.routines import bit_length, call
+from fissile.lower.cpu.sorting.sweeps import bit_length
 from fissile.lower.cpu.state import Lowering
 from fissile.schedule.cpu.sorting import VectorQuicksort
 

@@ -4,11 +4,12 @@ from fissile.ir.array import Sort
 from fissile.ir.kernel.builder import Operand, Value
 from fissile.ir.types import BOOL, I64
 from fissile.lower.buffers import allocate_bytes
+from fissile.lower.cpu.routines import call
 from fissile.lower.cpu.sorting.counting import Counting
 from fissile.lower.cpu.sorting.keys import Keys
 from fissile.lower.cpu.sorting.quicksort import SLACK
 from fissile.lower.cpu.sorting.ranking import Ranking
-from fissile.lower.cpu.sorting.routines import call, sweep
+from fissile.lower.cpu.sorting.sweeps import sweep
 from fissile.lower.cpu.sorting.words import Words
 from fissile.lower.cpu.state import Lowering
 from fissile.schedule.cpu.sorting import schedule_sort

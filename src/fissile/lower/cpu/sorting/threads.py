@@ -13,8 +13,8 @@ from fissile.ir.kernel.extents import ceiling
 from fissile.ir.types import I64
 from fissile.lower.buffers import allocate_bytes
 from fissile.lower.cpu.sorting.counting import Counting
-from fissile.lower.cpu.sorting.routines import bit_length
 from fissile.lower.cpu.sorting.rows import Sorter
+from fissile.lower.cpu.sorting.sweeps import bit_length
 from fissile.lower.cpu.sorting.words import Packing
 from fissile.schedule.cpu.grain_size import SORTED_KEY
 from fissile.schedule.cpu.sorting import pass_share, pass_time

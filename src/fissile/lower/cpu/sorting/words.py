@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from fissile.ir.kernel.builder import Value
 from fissile.ir.types import BOOL, I64, U64
+from fissile.lower.cpu.routines import call
 from fissile.lower.cpu.sorting.keys import Keys
 from fissile.lower.cpu.sorting.quicksort import Quicksort
-from fissile.lower.cpu.sorting.routines import bit_length, call, sweep
+from fissile.lower.cpu.sorting.sweeps import bit_length, sweep
 from fissile.lower.cpu.state import Lowering
 from fissile.schedule.cpu.sorting import VectorQuicksort
 

@@ -1,9 +1,9 @@
-"""The functions that all sorts of a plan share, and the loop that most of them are made of."""
+"""Functions that the kernels of a plan share, such as the steps of sorts and transforms."""
 
 from collections.abc import Callable, Sequence
 
 from fissile.ir.kernel.builder import Builder, Operand, Value
-from fissile.ir.types import I64, POINTER, U64
+from fissile.ir.types import I64, POINTER
 from fissile.lower.cpu.state import Lowering
 
 
@@ -27,21 +27,3 @@ def call(
     status = lw.k.call(name, I64, *values)
     lw.fail_if(status.eq(1))
     return status >> 1
-
-
-def sweep(
-    lw: Lowering, lane: Value, width: int, count: Value, visit: Callable[[Value], None]
-) -> None:
-    """Inside `width` lanes, visits each position below `count`."""
-    k, whole = lw.k, count & -width
-    with k.range(0, whole, width) as first:
-        visit(first + lane)
-        lw.poll()
-    if width > 1:
-        with k.when(lane < count - whole):
-            visit(whole + lane)
-
-
-def bit_length(value: Value) -> Value:
-    """Of the 64 bits of `value`, read as unsigned."""
-    return 64 - value.builder.op("leading_zeros", value.to(U64)).to(I64)
