@@ -24,6 +24,7 @@ from fissile.ir.array.walk import postorder
 from fissile.ir.contents import Contents
 from fissile.ir.errors import WRONG_VARIANT, compiling
 from fissile.lower.plan import Listings, Plan, line_of
+from fissile.passes.simplify.backends import for_backend
 from fissile.passes.simplify.variants import Variant, candidates
 
 
@@ -69,7 +70,8 @@ class GpuProgram(DeviceProgram):
         self, residency: Residency, wrapper: type | None, form: Form
     ) -> Callable[..., Any] | None:
         program, queue = self.program, self.driver.queue
-        if program.written or any(isinstance(node, Foreign) for node in postorder(program.roots)):
+        own = for_backend(program, self.driver.gpu.name.partition(":")[0])
+        if program.written or any(isinstance(node, Foreign) for node in postorder(own.roots)):
             return None
         home = Home(
             queue.address, queue, ATTRIBUTES, Contents, threading.Lock, np.asarray, *residency
