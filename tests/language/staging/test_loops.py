@@ -65,3 +65,16 @@ def test_one_loop_may_write_a_different_array_each_time_that_it_is_reached():
     fs.jit(function, on="reference")(*ours, source, 3)
     function(*theirs, source, 3)
     np.testing.assert_array_equal(ours, theirs)
+
+
+def test_nor_do_they_where_the_nest_binds_an_argument_anew(attempts):
+    def halves(x, n, depth):
+        for _ in range(n):
+            x = x / 2 if depth == 1 else halves(x, n, depth - 1)
+        return x
+
+    depth, x = 6, np.ones(2)
+    compiled = fs.jit(lambda x, n: halves(x, n, depth), on="reference")
+    assert compiled(x, 2).tolist() == halves(x, 2, depth).tolist()
+    assert compiled(x, 0) is x
+    assert len(attempts) <= sum(range(2, depth + 2))

@@ -9,6 +9,7 @@ import fissile as fs
 from fissile.backends.cpu import targets
 from fissile.ir.array import Op, Permute
 from fissile.ir.array.walk import postorder
+from fissile.passes.loops import recognition
 from support.agreement import assert_same
 from support.plans import schedules_for
 
@@ -446,3 +447,13 @@ def test_a_serial_loop_of_short_sums_is_one_launch(gpu):
         substitution(lower, theirs)
         assert_same(ours, theirs)
     assert launches[1] <= 3 and launches[2] >= 140
+
+
+def test_each_loop_of_a_deep_nest_is_examined_once(monkeypatch):
+    def nested(x, n, depth):
+        return fs.for_loop(0, n, lambda _, y: nested(y, n, depth - 1), x) if depth else x[::-1] + 1
+
+    seen, examine = [], recognition._Recogniser._loop
+    monkeypatch.setattr(recognition._Recogniser, "_loop", lambda *a: seen.append(1) or examine(*a))
+    schedules_for(targets.default(), lambda x, n: nested(x, n, 9), np.ones(3), 1)
+    assert len(seen) == 9

@@ -134,10 +134,13 @@ class _RunTimeLoop:
     def _settle(self) -> Lambda:
         # With its first value for a constant, the body could fail where the program would not.
         dead = self._variables.dead([Exit.ONWARD])
-        for slot in self._variables.slots:
+        slots, rebound = self._variables.slots, self._loop.rebound
+        for position, slot in enumerate(slots):
             value = slot.get()
-            is_scalar = isinstance(value, int | float | complex | Traced) or hasattr(value, "item")
-            if slot not in dead and is_scalar and not getattr(value, "ndim", 0):
+            is_number = isinstance(value, int | float | complex | Traced) or hasattr(value, "item")
+            is_scalar = is_number and not getattr(value, "ndim", 0)
+            is_rebound = position in rebound and isinstance(value, Traced)
+            if slot not in dead and (is_scalar or is_rebound):
                 self._carried[slot] = None
                 self._loop.keep(Part(slot, True))
                 self._loop.vary(Part(slot))
@@ -152,6 +155,7 @@ class _RunTimeLoop:
             # The next step may read what this one has left stale, or meet the objects it has met.
             has_learnt = stale != self._stale() or self._assignments.objects.has_grown
             if body is not None and is_counted == self._is_counted and not has_learnt:
+                rebound.update(at for at, slot in enumerate(slots) if slot in self._assigned)
                 return body
 
     def _stale(self) -> set[int]:

@@ -1,7 +1,7 @@
 """Tracing a run-time loop: its body is traced again until it keeps the layout of its state.
 
 It takes one attempt to find the arrays that a body writes, and another to carry them. So that a
-nest does not double that at each level, an inner loop starts from what it wrote the last time.
+nest does not double that at each level, an inner loop starts from what it changed last time.
 """
 
 import functools
@@ -54,6 +54,8 @@ class _Precedent:
 
     def __init__(self) -> None:
         self.cells: list[Cell] = []
+        #: The positions of the variables that it bound anew.
+        self.rebound: set[int] = set()
         #: How often the present attempt has begun a loop at each place.
         self.visits: Counter[object] = Counter()
         self._inner: defaultdict[object, _Precedent] = defaultdict(_Precedent)
@@ -89,6 +91,11 @@ class Loop:
         #: Those of the unions that the body takes, by the variable that is their flag.
         self._alternatives: dict[Node, Alternative] = {}
 
+    @property
+    def rebound(self) -> set[int]:
+        """For its maker to keep from one attempt at the loop around it to the next."""
+        return self._precedent.rebound
+
     def vary(self, key: Key) -> None:
         """Makes the value `key` a run-time one from the start, whatever the body does with it."""
         if (first := self._first(key)) is not None:
@@ -114,6 +121,7 @@ class Loop:
 
     def attempt(self, extents: Nodes, step: Step) -> Lambda | None:
         """The body, for indices over `extents`; or None if the state had to grow."""
+        self._pairs = self._pairs or list(shared(self._layouts, self._first))
         indices, variables = build.index_vars(extents), self._variables()
         self._precedent.visits.clear()
         remembering = current.given(precedent=self._precedent)

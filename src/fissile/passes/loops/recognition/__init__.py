@@ -120,8 +120,9 @@ class _Recogniser:
         """`roots`, with each outermost loop in `order` recognised."""
         inner, outermost = set[int](), set[Node]()
         for node in reversed(order):
-            if isinstance(node, Op) and inner.isdisjoint(node.free) and not isinstance(node, Cond):
-                outermost.add(node)
+            is_outside = inner.isdisjoint(node.free)
+            if isinstance(node, Op) and not (is_outside and isinstance(node, Cond)):
+                outermost.update([node] * is_outside)
                 inner.update(id_ for function in node.lambdas for id_ in function.ids)
 
         def rule(old: Node, op: Node) -> Code | None:
