@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fissile.ir.array import TRUE, Lambda, Tagged, build
+from fissile.ir.array import TRUE, Check, Lambda, Tagged, build
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import body_of
+from fissile.ir.array.walk import body_of, postorder
 from fissile.ir.errors import Line, Unsupported, at_line, message_site
 from fissile.ir.types import BOOL
 from fissile.language.interop.data import is_data
@@ -125,6 +125,22 @@ class Parts:
             raise TypeError(at_line(message, line))
         pairs = zip(map(leaves.__getitem__, self.positions), primals, strict=True)
         return tuple([zeros_like(p) if x is None else fitted(x, p, what, line) for x, p in pairs])
+
+    def pulled_back(self, cotangent: Any, outputs: Nodes, pull: Callable[[Nodes], Nodes]) -> Nodes:
+        """`pull` of the seeds in `cotangent`, which are checked against the shapes of `outputs`.
+
+        Those shapes rest on what the derivative of a loop assumes, so that is checked first.
+        """
+        effects = scope.scopes()[-1].effects if scope.scopes() else []
+        start = len(effects)
+        seeds = self.matching(cotangent, outputs, "a cotangent", scope.user_line())
+        stop = len(effects)
+        found = pull(seeds)
+        if start < stop and all(isinstance(each, Check) for each in effects[start:stop]):
+            later = {*seeds, *effects[start:stop]}
+            early = [each for each in effects[stop:] if later.isdisjoint(postorder([each]))]
+            effects[start:] = dict.fromkeys([*early, *effects[start:]])
+        return found
 
 
 def zeros_like(node: Node) -> Node:

@@ -226,3 +226,20 @@ def test_bad_input_is_named_at_the_users_line(call, error, message):
     with pytest.raises(error, match=message) as caught:
         call()
     assert "test_derivatives.py" in str(caught.value)
+
+
+def test_a_state_that_shrinks_is_refused_before_its_cotangent_is_judged(on):
+    def shrinking(a, b, steps):
+        for _ in range(steps):
+            a = b[: len(a)]
+        return a
+
+    def pulled(a, b, steps, seed):
+        return fs.vjp(lambda a, b: shrinking(a, b, steps), a, b)[1](seed)
+
+    jitted = fs.jit(pulled, on=on)
+    with pytest.raises(fs.Unsupported, match="goes from 2 to 1 items"):
+        jitted(X[:2], Y[:1], 2, X[:1])
+    with pytest.raises(ValueError, match="a cotangent must have shape"):
+        jitted(X[:2], Y, 2, X[:1])
+    close(jitted(X[:2], Y, 2, X[:2])[1], [*X[:2], 0, 0])

@@ -72,10 +72,8 @@ class _Call:
         return _made(*pushforward(self.results.nodes, given, scope.anchor()))
 
     def pull(self, cotangent: Any) -> Any:
-        seeds = self.results.matching(
-            cotangent, self.results.nodes, "a cotangent", scope.user_line()
-        )
-        return self.of_arguments(list(map(wrap, self.cotangents(seeds))))
+        found = self.results.pulled_back(cotangent, self.results.nodes, self.cotangents)
+        return self.of_arguments(list(map(wrap, found)))
 
 
 def _made(effects: Nodes, results: Nodes) -> Nodes:

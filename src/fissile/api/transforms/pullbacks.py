@@ -50,10 +50,14 @@ class Pullback:
         for effect in build.live_effects(roots[results + sources :]):
             scope.add_effect(effect)
         outputs = roots[:results]
-        seeds = self._results.matching(cotangent, outputs, "a cotangent", scope.user_line())
-        effects, found = pullback(
-            outputs, seeds, roots[results : results + sources], scope.anchor()
-        )
-        for effect in effects:
-            scope.add_effect(effect)
+
+        def pull(seeds: Nodes) -> Nodes:
+            effects, found = pullback(
+                outputs, seeds, roots[results : results + sources], scope.anchor()
+            )
+            for effect in effects:
+                scope.add_effect(effect)
+            return found
+
+        found = self._results.pulled_back(cotangent, outputs, pull)
         return self._arguments.build(map(wrap, found))

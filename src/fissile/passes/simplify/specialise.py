@@ -7,6 +7,7 @@
 Loop state whose extents cannot change takes those that it starts with.
 """
 
+import itertools
 from dataclasses import replace
 
 from fissile.analysis.effects import is_observable
@@ -33,7 +34,7 @@ from fissile.ir.array import (
 from fissile.ir.array.affine import at_most
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import nodes_of, postorder, redirect, redirect_program, rewrite_program
-from fissile.ir.errors import WRONG_VARIANT
+from fissile.ir.errors import WRONG_VARIANT, Message, Unsupported
 from fissile.passes.simplify.check_hoisting import hoist_checks
 from fissile.passes.simplify.variants import Variant, fixed_extents, guards
 
@@ -46,7 +47,8 @@ def specialise(program: Program, variant: Variant) -> Program:
     program = _steady_loop_extents(program, variant.stretching)
     if not variant.stretching:
         program = _unstretched(program)
-    program = _unified(hoist_checks(program, speculates=not variant.stretching))
+    speculates = not variant.stretching
+    program = _unified(hoist_checks(program, speculates), speculates)
     return replace(program, effects=entry + program.effects)
 
 
@@ -78,7 +80,7 @@ def _with_swaps_alike(program: Program) -> Program:
         for pair in pairs
         if isinstance(pair[0], Measure) and isinstance(pair[1], Measure | Const)
     )
-    return _unified(replace(program, effects=checks + program.effects)) if checks else program
+    return _unified(replace(program, effects=checks + program.effects), True) if checks else program
 
 
 def _steady_loop_extents(program: Program, stretching: bool) -> Program:
@@ -168,10 +170,15 @@ def _unstretched(program: Program) -> Program:
     return rewrite_program(program, rule)
 
 
-def _unified(program: Program) -> Program:
+def _unified(program: Program, speculates: bool) -> Program:
     """Moves cheap checks to the front, so that all that follows may rely on them."""
     cheap = _from_arguments(program.roots)
-    first = [effect for effect in _before_raise(program.effects, cheap) if effect in cheap]
+    movable = _before_raise(program.effects, cheap)
+    late = [effect for effect in _after_refusal(movable) if effect in cheap]
+    if speculates and (guessed := _as_guards(late)):
+        return _unified(redirect_program(program, guessed), speculates)
+    staying = () if speculates else late
+    first = [effect for effect in movable if effect in cheap and effect not in staying]
     moved = set(first)
     agreements = [node.condition for node in postorder(first, _waits) if isinstance(node, Check)]
     proved: dict[Node, Node] = {}
@@ -218,6 +225,26 @@ def _before_raise(effects: Nodes, cheap: set[Node]) -> Nodes:
         if any(map(is_observable, inside)):
             return effects[:position]
     return effects
+
+
+def _after_refusal(effects: Nodes) -> Nodes:
+    """Those after the first loop that may refuse. They may fail only because of what it refuses."""
+    refusing: set[Node] = set()
+    for node in postorder(effects):
+        error = node.site.error if isinstance(node, Check) and node.free else None
+        is_refusal = isinstance(error, Message) and error.kind is Unsupported
+        if is_refusal or (refusing and not refusing.isdisjoint(node.operands)):
+            refusing.add(node)
+    return tuple(itertools.dropwhile(lambda effect: effect not in refusing, effects))
+
+
+def _as_guards(effects: list[Node]) -> dict[Node, Node]:
+    """Checks that leave their errors to the general variant, where they stay in their places."""
+    return {
+        effect: Check(effect.anchor, effect.condition, (), WRONG_VARIANT)
+        for effect in effects
+        if isinstance(effect, Check) and effect.site is not WRONG_VARIANT
+    }
 
 
 def _waits(node: Node) -> Nodes:
