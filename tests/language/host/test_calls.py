@@ -390,3 +390,24 @@ def test_a_handler_of_the_users_may_change_state():
     (log := logging.Logger("counted")).addHandler(Counting())
     f = fs.jit(lambda: (log.warning("once"), Counting.count)[1], on="reference")
     assert (f(), f()) == (1, 2)
+
+
+def test_attributes_keep_their_order_when_the_call_starts_again():
+    def scenario(jit):
+        state = types.SimpleNamespace(old=0.0)
+        stamps = map(functools.partial(setattr, state, "stamp"), itertools.count())
+        numbers = iter([1, 1.5])
+
+        @jit
+        def step(x):
+            state.first = x
+            time.sleep(0)
+            next(stamps)
+            state.last = x + next(numbers)
+
+        for _ in range(2):
+            step(1.0)
+            yield list(vars(state))
+            del state.first, state.stamp, state.last
+
+    plays_as_python(scenario)

@@ -57,6 +57,10 @@ class Session:
         self.generators = Generators()
         self._states: dict[tuple[Hashable, int], dict[int, Any]] = {}
         self._saved: dict[tuple[Any, ...], list[Any]] = {}
+        #: By `id`, the `__dict__` of each object in those, and the order to exchange for its own.
+        self._orders: dict[int, tuple[dict[str, Any], list[str]]] = {}
+        #: The orders that the last run had reached, which the present one has yet to catch up with.
+        self._reached_orders: dict[int, tuple[dict[str, Any], list[str]]] = {}
 
     def __enter__(self) -> Self:
         _sessions[self._number] = self
@@ -64,6 +68,7 @@ class Session:
 
     def __exit__(self, *error: object) -> None:
         del _sessions[self._number]
+        self._catch_up()
         self.generators.release()
 
     @property
@@ -81,7 +86,15 @@ class Session:
         """Whether an earlier run has made that call. If none has, the caller must make it now."""
         place, number = count
         made, self._made[place] = self._made[place], max(number, self._made[place])
+        if number > made:
+            self._catch_up()
         return number <= made
+
+    def _catch_up(self) -> None:
+        """What a host call has added stays through a restart, and so has come too early."""
+        for state, names in self._reached_orders.values():
+            _reorder(state, names)
+        self._reached_orders.clear()
 
     @property
     def has_effects(self) -> bool:
@@ -122,13 +135,17 @@ class Session:
 
     def save(self, holder: Any, fetch: Fetch | None, key: Any, old: Any) -> None:
         self._saved.setdefault((id(holder), fetch, key), [holder, fetch, key, old])
+        is_new = fetch == Fetch.ATTRIBUTE and id(holder) not in self._orders
+        if is_new and type(state := getattr(holder, "__dict__", None)) is dict:
+            self._orders[id(holder)] = state, list(state)
 
     def has_changed(self, holder: Any, fetch: Fetch, key: Any) -> bool:
         return (id(holder), fetch, key) in self._saved or (id(holder), None, None) in self._saved
 
     def exchange(self, is_undoing: bool) -> None:
         """Undoes the changes that have been logged, or makes them again."""
-        entries = list(self._saved.values())
+        entries, orders = list(self._saved.values()), self._orders
+        self._orders = {key: (state, list(state)) for key, (state, _) in orders.items()}
         for entry in reversed(entries) if is_undoing else entries:
             holder, fetch, key, old = entry
             entry[3] = _contents(holder, fetch, key)
@@ -138,10 +155,22 @@ class Session:
                 holder[...] = old
             else:
                 kinds.fill(holder, old)
+        for state, names in orders.values():
+            _reorder(state, names)
 
     def forget(self) -> None:
+        """Comes after an undoing, as the next run starts."""
+        self._reached_orders = self._orders | self._reached_orders
+        self._orders = {}
         self._saved.clear()
         self.seen.clear()
+
+
+def _reorder(state: dict[str, Any], names: list[str]) -> None:
+    """Puts `names` first in `state`, in that order."""
+    wanted = [name for name in dict.fromkeys([*names, *state]) if name in state]
+    for name in wanted if wanted != list(state) else ():
+        state[name] = state.pop(name)
 
 
 def _contents(holder: Any, fetch: Fetch | None, key: Any) -> Any:
