@@ -2,9 +2,18 @@
 
 import collections
 import functools
+import gc
 import os
 from collections.abc import Iterable, Iterator
-from types import FunctionType, MethodType, ModuleType
+from types import (
+    CodeType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    ModuleType,
+    TracebackType,
+)
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -30,6 +39,10 @@ from fissile.language.values import Traced
 _LANGUAGE = os.path.dirname(os.path.dirname(__file__))
 #: The folders whose closures stand for the user's blocks, and hold what those can reach.
 _CONVERSION = tuple(os.path.join(_LANGUAGE, name, "") for name in ("control", "conversion"))
+#: The modules whose objects hold the user's, and hand them on without a host call.
+_HOLDERS = frozenset(["builtins", "collections", "functools", "itertools", "operator"])
+#: What these refer to is not the program's state.
+_OPAQUE = (CodeType, FrameType, GeneratorType, TracebackType, type(functools.cache(len)))
 _RESIZED = (
     "the size of a {} cannot change under a run-time condition or in a run-time loop: use a list "
     "or an array, or make what the condition depends on `static`"
@@ -85,6 +98,8 @@ class Snapshot:
         """Notes what is mutable in `value`, and gives what it leads to."""
         if isinstance(value, Traced | Choice | np.ndarray):
             self.has_run_time_values |= not isinstance(buffers.current(value), np.ndarray)
+            if isinstance(value, np.ndarray):
+                return kinds.members(value)
             return value._parts()[2:] if isinstance(value, Choice) else ()
         self.has_run_time_values |= isinstance(value, Deferred | Compound)
         if isinstance(value, Proxy):
@@ -95,7 +110,7 @@ class Snapshot:
             return (value.__self__,) if isinstance(value, MethodType) else ()
         if isinstance(value, list | dict | set | collections.deque):
             self._containers.append((value, copy := kinds.parts(value)[1]))
-            parts = tuple(copy if isinstance(value, set) else copy.values())
+            parts = (*kinds.members(value), *(() if isinstance(value, set) else copy.values()))
             value = (*parts, vars(value)) if _has_users_state(type(value)) else parts
         if isinstance(value, tuple):
             return () if ATOMS.issuperset(map(type, value)) else value
@@ -105,8 +120,8 @@ class Snapshot:
             return value.__func__, value.__self__
         if isinstance(value, functools.partial):
             return value.func, value.args, value.keywords
-        if isinstance(value, property):
-            return value.fget, value.fset
+        if functions := kinds.functions_in(value):
+            return functions
         if isinstance(value, Doubtful):
             return (value.value,)
         if isinstance(value, type | ModuleType):
@@ -115,8 +130,11 @@ class Snapshot:
             names = [n for c in type(value).__mro__ for n in vars(c) if _is_slot(vars(c)[n])]
             held = self._keep(Slot("attribute", value, name) for name in names)
             return [*held, getattr(value, "__dict__", None), type(value)]
-        is_ours = type(value).__module__.startswith(("fissile.", "builtins"))
-        # A jitted function, a bound method of a list, a sequence that a loop visits.
+        if type(value).__module__ in _HOLDERS:
+            # A view of a dict, a `ChainMap`, an exception, a bound method of a list.
+            return () if isinstance(value, _OPAQUE) else gc.get_referents(value)
+        is_ours = type(value).__module__.startswith("fissile.")
+        # A jitted function, a sequence that a loop visits.
         links = ("__wrapped__", "__self__", "item") if is_ours else ()
         return [getattr(value, name, None) for name in links]
 
@@ -131,7 +149,8 @@ class Snapshot:
             slots = [
                 x for x in variables_of(function) if is_own and id(x.holder) not in world.cells
             ]
-            return [*self._keep(slots), *(function.__defaults__ or ()) * is_own]
+            held = function.__defaults__, function.__kwdefaults__, vars(function)
+            return [*self._keep(slots), *held * is_own]
         names = {name for part in nested_codes(code) for name in part.co_names}
         slots = variables_of(function) + [Slot("item", namespace, name) for name in sorted(names)]
         return [*self._keep(slots), function.__defaults__, function.__kwdefaults__]
@@ -145,7 +164,7 @@ class Snapshot:
             slots = [
                 Slot("attribute", holder, n) for n, v in vars(holder).items() if _is_data(n, v)
             ]
-            return [*self._keep(slots), *holder.__bases__, *filter(callable, vars(holder).values())]
+            return [*self._keep(slots), *holder.__bases__, *vars(holder).values()]
         if not _is_users(vars(holder).get("__file__") or os.__file__):
             return ()
         return self._keep(Slot("item", vars(holder), n) for n in vars(holder) if n[:2] != "__")

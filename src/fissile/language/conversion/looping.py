@@ -200,10 +200,12 @@ class _RunTimeLoop:
         """The first step, and then a loop that need not ask which type its state has."""
         if self._is_trial:
             raise Unsupported("its first step changes a type")
-        start, length, step = self._start, self._length, lambda k: self._step(k + 1)
+        # A snapshot finds what the body can reach through closures, but not through `self`.
+        start, length, body = self._start, self._length, self._step
+        step = lambda k: body(k + 1)
 
         def steps() -> Outcome:
-            first, left = self._step(0), None if length is None else length - 1
+            first, left = body(0), None if length is None else length - 1
             if Exit.ONWARD not in first.ways:
                 return first
             rest = _RunTimeLoop(step, left, first, self._variables, True, kind=self._kind)

@@ -250,14 +250,10 @@ def read_function(function: FunctionType) -> tuple[Any, Any]:
 def made(cls: Any) -> Any:
     """Notes a class that the traced code has defined, with its methods."""
     if current.world is not None:
-        members = [
-            getattr(x, "__func__", None) or getattr(x, "fget", x) for x in vars(cls).values()
-        ]
-        functions = [
-            x
-            for x in members
-            if isinstance(x, FunctionType) and x.__qualname__.startswith(cls.__qualname__)
-        ]
+        members = [part for x in vars(cls).values() for part in (x, *kinds.functions_in(x))]
+        # The class's own `__qualname__` has the names of the blocks of converted code.
+        inside = f"<locals>.{cls.__name__}."
+        functions = [x for x in members if isinstance(x, FunctionType) and inside in x.__qualname__]
         cells = [
             x for f in functions for x in f.__closure__ or () if id(x) not in current.world.cells
         ]

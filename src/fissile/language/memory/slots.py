@@ -59,9 +59,13 @@ class Slot:
         elif self.kind == "item":
             self.holder[self.key] = value
         elif value is UNBOUND:
-            object.__delattr__(self.holder, self.key)
+            self._base.__delattr__(self.holder, self.key)
         else:
-            object.__setattr__(self.holder, self.key, value)
+            self._base.__setattr__(self.holder, self.key, value)
+
+    @property
+    def _base(self) -> Any:
+        return type if isinstance(self.holder, type) else object
 
 
 class Stored(Slot):

@@ -211,6 +211,15 @@ def attribute_of(value: Any, name: str, default: Any) -> Any:
     return getattr(value, "__dict__", {}).get(name, default)
 
 
+def functions_in(member: Any) -> tuple[Any, ...]:
+    """Those that a `property`, or another of Python's wrappers of methods, calls."""
+    if isinstance(member, property):
+        return member.fget, member.fset, member.fdel
+    if isinstance(member, classmethod | staticmethod):
+        return (member.__func__,)
+    return (member.func,) if isinstance(member, functools.cached_property) else ()
+
+
 def is_bound_built_in(value: Any) -> bool:
     is_method = isinstance(value, BuiltinMethodType | MethodWrapperType)
     return is_method and not isinstance(value.__self__, ModuleType | type | None)
