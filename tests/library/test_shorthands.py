@@ -82,3 +82,9 @@ def test_numpys_own_python_code_is_named_where_it_needs_a_known_value():
     with pytest.raises(fs.Unsupported, match="binary_repr") as caught:
         fs.map(lambda k: np.binary_repr(k), K)
     assert __file__ in str(caught.value)
+
+
+def test_a_function_that_writes_to_its_row_is_refused():
+    lowest = fs.jit(lambda m: np.apply_along_axis(lambda row: row.sort() or row[0], 0, m))
+    with pytest.raises(fs.Unsupported, match="cannot assign"):
+        lowest(np.eye(2))

@@ -249,6 +249,8 @@ def _open(value: Any) -> tuple[Structure, Iterable[Any]] | None:
     if isinstance(value, tuple):
         if hasattr(cls, "_fields"):
             return Structure("namedtuple", cls, cls._fields), value
+        if hasattr(value, "__dict__") and not cls.__module__.startswith("fissile."):
+            return Structure("namedtuple", cls, tuple(range(len(value)))), value
         return Structure("sequence", tuple), value
     if isinstance(value, list):
         return Structure("sequence", list), value

@@ -12,6 +12,7 @@ from fissile.language.indices import checked_axis, items_in, several
 from fissile.language.ops.producers import generate
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
+from fissile.language.union_dispatch import first_union, for_each_alternative
 from fissile.library.argument_checks import demand, with_rank
 from fissile.library.arrays import as_array, as_integer_array, known, one_of, require_rank
 from fissile.library.coordinates import flatnonzero, indices
@@ -197,6 +198,22 @@ def fromfunction(function: Callable[..., Any], shape: Any, *, dtype: DTypeLike =
 def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any) -> Any:
     array, along = _along(arr, axis)
     rows = moveaxis(array, along, -1)
-    found = generate(rows.shape[:-1], lambda *at: asarray(invoke(func1d, rows[at], *args)))
-    added = range(rows.ndim - 1, found.ndim)
-    return moveaxis(found, added, range(along, along + len(added)))
+    for extent in rows.shape[:-1]:
+        demand(extent > 0, "Cannot apply_along_axis when any iteration dimensions are 0")
+    results: list[Any] = []
+
+    def row(*at: Any, dtype: DTypeLike | None) -> Any:
+        results.append(invoke(func1d, rows[at], *args))
+        return for_each_alternative(lambda x: asarray(asarray(x), dtype), results[-1])
+
+    def typed(dtype: DTypeLike | None) -> Any:
+        found = generate(rows.shape[:-1], functools.partial(row, dtype=dtype))
+        added = range(rows.ndim - 1, found.ndim)
+        return moveaxis(found, added, range(along, along + len(added)))
+
+    found = typed(None)
+    if first_union(results) is None:
+        return found
+    # NumPy takes the type of the first result for that of all.
+    first = invoke(func1d, rows[(0,) * (rows.ndim - 1)], *args)
+    return for_each_alternative(lambda x: typed(asarray(x).dtype), first)

@@ -101,6 +101,18 @@ def vectorize_takes_the_type_of_its_first_result(jit):
     yield f(X / 2), f(-X / 2), error_of(f, X[:0])
 
 
+def vectorize_gives_pythons_numbers(jit):
+    inverse, scaled = np.vectorize(lambda v: 1 / v), np.vectorize(lambda v: v * 100 // 100)
+    both = np.vectorize(lambda v, w: (v * w, v > w), otypes=[float, int])
+    yield error_of(jit(lambda x: inverse(x)), np.arange(2)[::-1])
+    yield jit(lambda x: (scaled(x), both(x, 2)))(np.int8([1, 100]))
+
+
+def apply_along_axis_takes_the_type_of_its_first_result(jit):
+    f = jit(lambda m: np.apply_along_axis(lambda row: max(row[0] / 2, 0), 1, m))
+    yield f(X[:, None]), f(-X[:, None]), error_of(f, X[:0, None])
+
+
 def an_earlier_error_comes_first(jit):
     f = jit(lambda d: (1 / d, [1, 2][5]))
     yield error_of(f, 0.0), error_of(f, 1.0)
@@ -132,6 +144,8 @@ def a_recursion_with_a_memo(jit):
         a_deep_copy_keeps_two_names_for_one_array,
         an_array_is_returned_twice,
         vectorize_takes_the_type_of_its_first_result,
+        vectorize_gives_pythons_numbers,
+        apply_along_axis_takes_the_type_of_its_first_result,
         an_earlier_error_comes_first,
         a_recursion_with_a_memo,
     ],

@@ -5,6 +5,7 @@ import fissile as fs
 from fissile.ir.array import TRUE, Permute
 from fissile.ir.array.walk import postorder
 from support.agreement import assert_same, sample
+from support.scenarios import error_of, plays_as_python
 from support.traced import traced
 
 
@@ -181,3 +182,76 @@ def test_ufunc_methods(on):
 
     args = sample((5, 4), np.int16), np.array([0, 2, 0, -1])
     assert_same(fs.jit(f, on=on)(*args), f(*args))
+
+
+def to_item(a, v):
+    a[0] = v
+
+
+def to_slice(a, v):
+    a[:] = v
+
+
+def to_positions(a, v):
+    a[[0]] = v
+
+
+def to_mask(a, v):
+    a[a == 0] = v
+
+
+def from_a_list(a, v):
+    a[:] = [v, 1]
+
+
+def of_either_type(a, v):
+    a[0] = v if a[1] == 0 else 1
+
+
+def to_a_new_array(a, v):
+    a[:] = np.array([v, v], a.dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int64])
+@pytest.mark.parametrize(
+    "store",
+    [to_item, to_slice, to_positions, to_mask, from_a_list, of_either_type, to_a_new_array],
+)
+def test_a_float_that_does_not_fit_an_integer_array_raises_as_in_numpy(store, dtype):
+    jitted = fs.jit(store, on="reference")
+    floats = [np.nan, np.inf, 300.0, 127.9, -0.5, -128.9, -129.0, 2.0**63, -(2.0**63)]
+    for value in (*floats, *map(np.float64, floats), 300, -1):
+        with np.errstate(all="ignore"):
+            expected = error_of(store, np.zeros(2, dtype), value)
+        assert error_of(jitted, np.zeros(2, dtype), value) == expected, value
+
+
+def test_a_loop_checks_the_floats_that_it_stores_unless_under_fast_math(on):
+    def truncate(out, x):
+        for i in range(len(x)):
+            out[i] = x[i]
+
+    out, x = np.zeros(3, np.int32), np.array([1.5, np.nan, -2.5])
+    with pytest.raises(ValueError, match="NaN"):
+        fs.jit(truncate, on=on)(out, x)
+    fs.jit(truncate, on=on, fast_math=True)(out, x)
+    assert out[::2].tolist() == [1, -2]
+    assert not fs.explain(fs.jit(truncate, on="cpu"), out, x).serial
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("dtype", [float, bool, complex])
+def test_an_item_takes_an_array_only_where_numpy_does(dtype):
+    plays_as_python(lambda jit: [error_of(jit(to_item), np.zeros(2, dtype), np.ones(1, dtype))])
+
+
+def test_a_scalar_type_gives_back_an_array_of_that_type():
+    def scenario(jit):
+        def bumped(a):
+            np.float64(a)[0] += 1
+
+        for a in (np.zeros(2), np.zeros(2, int)):
+            jit(bumped)(a)
+            yield a
+
+    plays_as_python(scenario)

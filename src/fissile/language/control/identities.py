@@ -24,7 +24,7 @@ from fissile.language.joins.list_join import is_plain
 from fissile.language.memory.slots import Stored
 from fissile.language.notation import METHODS
 from fissile.language.objects import kinds, ownership
-from fissile.language.objects.copies import WRITES_THROUGH, Member
+from fissile.language.objects.copies import LEAVES_LISTS, WRITES_THROUGH, Member
 from fissile.language.operands import node_of
 from fissile.language.pytrees import Builder, Choice, Custom
 from fissile.language.trace import scope, speculation
@@ -41,6 +41,12 @@ _LEFT_BEHIND = (
     "this object was made in a branch or a loop, and has left it in a way that cannot be followed: "
     "keep it in a variable, a tuple, a list or a dict"
 )
+
+
+def _about(cls: type, assumption: str) -> Hashable:
+    """A class that the traced code defines is a new one in each attempt, so its name must do."""
+    is_new = current.world is not None and id(cls) in current.world.made
+    return assumption, cls.__qualname__ if is_new else cls
 
 
 class _Clock(Stored):
@@ -126,11 +132,11 @@ class _Form(Builder):
         if (
             isinstance(self, _Kept)
             and isinstance(other, _Kept)
-            and not assumed((_CHOSEN, self.cls))
+            and not assumed(_about(self.cls, _CHOSEN))
         ):
-            speculation.revise((_CHOSEN, self.cls))
-        if not assumed((_OPENED, self.cls)):
-            speculation.revise_all([(_OPENED, self.cls), WRITES_THROUGH])
+            speculation.revise(_about(self.cls, _CHOSEN))
+        if not assumed(_about(self.cls, _OPENED)):
+            speculation.revise_all([_about(self.cls, _OPENED), WRITES_THROUGH])
 
 
 class _Kept(_Form):
@@ -143,6 +149,9 @@ class _Kept(_Form):
 
 
 class _Numbered(_Form):
+    def __str__(self) -> str:
+        return f"an older {self.cls.__name__}"
+
     def build(self, parts: Sequence[Any]) -> Any:
         (number,) = parts
         is_known = not isinstance(number, Exp)
@@ -204,13 +213,30 @@ def as_item(value: Any) -> Any:
     if isinstance(value, Chosen):
         return _numbered(value)
     cls: Any = type(value)
-    is_frozen = kinds.is_record(value) and value.__dataclass_params__.frozen
-    if is_frozen or not (_is_object(value) and _is_global(value)):
+    if kinds.is_record(value) and value.__dataclass_params__.frozen:
+        return _as_frozen_item(value)
+    if not (_is_object(value) and _is_global(value)) or assumed(_about(cls, _OPENED)):
         return value
-    if assumed((_OPENED, cls)):
+    if not assumed(_about(cls, _CHOSEN)):
+        speculation.revise(_about(cls, _CHOSEN))
+    return _numbered(value)
+
+
+def _as_frozen_item(value: Any) -> Any:
+    """Its fields will do, unless it may be from outside and is seen again after the call."""
+    cls: Any = type(value)
+    copies = current.copies
+    is_outside = current.world is not None and id(value) in current.world.known
+    if not (is_outside or copies.shows(value, lambda _: False)):
         return value
-    if not assumed((_CHOSEN, cls)):
-        speculation.revise((_CHOSEN, cls))
+    if not assumed((LEAVES_LISTS, cls)):
+        copies.unpacked.add(cls)
+        return value
+    if not assumed(_about(cls, _CHOSEN)):
+        speculation.revise(_about(cls, _CHOSEN))
+    if not is_outside or assumed(_about(cls, _OPENED)):
+        message = f"a list of run-time length would return a copy of this {cls.__name__}"
+        raise mistake(Unsupported, f"{message}: put `dataclasses.replace(item)` in the list")
     return _numbered(value)
 
 
@@ -237,8 +263,8 @@ class Join:
             if not _has_identity(value):
                 return value
             cls: Any = type(value)
-            if _is_object(value) and self._is_older(value) and not assumed((_OPENED, cls)):
-                is_chosen = assumed((_CHOSEN, cls)) and not current.copies.is_copy(value)
+            if _is_object(value) and self._is_older(value) and not assumed(_about(cls, _OPENED)):
+                is_chosen = assumed(_about(cls, _CHOSEN)) and not current.copies.is_copy(value)
                 if is_chosen and _is_global(value):
                     return _numbered(value)
                 if not kinds.is_record(value):

@@ -12,6 +12,8 @@ def are_alike(left: Any, right: Any) -> bool:
 
 
 def same(left: Any, right: Any) -> Any:
+    if left is right:  # as in Python's containers, where a NaN equals itself
+        return True
     if not are_alike(left, right):
         return left == right
     found: Any = len(left) == len(right)

@@ -27,17 +27,19 @@ from fissile.language.conversion.fallback import leaves, on_host, or_host
 from fissile.language.conversion.folding import fold, owner_of
 from fissile.language.conversion.functions import converted, inverted
 from fissile.language.conversion.generators import prelude
-from fissile.language.conversion.lists.exports import as_given
+from fissile.language.conversion.lists.exports import as_given, require_some
 from fissile.language.conversion.lists.overloads import overloaded
 from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
 from fissile.language.host import calls, draws
 from fissile.language.host.generators import is_generator
 from fissile.language.interop.proxies import Chosen, Method, Proxy
+from fissile.language.joins.list_join import RunTimeSequence
 from fissile.language.mutation import buffers
 from fissile.language.notation import METHODS, NUMPY
 from fissile.language.objects import kinds, ownership, unconverted
 from fissile.language.objects.ownership import Effects
-from fissile.language.operands import operand, type_of, use
+from fissile.language.operands import node_of, operand, type_of, use
+from fissile.language.pytrees import flatten
 from fissile.language.trace import error_state, scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
@@ -46,6 +48,7 @@ from fissile.language.values import Traced
 
 _WRITING_METHODS = frozenset(["fill", "sort", "put", "partition"])
 _WRITING_FUNCTIONS: list[Any] = [np.copyto, np.put, np.putmask, np.place, np.fill_diagonal]
+_JOINING: list[Any] = [np.stack, np.concatenate, np.hstack, np.vstack, np.dstack, np.column_stack]
 _CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__
 
 
@@ -316,6 +319,8 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
         options["key"] = callee(options["key"])
     if any(function is each for each in (len, bool, min, max)):
         return or_host(ours, function, args, options)
+    if args and isinstance(args[0], RunTimeSequence) and any(function is f for f in _JOINING):
+        require_some(args[0])
     return or_host(lambda *x, **y: ours(*map(as_given, x), **y), function, args, options)
 
 
@@ -363,16 +368,25 @@ def _ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **options: Any) -> Any:
 
 
 def _vectorized(function: Any, /, *args: Any) -> Any:
-    if function.signature or function.excluded or len(function.otypes or "d") > 1:
+    if function.signature or function.excluded:
         message = "np.vectorize takes no signature or exclusions with run-time values: use fs.map"
         raise mistake(Unsupported, message)
-    found = METHODS["map"](function.pyfunc, *args)
+    call = callee(function.pyfunc)
+
+    def mapped(*dtypes: Any) -> Any:
+        def element(*items: Any) -> Any:
+            """NumPy goes through arrays of objects, so the function gets Python's numbers."""
+            made, structure = flatten(call(*[item.item() for item in items]))
+            return structure.build(map(METHODS["asarray"], made, dtypes))
+
+        return METHODS["map"](element, *args)
+
     if function.otypes:
-        return found.astype(function.otypes)
+        return mapped(*map(np.dtype, function.otypes))
     # NumPy takes the type of the first result for that of all.
+    arrays = [METHODS["asarray"](x) for x in args]
     message = "cannot call `vectorize` on size 0 inputs unless `otypes` is set"
-    prelude.require(found.size > 0, ValueError, message)
-    first = callee(function.pyfunc)(*[METHODS["asarray"](x).flat[0] for x in args])
-    if not (isinstance(first, Traced) and first.is_union):
-        return found
-    return for_each_alternative(lambda x: found.astype(type_of(operand(x)).dtype), first)
+    for array in arrays:
+        prelude.require(array.size > 0, ValueError, message)
+    first = flatten(call(*[array.flat[0] for array in arrays]))[0]
+    return for_each_alternative(lambda *xs: mapped(*[node_of(x).dtype for x in xs]), *first)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fissile.ir.array.node import Node
 from fissile.language.control.branching import NO_VARIABLES, if_, returning
 from fissile.language.control.exit_flags import Outcome, Variables
 from fissile.language.control.sequences import indexed, is_lazy, is_run_time
@@ -18,7 +19,7 @@ from fissile.language.control.unrolling import unrolled
 from fissile.language.conversion import protocols
 from fissile.language.conversion.generators.objects import Generator
 from fissile.language.conversion.lists import algorithms, items, parallel, plain
-from fissile.language.conversion.lists.exports import as_row
+from fissile.language.conversion.lists.exports import as_row, element_types
 from fissile.language.conversion.lists.objects import List
 from fissile.language.conversion.looping import for_
 from fissile.language.interop.proxies import Proxy
@@ -164,6 +165,13 @@ def _unrolled(source: Any, clauses: Clauses, length: int) -> Any:
     return made
 
 
+class _Rows:
+    """What tracing an element has shown. No snapshot takes this for the program's state."""
+
+    #: Whether its numbers may have several types, so that the array's depends on which occur.
+    is_mixed = False
+
+
 def _in_parallel(family: families.Family, sequence: Any, clauses: Clauses, consumer: Any) -> Any:
     (level,) = clauses.levels
 
@@ -175,10 +183,15 @@ def _in_parallel(family: families.Family, sequence: Any, clauses: Clauses, consu
     # NumPy's functions copy the items before anything can write to them.
     is_consumed = callable(consumer) and consumer.__hash__ is not None and consumer in NUMPY
     if is_consumed and level.holds is None and consumer not in _JOINING:
-        found = parallel.arrays(
-            sequence, lambda x: [node_of(as_row(element(x)))], level.slots, is_rectangular=True
-        )
-        return found and Acc(found[0])
+        shown = _Rows()
+
+        def row(item: Any) -> list[Node]:
+            shown.is_mixed = len(element_types(made := element(item))) > 1
+            return [node_of(as_row(made))]
+
+        found = parallel.arrays(sequence, row, level.slots, is_rectangular=True)
+        if not shown.is_mixed:
+            return found and Acc(found[0])
     holds = None if level.holds is None else functools.partial(clauses.admits, 0)
     run = parallel.tabulated(
         family, sequence, element, holds, level.slots, not is_consumed, family.may_be_rows

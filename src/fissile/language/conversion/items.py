@@ -49,6 +49,7 @@ class Items:
         if not isinstance(held, dict) and (method := protocols.users(key, "__index__")):
             key = method()
         key = calls.snapshot(key)
+        key = protocols.as_operand(key) if isinstance(held, np.ndarray | Traced) else key
         if not is_run_time((key,)):
             return (
                 self._at_constant(key)
@@ -85,7 +86,7 @@ class Items:
             if not isinstance(held, Compound) or attempt(held.assign, key, value) is not None:
                 calls.call(Method(held, "__setitem__"), (key, value), is_wanted=False)
         elif isinstance(held, np.ndarray | Traced):
-            key, value = calls.snapshot(key), calls.snapshot(value)
+            key, value = protocols.as_operand(calls.snapshot(key)), calls.snapshot(value)
             target = buffers.destination(held, is_run_time((key, value)))
             if (
                 type(target) is np.ndarray

@@ -155,8 +155,9 @@ def _lacking(name: str) -> Callable[..., Any]:
 def _as_type(dtype: DType, value: Any) -> Any:
     if isinstance(value, Exp):
         return computed_for_each(lambda x: conversions.to_numpy(dtype, x), value)
-    array = value if isinstance(value, Acc) else NUMPY[np.asarray](value)
-    return Acc(cast(node_of(array), dtype))
+    if isinstance(value, Acc) and not value.ndim:
+        return Acc(cast(value.node, dtype))
+    return NUMPY[np.asarray](value, dtype)
 
 
 def _for_each_type(function: Callable[..., Any]) -> Callable[..., Any]:

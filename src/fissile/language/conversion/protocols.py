@@ -17,6 +17,7 @@ from fissile.language.conversion import fallback, reads
 from fissile.language.conversion.fallback import on_host, or_host
 from fissile.language.host import calls
 from fissile.language.interop.proxies import Chosen, Method, Proxy
+from fissile.language.joins.list_join import RunTimeSequence
 from fissile.language.notation import METHODS
 from fissile.language.objects import kinds, ownership, unconverted
 from fissile.language.optional import is_none
@@ -151,7 +152,15 @@ def _operate(name: str, *operands: Any) -> Any:
         operands = tuple(map(calls.snapshot, operands))
         if any(isinstance(x, Proxy) for x in operands):
             return on_host(function, operands)
+    if any(getattr(x, "ndim", 0) for x in operands):
+        operands = tuple(map(as_operand, operands))
     return or_host(function, function, operands)
+
+
+def as_operand(value: Any) -> Any:
+    """`value` as an array's operators and brackets take it."""
+    is_list = isinstance(value, RunTimeSequence) and value.cls is list
+    return METHODS["list as typed array"](value) if is_list else value
 
 
 def binary(name: str, left: Any, right: Any) -> Any:

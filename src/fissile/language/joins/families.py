@@ -186,6 +186,12 @@ def retrace() -> NoReturn:
     speculation.revise(_REVISION, speculation.assumed(_REVISION, 0) + 1)
 
 
+def forget() -> None:
+    """The next attempt learns every family anew, since items will be taken apart otherwise."""
+    assert current.assumptions is not None
+    current.assumptions.pop(_TABLE, None)
+
+
 def promotable(plain: Any) -> Family | None:
     birth = birth_of(plain)
     if birth is None or birth.family.obstacle is not None or not attempt().may_promote:

@@ -87,6 +87,25 @@ def _depth(structure: Structure) -> int:
     return 1 + max(map(_depth, structure.children), default=0)
 
 
+def _has_classes(joined: Structure, *given: Structure) -> bool:
+    """Whether no tuple of `given` would come out of the join as a NamedTuple, or the reverse."""
+    for each in given:
+        if each == joined or each.kind == "kept":
+            continue
+        if joined.kind == "optional" and each.kind != "optional":
+            parts = [(joined.children[1], each)]
+        elif each.kind in ("sequence", "namedtuple") and each.detail is not joined.detail:
+            return False
+        elif each.kind == "dict":
+            by_key = dict(zip(each.keys, each.children))
+            parts = [(x, by_key.get(key, x)) for key, x in zip(joined.keys, joined.children)]
+        else:
+            parts = list(zip(joined.children, each.children))
+        if not all(_has_classes(*pair) for pair in parts):
+            return False
+    return True
+
+
 class JoinedType(NamedTuple):
     """A structure, and what is known of each leaf. Only those that vary become nodes."""
 
@@ -117,6 +136,9 @@ class JoinedType(NamedTuple):
         if known is None or new is None:
             message = f"{key} must have the same structure, not {structure} and {value.structure}"
             raise mistake(TypeError, f"{message}: only numbers, arrays and None can vary")
+        if not (self.promotes or _has_classes(structure, self.structure, value.structure)):
+            message = f"{key} must have the same class, not {structure} and {value.structure}"
+            raise mistake(TypeError, f"{message}: make the same kind of tuple on every path")
         leaves = tuple([self._joined(a, b, key) for a, b in zip(known, new, strict=True)])
         pairs = zip(leaves, known, strict=True)
         same = all(a is b or (isinstance(b, Varying) and a == b) for a, b in pairs)

@@ -33,6 +33,11 @@ from fissile.language.trace import scope
 from fissile.language.trace.scope import Scope, mistake
 from fissile.language.trace.state import current
 
+
+class Unwritable(Unsupported, TypeError):
+    """Plain Python could assign there, as in the function of `np.apply_along_axis`."""
+
+
 _ESCAPED = (
     "this value has escaped from the function that was being traced when it was made (a jitted "
     "function, a scalar function, a branch or a loop's body), and means nothing outside it: "
@@ -156,7 +161,7 @@ class Cell:
     def require_writable(self) -> None:
         require_open(self.owner)
         if (obstacle := self.obstacle) is not None:
-            raise mistake(TypeError, obstacle)
+            raise mistake(Unwritable, obstacle)
 
     def set(self, node: Node) -> None:
         """Assigns `node`, which belongs to the innermost scope. Every open journal notes it."""

@@ -5,11 +5,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from fissile.ir.array import FALSE, TRUE, Const, Lookup, Prim, build
 from fissile.ir.array.build import ZERO, const, prim
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
-from fissile.ir.types import C128, F64, I64
+from fissile.ir.types import C128, F64, I64, DType
 from fissile.language.elementwise import apply
 from fissile.language.numbers import integers
 from fissile.language.numbers.integers import Integer
@@ -182,6 +184,17 @@ def to_integer(x: Node, rounding: str = "trunc") -> Integer:
     if current.fast_math:
         return integers.integer(Exp(build.cast(prim(rounding, x), I64)))
     return integers.truncated(x, rounding)
+
+
+def require_within(x: Node, dtype: DType) -> None:
+    """Raises what NumPy does, where `int(x)` is no value of the integer type `dtype`."""
+    if current.fast_math:
+        return
+    x, limits = build.cast(x, F64), np.iinfo(dtype)
+    fail_as(is_nan(x), int, math.nan)
+    below = min(float(limits.min - 1), math.nextafter(limits.min, -math.inf))
+    fits = both(prim("less", literal(below), x), prim("less", x, literal(float(limits.max + 1))))
+    checks.require(fits, OverflowError, f"the float {{}} is out of bounds for {dtype}", x)
 
 
 def _exact_product(a: Node, b: Node) -> tuple[Node, Node]:

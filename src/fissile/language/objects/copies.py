@@ -16,12 +16,15 @@ from typing import Any, NoReturn
 
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
+from fissile.language.joins import families
 from fissile.language.objects import ownership
 from fissile.language.trace import scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 
 WRITES_THROUGH = "assignments are written through to doubles"
+#: What may be assumed of a frozen dataclass: that lists hold its outside objects by their numbers.
+LEAVES_LISTS = "its objects leave the call from lists"
 
 _STALE = (
     "a branch or a loop has chosen between containers or objects, and one of them is used after "
@@ -60,6 +63,8 @@ class Copies:
         self.followed: list[Any] = []
         #: By the `id` of a view's place: that, and its identity.
         self.views: dict[int, tuple[Any, Node]] = {}
+        #: The frozen dataclasses of which a run-time list has copied an object from outside.
+        self.unpacked: set[type] = set()
         self.serial = itertools.count(1).__next__
 
     def __bool__(self) -> bool:
@@ -105,6 +110,12 @@ class Copies:
                 pending += gc.get_referents(part)
             if id(part) in self.stale and self.stale[id(part)][1] is None:
                 _refuse(None)
+
+    def leaving(self, cls: type) -> None:
+        """Hears that a new object of `cls` outlives the call. It must not stand for an old one."""
+        if cls in self.unpacked:
+            families.forget()
+            speculation.revise((LEAVES_LISTS, cls))
 
     def shows(self, value: Any, is_seen: Callable[[Any], bool]) -> list[Any]:
         """The doubles of `value` that exist outside the call, or that `is_seen` picks."""

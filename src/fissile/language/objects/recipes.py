@@ -398,6 +398,8 @@ class Recipe:
             made = self.call(kinds.blank, self.constant(kinds.blank(value)))
         if current.copies:
             current.copies.require_fresh(value)
+        if not self._by_value:
+            current.copies.leaving(cls)
         name = self._keep(value, made)
         self.containers.append((value, name))
         if isinstance(value, kinds.MUTABLE):

@@ -26,7 +26,7 @@ from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Traced, new_array
 from fissile.library.arrays import as_array, as_node, known, require_no_device, require_rank
-from fissile.library.indexing.assignment import stored_as
+from fissile.library.indexing.assignment import stored_as, stored_as_item
 from fissile.library.orders import (
     assume_native,
     checked_order,
@@ -90,7 +90,8 @@ def asarray(
     if copy is False and converts:
         raise mistake(ValueError, f"{own} cannot become {wanted} without a copy")
     if not isinstance(given, Acc) or given.is_scalar or converts:
-        return laid_out(new_array(stored_as(given, wanted or own)), wanted_order, given)
+        stored = stored_as_item(given, wanted or own, only_pythons=True)
+        return laid_out(new_array(stored), wanted_order, given)
     if known(copy, "`copy`"):
         is_borrowed = not isinstance(obj, Traced) and not scope.scopes()  # it would be read later
         made = new_array(node_of(copy_of(obj))) if is_borrowed else copying.copy(given)
@@ -107,7 +108,7 @@ def asarray(
 
 def _from_items(items: Any, dtype: DType | None) -> Any:
     if holds_values(items):
-        return stack([asarray(item, dtype) for item in items])
+        return stack([_from_item(item, dtype) for item in items])
     try:
         data = np.asarray(copy_of(items, dtype))
     except (ValueError, OverflowError) as error:
@@ -115,6 +116,12 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
     node, shape = input_of(data, is_borrowed=False), tuple(map(build.const, data.shape))
     # Outside data has run-time extents under `jit`; but this copy can never change.
     return Acc(node if node.shape == shape else remap(node, shape, lambda at: at))
+
+
+def _from_item(item: Any, dtype: DType | None) -> Any:
+    if dtype is not None and isinstance(item, Traced | np.floating):
+        return new_array(stored_as_item(operand(item), dtype))
+    return asarray(item, dtype)
 
 
 def copy(x: Any, /, order: str = "K", subok: bool = False) -> Any:

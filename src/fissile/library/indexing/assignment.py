@@ -9,6 +9,7 @@ Values are immutable, so an operand that overlaps its destination acts as if it 
 
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,9 +39,11 @@ from fissile.language.memory.tiles import RegisterArray, items_of, small_shape
 from fissile.language.mutation import buffers, origins
 from fissile.language.mutation.views import reshape_node
 from fissile.language.notation import METHODS
+from fissile.language.numbers import floats
+from fissile.language.numbers.unions import Alternative, Union
 from fissile.language.operands import Operand, convert, node_of, operand, rank_of, type_of
 from fissile.language.ops import permutes
-from fissile.language.trace import scope
+from fissile.language.trace import checks, scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Traced
 from fissile.library.indexing import parsing
@@ -84,6 +87,21 @@ def stored_as(value: Operand, dtype: DType) -> Node:
     return convert(value, dtype)
 
 
+def stored_as_item(value: Operand, dtype: DType, only_pythons: bool = False) -> Node:
+    """`stored_as`, where NumPy takes a scalar float through `int`, and so raises if it does not
+    fit. It does so for Python's floats always, and for its own only if `dtype` is signed."""
+    is_array = isinstance(value, Acc) and not value.is_scalar
+    if dtype.kind not in "iu" or is_array or rank_of(value):
+        return stored_as(value, dtype)
+    cases = value.alternatives if isinstance(value, Union) else [Alternative(TRUE, value)]
+    for case in cases:
+        own, weak = type_of(case.value)
+        if own.kind == "f" and (weak or (dtype.kind == "i" and not only_pythons)):
+            with checks.only_where(case.flag):
+                floats.require_within(node_of(case.value), dtype)
+    return stored_as(value, dtype)
+
+
 def fitted(value: Node, shape: Nodes) -> Node:
     """`value`, checked to broadcast to `shape`, without any further leading axes of extent 1."""
     extra = value.rank - len(shape)
@@ -101,13 +119,27 @@ def fitted(value: Node, shape: Nodes) -> Node:
 def setitem(x: Any, key: Any, value: Any) -> None:
     """`x[key] = value`, as in NumPy."""
     target = destination(x)
-    items, given = parsing.items_in(key), operand(value)
+    is_literal = isinstance(value, list | tuple) and target.dtype.kind in "iu"
+    items = parsing.items_in(key)
+    given = operand(METHODS["asarray"](value, target.dtype) if is_literal else value)
     if parsing.is_whole_mask(items) and not rank_of(given):
-        _fill(target, items[0], stored_as(given, target.dtype))
+        _fill(target, items[0], stored_as_item(given, target.dtype, only_pythons=True))
         return
     picked = parsing.select(items, target.extents)
+    if rank_of(given) and not picked.shape and not any(item is ... for item in items):
+        _require_taken_as_item(target.dtype)
     if not _is_in_place(given, target.place, picked):
-        write(target.place, picked, fitted(stored_as(given, target.dtype), picked.shape))
+        stored = stored_as_item(given, target.dtype, only_pythons=not picked.basic)
+        write(target.place, picked, fitted(stored, picked.shape))
+
+
+def _require_taken_as_item(dtype: DType) -> None:
+    """Whether `x[0] = y[:1]` is an error depends on NumPy's version, and on the type."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            np.zeros(1, dtype)[0] = np.zeros(1, dtype)
+    except (TypeError, ValueError) as error:
+        raise mistake(type(error), "one item cannot be set to an array: index that too") from None
 
 
 def _fill(target: Acc, mask: Node, value: Node) -> None:

@@ -4,14 +4,43 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fissile.language.conversion.generators import prelude
-from fissile.language.trace.scope import mistake
+import numpy as np
 
+from fissile.ir.errors import Unsupported
+from fissile.language.control.branching import test
+from fissile.language.control.sequences import is_run_time
+from fissile.language.conversion.generators import prelude
+from fissile.language.conversion.lists.summation import compensated, compensation
+from fissile.language.pytrees import flatten
+from fissile.language.trace.scope import mistake
+from fissile.language.values import Traced
+
+_NAN = (
+    "in a list, a NaN equals another only if they are one object, which cannot be followed: "
+    "test the items with math.isnan"
+)
 _IS_EMPTY = (
     "() iterable argument is empty"
     if sys.version_info >= (3, 12)
     else "() arg is an empty sequence"
 )
+
+
+def _is_same(item: Any, other: Any) -> bool:
+    """Python's containers try `is` before `==`. Only a NaN can tell, and it has no identity."""
+    if item is other:
+        return True
+    (ones, structure), (others, expected) = [flatten(x) for x in (item, other)]
+    for pair in zip(ones, others) if structure == expected else ():
+        if pair[0] is not pair[1] and all(map(_may_be_nan, pair)) and is_run_time(pair):
+            prelude.require(test(pair[0] == pair[0]) | test(pair[1] == pair[1]), Unsupported, _NAN)
+    return False
+
+
+def _may_be_nan(value: Any) -> bool:
+    if isinstance(value, Traced):
+        return not value.ndim and value.dtype.kind in "fc"
+    return isinstance(value, float | complex | np.inexact) and bool(value != value)
 
 
 @prelude.converted
@@ -38,7 +67,7 @@ def keyed(items: Any, key: Callable[[Any], Any]) -> list[Any]:
 def index(items: Any, wanted: Any, start: Any, stop: Any) -> Any:
     found = -1
     for position in range(start, stop):
-        if items[position] == wanted:
+        if _is_same(item := items[position], wanted) or item == wanted:
             found = position
             break
     prelude.require(found >= 0, ValueError, "the item is not in the list")
@@ -49,7 +78,7 @@ def index(items: Any, wanted: Any, start: Any, stop: Any) -> Any:
 def count(items: Any, wanted: Any) -> Any:
     total = 0
     for item in items:
-        if item == wanted:
+        if _is_same(item, wanted) or item == wanted:
             total += 1
     return total
 
@@ -57,7 +86,7 @@ def count(items: Any, wanted: Any) -> Any:
 @prelude.converted
 def contains(items: Any, wanted: Any) -> Any:
     for item in items:  # noqa: SIM110
-        if item == wanted:
+        if _is_same(item, wanted) or item == wanted:
             return True
     return False
 
@@ -76,7 +105,8 @@ def _unequal(left: Any, right: Any) -> Any:
 def _common_length(left: Any, right: Any) -> Any:
     shorter = min(len(left), len(right))
     for position in range(shorter):
-        if left[position] != right[position]:
+        one, other = left[position], right[position]
+        if not _is_same(one, other) and one != other:
             return position
     return shorter
 
@@ -101,9 +131,11 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 
 @prelude.converted
 def total(items: Any, /, start: Any = 0) -> Any:
+    lost = 0.0
     for item in items:
-        start = start + item
-    return start
+        before, start = start, start + item
+        lost = compensation(lost, before, item)
+    return compensated(start, lost)
 
 
 @prelude.converted

@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fissile.ir.array import UNKNOWN, Const, Permute, build, walk
+from fissile.ir.array import FALSE, TRUE, UNKNOWN, Const, Permute, build, walk
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
+from fissile.ir.types import DType
+from fissile.language.control.branching import choose, test
+from fissile.language.control.sequences import is_run_time
 from fissile.language.conversion.generators import iterators
 from fissile.language.conversion.lists import algorithms, items
 from fissile.language.conversion.lists.heaps import LENGTH, START, Row
@@ -18,14 +21,16 @@ from fissile.language.conversion.lists.objects import Tuple
 from fissile.language.conversion.lists.vectors import Column, Run, minus, plus
 from fissile.language.interop.proxies import Chosen
 from fissile.language.joins.families import Family
+from fissile.language.joins.list_join import RunTimeSequence
 from fissile.language.joins.type_join import is_static
 from fissile.language.notation import METHODS
-from fissile.language.numbers.unions import UnionScalar, is_picked, open_unions, types_of
+from fissile.language.numbers.unions import Union, UnionScalar, is_picked, open_unions
 from fissile.language.operands import convert, node_of, operand, type_of
-from fissile.language.pytrees import Builder, Custom, Structure, flatten
+from fissile.language.pytrees import Builder, Choice, Custom, Structure, flatten
 from fissile.language.staging.tabulate import tabulate
-from fissile.language.trace import scope
+from fissile.language.trace import checks, scope
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 from fissile.language.values import Acc, Exp
 
 #: A sequence of a constant length up to this may be taken apart into separate values.
@@ -34,29 +39,81 @@ MOST_SEPARATE = 64
 _LARGEST_EXACT = 2**53
 
 
-def as_array(held: Tuple) -> Any:
-    """`np.array(held)`."""
+def as_array(held: Tuple, dtype: DType | None = None) -> Any:
+    """`np.array(held, dtype)`. By default it has the type that holds any item of the family."""
     family, run = held.family, held.copied().run()
     if family.item is None:
-        return METHODS["zeros"](0)
-    if family.item.structure.kind == "leaf" and len(run.columns) == 1:
-        return Acc(run.columns[0].stored(run.length))
-    return tabulate((run.length,), lambda at: as_row(items.item_at(family, run, at[0])))
+        return METHODS["zeros"](0, dtype)
+    if items.is_one_column(family):
+        return METHODS["asarray"](Acc(run.columns[0].stored(run.length)), dtype)
+    return tabulate((run.length,), lambda at: as_row(items.item_at(family, run, at[0]), dtype))
 
 
-def as_row(item: Any) -> Any:
+def as_row(item: Any, dtype: DType | None = None) -> Any:
     """What `item` is in an array that NumPy makes of a list. There Python's numbers are strong."""
     if isinstance(item, UnionScalar):
         item = item.usual()
-        dtypes = [each.dtype for each in types_of(item)]
-        return Exp(convert(operand(item), np.result_type(*dtypes)))
-    return METHODS["asarray"](as_given(item))
+        return Exp(convert(operand(item), dtype or np.result_type(*element_types(item))))
+    if isinstance(item, Tuple):
+        return as_array(item, dtype)
+    if isinstance(item, list | tuple) and is_run_time(item):
+        return METHODS["asarray"]([as_row(part, dtype) for part in item])
+    return METHODS["asarray"](item, dtype)
+
+
+def element_types(value: Any) -> set[DType]:
+    """Those of the numbers that `value`, or the sequences in it, may hold."""
+    if isinstance(value, Tuple):
+        return element_types(items.probe(value.family)[0]) if value.family.item else set()
+    if isinstance(value, list | tuple):
+        return set[DType]().union(*map(element_types, value))
+    if isinstance(value, Union):
+        return {type_of(each.value).dtype for each in value.alternatives if not each.is_rare}
+    is_number = not (is_static(value) or isinstance(value, Choice))
+    return {type_of(operand(value)).dtype} if is_number else set()
+
+
+def _has(value: Any, dtype: DType) -> Node:
+    """Whether some number in `value` is of `dtype`."""
+    if dtype not in element_types(value):
+        return FALSE
+    if isinstance(value, Tuple):
+        family, run = value.family, value.copied().run()
+        each = lambda at: Exp(_has(items.item_at(family, run, at[0]), dtype))
+        return node_of(METHODS["any"](tabulate((run.length,), each)))
+    if isinstance(value, list | tuple):
+        return checks.either(*[_has(part, dtype) for part in value])
+    if isinstance(value, Union):
+        return checks.either(*[x.flag for x in value.alternatives if _has(x.value, dtype) is TRUE])
+    return TRUE
+
+
+def as_typed_array(held: Tuple) -> Any:
+    """`np.array(held)`, whose type follows from the items that `held` really has."""
+    dtypes = sorted(element_types(held), key=lambda dtype: dtype.num, reverse=True)
+    if len(dtypes) < 2:
+        return as_array(held)
+
+    def typed(found: list[DType], rest: list[DType]) -> Any:
+        if len(found) + len(rest) == 1 or (
+            found and np.result_type(*found, *rest) == np.result_type(*found)
+        ):
+            return as_array(held, np.result_type(*found, *rest))
+        first, *others = rest
+        is_empty = FALSE if found else prim("equal", node_of(held.length), ZERO)
+        return choose(
+            test(Exp(checks.either(_has(held, first), is_empty))),
+            lambda: typed([*found, first], others),
+            lambda: typed(found, others),
+        )
+
+    return typed([], dtypes)
 
 
 def as_given(value: Any) -> Any:
     """`value`, with an array in place of each run-time list in it."""
     if isinstance(value, Tuple):
-        return as_array(value)
+        return as_typed_array(value)
     if type(value) in (list, tuple) and any(isinstance(x, Tuple | list | tuple) for x in value):
         parts = [as_given(part) for part in value]
         return value if all(a is b for a, b in zip(parts, value)) else type(value)(parts)
@@ -102,7 +159,15 @@ def stacked(axis: int, held: Tuple) -> Any:
     """`np.vstack` for axis 0, and `np.hstack` for axis 1."""
     if _array_rank(held) > 1:
         return concatenated(held, axis)
-    return concatenated(held) if axis else as_array(held)
+    if axis:
+        return concatenated(held)
+    require_some(held)
+    return as_array(held)
+
+
+def require_some(held: RunTimeSequence) -> None:
+    site = scope.site(ValueError, "need at least one array to concatenate")
+    scope.require(prim("less", ZERO, node_of(held.length)), site)
 
 
 def concatenated(held: Tuple, axis: Any = 0) -> Any:
@@ -112,9 +177,8 @@ def concatenated(held: Tuple, axis: Any = 0) -> Any:
             if axis == 0 and _holds_numbers(held)
             else METHODS["concatenate"](as_array(held), axis)
         )
+    require_some(held)
     family, run = held.family, held.copied().run()
-    site = scope.site(ValueError, "need at least one array to concatenate")
-    scope.require(prim("less", ZERO, run.length), site)
     (k,) = build.index_vars((run.length,))
     ((column, shape),) = items.shapes(family, run, k)
     if all(k.id not in extent.free for extent in shape):
@@ -268,6 +332,13 @@ class _Export(Builder):
         return made if key is None else seen.setdefault(key, made)
 
 
+def _leaving(structure: Structure) -> None:
+    if structure.kind == "dataclass":
+        current.copies.leaving(structure.detail)
+    for child in structure.children:
+        _leaving(child)
+
+
 def _described(family: Family, run: Run, arrays: list[Node], outer: tuple[Family, ...]) -> _Items:
     """Adds the arrays that hold `run` to `arrays`."""
 
@@ -298,6 +369,7 @@ def _described(family: Family, run: Run, arrays: list[Node], outer: tuple[Family
         return place(Column(node.dtype, (), read).stored(run.length))
 
     leaves, structure = open_unions(*flatten(probe, keep=is_static))
+    _leaving(structure)
     fields = []
     for leaf in leaves:
         if not isinstance(leaf, Tuple):
@@ -336,7 +408,9 @@ def exported(value: Tuple, as_result: bool = False, may_be_known: bool = False) 
     if may_be_array and family.item and family.item.structure.kind == "leaf" and not is_known:
         (k,) = build.index_vars((run.length,))
         shapes = [shape for _, shape in items.shapes(family, run, k)]
-        if len(shapes) == 1 and all(k.id not in extent.free for extent in shapes[0]):
+        if len(shapes) == len(family.item.varying) == 1 and all(
+            k.id not in extent.free for extent in shapes[0]
+        ):
             return as_array(value)
     arrays: list[Node] = []
     heap, handle = (id(store.heap), Exp(store.handle)) if isinstance(store, Row) else (None, None)
@@ -355,5 +429,6 @@ def as_result(value: Any) -> Any:
 
 
 METHODS["list as array"] = as_array
+METHODS["list as typed array"] = as_typed_array
 METHODS["exported list"] = exported
 METHODS["lists as results"] = as_result

@@ -65,6 +65,14 @@ def formats(family: Family) -> list[Format]:
     return found
 
 
+def is_one_column(family: Family) -> bool:
+    """Whether each item is just its one field. That of `1 if c else 0.5` is only a flag."""
+    item = family.item
+    if item is None or item.structure.kind != "leaf":
+        return False
+    return len(item.varying) == 1 and len(formats(family)) == 1
+
+
 def heap_of(family: Family) -> Heap:
     if family.heap is None or family.typed_in is not attempt() or not family.heap.is_open:
         if (frame := attempt().frames[-1]) is None:
@@ -280,7 +288,7 @@ def several(family: Family, items: Sequence[Any]) -> Run | None:
     if all(item is items[0] for item in items):
         return one(family, items[0])._replace(length=length)
     forms = formats(family)
-    if len(forms) == 1 and all(map(_is_number, items)):
+    if is_one_column(family) and all(map(_is_number, items)):
         return Run(length, (Column.of(_table(np.array(items, forms[0].dtype))),))
     if any(form.extents for form in forms):
         return None

@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from fissile.language.borrowing import SequenceHandle
 from fissile.language.control.branching import choose, test
 from fissile.language.control.sequences import Indexed, is_lazy, is_run_time, unwrapped
 from fissile.language.conversion import protocols, reads
-from fissile.language.conversion.fallback import on_host
+from fissile.language.conversion.fallback import leaves, on_host
 from fissile.language.conversion.generators import iterators, prelude
 from fissile.language.conversion.generators.objects import Generator, following
-from fissile.language.conversion.lists import algorithms, exports, plain
+from fissile.language.conversion.lists import algorithms, exports, items, plain, summation
 from fissile.language.conversion.lists.objects import List, Tuple
 from fissile.language.interop.proxies import Proxy
 from fissile.language.joins import families
@@ -201,12 +202,26 @@ def _sorted(source: Any, /, **options: Any) -> Any:
 
 def _sum(source: Any, /, start: Any = 0) -> Any:
     """Floats may be added in any order. Python's integers must be checked one at a time."""
-    if isinstance(source, Tuple) and exports.holds_floats(source):
+    is_floats = isinstance(source, Tuple) and exports.holds_floats(source)
+    if is_floats and not (summation.is_compensated() and items.probe(source.family)[0].weak):
         found = METHODS["sum"](source._payload(), axis=0)
         return choose(
             test(source), lambda: start + exports.like_items(source, found), lambda: start
         )
     return algorithms.total(source, start)
+
+
+def _is_summed_here(*args: Any, **options: Any) -> bool:
+    """Python's own `sum` would not take run-time values for the floats that it compensates."""
+    if _first_is_no_array(*args):
+        return True
+    if not (args and summation.is_compensated()):
+        return False
+    if isinstance(args[0], SequenceHandle):
+        return args[0].dtype.kind == "f"
+    return not isinstance(args[0], Traced | np.ndarray) and is_run_time(
+        leaves((*args, *options.values()), is_deep=True)
+    )
 
 
 def _reversed(source: Any) -> Any:
@@ -270,9 +285,10 @@ _add(_is_sequence, {iter: iterators.iterator})
 _add(lambda *args: bool(args) and isinstance(args[0], Generator), {next: following})
 _add(_is_search, {f: functools.partial(algorithms.extreme, f.__name__) for f in (min, max)})
 _add(_combinations_apply, {itertools.combinations: lambda items, r: iterators.pairs(list_(items))})
+_add(_is_summed_here, {sum: _sum})
 _add(
     _first_is_no_array,
-    {sum: _sum, math.prod: algorithms.product, any: algorithms.some, all: algorithms.every},
+    {math.prod: algorithms.product, any: algorithms.some, all: algorithms.every},
 )
 _add(
     _first_is_lazy,

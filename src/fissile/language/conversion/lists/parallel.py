@@ -119,8 +119,9 @@ def tabulated(
                 may_be_rows
                 and keeps
                 and holds is None
-                and isinstance(made := lifted(note(made)), Acc)
+                and isinstance(array := lifted(note(made)), Acc)
             ):
+                made = array
                 shown.is_new_array, shown.whole = _is_new(made), _whole_of(made)
             found = items.fields_of(family, made, keeps and shown.whole is None)
         shown.fields = len(found)
