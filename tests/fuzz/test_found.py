@@ -153,3 +153,17 @@ def test_the_derivative_of_a_loop_that_cuts_its_state_short(on):
         [(5, 3, 6, "small")],
         derivatives=True,
     )
+
+
+def test_a_step_sees_its_own_write_where_only_the_read_cannot_wrap(on):
+    def f(xp, a, v, w, d):
+        for i in range(-2, len(a) - 2):
+            w[i] = max(w[i], v[i] + 2 * i)
+            total = a[i + d, -1]
+            for _ in range(i):
+                total += w[i] + 2 * i
+            w[i] = total
+        return (d,)
+
+    recipes = {"a": "data((n, m), 'i8')", "v": "data((n,), 'i8')", "w": "data((2 * n + 9,), 'i8')"}
+    check(f, on, recipes | {"d": "k"}, [(6, 3, 1, "small")])

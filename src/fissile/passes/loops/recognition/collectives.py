@@ -111,7 +111,7 @@ class OneItemEach:
             if isinstance(step, Interchanged):  # there, a sunk loop's next turn would have seen it
                 reads = [pair for pair in dependences.pairs(at) if not pair.earlier.is_write]
                 tests.append(dependences.across_steps(reads, shared=step.ordered))
-            tests += [dependences.within_a_step(p) or p for p in pairs if nest._may_see(at, p)]
+            tests += nest._within_steps(dependences, at)
             for test in tests:
                 if isinstance(test, Conflict):
                     return None
@@ -128,12 +128,24 @@ class OneItemEach:
             return self
         nest = OneItemEach(self.op, Reductions(Recurrences(step), False), items)
         nest.independent = self.independent & Independent((), (test,))
+        # Without its check, a subscript of the item itself may be spelt otherwise.
+        for found in (x for at in items for x in nest._within_steps(Dependences(step), at)):
+            if isinstance(found, Conflict):
+                return self
+            nest.independent &= found
         return nest if nest._cell_count == 1 or nest.is_whole else self
 
     def _is_elsewhere(self, position: int, node: Node) -> bool:
         """Whether `node` reads at other indices than the item's."""
         known, cells = self.step.by_index, self.items[position].cells
         return isinstance(node, Index) and known.hoisted_all(node.indices) not in cells
+
+    def _within_steps(
+        self, dependences: Dependences, position: int
+    ) -> list[Independent | Conflict]:
+        """Whether each read at other indices than the item's misses the writes of its own step."""
+        pairs = [pair for pair in dependences.pairs(position) if pair.earlier.is_write]
+        return [dependences.within_a_step(x) or x for x in pairs if self._may_see(position, x)]
 
     def _may_see(self, position: int, pair: Conflict) -> bool:
         """Whether such a read comes after a write of its own step."""
