@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fissile.backends.cpu import targets
 from fissile.backends.cpu.executable import Executable
+from fissile.backends.cpu.loaded import LoadedPlan
 from fissile.ir.array import Program
 from fissile.ir.errors import message_site
 from fissile.ir.kernel import Module
@@ -35,8 +36,9 @@ class HandMade(Executable):
     def _candidate(self, args, compiled):
         return next(Variant(rank) for rank in self.plans if Variant(rank) not in compiled)
 
-    def _key(self, variant):
-        return None
+    def _load(self, variant):
+        """Its program does not name its plan, so it must stay out of the cache of plans."""
+        return LoadedPlan.compiled(self._lower(variant), self.target)
 
     def _lower(self, variant):
         return self.plans[variant.rank]
