@@ -18,6 +18,7 @@ from fissile.language.interop.data import element_type
 from fissile.language.notation import METHODS
 from fissile.language.trace import checks, ranges, scope
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 from fissile.language.values import Acc, Exp, Traced
 
 #: Python's numbers stay as they are until their type is known: 2**63 fits no weak node.
@@ -95,6 +96,8 @@ def operand(value: Any) -> Operand:
         return operand(value._payload())
     if holds_values(value):
         return operand(METHODS["asarray"](value))
+    if current.world is not None and (found := METHODS["object_as_array"](value)) is not value:
+        return operand(found)
     return borrowed(demand.entered(value))
 
 

@@ -1,8 +1,9 @@
 """`fs.sparse`: compressed matrices, and their products with dense vectors and matrices."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
+from fissile.ir.errors import Unsupported
 from fissile.ir.types import DType
 from fissile.language import compressed
 from fissile.language.indices import checked_extent
@@ -55,6 +56,13 @@ class _Compressed:
         return matmul(other, self)
 
     dot = __matmul__
+
+    def __getitem__(self, key: Any) -> NoReturn:
+        message = "a sparse matrix cannot be indexed in a traced function"
+        raise mistake(Unsupported, f"{message}: use its data, indices and indptr")
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        self.__getitem__(key)
 
 
 class CSR(_Compressed):

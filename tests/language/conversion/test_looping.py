@@ -324,7 +324,7 @@ def test_a_few_time_steps_are_a_run_time_loop_where_nothing_can_tell(function, l
 
 def test_a_loop_that_would_unroll_too_far_is_refused_at_once():
     def f(x):
-        steps = {}
+        steps = {0: x}
         for _ in range(10**7):
             x = steps[len(steps)] = x + 1
 

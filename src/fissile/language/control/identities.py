@@ -213,7 +213,10 @@ def as_item(value: Any) -> Any:
     if isinstance(value, Chosen):
         return _numbered(value)
     cls: Any = type(value)
+    if isinstance(value, tuple):
+        kinds.require_only_parts(value)
     if kinds.is_record(value) and value.__dataclass_params__.frozen:
+        kinds.require_only_parts(value)
         return _as_frozen_item(value)
     if not (_is_object(value) and _is_global(value)) or assumed(_about(cls, _OPENED)):
         return value
@@ -260,6 +263,8 @@ class Join:
         def swapped(value: Any) -> Any:
             if isinstance(value, Chosen):
                 return _numbered(value)
+            if isinstance(value, tuple):
+                kinds.require_only_parts(value)
             if not _has_identity(value):
                 return value
             cls: Any = type(value)

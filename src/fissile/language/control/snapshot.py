@@ -4,7 +4,7 @@ import collections
 import functools
 import gc
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import (
     CodeType,
     FrameType,
@@ -25,10 +25,10 @@ from fissile.language.interop.proxies import Proxy
 from fissile.language.memory.slots import OPERATORS, Doubtful, Slot, variables_of
 from fissile.language.mutation import buffers
 from fissile.language.notation import METHODS
-from fissile.language.objects import kinds, ownership
+from fissile.language.objects import kinds, opaque, ownership
 from fissile.language.objects.kinds import ATOMS
 from fissile.language.objects.world import ON_HOST
-from fissile.language.operands import Deferred
+from fissile.language.operands import Deferred, Lazy
 from fissile.language.pytrees import Choice
 from fissile.language.rewriting.sources import nested_codes
 from fissile.language.trace import scope, speculation
@@ -42,7 +42,8 @@ _CONVERSION = tuple(os.path.join(_LANGUAGE, name, "") for name in ("control", "c
 #: The modules whose objects hold the user's, and hand them on without a host call.
 _HOLDERS = frozenset(["builtins", "collections", "functools", "itertools", "operator"])
 #: What these refer to is not the program's state.
-_OPAQUE = (CodeType, FrameType, GeneratorType, TracebackType, type(functools.cache(len)))
+_STATELESS = (CodeType, FrameType, GeneratorType, TracebackType)
+_CACHE = type(functools.cache(len))
 _RESIZED = (
     "the size of a {} cannot change under a run-time condition or in a run-time loop: use a list "
     "or an array, or make what the condition depends on `static`"
@@ -61,9 +62,34 @@ def _has_users_state(cls: type) -> bool:
     return issubclass(cls, Carried) or ownership.has_plain_state(cls)
 
 
+def is_older(value: Any) -> bool:
+    """Whether the trace has made `value` before a run-time branch or loop that is being traced."""
+    return any(id(value) in snapshot._seen for snapshot in current.snapshots)
+
+
+def is_native_iterator(value: Any) -> bool:
+    """Whether `value` is an iterator whose position no branch or loop can carry."""
+    cls = type(value)
+    return hasattr(cls, "__next__") and not (issubclass(cls, Proxy | Lazy) or _has_users_state(cls))
+
+
+def overrun(iterator: Any) -> None:
+    """Tracing has taken an item that the running program may leave in `iterator`."""
+    message = "a run-time `break` or `return` has left this iterator, so it cannot be used again"
+    pending, seen = [iterator], set()
+    while pending:
+        if id(part := pending.pop()) in seen:
+            continue
+        seen.add(id(part))
+        if is_native_iterator(part):
+            current.copies.outdate(part, f"{message}: index a list instead")
+        if type(part) is tuple or is_native_iterator(part):  # as `zip` holds its arguments
+            pending += gc.get_referents(part)
+
+
 def require_fresh(iterator: Any) -> None:
     """Refuses to advance an iterator that is older than a run-time branch or loop being traced."""
-    if any(id(iterator) in snapshot._seen for snapshot in current.snapshots):
+    if is_older(iterator):
         message = "an iterator cannot advance under a run-time condition: index an array instead"
         raise mistake(Unsupported, message)
 
@@ -74,6 +100,8 @@ class Snapshot:
     def __init__(self, *roots: Any) -> None:
         self._slots: list[tuple[Slot, Any]] = []
         self._containers: list[tuple[Any, Any]] = []
+        #: What cannot be carried or undone: each with a question, and its answer at the start.
+        self._fixed: list[tuple[Any, Callable[[Any], Any], Any]] = []
         self._seen: dict[int, Any] = {}
         self.has_run_time_values = False
         self._stores = dict(current.stores)
@@ -94,11 +122,16 @@ class Snapshot:
         self._slots += pairs
         return [value for _, value in pairs]
 
+    def _fix(self, value: Any, question: Callable[[Any], Any]) -> None:
+        if current.world is not None:
+            self._fixed.append((value, question, question(value)))
+
     def _visit(self, value: Any) -> Iterable[Any]:
         """Notes what is mutable in `value`, and gives what it leads to."""
         if isinstance(value, Traced | Choice | np.ndarray):
             self.has_run_time_values |= not isinstance(buffers.current(value), np.ndarray)
             if isinstance(value, np.ndarray):
+                self._fix(value, opaque.fingerprint if opaque.is_opaque(value) else _settings)
                 return kinds.members(value)
             return value._parts()[2:] if isinstance(value, Choice) else ()
         self.has_run_time_values |= isinstance(value, Deferred | Compound)
@@ -108,11 +141,23 @@ class Snapshot:
         if world and (place := world.known.get(id(value))) and place.value is value:
             self.has_run_time_values |= not kinds.is_constant(value) and bool(world.inputs)
             return (value.__self__,) if isinstance(value, MethodType) else ()
+        if opaque.is_opaque(value):
+            self._fix(value, opaque.fingerprint)
+            return ()
+        if isinstance(value, BaseException):
+            self._fix(value, lambda error: list(getattr(error, "__notes__", ())))
+        if isinstance(value, np.vectorize):
+            return (value.pyfunc,)
+        if isinstance(value, _CACHE):
+            if _reads_variables(value):
+                self._fix(value, lambda cache: cache.cache_info().currsize)
+            return (value.__wrapped__,)
         if isinstance(value, list | dict | set | collections.deque):
             self._containers.append((value, copy := kinds.parts(value)[1]))
             parts = (*kinds.members(value), *(() if isinstance(value, set) else copy.values()))
             value = (*parts, vars(value)) if _has_users_state(type(value)) else parts
         if isinstance(value, tuple):
+            value = (*value, vars(value)) if hasattr(value, "__dict__") else value
             return () if ATOMS.issuperset(map(type, value)) else value
         if isinstance(value, FunctionType):
             return self._function(value)
@@ -132,7 +177,7 @@ class Snapshot:
             return [*held, getattr(value, "__dict__", None), type(value)]
         if type(value).__module__ in _HOLDERS:
             # A view of a dict, a `ChainMap`, an exception, a bound method of a list.
-            return () if isinstance(value, _OPAQUE) else gc.get_referents(value)
+            return () if isinstance(value, _STATELESS) else gc.get_referents(value)
         is_ours = type(value).__module__.startswith("fissile.")
         # A jitted function, a sequence that a loop visits.
         links = ("__wrapped__", "__self__", "item") if is_ours else ()
@@ -162,7 +207,9 @@ class Snapshot:
             if not _has_users_state(holder):
                 return ()
             slots = [
-                Slot("attribute", holder, n) for n, v in vars(holder).items() if _is_data(n, v)
+                Slot("attribute", holder, n)
+                for n, v in vars(holder).items()
+                if is_data_member(n, v)
             ]
             return [*self._keep(slots), *holder.__bases__, *vars(holder).values()]
         if not _is_users(vars(holder).get("__file__") or os.__file__):
@@ -202,12 +249,30 @@ class Snapshot:
         for container, before, _ in list(self._changed()):
             kinds.fill(container, before)
         current.stores = dict(self._stores)
+        is_given_up = error and isinstance(error[1], speculation.Retrace)
+        for value, question, answer in () if is_given_up else self._fixed:
+            if question(value) != answer:
+                opaque.changed(value)
+
+
+def _settings(array: Any) -> tuple[Any, ...]:
+    return array.flags.writeable, array.shape
+
+
+def _reads_variables(cache: Any) -> bool:
+    """Whether it matters when `cache` is filled, as its function reads the trace's variables."""
+    function = cache.__wrapped__
+    if not isinstance(function, FunctionType) or OPERATORS not in function.__code__.co_freevars:
+        return False
+    return any(slot.get() is not cache for slot in variables_of(function))
 
 
 def _refuse_resizing(container: Any) -> NoReturn:
     if current.world is not None and (place := current.world.known.get(id(container))):
         METHODS["resized outside list"](container)
         speculation.revise((ON_HOST, place.name))
+    if current.world is not None:
+        current.world.make_on_host(container)
     METHODS["resized list"](container)
     raise mistake(Unsupported, _RESIZED.format(type(container).__name__))
 
@@ -216,5 +281,5 @@ def _is_slot(member: Any) -> bool:
     return type(member).__name__ == "member_descriptor"
 
 
-def _is_data(name: str, member: Any) -> bool:
+def is_data_member(name: str, member: Any) -> bool:
     return not (name.startswith("__") or hasattr(member, "__get__"))

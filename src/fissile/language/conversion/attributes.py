@@ -13,6 +13,7 @@ from fissile.ir.guards import ABSENT, Fetch
 from fissile.language.compound.base import Compound, attempt
 from fissile.language.control import choices
 from fissile.language.control.branching import choose, test
+from fissile.language.control.snapshot import is_data_member, is_older
 from fissile.language.conversion import reads
 from fissile.language.conversion.fallback import is_outside, on_host, or_host
 from fissile.language.conversion.overloads import stands_for
@@ -139,6 +140,8 @@ def class_member(cls: type, name: str, start: int = 0) -> Any:
                 continue
             return reads.bound(value, AttributeError, f"there is no {full_name}")
         if (value := vars(base).get(name, ABSENT)) is ABSENT:
+            if start and ownership.is_users_class(base) and not _is_own(base):
+                reads.read_part(*place, False)  # it may gain the member later
             continue
         if _is_own(base) or not ownership.is_users_class(base):
             return reads.read_whole(value)
@@ -256,7 +259,13 @@ def own_attribute(holder: Any, name: str, whole: bool = True) -> Any:
     if place is None or (place.parts is not None and kinds.is_field(holder, name)):
         own = holder if place is None else place.shown
         return reads.read_whole(kinds.attribute_of(own, name, UNBOUND), whole)
-    if speculation.assumed((_BY_NAMESPACE, place.name)) and not kinds.is_field(holder, name):
+    # A guard that fetched the attribute itself would run the hook.
+    is_hooked = ownership.users_method(type(holder), "__getattribute__") is not None
+    if is_hooked and (kinds.is_record(holder) or not hasattr(holder, "__dict__")):
+        message = f"`{place.name}` has a __getattribute__, and also slots or a dataclass's fields"
+        raise mistake(Unsupported, f"{message}: use properties")
+    is_item = is_hooked or speculation.assumed((_BY_NAMESPACE, place.name))
+    if is_item and not kinds.is_field(holder, name):
         return reads.read_item(namespace(holder), name, whole)
     found = place, Fetch.ATTRIBUTE, name, f"{place.name}.{name}"
     if (
@@ -349,6 +358,8 @@ def _assign(holder: Any, name: str, value: Any) -> None:
         is_numpys = name == "shape" and buffers.is_own(holder) and not holds_values([value])
         (setattr if given else delattr)(buffers.destination(holder, not is_numpys), name, *given)
     elif place is None:
+        if not _is_carried(holder, name):
+            _require_new(holder, name)
         kinds.put(holder, Fetch.ATTRIBUTE, name, value if given else ABSENT)
     elif not (hasattr(holder, "__dict__") or isinstance(member, MemberDescriptorType)):
         handlers.throw(mistake(AttributeError, _missing(holder, name)))
@@ -358,15 +369,41 @@ def _assign(holder: Any, name: str, value: Any) -> None:
         reads.write_part(place, Fetch.ATTRIBUTE, name, f"{place.name}.{name}", value)
 
 
+def _is_carried(holder: Any, name: str) -> bool:
+    """Whether branches and loops see this attribute of one of the trace's own objects change."""
+    cls = type(holder)
+    if isinstance(holder, type):
+        return name in vars(holder) and is_data_member(name, vars(holder)[name])
+    member = ownership.member(cls, name)
+    if hasattr(type(member), "__set__"):
+        return ownership.is_users_class(getattr(member, "__objclass__", object))
+    return not isinstance(holder, BaseException) or name in vars(holder) or _is_theirs(holder)
+
+
+def _is_theirs(holder: Any) -> bool:
+    return ownership.is_users_class(type(holder))
+
+
+def _require_new(holder: Any, name: str) -> None:
+    if is_older(holder):
+        message = f"`{name}` of a {type(holder).__name__} cannot be assigned in a run-time branch"
+        raise mistake(Unsupported, f"{message} or loop: keep what varies in a variable")
+
+
 def _through_descriptor(member: Any, holder: Any, name: str, given: tuple[Any, ...]) -> None:
     method = users(member, "__set__" if given else "__delete__")
     if isinstance(member, property) and (function := member.fset if given else member.fdel):
         method = callee(function)
     if method is not None:
         method(holder, *given)
+    elif reads.place_of(holder) is not None and name in ("__class__", "__dict__"):
+        message = f"`{name}` of an object from outside the function cannot be assigned"
+        raise mistake(Unsupported, f"{message}: assign its attributes")
     elif reads.place_of(holder) is not None and not isinstance(member, property):
         calls.call(setattr if given else delattr, (holder, name, *given), is_wanted=False)
     else:
+        if not isinstance(member, property):
+            _require_new(holder, name)
         (member.__set__ if given else member.__delete__)(holder, *given)
 
 

@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.errors import Unsupported
-from fissile.ir.guards import Fetch, Test
 from fissile.language.compound import functions as compound
 from fissile.language.compound.base import Compound, attempt
 from fissile.language.control.choices import for_each_candidate
@@ -38,6 +37,7 @@ from fissile.language.mutation import buffers
 from fissile.language.notation import METHODS, NUMPY
 from fissile.language.objects import kinds, ownership, unconverted
 from fissile.language.objects.ownership import Effects
+from fissile.language.objects.recipes import is_closure
 from fissile.language.operands import node_of, operand, type_of, use
 from fissile.language.pytrees import flatten
 from fissile.language.trace import error_state, scope, speculation
@@ -188,9 +188,7 @@ def _wrapper(function: Any) -> Callable[..., Any] | None:
     if getattr(function, "__code__", None) is _CONTEXT_MANAGER:
         return partial(_manager, inner)
     if hasattr(function, "registry"):
-        return lambda first, /, *args, **options: callee(function.dispatch(callee(type)(first)))(
-            first, *args, **options
-        )
+        return partial(_dispatched, function)
     if not hasattr(function, "cache_info"):
         if ownership.module_of(type(function)) == kinds.NUMBAS_UFUNCS:
             return partial(_numbas_ufunc, function, inner)
@@ -212,6 +210,14 @@ def _wrapper(function: Any) -> Callable[..., Any] | None:
     return cached
 
 
+def _dispatched(function: Any, first: Any, /, *args: Any, **options: Any) -> Any:
+    """What `functools.singledispatch` makes."""
+    chosen = function.dispatch(cls := callee(type)(first))
+    if current.world is not None and not is_closure(function.__wrapped__):
+        reads.require_still(lambda: function.dispatch(cls) is chosen, function.__name__)
+    return callee(chosen)(first, *args, **options)
+
+
 def _manager(function: FunctionType, /, *args: Any, **options: Any) -> Any:
     """What `contextlib.contextmanager` makes. `with` may run it `around` its body instead."""
     made = contextlib.contextmanager(callee(function))(*args, **options)
@@ -224,13 +230,11 @@ def _from_cache(call: partial[Any], name: str) -> Any:
     """A cache may be cleared, so each call asks it again; but not one that is evicting."""
     value, world, state = call(), current.world, call.func.cache_info()  # type: ignore[attr-defined]
     if world is not None and (state.maxsize is None or state.currsize < state.maxsize):
-        world.guard(
-            None, Fetch.SELF, None, (Test.ALL, None, partial(_gives, call, value)), name, None
-        )
+        reads.require_still(partial(_gives, call, value), name)
     return reads.read_outside(value, name)
 
 
-def _gives(call: Callable[[], Any], value: Any, *found: Any) -> bool:
+def _gives(call: Callable[[], Any], value: Any) -> bool:
     with contextlib.suppress(Exception):
         return (new := call()) is value or (
             kinds.is_immutable(new) and kinds.typed(new) == kinds.typed(value)

@@ -1,9 +1,11 @@
 """A call of a library's pure function: made while tracing if it can be, and else on the host."""
 
+import collections
 import contextlib
+import copy
 import functools
 import itertools
-from types import ModuleType
+from types import BuiltinMethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,18 @@ import numpy as np
 from fissile.ir.errors import Lacking, Unsupported
 from fissile.language.control import choices
 from fissile.language.control.sequences import RUN_TIME, is_run_time
-from fissile.language.control.snapshot import require_fresh
+from fissile.language.control.snapshot import is_native_iterator, require_fresh
 from fissile.language.conversion import callbacks, fallback, protocols, reads
 from fissile.language.conversion.fallback import is_outside, leaves, on_host, or_host
 from fissile.language.conversion.protocols import callee
 from fissile.language.host import calls
 from fissile.language.interop.proxies import Chosen, Proxy
 from fissile.language.mutation import buffers
-from fissile.language.objects import kinds, ownership, unconverted
+from fissile.language.objects import kinds, opaque, ownership, unconverted
+from fissile.language.objects.world import ON_HOST
 from fissile.language.trace import speculation
+from fissile.language.trace.state import current
+from fissile.language.values import Acc, Exp
 
 #: Methods of containers that leave them as they are.
 _READERS = frozenset(
@@ -121,7 +126,50 @@ def owner_of(function: Any) -> Any:
     return None if isinstance(owner, ModuleType | type) else owner
 
 
+_TABLES = (dict, set, collections.Counter, collections.defaultdict, collections.OrderedDict)
+
+
+def new_table(value: Any) -> Any:
+    """A new dict or set. It is made on the host if its keys prove to depend on run-time values."""
+    if type(value) not in _TABLES or not calls.is_available():
+        return value
+    parts = [*kinds.members(value), *kinds.parts(value)[1].values()]
+    # The host would have copies of any others, or would call the user's function.
+    is_plain = lambda x: (
+        kinds.is_immutable(x)
+        or isinstance(x, Exp | np.number | np.bool_)
+        or (isinstance(x, Acc) and x.is_scalar)
+        or (type(x) is type and x.__module__ == "builtins")
+    )
+    if not all(map(is_plain, parts)):
+        return value
+    if speculation.assumed((ON_HOST, site := speculation.here())):
+        return calls.call(copy.copy, [value], gives=type(value))
+    current.world.tables[id(value)] = value, site
+    return value
+
+
 def fold(function: Any, /, *args: Any, **options: Any) -> Any:
+    result = _folded(function, args, options)
+    is_from_keys = type(function) is BuiltinMethodType and function.__name__ == "fromkeys"
+    if is_from_keys or any(function is each for each in _TABLES):
+        return new_table(result)
+    if speculation.assumed(opaque.MADE_ON_HOST) and calls.is_available():
+        given = list(leaves((owner_of(function), *args, *options.values()), is_deep=True))
+        if opaque.is_opaque(result) and not _shares(result, given):
+            return calls.call(function, args, options)
+    return result
+
+
+def _shares(result: Any, given: list[Any]) -> bool:
+    """Whether a `result` that the host made would be cut off from something that it is tied to."""
+    arrays = [x for x in given if isinstance(x, np.ndarray)]
+    return any(opaque.is_opaque(x) or is_native_iterator(x) for x in given) or any(
+        np.may_share_memory(x, y) for x in opaque.arrays_in(result) for y in arrays
+    )
+
+
+def _folded(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     name, owner = getattr(function, "__name__", ""), owner_of(function)
     is_structural = ownership.is_structural(function)
     if is_structural and name in _CONSUMERS:
@@ -131,6 +179,9 @@ def fold(function: Any, /, *args: Any, **options: Any) -> Any:
         if isinstance(args[0], Chosen):
             return choices.for_each_candidate(callee(function), *args, **options)
         return on_host(function, args, options)
+    for value in (*args, owner):
+        if hasattr(type(value), "__next__") and not isinstance(value, Proxy):
+            require_fresh(value)
     if is_structural:
         return _arranged(function, name, owner, args, options, found)
     traced = [x for x in found if isinstance(x, RUN_TIME) or is_outside(x)]
@@ -204,9 +255,8 @@ def _arranged(
     is_changing = isinstance(changed, kinds.MUTABLE)
     if isinstance(owner, dict | set) and name != "update" and is_run_time(args[:1]):
         (reads.leave_to_host if is_changing else reads.looked_up)(owner)
-    for value in (*args, owner):
-        if hasattr(type(value), "__next__") and not isinstance(value, Proxy):
-            require_fresh(value)
+        if is_changing and current.world is not None:
+            current.world.make_on_host(owner)
     is_transparent = name in _TRANSPARENT or (
         name in ("list", "tuple", "enumerate", "zip", "len", "reversed", "extend")
         and not any(ownership.is_users_class(type(x)) for x in args)
@@ -229,6 +279,8 @@ def _on_buffers(function: Any, owner: Any, args: tuple[Any, ...], options: dict[
     result = function(*args, **options)
     written = [(x, old) for x, old in kept if x.tobytes() != old.tobytes()]
     for array, old in reversed(written):
+        if array.shape != old.shape:
+            opaque.changed(array, "be resized here")
         array[...] = old
     if not written:
         return buffers.note(fallback.as_made(function, args, options, result), depth=0)

@@ -1,7 +1,7 @@
 """`x[key]` and `in`, for every kind of holder, with run-time values for keys too."""
 
 import operator
-from collections import deque
+from collections import defaultdict, deque
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.language.compound.base import Compound, attempt, is_compound
 from fissile.language.control import choices, sequences
-from fissile.language.control.branching import test
+from fissile.language.control.branching import choose, test
 from fissile.language.control.sequences import is_run_time
 from fissile.language.conversion import protocols, reads
 from fissile.language.conversion.fallback import has_proxy, on_host, or_host
@@ -23,6 +23,7 @@ from fissile.language.memory.slots import UNBOUND
 from fissile.language.mutation import buffers
 from fissile.language.notation import METHODS
 from fissile.language.numbers.unions import UnionArray
+from fissile.language.objects import opaque
 from fissile.language.operands import use
 from fissile.language.trace import handlers
 from fissile.language.trace.scope import mistake
@@ -57,6 +58,8 @@ class Items:
                 else or_host(operator.getitem, operator.getitem, (held, key))
             )
         if isinstance(held, dict):
+            if isinstance(held, defaultdict) and current.world is not None:
+                current.world.make_on_host(held)
             return on_host(operator.getitem, (reads.looked_up(held), key))
         if isinstance(held, str | bytes) or has_proxy(key):
             return on_host(operator.getitem, (reads.read_whole(held), key))
@@ -102,6 +105,8 @@ class Items:
         elif isinstance(held, list | deque):
             lists.assign(reads.touched(held), key, value)
         else:
+            if opaque.is_opaque(held) and is_run_time((key, value)):
+                opaque.make_on_host(held)
             with protocols.comparing(key), self._changing(key):
                 reads.read_whole(held)[key] = value
 
@@ -121,6 +126,7 @@ class Items:
             reads.leave_to_host(self._held)
             if current.world is not None and not current.trials:
                 current.world.fix_integers()
+                current.world.make_on_host(self._held)
             message = "a dict that the function has made cannot be assigned at a run-time key"
             raise mistake(Unsupported, f"{message}: pass the dict in, or index a list or an array")
         return choices.changing_items(reads.read_whole(self._held), reads.touched)
@@ -143,6 +149,8 @@ def member(item: Any, container: Any) -> Any:
     container = protocols.items_of(reads.present(container, TypeError, "is not iterable"))
     if isinstance(container, list | tuple) and any(map(_is_joined_object, (item, *container))):
         return _is_among(item, container)
+    if type(container) in (list, tuple) and any(map(_has_own_equality, (item, *container))):
+        return _is_equal_to_any(item, reads.read_whole(container))
     if (
         isinstance(container, Proxy)
         or (has_proxy(item) and not isinstance(item, Chosen))
@@ -168,6 +176,19 @@ def member(item: Any, container: Any) -> Any:
 
 def _is_joined_object(value: Any) -> bool:
     return isinstance(value, Chosen) or bool(current.copies and current.copies.is_copy(value))
+
+
+def _has_own_equality(value: Any) -> bool:
+    return protocols.users(value, "__eq__") is not None
+
+
+def _is_equal_to_any(item: Any, container: Any) -> Any:
+    """The user's `__eq__` may have effects, so it is not called once the item is found."""
+    found: Any = False
+    for each in container:
+        is_equal = lambda each=each: each is item or test(protocols.compare("eq", each, item))
+        found = choose(found, lambda: True, is_equal)
+    return found
 
 
 def _is_among(item: Any, container: Any) -> Any:

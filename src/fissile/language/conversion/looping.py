@@ -35,7 +35,7 @@ from fissile.language.control.exit_flags import (
     Variables,
 )
 from fissile.language.control.sequences import Indexed, indexed, is_lazy
-from fissile.language.control.snapshot import Snapshot, require_fresh
+from fissile.language.control.snapshot import Snapshot, overrun, require_fresh
 from fissile.language.control.unrolling import Unrolling
 from fissile.language.conversion import handling, protocols
 from fissile.language.conversion.generators import iterators
@@ -43,10 +43,12 @@ from fissile.language.interop.proxies import Proxy
 from fissile.language.joins import families
 from fissile.language.joins.type_join import Capture, Key, capture
 from fissile.language.memory.slots import Slot
+from fissile.language.objects import opaque
 from fissile.language.operands import node_of
 from fissile.language.optional import is_none
 from fissile.language.staging.loops import Loop
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.speculation import assumed
 from fissile.language.trace.state import current
 from fissile.language.values import Exp, Traced
 
@@ -227,6 +229,8 @@ class _RunTimeLoop:
 
     def trial(self, watch: Unrolling, is_short: bool = False) -> Outcome | None:
         """`run()`; or None, with nothing changed, if the body does not allow it."""
+        if assumed(opaque.UNROLLED):
+            return None
         stale = dict(current.copies.stale)
         current.trials += not watch.is_too_long_to_unroll
         try:
@@ -339,10 +343,13 @@ def for_(
             is_worth = is_due or loop.snapshot.has_run_time_values or watch.is_too_long_for_python
             if is_worth and (last := loop.trial(watch)) is not None:
                 return _leave(last, otherwise, after)
+        was_stoppable = len(outcome.ways) > 1
         with unrolling.repeating(length):
             outcome = sequel(outcome, functools.partial(step, item), inside)
         if Exit.ONWARD not in outcome.ways:
             break
         if len(outcome.ways) > 1 and isinstance(items, GeneratorType):
             raise mistake(Unsupported, _STOPS_GENERATOR)
+        if len(outcome.ways) > 1 and iterator is items and not was_stoppable:
+            overrun(items)
     return _leave(outcome, otherwise, after)

@@ -36,6 +36,7 @@ from fissile.language.conversion.comprehensions import (
     listed,
 )
 from fissile.language.conversion.fallback import on_host
+from fissile.language.conversion.folding import new_table
 from fissile.language.conversion.formatting import field, text
 from fissile.language.conversion.generators.cursors import advance, cursor, stopped_in
 from fissile.language.conversion.generators.objects import Generator
@@ -111,6 +112,7 @@ __all__ = [
     "made",
     "member",
     "negation",
+    "new_table",
     "note",
     "others",
     "read_closure",

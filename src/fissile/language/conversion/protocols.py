@@ -12,7 +12,8 @@ from fissile.language.compound import times
 from fissile.language.compound.base import Compound, attempt
 from fissile.language.control import choices, tuples
 from fissile.language.control.branching import choose, negation, test
-from fissile.language.control.sequences import indexed, is_run_time
+from fissile.language.control.sequences import Indexed, indexed, is_run_time
+from fissile.language.control.snapshot import is_native_iterator, require_fresh
 from fissile.language.conversion import fallback, reads
 from fissile.language.conversion.fallback import on_host, or_host
 from fissile.language.host import calls
@@ -160,7 +161,16 @@ def _operate(name: str, *operands: Any) -> Any:
 def as_operand(value: Any) -> Any:
     """`value` as an array's operators and brackets take it."""
     is_list = isinstance(value, RunTimeSequence) and value.cls is list
-    return METHODS["list as typed array"](value) if is_list else value
+    return METHODS["list as typed array"](value) if is_list else as_array(value)
+
+
+def as_array(value: Any) -> Any:
+    """NumPy would ask an object of the user's for its items only once, while tracing."""
+    if (method := users(value, "__array__")) is not None:
+        return method()
+    if fallback.is_outside(value) and users(value, "__getitem__") and users(value, "__len__"):
+        return METHODS["asarray"](callee(list)(value))
+    return value
 
 
 def binary(name: str, left: Any, right: Any) -> Any:
@@ -217,6 +227,9 @@ def compare(name: str, left: Any, right: Any) -> Any:
             absent, _, payload = value._parts()
             sides = [functools.partial(compare, name, x, other) for x in (absent, payload)]
             return choose(test(lacks), *sides)
+    if isinstance(left, Indexed) or isinstance(right, Indexed):
+        message = "a range of run-time length cannot be compared"
+        raise mistake(Unsupported, f"{message}: compare its bounds")
     if name == "ne" and _defines("__eq__", left, right) and not _defines("__ne__", left, right):
         return negation(test(compare("eq", left, right)))
     if (result := _by_methods(name, _SWAPPED[name], left, right)) is not NotImplemented:
@@ -263,12 +276,14 @@ def truth(value: Any) -> Any:
     return bool(value)
 
 
-METHODS.update(truth=truth, comparing=comparing)
+METHODS.update(truth=truth, comparing=comparing, object_as_array=as_array)
 
 
 def iterable(value: Any) -> Any:
     """`value`, or its iterator if that is the user's or is on the host."""
     value = reads.present(value, TypeError, "is not iterable")
+    if is_native_iterator(value):
+        require_fresh(value)
     if isinstance(value, Compound) and value.skeleton.ndim:
         return indexed(value)
     if isinstance(value, Proxy):
@@ -279,27 +294,8 @@ def iterable(value: Any) -> Any:
     if (method := users(value, "__iter__")) is not None:
         return method()
     if not hasattr(type(value), "__iter__") and users(value, "__getitem__"):
-        return _ByPosition(value)
+        return METHODS["by position"](value)
     return value
-
-
-class _ByPosition:
-    """Python's iterator for an object that has only `__getitem__`."""
-
-    def __init__(self, items: Any) -> None:
-        self._get, self._position = users(items, "__getitem__"), 0
-
-    def __iter__(self) -> "_ByPosition":
-        return self
-
-    def __next__(self) -> Any:
-        assert self._get is not None
-        self._position += 1
-        try:
-            with handlers.catching(IndexError, is_native=True):
-                return self._get(self._position - 1)
-        except IndexError:
-            raise StopIteration from None
 
 
 def is_iterator(value: Any) -> bool:
@@ -309,6 +305,8 @@ def is_iterator(value: Any) -> bool:
 
 def items_of(value: Any) -> Any:
     """`value` in a form that Python's own code can iterate over, if it is the user's."""
+    if is_native_iterator(value):
+        require_fresh(value)
     if isinstance(value, Proxy) or not ownership.is_users_class(type(value)):
         return value
     value = iterable(value)

@@ -6,18 +6,18 @@ A read is `whole` unless its value only leads to an attribute or an item, as `co
 
 import builtins
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from fissile.ir.errors import Unsupported
-from fissile.ir.guards import ABSENT, Fetch, fetched
+from fissile.ir.guards import ABSENT, Fetch, Test, fetched
 from fissile.language import optional
 from fissile.language.memory.slots import UNBOUND, Doubtful, variables_of
 from fissile.language.mutation import buffers
-from fissile.language.objects import kinds, ownership
+from fissile.language.objects import kinds, opaque, ownership
 from fissile.language.objects.world import ON_HOST, Location, Outer, World, is_of_trace, part_name
 from fissile.language.operands import node_of
 from fissile.language.pytrees import Choice
@@ -46,7 +46,17 @@ def read_whole(value: Any, whole: bool = True) -> Any:
         value = current.world.whole(place) if whole else place.shown
     if current.copies:
         current.copies.require_fresh(value)
+    if current.any_lifted and opaque.is_opaque(value):
+        opaque.require_current(value)
     return buffers.current(value)
+
+
+def require_still(holds: Callable[[], bool], name: str) -> None:
+    """Guards a fact about the world that is stored at no place."""
+    if current.world is not None:
+        current.world.guard(
+            None, Fetch.SELF, None, (Test.ALL, None, lambda *_: holds()), name, None
+        )
 
 
 def read_outside(value: Any, name: str) -> Any:

@@ -1,5 +1,6 @@
 """Python's built-in functions that look at objects, and so must see them as the trace has them."""
 
+import abc
 import builtins
 import copy
 import dataclasses
@@ -62,12 +63,20 @@ def _class_of(value: Any) -> type:
 def _isinstance(value: Any, classes: Any) -> Any:
     if _is_optional(value):
         return _each_way(value, lambda each: _isinstance(each, classes))
-    if not isinstance(value, RUN_TIME):
-        return isinstance(value, classes)
     given = classes if isinstance(classes, tuple) else getattr(classes, "__args__", (classes,))
+    if not isinstance(value, RUN_TIME):
+        for each in given:
+            _require_unregistered(type(value), each)
+        return isinstance(value, classes)
     if any(isinstance(x, type) and ownership.is_ours(x) and isinstance(value, x) for x in given):
         return True
     return _of_each_type(value, lambda each: issubclass(_class_of(each), classes))
+
+
+def _require_unregistered(cls: type, base: Any) -> None:
+    """An abstract class of the user's may be told of another subclass between calls."""
+    if type(base) is abc.ABCMeta and ownership.is_users_class(base) and not issubclass(cls, base):
+        reads.require_still(lambda: not issubclass(cls, base), base.__name__)
 
 
 def _of_each_type(value: Any, question: Callable[[Any], Any]) -> Any:

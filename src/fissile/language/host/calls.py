@@ -220,6 +220,10 @@ def call(
     recipe = Recipe(by_value=effects is not Effects.ANY, is_logged=True)
     made = [recipe.of(each) for each in (function, tuple(args), dict(options))]
     recipe.containers.pop(next(at for at, (_, x) in enumerate(recipe.containers) if x == made[2]))
+    needs_identity = function is id or ownership.module_of(function) == "weakref"
+    if needs_identity and (recipe.containers or recipe.arrays):  # the host gets copies of those
+        message = f"{name} cannot follow an object that the function has made"
+        raise mistake(Unsupported, f"{message}: use the object itself, or a position")
     watched = _watched(host, recipe, effects, keeps)
     if effects is Effects.ANY and not any(function is each for each in _READERS):
         host.outdate({each.cls for each in recipe.handles})

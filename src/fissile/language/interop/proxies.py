@@ -52,6 +52,7 @@ class Handle(Proxy):
 
     number: Any
     cls: type
+    keys = Proxy._refuse  # for `**`
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,12 +9,14 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from fissile.ir.errors import Unsupported
 from fissile.language.joins import families
 from fissile.language.joins.families import Birth, Family, attempt
 from fissile.language.mutation import buffers
 from fissile.language.notation import METHODS
 from fissile.language.operands import Deferred, Sized
 from fissile.language.pytrees import Builder, Custom, flatten
+from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 
 _UNSEEN = "this list was not made by the traced code"
@@ -81,6 +83,9 @@ class Kind(Builder):
             return same.held
         if issubclass(self.cls, RunTimeSequence):
             return self.cls.rebuilt(self, parts)
+        if not isinstance(parts[1], int | None):
+            message = "the deques on different paths differ in their `maxlen`"
+            raise mistake(Unsupported, f"{message}: make one deque, with the length that is chosen")
         made = list(parts[2:]) if self.cls is list else deque(parts[2:], parts[1])
         attempt().plain[id(made)] = birth = Birth(made, self.family, is_joined=True)
         birth.identity = parts[0].node

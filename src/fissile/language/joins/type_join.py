@@ -8,6 +8,8 @@ import enum
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from fissile.ir.array import Var, build
 from fissile.ir.array.node import Node
 from fissile.language.compound import times
@@ -18,7 +20,7 @@ from fissile.language.mutation import origins
 from fissile.language.mutation.origins import Pair, Tie
 from fissile.language.notation import METHODS
 from fissile.language.numbers.unions import Alternative, chosen
-from fissile.language.operands import Deferred
+from fissile.language.operands import WEAK_TYPES, Deferred
 from fissile.language.pytrees import Structure, flatten
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
@@ -36,8 +38,10 @@ def refuse(key: Key, error: Exception) -> None:
 
 def is_static(leaf: Any) -> bool:
     """Whether `leaf` is neither a number nor an array, and so can never be a run-time value."""
-    if isinstance(leaf, enum.Enum):
+    if isinstance(leaf, enum.Enum | bytearray | memoryview):
         return True
+    if isinstance(leaf, int | float | complex) and not isinstance(leaf, np.generic):
+        return type(leaf) not in WEAK_TYPES  # a subclass may have its own arithmetic
     return not (isinstance(leaf, Traced | Deferred | int | float | complex) or is_data(leaf))
 
 

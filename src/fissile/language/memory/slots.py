@@ -1,5 +1,6 @@
 """The places where Python keeps a value, as branches and loops carry them."""
 
+from collections import OrderedDict, deque
 from collections.abc import Iterable
 from types import CellType
 from typing import Any, Literal
@@ -46,7 +47,7 @@ class Slot:
             if self.kind == "variable":
                 return self.holder.cell_contents
             if self.kind == "item":
-                return self.holder[self.key]
+                return self._base.__getitem__(self.holder, self.key)
             return object.__getattribute__(self.holder, self.key)
         except (ValueError, LookupError, AttributeError):
             return UNBOUND
@@ -55,9 +56,9 @@ class Slot:
         if self.kind == "variable":
             self.holder.cell_contents = value
         elif self.kind == "item" and value is UNBOUND:
-            del self.holder[self.key]
+            self._base.__delitem__(self.holder, self.key)
         elif self.kind == "item":
-            self.holder[self.key] = value
+            self._base.__setitem__(self.holder, self.key, value)
         elif value is UNBOUND:
             self._base.__delattr__(self.holder, self.key)
         else:
@@ -65,6 +66,9 @@ class Slot:
 
     @property
     def _base(self) -> Any:
+        """The class whose methods reach the slot with none of the user's code."""
+        if self.kind == "item":
+            return next(x for x in (OrderedDict, dict, list, deque) if isinstance(self.holder, x))
         return type if isinstance(self.holder, type) else object
 
 

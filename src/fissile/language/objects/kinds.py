@@ -27,6 +27,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch, Test, fetched, same_items
 from fissile.ir.types import ELEMENT_TYPES, U64, DType
 from fissile.language import compressed
@@ -35,6 +36,7 @@ from fissile.language.interop.data import Array, as_argument, as_numpy, elsewher
 from fissile.language.numbers.integers import is_huge
 from fissile.language.objects import ownership
 from fissile.language.operands import WEAK_TYPES
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Traced
 
 #: The last three arguments of a `Guard`.
@@ -356,6 +358,16 @@ def attributes(value: Any) -> dict[str, Any]:
                 with suppress(AttributeError):
                     found[name] = member.__get__(value)
     return found
+
+
+def require_only_parts(value: Any) -> None:
+    """For a tuple or a dataclass that is about to be taken apart, and made again from `parts`."""
+    cls = type(value)
+    for name in getattr(value, "__dict__", ()) if ownership.is_users_class(cls) else ():
+        is_cached = isinstance(ownership.member(cls, name), functools.cached_property)
+        if not (is_cached or is_field(value, name)):
+            message = f"this {cls.__name__} would lose its attribute `{name}` here"
+            raise mistake(Unsupported, f"{message}: make that a field, or a property")
 
 
 def state(value: Any) -> dict[Any, Any]:

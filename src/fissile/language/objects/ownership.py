@@ -186,7 +186,7 @@ def _is_in(module: str, modules: frozenset[str]) -> bool:
 
 def effects_of(function: Any) -> Effects:
     module, name = module_of(function), getattr(function, "__name__", "")
-    if function is print or _is_in(module, _QUIET):
+    if any(function is x for x in (print, sys.exc_info, sys.exception)) or _is_in(module, _QUIET):
         return Effects.OUTSIDE
     return Effects.NONE if is_pure_module(module) and name not in _IMPURE else Effects.ANY
 

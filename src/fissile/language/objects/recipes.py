@@ -32,7 +32,7 @@ from fissile.language.mutation import buffers, origins
 from fissile.language.mutation.sharing import depart
 from fissile.language.notation import METHODS
 from fissile.language.numbers.unions import open_unions
-from fissile.language.objects import kinds, ownership
+from fissile.language.objects import kinds, opaque, ownership
 from fissile.language.objects.copies import WRITES_THROUGH, require_writing_through
 from fissile.language.objects.kept import Kept
 from fissile.language.objects.world import Outer, World
@@ -305,6 +305,7 @@ class Recipe:
             return self._mutable(value, is_returned)
         if isinstance(value, kinds.VIEWS):
             return self.bind(self.call(_view, self.constant(cls), self.of(list(value))))
+        opaque.make_on_host(value)
         what = "function" if isinstance(value, FunctionType) else cls.__name__
         what = "generator" if isinstance(value, GeneratorType | Lazy) else what
         what = "range of run-time length" if isinstance(value, Sized) else what
@@ -374,6 +375,7 @@ class Recipe:
     def _immutable(self, value: Any, items: list[str]) -> str:
         listed = f"({''.join(f'{item}, ' for item in items)})"
         if isinstance(value, tuple):
+            kinds.require_only_parts(value)
             cls = type(value)
             return listed if cls is tuple else self.call(tuple.__new__, self.constant(cls), listed)
         if isinstance(value, functools.partial):

@@ -147,6 +147,8 @@ class World:
         self.cells: set[int] = set()
         #: By their `id`, the classes and the cells that the traced code has made for itself.
         self.made: dict[int, Any] = {}
+        #: By their `id`, the dicts and sets that it has made, each with where it did so.
+        self.tables: dict[int, tuple[Any, Hashable]] = {}
         #: Whether the trace depends on which of the objects that it has read are the same one.
         self.tells_apart = False
         #: The generators that Python itself runs for the traced code.
@@ -249,6 +251,12 @@ class World:
         has_any = any(x.is_argument and type(x.value) is int for x in self.inputs)
         if has_any and not assumed(_FIXED_INTEGERS):
             speculation.revise(_FIXED_INTEGERS)
+
+    def make_on_host(self, table: Any) -> None:
+        """Starts again with a dict or a set of the trace's own on the host, if that may be."""
+        must_stay = current.trials or current.derivatives or scope.in_scalar_function()
+        if id(table) in self.tables and not must_stay:
+            speculation.revise((ON_HOST, self.tables[id(table)][1]))
 
     def root(self, value: Any, name: str) -> Outer:
         """For an object that is the same at each call."""

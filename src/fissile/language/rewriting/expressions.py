@@ -170,12 +170,12 @@ class Expressions(ast.NodeTransformer):
     def visit_Set(self, node: ast.Set) -> ast.AST:
         self.generic_visit(node)
         node.elts = list(map(_hashed, node.elts))
-        return node
+        return ast.copy_location(call("new_table", node), node)
 
     def visit_Dict(self, node: ast.Dict) -> ast.AST:
         self.generic_visit(node)
         node.keys = [key and _hashed(key) for key in node.keys]
-        return node
+        return ast.copy_location(call("new_table", node), node)
 
     def visit_Starred(self, node: ast.Starred) -> ast.AST:
         self.generic_visit(node)
@@ -323,7 +323,10 @@ class Expressions(ast.NodeTransformer):
             each.ifs = [call("constant_test", condition) for condition in each.ifs]
         return node  # type: ignore[no-any-return]
 
-    visit_SetComp = visit_DictComp = _comprehension
+    def visit_DictComp(self, node: ast.DictComp | ast.SetComp) -> ast.AST:
+        return ast.copy_location(call("new_table", self._comprehension(node)), node)
+
+    visit_SetComp = visit_DictComp
 
 
 def _hashed(node: ast.expr) -> ast.expr:

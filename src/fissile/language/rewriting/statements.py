@@ -29,6 +29,7 @@ from fissile.language.rewriting.expressions import (
     namespace_of,
     operator,
     placed,
+    signature,
     thunk,
 )
 from fissile.language.rewriting.generators import lowered
@@ -361,7 +362,44 @@ class _Statements(ListExpressions):
         """Its methods are converted when they are called."""
         node.bases = list(map(self.visit, node.bases))
         node.decorator_list = [placed(operator("made"), node), *self._decorators(node)]
+        self._class_body(node)
         return node
+
+    def _class_body(self, node: ast.ClassDef) -> None:
+        bound: set[str] = set()
+
+        def converted(value: Any) -> Any:
+            """A converted expression cannot see the class's variables, so they are passed in."""
+            if value is None or isinstance(value, ast.Constant):
+                return value
+            names = sorted(bound & {x.id for x in ast.walk(value) if isinstance(x, ast.Name)})
+            function = self.visit(ast.copy_location(ast.Lambda(signature(*names), value), value))
+            return placed(ast.Call(function, list(map(load, names)), []), value)
+
+        for at, each in enumerate(node.body):
+            match each:
+                case ast.FunctionDef(name, given) | ast.AsyncFunctionDef(name, given):
+                    given.defaults = list(map(converted, given.defaults))
+                    given.kw_defaults = list(map(converted, given.kw_defaults))
+                    bound.add(name)
+                case ast.ClassDef(name):
+                    each.decorator_list.insert(0, placed(operator("made"), each))
+                    self._class_body(each)
+                    bound.add(name)
+                case ast.Assign() | ast.AnnAssign() | ast.Expr() if _binds_only_names(each):
+                    each.value = converted(each.value)
+                    bound |= set(syntax.assigned([each]) if each.value else ())
+                case ast.Pass():
+                    pass
+                case _:
+                    message = "a class that the function defines can only assign names and define"
+                    refusal = call("refuse", f"{message} methods: define it outside")
+                    node.body[at] = placed(ast.Expr(refusal), each)
 
     def visit_AsyncFunctionDef(self, node: ast.stmt) -> ast.stmt:
         return node
+
+
+def _binds_only_names(statement: ast.stmt) -> bool:
+    parts = [x for x in ast.walk(statement) if isinstance(x, ast.Attribute | ast.Subscript)]
+    return all(isinstance(x.ctx, ast.Load) for x in parts)

@@ -1,6 +1,7 @@
 """The iterators of Python and of `itertools`, as generators."""
 
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from fissile.language.conversion import protocols
 from fissile.language.conversion.generators import prelude
 from fissile.language.conversion.generators.objects import Generator
 from fissile.language.memory.slots import UNBOUND
+from fissile.language.notation import METHODS
 from fissile.language.pytrees import Choice
 
 
@@ -24,12 +26,34 @@ def iterator(items: Any) -> Generator:
 
 
 @prelude.converted
-def _while_resized(items: Any) -> Iterator[Any]:
+def _while_resized(items: Any, is_deque: bool) -> Iterator[Any]:
     """The items of a list whose length the consumer changes."""
-    position = 0
+    position, length = 0, len(items)
     while position < len(items):
         position += 1
         yield items[position - 1]
+        if is_deque:
+            prelude.require(len(items) == length, RuntimeError, "deque mutated during iteration")
+
+
+@prelude.converted
+def _by_position(items: Any) -> Iterator[Any]:
+    """Python's iterator for an object that has only `__getitem__`."""
+    position = 0
+    while (found := _item_or_none(items, position)) is not None:
+        position += 1
+        yield found[0]
+
+
+@prelude.converted
+def _item_or_none(items: Any, position: Any) -> Any:
+    try:
+        return (items[position],)
+    except (IndexError, StopIteration):
+        return None
+
+
+METHODS["by position"] = _by_position
 
 
 @prelude.converted
@@ -223,6 +247,8 @@ def consumed(items: Any, step: Callable[[Any], Outcome], inside: Variables) -> O
             value[0] = (outcome.value,)
         return negation(ways[Exit.ONWARD])
 
-    (items if isinstance(items, Generator) else _while_resized(items)).push(take)
+    if not isinstance(items, Generator):
+        items = _while_resized(items, getattr(items, "cls", None) is deque)
+    items.push(take)
     held = value[0]._parts()[2] if isinstance(value[0], Choice) else value[0]
     return Outcome.of(ways, held and held[0]) if ways[Exit.ONWARD] is not True else ONWARD

@@ -165,19 +165,20 @@ def stacked(axis: int, held: Tuple) -> Any:
     return as_array(held)
 
 
-def require_some(held: RunTimeSequence) -> None:
+def require_some(held: RunTimeSequence, joined: Any = 0) -> None:
+    """Given the length of what has been `joined`, the errors that lead up to that come first."""
     site = scope.site(ValueError, "need at least one array to concatenate")
-    scope.require(prim("less", ZERO, node_of(held.length)), site)
+    scope.require(prim("less", ZERO, prim("add", node_of(held.length), node_of(joined))), site)
 
 
 def concatenated(held: Tuple, axis: Any = 0) -> Any:
-    if not _array_rank(held):
-        return (
-            METHODS["asarray"](algorithms.collected(iterators.flattened(held)))
-            if axis == 0 and _holds_numbers(held)
-            else METHODS["concatenate"](as_array(held), axis)
-        )
+    if not _array_rank(held) and axis == 0 and _holds_numbers(held):
+        made = METHODS["asarray"](algorithms.collected(iterators.flattened(held)))
+        require_some(held, made.shape[0])
+        return made
     require_some(held)
+    if not _array_rank(held):
+        return METHODS["concatenate"](as_array(held), axis)
     family, run = held.family, held.copied().run()
     (k,) = build.index_vars((run.length,))
     ((column, shape),) = items.shapes(family, run, k)

@@ -1,0 +1,240 @@
+"""The user's special methods run where Python runs them, and the tracer itself runs none."""
+
+import abc
+import collections
+import dataclasses
+import functools
+import sys
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from support.scenarios import error_of, plays_as_python
+
+INPUTS = [np.array(x) for x in ([3.0, -1, 4, 3], [-2.0, -1, 5], [-1.0, -1])]
+
+
+class DoubledOnWriting(dict):
+    def __setitem__(self, key, value):
+        super().__setitem__(key, 2 * value)
+
+
+class DoubledOnReading(list):
+    def __getitem__(self, key):
+        return 2 * super().__getitem__(key)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: DoubledOnWriting({0: 1.0}), lambda: DoubledOnReading([1.0])]
+)
+def test_a_loop_carries_the_items_of_a_subclass_as_they_are_stored(make):
+    def counted(x):
+        held = make()
+        for item in x:
+            if item > 0:
+                held[0] += 1
+        return held[0]
+
+    plays_as_python(lambda jit: map(jit(counted), INPUTS))
+
+
+def test_a_hook_on_every_attribute_is_applied_once():
+    class Doubled:
+        def __getattribute__(self, name):
+            value = object.__getattribute__(self, name)
+            return 2 * value if name == "value" else value
+
+    def counted(held, x):
+        for _ in x:
+            held.value += 1
+        return held.value
+
+    def scenario(jit):
+        held = Doubled()
+        held.value = 1.0
+        return map(functools.partial(jit(counted), held), INPUTS)
+
+    plays_as_python(scenario)
+
+
+class Filled:
+    def __init__(self, value):
+        self.value = value
+
+    def __array__(self, dtype=None, copy=None):
+        return np.full(2, self.value)
+
+
+@pytest.mark.parametrize("use", [lambda x, a: x + a, np.add, np.dot])
+def test_an_object_is_asked_for_its_array_at_each_call(use):
+    def scenario(jit):
+        held = Filled(1.0)
+        function = jit(lambda x: use(x, held))
+        for held.value in (1.0, 2.0):
+            yield function(np.ones(2))
+
+    plays_as_python(scenario)
+
+
+class Near:
+    def __init__(self, value):
+        self.value = value
+
+    def __eq__(self, other):
+        print(self.value)
+        return abs(self.value - other.value) < 0.5
+
+
+def test_membership_compares_until_it_finds():
+    plays_as_python(lambda jit: map(jit(lambda x: Near(3) in [Near(x[0]), Near(x[1])]), INPUTS))
+
+
+def test_an_object_with_only_getitem_is_iterable():
+    class Doubled:
+        def __init__(self, items):
+            self.items = items
+
+        def __getitem__(self, at):
+            return 2 * self.items[at]
+
+    plays_as_python(lambda jit: map(jit(lambda x: sum(Doubled(x))), INPUTS))
+
+
+def test_a_later_override_or_registration_is_seen():
+    def scenario(jit):
+        class Base:
+            def scale(self):
+                return 1
+
+        class Middle(Base):
+            pass
+
+        class Last(Middle):
+            def scale(self):
+                return super().scale()
+
+        class Kind(abc.ABC):  # noqa: B024
+            pass
+
+        held, weight = Last(), functools.singledispatch(lambda value: 10)
+        function = jit(lambda x: x + held.scale() + weight("") + 100 * isinstance(held, Kind))
+        yield function(INPUTS[0])
+        Middle.scale = lambda self: 2
+        yield function(INPUTS[0])
+        weight.register(str, lambda value: 20)
+        yield function(INPUTS[0])
+        Kind.register(Last)
+        yield function(INPUTS[0])
+
+    plays_as_python(scenario)
+
+
+def test_the_body_of_a_local_class_runs_at_each_call():
+    def scenario(jit):
+        scale = [1.0]
+
+        def scaled(x):
+            class Local:
+                once = scale[0]
+                twice = 2 * once
+                print("defined")
+
+                def default(self, value=scale[0]):
+                    return value
+
+            return x * Local.twice + Local().default()
+
+        function = jit(scaled)
+        for scale[0] in (1.0, 2.0):
+            yield function(INPUTS[0])
+
+    plays_as_python(scenario)
+
+
+def grows_a_deque_that_it_visits(x):
+    items = collections.deque(x)
+    for item in items:
+        if item > 4:
+            items.append(0.0)
+
+
+def joins_no_lists(x):
+    return np.concatenate([[item, item] for item in x if item > 0])
+
+
+def names_its_error(x):
+    try:
+        return str(1 // int(x[0] > 0))
+    except ZeroDivisionError:
+        return sys.exc_info()[0].__name__
+
+
+@pytest.mark.parametrize(
+    "function", [grows_a_deque_that_it_visits, joins_no_lists, names_its_error]
+)
+def test_errors_are_pythons(function):
+    plays_as_python(lambda jit: map(functools.partial(error_of, jit(function)), INPUTS))
+
+
+class Cyclic(int):
+    def __add__(self, other):
+        return Cyclic((int(self) + other) % 3)
+
+
+class Tagged(tuple):
+    tag = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Squared:
+    value: float
+    square = 0.0
+
+    def __post_init__(self):
+        object.__setattr__(self, "square", self.value**2)
+
+
+def counts_in_a_subclass(x):
+    count = Cyclic(0)
+    for _ in x:
+        count = count + 1
+    return int(count)
+
+
+def returns_a_tagged_tuple(x):
+    made = Tagged([x[0]])
+    made.tag = 1
+    return made
+
+
+def goes_on_after_a_break(x):
+    inner = enumerate("ab")
+    for (at, _), _ in zip(inner, "cd"):
+        if x[at] > 0:
+            break
+    return len(list(inner))
+
+
+def drains_at_each_step(x):
+    items, total = enumerate("ab"), 0
+    for _ in x:
+        total += len(list(items))
+    return total
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (counts_in_a_subclass, "the variable `count`"),
+        (returns_a_tagged_tuple, "would lose its attribute `tag`"),
+        (lambda x: [Squared(item) for item in x][-1].square, "would lose its attribute `square`"),
+        (goes_on_after_a_break, "has left this iterator"),
+        (drains_at_each_step, "an iterator cannot advance"),
+        (lambda x: collections.deque([0], 2) if x[0] else collections.deque([0], 3), "`maxlen`"),
+        (lambda x: range(len(x)) == range(4), "cannot be compared"),
+    ],
+)
+def test_what_would_lose_its_meaning_is_refused(function, message):
+    with pytest.raises(fs.Unsupported, match=message):
+        fs.jit(function, on="reference")(INPUTS[0])
