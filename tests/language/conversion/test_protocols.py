@@ -152,6 +152,51 @@ def test_the_body_of_a_local_class_runs_at_each_call():
     plays_as_python(scenario)
 
 
+def test_hooks_that_python_calls_itself_read_the_present_state():
+    def scenario(jit):
+        scale = [1]
+
+        class Point(collections.namedtuple("Point", "a")):
+            def __new__(cls, a):
+                return super().__new__(cls, a * scale[0])
+
+            def __class_getitem__(cls, key):
+                return scale[0]
+
+        class Count:
+            def __index__(self):
+                return scale[0]
+
+        def scaled(method):
+            factor = scale[0]
+            return lambda self: method(self) * factor
+
+        def uses(x):
+            class Local:
+                @scaled
+                def one(self):
+                    return 1
+
+            text = "{a}".format_map({"a": x[0]})
+            return Point(x[0]).a, Point[0], len([0] * count), x[:count], Local().one(), text
+
+        count, function = Count(), jit(uses)
+        for scale[0] in (1, 2):
+            yield function(INPUTS[0])
+
+    plays_as_python(scenario)
+
+
+class Registered:
+    def __init_subclass__(cls):
+        raise AssertionError("it must not run while tracing")
+
+
+def defines_a_subclass(x):
+    class Local(Registered):
+        pass
+
+
 def grows_a_deque_that_it_visits(x):
     items = collections.deque(x)
     for item in items:
@@ -163,6 +208,17 @@ def joins_no_lists(x):
     return np.concatenate([[item, item] for item in x if item > 0])
 
 
+def runs_out_in_a_generator(x):
+    positive = iter(x[x > 0])
+    return sum(next(positive) for _ in range(2))
+
+
+def runs_out_in_its_consumer(x):
+    positive = iter(x[x > 0])
+    for _ in (item for item in x):
+        next(positive)
+
+
 def names_its_error(x):
     try:
         return str(1 // int(x[0] > 0))
@@ -171,7 +227,14 @@ def names_its_error(x):
 
 
 @pytest.mark.parametrize(
-    "function", [grows_a_deque_that_it_visits, joins_no_lists, names_its_error]
+    "function",
+    [
+        grows_a_deque_that_it_visits,
+        joins_no_lists,
+        names_its_error,
+        runs_out_in_a_generator,
+        runs_out_in_its_consumer,
+    ],
 )
 def test_errors_are_pythons(function):
     plays_as_python(lambda jit: map(functools.partial(error_of, jit(function)), INPUTS))
@@ -229,6 +292,7 @@ def drains_at_each_step(x):
         (counts_in_a_subclass, "the variable `count`"),
         (returns_a_tagged_tuple, "would lose its attribute `tag`"),
         (lambda x: [Squared(item) for item in x][-1].square, "would lose its attribute `square`"),
+        (defines_a_subclass, "when a class is defined"),
         (goes_on_after_a_break, "has left this iterator"),
         (drains_at_each_step, "an iterator cannot advance"),
         (lambda x: collections.deque([0], 2) if x[0] else collections.deque([0], 3), "`maxlen`"),

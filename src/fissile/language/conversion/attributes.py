@@ -281,7 +281,7 @@ def namespace(holder: Any) -> Any:
     """`vars(holder)`."""
     place = reads.place_of(holder)
     if place is None or kinds.is_record(holder):
-        found = vars(reads.touched(holder))
+        found = reads.read_whole(vars(reads.touched(holder)))
         if place is not None and vars(place.value).keys() != found.keys():
             raise mistake(Unsupported, "vars cannot mix a dataclass's fields with other attributes")
         return found

@@ -8,6 +8,7 @@ anything else                    a host call
 
 import contextlib
 import inspect
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from types import FunctionType, MethodType, MethodWrapperType
@@ -270,6 +271,8 @@ def _library(function: Any, is_wanted: bool) -> Callable[..., Any]:
     owner, name = owner_of(function), getattr(function, "__name__", "")
     if type(owner) is str and name in ("format", "join"):
         return partial(formatting.template_filled if name == "format" else formatting.joined, owner)
+    if type(owner) is str and name == "format_map":
+        return partial(formatting.text_of, str.format_map, owner)
     if isinstance(owner, np.ndarray) and name in _WRITING_METHODS:
         return partial(_writing(lambda a, *x, **y: _called(getattr(a, name), *x, **y)), owner)
     if any(function is each for each in _WRITING_FUNCTIONS) or (
@@ -296,6 +299,7 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
     """A pure function of a library's, or fissile's own form of it."""
     if isinstance(owner_of(function), Traced):
         return callee(function)(*args, **options)
+    buffers.require_current((args, options))
     if (own := attempt(compound.called, function, args, options)) is not NotImplemented:
         return own
     name = reflection.SPECIAL_METHODS.get(id(function))
@@ -325,6 +329,8 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
         return or_host(ours, function, args, options)
     if args and isinstance(args[0], RunTimeSequence) and any(function is f for f in _JOINING):
         require_some(args[0])
+    if ownership.module_of(function).startswith("numpy"):
+        args = tuple([list(x) if type(x) is deque else x for x in args])
     return or_host(lambda *x, **y: ours(*map(as_given, x), **y), function, args, options)
 
 

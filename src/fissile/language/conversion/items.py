@@ -23,7 +23,7 @@ from fissile.language.memory.slots import UNBOUND
 from fissile.language.mutation import buffers
 from fissile.language.notation import METHODS
 from fissile.language.numbers.unions import UnionArray
-from fissile.language.objects import opaque
+from fissile.language.objects import opaque, ownership
 from fissile.language.operands import use
 from fissile.language.trace import handlers
 from fissile.language.trace.scope import mistake
@@ -47,9 +47,11 @@ class Items:
             return found
         if isinstance(held, Proxy):
             return on_host(operator.getitem, (held, key))
-        if not isinstance(held, dict) and (method := protocols.users(key, "__index__")):
-            key = method()
-        key = calls.snapshot(key)
+        if isinstance(held, type) and hasattr(held, "__class_getitem__"):
+            hook = METHODS["attribute"](held, "__class_getitem__")
+            if ownership.is_users_function(hook):
+                return protocols.callee(hook)(key)
+        key = calls.snapshot(key if isinstance(held, dict) else protocols.as_index(key))
         key = protocols.as_operand(key) if isinstance(held, np.ndarray | Traced) else key
         if not is_run_time((key,)):
             return (
@@ -89,7 +91,10 @@ class Items:
             if not isinstance(held, Compound) or attempt(held.assign, key, value) is not None:
                 calls.call(Method(held, "__setitem__"), (key, value), is_wanted=False)
         elif isinstance(held, np.ndarray | Traced):
-            key, value = protocols.as_operand(calls.snapshot(key)), calls.snapshot(value)
+            key = protocols.as_operand(calls.snapshot(protocols.as_index(key)))
+            value = protocols.as_array(calls.snapshot(value))
+            if (method := protocols.users(value, "__float__")) and held.dtype.kind == "f":
+                value = method()
             target = buffers.destination(held, is_run_time((key, value)))
             if (
                 type(target) is np.ndarray
@@ -103,7 +108,7 @@ class Items:
             else:
                 or_host(operator.setitem, operator.setitem, (target, key, value))
         elif isinstance(held, list | deque):
-            lists.assign(reads.touched(held), key, value)
+            lists.assign(reads.touched(held), protocols.as_index(key), value)
         else:
             if opaque.is_opaque(held) and is_run_time((key, value)):
                 opaque.make_on_host(held)

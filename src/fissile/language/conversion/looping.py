@@ -43,6 +43,7 @@ from fissile.language.interop.proxies import Proxy
 from fissile.language.joins import families
 from fissile.language.joins.type_join import Capture, Key, capture
 from fissile.language.memory.slots import Slot
+from fissile.language.mutation import buffers
 from fissile.language.objects import opaque
 from fissile.language.operands import node_of
 from fissile.language.optional import is_none
@@ -329,7 +330,11 @@ def for_(
     # The first step may settle what stands in the way, such as the rank of a sum that starts at 0.
     early = 2 if unrolling.is_long(length) and not isinstance(items, list | tuple) else 0
     is_stepping = repeats and not early and unrolling.may_be_time_steps(items)
+    lifts = current.lifts
     for done, item in enumerate(iterator):
+        if lifts != current.lifts and not isinstance(items, list | tuple):
+            buffers.require_current(iterator)
+            lifts = current.lifts
         if is_stepping and sequence is not None and done < 2:
             loop = rest(sequence, done, outcome)
             if loop.snapshot.has_run_time_values and (last := loop.trial(watch, True)) is not None:

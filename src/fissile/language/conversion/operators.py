@@ -57,7 +57,14 @@ from fissile.language.conversion.matching import (
     starred,
 )
 from fissile.language.conversion.protocols import binary, compare, items_of, unary
-from fissile.language.conversion.reads import Closure, made, read_closure, read_local
+from fissile.language.conversion.reads import (
+    Closure,
+    base,
+    made,
+    made_method,
+    read_closure,
+    read_local,
+)
 from fissile.language.conversion.reflection import identical
 from fissile.language.host import calls
 from fissile.language.interop.proxies import Proxy
@@ -83,6 +90,7 @@ __all__ = [
     "Variables",
     "advance",
     "attribute",
+    "base",
     "binary",
     "born",
     "both",
@@ -110,6 +118,7 @@ __all__ = [
     "list_",
     "listed",
     "made",
+    "made_method",
     "member",
     "negation",
     "new_table",

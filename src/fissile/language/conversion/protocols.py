@@ -153,6 +153,8 @@ def _operate(name: str, *operands: Any) -> Any:
         operands = tuple(map(calls.snapshot, operands))
         if any(isinstance(x, Proxy) for x in operands):
             return on_host(function, operands)
+    if name == "mul" and any(isinstance(x, list | tuple | str) for x in operands):
+        operands = tuple(map(as_index, operands))
     if any(getattr(x, "ndim", 0) for x in operands):
         operands = tuple(map(as_operand, operands))
     return or_host(function, function, operands)
@@ -162,6 +164,13 @@ def as_operand(value: Any) -> Any:
     """`value` as an array's operators and brackets take it."""
     is_list = isinstance(value, RunTimeSequence) and value.cls is list
     return METHODS["list as typed array"](value) if is_list else as_array(value)
+
+
+def as_index(value: Any) -> Any:
+    """`value`, with integers for the user's objects that stand for them."""
+    if type(value) is slice:
+        return slice(*map(as_index, (value.start, value.stop, value.step)))
+    return value if (method := users(value, "__index__")) is None else method()
 
 
 def as_array(value: Any) -> Any:

@@ -46,9 +46,12 @@ def read_whole(value: Any, whole: bool = True) -> Any:
         value = current.world.whole(place) if whole else place.shown
     if current.copies:
         current.copies.require_fresh(value)
-    if current.any_lifted and opaque.is_opaque(value):
+    if current.lifts and opaque.is_opaque(value):
         opaque.require_current(value)
-    return buffers.current(value)
+    value = buffers.current(value)
+    if whole:
+        buffers.require_current(value)
+    return value
 
 
 def require_still(holds: Callable[[], bool], name: str) -> None:
@@ -258,14 +261,31 @@ def read_function(function: FunctionType) -> tuple[Any, Any]:
 
 
 def made(cls: Any) -> Any:
-    """Notes a class that the traced code has defined, with its methods."""
+    """Notes a class that the traced code has defined, with the methods that were written for it."""
     if current.world is not None:
-        members = [part for x in vars(cls).values() for part in (x, *kinds.functions_in(x))]
+        current.world.made[id(cls)] = cls
         # The class's own `__qualname__` has the names of the blocks of converted code.
-        inside = f"<locals>.{cls.__name__}."
-        functions = [x for x in members if isinstance(x, FunctionType) and inside in x.__qualname__]
-        cells = [
-            x for f in functions for x in f.__closure__ or () if id(x) not in current.world.cells
-        ]
-        current.world.made |= {id(x): x for x in (cls, *functions, *cells)}
+        for member in vars(cls).values():
+            if type(member) is FunctionType and f"<locals>.{cls.__name__}." in member.__qualname__:
+                made_method(member)
+    return cls
+
+
+def made_method(function: FunctionType) -> FunctionType:
+    """Notes a function in the body of such a class, before any decorator hides it."""
+    if (world := current.world) is not None:
+        cells = [x for x in function.__closure__ or () if id(x) not in world.cells]
+        world.made |= {id(x): x for x in (function, *cells)}
+    return function
+
+
+def base(cls: Any) -> Any:
+    """A base or the metaclass of such a class. Python itself would run its hooks, only once."""
+    if isinstance(cls, type):
+        hook = getattr(ownership.member(cls, "__init_subclass__"), "__func__", None)
+        meta = cls if issubclass(cls, type) else type(cls)
+        hooks = [hook, ownership.member(meta, "__init__"), getattr(meta, "__new__", None)]
+        if any(map(ownership.is_users_function, hooks)):
+            message = f"{cls.__name__} runs code of yours when a class is defined"
+            raise mistake(Unsupported, f"{message}: define that class outside the function")
     return cls

@@ -227,7 +227,8 @@ def construct(cls: type, /, *args: Any, **options: Any) -> Any:
     for name, default in getattr(cls, "_field_defaults", {}).items():
         reads.read_outside(default, f"the default of {cls.__name__}.{name}")
     new: Any = cls.__new__
-    if ownership.is_users_function(new) and not hasattr(cls, "_fields"):
+    is_generated = "_fields" in vars(next(x for x in cls.__mro__ if "__new__" in vars(x)))
+    if ownership.is_users_function(new) and not is_generated:
         new = callee(new)
     made = new(cls) if new is object.__new__ else new(cls, *args, **options)
     if isinstance(made, cls):

@@ -5,9 +5,11 @@ out[i] = x[i]           # from here on, every read of it, or of a view of it, gi
 """
 
 import functools
+import gc
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import BuiltinMethodType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,12 @@ NOT_OWN = (
     "a copy, or in a jitted function that does not need its items while it is traced"
 )
 _SEARCHED = (np.ndarray, tuple, list, dict)
+#: What may be assumed of the place where an array is first seen.
+_LIFTED_AT_ONCE = "its arrays are lifted at once"
+#: The modules whose objects read what they hold with no converted code in between.
+_HOLDERS = frozenset(["builtins", "collections", "itertools", "functools"])
+_CODE = (FunctionType, GeneratorType, FrameType, ModuleType, type)
+_NUMBERS = frozenset([int, float, bool, complex, str])
 
 
 class _Buffer:
@@ -49,6 +57,7 @@ class _Buffer:
         self.array = array
         #: None for an array from outside the trace.
         self.birth = Moment() if is_own else None
+        self.key = (_LIFTED_AT_ONCE, speculation.here()) if is_own and tracer.world else None
         self.lifted: Acc | None = None
         #: One for each living handle that has read it in place of sharing it: see `viewable`.
         self.readers: weakref.WeakSet[Callable[[], None]] = weakref.WeakSet()
@@ -64,7 +73,7 @@ def tracking() -> Iterator[None]:
     try:
         yield
     finally:
-        tracer.buffers, tracer.any_lifted = None, False
+        tracer.buffers, tracer.lifts = None, 0
 
 
 def _owner(array: NDArray[Any]) -> NDArray[Any]:
@@ -90,16 +99,19 @@ def note(value: Any, is_own: bool = True, depth: int = _DEEPEST) -> Any:
     if isinstance(value, np.ndarray):
         owner = _owner(value)
         if id(owner) not in tracer.buffers:
-            tracer.buffers[id(owner)] = _Buffer(owner, is_own)
+            tracer.buffers[id(owner)] = buffer = _Buffer(owner, is_own)
+            if buffer.key and speculation.assumed(buffer.key):
+                return lifted(value)
     elif depth and len(value) <= _MOST_ITEMS:
-        for item in value.values() if isinstance(value, dict) else value:
-            note(item, is_own, depth - 1)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if (now := note(item, is_own, depth - 1)) is not item and type(value) in (list, dict):
+                value[key] = now  # type: ignore[index]
     return value
 
 
 def current(value: Any, depth: int = _DEEPEST) -> Any:
     """`value`, with an `Acc` in place of each array in it that has been lifted."""
-    if not tracer.any_lifted:
+    if not tracer.lifts:
         return value
     if isinstance(value, np.ndarray):
         buffer = _buffer_of(value)
@@ -116,6 +128,34 @@ def current(value: Any, depth: int = _DEEPEST) -> Any:
         if not isinstance(item, Acc) or holder[key].base is None:  # a view would die with its scope
             holder[key] = item
     return value
+
+
+def require_current(value: Any) -> None:
+    """Python's own code is about to read `value`. It must meet no array that has been lifted, as it
+    would in an iterator, a `partial` or a long list: the trace then starts again without those."""
+    pending, seen = [value] if tracer.lifts else [], set()
+    while pending:
+        if isinstance(part := pending.pop(), np.ndarray):
+            if (buffer := _buffer_of(part)) is not None and buffer.lifted is not None:
+                _lift_at_once(buffer)
+        elif id(part) not in seen and _holds_unseen(part):
+            seen.add(id(part))
+            inside = gc.get_referents(part)
+            pending += () if _NUMBERS.issuperset(map(type, inside)) else inside
+
+
+def _holds_unseen(value: Any) -> bool:
+    if type(value) is BuiltinMethodType:  # those of a list only hand its items on
+        return not isinstance(value.__self__, list)
+    is_holder = isinstance(value, _SEARCHED) or type(value).__module__ in _HOLDERS
+    return is_holder and not isinstance(value, _CODE)
+
+
+def _lift_at_once(buffer: _Buffer) -> None:
+    if buffer.key and not speculation.assumed(buffer.key):
+        speculation.revise(buffer.key)
+    message = "this holds a NumPy array, and would not see what has been assigned into that since"
+    raise mistake(Unsupported, f"{message}: make the array with fs.zeros or fs.asarray")
 
 
 def destination(target: Any, is_run_time: bool) -> Any:
@@ -154,7 +194,7 @@ def lifted(array: Any) -> Any:
         if buffer.readers:
             _share_from_the_start()
         with buffer.birth.again():
-            buffer.lifted, tracer.any_lifted = _lift(buffer.array), True
+            buffer.lifted, tracer.lifts = _lift(buffer.array), tracer.lifts + 1
     return _shown(buffer, array)
 
 

@@ -360,7 +360,13 @@ class _Statements(ListExpressions):
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
         """Its methods are converted when they are called."""
-        node.bases = list(map(self.visit, node.bases))
+
+        def checked(each: ast.expr) -> ast.expr:
+            return placed(call("base", self.visit(each)), each)
+
+        node.bases = [self.visit(x) if type(x) is ast.Starred else checked(x) for x in node.bases]
+        for keyword in node.keywords:
+            keyword.value = checked(keyword.value)
         node.decorator_list = [placed(operator("made"), node), *self._decorators(node)]
         self._class_body(node)
         return node
@@ -381,6 +387,8 @@ class _Statements(ListExpressions):
                 case ast.FunctionDef(name, given) | ast.AsyncFunctionDef(name, given):
                     given.defaults = list(map(converted, given.defaults))
                     given.kw_defaults = list(map(converted, given.kw_defaults))
+                    outer = [placed(call("callee", converted(x)), x) for x in each.decorator_list]
+                    each.decorator_list = [*outer, placed(operator("made_method"), each)]
                     bound.add(name)
                 case ast.ClassDef(name):
                     each.decorator_list.insert(0, placed(operator("made"), each))

@@ -47,6 +47,8 @@ class TraceState(threading.local):
         # `handlers`: the open `try` statements, and the errors that are being handled.
         self.handlers: list[Any] = []
         self.handling: list[BaseException] = []
+        # `conversion.generators`: in a generator's body, how many `handlers` are outside it.
+        self.outer_handlers: int | None = None
 
         # `objects`, `host` and `host.failures`. Each is None outside a jitted function.
         self.world: Any = None
@@ -59,7 +61,8 @@ class TraceState(threading.local):
 
         # `mutation.buffers`: by the `id` of the array that owns the memory.
         self.buffers: dict[int, Any] | None = None
-        self.any_lifted = False
+        #: How many of them have been lifted.
+        self.lifts = 0
 
         # `joins.families`
         self.lists: Any = None

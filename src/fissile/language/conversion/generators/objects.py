@@ -10,6 +10,7 @@ from fissile.language.operands import Lazy
 from fissile.language.pytrees import Choice
 from fissile.language.trace import scope, speculation
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 
 _UNKNOWN = (
     "whether this generator has another item is not known until the program runs: consume it with "
@@ -41,18 +42,24 @@ class Generator(Carried, Lazy):
         if self._use.is_pushed:
             speculation.revise(self._use.key)
         self._use.is_pulled = True
-        return (
-            self._pull()
-            if self._is_closed is False
-            else _unless_closed(self._is_closed, self._pull)
-        )
+        with current.given(outer_handlers=len(current.handlers)):
+            if self._is_closed is False:
+                return self._pull()
+            return _unless_closed(self._is_closed, self._pull)
 
     def push(self, take: Callable[[Any], Any]) -> None:
         use = self._use
         is_new = use.home is scope.innermost() and not (use.is_pushed or use.is_pulled)
         if is_new and not speculation.assumed(use.key, False):
             use.is_pushed = True
-            self._push(take, *self._args)
+            outside = current.outer_handlers
+
+            def consume(item: Any) -> Any:
+                with current.given(outer_handlers=outside):
+                    return take(item)
+
+            with current.given(outer_handlers=len(current.handlers)):
+                self._push(consume, *self._args)
         else:
             _drain(self, take)
 
@@ -103,5 +110,15 @@ def following(generator: Generator, *default: Any) -> Any:
     found = generator.pull()
     if default:
         return default[0] if found is None else found[0]
-    prelude.require(found is not None, StopIteration, "the generator has no more items")
+    _require_item(found is not None)
     return found[0]
+
+
+def _require_item(has_item: Any) -> None:
+    """Python turns a `StopIteration` that leaves a generator's body into a `RuntimeError`."""
+    outside = current.outer_handlers
+    inside = current.handlers[outside:]
+    if outside is None or any(issubclass(StopIteration, x.classes) for x in inside):
+        prelude.require(has_item, StopIteration, "the generator has no more items")
+    else:
+        prelude.require(has_item, RuntimeError, "generator raised StopIteration")

@@ -1,0 +1,47 @@
+"""Whatever holds one of the function's NumPy arrays sees a run-time value assigned into it."""
+
+import collections
+import functools
+import itertools
+
+import numpy as np
+import pytest
+
+from support.scenarios import plays_as_python
+
+INPUTS = [np.array([3.0, -1, 4]), np.array([-2.0, 1, 5])]
+HOLDERS = {
+    "partial": (lambda a: functools.partial(np.dot, a), lambda held: held(np.ones(2))),
+    "method": (lambda a: a.sum, lambda held: held()),
+    "zip": (lambda a: zip(a, "ab"), lambda held: next(held)[0]),
+    "chain": (lambda a: itertools.chain(a, a), sum),
+    "deque": (lambda a: collections.deque([a]), np.array),
+    "values": (lambda a: {0: a}.values(), sum),
+    "long list": (lambda a: [a] * 300, np.sum),
+    "deep list": (lambda a: [[[[a]]]], np.sum),
+    "views": (lambda a: [a[1:], a[:1]], np.concatenate),
+}
+
+
+@pytest.mark.parametrize("name", HOLDERS)
+def test_a_holder_sees_a_later_write(name):
+    hold, read = HOLDERS[name]
+
+    def function(x):
+        array = np.zeros(2)
+        held = hold(array)
+        array[0] = x[0]
+        return read(held)
+
+    plays_as_python(lambda jit: map(jit(function), INPUTS))
+
+
+def test_a_loop_sees_what_it_writes_ahead():
+    def function(x):
+        array, total = np.zeros(3), 0.0
+        for at, item in enumerate(array):
+            array[(at + 1) % 3] = item + x[at]
+            total += item
+        return total
+
+    plays_as_python(lambda jit: map(jit(function), INPUTS))
