@@ -24,7 +24,7 @@ def test_the_callers_array_changes(dtype):
 def test_what_cannot_be_written():
     x = np.zeros(4)
     with pytest.raises(fs.Unsupported, match="overlaps another"):
-        fill_first(x[:3], x[2:])
+        fill_first(x[:3], x[2:].view(np.int64))
     with pytest.raises(ValueError, match="read-only"):
         fill_first(np.broadcast_to(x, (2, 4)))
     with pytest.raises(ValueError, match=r"fs\.Array"):
@@ -34,7 +34,7 @@ def test_what_cannot_be_written():
     assert not x.any()
 
 
-def test_a_warm_call_still_refuses_overlap_and_read_only_arrays():
+def test_a_warm_call_still_sees_overlap_and_read_only_arrays():
     def add(out, x):
         out += x
 
@@ -43,9 +43,11 @@ def test_a_warm_call_still_refuses_overlap_and_read_only_arrays():
         f(data[:4], data[4:])
     f(data[::2], data[1::2])
     assert data.tolist() == [8, 4, 8, 4, 2, 1, 2, 1]
-    for out, x in [(data[:4], data[3:7]), (data[4:], data[4:0:-1])]:
-        with pytest.raises(fs.Unsupported, match="overlaps"):
-            f(out, x)
+    for out, x in [np.s_[:4, 3:7], np.s_[4:, 4:0:-1]]:
+        ours, theirs = data.copy(), data.copy()
+        f(ours[out], ours[x])
+        add(theirs[out], theirs[x])
+        assert ours.tolist() == theirs.tolist()
     f(data, data)
     assert data.tolist() == [16, 8, 16, 8, 4, 2, 4, 2]
     with pytest.raises(ValueError, match="read-only"):

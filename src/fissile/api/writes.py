@@ -32,6 +32,20 @@ class ReadOnly(Unsupported, ValueError):
     """NumPy's own error if the assignment is reached, and a refusal if it is not."""
 
 
+class Overlapping(Unsupported):
+    """A written input overlaps another, and the trace takes them to be apart."""
+
+
+def has_overlap(written: Sequence[int], originals: Sequence[Any]) -> bool:
+    views = list(map(host_view, originals))
+    return any(views[at] is not None and _overlaps_another(at, views) for at in written)
+
+
+def _overlaps_another(position: int, views: Sequence[Any]) -> bool:
+    others = (view for at, view in enumerate(views) if at != position and view is not None)
+    return any(overlap(views[position], other) for other in others)
+
+
 def _require_writable(position: int, originals: Sequence[Any], views: Sequence[Any]) -> None:
     target, start = views[position], "the function assigns into an argument that"
     if isinstance(originals[position], Array | Contents):
@@ -40,9 +54,8 @@ def _require_writable(position: int, originals: Sequence[Any], views: Sequence[A
         raise mistake(ReadOnly, f"{start} is not an array in the caller's memory; pass a copy")
     if not target.flags.writeable:
         raise mistake(ReadOnly, f"{start} is read-only; pass a copy")
-    others = (view for at, view in enumerate(views) if at != position and view is not None)
-    if any(overlap(target, other) for other in others):
+    if _overlaps_another(position, views):
         advice = "pass a copy, or pass their common base and take the views inside"
-        raise mistake(Unsupported, f"{start} overlaps another; {advice}")
+        raise mistake(Overlapping, f"{start} overlaps another; {advice}")
     if may_overlap_itself(target):
         raise mistake(Unsupported, f"{start} may hold one item at several indices; pass a copy")

@@ -175,8 +175,9 @@ def test_fields_are_told_apart_without_python(monkeypatch):
     for start in (4, 12):
         with pytest.raises(fs.Unsupported, match="overlaps"):
             shift(np.ndarray(4, np.float64, words, start, (16,)), words[:8:2])
-    with pytest.raises(fs.Unsupported, match="overlaps"):
-        shift(np.ndarray(4, np.float64, words.data, 16, (16,)), words[:8:2])
+    words[:] = range(9)
+    shift(np.ndarray(4, np.float64, words.data, 16, (16,)), words[:8:2])
+    assert words[::2].tolist() == [0, 2, 6, 10, 14]
     step = fs.jit(lambda a: shift(a["mass"], a["id"]), on="cpu")
     step(a), shift(words[:8:2], words[7::-2])
     monkeypatch.delattr("fissile.api.arguments.Parameters.bind")

@@ -51,6 +51,23 @@ def test_arguments_that_overlap_follow_each_placement():
     assert fs.stats()["traces"] == before
 
 
+@pytest.mark.parametrize("on", ["reference", "cpu"])
+def test_an_overlap_may_first_come_on_a_later_call(on):
+    def carry(target, source, log):
+        log.append(len(target))
+        for k in range(len(target)):
+            target[k] += source[k]
+
+    compiled, ours, theirs = fs.jit(carry, on=on), np.arange(8.0), np.arange(8.0)
+    traces = []
+    for one, other in [np.s_[:4, 4:], np.s_[:4, 4:], np.s_[1:, :-1], np.s_[:4, 2:6]] * 2:
+        compiled(ours[one], ours[other], log := [])
+        carry(theirs[one], theirs[other], expected := [])
+        assert ours.tolist() == theirs.tolist() and log == expected
+        traces.append(fs.stats()["traces"])
+    assert traces[3] == traces[-1]
+
+
 def test_an_overlap_that_cannot_be_followed_is_refused():
     def clear(items, words):
         items[0] = 0

@@ -9,7 +9,7 @@ import numpy as np
 
 from fissile.api.dispatch.specialisations import Specialisation, Specialisations, warn
 from fissile.api.running import converter, deliver
-from fissile.api.writes import call_writing
+from fissile.api.writes import Overlapping, call_writing
 from fissile.distribute import overflow
 from fissile.ir.errors import Unsupported, at_line
 from fissile.language.host.calls import HAS_EFFECTS
@@ -38,6 +38,17 @@ class Executor:
 
     def run(self, found: Specialisation, values: Sequence[Any]) -> Any:
         """`values` are what the guards have found."""
+        try:
+            return self._run(found, values)
+        except Overlapping:
+            # An overlap of this call's own inputs is found before anything runs.
+            if not found.has_overlap(values):
+                raise
+            if (other := self._specialisations.overlapping(found, values)) is None:
+                raise
+        return self._run(*other)
+
+    def _run(self, found: Specialisation, values: Sequence[Any]) -> Any:
         effects = found.traced.effects
         if effects.has_session or effects.needs_originals:
             with Session(self.convert) as session:

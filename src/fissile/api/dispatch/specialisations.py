@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fissile.api.arguments import Arguments
+from fissile.api.writes import has_overlap
 from fissile.diagnostics import progress, timeline
 from fissile.ir.array import BACKENDS
 from fissile.ir.guards import Fetch, Guard, failing, matched
@@ -47,6 +48,10 @@ class Specialisation(NamedTuple):
     def arguments(self, values: Sequence[Any]) -> list[Any]:
         """Those of the call for which the guards have found `values`."""
         return [values[x.number] for x in self.traced.guards if x.fetch == Fetch.ARGUMENT]
+
+    def has_overlap(self, values: Sequence[Any]) -> bool:
+        """Whether an input that it writes overlaps another, in that call."""
+        return has_overlap(self.traced.program.written, self.traced.originals(values))
 
 
 class Family:
@@ -124,6 +129,19 @@ class Specialisations:
             family.assumptions.update(learnt)
             family.versions[:] = [made, *[each for each in family.versions if each is not old]]
         return made, values
+
+    def overlapping(
+        self, apart: Specialisation, values: Sequence[Any]
+    ) -> tuple[Specialisation, list[Any]] | None:
+        """A trace that follows the overlap in a call that fits `apart`, if one can."""
+        family, args = apart.family, apart.arguments(values)
+        with self._table.lock:
+            if (found := family.fitting(args)) is None or found[0].has_overlap(found[1]):
+                found = self.traced(family, args)
+                if found[0].has_overlap(found[1]):
+                    return None
+                family.versions[:] = [found[0], *family.versions[: _MOST_VERSIONS - 1]]
+        return found
 
     def _outside(self, last: Trace, args: Sequence[Any]) -> set[tuple[str, str]]:
         """What has changed in the objects that it reads. What keeps changing becomes an input."""
