@@ -68,7 +68,7 @@ class Notation:
     __floordiv__, __rfloordiv__ = _both("floor_divide")
     __mod__, __rmod__ = _both("remainder")
     __divmod__, __rdivmod__ = _both("divmod")
-    __pow__, __rpow__ = _both("power")
+    __pow__, __rpow__ = _operator("raised"), _operator("power", reflected=True)
     __and__, __rand__ = _both("bitwise_and")
     __or__, __ror__ = _both("bitwise_or")
     __xor__, __rxor__ = _both("bitwise_xor")

@@ -483,6 +483,9 @@ class Acc(Traced):
     def __setitem__(self, key: Any, value: Any) -> None:
         METHODS["indexed_by_union"](METHODS["setitem"], self, key, value)
 
+    def __delitem__(self, key: Any) -> None:
+        raise mistake(ValueError, "an array's items cannot be deleted: use np.delete")
+
     __iadd__ = _in_place("add")
     __isub__ = _in_place("subtract")
     __imul__ = _in_place("multiply")

@@ -33,7 +33,7 @@ from fissile.library.elementwise.ufuncs import Ufunc
 _signature = cache(inspect.signature)
 #: These give a 0-d array where others give a scalar.
 _NEVER_SCALAR = frozenset(
-    [np.where, np.tensordot, np.tile, np.roll, np.pad, np.isin, np.cov, np.select]
+    [np.where, np.tensordot, np.tile, np.roll, np.pad, np.isin, np.cov, np.select, np.i0]
 )
 #: A stand-in has this extent where the real one is not known, and is given up at this many items.
 _STAND_IN_EXTENT, _MOST_STAND_IN_ITEMS = 3, 1 << 16

@@ -33,4 +33,4 @@ from fissile.library.statistics.quantiles import *
 _exports = _methods.exported(globals())
 _methods.answer(_exports, _SHORTHANDS)
 _methods.answer({"csr": sparse.CSR, "csc": sparse.CSC}, {})
-_methods.answer({}, {"i0": special.i0, "gamma": special.gamma, "gammaln": special.gammaln})
+_methods.answer({}, {"gamma": special.gamma, "gammaln": special.gammaln})

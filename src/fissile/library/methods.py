@@ -21,7 +21,7 @@ from fissile.language.mutation.reinterpreting import reinterpreted
 from fissile.language.mutation.views import alias, reshape_node
 from fissile.language.notation import METHODS, NUMPY
 from fissile.language.numbers.integers import integer
-from fissile.language.operands import scalar
+from fissile.language.operands import operand, rank_of
 from fissile.language.ops import producers
 from fissile.language.trace import scope
 from fissile.language.values import Acc, Exp
@@ -30,7 +30,7 @@ from fissile.library.argument_checks import demand
 from fissile.library.arrays import as_array, as_node
 from fissile.library.creation.constructors import asarray, zeros
 from fissile.library.creation.index_tricks import index_trick
-from fissile.library.elementwise.elements import where
+from fissile.library.elementwise.elements import where, wrapped_integers
 from fissile.library.indexing import assignment, reads
 from fissile.library.indexing.flat import Flat, set_flat
 from fissile.library.orders import checked_order, laid_out
@@ -74,7 +74,17 @@ def _sort(x: Any, /, axis: int = -1, *args: Any, **options: Any) -> None:
 
 
 def _fill(x: Any, value: Any, /) -> None:
-    assignment.setitem(x, ..., scalar(value, "the value to fill with"))
+    if value is not None and not isinstance(value, str | bytes) and rank_of(operand(value)):
+        raise scope.mistake(ValueError, "the value to fill with must be a scalar")
+    assignment.setitem(x, ..., value)
+
+
+def _raised(x: Any, exponent: Any, /) -> Any:
+    """`x ** exponent`. NumPy squares an array with `square`, which makes booleans `int8`."""
+    is_mask = isinstance(x, Acc) and x.dtype == BOOL and not x.is_scalar
+    if is_mask and type(exponent) is int and exponent == 2:
+        return METHODS["square"](x)
+    return METHODS["power"](x, exponent)
 
 
 def _view(x: Any, /, dtype: Any = None, type: Any = None) -> Any:
@@ -154,7 +164,20 @@ def _nditer(op: Any, flags: Any = None, op_flags: Any = None, *args: Any, **opti
 
 def _where(condition: Any, /, *choices: Any) -> Any:
     """To NumPy a tuple is an array, and no record."""
-    return where(condition, *[asarray(x) if isinstance(x, list | tuple) else x for x in choices])
+    sides = [asarray(x) if isinstance(x, list | tuple) else x for x in choices]
+    if len(sides) == 2 and _where_wraps():
+        sides = wrapped_integers(sides)
+    return where(condition, *sides)
+
+
+@functools.cache
+def _where_wraps() -> bool:
+    """Whether this version of NumPy's `where` casts a Python integer that does not fit."""
+    try:
+        np.where(True, np.uint8(0), -1)
+    except OverflowError:
+        return False
+    return True
 
 
 def _mirror(theirs: ModuleType, exports: Mapping[str, Any]) -> None:
@@ -213,6 +236,7 @@ def install(exports: Mapping[str, Any]) -> None:
     METHODS.update(
         flatten=flatten, fill=_fill, view=_view, item=_item, flat=Flat, flags=memory.Flags
     )
+    METHODS["raised"] = _raised
     METHODS.update(copied=_copy, conjugated=_conjugate, partition_in_place=_partition)
     METHODS["compressed"] = lambda x, condition, *rest, **options: METHODS["compress"](
         condition, x, *rest, **options

@@ -10,15 +10,16 @@ from fissile.ir.array import TRUE, build
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Lacking
+from fissile.ir.types import DType
 from fissile.language.indices import checked_axis, checked_extent
 from fissile.language.operands import node_of, scalar
 from fissile.language.ops.boundaries import FARTHEST, guarded, locate
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import weak_scalar, wrap
+from fissile.language.values import Exp, weak_scalar, wrap
 from fissile.library import computed_padding
 from fissile.library.arrays import as_array, one_of
-from fissile.library.indexing.assignment import stored_as
+from fissile.library.indexing.assignment import stored_as_item
 
 __all__ = ["pad"]
 
@@ -69,7 +70,7 @@ def pad(
         return computed_padding.padded(as_array(array), mode, counts, given)
     rule = _RULES[mode]
     constants = [
-        [stored_as(scalar(value, "a constant"), node.dtype) for value in pair]
+        [_constant(value, node.dtype) for value in pair]
         for pair in _pairs(
             0 if constant_values is None else constant_values, node.rank, "constant_values"
         )
@@ -96,6 +97,13 @@ def pad(
         return guarded(tests, at, lambda indices: [build.index(node, indices)], fill)
 
     return wrap(scope.results(build.generate(scope.anchor(), shape, element))[0] if shape else node)
+
+
+def _constant(value: Any, dtype: DType) -> Node:
+    """NumPy makes a scalar of its own of it, and assigns that."""
+    given = scalar(value, "a constant")
+    is_large = isinstance(given, int) and given >= 1 << 63
+    return stored_as_item(given if is_large else Exp(node_of(given)), dtype)
 
 
 def _width(value: Any) -> Node:

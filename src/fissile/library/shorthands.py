@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fissile.language.calls import invoke
-from fissile.language.indices import checked_axis, items_in, several
+from fissile.language.indices import checked_axes, checked_axis, items_in, several
 from fissile.language.ops.producers import generate
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.union_dispatch import first_union, for_each_alternative
-from fissile.library.argument_checks import demand, with_rank
+from fissile.library import special
+from fissile.library.argument_checks import demand, with_kind, with_rank
 from fissile.library.arrays import as_array, as_integer_array, known, one_of, require_rank
 from fissile.library.coordinates import flatnonzero, indices
 from fissile.library.creation.constructors import asarray, ones, tril, zeros
@@ -40,8 +41,8 @@ SHORTHANDS: dict[str, Callable[..., Any]] = {
     "isrealobj": lambda x: as_array(x).dtype.kind != "c",
     "iscomplex": lambda x: as_array(x).imag != 0,
     "isreal": lambda x: as_array(x).imag == 0,
-    "isposinf": lambda x: ufuncs.isinf(x) & (as_array(x) > 0),
-    "isneginf": lambda x: ufuncs.isinf(x) & (as_array(x) < 0),
+    "isposinf": lambda x: with_kind(x, "biuf", "`x`") == np.inf,
+    "isneginf": lambda x: with_kind(x, "biuf", "`x`") == -np.inf,
     "ascontiguousarray": lambda a, dtype=None: asarray(atleast_1d(a), dtype, "C"),
     "diag_indices": lambda n, ndim=2: (arange(n),) * known(ndim, "`ndim`"),
     "tril_indices": lambda n, k=0, m=None: nonzero(tri(n, m, k, bool)),
@@ -107,14 +108,25 @@ def asarray_chkfinite(a: Any, dtype: DTypeLike | None = None, order: str | None 
 
 
 @_shorthand
-def trim_zeros(filt: Any, trim: str = "fb") -> Any:
-    array, sides = (
-        with_rank(filt, [1], "the array"),
-        one_of(trim.lower(), "trim", "f", "b", "fb", "bf"),
-    )
-    at, kept = arange(array.size), array != 0
-    first = at.min(initial=array.size, where=kept) if "f" in sides else 0
-    return array[first : at.max(initial=-1, where=kept) + 1 if "b" in sides else None]
+def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
+    array, sides = as_array(filt), one_of(trim.lower(), "trim", "f", "b", "fb", "bf")
+    require_rank(array, 1, "trim_zeros")
+    if not (axes := checked_axes(axis, array.ndim)):
+        return array
+    key = [slice(None)] * array.ndim
+    for along in axes:
+        kept = (array != 0).any(tuple([k for k in range(array.ndim) if k != along]))
+        at = arange(kept.size)
+        first = at.min(initial=kept.size, where=kept) if "f" in sides else 0
+        key[along] = slice(first, at.max(initial=-1, where=kept) + 1 if "b" in sides else None)
+    return array[tuple(key)]
+
+
+@_shorthand
+def i0(x: Any) -> Any:
+    array = with_kind(x, "biuf", "`x`")
+    items = array if array.dtype.kind == "f" else array.astype(float)
+    return special.i0(items).astype(items.dtype)
 
 
 @_shorthand

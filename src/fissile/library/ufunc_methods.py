@@ -8,13 +8,13 @@ from numpy.typing import DTypeLike
 
 from fissile.ir.errors import Lacking
 from fissile.ir.types import DType
-from fissile.language.indices import checked_axes
 from fissile.language.operands import node_of, operand, use
 from fissile.language.ops.folds import fold
 from fissile.language.ops.producers import generate
 from fissile.language.ops.scans import scan
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
+from fissile.language.values import Exp
 from fissile.library.argument_checks import demand, with_kind, with_rank
 from fissile.library.arrays import as_array
 from fissile.library.elementwise import elements, ufuncs
@@ -46,9 +46,11 @@ def _require_reorderable(function: Ufunc, method: str) -> None:
         raise mistake(Lacking, f"{message}: write a loop, or use fs.fold, fs.scan or x.at[i]")
 
 
-def _accumulator(function: Ufunc, x: Any, dtype: DTypeLike | None) -> DType:
+def _accumulator(function: Ufunc, x: Any, dtype: DTypeLike | None, out: Any) -> DType:
     """The type in which NumPy reduces `x`."""
     sample = np.ones(1, node_of(x).dtype)
+    if function in (ufuncs.add, ufuncs.multiply):
+        return basic.total_type(sample.dtype, dtype, out[0] if type(out) is tuple else out)
     try:
         found: DType = getattr(np, function.__name__).reduce(sample, dtype=dtype).dtype
     except TypeError:
@@ -70,7 +72,7 @@ def reduce(
 ) -> Any:
     """The reduction of `x` along `axis` with `function`."""
     _require_reorderable(function, "reduce")
-    wanted = _accumulator(function, x, dtype)
+    wanted = _accumulator(function, x, dtype, out)
     items = elements.astype(x, wanted)
     identity = getattr(np, function.__name__).identity
     seed = None if identity is None else np.array(identity).astype(wanted)[()]
@@ -80,7 +82,7 @@ def reduce(
             message = f"{function.__name__} has no identity, so `where` needs `initial`"
             raise mistake(ValueError, message)
         items = elements.where(where, items, first if seed is None else seed)
-    axes = checked_axes(axis, items.ndim)
+    axes = basic.reduced_axes(axis, items.ndim)
     if function in _REDUCTIONS and seed is not None:
         result = _REDUCTIONS[function](items, axes, wanted)
         result = result if initial is None else function(first, result)
@@ -98,7 +100,7 @@ def accumulate(
 ) -> Any:
     """The running reductions of `x` along `axis` with `function`."""
     _require_reorderable(function, "accumulate")
-    items = elements.astype(x, _accumulator(function, x, dtype))
+    items = elements.astype(x, _accumulator(function, x, dtype, out))
     if function is ufuncs.multiply and items.ndim and items.dtype.kind in "fc":
         return deliver(cumprod(items, axis), out, "unsafe")
     return deliver(scan(function, None, items, axis), out, "unsafe")
@@ -117,7 +119,7 @@ def reduceat(
     """The reduction from each of `indices` up to the next; or one item, where they do not rise."""
     _require_reorderable(function, "reduceat")
     starts = with_rank(with_kind(indices, "iu", "`indices`"), (1,), "`indices`").astype(int)
-    array = elements.astype(as_array(x), _accumulator(function, x, dtype))
+    array = elements.astype(as_array(x), _accumulator(function, x, dtype, out))
     rows = moveaxis(array, axis, -1)
     length, last = rows.shape[-1], starts.shape[0] - 1
     message = "an index of reduceat is out of bounds for an axis with size {}"
@@ -150,4 +152,6 @@ def at(function: Ufunc, x: Any, key: Any, values: Any = None, /) -> None:
         negated = -elements.astype(operand(values), x.dtype if same_kind else dtype)
         function, values = ufuncs.add, negated
     _require_reorderable(function, "at")
+    if (type(values) is int and values < 1 << 63) or isinstance(values, Exp):
+        values = use(values)  # NumPy makes an array of it, so that a Python integer may wrap
     combine_at(x, key, values, function)

@@ -20,7 +20,7 @@ from fissile.language.operands import PYTHON_TYPES, convert, scalar, type_of
 from fissile.language.trace import checks
 from fissile.language.trace.ranges import IntRange
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Exp, Traced
+from fissile.language.values import Acc, Exp, Traced
 
 _ARGUMENT = "the argument of this function of Python's"
 _TENS = b"".join([const(10 ** min(k, 18)).bits for k in range(32)])
@@ -35,7 +35,9 @@ def class_of(value: Any) -> type:
 def real(value: Any) -> Node:
     """`float(value)`."""
     found = scalar(value, _ARGUMENT)
-    if type_of(found) == (C128, True) and not getattr(found, "is_union", False):
+    dtype, weak = type_of(found)
+    is_array = isinstance(found, Acc) and not found.is_scalar
+    if dtype.kind == "c" and (weak or is_array) and not getattr(found, "is_union", False):
         raise mistake(TypeError, "must be real number, not complex: take .real or abs()")
     return convert(found, F64)
 

@@ -16,7 +16,6 @@ from fissile.language.values import Acc
 from fissile.library.argument_checks import with_rank
 from fissile.library.arrays import as_array
 from fissile.library.creation.constructors import eye
-from fissile.library.indexing.assignment import deliver
 from fissile.library.reductions import basic
 
 __all__ = ["diag", "diagonal", "identity", "trace"]
@@ -57,7 +56,7 @@ def trace(
     out: Any = None,
 ) -> Any:
     """The sum of a `diagonal`."""
-    return deliver(basic.sum(diagonal(a, offset, axis1, axis2), -1, dtype), out, "unsafe")
+    return basic.sum(diagonal(a, offset, axis1, axis2), -1, dtype, out)
 
 
 def diag(v: Any, k: Any = 0) -> Any:

@@ -20,7 +20,7 @@ from fissile.library.arrays import one_of, require_no_device
 from fissile.library.data_types import result_type
 from fissile.library.elementwise import ufuncs
 from fissile.library.elementwise.elements import astype, where
-from fissile.library.shape.manipulation import broadcast_arrays, expand_dims, moveaxis, ravel
+from fissile.library.shape.manipulation import broadcast_arrays, expand_dims, moveaxis, reshape
 
 __all__ = ["arange", "linspace", "meshgrid"]
 
@@ -47,15 +47,22 @@ def arange(
     if stop is None:
         raise mistake(TypeError, "arange needs a bound")
     given = 0 if start is None else start, stop, 1 if step is None else step
-    nodes = [node_of(scalar(value, "an argument of arange")) for value in given]
+    operands = [scalar(value, "an argument of arange") for value in given]
+    nodes = list(map(node_of, operands))
     natural = element_type(np.result_type(I64, *[node.dtype for node in nodes]))
     if natural.kind == "c":
         raise mistake(TypeError, "arange needs real bounds: use fs.linspace for complex ones")
     first, end, stride = [build.cast(node, natural) for node in nodes]
     site = scope.site(ZeroDivisionError, "the step of arange cannot be zero")
     scope.require(prim("not_equal", stride, build.const(0, natural)), site)
-    make = _integers if natural == I64 else _floats
-    return make(first, end, stride, natural if dtype is None else element_type(dtype))
+    wanted = natural if dtype is None else element_type(dtype)
+    if natural == I64:
+        return _integers(first, end, stride, wanted)
+    # NumPy computes with the arguments as they are, so that a `float32` rounds both of these.
+    is_narrow = any(node.dtype in (F16, F32) for node in nodes)
+    low, high, gap = operands if is_narrow else map(Exp, (first, end, stride))
+    steps, second = ufuncs.divide(ufuncs.subtract(high, low), gap), ufuncs.add(low, gap)
+    return _floats(first, build.cast(second.node, F64), build.cast(steps.node, F64), wanted)
 
 
 def _integers(first: Node, end: Node, stride: Node, dtype: DType) -> Acc:
@@ -76,13 +83,13 @@ def _integers(first: Node, end: Node, stride: Node, dtype: DType) -> Acc:
     return _along(prim("maximum", count, ZERO), item)
 
 
-def _floats(first: Node, end: Node, stride: Node, dtype: DType) -> Acc:
-    count = prim("ceil", prim("divide", prim("subtract", end, first), stride))
+def _floats(first: Node, following: Node, steps: Node, dtype: DType) -> Acc:
+    count = prim("ceil", steps)
     site = scope.site(ValueError, "arange cannot make {} items")
     scope.require(prim("less", count, build.const(_MOST_ITEMS, F64)), site, count)
     # NumPy steps by the difference of the first two items, once they have been rounded.
     working = F32 if dtype == F16 else dtype
-    pair = first, prim("add", first, stride)
+    pair = first, following
     origin, second = (build.cast(build.cast(value, dtype), working) for value in pair)
     delta = prim("subtract", second, origin)
 
@@ -132,7 +139,7 @@ def meshgrid(
     if one_of(indexing, "indexing", "xy", "ij") == "xy":
         axes[:2] = axes[1::-1]
     lines = [
-        expand_dims(ravel(vector), [other for other in axes if other != axis])
+        expand_dims(reshape(vector, -1), [other for other in axes if other != axis])
         for vector, axis in zip(arrays, axes, strict=True)
     ]
     grids = lines if sparse else broadcast_arrays(*lines)

@@ -1,22 +1,27 @@
 """Elementwise functions that are no ufuncs: choices, conversions and parts."""
 
+import functools
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from fissile.ir.array import TRUE
 from fissile.ir.array.node import Node
-from fissile.ir.types import BOOL
+from fissile.ir.types import BOOL, I64, U64
 from fissile.language.elementwise import apply, cast
 from fissile.language.interop.data import element_type
 from fissile.language.mutation.reinterpreting import part_of
 from fissile.language.notation import METHODS
-from fissile.language.operands import Operand, convert, node_of, operand, promote, type_of
+from fissile.language.numbers.integers import integer
+from fissile.language.operands import Operand, Type, convert, node_of, operand, promote, type_of
+from fissile.language.pytrees import Choice
 from fissile.language.records import array_record
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, Exp, new_array, wrap
+from fissile.language.values import Acc, Exp, Traced, new_array, wrap
 from fissile.library.arrays import known, require_castable, require_no_device
 from fissile.library.elementwise import formulas, ufuncs
+from fissile.library.indexing.assignment import into
 from fissile.library.orders import assume_native, checked_order, in_order, laid_out
 
 __all__ = ["astype", "divmod", "imag", "real", "where"]
@@ -53,6 +58,38 @@ def where(condition: Any, x: Any = _ABSENT, y: Any = _ABSENT, /) -> Any:
         node = apply("select", mask, convert(a, dtype), convert(b, dtype))
         chosen.append(_result(node, weak, given, a, b))
     return laid_out(structure.build(chosen), "K", given, *choices, is_iterated=True)
+
+
+def alike(choices: list[Any]) -> list[Any]:
+    """`choices` in their common type. Promotion in pairs would make two weak ones strong."""
+    given = [operand(x) for x in choices]
+    types = sorted(map(type_of, given), key=lambda each: each.weak)
+    if types[0].weak or any(getattr(x, "is_union", False) for x in given):
+        return given
+    strong = Type(element_type(np.result_type(*[x.dtype for x in types if not x.weak])))
+    dtype = functools.reduce(promote, [x for x in types if x.weak], strong).dtype
+    return [wrap(convert(x, dtype)) for x in given]
+
+
+def wrapped_integers(choices: list[Any]) -> list[Any]:
+    """`choices`, with Python's integers cast to their common type, even where they wrap."""
+    if not all(isinstance(x, int | Traced | np.ndarray | np.generic) for x in choices):
+        return choices
+    if any(isinstance(x, Choice) or getattr(x, "is_union", False) for x in choices):
+        return choices
+    types = [type_of(operand(x)) for x in choices]
+    dtype, weak = functools.reduce(promote, types)
+    if weak or dtype.kind not in "iu" or dtype == I64:
+        return choices
+
+    def wrapped(x: Any) -> Any:
+        if isinstance(x, int):
+            return np.array(x).astype(dtype)[()]
+        if dtype == U64 and integer(x).span.least >= 0:  # it may be too large for `int64`
+            return x
+        return Exp(cast(node_of(x), dtype))
+
+    return [wrapped(x) if own == (I64, True) else x for x, own in zip(choices, types)]
 
 
 def astype(
@@ -99,6 +136,13 @@ def imag(x: Any, /) -> Any:
     return zeros
 
 
-def divmod(x: Any, y: Any, /) -> tuple[Any, Any]:
-    """`x // y` and `x % y`."""
-    return ufuncs.floor_divide(x, y), ufuncs.remainder(x, y)
+def divmod(x: Any, y: Any, /, *, out: Any = None) -> tuple[Any, Any]:
+    """`x // y` and `x % y`. `out` is a pair, each an array or None."""
+    results = ufuncs.floor_divide(x, y), ufuncs.remainder(x, y)
+    if out is None:
+        return results
+    quotient, remainder = (
+        result if target is None else into(target, lambda value: value, (result,))
+        for result, target in zip(results, out, strict=True)
+    )
+    return quotient, remainder

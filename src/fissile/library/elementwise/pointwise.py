@@ -12,7 +12,7 @@ from fissile.language.operands import node_of, operand, rank_of, type_of
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, wrap
 from fissile.library.arrays import as_array, known
-from fissile.library.elementwise.elements import astype, where
+from fissile.library.elementwise.elements import alike, astype, where, wrapped_integers
 from fissile.library.elementwise.ufuncs import (
     absolute,
     arctan2,
@@ -78,7 +78,7 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
     if not masks or len(masks) != len(choices):
         message = f"select needs one choice for each condition, not {len(choices)} for {len(masks)}"
         raise mistake(ValueError, message)
-    result = operand(default)
+    *choices, result = alike(wrapped_integers([*choices, operand(default)]))
     for mask, choice in zip(masks[::-1], choices[::-1]):
         if mask.dtype != BOOL:
             raise mistake(TypeError, f"a condition must hold booleans, not {mask.dtype}")

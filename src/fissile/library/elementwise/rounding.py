@@ -12,6 +12,7 @@ from fissile.language.indices import integer
 from fissile.language.operands import node_of, operand, type_of
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp, wrap
+from fissile.library.argument_checks import demand
 from fissile.library.arrays import as_array
 from fissile.library.elementwise import ufuncs
 from fissile.library.elementwise.elements import astype, imag, real, where
@@ -85,6 +86,9 @@ def round(x: Any, /, decimals: Any = 0, out: Any = None) -> Any:
         else:
             result = where(is_whole, given, astype(_rounded(given, decimals), dtype))
     else:
+        if dtype.kind == "b":
+            is_plain = Exp(integer(decimals, "`decimals`")) == 0
+            demand(is_plain, "booleans cannot be rounded to decimals", error=TypeError)
         result = _rounded(given, decimals)
     return deliver(result, out)
 

@@ -148,6 +148,8 @@ class Ufunc:
             args, out = args[:count], args[count]
         if dtype is not None:
             args = self._converted(args, element_type(dtype), casting)
+        elif casting != "same_kind" and casting != "unsafe":
+            self._converted(args, None, casting)
         if out is not None and not (isinstance(out, tuple) and out[0] is None):
             return assignment.into(out, self, args, where, casting)
         result = self(*args)
@@ -155,7 +157,9 @@ class Ufunc:
             result = METHODS["where"](where, result, result)
         return laid_out(result, checked_order(order, "K"), *args, is_iterated=True)
 
-    def _converted(self, args: tuple[Any, ...], result: DType, casting: Any) -> tuple[Any, ...]:
+    def _converted(
+        self, args: tuple[Any, ...], result: DType | None, casting: Any
+    ) -> tuple[Any, ...]:
         """`args` in the types from which NumPy computes a result of the type `result`."""
         operands = [operand(arg) for arg in args]
         types = map(type_of, operands)

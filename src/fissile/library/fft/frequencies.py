@@ -26,6 +26,7 @@ def _frequencies(n: Any, d: Any, dtype: DTypeLike | None, device: Any, real: boo
     if wanted.kind != "f":
         raise mistake(TypeError, f"frequencies are real floats, not {wanted}")
     points = Exp(integer(n, "the number of points", ValueError), weak=True)
+    demand(points != 0, "a spectrum needs at least one point, not 0", error=ZeroDivisionError)
     demand(points >= 1, "a spectrum needs at least one point, not {}", points)
     step = 1 / (points * operand(d))
     if real:

@@ -43,9 +43,11 @@ from fissile.language.numbers import floats
 from fissile.language.numbers.unions import Alternative, Union
 from fissile.language.operands import Operand, convert, node_of, operand, rank_of, type_of
 from fissile.language.ops import permutes
-from fissile.language.trace import checks, scope
+from fissile.language.pytrees import Choice
+from fissile.language.trace import checks, ranges, scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, Traced
+from fissile.language.trace.state import current
+from fissile.language.values import Acc, Exp, Traced
 from fissile.library.indexing import parsing
 from fissile.library.indexing.parsing import Selection
 
@@ -88,18 +90,48 @@ def stored_as(value: Operand, dtype: DType) -> Node:
 
 
 def stored_as_item(value: Operand, dtype: DType, only_pythons: bool = False) -> Node:
-    """`stored_as`, where NumPy takes a scalar float through `int`, and so raises if it does not
-    fit. It does so for Python's floats always, and for its own only if `dtype` is signed."""
+    """`stored_as`, where NumPy takes a scalar through `int`, and so raises if it does not
+    fit. It does so for Python's numbers always, and for its own only if `dtype` is signed."""
     is_array = isinstance(value, Acc) and not value.is_scalar
     if dtype.kind not in "iu" or is_array or rank_of(value):
         return stored_as(value, dtype)
     cases = value.alternatives if isinstance(value, Union) else [Alternative(TRUE, value)]
     for case in cases:
         own, weak = type_of(case.value)
-        if own.kind == "f" and (weak or (dtype.kind == "i" and not only_pythons)):
-            with checks.only_where(case.flag):
+        is_checked = weak or (dtype.kind == "i" and not only_pythons)
+        with checks.only_where(case.flag):
+            if is_checked and own.kind == "f":
                 floats.require_within(node_of(case.value), dtype)
+            elif is_checked and own.kind in "iu" and not weak:  # `convert` checks Python's
+                _require_within(node_of(case.value), dtype)
     return stored_as(value, dtype)
+
+
+def _require_within(item: Node, dtype: DType) -> None:
+    if current.fast_math or ranges.span_of_type(dtype).holds(ranges.span_of(item)):
+        return
+    own, limits = np.iinfo(item.dtype), np.iinfo(dtype)
+    low, high = max(own.min, limits.min), min(own.max, limits.max)
+    fits = checks.both(
+        prim("less_equal", build.const(low, item.dtype), item),
+        prim("less_equal", item, build.const(high, item.dtype)),
+    )
+    checks.require(fits, OverflowError, f"the integer {{}} is out of bounds for {dtype}", item)
+
+
+def _as_number(value: Any, dtype: DType) -> Any:
+    """NumPy stores `None` as NaN, and parses text."""
+    if value is None or isinstance(value, str | bytes):
+        try:
+            return np.array(value, dtype)[()]
+        except (TypeError, ValueError, OverflowError) as error:
+            raise mistake(type(error), str(error)) from None
+    if isinstance(value, Choice) and isinstance(value, Exp) and dtype.kind in "bfc":
+        absent, present, payload = value._parts()
+        if absent is None:
+            sides = stored_as(operand(payload), dtype), node_of(_as_number(None, dtype))
+            return Exp(prim("select", node_of(present), *sides))
+    return value
 
 
 def fitted(value: Node, shape: Nodes) -> Node:
@@ -119,9 +151,13 @@ def fitted(value: Node, shape: Nodes) -> Node:
 def setitem(x: Any, key: Any, value: Any) -> None:
     """`x[key] = value`, as in NumPy."""
     target = destination(x)
+    value = _as_number(value, target.dtype)
     is_literal = isinstance(value, list | tuple) and target.dtype.kind in "iu"
     items = parsing.items_in(key)
     given = operand(METHODS["asarray"](value, target.dtype) if is_literal else value)
+    if rank_of(given) > 1 and parsing.is_whole_mask(items) and items[0].rank == target.ndim:
+        message = "what is assigned under a mask of the whole array has at most one axis"
+        raise mistake(TypeError, f"{message}, not {rank_of(given)}")
     if parsing.is_whole_mask(items) and not rank_of(given):
         _fill(target, items[0], stored_as_item(given, target.dtype, only_pythons=True))
         return

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from fissile.ir.array import Const
@@ -13,7 +14,7 @@ from fissile.language.ops.control import cond, while_loop
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp
-from fissile.library.argument_checks import checked, demand, demand_equal, with_rank
+from fissile.library.argument_checks import checked, demand, with_rank
 from fissile.library.arrays import as_array
 from fissile.library.creation import diagonals
 from fissile.library.linalg import lapack
@@ -91,9 +92,12 @@ def matrix_power(x: Any, n: Any, /) -> Any:
     """Each square matrix in the last two axes to the power `n`. A negative one inverts it."""
     base, exponent = as_array(x), integer(n, "the exponent")
     if base.ndim < 2:
-        raise mistake(ValueError, f"a matrix has two axes, but the array has {base.ndim}")
-    shape = base.extents
-    demand_equal(shape[-2], shape[-1], "the matrix must be square, not {} by {}")
+        raise mistake(
+            np.linalg.LinAlgError, f"a matrix has two axes, but the array has {base.ndim}"
+        )
+    *_, rows, columns = base.shape
+    message = "the matrix must be square, not {} by {}"
+    demand(rows == columns, message, rows, columns, error=np.linalg.LinAlgError)
     if isinstance(exponent, Const):
         if exponent.value == 1 and scope.scopes():
             return base
@@ -117,7 +121,7 @@ def matrix_power(x: Any, n: Any, /) -> Any:
 
     count = abs(Exp(exponent)).astype(U64)
     total = while_loop(lambda state: state[0] > 0, step, (count, base, unit, False))[2]
-    return Acc(remap(total.node, shape, lambda at: at))
+    return Acc(remap(total.node, base.extents, lambda at: at))
 
 
 def _power(base: Any, exponent: int) -> Any:

@@ -71,7 +71,8 @@ def einsum(
     arrays = [operand(x) for x in given]
     nodes = [node_of(x) for x in arrays]
     inputs, result = parse(subscripts, [node.rank for node in nodes])
-    wanted = common_type(*nodes) if dtype is None else element_type(dtype)
+    outputs = [] if out is None else [node_of(out)]
+    wanted = common_type(*nodes, *outputs) if dtype is None else element_type(dtype)
     for node in nodes:
         if not np.can_cast(node.dtype, wanted, casting):
             message = f"einsum cannot cast {node.dtype} to {wanted} under the rule {casting!r}"
@@ -80,7 +81,8 @@ def einsum(
     if len(nodes) == 1 and len(result) == len(extents) and wanted == nodes[0].dtype:
         shape = tuple([extents[label] for label in result])
         source = lambda at: [at[result.index(label)] for label in inputs[0]]
-        return deliver(view_of(arrays[0], shape, source), out, casting)
+        shown = view_of(arrays[0], shape, source) if shape else wrap(nodes[0])
+        return deliver(shown, out, casting)
     terms = [_Term(cast(node, wanted), labels) for node, labels in zip(nodes, inputs)]
     total = _reduce(terms, result, extents, working_type(wanted), _path(optimize, len(terms)))
     return deliver(laid_out(wrap(cast(total, wanted)), checked_order(order, "K")), out, casting)

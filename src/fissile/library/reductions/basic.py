@@ -16,13 +16,13 @@ from fissile.language.elementwise import apply, cast
 from fissile.language.indices import checked_axes
 from fissile.language.interop.data import element_type
 from fissile.language.memory.places import remap
-from fissile.language.operands import convert, scalar
+from fissile.language.operands import scalar
 from fissile.language.ops.folds import has_items, reduce
 from fissile.language.ops.scans import operator
 from fissile.language.trace import scope
 from fissile.language.values import wrap
 from fissile.library.arrays import as_node, known
-from fissile.library.indexing.assignment import deliver
+from fissile.library.indexing.assignment import deliver, stored_as_item
 from fissile.library.reductions import scaled
 
 __all__ = ["all", "amax", "amin", "any", "count_nonzero", "max", "min", "prod", "sum"]
@@ -35,6 +35,11 @@ _ON_BOOLEANS = {
     "multiply": "bitwise_and",
     "minimum": "bitwise_and",
 }
+
+
+def reduced_axes(axis: Axes, rank: int) -> tuple[int, ...]:
+    """NumPy lets a lone 0 or -1 stand for no axis of a 0-d array."""
+    return () if not rank and type(axis) is int and axis in (0, -1) else checked_axes(axis, rank)
 
 
 def on_type(op: str, dtype: DType) -> str:
@@ -113,7 +118,7 @@ def accumulate(
     """The sum or product of `node` as `dtype`, in the `working_type` of that."""
     first = int(op == "multiply") if initial is None else scalar(initial, "`initial`")
     working = working_type(dtype)
-    seed = cast(convert(first, dtype), working)
+    seed = cast(stored_as_item(first, dtype), working)
     return _fold(op, cast(cast(node, dtype), working), axes, seed, where)
 
 
@@ -137,7 +142,7 @@ def _total(
     op: str, x: Any, axis: Axes, dtype: Any, out: Any, keepdims: bool, initial: Any, where: Any
 ) -> Any:
     node = as_node(x)
-    axes = checked_axes(axis, node.rank)
+    axes = reduced_axes(axis, node.rank)
     wanted = total_type(node.dtype, dtype, out)
     return finish(
         cast(accumulate(op, node, axes, wanted, initial, where), wanted), axes, keepdims, out
@@ -148,9 +153,9 @@ def _extreme(
     op: str, x: Any, axis: Axes, out: Any, keepdims: bool, initial: Any, where: Any
 ) -> Any:
     node, seed = as_node(x), None
-    axes = checked_axes(axis, node.rank)
+    axes = reduced_axes(axis, node.rank)
     if initial is not None:
-        seed = convert(scalar(initial, "`initial`"), node.dtype)
+        seed = stored_as_item(scalar(initial, "`initial`"), node.dtype)
     elif where is not True:
         raise scope.mistake(ValueError, f"{op} has no identity, so `where` needs `initial`")
     else:

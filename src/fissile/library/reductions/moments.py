@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 
 from fissile.ir.array import build
 from fissile.ir.array.node import Node
+from fissile.ir.errors import Lacking
 from fissile.ir.types import F64, I64, DType, part_type
 from fissile.language.broadcasting import expand, require_stretchable
 from fissile.language.elementwise import apply, cast
@@ -31,6 +32,13 @@ def _result_type(node: Node, dtype: DTypeLike | None) -> DType:
     if dtype is not None:
         return element_type(dtype)
     return node.dtype if node.dtype.kind in "fc" else F64
+
+
+def require_inexact(own: DType, wanted: DType) -> None:
+    """NumPy would drop fractions or imaginary parts at some steps, and not at others."""
+    if wanted.kind not in ("c" if own.kind == "c" else "fc"):
+        message = f"this statistic of {own} cannot be computed in {wanted}"
+        raise scope.mistake(Lacking, f"{message}: convert the result with astype")
 
 
 def _count(node: Node, axes: tuple[int, ...], where: Any) -> Node:
@@ -72,6 +80,7 @@ def _variance(
     mean: Any = None,
     correction: Any = None,
 ) -> Node:
+    require_inexact(node.dtype, dtype)
     if correction is not None and not (isinstance(ddof, int) and ddof == 0):
         raise scope.mistake(ValueError, "`ddof` and `correction` are the same thing: give only one")
     lost = convert(scalar(ddof if correction is None else correction, "`ddof`"), F64)

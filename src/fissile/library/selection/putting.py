@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from fissile.ir.array import build
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.types import BOOL, I64
@@ -13,9 +15,9 @@ from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc
 from fissile.library.argument_checks import demand, with_kind
-from fissile.library.arrays import as_array, one_of
+from fissile.library.arrays import as_array, one_of, require_castable
 from fissile.library.creation.ranges import arange
-from fissile.library.elementwise.elements import astype, where
+from fissile.library.elementwise.elements import alike, astype, where, wrapped_integers
 from fissile.library.elementwise.ufuncs import maximum, minimum
 from fissile.library.indexing import assignment
 from fissile.library.indexing.flat import Flat
@@ -50,10 +52,16 @@ def _flags(mask: Any, target: Acc) -> Any:
     return Acc(reshape_node(flags.node, (build.size(target.extents),)))
 
 
+def _require_safe(values: Any, target: Acc) -> None:
+    if isinstance(values, np.ndarray) or (isinstance(values, Acc) and not values.is_scalar):
+        require_castable(values.dtype, target.dtype, "safe")
+
+
 @scope.one_operation()
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     """`a.flat[k] = values[k % len(values)]`, wherever `mask.flat[k]` holds."""
     target, given = assignment.destination(a), operand(values)
+    _require_safe(values, target)
     flags, items = _flags(mask, target), Flat(target)
     if isinstance(given, Acc) and given.ndim:
         row = assignment.stored_as(flatten(given), target.dtype)
@@ -69,6 +77,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
 def place(arr: Any, mask: Any, vals: Any) -> None:
     """Puts `vals` in order, repeated as needed, wherever `mask` holds."""
     target = assignment.destination(arr)
+    _require_safe(vals, target)
     flags, values = _flags(mask, target), flatten(vals)
     demand((values.size > 0) | ~basic.any(flags), "there are no values to insert")
     Flat(target)[flags] = values
@@ -98,6 +107,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     numbers = _in_range(a, count, mode)
     demand(basic.sum((numbers < 0) | (numbers >= count)) == 0, "there is no such choice")
     if is_list:
+        choices = alike(wrapped_integers(list(choices)))
         result = where(numbers == 0, choices[0], choices[-1])
         for k, choice in enumerate(choices[1:-1], 1):
             result = where(numbers == k, choice, result)

@@ -4,6 +4,8 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from fissile.ir.array import Lambda, build
 from fissile.ir.types import DType
 from fissile.language.operands import node_of, operand, type_of
@@ -27,10 +29,24 @@ def combine_at(x: Any, key: Any, value: Any, function: Callable[[Any, Any], Any]
     if _LEVELS[dtype.kind] > _LEVELS[target.dtype.kind]:
         message = f"cannot combine {dtype} values into an array of {target.dtype}"
         raise mistake(TypeError, f"{message}: convert one of them with astype")
+    given = _comparable(given, function, target.dtype)
     combine = _combiner(function, target.dtype)
     picked = parsing.select(parsing.items_in(key), target.extents)
     values = assignment.fitted(assignment.stored_as(given, target.dtype), picked.shape)
     assignment.write(target.place, picked, values, combine)
+
+
+def _comparable(value: Any, function: Any, dtype: DType) -> Any:
+    """`value`, such that a cast to the narrower `dtype` cannot change what `function` picks."""
+    own = type_of(value).dtype
+    if own.kind not in "iu" or dtype.kind not in "iu" or np.can_cast(own, dtype):
+        return value
+    if function in (ufuncs.minimum, ufuncs.fmin):
+        return ufuncs.minimum(value, min(np.iinfo(own).max, np.iinfo(dtype).max))
+    if function in (ufuncs.maximum, ufuncs.fmax):
+        return ufuncs.maximum(value, max(np.iinfo(own).min, np.iinfo(dtype).min))
+    is_logical = function in (ufuncs.logical_and, ufuncs.logical_or, ufuncs.logical_xor)
+    return ufuncs.not_equal(value, 0) if is_logical else value
 
 
 def _combiner(function: Callable[[Any, Any], Any], dtype: DType) -> Lambda:

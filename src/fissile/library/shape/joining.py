@@ -29,11 +29,12 @@ __all__ = ["concat", "concatenate", "stack"]
 
 #: Pieces up to this long are a border to the rest: loops are split there, and test nothing inside.
 _BORDER = 8
+_NONE_TO_JOIN = "there must be at least one array to join"
 
 
 def _converted(nodes: Sequence[Node], dtype: DTypeLike | None, casting: Any) -> list[Node]:
     if not nodes:
-        raise mistake(ValueError, "there must be at least one array to join")
+        raise mistake(ValueError, _NONE_TO_JOIN)
     wanted = common_type(*nodes) if dtype is None else element_type(dtype)
     for node in nodes:
         require_castable(node.dtype, wanted, casting)
@@ -97,6 +98,7 @@ def concat(
 ) -> Any:
     """`arrays` one after another along `axis`. With None, each is flattened first."""
     if isinstance(arrays, Acc):
+        _require_rows(arrays)
         arrays = [_rows_joined(arrays, axis)]
     if axis is None:
         arrays, axis = _flattened(arrays), 0
@@ -128,6 +130,11 @@ def _flattened(arrays: Any) -> list[Any]:
     return [ravel(Acc(convert(x, result_type(*given))) if type_of(x).weak else x) for x in given]
 
 
+def _require_rows(rows: Acc) -> None:
+    if rows.ndim:
+        scope.require(prim("less", ZERO, rows.extents[0]), scope.site(ValueError, _NONE_TO_JOIN))
+
+
 def _rows_joined(rows: Acc, axis: int | None) -> Any:
     """An array stands for the sequence of its rows, however many they are."""
     if axis is None:
@@ -151,6 +158,7 @@ def stack(
 ) -> Any:
     """`arrays`, which have one shape, side by side along the new `axis`."""
     if isinstance(arrays, Acc):
+        _require_rows(arrays)
         (rows,) = _converted([moveaxis(as_array(arrays), 0, axis).node], dtype, casting)
         return deliver(Acc(rows), out, casting)
     nodes = _converted([as_node(x) for x in arrays], dtype, casting)

@@ -51,7 +51,6 @@ __all__ = [
     "unstack",
 ]
 
-_INFERRED = build.const(-1)
 
 permute_dims = transpose
 
@@ -84,14 +83,11 @@ def _without_common(left: Sequence[Node], right: Sequence[Node]) -> tuple[list[N
 
 
 def _resolved(own: Nodes, given: Nodes) -> Nodes:
-    """The user's shape for an array of shape `own`, checked, with any -1 worked out."""
+    """The user's shape for an array of shape `own`, checked, with any negative one worked out."""
     site = shape_site("cannot reshape an array of shape {} into shape {}", own, given)
-    is_open = [prim("equal", extent, _INFERRED) for extent in given]
-    if _INFERRED in given:  # then no run-time value may be another
-        is_open = [
-            prim("equal", extent, _INFERRED) if isinstance(extent, Const) else FALSE
-            for extent in given
-        ]
+    is_open = [prim("less", extent, ZERO) for extent in given]
+    if TRUE in is_open:  # then no run-time value may be another
+        is_open = [flag if flag is TRUE else FALSE for flag in is_open]
     fixed = [prim("select", flag, ONE, e) for flag, e in zip(is_open, given, strict=True)]
     valid, seen = [prim("less_equal", ZERO, extent) for extent in fixed], FALSE
     for flag in is_open:
@@ -121,6 +117,8 @@ def reshape(x: Any, /, shape: Any, order: str | None = "C", *, copy: bool | None
     As in NumPy, it is a view wherever the strides of `x` allow one.
     """
     array = as_array(x)
+    if shape is None:
+        return alias(array)
     axes = visiting_order(array, checked_order(order, "C", "CFA"))
     if axes != sorted(axes) or (array.ndim < 2 and order in ("F", "f")):
         return transpose(reshape(transpose(array), several(shape)[::-1], copy=copy))
@@ -198,7 +196,7 @@ def squeeze(x: Any, /, axis: int | Sequence[int] | None = None) -> Any:
     """`x` without `axis`, of extent 1: by default, without every such axis."""
     array = as_array(x)
     own = array.extents
-    if axis is None:
+    if axis is None or (not own and type(axis) is int and axis in (0, -1)):
         axis = [k for k, extent in enumerate(own) if is_unit(extent, "give squeeze an `axis`")]
     dropped = checked_axes(axis, len(own))
     for k in dropped:

@@ -4,7 +4,7 @@ from typing import Any
 
 from fissile.language.ops.control import cond
 from fissile.language.ops.producers import map
-from fissile.library.arrays import as_array
+from fissile.library.arrays import as_array, one_of
 from fissile.library.shape.manipulation import ravel
 from fissile.library.sorting.searching import searchsorted
 from fissile.library.sorting.sorts import sort
@@ -22,6 +22,8 @@ def isin(
 ) -> Any:
     """Whether each item of `element` is among `test_elements`; or is not, if `invert`."""
     items, others = as_array(element), ravel(test_elements)
+    is_whole = items.dtype.kind in "biu" and others.dtype.kind in "biu"
+    one_of(kind, "kind", None, "sort", *["table"] * is_whole)
     table = sort(others)
     count = table.shape[0]
 

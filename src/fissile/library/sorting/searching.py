@@ -29,6 +29,8 @@ __all__ = ["argmax", "argmin", "nonzero", "searchsorted"]
 def _position(op: str, x: Any, axis: int | None, out: Any, keepdims: bool) -> Any:
     node = as_node(x)
     shape = node.shape
+    if axis is not None and not shape:
+        axis = checked_axis(axis, 1) or None  # NumPy takes a 0-d array for a vector
     axes = tuple(range(node.rank)) if axis is None else (checked_axis(axis, node.rank),)
     site = scope.site(ValueError, f"attempt to get arg{op[:3]} of an empty sequence")
     scope.require(has_items([shape[k] for k in axes]), site)

@@ -9,6 +9,7 @@ from fissile.ir.types import F64
 from fissile.language.indices import checked_axes
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
+from fissile.language.values import wrap
 from fissile.library.argument_checks import demand, demand_equal, with_kind, with_rank
 from fissile.library.arrays import as_array, known
 from fissile.library.creation.diagonals import diagonal
@@ -61,11 +62,9 @@ def average(
         demand(basic.sum(total == 0) == 0, message, error=ZeroDivisionError)
         products = astype(array, dtype) * astype(heavy, dtype)
         mean = basic.sum(products, axis, keepdims=keepdims) / total
-    return (
-        (mean, broadcast_to(total, mean.shape).__copy__())
-        if known(returned, "`returned`")
-        else mean
-    )
+    if not known(returned, "`returned`"):
+        return mean
+    return mean, wrap(broadcast_to(total, mean.shape).node)
 
 
 def _aligned(weights: Any, array: Any, axis: Axes) -> Any:

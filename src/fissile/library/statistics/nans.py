@@ -16,6 +16,7 @@ from fissile.library.indexing.assignment import deliver
 from fissile.library.reductions import basic
 from fissile.library.reductions.basic import Axes, working_type
 from fissile.library.reductions.cumulative import cumprod, cumsum
+from fissile.library.reductions.moments import require_inexact
 from fissile.library.sorting.searching import argmax, argmin
 
 __all__ = [
@@ -118,6 +119,7 @@ def _widened(a: Any, dtype: DTypeLike | None) -> tuple[Any, Any]:
     wanted = np.dtype(
         dtype if dtype is not None else array.dtype if array.dtype.kind in "fc" else F64
     )
+    require_inexact(array.dtype, wanted)
     return astype(array, working_type(np.result_type(wanted, 1.0))), wanted
 
 

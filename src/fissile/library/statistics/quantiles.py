@@ -114,19 +114,21 @@ def _quantile(
 
     def blend(item: Callable[[Any], Any], count: Any, share: Any) -> Any:
         position = _BLENDING[method](count, share)
-        below, above = (astype(item(floor(position) + k), dtype) for k in (0, 1))
-        part, rise = position - floor(position), above - below
+        below, above = (item(floor(position) + k) for k in (0, 1))
+        # NumPy subtracts in the type of the items: integers may wrap, and booleans are an error.
+        part, rise = position - floor(position), astype(above - below, dtype)
+        below, above = astype(below, dtype), astype(above, dtype)
         # From the nearer item, so that the result never passes either.
         down, up = above - rise * astype(1 - part, dtype), below + rise * astype(part, dtype)
         return where(part >= 0.5, down, up)
 
     if method == "linear" and scale == 1 and shares.dtype.kind != "f":
         method = "lower"  # every position is whole, and NumPy keeps the type of the items
+    valid = (shares >= 0) & (shares <= scale)
+    demand(basic.sum(~valid) == 0, f"`q` must be between 0 and {scale}")
     if not skips_nan:
         count = math.prod([array.shape[k] for k in checked_axes(axis, array.ndim)])
         demand(count > 0, "an empty array has no quantiles", error=IndexError)
-    valid = (shares >= 0) & (shares <= scale)
-    demand(basic.sum(~valid) == 0, f"`q` must be between 0 and {scale}")
     shares = astype(shares, F64) / scale
     picks = method in _PICKING
     found = _from_sorted(array, shares, axis, keepdims, skips_nan, pick if picks else blend, picks)
