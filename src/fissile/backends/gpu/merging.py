@@ -119,7 +119,8 @@ class Merged:
             d = self._source.dialect
             yield _MERGED.format(
                 words=MERGED_WORDS,
-                head=d.head.format(self.signature.threads),
+                # With one block, the compiler need not spill to leave registers for others.
+                head=d.head.format(f"{self.signature.threads}, 1"),
                 name=self.signature.name,
                 cases="\n".join(self._case(own, case) for own, case in self.cases.items()),
                 barrier=d.stop_together.format("stopped"),

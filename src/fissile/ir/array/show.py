@@ -226,8 +226,8 @@ class _Printer:
     def option(self, name: str, field: Any) -> str:
         if isinstance(field, ir.Lambda) or field is False or field == () or name == "types":
             return ""
-        if name == "draw":
-            return field.algorithm if field else ""
+        if name == "native":
+            return field.algorithm if isinstance(field, ir.Draw) else ""
         if field is True:
             return name
         if name == "products":
