@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from fissile.ir.array import Generate, Permute
+from fissile.ir.array import Cond, Generate, Lambda, Permute, Result
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Value
@@ -24,6 +24,21 @@ def _replaceable(lw: Lowering, op: Generate) -> list[Node]:
     return [node for node in lw.last_uses if node in found]
 
 
+def _only_keeps(op: Generate, old: Node, position: int) -> bool:
+    """Whether `old` is read only for the items of that result which stay as they are."""
+    match op.element.results[position]:
+        case Result(Cond(otherwise=Lambda(results=kept) as side), at):
+            body = [*body_of(op.element), op.element]
+            reads = [node for node in body if old in node.operands]
+            users = [node for node in body if kept[at] in node.operands]
+            is_alone = sum(x is kept[at] for x in kept) == 1
+            choice = op.element.results[position]
+            is_last = [node for node in body if choice in node.operands] == [op.element]
+            is_once = op.element.results.count(choice) == 1
+            return reads == [kept[at]] and users == [side] and is_alone and is_last and is_once
+    return False
+
+
 def targets_of(lw: Lowering, op: Permute) -> list[Buffer]:
     """The defaults, in buffers that nothing else uses."""
     plain = not any(operand.rank for node in body_of(op.combine) for operand in node.operands)
@@ -41,10 +56,10 @@ def destination(lw: Lowering, result: Node, shape: Sequence[Value]) -> Buffer | 
 def outputs_of(
     lw: Lowering, op: Generate, allocate: Callable[..., Buffer] = buffers.allocate
 ) -> tuple[list[Buffer], Value]:
-    """A buffer for each result, and whether all of them are new."""
+    """A buffer for each result, and whether all are as good as new: items may be written twice."""
     k, shape = lw.k, lw.values(op.element.extents)
     spare, outputs, fresh = _replaceable(lw, op), [], k.const(True, BOOL)
-    for result in op.results:
+    for position, result in enumerate(op.results):
         if given := destination(lw, result, shape):
             outputs.append(given)
             fresh = k.const(False, BOOL)
@@ -67,5 +82,6 @@ def outputs_of(
             data.set(new.data)
             owner.set(new.owner)
         outputs.append(buffers.dense(result.dtype, data.get(), owner.get(), shape))
-        fresh &= ~unique
+        if not _only_keeps(op, old, position):
+            fresh &= ~unique
     return outputs, fresh

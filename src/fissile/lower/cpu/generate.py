@@ -71,9 +71,10 @@ def fill(lw: Lowering, op: Generate, outputs: list[Buffer], fresh: Value) -> Non
         _emit(lw, op, schedule, Writer(lw, buffers.planes(outputs, 0, count), fresh=fresh))
         return
     large = streams(lw, outputs)
-    _emit(
-        lw, op, schedule, Writer(lw, outputs, None if large is None else large & fresh, fresh=fresh)
-    )
+    if large is not None:
+        for output in outputs:  # an argument's memory may not be aligned
+            large &= fresh & output.data.eq(output.owner)
+    _emit(lw, op, schedule, Writer(lw, outputs, large, fresh=fresh))
 
 
 def _emit(lw: Lowering, op: Generate, schedule: Schedule, writer: Writer) -> None:

@@ -213,6 +213,23 @@ def test_a_chain_writes_straight_into_an_argument_that_it_does_not_read(cpu):
     assert not profile.copies and room[0] == room[-1] == 0
 
 
+def test_an_interior_is_assigned_in_place_whatever_its_length_and_alignment(cpu):
+    def assigned(x, y):
+        y[1:-1, 1:-1] = x[2:, 1:-1] + x[1:-1, :-2]
+
+    def added(x, y):
+        y[1:-1, 1:-1] += x[2:, 1:-1]
+
+    for function in assigned, added:
+        compiled = fs.jit(function, on=cpu)
+        for rows, columns in [(5, 40), (4, 77), (3, 131), (1700, 2048)]:
+            x, y = whole(rows, columns), whole(rows * columns + 1)[1:].reshape(rows, columns)
+            expected = y.copy()
+            function(x, expected)
+            compiled(x, y)
+            np.testing.assert_array_equal(y, expected)
+
+
 @pytest.mark.parametrize(("border", "is_thin"), [(1, True), (3, True), (9, False)])
 def test_a_thin_border_that_an_assignment_keeps_is_peeled(border, is_thin):
     def kept(x):
