@@ -507,6 +507,10 @@ for _name in _ON_COMPLEX:
 Extent: TypeAlias = int | Exp
 
 
+def is_traced_scalar(value: Any) -> bool:
+    return isinstance(value, Exp) or (isinstance(value, Acc) and value.is_scalar)
+
+
 def weak_scalar(node: Node) -> Any:
     """A Python number, if the scalar `node` is known, or else a weak `Exp`."""
     return node.value if isinstance(node, Const) else Exp(node, weak=True)

@@ -45,6 +45,8 @@ class Indexed(Sized):
     cls = range
     #: A function and its arguments, which make it again.
     recipe: tuple[Any, ...] | None = None
+    #: The start, the stop and the step, if it is a `range` itself.
+    bounds: tuple[Any, ...] | None = None
 
     def __init__(
         self, length: Any, item: Callable[[Any], Any], plain: Iterable[Any] | None = None
@@ -78,7 +80,8 @@ def range_(*args: Any) -> Any:
     if (stride := prim("absolute", step)) is not ONE:
         span = prim("maximum", build.ceiling(span, stride), ZERO)
     made = Indexed(weak_scalar(span), functools.partial(_counted, start, stop, step))
-    made.recipe = range_, *map(weak_scalar, (start, stop, step))
+    made.bounds = tuple(map(weak_scalar, (start, stop, step)))
+    made.recipe = range_, *made.bounds
     return made
 
 

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import functools
 import itertools
+import operator
 from types import BuiltinMethodType, ModuleType
 from typing import Any
 
@@ -20,11 +21,12 @@ from fissile.language.conversion.protocols import callee
 from fissile.language.host import calls
 from fissile.language.interop.proxies import Chosen, Proxy
 from fissile.language.mutation import buffers
+from fissile.language.notation import METHODS
 from fissile.language.objects import kinds, opaque, ownership, unconverted
 from fissile.language.objects.world import ON_HOST
 from fissile.language.trace import speculation
 from fissile.language.trace.state import current
-from fissile.language.values import Acc, Exp
+from fissile.language.values import is_traced_scalar
 
 #: Methods of containers that leave them as they are.
 _READERS = frozenset(
@@ -129,19 +131,40 @@ def owner_of(function: Any) -> Any:
 _TABLES = (dict, set, collections.Counter, collections.defaultdict, collections.OrderedDict)
 
 
+def _is_plain(value: Any) -> bool:
+    """The host would have a copy of anything else, or would call the user's function."""
+    return (
+        kinds.is_immutable(value)
+        or isinstance(value, np.number | np.bool_)
+        or is_traced_scalar(value)
+        or (type(value) is type and value.__module__ == "builtins")
+        or (type(value) is tuple and all(map(_is_plain, value)))
+    )
+
+
+def hashed(value: Any) -> Any:
+    """A key of a new dict, or a member of a new set."""
+    with protocols.comparing(value):
+        hash(value)
+    return value
+
+
+def display(cls: type, *items: Any) -> Any:
+    """`{a, b}`, or `{key: value}` from pairs. With a run-time key, it is made on the host."""
+    keys = items if cls is set else [key for key, _ in items]
+    if is_run_time(keys) and calls.may_take_over() and all(map(_is_plain, items)):
+        return calls.call(cls, [items], gives=cls)
+    for key in keys:
+        hashed(key)
+    return new_table(cls(items))
+
+
 def new_table(value: Any) -> Any:
     """A new dict or set. It is made on the host if its keys prove to depend on run-time values."""
     if type(value) not in _TABLES or not calls.is_available():
         return value
     parts = [*kinds.members(value), *kinds.parts(value)[1].values()]
-    # The host would have copies of any others, or would call the user's function.
-    is_plain = lambda x: (
-        kinds.is_immutable(x)
-        or isinstance(x, Exp | np.number | np.bool_)
-        or (isinstance(x, Acc) and x.is_scalar)
-        or (type(x) is type and x.__module__ == "builtins")
-    )
-    if not all(map(is_plain, parts)):
+    if not all(map(_is_plain, parts)):
         return value
     if speculation.assumed((ON_HOST, site := speculation.here())):
         return calls.call(copy.copy, [value], gives=type(value))
@@ -171,6 +194,9 @@ def _shares(result: Any, given: list[Any]) -> bool:
 
 def _folded(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     name, owner = getattr(function, "__name__", ""), owner_of(function)
+    if (keys := _keys_with_defaults(function, name, owner, args)) is not None:
+        items = [METHODS["item at"](args[0] if owner is None else owner, key) for key in keys]
+        return items[0] if len(items) == 1 else tuple(items)
     is_structural = ownership.is_structural(function)
     if is_structural and name in _CONSUMERS:
         args = tuple(map(protocols.items_of, args))
@@ -197,6 +223,17 @@ def _folded(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> An
         if traced:
             return or_host(function, function, given, options, (Lacking, TypeError))
         return _on_buffers(function, owner, given, options)
+
+
+def _keys_with_defaults(function: Any, name: str, owner: Any, args: tuple[Any, ...]) -> Any:
+    """The keys that a call looks up in a `defaultdict`, whose factory must not run as it is."""
+    if type(owner) is collections.defaultdict:
+        return args if name == "__getitem__" and len(args) == 1 else None
+    if not args or type(args[0]) is not collections.defaultdict:
+        return None
+    if type(function) is operator.itemgetter and len(args) == 1:
+        return function.__reduce__()[1]
+    return args[1:] if function is operator.getitem and len(args) == 2 else None
 
 
 def _solved(function: Any, args: tuple[Any, ...], options: dict[str, Any], varies: bool) -> Any:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fissile.language.control.sequences import RUN_TIME
+from fissile.ir.errors import Unsupported
+from fissile.language.control.sequences import RUN_TIME, is_lazy
 from fissile.language.conversion.fallback import is_outside, leaves
+from fissile.language.conversion.generators import prelude
 from fissile.language.conversion.protocols import items_of, users
 from fissile.language.host import calls
 from fissile.language.interop.proxies import Proxy, Text
@@ -15,6 +17,7 @@ from fissile.language.notation import METHODS
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.ownership import Effects
 from fissile.language.pytrees import Choice
+from fissile.language.trace import speculation
 from fissile.language.trace.speculation import assumed
 from fissile.language.trace.state import current
 from fissile.language.values import Acc, Traced
@@ -144,9 +147,25 @@ def template_filled(template: Any, /, *args: Any, **options: Any) -> Any:
 
 def joined(separator: str, parts: Any, /) -> Any:
     """`str.join`."""
-    return text_of(
-        str.join, separator, parts if isinstance(parts, Proxy) else list(items_of(parts))
-    )
+    key = "joined on the host", speculation.here()
+    if is_lazy(parts) and assumed(key):
+        parts = _appended(calls.call(list, (), gives=list), parts)
+    elif not isinstance(parts, Proxy):
+        is_retried = is_lazy(parts) and calls.may_take_over()
+        try:
+            parts = list(items_of(parts))
+        except Unsupported:
+            if is_retried:
+                speculation.revise(key)
+            raise
+    return text_of(str.join, separator, parts)
+
+
+@prelude.converted
+def _appended(collected: Any, parts: Any) -> Any:
+    for part in parts:
+        collected.append(part)
+    return collected
 
 
 def shown(value: Any) -> Any:

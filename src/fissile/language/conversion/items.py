@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.errors import Unsupported
+from fissile.ir.guards import Fetch
 from fissile.language.compound.base import Compound, attempt, is_compound
 from fissile.language.control import choices, sequences
 from fissile.language.control.branching import choose, test
@@ -77,6 +78,8 @@ class Items:
             and key not in reads.read_whole(held)
         ):
             return method(key)
+        if isinstance(held, defaultdict):
+            _supply_default(reads.read_whole(held), key)
         with protocols.comparing(key):
             found = reads.read_item(held, key, self._whole)
         if found is UNBOUND:
@@ -135,6 +138,23 @@ class Items:
             message = "a dict that the function has made cannot be assigned at a run-time key"
             raise mistake(Unsupported, f"{message}: pass the dict in, or index a list or an array")
         return choices.changing_items(reads.read_whole(self._held), reads.touched)
+
+
+def _supply_default(table: defaultdict[Any, Any], key: Any) -> None:
+    """`defaultdict.__missing__`, which would run the factory unconverted, and only once."""
+    with protocols.comparing(key):
+        if key in table:
+            return
+    factory, place = table.default_factory, reads.place_of(table)
+    if place is not None and place.value.default_factory is factory:
+        name = f"{place.name}.default_factory"
+        factory = reads.read_part(place, Fetch.ATTRIBUTE, "default_factory", name, True)
+    if factory is not None:
+        value = buffers.note(protocols.callee(factory)())
+        Items(table)[key] = value
+
+
+METHODS["item at"] = lambda held, key: Items(held)[key]
 
 
 def _at_run_time(held: Any, key: Any) -> Any:

@@ -36,7 +36,7 @@ from fissile.language.conversion.comprehensions import (
     listed,
 )
 from fissile.language.conversion.fallback import on_host
-from fissile.language.conversion.folding import new_table
+from fissile.language.conversion.folding import display, hashed, new_table
 from fissile.language.conversion.formatting import field, text
 from fissile.language.conversion.generators.cursors import advance, cursor, stopped_in
 from fissile.language.conversion.generators.objects import Generator
@@ -101,6 +101,7 @@ __all__ = [
     "compare",
     "comprehension",
     "cursor",
+    "display",
     "either",
     "exception",
     "field",
@@ -108,6 +109,7 @@ __all__ = [
     "for_",
     "generator",
     "has_field",
+    "hashed",
     "identical",
     "if_",
     "is_bound",
@@ -143,6 +145,7 @@ functions.operators.cell_contents = sys.modules[__name__]
 
 #: What a handler that Python itself runs must let pass.
 OURS = (Unsupported, Signal)
+SET, DICT = set, dict
 BROKEN, CONTINUED = Outcome({Exit.BROKEN: True}), Outcome({Exit.CONTINUED: True})
 #: `KEY[...]` is what stands between its brackets.
 KEY = np.s_
@@ -154,13 +157,6 @@ def read_global(name: str, whole: bool = True) -> Any:
 
 def globals_() -> reads.Globals:
     return reads.Globals(sys._getframe(1).f_globals)
-
-
-def hashed(value: Any) -> Any:
-    """A key of a new dict, or a member of a new set."""
-    with protocols.comparing(value):
-        hash(value)
-    return value
 
 
 def refuse(message: str) -> NoReturn:

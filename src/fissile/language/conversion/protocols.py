@@ -25,7 +25,8 @@ from fissile.language.optional import is_none
 from fissile.language.pytrees import Choice
 from fissile.language.trace import handlers, scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Exp, Traced
+from fissile.language.trace.state import current
+from fissile.language.values import Exp, Traced, is_traced_scalar
 
 #: For each comparison, the one that asks the same of swapped operands.
 _SWAPPED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -192,7 +193,16 @@ def binary(name: str, left: Any, right: Any) -> Any:
     is_text = [isinstance(x, str) or (isinstance(x, Proxy) and x.cls is str) for x in (left, right)]
     if is_text[0] and (name == "mod" or (name == "add" and is_text[1])):
         return METHODS["text_of"](_function(name), left, right)
+    if name == "mul" and any(is_text) and _is_count(right if is_text[0] else left):
+        return METHODS["text_of"](operator.mul, left, right)
     return _operate(name, left, right)
+
+
+def _is_count(value: Any) -> bool:
+    """Whether `value` is a run-time number that repeats a string."""
+    if not is_traced_scalar(value) or isinstance(value, Choice) or value.is_union:
+        return False
+    return bool(value.dtype.kind in "iu" or (value.weak and value.dtype.kind == "b"))
 
 
 def in_place(name: str, old: Any, other: Any) -> Any:
@@ -210,6 +220,11 @@ def in_place(name: str, old: Any, other: Any) -> Any:
     if isinstance(old, Proxy):
         calls.call(Method(old, f"__i{name}__"), [other], is_wanted=False)
         return old
+    if isinstance(old, dict | set) and isinstance(other, Proxy) and current.world is not None:
+        reads.leave_to_host(old)
+        current.world.make_on_host(old)
+        message = f"this {cls.__name__} cannot take the items of one that is on the host"
+        raise mistake(Unsupported, f"{message}: use the operator without `=`")
     other = calls.snapshot(iterable(other) if isinstance(old, list) else other)
     with choices.changing_items(old := reads.read_whole(old), reads.touched):
         return _function(f"i{name}")(old, other)

@@ -4,7 +4,6 @@ import functools
 import operator
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -16,7 +15,8 @@ from fissile.ir.errors import Line, Unsupported, Untraceable, at_line
 from fissile.ir.guards import Guard, same_items
 from fissile.ir.types import I64
 from fissile.language.control.branching import choose, test
-from fissile.language.host import forms
+from fissile.language.host import aliasing, forms
+from fissile.language.host.aliasing import AliasCheck, Early
 from fissile.language.host.generators import is_generator
 from fissile.language.host.reach import reach
 from fissile.language.host.steps import Binding, Outcome, Step, WriteBack, caller_at
@@ -67,14 +67,6 @@ _WAITS = ("acquire", "__enter__", "wait", "join")
 _KEEPERS = frozenset(["append", "appendleft", "add", "insert", "__setitem__"])
 
 
-@dataclass(frozen=True)
-class _Early:
-    """The assumption that the array which `guard` finds is read at the start."""
-
-    name: str
-    guard: Guard = field(compare=False)
-
-
 class Host:
     """The host calls of one trace."""
 
@@ -90,7 +82,10 @@ class Host:
         self.exposed: dict[Outer, None] = {}
         #: For each call with effects: what it starts from, and how many inputs there were then.
         self.reached: list[tuple[list[Any] | None, int]] = []
-        self.early = [key for key in current.assumptions or () if isinstance(key, _Early)]
+        self.early = [key for key in current.assumptions or () if isinstance(key, Early)]
+        #: The arrays that earlier runs have found in containers on the host.
+        self.held: list[Any] = []
+        self.alias_checks: list[AliasCheck] = []
         #: For `Recipe.write_back`.
         self.written_back: dict[Outer, set[Any]] = {}
         #: How many calls have been traced whose results are known only from earlier runs.
@@ -113,6 +108,8 @@ class Host:
     def finish(self) -> None:
         self.guards += self.world.guards
         self._require_read_in_time()
+        for check in self.alias_checks:
+            self.may_restart |= check.finish(self.world)
         for container, then, line in self._kept:
             now = kinds.state(container)
             if not same_items(now.values(), list(then.values())):
@@ -125,13 +122,14 @@ class Host:
         for roots, count in self.reached:
             if any(getattr(place.shown, "ndim", 0) for place in order[count:]):
                 found = [x for x in reach(self.world, roots).arrays if order.index(x) >= count]
-                late |= {_Early(x.name, x.guard) for x in found if x.guard}
+                late |= {Early(x.name, x.guard) for x in found if x.guard}
         if late.difference(self.early):
             speculation.revise_all(sorted(late, key=lambda each: each.guard.number))
 
     def read_early(self) -> None:
         for each in self.early:
             self.world.follow(each.guard)
+        self.held = [self.world.follow(each.guard).value for each in aliasing.held_arrays()]
 
     def handle(self, value: Any) -> Handle:
         return handle(value)
@@ -159,6 +157,11 @@ class Host:
 def is_available() -> bool:
     """Whether a host call can be made from here."""
     return current.host is not None and not scope.in_scalar_function()
+
+
+def may_take_over() -> bool:
+    """Whether the host may keep a container that tracing cannot. A trial is unrolled instead."""
+    return is_available() and not (current.trials or current.derivatives)
 
 
 def _host(name: str) -> Host:
@@ -227,7 +230,8 @@ def call(
     watched = _watched(host, recipe, effects, keeps)
     if effects is Effects.ANY and not any(function is each for each in _READERS):
         host.outdate({each.cls for each in recipe.handles})
-    sees_state = _expose(host, recipe, effects, keeps, watched, reaches_all)
+    check = aliasing.check_for(function, recipe, effects is Effects.ANY, keeps)
+    sees_state = _expose(host, recipe, effects, keeps, watched, reaches_all, check)
     handled = current.handling[-1] if current.handling and effects is Effects.OUTSIDE else None
     made.append(recipe.of(handlers.original(handled)))
     made.append(f"[{', '.join(variable for _, variable in watched)}]")
@@ -285,6 +289,7 @@ def call(
         mark,
         shares_objects,
         reaches_all,
+        check,
     )
     host.calls[name, step.line] = None
     types = [each for outcome in outcomes for form in outcome.forms for each in form.types]
@@ -400,12 +405,13 @@ def _expose(
     keeps: bool,
     watched: list[tuple[Any, str]],
     reaches_all: bool,
+    check: AliasCheck | None,
 ) -> bool:
     """Has the inputs that the call can reach brought up to date. Gives whether it reaches state."""
     outer = [place for place in recipe.outer if not (keeps and isinstance(place.shown, Reference))]
     if effects is not Effects.ANY:
         outer = [x for x in outer if effects is Effects.NONE or not isinstance(x.shown, Reference)]
-    roots = None if reaches_all else [place.value for place in outer]
+    roots = None if reaches_all else [x.value for x in outer] + host.held * bool(check)
     has_state, arrays, lists = reach(host.world, roots)
     if effects is Effects.ANY and not keeps:
         host.reached.append((roots, len(host.world.inputs)))
@@ -427,7 +433,12 @@ def _expose(
     may_be_state = effects is Effects.ANY and any(
         issubclass(x.cls, kinds.MUTABLE) for x in recipe.handles
     )
-    return (has_state and not keeps) or may_be_state
+    sees_state = (has_state and not keeps) or may_be_state
+    if check is not None:
+        sees_state |= bool(assumed(aliasing.HOLD_STATE))
+        check.exposed, check.sees_state = set(arrays), sees_state
+        host.alias_checks.append(check)
+    return sees_state
 
 
 def _has_dirty_arrays(host: Host) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 from fissile.ir.errors import Line, Unsupported, at_line
 from fissile.ir.guards import ABSENT, Fetch, Guard, Test, fetched, same_items
 from fissile.language.host import forms, session
+from fissile.language.host.aliasing import AliasCheck
 from fissile.language.host.forms import NONE, Form
 from fissile.language.host.session import Restart, Session
 from fissile.language.objects import kept, kinds
@@ -113,6 +114,7 @@ class Step:
     shares_objects: bool
     #: Whether it sees what other threads have changed since the call began.
     reaches_all: bool
+    alias_check: AliasCheck | None
 
     @property
     def __name__(self) -> str:
@@ -124,6 +126,8 @@ class Step:
         call, start = session.of(int(token)), time.perf_counter()
         count = call.reach(self.place, int(token)) if not self.is_pure else None
         made = self.make(operands, call.values, call.table, call.log, call.convert)
+        if self.alias_check is not None:
+            self.alias_check(call.values, *made[:3])
         if count is not None and call.has_made(count):
             call.rewind_generators(count)
             record = self._replay(call, count, made[4])

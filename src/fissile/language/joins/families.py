@@ -41,6 +41,8 @@ class Family:
         self.item: JoinedType | None = None
         #: Why promotion was given up.
         self.obstacle: str | None = None
+        #: Whether the host keeps its lists, since they hold strings and change their length.
+        self.is_on_host = False
         #: For lists from outside: see `outside`. Whether one is stored only because that pays;
         #: is first read in a branch; is read at all; and may have its rows read all at once.
         self.is_optional = self.is_wanted_early = self.is_read = False
@@ -217,6 +219,7 @@ def unify(one: Family, other: Family) -> bool:
     other._parent = one
     one.obstacle = one.obstacle or other.obstacle
     one.is_promoted = (one.is_promoted or other.is_promoted) and one.obstacle is None
+    one.is_on_host |= other.is_on_host
     one.is_pooled |= other.is_pooled
     one.may_be_rows &= other.may_be_rows
     one.may_be_table &= other.may_be_table

@@ -137,7 +137,7 @@ class Recipe:
         inner = self.of(payload, is_returned)
         if getattr(present, "ndim", 0):
             return self.bind(self.call(Choice.make, self.constant(absent), flag, inner))
-        self._lines[start:] = [f"if {flag}: {line}" for line in self._lines[start:]]
+        self._lines[start:] = [_under(flag, line) for line in self._lines[start:]]
         self._made = made
         return self.bind(f"{inner} if {flag} else {self.constant(absent)}")
 
@@ -305,6 +305,9 @@ class Recipe:
             return self._mutable(value, is_returned)
         if isinstance(value, kinds.VIEWS):
             return self.bind(self.call(_view, self.constant(cls), self.of(list(value))))
+        bounds = getattr(value, "bounds", None) if isinstance(value, Sized) else None
+        if bounds is not None and self._is_logged:
+            return self.bind(self.call(range, *map(self.of, bounds)))
         opaque.make_on_host(value)
         what = "function" if isinstance(value, FunctionType) else cls.__name__
         what = "generator" if isinstance(value, GeneratorType | Lazy) else what
@@ -506,6 +509,11 @@ class Recipe:
         exec(_compiled("\n ".join([*lines, f"return {result}"])), known := dict(self._constants))
         make: Make = known.pop("make")
         return make
+
+
+def _under(flag: str, line: str) -> str:
+    """`line`, run only if `flag`. It may have a condition already."""
+    return f"if {flag} and {line[3:]}" if line.startswith("if ") else f"if {flag}: {line}"
 
 
 @functools.lru_cache(256)

@@ -112,6 +112,8 @@ class Path:
 
     def __init__(self, guard: Guard) -> None:
         self.name, self.steps = guard.name, [guard.place]
+        if _is_absent_attribute(guard):
+            guard, self.steps = guard.holder, [(Fetch.ATTRIBUTE, guard.key)]
         while type(guard.holder) is Guard:
             guard = guard.holder
             self.steps.insert(0, guard.place)
@@ -122,6 +124,12 @@ class Path:
 
     def __hash__(self) -> int:
         return id(self.root)
+
+
+def _is_absent_attribute(guard: Guard) -> bool:
+    """See `World.require_absent`."""
+    is_in_dict = type(guard.holder) is Guard and guard.holder.place == (Fetch.ATTRIBUTE, "__dict__")
+    return is_in_dict and guard.expected is ABSENT
 
 
 class World:

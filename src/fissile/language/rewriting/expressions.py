@@ -6,7 +6,7 @@ f(W[i])             ->  _fs_.callee(f)(_fs_.Items(_fs_.read_global("W", False))[
 """
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from fissile.language.memory.slots import OPERATORS
@@ -169,11 +169,16 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Set(self, node: ast.Set) -> ast.AST:
         self.generic_visit(node)
+        if _may_vary(node.elts):
+            return ast.copy_location(call("display", operator("SET"), *node.elts), node)
         node.elts = list(map(_hashed, node.elts))
         return ast.copy_location(call("new_table", node), node)
 
     def visit_Dict(self, node: ast.Dict) -> ast.AST:
         self.generic_visit(node)
+        if _may_vary(node.keys):
+            pairs = [ast.Tuple([k, x], ast.Load()) for k, x in zip(node.keys, node.values) if k]
+            return ast.copy_location(call("display", operator("DICT"), *pairs), node)
         node.keys = [key and _hashed(key) for key in node.keys]
         return ast.copy_location(call("new_table", node), node)
 
@@ -327,6 +332,12 @@ class Expressions(ast.NodeTransformer):
         return ast.copy_location(call("new_table", self._comprehension(node)), node)
 
     visit_SetComp = visit_DictComp
+
+
+def _may_vary(keys: Sequence[ast.expr | None]) -> bool:
+    """Whether a display has a key that is no literal, and has no `*` or `**`."""
+    has_unpacking = any(key is None or isinstance(key, ast.Starred) for key in keys)
+    return not has_unpacking and not all(isinstance(key, ast.Constant) for key in keys)
 
 
 def _hashed(node: ast.expr) -> ast.expr:

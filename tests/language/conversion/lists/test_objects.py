@@ -394,7 +394,6 @@ def changes_a_list_in_parallel(x):
         (lambda x: ["odd" if item % 2 else "even" for item in x], "cannot hold a string"),
         (sorts_nan, "NaN"),
         (changes_a_list_in_parallel, "parallel"),
-        (lambda x: "-" * len(x), "repeated"),
     ],
 )
 def test_what_cannot_be_exact_is_refused(function, cause):

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fissile.ir.errors import Unsupported
 from fissile.language.control.branching import negation
 from fissile.language.control.exit_flags import ONWARD, Exit, Outcome, Variables
 from fissile.language.conversion import protocols
@@ -13,6 +14,20 @@ from fissile.language.conversion.generators.objects import Generator
 from fissile.language.memory.slots import UNBOUND
 from fissile.language.notation import METHODS
 from fissile.language.pytrees import Choice
+
+_STOPPED = (
+    "the function of an iterator such as `map` has raised StopIteration: "
+    "give `next` a default, or write a `for` with a `break`"
+)
+
+
+@prelude.converted
+def _applied(function: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return function(*args)
+    except StopIteration:
+        prelude.require(False, Unsupported, _STOPPED)
+        raise
 
 
 @prelude.converted
@@ -114,26 +129,26 @@ def mapped(function: Callable[..., Any], *iterables: Any, **options: Any) -> Any
 @prelude.converted
 def _mapped(function: Callable[..., Any], items: Any) -> Iterator[Any]:
     for item in items:
-        yield function(item)
+        yield _applied(function, item)
 
 
 @prelude.converted
 def starmap(function: Callable[..., Any], items: Any) -> Iterator[Any]:
     for item in items:
-        yield function(*item)
+        yield _applied(function, *item)
 
 
 @prelude.converted
 def filtered(predicate: Any, items: Any) -> Iterator[Any]:
     for item in items:
-        if item if predicate is None else predicate(item):
+        if item if predicate is None else _applied(predicate, item):
             yield item
 
 
 @prelude.converted
 def takewhile(predicate: Any, items: Any) -> Iterator[Any]:
     for item in items:
-        if not predicate(item):
+        if not _applied(predicate, item):
             return
         yield item
 
@@ -142,7 +157,7 @@ def takewhile(predicate: Any, items: Any) -> Iterator[Any]:
 def dropwhile(predicate: Any, items: Any) -> Iterator[Any]:
     is_dropping = True
     for item in items:
-        if is_dropping and predicate(item):
+        if is_dropping and _applied(predicate, item):
             continue
         is_dropping = False
         yield item

@@ -426,10 +426,12 @@ class List(_Mutable):
         start, step, length = span(key, self.run().length)
         if step is ONE:
             return self._splice(start, length, run)
-        if not isinstance(step, Const):
-            self._refuse("assigned to with a run-time step: assign the items one at a time")
-        message = "attempt to assign sequence of size {} to extended slice of size {}"
         fits = prim("equal", run.length, length)
+        if not isinstance(step, Const):
+            message = "a slice with a run-time step cannot resize a list: leave the step out"
+            is_safe = prim("bitwise_or", fits, prim("not_equal", step, ONE))
+            scope.require(is_safe, scope.site(Unsupported, message))
+        message = "attempt to assign sequence of size {} to extended slice of size {}"
         scope.require(fits, scope.site(ValueError, message), run.length, length)
         store = self._writable()
         store.reserve(ZERO, run)

@@ -1,5 +1,6 @@
 """Python's own lists and deques in traced code, and what promotes them to run-time ones."""
 
+import copy
 import operator
 from collections import deque
 from collections.abc import Callable
@@ -14,16 +15,19 @@ from fissile.language.control.sequences import is_lazy, is_run_time
 from fissile.language.conversion.lists import algorithms, items, objects, ordering
 from fissile.language.conversion.lists.objects import List, Tuple, bounded
 from fissile.language.conversion.lists.positions import position_in, span, whole
+from fissile.language.host import calls
+from fissile.language.interop.proxies import Proxy
 from fissile.language.joins import families
 from fissile.language.joins.families import Birth, attempt
 from fissile.language.joins.list_join import is_plain
 from fissile.language.notation import METHODS
+from fissile.language.objects import kinds
 from fissile.language.operands import node_of
 from fissile.language.pytrees import flatten
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
-from fissile.language.values import Acc, Exp, Traced, weak_scalar
+from fissile.language.values import Acc, Exp, Traced, is_traced_scalar, weak_scalar
 
 #: Up to this length, a run-time index is a selection among the items, which stay in registers.
 _MOST_SELECTED, _MOST_SELECTED_IN_ELEMENT = 8, 64
@@ -38,8 +42,34 @@ def born(value: Any, part: str | None = None) -> Any:
     family = families.family_here(part)
     if family.is_promoted:
         return promoted(value, family)
+    if family.is_on_host and calls.is_available() and _host_can_keep(value):
+        return calls.call(copy.copy, [value], gives=type(value))
     attempt().plain[id(value)] = Birth(value, family)
     return value
+
+
+def _is_text(item: Any) -> bool:
+    return (item.cls if isinstance(item, Proxy) else type(item)) in (str, np.str_)
+
+
+def _scalars(held: Any) -> list[Any]:
+    """The items of `held`, and those of the tuples among them."""
+    return [x for item in held for x in (_scalars(item) if type(item) is tuple else [item])]
+
+
+def _host_can_keep(held: Any) -> bool:
+    """Whether nothing can tell the items of `held` from copies."""
+    return all(_is_text(x) or is_traced_scalar(x) or kinds.is_immutable(x) for x in _scalars(held))
+
+
+def _try_on_host(held: Any) -> None:
+    """Returns unless `held` is a list of the trace's own with strings, which no array holds."""
+    birth = families.birth_of(held)
+    if birth is None or birth.is_outside or birth.family.is_on_host or not calls.may_take_over():
+        return
+    if _host_can_keep(held) and any(map(_is_text, _scalars(held))):
+        birth.family.is_on_host = True
+        families.retrace()
 
 
 def promoted(value: Any, family: families.Family | None = None) -> Tuple:
@@ -58,6 +88,7 @@ def try_to_promote(held: Any) -> None:
 
 def _promote(held: Any, purpose: str) -> Exception:
     try_to_promote(held)
+    _try_on_host(held)
     birth = families.birth_of(held)
     cause = (birth and birth.family.obstacle) or _NOT_OURS
     return mistake(Unsupported, f"this {type(held).__name__} cannot {purpose}: {cause}")

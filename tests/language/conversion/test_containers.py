@@ -1,0 +1,194 @@
+"""Dicts, sets, strings and lists as ordinary scripts use them, with run-time keys and lengths."""
+
+import heapq
+import operator
+import random
+from collections import defaultdict, deque
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from support.scenarios import error_of, plays_as_python
+
+X = np.array([1.0, -2.0, 3.0])
+
+
+def factories_that_draw(jit):
+    rng = random.Random(1)
+
+    class Arm:
+        def __init__(self):
+            self.value = rng.random()
+
+    table = defaultdict(lambda: defaultdict(lambda: rng.random()))
+    f = jit(lambda: (table[0][1], table[0][1], defaultdict(Arm)["a"].value))
+    yield f(), f()
+    table.clear()
+    yield f(), len(table), rng.random()
+
+
+def factories_behind_functions(jit):
+    rng = random.Random(1)
+    table = defaultdict(lambda: rng.random())
+
+    @jit
+    def f():
+        pair = operator.itemgetter(1, 2)(table)
+        return table.__getitem__(0), pair, operator.getitem(table, 3)
+
+    yield f()
+    table.clear()
+    yield f()
+
+
+def a_factory_that_changes(jit):
+    start = 1.0
+    table = defaultdict(lambda: start)
+    f = jit(lambda: table[0])
+    yield f()
+    table.clear()
+    start = 2.0
+    yield f()
+    table.clear()
+    table.default_factory = lambda: 5.0
+    yield f()
+    table.clear()
+    table.default_factory = None
+    yield error_of(f)
+
+
+def default_arrays_in_a_loop(jit):
+    rng, values = random.Random(2), defaultdict(lambda: np.zeros(2))
+
+    @jit
+    def learn():
+        state = 0
+        for _ in range(4):
+            action = rng.randint(0, 1) if rng.random() < 0.7 else int(np.argmax(values[state]))
+            values[state][action] += 1 + values[state + action].max()
+            state += action
+            if state == 2:
+                break
+
+    yield learn(), learn(), dict(values)
+
+
+def displays_with_run_time_keys(jit):
+    @jit
+    def distances(successors, start):
+        found, queue, seen = {start: 0}, deque([start]), {-1}
+        while queue:
+            node = queue.popleft()
+            seen |= {node}
+            if (other := int(successors[node])) not in found:
+                found[other] = found[node] + 1
+                queue.append(other)
+        return found, len(seen), {1: "a", start: "b", 2 - 1: "c"}
+
+    yield distances(np.array([1, 2, 0]), 1), distances(np.array([1, 2, 2]), 0)
+
+
+def strings_of_run_time_length(jit):
+    @jit
+    def f(counts):
+        for count in counts:
+            print("*" * count, int(count) * "-", "!" * bool(count > 1))
+        return ", ".join(str(count) for count in counts if count), "".join(map(str, counts))
+
+    yield f(np.array([2, 0, -1])), f(np.array([], int))
+
+
+def lists_of_strings(jit):
+    @jit
+    def f(x):
+        events, kinds = [(0.5, "start")], []
+        for item in x:
+            heapq.heappush(events, (float(item), "rise" if item > 0 else "fall"))
+        while events:
+            kinds.append(heapq.heappop(events)[1])
+        return kinds
+
+    yield f(X), f(-X), f(X[:0])
+
+
+def a_sample_of_a_range(jit):
+    rng = random.Random(3)
+    f = jit(lambda x: rng.sample(range(1, len(x) + 4), 2))
+    yield f(X), f(X[:1])
+
+
+def a_slice_with_a_run_time_step(jit):
+    @jit
+    def cleared(length, step, count):
+        flags = [1] * length
+        flags[::step] = [0] * count
+        return sum(flags), flags[1]
+
+    yield cleared(7, 3, 3), cleared(4, -2, 2), cleared(2, 1, 2), error_of(cleared, 7, 3, 2)
+
+
+def a_tree_with_optional_children(jit):
+    class Node:
+        def __init__(self, value):
+            self.value, self.left, self.right = value, None, None
+
+    def inserted(tree, value):
+        if tree is None:
+            return Node(value)
+        if value < tree.value:
+            tree.left = inserted(tree.left, value)
+        else:
+            tree.right = inserted(tree.right, value)
+        return tree
+
+    root = Node(0.0)
+
+    @jit
+    def f(one, other):
+        inserted(inserted(root, one), other)
+
+    yield f(1.0, 2.0), root
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        factories_that_draw,
+        factories_behind_functions,
+        a_factory_that_changes,
+        default_arrays_in_a_loop,
+        displays_with_run_time_keys,
+        strings_of_run_time_length,
+        lists_of_strings,
+        a_sample_of_a_range,
+        a_slice_with_a_run_time_step,
+        a_tree_with_optional_children,
+    ],
+)
+def test_containers_act_as_in_python(scenario):
+    plays_as_python(scenario)
+
+
+def test_a_run_time_step_of_one_cannot_resize_a_list():
+    def f(length, step):
+        flags = [1] * length
+        flags[::step] = [0]
+        return len(flags)
+
+    with pytest.raises(fs.Unsupported, match="cannot resize a list"):
+        fs.jit(f, on="reference")(3, 1)
+
+
+def _positive(item):
+    if item < 0:
+        raise StopIteration
+    return item
+
+
+@pytest.mark.parametrize("iterator", [map, filter])
+def test_stop_iteration_from_a_mapped_function_is_refused_when_reached(iterator):
+    total = fs.jit(lambda x: sum(iterator(_positive, x)), on="reference")
+    assert total(abs(X)) == 6
+    with pytest.raises(fs.Unsupported, match="raised StopIteration"):
+        total(X)

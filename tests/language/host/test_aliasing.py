@@ -1,0 +1,110 @@
+"""A host call sees the present state of whatever a container on the host holds."""
+
+import numpy as np
+import pytest
+
+import fissile as fs
+from support.scenarios import plays_as_python
+
+
+def an_array_that_the_call_appends(jit):
+    history = []
+
+    @jit
+    def f(u, steps):
+        total = 0.0
+        for _ in range(steps):
+            u += 1
+            total += np.sum(history)
+            history.append(u)
+        print(history, f"{history}")
+        return total
+
+    u = np.ones(2)
+    yield f(u, 3), f(u, 1), f(np.zeros(2), 2), history
+
+
+def views_that_the_call_appends(jit):
+    history = []
+
+    @jit
+    def f(table, steps):
+        for k in range(steps):
+            history.append(table[k])
+            table *= 2
+        return np.array(history)
+
+    yield f(np.eye(3), 3), f(np.eye(3), 1), history
+
+
+def an_array_that_the_caller_puts_in_later(jit):
+    table, u = {0: np.ones(2)}, np.zeros(2)
+
+    @jit
+    def f(u, key):
+        u += 1
+        table[key + 5] = 1.0
+        seen = table[key].sum()
+        table[key][0] = 55
+        return seen, u.sum()
+
+    yield f(u, 0)
+    table[1] = u
+    yield f(u, 1), f(u, 0), u
+
+
+def a_list_that_the_call_appends(jit):
+    history, position = [], [0.0, 0.0]
+
+    @jit
+    def f(steps):
+        for _ in range(steps):
+            history.append(position)
+        position[0] += 1
+        return np.sum(history), str(history)
+
+    yield f(2), f(1), position
+
+
+def an_attribute_that_a_host_call_adds(jit):
+    class Counted:
+        count = 0
+
+        def __repr__(self):
+            self.count += 1
+            return "counted"
+
+    counted = Counted()
+    f = jit(lambda: (str([counted]), str([counted]), counted.count))
+    yield f(), f(), counted
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        an_array_that_the_call_appends,
+        views_that_the_call_appends,
+        an_array_that_the_caller_puts_in_later,
+        a_list_that_the_call_appends,
+        an_attribute_that_a_host_call_adds,
+    ],
+)
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_state_in_a_container_on_the_host_is_up_to_date(scenario, device):
+    plays_as_python(scenario, device)
+
+
+def test_a_container_of_copies_costs_no_further_trace():
+    history = []
+
+    def step(u, steps):
+        for _ in range(steps):
+            u += 1
+            history.append(u.copy())
+        print(history)
+
+    step, u = fs.jit(step, on="reference"), np.zeros(2)
+    step(u, 0)
+    before = fs.stats().traces
+    step(u, 2)
+    assert fs.stats().traces == before
