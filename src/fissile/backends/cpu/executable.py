@@ -127,7 +127,7 @@ class Executable:
         variant = self._candidate(args, tuple(self._compiled))
         activity = timeline.Activity("compile", self.target.name, line_of(self.program))
         span = timeline.timed(timeline.here(), activity)
-        with span, progress.watched(), compiling(activity.line), linkage.uncollected():
+        with span, progress.watched(), compiling(activity.line), llvm.uncollected():
             native = self._load(variant).native()
         place = bisect.bisect(self._compiled, variant.rank, key=lambda each: each.rank)
         self.native.variants.insert(place, native)

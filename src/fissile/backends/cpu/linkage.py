@@ -1,14 +1,12 @@
 """Loads the native runtime, once, and links plans against it."""
 
 import ctypes
-import gc
 import os
 import struct
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fissile.backends import kernel_cache
@@ -110,25 +108,9 @@ class Runtime:
         self._function("fs_start", None, ctypes.c_char_p)(settings)
 
 
-@contextmanager
-def uncollected() -> Iterator[None]:
-    """Pauses the cycle collector. `llvm.LOCK` keeps other compiles, and forks, out meanwhile.
-
-    What a compile makes, the compiler's own modules included, lives long enough to set off full
-    collections. Each of those walks the user's whole heap.
-    """
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def runtime() -> Runtime:
     if not _loaded:
-        with llvm.LOCK, uncollected():
+        with llvm.LOCK, llvm.uncollected():
             if not _loaded:
                 with timeline.timed(timeline.here(), timeline.Activity("compile", "CPU runtime")):
                     _loaded.append(Runtime())

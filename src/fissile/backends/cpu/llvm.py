@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import hashlib
 import itertools
 import os
@@ -71,6 +72,22 @@ class Library:
     def keep(self) -> None:
         """Leaves it loaded until the process ends."""
         self._tracker.detach()
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Pauses the cycle collector. `LOCK` keeps other compiles, and forks, out meanwhile.
+
+    What a compile makes, the compiler's own modules included, lives long enough to set off full
+    collections. Each of those walks the user's whole heap.
+    """
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def object_code(text: str, target: Target) -> bytes:

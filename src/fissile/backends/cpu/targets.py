@@ -21,7 +21,10 @@ _LEVELS = {
 @functools.cache
 def host() -> Target:
     abi.require_supported()
-    import llvmlite.binding as llvm
+    from fissile.backends.cpu.llvm import LOCK, uncollected
+
+    with LOCK, uncollected():
+        import llvmlite.binding as llvm
 
     # Windows gets its own ABI in ELF files, as llvmlite gives it to Numba.
     triple = llvm.get_process_triple() + "-elf" * (os.name == "nt")

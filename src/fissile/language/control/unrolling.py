@@ -102,7 +102,7 @@ class Unrolling:
         made = values_so_far() - self._values_before
         if made < MOST_VALUES // 20 or self._steps < 4:  # one step may be an attempt, or a start
             return False
-        return made * (self._length or 0) > 4 * MOST_VALUES * self._steps
+        return made * (self._length or 0) > 2 * MOST_VALUES * self._steps
 
     def _refusal(self, limit: str) -> Exception:
         message = (

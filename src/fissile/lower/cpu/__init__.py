@@ -1,24 +1,18 @@
 """Lowering for CPUs: the whole plan, host steps included, becomes one native function."""
 
+import importlib
+from collections.abc import Callable
+from typing import Any
+
 from fissile.diagnostics.debug import checking
 from fissile.ir import array
 from fissile.ir.array import Program
 from fissile.lower import control
 from fissile.lower.arguments import lower_program
 from fissile.lower.cpu.bounds import lower_bounded
-from fissile.lower.cpu.filter import lower_filter
-from fissile.lower.cpu.fold import lower_fold
-from fissile.lower.cpu.fold_chains import lower_fold_chain
-from fissile.lower.cpu.fourier import lower_fourier
 from fissile.lower.cpu.generate import lower_generate
-from fissile.lower.cpu.parallel_for import lower_parallel_for
-from fissile.lower.cpu.permute import lower_permute
 from fissile.lower.cpu.remainders import lower_prim
-from fissile.lower.cpu.scan import lower_scan, lower_scan_chain
-from fissile.lower.cpu.sorting import lower_sort
 from fissile.lower.cpu.state import Lowering
-from fissile.lower.cpu.tiles.stencils import lower_stencils, lower_timesteps
-from fissile.lower.draws import lower_draw
 from fissile.lower.plan import Plan, line_of
 from fissile.lower.scalars import SCALARS
 from fissile.lower.state import Item, Rules
@@ -29,8 +23,15 @@ from fissile.passes.simplify.variants import Variant
 from fissile.schedule.cpu.target import Target
 
 
-def _lower_foreign(lw: Lowering, op: array.Foreign) -> list[Item]:
-    return (lower_fourier if isinstance(op.native, array.Fourier) else lower_draw)(lw, op)
+def _on_demand(module: str, name: str) -> Callable[[Lowering, Any], Item]:
+    """A rule that is imported when a program first needs it, to keep a first call short."""
+    return lambda lw, op: getattr(importlib.import_module(module, __name__), name)(lw, op)
+
+
+def _lower_foreign(lw: Lowering, op: array.Foreign) -> Item:
+    if isinstance(op.native, array.Fourier):
+        return _on_demand(".fourier", "lower_fourier")(lw, op)
+    return _on_demand("..draws", "lower_draw")(lw, op)
 
 
 _RULES: Rules = {
@@ -38,20 +39,20 @@ _RULES: Rules = {
     array.Bounded: lower_bounded,
     array.Prim: lower_prim,
     array.Generate: lower_generate,
-    array.Fold: lower_fold,
-    array.Scan: lower_scan,
-    array.Filter: lower_filter,
-    array.Permute: lower_permute,
-    array.Sort: lower_sort,
+    array.Fold: _on_demand(".fold", "lower_fold"),
+    array.Scan: _on_demand(".scan", "lower_scan"),
+    array.Filter: _on_demand(".filter", "lower_filter"),
+    array.Permute: _on_demand(".permute", "lower_permute"),
+    array.Sort: _on_demand(".sorting", "lower_sort"),
     array.Cond: control.lower_cond,
     array.While: control.lower_while,
     array.For: control.lower_for,
     array.UnorderedFor: control.lower_for,
-    array.ParallelFor: lower_parallel_for,
-    array.Timesteps: lower_timesteps,
-    array.StencilChain: lower_stencils,
-    array.ScanChain: lower_scan_chain,
-    array.FoldChain: lower_fold_chain,
+    array.ParallelFor: _on_demand(".parallel_for", "lower_parallel_for"),
+    array.Timesteps: _on_demand(".tiles.stencils", "lower_timesteps"),
+    array.StencilChain: _on_demand(".tiles.stencils", "lower_stencils"),
+    array.ScanChain: _on_demand(".scan", "lower_scan_chain"),
+    array.FoldChain: _on_demand(".fold_chains", "lower_fold_chain"),
     array.Foreign: _lower_foreign,
 }
 

@@ -31,13 +31,10 @@ from fissile.ir.array import (
     build,
 )
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.array.walk import nodes_of, postorder
+from fissile.ir.array.walk import nodes_of
 from fissile.ir.errors import CompilerError
 from fissile.ir.types import DType, part_type
-from fissile.passes.legalise.complex_numbers.primitives import on_parts
 from fissile.passes.simplify.algebraic import simplify
-
-__all__ = ["postorder", "split_complex"]
 
 _FIELDS = build.ZERO, build.ONE
 _TWO = build.const(2)
@@ -109,6 +106,8 @@ class _Split:
             case After(waits, value):
                 return tuple([build.after(self.flat(waits), part) for part in self.parts[value]])
             case Prim(op, dtype, args) if any(map(_is_complex, (node, *args))):
+                from fissile.passes.legalise.complex_numbers.primitives import on_parts
+
                 return on_parts(op, dtype, [self.parts[arg] for arg in args])
             case Reinterpret(array) if _is_complex(array):
                 return (self._as_reals(array),)
