@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 
-from fissile.ir.array import ParallelFor
+from fissile.ir.array import ParallelFor, Permute
 from support.like_python import behaves
 from support.plans import floats, nodes
 
@@ -59,12 +59,17 @@ SHAPES = [(1, 1), (3, 9), (50, 41), (35, 1100)]
 
 @pytest.mark.parametrize("program", [along_rows, down_rows, with_a_carried_slice])
 def test_items_that_need_only_their_own_past_run_in_strips(cpu, program):
-    assert len(nodes(ParallelFor, program, *pair(50, 41))) == 1
+    assert nodes(ParallelFor, program, *pair(50, 41))
     behaves(program, [pair(*shape) for shape in [(0, 4), *SHAPES]], cpu)
 
 
+def test_strided_strips_have_constant_widths():
+    widths = {op.element.extents[0].value for op in nodes(Permute, along_rows, *pair(50, 41))}
+    assert widths == {1, 8}
+
+
 def test_strips_of_a_slice_with_two_axes(cpu):
-    assert len(nodes(ParallelFor, columns_of_a_block, *pair(40, 41, 42))) == 1
+    assert nodes(ParallelFor, columns_of_a_block, *pair(40, 41, 42))
     shapes = [(3, 37, 5), (0, 4, 3), (4, 0, 3), (2, 3, 0), (17, 1, 6)]
     behaves(columns_of_a_block, [pair(*shape) for shape in shapes], cpu)
 

@@ -7,7 +7,8 @@ No item of a slice needs another's, so each strip takes all the steps by itself.
 then serve several steps, and the threads meet once and not in every step.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 
 from fissile.analysis.accesses import GATHERED, fixed_distance, read_cost, reads_in
 from fissile.analysis.effects import is_observable
@@ -17,6 +18,8 @@ from fissile.analysis.loop_nests import in_kernel, last_index, nests_of, own_loo
 from fissile.analysis.versions import is_updated, state_of, target_of, versions_between
 from fissile.ir.array import (
     TRUE,
+    Bounded,
+    Check,
     For,
     Generate,
     Index,
@@ -38,7 +41,7 @@ from fissile.passes.loops.update_order import copying_loops
 
 #: The items of a strip. Strided ones take a cache line each, and at a stride of a power of two
 #: they compete for a few sets. Neighbouring ones fill a page, which the processor prefetches.
-_STRIDED, _CONTIGUOUS = 16, 512
+_STRIDED, _CONTIGUOUS = 8, 512
 
 
 def strip_mine(program: Program, layouts: Layouts) -> Program:
@@ -47,7 +50,7 @@ def strip_mine(program: Program, layouts: Layouts) -> Program:
     for op in loops:
         is_serial = type(op) in (For, UnorderedFor) and not in_kernel(nests_of(program).of(op))
         if is_serial and (sweep := _Sweep(op)).is_itemwise():
-            targets[op] = sweep.in_strips(_STRIDED if sweep.is_strided(layouts) else _CONTIGUOUS)
+            targets[op] = sweep.in_bands() if sweep.is_strided(layouts) else sweep.in_strips()
     made = redirect_program(program, targets)
     # An array that is copied in each step would be copied for each strip too.
     return program if targets and len(copying_loops(made)) > len(copying_loops(program)) else made
@@ -137,23 +140,69 @@ class _Sweep:
         costs = (read_cost(layouts, x, last_index(element)) for element, x in self._accesses())
         return GATHERED in costs
 
-    def in_strips(self, most: int) -> For:
-        op, (*leading, length) = self.op, self.space
-        across = prim("maximum", ceiling(length, const(most)), ONE)
+    def in_strips(self) -> For:
+        """Strips of about equal width."""
+        *leading, length = self.space
+        across = prim("maximum", ceiling(length, const(_CONTIGUOUS)), ONE)
         width = prim("multiply", ceiling(length, prim("multiply", across, const(16))), const(16))
         rows = build.size(leading)
 
-        def strip(token: Node, number: Node, state: Nodes) -> Code:
-            *row, column = build.unravel(number, (*[_at_least_one(x) for x in leading], across))
+        def body(number: Node) -> Lambda:
+            row, column = self._row_and_column(number, across)
             start = prim("multiply", column, width)
             count = prim("maximum", prim("minimum", prim("subtract", length, start), width), ZERO)
-            body = self._step(row, start, prim("select", prim("less", ZERO, rows), count, ZERO))
-            step = lambda inside, index, now: call(body, (index, *now), inside)
-            return Code.of(loop(op, token, op.body.extents[0], state, step, For))
+            return self._step(row, start, prim("select", prim("less", ZERO, rows), count, ZERO))
 
         # With no items there is still one strip, for the checks of the steps.
         strips = prim("multiply", _at_least_one(rows), across)
-        return loop(op, op.anchor, strips, op.init, strip, ParallelFor)
+        return self._sweeps(self.op.anchor, strips, self.op.init, body)
+
+    def in_bands(self) -> For:
+        """Strips of one constant width, whose steps have no loop and no mask; then single items."""
+        *leading, length = self.space
+        rows, whole = build.size(leading), prim("floor_divide", length, const(_STRIDED))
+        done = prim("multiply", whole, const(_STRIDED))
+        rest = prim("subtract", length, done)
+        anchor, state = self._checks_if_empty(), self.op.init
+        for first, across, width in ((ZERO, whole, const(_STRIDED)), (done, rest, ONE)):
+            body = partial(self._band, first, across, width)
+            made = self._sweeps(anchor, prim("multiply", rows, across), state, body)
+            anchor, state = build.anchor(anchor, *Code.of(made).effects), made.results
+        return made
+
+    def _checks_if_empty(self) -> Node:
+        """An anchor after the checks of all steps, which run here only if no strip does."""
+        op, body, state = self.op, self.body, {var.id for var in self.state}
+        checks = [x for x in body_of(body) if isinstance(x, Bounded | Check)]
+        inner = {node for part in self.parts for node in body_of(part.element)}
+        effects = tuple([x for x in checks if x not in inner and x.free.isdisjoint(state)])
+        if not effects:
+            return op.anchor
+        checking = Lambda(body.token, body.params[:1], effects, ())
+        steps = prim("select", prim("equal", build.size(self.space), ZERO), body.extents[0], ZERO)
+        step = lambda token, index, _: call(checking, (index,), token)
+        return build.anchor(op.anchor, loop(op, op.anchor, steps, (), step, For))
+
+    def _band(self, first: Node, across: Node, width: Node, number: Node) -> Lambda:
+        row, column = self._row_and_column(number, _at_least_one(across))
+        return self._step(row, prim("add", first, prim("multiply", column, width)), width)
+
+    def _row_and_column(self, number: Node, across: Node) -> tuple[list[Node], Node]:
+        *row, column = build.unravel(number, (*map(_at_least_one, self.space[:-1]), across))
+        return row, column
+
+    def _sweeps(
+        self, anchor: Node, count: Node, init: Nodes, body_of_strip: Callable[[Node], Lambda]
+    ) -> For:
+        """All the steps, for each of `count` strips."""
+        op = self.op
+
+        def strip(token: Node, number: Node, state: Nodes) -> Code:
+            body = body_of_strip(number)
+            step = lambda inside, index, now: call(body, (index, *now), inside)
+            return Code.of(loop(op, token, op.body.extents[0], state, step, For))
+
+        return loop(op, anchor, count, init, strip, ParallelFor)
 
     def _step(self, row: Sequence[Node], start: Node, count: Node) -> Lambda:
         """The body for the `count` items from `start` on, in one row of the space."""

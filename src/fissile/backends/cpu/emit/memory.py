@@ -141,10 +141,15 @@ def load(
 def _lane_by_lane(
     f: FunctionText, dtype: DType, pointer: Register, index: Lanewise, mask: Register | None
 ) -> list[Register]:
-    """Each lane's address, if single accesses beat a gather. On Zen 3 they are twice as fast."""
-    if not index.width or pointer.width or mask is not None or f.target.wide_gathers:
+    """Each lane's address, if single accesses beat a gather.
+
+    On Zen 3 they are twice as fast. On Zen 4 they are faster if no index has to leave a vector.
+    """
+    if not index.width or pointer.width or mask is not None:
         return []
     if not isinstance(index, Ramp):
+        if f.target.wide_gathers:
+            return []
         texts = [f"extractelement {index}, i32 {lane}" for lane in range(index.width)]
         return [_address(f, dtype, pointer, f.assign(text, index.dtype)) for text in texts]
     places = [_address(f, dtype, pointer, index.base)]
