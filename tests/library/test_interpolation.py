@@ -60,3 +60,10 @@ def test_mistakes():
     refuses(ValueError, "needs 3 items", lambda x: np.gradient(x[1:], edge_order=2), x)
     refuses(ValueError, "2 coordinates", lambda x: np.gradient(x, x[1:]), x)
     refuses(TypeError, "2 spacings", lambda x: np.gradient(x, 1, 2), x)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("spacing", [0.5, np.arange(6.0), np.arange(6.0) ** 2])
+def test_gradient_spreads_infinities_and_nans_as_numpy_does(order, spacing):
+    calls = [(np.where(np.arange(6) == k, x, 1.0),) for k in range(6) for x in (np.inf, np.nan)]
+    like_numpy(lambda x: np.gradient(x, spacing, edge_order=order), *calls)

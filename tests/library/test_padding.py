@@ -56,3 +56,10 @@ def test_mistakes():
     refuses(TypeError, "must be an integer", lambda x: np.pad(x, 1.5), x)
     refuses(ValueError, "no meaning", lambda x: np.pad(x, 1, "edge", constant_values=1), x)
     refuses(fs.Unsupported, "no function", lambda x: fs.pad(x, 1, lambda *given: None), x)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric"])
+def test_odd_reflections_of_infinities(mode):
+    rows = [np.inf, 1, 2], [1, 2, np.inf], [1, np.nan, 2, 4], [np.inf], [3.0, 5.0]
+    calls = [(np.array(row), *widths) for row in rows for widths in [(2, 3), (0, 9), (11, 1)]]
+    like_numpy(lambda x, *widths: np.pad(x, widths, mode, reflect_type="odd"), *calls)

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fissile.language.ops.control import while_loop
 from fissile.language.trace import scope
 from fissile.library.argument_checks import demand
 from fissile.library.creation.ranges import arange, linspace
 from fissile.library.elementwise.elements import astype, where
-from fissile.library.elementwise.ufuncs import maximum, rint
+from fissile.library.elementwise.rounding import clip
+from fissile.library.elementwise.ufuncs import maximum, minimum, rint, sign
 from fissile.library.reductions import basic, moments
 from fissile.library.shape.joining import concat
 from fissile.library.shape.manipulation import broadcast_to, moveaxis
@@ -40,27 +42,27 @@ def _border(rows: Any, mode: str, width: Any, option: Any, is_late: bool) -> Any
 
 
 def _oddly_reflected(rows: Any, mode: str, before: Any, after: Any) -> Any:
-    """Each reflection turns the items about an edge, so two of them add twice the whole rise."""
+    """As in NumPy, each step turns the whole periods that it has about both of their ends."""
     count, repeats = rows.shape[0], int(mode == "symmetric")
-    span = maximum(count - 1 + repeats, 1)
-    at = arange(-before, count + after)
-    turns = (at + span) // (2 * span) - ((at >= 0) & (at < count) & (at >= span))
-    offset = at - turns * 2 * span
-    is_mirrored = (offset < 0) & (count + repeats > 1)
-    items = rows[where(count == 1, 0, where(offset < 0, -offset - repeats, offset))]
-    turns, is_mirrored = (x[:, *[None] * (rows.ndim - 1)] for x in (turns, is_mirrored))
-    first, last = rows[0], rows[-1]
-    # The first reflection about the far edge is written as NumPy rounds it.
-    mirrored = where(turns == 1, 2 * last - items, 2 * first - items)
-    left = where(is_mirrored & (turns == 1), 0, turns)
-    found = where(is_mirrored, mirrored, items)
-    return where(left == 0, found, found + astype(2 * left, found.dtype) * (last - first))
+    period, total = maximum(count - 1 + repeats, 1), before + count + after
+    at = arange(total)
+
+    def reflected(read: Callable[[Any], Any], first: Any, last: Any) -> tuple[Any, Any, Any]:
+        edge = clip(at, first, last)
+        source = clip(2 * edge - at + repeats * sign(at - edge), first, last)
+        is_kept = ((at == edge) | (count == 1))[:, *[None] * (rows.ndim - 1)]
+        made = astype(where(is_kept, read(edge), 2 * read(edge) - read(source)), rows.dtype)
+        gain = where(count == 1, total, (last - first + repeats) // period * period)
+        return made, maximum(first - gain, 0), minimum(last + gain, total - 1)
+
+    start = reflected(lambda k: rows[k - before], before, before + count - 1)
+    is_short = lambda state: (state[1] > 0) | (state[2] < total - 1)
+    return while_loop(is_short, lambda state: reflected(state[0].__getitem__, *state[1:]), start)[0]
 
 
 @scope.one_operation()
 def padded(array: Any, mode: str, widths: Sequence[Any], options: Sequence[Any]) -> Any:
     """`widths` and `options` have a pair for each axis."""
-    dtype = array.dtype
     for axis, ((before, after), (early, late)) in enumerate(zip(widths, options, strict=True)):
         if isinstance(before + after, int) and not before + after:
             continue
@@ -74,6 +76,6 @@ def padded(array: Any, mode: str, widths: Sequence[Any], options: Sequence[Any])
             )
             rows = concat([parts[0], rows, parts[1]])
         else:
-            rows = astype(_oddly_reflected(rows, mode, before, after), dtype)
+            rows = _oddly_reflected(rows, mode, before, after)
         array = moveaxis(rows, 0, axis)
     return array.copy()

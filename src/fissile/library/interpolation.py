@@ -93,32 +93,37 @@ def _slope(values: Any, axis: int, spacing: Any, order: int) -> Any:
     def cut(x: Any, start: int | None, stop: int | None) -> Any:
         return x[(*[slice(None)] * axis, slice(start, stop))] if rank_of(x) else x
 
-    gaps = spacing
+    def weighted(weights: tuple[Any, Any, Any], start: int, stop: int | None) -> Any:
+        """NumPy's own sum, so that infinities and NaNs spread as they do there."""
+        items, (a, b, c) = cut(values, start, stop), weights
+        return a * cut(items, None, -2) + b * cut(items, 1, -1) + c * cut(items, 2, None)
+
+    gaps, middle_gap = spacing, spacing
     if rank_of(spacing):
         points = with_rank(spacing, (1,), "the coordinates")
         demand_equal(points.extents[0], values.extents[axis], "{} coordinates do not fit {} items")
         points = points if points.dtype.kind in "fc" else astype(points, F64)
         gaps = (points[1:] - points[:-1])[(*[None] * axis, ..., *[None] * (values.ndim - 1 - axis))]
-
-    def rate(start: int, stop: int | None) -> tuple[Any, Any]:
-        """The difference quotients over some of the gaps, and those gaps."""
-        gap = cut(gaps, start, stop)
-        return cut(rises, start, stop) / gap, gap
-
-    rises = cut(values, 1, None) - cut(values, None, -1)
+        middle_gap = cut(gaps, 0, 1)
+    middle = (cut(values, 2, None) - cut(values, None, -2)) / (2.0 * middle_gap)
     if rank_of(spacing):
-        (before, a), (after, b) = rate(0, -1), rate(1, None)
-        middle = (before * b + after * a) / (a + b)
+        a, b = cut(gaps, None, -1), cut(gaps, 1, None)
+        uneven = weighted((-b / (a * (a + b)), (b - a) / (a * b), a / (b * (a + b))), 0, None)
+        middle = where(basic.all(gaps == middle_gap), middle, uneven)
+    if order == 1:
+        first = (cut(values, 1, 2) - cut(values, 0, 1)) / cut(gaps, 0, 1)
+        last = (cut(values, -1, None) - cut(values, -2, -1)) / cut(gaps, -1, None)
+    elif rank_of(spacing):  # the parabola through three points
+        a, b = cut(gaps, 0, 1), cut(gaps, 1, 2)
+        outer, inner = a * (a + b), b * (a + b)
+        first = weighted((-(2.0 * a + b) / outer, (a + b) / (a * b), -a / inner), 0, 3)
+        a, b = cut(gaps, -1, None), cut(gaps, -2, -1)
+        outer, inner = a * (a + b), b * (a + b)
+        last = weighted((a / inner, -(a + b) / (a * b), (2.0 * a + b) / outer), -3, None)
     else:
-        middle = (cut(values, 2, None) - cut(values, None, -2)) / (2.0 * spacing)
-    ends = []
-    for outer, inner in (((0, 1), (1, 2)), ((-1, None), (-2, -1))):
-        end, a = rate(*outer)
-        if order == 2:  # the parabola through three points
-            further, b = rate(*inner)
-            end = end + (end - further) * (a / (a + b))
-        ends.append(end)
-    return astype(concat([ends[0], middle, ends[1]], axis=axis), values.dtype)
+        first = weighted((-1.5 / spacing, 2.0 / spacing, -0.5 / spacing), 0, 3)
+        last = weighted((0.5 / spacing, -2.0 / spacing, 1.5 / spacing), -3, None)
+    return astype(concat([first, middle, last], axis=axis), values.dtype)
 
 
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:

@@ -79,11 +79,15 @@ def _fill(x: Any, value: Any, /) -> None:
     assignment.setitem(x, ..., value)
 
 
+_POWERS = {("b", int, 2): "square", ("c", int, -1): "reciprocal", ("c", float, 0.5): "sqrt"}
+
+
 def _raised(x: Any, exponent: Any, /) -> Any:
-    """`x ** exponent`. NumPy squares an array with `square`, which makes booleans `int8`."""
-    is_mask = isinstance(x, Acc) and x.dtype == BOOL and not x.is_scalar
-    if is_mask and type(exponent) is int and exponent == 2:
-        return METHODS["square"](x)
+    """`x ** exponent`. For three exponents NumPy has other functions, which some types can tell."""
+    if isinstance(x, Acc) and not x.is_scalar and type(exponent) in (int, float):
+        name = _POWERS.get((x.dtype.kind, type(exponent), exponent))
+        if name is not None:
+            return METHODS[name](x)
     return METHODS["power"](x, exponent)
 
 

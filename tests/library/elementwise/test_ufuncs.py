@@ -128,3 +128,18 @@ def test_where_and_astype():
     same(value(fs.use(x).astype(fs.int8)), np.int8([0, -128, 2]))
     with pytest.raises(fs.Unsupported, match="not supported"):
         fs.astype(x, str)
+
+
+@pytest.mark.parametrize("on", ["reference", "cpu"])
+def test_complex_powers_and_signs_of_zeros_and_infinities(on):
+    def powers(z, w):
+        fixed = z**-1, z**0.5, z**3, z**4, z**2.5, np.power(z, -1), np.power(z, 0.5)
+        return *fixed, z[:, None] ** w, np.sign(z), np.reciprocal(z), z[:, None].mean(1)
+
+    parts = 0.0, 1.5, -2.0, np.inf, -np.inf, np.nan
+    z = np.array([complex(*pair) for pair in itertools.product(parts, parts)])
+    w = np.concatenate([z, np.arange(-4, 6)])
+    with np.errstate(all="ignore"):
+        expected = powers(z, w)
+    for ours, theirs in zip(fs.jit(powers, on=on)(z, w), expected, strict=True):
+        np.testing.assert_allclose(ours.view(float), theirs.view(float), atol=1e-12)

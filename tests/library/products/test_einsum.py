@@ -67,7 +67,9 @@ def test_a_diagonal_is_a_writable_view():
 
 
 def test_a_chain_starts_from_its_vector():
-    made = nodes(Generate, lambda *xs: fs.einsum("ij,jk,kl,l", *xs), *operands("ij,jk,kl,l"))
+    made = nodes(
+        Generate, lambda *xs: fs.einsum("ij,jk,kl,l", *xs, optimize=True), *operands("ij,jk,kl,l")
+    )
     assert {len(op.results[0].shape) for op in made} == {1}
 
 
@@ -86,3 +88,9 @@ def test_a_chain_starts_from_its_vector():
 )
 def test_mistakes(subscripts, words):
     refuses(ValueError, words, lambda a, b: np.einsum(subscripts, a, b), *operands("ij,jk"))
+
+
+def test_an_infinite_factor_meets_each_term_of_its_sum():
+    mixed, x = np.array([[2.0, -1.0], [1.0, 1.0]]), np.array([np.inf, 1.0])
+    like_numpy(lambda a, x: np.einsum("i,ij,j->i", x, a, np.ones(2)), (mixed, x), (mixed, x**0))
+    like_numpy(lambda a, x: np.einsum("ij,jk,k->i", a, a, x), (mixed, x))

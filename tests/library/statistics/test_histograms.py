@@ -80,3 +80,10 @@ def test_mistakes():
     refuses(ValueError, "never fall", lambda x: np.histogram_bin_edges(x, x), x)
     refuses(fs.Unsupported, "'auto'", lambda x: fs.histogram(x, "auto"), x)
     refuses(ValueError, "only rise or only fall", lambda x: np.digitize(x, x), x)
+
+
+def test_digitize_with_nan_among_the_edges():
+    x, nan = np.array([0.0, 2.0, 5.0, np.nan]), np.nan
+    like_numpy(np.digitize, *[(x, np.array(e)) for e in ([1, 3, nan], [nan, 3, 1], [nan, nan])])
+    with pytest.raises(fs.Unsupported, match="a NaN below a number"):
+        fs.jit(lambda x, edges: np.digitize(x, edges), on="reference")(x, np.array([3, 1, nan]))

@@ -74,7 +74,10 @@ def square(x: Node) -> Node:
 
 
 def reciprocal(x: Node) -> Node:
-    if x.dtype.kind in "fc":
+    if x.dtype.kind == "c":
+        is_zero, undefined = apply("equal", x, _like(x, 0)), _like(x, complex(math.nan, math.nan))
+        return apply("select", is_zero, undefined, apply("divide", _like(x, 1), x))
+    if x.dtype.kind == "f":
         return apply("divide", _like(x, 1), x)
     return apply("select", apply("equal", apply("absolute", x), _like(x, 1)), x, _like(x, 0))
 
@@ -85,7 +88,7 @@ def power(x: Node, y: Node) -> Node:
             return square(x)
         if y.value == 1:
             return x
-        if x.dtype.kind in "fc" and y.value in (0.5, -1):
+        if x.dtype.kind == "f" and y.value in (0.5, -1):
             return apply("sqrt", x) if y.value == 0.5 else reciprocal(x)
     if y.dtype.kind != "i":
         return apply("power", x, y)
@@ -108,9 +111,12 @@ def power(x: Node, y: Node) -> Node:
 def sign(x: Node) -> Node:
     zero = _like(x, 0)
     if x.dtype.kind == "c":
-        length = apply("absolute", x)
-        parts = [apply("divide", part(x), length) for part in (real, imag)]
-        return apply("select", apply("equal", x, zero), zero, apply("complex", *parts))
+        length, parts = apply("absolute", x), (real(x), imag(x))
+        unit = apply("complex", *[apply("divide", part, length) for part in parts])
+        axis = [apply("select", isinf(part), sign(part), _like(part, 0)) for part in parts]
+        is_on_axis = apply("not_equal", *map(isinf, parts))
+        unit = apply("select", is_on_axis, apply("complex", *axis), unit)
+        return apply("select", apply("equal", x, zero), zero, unit)
     above, below = (cast(apply("less", *pair), x.dtype) for pair in ((zero, x), (x, zero)))
     unit = apply("subtract", above, below)
     return apply("select", isnan(x), x, unit) if x.dtype.kind == "f" else unit

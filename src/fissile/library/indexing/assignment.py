@@ -374,6 +374,8 @@ def update(x: Acc, name: str, other: Any) -> Any:
         return NotImplemented
     if isinstance(x.place, Cell) and x.place.is_array is not TRUE:
         return _update_if_array(x, METHODS[name](x, other))
+    if name == "power" and x.dtype.kind == "c":
+        return deliver(METHODS["raised"](x, other), x)
     if name == "matmul":
         return deliver(METHODS[name](x, other), x)
     return into(x, METHODS[name], (x, other))

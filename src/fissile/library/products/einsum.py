@@ -24,13 +24,16 @@ from fissile.language.operands import node_of, operand
 from fissile.language.ops.control import cond
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 from fissile.language.values import Exp, wrap
 from fissile.library.argument_checks import demand_equal
 from fissile.library.arrays import common_type
+from fissile.library.elementwise.ufuncs import isfinite
 from fissile.library.indexing.assignment import deliver
 from fissile.library.orders import checked_order, laid_out
 from fissile.library.products.matmul import fused_products
 from fissile.library.products.subscripts import Label, Labels, from_sublists, parse
+from fissile.library.reductions import basic
 from fissile.library.reductions.basic import monoid, on_type, working_type
 
 __all__ = ["einsum"]
@@ -63,8 +66,8 @@ def einsum(
     """Sums of products in Einstein's notation, such as `einsum("ij,jk->ik", a, b)`.
 
     Operands are always contracted in pairs, in the order that is cheapest for their sizes; or in
-    that of `optimize`, if it is a path from `np.einsum_path`. With one operand and no sum, the
-    result is a view.
+    that of `optimize`, if it is a path from `np.einsum_path`. Without `optimize`, a result that is
+    not finite is computed again term by term. With one operand and no sum, the result is a view.
     """
     is_spelt = operands and isinstance(operands[0], str)
     subscripts, given = (operands[0], operands[1:]) if is_spelt else from_sublists(operands)
@@ -84,8 +87,20 @@ def einsum(
         shown = view_of(arrays[0], shape, source) if shape else wrap(nodes[0])
         return deliver(shown, out, casting)
     terms = [_Term(cast(node, wanted), labels) for node, labels in zip(nodes, inputs)]
-    total = _reduce(terms, result, extents, working_type(wanted), _path(optimize, len(terms)))
+    working = working_type(wanted)
+    total = _reduce([*terms], result, extents, working, _path(optimize, len(terms)))
+    if optimize is False and _may_tell_factoring(terms, result, working):
+        factored = wrap(total)
+        whole = lambda: wrap(_contract(terms, result, extents, working).node)
+        total = node_of(cond(basic.all(isfinite(factored)), lambda: factored, whole))
     return deliver(laid_out(wrap(cast(total, wanted)), checked_order(order, "K")), out, casting)
+
+
+def _may_tell_factoring(terms: Sequence[_Term], result: Labels, dtype: DType) -> bool:
+    """Whether pairs take a factor out of a sum: `inf * (2 - 1)` is not `inf * 2 - inf * 1`."""
+    if dtype.kind not in "fc" or current.fast_math or current.derivatives:
+        return False
+    return len(terms) > 2 and not set(_labels(terms)).issubset(result)
 
 
 def _extents(terms: Iterable[_Term]) -> dict[Label, Node]:

@@ -48,9 +48,7 @@ def _count(node: Node, axes: tuple[int, ...], where: Any) -> Node:
 
 
 def _divided(total: Node, count: Node) -> Node:
-    if total.dtype.kind == "c":
-        return apply("complex", _divided(real(total), count), _divided(imag(total), count))
-    total = total if total.dtype.kind == "f" else cast(total, F64)
+    total = total if total.dtype.kind in "fc" else cast(total, F64)
     return apply("divide", total, cast(count, total.dtype))
 
 

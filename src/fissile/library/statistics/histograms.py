@@ -237,8 +237,17 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     items = with_kind(x, "biuf", "`x`")
     edges = with_rank(with_kind(bins, "biuf", "`bins`"), (1,), "`bins`")
     before, after = edges[:-1], edges[1:]
-    falls = basic.sum(before > after) > 0
-    demand(~falls | (basic.sum(before < after) == 0), "`bins` must only rise or only fall")
+    # As in NumPy, the first two edges that differ decide, and a NaN there counts as a fall.
+    count = before.shape[0]
+    differ, rise = (where(x, arange(count), count) for x in (before != after, before < after))
+    falls = basic.min(differ, initial=count) < basic.min(rise, initial=count)
+    turns = where(falls, before < after, before > after)
+    demand(basic.sum(turns) == 0, "`bins` must only rise or only fall")
     rising = compute(where(falls, flip(edges), edges))
+    if edges.dtype.kind == "f":
+        is_nan = rising != rising
+        message = "NumPy's search is not defined for `bins` with a NaN below a number: drop the NaN"
+        is_sorted = basic.sum(is_nan[:-1] & ~is_nan[1:]) == 0
+        scope.require(node_of(is_sorted), scope.site(Unsupported, message))
     found = searchsorted(rising, items, side="left" if known(right, "`right`") else "right")
     return where(falls, edges.shape[0] - found, found)

@@ -15,6 +15,8 @@ from fissile.passes.legalise.elementary.value import Scalar, loop, select
 _LN2 = math.log(2)
 #: NumPy multiplies out whole exponents below this.
 _FEW_FACTORS = 100
+#: Its product starts from 1, except for positive exponents below this.
+_SEEDED = 4
 
 
 def _finite(x: Scalar) -> Scalar:
@@ -23,6 +25,10 @@ def _finite(x: Scalar) -> Scalar:
 
 def _infinite(x: Scalar) -> Scalar:
     return abs(x).equals(math.inf)
+
+
+def _has_infinity(z: Complex) -> Scalar:
+    return _infinite(z.re) | _infinite(z.im)
 
 
 def _dwarfs_one(x: Scalar) -> float:
@@ -113,33 +119,48 @@ def expm1(z: Complex) -> Complex:
 
 
 def _whole_power(z: Complex, count: Scalar) -> Complex:
-    """The product of `count` factors, by squaring. It never multiplies by its seed of 1."""
+    """The product of `abs(count)` factors, by squaring. An infinity can tell a factor of 1."""
     one = z.like(1.0)
     if isinstance(count.node, Const):
-        total, rest = one, count.node.value
+        total, rest = one, abs(count.node.value)
         while rest:
             if rest & 1:
-                total = z if total is one else total * z
+                total = z if total is one and 0 < count.node.value < _SEEDED else total * z
             z, rest = z * z, rest >> 1
         return total
 
     def step(rest: Scalar, *parts: Scalar) -> list[Scalar]:
         total, base = Complex(*parts[:2]), Complex(*parts[2:])
-        total = total.where((rest & 1).equals(0), base.where(total.equals(one), total * base))
+        is_first = total.equals(one) & (count > 0) & (count < _SEEDED)
+        total = total.where((rest & 1).equals(0), base.where(is_first, total * base))
         base = base * base
         return [rest >> 1, total.re, total.im, base.re, base.im]
 
-    return Complex(*loop([count, one.re, one.im, z.re, z.im], lambda n, *_: n > 0, step)[1:3])
+    return Complex(*loop([abs(count), one.re, one.im, z.re, z.im], lambda n, *_: n > 0, step)[1:3])
+
+
+def _recovered_product(a: Complex, b: Complex) -> Complex:
+    """C's product (Annex G), in which an infinity beside a NaN is still an infinity."""
+
+    def direction(z: Complex) -> Complex:
+        def part(x: Scalar) -> Scalar:
+            boxed = select(_infinite(x), 1.0, x.like(0.0)).copysign(x)
+            return select(_has_infinity(z) | x.differs(x), boxed, x)
+
+        return Complex(part(z.re), part(z.im))
+
+    plain = a * b
+    is_lost = plain.re.differs(plain.re) & plain.im.differs(plain.im)
+    recovered = (direction(a) * direction(b)).scaled(math.inf)
+    return recovered.where(is_lost & (_has_infinity(a) | _has_infinity(b)), plain)
 
 
 def power(z: Complex, w: Complex) -> Complex:
-    if isinstance(is_root := w.equals(w.like(0.5)).node, Const) and is_root.value:
-        return sqrt(z)
     zero, part = z.like(0.0), z.re.dtype
     whole = w.im.equals(0.0) & (abs(w.re) < _FEW_FACTORS) & w.re.prim("trunc").equals(w.re)
-    product = _whole_power(z, select(whole, abs(w.re), 0.0).cast(signed(part.itemsize)))
+    product = _whole_power(z, select(whole, w.re, 0.0).cast(signed(part.itemsize)))
     product = (z.like(1.0) / product).where(w.re < 0.0, product)
-    result = product.where(whole, exp(w.cast(F64) * log(z.cast(F64))).cast(part))
+    result = product.where(whole, exp(_recovered_product(w.cast(F64), log(z.cast(F64)))).cast(part))
     of_zero = zero.where(w.re > 0.0, z.like(math.nan, math.nan))
     return of_zero.where(z.equals(zero) & ~w.equals(zero), result)
 
