@@ -312,7 +312,6 @@ def advances(n):
     [
         (lambda n: factorial(n + fs.use(DEPTHS)[n]), fs.Unsupported, "recursion"),
         (advances, fs.Unsupported, "iterator"),
-        (lambda n: {k for k in range(3) if k < n}, fs.Unsupported, "size of a set"),
     ],
 )
 def test_what_cannot_be_converted_is_refused(function, error, cause):

@@ -192,3 +192,85 @@ def test_stop_iteration_from_a_mapped_function_is_refused_when_reached(iterator)
     assert total(abs(X)) == 6
     with pytest.raises(fs.Unsupported, match="raised StopIteration"):
         total(X)
+
+
+class Sample:
+    def __init__(self, at, value):
+        self.at, self.value = at, value
+
+
+def logs_records(x):
+    log = []
+    for item in x:
+        if log and item < 0:
+            log[-1]["length"] += 1
+        else:
+            log.append({"start": item, "length": 1})
+    return log
+
+
+def scales_new_objects(x):
+    samples = [Sample(at, item) for at, item in enumerate(x) if item > 0]
+    for sample in samples:
+        sample.value *= 2
+    return samples, min(samples, key=lambda sample: sample.value).at
+
+
+def ranks_its_counts(x):
+    counts = {int(item) % 2: item for item in x}
+    return counts, float(sorted(counts.items(), key=lambda pair: -pair[1])[0][1])
+
+
+def visits_the_nearest(x):
+    left, at, order = set(range(len(x))), 0, 0
+    while left:
+        at = min(left, key=lambda k: abs(x[k] - x[at]))
+        left.remove(at)
+        order = 10 * order + at
+    return order
+
+
+def unzips(x):
+    places, items = zip(*sorted(enumerate(x), key=lambda pair: pair[1]))
+    return places[0], sum(items), sum(max(column) for column in zip(*np.outer(x, x)))
+
+
+def spreads(x):
+    return (lambda first, *rest: first + len(rest))(*x), max(0.0, *x[1:])
+
+
+def sorts_by_its_own_items(x):
+    long, short = x.tolist(), [x[0], x[1]]
+    long.sort(key=lambda item: item * (len(long) - 1))
+    short.sort(key=lambda item: item * (short.count(item) - 0.5))
+    return long[0], short[0]
+
+
+def recovers_from_a_failed_key(x):
+    items = x.tolist()
+    try:
+        items.sort(key=lambda item: items[0])
+    except IndexError:
+        return len(items), items[0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        logs_records,
+        scales_new_objects,
+        lambda x: {"odd" if item % 2 else "even" for item in x},
+        ranks_its_counts,
+        visits_the_nearest,
+        unzips,
+        spreads,
+        sorts_by_its_own_items,
+        recovers_from_a_failed_key,
+    ],
+)
+def test_idioms_on_items_of_run_time_number(function):
+    def scenario(jit):
+        jitted = jit(function)
+        yield from (jitted(x) for x in (X, -X, np.array([4.0, 1.0, -1.0, 7.0])))
+
+    plays_as_python(scenario)

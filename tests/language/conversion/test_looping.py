@@ -391,7 +391,6 @@ def changes_rank(x):
     ("function", "error", "cause"),
     [
         (changes_rank, TypeError, "`total`.*rank"),
-        (lambda x: {item for item in x}, fs.Unsupported, "list comprehension"),  # noqa: C416
         (lambda x: range(x[0]), TypeError, "integer"),
     ],
 )

@@ -291,7 +291,6 @@ def drains_at_each_step(x):
     [
         (counts_in_a_subclass, "the variable `count`"),
         (returns_a_tagged_tuple, "would lose its attribute `tag`"),
-        (lambda x: [Squared(item) for item in x][-1].square, "would lose its attribute `square`"),
         (defines_a_subclass, "when a class is defined"),
         (goes_on_after_a_break, "has left this iterator"),
         (drains_at_each_step, "an iterator cannot advance"),
@@ -302,3 +301,53 @@ def drains_at_each_step(x):
 def test_what_would_lose_its_meaning_is_refused(function, message):
     with pytest.raises(fs.Unsupported, match=message):
         fs.jit(function, on="reference")(INPUTS[0])
+
+
+class Noticing:
+    def __init__(self):
+        self.count = 0
+
+    def _note(self):
+        self.count += 1
+        return self.count
+
+    def __hash__(self):
+        return self._note() * 0
+
+    def __repr__(self):
+        return f"shown {self._note()} times"
+
+
+@pytest.mark.parametrize("use", [lambda x: {x: 1}, lambda x: str([x]), lambda x: print((x,))])
+def test_an_effect_of_hash_or_repr_on_a_new_object_is_refused(use):
+    def f(x):
+        use(made := Noticing())
+        return x + made.count
+
+    with pytest.raises(fs.Unsupported, match="Noticing"):
+        fs.jit(f, on="reference")(1.0)
+
+
+def test_an_effect_of_repr_on_an_outside_object_is_seen():
+    def scenario(jit):
+        show, item = jit(lambda item: (str([item]), item.count)), Noticing()
+        yield from (show(item) for _ in range(3))
+
+    plays_as_python(scenario)
+
+
+def test_a_hash_may_be_cached():
+    class Key:
+        known = None
+
+        def __hash__(self):
+            self.known = self.known or 7
+            return self.known
+
+    assert fs.jit(lambda x: {(key := Key()): x}[key] + key.known, on="reference")(1) == 8
+
+
+def test_an_attribute_that_is_no_field_stays_with_its_item():
+    assert (
+        fs.jit(lambda x: [Squared(item) for item in x][-1].square, on="reference")(INPUTS[0]) == 9
+    )

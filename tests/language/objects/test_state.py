@@ -448,12 +448,12 @@ def test_a_refusal_leaves_every_object_untouched():
         model.step(1.0)
         table["new"] = 1
         try:
-            return {k for k in range(3) if k < x[1]}
+            return eval("x")
         except Exception:
             return None
 
     model, table = Simulation(), {}
-    with pytest.raises(fs.Unsupported, match="size of a set"):
+    with pytest.raises(fs.Unsupported, match="eval"):
         fs.jit(f)(model, table, X)
     assert (model.steps, model.u.tolist(), table) == (0, [1] * 4, {})
 
@@ -474,3 +474,60 @@ def test_a_stream_writes_its_items_and_its_state_in_turn():
     for count, _ in enumerate(fs.stream(f, frames, on="cpu"), 1):
         assert model.steps == count
     assert np.array(frames).tolist() == [[2, 2], [3, 3]]
+
+
+def sets_again(state, x):
+    del state.a
+    state.a = x[0]
+
+
+def adds_in_either_order(state, x):
+    if x[0] > 0:
+        state.p, state.q = 1, 2
+    else:
+        state.q, state.p = 3, 4
+
+
+def adds_early_on_one_path(state, x):
+    if x[0] > 0:
+        state.p = 1
+    state.q, state.p = 2, 3
+
+
+def adds_as_the_items_come(state, x):
+    for item in x:
+        if item > 0:
+            state.p = item
+        else:
+            state.q = item
+
+
+def moves_in_a_loop(state, x):
+    for item in x:
+        if item > 0:
+            del state.a
+            state.a = item
+        else:
+            del state.b
+            state.b = item
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        sets_again,
+        adds_in_either_order,
+        adds_early_on_one_path,
+        adds_as_the_items_come,
+        moves_in_a_loop,
+    ],
+)
+def test_attributes_are_left_in_pythons_order(function):
+    def scenario(jit):
+        change = jit(function)
+        for more in ({"p": 0, "q": 0}, {}, {"q": 0}):
+            for x in ([1.0, -2.0], [-1.0, 2.0]):
+                change(state := types.SimpleNamespace(a=0.0, b=0.0, **more), np.array(x))
+                yield state
+
+    plays_as_python(scenario)

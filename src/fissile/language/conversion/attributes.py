@@ -305,6 +305,12 @@ def state(holder: Any) -> dict[str, Any]:
         if speculation.assumed((_BY_NAMESPACE, place.name)):
             names += namespace(holder)
         current.world.guard_names(place)
+        if (order := current.world.orders.get(id(place.value))) and order.is_timed:
+            times = order.times()
+            if holds_values(times.values()):
+                message = f"the order of the attributes of `{place.name}` depends on the path"
+                raise mistake(Unsupported, f"{message}: give each a value in __init__")
+            names.sort(key=lambda name: times.get(name, 0))
     found = {name: own_attribute(holder, name) for name in names}
     if any(type(x) is Doubtful and x is not UNBOUND for x in found.values()):
         message = f"this {type(holder).__name__} has an attribute on some paths only"

@@ -27,6 +27,7 @@ from fissile.language.conversion.fallback import leaves, on_host, or_host
 from fissile.language.conversion.folding import fold, owner_of
 from fissile.language.conversion.functions import converted, inverted
 from fissile.language.conversion.generators import prelude
+from fissile.language.conversion.lists.emptiness import given_to_numpy
 from fissile.language.conversion.lists.exports import as_given, require_some
 from fissile.language.conversion.lists.overloads import overloaded
 from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
@@ -329,9 +330,16 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
         return or_host(ours, function, args, options)
     if args and isinstance(args[0], RunTimeSequence) and any(function is f for f in _JOINING):
         require_some(args[0])
-    if ownership.module_of(function).startswith("numpy"):
-        args = tuple([list(x) if type(x) is deque else x for x in args])
-    return or_host(lambda *x, **y: ours(*map(as_given, x), **y), function, args, options)
+    on_arrays = lambda *x, **y: ours(*map(as_given, x), **y)
+    if not ownership.module_of(function).startswith("numpy"):
+        return or_host(on_arrays, function, args, options)
+    is_converting = function is np.array or function is np.asarray
+    return given_to_numpy(
+        tuple([list(x) if type(x) is deque else x for x in args]),
+        lambda *x: or_host(on_arrays, function, x, options),
+        partial(_called, function, **options),
+        is_converting and (*args[1:], options.get("dtype"))[0] is not None,
+    )
 
 
 def _implementation(function: Any) -> Callable[..., Any] | None:

@@ -1,4 +1,4 @@
-"""List comprehensions and generator expressions, from their `Clauses`.
+"""Comprehensions and generator expressions, from their `Clauses`.
 
 A list comprehension is Python's own until it proves to need a run-time list. It is then parallel
 if its elements are independent, and otherwise the loops that it stands for.
@@ -12,21 +12,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fissile.ir.array.node import Node
+from fissile.ir.errors import Unsupported
+from fissile.ir.types import F64
 from fissile.language.control.branching import NO_VARIABLES, if_, returning
 from fissile.language.control.exit_flags import Outcome, Variables
 from fissile.language.control.sequences import indexed, is_lazy, is_run_time
 from fissile.language.control.unrolling import unrolled
 from fissile.language.conversion import protocols
+from fissile.language.conversion.folding import new_table
 from fissile.language.conversion.generators.objects import Generator
-from fissile.language.conversion.lists import algorithms, items, parallel, plain
+from fissile.language.conversion.items import Items
+from fissile.language.conversion.lists import algorithms, emptiness, items, parallel, plain
 from fissile.language.conversion.lists.exports import as_row, element_types
 from fissile.language.conversion.lists.objects import List
 from fissile.language.conversion.looping import for_
+from fissile.language.host import calls
 from fissile.language.interop.proxies import Proxy
 from fissile.language.joins import families
 from fissile.language.memory.slots import Slot, variables_of
 from fissile.language.mutation import buffers
-from fissile.language.notation import NUMPY
+from fissile.language.notation import METHODS, NUMPY
 from fissile.language.operands import node_of
 from fissile.language.pytrees import flatten
 from fissile.language.trace import speculation
@@ -134,12 +139,39 @@ def comprehension(source: Any, clauses: Clauses, consumer: Any, is_alone: bool) 
     )
     if is_known and not family.is_promoted:
         return _unrolled(source, clauses, sequence.length if sequence else 0)
+    if family.is_on_host and calls.is_available():
+        made = plain.born([])
+        append = METHODS["callee"](METHODS["attribute"](made, "append"), False)
+        clauses.run(0, source, append, unrolls=False)
+        return made
     made = None
     if sequence and len(clauses.levels) == 1 and not isinstance(source, list | tuple):
         made = _in_parallel(family, sequence, clauses, consumer)
     if made is None:
         made = List.holding(family)
-        clauses.run(0, source, made.append, unrolls=False)
+        clauses.run(0, source, functools.partial(_append, made), unrolls=False)
+    return made
+
+
+def _append(made: List, item: Any) -> None:
+    try:
+        made.append(item)
+    except Unsupported:
+        plain.try_on_host(made.family, [item])
+        raise
+
+
+def table(cls: type, source: Any, clauses: Clauses) -> Any:
+    """A comprehension that makes a `dict` or a `set`, as the loop that it stands for."""
+    made = new_table(cls())
+
+    def take(element: Any) -> None:
+        if cls is set:
+            protocols.callee(METHODS["attribute"](made, "add"))(element)
+        else:
+            Items(made)[element[0]] = element[1]
+
+    clauses.run(0, source, take, unrolls=True)
     return made
 
 
@@ -170,6 +202,8 @@ class _Rows:
 
     #: Whether its numbers may have several types, so that the array's depends on which occur.
     is_mixed = False
+    #: Whether it is a list that would change the array's type by being empty.
+    has_lists = False
 
 
 def _in_parallel(family: families.Family, sequence: Any, clauses: Clauses, consumer: Any) -> Any:
@@ -187,11 +221,16 @@ def _in_parallel(family: families.Family, sequence: Any, clauses: Clauses, consu
 
         def row(item: Any) -> list[Node]:
             shown.is_mixed = len(element_types(made := element(item))) > 1
+            shown.has_lists = isinstance(made, List) and not emptiness.is_typical(made)
             return [node_of(as_row(made))]
 
         found = parallel.arrays(sequence, row, level.slots, is_rectangular=True)
         if not shown.is_mixed:
-            return found and Acc(found[0])
+            if found is None:
+                return None
+            is_floats = found[0].rank == 1 and found[0].dtype == F64
+            if not shown.has_lists and (is_floats or emptiness.has_items(sequence.length)):
+                return Acc(found[0])
     holds = None if level.holds is None else functools.partial(clauses.admits, 0)
     run = parallel.tabulated(
         family, sequence, element, holds, level.slots, not is_consumed, family.may_be_rows

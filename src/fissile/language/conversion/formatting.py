@@ -16,6 +16,7 @@ from fissile.language.interop.proxies import Proxy, Text
 from fissile.language.notation import METHODS
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.ownership import Effects
+from fissile.language.objects.unconverted import writes_when_shown
 from fissile.language.pytrees import Choice
 from fissile.language.trace import speculation
 from fissile.language.trace.speculation import assumed
@@ -45,6 +46,8 @@ def _needs_host(value: Any) -> bool:
     """An object of the user's is shown by code that may read what the trace has changed."""
     if isinstance(value, RUN_TIME) or is_outside(value):
         return True
+    if writes_when_shown(value):
+        return calls.is_available()
     if isinstance(value, np.ndarray):  # NumPy's options for printing may change
         return calls.is_available()
     is_theirs = ownership.has_plain_state(type(value)) and not isinstance(value, tuple)
@@ -59,6 +62,8 @@ def _keeps(value: Any) -> bool:
     """Whether `_frozen` can keep what `value` shows now."""
     if isinstance(value, Proxy):
         return value.cls is str
+    if writes_when_shown(value):
+        return False
     is_plain = type(value) in (tuple, list, dict) or isinstance(value, Traced | Choice)
     return is_plain or (kinds.is_constant(value) and not isinstance(value, RUN_TIME))
 

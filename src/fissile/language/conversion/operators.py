@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from fissile.ir.array import Const
 from fissile.ir.errors import Unsupported
 from fissile.language.compound.base import Compound
 from fissile.language.control import sequences
@@ -24,7 +25,8 @@ from fissile.language.control.branching import (
     test,
 )
 from fissile.language.control.exit_flags import Exit, Outcome, Variables
-from fissile.language.control.sequences import is_run_time
+from fissile.language.control.sequences import Indexed, is_lazy, is_run_time
+from fissile.language.control.unrolling import unrolled
 from fissile.language.conversion import functions, protocols, reads
 from fissile.language.conversion.attributes import Attributes, attribute, store
 from fissile.language.conversion.callees import callee
@@ -34,6 +36,7 @@ from fissile.language.conversion.comprehensions import (
     comprehension,
     generator,
     listed,
+    table,
 )
 from fissile.language.conversion.fallback import on_host
 from fissile.language.conversion.folding import display, hashed, new_table
@@ -43,7 +46,7 @@ from fissile.language.conversion.generators.objects import Generator
 from fissile.language.conversion.handling import Managed, exception, try_, with_
 from fissile.language.conversion.items import Items, member
 from fissile.language.conversion.lists import plain as lists
-from fissile.language.conversion.lists.overloads import list_, with_rest
+from fissile.language.conversion.lists.overloads import columns, list_, with_rest
 from fissile.language.conversion.lists.plain import born
 from fissile.language.conversion.looping import for_, while_
 from fissile.language.conversion.matching import (
@@ -67,14 +70,17 @@ from fissile.language.conversion.reads import (
 )
 from fissile.language.conversion.reflection import identical
 from fissile.language.host import calls
+from fissile.language.interop.facts import decide
 from fissile.language.interop.proxies import Proxy
-from fissile.language.joins.list_join import is_plain
+from fissile.language.joins.list_join import RunTimeSequence, is_plain
 from fissile.language.memory.slots import UNBOUND
 from fissile.language.mutation import buffers
 from fissile.language.mutation.buffers import note
+from fissile.language.operands import node_of
 from fissile.language.trace.handlers import NativeHandler
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.speculation import Signal
+from fissile.language.values import Traced
 
 __all__ = [
     "NO_VARIABLES",
@@ -132,6 +138,7 @@ __all__ = [
     "sequel",
     "starred",
     "stopped_in",
+    "table",
     "test",
     "text",
     "try_",
@@ -178,6 +185,23 @@ def unpacked(value: Any, pattern: Any) -> Any:
     if isinstance(value, Proxy) and pattern is not None:
         value = on_host(tuple, [value])
     return sequences.unpacked(value if pattern is None else items_of(value), pattern)
+
+
+def spread(value: Any) -> Any:
+    """`*value`. The function is traced for each length, if the sizes of its inputs tell that."""
+    value = items_of(value)
+    if isinstance(value, Traced | Indexed | RunTimeSequence) and is_lazy(value):
+        sequence = sequences.indexed(value)
+        if sequence and isinstance(length := decide(node_of(sequence.length)), Const):
+            return unrolled(Indexed(length.value, sequence.item))
+    return value
+
+
+def unzipped(function: Any, rows: Any) -> Any:
+    """`zip(*rows)`, where `zip` is `function`."""
+    if function is zip and is_lazy(rows) and not isinstance(rows := list_(rows), list):
+        return columns(rows)
+    return callee(function)(*spread(rows))
 
 
 def constant_test(value: Any) -> bool:

@@ -156,9 +156,10 @@ def _operate(name: str, *operands: Any) -> Any:
             return on_host(function, operands)
     if name == "mul" and any(isinstance(x, list | tuple | str) for x in operands):
         operands = tuple(map(as_index, operands))
-    if any(getattr(x, "ndim", 0) for x in operands):
-        operands = tuple(map(as_operand, operands))
-    return or_host(function, function, operands)
+    if not any(getattr(x, "ndim", 0) for x in operands):
+        return or_host(function, function, operands)
+    on_arrays = lambda *given: or_host(function, function, tuple(map(as_operand, given)))
+    return METHODS["given to numpy"](operands, on_arrays, functools.partial(_operate, name))
 
 
 def as_operand(value: Any) -> Any:

@@ -29,6 +29,7 @@ from fissile.language.mutation.origins import KEPT
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.ownership import Effects
 from fissile.language.objects.recipes import Recipe
+from fissile.language.objects.unconverted import writes_when_shown
 from fissile.language.objects.world import ON_HOST, Outer, World
 from fissile.language.operands import node_of
 from fissile.language.trace import handlers, scope, speculation
@@ -214,6 +215,8 @@ def call(
     if effects is Effects.NONE and current.trials:
         raise mistake(Untraceable, f"{name} would run on the host at each step")
     _refuse_unsafe(host, function)
+    if effects is Effects.OUTSIDE and not reaches_all:
+        reaches_all = _shows_writer([*args, *options.values()])
     if reaches_all := reaches_all or _may_wait(function) or _has_users_handler(function):
         effects = Effects.ANY
     keeps = isinstance(function, Method) and function.name in _KEEPERS
@@ -365,6 +368,21 @@ def _has_users_handler(function: Any) -> bool:
         if any(ownership.is_users_class(type(each)) for each in logger.handlers):
             return True
         logger = logger.parent
+    return False
+
+
+def _shows_writer(given: list[Any]) -> bool:
+    """Whether a call that only shows its arguments may run a `__repr__` that changes something."""
+    pending, seen = list(given), set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, (*_PLAIN, Proxy, type, BaseException)) or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if writes_when_shown(value):
+            return True
+        if kinds.is_container(value) or ownership.has_plain_state(type(value)):
+            pending += (*kinds.members(value), *kinds.state(value).values())
     return False
 
 

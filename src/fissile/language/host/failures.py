@@ -15,13 +15,13 @@ from fissile.ir.array import Bounded, Check, Const, Extent, Foreign, Input, Prog
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import postorder, reachable
-from fissile.ir.errors import Lacking, Message, Site, Unsupported
+from fissile.ir.errors import Lacking, Message, Site, Unsupported, message_site
 from fissile.language.control import branching
 from fissile.language.host import calls
 from fissile.language.interop.proxies import Text
 from fissile.language.objects.recipes import Recipe
 from fissile.language.staging.branches import Side, pass_over
-from fissile.language.trace import handlers, scope, speculation
+from fissile.language.trace import checks, handlers, scope, speculation
 from fissile.language.trace.handlers import UNREACHABLE
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.speculation import Unreached, assumed
@@ -117,6 +117,18 @@ class Failures:
         self._states[made] = None if handler else self._state()
         return made
 
+    def speculate(self, condition: Node, what: str) -> bool:
+        """Whether the trace may take `condition` for true. The first call that belies it is undone,
+        and traced again."""
+        key = Late((speculation.here(), what), True)
+        if assumed(key):
+            return False
+        plain = message_site(Unsupported, f"it was assumed that {what}", scope.user_line())
+        site = Site(_Error(plain.error, key, False), plain.line)
+        self._states[site] = None
+        scope.require(checks.unless_skipped(condition), site)
+        return True
+
     def _state(self) -> list[Node] | None:
         if any(each.kind == "guarded" for each in scope.scopes()):
             return None
@@ -177,14 +189,14 @@ class Failures:
         """Whether a second run needs the written inputs as they were before the first."""
         if not self._states:
             return False
-        checks = [node for node in reachable(program.roots) if isinstance(node, Bounded | Check)]
-        late = [node.site for node in checks if node.site in self._states]
+        found = [node for node in reachable(program.roots) if isinstance(node, Bounded | Check)]
+        late = [node.site for node in found if node.site in self._states]
         self.has_late |= bool(late)
         states = [self._states[site] for site in (*late, None) if site in self._states]
         if not (states and program.written):
             return False
         if None in states:
             return True
-        roots = [*program.effects, *checks, *[node for state in states for node in state or ()]]
+        roots = [*program.effects, *found, *[node for state in states for node in state or ()]]
         needed = set(postorder(roots, _beyond_sizes))
         return any(program.inputs[at] in needed for at in program.written)

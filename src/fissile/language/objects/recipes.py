@@ -33,6 +33,7 @@ from fissile.language.mutation.sharing import depart
 from fissile.language.notation import METHODS
 from fissile.language.numbers.unions import open_unions
 from fissile.language.objects import kinds, opaque, ownership
+from fissile.language.objects.attribute_order import reorder
 from fissile.language.objects.copies import WRITES_THROUGH, require_writing_through
 from fissile.language.objects.kept import Kept
 from fissile.language.objects.world import Outer, World
@@ -444,6 +445,11 @@ class Recipe:
         assert world is not None
         for slot in world.locations():
             self._store(slot.owner, slot.fetch, slot.key, current.stores[slot])
+        for key, owner in {id(slot.holder): slot.owner for slot in world.locations()}.items():
+            if key in world.orders and world.orders[key].is_timed:
+                pairs = world.orders[key].times().items()
+                times = ", ".join([f"{self.constant(name)}: {self.of(x)}" for name, x in pairs])
+                self._changes.append(self.call(reorder, self._holder(owner), f"{{{times}}}"))
         for stored in world.lists.values():
             stored.write_back(self)
         changed = dict(world.changed_twins())

@@ -7,6 +7,7 @@ effects either, so it is refused if it could have any, or turns out to have chan
 import builtins
 import dis
 import functools
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -30,6 +31,15 @@ _REFUSED = {
     "DELETE_GLOBAL": "deletes a global",
     "PUSH_EXC_INFO": "handles errors",
 }
+_STORES = frozenset(
+    f"{verb}_{place}"
+    for verb in ("STORE", "DELETE")
+    for place in ("ATTR", "SUBSCR", "SLICE", "GLOBAL")
+)
+_WRITERS = (
+    "(append|extend|pop)(left)?|popitem|insert|remove|discard|clear|add|update|setdefault|sort"
+    "|reverse|fill|next|print|(__)?(set|del)attr(__)?"
+)
 
 
 @contextmanager
@@ -42,6 +52,8 @@ def running(functions: Iterable[Any], given: Iterable[Any]) -> Iterator[None]:
     search = _Search(world, list(_objects(world, given)))
     for function in functions:
         search.function(function)
+        if getattr(function, "__name__", "") in ("__hash__", "__eq__"):
+            search.watch_own(function)
     try:
         yield
     finally:
@@ -75,6 +87,32 @@ def _reads_global(step: dis.Instruction) -> bool:
     return "GLOBAL" in step.opname or step.opname == "LOAD_NAME"
 
 
+def may_write(function: Any, cls: type = object, seen: set[CodeType] | None = None) -> bool:
+    """Whether the user's `function`, or one that it names, may change an object or a variable."""
+    function = getattr(function, "fget", None) or getattr(function, "__func__", function)
+    seen = set() if seen is None else seen
+    if not ownership.is_users_function(function) or function.__code__ in seen:
+        return False
+    seen.add(function.__code__)
+    steps = _instructions(function.__code__)
+    names = {step.argval for step in steps if step.opcode in dis.hasname}
+    free = function.__code__.co_freevars
+    if OPERATORS in free or any(re.fullmatch(_WRITERS, name) for name in names):
+        return True
+    if any(x.opname in _STORES or (x.opname == "STORE_DEREF" and x.argval in free) for x in steps):
+        return True
+    named = [x for n in names for x in (ownership.member(cls, n), function.__globals__.get(n))]
+    return any(may_write(each, cls, seen) for each in named)
+
+
+def writes_when_shown(value: Any) -> bool:
+    """Whether making a string of `value` may change something."""
+    cls = type(value)
+    return ownership.is_users_class(cls) and any(
+        may_write(method, cls) for method in special_methods(cls, ("repr", "str", "format"))
+    )
+
+
 class _Search:
     def __init__(self, world: World, given: list[Any]) -> None:
         self._world, self._given = world, given
@@ -83,6 +121,8 @@ class _Search:
         #: What is at each place that has been reached, and in each container and array.
         self._places: list[tuple[Any, Fetch, Any, Any, str]] = []
         self._contents: list[tuple[Any, Any, str]] = []
+        #: The trace's own objects that must not change, each with its state.
+        self._own: list[tuple[Any, dict[Any, Any]]] = []
 
     def _refusal(self, reason: str) -> Unsupported:
         assert self._culprit is not None
@@ -126,6 +166,14 @@ class _Search:
             place = self._world.known.get(id(value))
             is_outside = place is not None and place.value is value
             self._follow(place if place and is_outside else Outer(value, ""), names, is_outside)
+
+    def watch_own(self, function: FunctionType) -> None:
+        """Tracing looks keys up more often than Python, so `function` may only fill a cache."""
+        self._culprit = function
+        for value in self._given:
+            is_mutable = kinds.is_mutable(value) or ownership.has_plain_state(type(value))
+            if is_mutable and id(value) not in self._world.known and not isinstance(value, type):
+                self._own.append((value, kinds.state(value)))
 
     def _read(self, owner: Outer, fetch: Fetch, key: Any, name: str, names: tuple[str, ...]) -> Any:
         value = fetched(owner.value, fetch, key)
@@ -225,6 +273,12 @@ class _Search:
             ):
                 kinds.fill(value, old)
                 changed.append(name)
+        for value, old in self._own:
+            now = kinds.state(value)
+            is_container = isinstance(value, kinds.MUTABLE)
+            keys = [*old, *now] if is_container else [x for x in old if old[x] is not None]
+            if any(now.get(key, ABSENT) is not old.get(key, ABSENT) for key in keys):
+                changed.append(type(value).__name__)
         if changed:
             raise self._refusal(f"changes `{changed[0]}`")
 

@@ -39,6 +39,7 @@ from fissile.language.mutation.striding import mirror_view
 from fissile.language.notation import METHODS
 from fissile.language.numbers.integers import integer
 from fissile.language.objects import kinds, ownership
+from fissile.language.objects.attribute_order import AttributeOrder
 from fissile.language.trace import scope, speculation
 from fissile.language.trace.limits import require_few_arguments
 from fissile.language.trace.scope import mistake
@@ -161,6 +162,8 @@ class World:
         self.tells_apart = False
         #: The generators that Python itself runs for the traced code.
         self.generators: list[Any] = []
+        #: By the `id` of each object whose attributes it has assigned.
+        self.orders: dict[int, AttributeOrder] = {}
         self._places: dict[tuple[Any, ...], Outer] = {}
         self._constants: dict[int, Outer] = {}
         self._arrays: dict[int, Outer] = {}
@@ -518,14 +521,24 @@ class World:
             and kinds.is_mutable(owner.value)
             and (fetch != Fetch.ATTRIBUTE or kinds.is_field(owner.value, key))
         ):
-            kinds.put(
-                self.touched(self.whole(owner)), fetch, key, ABSENT if value is UNBOUND else value
-            )
+            twin = self.whole(owner)
+            if (
+                fetch == Fetch.ATTRIBUTE
+                and key in (owner.parts or {}).keys() - kinds.attributes(twin).keys()
+            ):
+                message = f"the field `{name}` cannot be deleted and then set again"
+                raise mistake(Unsupported, f"{message}: just assign it")
+            kinds.put(self.touched(twin), fetch, key, ABSENT if value is UNBOUND else value)
             return
         location, old = (
             Location(owner, fetch, key, name),
             self._places.get((id(owner.value), fetch, key, False)),
         )
+        if fetch == Fetch.ATTRIBUTE and type(getattr(owner.value, "__dict__", None)) is dict:
+            order = self.orders.setdefault(id(owner.value), AttributeOrder(owner.value, owner.name))
+            order.assigning(key, value)
+            if order.needs_names:
+                self.guard_names(owner)
         if location in current.stores or old is None or old.shown is not value:
             location.set(value)
 
@@ -566,8 +579,10 @@ class World:
         return [place for place, stored in self.lists.items() if stored.is_changed]
 
     def locations(self) -> list[Location]:
-        """Those that the trace has assigned."""
-        return [slot for slot in current.stores if isinstance(slot, Location)]
+        """Those that the trace has assigned, with each object's attributes in their order."""
+        found = [slot for slot in current.stores if isinstance(slot, Location)]
+        ranks = {(key, x): at for key, own in self.orders.items() for at, x in enumerate(own.names)}
+        return sorted(found, key=lambda slot: ranks.get((id(slot.holder), slot.key), 0))
 
     @property
     def may_be_changed(self) -> bool:

@@ -185,7 +185,7 @@ class Expressions(ast.NodeTransformer):
     def visit_Starred(self, node: ast.Starred) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load):
-            node.value = ast.copy_location(call("items_of", node.value), node)
+            node.value = ast.copy_location(call("spread", node.value), node)
         return node
 
     def _holder(self, node: ast.expr) -> Any:
@@ -214,6 +214,8 @@ class Expressions(ast.NodeTransformer):
                 self._is_global(name) and (not args or name != "vars")
             ):
                 return node if not args else ast.Call(call("callee", self.visit(node.func)), [], [])
+            case ast.Call(ast.Name("zip"), [ast.Starred(rows)], []):
+                return call("unzipped", self.visit(node.func), self.visit(rows))
             case ast.Call(ast.Attribute(ast.Name(name))) if name == OPERATORS:
                 return ast.Call(node.func, list(map(self.visit, node.args)), [])
         each = self.visit if through == "callee" else self.iterable

@@ -99,7 +99,19 @@ class ListExpressions(Expressions):
             return self._comprehension(node)
         return call("generator", *self._clauses(node))
 
-    def _clauses(self, node: ast.ListComp | ast.GeneratorExp) -> tuple[ast.expr, ast.expr]:
+    def visit_DictComp(self, node: ast.DictComp | ast.SetComp) -> ast.AST:
+        if self.namespace.verbatim:
+            return super().visit_DictComp(node)
+        if isinstance(node, ast.SetComp):
+            return call("table", operator("SET"), *self._clauses(node))
+        pairs = ast.GeneratorExp(ast.Tuple([node.key, node.value], ast.Load()), node.generators)
+        return call("table", operator("DICT"), *self._clauses(placed(pairs, node)))
+
+    visit_SetComp = visit_DictComp
+
+    def _clauses(
+        self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp
+    ) -> tuple[ast.expr, ast.expr]:
         source, names = self.iterable(node.generators[0].iter), sorted(syntax.targets(node))
         self.namespaces.append(Namespace(set(names), set()))
         levels = [self._level(each, each is node.generators[0]) for each in node.generators]

@@ -370,7 +370,7 @@ def test_fissiles_own_functions_take_a_list():
 
 
 def holds_dicts(x):
-    return [{"value": item} for item in x]
+    return fs.map(lambda n: len([{"value": k} for k in range(n)]), x)
 
 
 class Particle:
@@ -390,8 +390,6 @@ def changes_a_list_in_parallel(x):
     ("function", "cause"),
     [
         (holds_dicts, "cannot hold a dict"),
-        (lambda x: [Particle() for _ in x], "cannot hold a Particle"),
-        (lambda x: ["odd" if item % 2 else "even" for item in x], "cannot hold a string"),
         (sorts_nan, "NaN"),
         (changes_a_list_in_parallel, "parallel"),
     ],

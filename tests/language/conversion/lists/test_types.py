@@ -214,3 +214,38 @@ def test_sum_of_a_stored_sequence_is_compensated_too():
 def test_an_array_of_a_comprehension_needs_no_loop():
     for function in (lambda x: np.array([2 * v for v in x]), two_constants):
         assert not fs.explain(fs.jit(function, on="cpu"), SIGNS[0]).serial
+
+
+def positive(x):
+    return [k for k in range(len(x)) if x[k] > 0]
+
+
+def writes_before_and_after(x):
+    x += 0.5
+    found = np.cumsum(positive(x))
+    x *= 2
+    return found
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.array(positive(x)),
+        lambda x: np.array(positive(x), int),
+        lambda x: np.array([2 * k for k in range(len(x))]),
+        lambda x: np.array([x * v for v in x]),
+        lambda x: np.array([(v, v) for v in x if v > 0]),
+        lambda x: np.concatenate([np.arange(2), positive(x)]),
+        lambda x: np.ones(1, np.int8) * positive(x),
+        lambda x: (np.delete(x, positive(x)), x[positive(x)]),
+        lambda x: x[np.array(positive(x))],
+        writes_before_and_after,
+    ],
+)
+def test_an_empty_list_is_a_vector_of_floats_to_numpy(function):
+    def scenario(jit):
+        jitted = jit(function)
+        for given in (*SIGNS, np.zeros(0), SIGNS[0]):
+            yield error_of(jitted, x := given.copy()), x
+
+    plays_as_python(scenario)

@@ -118,6 +118,13 @@ def _next_of_each(iterators: tuple[Generator, ...]) -> Any:
     return None if rest is None else (found[0], *rest)
 
 
+@prelude.converted
+def columns(rows: Any) -> Iterator[Any]:
+    """`zip(*rows)`."""
+    for position in range(min((len(row) for row in rows), default=0)):
+        yield tuple([row[position] for row in rows])
+
+
 def mapped(function: Callable[..., Any], *iterables: Any, **options: Any) -> Any:
     if options:
         map(function, (), **options)  # Python's own error: `strict` is new in 3.14

@@ -9,6 +9,7 @@ from fissile.language.control.branching import test
 from fissile.language.notation import METHODS
 from fissile.language.operands import node_of
 from fissile.language.trace import scope
+from fissile.language.trace.speculation import Unreached
 
 CODES: set[CodeType] = set()
 
@@ -25,3 +26,5 @@ def converted(function: Callable[..., Any]) -> Callable[..., Any]:
 def require(condition: Any, kind: type[Exception], message: str) -> None:
     """In place of `raise`, whose line would be the prelude's and not the user's."""
     scope.require(node_of(test(condition)), scope.site(kind, message))
+    if condition is False:
+        raise Unreached

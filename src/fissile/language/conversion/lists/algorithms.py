@@ -19,6 +19,7 @@ _NAN = (
     "in a list, a NaN equals another only if they are one object, which cannot be followed: "
     "test the items with math.isnan"
 )
+_GROWN = "a `key` cannot add to the list that is being sorted: use `sorted`"
 _IS_EMPTY = (
     "() iterable argument is empty"
     if sys.version_info >= (3, 12)
@@ -61,6 +62,20 @@ def collected(items: Any) -> list[Any]:
 @prelude.converted
 def keyed(items: Any, key: Callable[[Any], Any]) -> list[Any]:
     return [key(item) for item in items]
+
+
+@prelude.converted
+def keyed_in_place(held: Any, key: Callable[[Any], Any]) -> Any:
+    """The keys for `held.sort`. Python's list is empty while they are computed."""
+    items = held.copy()
+    held.clear()
+    try:
+        keys = keyed(items, key)
+        prelude.require(len(held) == 0, Unsupported, _GROWN)
+    finally:
+        held.clear()
+        held.extend(items)
+    return keys
 
 
 @prelude.converted

@@ -404,7 +404,7 @@ def exported(value: Tuple, as_result: bool = False, may_be_known: bool = False) 
     """
     family, copied = value.family, value.copied()
     run, store = copied.run(), copied.store
-    may_be_array = as_result and not isinstance(value.length, int)
+    may_be_array = as_result and value.cls is not tuple and not isinstance(value.length, int)
     is_known = may_be_known and isinstance(store, Row)
     if may_be_array and family.item and family.item.structure.kind == "leaf" and not is_known:
         (k,) = build.index_vars((run.length,))

@@ -406,13 +406,14 @@ class List(_Mutable):
         return self._take(position, "pop from empty list", "pop index out of range")
 
     def sort(self, *, key: Any = None, reverse: Any = False) -> None:
+        if self.family.item is not None:
+            self.sort_by(None if key is None else algorithms.keyed_in_place(self, key), reverse)
+
+    def sort_by(self, given: Any, reverse: Any) -> None:
+        """`given` has a key for each item, or is None."""
         if self.family.item is None:
             return
-        keys = (
-            self
-            if key is None
-            else Tuple.of(algorithms.keyed(self, key), families.family_here("keys"))
-        )
+        keys = self if given is None else Tuple.of(given, families.family_here("keys"))
         order = ordering.sorting(keys.family, keys.run(), reverse)
         self.overwrite(self.run().taken(self.run().length, lambda k: build.index(order, (k,))))
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from fissile.ir.errors import Unsupported
 from fissile.language.borrowing import SequenceHandle
 from fissile.language.control.branching import choose, test
 from fissile.language.control.sequences import Indexed, is_lazy, is_run_time, unwrapped
@@ -27,6 +28,7 @@ from fissile.language.interop.proxies import Proxy
 from fissile.language.joins import families
 from fissile.language.joins.list_join import is_plain
 from fissile.language.notation import METHODS
+from fissile.language.objects import ownership
 from fissile.language.objects.unconverted import NOTHING
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Traced
@@ -61,6 +63,8 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
     def call(*args: Any, **options: Any) -> Any:
         if args and function in _CONSUMERS and not (function in (min, max) and args[1:]):
             args = (protocols.items_of(args[0]), *args[1:])
+        if function in (sorted, min, max) and _has_key_for_host_items(*args, **options):
+            return ours(*args, **options)
         if any(isinstance(x, Proxy) for x in args[: 1 if is_on_list else None]) or not applies(
             *args, **options
         ):
@@ -72,6 +76,11 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
     return call
 
 
+def _has_key_for_host_items(*args: Any, key: Any = None, **options: Any) -> bool:
+    """The host cannot call the user's function, so a loop takes the items from there."""
+    return len(args) == 1 and isinstance(args[0], Proxy) and ownership.is_users_function(key)
+
+
 def _unbound(name: str, otherwise: _Function, /, *args: Any, **options: Any) -> Any:
     """`list.append(items, x)`."""
     if args and (isinstance(args[0], Tuple) or (is_plain(args[0]) and name[0] != "_")):
@@ -81,7 +90,7 @@ def _unbound(name: str, otherwise: _Function, /, *args: Any, **options: Any) -> 
 
 def _of_all_items(function: Any, otherwise: _Function, /, *args: Any, **options: Any) -> Any:
     """For a function with no kernel, which takes all the items of its first argument."""
-    if args and isinstance(args[0], Generator):
+    if args and isinstance(args[0], Generator | Indexed) and is_lazy(args[0]):
         args = (algorithms.collected(args[0]), *args[1:])
     if args and isinstance(args[0], Tuple) and not _is_short(args[0].length):
         return on_host(function, args, options)
@@ -183,6 +192,20 @@ def with_rest(source: Any, before: int, after: int) -> tuple[Any, ...]:
     return *ends[:before], rest, *ends[before:]
 
 
+def columns(rows: Tuple) -> Any:
+    """`zip(*rows)`, for a list of the caller's own."""
+    if rows.family.item is None:
+        return iter(())
+    if not isinstance(first := items.probe(rows.family)[0], tuple):
+        return iterators.columns(rows)
+    prelude.require(rows, Unsupported, "`zip(*rows)` of no rows has no columns: test for that")
+    made = []
+    for at in range(len(first)):
+        column = Indexed(rows.length, lambda k, at=at: rows[k][at])  # type: ignore[misc]
+        made.append(Tuple.of(column, families.family_here(("column", at))))
+    return iter(made)
+
+
 def _tuple(source: Any) -> Any:
     found = algorithms.collected(source) if isinstance(source, Generator) else source
     if isinstance(found, list) or (isinstance(found, Tuple) and _is_short(found.length)):
@@ -194,9 +217,14 @@ def _is_short(length: Any) -> bool:
     return isinstance(length, int) and length <= exports.MOST_SEPARATE
 
 
-def _sorted(source: Any, /, **options: Any) -> Any:
+def _sorted(source: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     made = list_(source)
-    protocols.callee(made.sort)(**options)
+    if key is None or isinstance(made, Proxy):
+        protocols.callee(METHODS["attribute"](made, "sort"))(key=key, reverse=reverse)
+    elif isinstance(made, List):
+        made.sort_by(algorithms.keyed(made, key), reverse)
+    else:
+        plain.sort_by(made, algorithms.keyed(tuple(made), key), reverse)
     return made
 
 

@@ -21,7 +21,7 @@ from fissile.language.joins import families
 from fissile.language.joins.families import Birth, attempt
 from fissile.language.joins.list_join import is_plain
 from fissile.language.notation import METHODS
-from fissile.language.objects import kinds
+from fissile.language.objects import kinds, ownership
 from fissile.language.operands import node_of
 from fissile.language.pytrees import flatten
 from fissile.language.trace import scope
@@ -62,13 +62,14 @@ def _host_can_keep(held: Any) -> bool:
     return all(_is_text(x) or is_traced_scalar(x) or kinds.is_immutable(x) for x in _scalars(held))
 
 
-def _try_on_host(held: Any) -> None:
-    """Returns unless `held` is a list of the trace's own with strings, which no array holds."""
-    birth = families.birth_of(held)
-    if birth is None or birth.is_outside or birth.family.is_on_host or not calls.may_take_over():
-        return
-    if _host_can_keep(held) and any(map(_is_text, _scalars(held))):
-        birth.family.is_on_host = True
+def _is_for_host(item: Any) -> bool:
+    return _is_text(item) or isinstance(item, dict) or ownership.is_users_class(type(item))
+
+
+def try_on_host(family: families.Family, held: Any) -> None:
+    """Returns unless `held` has strings, dicts or objects, which no array holds."""
+    if not family.is_on_host and calls.may_take_over() and any(map(_is_for_host, _scalars(held))):
+        family.is_on_host = True
         families.retrace()
 
 
@@ -88,8 +89,9 @@ def try_to_promote(held: Any) -> None:
 
 def _promote(held: Any, purpose: str) -> Exception:
     try_to_promote(held)
-    _try_on_host(held)
     birth = families.birth_of(held)
+    if birth is not None and not birth.is_outside:
+        try_on_host(birth.family, held)
     cause = (birth and birth.family.obstacle) or _NOT_OURS
     return mistake(Unsupported, f"this {type(held).__name__} cannot {purpose}: {cause}")
 
@@ -239,7 +241,10 @@ def _search(held: Any, name: str, wanted: Any, start: Any = 0, stop: Any = None)
 
 
 def _sort(held: list[Any], *, key: Any = None, reverse: Any = False) -> None:
-    keys = list(held) if key is None else algorithms.keyed(tuple(held), key)
+    sort_by(held, list(held) if key is None else algorithms.keyed_in_place(held, key), reverse)
+
+
+def sort_by(held: list[Any], keys: Any, reverse: Any) -> None:
     if not is_run_time((keys, reverse)):
         with METHODS["comparing"](keys):
             order = sorted(range(len(held)), key=keys.__getitem__, reverse=reverse)
