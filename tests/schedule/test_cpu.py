@@ -57,6 +57,15 @@ def test_an_element_of_gathers_gets_lanes_only_where_gathers_are_wide(name, has_
     assert bool(loops.lanes) == has_lanes
 
 
+@pytest.mark.parametrize("name", ["avx512", "avx2", "aarch64"])
+def test_a_step_of_a_light_stencil_is_one_cache_line(name):
+    def cross(x):
+        return x[1:-1, 1:-1] + x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2]
+
+    [loops] = schedules_for(targets.named(name), cross, SQUARE.astype(float))
+    assert loops.lanes == 8
+
+
 def sort_schedule(target, function, dtype):
     [schedule] = filter(None, schedules_for(targets.named(target), function, LINE.astype(dtype)))
     return schedule

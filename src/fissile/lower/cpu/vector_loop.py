@@ -11,7 +11,7 @@ from fissile.lower import buffers
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.state import at_index
 from fissile.schedule.base import Level
-from fissile.schedule.cpu.loops import vector_loop_for
+from fissile.schedule.cpu.loops import STEPS_THAT_REPAY_ALIGNMENT, left_to_masks, vector_loop_for
 from fissile.schedule.cpu.memory import CACHE_LINE, PREFETCH_BYTES, prefetched
 
 
@@ -112,10 +112,12 @@ class Sweep:
         if alignment is None:
             return here, end, end
         gap = -(alignment.offset + here) & (alignment.multiple - 1)
-        early = alignment.wanted & gap.ne(0)
         loose = k.const(False, BOOL) if self.tests else alignment.loose
+        is_short = loose & (last - start < STEPS_THAT_REPAY_ALIGNMENT * width)
+        early = alignment.wanted & gap.ne(0) & ~is_short
         head = loose & early & (here < end)
-        tail = loose & end.eq(here) & (here < last) & (last - width >= start)
+        masked = left_to_masks(self.lw.setting, width, self.narrow)
+        tail = loose & end.eq(here) & (here + masked < last) & (last - width >= start)
         first = k.select(tail, last - width, here)
         return (
             first,

@@ -17,10 +17,12 @@ from fissile.passes.loops.partitioning import (
 )
 from fissile.schedule.base import Schedule
 from fissile.schedule.cpu.target import CpuSetting
-from fissile.schedule.cpu.vectorisation import interleaved, native_lanes, wants_lanes
+from fissile.schedule.cpu.vectorisation import gathers, interleaved, native_lanes, wants_lanes
 
 #: Beside this much work for each result, a mask costs nothing, and one copy of the code is enough.
 _HEAVY = 64
+#: Alignment costs a row one more step, and saves about an eighth of each.
+STEPS_THAT_REPAY_ALIGNMENT = 8
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ def peeled_border(setting: CpuSetting, loops: Loops) -> Interior | None:
     """What is left of a row without a thin border, where vectors would gather an item or two."""
     if not loops.peeled or any(isinstance(node, Fold) for node in per_item(loops.element)):
         return None
+    if setting.target.mask_registers and not gathers(setting, loops.element):
+        return None
     inner = interior(setting.knows, loops.element)
     return inner if inner.thin else None
 
@@ -85,6 +89,11 @@ class VectorLoop(NamedTuple):
     pieces: Pieces
     has_whole_steps: bool
     masked_lanes: int
+
+
+def left_to_masks(setting: CpuSetting, lanes: int, masked: int) -> int:
+    """The most items at a row's end for which masked steps beat a whole one that overlaps."""
+    return lanes // 2 if setting.target.mask_registers and masked < lanes else 0
 
 
 def vector_loop_for(setting: CpuSetting, element: Lambda, lanes: int, masked: int) -> VectorLoop:

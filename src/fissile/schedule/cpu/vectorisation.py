@@ -19,6 +19,7 @@ from fissile.ir.array import (
 )
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, inside
+from fissile.schedule.cpu.memory import CACHE_LINE
 from fissile.schedule.cpu.target import CpuSetting
 
 #: With no more work than this for each read, a loop's step is mostly its gathers.
@@ -28,6 +29,9 @@ _GATHER, _MANY_GATHERS = 5, 4
 #: The most work at which four registers run at once, and two; more work hides its own latency.
 #: It is for an item where each step waits for the last, and else for all the lanes of a register.
 _CHAINED_WORK, _FREE_WORK = (48, 128), (2048, 8192)
+#: A stencil with so many reads, and so little work for each, waits for its loads. Steps longer
+#: than a cache line then only waste lanes at the ends of rows.
+_MANY_READS, _WORK_BESIDE_A_READ = 5, 8
 #: A mask fits one 64-bit word.
 MOST_LANES = 64
 
@@ -115,7 +119,10 @@ def interleaved(setting: CpuSetting, element: Lambda, carried: Nodes = ()) -> in
     state = registers_for(setting, (*carried, *[r for loop in loops for r in loop.results]), lanes)
     load, (fourfold, twofold) = (cost, _CHAINED_WORK) if state else (cost * lanes, _FREE_WORK)
     times = 4 if load <= fourfold else 2 if load <= twofold else 1
-    fields = [read for read in reads_in(per_item(element)) if _is_field(setting, read, element)]
+    reads = reads_in(per_item(element))
+    if not state and len(reads) >= _MANY_READS and cost <= _WORK_BESIDE_A_READ * len(reads):
+        times = min(times, max(1, 8 * CACHE_LINE // setting.target.vector_bits))
+    fields = [read for read in reads if _is_field(setting, read, element)]
     state = max(state, *[registers_for(setting, each, lanes) for each in (fields, element.results)])
     # Each step of a sequential loop waits for the last, so it gains more than spills cost.
     waits = any(not isinstance(loop, Fold) for loop in loops)
