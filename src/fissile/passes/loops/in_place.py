@@ -2,8 +2,10 @@
 
 a[1:-1] = v            ->  generate(n, i -> v[i - 1] if 1 <= i < n - 1 else a[i])   it can fuse
 a[0, :] = 2 * a[1, :]  ->  t = 2 * a[1, :];  a[0, :] = t                          it is in place
+a[k:] -= a[k:, :1]     ->  t = a[k:, 0];  a[k:] -= t[:, None]                     the same
 """
 
+from functools import partial
 from itertools import permutations
 
 from fissile.analysis.accesses import fixed_distance
@@ -29,7 +31,15 @@ from fissile.ir.array import (
 )
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes, memoised
-from fissile.ir.array.walk import apply, body_of, instantiate, nodes_of, postorder, redirect_program
+from fissile.ir.array.walk import (
+    apply,
+    body_of,
+    instantiate,
+    nodes_of,
+    postorder,
+    redirect_program,
+    replace_inside,
+)
 from fissile.passes.building import write
 
 #: A region that leaves out no more than this on each axis is as good as the whole array.
@@ -144,29 +154,58 @@ def _stays_with_its_element(read: Node, target: Nodes, element: Lambda) -> bool:
 
 
 @memoised
-def reads_only_its_target(op: Permute) -> bool:
-    """Whether no element reads an item of the updated arrays that another one replaces."""
+def _overtaken_reads(op: Permute) -> list[Node]:
+    """The reads of the updated arrays that may find an item which another element has replaced."""
     target, reads = op.element.results[1 : 1 + op.defaults[0].rank], _own_reads(op)
-    if not reads:
-        return True
     if op.collisions != "none" or any(read.operands[0] not in op.defaults for read in reads):
-        return False
+        return reads
     if not all(isinstance(read, Index) for read in reads):
-        return False
+        return reads
     others = [read for read in reads if not _stays_with_its_element(read, target, op.element)]
     if not others:
-        return True
-    step = Step(op.element)
+        return []
+    dependences = Dependences(step := Step(op.element))
     write = Access(op, target, op.element, True, op.element.results[0])
-    pairs = [
-        Conflict(*pair)
-        for read in others
-        for pair in permutations((write, Access(read, read.operands[1:], step.home(read))))
-    ]
-    return Dependences(step).across_steps(pairs) == Independent()
+
+    def is_overtaken(read: Node) -> bool:
+        accesses = write, Access(read, read.operands[1:], step.home(read))
+        pairs = [Conflict(*pair) for pair in permutations(accesses)]
+        return dependences.across_steps(pairs) != Independent()
+
+    return [read for read in others if is_overtaken(read)]
+
+
+def reads_only_its_target(op: Permute) -> bool:
+    """Whether no element reads an item of the updated arrays that another one replaces."""
+    return not _overtaken_reads(op)
+
+
+def _is_broadcast(read: Node, element: Lambda) -> bool:
+    """Whether `read` runs in every element, and depends on only some of their indices."""
+    if not isinstance(read, Index) or element.effects:
+        return False
+    is_partial = read.free.intersection(element.ids) < set(element.ids[1:])
+    return is_partial and Step(element).home(read) is element
+
+
+def _with_stored_reads(op: Permute, reads: list[Node]) -> Permute:
+    """`op`, after each of `reads` has been stored, over just the indices that it uses."""
+    element, targets = op.element, dict[Node, Node]()
+    any_items = prim("minimum", build.size(element.extents), build.ONE)
+    for read in reads:
+        at = tuple([index for index in element.params if index.id in read.free])
+        item = Lambda(build.token(), at, (), (read,))
+        extents = tuple([prim("multiply", any_items, extent) for extent in item.extents])
+        stored = build.generate(op.anchor, extents, partial(apply, item, anchor=op.anchor))
+        targets[read] = Index(Result(stored.mark(op.line), 0), at)
+    return op.replace(element=replace_inside(element, targets))
 
 
 def _detached(op: Permute) -> Permute:
+    overtaken = _overtaken_reads(op)
+    are_few = all(_is_broadcast(read, op.element) for read in overtaken)
+    if are_few and reads_only_its_target(made := _with_stored_reads(op, overtaken)):
+        return made
     element, tainted = op.element, set(_own_reads(op))
     for node in body_of(element):
         if not tainted.isdisjoint(node.operands):
