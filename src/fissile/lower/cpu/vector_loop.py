@@ -10,9 +10,10 @@ from fissile.ir.types import BOOL
 from fissile.lower import buffers
 from fissile.lower.cpu.state import Lowering
 from fissile.lower.state import at_index
+from fissile.passes.loops.strip_mining import BAND_ROWS
 from fissile.schedule.base import Level
 from fissile.schedule.cpu.loops import STEPS_THAT_REPAY_ALIGNMENT, left_to_masks, vector_loop_for
-from fissile.schedule.cpu.memory import CACHE_LINE, PREFETCH_BYTES, prefetched
+from fissile.schedule.cpu.memory import CACHE_LINE, PREFETCH_BYTES, prefetched, prefetched_rows
 
 
 class Step(NamedTuple):
@@ -72,6 +73,18 @@ class Sweep:
             start = pointer + lw.k.lane(position, 0) * buffer.dtype.itemsize
             for line in range(0, self.width * step * buffer.dtype.itemsize, CACHE_LINE):
                 lw.k.do("prefetch", start + (PREFETCH_BYTES + line))
+        if self.prefetches:
+            self._prefetch_next_band(element)
+
+    def _prefetch_next_band(self, element: Lambda) -> None:
+        """Each step asks for one of its rows, in turn."""
+        lw, k = self.lw, self.lw.k
+        reads = {read.array: read for read in prefetched_rows(element) if read in lw.items}
+        for array, read in reads.items():
+            buffer, (*outer, row, column) = lw.buffer(array), lw.values(read.indices)
+            ahead = k.lane(row, 0) + BAND_ROWS + (column & BAND_ROWS - 1)
+            position = buffers.flat_index(buffer, [*outer, ahead, column])
+            k.do("prefetch", buffer.data + position * buffer.dtype.itemsize)
 
     def run(
         self,

@@ -41,7 +41,7 @@ from fissile.passes.loops.update_order import copying_loops
 
 #: The items of a strip. Strided ones take a cache line each, and at a stride of a power of two
 #: they compete for a few sets. Neighbouring ones fill a page, which the processor prefetches.
-_STRIDED, _CONTIGUOUS = 8, 512
+BAND_ROWS, _CONTIGUOUS = 8, 512
 
 
 def strip_mine(program: Program, layouts: Layouts) -> Program:
@@ -160,11 +160,11 @@ class _Sweep:
     def in_bands(self) -> For:
         """Strips of one constant width, whose steps have no loop and no mask; then single items."""
         *leading, length = self.space
-        rows, whole = build.size(leading), prim("floor_divide", length, const(_STRIDED))
-        done = prim("multiply", whole, const(_STRIDED))
+        rows, whole = build.size(leading), prim("floor_divide", length, const(BAND_ROWS))
+        done = prim("multiply", whole, const(BAND_ROWS))
         rest = prim("subtract", length, done)
         anchor, state = self._checks_if_empty(), self.op.init
-        for first, across, width in ((ZERO, whole, const(_STRIDED)), (done, rest, ONE)):
+        for first, across, width in ((ZERO, whole, const(BAND_ROWS)), (done, rest, ONE)):
             body = partial(self._band, first, across, width)
             made = self._sweeps(anchor, prim("multiply", rows, across), state, body)
             anchor, state = build.anchor(anchor, *Code.of(made).effects), made.results

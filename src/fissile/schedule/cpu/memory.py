@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from fissile.analysis.accesses import items_apart, reads_in
+from fissile.analysis.accesses import items_apart, reads_in, single_slope
+from fissile.analysis.extents import constant_extent
 from fissile.analysis.loop_nests import last_index, per_item
 from fissile.analysis.versions import only_updates
 from fissile.ir.array import For, Index, Lambda, Op, While
@@ -10,6 +11,7 @@ from fissile.ir.array.walk import body_of
 from fissile.ir.kernel.builder import Builder, Value
 from fissile.ir.kernel.extents import product
 from fissile.ir.types import DType
+from fissile.passes.loops.strip_mining import BAND_ROWS
 from fissile.schedule.cpu.target import CpuSetting
 
 #: In bytes, on x86-64 and on most AArch64 processors.
@@ -36,6 +38,17 @@ def prefetched(setting: CpuSetting, element: Lambda) -> list[tuple[Index, int]]:
         if read.array.free <= setting.host_ids
         and (step := items_apart(setting.layouts, read, last_index(element)))
     ]
+
+
+def prefetched_rows(element: Lambda) -> list[Index]:
+    """The reads of one item from each row of a band, as in a step of a sweep along those rows.
+
+    The processor's own prefetching does not follow so many short runs at once."""
+    index = last_index(element)
+    if constant_extent(index.extent) != BAND_ROWS:
+        return []
+    slopes = [(read, single_slope(read, index)) for read in reads_in(per_item(element))]
+    return [read for read, slope in slopes if slope == (read.array.rank - 2, 1)]
 
 
 def is_streamed(k: Builder, dtypes: Sequence[DType], shape: Sequence[Value]) -> Value:
