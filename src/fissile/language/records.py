@@ -7,6 +7,7 @@ import numpy as np
 
 from fissile.ir.array import FALSE
 from fissile.ir.array.node import Node, Nodes
+from fissile.language.notation import METHODS
 from fissile.language.operands import Operand, node_of, operand
 from fissile.language.pytrees import Structure, flatten
 from fissile.language.trace.scope import mistake
@@ -49,9 +50,15 @@ def _field(leaf: Any) -> Operand:
     return Acc(leaf.node) if isinstance(leaf, Acc) else found
 
 
+def _whole(part: Any) -> Any:
+    if isinstance(part, tuple) or hasattr(type(part), "__dataclass_fields__"):
+        METHODS["require only parts"](part)
+    return part
+
+
 def record(value: Any) -> Record:
     """The fields of a function's result or of a loop's state."""
-    leaves, structure = flatten(value)
+    leaves, structure = flatten(value, swap=_whole)
     return Record([_field(leaf) for leaf in leaves], structure)
 
 

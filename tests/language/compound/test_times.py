@@ -92,7 +92,7 @@ def test_an_object_that_a_pure_call_has_made_outlasts_a_new_trace(check):
 
 def test_one_variable_has_one_unit():
     with pytest.raises(fs.Unsupported, match=r"datetime64\[s\] and datetime64\[ms\]"):
-        fs.jit(lambda t, n: t[0] if n else t[1].astype("M8[ms]"))(T, 1)
+        fs.jit(lambda t, x: t[0] if x else t[1].astype("M8[ms]"))(T, 1.0)
 
 
 def test_one_trace_serves_every_date():

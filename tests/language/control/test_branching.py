@@ -318,3 +318,18 @@ def test_what_cannot_be_converted_is_refused(function, error, cause):
     with pytest.raises(error, match=cause) as caught:
         traced(function, 1)
     assert __file__ in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, option: (x, {"steps": 1}) if option else x,
+        lambda x, option: (np.sin if option == 1 else np.abs)(0 * x),
+        lambda x, option: x * sum({0: (1.0,), 1: (0.5, 2.0)}[option]),
+    ],
+)
+@pytest.mark.parametrize("options", [(False, True), (0, 1, 0)])
+def test_an_argument_may_choose_between_values_that_cannot_be_joined(function, options):
+    jitted = fs.jit(function, on="reference")
+    for option in options:
+        np.testing.assert_equal(jitted(np.ones(2), option), function(np.ones(2), option))

@@ -1,8 +1,10 @@
 """Dicts, sets, strings and lists as ordinary scripts use them, with run-time keys and lengths."""
 
 import heapq
+import itertools
 import operator
 import random
+import statistics
 from collections import defaultdict, deque
 
 import numpy as np
@@ -274,3 +276,45 @@ def test_idioms_on_items_of_run_time_number(function):
         yield from (jitted(x) for x in (X, -X, np.array([4.0, 1.0, -1.0, 7.0])))
 
     plays_as_python(scenario)
+
+
+def assigns_a_range(x):
+    x = x.copy()
+    x[:] = range(len(x))
+    return x
+
+
+def sorts_records(x):
+    records = [{"value": 0.0}]
+    for item in x:
+        records.append({"value": item})
+    records.sort(key=lambda record: abs(record["value"]), reverse=True)
+    return records
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (sum(range(1, len(x))[::-1][1:]), range(1, len(x), 2).stop),
+        lambda x: (np.sqrt(range(len(x))), np.r_[range(len(x)), 7], x[0] * range(len(x))),
+        lambda x: np.outer(x, x)[range(len(x)), range(len(x))],
+        assigns_a_range,
+        lambda x: [*f"{len(x)}a", "b"],
+        lambda x: dict.fromkeys(range(len(x)), 0),
+        lambda x: statistics.fmean(abs(item) for item in x),
+        lambda x: max(itertools.product(x, repeat=2), key=lambda pair: pair[0] - pair[1]),
+        lambda x: sum(a * b - c for a, b, c in itertools.combinations(x, 3)),
+        lambda x: max(x[p[0]] - x[p[1]] for p in itertools.permutations(range(len(x)))),
+        lambda x: sorted(map(tuple, np.outer(x, x[:2])))[0],
+        lambda x: np.array([part.sum() for part in np.split(x, np.flatnonzero(x > 0))]),
+        lambda x: np.piecewise(x, [x < 0, x > 3], [abs, lambda part: part - part.max(), 0.5]),
+        sorts_records,
+    ],
+)
+def test_run_time_sequences_serve_wherever_pythons_do(function):
+    test_idioms_on_items_of_run_time_number(function)
+
+
+def test_a_long_tuple_of_run_time_length_is_refused_as_a_key():
+    with pytest.raises(fs.Unsupported, match="cannot be hashed"):
+        fs.jit(lambda x: {tuple(x.tolist()): 1}, on="reference")(X)

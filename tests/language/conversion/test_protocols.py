@@ -351,3 +351,29 @@ def test_an_attribute_that_is_no_field_stays_with_its_item():
     assert (
         fs.jit(lambda x: [Squared(item) for item in x][-1].square, on="reference")(INPUTS[0]) == 9
     )
+
+
+def test_a_collective_operation_drops_no_attribute():
+    with pytest.raises(fs.Unsupported, match="would lose its attribute `square`"):
+        fs.jit(lambda x: fs.map(Squared, x).square, on="reference")(INPUTS[0])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda n, x: 0.5 if n == "auto" else n,
+        lambda n, x: (x[0] if x[0] > 0 else 0) != "auto",
+        lambda n, x: n != (),
+        lambda n, x: n + [1],
+        lambda n, x: [1, 2] * (n / 2),
+        lambda n, x: "ab" * (n if x[0] > 0 else np.int8(1)),
+        lambda n, x: getattr(n, "ndim", 7),
+        lambda n, x: (x[n > 1 :], sum(range(n > 1, 3))),
+    ],
+)
+def test_a_number_meets_other_classes_as_in_python(function):
+    def scenario(jit):
+        jitted = jit(function)
+        yield from (error_of(jitted, 2, x) for x in INPUTS)
+
+    plays_as_python(scenario)

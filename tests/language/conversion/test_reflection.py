@@ -6,6 +6,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+import fissile as fs
 from support.scenarios import plays_as_python
 
 X = np.arange(3.0)
@@ -104,3 +105,24 @@ def operators_under_sum(jit):
 )
 def test_python_sees_the_real_value(scenario):
     plays_as_python(scenario)
+
+
+def _larger_is_first(x):
+    first, second = x[0], x[1]
+    return max(first, second) is first
+
+
+@pytest.mark.parametrize(
+    ("function", "unequal", "equal"),
+    [(lambda v: v is np.nan, 1.0, np.nan), (_larger_is_first, np.arange(2.0), -np.arange(2.0))],
+)
+def test_is_of_numbers_is_false_or_refused(function, unequal, equal):
+    jitted = fs.jit(function, on="reference")
+    assert not jitted(unequal)
+    with pytest.raises(fs.Unsupported, match="one object"):
+        jitted(equal)
+
+
+def test_small_integers_are_one_object_each():
+    jitted = fs.jit(lambda n, unset=-1: n is unset, on="reference")
+    assert jitted(-1) and not jitted(1000)

@@ -411,3 +411,18 @@ def test_attributes_keep_their_order_when_the_call_starts_again():
             del state.first, state.stamp, state.last
 
     plays_as_python(scenario)
+
+
+def test_a_result_with_no_axes_is_still_an_array():
+    def f(arrays):
+        found = alias = next(arrays)
+        alias += 1
+        return found
+
+    found = fs.jit(f, on="reference")(map(np.array, [2.0]))
+    assert isinstance(found, np.ndarray) and found == 3
+
+
+def test_a_host_call_may_give_tuples_of_different_lengths():
+    last, rows = fs.jit(lambda rows: next(rows)[-1], on="reference"), iter([(1,), (2, 3), (4,)])
+    assert [last(rows) for _ in range(3)] == [1, 3, 4]

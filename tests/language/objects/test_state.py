@@ -531,3 +531,20 @@ def test_attributes_are_left_in_pythons_order(function):
                 yield state
 
     plays_as_python(scenario)
+
+
+def test_an_array_grows_by_a_call_that_has_no_kernel():
+    def push(state, x):
+        for item in x:
+            if state.count == len(state.items):
+                state.items = np.resize(state.items, 2 * state.count)
+            state.items[state.count] = item
+            state.count += 1
+
+    def scenario(jit):
+        jitted, state = jit(push), types.SimpleNamespace(items=np.zeros(1), count=0)
+        for _ in range(3):
+            jitted(state, X)
+            yield state
+
+    plays_as_python(scenario)

@@ -112,7 +112,7 @@ def _joined(
     ending = [side for side in sides if side.ends]
     ways = sorted({way for side in ending for way in side.result[0].ways})
     slots = list({slot: None for side in ending for slot in side.result[1]})
-    assignments = Assignments(snapshot.has_seen)
+    assignments = Assignments(snapshot.has_seen, condition=node)
     values = [_left(side, ways, slots, variables, assignments, snapshot) for side in sides]
     joined = join(node, sides, values, on_mismatch=assignments.on_mismatch)
     return Outcome.of({way: joined[way] for way in ways}, assignments.store(slots, joined))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from fissile.ir.array.build import prim
+from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported, Untraceable
 from fissile.language.compound.times import Times
 from fissile.language.control import identities
@@ -98,8 +99,11 @@ class Assignments:
     Strings and the host's objects that differ between paths are *boxed*: each becomes a handle.
     """
 
-    def __init__(self, is_older: Callable[[Any], bool], strict: bool = False) -> None:
-        """`is_older` tells an object that was there before the branch or the loop."""
+    def __init__(
+        self, is_older: Callable[[Any], bool], strict: bool = False, condition: Node | None = None
+    ) -> None:
+        """`is_older` tells an object from before the loop, or the branch on `condition`."""
+        self._condition = condition
         #: Whether values that cannot agree are an error even if nothing reads them.
         self._strict = strict
         self.objects = identities.Join(is_older)
@@ -143,8 +147,10 @@ class Assignments:
             raise error
         boxing = (_BOXED, speculation.here(), str(key)) if key in self._can_box else None
         if not isinstance(key, Part) or key.slot.kind != "variable":
-            _refuse(boxing, str(error))
-        self._problems[key.slot] = functools.partial(_refuse, boxing, str(error), is_read=True)
+            _refuse(boxing, self._condition, str(error))
+        self._problems[key.slot] = functools.partial(
+            _refuse, boxing, self._condition, str(error), is_read=True
+        )
 
     def store(self, slots: Iterable[Slot], values: Mapping[Key, Any]) -> Any:
         """Gives the value that has been returned, if one has."""
@@ -165,7 +171,9 @@ def _needs_handle(value: Any) -> bool:
     return is_hosted and current.host is not None
 
 
-def _refuse(boxing: Any, message: str, is_read: bool = False) -> NoReturn:
+def _refuse(boxing: Any, condition: Node | None, message: str, is_read: bool = False) -> NoReturn:
     if boxing is not None and not speculation.assumed(boxing):
         speculation.revise_all([boxing, _ANY_BOXED])
+    if condition is not None and current.world is not None:
+        current.world.fix_options(condition)
     raise mistake(Untraceable, f"{message}\nand it is read") if is_read else Untraceable(message)

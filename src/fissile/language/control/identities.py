@@ -373,3 +373,6 @@ def member_for(value: Any) -> Member:
 
 
 METHODS["identity of object"] = lambda value: member_for(value).identity
+
+
+METHODS["require only parts"] = kinds.require_only_parts

@@ -67,10 +67,33 @@ class Indexed(Sized):
         return map(self.item, range(self.length)) if self._plain is None else iter(self._plain)
 
 
+class Range(Indexed):
+    """A `range` with a run-time bound."""
+
+    def __init__(self, length: Any, bounds: Sequence[Node]) -> None:
+        super().__init__(length, functools.partial(_counted, *bounds))
+        self.start, self.stop, self.step = self.bounds = tuple(map(weak_scalar, bounds))
+        self.recipe = range_, *self.bounds
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, slice):
+            return super().__getitem__(key)
+        first, last, step = map(weak_scalar, METHODS["slice indices"](key, node_of(self.length)))
+        return range_(
+            self.start + first * self.step, self.start + last * self.step, step * self.step
+        )
+
+
+def whole(value: Any) -> Any:
+    """`value`, or its number if it is Python's `bool`, which may count as NumPy's may not."""
+    is_flag = isinstance(value, Exp) and value.weak and value.dtype.kind == "b"
+    return value + 0 if is_flag or type(value) is bool else value
+
+
 def range_(*args: Any) -> Any:
     if not 1 <= len(args) <= 3:
         return range(*args)  # Python's own error
-    bounds = [integer(arg, "an argument of range") for arg in args]
+    bounds = [integer(whole(arg), "an argument of range") for arg in args]
     start, stop, step = [ZERO, *bounds, ONE] if len(args) == 1 else [*bounds, ONE][:3]
     if all(isinstance(bound, Const) for bound in bounds):
         return range(*map(weak_scalar, bounds))
@@ -79,10 +102,7 @@ def range_(*args: Any) -> Any:
     span = prim("select", prim("less", ZERO, step), trips(start, stop), trips(stop, start))
     if (stride := prim("absolute", step)) is not ONE:
         span = prim("maximum", build.ceiling(span, stride), ZERO)
-    made = Indexed(weak_scalar(span), functools.partial(_counted, start, stop, step))
-    made.bounds = tuple(map(weak_scalar, (start, stop, step)))
-    made.recipe = range_, *made.bounds
-    return made
+    return Range(weak_scalar(span), (start, stop, step))
 
 
 def _counted(start: Node, stop: Node, step: Node, position: Any) -> Any:

@@ -26,7 +26,7 @@ from fissile.language.notation import METHODS
 from fissile.language.numbers import unions
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.world import Location, Outer
-from fissile.language.operands import holds_values
+from fissile.language.operands import Sized, holds_values
 from fissile.language.trace import handlers, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
@@ -207,6 +207,9 @@ def _of_other(holder: Any, name: str, whole: bool) -> Any:
     place = reads.place_of(holder)
     if name == "flat" and isinstance(holder, np.ndarray):
         holder = buffers.lifted(buffers.note(holder))
+    if isinstance(holder, Sized) and not hasattr(holder, name) and hasattr(holder.cls, name):
+        message = f"a {holder.cls.__name__} of run-time length has no `{name}` here"
+        raise mistake(Unsupported, f"{message}: make it a list first")
     if place is None:
         return reads.read_whole(getattr(holder, name), whole)
     if name == "get" and type(holder) is dict:

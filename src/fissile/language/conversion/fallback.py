@@ -14,7 +14,7 @@ from fissile.language.host import calls
 from fissile.language.interop.proxies import Handle, Proxy, Reference
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.ownership import Effects
-from fissile.language.objects.world import ALL_CONSTANT, CONSTANT, VARIES, WRITTEN
+from fissile.language.objects.world import ALL_CONSTANT, CONSTANT, FOLDED, VARIES, WRITTEN
 from fissile.language.trace import speculation
 from fissile.language.trace.speculation import assumed
 from fissile.language.trace.state import current
@@ -129,4 +129,4 @@ def fold_if_constant(operands: Iterable[Any]) -> None:
     names = [x.name for x in places if x and x.shown.ndim and x.name in world.suspects]
     may_change = (assumed((key, name)) for name in names for key in (VARIES, WRITTEN, CONSTANT))
     if names and len(names) == len(places) and not (any(may_change) or world.written_inputs()):
-        speculation.revise_all([(CONSTANT, name) for name in names])
+        speculation.revise_all([(key, name) for name in names for key in (CONSTANT, FOLDED)])

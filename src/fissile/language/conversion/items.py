@@ -17,6 +17,7 @@ from fissile.language.conversion.fallback import has_proxy, on_host, or_host
 from fissile.language.conversion.generators.objects import Generator
 from fissile.language.conversion.lists import algorithms
 from fissile.language.conversion.lists import plain as lists
+from fissile.language.conversion.lists.exports import as_given
 from fissile.language.host import calls
 from fissile.language.interop.proxies import Chosen, Method, Proxy
 from fissile.language.joins.list_join import RunTimeSequence, is_plain
@@ -29,7 +30,7 @@ from fissile.language.operands import use
 from fissile.language.trace import handlers
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
-from fissile.language.values import Acc, Traced
+from fissile.language.values import Acc, Exp, Traced
 
 _TRICKS = frozenset(map(type, (np.mgrid, np.ogrid, np.r_, np.c_)))
 
@@ -61,6 +62,8 @@ class Items:
                 else or_host(operator.getitem, operator.getitem, (held, key))
             )
         if isinstance(held, dict):
+            if current.world is not None and isinstance(key, Exp) and _holds_choices(held):
+                current.world.fix_options(key.node)
             if isinstance(held, defaultdict) and current.world is not None:
                 current.world.make_on_host(held)
             return on_host(operator.getitem, (reads.looked_up(held), key))
@@ -140,6 +143,11 @@ class Items:
         return choices.changing_items(reads.read_whole(self._held), reads.touched)
 
 
+def _holds_choices(table: dict[Any, Any]) -> bool:
+    """Whether it holds functions or tuples, such as an argument picks a method or a scheme from."""
+    return bool(table) and all(callable(x) or type(x) is tuple for x in dict.values(table))
+
+
 def _supply_default(table: defaultdict[Any, Any], key: Any) -> None:
     """`defaultdict.__missing__`, which would run the factory unconverted, and only once."""
     with protocols.comparing(key):
@@ -161,7 +169,7 @@ def _at_run_time(held: Any, key: Any) -> Any:
     if isinstance(held, np.ndarray):
         return use(held)[key]
     if type(held) in _TRICKS:
-        return METHODS["index_trick"](held, key)
+        return METHODS["index_trick"](held, as_given(key))
     if isinstance(held, list | tuple | deque | range):
         return buffers.current(lists.item(held, key))
     return held[key]

@@ -1,18 +1,21 @@
 """Python's data model: operators, truth and iteration, on the user's objects and on the host's."""
 
 import dataclasses
+import enum
 import functools
 import operator
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from fissile.ir.errors import Unsupported
 from fissile.language.compound import times
 from fissile.language.compound.base import Compound, attempt
 from fissile.language.control import choices, tuples
 from fissile.language.control.branching import choose, negation, test
-from fissile.language.control.sequences import Indexed, indexed, is_run_time
+from fissile.language.control.sequences import Indexed, Range, indexed, is_run_time, whole
 from fissile.language.control.snapshot import is_native_iterator, require_fresh
 from fissile.language.conversion import fallback, reads
 from fissile.language.conversion.fallback import on_host, or_host
@@ -156,14 +159,47 @@ def _operate(name: str, *operands: Any) -> Any:
             return on_host(function, operands)
     if name == "mul" and any(isinstance(x, list | tuple | str) for x in operands):
         operands = tuple(map(as_index, operands))
-    if not any(getattr(x, "ndim", 0) for x in operands):
+    if (found := _with_no_number(name, operands)) is not NotImplemented:
+        return found
+    has_range = any(isinstance(x, Range) for x in operands)
+    if not any(getattr(x, "ndim", 0) or (has_range and _is_numpys(x)) for x in operands):
         return or_host(function, function, operands)
     on_arrays = lambda *given: or_host(function, function, tuple(map(as_operand, given)))
     return METHODS["given to numpy"](operands, on_arrays, functools.partial(_operate, name))
 
 
+def _with_no_number(name: str, operands: tuple[Any, ...]) -> Any:
+    """A run-time number beside a string or a container, as in `step == "auto"`. Its class decides,
+    unless it repeats the other, or is NumPy's and takes that for an array."""
+    numbers = [x for x in operands if is_traced_scalar(x) and not isinstance(x, Choice)]
+    others = [x for x in operands if isinstance(x, str | bytes | enum.Enum | tuple | list | dict)]
+    if len(numbers) != 1 or len(others) != 1 or isinstance(others[0], int | float):
+        return NotImplemented
+    (number,) = numbers
+    if number.is_union:
+        each = functools.partial(compare if name in _SWAPPED else binary, name)
+        return METHODS["for_each_alternative"](
+            lambda x: each(*_replaced(operands, number, x)), number
+        )
+    if number.dtype.kind in "biu" if name == "mul" else not number.weak:
+        return NotImplemented
+    sample = number.dtype.type(1)
+    found = _function(name)(*_replaced(operands, number, sample.item() if number.weak else sample))
+    return found if type(found) is bool else NotImplemented
+
+
+def _replaced(operands: tuple[Any, ...], old: Any, new: Any) -> list[Any]:
+    return [new if x is old else x for x in operands]
+
+
+def _is_numpys(value: Any) -> bool:
+    return isinstance(value, np.generic) or (isinstance(value, Traced) and not value.weak)
+
+
 def as_operand(value: Any) -> Any:
     """`value` as an array's operators and brackets take it."""
+    if type(value) is tuple and any(isinstance(x, Range) for x in value):
+        return tuple(map(as_operand, value))
     is_list = isinstance(value, RunTimeSequence) and value.cls is list
     return METHODS["list as typed array"](value) if is_list else as_array(value)
 
@@ -171,12 +207,14 @@ def as_operand(value: Any) -> Any:
 def as_index(value: Any) -> Any:
     """`value`, with integers for the user's objects that stand for them."""
     if type(value) is slice:
-        return slice(*map(as_index, (value.start, value.stop, value.step)))
+        return slice(*[whole(as_index(x)) for x in (value.start, value.stop, value.step)])
     return value if (method := users(value, "__index__")) is None else method()
 
 
 def as_array(value: Any) -> Any:
     """NumPy would ask an object of the user's for its items only once, while tracing."""
+    if isinstance(value, Range):
+        return METHODS["arange"](value.start, value.stop, value.step)
     if (method := users(value, "__array__")) is not None:
         return method()
     if fallback.is_outside(value) and users(value, "__getitem__") and users(value, "__len__"):

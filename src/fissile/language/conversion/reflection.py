@@ -11,16 +11,19 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import Fetch, same_items
 from fissile.language import optional
 from fissile.language.control import choices
-from fissile.language.control.branching import choose, test
+from fissile.language.control.branching import choose, negation, test
 from fissile.language.control.sequences import RUN_TIME, is_run_time
 from fissile.language.control.snapshot import require_fresh
 from fissile.language.conversion import attributes, formatting, protocols, reads
 from fissile.language.conversion.attributes import attribute
 from fissile.language.conversion.fallback import on_host
+from fissile.language.conversion.generators import prelude
 from fissile.language.conversion.lists import plain as lists
 from fissile.language.conversion.overloads import stands_for
 from fissile.language.conversion.protocols import callee, users
@@ -39,7 +42,7 @@ from fissile.language.pytrees import DROP, Choice
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.union_dispatch import for_each_alternative
-from fissile.language.values import Acc, Traced, weak_scalar
+from fissile.language.values import Acc, Exp, Traced, weak_scalar
 
 
 def _is_optional(value: Any) -> bool:
@@ -98,6 +101,14 @@ def _getattr(holder: Any, name: str, /, *default: Any) -> Any:
         return _each_way(holder, lambda each: _getattr(each, name, *default))
     if isinstance(holder, Chosen) and default:
         return choices.for_each_candidate(_getattr, holder, name, *default)
+    if (
+        isinstance(holder, Exp)
+        and (holder.weak or holder.is_union)
+        and default
+        and type(name) is str
+    ):
+        found = test(_hasattr(holder, name))
+        return choose(found, lambda: attribute(holder, name), lambda: default[0])
     if isinstance(holder, Proxy) or isinstance(name, Proxy):
         if default or isinstance(name, Proxy):
             return calls.call(getattr, (holder, name, *default))
@@ -265,6 +276,8 @@ def initialise_record(
 
 def identical(left: Any, right: Any) -> Any:
     """`left is right`."""
+    if left is right:
+        return True
     for value, other in ((left, right), (right, left)):
         if other is None or other is DROP:
             return optional.is_none(value, other)
@@ -272,13 +285,13 @@ def identical(left: Any, right: Any) -> Any:
             return _each_way(value, functools.partial(identical, other))
         if type(other) is bool and isinstance(value, Traced):
             return _of_each_type(value, functools.partial(_is_flag, other))
-    if left is right:
-        return True
     if any(isinstance(x, Chosen) for x in (left, right)):
         is_alike = _class_of(left) is _class_of(right)
         return is_alike and choices.for_each_candidate(identical, left, right)
     if any(isinstance(x, UnionArray) for x in (left, right)):
         return for_each_alternative(identical, left, right)
+    if is_run_time((left, right)) and all(map(_is_number, (left, right))):
+        return for_each_alternative(_identical_numbers, left, right)
     if any(isinstance(x, Proxy) for x in (left, right)):
         return _class_of(left) is _class_of(right) and on_host(operator.is_, (left, right))
     if all(isinstance(x, RunTimeSequence) or families.birth_of(x) for x in (left, right)):
@@ -296,6 +309,27 @@ def identical(left: Any, right: Any) -> Any:
         current.world.distinguish()
     if isinstance(left, Acc) and isinstance(right, Acc):
         return weak_scalar(origins.identical(left, right))
+    return False
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, Acc):
+        return value.is_scalar
+    return isinstance(value, Exp | int | float | complex | np.number | np.bool_)
+
+
+def _identical_numbers(left: Any, right: Any) -> Any:
+    """The program keeps no identity for a number. Only unequal ones are sure to be two."""
+    if not is_run_time((left, right)):
+        return left is right
+    if (cls := _class_of(left)) is not _class_of(right):
+        return False
+    is_equal = test(protocols.compare("eq", left, right))
+    if cls in (bool, np.bool_) or any(type(x) is int and -5 <= x <= 256 for x in (left, right)):
+        return is_equal  # Python has one object for each of these
+    are_nan = test(left != left) & test(right != right)
+    message = "`is` cannot tell whether equal numbers are one object: use `==`, or math.isnan"
+    prelude.require(negation(test(is_equal | are_nan)), Unsupported, message)
     return False
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from fissile.ir.array import TRUE
 from fissile.ir.array.node import Node
 from fissile.ir.types import ELEMENT_TYPES, I64, DType
 from fissile.language.compound.times import Times, is_time, ticks_of
@@ -89,6 +90,7 @@ class Form(NamedTuple):
             case "weak" | "scalar":
                 return Exp(next(nodes), weak=self.kind == "weak")
         array = Acc(next(nodes))
+        array.cell.is_array = TRUE
         if self.kind == "shared":
             freeze(array, _SHARED)
         return array
@@ -125,6 +127,21 @@ def form_of(holder: Any, key: int, may_be_stale: bool) -> Form:
         children = [form_of(items, at, may_be_stale) for at in range(len(items))]
         return Form("tuple", cls, 0, tuple(children))
     return Form("object", cls)
+
+
+def _is_tuple(form: Form) -> bool:
+    return form.kind == "tuple" or (form.kind == "object" and form.detail is tuple)
+
+
+def reconciled(given: Sequence[Form]) -> list[Form]:
+    """`given`, in which tuples of different lengths are left on the host: no branch joins those."""
+    tuples = [x for x in given if _is_tuple(x)]
+    if len({(x.kind, len(x.children)) for x in tuples}) > 1:
+        has_given = any(child.kind == "given" for x in tuples for child in x.children)
+        return [Form("object", x.detail) if _is_tuple(x) and not has_given else x for x in given]
+    columns = [reconciled(each) for each in zip(*[x.children for x in tuples])]
+    rows = zip(*columns)
+    return [x._replace(children=next(rows)) if x.children else x for x in given]
 
 
 def _is_held(value: Any) -> bool:

@@ -150,6 +150,11 @@ class Step:
                 record._replace(outcome=record.outcome.hosted()),
                 tuple([x.hosted() for x in known]),
             )
+        if record.outcome not in self.outcomes and known:
+            found_so_far = (*known, record.outcome)
+            agreed = forms.reconciled([each.form for each in found_so_far])
+            *others, own = [x._replace(form=form) for x, form in zip(found_so_far, agreed)]
+            record, known = record._replace(outcome=own), tuple(others)
         if record.outcome not in self.outcomes:
             raise Restart(self.key, tuple(dict.fromkeys([*known, record.outcome])))
         found: list[Any] = [

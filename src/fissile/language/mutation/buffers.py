@@ -171,6 +171,8 @@ def destination(target: Any, is_run_time: bool) -> Any:
             open_.kind == "program" or buffer is None for open_ in scope.scopes()
         ):
             return target
+        if tracer.world is not None:
+            tracer.world.need_written(target)
         raise mistake(Untraceable, NOT_OWN)
     return lifted(target) if is_run_time or is_shielded(target) else target
 

@@ -21,6 +21,7 @@ import numpy as np
 
 from fissile.ir.array import UNKNOWN, Input
 from fissile.ir.array.node import Node
+from fissile.ir.array.walk import reachable
 from fissile.ir.errors import Line, Unsupported, at_line
 from fissile.ir.guards import ABSENT, Fetch, Guard, Test, fetched, same_items
 from fissile.ir.types import U64
@@ -56,6 +57,10 @@ ALL_CONSTANT, SHARED = "all constant", "shared"
 _THROUGH_OWNER = "through its owner"
 #: That the function is traced for the values of its `int` arguments.
 _FIXED_INTEGERS = "integer arguments are constants"
+#: That it is traced for the value of one argument, whose branches cannot be joined.
+_OPTION = "option"
+#: That an array is a constant only because a call without a kernel can then be folded.
+FOLDED = "folded"
 
 #: A longer container of immutable items has one guard, and its numbers stay constants.
 _MOST_ITEMS = 64
@@ -263,6 +268,23 @@ class World:
         if has_any and not assumed(_FIXED_INTEGERS):
             speculation.revise(_FIXED_INTEGERS)
 
+    def fix_options(self, condition: Node) -> None:
+        """Starts again with constants for the arguments that decide `condition`, if it depends on
+        nothing but some that are an `int` or a `bool`."""
+        nodes = {node for node in reachable([condition]) if type(node) is Input}
+        places = [place for place, node in self.inputs.items() if node in nodes]
+        are_options = all(x.is_argument and type(x.value) in (int, bool) for x in places)
+        keys = [(_OPTION, x.name) for x in places if not assumed((_OPTION, x.name))]
+        if keys and are_options and len(places) == len(nodes) and not current.trials:
+            speculation.revise_all(keys)
+
+    def need_written(self, array: Any) -> None:
+        """Starts again if `array` has been made a constant only so that a call could be folded."""
+        owners = [x for x in self._copies if np.may_share_memory(x.shown, array)]
+        for name in [x.name for x in owners if assumed((FOLDED, x.name))]:
+            if not assumed((WRITTEN, name)):
+                speculation.revise((WRITTEN, name))
+
     def make_on_host(self, table: Any) -> None:
         """Starts again with a dict or a set of the trace's own on the host, if that may be."""
         must_stay = current.trials or current.derivatives or scope.in_scalar_function()
@@ -358,6 +380,7 @@ class World:
         if is_number and ownership.is_users_class(type(value)):  # it may have its own arithmetic
             return False
         is_fixed = place.is_argument and type(value) is int and assumed(_FIXED_INTEGERS)
+        is_fixed = is_fixed or (is_number and assumed((_OPTION, name)))
         if is_fixed and (fetch == Fetch.ARGUMENT or not assumed((VARIES, name))):
             return False
         is_array = not is_number and kinds.array_type(value) is not None
@@ -676,6 +699,7 @@ class World:
         targets = [each.value for each in written if isinstance(each.value, np.ndarray)]
         is_shared = any(np.may_share_memory(place.value, target) for target in targets)
         if is_shared or place.shown.tobytes() != place.value.tobytes():
+            self.need_written(place.shown)
             raise mistake(
                 Unsupported,
                 f"the array `{place.name}` is assigned into, but its items are needed while "

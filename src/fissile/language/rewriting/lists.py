@@ -77,7 +77,7 @@ class ListExpressions(Expressions):
                 parts += [call("list_", self.visit(each.value)) for each in group]  # type: ignore[attr-defined]
             else:
                 parts.append(ast.List(list(map(self.visit, group)), ast.Load()))
-        return functools.reduce(lambda left, right: ast.BinOp(left, ast.Add(), right), parts)
+        return functools.reduce(functools.partial(call, "binary", "add"), parts)
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
         if self.namespace.verbatim:

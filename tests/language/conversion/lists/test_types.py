@@ -174,7 +174,7 @@ def test_a_frozen_dataclass_from_outside_comes_back_as_itself(function):
         assert list(map(id, jitted(x))) == list(map(id, function(x)))
 
 
-def test_outside_and_new_frozen_dataclasses_share_a_list_only_within_the_call():
+def test_outside_and_new_frozen_dataclasses_share_a_list():
     def grown(x, first):
         found = [first]
         for v in x:
@@ -185,8 +185,8 @@ def test_outside_and_new_frozen_dataclasses_share_a_list_only_within_the_call():
     assert jit(lambda x: grown(x, KNOWN[0])[-1].mass)(SIGNS[0]) == 6.5
     copied = jit(lambda x: grown(x, dataclasses.replace(KNOWN[0])))
     assert copied(SIGNS[0]) == grown(SIGNS[0], KNOWN[0])
-    with pytest.raises(fs.Unsupported, match="an older Species"):
-        jit(grown)(SIGNS[0], KNOWN[0])
+    kept = jit(grown)(SIGNS[0], KNOWN[0])
+    assert kept == copied(SIGNS[0]) and kept[0] is KNOWN[0]
 
 
 @pytest.mark.parametrize(
@@ -239,6 +239,7 @@ def writes_before_and_after(x):
         lambda x: np.ones(1, np.int8) * positive(x),
         lambda x: (np.delete(x, positive(x)), x[positive(x)]),
         lambda x: x[np.array(positive(x))],
+        lambda x: np.array(range(len(x))),
         writes_before_and_after,
     ],
 )

@@ -19,6 +19,7 @@ _NAN = (
     "in a list, a NaN equals another only if they are one object, which cannot be followed: "
     "test the items with math.isnan"
 )
+_PIECES = "piecewise needs a function for each condition, and at most one more"
 _GROWN = "a `key` cannot add to the list that is being sorted: use `sorted`"
 _IS_EMPTY = (
     "() iterable argument is empty"
@@ -76,6 +77,32 @@ def keyed_in_place(held: Any, key: Callable[[Any], Any]) -> Any:
         held.clear()
         held.extend(items)
     return keys
+
+
+@prelude.converted
+def pieces(array: Any, places: Any) -> list[Any]:
+    """`np.split`, at places whose number depends on the data."""
+    ends = [0, *places, len(array)]
+    return [array[ends[at] : ends[at + 1]] for at in range(len(ends) - 1)]
+
+
+@prelude.converted
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    """`np.piecewise`. A function gets the items of its piece, and is not called for none."""
+    x = np.asarray(x)
+    is_one = np.isscalar(condlist) or (x.ndim and not np.ndim(condlist[0]))
+    masks = [np.asarray(mask, bool) for mask in ([condlist] if is_one else condlist)]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~np.any(np.stack(masks), axis=0))
+    prelude.require(len(funclist) == len(masks), ValueError, _PIECES)
+    made = np.zeros_like(x)
+    for at in range(len(funclist)):
+        mask, function = masks[at], funclist[at]
+        if not callable(function):
+            made[mask] = function
+        elif mask.any():
+            made[mask] = function(x[mask], *args, **kw)
+    return made
 
 
 @prelude.converted

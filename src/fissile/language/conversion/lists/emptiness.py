@@ -12,6 +12,7 @@ from fissile.ir.array.build import ZERO, prim
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import F64
 from fissile.language.control.branching import choose, test
+from fissile.language.control.sequences import Range
 from fissile.language.conversion.lists import items
 from fissile.language.conversion.lists.exports import element_types
 from fissile.language.conversion.lists.objects import Tuple
@@ -37,21 +38,23 @@ def has_items(length: Any) -> bool | None:
     return current.failures.speculate(is_positive, "this list has items") or None
 
 
-def is_typical(held: Tuple, is_converted: bool = False) -> bool:
+def is_typical(held: Tuple | Range, is_converted: bool = False) -> bool:
     """Whether an array of none of its items is what NumPy makes of `[]`."""
+    if isinstance(held, Range):
+        return is_converted
     item = items.probe(held.family)[0] if held.family.item else 0.0
     is_number = isinstance(item, int | float | complex | Traced) and not getattr(item, "ndim", 0)
     return is_number and (is_converted or element_types(item) == {F64})
 
 
-def _lists(value: Any) -> Iterator[Tuple]:
-    if isinstance(value, Tuple):
+def _lists(value: Any) -> Iterator[Tuple | Range]:
+    if isinstance(value, Tuple | Range):
         yield value
     for part in value if type(value) in (list, tuple) else ():
         yield from _lists(part)
 
 
-def _emptied(value: Any, held: Tuple) -> Any:
+def _emptied(value: Any, held: Tuple | Range) -> Any:
     if value is held:
         return () if held.cls is tuple else []
     if not any(each is held for each in _lists(value)):
@@ -79,13 +82,14 @@ def given_to_numpy(
     `is_converted` says that the call names the type of the items.
     """
 
-    def from_(lists: list[Tuple]) -> Any:
+    def from_(lists: list[Tuple | Range]) -> Any:
         if not lists:
             return full(*args)
         held, *others = lists
 
         def with_items() -> Any:
-            _require_full_rows(held, is_converted)
+            if isinstance(held, Tuple):
+                _require_full_rows(held, is_converted)
             return from_(others)
 
         has_any = has_items(held.length)

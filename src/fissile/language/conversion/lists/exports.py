@@ -13,7 +13,7 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import DType
 from fissile.language.control.branching import choose, test
-from fissile.language.control.sequences import is_run_time
+from fissile.language.control.sequences import Range, is_run_time
 from fissile.language.conversion.generators import iterators
 from fissile.language.conversion.lists import algorithms, items
 from fissile.language.conversion.lists.heaps import LENGTH, START, Row
@@ -111,10 +111,13 @@ def as_typed_array(held: Tuple) -> Any:
 
 
 def as_given(value: Any) -> Any:
-    """`value`, with an array in place of each run-time list in it."""
+    """`value`, with an array in place of each run-time list or range in it."""
     if isinstance(value, Tuple):
         return as_typed_array(value)
-    if type(value) in (list, tuple) and any(isinstance(x, Tuple | list | tuple) for x in value):
+    if isinstance(value, Range):
+        return operand(value)
+    nested = Tuple, Range, list, tuple
+    if type(value) in (list, tuple) and any(isinstance(x, nested) for x in value):
         parts = [as_given(part) for part in value]
         return value if all(a is b for a, b in zip(parts, value)) else type(value)(parts)
     return value

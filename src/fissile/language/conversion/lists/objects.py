@@ -300,7 +300,8 @@ class Tuple(RunTimeSequence):
             return NotImplemented
         return function(*[self._payload() if each is self else use(each) for each in pair])
 
-    __hash__ = None  # type: ignore[assignment]
+    def __hash__(self) -> NoReturn:
+        self._refuse("hashed here: write out its items, as in (p[0], p[1])")
 
 
 def _comparison(name: str) -> Callable[[Tuple, Any], Any]:
@@ -327,6 +328,8 @@ for _name in ("sub", "truediv", "floordiv", "mod", "pow", "matmul", "and_", "or_
 
 
 class _Mutable(Tuple):
+    __hash__ = None  # type: ignore[assignment]
+
     def copy(self) -> Self:
         return copy.copy(self)
 

@@ -14,27 +14,42 @@ from typing import Any
 
 import numpy as np
 
+from fissile.ir.array import TRUE, Const
+from fissile.ir.array.build import const, prim
+from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
 from fissile.language.borrowing import SequenceHandle
 from fissile.language.control.branching import choose, test
-from fissile.language.control.sequences import Indexed, is_lazy, is_run_time, unwrapped
+from fissile.language.control.sequences import (
+    Indexed,
+    in_loop,
+    indexed,
+    is_lazy,
+    is_run_time,
+    unwrapped,
+)
 from fissile.language.conversion import protocols, reads
 from fissile.language.conversion.fallback import leaves, on_host
 from fissile.language.conversion.generators import iterators, prelude
 from fissile.language.conversion.generators.objects import Generator, following
 from fissile.language.conversion.lists import algorithms, exports, items, plain, summation
 from fissile.language.conversion.lists.objects import List, Tuple
-from fissile.language.interop.proxies import Proxy
+from fissile.language.host import calls
+from fissile.language.interop.facts import decide
+from fissile.language.interop.proxies import Method, Proxy
 from fissile.language.joins import families
 from fissile.language.joins.list_join import is_plain
 from fissile.language.notation import METHODS
 from fissile.language.objects import ownership
 from fissile.language.objects.unconverted import NOTHING
+from fissile.language.operands import node_of
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Traced
 
-_ON_HOST = (set, frozenset, dict, collections.Counter, math.fsum)
+#: These take all the items of their first argument at once, as those of `statistics` do.
+_ON_HOST: tuple[Any, ...] = (set, frozenset, dict, collections.Counter, math.fsum)
 _CONSUMERS = (list, tuple, sorted, sum, min, max, any, all, collections.deque)
+_MOST_COORDINATES = 4
 _Function = Callable[..., Any]
 #: By the `id` of a function: whether its overload takes these arguments, and the overload.
 _OVERLOADS: dict[int, tuple[_Function, _Function]] = {}
@@ -42,12 +57,14 @@ _OVERLOADS: dict[int, tuple[_Function, _Function]] = {}
 
 def overloaded(function: Any, otherwise: _Function) -> _Function:
     """What converted code calls for `function`: `otherwise`, unless it is given a sequence."""
+    if isinstance(function, Method) and function.name == "sort" and _is_hosted(function.owner):
+        return functools.partial(_sort_on_host, function.owner, otherwise)
     owner = function.__self__ if type(function) is BuiltinMethodType else None
     if is_plain(owner):
         return functools.partial(_of_plain, owner, function.__name__, otherwise)
     if getattr(function, "__objclass__", None) in (list, collections.deque):
         return functools.partial(_unbound, function.__name__, otherwise)
-    if any(function is each for each in _ON_HOST):
+    if _takes_all_items(function):
         return functools.partial(_of_all_items, function, otherwise)
     if isinstance(owner, np.ndarray) and function.__name__ == "tolist":
         return lambda: plain.born_in_depth(otherwise())
@@ -79,6 +96,29 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
 def _has_key_for_host_items(*args: Any, key: Any = None, **options: Any) -> bool:
     """The host cannot call the user's function, so a loop takes the items from there."""
     return len(args) == 1 and isinstance(args[0], Proxy) and ownership.is_users_function(key)
+
+
+def _is_hosted(held: Any) -> bool:
+    return isinstance(held, Proxy) and held.cls is list
+
+
+def _sort_on_host(held: Proxy, otherwise: _Function, /, *args: Any, **options: Any) -> Any:
+    """The user's `key` is compiled, and the host sorts by what it gives."""
+    if args or not ownership.is_users_function(options.get("key")):
+        return otherwise(*args, **options)
+    keys = algorithms.keyed_in_place(held, options.pop("key"))
+    return calls.call(_sort_by, (held, keys), options, is_wanted=False)
+
+
+def _sort_by(held: list[Any], keys: list[Any], *, reverse: Any = False) -> None:
+    held[:] = [held[at] for at in sorted(range(len(held)), key=keys.__getitem__, reverse=reverse)]
+
+
+def _takes_all_items(function: Any) -> bool:
+    if type(function) is FunctionType:
+        return function.__module__ == "statistics"
+    is_from_keys = type(function) is BuiltinMethodType and function == dict.fromkeys
+    return is_from_keys or any(function is each for each in _ON_HOST)
 
 
 def _unbound(name: str, otherwise: _Function, /, *args: Any, **options: Any) -> Any:
@@ -207,10 +247,19 @@ def columns(rows: Tuple) -> Any:
 
 
 def _tuple(source: Any) -> Any:
+    if isinstance(source, Acc) and (length := _few(source.extents[0])) is not None:
+        return tuple([source[at] for at in range(length)])
     found = algorithms.collected(source) if isinstance(source, Generator) else source
     if isinstance(found, list) or (isinstance(found, Tuple) and _is_short(found.length)):
         return tuple(found)
     return Tuple.of(found, families.family_here("tuple"))
+
+
+def _few(length: Node) -> int | None:
+    """A `length` that is a point's. The function is traced for it, so that it can be a key."""
+    if decide(prim("less_equal", length, const(_MOST_COORDINATES))) is not TRUE:
+        return None
+    return found.value if isinstance(found := decide(length), Const) else None
 
 
 def _is_short(length: Any) -> bool:
@@ -281,8 +330,21 @@ def _some(reverse: bool, count: Any, iterable: Any, key: Any = None) -> Any:
     return _sorted(iterable, key=key, reverse=reverse)[: METHODS["maximum"](count, 0)]
 
 
-def _combinations_apply(items: Any = None, r: Any = None) -> bool:
-    return is_lazy(items) and type(r) is int and r == 2
+def _combinations(iterable: Any, r: Any) -> Any:
+    if type(r) is int and r == 2:
+        return iterators.pairs(list_(iterable))
+    return _arranged(itertools.combinations, iterable, r)
+
+
+def _arranged(function: _Function, iterable: Any, r: Any = None) -> Any:
+    return on_host(function, (list_(iterable), r))
+
+
+def _product(*iterables: Any, repeat: int = 1) -> Any:
+    """Outside a `for` statement, which needs no generator for it."""
+    lists = [list_(each) for each in iterables]
+    otherwise = lambda *args, **options: on_host(itertools.product, args, options)
+    return iterators.iterator(in_loop(itertools.product, otherwise)(*lists, repeat=repeat))
 
 
 def _from_iterator(iter: Any, dtype: Any, count: Any = -1) -> Any:
@@ -291,9 +353,22 @@ def _from_iterator(iter: Any, dtype: Any, count: Any = -1) -> Any:
     if is_counted:
         length = found.length if isinstance(found, Tuple) else len(found)
         prelude.require(length == count, ValueError, "iterator too short")
-    if is_run_time((found,)):
-        return METHODS["asarray"](exports.as_given(found), dtype)
-    return np.array(found, dtype)
+    made = (
+        METHODS["asarray"](exports.as_given(found), dtype)
+        if is_run_time((found,))
+        else np.array(found, dtype)
+    )
+    if made.ndim > 1 + np.dtype(dtype).ndim:
+        prelude.require(made.shape[0] == 0, ValueError, "setting an array element with a sequence")
+    return made
+
+
+def _is_cut_by_data(*args: Any, **options: Any) -> bool:
+    """Whether `split` is given a number of places that no size of an input tells."""
+    if len(args) != 2 or options or not isinstance(args[0], Acc) or not is_lazy(args[1]):
+        return False
+    places = indexed(args[1])
+    return places is not None and not isinstance(decide(node_of(places.length)), Const)
 
 
 def _is_sequence(*args: Any) -> bool:
@@ -312,7 +387,6 @@ _add(_first_is_plain, {copy.copy: _copy, copy.deepcopy: _deepcopy})
 _add(_is_sequence, {iter: iterators.iterator})
 _add(lambda *args: bool(args) and isinstance(args[0], Generator), {next: following})
 _add(_is_search, {f: functools.partial(algorithms.extreme, f.__name__) for f in (min, max)})
-_add(_combinations_apply, {itertools.combinations: lambda items, r: iterators.pairs(list_(items))})
 _add(_is_summed_here, {sum: _sum})
 _add(
     _first_is_no_array,
@@ -326,6 +400,7 @@ _add(
         reversed: _reversed,
         itertools.accumulate: iterators.accumulate,
         itertools.pairwise: iterators.pairwise,
+        itertools.combinations: _combinations,
         np.fromiter: _from_iterator,
     },
 )
@@ -333,6 +408,7 @@ _add(
     _any_is_lazy,
     {
         zip: iterators.zipped,
+        itertools.product: _product,
         map: iterators.mapped,
         filter: iterators.filtered,
         itertools.chain: iterators.chain,
@@ -368,6 +444,15 @@ _add(
         },
     },
 )
+_add(
+    _first_is_lazy,
+    {
+        f: functools.partial(_arranged, f)
+        for f in (itertools.permutations, itertools.combinations_with_replacement)
+    },
+)
+_add(_is_cut_by_data, dict.fromkeys((np.split, np.array_split), algorithms.pieces))
+_add(_any_is_run_time, {np.piecewise: algorithms.piecewise})
 _add(
     exports.is_ragged,
     {

@@ -16,7 +16,7 @@ from fissile.language.conversion.lists import algorithms, items, objects, orderi
 from fissile.language.conversion.lists.objects import List, Tuple, bounded
 from fissile.language.conversion.lists.positions import position_in, span, whole
 from fissile.language.host import calls
-from fissile.language.interop.proxies import Proxy
+from fissile.language.interop.proxies import Handle, Method, Proxy
 from fissile.language.joins import families
 from fissile.language.joins.families import Birth, attempt
 from fissile.language.joins.list_join import is_plain
@@ -42,10 +42,19 @@ def born(value: Any, part: str | None = None) -> Any:
     family = families.family_here(part)
     if family.is_promoted:
         return promoted(value, family)
-    if family.is_on_host and calls.is_available() and _host_can_keep(value):
-        return calls.call(copy.copy, [value], gives=type(value))
+    if family.is_on_host and calls.is_available():
+        return _on_host(value)
     attempt().plain[id(value)] = Birth(value, family)
     return value
+
+
+def _on_host(value: Any) -> Any:
+    if _host_can_keep(value):
+        return calls.call(copy.copy, [value], gives=type(value))
+    made = calls.call(copy.copy, [kinds.blank(value)], gives=type(value))
+    for item in value:
+        calls.call(Method(made, "append"), [item], is_wanted=False)
+    return made
 
 
 def _is_text(item: Any) -> bool:
@@ -63,7 +72,7 @@ def _host_can_keep(held: Any) -> bool:
 
 
 def _is_for_host(item: Any) -> bool:
-    return _is_text(item) or isinstance(item, dict) or ownership.is_users_class(type(item))
+    return _is_text(item) or isinstance(item, dict | Handle) or ownership.is_users_class(type(item))
 
 
 def try_on_host(family: families.Family, held: Any) -> None:

@@ -8,6 +8,7 @@ from fissile.ir.array.node import Node
 from fissile.ir.types import BOOL, I64
 from fissile.language.conversion.lists.vectors import minus, plus
 from fissile.language.indices import checked_index, integer
+from fissile.language.notation import METHODS
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp, Traced
@@ -55,8 +56,8 @@ def bound(value: Any, length: Node) -> Node:
     return _clipped(value, length, ZERO, length)
 
 
-def span(key: slice, length: Node) -> tuple[Node, Node, Node]:
-    """The first position that `key` names, its step, and how many it names."""
+def indices(key: slice, length: Node) -> tuple[Node, Node, Node]:
+    """`key.indices(length)`."""
     step = ONE if key.step is None else whole(key.step, _SLICE)
     site = scope.site(ValueError, "slice step cannot be zero")
     scope.require(prim("not_equal", step, ZERO), site)
@@ -67,7 +68,16 @@ def span(key: slice, length: Node) -> tuple[Node, Node, Node]:
         prim("select", falls, *ends) if given is None else _clipped(given, length, low, high)
         for given, ends in ((key.start, (high, low)), (key.stop, (low, high)))
     ]
-    distance = prim("select", falls, minus(start, stop), minus(stop, start))
+    return start, stop, step
+
+
+METHODS["slice indices"] = indices
+
+
+def span(key: slice, length: Node) -> tuple[Node, Node, Node]:
+    """The first position that `key` names, its step, and how many it names."""
+    start, stop, step = indices(key, length)
+    distance = prim("select", prim("less", step, ZERO), minus(start, stop), minus(stop, start))
     if (stride := prim("absolute", step)) is not ONE:
         distance = build.ceiling(distance, stride)
     return start, step, prim("maximum", distance, ZERO)
