@@ -14,6 +14,7 @@ import numpy as np
 
 from fissile.ir.array import FALSE, TRUE, Prim, Reshape, build
 from fissile.ir.array.node import Node
+from fissile.ir.errors import Lacking, Untraceable
 from fissile.ir.types import BOOL, DType
 from fissile.language.interop.data import Array
 from fissile.language.notation import Notation
@@ -105,8 +106,9 @@ class _MaybeNest(_Maybe, Deferred):
         _, present, payload = self._held
         if name in ("shape", "ndim", "size") and node_of(present).rank:
             return getattr(present, name)
-        getattr(payload, name)  # a name that the payload lacks is no use of it
-        return getattr(self._payload(), name)
+        found = getattr(payload, name)  # a name that the payload lacks is no use of it
+        # Nor is the rank, by which the tracer tells arrays from other values.
+        return found if name == "ndim" else getattr(self._payload(), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._payload(), name, value)
@@ -123,7 +125,10 @@ class _MaybeNest(_Maybe, Deferred):
 
     def __bool__(self) -> NoReturn:
         message = f"whether {self!r} is absent is not known until the program runs: write fs.cond"
-        raise mistake(TypeError, message)
+        raise mistake(Untraceable, message)
+
+    def __hash__(self) -> NoReturn:
+        raise mistake(Lacking, f"{self!r} cannot be a key: test it with `is None` first")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.asarray(self._payload(), dtype)

@@ -36,24 +36,24 @@ _MISFITS = (ArithmeticError, AttributeError, IndexError, TypeError, ValueError)
 _MOST_UNIONS = 6
 
 
-def _items(value: Any) -> Iterator[Any]:
+def items_in(value: Any) -> Iterator[Any]:
     """`value`, or what its containers hold."""
     if type(value) in (tuple, list):
-        return itertools.chain.from_iterable(map(_items, value))
+        return itertools.chain.from_iterable(map(items_in, value))
     if type(value) is slice:
-        return _items((value.start, value.stop, value.step))
-    return _items(tuple(value.values())) if type(value) is dict else iter((value,))
+        return items_in((value.start, value.stop, value.step))
+    return items_in(tuple(value.values())) if type(value) is dict else iter((value,))
 
 
-def _replaced(value: Any, old: Any, new: Any) -> Any:
-    if not any(item is old for item in _items(value)):
+def replaced(value: Any, old: Any, new: Any) -> Any:
+    if not any(item is old for item in items_in(value)):
         return value
     if type(value) in (tuple, list):
-        return type(value)([_replaced(item, old, new) for item in value])
+        return type(value)([replaced(item, old, new) for item in value])
     if type(value) is slice:
-        return slice(*_replaced((value.start, value.stop, value.step), old, new))
+        return slice(*replaced((value.start, value.stop, value.step), old, new))
     if type(value) is dict:
-        return {key: _replaced(item, old, new) for key, item in value.items()}
+        return {key: replaced(item, old, new) for key, item in value.items()}
     return new
 
 
@@ -64,7 +64,7 @@ def first_union(values: Any) -> Any:
             return value
         if type(value) in (tuple, list, slice):
             # As an item of an array, a Python number is the NumPy scalar of its default type.
-            unions = {id(x): x for x in _items(value) if isinstance(x, Traced) and x.is_union}
+            unions = {id(x): x for x in items_in(value) if isinstance(x, Traced) and x.is_union}
             telling = [x for x in unions.values() if x.ndim or len(_dtypes(x)) > 1]
             if len(telling) > _MOST_UNIONS:
                 message = f"over {_MOST_UNIONS} of these items have types that depend on the path"
@@ -90,11 +90,11 @@ def for_each_alternative(function: Callable[..., Any], /, *args: Any, **options:
     if given is None:
         return function(*args, **options)
     value = given._unwrapped()
-    if any(getattr(item, "ndim", 0) for item in _items((args, options))):
+    if any(getattr(item, "ndim", 0) for item in items_in((args, options))):
         value = value.usual()
 
     def call(alternative: Any) -> Any:
-        rest, named = _replaced((args, options), given, alternative)
+        rest, named = replaced((args, options), given, alternative)
         return for_each_alternative(function, *rest, **named)
 
     if not isinstance(value, Union):
@@ -120,11 +120,13 @@ def merged_if_alike(args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any
     given = first_union((*args, *options.values()))
     if not isinstance(given, UnionScalar) or (slot := given.slot) is None or given.weak:
         return args, options
-    others = [x for x in _items((args, options)) if isinstance(x, Traced | np.ndarray | np.generic)]
+    others = [
+        x for x in items_in((args, options)) if isinstance(x, Traced | np.ndarray | np.generic)
+    ]
     dtypes = {x.dtype for x in others if x is not given and not getattr(x, "weak", False)} - {BOOL}
     if (dtypes or {each.dtype for each in types_of(given)}) != {slot.dtype}:
         return args, options
-    return merged_if_alike(*_replaced((args, options), given, Exp(convert(given, slot.dtype))))
+    return merged_if_alike(*replaced((args, options), given, Exp(convert(given, slot.dtype))))
 
 
 class _Misfit(BaseException):
@@ -209,7 +211,7 @@ def python_operator(name: str, *operands: Any) -> Any:
 def indexed_by_union(function: Callable[..., Any], array: Any, key: Any, *value: Any) -> Any:
     """`function`, which reads or assigns `array[key]`. Integers of any type are the same index."""
     rest = [x for x in value if not (isinstance(x, Exp) and x.is_union)]  # these convert themselves
-    indices = [x for x in _items(key) if isinstance(x, Traced) and x.is_union]
+    indices = [x for x in items_in(key) if isinstance(x, Traced) and x.is_union]
     is_plain = all(not x.ndim and {d.kind for d in _dtypes(x)} <= {"i", "u"} for x in indices)
     if not is_plain or first_union(rest) is not None:
         return for_each_alternative(function, array, key, *value)

@@ -126,3 +126,61 @@ def test_is_of_numbers_is_false_or_refused(function, unequal, equal):
 def test_small_integers_are_one_object_each():
     jitted = fs.jit(lambda n, unset=-1: n is unset, on="reference")
     assert jitted(-1) and not jitted(1000)
+
+
+def _length(value):
+    try:
+        return len(value)
+    except TypeError:
+        return -1
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda maybe, x: _length(maybe),
+        lambda maybe, x: 1 if maybe else 0,
+        lambda maybe, x: f"{maybe}"[:2],
+        lambda maybe, x: print(maybe),
+        lambda maybe, x: np.ndim(maybe),
+        lambda maybe, x: np.clip(x, maybe, 9.0),
+        lambda maybe, x: np.average(x[:1], weights=maybe),
+    ],
+)
+def test_an_optional_array_serves_where_none_does(use):
+    def scenario(jit):
+        jitted = jit(lambda x: use(x[:1] * 2 if x[0] > 0 else None, x))
+        yield from (jitted(np.array([first, 1.0])) for first in (2.0, -2.0, 3.0))
+
+    plays_as_python(scenario)
+
+
+def test_items_of_several_types_leave_beside_their_positions():
+    def f(x):
+        return list(enumerate(x if x[1] > 0 else x.astype(np.float32)))
+
+    assert np.array_equal(fs.jit(f, on="reference")(np.arange(3.0)), f(np.arange(3.0)))
+
+
+def _clears_from(end, x):
+    x = x.copy()
+    x[end:] = 0
+    return x
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda end, x: (x[:end], x[::end], x.tolist()[end:][-1], sum([1, 2, 3][:end])),
+        _clears_from,
+        lambda end, x: (x.clip(end, 9), np.interp(9, [0, 1], [0, 1], None, end)),
+        lambda end, x: ([end] == [None], (1, end) != (1, None), {"at": end} == {"at": None}),
+        lambda end, x: {None: 1, "a": 2}.get(None if end is None else "a"),
+    ],
+)
+def test_an_optional_number_serves_where_none_does(use):
+    def scenario(jit):
+        jitted = jit(lambda x: use(len(x) - 1 if x[0] > 0 else None, x))
+        yield from (jitted(np.array([first, 1.0, 4.0])) for first in (2.0, -2.0, 3.0))
+
+    plays_as_python(scenario)

@@ -75,8 +75,9 @@ def test(value: Any) -> Any:
 
 
 def _holds_object(value: Choice) -> bool:
-    payload = value._parts()[2]
-    return isinstance(payload, Proxy) or ownership.is_users_class(type(payload))
+    _, present, payload = value._parts()
+    is_array = getattr(payload, "ndim", 0) > 0 and not getattr(present, "ndim", 0)
+    return is_array or isinstance(payload, Proxy) or ownership.is_users_class(type(payload))
 
 
 def negation(condition: Any) -> Any:

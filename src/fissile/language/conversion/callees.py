@@ -21,7 +21,7 @@ from fissile.language.compound import functions as compound
 from fissile.language.compound.base import Compound, attempt
 from fissile.language.control.choices import for_each_candidate
 from fissile.language.control.sequences import is_prange, is_run_time, prange_
-from fissile.language.conversion import formatting, protocols, reads, reflection
+from fissile.language.conversion import formatting, optionals, protocols, reads, reflection
 from fissile.language.conversion.attributes import attribute
 from fissile.language.conversion.fallback import leaves, on_host, or_host
 from fissile.language.conversion.folding import fold, owner_of
@@ -177,6 +177,8 @@ def _method(function: Any, is_wanted: bool) -> Any:
 def _on_traced(
     function: Any, theirs: Method, args: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
+    if (doubtful := optionals.first_in((args * (theirs.name == "clip"), options))) is not None:
+        return optionals.split(doubtful, partial(_on_traced, function, theirs), args, options)
     if any(isinstance(x, Proxy) for x in leaves((*args, *options.values()))):
         return on_host(theirs, args, options)
     return or_host(function, theirs, args, options)
@@ -301,6 +303,12 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
     if isinstance(owner_of(function), Traced):
         return callee(function)(*args, **options)
     buffers.require_current((args, options))
+    is_numpys = ownership.module_of(function).startswith("numpy")
+    has_options = (is_numpys and not isinstance(function, np.ufunc)) or function is round
+    if has_options and (doubtful := optionals.first_option(function, args, options)) is not None:
+        return optionals.split(doubtful, partial(_called, function), *args, **options)
+    if has_options and is_numpys:
+        optionals.require_present(args, "an operand")
     if (own := attempt(compound.called, function, args, options)) is not NotImplemented:
         return own
     name = reflection.SPECIAL_METHODS.get(id(function))
@@ -331,7 +339,7 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
     if args and isinstance(args[0], RunTimeSequence) and any(function is f for f in _JOINING):
         require_some(args[0])
     on_arrays = lambda *x, **y: ours(*map(as_given, x), **y)
-    if not ownership.module_of(function).startswith("numpy"):
+    if not is_numpys:
         return or_host(on_arrays, function, args, options)
     is_converting = function is np.array or function is np.asarray
     return given_to_numpy(

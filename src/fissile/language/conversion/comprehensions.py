@@ -137,13 +137,13 @@ def comprehension(source: Any, clauses: Clauses, consumer: Any, is_alone: bool) 
     is_known = not isinstance(source, Proxy) and (
         sequence is None or isinstance(sequence.length, int)
     )
-    if is_known and not family.is_promoted:
-        return _unrolled(source, clauses, sequence.length if sequence else 0)
     if family.is_on_host and calls.is_available():
         made = plain.born([])
         append = METHODS["callee"](METHODS["attribute"](made, "append"), False)
         clauses.run(0, source, append, unrolls=False)
         return made
+    if is_known and not family.is_promoted:
+        return _unrolled(source, clauses, sequence.length if sequence else 0)
     made = None
     if sequence and len(clauses.levels) == 1 and not isinstance(source, list | tuple):
         made = _in_parallel(family, sequence, clauses, consumer)

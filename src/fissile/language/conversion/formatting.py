@@ -73,6 +73,9 @@ def _frozen(value: Any) -> Any:
         return type(value)(map(_frozen, value))
     if type(value) is dict:
         return {key: _frozen(item) for key, item in value.items()}
+    if isinstance(value, Choice) and not isinstance(value, Traced):
+        absent, present, payload = value._parts()
+        return Choice.make(absent, present, _frozen(payload))
     return value.copy() if isinstance(value, Acc | np.ndarray) else value
 
 

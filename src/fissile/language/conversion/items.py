@@ -12,7 +12,7 @@ from fissile.language.compound.base import Compound, attempt, is_compound
 from fissile.language.control import choices, sequences
 from fissile.language.control.branching import choose, test
 from fissile.language.control.sequences import is_run_time
-from fissile.language.conversion import protocols, reads
+from fissile.language.conversion import optionals, protocols, reads
 from fissile.language.conversion.fallback import has_proxy, on_host, or_host
 from fissile.language.conversion.generators.objects import Generator
 from fissile.language.conversion.lists import algorithms
@@ -45,6 +45,9 @@ class Items:
         held = self._held
         if (method := protocols.users(held, "__getitem__")) is not None:
             return method(key)
+        if (bound := _optional_bound(key)) is not None:
+            part = lambda at: lists.born(Items(held, self._whole)[at], "bounded")
+            return optionals.split(bound, part, key)
         if isinstance(held, Compound) and (found := attempt(held.item, key)) is not NotImplemented:
             return found
         if isinstance(held, Proxy):
@@ -93,6 +96,8 @@ class Items:
         held = self._held
         if (method := protocols.users(held, "__setitem__")) is not None:
             method(key, value)
+        elif (bound := _optional_bound(key)) is not None:
+            optionals.split(bound, lambda at: Items(held).__setitem__(at, value), key)
         elif isinstance(held, Proxy):
             if not isinstance(held, Compound) or attempt(held.assign, key, value) is not None:
                 calls.call(Method(held, "__setitem__"), (key, value), is_wanted=False)
@@ -141,6 +146,11 @@ class Items:
             message = "a dict that the function has made cannot be assigned at a run-time key"
             raise mistake(Unsupported, f"{message}: pass the dict in, or index a list or an array")
         return choices.changing_items(reads.read_whole(self._held), reads.touched)
+
+
+def _optional_bound(key: Any) -> Any:
+    slices = [part for part in (key if type(key) is tuple else (key,)) if type(part) is slice]
+    return optionals.first_in(slices) if slices else None
 
 
 def _holds_choices(table: dict[Any, Any]) -> bool:

@@ -17,7 +17,7 @@ from fissile.language.control import choices, tuples
 from fissile.language.control.branching import choose, negation, test
 from fissile.language.control.sequences import Indexed, Range, indexed, is_run_time, whole
 from fissile.language.control.snapshot import is_native_iterator, require_fresh
-from fissile.language.conversion import fallback, reads
+from fissile.language.conversion import fallback, optionals, reads
 from fissile.language.conversion.fallback import on_host, or_host
 from fissile.language.host import calls
 from fissile.language.interop.proxies import Chosen, Method, Proxy
@@ -301,6 +301,8 @@ def compare(name: str, left: Any, right: Any) -> Any:
         return _by_identity(name, left, right)
     if not (isinstance(left, _CONTAINERS) and isinstance(right, _CONTAINERS)):
         return _operate(name, left, right)
+    if name in ("eq", "ne") and (doubtful := optionals.first_in((left, right))) is not None:
+        return optionals.split(doubtful, compare, name, left, right)
     if (
         tuples.are_alike(left, right)
         and is_run_time((left, right))

@@ -25,6 +25,7 @@ from fissile.language.conversion.attributes import attribute
 from fissile.language.conversion.fallback import on_host
 from fissile.language.conversion.generators import prelude
 from fissile.language.conversion.lists import plain as lists
+from fissile.language.conversion.optionals import each_way, is_optional
 from fissile.language.conversion.overloads import stands_for
 from fissile.language.conversion.protocols import callee, users
 from fissile.language.host import calls
@@ -45,27 +46,14 @@ from fissile.language.union_dispatch import for_each_alternative
 from fissile.language.values import Acc, Exp, Traced, weak_scalar
 
 
-def _is_optional(value: Any) -> bool:
-    return (
-        isinstance(value, Choice) and type(optional.is_none(value, value._parts()[0])) is not bool
-    )
-
-
-def _each_way(value: Choice, function: Callable[[Any], Any]) -> Any:
-    absent, _, payload = value._parts()
-    return choose(
-        test(optional.is_none(value, absent)), lambda: function(absent), lambda: function(payload)
-    )
-
-
 def _class_of(value: Any) -> type:
     value = value._narrowed() if isinstance(value, Choice) else value
     return value.cls if isinstance(value, Proxy) else stands_for(value)
 
 
 def _isinstance(value: Any, classes: Any) -> Any:
-    if _is_optional(value):
-        return _each_way(value, lambda each: _isinstance(each, classes))
+    if is_optional(value):
+        return each_way(value, lambda each: _isinstance(each, classes))
     given = classes if isinstance(classes, tuple) else getattr(classes, "__args__", (classes,))
     if not isinstance(value, RUN_TIME):
         for each in given:
@@ -90,15 +78,13 @@ def _type(*args: Any, **options: Any) -> Any:
     if len(args) != 1:
         return reads.made(type(*args, **options))
     return (
-        _each_way(args[0], _class_of)
-        if _is_optional(args[0])
-        else _of_each_type(args[0], _class_of)
+        each_way(args[0], _class_of) if is_optional(args[0]) else _of_each_type(args[0], _class_of)
     )
 
 
 def _getattr(holder: Any, name: str, /, *default: Any) -> Any:
-    if _is_optional(holder):
-        return _each_way(holder, lambda each: _getattr(each, name, *default))
+    if is_optional(holder):
+        return each_way(holder, lambda each: _getattr(each, name, *default))
     if isinstance(holder, Chosen) and default:
         return choices.for_each_candidate(_getattr, holder, name, *default)
     if (
@@ -125,8 +111,8 @@ def _getattr(holder: Any, name: str, /, *default: Any) -> Any:
 
 
 def _hasattr(holder: Any, name: str, /) -> Any:
-    if _is_optional(holder):
-        return _each_way(holder, lambda each: _hasattr(each, name))
+    if is_optional(holder):
+        return each_way(holder, lambda each: _hasattr(each, name))
     if isinstance(holder, Chosen):
         return choices.for_each_candidate(_hasattr, holder, name)
     if isinstance(holder, Proxy):
@@ -164,8 +150,8 @@ def _copy(value: Any, memo: dict[int, Any] | None = None) -> Any:
         current.world.distinguish()
     if memo is not None and id(value) in memo:
         return memo[id(value)]
-    if _is_optional(value):
-        return _each_way(value, lambda each: _copy(each, memo))
+    if is_optional(value):
+        return each_way(value, lambda each: _copy(each, memo))
     if isinstance(value := reads.read_whole(value), Chosen):
         return choices.for_each_candidate(_copy, value, memo)
     if (method := users(value, name)) is not None:
@@ -281,8 +267,8 @@ def identical(left: Any, right: Any) -> Any:
     for value, other in ((left, right), (right, left)):
         if other is None or other is DROP:
             return optional.is_none(value, other)
-        if _is_optional(value):
-            return _each_way(value, functools.partial(identical, other))
+        if is_optional(value):
+            return each_way(value, functools.partial(identical, other))
         if type(other) is bool and isinstance(value, Traced):
             return _of_each_type(value, functools.partial(_is_flag, other))
     if any(isinstance(x, Chosen) for x in (left, right)):

@@ -71,7 +71,14 @@ class Kind(Builder):
     def meet(self, other: Builder) -> None:
         if not isinstance(other, Kind) or not attempt().may_promote:
             return
-        is_outdated, family = families.unify(self.family, other.family), self.family
+        # Each attempt gives an unseen list a new family, so a second one would learn nothing.
+        is_known = _UNSEEN in (self.family.obstacle, other.family.obstacle) and all(
+            each.family.obstacle is not None for each in (self, other)
+        )
+        is_outdated, family = (
+            families.unify(self.family, other.family) and not is_known,
+            self.family,
+        )
         is_plain = self.length is not None or other.length is not None
         if is_plain and self != other and family.obstacle is None and not family.is_promoted:
             family.is_promoted = is_outdated = True

@@ -134,11 +134,14 @@ class Recipe:
     def _optional(self, value: Choice, is_returned: bool) -> str:
         absent, present, payload = value._parts()
         flag = self.of(present)
-        start, made = len(self._lines), dict(self._made)
+        start, made, known = len(self._lines), dict(self._made), len(self.containers)
         inner = self.of(payload, is_returned)
         if getattr(present, "ndim", 0):
             return self.bind(self.call(Choice.make, self.constant(absent), flag, inner))
-        self._lines[start:] = [_under(flag, line) for line in self._lines[start:]]
+        # A host call may watch what is made here. An array can be made on every path.
+        arrays = tuple([f"{name} = " for _, name in self.arrays])
+        lines = [x if x.startswith(arrays) else _under(flag, x) for x in self._lines[start:]]
+        self._lines[start:] = [*[f"{name} = None" for _, name in self.containers[known:]], *lines]
         self._made = made
         return self.bind(f"{inner} if {flag} else {self.constant(absent)}")
 

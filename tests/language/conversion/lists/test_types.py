@@ -1,7 +1,9 @@
 """The items of a list keep their types and identities, also where NumPy or a caller takes them."""
 
 import array
+import contextlib
 import dataclasses
+import heapq
 import math
 import sys
 from typing import NamedTuple
@@ -250,3 +252,11 @@ def test_an_empty_list_is_a_vector_of_floats_to_numpy(function):
             yield error_of(jitted, x := given.copy()), x
 
     plays_as_python(scenario)
+
+
+def test_tracing_ends_when_a_librarys_list_meets_a_run_time_one():
+    def f(x):
+        return heapq.nlargest(2, [1.0, 2.0, 3.0]) if x[1] > 0 else x.tolist()
+
+    with contextlib.suppress(fs.Unsupported):
+        assert list(fs.jit(f, on="reference")(SIGNS[1])) == [3, 2]

@@ -289,8 +289,12 @@ def _joined(structure: Structure, parts: Iterator[Any], axis: int) -> Any:
         return next(parts)
     if structure.kind != "sequence" and not is_picked(structure):
         return None
-    found = [_joined(child, parts, axis) for child in structure.children]
-    if any(part is None for part in found) or len({part.shape for part in found}) != 1:
+    found = []
+    for child in structure.children:
+        if (part := _joined(child, parts, axis)) is None:  # it may have left its own `parts`
+            return None
+        found.append(part)
+    if len({part.shape for part in found}) != 1:
         return None
     values = found[1::2] if is_picked(structure) else found
     if np.result_type(*values).kind in "fc" and any(map(_may_round, values)):

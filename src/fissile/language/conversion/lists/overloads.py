@@ -28,7 +28,7 @@ from fissile.language.control.sequences import (
     is_run_time,
     unwrapped,
 )
-from fissile.language.conversion import protocols, reads
+from fissile.language.conversion import optionals, protocols, reads
 from fissile.language.conversion.fallback import leaves, on_host
 from fissile.language.conversion.generators import iterators, prelude
 from fissile.language.conversion.generators.objects import Generator, following
@@ -80,6 +80,8 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
     def call(*args: Any, **options: Any) -> Any:
         if args and function in _CONSUMERS and not (function in (min, max) and args[1:]):
             args = (protocols.items_of(args[0]), *args[1:])
+        if function in (itertools.islice, collections.deque):
+            optionals.require_present((*args[1:], *options.values()), "a bound")
         if function in (sorted, min, max) and _has_key_for_host_items(*args, **options):
             return ours(*args, **options)
         if any(isinstance(x, Proxy) for x in args[: 1 if is_on_list else None]) or not applies(
