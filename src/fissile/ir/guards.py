@@ -19,6 +19,9 @@ import numpy as np
 
 #: What is fetched from a missing key, item or attribute, or from an empty cell.
 ABSENT: Any = object()
+#: A column-major array of fewer bytes shares the traces of row-major ones. Transposing it takes
+#: less time than the Python that gives a column-major result.
+LARGE_BYTES = 1 << 19
 
 
 class Fetch(IntEnum):
@@ -42,7 +45,7 @@ class Test(IntEnum):
     #: The object itself, or its exact type.
     IS = 0
     TYPE = 1
-    #: The dtype and the rank of a plain NumPy array.
+    #: The dtype and the rank of a plain NumPy array, and whether it `is_column_major`.
     ARRAY = 2
     #: An earlier guard, which has fetched the same object.
     SAME = 3
@@ -126,6 +129,18 @@ def matched(guards: Sequence[Guard], args: Sequence[Any]) -> list[Any] | None:
     return values if next(failing(guards, args, values), None) is None else None
 
 
+def is_column_major(value: Any) -> bool:
+    """Whether it is a large NumPy array that is best read along its first axis."""
+    if type(value) is not np.ndarray or value.ndim < 2:
+        return False
+    first, *_, last = value.strides
+    return 0 < first < last and last * value.shape[-1] >= LARGE_BYTES
+
+
+def _is_array(value: Any, kind: tuple[Any, ...]) -> bool:
+    return type(value) is np.ndarray and (value.dtype, value.ndim, is_column_major(value)) == kind
+
+
 def same_items(items: Any, expected: Sequence[Any]) -> bool:
     return len(items) == len(expected) and all(map(operator.is_, items, expected))
 
@@ -142,7 +157,7 @@ _FETCHES: dict[Fetch, Callable[[Any, Any], Any]] = {
 _TESTS: dict[Test, Callable[[Any, Any], bool]] = {
     Test.IS: operator.is_,
     Test.TYPE: lambda value, cls: type(value) is cls,
-    Test.ARRAY: lambda value, kind: type(value) is np.ndarray and (value.dtype, value.ndim) == kind,
+    Test.ARRAY: _is_array,
     Test.LENGTH: lambda value, length: len(value) == length,
     Test.ITEMS: same_items,
     Test.KEYS: same_items,

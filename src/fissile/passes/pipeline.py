@@ -23,7 +23,7 @@ from fissile.passes.legalise.float16 import widen_halves
 from fissile.passes.legalise.sorting_networks import pick_by_networks
 from fissile.passes.loops.carried_views import carry_views
 from fissile.passes.loops.collapsing import flatten, flatten_reshaped
-from fissile.passes.loops.column_major import write_down_columns
+from fissile.passes.loops.column_major import transpose_copies, write_down_columns
 from fissile.passes.loops.distribution import (
     distribute_repeated,
     distribute_scalars,
@@ -132,10 +132,11 @@ def _fusion(
 def _loops(layouts: Layouts, machine: Machine) -> list[Pass]:
     tile_fusion: list[Pass] = [tile_steps]
     tile_fusion += [partial(step, layouts=layouts) for step in (chain_stages, pair_folds)]
+    columns = [partial(step, layouts=layouts) for step in (write_down_columns, transpose_copies)]
     return [
         # After the last fusion, which would inline again what these store.
         partial(distribute_strided, layouts=layouts),
-        *([partial(write_down_columns, layouts=layouts)] if machine.private_cache else []),
+        *(columns if machine.private_cache else []),
         detach_updates,
         # After fusion too. Only a CPU's tiles leave out what a table does not need.
         *([partial(tabulate_products, layouts=layouts)] if machine.private_cache else []),

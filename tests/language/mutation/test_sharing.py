@@ -121,3 +121,31 @@ def test_sharing_that_a_branch_hides_is_refused():
     shares_as_numpy_does(overlapping, np.arange(4.0), False)
     with pytest.raises(fs.Unsupported, match="hides how"):
         departed(overlapping, np.arange(4.0), True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: a * b + 1,
+        lambda a, b: np.where(a > 9, a, b) - a.max(),
+        lambda a, b: a[1:-1, :-1] - a[2:, 1:],
+        lambda a, b: a.astype(np.float32),
+        lambda a, b: a.T * 2,
+        lambda a, b: a.copy(),
+        lambda a, b: np.ascontiguousarray(a + b),
+        lambda a, b: a + np.ascontiguousarray(b),
+    ],
+)
+@pytest.mark.parametrize("shape", [(300, 257), (40, 41, 43)])
+def test_large_elementwise_results_have_numpys_order(function, shape):
+    jitted, items = fs.jit(function, on="cpu"), np.arange(np.prod(shape), dtype=float)
+    for order in "CFCF":
+        a, b = items.reshape(shape, order=order), (-items).reshape(shape, order=order)
+        got, expected = jitted(a, b), function(a, b)
+        np.testing.assert_array_equal(got, expected, strict=True)
+        assert got.strides == expected.strides or (order == "C" and got.flags.c_contiguous)
+
+
+def test_a_column_major_argument_is_copied_by_a_kernel():
+    copy = fs.jit(lambda a: a.copy(), on="cpu")
+    assert len(fs.explain(copy, np.ones((40, 50), order="F")).kernels) == 1

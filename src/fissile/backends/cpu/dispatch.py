@@ -113,9 +113,9 @@ class Dispatcher:
 
 def _step(guard: Guard) -> bytes:
     """It holds addresses: the guard keeps those objects alive."""
-    expected, number = guard.expected, 0
+    expected, number, is_column_major = guard.expected, 0, False
     if guard.test == Test.ARRAY:
-        expected, number = expected
+        expected, number, is_column_major = expected
     elif guard.test in (Test.SAME, Test.LENGTH):
         number = expected.number if guard.test == Test.SAME else expected
     is_fetched = type(guard.holder) is Guard
@@ -128,6 +128,7 @@ def _step(guard: Guard) -> bytes:
         test=guard.test,
         expected=id(expected),
         number=number,
+        is_column_major=is_column_major,
         otherwise=0 if guard.otherwise is None else id(guard.otherwise),
         is_distinct=guard.is_distinct,
     )

@@ -4,7 +4,7 @@ from fissile.backends.host import python
 from fissile.backends.host.abi import ARRAY, DTYPE, LIST, OBJECT, SIZED
 from fissile.backends.host.layouts import GUARD, MOST_GUARDS
 from fissile.backends.host.routines import null, routine
-from fissile.ir.guards import Fetch, Test
+from fissile.ir.guards import LARGE_BYTES, Fetch, Test
 from fissile.ir.kernel.builder import Builder, Value
 from fissile.ir.types import I64, POINTER
 
@@ -88,8 +88,14 @@ def passes_test(k: Builder, step: Value, value: Value, values: Value) -> None:
     with k.when(test.eq(Test.IS) | test.eq(Test.TYPE), expected=True):
         k.ret(k.select(test.eq(Test.IS), value, cls).eq(expected).to(I64))
     with k.when(test.eq(Test.ARRAY) & cls.eq(k.symbol("fs_array_type"))):
-        array = ARRAY(value)
-        k.ret((array.dtype.eq(expected) & array.rank.to(I64).eq(guard.number)).to(I64))
+        array, rank = ARRAY(value), guard.number
+        with k.when(array.dtype.ne(expected) | array.rank.to(I64).ne(rank)):
+            k.ret(0)
+        with k.when(rank < 2):
+            k.ret(1)
+        first, last = k.load(I64, array.strides), k.load(I64, array.strides, rank - 1)
+        is_large = last * k.load(I64, array.extents, rank - 1) >= LARGE_BYTES
+        k.ret(((first > 0) & (first < last) & is_large).to(I64).eq(guard.is_column_major).to(I64))
     with k.when(test.eq(Test.SAME)):
         k.ret(value.eq(k.load(POINTER, values, guard.number)).to(I64))
     with k.when(test.eq(Test.LENGTH)):

@@ -116,6 +116,7 @@ GUARD = Struct(
     test=I64,
     expected=POINTER,
     number=I64,
+    is_column_major=I64,
     otherwise=POINTER,
     is_distinct=I64,
 )

@@ -13,7 +13,7 @@ from typing import Any
 from fissile.ir.array import Const, Extent, Input, build
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import postorder, redirect
-from fissile.ir.guards import Guard
+from fissile.ir.guards import Guard, is_column_major
 from fissile.language.interop.data import as_argument
 from fissile.language.trace.state import current
 
@@ -32,6 +32,12 @@ def ask(node: Input, question: Callable[[Any], Hashable], is_by_class: bool = Fa
     if subject is None:
         return question(getattr(node.source, "view", None))
     return current.world.learn((node, question), (subject,), question, is_by_class)
+
+
+def has_columns(node: Input) -> bool:
+    """Whether the object that `node` reads `is_column_major`, which its own guard holds to."""
+    subject = _subject(node)
+    return subject is not None and is_column_major(current.world.values[subject.number])
 
 
 def ask_of_several(nodes: Sequence[Any], question: Callable[..., Hashable]) -> Any:

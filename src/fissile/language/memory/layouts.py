@@ -39,13 +39,21 @@ def become_exact() -> NoReturn:
 class Layout:
     """Strides in bytes, which `make` gives from those of the layouts that it `needs`."""
 
-    __slots__ = ("_make", "_needs", "_strides", "is_chosen")
+    __slots__ = ("_make", "_needs", "_strides", "is_chosen", "is_sure")
 
-    def __init__(self, make: Callable[..., Nodes], *needs: "Layout", is_chosen: bool = False):
+    def __init__(
+        self,
+        make: Callable[..., Nodes],
+        *needs: "Layout",
+        is_chosen: bool = False,
+        is_sure: bool = True,
+    ) -> None:
         self._make, self._needs = make, needs
         self._strides: Nodes | None = None
         #: Whether the user has named it, with `order`.
         self.is_chosen = is_chosen
+        #: Whether its strides can be had without tracing again.
+        self.is_sure: bool = is_sure and all(need.is_sure for need in needs)
 
     @property
     def strides(self) -> Nodes:
@@ -61,7 +69,7 @@ class Layout:
 
 
 #: Of what a branch or a loop gives, unless the trace `is_exact`.
-UNTRACKED = Layout(become_exact)
+UNTRACKED = Layout(become_exact, is_sure=False)
 
 
 def layout_of(place: Place) -> Layout:
@@ -74,7 +82,7 @@ def layout_of(place: Place) -> Layout:
     )
     for view in reversed(chain):
         make = functools.partial(_through, view.window, view.doubt)
-        layout = view.layout = Layout(make, layout)
+        layout = view.layout = Layout(make, layout, is_sure=not view.doubt)
     return layout
 
 

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from fissile.ir.array import FALSE, TRUE, Const, Prim, build
+from fissile.ir.array import FALSE, TRUE, Const, Generate, Input, Map, Prim, Result, build
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import postorder, redirect
@@ -104,9 +104,15 @@ def _is_on_host(data: Any) -> bool:
     return host_view(data) is not None
 
 
+def _axis_order(place: Place) -> list[int] | None:
+    return layouts.axis_order(layouts.depths([layouts.strided(place)], is_iterated=False))
+
+
 class _Plan:
     def __init__(self, leaving: Sequence[Acc], inputs: Sequence[Acc]) -> None:
         self.nodes: list[Node] = []
+        sources = [root_of(x.place).input for x in inputs if not x.is_scalar]
+        self._has_columns = any(x is not None and facts.has_columns(x) for x in sources)
         self.is_plain = True
         self._scalars: dict[Node, int] = {}
         self._recipes: dict[int, _Recipe] = {}
@@ -176,13 +182,23 @@ class _Plan:
                 flags.append(flag)
                 choices.append(self._shown(handle, origin, strides))
         if not choices:
-            return self._fresh(handle.place)
+            return self._fresh(handle.place, self._is_faster_laid_out(handle.place))
         self.is_plain = False
         last = choices.pop() if _one_holds(flags) else self._fresh(handle.place)
         if not choices:
             return last
         holds = self._numbers(flags[: len(choices)])
         return lambda call: next(itertools.compress(choices, holds(call)), last)(call)
+
+    def _is_faster_laid_out(self, place: Place) -> bool:
+        """Whether NumPy's order of axes saves an elementwise result from transposing its inputs."""
+        if not (self._has_columns and len(place.shape) > 1):
+            return False
+        node = place.node
+        if not isinstance(node.op if isinstance(node, Result) else node, Input | Map | Generate):
+            return False
+        axes = _axis_order(place) if layouts.layout_of(place).is_sure else None
+        return axes is not None and axes[-1] != len(axes) - 1
 
     def _fresh(self, place: Place, is_laid_out: bool = False) -> _Recipe:
         """A new array, in row-major order unless its own has been chosen or `is_laid_out`."""
@@ -193,8 +209,7 @@ class _Plan:
             return lambda call: np.array(item(call)) if is_array(call)[0] else item(call)
         if not (is_laid_out or (place.layout and place.layout.is_chosen)):
             return self._value(node)
-        axes = layouts.axis_order(layouts.depths([layouts.strided(place)], is_iterated=False))
-        if axes is None:
+        if (axes := _axis_order(place)) is None:
             raise scope.mistake(Unsupported, _HIDDEN)
         back = [axes.index(axis) for axis in range(node.rank)]
         shape = tuple([node.shape[axis] for axis in axes])

@@ -28,7 +28,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fissile.ir.errors import Unsupported
-from fissile.ir.guards import ABSENT, Fetch, Test, fetched, same_items
+from fissile.ir.guards import ABSENT, Fetch, Test, fetched, is_column_major, same_items
 from fissile.ir.types import ELEMENT_TYPES, U64, DType
 from fissile.language import compressed
 from fissile.language.borrowing import PYTHON_SEQUENCES
@@ -123,8 +123,13 @@ def as_input(value: Any) -> Check:
     kind = _data_type(value)
     if isinstance(value, PYTHON_SEQUENCES):
         return Test.NONE, None, lambda new: type(new) is cls and _data_type(new) == kind
-    is_alike = lambda new: _data_type(new) == kind and not isinstance(new, PYTHON_SEQUENCES)
-    return Test.ARRAY, kind, is_alike
+    by_columns = is_column_major(value)
+
+    def is_alike(new: Any) -> bool:
+        is_array = _data_type(new) == kind and not isinstance(new, PYTHON_SEQUENCES)
+        return is_array and is_column_major(new) == by_columns
+
+    return Test.ARRAY, kind and (*kind, by_columns), is_alike
 
 
 def _data_type(value: Any) -> tuple[DType, int] | None:

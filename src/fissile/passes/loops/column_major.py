@@ -1,14 +1,16 @@
-"""Assigns into a column-major argument where it lies, and in the order of its memory.
+"""Column-major arguments. One is assigned into where it lies, and in the order of its memory.
 
 a[...] = generate((n, m), (i, j) -> 2 * a[i, j])  ->  permute(a, (j, i) -> (i, j, 2 * a[i, j]))
 
 A new array is row-major, so the first form would transpose the items twice.
 """
 
+from dataclasses import replace
+
 from fissile.analysis.layouts import Layout, Layouts
 from fissile.analysis.loop_nests import own_loops
 from fissile.analysis.versions import previous, target_of
-from fissile.ir.array import TRUE, Generate, Input, Lambda, Permute, Program, Result
+from fissile.ir.array import TRUE, Generate, Input, Lambda, Permute, Program, Result, build
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import redirect_program
 from fissile.passes.building import copied, overwrite
@@ -24,6 +26,18 @@ def write_down_columns(program: Program, layouts: Layouts) -> Program:
             if is_updated_at_any_strides(made, made.inputs[position], made.results[number]):
                 program = made
     return program
+
+
+def transpose_copies(program: Program, layouts: Layouts) -> Program:
+    """A kernel copies a column-major argument in blocks, where the runtime takes single items."""
+
+    def copy(node: Node) -> Node:
+        if not (isinstance(node, Input) and node.rank > 1 and layouts(node) == Layout.COLUMNS):
+            return node
+        return build.generate(TRUE, node.shape, lambda at: [build.index(node, at)]).results[0]
+
+    count = len(program.results) - len(program.written)
+    return replace(program, results=(*map(copy, program.results[:count]), *program.results[count:]))
 
 
 def _as_update(program: Program, number: int, argument: Input) -> Program:
