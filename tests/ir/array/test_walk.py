@@ -86,6 +86,15 @@ def test_what_was_pinned_in_a_function_stays_in_the_loop_that_applies_it():
     assert run(made, [np.array([7, 8])])[0].tolist() == [7, 7]
 
 
+def test_a_read_at_a_constant_stays_under_the_check_of_its_length():
+    token, (i,) = build.token(), build.index_vars([const(2)])
+    pair = tabulate([const(2)], lambda k: k)
+    element = build.function((i,), [Index(X, (i,))])
+    assert walk.apply(element, [build.ONE], build.anchor(token))[0].free == token.free
+    element = build.function((i,), [Index(pair, (i,))])
+    assert not walk.apply(element, [build.ONE], build.anchor(token))[0].free
+
+
 def test_free_variables_come_oldest_first():
     i, j = build.index_vars([K, K])
     assert walk.variables_of([total(over([j], lambda k: [times(k, i)]))]) == [i, j]

@@ -8,6 +8,7 @@ from fissile.ir.array import (
     TRUE,
     Bounded,
     Check,
+    Const,
     Index,
     IndexVar,
     Input,
@@ -18,6 +19,7 @@ from fissile.ir.array import (
     While,
     build,
 )
+from fissile.ir.array.affine import at_most
 from fissile.ir.array.node import Node, Nodes, memoised
 
 _RISKS = (Bounded, Check, While)
@@ -258,10 +260,30 @@ def apply(function: Lambda, args: Sequence[Node], anchor: Node = TRUE) -> Nodes:
 
     What was pinned inside it stays wherever `args` can be computed, and under `anchor`.
     """
+    if anchor is not TRUE and (unproved := _unproved_constants(function, args)):
+        args = [build.pin(anchor, x) if at in unproved else x for at, x in enumerate(args)]
     if any(function.token.free <= root.free for root in function.roots):
         anchor = beside(args, anchor)
     effects, results = instantiate(function, args, anchor)
     return tuple([build.after(effects, result) for result in results])
+
+
+def _unproved_constants(function: Lambda, args: Sequence[Node]) -> set[int]:
+    """The positions of the constant `args` at which `function` would read an array that only some
+    check shows to be long enough. With no variable in its index, such a read could pass that."""
+    places = {
+        param.id: at
+        for at, (param, arg) in enumerate(zip(function.params, args, strict=True))
+        if isinstance(arg, Const) and isinstance(param, IndexVar)
+    }
+    return {
+        places[id_]
+        for node in (body_of(function) if places else ())
+        if isinstance(node, Index)
+        for index, extent in zip(node.indices, node.array.shape, strict=True)
+        if index.free <= places.keys() and not at_most(index, extent, 1)
+        for id_ in index.free
+    }
 
 
 def apply_if(condition: Node, function: Lambda, args: Nodes, otherwise: Nodes) -> Nodes:
