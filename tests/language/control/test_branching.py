@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import fissile as fs
+from fissile.language.trace import limits
+from support.like_python import behaves
 from support.traced import agrees_with_python, call, compiled, same, traced
 
 X = np.arange(1, 5, dtype=np.float32)
@@ -300,6 +302,32 @@ def catches(n):
 @pytest.mark.parametrize("function", [strings_differ, catches])
 def test_strings_and_handlers_follow_the_path_taken(function):
     agrees_with_python(function, [(0,), (1,)])
+
+
+def v_cycle(u, f):
+    u[1:-1] = (u[2:] + u[:-2] + f[1:-1]) / 2
+    if len(u) > 3:
+        error = v_cycle(np.zeros(len(u) // 2 + 1), (f - u)[::2])
+        u[::2] += error
+        u[1::2] += (error[1:] + error[:-1]) / 2
+    return u
+
+
+@pytest.mark.parametrize("on", ["reference", "cpu"])
+def test_a_recursion_that_sizes_bound_is_traced_for_each_size(on):
+    behaves(v_cycle, [(np.arange(n, dtype=float), np.ones(n)) for n in (9, 5, 9)], on)
+
+
+def halves(x):
+    return x[0] if len(x) == 1 else halves(x[::2]) + halves(x[1::2])
+
+
+def test_a_recursion_that_makes_a_call_for_each_item_is_refused_for_many(monkeypatch):
+    monkeypatch.setattr(limits, "_MOST_FOR_ONE_SIZE", 100)
+    jitted = fs.jit(halves, on="reference")
+    assert jitted(np.ones(3)) == 3
+    with pytest.raises(fs.Unsupported, match=r"too many calls(.|\n)*test_branching"):
+        jitted(np.ones(10_000))
 
 
 def advances(n):

@@ -50,6 +50,7 @@ def not_recursing() -> Iterator[None]:
     if current.places.count(place) >= MOST_REENTRIES:
         if current.world is not None:
             current.world.fix_integers()
+            current.world.fix_sizes()
         raise mistake(
             Unsupported,
             "recursion under a run-time condition never ends while tracing: write a `while` loop, "

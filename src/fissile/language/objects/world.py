@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.array import UNKNOWN, Input
+from fissile.ir.array.affine import index_const
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import reachable
 from fissile.ir.errors import Line, Unsupported, at_line
@@ -42,7 +43,7 @@ from fissile.language.numbers.integers import integer
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.attribute_order import AttributeOrder
 from fissile.language.trace import scope, speculation
-from fissile.language.trace.limits import require_few_arguments
+from fissile.language.trace.limits import FIXED_SIZES, require_few_arguments
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.speculation import assumed
 from fissile.language.trace.state import current
@@ -130,6 +131,10 @@ class Path:
 
     def __hash__(self) -> int:
         return id(self.root)
+
+
+def _shape(data: Any) -> tuple[int, ...]:
+    return tuple((data if hasattr(data, "shape") else as_argument(data)).shape)
 
 
 def _is_absent_attribute(guard: Guard) -> bool:
@@ -268,6 +273,11 @@ class World:
         if has_any and not assumed(_FIXED_INTEGERS):
             speculation.revise(_FIXED_INTEGERS)
 
+    def fix_sizes(self) -> None:
+        """Starts again with constants for the extents of the inputs, if they have any."""
+        if any(node.rank for node in self.inputs.values()) and not assumed(FIXED_SIZES):
+            speculation.revise(FIXED_SIZES)
+
     def fix_options(self, condition: Node) -> None:
         """Starts again with constants for the arguments that decide `condition`, if it depends on
         nothing but some that are an `int` or a `bool`."""
@@ -403,7 +413,10 @@ class World:
                 guard.test, guard.expected, guard.otherwise = Test.SAME, first.guard, None
                 return first
         data = as_argument(np.uint64() if is_large(value) else value if weak is None else weak())
-        node = Input(GuardedSource(guard), element_type(data.dtype), (UNKNOWN,) * data.ndim)
+        extents: tuple[Node, ...] = (UNKNOWN,) * data.ndim
+        if extents and assumed(FIXED_SIZES):
+            extents = tuple(map(index_const, self.learn((guard, FIXED_SIZES), (guard,), _shape)))
+        node = Input(GuardedSource(guard), element_type(data.dtype), extents)
         with self._start.again():
             is_scalar = weak is not None or isinstance(value, np.generic)
             place.shown = borrowed(node, not is_scalar) if weak is None else _number(node)

@@ -10,6 +10,7 @@ from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported
 from fissile.language.trace import error_state
 from fissile.language.trace.scope import mistake, scopes
+from fissile.language.trace.speculation import assumed
 
 #: As in NumPy.
 MOST_AXES = 64
@@ -21,6 +22,10 @@ MOST_VALUES = 200_000
 _DEEPEST = 200_000
 #: The numbers and arrays in the arguments of one call.
 MOST_ARGUMENTS = 10_000
+#: The assumption that the inputs' extents are constants, so that a recursion on them ends.
+FIXED_SIZES = "extents are constants"
+#: The values of such a trace, which may grow with the data, and is compiled for each size.
+_MOST_FOR_ONE_SIZE = 10_000
 
 _TOO_LARGE = (
     "the program is too large: a Python loop or a recursion has been unrolled into tens of "
@@ -40,6 +45,9 @@ def admit(node: Node) -> Node:
             raise mistake(Unsupported, _TOO_LARGE)
         if not open_[0].size % 64:
             progress.report("values traced", open_[0].size)
+            if open_[0].size > _MOST_FOR_ONE_SIZE and assumed(FIXED_SIZES):
+                message = "the recursion makes too many calls to be unrolled for arrays this large"
+                raise mistake(Unsupported, f"{message}: write a loop over its levels")
         if not (error_state.is_passive() or isinstance(node, Input)):
             error_state.require_passive(np.geterr())
     elif node.depth > _DEEPEST:
