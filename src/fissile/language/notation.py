@@ -40,6 +40,16 @@ def method(name: str) -> Callable[..., Any]:
     return call
 
 
+def typed_method(name: str) -> Callable[..., Any]:
+    """As `method`, for one whose result depends on the types of its operands."""
+
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return METHODS["for_each_type"](METHODS[name], self, *args, **kwargs)
+
+    call.__name__ = call.__qualname__ = name
+    return call
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def call(self: Any, other: Any, modulus: None = None) -> Any:
         if modulus is not None:
@@ -47,7 +57,10 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
         # NumPy's convention for a class that wants to handle its operators with arrays itself.
         if getattr(other, "__array_ufunc__", True) is None:
             return NotImplemented
-        return METHODS[name](other, self) if reflected else METHODS[name](self, other)
+        operands = (other, self) if reflected else (self, other)
+        if name == "matmul":  # the others are elementwise, and see to their own unions
+            return METHODS["for_each_type"](METHODS[name], *operands)
+        return METHODS[name](*operands)
 
     return call
 
@@ -104,13 +117,13 @@ class Notation:
     argpartition = method("argpartition")
     argsort = method("argsort")
     astype = method("astype")
-    choose = method("choose")
+    choose = typed_method("choose")
     clip = method("clip")
     compress = method("compressed")
     cumprod = method("cumprod")
     cumsum = method("cumsum")
     diagonal = method("diagonal")
-    dot = method("dot")
+    dot = typed_method("dot")
     flatten = method("flatten")
     max = method("max")
     mean = method("mean")
@@ -121,7 +134,7 @@ class Notation:
     repeat = method("repeat")
     reshape = method("reshape")
     round = method("round")
-    searchsorted = method("searchsorted")
+    searchsorted = typed_method("searchsorted")
     squeeze = method("squeeze")
     std = method("std")
     sum = method("sum")

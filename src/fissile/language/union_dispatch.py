@@ -112,7 +112,13 @@ def for_each_alternative(function: Callable[..., Any], /, *args: Any, **options:
     raise errors[0]
 
 
-def merged_if_alike(args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, Any]:
+def for_each_type(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """As `for_each_alternative`, for a function of NumPy's. It needs no branch for some unions."""
+    args, options = _merged_if_alike(args, options)
+    return for_each_alternative(function, *args, **options)
+
+
+def _merged_if_alike(args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, Any]:
     """The arguments of a function of NumPy's, with their unions merged where it cannot tell.
 
     That is so of `0` or a `float32` beside arrays of `float32`, and of a `float` or a `float64`.
@@ -126,7 +132,7 @@ def merged_if_alike(args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any
     dtypes = {x.dtype for x in others if x is not given and not getattr(x, "weak", False)} - {BOOL}
     if (dtypes or {each.dtype for each in types_of(given)}) != {slot.dtype}:
         return args, options
-    return merged_if_alike(*replaced((args, options), given, Exp(convert(given, slot.dtype))))
+    return _merged_if_alike(*replaced((args, options), given, Exp(convert(given, slot.dtype))))
 
 
 class _Misfit(BaseException):
@@ -218,5 +224,11 @@ def indexed_by_union(function: Callable[..., Any], array: Any, key: Any, *value:
     return function(array, key, *value)
 
 
-for _function in (computed_for_each, for_each_alternative, indexed_by_union, python_operator):
+for _function in (
+    computed_for_each,
+    for_each_alternative,
+    for_each_type,
+    indexed_by_union,
+    python_operator,
+):
     METHODS[_function.__name__] = _function

@@ -20,11 +20,7 @@ from fissile.language.numbers.unions import UnionScalar
 from fissile.language.operands import PYTHON_TYPES, node_of, operand, type_of
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.union_dispatch import (
-    computed_for_each,
-    for_each_alternative,
-    merged_if_alike,
-)
+from fissile.language.union_dispatch import computed_for_each, first_union, for_each_type
 from fissile.language.values import Acc, Exp, Traced, may_be_pythons, new_array
 from fissile.library.arrays import known
 from fissile.library.elementwise.elements import astype
@@ -173,8 +169,7 @@ def _function(function: Any, args: Any, options: Any) -> Any:
             return new_array(result.node)
         return result if function in _GIVING_PYTHONS else _strong(result)
 
-    args, options = merged_if_alike(tuple(args), options)
-    return for_each_alternative(call, *args, **options)
+    return for_each_type(call, *args, **options)
 
 
 def _on_scalars(ufunc: Callable[..., Any], *inputs: Any) -> Any:
@@ -193,7 +188,14 @@ def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options
 def _ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: Any) -> Any:
     name, theirs = ufunc.__name__, ufunc if method == "__call__" else getattr(ufunc, method)
     own = NUMPY[ufunc] if ufunc in NUMPY else None  # noqa: SIM401  (`in` completes the table)
-    if own is not None and getattr(np, name, None) is not ufunc and method == "__call__":
+    is_scipys = getattr(np, name, None) is not ufunc
+    if (
+        own is not None
+        and (is_scipys or not isinstance(own, Ufunc))
+        and first_union(inputs) is not None
+    ):
+        return for_each_type(lambda *given: _ufunc(ufunc, method, given, options), *inputs)
+    if own is not None and is_scipys and method == "__call__":
         inputs = _typed_by(ufunc, inputs)
     are_numbers = method == "__call__" and not options and all(map(may_be_pythons, inputs))
     if isinstance(own, Ufunc) and are_numbers:

@@ -13,6 +13,7 @@ from fissile.language.ops.producers import generate
 from fissile.language.ops.segmented import fold_segments, scan_segments
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
+from fissile.language.union_dispatch import for_each_alternative
 from fissile.library.argument_checks import demand_equal, with_kind, with_rank
 from fissile.library.arrays import common_type
 from fissile.library.creation.constructors import zeros
@@ -50,10 +51,10 @@ class _Compressed:
         return other(self.data, self.indices, self.indptr, self.shape[::-1])
 
     def __matmul__(self, other: Any) -> Any:
-        return matmul(self, other)
+        return for_each_alternative(matmul, self, other)
 
     def __rmatmul__(self, other: Any) -> Any:
-        return matmul(other, self)
+        return for_each_alternative(matmul, other, self)
 
     dot = __matmul__
 

@@ -205,6 +205,82 @@ def test_later_operations_see_the_type_of_their_path(function, on):
     behaves(function, [(PIXELS, c) for c in (False, True)], on, may_widen=True)
 
 
+def test_a_state_of_integers_stays_so_until_a_step_makes_it_floats(on):
+    def track(x, transition, readings):
+        for reading in readings:
+            x = transition @ x
+            if not np.isnan(reading):
+                x = x + reading
+        return x
+
+    start = np.int64([2**55 + 1, 2]), np.int64([[1, 1], [0, 1]])
+    behaves(track, [(*start, np.array(z)) for z in ([np.nan] * 2, [np.nan, 0.5], [])], on)
+
+
+def added_in_place(a, u):
+    a += u
+    return a
+
+
+def multiplied_in_place(a, u):
+    a @= np.diag(u)
+    return a
+
+
+USES = {
+    "@": lambda a, u: a @ u,
+    "@ of a constant": lambda a, u: PIXELS @ u,
+    "@=": multiplied_in_place,
+    "+=": added_in_place,
+    "** of a scalar": lambda a, u: a[2] ** u,
+    "dot": lambda a, u: a.dot(u),
+    "choose": lambda a, u: (a > 9).choose([u, a]),
+    "clip": lambda a, u: a.clip(max=u),
+    "matmul": lambda a, u: np.matmul(a, u),
+    "outer": lambda a, u: np.add.outer(a, u),
+    "reduce": lambda a, u: np.add.reduce(u),
+    "reduce of a list": lambda a, u: np.maximum.reduce([a, u]),
+    "accumulate": lambda a, u: np.multiply.accumulate(u),
+    "reduceat": lambda a, u: np.add.reduceat(u, [0]),
+    "out": lambda a, u: np.add(a, u, out=np.zeros(3)),
+    "keyword": lambda a, u: np.diff(a, prepend=u),
+    "r_": lambda a, u: np.r_[a, u],
+    "c_": lambda a, u: np.c_[a, u],
+    "vectorize": lambda a, u: np.vectorize(lambda x: x // 2)(u),
+}
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_each_operand_has_the_type_of_its_path(use):
+    def of_array(a, is_halved):
+        return use(a, a / 2 if is_halved else a.copy())
+
+    def of_list(a, is_halved):
+        return use(a, [x / 2 if is_halved else x for x in a])
+
+    for function in (of_array, of_list):
+        behaves(function, [(PIXELS, False)])
+
+
+def test_scipy_sees_the_type_of_the_path():
+    sparse, special = pytest.importorskip("scipy.sparse"), pytest.importorskip("scipy.special")
+    matrix = sparse.csr_array(np.eye(3, dtype=np.float32))
+
+    def f(x, is_wide):
+        x = x.astype(np.float64) if is_wide else x
+        return matrix @ x, special.erf(0 * x)
+
+    behaves(f, [(SINGLES, False), (SINGLES, True)])
+
+
+def test_an_update_in_place_may_be_an_array_or_a_number(on):
+    def f(x, viscosity):
+        x += viscosity * x[::-1] if viscosity > 0 else 0
+        return x
+
+    behaves(f, [(SINGLES, 0.5), (SINGLES, 0.0)], on)
+
+
 def test_a_type_that_depends_on_the_path_is_no_constant():
     with pytest.raises(fs.Unsupported, match=r"one type on all paths(.|\n)*test_joined_types"):
-        fs.jit(lambda x, c: np.zeros(2, (x if c else x / 2).dtype), on="reference")(PIXELS, True)
+        fs.jit(lambda x: np.zeros(2, (x if x[0] else x / 2).dtype), on="reference")(PIXELS)

@@ -28,7 +28,7 @@ from fissile.language.conversion.folding import fold, owner_of
 from fissile.language.conversion.functions import converted, inverted
 from fissile.language.conversion.generators import prelude
 from fissile.language.conversion.lists.emptiness import given_to_numpy
-from fissile.language.conversion.lists.exports import as_given, require_some
+from fissile.language.conversion.lists.exports import as_given, require_some, typed_if_mixed
 from fissile.language.conversion.lists.overloads import overloaded
 from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
 from fissile.language.host import calls, draws
@@ -45,7 +45,7 @@ from fissile.language.pytrees import flatten
 from fissile.language.trace import error_state, scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
-from fissile.language.union_dispatch import for_each_alternative
+from fissile.language.union_dispatch import for_each_alternative, for_each_type
 from fissile.language.values import Traced
 
 _WRITING_METHODS = frozenset(["fill", "sort", "put", "partition"])
@@ -181,7 +181,12 @@ def _on_traced(
         return optionals.split(doubtful, partial(_on_traced, function, theirs), args, options)
     if any(isinstance(x, Proxy) for x in leaves((*args, *options.values()))):
         return on_host(theirs, args, options)
-    return or_host(function, theirs, args, options)
+    on_arrays = lambda *x, **y: function(*map(typed_if_mixed, x), **_typed(y))
+    return or_host(on_arrays, theirs, args, options)
+
+
+def _typed(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: typed_if_mixed(value) for name, value in options.items()}
 
 
 def _wrapper(function: Any) -> Callable[..., Any] | None:
@@ -338,7 +343,7 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
         return or_host(ours, function, args, options)
     if args and isinstance(args[0], RunTimeSequence) and any(function is f for f in _JOINING):
         require_some(args[0])
-    on_arrays = lambda *x, **y: ours(*map(as_given, x), **y)
+    on_arrays = lambda *x, **y: ours(*map(as_given, x), **(_typed(y) if is_numpys else y))
     if not is_numpys:
         return or_host(on_arrays, function, args, options)
     is_converting = function is np.array or function is np.asarray
@@ -355,7 +360,12 @@ def _implementation(function: Any) -> Callable[..., Any] | None:
     cls, owner = type(function), owner_of(function)
     if isinstance(owner, np.ndarray):
         return getattr(use(owner), function.__name__, None)
-    if isinstance(owner, np.ufunc) and function.__name__ in ("reduce", "accumulate"):
+    if isinstance(owner, np.ufunc) and function.__name__ in (
+        "reduce",
+        "accumulate",
+        "reduceat",
+        "outer",
+    ):
         return partial(_ufunc, owner, function.__name__)
     if owner is not None or cls.__hash__ is None:
         return None
@@ -364,7 +374,7 @@ def _implementation(function: Any) -> Callable[..., Any] | None:
     if cls is np.ufunc:
         return partial(_ufunc, function, "__call__")
     if cls is np.vectorize:
-        return partial(_vectorized, function)
+        return partial(for_each_alternative, partial(_vectorized, function))
     # A constructor has no array to dispatch on.
     return partial(_dispatch, function) if function in NUMPY else None
 
@@ -387,8 +397,10 @@ def _dispatch(function: Any, /, *args: Any, **options: Any) -> Any:
 def _ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **options: Any) -> Any:
     """NumPy would not look for run-time values inside a list."""
     lists = [isinstance(each, list | tuple) for each in args[: ufunc.nin]]
-    given = [METHODS["asarray"](x) if is_list else x for x, is_list in zip(args, lists)]
-    if method != "__call__":
+    given = [
+        for_each_type(METHODS["asarray"], x) if is_list else x for x, is_list in zip(args, lists)
+    ]
+    if method not in ("__call__", "outer"):
         given = given[:1]
     return getattr(ufunc, method)(*given, *args[len(given) :], **options)
 

@@ -162,6 +162,8 @@ def _operate(name: str, *operands: Any) -> Any:
     if (found := _with_no_number(name, operands)) is not NotImplemented:
         return found
     has_range = any(isinstance(x, Range) for x in operands)
+    if name != "mul" and any(map(_is_numpys, operands)):
+        operands = tuple(map(METHODS["list typed if mixed"], operands))
     if not any(getattr(x, "ndim", 0) or (has_range and _is_numpys(x)) for x in operands):
         return or_host(function, function, operands)
     on_arrays = lambda *given: or_host(function, function, tuple(map(as_operand, given)))
@@ -265,6 +267,8 @@ def in_place(name: str, old: Any, other: Any) -> Any:
         message = f"this {cls.__name__} cannot take the items of one that is on the host"
         raise mistake(Unsupported, f"{message}: use the operator without `=`")
     other = calls.snapshot(iterable(other) if isinstance(old, list) else other)
+    if isinstance(old, Traced):
+        other = METHODS["list typed if mixed"](other)
     with choices.changing_items(old := reads.read_whole(old), reads.touched):
         return _function(f"i{name}")(old, other)
 

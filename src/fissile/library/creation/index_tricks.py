@@ -7,6 +7,7 @@ import numpy as np
 from fissile.ir.errors import Lacking
 from fissile.language.operands import operand, type_of
 from fissile.language.trace.scope import mistake
+from fissile.language.union_dispatch import for_each_type
 from fissile.library.creation.ranges import arange, linspace, meshgrid
 from fissile.library.shape.joining import concat, stack
 from fissile.library.shape.stacking import column_stack
@@ -22,6 +23,10 @@ def _spanned(span: slice) -> Any:
 
 
 def index_trick(trick: Any, key: Any) -> Any:
+    return for_each_type(_indexed, trick, key)
+
+
+def _indexed(trick: Any, key: Any) -> Any:
     parts = key if isinstance(key, tuple) else (key,)
     if any(isinstance(part, str) for part in parts):
         message = "np.r_ and np.c_ take no directive with run-time values: use np.concatenate"

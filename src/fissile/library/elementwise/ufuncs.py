@@ -14,7 +14,7 @@ from fissile.ir.array.node import Node
 from fissile.ir.errors import Lacking
 from fissile.ir.types import BOOL, I64, U64, DType
 from fissile.language.interop.data import element_type
-from fissile.language.notation import METHODS, method
+from fissile.language.notation import METHODS, method, typed_method
 from fissile.language.numbers.integers import integer
 from fissile.language.numbers.unions import Union, UnionArray, types_of
 from fissile.language.operands import (
@@ -30,7 +30,7 @@ from fissile.language.operands import (
 )
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
-from fissile.language.union_dispatch import computed_for_each
+from fissile.language.union_dispatch import computed_for_each, for_each_alternative, items_in
 from fissile.language.values import Acc, Exp, Traced, wrap
 from fissile.library.elementwise import formulas
 from fissile.library.elementwise.formulas import Formula, comparison, identity, primitive
@@ -79,14 +79,16 @@ class Ufunc:
     def __repr__(self) -> str:
         return f"<fissile function {self.__name__}>"
 
-    reduce = method("ufunc.reduce")
-    accumulate = method("ufunc.accumulate")
-    reduceat = method("ufunc.reduceat")
-    outer = method("ufunc.outer")
+    reduce = typed_method("ufunc.reduce")
+    accumulate = typed_method("ufunc.accumulate")
+    reduceat = typed_method("ufunc.reduceat")
+    outer = typed_method("ufunc.outer")
     at = method("ufunc.at")
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         if options or len(args) == self._numpy.nin + 1:
+            if any(isinstance(x, UnionArray) for x in items_in((args, options))):
+                return for_each_alternative(self, *args, **options)
             return self._with_options(args, **options)
         operands: list[Operand] = []
         key: tuple[Any, ...] = ()

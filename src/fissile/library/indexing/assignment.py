@@ -40,13 +40,14 @@ from fissile.language.mutation import buffers, origins
 from fissile.language.mutation.views import reshape_node
 from fissile.language.notation import METHODS
 from fissile.language.numbers import floats
-from fissile.language.numbers.unions import Alternative, Union
+from fissile.language.numbers.unions import Alternative, Union, UnionArray
 from fissile.language.operands import Operand, convert, node_of, operand, rank_of, type_of
 from fissile.language.ops import permutes
 from fissile.language.pytrees import Choice
 from fissile.language.trace import checks, ranges, scope
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
+from fissile.language.union_dispatch import for_each_alternative
 from fissile.language.values import Acc, Exp, Traced
 from fissile.library.indexing import parsing
 from fissile.library.indexing.parsing import Selection
@@ -331,7 +332,16 @@ def into(
         require_stretchable(found.node.shape, shape)
         return Acc(expand(found.node, shape, scope.anchor()))
 
-    result = _cast_for(target, node_of(function(*map(stretched, operands))), casting)
+    def cast_result(made: Any) -> Acc:
+        return Acc(_cast_for(target, node_of(made), casting))
+
+    def computed(*given: Any) -> Any:
+        return for_each_alternative(cast_result, function(*map(stretched, given)))
+
+    has_union = any(isinstance(x, UnionArray) for x in operands)
+    result = (for_each_alternative(computed, *operands) if has_union else computed(*operands)).node
+    if result.shape != shape:  # a branch has extents of its own
+        result = remap(result, shape, lambda at: at)
     if where is not True:
         mask = node_of(stretched(where))
         if mask.dtype != BOOL:
@@ -377,7 +387,8 @@ def update(x: Acc, name: str, other: Any) -> Any:
     if name == "power" and x.dtype.kind == "c":
         return deliver(METHODS["raised"](x, other), x)
     if name == "matmul":
-        return deliver(METHODS[name](x, other), x)
+        for_each_alternative(lambda y: deliver(METHODS[name](x, y), x).ndim, other)
+        return x
     return into(x, METHODS[name], (x, other))
 
 

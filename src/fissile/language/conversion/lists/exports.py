@@ -123,6 +123,13 @@ def as_given(value: Any) -> Any:
     return value
 
 
+def typed_if_mixed(value: Any) -> Any:
+    """`as_given`, where a run-time list would otherwise be read in the widest of several types."""
+    parts = value if type(value) in (list, tuple) else [value]
+    is_mixed = any(isinstance(x, Tuple) and len(element_types(x)) > 1 for x in parts)
+    return as_given(value) if is_mixed else value
+
+
 def holds_floats(held: Tuple) -> bool:
     item = held.family.item
     if item is None or item.structure.kind != "leaf" or len(fields := item.variables()) != 1:
@@ -438,5 +445,6 @@ def as_result(value: Any) -> Any:
 
 METHODS["list as array"] = as_array
 METHODS["list as typed array"] = as_typed_array
+METHODS["list typed if mixed"] = typed_if_mixed
 METHODS["exported list"] = exported
 METHODS["lists as results"] = as_result
