@@ -42,8 +42,14 @@ def _improved(op: Node) -> dict[Node, Node] | None:
     return None
 
 
-def _window(array: Node, whole: Node) -> Nodes | None:
-    """If `array` is a slice of `whole`: where it starts on each axis, and then its extents."""
+def _window(array: Node, whole: Node, others: set[Node] | None = None) -> Nodes | None:
+    """If `array` is a slice of `whole`: where it starts on each axis, and then its extents.
+
+    `others` have proved to be none. In a chain of branches, both sides lead to the one before.
+    """
+    others = set() if others is None else others
+    if array in others:
+        return None
     match array:
         case _ if array is whole:
             return (*[ZERO] * whole.rank, *whole.shape)
@@ -53,20 +59,21 @@ def _window(array: Node, whole: Node) -> Nodes | None:
                 return None
             pairs = zip(item.indices, element.params)
             shifts = [affine.from_form(affine.difference(*pair)) for pair in pairs]
-            older = _window(item.array, whole)
+            older = _window(item.array, whole, others)
             if older is None or any(not x.free.isdisjoint(element.ids) for x in (*shifts, *older)):
                 return None
             return (*[prim("add", *pair) for pair in zip(older, shifts)], *array.shape)
         case Result(Cond() as branch, position):
-            sides = [_side(side, side.results[position], whole) for side in branch.lambdas]
-            return (
-                None if None in sides else branch.replace(then=sides[0], otherwise=sides[1]).results
-            )
+            sides = [_side(side, side.results[position], whole, others) for side in branch.lambdas]
+            if None not in sides:
+                return branch.replace(then=sides[0], otherwise=sides[1]).results
+            others.add(array)
     return None
 
 
-def _side(side: Lambda, array: Node, whole: Node) -> Lambda | None:
-    if (window := _window(array, whole)) is None or any(map(is_observable, body_of(side))):
+def _side(side: Lambda, array: Node, whole: Node, others: set[Node]) -> Lambda | None:
+    window = _window(array, whole, others)
+    if window is None or any(map(is_observable, body_of(side))):
         return None
     token = build.token()
     return call(side.replace(results=window), (), token).as_function(token)

@@ -7,6 +7,7 @@
 Loop state whose extents cannot change takes those that it starts with.
 """
 
+import functools
 import itertools
 from dataclasses import replace
 
@@ -86,6 +87,7 @@ def _with_swaps_alike(program: Program) -> Program:
 def _steady_loop_extents(program: Program, stretching: bool) -> Program:
     steady: dict[Node, Node] = {}
 
+    @functools.cache  # in a chain of branches, both sides lead to the branch before
     def sources(extent: Node) -> frozenset[Node]:
         """The extents that `extent` is the broadcast of. Without stretching, it equals each."""
         while extent in steady:
@@ -115,6 +117,7 @@ def _steady_loop_extents(program: Program, stretching: bool) -> Program:
             (k, a) for k, var in enumerate(state) for a, e in enumerate(var.extents) if e is UNKNOWN
         ]
         steady.update({state[k].shape[a]: loop.init[k].shape[a] for k, a in axes})
+        sources.cache_clear()
         while changing := [
             (k, a)
             for k, a in axes
@@ -123,6 +126,7 @@ def _steady_loop_extents(program: Program, stretching: bool) -> Program:
             for k, a in changing:
                 axes.remove((k, a))
                 del steady[state[k].shape[a]]
+            sources.cache_clear()
         steady.update({Result(loop, k).shape[a]: loop.init[k].shape[a] for k, a in axes})
         for function in loop.lambdas:
             for k, var in enumerate(p for p in function.params if isinstance(p, Var)):
