@@ -45,3 +45,10 @@ def test_a_loop_sees_what_it_writes_ahead():
         return total
 
     plays_as_python(lambda jit: map(jit(function), INPUTS))
+
+
+def test_an_empty_view_reads_nothing():
+    def function(x):
+        return np.tile([item for item in x if item > 100], 2)
+
+    plays_as_python(lambda jit: [jit(function)(np.arange(3))])

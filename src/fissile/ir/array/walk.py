@@ -8,7 +8,6 @@ from fissile.ir.array import (
     TRUE,
     Bounded,
     Check,
-    Const,
     Index,
     IndexVar,
     Input,
@@ -200,8 +199,11 @@ def redirect_program(program: Program, targets: Mapping[Node, Node]) -> Program:
     return with_roots(program, lambda roots: redirect(roots, targets)) if targets else program
 
 
-def substitute(roots: Sequence[Node], values: Mapping[int, Node]) -> Nodes:
-    """Replaces the variables whose ids are in `values`. Binders that are copied get fresh ids."""
+def substitute(roots: Sequence[Node], values: Mapping[int, Node], anchor: Node = TRUE) -> Nodes:
+    """Replaces the variables whose ids are in `values`. Binders that are copied get fresh ids.
+
+    A read that only those variables kept in place stays under `anchor`.
+    """
     done: dict[Node, Node] = {}
 
     def copy(node: Node) -> Node:
@@ -220,7 +222,21 @@ def substitute(roots: Sequence[Node], values: Mapping[int, Node]) -> Nodes:
                 done[node] = _beside_any(
                     made, [values[i] for i in sorted(node.free) if i in values]
                 )
+            elif isinstance(node, Index) and isinstance(made, Index) and _is_loose(node, made):
+                waits = beside([values[i] for i in sorted(node.free) if i in values], anchor)
+                done[node] = build.pinned_read(waits, made.array, made.indices)
     return tuple([copy(root) for root in roots])
+
+
+def _is_loose(old: Index, new: Index) -> bool:
+    """Whether an index has lost its last variable, and only some check shows it to be in range."""
+    return any(
+        before.free
+        and not index.free
+        and not isinstance(build.unpinned(index), Bounded)
+        and not (at_most(build.ZERO, index) and at_most(index, extent, 1))
+        for before, index, extent in zip(old.indices, new.indices, new.array.shape, strict=True)
+    )
 
 
 def _beside_any(node: Node, values: Sequence[Node]) -> Node:
@@ -251,7 +267,7 @@ def beside(nodes: Sequence[Node], anchor: Node) -> Node:
 def instantiate(function: Lambda, args: Sequence[Node], anchor: Node) -> tuple[Nodes, Nodes]:
     """The effects and results of `function` on `args`, with `anchor` in place of its token."""
     values = dict(zip(function.ids, (anchor, *args), strict=True))
-    roots = substitute(function.roots, values)
+    roots = substitute(function.roots, values, anchor)
     return build.live_effects(roots[: len(function.effects)]), roots[len(function.effects) :]
 
 
@@ -260,30 +276,10 @@ def apply(function: Lambda, args: Sequence[Node], anchor: Node = TRUE) -> Nodes:
 
     What was pinned inside it stays wherever `args` can be computed, and under `anchor`.
     """
-    if anchor is not TRUE and (unproved := _unproved_constants(function, args)):
-        args = [build.pin(anchor, x) if at in unproved else x for at, x in enumerate(args)]
     if any(function.token.free <= root.free for root in function.roots):
         anchor = beside(args, anchor)
     effects, results = instantiate(function, args, anchor)
     return tuple([build.after(effects, result) for result in results])
-
-
-def _unproved_constants(function: Lambda, args: Sequence[Node]) -> set[int]:
-    """The positions of the constant `args` at which `function` would read an array that only some
-    check shows to be long enough. With no variable in its index, such a read could pass that."""
-    places = {
-        param.id: at
-        for at, (param, arg) in enumerate(zip(function.params, args, strict=True))
-        if isinstance(arg, Const) and isinstance(param, IndexVar)
-    }
-    return {
-        places[id_]
-        for node in (body_of(function) if places else ())
-        if isinstance(node, Index)
-        for index, extent in zip(node.indices, node.array.shape, strict=True)
-        if index.free <= places.keys() and not at_most(index, extent, 1)
-        for id_ in index.free
-    }
 
 
 def apply_if(condition: Node, function: Lambda, args: Nodes, otherwise: Nodes) -> Nodes:

@@ -52,6 +52,8 @@ def mirror_view(root: Place, whole: NDArray[Any], view: NDArray[Any]) -> View:
         along = Window(_constants([whole.size]), lambda at: from_memory(at[0]))
         root = reinterpreted(Acc.of(View(root, along)), element_type(view.dtype)).place
         window = window._replace(source=lambda at: [offset(steps, at)])
+    elif not view.size:  # its strides may be 0, and a read at a constant would run anyway
+        window = window._replace(source=lambda at: [at[view.shape.index(0)]] * whole.ndim)
     elif (rows := _index_map(whole, axes, view, start)) is not None:
         window = window._replace(
             source=lambda at: [offset(row, at) for row in rows], is_affine=None

@@ -72,15 +72,19 @@ def _corner(op: Permute) -> list[int] | None:
 
 
 def _as_generate(op: Permute, corner: list[int]) -> Generate:
+    # A constant index may decide the branch, whose reads must then stay where `op` was.
+    is_fixed = all(isinstance(extent, Const) for extent in op.element.extents)
+    waits = (op.anchor,) if is_fixed else ()
+
     def item(at: Nodes) -> Nodes:
         inner = [prim("subtract", index, build.const(start)) for index, start in zip(at, corner)]
         tests = [prim("less_equal", build.ZERO, index) for index in inner]
         tests += [prim("less", index, extent) for index, extent in zip(inner, op.element.extents)]
         return build.branch(
             build.conjunction(prim("likely", test) for test in tests),
-            lambda token: apply(op.element, [build.after((token,), i) for i in inner], op.anchor)[
-                1 + len(at) :
-            ],
+            lambda token: apply(
+                op.element, [build.after((token, *waits), i) for i in inner], op.anchor
+            )[1 + len(at) :],
             lambda token: [
                 Index(old, tuple(build.after((token,), i) for i in at)) for old in op.defaults
             ],
