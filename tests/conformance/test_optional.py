@@ -9,6 +9,7 @@ import pytest
 import fissile as fs
 from fissile.language.optional import OptionalArray, is_none
 from support.agreement import assert_same, sample
+from support.like_python import behaves
 
 pytestmark = pytest.mark.any_width
 
@@ -164,3 +165,25 @@ def test_plain_python_tests_it(on):
     m = sample((70, 4), np.int64)
     places = np.array([nearest(row) for row in m])
     assert_same(fs.jit(function, on=on)(m), (places, np.bincount(places[places >= 0])))
+
+
+def test_numpys_where_takes_the_number_that_a_search_has_found():
+    def f(x):
+        best = None
+        for item in x:
+            if best is None or item > best:
+                best = item
+        return np.where(x > 0, best, x)
+
+    behaves(f, [(np.array([1.0, -2, 3]),)])
+
+
+@pytest.mark.parametrize("function", [np.negative, np.cumsum])
+def test_out_may_be_none_until_a_step_has_made_it(function):
+    def f(rows):
+        scratch = None
+        for row in rows:
+            scratch = function(row, out=scratch)
+        return scratch
+
+    behaves(f, [(np.arange(3.0 * count).reshape(count, 3),) for count in (3, 1, 0)])

@@ -55,6 +55,8 @@ def test_it_agrees_with_numpy(function):
         lambda m, k: (np.asanyarray(m), np.asfortranarray(m), np.ascontiguousarray(k[0], float)),
         lambda m, k: (np.tri(*m.shape, k[3], int), *np.diag_indices(len(m))),
         lambda m, k: np.vectorize(lambda a, b: a if a > b else -a)(m, k),
+        lambda m, k: np.vectorize(lambda a: a + 1)((m[0, 0], k[0])),
+        lambda m, k: isinstance(np.vectorize(lambda a: a + 1)(k[0]), np.ndarray),
         lambda m, k: (np.mgrid[: len(m), 1 : k[0] : 3j], np.mgrid[1 : len(k)]),
         lambda m, k: (np.r_[0, k, 1 : len(m)], np.r_[m, m], np.r_[k, 0.5], np.c_[m.T, k]),
         lambda m, k: (np.maximum.reduce([m[0], k, m[1]]), np.abs([k[0], -k[3]])),

@@ -24,7 +24,7 @@ from fissile.language.numbers.integers import integer
 from fissile.language.operands import operand, rank_of
 from fissile.language.ops import producers
 from fissile.language.trace import scope
-from fissile.language.values import Acc, Exp
+from fissile.language.values import Acc, Exp, Traced
 from fissile.library import dispatch, inspection, memory, ufunc_methods
 from fissile.library.argument_checks import demand
 from fissile.library.arrays import as_array, as_node
@@ -169,6 +169,7 @@ def _nditer(op: Any, flags: Any = None, op_flags: Any = None, *args: Any, **opti
 def _where(condition: Any, /, *choices: Any) -> Any:
     """To NumPy a tuple is an array, and no record."""
     sides = [asarray(x) if isinstance(x, list | tuple) else x for x in choices]
+    sides = [x._unwrapped() if isinstance(x, Traced) else x for x in sides]
     if len(sides) == 2 and _where_wraps():
         sides = wrapped_integers(sides)
     return where(condition, *sides)

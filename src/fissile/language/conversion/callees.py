@@ -46,7 +46,7 @@ from fissile.language.trace import error_state, scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.union_dispatch import for_each_alternative, for_each_type
-from fissile.language.values import Traced
+from fissile.language.values import Traced, new_array
 
 _WRITING_METHODS = frozenset(["fill", "sort", "put", "partition"])
 _WRITING_FUNCTIONS: list[Any] = [np.copyto, np.put, np.putmask, np.place, np.fill_diagonal]
@@ -409,7 +409,7 @@ def _vectorized(function: Any, /, *args: Any) -> Any:
     if function.signature or function.excluded:
         message = "np.vectorize takes no signature or exclusions with run-time values: use fs.map"
         raise mistake(Unsupported, message)
-    call = callee(function.pyfunc)
+    call, arrays = callee(function.pyfunc), [METHODS["asarray"](x) for x in args]
 
     def mapped(*dtypes: Any) -> Any:
         def element(*items: Any) -> Any:
@@ -417,12 +417,12 @@ def _vectorized(function: Any, /, *args: Any) -> Any:
             made, structure = flatten(call(*[item.item() for item in items]))
             return structure.build(map(METHODS["asarray"], made, dtypes))
 
-        return METHODS["map"](element, *args)
+        made = METHODS["map"](element, *arrays)
+        return new_array(made.node) if isinstance(made, Traced) and not made.ndim else made
 
     if function.otypes:
         return mapped(*map(np.dtype, function.otypes))
     # NumPy takes the type of the first result for that of all.
-    arrays = [METHODS["asarray"](x) for x in args]
     message = "cannot call `vectorize` on size 0 inputs unless `otypes` is set"
     for array in arrays:
         prelude.require(array.size > 0, ValueError, message)

@@ -27,7 +27,7 @@ from fissile.language.control.branching import (
 from fissile.language.control.exit_flags import Exit, Outcome, Variables
 from fissile.language.control.sequences import Indexed, is_lazy, is_run_time
 from fissile.language.control.unrolling import unrolled
-from fissile.language.conversion import functions, protocols, reads
+from fissile.language.conversion import functions, optionals, protocols, reads
 from fissile.language.conversion.attributes import Attributes, attribute, store
 from fissile.language.conversion.callees import callee
 from fissile.language.conversion.comprehensions import (
@@ -235,6 +235,8 @@ def with_output(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, for a call that has the argument `out`."""
 
     def call(*args: Any, out: Any, **options: Any) -> Any:
+        if optionals.is_optional(out):
+            return optionals.each_way(out, lambda each: call(*args, out=each, **options))
         out = buffers.destination(note(out), is_run_time((*args, *options.values())))
         return function(*args, out=out, **options)
 
