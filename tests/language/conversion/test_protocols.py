@@ -377,3 +377,37 @@ def test_a_number_meets_other_classes_as_in_python(function):
         yield from (error_of(jitted, 2, x) for x in INPUTS)
 
     plays_as_python(scenario)
+
+
+def _positive(x):
+    return [item for item in x if item > 0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: abs(_positive(x)),
+        lambda x: pow(_positive(x), 2),
+        lambda x: divmod(_positive(x), 2),
+        lambda x: len(x) + _positive(x),
+        lambda x: len(x) < _positive(x),
+        lambda x: pow(_positive(x), x[1]),
+        lambda x: [1, 2] * np.array(len(x)),
+        lambda x: np.array(len(x)) * (1, 2),
+        lambda x: _positive(x) * np.array(len(x)),
+        lambda x: np.float32(complex(x[0], 1)),
+    ],
+)
+def test_only_numpys_operands_take_a_list_for_an_array(function):
+    plays_as_python(lambda jit: [error_of(jit(function), np.array([3.0, 2, -1]))])
+
+
+def test_flat_assignment_refuses_items_that_it_would_overwrite():
+    def shift(x, row):
+        x[0].flat[1:] = x[row, :-1]
+
+    jitted, x = fs.jit(shift, on="reference"), np.arange(6).reshape(2, 3)
+    jitted(x, 1)
+    assert x[0].tolist() == [0, 3, 4]
+    with pytest.raises(fs.Unsupported, match="copy"):
+        jitted(x, 0)

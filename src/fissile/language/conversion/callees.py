@@ -339,6 +339,10 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
         return on_host(function, args, options)
     if "key" in options and callable(options["key"]):
         options["key"] = callee(options["key"])
+    is_arithmetic = any(function is each for each in (abs, pow, divmod))
+    if is_arithmetic and any(isinstance(x, RunTimeSequence) for x in args) and not args[2:]:
+        operate = protocols.unary if function is abs else protocols.binary
+        return operate(function.__name__, *args)
     if any(function is each for each in (len, bool, min, max)):
         return or_host(ours, function, args, options)
     if args and isinstance(args[0], RunTimeSequence) and any(function is f for f in _JOINING):

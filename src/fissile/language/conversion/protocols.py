@@ -29,7 +29,7 @@ from fissile.language.pytrees import Choice
 from fissile.language.trace import handlers, scope
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
-from fissile.language.values import Exp, Traced, is_traced_scalar
+from fissile.language.values import Acc, Exp, Traced, is_traced_scalar
 
 #: For each comparison, the one that asks the same of swapped operands.
 _SWAPPED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -157,7 +157,10 @@ def _operate(name: str, *operands: Any) -> Any:
         operands = tuple(map(calls.snapshot, operands))
         if any(isinstance(x, Proxy) for x in operands):
             return on_host(function, operands)
-    if name == "mul" and any(isinstance(x, list | tuple | str) for x in operands):
+    if name == "mul" and any(isinstance(x, Acc) and not (x.ndim or x.is_scalar) for x in operands):
+        # An array with no axes is no count that repeats a sequence.
+        operands = tuple([METHODS["asarray"](x) if _is_sequence(x) else x for x in operands])
+    elif name == "mul" and any(isinstance(x, list | tuple | str) for x in operands):
         operands = tuple(map(as_index, operands))
     if (found := _with_no_number(name, operands)) is not NotImplemented:
         return found
@@ -174,7 +177,8 @@ def _with_no_number(name: str, operands: tuple[Any, ...]) -> Any:
     """A run-time number beside a string or a container, as in `step == "auto"`. Its class decides,
     unless it repeats the other, or is NumPy's and takes that for an array."""
     numbers = [x for x in operands if is_traced_scalar(x) and not isinstance(x, Choice)]
-    others = [x for x in operands if isinstance(x, str | bytes | enum.Enum | tuple | list | dict)]
+    classes = str | bytes | enum.Enum | tuple | list | dict | RunTimeSequence
+    others = [x for x in operands if isinstance(x, classes)]
     if len(numbers) != 1 or len(others) != 1 or isinstance(others[0], int | float):
         return NotImplemented
     (number,) = numbers
@@ -186,8 +190,13 @@ def _with_no_number(name: str, operands: tuple[Any, ...]) -> Any:
     if number.dtype.kind in "biu" if name == "mul" else not number.weak:
         return NotImplemented
     sample = number.dtype.type(1)
+    operands = tuple([x.cls() if isinstance(x, RunTimeSequence) else x for x in operands])
     found = _function(name)(*_replaced(operands, number, sample.item() if number.weak else sample))
     return found if type(found) is bool else NotImplemented
+
+
+def _is_sequence(value: Any) -> bool:
+    return type(value) in (list, tuple) or isinstance(value, RunTimeSequence)
 
 
 def _replaced(operands: tuple[Any, ...], old: Any, new: Any) -> list[Any]:

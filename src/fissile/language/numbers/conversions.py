@@ -72,6 +72,8 @@ def to_complex(real: Any = 0, imag: Any = 0) -> Any:
 
 def to_numpy(dtype: DType, value: Any) -> Exp:
     """`np.int32(value)` and the like, which take a Python float through `int`."""
+    if type_of(value) == (C128, True) and dtype.kind in "iuf":
+        raise mistake(TypeError, f"np.{dtype.name} takes a real number, not a Python complex")
     if type_of(value) == (F64, True) and dtype.kind in "iu" and dtype != U64:
         value = to_int(value)
     return Exp(convert(value, dtype))
