@@ -177,7 +177,7 @@ def _with_no_number(name: str, operands: tuple[Any, ...]) -> Any:
     """A run-time number beside a string or a container, as in `step == "auto"`. Its class decides,
     unless it repeats the other, or is NumPy's and takes that for an array."""
     numbers = [x for x in operands if is_traced_scalar(x) and not isinstance(x, Choice)]
-    classes = str | bytes | enum.Enum | tuple | list | dict | RunTimeSequence
+    classes = str, bytes, enum.Enum, tuple, list, dict, RunTimeSequence
     others = [x for x in operands if isinstance(x, classes)]
     if len(numbers) != 1 or len(others) != 1 or isinstance(others[0], int | float):
         return NotImplemented
