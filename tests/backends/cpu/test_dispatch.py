@@ -53,10 +53,14 @@ def test_keywords_and_the_forms_of_results(dispatcher, axpy):
 
 
 FIRST = Guard(3, X, Fetch.SELF, None, guards.Test.IS, X)
+COLUMNS = np.zeros((256, 300), order="F")
+BY_ROWS = [COLUMNS.T, COLUMNS[:, :9], COLUMNS[::-1]]
 TESTS = {
     "IS": (X, [X], [X.copy(), ABSENT]),
     "TYPE": (float, [1.5], [1, np.float64(1)]),
-    "ARRAY": ((X.dtype, 1), [X[::2]], [X[None], X.astype("f4"), 1.0, ABSENT]),
+    "ARRAY": ((X.dtype, 1, False), [X[::2]], [X[None], X.astype("f4"), 1.0, ABSENT]),
+    "ARRAY by rows": ((X.dtype, 2, False), BY_ROWS, [COLUMNS]),
+    "ARRAY by columns": ((X.dtype, 2, True), [COLUMNS, COLUMNS[1:]], BY_ROWS),
     "SAME": (FIRST, [X], [X.copy()]),
     "LENGTH": (2, [[1, 2], (3, 4)], [[], (1, 2, 3)]),
     "ITEMS": ((X, None), [[X, None], (X, None)], [[None, X], [X]]),
@@ -76,7 +80,7 @@ def test_guards_mean_natively_what_they_do_in_python(dispatcher, axpy, fetch, te
             "ATTRIBUTE": (types.SimpleNamespace(**dict(zip("k", items))), "k"),
             "CELL": (types.CellType(*items), None),
         }[fetch]
-        both = [FIRST, Guard(4, holder, Fetch[fetch], key, guards.Test[test], expected)]
+        both = [FIRST, Guard(4, holder, Fetch[fetch], key, guards.Test[test.split()[0]], expected)]
         dispatcher.add(3, (), ARGS + both, ARGS, axpy)
         references = sys.getrefcount(value)
         assert is_native(dispatcher.call(1.0, X, X)) == holds
