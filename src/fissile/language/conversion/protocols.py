@@ -29,6 +29,7 @@ from fissile.language.pytrees import Choice
 from fissile.language.trace import handlers, scope
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
+from fissile.language.union_dispatch import for_each_alternative, replaced
 from fissile.language.values import Acc, Exp, Traced, is_traced_scalar
 
 #: For each comparison, the one that asks the same of swapped operands.
@@ -184,23 +185,17 @@ def _with_no_number(name: str, operands: tuple[Any, ...]) -> Any:
     (number,) = numbers
     if number.is_union:
         each = functools.partial(compare if name in _SWAPPED else binary, name)
-        return METHODS["for_each_alternative"](
-            lambda x: each(*_replaced(operands, number, x)), number
-        )
+        return for_each_alternative(lambda x: each(*replaced(operands, number, x)), number)
     if number.dtype.kind in "biu" if name == "mul" else not number.weak:
         return NotImplemented
     sample = number.dtype.type(1)
     operands = tuple([x.cls() if isinstance(x, RunTimeSequence) else x for x in operands])
-    found = _function(name)(*_replaced(operands, number, sample.item() if number.weak else sample))
+    found = _function(name)(*replaced(operands, number, sample.item() if number.weak else sample))
     return found if type(found) is bool else NotImplemented
 
 
 def _is_sequence(value: Any) -> bool:
     return type(value) in (list, tuple) or isinstance(value, RunTimeSequence)
-
-
-def _replaced(operands: tuple[Any, ...], old: Any, new: Any) -> list[Any]:
-    return [new if x is old else x for x in operands]
 
 
 def _is_numpys(value: Any) -> bool:

@@ -21,6 +21,7 @@ from fissile.language.notation import METHODS
 from fissile.language.operands import node_of
 from fissile.language.trace import checks
 from fissile.language.trace.state import current
+from fissile.language.union_dispatch import replaced
 from fissile.language.values import Traced
 
 _EMPTY_ROWS = (
@@ -52,14 +53,6 @@ def _lists(value: Any) -> Iterator[Tuple | Range]:
         yield value
     for part in value if type(value) in (list, tuple) else ():
         yield from _lists(part)
-
-
-def _emptied(value: Any, held: Tuple | Range) -> Any:
-    if value is held:
-        return () if held.cls is tuple else []
-    if not any(each is held for each in _lists(value)):
-        return value
-    return type(value)([_emptied(part, held) for part in value])
 
 
 def _require_full_rows(held: Tuple, is_converted: bool) -> None:
@@ -94,7 +87,8 @@ def given_to_numpy(
 
         has_any = has_items(held.length)
         condition = test(held) if has_any is None else has_any
-        return choose(condition, with_items, lambda: again(*_emptied(args, held)))
+        empty: Any = () if held.cls is tuple else []
+        return choose(condition, with_items, lambda: again(*replaced(args, held, empty)))
 
     found = [x for x in _lists(args) if not is_typical(x, is_converted)]
     return from_(found if current.world is not None else [])
