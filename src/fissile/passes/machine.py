@@ -15,6 +15,8 @@ class Maths:
     permute_bytes: int
     #: The target has `rough_rsqrt`.
     rough_roots: bool = False
+    #: Whether a branch costs about as much as a short path that it might skip.
+    costly_branches: bool = False
 
 
 @dataclass(frozen=True)

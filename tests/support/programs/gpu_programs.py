@@ -117,7 +117,13 @@ CASES = {
     ),
     "columns": Case(lambda x: x.max(axis=0), lambda b: [numbers(40, b + 3, below=99)], "row"),
     "long columns": Case(lambda x: x.sum(axis=0), lambda b: [numbers(531, 19)], "piece of a row"),
-    "chain in a row": Case(centred, lambda b: [numbers(5, 3 * b + 1)], "for each row"),
+    "chain in a row": Case(centred, lambda b: [numbers(5, 17 * b + 1)], "for each row"),
+    "chain in a held row": Case(centred, lambda b: [numbers(5, 3 * b + 1)], "in registers"),
+    "totals of a held row": Case(
+        lambda x, y: ((x - x.min(axis=2, keepdims=True)) * y).sum(axis=2),
+        lambda b: [numbers(2, 3, 2 * b + 7), numbers(2 * b + 7)],
+        "in registers",
+    ),
     "chain in long rows": Case(centred, lambda b: [numbers(2, 66 * b + 1)], "piece of a row"),
     "scan": Case(lambda x: fs.cumsum(x), lambda b: [numbers(35 * b + 1)], "tiles"),
     "ordered scan from the end": Case(

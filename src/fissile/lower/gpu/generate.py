@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fissile.ir.array import Fold, Generate, Index
+from fissile.ir.array import Fold, Generate, Index, Op
 from fissile.ir.errors import CompilerError
 from fissile.ir.kernel.builder import Value
 from fissile.lower import buffers
@@ -12,6 +12,7 @@ from fissile.lower.gpu.rows import Rows
 from fissile.lower.gpu.segments import SegmentedFolds
 from fissile.lower.gpu.state import GpuLowering
 from fissile.lower.gpu.tiles.contraction import Contraction
+from fissile.lower.gpu.tiles.held_rows import lower_held_rows
 from fissile.lower.gpu.tiles.stencils import lower_stencil
 from fissile.lower.gpu.tiles.transposes import TransposedTiles
 from fissile.lower.outputs import outputs_of
@@ -20,6 +21,7 @@ from fissile.schedule.base import Level, Schedule
 from fissile.schedule.gpu.contraction import SharedPanels
 from fissile.schedule.gpu.folds import Segments
 from fissile.schedule.gpu.generate import general_schedule, schedule_generate
+from fissile.schedule.gpu.held_rows import held_rows
 from fissile.schedule.gpu.rows import RowGroups, row_groups
 from fissile.schedule.gpu.runs import Runs
 from fissile.schedule.gpu.stencils import StencilColumns
@@ -43,7 +45,7 @@ def _emit(lw: GpuLowering, op: Generate, schedule: Schedule, outputs: Sequence[B
         case Runs():
             write_plainly(lw, op, op.element, outputs)
         case RowGroups():
-            Rows(lw, op, schedule).write(outputs)
+            _write_rows(lw, op, schedule, outputs)
         case Segments():
             SegmentedFolds(lw, op, schedule, outputs).write()
         case StencilColumns():
@@ -63,6 +65,16 @@ def _emit(lw: GpuLowering, op: Generate, schedule: Schedule, outputs: Sequence[B
             raise CompilerError(f"lower: no rule for the schedule {type(schedule).__name__}")
 
 
+def _write_rows(lw: GpuLowering, op: Op, rows: RowGroups, outputs: Sequence[Buffer]) -> None:
+    if (held := held_rows(rows)) is None:
+        Rows(lw, op, rows).write(outputs)
+        return
+    with lw.k.when(held.pays(lw)), lw.large(), lw.scope():
+        lower_held_rows(lw, op, held, outputs)
+    with lw.k.otherwise(), lw.scope():
+        Rows(lw, op, rows).write(outputs)
+
+
 def lower_fold(lw: GpuLowering, op: Fold) -> list[Value]:
     if lw.level is not Level.HOST:
         return fold.in_thread(lw, op)
@@ -71,7 +83,7 @@ def lower_fold(lw: GpuLowering, op: Fold) -> list[Value]:
         return fold.across_blocks(lw, op)
     shape = lw.values(op.element.extents)
     totals = [buffers.allocate(lw, result.dtype, shape) for result in op.results]
-    Rows(lw, op, rows).write(totals)
+    _write_rows(lw, op, rows, totals)
     arrays = fold.stand_ins(op.element, 1)
     rest = fold.over(op, op.element.extents[0], lambda row: [Index(a, (row,)) for a in arrays])
     with lw.scope(zip([array.id for array in arrays], totals)):

@@ -60,7 +60,8 @@ class Group:
         self.rank = at.thread if bits is None else at.thread & (self.size - 1)
         self.number = at.block if bits is None else at.number >> self.bits
         self._first = lw.k.const(0) if bits is None else at.thread - self.rank
-        self._warp_bits = self.bits.min(self.warp.bit_length() - 1)
+        self._lane_bits = self.warp.bit_length() - 1
+        self._warp_bits = self.bits.min(self._lane_bits)
 
     def total(self, record: Record, join: Join) -> Record:
         """The records of all its threads, joined. Each thread gets the same."""
@@ -76,8 +77,8 @@ class Group:
             k.cell(value) for value in warp_total(self.lw, thread, record, join, self._warp_bits)
         ]
         with k.when(self.size > self.warp):
-            table, first = self._of_warps(get(cells)), first // self.warp
-            last = first + self.size // self.warp
+            table, first = self._of_warps(get(cells)), first >> self._lane_bits
+            last = first + (self.size >> self._lane_bits)
             put(cells, self._joined(table[first], table, first + 1, last, 1, join))
         return get(cells)
 
@@ -104,8 +105,8 @@ class Group:
         whole = [k.from_lane(value, thread | (lanes - 1)) for value in get(running)]
         results = [k.cell(value) for value in before + whole]
         with k.when(self.size > self.warp):
-            table, first = self._of_warps(whole), self._first // self.warp
-            own, last = thread // self.warp, first + self.size // self.warp
+            table, first = self._of_warps(whole), self._first >> self._lane_bits
+            own, last = thread >> self._lane_bits, first + (self.size >> self._lane_bits)
             before, whole = self._across(before, neutral, table, first, own, last, 1, join)
             put(results, before + whole)
         return get(results[: len(record)]), get(results[len(record) :])
@@ -119,7 +120,7 @@ class Group:
     def _of_warps(self, record: Record) -> Records:
         k, table = self.lw.k, Records.shared(self.lw, record, self.at.threads // self.warp)
         with k.when((self.at.thread & (self.warp - 1)).eq(0)):
-            table[self.at.thread // self.warp] = record
+            table[self.at.thread >> self._lane_bits] = record
         k.barrier()
         return table
 

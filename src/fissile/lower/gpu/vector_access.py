@@ -20,6 +20,13 @@ from fissile.schedule.gpu.runs import steady_reads
 from fissile.schedule.gpu.target import VECTOR_BYTES
 
 
+def stream_of(lw: GpuLowering, read: Index, slopes: Sequence[int]) -> tuple[Buffer, Value, Value]:
+    """The array of a steady read, its place there, and how far that moves in a step."""
+    buffer = lw.buffer(read.array)
+    first = buffers.flat_index(buffer, lw.values(read.indices))
+    return buffer, first, buffers.flat_index(buffer, [lw.k.const(slope) for slope in slopes])
+
+
 class Run:
     """`width` items from `start`, of which those below `stop` exist; all, if there is none."""
 
@@ -71,9 +78,7 @@ class Run:
         lw, found = self.lw, {}
         with lw.scope([(element.ids[-1], self.start)]):
             for read, slopes in steady_reads(element).items():
-                buffer = lw.buffer(read.array)
-                first = buffers.flat_index(buffer, lw.values(read.indices))
-                step = buffers.flat_index(buffer, [lw.k.const(slope) for slope in slopes])
+                buffer, first, step = stream_of(lw, read, slopes)
                 found[read] = self.load(buffer, first, step * self.gap)
         return found
 

@@ -8,6 +8,7 @@
 | reads across the threads | `transposes` | `Transposed` |
 | a stencil | `stencils` | `StencilColumns` |
 | rows with loops of their own | `rows` | `RowGroups` |
+| rows that are read several times | `held_rows` | `HeldRows`, beside `RowGroups` |
 | `Fold` | `folds` | `Reduction` |
 | `Scan` | `prefixes` | `PrefixTiles`, or `ColumnPieces` |
 | `Filter` | `prefixes` | `Compaction` |

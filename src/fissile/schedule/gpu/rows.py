@@ -62,7 +62,7 @@ class RowGroups(Schedule):
     def count(self, rt: RunTime, start: int, stop: int | None) -> Value:
         return product(rt.k, rt.values(self.element.extents[start:stop]))
 
-    def _runs_along(self, each: Fold) -> bool:
+    def runs_along(self, each: Fold) -> bool:
         """Whether its steps lie closer together in memory than its rows do."""
         steps, layouts = per_item(each.element), self.setting.layouts
         row = indices_of(self.element)[self.split - 1]
@@ -78,7 +78,7 @@ class RowGroups(Schedule):
             count = rt.value(length) if rt.knows(length) else rt.k.const(_UNEVEN_LENGTH)
             runs = ceiling(count, fold_width(each))
             useful = useful.max(runs)
-            coalesced = coalesced.max(runs) if self._runs_along(each) else coalesced
+            coalesced = coalesced.max(runs) if self.runs_along(each) else coalesced
         if self.inner and not self.alone:
             width = runs_for(self.element).width
             coalesced = coalesced.max(ceiling(self.count(rt, self.split, None), width))
@@ -95,7 +95,7 @@ class RowGroups(Schedule):
         reasons = [few & (self.count(rt, self.split, None) > 4 * tile)] if self.inner else []
         for each in [each for each in self.folds if can_cut(rt, each)]:
             length = rt.value(length_of(each))
-            if self._runs_along(each):
+            if self.runs_along(each):
                 reasons.append(few & (length > tile * fold_width(each)))
             else:
                 reasons.append((2 * rows < target.busy_threads) & (length >= 8 * _SHORTEST_PIECE))
@@ -104,7 +104,7 @@ class RowGroups(Schedule):
     def piece(self, rt: RunTime, each: Fold, rows: Value) -> Value:
         """The steps in a piece of `each`, of which there are `rows`."""
         target, length = self.setting.target, rt.value(length_of(each))
-        if self._runs_along(each):
+        if self.runs_along(each):
             return share_of_block(target, each, length, rows, target.threads)
         wanted = ceiling(rt.k.const(2 * target.busy_threads), rows)
         return ceiling(length, wanted).max(_SHORTEST_PIECE)

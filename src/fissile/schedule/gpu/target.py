@@ -58,7 +58,7 @@ class GpuTarget:
         return self.threads_for(sum(dtype.itemsize for dtype in dtypes) // self.warp)
 
     def machine(self, fast_math: bool) -> Machine:
-        maths = Maths(fast_math, fma=True, permute_bytes=0, rough_roots=True)
+        maths = Maths(fast_math, fma=True, permute_bytes=0, rough_roots=True, costly_branches=True)
         return Machine(self.backend, maths, private_cache=False)
 
 

@@ -55,6 +55,8 @@ class Exponential(NamedTuple):
         return select(beyond, select(negative, 0.0, x.like(math.inf)), result)
 
     def checked(self, x: Scalar, unit: float = 1.0) -> Scalar:
+        if x.maths.costly_branches:
+            return self.extreme(lambda value: value, x, unit)
         rare = abs(x) > normal_limit(x) / unit
         return unless(rare, [self.value()], lambda pin: [self.extreme(pin, pin(x), unit)])[0]
 
