@@ -100,6 +100,30 @@ def test_products_of_halves_run_on_tensor_cores_with_their_consumers(stand_in, m
     assert "mma.sync" in fs.explain(product, a, b, bias).code("cuda")
 
 
+def test_products_of_doubles_run_on_tensor_cores_with_their_producers(cuda):
+    function = lambda a, b: (a * 2 - 7) @ b
+    product = fs.jit(function, on=cuda)
+    for m, k, n in [(256, 32, 128), (37, 141, 70), (131, 13, 190)]:
+        a, b = numbers(m, k, dtype="f8"), numbers(k, n, dtype="f8", below=999)
+        a[1, 2], a[2, 3], b[-1, 4] = np.inf, np.nan, 2.0**-1070
+        found, methods = run(product, a, b)
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_array_equal(found, function(a, b))
+        assert "on tensor cores" in methods
+
+
+@pytest.mark.parametrize(
+    ("on", "fast_math", "is_on_tensor_cores"),
+    [("cuda:0", True, True), ("cuda:0", False, False), ("cuda:1", True, False)],
+)
+def test_rounded_products_of_doubles_do_only_with_fast_math(
+    stand_in, on, fast_math, is_on_tensor_cores
+):
+    x, function = numbers(40, 40, dtype="f8"), lambda a, b: (a[:, :, None] * b).sum(1)
+    kernels = fs.explain(fs.jit(function, on=on, fast_math=fast_math), x, x).kernels
+    assert any("tensor cores" in each.method for each in kernels) == is_on_tensor_cores
+
+
 @pytest.mark.parametrize(
     ("function", "is_on_tensor_cores"),
     [

@@ -202,8 +202,8 @@ static inline void ptx_cvt_rn_f16_f32(unsigned short& y, float x) {
     y = x != x ? 0x7FFF : __builtin_bit_cast(unsigned short, _Float16(x));
 }
 // From the PTX manual's "Matrix Fragments for mma.m16n8k8".
-static inline void ptx_mma_m16n8k8(float& c0, float& c1, float& c2, float& c3, unsigned a0,
-                                   unsigned a1, unsigned b0) {
+static inline void ptx_mma(float& c0, float& c1, float& c2, float& c3, unsigned a0, unsigned a1,
+                           unsigned b0) {
     Meeting a = *machine->meet(~0u, a0 | Bits(a1) << 32, __LINE__);
     Meeting b = *machine->meet(~0u, b0, __LINE__);
     auto item = [](const Meeting& held, int line, int step) {
@@ -214,6 +214,21 @@ static inline void ptx_mma_m16n8k8(float& c0, float& c1, float& c2, float& c3, u
     for (int i = 0; i < 4; i++) {
         int row = machine->lane / 4 + i / 2 * 8, column = machine->lane % 4 * 2 + i % 2;
         for (int step = 0; step < 8; step++) *c[i] += item(a, row, step) * item(b, column, step);
+    }
+}
+// From its "Matrix Fragments for mma.m16n8k4".
+static inline void ptx_mma(double& c0, double& c1, double& c2, double& c3, double a0, double a1,
+                           double b0) {
+    auto all = [](double x) { return *machine->meet(~0u, __builtin_bit_cast(Bits, x), __LINE__); };
+    auto item = [](const Meeting& held, int line, int step) {
+        return __builtin_bit_cast(double, held.values[line * 4 + step]);
+    };
+    Meeting a[] = {all(a0), all(a1)}, b = all(b0);
+    double* c[] = {&c0, &c1, &c2, &c3};
+    for (int i = 0; i < 4; i++) {
+        int row = machine->lane / 4, column = machine->lane % 4 * 2 + i % 2;
+        for (int step = 0; step < 4; step++)
+            *c[i] = fma(item(a[i / 2], row, step), item(b, column, step), *c[i]);
     }
 }
 #define EXTREME(name, sign, zeros)                                                    \

@@ -109,12 +109,17 @@ struct Cubin {
 
 // `asm("a.b %0, %1;" : "=f"(y) : "h"(x))` becomes `ptx_a_b(y, x)`, which device.h must define.
 static void replace_ptx(std::string& text) {
-    // The one instruction on tiles, if its operands are written just so.
-    std::string product = R"*(asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+    // The instructions on tiles, if their operands are written just so.
+    const std::string products[] = {
+        R"*(asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
         "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-        : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3) : "r"(a0), "r"(a1), "r"(b0)))*";
-    if (size_t at = text.find(product); at != text.npos)
-        text.replace(at, product.size(), "ptx_mma_m16n8k8(c0, c1, c2, c3, a0, a1, b0)");
+        : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3) : "r"(a0), "r"(a1), "r"(b0)))*",
+        R"*(asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 "
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+d"(c0), "+d"(c1), "+d"(c2), "+d"(c3) : "d"(a0), "d"(a1), "d"(b0)))*"};
+    for (const std::string& product : products)
+        if (size_t at = text.find(product); at != text.npos)
+            text.replace(at, product.size(), "ptx_mma(c0, c1, c2, c3, a0, a1, b0)");
     for (size_t at = 0; (at = text.find("asm(", at)) != text.npos; at++) {
         char op[64], to[64], from[64], other[64] = "";
         int length = 0;

@@ -167,11 +167,27 @@ EXTREMES = "".join(
 )
 
 #: From compute capability 7.5.
-TILE_PRODUCT = """\
+HALF_TILES = """\
 FUNCTION void multiply_tiles(f32& c0, f32& c1, f32& c2, f32& c3, u32 a0, u32 a1, u32 b0) {
     asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
         "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
         : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3) : "r"(a0), "r"(a1), "r"(b0));
+}
+"""
+
+#: From compute capability 8.0. From 9.0, only the taller instruction has the full speed.
+DOUBLE_TILES = """\
+FUNCTION void multiply_tiles(f64& c0, f64& c1, f64& c2, f64& c3, f64 a0, f64 a1, f64 b0) {
+#if __CUDA_ARCH__ / 100 == 8
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+d"(c0), "+d"(c1) : "d"(a0), "d"(b0));
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+d"(c2), "+d"(c3) : "d"(a1), "d"(b0));
+#else
+    asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 "
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+d"(c0), "+d"(c1), "+d"(c2), "+d"(c3) : "d"(a0), "d"(a1), "d"(b0));
+#endif
 }
 """
 

@@ -12,7 +12,7 @@ from fissile.ir.errors import CompilerError
 from fissile.ir.kernel import Block, Statement, gpu
 from fissile.ir.kernel.builder import Value
 from fissile.ir.kernel.gpu import Launch
-from fissile.ir.types import F16, F32, I64, POINTER
+from fissile.ir.types import F16, F32, F64, I64, POINTER
 from fissile.lower.plan import Plan
 from fissile.lower.status import SITE, VALUES
 from fissile.schedule.gpu.target import GpuTarget
@@ -232,7 +232,9 @@ class _Kernel(KernelText):
 
     def _call(self, value: Value | None, callee: str, args: tuple[Value, ...]) -> None:
         if callee == "multiply_tiles":
-            self.source.require(dialects.TILE_PRODUCT)
+            self.source.require(
+                dialects.DOUBLE_TILES if args[-1].dtype == F64 else dialects.HALF_TILES
+            )
             totals, *rest = map(self.name, args)
             operands = [f"{totals}[{place}]" for place in rest[:4]] + rest[4:]
             self.say(f"multiply_tiles({', '.join(operands)});")

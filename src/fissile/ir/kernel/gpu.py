@@ -143,6 +143,8 @@ class GpuBuilder(Builder):
         In the lane `4 * g + t`, each operand is a `uint32` with the steps `2 * t` and `2 * t + 1`.
         `left` has the rows `g` and `g + 8`, and `right` the column `g`. At `places` in the private
         array `totals` are the columns `2 * t` and `2 * t + 1` of each of those rows.
+
+        If all are `float64`, there are 4 steps, and an operand is that of the step `t`.
         """
         self.do("multiply_tiles", totals, *places, *left, right)
 

@@ -6,7 +6,7 @@ are too few tiles for the device, or too many steps for a sum.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from fissile.analysis.accesses import reads_cost
@@ -19,7 +19,7 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import body_of, inside, postorder, replace_inside
 from fissile.ir.kernel.builder import Value
 from fissile.ir.kernel.extents import ceiling, product
-from fissile.ir.types import BOOL, F16, F32
+from fissile.ir.types import BOOL, F16, F32, F64
 from fissile.schedule.base import RunTime, Schedule
 from fissile.schedule.gpu.rows import length_of
 from fissile.schedule.gpu.runs import steady_reads
@@ -39,6 +39,8 @@ _STRICT_STEPS, _FAST_STEPS = 64, 256
 _LONGEST_PIECE, _SHORTEST_PIECE = 1 << 16, 64
 #: With fewer steps, or with tiles that are emptier, reading the operands directly is quicker.
 _FEWEST_STEPS, _MOST_PADDING = 8, 16
+#: The types of a product of halves, and of its factors.
+_HALVES = F32, F16, F16
 
 
 class Side:
@@ -173,8 +175,8 @@ def shared_panels(setting: GpuSetting, element: Lambda) -> SharedPanels | None:
         [node for node in operands_of(element, fold, other) if own.id in node.free]
         for own, other in ((row, column), (column, row))
     ]
-    halves = setting.target.tensor_cores and _halves_of(fold, operands)
-    left, right = (Side(setting, fold, *each) for each in zip((row, column), halves or operands))
+    factors = _tensor_factors(setting, fold, operands)
+    left, right = (Side(setting, fold, *each) for each in zip((row, column), factors or operands))
     variables: dict[Node, Var] = {
         n: v for side in (left, right) for n, v in zip(side.operands, side.variables)
     }
@@ -184,37 +186,40 @@ def shared_panels(setting: GpuSetting, element: Lambda) -> SharedPanels | None:
     work = max(1, sum(map(_instructions, nodes + body_of(fold.combine))))
     serial = (_FAST_STEPS if setting.fast_math else _STRICT_STEPS) * rounds(fold.combine)
     fitting = [
-        replace(tiling, on_tensor_cores=bool(halves) and _suits_warps(tiling))
+        tiling
         for height, width in _REGISTER_TILES
         if height * width * work <= _STEP_WORK
-        and (tiling := _tiling(setting.target, fold, (left, right), height, width))
+        and (tiling := _tiling(setting.target, fold, (left, right), height, width, bool(factors)))
     ]
     if not (variables and fitting):
         return None
-    tilings, processors = (*fitting[:1], *fitting[2:3]), setting.target.processors
+    smaller = [each for each in fitting if 4 * each.area <= fitting[0].area]
+    tilings, processors = (fitting[0], *smaller[:1]), setting.target.processors
     return SharedPanels(
         element, fold, (left, right), step, guarded, work, serial, tilings, processors
     )
 
 
-def _halves_of(fold: Fold, operands: Sequence[Sequence[Node]]) -> list[list[Node]] | None:
-    """The `float16` of each side, if `fold` sums their exact products in `float32`."""
+def _tensor_factors(
+    setting: GpuSetting, fold: Fold, operands: Sequence[Sequence[Node]]
+) -> list[list[Node]] | None:
+    """The factor of each side, if `fold` sums products that tensor cores may leave unrounded."""
     match fold.element.results, operands:
-        case (Prim("multiply", dtype, factors),), (
-            [Prim("cast", _, (left,)) as wide_left],
-            [Prim("cast", _, (right,)) as wide_right],
-        ) if (dtype, left.dtype, right.dtype) == (F32, F16, F16):
+        case (Prim("multiply", dtype, factors),), ([left], [right]) if {*factors} == {left, right}:
             is_sum = list(operators(fold.combine)) == ["add"] and not fold.element.effects
-            return [[left], [right]] if is_sum and {*factors} == {wide_left, wide_right} else None
-    return None
-
-
-def _suits_warps(tiling: Tiling) -> bool:
-    return (tiling.rows.threads, tiling.columns.threads, tiling.depth) == (16, 16, 16)
+        case _:
+            return None
+    match left, right:
+        case Prim("cast", _, (a,)), Prim("cast", _, (b,)) if (dtype, a.dtype, b.dtype) == _HALVES:
+            left, right, is_allowed = a, b, True  # their products are exact
+        case _:
+            is_allowed = dtype == F64 and (setting.fast_math or fold.products > 0)
+    is_offered = left.dtype in setting.target.tensor_cores
+    return [[left], [right]] if is_sum and is_allowed and is_offered else None
 
 
 def _tiling(
-    target: GpuTarget, fold: Fold, sides: Sequence[Side], height: int, width: int
+    target: GpuTarget, fold: Fold, sides: Sequence[Side], height: int, width: int, is_tensor: bool
 ) -> Tiling | None:
     """With the deepest panels for which a thread's `height` by `width` fit."""
     threads = min(target.threads, 256)
@@ -226,10 +231,11 @@ def _tiling(
         registers, memory = totals * (2 if rounds(fold.combine) else 1), 0
         for side, share in zip(sides, shares):
             ahead = max(RUN, depth * share.size // threads) * _words(list(side.early))
-            registers += 2 * share.each * _words(side.operands) + ahead
+            registers += (1 if is_tensor else 2) * share.each * _words(side.operands) + ahead
             memory += 2 * panel_items(share, depth) * record_bytes(side.operands)
         if registers <= _MOST_WORDS and memory < target.shared_bytes:
-            return Tiling(*shares, depth)
+            suits_warps = threads == 256 and depth >= (16 if sides[0].dtypes == [F16] else 4)
+            return Tiling(*shares, depth, is_tensor and suits_warps)
     return None
 
 

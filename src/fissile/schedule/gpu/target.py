@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from fissile.ir.types import DType
+from fissile.ir.types import F16, F64, DType
 from fissile.passes.machine import Machine, Maths
 from fissile.schedule.base import Setting
 
@@ -14,6 +14,8 @@ STATUS_BYTES = 1 << 16
 VECTOR_BYTES = 16
 #: The threads that keep one processor busy.
 _BUSY_THREADS = 1024
+#: The A100, H100 and B200. Other cards multiply tiles of `float64` no faster than single items.
+_WIDE_TENSOR_CORES = (80, 90, 100)
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,8 @@ class GpuTarget:
     atomics64: bool = True
     #: Whether the least or greatest of two `float32`, which keeps NaN, is one instruction.
     extremes: bool = False
-    #: Whether a warp can multiply tiles of `float16`, as `GpuBuilder.multiply_tiles` does.
-    tensor_cores: bool = False
+    #: The types of which a warp multiplies tiles, by `GpuBuilder.multiply_tiles`, at a gain.
+    tensor_cores: tuple[DType, ...] = ()
 
     @property
     def busy_threads(self) -> int:
@@ -76,5 +78,5 @@ def cuda_target(capability: int, processors: int) -> GpuTarget:
         progress=True,
         addresses=True,
         extremes=capability >= 80,
-        tensor_cores=True,
+        tensor_cores=(F16, F64) if capability in _WIDE_TENSOR_CORES else (F16,),
     )

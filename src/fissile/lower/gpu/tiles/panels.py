@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from fissile.ir.array import Index
 from fissile.ir.array.node import Node
-from fissile.ir.kernel.builder import Cell, Operand, Value
-from fissile.ir.types import BOOL, F16, I32, I64
+from fissile.ir.kernel.builder import Cell, Value
+from fissile.ir.types import BOOL, I32, I64
 from fissile.lower import buffers
 from fissile.lower.gpu.groups import Records
 from fissile.lower.gpu.state import GpuLowering, Thread
@@ -93,10 +93,10 @@ class Panels:
         return list(zip(self.side.element.ids[1:], corner))
 
     def _row(self, step: Value) -> Value:
-        """Each run of steps is skewed, so that the runs of one line are stored in other banks."""
-        skew = (step >> RUN.bit_length() - 1) * (BANKS * RUN // self.depth)
-        skew *= 2 if self.side.dtypes == [F16] else 1  # a bank holds two
-        return step * self.share.size + skew
+        """Each quarter of the steps is skewed by a quarter of the banks. So the runs of one line
+        are stored in other banks, and the lanes that feed a tensor core load from others."""
+        size = max([2, *[dtype.itemsize for dtype in self.side.dtypes]])
+        return step * self.share.size + (step >> self.depth.bit_length() - 3) * (BANKS // size)
 
     def _inside(self, load: _Load, steps: Value) -> Value:
         """The items of a run that exist, when `steps` are left. It may exceed the run."""
@@ -109,15 +109,21 @@ class Panels:
         piece = place // self.vector * self.share.threads + self.rank
         return self.start + piece * self.vector + place % self.vector
 
-    def own(self, step: Value, shift: Operand = 0) -> Records:
-        """For a step of the panel: the operands of the thread's rows, or columns; or those of the
-        thread whose rank is greater by `shift`."""
+    def item(self, step: Value, shift: Value, first: int, further: Value) -> Value:
+        """What `own` gives at `first + further`, in the thread whose rank is greater by `shift`.
+        That must be in the same vector as `first`."""
+        within = first % self.vector
+        place = self._row(step) + (first - within) * self.share.threads + within
+        place += self.place.get().to(I64) + shift * self.vector + further
+        return self.lw.k.load(self.side.dtypes[0], self.memory[0], place)
+
+    def own(self, step: Value) -> Records:
+        """For a step of the panel: the operands of the thread's rows, or columns."""
         k, dtypes = self.lw.k, self.side.dtypes
         found = Records(dtypes, [k.private(dtype, self.share.each) for dtype in dtypes])
         for dtype, panel, registers in zip(dtypes, self.memory, found.fields):
             for first in range(0, self.share.each, self.vector):
                 place = self.place.get().to(I64) + self._row(step) + first * self.share.threads
-                place += shift * self.vector
                 k.store(registers, first, *k.load_vector(dtype, panel, place, self.vector))
         return found
 
@@ -153,7 +159,7 @@ class Panels:
                     count = 1 if side.along_steps else side.vector
                     for j in range(0, RUN, count):
                         values = [k.load(node.dtype, ready[node], j + n) for n in range(count)]
-                        gap = j * self.share.size if side.along_steps else j
+                        gap = self._row(k.const(j)) if side.along_steps else j
                         k.store_vector(panel, place + gap, values)
             load.place.set(load.place.get() - jump)
             for stream in load.streams.values():
