@@ -110,7 +110,15 @@ class Memory:
             count("bytes_uploaded", data.nbytes)
 
     def download(self, buffer: Buffer, like: Any) -> NDArray[Any]:
-        data = self.driver.host_array(like.shape, like.dtype)
+        return self._download_to(buffer, self.driver.host_array(like.shape, like.dtype))
+
+    def write_back(self, buffer: Buffer, argument: Any) -> None:
+        if type(argument) is np.ndarray and argument.flags.carray:
+            self._download_to(buffer, argument)
+        else:
+            argument[...] = self.download(buffer, argument)
+
+    def _download_to(self, buffer: Buffer, data: NDArray[Any]) -> NDArray[Any]:
         if data.size:
             with self.copying("download", data.nbytes):
                 self.driver.download(buffer, data)

@@ -77,7 +77,7 @@ class DeviceContext(Context):
                     self._outlast_kernels()
                 raise
             for position in loaded.source.written:
-                args[position][...] = self.memory.download(placed[position].buffer, args[position])
+                self.memory.write_back(placed[position].buffer, args[position])
             return results
 
         return self.memory.lend(work)

@@ -51,6 +51,27 @@ def test_a_download_to_ordinary_memory_is_staged(card, size):
     assert seen == {"bytes_pageable": 0, "cuMemcpyDtoHAsync": -(-size // (2 * MIB))}
 
 
+@pytest.mark.parametrize("can_start_threads", [True, False])
+def test_several_threads_stage_a_large_copy(card, monkeypatch, can_start_threads):
+    started, start = [], threading.Thread.start
+
+    def counted(thread):
+        started.append(thread)
+        if not can_start_threads:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr("fissile.backends.host.os.resources.threads", lambda: 4)
+    monkeypatch.setattr(threading.Thread, "start", counted)
+    driver, data = card.driver, noise(33 * MIB + 5)
+    with counting("bytes_up", "bytes_down", "bytes_pageable") as moved:
+        driver.upload(buffer := driver.allocate(data.size), data)
+        driver.download(buffer, found := np.empty_like(data))
+    assert (found == data).all()
+    assert moved == {"bytes_up": data.size, "bytes_down": data.size, "bytes_pageable": 0}
+    assert started and not any(thread.is_alive() for thread in started)
+
+
 def test_copies_work_where_nothing_can_be_pinned(card):
     standin.configure(pinned_failures=100)
     data = noise(5 * MIB)

@@ -1,7 +1,8 @@
 """Copies to and from the host, on streams of their own so that they overlap kernels.
 
 Pinned memory is copied where it lies. Other memory passes through two pinned chunks in turn, so
-that the host fills or drains one while the card copies the other.
+that the host fills or drains one while the card copies the other. One core is slower than the
+bus, so several take a large copy, each with its own chunks.
 
 A copy between cards passes through the host unless one has mapped the other's memory. Peer access
 does not cover a pool's memory, and after `cuMemPoolSetAccess` driver 590 is reported to lose copies
@@ -9,9 +10,12 @@ does not cover a pool's memory, and after `cuMemPoolSetAccess` driver 590 is rep
 """
 
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import cycle
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from cuda.bindings import driver as cu
@@ -19,6 +23,7 @@ from numpy.typing import NDArray
 
 from fissile.backends.cuda.calls import SUCCESS, Primary, check, new_event, new_stream, wait
 from fissile.backends.cuda.pinned import PINNED, is_pinned
+from fissile.backends.host.os import resources
 
 #: In bytes. Below it, the driver's own staging is as quick as pinned memory.
 SMALL = 64 << 10
@@ -26,6 +31,11 @@ SMALL = 64 << 10
 CHUNK = 2 << 20
 #: In bytes: a chunk between cards, whose link is several times as fast.
 PEER_CHUNK = 16 << 20
+#: A copy gets a thread for each so many bytes, up to a number that fills the bus.
+LANE_BYTES, _LANES = 8 << 20, 6
+
+#: An address on the card, and the bytes on the host that it stands for.
+_Piece: TypeAlias = tuple[int, NDArray[np.uint8]]
 
 
 class _Bridge:
@@ -74,6 +84,40 @@ class _Bridge:
             self._handles.close()
 
 
+class _Lane(NamedTuple):
+    """One thread's two chunks, each with the event that follows its last copy."""
+
+    stream: Any
+    chunks: list[NDArray[Any]]
+    events: list[Any]
+
+    def upload(self, pieces: Iterator[_Piece]) -> None:
+        for (address, piece), (chunk, event) in zip(pieces, cycle(zip(self.chunks, self.events))):
+            wait(cu.cuEventQuery, event)
+            chunk[: piece.size] = piece
+            check(cu.cuMemcpyHtoDAsync(address, chunk, piece.size, self.stream))
+            check(cu.cuEventRecord(event, self.stream))
+
+    def download(self, pieces: Iterator[_Piece]) -> None:
+        arriving: deque[tuple[NDArray[Any], NDArray[Any], Any]] = deque()
+
+        def drain(leaving: int) -> None:
+            while len(arriving) > leaving:
+                piece, chunk, event = arriving.popleft()
+                wait(cu.cuEventQuery, event)
+                piece[:] = chunk[: piece.size]
+
+        for (address, piece), (chunk, event) in zip(pieces, cycle(zip(self.chunks, self.events))):
+            check(cu.cuMemcpyDtoHAsync(chunk, address, piece.size, self.stream))
+            check(cu.cuEventRecord(event, self.stream))
+            arriving.append((piece, chunk, event))
+            drain(leaving=1)
+        drain(leaving=0)
+
+
+_Copy: TypeAlias = Callable[[_Lane, Iterator[_Piece]], None]
+
+
 class Channel:
     """Copies in one direction, one at a time, as the card's engine for that direction does."""
 
@@ -82,12 +126,8 @@ class Channel:
         self._stream = new_stream()
         self._events: list[Any] = []
         self._bridges: dict[Primary, _Bridge | None] = {}
-        try:
-            for _ in range(2):
-                self._events.append(new_event())
-        except BaseException:
-            self.close()
-            raise
+        #: Those of the copy that is under way, whose chunks must outlive it.
+        self._lanes: list[_Lane] = []
 
     def close(self) -> None:
         for bridge in filter(None, self._bridges.values()):
@@ -97,35 +137,18 @@ class Channel:
         cu.cuStreamDestroy(self._stream)
 
     def upload(self, address: int, data: NDArray[Any]) -> None:
-        with self._turn(data) as (source, chunks):
-            if not chunks:
-                check(cu.cuMemcpyHtoDAsync(address, source.ctypes.data, source.size, self._stream))
-            for number, start in enumerate(range(0, source.size, CHUNK) if chunks else ()):
-                piece, chunk = source[start : start + CHUNK], chunks[number % 2]
-                wait(cu.cuEventQuery, self._events[number % 2])
-                chunk[: piece.size] = piece
-                check(cu.cuMemcpyHtoDAsync(address + start, chunk, piece.size, self._stream))
-                check(cu.cuEventRecord(self._events[number % 2], self._stream))
+        with self._turn():
+            if not self._staged(_Lane.upload, address, data):
+                check(cu.cuMemcpyHtoDAsync(address, data.ctypes.data, data.nbytes, self._stream))
 
     def download(self, address: int, data: NDArray[Any]) -> None:
-        with self._turn(data) as (target, chunks):
-            if not chunks:
-                check(cu.cuMemcpyDtoHAsync(target.ctypes.data, address, target.size, self._stream))
-                return
-            pieces = [target[start : start + CHUNK] for start in range(0, target.size, CHUNK)]
-            for number in range(len(pieces) + 1):
-                own, last = number % 2, 1 - number % 2
-                if number < len(pieces):
-                    start, size = address + number * CHUNK, pieces[number].size
-                    check(cu.cuMemcpyDtoHAsync(chunks[own], start, size, self._stream))
-                    check(cu.cuEventRecord(self._events[own], self._stream))
-                if number:
-                    wait(cu.cuEventQuery, self._events[last])
-                    pieces[number - 1][:] = chunks[last][: pieces[number - 1].size]
+        with self._turn():
+            if not self._staged(_Lane.download, address, data):
+                check(cu.cuMemcpyDtoHAsync(data.ctypes.data, address, data.nbytes, self._stream))
 
     def receive(self, address: int, sender: Primary, source: int, size: int) -> None:
         own = self._context
-        with self._turn(np.empty(0)):
+        with self._turn():
             if sender is own:
                 check(cu.cuMemcpyDtoDAsync(address, source, size, self._stream))
                 return
@@ -138,15 +161,59 @@ class Channel:
                 check(cu.cuMemcpyPeerAsync(*ends, size, self._stream))
 
     @contextmanager
-    def _turn(self, data: NDArray[Any]) -> Iterator[tuple[NDArray[Any], list[NDArray[Any]]]]:
-        """Gives the bytes of `data`, and the chunks if it needs any. Then it waits for the copy."""
+    def _turn(self) -> Iterator[None]:
+        """It ends by waiting for the copy."""
         with self._lock, self._context:
-            direct = data.nbytes < SMALL or is_pinned(data)
-            taken = [] if direct else [PINNED.take(CHUNK), PINNED.take(CHUNK)]
-            chunks = [chunk for chunk in taken if chunk is not None]
             try:
-                yield data.reshape(-1).view(np.uint8), chunks if len(chunks) == 2 else []
+                yield
                 wait(cu.cuStreamQuery, self._stream)
             except BaseException:
                 cu.cuStreamSynchronize(self._stream)
                 raise
+            finally:
+                self._lanes.clear()
+
+    def _staged(self, copy: _Copy, address: int, data: NDArray[Any]) -> bool:
+        """Copies `data` through pinned chunks, unless it needs none or none can be had."""
+        if data.nbytes < SMALL or is_pinned(data):
+            return False
+        lanes = self._lanes
+        for number in range(max(1, min(data.nbytes // LANE_BYTES, resources.threads(), _LANES))):
+            chunks = [chunk for _ in range(2) if (chunk := PINNED.take(CHUNK)) is not None]
+            if len(chunks) < 2:
+                break
+            while len(self._events) < 2 * number + 2:
+                self._events.append(new_event())
+            lanes.append(_Lane(self._stream, chunks, self._events[2 * number :]))
+        flat = data.reshape(-1).view(np.uint8)
+        waiting = deque((address + at, flat[at : at + CHUNK]) for at in range(0, flat.size, CHUNK))
+        if lanes:
+            self._together(copy, waiting)
+        return bool(lanes)
+
+    def _together(self, copy: _Copy, waiting: deque[_Piece]) -> None:
+        """This thread takes the first lane. It ends only when the others have."""
+
+        def pieces() -> Iterator[_Piece]:
+            with suppress(IndexError):
+                while True:
+                    yield waiting.popleft()
+
+        def help_with(lane: _Lane) -> None:
+            with self._context:
+                copy(lane, pieces())
+
+        first, *others = self._lanes
+        if not others:
+            copy(first, pieces())
+            return
+        with ThreadPoolExecutor(len(others), "fissile copy") as pool:
+            helpers = []
+            try:
+                with suppress(RuntimeError):  # the process may be unable to start a thread
+                    helpers.extend(pool.submit(help_with, lane) for lane in others)
+                copy(first, pieces())
+            finally:
+                waiting.clear()
+        for helper in helpers:
+            helper.result()
