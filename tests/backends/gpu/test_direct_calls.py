@@ -192,6 +192,14 @@ def test_any_exception_of_a_foreign_function_comes_out_unchanged(context, error)
     assert caught.value is error and context.memory.used == 0
 
 
+def test_a_foreign_function_for_the_device_runs_at_each_call_on_its_arrays(context):
+    doubled = outside(context, lambda x: 2 * x)
+    compiled = fs.jit(lambda x: doubled(x) + 1, on=context, resident=True)
+    x = fs.array(X, on=context)
+    for _ in range(4):
+        assert compiled(x).tolist() == (2 * X + 1).tolist()
+
+
 def test_a_foreign_function_runs_once_even_if_the_call_starts_again(context):
     seen = []
     note = outside(context, lambda x: seen.append(x.tolist()) or x + len(seen))

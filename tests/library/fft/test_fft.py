@@ -7,6 +7,7 @@ import fissile as fs
 from fissile.schedule.cpu.fourier import StockhamPasses
 from support.likeness import like_numpy, reals, refuses
 from support.plans import schedules
+from support.programs.gpu_programs import run
 
 #: With one pass, with several, with a prime radix, and with primes that need the convolution.
 LENGTHS = (1, 2, 3, 16, 30, 97, 101, 2 * 103, 17 * 19, 1024)
@@ -154,3 +155,37 @@ def test_mistakes():
     refuses(ValueError, "`norm`", lambda x: np.fft.fft(x, norm="unit"), x)
     refuses(ValueError, "out of bounds", lambda x: np.fft.fft(x, axis=2), x)
     refuses(ValueError, "`s` has 1 lengths", lambda x: np.fft.fftn(x, [2], [0, 1]), x)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("fft", complex), ("ifft", np.complex64), ("rfft", np.float32), ("irfft", complex)],
+)
+def test_a_card_takes_short_smooth_lines_through_shared_memory(cuda, monkeypatch, name, dtype):
+    monkeypatch.setenv("STANDIN_QUICK", "1")
+    function = lambda x, n: getattr(np.fft, name)(x, n, 1)
+    compiled, parts = fs.jit(function, on=cuda), 1 + ("rfft" in name)
+    longest = parts * 32768 // np.promote_types(dtype, np.complex64).itemsize
+    for shape, n in [
+        ((2, longest, 1), longest),
+        ((1, 700, 3), 840),
+        ((3, 20, 37), 12),
+        ((150, 50, 1), 50),
+        ((5, 3, 2), parts),
+        ((0, 8, 2), 8),
+    ]:
+        x = reals(*shape, dtype=dtype)
+        found, methods = run(compiled, x, n)
+        slack = 4 * np.finfo(dtype).eps * np.abs(x).sum(axis=1).max(initial=0)
+        np.testing.assert_allclose(found, function(x, n), rtol=0, atol=slack, strict=True)
+        assert ("Stockham passes in shared memory" in methods) == bool(x.size), (shape, n)
+
+
+def test_a_card_takes_other_lines_pass_by_pass_when_only_it_knows_their_length(cuda, monkeypatch):
+    monkeypatch.setenv("STANDIN_QUICK", "1")
+    function = lambda x, sizes: np.fft.rfft(x, sizes[0])
+    compiled, x = fs.jit(function, on=cuda), reals(2, 30)
+    for n in (30, 22, 9, 8192):
+        found, methods = run(compiled, x, np.array([n]))
+        np.testing.assert_allclose(found, function(x, [n]), atol=1e-12, strict=True)
+        assert ("Stockham passes in shared memory" in methods) == (n == 30)

@@ -12,7 +12,7 @@ does not cover a pool's memory, and after `cuMemPoolSetAccess` driver 590 is rep
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import cycle
 from typing import Any, NamedTuple, TypeAlias
@@ -208,7 +208,7 @@ class Channel:
             copy(first, pieces())
             return
         with ThreadPoolExecutor(len(others), "fissile copy") as pool:
-            helpers = []
+            helpers: list[Future[None]] = []
             try:
                 with suppress(RuntimeError):  # the process may be unable to start a thread
                     helpers.extend(pool.submit(help_with, lane) for lane in others)

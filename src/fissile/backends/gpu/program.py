@@ -18,7 +18,7 @@ from fissile.backends.gpu.native.layouts import ATTRIBUTES, DirectProgram, Home,
 from fissile.backends.gpu.run import Journal, Run
 from fissile.backends.host.layouts import Form
 from fissile.diagnostics import progress, timeline
-from fissile.ir.array import Foreign, Program
+from fissile.ir.array import Foreign, Fourier, Program
 from fissile.ir.array.serialise import serialise
 from fissile.ir.array.walk import postorder
 from fissile.ir.contents import Contents
@@ -70,8 +70,9 @@ class GpuProgram(DeviceProgram):
         self, residency: Residency, wrapper: type | None, form: Form
     ) -> Callable[..., Any] | None:
         program, queue = self.program, self.driver.queue
-        own = for_backend(program, self.driver.gpu.name.partition(":")[0])
-        if program.written or any(isinstance(node, Foreign) for node in postorder(own.roots)):
+        nodes = postorder(for_backend(program, self.driver.gpu.backend).roots)
+        calls = [node for node in nodes if isinstance(node, Foreign)]
+        if program.written or not all(isinstance(call.native, Fourier) for call in calls):
             return None
         home = Home(
             queue.address, queue, ATTRIBUTES, Contents, threading.Lock, np.asarray, *residency

@@ -19,7 +19,7 @@ Make scalars with the functions in `fissile.ir.array.build`, which keep them can
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -629,6 +629,12 @@ class Fourier:
 
     The operands are the array, the two parts of the roots of unity, their order, and a scale.
     """
+
+    #: The factors that have butterflies, in the order of their passes.
+    RADICES: ClassVar[tuple[int, ...]] = (8, 4, 2, 3, 5, 7)
+    #: A GPU has no other way, so it gets only lines that have those factors alone, and that fit so
+    #: many bytes of shared memory. They are not empty, and a real one has an even length.
+    SHARED_BYTES: ClassVar[int] = 32 << 10
 
     #: "fft", "ifft", "rfft" or "irfft".
     name: str

@@ -1,10 +1,11 @@
-"""On a CPU, most transforms take one line at a time through all their passes, in the cache.
+"""Most transforms take a few lines at a time through all their passes, in fast memory.
 
-`lower.cpu.fourier` does that for most lengths, and the pocketfft in NumPy for the rest. The kernels
-of `stockham` pass over the whole array instead. On a CPU they win only for one long vector, since
-they give each pass to all threads.
+On a CPU, `lower.cpu.fourier` does that for most lengths, and the pocketfft in NumPy for the rest.
+CUDA does it for lines that fit a block. The kernels of `stockham` pass over the whole array
+instead. On a CPU they win only for one long vector, since they give each pass to all threads.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -12,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fissile.ir.array import TRUE, Foreign, Fourier, Reshape, RunsOn
+from fissile.ir.array import FALSE, TRUE, Foreign, Fourier, Reshape, RunsOn
 from fissile.ir.array.build import ZERO, conjunction, const, prim
 from fissile.ir.array.node import Node
 from fissile.ir.types import C64, DType, part_type
@@ -73,7 +74,7 @@ def where_faster(
     items: Callable[[], Any], steps: Sequence[Step], norm: Any, rank: int, own: Callable[[], Any]
 ) -> Any:
     """`own()`, or else the `steps` on `items()`, an array of this `rank` and of their types."""
-    is_elsewhere = current.backend not in (None, "cpu") or scope.in_scalar_function()
+    is_elsewhere = current.backend not in (None, "cpu", "cuda") or scope.in_scalar_function()
     if is_elsewhere or current.derivatives or (rank == 1 and _is_long(steps[0])):
         return own()
 
@@ -83,7 +84,28 @@ def where_faster(
             node = _along(node, step, norm)
         return Acc(node)
 
-    return outside() if current.backend else cond(Exp(RunsOn("cpu")), outside, own)
+    if current.backend == "cpu":
+        return outside()
+    test = decide(_fit_a_block(items(), steps))  # which spares a card the kernels of the other way
+    if current.backend is None:
+        test = prim("bitwise_or", RunsOn("cpu"), prim("bitwise_and", RunsOn("cuda"), test))
+    return outside() if test is TRUE else own() if test is FALSE else cond(Exp(test), outside, own)
+
+
+def _fit_a_block(items: Any, steps: Sequence[Step]) -> Node:
+    """Whether the lines of all `steps` are as `Fourier` asks for a GPU."""
+    room = Fourier.SHARED_BYTES // np.promote_types(items.dtype, C64).itemsize
+    multiple = math.lcm(*[radix ** math.ceil(math.log(room, radix)) for radix in Fourier.RADICES])
+    tests = []
+    for name, axis, length in steps:
+        n, parts = node_of(length), 2 if name in ("rfft", "irfft") else 1
+        tests += [
+            prim("less", ZERO, items.extents[axis]),
+            prim("less_equal", n, const(parts * room)),
+            prim("equal", prim("remainder", n, const(parts)), ZERO),
+            prim("equal", prim("remainder", const(parts * multiple), n), ZERO),
+        ]
+    return conjunction(tests)
 
 
 def _along(items: Node, step: Step, norm: Any) -> Node:

@@ -21,14 +21,20 @@ from fissile.lower.gpu.permute import lower_permute
 from fissile.lower.gpu.scan import lower_scan
 from fissile.lower.gpu.sorting import lower_sort
 from fissile.lower.gpu.state import GpuLowering
+from fissile.lower.gpu.tiles.fourier import lower_fourier
 from fissile.lower.plan import Plan, line_of
 from fissile.lower.scalars import SCALARS
-from fissile.lower.state import Rules
+from fissile.lower.state import Item, Rules
 from fissile.passes.fusion.vertical import Reasons
 from fissile.passes.loops.recognition import SerialLoop
 from fissile.passes.pipeline import layouts_of, legalise, optimise
 from fissile.passes.simplify.variants import Variant
 from fissile.schedule.gpu.target import GpuTarget
+
+
+def _lower_foreign(lw: GpuLowering, op: array.Foreign) -> Item:
+    return lower_fourier(lw, op) if isinstance(op.native, array.Fourier) else lower_foreign(lw, op)
+
 
 _RULES: Rules = {
     **SCALARS,
@@ -47,7 +53,7 @@ _RULES: Rules = {
     array.UnorderedFor: lower_loop,
     array.BriefFor: lower_loop,
     array.ParallelFor: lower_parallel_for,
-    array.Foreign: lower_foreign,
+    array.Foreign: _lower_foreign,
 }
 
 

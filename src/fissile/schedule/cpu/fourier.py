@@ -8,8 +8,6 @@ from fissile.ir.types import DType
 from fissile.schedule.base import Schedule
 from fissile.schedule.cpu.target import CpuSetting
 
-#: The factors that have butterflies, in the order of their passes. Others are left to pocketfft.
-RADICES = (8, 4, 2, 3, 5, 7)
 #: Measured on Zen 3: an item takes a nanosecond for so many bits of the length.
 _BITS_FOR_A_NANOSECOND = 3
 #: Lines whose two copies would fill more second-level caches than this go one by one.

@@ -14,5 +14,6 @@
 | `Filter` | `prefixes` | `Compaction` |
 | `Permute` | `scatters` | `Runs`, `OneThread`, or one of four for writes that collide |
 | `Sort` | `sorts` | `BlockMerges`, or `RadixPasses` |
+| `Foreign` with a `Fourier` | `fourier` | `SharedPasses` |
 | `While` | `loops` | `Batches` |
 """

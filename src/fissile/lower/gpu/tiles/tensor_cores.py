@@ -1,4 +1,4 @@
-"""The steps of a product of `float16`s or `float64`s, which a block's warps take on their tensor cores.
+"""The steps of a product of `float16`s or `float64`s, which warps take on their tensor cores.
 
 The instruction fixes which lane holds which row, column and step of its tiles, but not which of
 ours those stand for. So each thread keeps the totals that it has in any contraction, and the
@@ -21,7 +21,7 @@ def ranks(at: Thread) -> tuple[Value, Value]:
 
 
 def multiply_panels(at: Thread, panels: Sequence[Panels], totals: Records) -> None:
-    """Takes all the steps. Each lane brings a quarter of them: in a turn, two halves or a double."""
+    """Each lane brings a quarter of the steps: in each turn, two halves or one double."""
     rows, columns = panels
     k, lane, width = rows.lw.k, at.thread & 31, columns.share.each
     quarter, together = rows.depth // 4, 2 if rows.side.dtypes == [F16] else 1

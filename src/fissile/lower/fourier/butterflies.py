@@ -1,4 +1,4 @@
-"""The passes of a Fourier transform, in Stockham's order, which needs no reversal of digits.
+"""The butterflies of a Fourier transform, in Stockham's order, which reverses no digits.
 
 The items are the columns of a matrix, with real and imaginary parts in planes of their own. Before
 a pass of some radix, `done` rows of transforms exist, and it makes `radix` times as many:
@@ -14,9 +14,7 @@ from typing import NamedTuple
 
 from fissile.ir.kernel.builder import Operand, Value
 from fissile.ir.types import DType
-from fissile.lower.cpu.routines import call
-from fissile.lower.cpu.state import Lowering
-from fissile.schedule.cpu.fourier import RADICES
+from fissile.lower.state import Lowering
 
 
 class Complex(NamedTuple):
@@ -52,8 +50,8 @@ class Planes(NamedTuple):
 
 
 class Butterflies:
-    def __init__(self, lw: Lowering, dtype: DType, lanes: int) -> None:
-        self.lw, self.dtype, self.lanes = lw, dtype, lanes
+    def __init__(self, lw: Lowering, dtype: DType) -> None:
+        self.lw, self.dtype = lw, dtype
 
     def load(self, planes: Planes, at: Operand) -> Complex:
         return Complex(*[self.lw.k.load(self.dtype, plane, at) for plane in planes])
@@ -67,62 +65,11 @@ class Butterflies:
         return Complex(real, self._fused(a.real, b.imag, a.imag * b.real))
 
     def _fused(self, a: Value, b: Operand, c: Value) -> Value:
-        return self.lw.k.op("fma", a, b, c) if self.lw.target.fma else a * b + c
+        return self.lw.k.op("fma", a, b, c) if self.lw.maths.fma else a * b + c
 
-    def transform(
-        self, items: Planes, spare: Planes, height: Value, width: Value, roots: Planes, order: Value
-    ) -> Planes:
-        """Transforms the columns, and gives whichever planes then hold them.
-
-        `roots` are all those of an `order` that `height` divides.
-        """
-        args = (*items, *spare, *roots, height, width, order)
-        has_moved = call(self.lw, f"fourier.{self.dtype}", self._passes, args).ne(0)
-        return Planes(*[self.lw.k.select(has_moved, *pair) for pair in zip(spare, items)])
-
-    def _passes(self, *params: Value) -> Value:
-        k, (*pointers, height, width, order) = self.lw.k, params
-        cells, roots = [k.cell(each) for each in pointers[:4]], Planes(*pointers[4:])
-        rows, rest, steps = k.cell(1), k.cell(height), k.cell(order)
-        for radix in RADICES:
-            with k.loop():
-                k.stay_while((rest.get() % radix).eq(0))
-                now, done = [cell.get() for cell in cells], rows.get()
-                rest.set(rest.get() // radix)
-                steps.set(steps.get() // radix)
-                planes, columns = (Planes(*now[:2]), Planes(*now[2:])), rest.get() * width
-                self._pass(radix, *planes, done, columns, roots, steps.get())
-                rows.set(done * radix)
-                for cell, pointer in zip(cells, (*now[2:], *now[:2])):
-                    cell.set(pointer)
-                self.lw.poll()
-        return cells[0].get().ne(pointers[0])
-
-    def _pass(
-        self,
-        radix: int,
-        x: Planes,
-        y: Planes,
-        done: Value,
-        width: Value,
-        roots: Planes,
-        step: Value,
-    ) -> None:
-        k, whole = self.lw.k, width & -self.lanes
-        with k.range(0, done) as row:
-            twiddles = [self.load(roots, row * step * j) for j in range(1, radix)]
-
-            def butterfly(column: Value) -> None:
-                first, *rest = [
-                    self.load(x, (row * radix + j) * width + column) for j in range(radix)
-                ]
-                for number, item in enumerate(self._dft([first, *map(self.times, rest, twiddles)])):
-                    self.store(y, (number * done + row) * width + column, item)
-
-            with k.lanes(self.lanes) as lane, k.range(0, whole, self.lanes) as first:
-                butterfly(first + lane)
-            with k.range(whole, width) as column:
-                butterfly(column)
+    def of(self, items: Sequence[Complex], twiddles: Sequence[Complex]) -> list[Complex]:
+        """One butterfly. Its first item has no twiddle."""
+        return self._dft([items[0], *map(self.times, items[1:], twiddles)])
 
     def _dft(self, x: Sequence[Complex]) -> list[Complex]:
         if len(x) == 1:

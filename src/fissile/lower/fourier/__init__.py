@@ -1,0 +1,1 @@
+"""What the Fourier transforms of CPUs and of GPUs share."""
