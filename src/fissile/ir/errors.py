@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 
@@ -89,6 +90,15 @@ def located(error: MemoryError, line: Line | None) -> MemoryError:
     return error if "\n  at " in text else MemoryError(at_line(text, line))
 
 
+class Awaits(IntEnum):
+    """Which bad indices, of those that come before a check, must be found before it fails."""
+
+    NONE = 0
+    #: Not the items of index arrays. For NumPy's checks of shapes, across which a gather must fuse.
+    SCALARS = 1
+    ALL = 2
+
+
 @dataclass(frozen=True, eq=False)
 class Site:
     """What a failed run-time check raises.
@@ -98,6 +108,7 @@ class Site:
 
     error: Callable[[Sequence[Any]], BaseException]
     line: Line | None = None
+    awaits: Awaits = Awaits.ALL
 
 
 class Message:
@@ -110,7 +121,8 @@ class Message:
 
 def message_site(kind: type[Exception], template: str, line: Line | None) -> Site:
     """A site that raises `kind`, with the recorded values in the `{}` fields of `template`."""
-    return Site(Message(kind, template, line), line)
+    awaits = Awaits.NONE if kind in (IndexError, Unsupported, CompilerError) else Awaits.ALL
+    return Site(Message(kind, template, line), line, awaits)
 
 
 #: Fails when the arguments need another variant of the program. The user never sees it.

@@ -93,11 +93,14 @@ def checked_index(value: Any, extent: Node, axis: int, message: str | None = Non
         if not scope.scopes():
             raise site.error([position.value, extent.value])
     checked = build.bounded(scope.pin(position), extent, site)
-    if isinstance(checked, Bounded) and current.failures and current.failures.is_ordered():
+    if not isinstance(checked, Bounded) or current.failures is None:
+        return checked
+    if current.failures.is_ordered():
         above = prim("less_equal", prim("negative", extent), position)
         fits = build.conjunction((above, prim("less", position, extent)))
         scope.require(fits, site, position, extent)
         return build.bounded(scope.pin(position), extent, site)
+    current.failures.watch_index(checked)
     return checked
 
 

@@ -250,7 +250,7 @@ def _call(
         world: World = current.world
         raises.vet(error, is_conditional=False)
         is_deliberate = raises.is_deliberate(error)
-        may_raise_sooner = bool(build.live_effects(body.effects))
+        may_raise_sooner = current.failures.has_index or build.live_effects(body.effects)
         has_run_time_values = any(isinstance(x, RUN_TIME) for x in leaves([error], is_deep=True))
         has_changed = (
             world.may_be_changed or current.host.calls or (is_deliberate and world.written_inputs())

@@ -391,7 +391,7 @@ def changes_rank(x):
     ("function", "error", "cause"),
     [
         (changes_rank, TypeError, "`total`.*rank"),
-        (lambda x: range(x[0]), TypeError, "integer"),
+        (lambda x: range(x.sum()), TypeError, "integer"),
     ],
 )
 def test_what_cannot_be_converted_is_refused(function, error, cause):

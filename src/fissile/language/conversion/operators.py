@@ -66,6 +66,7 @@ from fissile.language.conversion.reads import (
     made,
     made_method,
     read_closure,
+    read_free,
     read_local,
 )
 from fissile.language.conversion.reflection import identical
@@ -133,6 +134,7 @@ __all__ = [
     "note",
     "others",
     "read_closure",
+    "read_free",
     "read_local",
     "returning",
     "sequel",

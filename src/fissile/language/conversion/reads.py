@@ -126,6 +126,11 @@ def read_local(value: Any, name: str, whole: bool = True) -> Any:
     return read_whole(value, whole)
 
 
+def read_free(value: Any, name: str, whole: bool = True) -> Any:
+    """For a variable of an enclosing function that is being traced too."""
+    return read_whole(bound(value, NameError, _UNBOUND.format(name)), whole)
+
+
 def read_global(name: str, namespace: dict[str, Any], whole: bool) -> Any:
     value = read_part(Outer(namespace, ""), Fetch.KEY, name, name, whole)
     if value is UNBOUND:

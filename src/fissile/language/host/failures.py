@@ -3,12 +3,16 @@
 A check is *late* if a handler would take its error, or if outside state has changed before it. The
 first trace only marks such a check. When one fails, the call is undone and traced again, and that
 check is then *careful*: it is a branch, which leads to the handler, or writes the state back.
+
+An index is checked where its item is needed. If another kind of error may follow one, the function
+is traced again with each index as an effect, in its place. `passes/simplify/error_order.py` takes
+out those that nothing can overtake.
 """
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from fissile.ir.array import Bounded, Check, Const, Extent, Foreign, Input, Program
@@ -29,6 +33,7 @@ from fissile.language.trace.state import current
 from fissile.language.values import weak_scalar
 
 _MARK = "_fs_failed"
+_INDICES_IN_ORDER = "indices are effects"
 
 
 class Late(NamedTuple):
@@ -71,10 +76,16 @@ def _beyond_sizes(node: Node) -> Nodes:
     return () if isinstance(node, Extent) and isinstance(node.array, Input) else node.operands
 
 
+def _keeps_indices() -> bool:
+    return bool(assumed(_INDICES_IN_ORDER) or assumed(calls.HAS_EFFECTS))
+
+
 class Failures:
     def __init__(self) -> None:
         #: Whether the program has a late check, and whether a failed `Foreign` would be one.
         self.has_late = self.has_late_foreign = False
+        #: Whether an index has been traced that may prove bad.
+        self.has_index = False
         #: The errors that have passed a `finally`, whose writes to arrays must then be seen.
         self.cleaned_up: list[BaseException] = []
         self.careful: set[Late] = set()
@@ -87,6 +98,16 @@ class Failures:
             handler = handlers.taking(IndexError)
             return handler is not None and handler.is_reachable
         return bool(assumed(calls.HAS_EFFECTS) or handlers.taking(IndexError))
+
+    def watch_index(self, index: Bounded) -> None:
+        """Inside the function of a collective operation, only that operation has a place."""
+        if current.world is None or current.derivatives:
+            return
+        *outer, home = scope.scopes()
+        if all(each.kind != "element" for each in outer):
+            self.has_index = True
+            if _keeps_indices():
+                (home.indices if home.kind == "element" else home.effects).append(index)
 
     def watched(
         self, site: Site, kind: type[BaseException] | None, raised: BaseException | None = None
@@ -113,7 +134,7 @@ class Failures:
                 calls.write_back(with_arrays=False)
             return site
         self.careful.update([key] * is_careful)
-        made = Site(_Error(site.error, key, is_careful), site.line)
+        made = replace(site, error=_Error(site.error, key, is_careful))
         self._states[made] = None if handler else self._state()
         return made
 
@@ -124,7 +145,7 @@ class Failures:
         if assumed(key):
             return False
         plain = message_site(Unsupported, f"it was assumed that {what}", scope.user_line())
-        site = Site(_Error(plain.error, key, False), plain.line)
+        site = replace(plain, error=_Error(plain.error, key, False))
         self._states[site] = None
         scope.require(checks.unless_skipped(condition), site)
         return True
@@ -140,6 +161,8 @@ class Failures:
 
     def intercepts(self, condition: Node, site: Site, values: Nodes) -> bool:
         """Does what a careful check needs. Gives whether that stands for the check itself."""
+        if self.has_index and site.awaits and not _keeps_indices():
+            speculation.revise(_INDICES_IN_ORDER)
         error = site.error
         if not isinstance(error, _Error) or not error.is_careful:
             return False

@@ -130,6 +130,11 @@ class Expressions(ast.NodeTransformer):
                 return name in each.own
         return False
 
+    def _is_free(self, name: str) -> bool:
+        """Whether the local `name` belongs to a function round the innermost one."""
+        first = next(x for x in reversed(self.namespaces) if x.function or name in x.own)
+        return name not in first.own
+
     def _is_global(self, name: str) -> bool:
         declared = any(name in each.globals for each in self.namespaces)
         return not self.is_local(name) and (declared or name not in self._free)
@@ -144,7 +149,7 @@ class Expressions(ast.NodeTransformer):
                 else ast.Subscript(self._variables_with(node.id), ast.Constant(node.id), node.ctx)
             )
         if self.is_local(node.id):
-            return call("read_local", node, node.id)
+            return call("read_free" if self._is_free(node.id) else "read_local", node, node.id)
         if self._is_global(node.id):
             return call("read_global", node.id)
         return call("read_closure", cells([node.id]))

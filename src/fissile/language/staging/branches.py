@@ -136,14 +136,14 @@ def _chosen(condition: Node, then: Lambda, otherwise: Lambda) -> list[Node]:
     inside = frozenset(then.ids + otherwise.ids)
     pairs = list(zip(then.results, otherwise.results, strict=True))
     # Outside every scope, or after a check, a result must wait for what the `Cond` does.
-    is_plain = scope.scopes() and not (then.effects or otherwise.effects)
+    is_plain = scope.scopes() and not scope.guards_anything(then.effects + otherwise.effects)
     chosen = {
         (a, b): _select(condition, a, b)
         for a, b in pairs
         if is_plain and not a.rank and inside.isdisjoint(a.free | b.free)
     }
     rest = [pair for pair in dict.fromkeys(pairs) if pair not in chosen]
-    if rest or not is_plain:
+    if rest or not is_plain or then.effects or otherwise.effects:
         yes, no = [
             Lambda(side.token, (), side.effects, tuple([pair[k] for pair in rest]))
             for k, side in enumerate((then, otherwise))

@@ -70,7 +70,8 @@ def require(condition: Node, kind: type[Exception], template: str, *values: Node
             break
         extents = [param.extent for param in open_.params if hasattr(param, "extent")]
         condition = either(condition, *[prim("less_equal", extent, ZERO) for extent in extents])
-    scope.require(condition, scope.site(kind, template, kind is not Unsupported), *values)
+    site = scope.site(kind, template, kind is not Unsupported, is_numpys=False)
+    scope.require(condition, site, *values)
 
 
 def literally(message: str) -> str:

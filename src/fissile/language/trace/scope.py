@@ -11,15 +11,16 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from fissile.ir.array import FALSE, TRUE, Const, Foreign, Lambda, Op, Params, build
+from fissile.ir.array import FALSE, TRUE, Bounded, Const, Foreign, Lambda, Op, Params, build
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.errors import Line, Site, Unsupported, at_line, message_site
+from fissile.ir.errors import Awaits, Line, Site, Unsupported, at_line, message_site
 from fissile.language.trace.state import current
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
@@ -92,12 +93,18 @@ def mistake(kind: type[Exception], message: str) -> Exception:
     return kind(at_line(message, user_line()))
 
 
-def site(kind: type[Exception], template: str, catchable: bool = True) -> Site:
+def site(
+    kind: type[Exception], template: str, catchable: bool = True, is_numpys: bool = True
+) -> Site:
     """Where a check made at the user's present line fails. `{}` fields take its values.
 
     Unless it is `catchable`, the error passes the user's handlers: Python would not have raised it.
     """
     made = message_site(kind, template, user_line())
+    if not catchable:
+        made = replace(made, awaits=Awaits.NONE)
+    elif kind is ValueError and is_numpys:
+        made = replace(made, awaits=Awaits.SCALARS)
     if current.failures is not None:
         made = current.failures.watched(made, kind if catchable else None)
     return made
@@ -108,6 +115,8 @@ def results(op: Op) -> Nodes:
     line, made = user_line(), op.results
     if isinstance(op, Foreign) and current.failures is not None:
         current.failures.watch_foreign(op)
+    if current.scopes and any(type(x) is Bounded for f in op.lambdas for x in f.effects):
+        add_effect(op)
     for node in (op, *made):
         node.mark(line)
     return made
@@ -134,6 +143,8 @@ class Scope:
         self.token: Node = TRUE if kind == "program" else build.token()
         self.ids = self.token.free.union([param.id for param in params])
         self.effects: list[Node] = []
+        #: For an `element` function: checked indices that make its operation an effect.
+        self.indices: list[Node] = []
         #: Booleans that are true wherever it runs.
         self.facts: set[Node] = set()
         #: The cells made in it that may be older arrays: see `aliases`.
@@ -158,7 +169,8 @@ class Scope:
             raise mistake(Unsupported, _TOO_DEEP) from None
 
     def function(self, results: Iterable[Node]) -> Lambda:
-        return Lambda(self.token, self.params, build.live_effects(self.effects), tuple(results))
+        effects = build.live_effects(self.effects) or build.live_effects(self.indices)
+        return Lambda(self.token, self.params, effects, tuple(results))
 
 
 def scopes() -> Sequence[Scope]:
@@ -222,12 +234,17 @@ def unchecked() -> Iterator[None]:
         home.effects, current.failures = effects, failures
 
 
+def guards_anything(effects: Iterable[Node]) -> bool:
+    """Whether later work may rely on one of `effects`. What relies on an index uses it."""
+    return any(type(effect) is not Bounded for effect in effects)
+
+
 def pin(value: Node) -> Node:
     """The scalar `value`, kept inside the current scope: for an index, or a costly operand."""
     if not current.scopes:
         return build.after((anchor(),), value)
     scope = current.scopes[-1]
-    if not scope.effects and not scope.ids.isdisjoint(value.free):
+    if not guards_anything(scope.effects) and not scope.ids.isdisjoint(value.free):
         return value
     return build.pin(scope.token, value)
 

@@ -35,8 +35,9 @@ from fissile.ir.array import (
 from fissile.ir.array.affine import at_most
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import nodes_of, postorder, redirect, redirect_program, rewrite_program
-from fissile.ir.errors import WRONG_VARIANT, Message, Unsupported
+from fissile.ir.errors import WRONG_VARIANT
 from fissile.passes.simplify.check_hoisting import hoist_checks
+from fissile.passes.simplify.error_order import release_indices
 from fissile.passes.simplify.variants import Variant, fixed_extents, guards
 
 
@@ -49,7 +50,7 @@ def specialise(program: Program, variant: Variant) -> Program:
     if not variant.stretching:
         program = _unstretched(program)
     speculates = not variant.stretching
-    program = _unified(hoist_checks(program, speculates), speculates)
+    program = release_indices(_unified(hoist_checks(program, speculates), speculates), speculates)
     return replace(program, effects=entry + program.effects)
 
 
@@ -175,13 +176,16 @@ def _unstretched(program: Program) -> Program:
 
 
 def _unified(program: Program, speculates: bool) -> Program:
-    """Moves cheap checks to the front, so that all that follows may rely on them."""
+    """Moves cheap checks to the front, so that all that follows may rely on them.
+
+    One that would overtake another error only chooses the variant there.
+    """
     cheap = _from_arguments(program.roots)
     movable = _before_raise(program.effects, cheap)
-    late = [effect for effect in _after_refusal(movable) if effect in cheap]
+    late = [x for x in itertools.dropwhile(cheap.__contains__, movable) if x in cheap]
     if speculates and (guessed := _as_guards(late)):
         return _unified(redirect_program(program, guessed), speculates)
-    staying = () if speculates else late
+    staying = {effect for effect in late if not _is_guard(effect)}
     first = [effect for effect in movable if effect in cheap and effect not in staying]
     moved = set(first)
     agreements = [node.condition for node in postorder(first, _waits) if isinstance(node, Check)]
@@ -231,24 +235,17 @@ def _before_raise(effects: Nodes, cheap: set[Node]) -> Nodes:
     return effects
 
 
-def _after_refusal(effects: Nodes) -> Nodes:
-    """Those after the first loop that may refuse. They may fail only because of what it refuses."""
-    refusing: set[Node] = set()
-    for node in postorder(effects):
-        error = node.site.error if isinstance(node, Check) and node.free else None
-        is_refusal = isinstance(error, Message) and error.kind is Unsupported
-        if is_refusal or (refusing and not refusing.isdisjoint(node.operands)):
-            refusing.add(node)
-    return tuple(itertools.dropwhile(lambda effect: effect not in refusing, effects))
-
-
 def _as_guards(effects: list[Node]) -> dict[Node, Node]:
     """Checks that leave their errors to the general variant, where they stay in their places."""
     return {
         effect: Check(effect.anchor, effect.condition, (), WRONG_VARIANT)
-        for effect in effects
-        if isinstance(effect, Check) and effect.site is not WRONG_VARIANT
+        for effect in postorder(effects, _waits)
+        if isinstance(effect, Check) and not _is_guard(effect)
     }
+
+
+def _is_guard(effect: Node) -> bool:
+    return isinstance(effect, Check) and effect.site is WRONG_VARIANT
 
 
 def _waits(node: Node) -> Nodes:
