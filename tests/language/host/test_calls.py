@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 
 import fissile as fs
+from fissile.ir.array.walk import postorder
 from support.scenarios import error_of, plays_as_python
 
 X = np.array([1.0, -2.0, 3.0])
@@ -426,3 +427,29 @@ def test_a_result_with_no_axes_is_still_an_array():
 def test_a_host_call_may_give_tuples_of_different_lengths():
     last, rows = fs.jit(lambda rows: next(rows)[-1], on="reference"), iter([(1,), (2, 3), (4,)])
     assert [last(rows) for _ in range(3)] == [1, 3, 4]
+
+
+def test_a_short_while_with_host_calls_is_not_unrolled():
+    def annealed(costs, steps):
+        def length(tour):
+            return sum(costs[tour[k - 1], tour[k]] for k in range(len(tour)))
+
+        tour, done = list(range(len(costs))), 0
+        while done < steps:
+            i, j = random.sample(range(len(tour)), 2)
+            other = tour[:]
+            other[i], other[j] = other[j], other[i]
+            if length(other) < length(tour) or random.random() < 0.2:
+                tour = other
+            done += 1
+        return length(tour)
+
+    costs, sizes = np.random.default_rng(0).integers(0, 99, (6, 6)), []
+    for steps in (10, 30):
+        jitted = fs.jit(annealed, on="reference", static="steps")
+        random.seed(1)
+        expected = annealed(costs, steps)
+        random.seed(1)
+        assert jitted(costs, steps) == expected
+        sizes.append(len(postorder(fs.explain(jitted, costs, steps)._strategy.program.roots)))
+    assert sizes[1] < 1.1 * sizes[0]

@@ -22,6 +22,8 @@ from fissile.language.trace.state import current
 LONG, LONG_NEST = 32, 4096
 #: From this length, a loop that only repeats a step on arrays becomes a run-time one too.
 FEWEST_TIME_STEPS = 4
+#: After this many steps, so does a `while` that makes host calls whose results must be learnt.
+MOST_LEARNING_STEPS = 2
 #: Up to this length, a loop that reaches no run-time value runs as Python's, and stays constant.
 MOST_CONSTANT_STEPS = 1 << 16
 #: Up to this length, Python's unbounded integers are preferred to `int64`, which wraps.

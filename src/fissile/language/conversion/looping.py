@@ -6,6 +6,7 @@ A run-time `while` is rotated, so that its test is evaluated exactly as often as
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Collection
 from types import GeneratorType
 from typing import Any
@@ -84,6 +85,8 @@ class _RunTimeLoop:
         self._ways = set(start.ways)
         #: Whether its first step may be traced on its own.
         self.may_peel = not is_trial
+        #: Whether it gives way to unrolling, which keeps Python's integers, if they may outgrow.
+        self.keeps_integers = is_trial
         #: Those that the body assigns, and those of them that are state.
         self._assigned: dict[Slot, None] = {}
         self._carried: dict[Slot, None] = {}
@@ -181,7 +184,8 @@ class _RunTimeLoop:
         if is_short:
             self._require_exact(body)
         is_exact = isinstance(self._length, int) and self._length <= unrolling.MOST_EXACT_STEPS
-        if self._is_trial and (is_exact or self._length is None) and unrolling.may_outgrow(body):
+        is_exact = self.keeps_integers and (is_exact or self._length is None)
+        if is_exact and unrolling.may_outgrow(body):
             raise Unsupported("its integers may outgrow int64")
         loop = self._loop
         state = (
@@ -276,12 +280,18 @@ def _repeat(
 ) -> Outcome:
     watch, has_else = Unrolling(None), otherwise is not None
     learning = current.host and current.host.learning
-    while Exit.ONWARD in outcome.ways:
+    for done in itertools.count():
+        if Exit.ONWARD not in outcome.ways:
+            break
+        is_learning = learning != (current.host and current.host.learning)
         is_trial = len(outcome.ways) == 1 and not is_run_time
-        if not is_trial or watch.step():
+        is_due = not is_trial or watch.step()
+        # Each new result of a host call traces and compiles all the unrolled steps again.
+        if is_due or (is_learning and done == unrolling.MOST_LEARNING_STEPS):
             # What ends the loop may be a result that a host call has not yet been seen to give.
-            is_trial &= learning == (current.host and current.host.learning)
+            is_trial &= not (is_due and is_learning)
             loop = _RunTimeLoop(step, None, outcome, inside, has_else, is_trial)
+            loop.keeps_integers &= not is_learning
             if (last := loop.trial(watch) if is_trial else loop.run()) is not None:
                 return _leave(last, otherwise, after)
         outcome = step(None)
