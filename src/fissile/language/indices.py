@@ -14,7 +14,7 @@ from fissile.language.elementwise import cast
 from fissile.language.interop.data import is_data
 from fissile.language.interop.facts import decide
 from fissile.language.notation import METHODS
-from fissile.language.operands import node_of
+from fissile.language.operands import Sized, node_of
 from fissile.language.trace import limits, scope
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
@@ -56,6 +56,9 @@ def items_in(value: Any, what: str) -> tuple[Any, ...]:
 
 def several(value: Any) -> tuple[Any, ...]:
     """The items of an argument that is one integer or a sequence of them."""
+    if isinstance(value, Sized):
+        message = "the length of this sequence must be known while tracing"
+        raise mistake(Unsupported, f"{message}: write out its items, as in (p[0], p[1])")
     return items_in(value, "this array") if is_sequence(value) else (value,)
 
 

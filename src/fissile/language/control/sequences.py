@@ -75,6 +75,9 @@ class Range(Indexed):
         self.start, self.stop, self.step = self.bounds = tuple(map(weak_scalar, bounds))
         self.recipe = range_, *self.bounds
 
+    def as_array(self) -> Any:
+        return METHODS["arange"](self.start, self.stop, self.step)
+
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, slice):
             return super().__getitem__(key)

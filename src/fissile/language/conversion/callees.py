@@ -51,6 +51,8 @@ from fissile.language.values import Traced, new_array
 _WRITING_METHODS = frozenset(["fill", "sort", "put", "partition"])
 _WRITING_FUNCTIONS: list[Any] = [np.copyto, np.put, np.putmask, np.place, np.fill_diagonal]
 _JOINING: list[Any] = [np.stack, np.concatenate, np.hstack, np.vstack, np.dstack, np.column_stack]
+#: The built-in functions that are operators, with the number of operands that makes them so.
+_OPERATORS = {id(abs): 1, id(pow): 2, id(divmod): 2}
 _CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__
 
 
@@ -182,7 +184,28 @@ def _on_traced(
     if any(isinstance(x, Proxy) for x in leaves((*args, *options.values()))):
         return on_host(theirs, args, options)
     on_arrays = lambda *x, **y: function(*map(typed_if_mixed, x), **_typed(y))
-    return or_host(on_arrays, theirs, args, options)
+    return _with_lists(
+        lambda *x, **y: or_host(on_arrays, theirs, x, y),
+        lambda *x, **y: _on_traced(function, theirs, x, y),
+        args,
+        options,
+    )
+
+
+def _with_lists(
+    full: Callable[..., Any],
+    again: Callable[..., Any],
+    args: tuple[Any, ...],
+    options: dict[str, Any],
+    is_converted: bool = False,
+) -> Any:
+    """`given_to_numpy`, for arguments by name too."""
+
+    def by_position(call: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *given: call(*given[: len(args)], **dict(zip(options, given[len(args) :])))
+
+    given = (*args, *options.values())
+    return given_to_numpy(given, by_position(full), by_position(again), is_converted)
 
 
 def _typed(options: dict[str, Any]) -> dict[str, Any]:
@@ -310,19 +333,24 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
     buffers.require_current((args, options))
     is_numpys = ownership.module_of(function).startswith("numpy")
     has_options = (is_numpys and not isinstance(function, np.ufunc)) or function is round
-    if has_options and (doubtful := optionals.first_option(function, args, options)) is not None:
-        return optionals.split(doubtful, partial(_called, function), *args, **options)
-    if has_options and is_numpys:
-        optionals.require_present(args, "an operand")
+    if has_options and optionals.first_in((args, options)) is not None:
+        if (doubtful := optionals.first_option(function, args, options)) is not None:
+            return optionals.split(doubtful, partial(_called, function), *args, **options)
+        if is_numpys:
+            optionals.require_present(args, "an operand")
     if (own := attempt(compound.called, function, args, options)) is not NotImplemented:
         return own
     name = reflection.SPECIAL_METHODS.get(id(function))
     if args and name and (method := protocols.users(args[0], name)) is not None:
         return method(*args[1:])
+    if _OPERATORS.get(id(function)) == len(args) and not options and is_run_time(args):
+        return (protocols.binary if args[1:] else protocols.unary)(function.__name__, *args)
     if isinstance(function, np.ufunc):
         if function.__name__.endswith(" (vectorized)"):
             message = "np.frompyfunc hides your function, so that it cannot be compiled"
             raise mistake(Unsupported, f"{message}: use np.vectorize")
+        if function not in (np.equal, np.not_equal):
+            optionals.require_items(args[: function.nin])
         given = [buffers.destination(x, is_run_time(args)) for x in args[function.nin :]]
         args = (*map(calls.snapshot, args[: function.nin]), *given)
     given = [*args, *options.values()]
@@ -339,10 +367,6 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
         return on_host(function, args, options)
     if "key" in options and callable(options["key"]):
         options["key"] = callee(options["key"])
-    is_arithmetic = any(function is each for each in (abs, pow, divmod))
-    if is_arithmetic and any(isinstance(x, RunTimeSequence) for x in args) and not args[2:]:
-        operate = protocols.unary if function is abs else protocols.binary
-        return operate(function.__name__, *args)
     if any(function is each for each in (len, bool, min, max)):
         return or_host(ours, function, args, options)
     if args and isinstance(args[0], RunTimeSequence) and any(function is f for f in _JOINING):
@@ -351,10 +375,11 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
     if not is_numpys:
         return or_host(on_arrays, function, args, options)
     is_converting = function is np.array or function is np.asarray
-    return given_to_numpy(
+    return _with_lists(
+        lambda *x, **y: or_host(on_arrays, function, x, y),
+        partial(_called, function),
         tuple([list(x) if type(x) is deque else x for x in args]),
-        lambda *x: or_host(on_arrays, function, x, options),
-        partial(_called, function, **options),
+        options,
         is_converting and (*args[1:], options.get("dtype"))[0] is not None,
     )
 

@@ -16,6 +16,7 @@ from fissile.language.operands import node_of
 from fissile.language.pytrees import Choice
 from fissile.language.trace import checks
 from fissile.language.union_dispatch import items_in, replaced
+from fissile.language.values import Acc
 
 #: These take None for any argument.
 _TAKING_NONE: list[Any] = [np.ndim, np.size, np.shape, np.isscalar, np.array_equal, np.clip]
@@ -53,7 +54,7 @@ def first_option(function: Any, args: tuple[Any, ...], options: dict[str, Any]) 
     """One that may be None among those arguments of NumPy's `function` that have defaults."""
     if any(function is each for each in _TAKING_NONE):
         return first_in((args, options))
-    if first_in(args) is None or function is np.where:
+    if function is np.where:
         return first_in(options)
     try:
         parameters = inspect.signature(function).parameters.values()
@@ -61,6 +62,14 @@ def first_option(function: Any, args: tuple[Any, ...], options: dict[str, Any]) 
         return first_in(options)
     given = [x for x, each in zip(args, parameters) if each.default is not each.empty]
     return first_in((given, options))
+
+
+def require_items(operands: tuple[Any, ...]) -> None:
+    """NumPy applies an operator to None for each item, and so takes it beside an empty array."""
+    message = "an empty array cannot have None as its other operand: test that with `is None`"
+    for value in operands if any(x is None for x in operands) else ():
+        if isinstance(value, Acc) and value.ndim:
+            checks.require(node_of(value.size > 0), Unsupported, message)
 
 
 def require_present(args: tuple[Any, ...], what: str) -> None:

@@ -200,8 +200,6 @@ SUBSTITUTES.update(
         float: conversions.to_float,
         complex: _on_scalars(conversions.to_complex),
         operator.index: _on_scalars(conversions.whole),
-        abs: abs,
-        divmod: divmod,
         pow: _pow,
         len: _for_each_array(_len),
         round: _for_each_type(conversions.round_),

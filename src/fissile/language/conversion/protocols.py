@@ -165,12 +165,18 @@ def _operate(name: str, *operands: Any) -> Any:
         operands = tuple(map(as_index, operands))
     if (found := _with_no_number(name, operands)) is not NotImplemented:
         return found
-    has_range = any(isinstance(x, Range) for x in operands)
-    if name != "mul" and any(map(_is_numpys, operands)):
-        operands = tuple(map(METHODS["list typed if mixed"], operands))
-    if not any(getattr(x, "ndim", 0) or (has_range and _is_numpys(x)) for x in operands):
+    if name not in ("eq", "ne"):
+        optionals.require_items(operands)
+    # NumPy's scalar takes a sequence for an array, unless it repeats that.
+    is_converted = any(
+        isinstance(x, Range) or (name != "mul" and isinstance(x, RunTimeSequence)) for x in operands
+    )
+    if not any(getattr(x, "ndim", 0) or (is_converted and _is_numpys(x)) for x in operands):
+        if name != "mul" and any(map(_is_numpys, operands)):
+            operands = tuple(map(METHODS["list typed if mixed"], operands))
         return or_host(function, function, operands)
-    on_arrays = lambda *given: or_host(function, function, tuple(map(as_operand, given)))
+    typed = lambda x: as_operand(METHODS["list typed if mixed"](x))
+    on_arrays = lambda *given: or_host(function, function, tuple(map(typed, given)))
     return METHODS["given to numpy"](operands, on_arrays, functools.partial(_operate, name))
 
 
@@ -220,7 +226,7 @@ def as_index(value: Any) -> Any:
 def as_array(value: Any) -> Any:
     """NumPy would ask an object of the user's for its items only once, while tracing."""
     if isinstance(value, Range):
-        return METHODS["arange"](value.start, value.stop, value.step)
+        return value.as_array()
     if (method := users(value, "__array__")) is not None:
         return method()
     if fallback.is_outside(value) and users(value, "__getitem__") and users(value, "__len__"):
@@ -271,6 +277,13 @@ def in_place(name: str, old: Any, other: Any) -> Any:
         message = f"this {cls.__name__} cannot take the items of one that is on the host"
         raise mistake(Unsupported, f"{message}: use the operator without `=`")
     other = calls.snapshot(iterable(other) if isinstance(old, list) else other)
+    if isinstance(old, Traced) and isinstance(other, RunTimeSequence | Range):
+        if not isinstance(old, Acc) or old.is_scalar:
+            return binary(name, old, other)
+        update = functools.partial(in_place, name, old)
+        return METHODS["given to numpy"](
+            (other,), lambda x: update(METHODS["list as given"](x)), update
+        )
     if isinstance(old, Traced):
         other = METHODS["list typed if mixed"](other)
     with choices.changing_items(old := reads.read_whole(old), reads.touched):

@@ -4,8 +4,8 @@
     check k != 0                    ->      check k != 0
     for j < m: bounded(j, n); ...           for j < m: ...
 
-The tracer makes an effect of every index, or of none. By now a variant has proved most of the checks
-of shapes and of arithmetic, or has moved them to its entry.
+The tracer makes an effect of every index, or of none. By now a variant has proved most checks of
+shapes and of arithmetic, or has moved them to its entry.
 """
 
 import functools

@@ -222,6 +222,12 @@ def positive(x):
     return [k for k in range(len(x)) if x[k] > 0]
 
 
+def adds_to_a_scalar(x):
+    total = (x > 0).sum()
+    total += positive(x)
+    return total
+
+
 def writes_before_and_after(x):
     x += 0.5
     found = np.cumsum(positive(x))
@@ -242,6 +248,13 @@ def writes_before_and_after(x):
         lambda x: (np.delete(x, positive(x)), x[positive(x)]),
         lambda x: x[np.array(positive(x))],
         lambda x: np.array(range(len(x))),
+        lambda x: np.int64(2) ** positive(x),
+        lambda x: np.int8(2) + tuple(positive(x)),
+        lambda x: pow(np.arange(1), positive(x)),
+        lambda x: np.diff(np.arange(len(x)), prepend=positive(x)),
+        lambda x: np.trapezoid(np.ones(2, np.float32), dx=[np.float32(v) for v in x if v > 3]),
+        lambda x: x[:1].astype(int).clip(positive(x)),
+        adds_to_a_scalar,
         writes_before_and_after,
     ],
 )
@@ -252,6 +265,53 @@ def test_an_empty_list_is_a_vector_of_floats_to_numpy(function):
             yield error_of(jitted, x := given.copy()), x
 
     plays_as_python(scenario)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda items, k: sum([items, items]),
+        lambda items, k: sum((items, items), k),
+        lambda items, k: len(sum([items, items], [])),  # noqa: RUF017
+        lambda items, k: math.prod([items, items]),
+        lambda items, k: (any([items, items]), all([items]), any([range(k)])),
+        lambda items, k: abs(items),
+        lambda items, k: divmod(k, items),
+    ],
+)
+def test_a_built_in_function_takes_lists_for_lists(function):
+    def scenario(jit):
+        jitted = jit(lambda x: function(positive(x), len(x)))
+        return [error_of(jitted, given) for given in SIGNS]
+
+    plays_as_python(scenario)
+
+
+def test_a_mixed_list_has_the_type_of_its_items_in_a_sparse_product_and_an_update():
+    matrix = pytest.importorskip("scipy.sparse").csr_array(np.eye(2, dtype=int))
+
+    def product(x):
+        return matrix.dot([1 if v > 0 else 0.5 for v in x])
+
+    def update(x):
+        total = np.full(2, 2**24, np.float32)
+        total += [1 if v > 0 else 0.5 for v in x]
+        return total
+
+    plays_as_python(lambda jit: [jit(f)(x) for f in (product, update) for x in SIGNS[1:]])
+
+
+@pytest.mark.parametrize("function", [lambda x: x > None, lambda x: np.add(None, x)])
+def test_none_is_an_error_beside_items_and_is_refused_beside_an_empty_array(function):
+    jitted = fs.jit(function, on="reference")
+    assert error_of(jitted, SIGNS[0]) == "TypeError"
+    with pytest.raises(fs.Unsupported, match="empty array"):
+        jitted(np.zeros(0))
+
+
+def test_a_shape_of_run_time_length_is_refused():
+    with pytest.raises(fs.Unsupported, match="must be known while tracing"):
+        fs.jit(lambda x: x.reshape([len(x) for v in x if v > 3]), on="reference")(SIGNS[0])
 
 
 def test_tracing_ends_when_a_librarys_list_meets_a_run_time_one():

@@ -115,7 +115,7 @@ def as_given(value: Any) -> Any:
     if isinstance(value, Tuple):
         return as_typed_array(value)
     if isinstance(value, Range):
-        return operand(value)
+        return value.as_array()
     nested = Tuple, Range, list, tuple
     if type(value) in (list, tuple) and any(isinstance(x, nested) for x in value):
         parts = [as_given(part) for part in value]
@@ -445,6 +445,7 @@ def as_result(value: Any) -> Any:
 
 METHODS["list as array"] = as_array
 METHODS["list as typed array"] = as_typed_array
+METHODS["list as given"] = as_given
 METHODS["list typed if mixed"] = typed_if_mixed
 METHODS["exported list"] = exported
 METHODS["lists as results"] = as_result

@@ -42,8 +42,9 @@ from fissile.language.joins.list_join import is_plain
 from fissile.language.notation import METHODS
 from fissile.language.objects import ownership
 from fissile.language.objects.unconverted import NOTHING
-from fissile.language.operands import node_of
+from fissile.language.operands import Sized, node_of
 from fissile.language.trace.scope import mistake
+from fissile.language.union_dispatch import for_each_type
 from fissile.language.values import Acc, Traced
 
 #: These take all the items of their first argument at once, as those of `statistics` do.
@@ -159,7 +160,10 @@ def _of_library(function: _Function, /, *args: Any, **options: Any) -> Any:
     """fissile's functions take a run-time list as an array, as NumPy's do."""
     if function.__name__ == "concat" and exports.is_ragged(*args, **options):
         return exports.concatenated(*args, **options)
-    return function(*[exports.as_array(x) if isinstance(x, Tuple) else x for x in args], **options)
+    if not any(isinstance(x, Tuple) for x in args):
+        return function(*args, **options)
+    given = [exports.as_typed_array(x) if isinstance(x, Tuple) else x for x in args]
+    return for_each_type(function, *given, **options)
 
 
 def _has_lazy(items: Any) -> bool:
@@ -174,7 +178,10 @@ def _first_is_lazy(*args: Any, **options: Any) -> bool:
     return bool(args) and is_lazy(args[0])
 
 
-def _first_is_no_array(*args: Any, **options: Any) -> bool:
+def _is_reduced_here(*args: Any, **options: Any) -> bool:
+    """Whether it is given a run-time sequence that is no array, or Python's list of such."""
+    if args and type(args[0]) in (list, tuple) and any(isinstance(x, Sized) for x in args[0]):
+        return True
     return _first_is_lazy(*args) and not isinstance(args[0], Traced)
 
 
@@ -292,7 +299,7 @@ def _sum(source: Any, /, start: Any = 0) -> Any:
 
 def _is_summed_here(*args: Any, **options: Any) -> bool:
     """Python's own `sum` would not take run-time values for the floats that it compensates."""
-    if _first_is_no_array(*args):
+    if _is_reduced_here(*args):
         return True
     if not (args and summation.is_compensated()):
         return False
@@ -391,7 +398,7 @@ _add(lambda *args: bool(args) and isinstance(args[0], Generator), {next: followi
 _add(_is_search, {f: functools.partial(algorithms.extreme, f.__name__) for f in (min, max)})
 _add(_is_summed_here, {sum: _sum})
 _add(
-    _first_is_no_array,
+    _is_reduced_here,
     {math.prod: algorithms.product, any: algorithms.some, all: algorithms.every},
 )
 _add(
