@@ -5,7 +5,8 @@
     for j < m: bounded(j, n); ...           for j < m: ...
 
 The tracer makes an effect of every index, or of none. By now a variant has proved most checks of
-shapes and of arithmetic, or has moved them to its entry.
+shapes and of arithmetic, or has moved them to its entry. One that `speculates` keeps a gather fused
+across the checks of shapes that are left.
 """
 
 import functools
@@ -20,8 +21,8 @@ from fissile.ir.types import I64
 
 
 def release_indices(program: Program, speculates: bool) -> Program:
-    functions = [node for node in reachable(program.roots) if isinstance(node, Lambda)]
-    if not any(_is_index(x) for holder in (program, *functions) for x in holder.effects):
+    inner = [x for f in reachable(program.roots) if isinstance(f, Lambda) for x in f.effects]
+    if not any(map(_is_index, [*program.effects, *inner])):
         return program
     overtaken = _overtaken(program.effects, speculates)
     is_kept = lambda index: index.site in overtaken
