@@ -44,3 +44,9 @@ def test_a_copy_fails_with_the_number_of_the_site():
         reference.run(copied(program), [X, AT + 1])
     site = serialise(program, by_age=True).sites[caught.value.position]
     assert isinstance(site.error(caught.value.values), IndexError)
+
+
+def test_a_digest_and_a_copy_keep_what_a_site_awaits():
+    program = traced()
+    sites = serialise(copied(program)).sites
+    assert [x.awaits for x in sites] == [x.awaits for x in serialise(program).sites] != []

@@ -14,7 +14,7 @@ from fissile.ir import array
 from fissile.ir.array import Program, build
 from fissile.ir.array.node import Node
 from fissile.ir.array.walk import postorder
-from fissile.ir.errors import Line, Site, SiteFailed
+from fissile.ir.errors import Awaits, Line, Site, SiteFailed
 
 #: Fields whose values belong to one process. Each is known by the order of its first appearance.
 _NUMBERED = ("id", "source", "site", "function")
@@ -50,7 +50,10 @@ def serialise(program: Program, by_age: bool = False) -> Serialised:
     def spelt(name: str, field: Any) -> Any:
         if name in seen:
             number = seen[name].setdefault(field, len(seen[name]))
-            return (number, lines.setdefault(field.line, len(lines))) if name == "site" else number
+            if name != "site":
+                return number
+            # The passes read what a site awaits, so that is part of the program.
+            return number, lines.setdefault(field.line, len(lines)), int(field.awaits)
         if isinstance(field, Node):
             return [numbers[field]]
         return tuple([spelt(name, each) for each in field]) if type(field) is tuple else field
@@ -75,7 +78,7 @@ def deserialise(serialised: Serialised) -> Program:
 
     def read(name: str, field: Any) -> Any:
         if name == "site":
-            site = Site(partial(SiteFailed, field[0]), serialised.lines[field[1]])
+            site = Site(partial(SiteFailed, field[0]), serialised.lines[field[1]], Awaits(field[2]))
             return values[name].setdefault(field, site)
         if name in values:
             return values[name][field]
