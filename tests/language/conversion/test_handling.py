@@ -265,3 +265,41 @@ def test_a_manager_that_is_a_generator_sees_errors_of_the_run():
             yield error_of(f, X, np.array(positions)), state
 
     plays_as_python(scenario)
+
+
+def a_recurrence(x, at, d):
+    total = 0.0
+    try:
+        for k in range(len(at)):
+            total = total * (1 / int(d[k])) + x[at[k]]
+    except IndexError:
+        return -1.0
+    return total
+
+
+def independent_steps(x, at, d):
+    out = np.zeros(len(at))
+    try:
+        for k in range(len(at)):
+            out[k] = x[at[k]] / 2 + 1 / int(d[k])
+    except ZeroDivisionError:
+        return -out
+    return out
+
+
+def a_break(x, at, d):
+    total = 0.0
+    for k in range(len(at)):
+        item = x[at[k]]
+        try:
+            total += item * math.log(d[k])
+        except ValueError:
+            break
+    return total
+
+
+@pytest.mark.parametrize("function", [a_recurrence, independent_steps, a_break])
+@pytest.mark.parametrize(("at", "d"), [([9, 1, 2], [1, 0, 1]), ([0, 1, 9], [1, 0, 1])])
+def test_a_later_steps_error_does_not_overtake_one_that_is_handled(function, at, d):
+    args = X, np.array(at), np.array(d)
+    plays_as_python(lambda jit: [error_of(jit(function), *args)], on="cpu")

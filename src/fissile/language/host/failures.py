@@ -34,6 +34,7 @@ from fissile.language.values import weak_scalar
 
 _MARK = "_fs_failed"
 _INDICES_IN_ORDER = "indices are effects"
+_PARTLY_HANDLED = "handlers take only some of the errors of a loop"
 
 
 class Late(NamedTuple):
@@ -45,6 +46,9 @@ class Late(NamedTuple):
 
 #: Stands for every `Foreign` operation that is no host call.
 FOREIGN = Late("foreign", False)
+#: Stands for every unhandled check of a loop that has handled ones too. Steps may run out of order,
+#: so Python might never have reached its error. Careful checks put the steps in order.
+_OVERTAKING = Late("overtaking", True)
 
 
 def _mark(key: Late, error: BaseException) -> BaseException:
@@ -89,6 +93,8 @@ class Failures:
         #: The errors that have passed a `finally`, whose writes to arrays must then be seen.
         self.cleaned_up: list[BaseException] = []
         self.careful: set[Late] = set()
+        #: By the token of each outermost loop: whether its first check has a handler.
+        self._is_handled: dict[Node, bool] = {}
         #: For each late check: what the state is made of there. None if that is not enough.
         self._states: dict[Site | None, list[Node] | None] = {}
 
@@ -120,12 +126,17 @@ class Failures:
             if is_changed and (is_cleaned_up or len(scope.scopes()) == 1):
                 calls.write_back(with_arrays=is_cleaned_up)
                 return site
+        if raised is None and self._may_overtake(handler):
+            made = replace(site, error=_Error(site.error, _OVERTAKING, False))
+            self._states[made] = None
+            return made
         if not handler and not (world and world.may_be_changed):
             return site
         template = site.error.template if isinstance(site.error, Message) else site.line
         key = Late((speculation.here(), template), bool(handler))
         in_element = handler and any(x.kind == "element" for x in scope.scopes()[: handler.depth])
         is_careful = bool(in_element or world is None or assumed(key))
+        is_careful |= bool(handler and assumed(_OVERTAKING) and branching.can_reach(handler))
         if is_careful and handler and not branching.can_reach(handler):
             raise mistake(Lacking, UNREACHABLE)
         if is_careful and not handler and scope.in_scalar_function():
@@ -137,6 +148,18 @@ class Failures:
         made = replace(site, error=_Error(site.error, key, is_careful))
         self._states[made] = None if handler else self._state()
         return made
+
+    def _may_overtake(self, handler: handlers.Handler | None) -> bool:
+        """Whether a check made now has no `handler`, and may fail ahead of one that has."""
+        loop = next((each for each in scope.scopes() if each.params), None)
+        if loop is None or current.world is None or assumed(_OVERTAKING):
+            return False
+        if assumed(_PARTLY_HANDLED):
+            return handler is None
+        is_handled = handler is not None
+        if self._is_handled.setdefault(loop.token, is_handled) != is_handled:
+            speculation.revise(_PARTLY_HANDLED)
+        return False
 
     def speculate(self, condition: Node, what: str) -> bool:
         """Whether the trace may take `condition` for true. The first call that belies it is undone,
