@@ -14,6 +14,7 @@ from fissile.ir.array import (
     Index,
     IndexVar,
     Lambda,
+    Op,
     Prim,
     While,
 )
@@ -38,7 +39,12 @@ MOST_LANES = 64
 
 def fits_lanes(nodes: Iterable[Node]) -> bool:
     """Whether `nodes` can run in lanes, which have no arrays of their own."""
-    return not any(node.rank or isinstance(node, Foreign) for node in nodes)
+    return not any(_has_arrays(node) or isinstance(node, Foreign) for node in nodes)
+
+
+def _has_arrays(node: Node) -> bool:
+    """An operation that runs only for its checks makes its arrays too, though nothing uses them."""
+    return any(x.rank for x in (node.results if isinstance(node, Op) else (node,)))
 
 
 def walks_a_list(loop: Node, index: IndexVar) -> bool:
