@@ -101,6 +101,18 @@ def operand(value: Any) -> Operand:
     return borrowed(demand.entered(value))
 
 
+def strong_if_subclass(value: Any) -> Any:
+    """To NumPy only Python's own numbers are weak: a member of an `IntEnum` is an `int64`."""
+    if type(value) in WEAK_TYPES or not isinstance(value, int | float | complex):
+        return value
+    return value if isinstance(value, np.generic) else np.asarray(operand(value))[()]
+
+
+def promotable(value: Any) -> Operand:
+    """`operand`, for a function that follows NumPy's promotion."""
+    return operand(strong_if_subclass(value))
+
+
 def type_of(value: Operand) -> Type:
     if isinstance(value, Traced):
         return Type(value.dtype, value.weak)

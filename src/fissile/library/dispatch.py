@@ -17,7 +17,7 @@ from fissile.ir.types import BOOL
 from fissile.language.interop.data import Array
 from fissile.language.notation import NUMPY
 from fissile.language.numbers.unions import UnionScalar
-from fissile.language.operands import PYTHON_TYPES, node_of, operand, type_of
+from fissile.language.operands import PYTHON_TYPES, node_of, promotable, type_of
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.union_dispatch import computed_for_each, first_union, for_each_type
@@ -212,7 +212,7 @@ def _ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: Any) 
 
 def _typed_by(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     """`inputs` in the types in which SciPy's `ufunc` computes. Each has loops of its own."""
-    types = [type_of(operand(x)) for x in inputs]
+    types = [type_of(promotable(x)) for x in inputs]
     given = [PYTHON_TYPES[dtype] if weak and dtype != BOOL else dtype for dtype, weak in types]
     loop = ufunc.resolve_dtypes((*given, None))
     if loop[-1].kind != "f":

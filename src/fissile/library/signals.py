@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fissile.language.indices import checked_axis
-from fissile.language.operands import operand
+from fissile.language.operands import promotable
 from fissile.library import special
 from fissile.library.arrays import as_array
 from fissile.library.creation.ranges import arange
@@ -55,7 +55,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * mat
     phases = as_array(p)
     along = (slice(None),) * checked_axis(axis, phases.ndim)
     jumps = diff(phases, axis=axis)
-    dtype = result_type(jumps, operand(period))
+    dtype = result_type(jumps, promotable(period))
     is_whole = dtype.kind in "iu"
     half = period // 2 if is_whole else period / 2
     wrapped = (jumps + half) % period - half

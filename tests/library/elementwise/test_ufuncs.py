@@ -1,3 +1,4 @@
+import enum
 import itertools
 import math
 import operator
@@ -8,6 +9,7 @@ import pytest
 import fissile as fs
 from fissile.ir.types import ELEMENT_TYPES
 from fissile.library.elementwise.ufuncs import UFUNCS
+from support.like_python import behaves
 from support.traced import call, compiled, same, traced, value
 
 FLOATS = [-np.inf, -2.5, -1, -0.0, 0.5, 3, np.inf, np.nan]
@@ -143,3 +145,41 @@ def test_complex_powers_and_signs_of_zeros_and_infinities(on):
         expected = powers(z, w)
     for ours, theirs in zip(fs.jit(powers, on=on)(z, w), expected, strict=True):
         np.testing.assert_allclose(ours.view(float), theirs.view(float), atol=1e-12)
+
+
+class Level(enum.IntEnum):
+    HIGH = 200
+
+
+class Metres(float):
+    pass
+
+
+@pytest.mark.parametrize("number", [Level.HIGH, Metres(0.1)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k: x + k,
+        lambda x, k: k * x[0],
+        lambda x, k: np.where(x > 100, x, k),
+        lambda x, k: np.clip(x, k, None),
+        lambda x, k: np.select([x > 100], [x], k),
+        lambda x, k: np.r_[x, k],
+        lambda x, k: x * (k * len(x) // 8),
+    ],
+)
+def test_a_subclass_of_a_python_number_is_not_weak(function, dtype, number):
+    behaves(function, [(np.array([100, 101], dtype), number)])
+
+
+def test_a_sum_from_a_subclass_of_a_python_number_is_refused():
+    with pytest.raises(fs.Unsupported, match="same structure"):
+        fs.jit(lambda x: sum(x, Metres(1)), on="reference")(np.ones(2, np.float32))
+
+
+def test_an_exponent_that_is_left_out_may_be_negative():
+    def powers(k):
+        return np.power(2, k, where=k >= 0, out=np.zeros_like(k))
+
+    behaves(powers, [(np.array([3, -1, 0]),)])

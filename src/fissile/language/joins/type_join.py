@@ -12,6 +12,7 @@ import numpy as np
 
 from fissile.ir.array import Var, build
 from fissile.ir.array.node import Node
+from fissile.ir.errors import Unsupported
 from fissile.language.compound import times
 from fissile.language.interop.data import is_data
 from fissile.language.joins.leaf_join import Fixed, Form, Held, Varying
@@ -240,6 +241,9 @@ def merged(alternatives: Sequence[Alternative], values: Sequence[Any]) -> Any:
         leaves[:] = [leaf.as_rare() if each.is_rare else leaf for leaf in leaves]
     layout = JoinedType.of(captures[0])
     for other in captures[1:]:
-        layout = layout.widened(other, "the results for each type of a value")
+        try:
+            layout = layout.widened(other, "the results for each type of a value")
+        except TypeError as error:  # Python would have only one of them
+            raise Unsupported(str(error)) from None
     columns = zip(*map(layout._nodes, captures), strict=True)
     return layout.nest(iter(layout._filled([chosen(alternatives, c) for c in columns])), [])

@@ -42,6 +42,7 @@ from fissile.language.notation import METHODS
 from fissile.language.numbers.integers import integer
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.attribute_order import AttributeOrder
+from fissile.language.operands import WEAK_TYPES
 from fissile.language.trace import scope, speculation
 from fissile.language.trace.limits import FIXED_SIZES, require_few_arguments
 from fissile.language.trace.scope import mistake
@@ -387,7 +388,9 @@ class World:
         if isinstance(value, enum.Enum | np.dtype) or (callable(value) and not is_data(value)):
             return False
         is_number = isinstance(value, int | float | complex | np.number | np.bool_)
-        if is_number and ownership.is_users_class(type(value)):  # it may have its own arithmetic
+        is_subclass = not isinstance(value, np.generic) and type(value) not in WEAK_TYPES
+        # It may have its own arithmetic, and NumPy does not take it for weak.
+        if is_number and (is_subclass or ownership.is_users_class(type(value))):
             return False
         is_fixed = place.is_argument and type(value) is int and assumed(_FIXED_INTEGERS)
         is_fixed = is_fixed or (is_number and assumed((_OPTION, name)))

@@ -12,7 +12,7 @@ from fissile.ir.array.node import Node
 from fissile.ir.types import F16, F32, F64, I64, DType
 from fissile.language.indices import checked_extent
 from fissile.language.interop.data import element_type
-from fissile.language.operands import node_of, operand, scalar
+from fissile.language.operands import node_of, operand, promotable, scalar
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp
@@ -113,7 +113,7 @@ def linspace(
 ) -> Any:
     """`num` evenly spaced values from `start` to `stop`, which may be arrays."""
     require_no_device(device)
-    working = result_type(operand(start), operand(stop), 1.0)
+    working = result_type(promotable(start), promotable(stop), 1.0)
     first, last = (astype(operand(bound), working) for bound in (start, stop))
     span = last - first
     count = checked_extent(num, "the number of samples")

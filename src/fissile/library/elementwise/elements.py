@@ -14,7 +14,17 @@ from fissile.language.interop.data import element_type
 from fissile.language.mutation.reinterpreting import part_of
 from fissile.language.notation import METHODS
 from fissile.language.numbers.integers import integer
-from fissile.language.operands import Operand, Type, convert, node_of, operand, promote, type_of
+from fissile.language.operands import (
+    Operand,
+    Type,
+    convert,
+    node_of,
+    operand,
+    promotable,
+    promote,
+    strong_if_subclass,
+    type_of,
+)
 from fissile.language.pytrees import Choice
 from fissile.language.records import array_record
 from fissile.language.trace.scope import mistake
@@ -42,7 +52,7 @@ def where(condition: Any, x: Any = _ABSENT, y: Any = _ABSENT, /) -> Any:
 
     Both are computed, and may be records. Without them, it is `nonzero(condition)`.
     """
-    choices = [side for side in (x, y) if side is not _ABSENT]
+    choices = [strong_if_subclass(side) for side in (x, y) if side is not _ABSENT]
     if not choices:
         return METHODS["nonzero"](condition)
     if len(choices) != 2:
@@ -62,7 +72,7 @@ def where(condition: Any, x: Any = _ABSENT, y: Any = _ABSENT, /) -> Any:
 
 def alike(choices: list[Any]) -> list[Any]:
     """`choices` in their common type. Promotion in pairs would make two weak ones strong."""
-    given = [operand(x) for x in choices]
+    given = [promotable(x) for x in choices]
     types = sorted(map(type_of, given), key=lambda each: each.weak)
     if types[0].weak or any(getattr(x, "is_union", False) for x in given):
         return given
@@ -77,7 +87,7 @@ def wrapped_integers(choices: list[Any]) -> list[Any]:
         return choices
     if any(isinstance(x, Choice) or getattr(x, "is_union", False) for x in choices):
         return choices
-    types = [type_of(operand(x)) for x in choices]
+    types = [type_of(promotable(x)) for x in choices]
     dtype, weak = functools.reduce(promote, types)
     if weak or dtype.kind not in "iu" or dtype == I64:
         return choices

@@ -8,7 +8,7 @@ import numpy as np
 
 from fissile.ir.types import BOOL
 from fissile.language.elementwise import apply
-from fissile.language.operands import node_of, operand, rank_of, type_of
+from fissile.language.operands import node_of, promotable, rank_of, type_of
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, wrap
 from fissile.library.arrays import as_array, known
@@ -74,11 +74,11 @@ def heaviside(x1: Any, x2: Any, /) -> Any:
 
 def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Any:
     """For each element, the choice whose condition is the first to hold; or else `default`."""
-    masks, choices = [as_array(mask) for mask in condlist], [operand(x) for x in choicelist]
+    masks, choices = [as_array(mask) for mask in condlist], [promotable(x) for x in choicelist]
     if not masks or len(masks) != len(choices):
         message = f"select needs one choice for each condition, not {len(choices)} for {len(masks)}"
         raise mistake(ValueError, message)
-    *choices, result = alike(wrapped_integers([*choices, operand(default)]))
+    *choices, result = alike(wrapped_integers([*choices, promotable(default)]))
     for mask, choice in zip(masks[::-1], choices[::-1]):
         if mask.dtype != BOOL:
             raise mistake(TypeError, f"a condition must hold booleans, not {mask.dtype}")
@@ -88,7 +88,7 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`, or they are the same infinity."""
-    x, y = operand(a), operand(b)
+    x, y = promotable(a), promotable(b)
     y = multiply(y, 1.0) if type_of(y).dtype.kind in "biu" else y
     near = (absolute(subtract(x, y)) <= atol + rtol * absolute(y)) & isfinite(y)
     return near | equal(x, y) | (isnan(x) & isnan(y) & equal_nan)
@@ -96,7 +96,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any
 
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     """`dst[...] = src`, wherever `where` holds."""
-    target, given = assignment.destination(dst), operand(src)
+    target, given = assignment.destination(dst), promotable(src)
     if type_of(given).weak and type_of(given).dtype.kind in "bi" and target.dtype.kind != "b":
         given = wrap(assignment.stored_as(given, target.dtype))
     if rank_of(given):

@@ -9,7 +9,7 @@ from fissile.ir.array import Const
 from fissile.ir.types import I64, part_type
 from fissile.language.elementwise import apply
 from fissile.language.indices import integer
-from fissile.language.operands import node_of, operand, type_of
+from fissile.language.operands import node_of, operand, promotable, type_of
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp, wrap
 from fissile.library.argument_checks import demand
@@ -26,7 +26,7 @@ _POWERS = [float(f"1e{k}") for k in range(310)]
 
 def _bound(given: Any, x: Any, is_lower: bool) -> Any:
     """A weak integer that lies beyond the type of `x`, on its own side, clips nothing."""
-    bound, dtype = operand(given), type_of(x).dtype
+    bound, dtype = promotable(given), type_of(x).dtype
     if type_of(bound) != (I64, True) or dtype.kind not in "iu" or type_of(x).weak:
         return bound
     limits = np.iinfo(dtype)
@@ -51,7 +51,7 @@ def clip(
     if (min is not None and a_min is not None) or (max is not None and a_max is not None):
         raise mistake(ValueError, "give each bound of clip only once")
     low, high = a_min if min is None else min, a_max if max is None else max
-    given = operand(x)
+    given = promotable(x)
     if low is None and high is None:
         return deliver(wrap(node_of(given)), out)
     result = given if low is None else ufuncs.maximum(given, _bound(low, given, True))

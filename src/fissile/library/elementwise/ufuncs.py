@@ -24,7 +24,7 @@ from fissile.language.operands import (
     Type,
     convert,
     node_of,
-    operand,
+    promotable,
     rank_of,
     type_of,
 )
@@ -93,9 +93,9 @@ class Ufunc:
         operands: list[Operand] = []
         key: tuple[Any, ...] = ()
         for arg in args:
-            x = arg if isinstance(arg, Traced) and current.scopes else operand(arg)
+            x = arg if isinstance(arg, Traced) and current.scopes else promotable(arg)
             if isinstance(x, Traced) and x.is_union:
-                return self._on_unions([operand(each) for each in args])
+                return self._on_unions([promotable(each) for each in args])
             operands.append(x)
             key += (x.dtype, x.weak) if isinstance(x, Traced) else (WEAK_TYPES[type(x)], True)
         dtypes, formula, weak = self._loops.get(key) or self._resolve(key)
@@ -148,6 +148,10 @@ class Ufunc:
             raise mistake(Lacking, f"{name} does not take {', '.join(others)}: leave it out")
         if len(args) == count + 1 and out is None:
             args, out = args[:count], args[count]
+        if where is not True and name == "power" and len(args) == count:
+            exponent = promotable(args[1])
+            if type_of(exponent).dtype.kind == "i" and not type_of(exponent).weak:
+                args = args[0], METHODS["where"](where, exponent, 0)  # the rest may be negative
         if dtype is not None:
             args = self._converted(args, element_type(dtype), casting)
         elif casting != "same_kind" and casting != "unsafe":
@@ -163,7 +167,7 @@ class Ufunc:
         self, args: tuple[Any, ...], result: DType | None, casting: Any
     ) -> tuple[Any, ...]:
         """`args` in the types from which NumPy computes a result of the type `result`."""
-        operands = [operand(arg) for arg in args]
+        operands = [promotable(arg) for arg in args]
         types = map(type_of, operands)
         given = [PYTHON_TYPES[d] if weak and d != BOOL else d for d, weak in types]
         try:

@@ -41,7 +41,15 @@ from fissile.language.mutation.views import reshape_node
 from fissile.language.notation import METHODS
 from fissile.language.numbers import floats
 from fissile.language.numbers.unions import Alternative, Union, UnionArray
-from fissile.language.operands import Operand, convert, node_of, operand, rank_of, type_of
+from fissile.language.operands import (
+    Operand,
+    convert,
+    node_of,
+    operand,
+    promotable,
+    rank_of,
+    type_of,
+)
 from fissile.language.ops import permutes
 from fissile.language.pytrees import Choice
 from fissile.language.trace import checks, ranges, scope
@@ -326,7 +334,7 @@ def into(
 
     def stretched(value: Any) -> Any:
         # Operands take the very extents of `out`, so that the result needs no check of its own.
-        found = operand(value)
+        found = promotable(value)
         if not (isinstance(found, Traced) and found.ndim):
             return found
         require_stretchable(found.node.shape, shape)

@@ -20,7 +20,7 @@ from fissile.ir.types import F64, DType
 from fissile.language.elementwise import cast
 from fissile.language.interop.data import element_type
 from fissile.language.mutation.views import view_of
-from fissile.language.operands import node_of, operand
+from fissile.language.operands import node_of, promotable
 from fissile.language.ops.control import cond
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
@@ -71,7 +71,7 @@ def einsum(
     """
     is_spelt = operands and isinstance(operands[0], str)
     subscripts, given = (operands[0], operands[1:]) if is_spelt else from_sublists(operands)
-    arrays = [operand(x) for x in given]
+    arrays = [promotable(x) for x in given]
     nodes = [node_of(x) for x in arrays]
     inputs, result = parse(subscripts, [node.rank for node in nodes])
     outputs = [] if out is None else [node_of(out)]

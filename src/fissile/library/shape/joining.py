@@ -16,7 +16,7 @@ from fissile.language.broadcasting import shape_site
 from fissile.language.elementwise import cast
 from fissile.language.indices import checked_axis
 from fissile.language.interop.data import element_type
-from fissile.language.operands import convert, operand, type_of
+from fissile.language.operands import convert, promotable, type_of
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc
@@ -126,7 +126,7 @@ concatenate = concat
 
 
 def _flattened(arrays: Any) -> list[Any]:
-    given = [operand(x) for x in arrays]
+    given = [promotable(x) for x in arrays]
     return [ravel(Acc(convert(x, result_type(*given))) if type_of(x).weak else x) for x in given]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from fissile.ir.errors import Lacking
 from fissile.ir.types import F32, F64
 from fissile.language.derivatives import with_derivative
-from fissile.language.operands import operand, type_of
+from fissile.language.operands import promotable, type_of
 from fissile.language.ops import producers
 from fissile.language.trace.scope import mistake
 from fissile.library.data_types import result_type
@@ -57,7 +57,7 @@ def elementwise(formula: Callable[..., Any]) -> Callable[..., Any]:
             raise mistake(TypeError, f"{formula.__name__} takes {count} operands, not {len(args)}")
         if out is not None:
             return into(out, call, args)
-        operands = [operand(x) for x in args]
+        operands = [promotable(x) for x in args]
         if any(type_of(x).dtype.kind == "c" for x in operands):
             raise mistake(Lacking, f"{formula.__name__} takes real numbers: use SciPy's function")
         common = result_type(*operands)

@@ -9,7 +9,7 @@ import numpy as np
 from fissile.ir.array.node import Nodes
 from fissile.ir.types import F64, I64
 from fissile.language.indices import checked_axes
-from fissile.language.operands import Type, node_of, operand, promote, type_of
+from fissile.language.operands import Type, node_of, promotable, promote, type_of
 from fissile.language.ops.control import cond
 from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import scope
@@ -107,7 +107,7 @@ def _quantile(
 ) -> Any:
     one_of(method, "method", *_BLENDING, *_PICKING)
     array, shares = with_kind(a, "biuf", "the data"), with_kind(q, "biuf", "`q`")
-    dtype = promote(promote(type_of(array), type_of(operand(q))), Type(F64, weak=True)).dtype
+    dtype = promote(promote(type_of(array), type_of(promotable(q))), Type(F64, weak=True)).dtype
 
     def pick(item: Callable[[Any], Any], count: Any, share: Any) -> Any:
         return item(_PICKING[method](count, share))
