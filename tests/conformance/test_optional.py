@@ -187,3 +187,25 @@ def test_out_may_be_none_until_a_step_has_made_it(function):
         return scratch
 
     behaves(f, [(np.arange(3.0 * count).reshape(count, 3),) for count in (3, 1, 0)])
+
+
+def assigned_at(x, k):
+    x[k] = 0
+    return x
+
+
+@pytest.mark.parametrize(
+    "use",
+    [lambda x, k: x[k], lambda x, k: x[:, k], assigned_at, lambda x, k: x.sum(k)],
+)
+def test_none_is_refused_where_numpy_takes_it_for_an_axis(use):
+    def chosen(x, is_given):
+        return use(x, 1 if is_given else None)
+
+    behaves(chosen, [(np.eye(2), True)])
+    with pytest.raises(fs.Unsupported, match="None on some paths"):
+        fs.jit(chosen, on="reference")(np.eye(2), False)
+
+
+def test_a_modulus_may_be_none():
+    behaves(lambda k: pow(k, 2, 5 if k > 3 else None), [(3,), (4,)])

@@ -13,13 +13,15 @@ from fissile.language.memory.places import remap
 from fissile.language.operands import node_of
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import wrap
+from fissile.language.values import Acc, wrap
 from fissile.library.arrays import as_array, as_integer_array
 
 
 def demand(holds: Any, template: str, *values: Any, error: type[Exception] = ValueError) -> None:
     """Raises `error`, with the scalars `values` in `template`, unless the scalar `holds`."""
-    scope.require(node_of(holds), scope.site(error, template), *map(node_of, values))
+    # A reduction has read the items of arrays, so no gather fuses across its check anyway.
+    site = scope.site(error, template, is_numpys=not isinstance(holds, Acc))
+    scope.require(node_of(holds), site, *map(node_of, values))
 
 
 def demand_equal(left: Node, right: Node, template: str) -> None:

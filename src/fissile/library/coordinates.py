@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from fissile.ir.array import build
@@ -17,10 +18,12 @@ from fissile.language.values import Acc, Exp
 from fissile.library.argument_checks import demand, with_kind
 from fissile.library.arrays import as_array, known, one_of
 from fissile.library.creation.constructors import zeros
-from fissile.library.elementwise.elements import astype
+from fissile.library.elementwise.elements import astype, where
 from fissile.library.elementwise.ufuncs import maximum, minimum
 from fissile.library.indexing import parsing
+from fissile.library.reductions import basic
 from fissile.library.shape.joining import stack
+from fissile.library.shape.manipulation import broadcast_arrays
 from fissile.library.sorting.searching import nonzero
 
 __all__ = ["argwhere", "flatnonzero", "indices", "ravel_multi_index", "unravel_index"]
@@ -37,6 +40,16 @@ def indices(dimensions: Any, dtype: DTypeLike = int, sparse: bool = False) -> An
     return tuple(grids) if sparse else stack(grids) if grids else zeros(0, dtype=dtype)
 
 
+def _demand_below(positions: Any, size: Exp, what: str) -> None:
+    """It checks all of `positions`, also those that no result needs."""
+    is_bad = (positions < 0) | (positions >= size)
+    shown = positions
+    if positions.ndim:
+        shown = basic.max(where(is_bad, positions, np.iinfo(I64).min), initial=np.iinfo(I64).min)
+        is_bad = basic.any(is_bad)
+    demand(~is_bad, f"index {{}} is out of bounds for {what} of size {{}}", shown, size)
+
+
 @scope.one_operation()
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:
     """The indices into `shape` of the flat positions `indices`, in the order "C" or "F"."""
@@ -45,11 +58,10 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]
     size = Exp(build.size(extents))
 
     def split(position: Any) -> tuple[Any, ...]:
-        message = "index {} is out of bounds for an array of size {}"
-        demand((position >= 0) & (position < size), message, position, size)
         return tuple([Exp(index) for index in unravel(position.node, extents)][::step])
 
     positions = astype(with_kind(indices, "biu", "`indices`"), I64)
+    _demand_below(positions, size, "an array")
     return tuple(map(split, positions)) if extents else split(positions)
 
 
@@ -63,13 +75,16 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
     if not len(given) == len(modes) == len(extents):
         raise mistake(ValueError, f"give an index and a mode for each of {len(extents)} axes")
 
+    given = list(broadcast_arrays(*given)) if len(given) > 1 else given
+    for axis, (index, extent, rule) in enumerate(zip(given, extents, modes)):
+        if one_of(rule, "mode", "raise", "wrap", "clip") != "raise":
+            index = index % extent if rule == "wrap" else minimum(maximum(index, 0), extent - 1)
+        _demand_below(index, extent, "an axis")
+        given[axis] = index
+
     def join(*at: Any) -> Any:
         position = Exp(build.ZERO)
-        for index, extent, rule in list(zip(at, extents, modes))[::step]:
-            if one_of(rule, "mode", "raise", "wrap", "clip") != "raise":
-                index = index % extent if rule == "wrap" else minimum(maximum(index, 0), extent - 1)
-            message = "index {} is out of bounds for an axis of size {}"
-            demand((index >= 0) & (index < extent), message, index, extent)
+        for index, extent in list(zip(at, extents))[::step]:
             position = position * extent + index
         return position
 

@@ -241,7 +241,7 @@ def install(exports: Mapping[str, Any]) -> None:
     METHODS.update(
         flatten=flatten, fill=_fill, view=_view, item=_item, flat=Flat, flags=memory.Flags
     )
-    METHODS["raised"] = _raised
+    METHODS.update(raised=_raised, stored_as_item=assignment.stored_as_item)
     METHODS.update(copied=_copy, conjugated=_conjugate, partition_in_place=_partition)
     METHODS["compressed"] = lambda x, condition, *rest, **options: METHODS["compress"](
         condition, x, *rest, **options

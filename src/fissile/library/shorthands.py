@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from fissile.language.calls import invoke
 from fissile.language.indices import checked_axes, checked_axis, items_in, several
 from fissile.language.ops.producers import generate
+from fissile.language.staging.tabulate import with_all_checks
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.union_dispatch import first_union, for_each_alternative
@@ -219,7 +220,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any
         return for_each_alternative(lambda x: asarray(asarray(x), dtype), results[-1])
 
     def typed(dtype: DTypeLike | None) -> Any:
-        found = generate(rows.shape[:-1], functools.partial(row, dtype=dtype))
+        found = with_all_checks(generate(rows.shape[:-1], functools.partial(row, dtype=dtype)))
         added = range(rows.ndim - 1, found.ndim)
         return moveaxis(found, added, range(along, along + len(added)))
 

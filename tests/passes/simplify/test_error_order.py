@@ -195,3 +195,48 @@ def test_a_gather_fuses_across_a_check_of_shapes():
 
     made = nodes(Generate, sparse_product, np.arange(5), np.arange(4), X, X)
     assert made and not any(op.free for op in made)
+
+
+def before_a_check_of_items(x, at, d):
+    picked = x[at]
+    return np.choose(d - 1, [picked, 2 * picked])
+
+
+def before_a_power(x, at, d):
+    return x[at] + 2 ** (d - 1)
+
+
+def after_a_power(x, at, d):
+    weights = 2 ** (d - 1)
+    return x[at] + weights
+
+
+def after_flat_positions(x, at, d):
+    flat = np.ravel_multi_index((d - 1, d), (3, 3))
+    return x[at] + flat
+
+
+@pytest.mark.parametrize("on", ["reference", "cpu"])
+@pytest.mark.parametrize(
+    "function", [before_a_check_of_items, before_a_power, after_a_power, after_flat_positions]
+)
+def test_a_gather_and_a_check_of_items_fail_in_order(function, on):
+    for at, d in [([9, 1], [1, 0]), ([1, 9], [0, 1])]:
+        args = np.array(at), np.array(d)
+        assert error_of(fs.jit(function, on=on), *args) is error_of(function, *args)
+
+
+@pytest.mark.parametrize("on", ["reference", "cpu"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, d: (2 ** (d - 1))[0],
+        lambda x, d: np.unravel_index(d - 1, (2, 2))[0][0],
+        lambda x, d: np.ravel_multi_index((d - 1, d), (3, 3))[0],
+        lambda x, d: np.vectorize(math.log)(d)[0],
+        lambda x, d: np.apply_along_axis(lambda row: math.log(row[0]), 1, d[:, None])[0],
+        lambda x, d: [len([math.log(d[j]) for j in range(2 * int(x[i]))]) for i in range(2)],
+    ],
+)
+def test_an_item_that_no_result_needs_raises_its_value_error(function, on):
+    assert error_of(fs.jit(function, on=on), np.array([1, 0])) is ValueError

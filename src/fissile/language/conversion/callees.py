@@ -28,7 +28,13 @@ from fissile.language.conversion.folding import fold, owner_of
 from fissile.language.conversion.functions import converted, inverted
 from fissile.language.conversion.generators import prelude
 from fissile.language.conversion.lists.emptiness import given_to_numpy
-from fissile.language.conversion.lists.exports import as_given, require_some, typed_if_mixed
+from fissile.language.conversion.lists.exports import (
+    CONVERTING,
+    as_given,
+    require_some,
+    require_storable,
+    typed_if_mixed,
+)
 from fissile.language.conversion.lists.overloads import overloaded
 from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
 from fissile.language.host import calls, draws
@@ -42,6 +48,7 @@ from fissile.language.objects.ownership import Effects
 from fissile.language.objects.recipes import is_closure
 from fissile.language.operands import node_of, operand, type_of, use
 from fissile.language.pytrees import flatten
+from fissile.language.staging.tabulate import with_all_checks
 from fissile.language.trace import error_state, scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
@@ -51,6 +58,8 @@ from fissile.language.values import Traced, new_array
 _WRITING_METHODS = frozenset(["fill", "sort", "put", "partition"])
 _WRITING_FUNCTIONS: list[Any] = [np.copyto, np.put, np.putmask, np.place, np.fill_diagonal]
 _JOINING: list[Any] = [np.stack, np.concatenate, np.hstack, np.vstack, np.dstack, np.column_stack]
+#: These methods of an array store None as NaN.
+_STORING = ("fill", "put", "__setitem__")
 #: The built-in functions that are operators, with the number of operands that makes them so.
 _OPERATORS = {id(abs): 1, id(pow): 2, id(divmod): 2}
 _CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__
@@ -181,6 +190,8 @@ def _on_traced(
 ) -> Any:
     if (doubtful := optionals.first_in((args * (theirs.name == "clip"), options))) is not None:
         return optionals.split(doubtful, partial(_on_traced, function, theirs), args, options)
+    if theirs.name not in _STORING:
+        args = optionals.as_present(args, "an argument")
     if any(isinstance(x, Proxy) for x in leaves((*args, *options.values()))):
         return on_host(theirs, args, options)
     on_arrays = lambda *x, **y: function(*map(typed_if_mixed, x), **_typed(y))
@@ -333,6 +344,7 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
     buffers.require_current((args, options))
     is_numpys = ownership.module_of(function).startswith("numpy")
     has_options = (is_numpys and not isinstance(function, np.ufunc)) or function is round
+    has_options |= function is pow
     if has_options and optionals.first_in((args, options)) is not None:
         if (doubtful := optionals.first_option(function, args, options)) is not None:
             return optionals.split(doubtful, partial(_called, function), *args, **options)
@@ -374,13 +386,17 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
     on_arrays = lambda *x, **y: ours(*map(as_given, x), **(_typed(y) if is_numpys else y))
     if not is_numpys:
         return or_host(on_arrays, function, args, options)
-    is_converting = function is np.array or function is np.asarray
+    is_converting = any(function is each for each in CONVERTING)
+    wanted = (*args[1:], options.get("dtype"))[0] if is_converting else None
+    is_scalar_type = isinstance(function, type) and issubclass(function, np.integer)
+    if args and (is_scalar_type or wanted is not None):
+        require_storable(args[0], np.dtype(function if is_scalar_type else wanted))
     return _with_lists(
         lambda *x, **y: or_host(on_arrays, function, x, y),
         partial(_called, function),
         tuple([list(x) if type(x) is deque else x for x in args]),
         options,
-        is_converting and (*args[1:], options.get("dtype"))[0] is not None,
+        wanted is not None,
     )
 
 
@@ -446,7 +462,7 @@ def _vectorized(function: Any, /, *args: Any) -> Any:
             made, structure = flatten(call(*[item.item() for item in items]))
             return structure.build(map(METHODS["asarray"], made, dtypes))
 
-        made = METHODS["map"](element, *arrays)
+        made = with_all_checks(METHODS["map"](element, *arrays))
         return new_array(made.node) if isinstance(made, Traced) and not made.ndim else made
 
     if function.otypes:

@@ -23,7 +23,7 @@ from fissile.language.conversion.folding import new_table
 from fissile.language.conversion.generators.objects import Generator
 from fissile.language.conversion.items import Items
 from fissile.language.conversion.lists import algorithms, emptiness, items, parallel, plain
-from fissile.language.conversion.lists.exports import as_row, element_types
+from fissile.language.conversion.lists.exports import CONVERTING, as_row, element_types
 from fissile.language.conversion.lists.objects import List
 from fissile.language.conversion.looping import for_
 from fissile.language.host import calls
@@ -127,7 +127,9 @@ def generator(source: Any, clauses: Clauses) -> Generator:
     return Generator(push, lambda: algorithms.generated(source, clauses, 0).pull)
 
 
-def comprehension(source: Any, clauses: Clauses, consumer: Any, is_alone: bool) -> Any:
+def comprehension(
+    source: Any, clauses: Clauses, consumer: Any, is_alone: bool, has_options: bool
+) -> Any:
     """`consumer` is the function whose first argument this is, if there is one."""
     if is_alone and any(consumer is each for each in _FOLDS):
         key = "folds arrays", speculation.here()
@@ -146,7 +148,7 @@ def comprehension(source: Any, clauses: Clauses, consumer: Any, is_alone: bool) 
         return _unrolled(source, clauses, sequence.length if sequence else 0)
     made = None
     if sequence and len(clauses.levels) == 1 and not isinstance(source, list | tuple):
-        made = _in_parallel(family, sequence, clauses, consumer)
+        made = _in_parallel(family, sequence, clauses, consumer, has_options)
     if made is None:
         made = List.holding(family)
         clauses.run(0, source, functools.partial(_append, made), unrolls=False)
@@ -206,7 +208,9 @@ class _Rows:
     has_lists = False
 
 
-def _in_parallel(family: families.Family, sequence: Any, clauses: Clauses, consumer: Any) -> Any:
+def _in_parallel(
+    family: families.Family, sequence: Any, clauses: Clauses, consumer: Any, has_options: bool
+) -> Any:
     (level,) = clauses.levels
 
     def element(item: Any) -> Any:
@@ -216,7 +220,9 @@ def _in_parallel(family: families.Family, sequence: Any, clauses: Clauses, consu
 
     # NumPy's functions copy the items before anything can write to them.
     is_consumed = callable(consumer) and consumer.__hash__ is not None and consumer in NUMPY
-    if is_consumed and level.holds is None and consumer not in _JOINING:
+    # Given a `dtype`, these raise for an item of a list where they would cast that of an array.
+    needs_list = is_consumed and (consumer in _JOINING or (has_options and consumer in CONVERTING))
+    if is_consumed and level.holds is None and not needs_list:
         shown = _Rows()
 
         def row(item: Any) -> list[Node]:

@@ -17,7 +17,7 @@ from fissile.language.conversion.fallback import has_proxy, on_host, or_host
 from fissile.language.conversion.generators.objects import Generator
 from fissile.language.conversion.lists import algorithms
 from fissile.language.conversion.lists import plain as lists
-from fissile.language.conversion.lists.exports import as_given
+from fissile.language.conversion.lists.exports import as_given, require_storable
 from fissile.language.host import calls
 from fissile.language.interop.proxies import Chosen, Method, Proxy
 from fissile.language.joins.list_join import RunTimeSequence, is_plain
@@ -33,6 +33,7 @@ from fissile.language.trace.state import current
 from fissile.language.values import Acc, Exp, Traced
 
 _TRICKS = frozenset(map(type, (np.mgrid, np.ogrid, np.r_, np.c_)))
+_SEQUENCES = list, tuple, RunTimeSequence, sequences.Range
 
 
 class Items:
@@ -57,7 +58,7 @@ class Items:
             if ownership.is_users_function(hook):
                 return protocols.callee(hook)(key)
         key = calls.snapshot(key if isinstance(held, dict) else protocols.as_index(key))
-        key = protocols.as_operand(key) if isinstance(held, np.ndarray | Traced) else key
+        key = _for_array(key) if isinstance(held, np.ndarray | Traced) else key
         if not is_run_time((key,)):
             return (
                 self._at_constant(key)
@@ -102,8 +103,11 @@ class Items:
             if not isinstance(held, Compound) or attempt(held.assign, key, value) is not None:
                 calls.call(Method(held, "__setitem__"), (key, value), is_wanted=False)
         elif isinstance(held, np.ndarray | Traced):
-            key = protocols.as_operand(calls.snapshot(protocols.as_index(key)))
-            value = protocols.as_array(calls.snapshot(value))
+            key = _for_array(calls.snapshot(protocols.as_index(key)))
+            value = calls.snapshot(value)
+            if not isinstance(held, UnionArray) and isinstance(value, _SEQUENCES):
+                require_storable(value, held.dtype)
+            value = protocols.as_array(value)
             if (method := protocols.users(value, "__float__")) and held.dtype.kind == "f":
                 value = method()
             target = buffers.destination(held, is_run_time((key, value)))
@@ -146,6 +150,11 @@ class Items:
             message = "a dict that the function has made cannot be assigned at a run-time key"
             raise mistake(Unsupported, f"{message}: pass the dict in, or index a list or an array")
         return choices.changing_items(reads.read_whole(self._held), reads.touched)
+
+
+def _for_array(key: Any) -> Any:
+    """To an array None is no error but a new axis, which would change the rank of the result."""
+    return protocols.as_operand(optionals.as_present(key, "an index"))
 
 
 def _optional_bound(key: Any) -> Any:

@@ -78,3 +78,11 @@ def require_present(args: tuple[Any, ...], what: str) -> None:
     for value in filter(is_optional, items_in(args)):
         if value._parts()[0] is None:
             checks.require(node_of(value._parts()[1]), Unsupported, message)
+
+
+def as_present(values: Any, what: str) -> Any:
+    """`values` with the payloads of their optionals, which `require_present` has checked."""
+    while (value := first_in(values)) is not None:
+        require_present((value,), what)
+        values = replaced(values, value, value._parts()[2])
+    return values

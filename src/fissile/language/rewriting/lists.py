@@ -43,9 +43,10 @@ def _is_dotted_name(node: ast.expr) -> bool:
     )
 
 
-def _name_consumer(comprehension: ast.expr, function: ast.expr) -> None:
+def _name_consumer(comprehension: ast.expr, function: ast.expr, has_options: bool) -> None:
     while isinstance(comprehension, ast.ListComp):
         vars(comprehension)["consumer"] = ast.parse(ast.unparse(function), mode="eval").body
+        vars(comprehension)["has_options"] = has_options
         comprehension = comprehension.elt
 
 
@@ -53,8 +54,9 @@ class ListExpressions(Expressions):
     def visit(self, node: ast.AST) -> Any:
         match node:
             case ast.Call(function, [ast.ListComp() as first, *_]) if _is_dotted_name(function):
-                _name_consumer(first, function)
-                if len(node.args) == 1 and not node.keywords:
+                has_options = len(node.args) > 1 or bool(node.keywords)
+                _name_consumer(first, function, has_options)
+                if not has_options:
                     vars(first)["is_alone"] = True
             case ast.Assign([ast.Tuple(targets) | ast.List(targets)], value):
                 for at, each in enumerate(targets):
@@ -92,6 +94,7 @@ class ListExpressions(Expressions):
             clauses,
             consumer and self.visit(consumer),
             "is_alone" in vars(node),
+            vars(node).get("has_options", False),
         )
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from fissile.ir.array import Cond, Generate, Lambda, build, walk
+from fissile.ir.array import Cond, Generate, Lambda, Result, build, walk
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.language.broadcasting import shape_site
+from fissile.language.operands import node_of
+from fissile.language.pytrees import flatten
 from fissile.language.records import record
 from fissile.language.trace import scope
 from fissile.language.trace.scope import Scope
@@ -39,6 +41,14 @@ def tabulate(shape: Nodes, element: Callable[[Nodes], Any]) -> Any:
             function = _with_trailing_axes(function, anchor)
         arrays.update(zip(members, scope.results(Generate(anchor, function)), strict=True))
     return fields.holding([arrays[node] for node in nodes])
+
+
+def with_all_checks(made: Any) -> Any:
+    """`made`, from `tabulate`. Its elements are checked here, also those that no result needs."""
+    for leaf in flatten(made)[0] if scope.scopes() else ():
+        if isinstance(node := node_of(leaf), Result) and any(f.effects for f in node.op.lambdas):
+            scope.add_effect(node.op)
+    return made
 
 
 def _copy(function: Lambda) -> Lambda:

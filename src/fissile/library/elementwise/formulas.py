@@ -14,9 +14,10 @@ from fissile.ir.types import BOOL, F16, F32, U64, signed
 from fissile.language.broadcasting import common_shape, expand, read
 from fissile.language.derivatives import differentiated_as, with_derivative
 from fissile.language.elementwise import apply, cast
+from fissile.language.operands import node_of
 from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import checks, scope
-from fissile.language.values import Exp, wrap
+from fissile.language.values import Acc, Exp, wrap
 
 Formula = Callable[..., Node]
 
@@ -93,9 +94,9 @@ def power(x: Node, y: Node) -> Node:
     if y.dtype.kind != "i":
         return apply("power", x, y)
     shape = common_shape((x, y))
+    message = "integers to negative integer powers are not allowed"
 
     def checked(exponent: Node) -> Node:
-        message = "integers to negative integer powers are not allowed"
         checks.require(build.prim("less_equal", _like(y, 0), exponent), ValueError, message)
         return scope.carry_checks(exponent)
 
@@ -104,6 +105,12 @@ def power(x: Node, y: Node) -> Node:
 
     if not y.rank:
         return apply("power", x, checked(y))
+    if scope.scopes() and not scope.in_scalar_function():
+        # The error comes here, also for an item that no result needs.
+        has_negative = node_of(Acc(apply("less", y, _like(y, 0))).any())
+        is_empty = build.prim("equal", build.size(shape), build.ZERO)
+        checks.require(checks.either(checks.negated(has_negative), is_empty), ValueError, message)
+        return apply("power", x, y)
     result: Node = tabulate(shape, element).node
     return result
 

@@ -320,3 +320,29 @@ def test_tracing_ends_when_a_librarys_list_meets_a_run_time_one():
 
     with contextlib.suppress(fs.Unsupported):
         assert list(fs.jit(f, on="reference")(SIGNS[1])) == [3, 2]
+
+
+def stored_in_bytes(k):
+    out = np.zeros(len(k), np.uint8)
+    out[:] = k.tolist()
+    return out
+
+
+@pytest.mark.parametrize("on", ["reference", "cpu"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda k: np.array(k.tolist(), np.uint8),
+        lambda k: np.array(list(k), np.uint8),
+        lambda k: np.asarray([item + 1 for item in k], dtype=np.int8),
+        lambda k: np.array([[int(item), 1] for item in k], np.uint8),
+        lambda k: np.array([float(item) * 1e306 for item in k[k > 9]] + [1.5], int),
+        lambda k: np.uint8([int(item) for item in k]),
+        lambda k: np.fromiter((int(item) for item in k), np.uint8),
+        lambda k: np.array(range(k[1]), np.uint8),
+        stored_in_bytes,
+    ],
+)
+def test_an_item_that_does_not_fit_raises_as_in_numpy(function, on):
+    calls = [np.array([1, 2, 3]), np.array([1, 300, 3]), np.array([1, -1, 3])]
+    plays_as_python(lambda jit: [error_of(jit(function), k) for k in calls], on)

@@ -27,16 +27,25 @@ from fissile.language.notation import METHODS
 from fissile.language.numbers.unions import Union, UnionScalar, is_picked, open_unions
 from fissile.language.operands import convert, node_of, operand, type_of
 from fissile.language.pytrees import Builder, Choice, Custom, Structure, flatten
-from fissile.language.staging.tabulate import tabulate
+from fissile.language.staging.tabulate import tabulate, with_all_checks
 from fissile.language.trace import checks, scope
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
-from fissile.language.values import Acc, Exp
+from fissile.language.union_dispatch import items_in
+from fissile.language.values import Acc, Exp, is_traced_scalar
 
 #: A sequence of a constant length up to this may be taken apart into separate values.
 MOST_SEPARATE = 64
 #: Integers up to this are floats too.
 _LARGEST_EXACT = 2**53
+#: These make an array of their first argument, and their second is its `dtype`.
+CONVERTING: tuple[Any, ...] = (
+    np.array,
+    np.asarray,
+    np.asanyarray,
+    np.ascontiguousarray,
+    np.asfortranarray,
+)
 
 
 def as_array(held: Tuple, dtype: DType | None = None) -> Any:
@@ -59,6 +68,30 @@ def as_row(item: Any, dtype: DType | None = None) -> Any:
     if isinstance(item, list | tuple) and is_run_time(item):
         return METHODS["asarray"]([as_row(part, dtype) for part in item])
     return METHODS["asarray"](item, dtype)
+
+
+def require_storable(value: Any, dtype: DType) -> None:
+    """NumPy raises for an item of a list that does not fit, where an array's would be cast."""
+
+    def check(item: Any) -> Exp:
+        if isinstance(item, Tuple) and item.family.item is not None:
+            family, run = item.family, item.copied().run()
+            each = lambda at: check(items.item_at(family, run, at[0]))
+            with_all_checks(tabulate((run.length,), each))
+        elif isinstance(item, Range):
+            with checks.only_where(prim("less", ZERO, node_of(item.length))):
+                check((Exp(node_of(item.start), weak=True), item.item(item.length - 1)))
+        elif isinstance(item, list | tuple):
+            for part in item:
+                check(part)
+        elif is_traced_scalar(item):
+            METHODS["stored_as_item"](item, dtype)
+        return Exp(ZERO)
+
+    if dtype.kind in "iu":
+        for held in items_in(value):
+            if isinstance(held, Tuple | Range):
+                check(held)
 
 
 def element_types(value: Any) -> set[DType]:

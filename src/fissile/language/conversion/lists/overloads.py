@@ -362,6 +362,7 @@ def _from_iterator(iter: Any, dtype: Any, count: Any = -1) -> Any:
     if is_counted:
         length = found.length if isinstance(found, Tuple) else len(found)
         prelude.require(length == count, ValueError, "iterator too short")
+    exports.require_storable(found, np.dtype(dtype))
     made = (
         METHODS["asarray"](exports.as_given(found), dtype)
         if is_run_time((found,))
