@@ -73,6 +73,8 @@ def test_several_threads_stage_a_large_copy(card, monkeypatch, can_start_threads
 
 
 def test_copies_work_where_nothing_can_be_pinned(card):
+    gc.collect()
+    fs.Context("cuda:0").close()  # so that no pinned memory is kept from before
     standin.configure(pinned_failures=100)
     data = noise(5 * MIB)
     with counting("bytes_pageable") as moved:
