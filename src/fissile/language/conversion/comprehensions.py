@@ -127,10 +127,9 @@ def generator(source: Any, clauses: Clauses) -> Generator:
     return Generator(push, lambda: algorithms.generated(source, clauses, 0).pull)
 
 
-def comprehension(
-    source: Any, clauses: Clauses, consumer: Any, is_alone: bool, has_options: bool
-) -> Any:
-    """`consumer` is the function whose first argument this is, if there is one."""
+def comprehension(source: Any, clauses: Clauses, consumer: Any, is_alone: bool, dtype: Any) -> Any:
+    """`consumer` is the function whose first argument this is, if there is one, and `dtype` stands
+    for its other arguments: None if it has none."""
     if is_alone and any(consumer is each for each in _FOLDS):
         key = "folds arrays", speculation.here()
         if not speculation.assumed(key, False):
@@ -148,7 +147,7 @@ def comprehension(
         return _unrolled(source, clauses, sequence.length if sequence else 0)
     made = None
     if sequence and len(clauses.levels) == 1 and not isinstance(source, list | tuple):
-        made = _in_parallel(family, sequence, clauses, consumer, has_options)
+        made = _in_parallel(family, sequence, clauses, consumer, dtype)
     if made is None:
         made = List.holding(family)
         clauses.run(0, source, functools.partial(_append, made), unrolls=False)
@@ -209,7 +208,7 @@ class _Rows:
 
 
 def _in_parallel(
-    family: families.Family, sequence: Any, clauses: Clauses, consumer: Any, has_options: bool
+    family: families.Family, sequence: Any, clauses: Clauses, consumer: Any, dtype: Any
 ) -> Any:
     (level,) = clauses.levels
 
@@ -220,8 +219,10 @@ def _in_parallel(
 
     # NumPy's functions copy the items before anything can write to them.
     is_consumed = callable(consumer) and consumer.__hash__ is not None and consumer in NUMPY
-    # Given a `dtype`, these raise for an item of a list where they would cast that of an array.
-    needs_list = is_consumed and (consumer in _JOINING or (has_options and consumer in CONVERTING))
+    # For integers, these raise for an item of a list where they would cast that of an array.
+    is_inexact = isinstance(dtype, type) and np.issubdtype(dtype, np.inexact)
+    may_not_fit = dtype is not None and not is_inexact
+    needs_list = is_consumed and (consumer in _JOINING or (may_not_fit and consumer in CONVERTING))
     if is_consumed and level.holds is None and not needs_list:
         shown = _Rows()
 

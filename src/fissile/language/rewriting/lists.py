@@ -9,6 +9,7 @@ As in Python, all the steps of a comprehension share one variable for each name 
 import ast
 import functools
 import itertools
+import re
 from typing import Any
 
 from fissile.language.rewriting import syntax
@@ -24,6 +25,8 @@ from fissile.language.rewriting.expressions import (
     signature,
     thunk,
 )
+
+_FLOATS = re.compile(r"(\w+\.)?(float|complex)\d*")
 
 
 def _may_make_list(node: ast.AST) -> bool:
@@ -43,10 +46,21 @@ def _is_dotted_name(node: ast.expr) -> bool:
     )
 
 
-def _name_consumer(comprehension: ast.expr, function: ast.expr, has_options: bool) -> None:
+def _dtype_in(call: ast.Call) -> ast.expr:
+    """Its only option, if that is spelt as a type of floats and so is safe to read early.
+    Otherwise None if it has no option, or else an ellipsis."""
+    match [*call.args[1:], *[keyword.value for keyword in call.keywords]]:
+        case []:
+            return ast.Constant(None)
+        case [option] if _is_dotted_name(option) and _FLOATS.fullmatch(ast.unparse(option)):
+            return option
+    return ast.Constant(...)
+
+
+def _name_consumer(comprehension: ast.expr, call: ast.Call) -> None:
     while isinstance(comprehension, ast.ListComp):
-        vars(comprehension)["consumer"] = ast.parse(ast.unparse(function), mode="eval").body
-        vars(comprehension)["has_options"] = has_options
+        for name, node in {"consumer": call.func, "dtype": _dtype_in(call)}.items():
+            vars(comprehension)[name] = ast.parse(ast.unparse(node), mode="eval").body
         comprehension = comprehension.elt
 
 
@@ -54,9 +68,8 @@ class ListExpressions(Expressions):
     def visit(self, node: ast.AST) -> Any:
         match node:
             case ast.Call(function, [ast.ListComp() as first, *_]) if _is_dotted_name(function):
-                has_options = len(node.args) > 1 or bool(node.keywords)
-                _name_consumer(first, function, has_options)
-                if not has_options:
+                _name_consumer(first, node)
+                if len(node.args) == 1 and not node.keywords:
                     vars(first)["is_alone"] = True
             case ast.Assign([ast.Tuple(targets) | ast.List(targets)], value):
                 for at, each in enumerate(targets):
@@ -94,7 +107,7 @@ class ListExpressions(Expressions):
             clauses,
             consumer and self.visit(consumer),
             "is_alone" in vars(node),
-            vars(node).get("has_options", False),
+            self.visit(vars(node)["dtype"]) if consumer else None,
         )
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:

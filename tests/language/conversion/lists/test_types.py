@@ -322,6 +322,15 @@ def test_tracing_ends_when_a_librarys_list_meets_a_run_time_one():
         assert list(fs.jit(f, on="reference")(SIGNS[1])) == [3, 2]
 
 
+def test_a_table_of_floats_from_comprehensions_is_one_kernel():
+    def table(x, n):
+        return np.array([[x[i] * j for j in range(n)] for i in range(n)], dtype=np.float32)
+
+    compiled, x = fs.jit(table, on="cpu"), np.linspace(0, 1, 50)
+    np.testing.assert_array_equal(compiled(x, 40), table(x, 40), strict=True)
+    assert len(fs.explain(compiled, x, 40).kernels) == 1
+
+
 def stored_in_bytes(k):
     out = np.zeros(len(k), np.uint8)
     out[:] = k.tolist()
