@@ -167,3 +167,22 @@ def test_a_step_sees_its_own_write_where_only_the_read_cannot_wrap(on):
 
     recipes = {"a": "data((n, m), 'i8')", "v": "data((n,), 'i8')", "w": "data((2 * n + 9,), 'i8')"}
     check(f, on, recipes | {"d": "k"}, [(6, 3, 1, "small")])
+
+
+def test_a_long_chain_of_remainders_compiles(cpu):
+    """LLVM's time doubled with each step, as it carried the ranges of the quotients along."""
+
+    def f(xp, x):
+        def g(a, b):
+            c, d, v = 0, 3, xp.local(4, np.int64)
+            if (b if a != 2 else c) % 3 == 0:
+                return int(v[(d if a <= c < c else 1) % 4])
+            for _ in range(24):
+                v[c % 4] = (int(v[a % 4]) * 2 % 11) % 7
+                b += (a + b) % 13
+            return b + v[1] + v[a % 4]
+
+        wide = xp.astype(x, np.int64)
+        return (xp.map(g, wide % 11 - 2, wide % 7 - 2),)
+
+    check(f, cpu, {"x": "data((n, k,), 'u4', 'strided')"}, [(3, 25, 9, "small")])

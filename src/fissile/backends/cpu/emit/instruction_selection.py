@@ -115,7 +115,9 @@ def _unless_any(
         arms.append(f"[{value.name}, %{f.block}]")
         f.jump(end)
     f.start(end)
-    return f.assign(f"phi {value.type} {', '.join(arms)}", value.dtype, value.width)
+    joined = f.assign(f"phi {value.type} {', '.join(arms)}", value.dtype, value.width)
+    # LLVM's SCCP would take exponential time to carry ranges down a chain of these.
+    return f.assign(f"freeze {joined}", value.dtype, value.width)
 
 
 def _quotient(f: FunctionText, x: Register, y: Register) -> Register:
