@@ -56,6 +56,14 @@ def test_a_squeeze_whose_rank_depends_on_the_data_is_numpys():
     assert call(column, np.ones((1, 3))).shape == ()
 
 
+def test_an_axis_of_one_item_has_no_stride_in_a_broadcast_view(on):
+    function = lambda x, y: np.broadcast_to(y, x.shape)
+    compiled = fs.jit(function, on=on)
+    for width in (1, 3):
+        x, y = np.ones((5, width)), np.arange(width)
+        assert compiled(x, y).strides == function(x, y).strides
+
+
 def test_broadcasting():
     for rng, x in arrays():
         y = items(rng, extents(rng, rng.integers(3)), np.int8)
