@@ -223,8 +223,10 @@ def _stretched(x: Acc, extents: Nodes, is_refused: bool = False) -> Any:
 
     def source(at: Nodes) -> list[Node]:
         # A stride is found by a step to the second item. As in NumPy, it is 0 if there is none.
-        second = lambda full: prim("select", prim("less", ONE, full), ONE, ZERO)
-        steps = [second(full) if index is ONE else index for index, full in zip(at, extents)]
+        steps = [
+            prim("select", prim("less", ONE, full), ONE, ZERO) if index is ONE else index
+            for index, full in zip(at, extents)
+        ]
         return [prim("stretch", *axis) for axis in zip(steps[skipped:], own, extents[skipped:])]
 
     return through(x, Window(extents, source, writable=False, is_refused=is_refused))
