@@ -458,6 +458,36 @@ def test_a_refusal_leaves_every_object_untouched():
     assert (model.steps, model.u.tolist(), table) == (0, [1] * 4, {})
 
 
+def _binned(x):
+    return np.digitize(X, x).sum()
+
+
+def _squeezed(x):
+    return x[x > 9].squeeze().sum()
+
+
+def _sorted(x):
+    return sorted(x.tolist())[0]
+
+
+@pytest.mark.parametrize("handled", [KeyError, Exception])
+@pytest.mark.parametrize("refused", [_binned, _squeezed, _sorted])
+def test_a_refusal_that_the_data_cause_passes_handlers_and_changes_nothing(on, refused, handled):
+    def f(model, table, x):
+        while model.u.sum() < 20:
+            model.step(1.0)
+        table["new"] = 1
+        try:
+            return refused(x * model.u)
+        except handled:
+            return -1
+
+    model, table = Simulation(), {}
+    with pytest.raises(fs.Unsupported):
+        fs.jit(f, on=on)(model, table, np.array([0, 1, np.nan, 3]))
+    assert (model.steps, model.u.tolist(), table) == (0, [1] * 4, {})
+
+
 def test_submitted_calls_that_share_state_run_in_turn():
     step, model = fs.jit(Simulation.step, on="cpu"), Simulation()
     calls = [step.submit(model, 1.0) for _ in range(8)]

@@ -109,6 +109,9 @@ class Executor:
             learnt: dict[Hashable, Any] = {}
             if isinstance(cause, Restart):
                 learnt = {cause.key: cause.value}
+            elif _is_refusal(cause, late) and not session.has_effects:
+                session.exchange(is_undoing=True)
+                raise cause
             elif late is None or (late in doomed and not late.is_handled):
                 raise cause
             elif late.is_handled and late in found.traced.effects.careful:
@@ -158,6 +161,11 @@ class Executor:
                 self._has_warned = True
                 message = f"{name} runs on the host, and has taken {spent / seconds:.0%} of a call"
                 warn(at_line(f"{message}: call it less often, or outside the function", line))
+
+
+def _is_refusal(error: BaseException, late: Late | None) -> bool:
+    """A failed speculation has the class of one, but only asks for another trace."""
+    return isinstance(error, Unsupported) and not (late and late.is_handled)
 
 
 def _late(error: BaseException, traced: Trace) -> Late | None:

@@ -80,6 +80,10 @@ def _beyond_sizes(node: Node) -> Nodes:
     return () if isinstance(node, Extent) and isinstance(node.array, Input) else node.operands
 
 
+def _refuses(site: Site) -> bool:
+    return isinstance(site.error, Message) and issubclass(site.error.kind, Unsupported)
+
+
 def _keeps_indices() -> bool:
     return bool(assumed(_INDICES_IN_ORDER) or assumed(calls.HAS_EFFECTS))
 
@@ -232,14 +236,14 @@ class Failures:
             calls.raise_(handlers.original(error))
 
     def finish(self, program: Program) -> bool:
-        """Whether a second run needs the written inputs as they were before the first."""
-        if not self._states:
+        """Whether a second run, or a refusal, needs the written inputs as they were at first."""
+        if not (self._states or program.written):
             return False
         found = [node for node in reachable(program.roots) if isinstance(node, Bounded | Check)]
         late = [node.site for node in found if node.site in self._states]
         self.has_late |= bool(late)
         states = [self._states[site] for site in (*late, None) if site in self._states]
-        if not (states and program.written):
+        if not (program.written and (states or any(_refuses(node.site) for node in found))):
             return False
         if None in states:
             return True

@@ -70,7 +70,7 @@ def require(condition: Node, kind: type[Exception], template: str, *values: Node
             break
         extents = [param.extent for param in open_.params if hasattr(param, "extent")]
         condition = either(condition, *[prim("less_equal", extent, ZERO) for extent in extents])
-    site = scope.site(kind, template, kind is not Unsupported, is_numpys=False)
+    site = scope.site(kind, template, is_numpys=False)
     scope.require(condition, site, *values)
 
 

@@ -99,8 +99,10 @@ def site(
     """Where a check made at the user's present line fails. `{}` fields take its values.
 
     Unless it is `catchable`, the error passes the user's handlers: Python would not have raised it.
+    So does every refusal.
     """
     made = message_site(kind, template, user_line())
+    catchable &= not issubclass(kind, Unsupported)
     if not catchable:
         made = replace(made, awaits=Awaits.NONE)
     elif kind is ValueError and is_numpys:

@@ -98,7 +98,7 @@ def require_fitting(mask: Node, extents: Nodes, first: int = 0, may_be_empty: bo
         fits = prim("bitwise_or", is_equal, prim("equal", own, ZERO))
         scope.require(fits, scope.site(IndexError, template), extents[axis], own)
         if not may_be_empty:
-            site = scope.site(Unsupported, f"{template}; index with np.nonzero(mask)", False)
+            site = scope.site(Unsupported, f"{template}; index with np.nonzero(mask)")
             scope.require(is_equal, site, extents[axis], own)
 
 
