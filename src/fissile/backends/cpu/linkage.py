@@ -6,7 +6,8 @@ import struct
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from fissile.backends import kernel_cache
@@ -55,13 +56,14 @@ _ADDRESS, _INT, _OBJECT = ctypes.c_void_p, ctypes.c_int64, ctypes.py_object
 
 _counts: Counter[str] = Counter()
 _loaded: list["Runtime"] = []
+#: While the runtime compiles beside the holder of `llvm.LOCK`: what waits for its code.
+_pending: list[Callable[[], list[bytes]]] = []
 
 
 class Runtime:
     """The native runtime. Its functions keep the GIL, and its code is never unloaded."""
 
-    def __init__(self) -> None:
-        abi.require_supported()
+    def __init__(self, code: Sequence[bytes]) -> None:
         self.threads = resources.threads()
         self._memory = resources.memory()
         handler = _forever(bytes(_HANDLER.size))
@@ -70,7 +72,7 @@ class Runtime:
             "fs_array_allocator": new_capsule(handler, _forever(b"mem_handler"), None),
         }
         exports = _FOR_PLANS + _FOR_NUMPY + _METHODS + _FOR_PYTHON
-        self._library = library = llvm.Library(_runtime_code(), imports, exports)
+        self._library = library = llvm.Library(code, imports, exports)
         library.keep()
         filled = _HANDLER.pack(b"fissile", 1, 0, *[library[name] for name in _FOR_NUMPY])
         ctypes.memmove(handler, filled, len(filled))
@@ -110,11 +112,25 @@ class Runtime:
 
 def runtime() -> Runtime:
     if not _loaded:
-        with llvm.LOCK, llvm.uncollected():
+        span = timeline.timed(timeline.here(), timeline.Activity("compile", "CPU runtime"))
+        with llvm.LOCK, llvm.uncollected(), span, runtime_under_way():
             if not _loaded:
-                with timeline.timed(timeline.here(), timeline.Activity("compile", "CPU runtime")):
-                    _loaded.append(Runtime())
+                _loaded.append(Runtime(_pending[0]()))
     return _loaded[0]
+
+
+@contextmanager
+def runtime_under_way() -> Iterator[None]:
+    """A runtime that is not in the store compiles beside the block. Hold `llvm.LOCK`."""
+    if _loaded or _pending:
+        yield
+        return
+    with _runtime_code() as code:
+        try:
+            _pending.append(code)
+            yield
+        finally:
+            _pending.clear()
 
 
 def has_started() -> bool:
@@ -149,19 +165,22 @@ def counters() -> dict[str, int]:
     return {name: _counts[name] for name in ("compiles", "cache_hits")} | {"launches": launches}
 
 
-def _runtime_code() -> list[bytes]:
+@contextmanager
+def _runtime_code() -> Iterator[Callable[[], list[bytes]]]:
     target = targets.host()
     source = f"{sys.version}{debug.GUARDED}{source_digest(*_RUNTIME_SOURCES)}"
     keys = [llvm.cache_key(f"{half}{source}", target) for half in ("entry", "core")]
     codes = [code for key in keys if (code := kernel_cache.load(key)) is not None]
     if len(codes) == len(keys):
-        return codes
+        yield lambda: codes
+        return
     from fissile.backends.cpu import jobs
     from fissile.backends.cpu.emit import emit
     from fissile.backends.host.module import build, halves
 
     texts = [emit(half, target) for half in halves(build(), _METHODS)]
-    return list(jobs.compile_all(dict(zip(keys, texts, strict=True)), target).values())
+    with jobs.compiling(dict(zip(keys, texts, strict=True)), target) as compiled:
+        yield lambda: list(compiled().values())
 
 
 def method_maker(name: str, address: int) -> Callable[[object], Callable[..., Any]]:

@@ -34,9 +34,12 @@ INNER_LOOP = '"inner-loop"'
 RECURRENCE = '"recurrence"'
 #: It calls a function of its own module.
 CALLER = '"caller"'
+#: It is inlined everywhere. Its module is taken to be tuned by hand, and is only tidied.
+INLINED = "alwaysinline"
 #: By llvmlite's names: the passes for cold code, and for a function with no attribute.
 _PROMOTION = ("sroa", "simplify_cfg")
 _TIDYING = ("simplify_cfg", "sroa", "instruction_combine", "simplify_cfg")
+_INLINING = ("always_inliner", *_TIDYING, "jump_threading", "loop_rotate", "tail_call_elimination")
 
 _library_numbers = itertools.count()
 _linkers: list[Any] = []
@@ -125,29 +128,39 @@ def cache_key(source: str, target: Target) -> str:
 def _optimise(module: Any, machine: Any) -> None:
     """The IR arrives vectorised, tiled and unrolled, so LLVM only has to tidy it.
 
-    Inner loops repay the part of O2 that simplifies a function: it hoists invariants, and merges
-    loads and induction variables. The rest adds little but inlining, and the forwarding of a store
-    to the next step's load. llvmlite offers those two only with the whole pipeline.
+    Inner loops repay the part of O1 that simplifies a function: it hoists invariants, and merges
+    loads and induction variables. O2 adds little but inlining, and the forwarding of a store to the
+    next step's load. llvmlite offers those two only with the whole pipeline.
     """
     marks = {f: b"".join(f.attributes).decode() for f in module.functions if not f.is_declaration}
     hot = "".join(own for own in marks.values() if COLD not in own)
-    if RECURRENCE in hot or CALLER in hot:
-        with _pass_builder(machine) as builder, _owned(builder.getModulePassManager()) as passes:
+    if any(mark in hot for mark in (INLINED, RECURRENCE, CALLER)):
+        with _pass_builder(machine, 2) as builder, _owned(_module_passes(hot, builder)) as passes:
             _unlocked("RunNewModulePassManager")(passes, module, builder)
         return
     for function, own in marks.items():
-        with _pass_builder(machine) as builder, _owned(_function_passes(own, builder)) as passes:
+        with _pass_builder(machine, 1) as builder, _owned(_function_passes(own, builder)) as passes:
             _unlocked("RunNewFunctionPassManager")(passes, function, builder)
         if COLD in own:  # these select the quick instruction selector, and skip most machine passes
             function.add_function_attribute("noinline")
             function.add_function_attribute("optnone")
 
 
+def _module_passes(marks: str, builder: Any) -> Any:
+    if INLINED in marks:
+        return _filled(_binding().create_new_module_pass_manager(), _INLINING)
+    return builder.getModulePassManager()
+
+
 def _function_passes(marks: str, builder: Any) -> Any:
     if INNER_LOOP in marks and COLD not in marks:
         return builder.getFunctionPassManager()
-    passes = _binding().create_new_function_pass_manager()
-    for name in _PROMOTION if COLD in marks else _TIDYING:
+    names = _PROMOTION if COLD in marks else _TIDYING
+    return _filled(_binding().create_new_function_pass_manager(), names)
+
+
+def _filled(passes: Any, names: Iterable[str]) -> Any:
+    for name in names:
         getattr(passes, f"add_{name}_pass")()
     return passes
 
@@ -174,10 +187,10 @@ def _unlocked(name: str) -> Any:
 
 
 @contextmanager
-def _pass_builder(machine: Any) -> Iterator[Any]:
+def _pass_builder(machine: Any, level: int) -> Iterator[Any]:
     """Good for one run, which leaves it with callbacks into that run's stack frame."""
     llvm = _binding()
-    with llvm.create_pipeline_tuning_options(speed_level=2) as options:
+    with llvm.create_pipeline_tuning_options(speed_level=level) as options:
         options.loop_vectorization = options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = False
         with llvm.create_pass_builder(machine, options) as builder:

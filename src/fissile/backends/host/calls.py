@@ -138,7 +138,7 @@ def fs_work(k: Builder, call: Value, work: Value) -> None:
     with k.when(state.in_kernel.eq(0) & state.python.eq(0)):
         # An estimate that has overflowed is a large one.
         state.work = state.work + k.select(work < 0, TINY_WORK, work.min(TINY_WORK))
-        with k.when(state.work >= TINY_WORK):
+        with k.when(state.work >= TINY_WORK, expected=False):
             leave_python(k, call)
 
 

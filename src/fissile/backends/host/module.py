@@ -1,6 +1,7 @@
 """Gathers the runtime into one module of kernel IR."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from fissile.backends.host import (
@@ -22,6 +23,8 @@ from fissile.ir import kernel
 
 _THREADS = (system, calls, records, pool, turns)
 _PARTS = (*_THREADS, guard_pages, heap, buffers, copies, values, guards, polynomials, replay, entry)
+#: In statements.
+_SHORT = 40
 
 
 def build() -> kernel.Module:
@@ -49,12 +52,39 @@ def halves(module: kernel.Module, entries: Collection[str]) -> tuple[kernel.Modu
     def with_callees(roots: set[str]) -> list[kernel.Function]:
         wanted, pending = set(roots), list(roots)
         while pending:
-            calls = [step.callee for step in steps[pending.pop()] if isinstance(step, kernel.Call)]
-            new = {name for name in calls if isinstance(name, str) and name in steps}
-            pending += new - public - wanted
-            wanted |= new - public
-        kept = [each for each in module.functions if each.name in wanted]
-        return [replace(each, exported=each.name in public) for each in kept]
+            new = {name for name in _callees(steps[pending.pop()]) if name in steps} - public
+            pending += new - wanted
+            wanted |= new
+        inlined = _worth_inlining({name: steps[name] for name in wanted}) - public
+        return [
+            replace(each, exported=each.name in public, inlined=each.name in inlined)
+            for each in module.functions
+            if each.name in wanted
+        ]
 
     rest = with_callees(public.difference(entries))
     return kernel.Module(with_callees(set(entries))), kernel.Module(rest, module.variables)
+
+
+def _callees(steps: Iterable[kernel.Statement]) -> list[str]:
+    found = [step.callee for step in steps if isinstance(step, kernel.Call)]
+    return [callee for callee in found if isinstance(callee, str)]
+
+
+def _worth_inlining(functions: Mapping[str, list[kernel.Statement]]) -> set[str]:
+    """The short ones; and those with one call, unless it is rare and its frame a burden."""
+    steps = [step for own in functions.values() for step in own]
+    calls = Counter(_callees(steps))
+    rare = {
+        name
+        for branch in steps
+        if isinstance(branch, kernel.If) and branch.expected is not None
+        for name in _callees(kernel.statements(branch.blocks()[branch.expected]))
+    }
+
+    def is_worth(name: str, own: list[kernel.Statement]) -> bool:
+        is_short = len(own) <= _SHORT and not any(isinstance(step, kernel.Loop) for step in own)
+        is_single = calls[name] == 1 and name not in rare
+        return (is_short or is_single) and "move_stack" not in _callees(own)
+
+    return {name for name, own in functions.items() if is_worth(name, own)}

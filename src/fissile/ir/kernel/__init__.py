@@ -298,6 +298,8 @@ class Function:
     exported: bool = True
     #: Whether its own steps, outside its kernels and the program's loops, run only about once.
     cold: bool = False
+    #: Whether each call of it is replaced by its body.
+    inlined: bool = False
 
 
 @dataclass(eq=False)
@@ -318,6 +320,10 @@ def statements(block: Block) -> Iterator[Statement]:
                 break
         else:
             pending.pop()
+
+
+def is_programs_loop(statement: Statement) -> bool:
+    return isinstance(statement, For | Loop) and statement.is_programs
 
 
 def captures(block: Block, bound: Iterable[Value] = ()) -> list[Value]:

@@ -9,7 +9,6 @@ from typing import Any
 from fissile.ir.array import FALSE, TRUE, Prim, build
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node
-from fissile.ir.errors import Unsupported
 from fissile.language.trace import scope
 from fissile.language.trace.state import current
 

@@ -21,7 +21,7 @@ from fissile.backends.cpu.emit.text import (
     type_of,
 )
 from fissile.backends.cpu.emit.uniformity import Uniformity
-from fissile.backends.cpu.llvm import CALLER, COLD, INNER_LOOP, RECURRENCE
+from fissile.backends.cpu.llvm import CALLER, COLD, INLINED, INNER_LOOP, RECURRENCE
 from fissile.ir import kernel
 from fissile.ir.errors import CompilerError
 from fissile.ir.kernel.builder import Cell, Value
@@ -41,6 +41,8 @@ def emit_function(module: ModuleText, function: kernel.Function, exported: bool)
     body.values.update(zip(function.params, params, strict=True))
     if function.cold:
         body.be_host(Heat.COLD)
+    if function.inlined:
+        body.f.marks.add(INLINED)
     body.block(function.body)
     returns = "void" if function.returns is None else scalar_type(function.returns)
     body.f.line("ret void" if function.returns is None else "unreachable")

@@ -145,11 +145,12 @@ def return_block(k: Builder, block: Value) -> None:
     if GUARDED:
         guard_pages.unmap_fenced(k, block, capacity)
         return
-    header(block).size_class = header(block).size_class & ~BLANK
+    # To read it again would stall, since the store changes a single byte of it.
+    size_class = header(block).size_class = header(block).size_class & ~BLANK
     room = settings(k).pool_bytes - capacity
     with k.when((capacity > SMALL) & (room >= 0)):
         fs_trim(k, room)
-    free = _CLASS(shared["classes"], header(block).size_class)
+    free = _CLASS(shared["classes"], size_class)
     with system.locked(k, shared["lock"]):
         kept = k.select(capacity > SMALL, room >= 0, free.bytes < SMALL_CLASS_BYTES)
         with k.when(kept, expected=True):
