@@ -105,6 +105,8 @@ class Plan:
     has_open_loops: bool = False
     #: For a `MemoryError`: the line at which each allocation is made.
     allocations: list[Line | None] = field(default_factory=list)
+    #: Whether it lacks sides of its branches, and gives way if a call would take one of them.
+    is_pruned: bool = False
 
 
 def line_of(program: Program) -> Line | None:

@@ -36,7 +36,7 @@ class HandMade(Executable):
     def _candidate(self, args, compiled):
         return next(Variant(rank) for rank in self.plans if Variant(rank) not in compiled)
 
-    def _load(self, variant):
+    def _load(self, variant, args):
         """Its program does not name its plan, so it must stay out of the cache of plans."""
         return LoadedPlan.compiled(self._lower(variant), self.target)
 

@@ -77,6 +77,8 @@ class Executable:
         #: In the order of `native.variants`.
         self._compiled: list[Any] = []
         self._plans: dict[Any, Plan] = {}
+        #: Whether the first variant is the only one, and lacks some sides: see `pruning`.
+        self._is_pruned = False
 
     @functools.cached_property
     def _run(self) -> Any:
@@ -87,6 +89,7 @@ class Executable:
         with llvm.LOCK:
             for compiled in (self.native.variants, self._compiled, self._plans):
                 compiled.clear()
+            self._is_pruned = False
 
     @property
     def threads(self) -> int:
@@ -104,6 +107,10 @@ class Executable:
         return self._call(limits, args)
 
     def _call(self, limits: Any, args: Sequence[Any]) -> list[Any]:
+        if not linkage.has_started():
+            with llvm.LOCK, llvm.uncollected(), linkage.runtime_under_way():
+                if not self._compiled:
+                    self._compile_next(self._converted(args))
         while True:
             known = len(self._compiled)
             outcome: list[Any] | int = self._run(limits, *args)
@@ -124,21 +131,32 @@ class Executable:
     def _compile_next(self, args: Sequence[Any]) -> None:
         if not targets.runs_here(self.target):
             raise ValueError(f"code for {self.target.name} cannot run on {targets.host().name}")
-        variant = self._candidate(args, tuple(self._compiled))
+        # It is made whole before any other is added, so no call goes to another in its stead.
+        known = tuple(self._compiled)
+        variant = known[0] if self._is_pruned else self._candidate(args, known)
         activity = timeline.Activity("compile", self.target.name, line_of(self.program))
         span = timeline.timed(timeline.here(), activity)
         with span, progress.watched(), compiling(activity.line), llvm.uncollected():
-            native = self._load(variant).native()
+            loaded = self._load(variant, None if known else args)
         place = bisect.bisect(self._compiled, variant.rank, key=lambda each: each.rank)
-        self.native.variants.insert(place, native)
+        # The pruned one stays behind the whole, since other threads may still be running it.
+        place -= self._is_pruned
+        self.native.variants.insert(place, loaded.native())
         self._compiled.insert(place, variant)
+        self._is_pruned = loaded.manifest.is_pruned
 
-    def _load(self, variant: Any) -> LoadedPlan:
+    def _load(self, variant: Any, args: Sequence[Any] | None) -> LoadedPlan:
+        """With `args`, it may lack what they cannot reach."""
         key = manifests.key_for(self._serialised, variant, self.fast_math, self.target)
         manifest = None if key is None else manifests.load(key, self._serialised)
-        if manifest is not None and (library := linkage.link_stored(manifest.code)) is not None:
+        is_enough = manifest is not None and (args is not None or not manifest.is_pruned)
+        if manifest and is_enough and (library := linkage.link_stored(manifest.code)) is not None:
             return LoadedPlan(manifest, library)
-        self._plans[variant] = plan = self._lower(variant)
+        plan = self._plans[variant] = self._plans.get(variant) or self._lower(variant)
+        if args is not None:
+            from fissile.backends.cpu.pruning import pruned
+
+            plan = pruned(plan, self.program.inputs, args) or plan
         loaded = LoadedPlan.compiled(plan, self.target)
         if key is not None:
             manifests.save(key, loaded.manifest, self._serialised)

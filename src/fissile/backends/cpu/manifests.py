@@ -47,6 +47,7 @@ class Manifest(NamedTuple):
     copies: list[Line | None]
     line: Line | None
     allocations: list[Line | None]
+    is_pruned: bool
 
 
 def manifest_of(plan: Plan, code: list[str]) -> Manifest:
@@ -55,7 +56,7 @@ def manifest_of(plan: Plan, code: list[str]) -> Manifest:
         for op in plan.foreign
     ]
     lines = plan.copies, plan.line, plan.allocations
-    return Manifest(code, plan.sites, plan.kernels, foreign, *lines)
+    return Manifest(code, plan.sites, plan.kernels, foreign, *lines, plan.is_pruned)
 
 
 def key_for(
@@ -100,6 +101,7 @@ def save(key: str, manifest: Manifest, program: Serialised) -> None:
         list(map(line, manifest.copies)),
         line(manifest.line),
         list(map(line, manifest.allocations)),
+        manifest.is_pruned,
     )
     kernel_cache.save(key, repr(fields).encode())
 
@@ -107,7 +109,8 @@ def save(key: str, manifest: Manifest, program: Serialised) -> None:
 def load(key: str, program: Serialised) -> Manifest | None:
     if (data := kernel_cache.load(key)) is None:
         return None
-    code, sites, kernels, foreign, copies, last, allocations = ast.literal_eval(data.decode())
+    fields = ast.literal_eval(data.decode())
+    code, sites, kernels, foreign, copies, last, allocations, is_pruned = fields
     lines, known = program.lines, [WRONG_VARIANT, *program.sites]
 
     def site(given: Any) -> Site:
@@ -133,4 +136,5 @@ def load(key: str, program: Serialised) -> Manifest | None:
         [lines[line] for line in copies],
         lines[last],
         [lines[line] for line in allocations],
+        is_pruned,
     )

@@ -24,11 +24,13 @@ class Heat(IntEnum):
 
 
 def heat_of(statement: kernel.Statement) -> Heat:
-    if not _is_programs_loop(statement):
+    if not kernel.is_programs_loop(statement):
         return Heat.COLD
     steps = list(_host_steps(statement))
     launches = any(isinstance(step, kernel.Parallel) for step in steps)
-    is_tight = any(map(_is_programs_loop, steps)) and len(steps) <= _MOST_STEPS_OF_A_TIGHT_NEST
+    is_tight = (
+        any(map(kernel.is_programs_loop, steps)) and len(steps) <= _MOST_STEPS_OF_A_TIGHT_NEST
+    )
     return Heat.HOT if is_tight or not launches else Heat.WARM
 
 
@@ -37,10 +39,6 @@ def outer_cells(loop: kernel.Statement) -> list[Cell]:
     steps = [step for step in _host_steps(loop) if isinstance(step, kernel.Get | kernel.Set)]
     own = {step.cell for step in steps if isinstance(step, kernel.Set) and step.declares}
     return list(dict.fromkeys(step.cell for step in steps if step.cell not in own))
-
-
-def _is_programs_loop(statement: kernel.Statement) -> bool:
-    return isinstance(statement, kernel.For | kernel.Loop) and statement.is_programs
 
 
 def _host_steps(statement: kernel.Statement) -> Iterator[kernel.Statement]:
