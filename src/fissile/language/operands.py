@@ -84,7 +84,7 @@ def holds_values(items: Any) -> bool:
 def operand(value: Any) -> Operand:
     """`value` as a number or a handle. A list is an array, and may hold run-time values."""
     if isinstance(value, Traced) or type(value) in WEAK_TYPES:
-        if isinstance(value, Acc) and value._home is None and not scope.scopes():
+        if isinstance(value, Acc) and value._home is None and not current.scopes:
             demand.bound(value)
         return value  # type: ignore[no-any-return]
     if isinstance(value, np.generic):
@@ -110,7 +110,7 @@ def strong_if_subclass(value: Any) -> Any:
 
 def promotable(value: Any) -> Operand:
     """`operand`, for a function that follows NumPy's promotion."""
-    return operand(strong_if_subclass(value))
+    return operand(value if type(value) is Acc else strong_if_subclass(value))
 
 
 def type_of(value: Operand) -> Type:

@@ -267,7 +267,8 @@ def _call(
 def close(nest: Any) -> Trace:
     """The program that computes a nest of values built outside `jit`."""
     found, structure = open_unions(*flatten(nest, keep=is_static), may_widen=True)
-    return replace(_assemble([], (), tuple([node_of(leaf) for leaf in found])), structure=structure)
+    traced = _assemble([], (), tuple([node_of(leaf) for leaf in found]))
+    return Trace(traced.program, traced.sources, structure)
 
 
 def _assemble(

@@ -45,7 +45,7 @@ class Statement:
         return ()
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Let(Statement):
     value: Value
     op: str
@@ -59,7 +59,7 @@ class Let(Statement):
         return (self.value,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Load(Statement):
     """Reads consecutive items, from `index` on, into `values`."""
 
@@ -76,7 +76,7 @@ class Load(Statement):
         return self.values
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Store(Statement):
     """Writes `values` to consecutive items. Of lanes that collide, the last wins.
 
@@ -96,7 +96,7 @@ class Store(Statement):
         return self.pointer, self.index, *self.values
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Atomic(Statement):
     """`load`, `store`, `add`, `and`, `or`, `min`, `xchg` or `cas`: gives the value from before.
 
@@ -117,7 +117,7 @@ class Atomic(Statement):
         return (self.value,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Get(Statement):
     value: Value
     cell: Cell
@@ -126,7 +126,7 @@ class Get(Statement):
         return (self.value,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Set(Statement):
     """Assigns to `cell` in the active lanes. The first `Set` of a cell `declares` it."""
 
@@ -138,7 +138,7 @@ class Set(Statement):
         return (self.value,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Call(Statement):
     """Calls a C function, by name or through a pointer. All operands are uniform.
 
@@ -157,7 +157,7 @@ class Call(Statement):
         return () if self.value is None else (self.value,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class If(Statement):
     condition: Value
     then: Block = field(default_factory=list)
@@ -172,7 +172,7 @@ class If(Statement):
         return self.then, self.otherwise
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class For(Statement):
     """`index` rises from `start` by the positive, uniform `step` while it is below `stop`."""
 
@@ -195,7 +195,7 @@ class For(Statement):
         return (self.body,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Loop(Statement):
     """Repeats `body` until every lane has left through one of its `Leave` statements."""
 
@@ -207,7 +207,7 @@ class Loop(Statement):
         return (self.body,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Leave(Statement):
     """Leaves the innermost `Loop` or `For` unless `stay` holds.
 
@@ -220,7 +220,7 @@ class Leave(Statement):
         return (self.stay,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Lanes(Statement):
     """Runs `body` in `width` lanes at once, in lockstep. `lane` is the number of each.
 
@@ -238,7 +238,7 @@ class Lanes(Statement):
         return (self.body,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Parallel(Statement):
     """A kernel: runs `body` for each `task` below `count`, and returns when all are done.
 
@@ -265,7 +265,7 @@ class Parallel(Statement):
         return (self.body,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Fail(Statement):
     """Records `site` with the first active lane's `values`, and ends the whole call.
 
@@ -279,7 +279,7 @@ class Fail(Statement):
         return self.values
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Return(Statement):
     value: Value | None = None
 

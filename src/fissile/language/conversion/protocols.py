@@ -236,6 +236,9 @@ def as_array(value: Any) -> Any:
 
 def binary(name: str, left: Any, right: Any) -> Any:
     """`left + right` and the like, by the names of their special methods."""
+    if _are_plain(left, right):
+        function = _function(name)
+        return or_host(function, function, (left, right))
     left, right = _operand(left), _operand(right)
     if _has_chosen(left, right):
         return choices.for_each_candidate(binary, name, left, right)
@@ -247,6 +250,12 @@ def binary(name: str, left: Any, right: Any) -> Any:
     if name == "mul" and any(is_text) and _is_count(right if is_text[0] else left):
         return METHODS["text_of"](operator.mul, left, right)
     return _operate(name, left, right)
+
+
+def _are_plain(left: Any, right: Any) -> bool:
+    """Whether they are run-time arrays and numbers, to which none of the protocols apply."""
+    types = {type(left), type(right)}
+    return types <= {Acc, Exp, int, float} and not types <= {int, float}
 
 
 def _is_count(value: Any) -> bool:
