@@ -18,7 +18,7 @@ def outcome(function, args):
             return function(*args), args
     except fs.Unsupported:
         raise
-    except (ArithmeticError, ValueError, TypeError, IndexError, AttributeError) as error:
+    except (ArithmeticError, ValueError, TypeError, IndexError, AttributeError, NameError) as error:
         return error, None
 
 

@@ -6,6 +6,7 @@ import pytest
 import fissile as fs
 from fissile.ir.array import For, While
 from fissile.ir.array.walk import postorder
+from support.like_python import behaves
 from support.traced import agrees_with_python, call, compiled, same, traced
 
 X = np.float32([3, 1, 4, 1, 5])
@@ -398,3 +399,36 @@ def test_what_cannot_be_converted_is_refused(function, error, cause):
     with pytest.raises(error, match=cause) as caught:
         traced(function, X)
     assert __file__ in str(caught.value)
+
+
+def deletes_what_it_has_read(x, n):
+    weights, total = x * 2, 0.0
+    for _ in range(n):
+        total = float(weights.sum())
+        del weights
+    return total
+
+
+def deletes_unless_it_has_no_steps(x, n):
+    weights = x * 2
+    for _ in range(n):
+        del weights
+    return weights  # noqa: F821
+
+
+def leaves_a_counted_generator_at_once(x, n):
+    def items():
+        for k in range(n):
+            yield x[k]
+
+    for count, item in enumerate(items(), 3):
+        return count + int(item)
+    return -1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [deletes_what_it_has_read, deletes_unless_it_has_no_steps, leaves_a_counted_generator_at_once],
+)
+def test_a_variable_that_each_step_unbinds_has_its_value_until_then(function):
+    behaves(function, CALLS)
