@@ -94,11 +94,13 @@ class _Lines(Lines):
                 visit(run * self.run + (number * lanes).min(self.run - lanes), lane, lanes)
 
     def _copy_in(self, planes: Planes, first: Value, column: Value, width: int) -> None:
-        start = self.start(first, column, self.given)
+        start, spacing = self.starts(first, self.given)
+        start += column * spacing
         with self.lw.k.range(0, self.height) as at:
             self.passes.store(planes, at * width + column, self.read(start, at))
 
     def _copy_out(self, planes: Planes, first: Value, column: Value, width: int) -> None:
-        start = self.start(first, column, self.made)
+        start, spacing = self.starts(first, self.made)
+        start += column * spacing
         with self.lw.k.range(0, self.written) as at:
             self.write(start, at, lambda row: self.passes.load(planes, row * width + column))

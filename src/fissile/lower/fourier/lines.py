@@ -50,11 +50,10 @@ class Lines:
         for buffer in shared:
             lw.release(buffer)
 
-    def start(self, first: Value, column: Value, length: Value) -> Value:
-        """Of the line `column` places after `first`, in its run, if lines have that `length`."""
+    def starts(self, first: Value, length: Value) -> tuple[Value, Value]:
+        """That of the line `first`, and the spacing of its run, if lines have that `length`."""
         outer, inner = unravel(first, (first, self.stride))
-        spacing = self.lw.k.select(self.stride.eq(1), length, 1)
-        return outer * length * self.stride + inner + column * spacing
+        return outer * length * self.stride + inner, self.lw.k.select(self.stride.eq(1), length, 1)
 
     def _parts(self, start: Value, at: Value, parts: int) -> list[Value]:
         """An item of a line, which zeros continue."""

@@ -69,7 +69,7 @@ class _Block:
     def copy_in(self, first: Value) -> None:
         """All of a thread's loads are under way before any is stored."""
         k, lines, turns = self.k, self.lines, self.schedule.room // self.at.threads
-        start, spacing = self._starts(first, lines.given)
+        start, spacing = lines.starts(first, lines.given)
         items, places = self._registers(turns), k.private(U32, turns)
         with k.unrolled(turns) as turn:
             row, column = self._row_and_column(self._own(turn).min(self.size - 1), self.height)
@@ -79,11 +79,6 @@ class _Block:
         with k.unrolled(turns) as turn, k.when(self._own(turn) < self.size):
             self._store(k.load(U32, places, turn), self.butterflies.load(items, turn))
         k.barrier()
-
-    def _starts(self, first: Value, length: Value) -> tuple[Value, Value]:
-        """That of the block's first line, and how far apart they are."""
-        start, second = (self.lines.start(first, self.k.const(n), length) for n in (0, 1))
-        return start, second - start
 
     def transform(self) -> None:
         k = self.k
@@ -115,7 +110,7 @@ class _Block:
 
     def copy_out(self, first: Value) -> None:
         lines, height = self.lines, self.lines.written.to(U32)
-        start, spacing = self._starts(first, lines.made)
+        start, spacing = lines.starts(first, lines.made)
         with self.k.range(self.at.thread, (height * self.width).to(I64), self.at.threads) as number:
             row, column = self._row_and_column(number.to(U32), height)
             lines.write(
