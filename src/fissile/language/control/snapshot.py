@@ -224,6 +224,11 @@ class Snapshot:
             if list(now) != list(before) or not same_items(now.values(), list(before.values())):
                 yield container, before, now
 
+    def has_new_keys(self) -> bool:
+        """Whether a dict, or an object's attributes, have only grown, as lazily made state does."""
+        changed = self._changed()
+        return any(isinstance(x, dict) and before.keys() < now.keys() for x, before, now in changed)
+
     def changes(self) -> dict[Slot, Any]:
         """The present value of each slot that has been assigned."""
         found = {slot: now for slot, old in self._slots if (now := slot.get()) is not old}

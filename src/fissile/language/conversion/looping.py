@@ -7,11 +7,11 @@ A run-time `while` is rotated, so that its test is evaluated exactly as often as
 
 import functools
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from types import GeneratorType
 from typing import Any
 
-from fissile.ir.array import For, Lambda
+from fissile.ir.array import Const, For, Lambda
 from fissile.ir.array.node import Nodes
 from fissile.ir.errors import Unsupported
 from fissile.language.control import identities, unrolling
@@ -40,6 +40,7 @@ from fissile.language.control.snapshot import Snapshot, overrun, require_fresh
 from fissile.language.control.unrolling import Unrolling
 from fissile.language.conversion import handling, protocols
 from fissile.language.conversion.generators import iterators
+from fissile.language.interop.facts import decide
 from fissile.language.interop.proxies import Proxy
 from fissile.language.joins import families
 from fissile.language.joins.type_join import Capture, Key, capture
@@ -49,6 +50,7 @@ from fissile.language.objects import opaque
 from fissile.language.operands import node_of
 from fissile.language.optional import is_none
 from fissile.language.staging.loops import Loop
+from fissile.language.trace import scope, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.speculation import assumed
 from fissile.language.trace.state import current
@@ -87,6 +89,8 @@ class _RunTimeLoop:
         self.may_peel = not is_trial
         #: Whether it gives way to unrolling, which keeps Python's integers, if they may outgrow.
         self.keeps_integers = is_trial
+        #: The assumption that its first step adds keys, until the trace has made it.
+        self._growth: Hashable | None = None
         #: Those that the body assigns, and those of them that are state.
         self._assigned: dict[Slot, None] = {}
         self._carried: dict[Slot, None] = {}
@@ -123,6 +127,10 @@ class _RunTimeLoop:
                 if self._length is not None and not self._is_counted:
                     new[_COUNT] = capture(count + 1)
                 dead = self._variables.dead(outcome.ways)
+                if self._growth is not None and self.snapshot.has_new_keys():
+                    if self._is_trial:
+                        raise Unsupported("its first step adds keys")
+                    speculation.revise(self._growth)
                 new |= self._collected(self.snapshot.changes(), dead)
             if step.is_timed:
                 new |= self._collected([step.tick()], dead)
@@ -177,6 +185,12 @@ class _RunTimeLoop:
             return self._run(is_short)
 
     def _run(self, is_short: bool) -> Outcome:
+        if self.may_peel and current.world is not None and not scope.in_scalar_function():
+            growth = "a loop's first step adds keys", speculation.here()
+            if self._is_trial or not assumed(growth):
+                self._growth = growth
+            elif (has_steps := self._has_steps()) is not None:
+                return self._first_and_rest()() if has_steps else self._start
         with not_recursing():
             body = self._settle()
         if self.may_peel and self._loop.has_first_step_type(body):
@@ -203,12 +217,26 @@ class _RunTimeLoop:
             ways[Exit.ONWARD] = finished
         return Outcome.of(ways, returned if RESULT in state else self._start.value)
 
+    def _has_steps(self) -> bool | None:
+        """What the trace may assume, as no branch could join the keys. None if it may not."""
+        starts = node_of(
+            self._start.ways[Exit.ONWARD] if self._length is None else self._length > 0
+        )
+        if isinstance(known := decide(starts), Const):
+            return bool(known.value)
+        return current.failures.speculate(starts, "this loop has a step") or None
+
     def _peeled(self) -> Outcome:
         """The first step, and then a loop that need not ask which type its state has."""
         if self._is_trial:
             raise Unsupported("its first step changes a type")
+        if self._length is None:
+            return sequel(self._start, self._first_and_rest(), self._variables)
+        return if_(test(self._length > 0), self._first_and_rest(), None, self._variables)
+
+    def _first_and_rest(self) -> Callable[[], Outcome]:
         # A snapshot finds what the body can reach through closures, but not through `self`.
-        start, length, body = self._start, self._length, self._step
+        length, body = self._length, self._step
         step = lambda k: body(k + 1)
 
         def steps() -> Outcome:
@@ -219,9 +247,7 @@ class _RunTimeLoop:
             rest.may_peel = False
             return rest.run()
 
-        if length is None:
-            return sequel(start, steps, self._variables)
-        return if_(test(length > 0), steps, None, self._variables)
+        return steps
 
     def _require_exact(self, body: Lambda) -> None:
         """Refuses a short loop unless it is worth having, and nothing can tell it from Python's."""
