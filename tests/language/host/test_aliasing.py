@@ -1,10 +1,14 @@
 """A host call sees the present state of whatever a container on the host holds."""
 
+import collections
+
 import numpy as np
 import pytest
 
 import fissile as fs
 from support.scenarios import plays_as_python
+
+State = collections.namedtuple("State", "x step")
 
 
 def an_array_that_the_call_appends(jit):
@@ -79,6 +83,20 @@ def an_attribute_that_a_host_call_adds(jit):
     yield f(), f(), counted
 
 
+def an_array_in_a_record_on_the_host(jit):
+    history, nested = [State(np.zeros(2), 1.0)], [((np.zeros(2), 1), 2)]
+
+    @jit
+    def f(rate):
+        last, inner = history[-1], nested[-1][0]
+        last.x[0] += rate
+        inner[0][0] += rate
+        history.append(last._replace(step=rate))
+        nested.append((inner, rate))
+
+    yield f(0.5), f(2.0), history, nested, history[0].x is history[-1].x
+
+
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -87,6 +105,7 @@ def an_attribute_that_a_host_call_adds(jit):
         an_array_that_the_caller_puts_in_later,
         a_list_that_the_call_appends,
         an_attribute_that_a_host_call_adds,
+        an_array_in_a_record_on_the_host,
     ],
 )
 @pytest.mark.parametrize("device", ["reference", "cpu"])

@@ -103,9 +103,10 @@ def weak(cls: type) -> Form:
     return Form("weak", WEAK_TYPES[cls])
 
 
-def form_of(holder: Any, key: int, may_be_stale: bool) -> Form:
+def form_of(holder: Any, key: int, may_be_stale: bool, is_reached: bool = False) -> Form:
     """That of `holder[key]`. An array that something else refers to is left on the host if that
-    `may_be_stale`. Otherwise the program gets a copy, which it must not assign into."""
+    `may_be_stale`. Otherwise the program gets a copy, which it must not assign into.
+    `is_reached` says that something else refers to `holder`."""
     cls = type(holder[key])
     if holder[key] is None:
         return NONE
@@ -116,15 +117,17 @@ def form_of(holder: Any, key: int, may_be_stale: bool) -> Form:
     if issubclass(cls, np.generic) and _is_held(holder[key]):
         return Form("scalar", np.dtype(holder[key].dtype.str))
     if cls is np.ndarray and _is_held(holder[key]):
-        is_own = _is_unshared(holder, key)
+        is_own = not is_reached and _is_unshared(holder, key)
         if is_own or not may_be_stale:
             array = holder[key]
             return Form("array" if is_own else "shared", np.dtype(array.dtype.str), array.ndim)
     is_record = cls is tuple or (
         issubclass(cls, tuple) and not hasattr(holder[key], "__dict__") and hasattr(cls, "_make")
     )
-    if is_record and len(items := holder[key]) <= _MOST_ITEMS:
-        children = [form_of(items, at, may_be_stale) for at in range(len(items))]
+    if is_record and len(holder[key]) <= _MOST_ITEMS:
+        is_reached = is_reached or not _is_alone(holder, key)
+        items = holder[key]
+        children = [form_of(items, at, may_be_stale, is_reached) for at in range(len(items))]
         return Form("tuple", cls, 0, tuple(children))
     return Form("object", cls)
 
@@ -148,9 +151,15 @@ def _is_held(value: Any) -> bool:
     return value.dtype in ELEMENT_TYPES or is_time(value)
 
 
+def _is_alone(holder: Any, key: int) -> bool:
+    """Whether nothing but `holder` refers to its item."""
+    alone = [object()]
+    return sys.getrefcount(holder[key]) <= sys.getrefcount(alone[0])
+
+
 def _is_unshared(holder: Any, key: int) -> bool:
     alone = [np.empty(1)[:]]
-    if sys.getrefcount(holder[key]) > sys.getrefcount(alone[0]) or not holder[key].flags.writeable:
+    if not _is_alone(holder, key) or not holder[key].flags.writeable:
         return False
     if holder[key].base is None:
         return True
