@@ -13,6 +13,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,8 @@ class Fetch(IntEnum):
     CONTEXT = 6
     #: What the function `key` gives for any object, such as a view of it.
     CALL = 7
+    #: An `ATTRIBUTE` that the object itself holds. What its class would give instead is `ABSENT`.
+    OWN = 8
 
 
 class Test(IntEnum):
@@ -80,12 +83,13 @@ class Guard:
         """What is there now, given the `values` of the earlier guards."""
         if self.fetch == Fetch.ARGUMENT:
             return args[self.key]
-        holder = self.holder
-        return fetched(values[holder.number] if type(holder) is Guard else holder, *self.place)
+        holder = values[self.holder.number] if type(self.holder) is Guard else self.holder
+        return fetched(holder, self.fetch, self.key)
 
     @property
     def place(self) -> tuple[Fetch, Any]:
-        return self.fetch, self.key
+        """Where an assignment would put what it finds."""
+        return Fetch.ATTRIBUTE if self.fetch == Fetch.OWN else self.fetch, self.key
 
     def accepts(self, value: Any, values: Sequence[Any]) -> bool:
         if self.test == Test.SAME:
@@ -102,6 +106,14 @@ def fetched(holder: Any, fetch: Fetch, key: Any) -> Any:
         return _FETCHES[fetch](holder, key)
     except Exception:
         return ABSENT
+
+
+def own_attribute(name: str, holder: Any) -> Any:
+    """Runs no `__getattr__` and no descriptor, such as a `cached_property`, but a slot's."""
+    for cls in type(holder).__mro__:
+        if type(member := vars(cls).get(name)) is MemberDescriptorType:
+            return member.__get__(holder)
+    return object.__getattribute__(holder, "__dict__")[name]
 
 
 def failing(guards: Sequence[Guard], args: Sequence[Any], values: list[Any]) -> Iterator[Guard]:
@@ -152,6 +164,7 @@ _FETCHES: dict[Fetch, Callable[[Any, Any], Any]] = {
     Fetch.ATTRIBUTE: getattr,
     Fetch.CELL: lambda cell, _: cell.cell_contents,
     Fetch.CALL: lambda holder, function: function(holder),
+    Fetch.OWN: lambda holder, name: own_attribute(name, holder),
     Fetch.CONTEXT: lambda variable, _: variable.get(),
 }
 _TESTS: dict[Test, Callable[[Any, Any], bool]] = {

@@ -36,6 +36,51 @@ def a_cached_property_in_a_branch(jit):
         yield f(counter, c), counter
 
 
+class Lazy:
+    __slots__ = ("count", "first")
+
+    def __getattr__(self, name):
+        if name != "first":
+            raise AttributeError(name)
+        self.first = self.count
+        return self.first
+
+
+def a_deleted_cache_is_filled_where_python_fills_it(jit):
+    @jit
+    def f(counter):
+        counter.count += 1
+        return counter.first
+
+    for counter in Counter(), Lazy():
+        counter.count = 0
+        for _ in range(2):
+            yield f(counter), f(counter), counter.count
+            del counter.first
+
+
+def a_class_or_an_instance_starts_to_hide_a_counter(jit):
+    base = type("Base", (), {"count": 0})
+    derived = type("Derived", (base,), {})
+    one = derived()
+
+    @jit
+    def f(by):
+        base.count += 1
+        if by:
+            derived.count += by
+        return derived.count, one.count
+
+    for by in 0, 0, 10, 10, 0:
+        yield f(by), "count" in vars(derived)
+    one.count = derived.count
+    yield f(1), f(1)
+    del one.count
+    yield f(1)
+    del derived.count
+    yield f(0)
+
+
 def objects_and_arrays_in_an_array(jit):
     cells = np.empty(2, object)
     cells[:] = Counter(), np.ones(2)
@@ -137,6 +182,8 @@ def a_recursion_with_a_memo(jit):
     "scenario",
     [
         a_cached_property_in_a_branch,
+        a_deleted_cache_is_filled_where_python_fills_it,
+        a_class_or_an_instance_starts_to_hide_a_counter,
         objects_and_arrays_in_an_array,
         the_value_of_an_enum_and_a_default,
         a_methodcaller,
@@ -152,3 +199,7 @@ def a_recursion_with_a_memo(jit):
 )
 def test_it_plays_as_python(scenario):
     plays_as_python(scenario)
+
+
+def test_native_guards_fill_no_cache():
+    plays_as_python(a_deleted_cache_is_filled_where_python_fills_it, "cpu")

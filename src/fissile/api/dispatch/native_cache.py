@@ -16,7 +16,7 @@ from fissile.api.dispatch.specialisations import Specialisation
 from fissile.api.running import deliver
 from fissile.backends.cpu.dispatch import Direct, Dispatcher, Finish, form_of
 from fissile.ir.contents import Contents
-from fissile.ir.guards import ABSENT, Fetch, Guard, Test
+from fissile.ir.guards import ABSENT, Fetch, Guard, Test, own_attribute
 from fissile.language.interop.data import Array, borrow, is_large
 from fissile.language.interop.inputs import GuardedSource, Source
 from fissile.language.pytrees import Structure
@@ -92,6 +92,12 @@ def add_path(
     dispatcher.add(*spelling, guards, inputs, loaded, finish)
 
 
+def _as_native(guard: Guard, positions: Sequence[int]) -> Guard:
+    if guard.fetch == Fetch.OWN:
+        return replace(guard, fetch=Fetch.CALL, key=partial(own_attribute, guard.key))
+    return replace(guard, key=positions[guard.key]) if guard.fetch == Fetch.ARGUMENT else guard
+
+
 class _Path:
     """The guards of a trace, in their places, and then those that only a fast path needs."""
 
@@ -100,10 +106,7 @@ class _Path:
     ) -> None:
         """A device that `has_own_memory` takes `Contents` and scalars."""
         self._traced, self._values, self._has_own_memory = traced, values, has_own_memory
-        self.guards = [
-            replace(guard, key=positions[guard.key]) if guard.fetch == Fetch.ARGUMENT else guard
-            for guard in traced.guards
-        ]
+        self.guards = [_as_native(guard, positions) for guard in traced.guards]
 
     def _add(self, *fields: Any) -> Guard:
         self.guards.append(Guard(len(self.guards), *fields))

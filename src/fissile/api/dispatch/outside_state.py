@@ -42,7 +42,7 @@ class OutsideState:
     @property
     def is_current(self) -> bool:
         for guard, holder, old in self._reads:
-            new = fetched(holder, *guard.place)
+            new = fetched(holder, guard.fetch, guard.key)
             if new is not old and not (callable(old) and new == old) and not _is_equal(new, old):
                 return False
         for _, (container, parts) in self._tests:

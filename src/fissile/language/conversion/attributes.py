@@ -132,17 +132,23 @@ def _is_own(cls: type) -> bool:
 
 def class_member(cls: type, name: str, start: int = 0) -> Any:
     """What the bases of `cls` from the one at `start` hold under `name`, with no descriptor run."""
-    for base in cls.__mro__[start:]:
+    for position, base in enumerate(cls.__mro__[start:], start):
         full_name = f"{base.__name__}.{name}"
         place = Outer(base, base.__name__), Fetch.ATTRIBUTE, name, full_name
         if current.stores and Location(*place) in current.stores:
+            if position > start:
+                current.world.guard_definers(cls, name)
             if (value := reads.read_part(*place, True)) is UNBOUND:
                 continue
+            if type(value) is Doubtful and not value.problem:
+                return _or_inherited(value, cls, name, position + 1)
             return reads.bound(value, AttributeError, f"there is no {full_name}")
         if (value := vars(base).get(name, ABSENT)) is ABSENT:
             if start and ownership.is_users_class(base) and not _is_own(base):
                 reads.read_part(*place, False)  # it may gain the member later
             continue
+        if _is_assigned(cls.__mro__[position + 1 :], name):
+            current.world.guard_definers(cls, name)
         if _is_own(base) or not ownership.is_users_class(base):
             return reads.read_whole(value)
         if ownership.users_method(type(value), "__get__"):
@@ -151,6 +157,20 @@ def class_member(cls: type, name: str, start: int = 0) -> Any:
         shown = reads.read_part(Outer(seen_from, base.__name__), *place[1:], True)
         return value if hasattr(type(value), "__get__") else shown
     return ABSENT
+
+
+def _is_assigned(classes: tuple[type, ...], name: str) -> bool:
+    """Whether the trace has assigned `name` in one of `classes`, which no guard can then show."""
+    places = (Location(Outer(cls, ""), Fetch.ATTRIBUTE, name, "") for cls in classes)
+    return bool(current.stores) and any(place in current.stores for place in places)
+
+
+def _or_inherited(own: Doubtful, cls: type, name: str, start: int) -> Any:
+    """A member that a class holds on some paths only."""
+    rest = cls.__mro__[start:]
+    if not (_is_assigned(rest, name) or any(name in vars(base) for base in rest)):
+        return reads.bound(own, AttributeError, f"there is no {cls.__name__}.{name}")
+    return choose(test(own.bound), lambda: own.value, lambda: class_member(cls, name, start))
 
 
 def _bound(member: Any, holder: Any, cls: type, name: str) -> Any:
@@ -275,6 +295,8 @@ def own_attribute(holder: Any, name: str, whole: bool = True) -> Any:
         Location(*found) in current.stores
         or kinds.attribute_of(place.value, name, ABSENT) is not ABSENT
     ):
+        if Location(*found) not in current.stores and _is_assigned(type(holder).__mro__, name):
+            current.world.guard_names(place)
         return reads.read_part(*found, whole)
     current.world.require_absent(place, name)
     return UNBOUND

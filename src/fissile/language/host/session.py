@@ -175,5 +175,5 @@ def _reorder(state: dict[str, Any], names: list[str]) -> None:
 
 def _contents(holder: Any, fetch: Fetch | None, key: Any) -> Any:
     if fetch is not None:
-        return fetched(holder, fetch, key)
+        return fetched(holder, kinds.quiet(holder, fetch, key), key)
     return holder.copy() if isinstance(holder, np.ndarray) else kinds.parts(holder)[1]

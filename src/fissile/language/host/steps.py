@@ -359,7 +359,7 @@ def _fetch(guard: Guard, values: Sequence[Any]) -> Any:
         return ABSENT
     holder = values[guard.holder.number] if type(guard.holder) is Guard else guard.holder
     if guard.fetch != Fetch.SELF:
-        return fetched(holder, *guard.place)
+        return fetched(holder, guard.fetch, guard.key)
     if guard.test in (Test.TYPE, Test.IS, Test.SAME) or not isinstance(holder, kinds.MUTABLE):
         return ABSENT
     parts = kinds.parts(holder)[1]

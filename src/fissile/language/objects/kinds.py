@@ -218,6 +218,18 @@ def attribute_of(value: Any, name: str, default: Any) -> Any:
     return getattr(value, "__dict__", {}).get(name, default)
 
 
+def quiet(holder: Any, fetch: Fetch, key: Any) -> Fetch:
+    """`fetch`, in a form that runs no code of the user's once `holder` has lost the attribute."""
+    cls = type(holder)
+    if fetch != Fetch.ATTRIBUTE or isinstance(holder, type) or not ownership.is_users_class(cls):
+        return fetch
+    kind = type(ownership.member(cls, key))
+    if kind is not MemberDescriptorType and hasattr(kind, "__set__"):
+        return fetch
+    is_lazy = hasattr(kind, "__get__") and kind not in (MemberDescriptorType, FunctionType)
+    return Fetch.OWN if is_lazy or ownership.member(cls, "__getattr__") is not None else fetch
+
+
 def functions_in(member: Any) -> tuple[Any, ...]:
     """Those that a `property`, or another of Python's wrappers of methods, calls."""
     if isinstance(member, property):

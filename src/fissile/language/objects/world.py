@@ -110,6 +110,9 @@ class Location(Stored):
         ):
             world.require_absent(self.owner, self.key)
             return UNBOUND
+        if isinstance(self.holder, type) and self.key not in vars(self.holder):
+            world.guard_definers(self.holder, self.key)
+            return UNBOUND
         value = fetched(self.holder, self.fetch, self.key)
         place = world.read(self.owner, self.fetch, self.key, value, self.name)
         return UNBOUND if value is ABSENT else world.whole(place) if whole else place.shown
@@ -232,11 +235,21 @@ class World:
         self._absent.add((id(place.value), name))
         check, full_name = (Test.IS, ABSENT, None), f"{place.name}.{name}"
         if not hasattr(place.value, "__dict__"):
-            if fetched(place.value, Fetch.ATTRIBUTE, name) is ABSENT:
-                self.guard(place.holder, Fetch.ATTRIBUTE, name, check, full_name, ABSENT)
+            fetch = kinds.quiet(place.value, Fetch.ATTRIBUTE, name)
+            if fetched(place.value, fetch, name) is ABSENT:
+                self.guard(place.holder, fetch, name, check, full_name, ABSENT)
             return
         found = Fetch.ATTRIBUTE, "__dict__", (Test.TYPE, dict, None), place.name, vars(place.value)
         self.guard(self.guard(place.holder, *found), Fetch.KEY, name, check, full_name, ABSENT)
+
+    def guard_definers(self, cls: type, name: str) -> None:
+        """Guards which of the bases of `cls` hold `name`. An assignment to one needs that."""
+        if (id(cls), name) not in self._absent:
+            self._absent.add((id(cls), name))
+            spaces = list(map(vars, cls.__mro__))
+            found = [name in space for space in spaces]
+            check = Test.ALL, None, lambda *_: [name in space for space in spaces] == found
+            self.guard(None, Fetch.SELF, None, check, f"{cls.__name__}.{name}", None)
 
     def guard_names(self, place: Outer) -> None:
         """Guards which attributes an object has."""
@@ -266,7 +279,8 @@ class World:
             return self.argument_at(guard.key)
         holder = guard.holder
         owner = self.follow(holder) if type(holder) is Guard else Outer(holder, guard.name)
-        return self.read(owner, *guard.place, fetched(owner.value, *guard.place), guard.name)
+        found = fetched(owner.value, guard.fetch, guard.key)
+        return self.read(owner, *guard.place, found, guard.name)
 
     def fix_integers(self) -> None:
         """Starts again with constants for the arguments that are `int`s, if there are any."""
@@ -333,15 +347,16 @@ class World:
             fetch == Fetch.ARGUMENT or kinds.is_container(owner.value)
         )
         holder = None if fetch == Fetch.ARGUMENT else owner.holder
+        quiet = kinds.quiet(owner.value, fetch, key)
         if not is_constant and _is_compound(place):
-            self._places[where] = self._compound(place, holder, fetch, key)
+            self._places[where] = self._compound(place, holder, quiet, key)
             return self._places[where]
         is_input = not is_constant and self._can_be_input(place, fetch)
         is_object = not is_input and (kinds.is_container(value) or not kinds.is_constant(value))
         check: kinds.Check = Test.TYPE, type(value), None
         if not is_object:
             check = kinds.as_input(value) if is_input else kinds.as_constant(value)
-        place.guard = self.guard(holder, fetch, key, check, name, value)
+        place.guard = self.guard(holder, quiet, key, check, name, value)
         if is_input:
             place = self._input(place, fetch)
         elif is_object:
