@@ -9,6 +9,7 @@ from scipy import sparse
 
 import fissile as fs
 from support.likeness import assert_close, reals, refuses
+from support.scenarios import plays_as_python
 
 
 def matrix(rows, columns, dtype=np.float64, kind=sparse.csr_array):
@@ -90,9 +91,71 @@ def test_mistakes():
         refuses(IndexError, "index 2 is out of bounds", times(indices=[0, 2], kind=kind), x)
         refuses(ValueError, "must rise", times(indptr=[0, 3, 2], kind=kind), x)
     with pytest.raises(TypeError, match="one operand must be sparse"):
-        fs.jit(lambda a: a @ a, on="reference")(matrix(2, 2))
+        fs.jit(lambda a: fs.sparse.matmul(a, a), on="reference")(matrix(2, 2))
 
 
 def test_another_format_is_left_to_scipy():
     a, x = matrix(2, 2).tocoo(), np.arange(2.0)
     assert (fs.jit(lambda a: a @ x, on="reference")(a) == a @ x).all()
+
+
+def scaled_in_place(a, x):
+    a *= x[0]
+    return a @ x
+
+
+def added_in_place(a, x):
+    a += a.T
+    return a @ x
+
+
+def assigned(a, x):
+    a[0, 0] = x[0]
+    a.setdiag(a.diagonal() + x)
+    a.data = a.data * 2
+    return a @ x
+
+
+def read_after_a_write(a, x):
+    a.data *= x[0]
+    return a.diagonal(), a.sum(), a.T.toarray(), a[1, 1], str(a)
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_matrix])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, x: (a * x, a.dot(x), a.dot(a), a @ a, a.T),
+        lambda a, x: (sparse.eye(2) - x[0] * a) @ x + abs(-a) @ x,
+        lambda a, x: (a.tocsr() @ x, a.max(), a.format, a.T.format, type(a).__name__),
+        lambda a, x: (isinstance(a, sparse.sparray), hasattr(a, "toarray"), hasattr(a, "no")),
+        scaled_in_place,
+        added_in_place,
+        assigned,
+        read_after_a_write,
+    ],
+)
+def test_all_else_that_a_matrix_does_is_scipys(function, kind):
+    def dense(value):
+        if isinstance(value, tuple):
+            return tuple(map(dense, value))
+        return (type(value).__name__, value.toarray()) if sparse.issparse(value) else value
+
+    def scenario(jit):
+        f, a = jit(function), kind(np.array([[2.0, 1], [0, 3]]))
+        for x in np.array([[2.0, 1], [-1, 4]]):
+            yield dense(f(a, x)), dense(a)
+
+    plays_as_python(scenario)
+
+
+def test_a_product_stays_compiled_beside_a_host_call():
+    jacobi = fs.jit(lambda a, x: (a @ x) / a.diagonal(), on="reference")
+    calls = fs.explain(jacobi, sparse.eye_array(2, format="csr"), np.ones(2)).host_calls
+    assert [name.rpartition(".")[2] for name, _ in calls] == ["diagonal"]
+
+
+def test_scipys_functions_take_a_global_matrix():
+    a = sparse.csr_array(np.array([[2.0, 1], [0, 3]]))
+    f = lambda x: (sparse.kron(a, a) @ x, sparse.hstack([a, a]) @ x, a.sum(axis=1))
+    assert_close(fs.jit(f, on="reference")(np.arange(4.0)), f(np.arange(4.0)))

@@ -32,5 +32,5 @@ from fissile.library.statistics.quantiles import *
 
 _exports = _methods.exported(globals())
 _methods.answer(_exports, _SHORTHANDS)
-_methods.answer({"csr": sparse.CSR, "csc": sparse.CSC}, {})
+_methods.answer(sparse.STAND_INS, {})
 _methods.answer({}, {"gamma": special.gamma, "gammaln": special.gammaln})

@@ -47,8 +47,10 @@ class _Compressed:
     @property
     def T(self) -> "CSR | CSC":
         """The transpose, which is the same arrays in the other format."""
-        other = CSC if isinstance(self, CSR) else CSR
-        return other(self.data, self.indices, self.indptr, self.shape[::-1])
+        made: CSR | CSC = _TRANSPOSED.get(type(self), CSC if isinstance(self, CSR) else CSR)(
+            self.data, self.indices, self.indptr, self.shape[::-1]
+        )
+        return made
 
     def __matmul__(self, other: Any) -> Any:
         return for_each_alternative(matmul, self, other)
@@ -75,6 +77,32 @@ class CSC(_Compressed):
     """The transpose of the `CSR` matrix of the same arrays."""
 
 
+class _RowArray(CSR):
+    _stands_for, format = "csr_array", "csr"
+
+
+class _ColumnArray(CSC):
+    _stands_for, format = "csc_array", "csc"
+
+
+class _RowMatrix(CSR):
+    _stands_for, format = "csr_matrix", "csr"
+
+
+class _ColumnMatrix(CSC):
+    _stands_for, format = "csc_matrix", "csc"
+
+
+#: The classes that stand for SciPy's under `jit`, each with that of its transpose.
+_TRANSPOSED: dict[Any, Any] = {
+    _RowArray: _ColumnArray,
+    _ColumnArray: _RowArray,
+    _RowMatrix: _ColumnMatrix,
+    _ColumnMatrix: _RowMatrix,
+}
+STAND_INS = {cls._stands_for: cls for cls in _TRANSPOSED}
+
+
 def asarray(matrix: Any, /) -> CSR | CSC:
     """SciPy's `matrix` as ours. CSR and CSC are borrowed, and other formats converted to CSR."""
     if isinstance(matrix, CSR | CSC):
@@ -82,8 +110,8 @@ def asarray(matrix: Any, /) -> CSR | CSC:
     if not compressed.is_scipys(matrix):
         raise mistake(TypeError, f"expected a sparse matrix, not {type(matrix).__name__}")
     theirs = matrix if compressed.class_for(matrix) else matrix.tocsr()
-    made: CSR | CSC = compressed.class_for(theirs)(*[getattr(theirs, p) for p in compressed.PARTS])
-    return made
+    ours = CSR if theirs.format == "csr" else CSC
+    return ours(*[getattr(theirs, part) for part in compressed.PARTS])
 
 
 def _is_sparse(value: Any) -> bool:

@@ -10,11 +10,12 @@ import numpy as np
 
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch
+from fissile.language import compressed
 from fissile.language.compound.base import Compound, attempt
 from fissile.language.control import choices
 from fissile.language.control.branching import choose, test
 from fissile.language.control.snapshot import is_data_member, is_older
-from fissile.language.conversion import reads
+from fissile.language.conversion import matrices, reads
 from fissile.language.conversion.fallback import is_outside, on_host, or_host
 from fissile.language.conversion.overloads import stands_for
 from fissile.language.conversion.protocols import callee, users
@@ -50,6 +51,8 @@ def attribute(holder: Any, name: str, whole: bool = True) -> Any:
         return _of_class(holder, name)
     if cls is super:
         return _of_super(holder, name)
+    if compressed.shown_class(holder) and name not in (*compressed.PARTS, *matrices.COMPILED):
+        return matrices.attribute(holder, name)
     if not ownership.has_plain_state(cls):
         return _of_other(holder, name, whole)
     try:
@@ -353,6 +356,8 @@ def store(holder: Any, name: str, value: Any) -> None:
         choices.for_each_candidate(store, holder, name, value)
     elif isinstance(holder, Proxy):
         calls.call(setattr if given else delattr, (holder, name, *given), is_wanted=False)
+    elif compressed.shown_class(holder):
+        matrices.store(holder, name, value)
     elif kinds.is_record(holder) and holder.__dataclass_params__.frozen:
         handlers.throw(dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}"))
     elif (hook := users(holder, "__setattr__" if given else "__delattr__")) is not None:

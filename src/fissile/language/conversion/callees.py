@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.errors import Unsupported
+from fissile.language import compressed
 from fissile.language.compound import functions as compound
 from fissile.language.compound.base import Compound, attempt
 from fissile.language.control.choices import for_each_candidate
@@ -343,6 +344,8 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
         return callee(function)(*args, **options)
     buffers.require_current((args, options))
     is_numpys = ownership.module_of(function).startswith("numpy")
+    if (is_numpys or id(function) in _OPERATORS) and any(map(compressed.shown_class, args)):
+        return on_host(function, args, options)
     has_options = (is_numpys and not isinstance(function, np.ufunc)) or function is round
     has_options |= function is pow
     if has_options and optionals.first_in((args, options)) is not None:

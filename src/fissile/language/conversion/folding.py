@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.errors import Lacking, Unsupported
+from fissile.language import compressed
 from fissile.language.control import choices
 from fissile.language.control.sequences import RUN_TIME, is_run_time
 from fissile.language.control.snapshot import is_native_iterator, require_fresh
@@ -213,6 +214,8 @@ def _folded(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> An
     traced = [x for x in found if isinstance(x, RUN_TIME) or is_outside(x)]
     if callbacks.has_callback(function, args, options) and calls.is_available():
         return _solved(function, args, options, bool(traced))
+    if any(map(compressed.shown_class, found)):
+        return on_host(function, args, options)
     is_numpys = ownership.module_of(function).startswith("numpy")
     if traced and (not is_numpys or any(isinstance(x, Proxy) or is_outside(x) for x in traced)):
         fallback.fold_if_constant(traced)

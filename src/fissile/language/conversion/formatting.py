@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.errors import Unsupported
+from fissile.language import compressed
 from fissile.language.control.sequences import RUN_TIME, is_lazy
 from fissile.language.conversion.fallback import is_outside, leaves
 from fissile.language.conversion.generators import prelude
@@ -44,7 +45,7 @@ def text_of(function: Callable[..., str], *args: Any) -> Any:
 
 def _needs_host(value: Any) -> bool:
     """An object of the user's is shown by code that may read what the trace has changed."""
-    if isinstance(value, RUN_TIME) or is_outside(value):
+    if isinstance(value, RUN_TIME) or is_outside(value) or compressed.shown_class(value):
         return True
     if writes_when_shown(value):
         return calls.is_available()

@@ -8,11 +8,12 @@ import numpy as np
 
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import Fetch
+from fissile.language import compressed
 from fissile.language.compound.base import Compound, attempt, is_compound
 from fissile.language.control import choices, sequences
 from fissile.language.control.branching import choose, test
 from fissile.language.control.sequences import is_run_time
-from fissile.language.conversion import optionals, protocols, reads
+from fissile.language.conversion import matrices, optionals, protocols, reads
 from fissile.language.conversion.fallback import has_proxy, on_host, or_host
 from fissile.language.conversion.generators.objects import Generator
 from fissile.language.conversion.lists import algorithms
@@ -51,7 +52,7 @@ class Items:
             return optionals.split(bound, part, key)
         if isinstance(held, Compound) and (found := attempt(held.item, key)) is not NotImplemented:
             return found
-        if isinstance(held, Proxy):
+        if isinstance(held, Proxy) or compressed.shown_class(held):
             return on_host(operator.getitem, (held, key))
         if isinstance(held, type) and hasattr(held, "__class_getitem__"):
             hook = METHODS["attribute"](held, "__class_getitem__")
@@ -102,6 +103,8 @@ class Items:
         elif isinstance(held, Proxy):
             if not isinstance(held, Compound) or attempt(held.assign, key, value) is not None:
                 calls.call(Method(held, "__setitem__"), (key, value), is_wanted=False)
+        elif compressed.shown_class(held):
+            matrices.leave_to_host(held, "be assigned into")
         elif isinstance(held, np.ndarray | Traced):
             key = _for_array(calls.snapshot(protocols.as_index(key)))
             value = calls.snapshot(value)

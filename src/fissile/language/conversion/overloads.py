@@ -14,6 +14,7 @@ from fissile.ir.array import TRUE
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import ELEMENT_TYPES, I64, DType
+from fissile.language import compressed
 from fissile.language.borrowing import SequenceHandle, class_of
 from fissile.language.control.branching import choose, negation, test
 from fissile.language.control.sequences import range_
@@ -127,7 +128,8 @@ def _any(items: Any, wanted: bool = True) -> Any:
 def stands_for(value: Any) -> type:
     """The class that `value` would have without `jit`."""
     if not isinstance(value, Traced):
-        return value.cls if isinstance(value, Sized) else type(value)
+        own = compressed.shown_class(value) or type(value)
+        return value.cls if isinstance(value, Sized) else own
     if isinstance(value, UnionArray):
         return np.ndarray
     if value.weak:

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.errors import Unsupported
+from fissile.language import compressed
 from fissile.language.compound import times
 from fissile.language.compound.base import Compound, attempt
 from fissile.language.control import choices, tuples
 from fissile.language.control.branching import choose, negation, test
 from fissile.language.control.sequences import Indexed, Range, indexed, is_run_time, whole
 from fissile.language.control.snapshot import is_native_iterator, require_fresh
-from fissile.language.conversion import fallback, optionals, reads
+from fissile.language.conversion import fallback, matrices, optionals, reads
 from fissile.language.conversion.fallback import on_host, or_host
 from fissile.language.host import calls
 from fissile.language.interop.proxies import Chosen, Method, Proxy
@@ -149,6 +150,10 @@ def _function(name: str) -> Callable[..., Any]:
 
 def _operate(name: str, *operands: Any) -> Any:
     function = _function(name)
+    if any(map(compressed.shown_class, operands)):
+        if not matrices.is_product(name, operands):
+            return on_host(function, operands)
+        function = operator.matmul
     if any(map(times.is_time, operands)):
         if not is_run_time(operands):
             return fallback.as_made(function, operands, {}, function(*operands))
@@ -269,6 +274,8 @@ def in_place(name: str, old: Any, other: Any) -> Any:
     """`old += other`, where `name` is "add"."""
     if _has_chosen(old):
         return choices.for_each_candidate(in_place, name, old, other)
+    if compressed.shown_class(old):
+        matrices.leave_to_host(old, "be changed in place")
     method = users(old, f"__i{name}__")
     if method is not None and (result := method(other)) is not NotImplemented:
         return result
@@ -278,6 +285,9 @@ def in_place(name: str, old: Any, other: Any) -> Any:
     if type(old) is times.Times and attempt(times.update, name, old, other) is None:
         return old
     if isinstance(old, Proxy):
+        is_asked_first = issubclass(cls, list) and getattr(other, "ndim", 0)  # as an array is
+        if is_asked_first or not issubclass(cls, (*kinds.MUTABLE, np.ndarray, bytearray)):
+            return calls.call(_function(f"i{name}"), (old, other))  # it may give a new object
         calls.call(Method(old, f"__i{name}__"), [other], is_wanted=False)
         return old
     if isinstance(old, dict | set) and isinstance(other, Proxy) and current.world is not None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch, Test, fetched
-from fissile.language import optional
+from fissile.language import compressed, optional
 from fissile.language.memory.slots import UNBOUND, Doubtful, variables_of
 from fissile.language.mutation import buffers
 from fissile.language.objects import kinds, opaque, ownership
@@ -43,7 +43,8 @@ def read_whole(value: Any, whole: bool = True) -> Any:
     if isinstance(value, Choice):
         value = value._narrowed()
     if (place := place_of(value)) is not None:
-        value = current.world.whole(place) if whole else place.shown
+        is_whole = whole or compressed.class_for(value) is not None
+        value = current.world.whole(place) if is_whole else place.shown
     if current.copies:
         current.copies.require_fresh(value)
     if current.lifts and opaque.is_opaque(value):

@@ -58,7 +58,7 @@ def _isinstance(value: Any, classes: Any) -> Any:
     if not isinstance(value, RUN_TIME):
         for each in given:
             _require_unregistered(type(value), each)
-        return isinstance(value, classes)
+        return isinstance(value, classes) or issubclass(stands_for(value), classes)
     if any(isinstance(x, type) and ownership.is_ours(x) and isinstance(value, x) for x in given):
         return True
     return _of_each_type(value, lambda each: issubclass(_class_of(each), classes))

@@ -291,6 +291,9 @@ class Recipe:
             return self.constant(value)
         if isinstance(value, slice):
             return self.bind(self.call(slice, *map(self.of, (value.start, value.stop, value.step))))
+        if (theirs := compressed.shown_class(value)) is not None:
+            *arrays, shape = [self.of(getattr(value, part)) for part in compressed.PARTS]
+            return self._keep(value, self.call(theirs, f"({', '.join(arrays)})", shape))
         if kinds.is_container(value) and not kinds.is_mutable(value):
             items = [
                 self.of(part, is_returned and isinstance(value, tuple))

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from fissile.ir.array.node import Nodes
 from fissile.ir.guards import Guard
+from fissile.language import compressed
 from fissile.language.interop.proxies import Proxy
 from fissile.language.joins.families import birth_of
 from fissile.language.joins.list_join import RunTimeSequence
@@ -48,7 +49,7 @@ def results_of(returned: Any, written_back: dict[Outer, set[Any]], may_share: bo
 
 def _is_tree(value: Any, world: World, seen: set[int]) -> bool:
     """Whether `flatten` and `Structure.build` make an object that nothing can tell from `value`."""
-    if isinstance(value, Proxy):
+    if isinstance(value, Proxy) or compressed.shown_class(value):
         return False
     if isinstance(value, Choice):
         return _is_tree(value._parts()[2], world, seen)
