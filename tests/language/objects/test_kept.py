@@ -77,6 +77,58 @@ def a_second_run_finds_what_the_first_has_stored(jit):
         yield f(log, X)[0] is log[-1], log
 
 
+def the_best_so_far_is_also_returned(jit):
+    @jit
+    def f(search, x):
+        trial = {"u": x * 2, "tags": [1]}
+        if x[0] > 0:
+            search.best = trial
+        if x[1] > 0:
+            search.other = trial
+        return trial
+
+    for x in X, -X, abs(X):
+        search = SimpleNamespace(best=None, other=None)
+        trial = f(search, x)
+        yield search.best is trial, search.other is trial
+
+
+def the_best_so_far_is_also_logged(jit):
+    @jit
+    def f(search, x):
+        arrays, entry = [x * 2], {"v": x[0]}
+        if x[0] > 0:
+            search.arrays, search.entry = arrays, entry
+        search.log.append(arrays)
+        search.log.append(entry)
+
+    search = SimpleNamespace(arrays=[X], entry={"v": 0.0}, log=[])
+    for x in X, -X:
+        f(search, x)
+        yield search.arrays is search.log[-2], search.entry is search.log[-1]
+
+
+def a_list_of_arrays_from_some_step_has_two_names(jit):
+    @jit
+    def f(x):
+        best = last = [x * 0]
+        for v in x:
+            last = [x * v]
+            if v > 0:
+                best = last
+        return best, last
+
+    for x in abs(X), np.array([1.0, -1.0]), X[:0]:
+        best, last = f(x)
+        yield best, last, best is last
+
+
+def a_tuple_from_outside_is_returned(jit):
+    state = (X.copy(), (X.copy(), 1.0))
+    found = jit(lambda state: state)(state), jit(lambda: [state[1]])()[0]
+    yield found[0][0] is state[0], found[1][0] is state[1][0]
+
+
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -85,6 +137,10 @@ def a_second_run_finds_what_the_first_has_stored(jit):
         a_view_keeps_its_base,
         an_array_with_no_axes_is_no_number,
         a_second_run_finds_what_the_first_has_stored,
+        the_best_so_far_is_also_returned,
+        the_best_so_far_is_also_logged,
+        a_list_of_arrays_from_some_step_has_two_names,
+        a_tuple_from_outside_is_returned,
     ],
 )
 def test_what_is_kept_keeps_its_identity(scenario):

@@ -12,8 +12,8 @@ from fissile.ir.errors import Unsupported
 from fissile.language import compressed
 from fissile.language.conversion import reads
 from fissile.language.conversion.fallback import on_host
-from fissile.language.host import calls
 from fissile.language.interop.proxies import Proxy
+from fissile.language.notation import METHODS
 from fissile.language.operands import Sized
 from fissile.language.trace import handlers
 from fissile.language.trace.scope import mistake
@@ -59,7 +59,7 @@ def _read(method: Any, /, *args: Any, **options: Any) -> Any:
 
 def _dot(matrix: Any, other: Any) -> Any:
     if is_product("matmul", (matrix, other)):
-        return matrix @ calls.snapshot(other)
+        return METHODS["callee"](matrix.dot)(other)
     return _read(compressed.shown_class(matrix).dot, matrix, other)
 
 

@@ -23,6 +23,7 @@ from fissile.language.trace.state import current
 from fissile.language.values import Exp
 
 _TABLE, _REVISION = "families of lists", "revision of the families of lists"
+_TIMED = "each step's lists have identities of their own"
 _tick = itertools.count().__next__
 
 
@@ -66,7 +67,10 @@ class Family:
 class Birth:
     """The identity of one list while tracing."""
 
-    __slots__ = ("_family", "_token", "held", "home", "identity", "is_joined", "is_outside", "time")
+    __slots__ = (
+        *("_family", "_step", "_token", "held", "home", "identity"),
+        *("is_joined", "is_outside", "time"),
+    )
 
     def __init__(self, held: Any, family: Family, is_joined: bool = False) -> None:
         self.held, self._family = held, family
@@ -74,6 +78,8 @@ class Birth:
         self.is_joined = is_joined
         self.home, self.time = scope.innermost(), _tick()
         self.is_outside = False
+        #: The step of a run-time loop that has made it: see `control.identities.Step`.
+        self._step = current.copies.steps[-1] if current.copies.steps and not is_joined else None
         #: Tells it from the others that have gone into joins. For one that is joined, which it is.
         self.identity: Node | None = None
         self._token: Exp | None = None
@@ -86,10 +92,23 @@ class Birth:
     def is_open(self) -> bool:
         return self.home is None or self.home in scope.scopes()
 
+    def _new_identity(self) -> Node:
+        serial = len(attempt().met) + 1
+        if self._step is None or self.is_outside or not speculation.assumed(_TIMED):
+            return build.const(serial)
+        timed: Node = self._step.identity(serial)
+        return timed
+
+    def tell_steps_apart(self) -> None:
+        """Starts again, unless the lists that different steps make differ in their `identity`."""
+        kin = [other for other in attempt().met.values() if other.family is self.family]
+        if any(x._step and not x.is_outside for x in kin) and not speculation.assumed(_TIMED):
+            speculation.revise(_TIMED)
+
     def token(self) -> Exp:
         """A value that comes out of a join unchanged only if this list went in on every path."""
         if self._token is None:
-            self.identity = self.identity or build.const(len(attempt().met) + 1)
+            self.identity = self.identity or self._new_identity()
             self._token = Exp(self.identity)
             self._token._home = self.home
             attempt().met[id(self._token)] = self

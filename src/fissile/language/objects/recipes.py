@@ -79,6 +79,8 @@ class Recipe:
         self._changes: list[str] = []
         self._constants: dict[str, Any] = {}
         self._made: dict[int, tuple[Any, str]] = {}
+        #: What is made only where an optional value is present. Its variable is None elsewhere.
+        self._perhaps: dict[int, tuple[Any, str]] = {}
 
     @property
     def is_by_value(self) -> bool:
@@ -123,8 +125,16 @@ class Recipe:
         place = self._world and self._world.known.get(id(value))
         if place and place.guard and not (self._by_value and place.shown is not place.value):
             self.outer.append(place)
+            self.is_restored |= self._may_share and _is_tuple_of_arrays(value)
             return f"g[{place.guard.number}]"
-        return self._own(value, is_returned)
+        earlier = None if self._by_value else self._perhaps.get(id(value))
+        made = self._own(value, is_returned)
+        if earlier is None:
+            return made
+        return self._keep(value, f"{made} if {earlier[1]} is None else {earlier[1]}")
+
+    def _is_made(self, value: Any) -> bool:
+        return id(value) in self._made or id(value) in self._perhaps
 
     def _keep(self, value: Any, expression: str) -> str:
         name = self.bind(expression)
@@ -135,13 +145,21 @@ class Recipe:
         absent, present, payload = value._parts()
         flag = self.of(present)
         start, made, known = len(self._lines), dict(self._made), len(self.containers)
+        perhaps = dict(self._perhaps)
         inner = self.of(payload, is_returned)
         if getattr(present, "ndim", 0):
             return self.bind(self.call(Choice.make, self.constant(absent), flag, inner))
         # A host call may watch what is made here. An array can be made on every path.
         arrays = tuple([f"{name} = " for _, name in self.arrays])
         lines = [x if x.startswith(arrays) else _under(flag, x) for x in self._lines[start:]]
-        self._lines[start:] = [*[f"{name} = None" for _, name in self.containers[known:]], *lines]
+        new = {key: pair for key, pair in self._made.items() if key not in made}
+        if not self._by_value:
+            self._perhaps |= {key: x for key, x in new.items() if _has_identity(x[0])}
+        unmade = {name: "None" for _, name in self.containers[known:]}
+        for key, (_, name) in self._perhaps.items():
+            if name != (earlier := perhaps.get(key, (None, "None"))[1]):
+                unmade[name] = earlier
+        self._lines[start:] = [*[f"{name} = {other}" for name, other in unmade.items()], *lines]
         self._made = made
         return self.bind(f"{inner} if {flag} else {self.constant(absent)}")
 
@@ -274,7 +292,7 @@ class Recipe:
         """For what the trace has made. Each call gets a new one, unless it cannot change."""
         cls = type(value)
         if isinstance(value, RunTimeSequence):
-            return self._or_original(value, self._sequence(value, is_returned), is_returned)
+            return self._or_original(value, self._sequence(value, is_returned))
         if isinstance(value, Deferred):
             found = self.of(value._payload(), is_returned)
             return found if is_returned else self._keep(value, f"{found}.tolist()")
@@ -301,7 +319,7 @@ class Recipe:
             ]
             return self.bind(self._immutable(value, items))
         if kinds.is_container(value) or isinstance(value, BaseException):
-            return self._or_original(value, self._mutable(value, is_returned), is_returned)
+            return self._or_original(value, self._mutable(value, is_returned))
         if kinds.is_constant(value) and not (is_closure(value) or isinstance(value, Lazy | Sized)):
             return self.constant(value)
         if ownership.has_plain_state(cls) and ownership.library_base(cls).__module__ in (
@@ -363,20 +381,31 @@ class Recipe:
             self._lines.append(f"{seen}[{self.constant(Chosen)}] = {self._candidates()}")
         return seen
 
-    def _or_original(self, value: Any, copy: str, is_returned: bool) -> str:
+    def _or_original(self, value: Any, copy: str) -> str:
         """A list that a join has made may be one that exists already, and must then be that."""
         birth = value.birth if isinstance(value, RunTimeSequence) else birth_of(value)
-        for other in birth.aliases() if birth and not self._by_value else ():
-            if not (other.is_outside or id(other.held) in self._made):
-                continue
-            if other.is_joined:
-                METHODS["need handles"](value, is_returned)
-            elif birth and birth.identity and other.identity:
+        if birth is None or self._by_value:
+            return copy
+        for other in birth.aliases() if current.host else ():
+            is_kept = current.host.has_kept(other.held)
+            if is_kept and birth.identity and other.identity and self._may_be_kept(True):
                 test = f"{self.output(birth.identity)} == {self.output(other.identity)}"
-                copy = self.bind(f"{self.of(other.held)} if {test} else {copy}")
-                if id(value) in self._made:
-                    self._made[id(value)] = value, copy
+                key = self.output(METHODS["identity of object"](other.held))
+                copy = self._instead(value, f"kept.original({key}, {copy}) if {test} else {copy}")
+        for other in birth.aliases():
+            if not (other.is_outside or self._is_made(other.held)):
+                continue
+            if other.is_joined and isinstance(value, RunTimeSequence):
+                METHODS["need handles"](value)
+            elif birth.identity and other.identity:
+                if birth.is_joined and other.is_joined:
+                    birth.tell_steps_apart()
+                test = f"{self.output(birth.identity)} == {self.output(other.identity)}"
+                copy = self._instead(value, f"{self.of(other.held)} if {test} else {copy}")
         return copy
+
+    def _instead(self, value: Any, expression: str) -> str:
+        return self._keep(value, expression) if id(value) in self._made else self.bind(expression)
 
     def log(self, holder: str) -> None:
         """Comes before a change to all of a container."""
@@ -421,7 +450,8 @@ class Recipe:
             self._lines.append(self.call(kinds.setter(cls, Fetch.ATTRIBUTE), name, *given))
         if self._by_value or isinstance(value, BaseException):
             return name
-        if current.host and self._may_be_kept(current.host.has_kept(value)):
+        names = value, *current.copies.doubles(value)
+        if current.host and self._may_be_kept(any(map(current.host.has_kept, names))):
             identity = self.output(METHODS["identity of object"](value))
             self._lines.append(f"{name} = kept.original({identity}, {name})")
         return self._or_double(value, name) if current.copies else name
@@ -429,7 +459,7 @@ class Recipe:
     def _or_double(self, value: Any, copy: str) -> str:
         """An object that has been through a join may be one that exists already."""
         members = current.copies.members
-        for other in current.copies.shows(value, lambda x: id(x) in self._made):
+        for other in current.copies.shows(value, self._is_made):
             if not (self._world and id(other) in self._world.known):
                 require_writing_through()  # each step of a loop then has its own identities
             one, two = [self.output(members[id(each)].identity) for each in (value, other)]
@@ -521,6 +551,15 @@ class Recipe:
         exec(_compiled("\n ".join([*lines, f"return {result}"])), known := dict(self._constants))
         make: Make = known.pop("make")
         return make
+
+
+def _is_tuple_of_arrays(value: Any) -> bool:
+    is_array = lambda part: isinstance(part, Acc) and not part.is_scalar
+    return isinstance(value, tuple) and any(is_array(x) or _is_tuple_of_arrays(x) for x in value)
+
+
+def _has_identity(value: Any) -> bool:
+    return not isinstance(value, Traced | Proxy | np.ndarray)
 
 
 def _under(flag: str, line: str) -> str:

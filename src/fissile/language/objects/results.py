@@ -56,6 +56,8 @@ def _is_tree(value: Any, world: World, seen: set[int]) -> bool:
     birth = value.birth if isinstance(value, RunTimeSequence) else birth_of(value)
     if birth is not None and (birth.is_outside or any(x.is_outside for x in birth.aliases())):
         return False
+    if birth is not None and any(id(x.held) in seen for x in birth.aliases()):
+        return False
     if isinstance(value, RunTimeSequence):
         return not (world.lists or current.copies.candidates)
     if not kinds.is_container(value):

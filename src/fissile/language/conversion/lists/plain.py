@@ -132,16 +132,6 @@ def identical(left: Any, right: Any) -> Any:
     return left is right
 
 
-def _need_handles(held: Any, is_returned: bool) -> None:
-    """Two lists that leave the call may be one. As results, they may be copies if they must."""
-    if isinstance(held, Tuple):
-        held.need_handles()
-    if not any(getattr(leaf, "ndim", 0) for leaf in flatten(list(held))[0]):
-        try_to_promote(held)
-    if not is_returned:
-        raise _promote(held, "be stored, since a branch or a loop has given it two names")
-
-
 def _is_better_stored(held: Any, most: int) -> bool:
     leaves = flatten(
         list(held[: most + 1] if type(held) is list else held), is_leaf=lambda x: type(x) is deque
@@ -295,6 +285,6 @@ def born_in_depth(value: Any, depth: int = 0) -> Any:
 
 METHODS["repeated list"] = repeated
 METHODS["resized list"] = resized
-METHODS["need handles"] = _need_handles
+METHODS["need handles"] = lambda held: held.need_handles()
 METHODS["run-time copy"] = lambda held: promoted(held, families.family_here("indexed"))
 METHODS["tolist"] = from_array
