@@ -453,3 +453,35 @@ def test_a_short_while_with_host_calls_is_not_unrolled():
         assert jitted(costs, steps) == expected
         sizes.append(len(postorder(fs.explain(jitted, costs, steps)._strategy.program.roots)))
     assert sizes[1] < 1.1 * sizes[0]
+
+
+def test_a_second_run_finds_its_records_once_python_has_specialised_the_code():
+    def scenario(jit):
+        @jit
+        def f(bodies, momenta, rate):
+            for body in bodies:
+                momentum = momenta.setdefault(id(body), [0.0])
+                momentum[0] += body.x[0] * rate
+                body.x -= momentum[0]
+
+        bodies = [types.SimpleNamespace(x=np.full(2, value)) for value in (1.0, 3.0, 7.0)]
+        yield f(bodies, {}, 0.5), bodies
+
+    plays_as_python(scenario)
+
+
+def test_a_second_run_leaves_a_default_to_the_class():
+    def scenario(jit):
+        body, factors = type("Body", (), {"hits": 0}), itertools.cycle([1, 2.5])
+        bodies = body(), body()
+
+        @jit
+        def f(is_first):
+            print(bodies[0].hits)
+            (bodies[0] if is_first else bodies[1]).hits += 1
+            print(bodies[0].hits)
+            return next(factors)
+
+        yield f(False), f(False), bodies
+
+    plays_as_python(scenario)

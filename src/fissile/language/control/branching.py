@@ -30,7 +30,7 @@ from fissile.language.staging.branches import Side, join, pass_over, truth
 from fissile.language.trace import handlers, scope
 from fissile.language.trace.handlers import Handler
 from fissile.language.trace.scope import mistake
-from fissile.language.trace.speculation import Signal, Unreached
+from fissile.language.trace.speculation import Signal, Unreached, instruction
 from fissile.language.trace.state import current
 from fissile.language.values import Traced, weak_scalar
 
@@ -46,7 +46,7 @@ NO_VARIABLES = Variables()
 def not_recursing() -> Iterator[None]:
     """Surrounds the tracing of a run-time branch or loop."""
     frame = scope.user_frame()
-    place = frame and (id(frame.f_code), frame.f_lasti)
+    place = frame and instruction(frame)
     if current.places.count(place) >= MOST_REENTRIES:
         if current.world is not None:
             current.world.fix_integers()

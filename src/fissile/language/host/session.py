@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fissile.ir.guards import Fetch, fetched
+from fissile.ir.guards import ABSENT, Fetch, fetched
 from fissile.language.host.generators import Generators
-from fissile.language.objects import kinds
+from fissile.language.objects import kinds, ownership
 
 #: A program's token is the number of its session, and in these bits its count of host calls.
 COUNT_BITS = 40
@@ -174,6 +174,10 @@ def _reorder(state: dict[str, Any], names: list[str]) -> None:
 
 
 def _contents(holder: Any, fetch: Fetch | None, key: Any) -> Any:
+    if fetch == Fetch.ATTRIBUTE and isinstance(holder, type):
+        return vars(holder).get(key, ABSENT)
+    if fetch == Fetch.ATTRIBUTE and ownership.has_plain_state(type(holder)):
+        fetch = Fetch.OWN  # an undoing must not give it what it has only inherited
     if fetch is not None:
-        return fetched(holder, kinds.quiet(holder, fetch, key), key)
+        return fetched(holder, fetch, key)
     return holder.copy() if isinstance(holder, np.ndarray) else kinds.parts(holder)[1]

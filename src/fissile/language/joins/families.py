@@ -181,7 +181,7 @@ def _here() -> tuple[int, ...]:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not current.entry:
         if OPERATORS in frame.f_code.co_freevars or scope.is_users(frame.f_code.co_filename):
-            found += id(frame.f_code), frame.f_lasti
+            found += speculation.instruction(frame)
         frame = frame.f_back
     return tuple(found)
 

@@ -7,6 +7,7 @@
 Each revision must make a key more general, so that tracing ends.
 """
 
+import opcode
 import sys
 from collections.abc import Callable, Hashable, Iterable
 from types import FrameType
@@ -17,6 +18,7 @@ from fissile.language.trace import scope
 from fissile.language.trace.state import current
 
 _T = TypeVar("_T")
+_CACHE, _PRECALL, _CALL = map(opcode.opmap.get, ("CACHE", "PRECALL", "CALL"))
 
 
 class Signal(BaseException):
@@ -55,13 +57,24 @@ def note(keys: Iterable[Hashable]) -> None:
         current.assumptions.update(dict.fromkeys(keys, True))
 
 
+def instruction(frame: FrameType) -> tuple[int, int]:
+    """Names the one that `frame` is running. Python's own position moves once it has specialised
+    the code: into the caches after the instruction, or in 3.11 to the `PRECALL` before it."""
+    code, at = frame.f_code.co_code, frame.f_lasti
+    while code[at] == _CACHE:
+        at -= 2
+    if code[at] == _PRECALL:
+        at = next(later for later in range(at, len(code), 2) if code[later] == _CALL)
+    return id(frame.f_code), at
+
+
 def here() -> tuple[int, ...]:
     """Names the user's call stack, in a way that holds from one attempt to the next."""
     found: list[int] = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not current.entry:
         if scope.is_users(frame.f_code.co_filename):
-            found += id(frame.f_code), frame.f_lasti
+            found += instruction(frame)
         frame = frame.f_back
     return tuple(found)
 
