@@ -411,3 +411,104 @@ def test_flat_assignment_refuses_items_that_it_would_overwrite():
     assert x[0].tolist() == [0, 3, 4]
     with pytest.raises(fs.Unsupported, match="copy"):
         jitted(x, 0)
+
+
+class Scaled:
+    def __init__(self, items):
+        self.items = items
+
+    def __rmul__(self, factor):
+        return type(self)(factor * self.items)
+
+
+class Listed(Scaled):
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, at):
+        return (self.items[0], self.items[1])[at]
+
+
+class Preferred(Listed):
+    __array_priority__ = 1
+
+
+class Hooked(Scaled):
+    def __array_ufunc__(self, ufunc, method, factor, own):
+        return Hooked(ufunc(factor, own.items) + 1)
+
+
+class Pair(collections.namedtuple("Pair", "x v")):
+    __slots__ = ()
+
+    def __rmul__(self, factor):
+        return Pair(factor * self.x, factor * self.v)
+
+
+@pytest.mark.parametrize("make", [Scaled, Listed, Preferred, Hooked, lambda x: Pair(x[0], x[1])])
+def test_numpys_scalar_on_the_left_treats_an_object_as_numpy_does(make):
+    def scenario(jit):
+        f = jit(lambda x, items: (x[0] * make(items), np.float64(2) * make(items)))
+        yield f(INPUTS[0], np.float32([1, 2]))
+
+    plays_as_python(scenario)
+
+
+def test_a_sequence_that_the_function_has_made_is_an_array_to_numpy():
+    f = lambda x: (np.array(Listed(x)), x[:2] + Listed(x), np.dot(Listed(x), x[:2]))
+    plays_as_python(lambda jit: [jit(f)(INPUTS[0])])
+
+
+def test_a_subclass_comes_first_only_with_a_reflected_method_of_its_own():
+    base = type("Base", (), {"__add__": lambda *_: 1, "__radd__": lambda *_: 2})
+    plain, own = type("Plain", (base,), {}), type("Own", (base,), {"__radd__": lambda *_: 3})
+    plays_as_python(lambda jit: [jit(lambda: (base() + plain(), base() + own()))()])
+
+
+def test_an_iterator_of_run_time_items_is_consumed_by_a_built_in():
+    class Items:
+        def __init__(self, x):
+            self.x, self.at = x, 0
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            self.at += 1
+            if self.at > 2:
+                raise StopIteration
+            return self.x[self.at - 1]
+
+    f = lambda x: (-1 in Items(x), tuple(Items(x)))
+    plays_as_python(lambda jit: [jit(f)(x) for x in INPUTS])
+
+
+class Batches:
+    def __init__(self):
+        self.count = 0
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        self.count += 1
+        if self.count % 4 == 0:
+            raise StopIteration
+        return self.count
+
+
+@pytest.mark.parametrize(
+    "consume",
+    [
+        lambda batches, x: (sum(batches), max(batches), len(list(batches))),
+        lambda batches, x: sum([a * b for a, b in zip(batches, x[:2])], 0.0),
+        lambda batches, x: (6 in batches, next(batches, -1), next(batches, -1)),
+    ],
+)
+def test_a_built_in_consumes_an_iterator_whose_end_is_a_run_time_one(consume):
+    def scenario(jit):
+        f, batches = jit(consume), Batches()
+        for x in INPUTS:
+            yield f(batches, x), batches
+
+    plays_as_python(scenario)

@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -35,6 +35,24 @@ from fissile.language.values import Acc, Exp, Traced, is_traced_scalar
 
 #: For each comparison, the one that asks the same of swapped operands.
 _SWAPPED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+#: NumPy's names for the operators, where they differ.
+_UFUNCS = {
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "floordiv": "floor_divide",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "lshift": "left_shift",
+    "rshift": "right_shift",
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
 _CONTAINERS = (tuple, *kinds.MUTABLE)
 
 
@@ -103,14 +121,15 @@ def _by_methods(name: str, reflected: str, left: Any, right: Any) -> Any:
     first, second = users(left, f"__{name}__"), None
     if type(left) is not type(right) or name in _SWAPPED:
         second = users(right, f"__{reflected}__")
-    if first is None and second is not None and getattr(left, "ndim", 0) > 0:
-        is_deferred = getattr(right, "__array_ufunc__", 0) is None
-        if not (is_deferred or hasattr(right, "__array_priority__")):
-            message = f"NumPy would apply this {type(right).__name__} to each item of the array"
-            raise mistake(Unsupported, f"{message}: put the object on the left")
+    if first is None and second is not None and not _defers(left, right):
+        if isinstance(left, Exp) and left.is_union:
+            return for_each_alternative(lambda x: _by_methods(name, reflected, x, right), left)
+        return _by_numpy(name, second, left, right)
     attempts = [(first, right), (second, left)]
     is_subclass = type(right) is not type(left) and issubclass(type(right), type(left))
-    for method, other in reversed(attempts) if is_subclass else attempts:
+    own, base = [ownership.member(type(x), f"__{reflected}__") for x in (right, left)]
+    comes_first = is_subclass and (name in _SWAPPED or own is not base)
+    for method, other in reversed(attempts) if comes_first else attempts:
         if method is not None and (result := method(other)) is not NotImplemented:
             return result
     if first is None and second is None:
@@ -123,6 +142,40 @@ def _by_methods(name: str, reflected: str, left: Any, right: Any) -> Any:
         return result
     names = " and ".join(type(x).__name__ for x in (left, right))
     handlers.throw(mistake(TypeError, f"unsupported operand types for {name}: {names}"))
+
+
+def _defers(left: Any, right: Any) -> bool:
+    """Whether `left` leaves an operator to the user's object on its right. NumPy's seldom do."""
+    if not (isinstance(left, np.ndarray) or _is_numpys(left) or getattr(left, "is_union", False)):
+        return True
+    if hasattr(type(right), "__array_ufunc__"):
+        return type(right).__array_ufunc__ is None
+    return hasattr(right, "__array_priority__") or isinstance(right, int | float | complex | str)
+
+
+def _is_array_like(value: Any) -> bool:
+    has_items = all(ownership.member(type(value), name) for name in ("__len__", "__getitem__"))
+    return has_items and not isinstance(value, dict)
+
+
+def _by_numpy(name: str, reflected: Callable[[Any], Any], left: Any, right: Any) -> Any:
+    """NumPy takes `right` for an array if it can, and else gives it a number of Python's."""
+    if (hook := users(right, "__array_ufunc__")) is not None:
+        found = hook(getattr(np, _UFUNCS.get(name, name)), "__call__", left, right)
+    elif users(right, "__array__"):
+        found = _operate(name, left, as_array(right))
+    elif _is_array_like(right):
+        found = _operate(name, left, METHODS["asarray"](callee(list)(right)))
+    elif left.ndim:
+        message = f"NumPy would apply this {type(right).__name__} to each item of the array"
+        raise mistake(Unsupported, f"{message}: put the object on the left")
+    else:
+        found = reflected(left.item())
+    if found is not NotImplemented:
+        return found
+    if name in ("eq", "ne"):
+        return np.bool_(name == "ne")
+    handlers.throw(mistake(TypeError, f"unsupported operand for {name}: {type(right).__name__}"))
 
 
 def _by_identity(name: str, left: Any, right: Any) -> Any:
@@ -234,7 +287,7 @@ def as_array(value: Any) -> Any:
         return value.as_array()
     if (method := users(value, "__array__")) is not None:
         return method()
-    if fallback.is_outside(value) and users(value, "__getitem__") and users(value, "__len__"):
+    if users(value, "__getitem__") and users(value, "__len__") and not isinstance(value, Mapping):
         return METHODS["asarray"](callee(list)(value))
     return value
 
@@ -285,7 +338,7 @@ def in_place(name: str, old: Any, other: Any) -> Any:
     if type(old) is times.Times and attempt(times.update, name, old, other) is None:
         return old
     if isinstance(old, Proxy):
-        is_asked_first = issubclass(cls, list) and getattr(other, "ndim", 0)  # as an array is
+        is_asked_first = issubclass(cls, list) and getattr(other, "ndim", 0) > 0  # as an array is
         if is_asked_first or not issubclass(cls, (*kinds.MUTABLE, np.ndarray, bytearray)):
             return calls.call(_function(f"i{name}"), (old, other))  # it may give a new object
         calls.call(Method(old, f"__i{name}__"), [other], is_wanted=False)
@@ -415,11 +468,4 @@ def items_of(value: Any) -> Any:
     if isinstance(value, Proxy) or not ownership.is_users_class(type(value)):
         return value
     value = iterable(value)
-    if (advance := users(value, "__next__")) is None:
-        return value
-
-    def step() -> Any:
-        with handlers.catching(StopIteration, is_native=True):
-            return advance()
-
-    return iter(step, object())
+    return value if users(value, "__next__") is None else METHODS["by next"](value)

@@ -24,6 +24,7 @@ from fissile.language.conversion import attributes, formatting, protocols, reads
 from fissile.language.conversion.attributes import attribute
 from fissile.language.conversion.fallback import on_host
 from fissile.language.conversion.generators import prelude
+from fissile.language.conversion.generators.objects import following
 from fissile.language.conversion.lists import plain as lists
 from fissile.language.conversion.optionals import each_way, is_optional
 from fissile.language.conversion.overloads import stands_for
@@ -140,6 +141,8 @@ def _next(iterator: Any, /, *default: Any) -> Any:
     if (method := users(iterator, "__next__")) is not None and not default:
         return method()
     require_fresh(iterator)
+    if method is not None:
+        return following(METHODS["by next"](iterator), *default)
     return next(protocols.items_of(iterator), *default)
 
 

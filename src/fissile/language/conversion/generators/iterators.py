@@ -68,7 +68,22 @@ def _item_or_none(items: Any, position: Any) -> Any:
         return None
 
 
-METHODS["by position"] = _by_position
+@prelude.converted
+def _by_next(iterator: Any) -> Iterator[Any]:
+    """The items of an iterator of the user's, whose end may be known only at run time."""
+    while (found := _next_or_none(iterator)) is not None:
+        yield found[0]
+
+
+@prelude.converted
+def _next_or_none(iterator: Any) -> Any:
+    try:
+        return (next(iterator),)
+    except StopIteration:
+        return None
+
+
+METHODS["by position"], METHODS["by next"] = _by_position, _by_next
 
 
 @prelude.converted
