@@ -1,11 +1,13 @@
 """No way to an outside object goes round the guards and the overlay."""
 
+import array
 import collections
 import copy
 import dataclasses
 import enum
 import functools
 import operator
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -79,6 +81,98 @@ def a_class_or_an_instance_starts_to_hide_a_counter(jit):
     yield f(1)
     del derived.count
     yield f(0)
+
+
+def only_its_own_attribute_can_be_deleted(jit):
+    @jit
+    def f(counter):
+        try:
+            del counter.first
+        except AttributeError:
+            return False
+        return True
+
+    counter = Counter()
+    yield f(counter), counter.first, f(counter), f(counter), counter
+
+
+def a_cached_function_sees_what_the_call_has_changed(jit):
+    state, total = SimpleNamespace(k=1.0), np.ones(2)
+    scaled, summed = functools.cache(lambda n: state.k * n), functools.cache(lambda: total.sum())
+
+    @jit
+    def f(by):
+        state.k += by
+        total[0] += by
+        scaled.cache_clear()
+        return scaled(2), summed()
+
+    yield f(0.5), f(1.0), f(2.0), f(3.0)
+
+
+def a_cache_of_its_own_is_cleared(jit):
+    @jit
+    def f(x):
+        double = functools.cache(lambda n: 2 * n)
+        first = double(1)
+        double.cache_clear()
+        return x * first + double(2)
+
+    yield f(X)
+
+
+class Options(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+def attributes_that_are_items(jit):
+    @jit
+    def f(options):
+        options.rate += 1
+        options["rate"] *= 2
+        options["new"] = options.rate
+        return Options(rate=options.new)
+
+    options = Options(rate=1.0)
+    for _ in range(2):
+        made = f(options)
+        yield float(made.rate), vars(made) is made, options
+
+
+def state_behind_a_proxy_or_a_buffer(jit):
+    counter, items, raw = Counter(), np.ones(2), array.array("d", [1, 2])
+    proxy, flat, view = weakref.proxy(counter), items.flat, np.frombuffer(raw)
+
+    @jit
+    def f(by):
+        counter.count += by
+        proxy.count *= 2
+        items[0] += by
+        view[0] += by
+        raw[1] += by
+        return counter.count, flat[0], raw[0], view[1]
+
+    yield f(1), f(2), view
+
+
+def a_loop_deletes_what_it_has_started_with(jit):
+    @jit
+    def f(counter, x, steps):
+        total, spare = 0, x * 2
+        for _ in range(steps):
+            counter.count += 1
+            total += counter.first
+            del counter.first
+        for _ in range(min(steps, 1)):
+            total += spare[0]
+            del spare
+        return total, spare[1] if steps == 0 else 0.0  # noqa: F821
+
+    for steps in 0, 1, 3:
+        counter = Counter()
+        yield counter.first, f(counter, X, steps), counter
 
 
 def objects_and_arrays_in_an_array(jit):
@@ -184,6 +278,12 @@ def a_recursion_with_a_memo(jit):
         a_cached_property_in_a_branch,
         a_deleted_cache_is_filled_where_python_fills_it,
         a_class_or_an_instance_starts_to_hide_a_counter,
+        only_its_own_attribute_can_be_deleted,
+        a_cached_function_sees_what_the_call_has_changed,
+        a_cache_of_its_own_is_cleared,
+        attributes_that_are_items,
+        state_behind_a_proxy_or_a_buffer,
+        a_loop_deletes_what_it_has_started_with,
         objects_and_arrays_in_an_array,
         the_value_of_an_enum_and_a_default,
         a_methodcaller,

@@ -26,15 +26,12 @@ from fissile.language.mutation import buffers
 from fissile.language.notation import METHODS
 from fissile.language.numbers import unions
 from fissile.language.objects import kinds, ownership
-from fissile.language.objects.world import Location, Outer
+from fissile.language.objects.world import BY_NAMESPACE, Location, Outer
 from fissile.language.operands import Sized, holds_values
 from fissile.language.trace import handlers, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.values import Traced
-
-#: The assumption that an object's `__dict__` is used, so that its attributes are items of that.
-_BY_NAMESPACE = "by its namespace"
 
 
 def attribute(holder: Any, name: str, whole: bool = True) -> Any:
@@ -290,7 +287,7 @@ def own_attribute(holder: Any, name: str, whole: bool = True) -> Any:
     if is_hooked and (kinds.is_record(holder) or not hasattr(holder, "__dict__")):
         message = f"`{place.name}` has a __getattribute__, and also slots or a dataclass's fields"
         raise mistake(Unsupported, f"{message}: use properties")
-    is_item = is_hooked or speculation.assumed((_BY_NAMESPACE, place.name))
+    is_item = is_hooked or speculation.assumed((BY_NAMESPACE, place.name))
     if is_item and not kinds.is_field(holder, name):
         return reads.read_item(namespace(holder), name, whole)
     found = place, Fetch.ATTRIBUTE, name, f"{place.name}.{name}"
@@ -313,7 +310,7 @@ def namespace(holder: Any) -> Any:
         if place is not None and vars(place.value).keys() != found.keys():
             raise mistake(Unsupported, "vars cannot mix a dataclass's fields with other attributes")
         return found
-    if not speculation.assumed(key := (_BY_NAMESPACE, place.name)):
+    if not speculation.assumed(key := (BY_NAMESPACE, place.name)):
         speculation.revise(key)
     found = reads.read_part(place, Fetch.ATTRIBUTE, "__dict__", f"vars({place.name})", True)
     if isinstance(found, Proxy):
@@ -330,7 +327,7 @@ def state(holder: Any) -> dict[str, Any]:
     if place is not None:
         names = list(kinds.attributes(place.value))
         names += [x.key for x in current.world.locations() if x.holder is place.value]
-        if speculation.assumed((_BY_NAMESPACE, place.name)):
+        if speculation.assumed((BY_NAMESPACE, place.name)):
             names += namespace(holder)
         current.world.guard_names(place)
         if (order := current.world.orders.get(id(place.value))) and order.is_timed:
@@ -372,7 +369,9 @@ def plain_store(holder: Any, name: str, value: Any = UNBOUND) -> None:
     member = ownership.member(cls, name) if ownership.has_plain_state(cls) else None
     if _is_data_descriptor(member):
         return _through_descriptor(class_member(cls, name), holder, name, given)
-    if not given:
+    if not given and ownership.has_plain_state(cls) and not isinstance(holder, type):
+        reads.bound(own_attribute(holder, name, False), AttributeError, _missing(holder, name))
+    elif not given:
         attribute(holder, name, False)  # it must be there
     return choices.write_through(holder, lambda each: _assign(each, name, value))
 
@@ -399,7 +398,7 @@ def _assign(holder: Any, name: str, value: Any) -> None:
         kinds.put(holder, Fetch.ATTRIBUTE, name, value if given else ABSENT)
     elif not (hasattr(holder, "__dict__") or isinstance(member, MemberDescriptorType)):
         handlers.throw(mistake(AttributeError, _missing(holder, name)))
-    elif speculation.assumed((_BY_NAMESPACE, place.name)) and not kinds.is_field(holder, name):
+    elif speculation.assumed((BY_NAMESPACE, place.name)) and not kinds.is_field(holder, name):
         kinds.put(reads.touched(namespace(holder)), Fetch.KEY, name, value if given else ABSENT)
     else:
         reads.write_part(place, Fetch.ATTRIBUTE, name, f"{place.name}.{name}", value)

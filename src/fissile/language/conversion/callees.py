@@ -40,6 +40,7 @@ from fissile.language.conversion.lists.overloads import overloaded
 from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
 from fissile.language.host import calls, draws
 from fissile.language.host.generators import is_generator
+from fissile.language.host.reach import reaches_change
 from fissile.language.interop.proxies import Chosen, Method, Proxy
 from fissile.language.joins.list_join import RunTimeSequence
 from fissile.language.mutation import buffers
@@ -243,9 +244,12 @@ def _wrapper(function: Any) -> Callable[..., Any] | None:
 
     def cached(*args: Any, **options: Any) -> Any:
         given = leaves((*args, *options.values()), is_deep=True)
-        if not all(
+        is_known = all(
             (kinds.is_constant(x) and not is_run_time([x])) or isinstance(x, tuple) for x in given
-        ):
+        )
+        if is_known and calls.is_available() and reaches_change(current.world, inner):
+            return calls.call(function, args, options, reaches_all=True)
+        if not is_known:
             if calls.is_available():  # only the cache knows what it holds
                 return calls.call(function, args, options)
             return callee(inner)(*args, **options)
@@ -304,7 +308,8 @@ def _numbas_ufunc(ufunc: Any, scalar: Any, /, *args: Any, **options: Any) -> Any
 
 
 def _library(function: Any, is_wanted: bool) -> Callable[..., Any]:
-    effects = ownership.effects_of(function)
+    is_own_cache = is_closure(getattr(owner_of(function), "__wrapped__", None))
+    effects = Effects.NONE if is_own_cache else ownership.effects_of(function)
     if function is np.seterr:
         return partial(_set_error_modes, is_wanted)
     if function is np.datetime64:

@@ -143,6 +143,8 @@ class _RunTimeLoop:
         for slot in self._carried:
             if slot not in dead:
                 found |= self._assignments.captured(slot, slot.get())
+                if Part(slot) not in found:  # the step has deleted it
+                    self._loop.dropped[Part(slot)] = None
         return found
 
     def _settle(self) -> Lambda:

@@ -1,8 +1,11 @@
 """What a host call can reach of the state that a trace has read."""
 
+import array
 import gc
+import mmap
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -11,9 +14,12 @@ import numpy as np
 from fissile.language.interop.proxies import Reference
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.world import Outer, World
+from fissile.language.rewriting.sources import nested_codes
 
 #: A search that meets more objects gives up, and takes everything to be in reach.
 _MOST_OBJECTS = 20_000
+#: An array may be a view of one of these.
+_BUFFERS = (bytearray, array.array, mmap.mmap)
 
 
 class Reach(NamedTuple):
@@ -32,38 +38,78 @@ def _is_alive(proxy: Any) -> bool:
         return False
 
 
+def _behind(value: Any) -> list[Any]:
+    """What `value` leads to, also where the collector of garbage does not see that."""
+    cls = type(value)
+    if cls in weakref.ProxyTypes:
+        return [getattr(value.__repr__, "__self__", None)]
+    if cls is weakref.ref:
+        return [value()]
+    if cls is np.flatiter:
+        return [value.base]
+    if cls in _BUFFERS:
+        with suppress(ValueError):  # it has been closed
+            return [np.frombuffer(value, np.uint8)]
+    return gc.get_referents(value)
+
+
+class _Walk:
+    """All that `roots` lead to."""
+
+    def __init__(self, world: World, roots: Iterable[Any]) -> None:
+        self.seen: dict[int, Any] = {}
+        self.has_state = False
+        #: Those that the user's functions among it use.
+        self.names: set[str] = set()
+        self._arrays: list[Any] = []
+        pending = list(roots)
+        while pending and len(self.seen) <= _MOST_OBJECTS:
+            value = pending.pop()
+            if type(value) in weakref.ProxyTypes and not _is_alive(value):
+                continue
+            if type(value) not in kinds.ATOMS and id(value) not in self.seen:
+                self.seen[id(value)] = value
+                pending += self._visit(world, value)
+        self.is_whole = not pending
+
+    def _visit(self, world: World, value: Any) -> Iterable[Any]:
+        cls = type(value)
+        if issubclass(cls, np.ndarray):
+            self._arrays.append(value)
+            self.has_state |= id(value) in world.known  # the trace has it as a constant
+        elif cls is FunctionType:
+            if ownership.is_users_function(value):
+                names = {x for code in nested_codes(value.__code__) for x in code.co_names}
+                self.names |= names
+                self.has_state = True
+                return [*(value.__closure__ or ()), *map(value.__globals__.get, names)]
+        elif not issubclass(cls, type | ModuleType):
+            place = world.known.get(id(value))
+            self.has_state |= ownership.is_users_class(cls)
+            self.has_state |= place is not None and not isinstance(place.shown, Reference)
+            return _behind(value)
+        return ()
+
+    def __contains__(self, data: Any) -> bool:
+        others = self._arrays if isinstance(data, np.ndarray) else ()
+        return id(data) in self.seen or any(np.may_share_memory(data, other) for other in others)
+
+
 def reach(world: World, roots: Iterable[Any] | None) -> Reach:
     """None for `roots` stands for everything."""
-    inputs = world.arrays()
-    if roots is None:
-        return Reach(True, inputs, list(world.lists))
-    pending, seen, arrays, has_state = list(roots), set(), [], False
-    while pending:
-        value = pending.pop()
-        if type(value) in weakref.ProxyTypes and not _is_alive(value):
-            continue
-        if type(value) in kinds.ATOMS or id(value) in seen:
-            continue
-        seen.add(id(value))
-        if len(seen) > _MOST_OBJECTS:
-            return Reach(True, inputs, list(world.lists))
-        if isinstance(value, np.ndarray):
-            arrays.append(value)
-            has_state |= id(value) in world.known  # the trace has it as a constant
-        elif isinstance(value, FunctionType):
-            if ownership.is_users_function(value):
-                names = value.__code__.co_names
-                pending += [*(value.__closure__ or ()), *map(value.__globals__.get, names)]
-                has_state = True
-        elif not isinstance(value, type | ModuleType):
-            place = world.known.get(id(value))
-            has_state |= ownership.is_users_class(type(value))
-            has_state |= place is not None and not isinstance(place.shown, Reference)
-            pending += gc.get_referents(value)
+    if roots is None or not (walk := _Walk(world, roots)).is_whole:
+        return Reach(True, world.arrays(), list(world.lists))
+    arrays = [place for place in world.arrays() if place.value in walk]
+    return Reach(walk.has_state, arrays, [place for place in world.lists if place.value in walk])
 
-    def is_reached(data: Any) -> bool:
-        others = arrays if isinstance(data, np.ndarray) else ()
-        return id(data) in seen or any(np.may_share_memory(data, other) for other in others)
 
-    lists = [place for place in world.lists if id(place.value) in seen]
-    return Reach(has_state, [place for place in inputs if is_reached(place.value)], lists)
+def reaches_change(world: World, function: Any) -> bool:
+    """Whether the user's `function`, run as it is, could read what the trace has changed."""
+    if not (world.may_be_changed or world.written_inputs()):
+        return False
+    walk = _Walk(world, [function])
+    changed = [*world.written_inputs(), *dict(world.changed_twins()), *world.changed_lists()]
+    return any(place.value in walk for place in changed) or any(
+        slot.holder in walk or (slot.key in walk.names and isinstance(slot.holder, dict | type))
+        for slot in world.locations()
+    )

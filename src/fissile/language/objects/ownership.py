@@ -113,6 +113,8 @@ _IMPURE = frozenset(
         "redirect_stdout",
         "redirect_stderr",
         "closing",
+        "cache_clear",
+        "cache_info",
         "ExitStack",
         "load",
         "loadtxt",

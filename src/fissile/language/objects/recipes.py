@@ -445,6 +445,8 @@ class Recipe:
         self.containers.append((value, name))
         if isinstance(value, kinds.MUTABLE):
             self._lines.append(self._filled(name, value, is_returned))
+        if getattr(value, "__dict__", None) is value:
+            state = {"__dict__": value}
         for key, item in state.items():
             given = self.constant(key), self.of(item, is_returned and kinds.is_record(value))
             self._lines.append(self.call(kinds.setter(cls, Fetch.ATTRIBUTE), name, *given))
@@ -554,8 +556,9 @@ class Recipe:
 
 
 def _is_tuple_of_arrays(value: Any) -> bool:
-    is_array = lambda part: isinstance(part, Acc) and not part.is_scalar
-    return isinstance(value, tuple) and any(is_array(x) or _is_tuple_of_arrays(x) for x in value)
+    return isinstance(value, tuple) and any(
+        not part.is_scalar if isinstance(part, Acc) else _is_tuple_of_arrays(part) for part in value
+    )
 
 
 def _has_identity(value: Any) -> bool:

@@ -61,6 +61,8 @@ _THROUGH_OWNER = "through its owner"
 _FIXED_INTEGERS = "integer arguments are constants"
 #: That it is traced for the value of one argument, whose branches cannot be joined.
 _OPTION = "option"
+#: That an object's `__dict__` is used, so that its attributes are items of that.
+BY_NAMESPACE = "by its namespace"
 #: That an array is a constant only because a call without a kernel can then be folded.
 FOLDED = "folded"
 
@@ -185,6 +187,8 @@ class World:
         self._views: dict[int, tuple[Outer, Outer]] = {}
         self._copies: list[Outer] = []
         self._answers: dict[Hashable, Any] = {}
+        #: By the `id` of its `__dict__`, each object of the user's.
+        self._namespaces: dict[int, Outer] = {}
         self._pinned: set[Outer] = set()
         self._absent: set[tuple[int, str]] = set()
 
@@ -481,7 +485,20 @@ class World:
         is_plain = kinds.is_container(value) or ownership.has_plain_state(type(value))
         if not place.is_constant and (not is_plain or assumed((ON_HOST, place.name))):
             place.shown = Reference(guard, value)
+        elif not place.is_constant:
+            self._note_namespace(place)
         return place
+
+    def _note_namespace(self, place: Outer) -> None:
+        """Starts again if a `__dict__` has another name, as after `self.__dict__ = self`."""
+        value = namespace = place.value
+        if ownership.has_plain_state(type(value)) and not kinds.is_record(value):
+            with suppress(AttributeError):
+                namespace = object.__getattribute__(value, "__dict__")
+                self._namespaces[id(namespace)] = place
+        owner = self._namespaces.get(id(namespace)) if id(namespace) in self.known else None
+        if owner is not None and not assumed((BY_NAMESPACE, owner.name)):
+            speculation.revise((BY_NAMESPACE, owner.name))
 
     def _constant(self, place: Outer) -> None:
         value = place.value

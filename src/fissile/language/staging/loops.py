@@ -83,6 +83,8 @@ class Loop:
         self._first, self._on_mismatch = first, on_mismatch
         self._layouts: dict[Key, JoinedType] = {}
         self._refused: set[Key] = set()
+        #: The keys for which a step leaves no value. The first step still starts with theirs.
+        self.dropped: dict[Key, None] = {}
         self._precedent = current.precedent.next_inner() if current.precedent else _Precedent()
         self._cells = [cell for cell in self._precedent.cells if _may_carry(cell)]
         #: Those of them that no attempt has been seen to write.
@@ -105,6 +107,11 @@ class Loop:
         """Gives the body the value `key` from the start."""
         if (first := self._first(key)) is not None:
             self._layouts[key] = self._type_of(first)
+
+    def _add_first(self, key: Key) -> bool:
+        if key not in self._refused:
+            self.keep(key)
+        return key in self._layouts
 
     def _variables(self) -> tuple[Var, ...]:
         named = [var for layout in self._layouts.values() for var in layout.variables()]
@@ -140,6 +147,7 @@ class Loop:
             return None
         arrays = self._arrays()
         grew = [self._widen(key, value) for key, value in new.items()]
+        grew += [self._add_first(key) for key in self.dropped if key not in self._layouts]
         # A variable that is bound anew no longer writes to the array that it began with.
         cells = list(written) if self._arrays() == arrays else []
         flags = shared(self._layouts, new.get)
