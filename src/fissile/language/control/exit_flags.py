@@ -157,8 +157,6 @@ class Assignments:
         made = {key: x for key, x in values.items() if key is RESULT or isinstance(key, Part)}
         for slot in slots:
             bound, value = made.get(Part(slot, True), False), made.get(Part(slot), UNBOUND)
-            if bound is not False and value is UNBOUND:  # each step of a loop unbinds it
-                value = first.value if type(first := slot.get()) is Doubtful else first
             if slot in self._problems:
                 value = Doubtful(problem=self._problems[slot])
             elif bound is not True and value is not UNBOUND:
