@@ -6,7 +6,7 @@ import numpy as np
 
 from fissile.ir.array import build
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import F64, I64, DType
 from fissile.language.indices import is_empty_list, known_number
 from fissile.language.interop.data import element_type
@@ -55,6 +55,10 @@ def require_rank(x: Acc | Node, least: int, name: str) -> None:
 
 
 def require_castable(own: DType, wanted: DType, casting: Any) -> None:
+    if casting == "same_value":
+        raise mistake(
+            Lacking, "the rule 'same_value' is not supported: compare after a plain astype"
+        )
     if not np.can_cast(own, wanted, casting):
         message = f"cannot cast {own} to {wanted} under the rule {casting!r}"
         raise mistake(TypeError, f"{message}: convert with a plain astype")

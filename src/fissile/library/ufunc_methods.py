@@ -8,18 +8,23 @@ from numpy.typing import DTypeLike
 
 from fissile.ir.errors import Lacking
 from fissile.ir.types import DType
-from fissile.language.operands import node_of, operand, use
+from fissile.language.operands import node_of, operand, scalar, use
 from fissile.language.ops.folds import fold
 from fissile.language.ops.producers import generate
 from fissile.language.ops.scans import scan
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Exp
+from fissile.language.values import Exp, wrap
 from fissile.library.argument_checks import demand, with_kind, with_rank
 from fissile.library.arrays import as_array
 from fissile.library.elementwise import elements, ufuncs
 from fissile.library.elementwise.ufuncs import Ufunc
-from fissile.library.indexing.assignment import deliver, destination
+from fissile.library.indexing.assignment import (
+    deliver,
+    deliver_unchanged,
+    destination,
+    stored_as_item,
+)
 from fissile.library.reductions import basic
 from fissile.library.reductions.cumulative import cumprod
 from fissile.library.selection.updates import combine_at
@@ -76,12 +81,13 @@ def reduce(
     items = elements.astype(x, wanted)
     identity = getattr(np, function.__name__).identity
     seed = None if identity is None else np.array(identity).astype(wanted)[()]
-    first = seed if initial is None else elements.astype(initial, wanted)
+    first = seed if initial is None else wrap(stored_as_item(scalar(initial, "`initial`"), wanted))
     if where is not True:
         if first is None:
             message = f"{function.__name__} has no identity, so `where` needs `initial`"
             raise mistake(ValueError, message)
-        items = elements.where(where, items, first if seed is None else seed)
+        mask = wrap(basic.mask_for(node_of(items), where))
+        items = elements.where(mask, items, first if seed is None else seed)
     axes = basic.reduced_axes(axis, items.ndim)
     if function in _REDUCTIONS and seed is not None:
         result = _REDUCTIONS[function](items, axes, wanted)
@@ -92,7 +98,9 @@ def reduce(
         result = fold(function, first, items, axes, commutative=True)
     if keepdims:
         result = result[tuple([None if k in axes else slice(None) for k in range(items.ndim)])]
-    return deliver(result, out, "unsafe")
+    if function in (ufuncs.add, ufuncs.multiply):
+        return deliver(result, out, "unsafe")
+    return deliver_unchanged(result, out)
 
 
 def accumulate(
@@ -118,6 +126,8 @@ def reduceat(
 ) -> Any:
     """The reduction from each of `indices` up to the next; or one item, where they do not rise."""
     _require_reorderable(function, "reduceat")
+    if function is ufuncs.hypot:  # whose identity would drop the sign of a lone item
+        raise mistake(Lacking, "hypot.reduceat is not supported: use add.reduceat of the squares")
     starts = with_rank(with_kind(indices, "iu", "`indices`"), (1,), "`indices`").astype(int)
     array = elements.astype(as_array(x), _accumulator(function, x, dtype, out))
     rows = moveaxis(array, axis, -1)

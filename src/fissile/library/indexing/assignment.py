@@ -18,7 +18,7 @@ import numpy as np
 from fissile.ir.array import FALSE, TRUE, Lambda, build, walk
 from fissile.ir.array.build import ONE, ZERO, positions, prim
 from fissile.ir.array.node import Node, Nodes
-from fissile.ir.errors import Unsupported
+from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import BOOL, DType
 from fissile.language.broadcasting import expand, read, require_stretchable, shape_site
 from fissile.language.elementwise import apply, cast
@@ -26,6 +26,7 @@ from fissile.language.interop.data import Array
 from fissile.language.memory.places import (
     Place,
     View,
+    are_disjoint,
     converts,
     is_writable,
     locate,
@@ -56,7 +57,7 @@ from fissile.language.trace import checks, ranges, scope
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.union_dispatch import for_each_alternative
-from fissile.language.values import Acc, Exp, Traced
+from fissile.language.values import Acc, Exp, Traced, wrap
 from fissile.library.indexing import parsing
 from fissile.library.indexing.parsing import Selection
 
@@ -143,6 +144,29 @@ def _as_number(value: Any, dtype: DType) -> Any:
     return value
 
 
+def listed_as(value: Any, dtype: DType) -> Any:
+    """`value`; but a list as an array of the integer `dtype`, which its items must fit."""
+    is_literal = isinstance(value, list | tuple) and dtype.kind in "iu"
+    return METHODS["asarray"](value, dtype) if is_literal else value
+
+
+def as_mask(where: Any) -> Node:
+    """The argument `where`. An array must hold booleans, but Python's numbers count as such."""
+    given = operand(where)
+    is_pythons = isinstance(where, list | tuple) or type_of(given).weak
+    mask = cast(node_of(given), BOOL) if is_pythons else node_of(given)
+    if mask.dtype != BOOL:
+        raise mistake(TypeError, f"`where` must hold booleans, not {mask.dtype}")
+    return mask
+
+
+def require_apart(target: Place, value: Any, what: str) -> None:
+    """For an assignment in which NumPy does not copy a `value` that overlaps `target`."""
+    if isinstance(value, Acc) and root_of(value.place) is root_of(target):
+        message = f"{what} may overwrite these items before it reads them: assign their .copy()"
+        scope.require(are_disjoint(target, value.place), scope.site(Unsupported, message))
+
+
 def fitted(value: Node, shape: Nodes) -> Node:
     """`value`, checked to broadcast to `shape`, without any further leading axes of extent 1."""
     extra = value.rank - len(shape)
@@ -161,12 +185,13 @@ def setitem(x: Any, key: Any, value: Any) -> None:
     """`x[key] = value`, as in NumPy."""
     target = destination(x)
     value = _as_number(value, target.dtype)
-    is_literal = isinstance(value, list | tuple) and target.dtype.kind in "iu"
     items = parsing.items_in(key)
-    given = operand(METHODS["asarray"](value, target.dtype) if is_literal else value)
-    if rank_of(given) > 1 and parsing.is_whole_mask(items) and items[0].rank == target.ndim:
-        message = "what is assigned under a mask of the whole array has at most one axis"
-        raise mistake(TypeError, f"{message}, not {rank_of(given)}")
+    given = operand(listed_as(value, target.dtype))
+    if rank_of(given) and parsing.is_whole_mask(items) and items[0].rank == target.ndim:
+        if rank_of(given) > 1:
+            message = "what is assigned under a mask of the whole array has at most one axis"
+            raise mistake(TypeError, f"{message}, not {rank_of(given)}")
+        require_apart(target.place, given, "x[mask]")
     if parsing.is_whole_mask(items) and not rank_of(given):
         _fill(target, items[0], stored_as_item(given, target.dtype, only_pythons=True))
         return
@@ -351,9 +376,7 @@ def into(
     if result.shape != shape:  # a branch has extents of its own
         result = remap(result, shape, lambda at: at)
     if where is not True:
-        mask = node_of(stretched(where))
-        if mask.dtype != BOOL:
-            raise mistake(TypeError, f"`where` must hold booleans, not {mask.dtype}")
+        mask = node_of(stretched(wrap(as_mask(where))))
         result = apply("select", mask, result, target.node)
     replace(target, result)
     return target
@@ -374,6 +397,17 @@ def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:
         node = remap(node, shape, lambda at: at)
     replace(target, _cast_for(target, node, casting))
     return target
+
+
+def deliver_unchanged(result: Any, out: Any) -> Any:
+    """`deliver`, for a function that NumPy computes in `out` itself, so that a narrowing cast on
+    the way may wrap or be an error. Floats only round."""
+    if out is not None:
+        own, wanted = node_of(result).dtype, _output(out).dtype
+        if not (np.can_cast(own, wanted) or own.kind == wanted.kind == "f"):
+            message = f"a result of {own} cannot be computed in an `out` of {wanted}"
+            raise mistake(Lacking, f"{message}: assign it, as in out[...] = result")
+    return deliver(result, out)
 
 
 def _cast_for(target: Acc, result: Node, casting: Any) -> Node:

@@ -4,11 +4,11 @@ from typing import Any
 
 from fissile.ir.array import build
 from fissile.ir.errors import Unsupported
-from fissile.language.memory.places import View, are_disjoint, remap, root_of
+from fissile.language.memory.places import View, remap
 from fissile.language.mutation.reshaping import reshaping
 from fissile.language.mutation.views import reshape_node
 from fissile.language.operands import operand, rank_of
-from fissile.language.trace.scope import mistake, require, site
+from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, wrap
 from fissile.library.arrays import as_array
 from fissile.library.indexing import assignment, parsing
@@ -39,12 +39,11 @@ class Flat(Acc):
         return wrap(getitem(self, _one_index(key)).node)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        target, given = assignment.destination(self), operand(value)
+        target = assignment.destination(self)
+        given = operand(assignment.listed_as(value, target.dtype))
         if not rank_of(given):
             return assignment.setitem(target, _one_index(key), given)
-        if isinstance(value, Acc) and root_of(value.place) is root_of(self.place):
-            message = "x.flat may overwrite these items before it reads them: assign their .copy()"
-            require(are_disjoint(self.base.place, value.place), site(Unsupported, message))
+        assignment.require_apart(self.base.place, value, "x.flat")
         picked = parsing.select(parsing.items_in(_one_index(key)), target.extents)
         values = assignment.stored_as(given, target.dtype)
         if not picked.shape:

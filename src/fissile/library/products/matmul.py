@@ -19,7 +19,14 @@ from fissile.language.interop.data import element_type
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import wrap
-from fissile.library.arrays import as_array, as_node, common_type, known, require_rank
+from fissile.library.arrays import (
+    as_array,
+    as_node,
+    common_type,
+    known,
+    require_castable,
+    require_rank,
+)
 from fissile.library.elementwise.formulas import conjugate
 from fissile.library.indexing.assignment import deliver
 from fissile.library.reductions.basic import monoid, on_type, working_type
@@ -64,6 +71,15 @@ def _require_matching(name: str, a: Node, b: Node, left: int, right: int) -> Non
     scope.require(prim("equal", a.shape[left], b.shape[right]), site, *a.shape, *b.shape)
 
 
+def _product_type(a: Node, b: Node, dtype: DTypeLike | None) -> DType:
+    if dtype is None:
+        return common_type(a, b)
+    wanted = element_type(dtype)
+    for node in (a, b):
+        require_castable(node.dtype, wanted, "same_kind")
+    return wanted
+
+
 def _in_batch(own: Nodes, batch: Nodes, at: Nodes) -> list[Node]:
     skipped = len(batch) - len(own)
     return [prim("stretch", *axis) for axis in zip(at[skipped : len(batch)], own, batch[skipped:])]
@@ -84,7 +100,7 @@ def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: DTypeLike | None = No
         left, right = (_in_batch(node.shape[:-2], batch, at) for node in (a, b))
         return [*left, *i, *k], [*right, *k, *j]
 
-    wanted = common_type(a, b) if dtype is None else element_type(dtype)
+    wanted = _product_type(a, b, dtype)
     return deliver(wrap(contract(a, b, batch + rows + columns, a.shape[-1:], reads, wanted)), out)
 
 
@@ -103,7 +119,7 @@ def vecdot(
     def reads(at: Nodes, k: Nodes) -> tuple[list[Node], list[Node]]:
         return [*_in_batch(a.shape[:-1], batch, at), *k], [*_in_batch(b.shape[:-1], batch, at), *k]
 
-    wanted = common_type(a, b) if dtype is None else element_type(dtype)
+    wanted = _product_type(a, b, dtype)
     return deliver(wrap(contract(conjugate(a), b, batch, a.shape[-1:], reads, wanted)), out)
 
 

@@ -6,7 +6,7 @@ from fissile.ir.errors import Unsupported
 from fissile.language.trace import scope
 from fissile.library.argument_checks import demand
 from fissile.library.arrays import as_array
-from fissile.library.elementwise.ufuncs import conjugate
+from fissile.library.elementwise.ufuncs import conjugate, multiply
 from fissile.library.indexing.assignment import deliver
 from fissile.library.products.matmul import tensordot
 from fissile.library.shape.joining import stack
@@ -38,7 +38,7 @@ def vdot(a: Any, b: Any, /) -> Any:
 def outer(a: Any, b: Any, out: Any = None) -> Any:
     """The matrix of each item of `a` times each item of `b`."""
     a, b = reshape(as_array(a), (-1,)), reshape(as_array(b), (-1,))
-    return deliver(a[:, None] * b[None, :], out)
+    return multiply(a[:, None], b[None, :], out=out)
 
 
 def kron(a: Any, b: Any) -> Any:

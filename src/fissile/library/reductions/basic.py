@@ -22,7 +22,7 @@ from fissile.language.ops.scans import operator
 from fissile.language.trace import scope
 from fissile.language.values import wrap
 from fissile.library.arrays import as_node, known
-from fissile.library.indexing.assignment import deliver, stored_as_item
+from fissile.library.indexing.assignment import as_mask, deliver, deliver_unchanged, stored_as_item
 from fissile.library.reductions import scaled
 
 __all__ = ["all", "amax", "amin", "any", "count_nonzero", "max", "min", "prod", "sum"]
@@ -87,9 +87,7 @@ def working_type(dtype: DType) -> DType:
 
 def mask_for(node: Node, where: Any) -> Node:
     """The argument `where`, with the shape of `node`."""
-    mask = as_node(where)
-    if mask.dtype != BOOL:
-        raise scope.mistake(TypeError, f"`where` must hold booleans, not {mask.dtype}")
+    mask = as_mask(where)
     require_stretchable(mask.shape, node.shape)
     return expand(mask, node.shape, scope.anchor())
 
@@ -161,7 +159,7 @@ def _extreme(
     else:
         message = f"zero-size array to reduction operation {op} which has no identity"
         scope.require(has_items([node.shape[k] for k in axes]), scope.site(ValueError, message))
-    return finish(_fold(op, node, axes, seed, where), axes, keepdims, out)
+    return deliver_unchanged(finish(_fold(op, node, axes, seed, where), axes, keepdims, None), out)
 
 
 def sum(

@@ -12,10 +12,11 @@ from fissile.language.broadcasting import expand, require_stretchable
 from fissile.language.elementwise import apply, cast
 from fissile.language.indices import checked_axes
 from fissile.language.interop.data import element_type
-from fissile.language.operands import convert, scalar
+from fissile.language.operands import Type, convert, promotable, promote, scalar, type_of
 from fissile.language.trace import scope
 from fissile.library.arrays import as_node
 from fissile.library.elementwise.formulas import imag, real, square
+from fissile.library.indexing.assignment import deliver_unchanged
 from fissile.library.reductions.basic import (
     Axes,
     accumulate,
@@ -69,6 +70,17 @@ def mean(
     return finish(cast(_divided(total, _count(node, axes, where)), wanted), axes, keepdims, out)
 
 
+def _variance_type(node: Node, dtype: DTypeLike | None, mean: Any) -> DType:
+    """The type of the deviations."""
+    own = wanted = _result_type(node, dtype)
+    if mean is not None and dtype is None and own.kind in "fc":
+        wanted = promote(Type(own), type_of(promotable(mean))).dtype
+    if wanted.kind == "c" and (dtype is not None or own.kind != "c"):
+        message = "a variance is real, and cannot be given as a complex number"
+        raise scope.mistake(Lacking, f"{message}: convert the result with astype")
+    return wanted
+
+
 def _variance(
     node: Node,
     axes: tuple[int, ...],
@@ -116,7 +128,7 @@ def var(
 ) -> Any:
     """The variance along `axis`: the sum of squared deviations, over the count less `ddof`."""
     node = as_node(x)
-    axes, wanted = checked_axes(axis, node.rank), _result_type(node, dtype)
+    axes, wanted = checked_axes(axis, node.rank), _variance_type(node, dtype, mean)
     variance = _variance(node, axes, wanted, ddof, where, mean, correction)
     return finish(cast(variance, part_type(wanted)), axes, keepdims, out)
 
@@ -136,6 +148,7 @@ def std(
 ) -> Any:
     """The square root of `var`."""
     node = as_node(x)
-    axes, wanted = checked_axes(axis, node.rank), _result_type(node, dtype)
+    axes, wanted = checked_axes(axis, node.rank), _variance_type(node, dtype, mean)
     variance = _variance(node, axes, wanted, ddof, where, mean, correction)
-    return finish(cast(apply("sqrt", variance), part_type(wanted)), axes, keepdims, out)
+    spread = cast(apply("sqrt", variance), part_type(wanted))
+    return deliver_unchanged(finish(spread, axes, keepdims, None), out)

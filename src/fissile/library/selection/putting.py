@@ -16,6 +16,7 @@ from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc
 from fissile.library.argument_checks import demand, with_kind
 from fissile.library.arrays import as_array, one_of, require_castable
+from fissile.library.creation.constructors import asarray
 from fissile.library.creation.ranges import arange
 from fissile.library.elementwise.elements import alike, astype, where, wrapped_integers
 from fissile.library.elementwise.ufuncs import maximum, minimum
@@ -60,7 +61,8 @@ def _require_safe(values: Any, target: Acc) -> None:
 @scope.one_operation()
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     """`a.flat[k] = values[k % len(values)]`, wherever `mask.flat[k]` holds."""
-    target, given = assignment.destination(a), operand(values)
+    target = assignment.destination(a)
+    given = operand(assignment.listed_as(values, target.dtype))
     _require_safe(values, target)
     flags, items = _flags(mask, target), Flat(target)
     if isinstance(given, Acc) and given.ndim:
@@ -78,7 +80,7 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
     """Puts `vals` in order, repeated as needed, wherever `mask` holds."""
     target = assignment.destination(arr)
     _require_safe(vals, target)
-    flags, values = _flags(mask, target), flatten(vals)
+    flags, values = _flags(mask, target), flatten(asarray(vals, target.dtype))
     demand((values.size > 0) | ~basic.any(flags), "there are no values to insert")
     Flat(target)[flags] = values
 

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from fissile.ir.array import build
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import I64
 from fissile.language.broadcasting import broadcast_shapes
 from fissile.language.indices import checked_axis, checked_index, checked_positions
+from fissile.language.operands import node_of
 from fissile.language.ops.producers import gather
 from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import scope
@@ -28,7 +31,8 @@ def take(
 
     An index out of range is an error, unless `mode` is "wrap" or "clip".
     """
-    array = ravel(x) if axis is None else as_array(x)
+    array = as_array(x)
+    array = ravel(array) if axis is None or not array.ndim else array
     along = checked_axis(0 if axis is None else axis, array.ndim)
     positions: Any = as_integer_array(indices)
     if positions.dtype.kind == "b":
@@ -37,7 +41,9 @@ def take(
         positions, extent = positions.astype(I64), array.shape[along]
         clipped = ufuncs.maximum(ufuncs.minimum(positions, extent - 1), 0)
         positions = positions % extent if mode == "wrap" else clipped
-    return deliver(gather(array, positions, along), out, "safe")
+    if out is not None and not np.can_cast(node_of(out).dtype, array.dtype):
+        raise mistake(TypeError, f"`out` must cast safely to {array.dtype}: assign the result")
+    return deliver(gather(array, positions, along), out, "unsafe")
 
 
 def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Any:

@@ -39,14 +39,15 @@ def combine_at(x: Any, key: Any, value: Any, function: Callable[[Any, Any], Any]
 def _comparable(value: Any, function: Any, dtype: DType) -> Any:
     """`value`, such that a cast to the narrower `dtype` cannot change what `function` picks."""
     own = type_of(value).dtype
+    if function in (ufuncs.logical_and, ufuncs.logical_or, ufuncs.logical_xor):
+        return value if own.kind == "b" else ufuncs.not_equal(value, 0)
     if own.kind not in "iu" or dtype.kind not in "iu" or np.can_cast(own, dtype):
         return value
     if function in (ufuncs.minimum, ufuncs.fmin):
         return ufuncs.minimum(value, min(np.iinfo(own).max, np.iinfo(dtype).max))
     if function in (ufuncs.maximum, ufuncs.fmax):
         return ufuncs.maximum(value, max(np.iinfo(own).min, np.iinfo(dtype).min))
-    is_logical = function in (ufuncs.logical_and, ufuncs.logical_or, ufuncs.logical_xor)
-    return ufuncs.not_equal(value, 0) if is_logical else value
+    return value
 
 
 def _combiner(function: Callable[[Any, Any], Any], dtype: DType) -> Lambda:

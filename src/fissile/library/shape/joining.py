@@ -41,6 +41,13 @@ def _converted(nodes: Sequence[Node], dtype: DTypeLike | None, casting: Any) -> 
     return [cast(node, wanted) for node in nodes]
 
 
+def _wanted(out: Any, dtype: DTypeLike | None) -> DTypeLike | None:
+    """Each piece is cast straight to the type of `out`."""
+    if out is not None and dtype is not None:
+        raise mistake(TypeError, "give `out` or `dtype`, not both")
+    return dtype if out is None else as_node(out).dtype
+
+
 def _require_alike(nodes: Sequence[Node], free: int | None, verb: str) -> None:
     """Checks that `nodes` have one shape, but for the axis `free`."""
     first = nodes[0].shape
@@ -102,6 +109,7 @@ def concat(
         arrays = [_rows_joined(arrays, axis)]
     if axis is None:
         arrays, axis = _flattened(arrays), 0
+    dtype = _wanted(out, dtype)
     nodes = _converted([as_node(x) for x in arrays], dtype, casting)
     require_rank(nodes[0], 1, "concat")
     along = checked_axis(axis, nodes[0].rank)
@@ -157,6 +165,7 @@ def stack(
     casting: Any = "same_kind",
 ) -> Any:
     """`arrays`, which have one shape, side by side along the new `axis`."""
+    dtype = _wanted(out, dtype)
     if isinstance(arrays, Acc):
         _require_rows(arrays)
         (rows,) = _converted([moveaxis(as_array(arrays), 0, axis).node], dtype, casting)

@@ -16,7 +16,7 @@ from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp
-from fissile.library.arrays import as_node, common_type, one_of, require_rank
+from fissile.library.arrays import as_node, common_type, one_of, require_castable, require_rank
 from fissile.library.elementwise.formulas import isnan
 from fissile.library.indexing import parsing
 from fissile.library.reductions.basic import farthest, finish
@@ -29,6 +29,8 @@ __all__ = ["argmax", "argmin", "nonzero", "searchsorted"]
 def _position(op: str, x: Any, axis: int | None, out: Any, keepdims: bool) -> Any:
     node = as_node(x)
     shape = node.shape
+    if out is not None:
+        require_castable(as_node(out).dtype, I64, "safe")
     if axis is not None and not shape:
         axis = checked_axis(axis, 1) or None  # NumPy takes a 0-d array for a vector
     axes = tuple(range(node.rank)) if axis is None else (checked_axis(axis, node.rank),)

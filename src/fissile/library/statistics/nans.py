@@ -12,11 +12,11 @@ from fissile.library.argument_checks import demand
 from fissile.library.arrays import as_array
 from fissile.library.elementwise.elements import astype, where
 from fissile.library.elementwise.ufuncs import isnan, sqrt
-from fissile.library.indexing.assignment import deliver
+from fissile.library.indexing.assignment import deliver, deliver_unchanged
 from fissile.library.reductions import basic
 from fissile.library.reductions.basic import Axes, working_type
 from fissile.library.reductions.cumulative import cumprod, cumsum
-from fissile.library.reductions.moments import require_inexact
+from fissile.library.reductions.moments import require_inexact, var
 from fissile.library.sorting.searching import argmax, argmin
 
 __all__ = [
@@ -88,12 +88,12 @@ def _extreme(reduce: Callable[..., Any], worst: float, a: Any, axis: Axes, keepd
 
 def nanmin(a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Any:
     """The smallest item that is not NaN; or NaN, if there is none."""
-    return deliver(_extreme(basic.min, np.inf, a, axis, keepdims), out)
+    return deliver_unchanged(_extreme(basic.min, np.inf, a, axis, keepdims), out)
 
 
 def nanmax(a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Any:
     """The largest item that is not NaN; or NaN, if there is none."""
-    return deliver(_extreme(basic.max, -np.inf, a, axis, keepdims), out)
+    return deliver_unchanged(_extreme(basic.max, -np.inf, a, axis, keepdims), out)
 
 
 @scope.one_operation()
@@ -145,6 +145,8 @@ def nanvar(
     keepdims: bool = False,
 ) -> Any:
     """The variance of the items that are not NaN; or NaN, if there are no more than `ddof`."""
+    if as_array(a).dtype.kind not in "fc":  # NumPy then divides by zero, as `var` does
+        return var(a, axis, dtype, out, ddof, keepdims)
     items, wanted = _widened(a, dtype)
     gaps = where(isnan(items), 0, items - nanmean(items, axis, keepdims=True))
     squares = gaps.real**2 + gaps.imag**2 if gaps.dtype.kind == "c" else gaps**2
