@@ -21,7 +21,7 @@ from fissile.language.operands import PYTHON_TYPES, node_of, promotable, type_of
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.union_dispatch import computed_for_each, first_union, for_each_type
-from fissile.language.values import Acc, Exp, Traced, may_be_pythons, new_array
+from fissile.language.values import Acc, Exp, Traced, may_be_pythons, new_array, weak_scalar
 from fissile.library.arrays import known
 from fissile.library.elementwise.elements import astype
 from fissile.library.elementwise.ufuncs import Ufunc
@@ -30,11 +30,15 @@ _signature = cache(inspect.signature)
 #: These give a 0-d array where others give a scalar.
 _NEVER_SCALAR = frozenset(
     [np.where, np.tensordot, np.tile, np.roll, np.pad, np.isin, np.cov, np.select, np.i0]
-)
+) | {np.apply_along_axis}
 #: A stand-in has this extent where the real one is not known, and is given up at this many items.
 _STAND_IN_EXTENT, _MOST_STAND_IN_ITEMS = 3, 1 << 16
 #: These give Python's numbers, at least for Python's numbers.
-_GIVING_PYTHONS = frozenset([np.shape, np.size, np.ndim, np.real, np.imag])
+_GIVING_PYTHONS = frozenset(
+    [np.shape, np.size, np.ndim, np.real, np.imag, np.isreal, np.isfortran]
+) | {np.shares_memory, np.may_share_memory}
+#: These give Python's `bool`, which adds as an integer does.
+_GIVING_BOOL = frozenset([np.allclose, np.array_equal])
 #: These assign into their first argument.
 _WRITING = frozenset(["at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"])
 
@@ -167,6 +171,8 @@ def _function(function: Any, args: Any, options: Any) -> Any:
         )
         if function in _NEVER_SCALAR and isinstance(result, Traced) and not result.ndim:
             return new_array(result.node)
+        if function in _GIVING_BOOL and scope.scopes():
+            return weak_scalar(node_of(result))
         return result if function in _GIVING_PYTHONS else _strong(result)
 
     return for_each_type(call, *args, **options)
@@ -197,9 +203,12 @@ def _ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: Any) 
         return for_each_type(lambda *given: _ufunc(ufunc, method, given, options), *inputs)
     if own is not None and is_scipys and method == "__call__":
         inputs = _typed_by(ufunc, inputs)
-    are_numbers = method == "__call__" and not options and all(map(may_be_pythons, inputs))
-    if isinstance(own, Ufunc) and are_numbers:
+    are_numbers = method == "__call__" and all(map(may_be_pythons, inputs))
+    if isinstance(own, Ufunc) and are_numbers and not options:
         ours = lambda: computed_for_each(partial(_on_scalars, own), *inputs)
+    elif own is not None and are_numbers and not is_scipys and options.get("dtype") is None:
+        typed = lambda *given: _call(ufunc, own, given, options)
+        ours = lambda: for_each_type(partial(_on_scalars, typed), *inputs)
     elif isinstance(own, Ufunc) and hasattr(own, method):
         ours = lambda: getattr(own, method)(*inputs, **options)
     elif own is not None and method == "__call__":

@@ -94,10 +94,14 @@ def power(x: Node, y: Node) -> Node:
     if y.dtype.kind != "i":
         return apply("power", x, y)
     shape = common_shape((x, y))
+    is_empty = build.prim("equal", build.size(shape), build.ZERO)
     message = "integers to negative integer powers are not allowed"
 
     def checked(exponent: Node) -> Node:
-        checks.require(build.prim("less_equal", _like(y, 0), exponent), ValueError, message)
+        is_valid = build.prim("less_equal", _like(y, 0), exponent)
+        checks.require(
+            is_valid if y.rank else checks.either(is_valid, is_empty), ValueError, message
+        )
         return scope.carry_checks(exponent)
 
     def element(indices: Nodes) -> Exp:
@@ -108,7 +112,6 @@ def power(x: Node, y: Node) -> Node:
     if scope.scopes() and not scope.in_scalar_function():
         # The error comes here, also for an item that no result needs.
         has_negative = node_of(Acc(apply("less", y, _like(y, 0))).any())
-        is_empty = build.prim("equal", build.size(shape), build.ZERO)
         checks.require(checks.either(checks.negated(has_negative), is_empty), ValueError, message)
         return apply("power", x, y)
     result: Node = tabulate(shape, element).node

@@ -15,8 +15,8 @@ from fissile.language.values import Exp, wrap
 from fissile.library.argument_checks import demand
 from fissile.library.arrays import as_array
 from fissile.library.elementwise import ufuncs
-from fissile.library.elementwise.elements import astype, imag, real, where
-from fissile.library.indexing.assignment import deliver
+from fissile.library.elementwise.elements import alike, astype, imag, real, where
+from fissile.library.indexing.assignment import deliver, into
 
 __all__ = ["around", "clip", "round"]
 
@@ -52,11 +52,18 @@ def clip(
         raise mistake(ValueError, "give each bound of clip only once")
     low, high = a_min if min is None else min, a_max if max is None else max
     given = promotable(x)
-    if low is None and high is None:
-        return deliver(wrap(node_of(given)), out)
-    result = given if low is None else ufuncs.maximum(given, _bound(low, given, True))
-    result = result if high is None else ufuncs.minimum(result, _bound(high, result, False))
-    return deliver(result, out)
+    if type_of(given).weak and not all(
+        b is None or type_of(promotable(b)).weak for b in (low, high)
+    ):
+        given = Exp(node_of(given))  # NumPy makes an array of it, which keeps its own type
+    low = low if low is None else _bound(low, given, True)
+    high = high if high is None else _bound(high, given, False)
+    if low is not None and high is not None:
+        given, low, high = alike([given, low, high])
+    result = wrap(node_of(given)) if low is None and high is None else given
+    result = result if low is None else ufuncs.maximum(result, low)
+    result = result if high is None else ufuncs.minimum(result, high)
+    return result if out is None else into(out, lambda value: value, (result,))
 
 
 def _rounded(x: Any, decimals: Any) -> Any:
