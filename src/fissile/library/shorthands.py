@@ -7,20 +7,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fissile.ir.errors import Lacking, Unsupported
 from fissile.language.calls import invoke
 from fissile.language.indices import checked_axes, checked_axis, items_in, several
+from fissile.language.memory.places import root_of
 from fissile.language.ops.producers import generate
 from fissile.language.staging.tabulate import with_all_checks
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.union_dispatch import first_union, for_each_alternative
+from fissile.language.values import Exp
 from fissile.library import special
 from fissile.library.argument_checks import demand, with_kind, with_rank
 from fissile.library.arrays import as_array, as_integer_array, known, one_of, require_rank
 from fissile.library.coordinates import flatnonzero, indices
-from fissile.library.creation.constructors import asarray, ones, tril, zeros
+from fissile.library.creation.constructors import asarray, ones, tril, triu, zeros
 from fissile.library.creation.ranges import arange, linspace
 from fissile.library.elementwise import ufuncs
+from fissile.library.indexing.assignment import listed_as
 from fissile.library.memory import as_strided
 from fissile.library.selection.taking import take, take_along_axis
 from fissile.library.shape.joining import concat
@@ -36,21 +40,20 @@ SHORTHANDS: dict[str, Callable[..., Any]] = {
     "asanyarray": asarray,
     "asfortranarray": lambda a, dtype=None: asarray(atleast_1d(a), dtype, "F"),
     "as_strided": as_strided,
-    "fix": ufuncs.trunc,
+    "fix": lambda x, out=None: ufuncs.trunc(as_array(x), out=out),
     "isfortran": lambda a: a.flags.fnc,
     "iscomplexobj": lambda x: as_array(x).dtype.kind == "c",
     "isrealobj": lambda x: as_array(x).dtype.kind != "c",
     "iscomplex": lambda x: as_array(x).imag != 0,
-    "isreal": lambda x: as_array(x).imag == 0,
+    "isreal": lambda x: (x if isinstance(x, Exp) else as_array(x)).imag == 0,
     "isposinf": lambda x: with_kind(x, "biuf", "`x`") == np.inf,
     "isneginf": lambda x: with_kind(x, "biuf", "`x`") == -np.inf,
     "ascontiguousarray": lambda a, dtype=None: asarray(atleast_1d(a), dtype, "C"),
     "diag_indices": lambda n, ndim=2: (arange(n),) * known(ndim, "`ndim`"),
     "tril_indices": lambda n, k=0, m=None: nonzero(tri(n, m, k, bool)),
-    "triu_indices": lambda n, k=0, m=None: nonzero(~tri(n, m, k - 1, bool)),
+    "triu_indices": lambda n, k=0, m=None: nonzero(triu(ones((n, n if m is None else m), bool), k)),
     "extract": lambda condition, arr: compress(ravel(condition), arr),
     "union1d": lambda a, b: unique(concat([ravel(a), ravel(b)])),
-    "intersect1d": lambda a, b: _among(a, b, True).astype(np.result_type(as_array(a), as_array(b))),
     "setdiff1d": lambda a, b: _among(a, b, False),
 }
 
@@ -66,6 +69,14 @@ def _among(a: Any, b: Any, wanted: bool) -> Any:
 
 
 @_shorthand
+def intersect1d(a: Any, b: Any) -> Any:
+    types = as_array(a).dtype, as_array(b).dtype
+    if (dtype := np.result_type(*types)).kind == "f" and all(x.kind in "iu" for x in types):
+        raise mistake(Lacking, "NumPy compares signed integers with uint64 as floats: use astype")
+    return _among(a, b, True).astype(dtype)
+
+
+@_shorthand
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: DTypeLike = float) -> Any:
     return tril(ones((N, N if M is None else M), dtype), k)
 
@@ -78,8 +89,15 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     if wrap and a.ndim == 2:
         a.flat[:: a.shape[1] + 1] = val
         return
-    at, values = arange(ufuncs.minimum(*a.shape[:2])), as_array(val)
-    a[(at,) * a.ndim] = ravel(values)[at % values.size] if values.ndim else val
+    count, values = ufuncs.minimum(*a.shape[:2]), as_array(listed_as(val, a.dtype))
+    if not values.ndim:
+        a[(arange(count),) * a.ndim] = val
+        return
+    if root_of(values.place) is root_of(as_array(a).place):
+        message = "fill_diagonal may overwrite these items before it reads them: pass their .copy()"
+        raise mistake(Unsupported, message)
+    at = arange(count * (values.size > 0))
+    a[(at,) * a.ndim] = ravel(values)[at % values.size]
 
 
 @_shorthand
@@ -151,6 +169,11 @@ def _along(a: Any, axis: int | None) -> tuple[Any, int]:
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     array, along = _along(arr, axis)
     dropped = zeros(array.shape[along], bool)
+    if not isinstance(obj, slice):
+        obj = as_integer_array(obj)
+        if obj.dtype == bool:
+            fits = with_rank(obj, [1], "a mask").size == dropped.size
+            demand(fits, "a mask of {} items does not fit an axis of {}", obj.size, dropped.size)
     dropped[obj] = True
     return compress(~dropped, array, along)
 
@@ -159,7 +182,8 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     array, along = _along(arr, axis)
     rows, new = moveaxis(array, along, 0), asarray(values, array.dtype)
-    with_rank(obj, [0], "the position at which to insert run-time values")
+    if isinstance(obj, slice) or as_array(obj).ndim:
+        raise mistake(Lacking, "insert takes one position with run-time values: use concatenate")
     count, message = rows.shape[0], "index {} is out of bounds for an axis with size {}"
     demand((-count <= obj) & (obj <= count), message, obj, count, error=IndexError)
     new = new[(None,) * (rows.ndim - new.ndim)]
@@ -198,7 +222,8 @@ def lexsort(keys: Any, axis: int = -1) -> Any:
 
 @_shorthand
 def logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
-    return with_rank(base, [0], "`base`").item() ** linspace(start, stop, num, endpoint=endpoint)
+    with_rank(base, [0], "`base`")
+    return ufuncs.power(base, linspace(start, stop, num, endpoint=endpoint))
 
 
 @_shorthand

@@ -1,6 +1,7 @@
 """Making arrays. Shapes may be run-time values."""
 
 import copy as copying
+import functools
 import math
 from typing import Any
 
@@ -13,7 +14,7 @@ from fissile.ir.array.node import Node, Nodes
 from fissile.ir.types import F64, DType
 from fissile.language import demand
 from fissile.language.borrowing import SequenceHandle, borrowed
-from fissile.language.broadcasting import expand, require_stretchable
+from fissile.language.broadcasting import expand
 from fissile.language.elementwise import apply
 from fissile.language.indices import checked_extent, checked_shape, integer
 from fissile.language.interop import wrappers
@@ -26,7 +27,7 @@ from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Traced, new_array
 from fissile.library.arrays import as_array, as_node, known, require_no_device, require_rank
-from fissile.library.indexing.assignment import stored_as, stored_as_item
+from fissile.library.indexing.assignment import fitted, stored_as, stored_as_item
 from fissile.library.orders import (
     assume_native,
     checked_order,
@@ -108,7 +109,9 @@ def asarray(
 
 def _from_items(items: Any, dtype: DType | None) -> Any:
     if holds_values(items):
-        return stack([_from_item(item, dtype) for item in items])
+        rows = [_from_item(item, dtype) for item in items]
+        # NumPy promotes these in pairs, which may give a wider type than all at once.
+        return stack(rows, dtype=functools.reduce(np.promote_types, [row.dtype for row in rows]))
     try:
         data = np.asarray(copy_of(items, dtype))
     except (ValueError, OverflowError) as error:
@@ -139,7 +142,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
 
 
 def _filled(shape: Nodes, value: Node, order: str, *model: Acc) -> Any:
-    require_stretchable(value.shape, shape)
+    value = fitted(value, shape)
     if not shape:
         return new_array(value)
     few = small_shape(shape)

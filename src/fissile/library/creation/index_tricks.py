@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from fissile.ir.errors import Lacking
-from fissile.language.operands import operand, type_of
+from fissile.language.operands import convert, operand, promotable, type_of
 from fissile.language.trace.scope import mistake
 from fissile.language.union_dispatch import for_each_type
+from fissile.language.values import Acc
 from fissile.library.creation.ranges import arange, linspace, meshgrid
+from fissile.library.data_types import result_type
 from fissile.library.shape.joining import concat, stack
-from fissile.library.shape.stacking import column_stack
 
 
 def _spanned(span: slice) -> Any:
@@ -33,11 +34,15 @@ def _indexed(trick: Any, key: Any) -> Any:
         raise mistake(Lacking, message)
     items = [_spanned(part) if isinstance(part, slice) else part for part in parts]
     if trick is np.c_:
-        return column_stack(items)
+        dtype = result_type(*map(promotable, items))
+        arrays = [Acc(convert(promotable(item), dtype)) for item in items]
+        return concat([x[..., *[None] * (2 - x.ndim)] for x in arrays], -1)
     if trick is np.r_:
         return concat(items, 0 if any(np.ndim(item) > 1 for item in items) else None)
     if not isinstance(key, tuple):
         return items[0]
-    axes = [axis.astype(np.result_type(*items)) for axis in items]
+    bounds = [x for part in parts for x in (part.start, part.stop, part.step) if x is not None]
+    dtype = result_type(0, *[abs(promotable(x)) for x in bounds])
+    axes = [axis.astype(dtype) for axis in items]
     grids = meshgrid(*axes, sparse=trick is np.ogrid, indexing="ij")
     return tuple(grids) if trick is np.ogrid else stack(grids)

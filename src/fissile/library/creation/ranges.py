@@ -9,13 +9,23 @@ from numpy.typing import DTypeLike
 from fissile.ir.array import build
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node
-from fissile.ir.types import F16, F32, F64, I64, DType
+from fissile.ir.errors import Lacking, Unsupported
+from fissile.ir.types import F16, F32, F64, I32, I64, DType
 from fissile.language.indices import checked_extent
 from fissile.language.interop.data import element_type
-from fissile.language.operands import node_of, operand, promotable, scalar
+from fissile.language.operands import (
+    Operand,
+    convert,
+    node_of,
+    operand,
+    promotable,
+    promote,
+    scalar,
+    type_of,
+)
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, Exp
+from fissile.language.values import Acc, Exp, weak_scalar
 from fissile.library.arrays import one_of, require_no_device
 from fissile.library.data_types import result_type
 from fissile.library.elementwise import ufuncs
@@ -56,13 +66,35 @@ def arange(
     site = scope.site(ZeroDivisionError, "the step of arange cannot be zero")
     scope.require(prim("not_equal", stride, build.const(0, natural)), site)
     wanted = natural if dtype is None else element_type(dtype)
+    if wanted.kind == "b":
+        raise mistake(Lacking, "arange makes no booleans: convert its result with astype")
     if natural == I64:
+        if first is not ZERO or stride is not ONE:
+            _require_unwrapped(operands)
         return _integers(first, end, stride, wanted)
     # NumPy computes with the arguments as they are, so that a `float32` rounds both of these.
     is_narrow = any(node.dtype in (F16, F32) for node in nodes)
     low, high, gap = operands if is_narrow else map(Exp, (first, end, stride))
     steps, second = ufuncs.divide(ufuncs.subtract(high, low), gap), ufuncs.add(low, gap)
     return _floats(first, build.cast(second.node, F64), build.cast(steps.node, F64), wanted)
+
+
+def _require_unwrapped(operands: list[Operand]) -> None:
+    """NumPy takes `stop - start` and `start + step` in the arguments' own types, which may wrap."""
+    start, stop, step = (Exp(build.cast(node_of(x), I64)) for x in operands)
+    message = "arange's bounds wrap round in {}: convert them with int"
+    for other, values, is_used in (
+        (operands[1], (start, stop, stop - start), True),
+        (operands[2], (start, step, start + step), (stop - start) * ufuncs.sign(step) > 0),
+    ):
+        dtype = promote(type_of(operands[0]), type_of(other)).dtype
+        # It would take 2 ** 31 single steps to wrap an `int32`.
+        if dtype.kind == "b" or dtype == I64 or (dtype == I32 and step.node is ONE):
+            continue
+        limits = np.iinfo(dtype)
+        for value in values:
+            wraps = ((value < limits.min) | (value > limits.max)) & is_used
+            scope.require((~wraps).node, scope.site(Unsupported, message.format(dtype)))
 
 
 def _integers(first: Node, end: Node, stride: Node, dtype: DType) -> Acc:
@@ -76,6 +108,11 @@ def _integers(first: Node, end: Node, stride: Node, dtype: DType) -> Acc:
         site = scope.site(ValueError, "the bounds of arange are too far apart")
         scope.require(prim("less_equal", ZERO, span), site)
         count = build.ceiling(span, prim("absolute", stride))
+
+    if dtype.kind in "iu" and dtype != I64:  # NumPy stores the first two items as Python's `int`
+        for k, value in enumerate((first, prim("add", first, stride))):
+            stored = prim("select", prim("less", build.const(k), count), value, ZERO)
+            convert(weak_scalar(value if value in (ZERO, ONE) else stored), dtype)
 
     def item(index: Node) -> Node:
         return build.cast(prim("add", first, prim("multiply", index, stride)), dtype)

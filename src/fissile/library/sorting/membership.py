@@ -5,6 +5,7 @@ from typing import Any
 from fissile.language.ops.control import cond
 from fissile.language.ops.producers import map
 from fissile.library.arrays import as_array, one_of
+from fissile.library.elementwise.elements import astype
 from fissile.library.shape.manipulation import ravel
 from fissile.library.sorting.searching import searchsorted
 from fissile.library.sorting.sorts import sort
@@ -28,7 +29,8 @@ def isin(
     count = table.shape[0]
 
     def is_there(item: Any) -> Any:
-        place = searchsorted(table, item)
+        # `int64` and `uint64` would meet as floats. An item that wraps fails the comparison below.
+        place = searchsorted(table, astype(item, table.dtype) if is_whole else item)
         return cond(place < count, lambda: table[place] == item, lambda: False) != invert
 
     return map(is_there, items)
