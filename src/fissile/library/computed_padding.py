@@ -32,6 +32,7 @@ def _border(rows: Any, mode: str, width: Any, option: Any, is_late: bool) -> Any
         ramp = linspace(0 if option is None else option, edge, width, False, dtype=rows.dtype)
         return ramp[::-1] if is_late else ramp
     if option is not None:
+        option = astype(rint(option), int)
         demand(option >= (mode in ("maximum", "minimum")), "`stat_length` cannot be {}", option)
         rows = rows[maximum(rows.shape[0] - option, 0) :] if is_late else rows[:option]
     value = _STATISTICS[mode](rows, 0)

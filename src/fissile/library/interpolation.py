@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fissile.ir.errors import Lacking
 from fissile.ir.types import C128, F64
 from fissile.language.indices import checked_axes, checked_axis
 from fissile.language.operands import operand, rank_of
@@ -73,6 +74,8 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     `varargs` are one spacing for all the axes, or for each a spacing or the coordinates.
     """
     values = as_array(f)
+    if values.dtype.kind == "b":
+        raise mistake(TypeError, "booleans have no differences: convert with astype")
     values = values if values.dtype.kind in "fc" else astype(values, F64)
     axes = checked_axes(axis, values.ndim)
     steps = [operand(step) for step in varargs or [1.0]]
@@ -133,6 +136,9 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     later, earlier = ((..., part, *[slice(None)] * (-1 - along)) for part in np.s_[1:, :-1])
     if x is not None:
         points = as_array(x)
+        if points.ndim not in (1, values.ndim) and known(axis, "`axis`") >= 0:
+            message = "`axis` names different axes of `x` and `y`: count it from the end"
+            raise mistake(Lacking, message)
         points = points[(..., *[None] * (-1 - along))] if points.ndim == 1 else points
         dx = points[later] - points[earlier]
     return basic.sum(dx * (values[later] + values[earlier]) / 2.0, along)

@@ -5,10 +5,11 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from fissile.ir.errors import Lacking
 from fissile.ir.types import F64
 from fissile.language.indices import checked_axes, integer
 from fissile.language.interop.data import element_type
-from fissile.language.operands import operand
+from fissile.language.operands import operand, type_of
 from fissile.language.ops.producers import generate
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
@@ -28,7 +29,12 @@ def _frequencies(n: Any, d: Any, dtype: DTypeLike | None, device: Any, real: boo
     points = Exp(integer(n, "the number of points", ValueError), weak=True)
     demand(points != 0, "a spectrum needs at least one point, not 0", error=ZeroDivisionError)
     demand(points >= 1, "a spectrum needs at least one point, not {}", points)
-    step = 1 / (points * operand(d))
+    spacing = operand(d)
+    if type_of(spacing).dtype.kind == "c":
+        raise mistake(Lacking, "the spacing of the samples must be real")
+    if type_of(spacing).weak:
+        demand(spacing != 0, "the spacing of the samples is zero", error=ZeroDivisionError)
+    step = 1 / (points * spacing)
     if real:
         return astype(generate(points // 2 + 1, lambda k: k) * astype(step, F64), wanted)
     cycles = generate(points, lambda k: where(2 * k < points, k, k - points))

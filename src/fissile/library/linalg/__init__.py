@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fissile.ir.array import Const
+from fissile.ir.array import TRUE, Const
+from fissile.ir.array.build import ONE, prim
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import F16, U64
 from fissile.language.indices import integer
+from fissile.language.interop.facts import decide
 from fissile.language.memory.places import remap
 from fissile.language.ops.control import cond, while_loop
 from fissile.language.trace import scope
@@ -98,9 +100,9 @@ def matrix_power(x: Any, n: Any, /) -> Any:
     *_, rows, columns = base.shape
     message = "the matrix must be square, not {} by {}"
     demand(rows == columns, message, rows, columns, error=np.linalg.LinAlgError)
+    if scope.scopes() and decide(prim("equal", exponent, ONE)) is TRUE:
+        return base
     if isinstance(exponent, Const):
-        if exponent.value == 1 and scope.scopes():
-            return base
         base = inv(base) if exponent.value < 0 else base
     elif base.dtype.kind in "fc" and base.dtype != F16 and lapack.is_reachable():
         base = cond(Exp(exponent) < 0, lambda: inv(x), lambda: as_array(x))

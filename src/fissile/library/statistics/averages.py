@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fissile.ir.errors import Lacking
 from fissile.ir.types import F64
 from fissile.language.indices import checked_axes
 from fissile.language.trace import scope
@@ -70,6 +71,10 @@ def average(
 def _aligned(weights: Any, array: Any, axis: Axes) -> Any:
     """`weights`, checked, with an axis for each of those of `array`."""
     axes = checked_axes(None if weights.ndim == array.ndim else axis, array.ndim)
+    named = checked_axes(axis, array.ndim)
+    if len(named) == len(axes) and named != axes and weights.extents != array.extents:
+        message = "only their shape tells whether these weights are transposed"
+        raise mistake(Lacking, f"{message}: name the axes in rising order")
     if len(axes) != weights.ndim:
         message = f"`weights` has {weights.ndim} axes and the data {array.ndim}"
         raise mistake(TypeError, f"{message}: give an `axis` for each axis of `weights`")

@@ -24,6 +24,7 @@ from fissile.language.values import Acc, Exp
 from fissile.library.argument_checks import checked, demand, demand_equal, with_kind, with_rank
 from fissile.library.arrays import as_array, known
 from fissile.library.creation.ranges import arange
+from fissile.library.data_types import result_type
 from fissile.library.elementwise.elements import astype, where
 from fissile.library.elementwise.ufuncs import greater, isfinite, maximum, minimum, rint
 from fissile.library.reductions import basic
@@ -118,7 +119,8 @@ def _edges(items: Any, bins: Any, given: Any) -> tuple[Any, DType | None]:
     edges = with_rank(bins, (0, 1), "`bins`")
     if not edges.ndim:
         return _equal_edges(items, bins, given)
-    edges = with_kind(edges, "biuf", "`bins`").copy()
+    edges = with_kind(edges, "biuf", "`bins`")
+    edges = edges if scope.scopes() else edges.copy()  # NumPy gives `bins` itself back
     demand(
         edges.shape[0] > 1,
         "`bins` must have at least two edges, not {}",
@@ -133,7 +135,7 @@ def _edges(items: Any, bins: Any, given: Any) -> tuple[Any, DType | None]:
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
     """The edges that `histogram` uses."""
     edges = _edges(with_kind(a, "biuf", "the data"), bins, range)[0]
-    return checked(edges)
+    return edges if scope.scopes() else checked(edges)
 
 
 @scope.one_operation()
@@ -182,7 +184,7 @@ def histogram2d(
             strict=True,
         )
     )
-    grids = [_edges(*side) for side in sides]
+    grids = [_edges(_as_wide_as(span, v), count, span) for v, count, span in sides]
     (across, _), (along, _) = grids
     rows, columns = (maximum(edges.shape[0] - 1, 0) for edges in (across, along))
 
@@ -198,6 +200,13 @@ def histogram2d(
     if known(density, "`density`"):
         totals = totals / diff(across)[:, None] / diff(along) / basic.sum(totals)
     return totals, across, along
+
+
+def _as_wide_as(span: Any, points: Any) -> Any:
+    """In `histogram2d`, limits that are Python's numbers give edges of `float64`."""
+    if span is None:
+        return points
+    return astype(points, np.promote_types(points.dtype, result_type(*several(span), 1.0)))
 
 
 def _binning(edges: Any, precision: DType | None) -> Binning:

@@ -18,7 +18,7 @@ from fissile.library.argument_checks import demand, with_kind
 from fissile.library.arrays import as_array, one_of
 from fissile.library.elementwise.elements import astype, where
 from fissile.library.elementwise.ufuncs import ceil, floor, isnan, maximum, minimum, rint
-from fissile.library.indexing.assignment import deliver
+from fissile.library.indexing.assignment import deliver_unchanged
 from fissile.library.indexing.reads import transpose
 from fissile.library.reductions import basic
 from fissile.library.reductions.basic import Axes, working_type
@@ -107,7 +107,11 @@ def _quantile(
 ) -> Any:
     one_of(method, "method", *_BLENDING, *_PICKING)
     array, shares = with_kind(a, "biuf", "the data"), with_kind(q, "biuf", "`q`")
-    dtype = promote(promote(type_of(array), type_of(promotable(q))), Type(F64, weak=True)).dtype
+    # NumPy finds the positions in the type of `q`, whose rounding may pick another item.
+    fine = shares.dtype if shares.dtype.kind == "f" else F64
+    given = type_of(promotable(q))
+    given = given if given.weak or scale == 1 else Type(fine)
+    dtype = promote(promote(type_of(array), given), Type(F64, weak=True)).dtype
 
     def pick(item: Callable[[Any], Any], count: Any, share: Any) -> Any:
         return item(_PICKING[method](count, share))
@@ -129,10 +133,10 @@ def _quantile(
     if not skips_nan:
         count = math.prod([array.shape[k] for k in checked_axes(axis, array.ndim)])
         demand(count > 0, "an empty array has no quantiles", error=IndexError)
-    shares = astype(shares, F64) / scale
+    shares = astype(shares, fine) / scale
     picks = method in _PICKING
     found = _from_sorted(array, shares, axis, keepdims, skips_nan, pick if picks else blend, picks)
-    return deliver(found, out)
+    return deliver_unchanged(found, out)
 
 
 @scope.one_operation()
@@ -144,7 +148,8 @@ def _median(a: Any, skips_nan: bool, axis: Axes, out: Any, keepdims: bool) -> An
         low, high = (astype(item(k // 2), working_type(dtype)) for k in (count - 1, count))
         return astype(where(count % 2 == 1, low, (low + high) / 2), dtype)
 
-    return deliver(_from_sorted(array, as_array(0.5), axis, keepdims, skips_nan, middle), out)
+    found = _from_sorted(array, as_array(0.5), axis, keepdims, skips_nan, middle)
+    return deliver_unchanged(found, out)
 
 
 def median(
