@@ -101,3 +101,154 @@ def test_what_numpy_has_and_we_do_not_is_lacking(function):
 def test_a_view_outside_its_array_is_refused():
     with pytest.raises(fs.Unsupported, match="among the items"):
         fs.jit(lambda a: as_strided(a, (13,), (8,)).sum(), on="reference")(GRID)
+
+
+BYTES, SINGLES = np.uint8([4, 0, 6, 200]), np.float32([1.5, -2, 4, 0.25])
+
+
+def test_whole_comparisons_give_pythons_bool():
+    def votes(a):
+        shared = np.shares_memory(a[:2], a[1:])
+        return np.allclose(a, a) + np.array_equal(a, a), shared + shared, np.allclose(a, a) is True
+
+    agree(votes, [GRID])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda u, f, n: (np.clip(u, 0.5, f), np.clip(u > 0, 0, f), np.clip(u, n, 400.0)),
+        lambda u, f, n: (np.clip(n, f, 9), np.clip(n, u, u), np.clip(u.view("i1"), u, np.half(9))),
+        lambda u, f, n: (np.c_[f[:1], n / 2], np.mgrid[f[0] : 4, 0:2], np.mgrid[u[0] : 6, 0:2]),
+        lambda u, f, n: (np.logspace(f[0], f[2], 3, base=np.float64(2)), np.logspace(0, f[0], 3)),
+        lambda u, f, n: np.array([u.view("i1")[0], u[0], f.astype("f2")[0]]),
+        lambda u, f, n: (np.divmod(n > 0, True), np.add(n > 0, True, out=u)),
+        lambda u, f, n: (np.var(f, mean=np.float64(1)), np.var(f, dtype=complex)),
+        lambda u, f, n: (np.percentile(f, u[:3]), np.fix(n > 0)),
+        lambda u, f, n: np.histogram2d(f, f, 3, [[-5, n], [f.min(), f.max()]]),
+        lambda u, f, n: np.fft.fftfreq(3, n * 1j),
+    ],
+)
+def test_operands_promote_as_numpys(function):
+    agree(function, [BYTES, SINGLES, 300])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: np.clip(a[0], 1, 2, out=a),
+        lambda a: np.outer(a[0], a[1], out=np.zeros((2, 4, 4))),
+        lambda a: np.take(a[0], PICKS, out=np.zeros((3, 2), "f4")),
+        lambda a: np.max(a.astype(int) * 100, 0, out=np.zeros(4, "i1")),
+        lambda a: (np.nanmax(a, 0, out=np.zeros(4, int)), np.median(a, 0, out=np.zeros(4, int))),
+        lambda a: np.concatenate(
+            [a.astype(int) + 2**60, a.astype("u8")], out=np.zeros((6, 4), int)
+        ),
+        lambda a: (np.sum(a, where=[1, 0, 1, 0]), np.add(a, 1, out=a, where=[0, 1, 1, 0])),
+    ],
+)
+def test_out_and_where_take_what_numpys_do(function):
+    agree(function, [GRID])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, n: np.c_[a[None], a[None]],
+        lambda a, n: np.full(4, a[:1]),
+        lambda a, n: np.take(a[0, 1, ...], n, axis=0),
+        lambda a, n: np.pad(a[0].repeat(50), 1, "mean", stat_length=np.int8(n + 5)),
+        lambda a, n: np.insert(a[0], slice(n, 2), 7),
+        lambda a, n: np.fill_diagonal(a, a[0, :n] + 1) or 0,
+        lambda a, n: a.astype(int)[:n] ** (n - 1),
+        lambda a, n: np.average(a, (1, 0), a.T),
+        lambda a, n: np.hypot.reduceat(-a[0], [1, 1, 2]),
+    ],
+)
+def test_unusual_shapes_and_positions(function):
+    agree(function, [GRID, 0])
+
+
+def test_the_variance_of_integers_without_freedom_is_infinite():
+    assert fs.jit(lambda k: np.nanvar(k, ddof=6), on="reference")(PICKS) == np.inf
+
+
+def test_logical_updates_see_values_before_they_are_narrowed():
+    agree(lambda f, x: np.logical_and.at(f, [0, 1], x) or 0, [SINGLES, np.full(2, 1e-300)])
+
+
+def test_membership_is_exact_between_signed_and_unsigned():
+    keys = np.array([2**53, 2**53 + 1, 2**53 + 2, -1])
+    agree(
+        lambda k, u: (np.isin(k, u), np.isin(u, k), np.intersect1d(k[2:], u)),
+        [keys, keys.astype("u8")],
+    )
+
+
+def test_quantiles_are_placed_in_the_type_of_q():
+    q = np.float32([0.1, 0.2, 0.3, 0.6, 0.7])
+    agree(lambda x, q: np.quantile(x, q, method="higher"), [np.arange(11.0), q])
+
+
+def test_an_argument_that_numpy_gives_back_is_no_copy():
+    def change(a, edges, n):
+        np.linalg.matrix_power(a[:, :3], n)[0] = 9
+        np.histogram(a, edges)[1][0] = -1
+        return 0
+
+    agree(change, *[[GRID, np.arange(4.0), n] for n in (1, 2)])
+
+
+@pytest.mark.parametrize(
+    ("error", "function"),
+    [
+        (OverflowError, lambda u, n: np.arange(n, n + 2, dtype="u1")),
+        (OverflowError, lambda u, n: np.maximum.reduce(u, initial=n)),
+        (OverflowError, lambda u, n: u.put([0], [n])),
+        (OverflowError, lambda u, n: np.putmask(u, u > 0, [n, 1])),
+        (OverflowError, lambda u, n: np.place(u, u > 0, n)),
+        (OverflowError, lambda u, n: np.fill_diagonal(u.reshape(2, 2), [n, 1])),
+        (ValueError, lambda u, n: np.add.reduce(u, where=u[None] > 0)),
+        (ValueError, lambda u, n: np.delete(u, n > 0)),
+        (ValueError, lambda u, n: np.delete(u, u[:3] > 0)),
+        (ValueError, lambda u, n: np.trapezoid(u, np.outer(u, u), axis=0)),
+        (TypeError, lambda u, n: np.add.reduce(u, where=u)),
+        (TypeError, lambda u, n: np.argmax(u, out=np.zeros(()))),
+        (TypeError, lambda u, n: np.std(u, out=np.zeros((), int))),
+        (TypeError, lambda u, n: np.take(u, [0], out=np.zeros(1))),
+        (TypeError, lambda u, n: np.matmul(u / 2, u, dtype=int)),
+        (TypeError, lambda u, n: np.concatenate([u], out=u, dtype="u1")),
+        (TypeError, lambda u, n: np.gradient(u > 0)),
+        (TypeError, lambda u, n: np.arange(n, dtype=bool)),
+        (ZeroDivisionError, lambda u, n: np.fft.fftfreq(4, n - 300)),
+    ],
+)
+def test_numpys_errors_are_raised(error, function):
+    for run in (function, fs.jit(function, on="reference")):
+        with pytest.raises(error):
+            run(BYTES.copy(), 300)
+
+
+def test_a_range_whose_bounds_wrap_is_refused():
+    between = lambda u, i, j: np.arange(u[i], u[j])
+    agree(between, [BYTES, 0, 2], [BYTES, 0, 0])
+    agree(lambda u: np.arange(u.view("i1")[0], -1, -1), [BYTES])
+    for function in (lambda u: between(u, 2, 0), lambda u: np.arange(u[0], 0, -1)):
+        with pytest.raises(fs.Unsupported, match="wrap round in uint8"):
+            fs.jit(function, on="reference")(BYTES)
+
+
+def test_values_that_numpy_may_overwrite_as_it_reads_them_are_refused():
+    def assign(a, row):
+        a[0][a[0] > 0] = a[row, :3]
+        return 0
+
+    agree(assign, [GRID, 1])
+    for function in (lambda a: assign(a, 0), lambda a: np.fill_diagonal(a, a[::-1, 0])):
+        with pytest.raises(fs.Unsupported, match="may overwrite"):
+            fs.jit(function, on="reference")(GRID.copy())
+
+
+def test_an_unsigned_diagonal_does_not_wrap():
+    found = fs.jit(lambda k: np.triu_indices(3, k), on="reference")(np.uint8(0))
+    assert_alike(found, np.triu_indices(3))
