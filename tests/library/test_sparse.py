@@ -159,3 +159,8 @@ def test_scipys_functions_take_a_global_matrix():
     a = sparse.csr_array(np.array([[2.0, 1], [0, 3]]))
     f = lambda x: (sparse.kron(a, a) @ x, sparse.hstack([a, a]) @ x, a.sum(axis=1))
     assert_close(fs.jit(f, on="reference")(np.arange(4.0)), f(np.arange(4.0)))
+
+
+def test_scipys_product_is_never_of_halves():
+    a, x = sparse.eye_array(2, dtype=np.int8, format="csr"), np.ones(2, np.float16)
+    assert fs.jit(lambda a, x: a @ x, on="reference")(a, x).dtype == (a @ x).dtype

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn
 
 from fissile.ir.errors import Unsupported
-from fissile.ir.types import DType
+from fissile.ir.types import F16, F32, DType
 from fissile.language import compressed
 from fissile.language.indices import checked_extent
 from fissile.language.interop.data import element_type
@@ -142,6 +142,8 @@ def _product(matrix: CSR | CSC, x: Any) -> Any:
     demand_equal(data.extents[0], indices.extents[0], "`data` has {} items, but `indices` has {}")
     demand_equal(offsets[1:].extents[0], lines, "`indptr` marks {} rows or columns, not {}")
     dtype = common_type(data.node, x.node)
+    if dtype == F16 and compressed.shown_class(matrix):  # SciPy has no such type
+        dtype = F32
     data, x = astype(data, working_type(dtype)), astype(x, working_type(dtype))
     zero, shape = data.dtype.type(0), (data.shape[0], *x.shape[1:])
 
