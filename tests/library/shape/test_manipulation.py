@@ -56,6 +56,12 @@ def test_a_squeeze_whose_rank_depends_on_the_data_is_numpys():
     assert call(column, np.ones((1, 3))).shape == ()
 
 
+def test_a_squeeze_takes_another_rank_at_the_next_call():
+    squeezed = fs.jit(lambda x: np.squeeze(x), on="cpu")
+    for shape in ((1, 3), (1, 3), (), (1,), (2, 1, 1)):
+        assert squeezed(np.ones(shape)).shape == np.ones(shape).squeeze().shape
+
+
 def test_an_axis_of_one_item_has_no_stride_in_a_broadcast_view(on):
     function = lambda x, y: np.broadcast_to(y, x.shape)
     compiled = fs.jit(function, on=on)

@@ -107,6 +107,10 @@ class _Path:
         """A device that `has_own_memory` takes `Contents` and scalars."""
         self._traced, self._values, self._has_own_memory = traced, values, has_own_memory
         self.guards = [_as_native(guard, positions) for guard in traced.guards]
+        #: Whether Python asks about the arguments, and so relies on the ranks being tested first.
+        self._has_questions = any(
+            guard.test == Test.ALL and guard not in traced.by_class for guard in traced.guards
+        )
 
     def _add(self, *fields: Any) -> Guard:
         self.guards.append(Guard(len(self.guards), *fields))
@@ -122,7 +126,10 @@ class _Path:
             guard, value = source.guard, self._values[source.guard.number]
             if is_large(value):
                 raise _NotNative
-            self._retest(guard, Test.TYPE, type(value))
+            if guard.test == Test.ARRAY and self._has_questions:
+                self._add(guard, Fetch.SELF, None, Test.TYPE, type(value))
+            else:
+                self._retest(guard, Test.TYPE, type(value))
             for fact in self._traced.by_class:
                 self._retest(fact, Test.IS, None)
         else:
