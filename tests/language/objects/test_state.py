@@ -11,6 +11,7 @@ import pytest
 
 import fissile as fs
 from support.scenarios import plays_as_python
+from support.traced import traced
 
 X = np.arange(4.0)
 STEPS = 0
@@ -486,6 +487,14 @@ def test_a_refusal_that_the_data_cause_passes_handlers_and_changes_nothing(on, r
     with pytest.raises(fs.Unsupported):
         fs.jit(f, on=on)(model, table, np.array([0, 1, np.nan, 3]))
     assert (model.steps, model.u.tolist(), table) == (0, [1] * 4, {})
+
+
+def test_a_refusal_that_sizes_decide_costs_no_copy_of_a_written_array():
+    def f(u, mask, n):
+        for _ in range(n):
+            u[mask] = u[mask].sum()
+
+    assert not traced(f, np.ones(4), X > 1, 3).effects.needs_originals
 
 
 def test_submitted_calls_that_share_state_run_in_turn():

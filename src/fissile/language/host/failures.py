@@ -80,8 +80,13 @@ def _beyond_sizes(node: Node) -> Nodes:
     return () if isinstance(node, Extent) and isinstance(node.array, Input) else node.operands
 
 
-def _refuses(site: Site) -> bool:
-    return isinstance(site.error, Message) and issubclass(site.error.kind, Unsupported)
+def _refuses_data(check: Bounded | Check) -> bool:
+    """Whether it is a refusal that the items of arrays decide, and not their sizes alone."""
+    error = check.site.error
+    if not (isinstance(error, Message) and issubclass(error.kind, Unsupported)):
+        return False
+    assert isinstance(check, Check)
+    return any(node.rank for node in postorder([check.condition], _beyond_sizes))
 
 
 def _keeps_indices() -> bool:
@@ -243,7 +248,7 @@ class Failures:
         late = [node.site for node in found if node.site in self._states]
         self.has_late |= bool(late)
         states = [self._states[site] for site in (*late, None) if site in self._states]
-        if not (program.written and (states or any(_refuses(node.site) for node in found))):
+        if not (program.written and (states or any(map(_refuses_data, found)))):
             return False
         if None in states:
             return True
