@@ -1,6 +1,7 @@
 import gc
 import itertools
 import threading
+import types
 import weakref
 
 import numpy as np
@@ -233,3 +234,17 @@ def test_a_source_that_changes_what_the_function_reads_is_not_read_ahead(on):
             yield np.ones(2)
 
     assert [y[0] for y in fs.stream(lambda x: x * gain, source(), on=on)] == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("first", [[], [None]])
+def test_a_source_may_reuse_an_object(on, first):
+    def source():
+        yield from first
+        batch = types.SimpleNamespace(x=np.zeros(2), count=0)
+        for _ in range(5):
+            batch.x += 1
+            batch.count += 10
+            yield batch
+
+    total = lambda batch: 0.0 if batch is None else batch.x.sum() + batch.count
+    assert list(fs.stream(total, source(), on=on)) == list(map(total, source()))

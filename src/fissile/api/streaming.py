@@ -3,6 +3,7 @@
 import enum
 import types
 from collections.abc import Callable, Generator, Iterable
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from fissile.ir.contents import Contents, Lent
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import Test
 from fissile.language.interop.data import Array, as_argument, is_data
+from fissile.language.objects import kinds
 from fissile.language.pytrees import Structure, flatten
 from fissile.language.trace.scope import mistake
 from fissile.language.tracing import Trace, close
@@ -62,9 +64,10 @@ def stream(
 
     `items` is read on another thread, at most `depth` items ahead. Each is copied before the next
     is asked for, so the source may reuse its buffer. If `f` has effects, changes anything or
-    returns a view of its item, each item is instead read only when its result is wanted, and is not
-    copied. A result always reflects what `f` would read when it is wanted. An item's error is
-    raised in its turn, and ends the stream. Closing or dropping the iterator stops the work.
+    returns a view of its item, or if the first item holds objects, each is instead read only when
+    its result is wanted, and is not copied. A result always reflects what `f` would read when it is
+    wanted. An item's error is raised in its turn, and ends the stream. Closing or dropping the
+    iterator stops the work.
     """
     from fissile.runtime.pipeline import convey
 
@@ -113,13 +116,14 @@ class _Steps:
             traced, source, self._source = found.traced, self._source, None
             self.reads_ahead = (
                 self._is_pure(traced)
+                and not _has_objects(item)
                 and not self._looks_at_item(traced)
                 and not self._outside(traced, values).may_be_changed_by(source)
             )
             self._may_share &= not self.reads_ahead or traced.structure is not None
         if not self.reads_ahead:
             return _AsItIs(item)
-        leaves, structure = flatten(item)
+        leaves, structure = flatten(deepcopy(item) if _has_objects(item) else item)
         copy = structure, [self._copy(leaf) for leaf in leaves]
         return _Ahead(copy, copy)
 
@@ -227,6 +231,11 @@ class _Steps:
         if isinstance(results, _AsItIs):
             return results
         return _AsItIs(deliver(results[0], self._compiled._resident, results[1]))
+
+
+def _has_objects(item: Any) -> bool:
+    """Whether it holds anything that may change, and that a copy of its arrays would share."""
+    return not all(kinds.is_constant(leaf) or is_data(leaf) for leaf in flatten(item)[0])
 
 
 def _rebuilt(item: _Results) -> Any:
