@@ -1,6 +1,8 @@
 """A host call sees the present state of whatever a container on the host holds."""
 
 import collections
+import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -97,9 +99,63 @@ def an_array_in_a_record_on_the_host(jit):
     yield f(0.5), f(2.0), history, nested, history[0].x is history[-1].x
 
 
+def a_new_array_that_a_generator_changes(jit):
+    model = SimpleNamespace(u=np.ones(2))
+
+    def halving():
+        while True:
+            model.u *= 0.5
+            yield
+
+    halvings = halving()
+
+    @jit
+    def f(steps):
+        for _ in range(steps):
+            model.u = model.u + 3
+            next(halvings)
+
+    yield f(0), f(1), f(3), model
+
+
+def an_array_that_changes_while_it_is_visited(jit):
+    table = {0: np.ones(3), 1: np.zeros(3)}
+
+    @jit
+    def f(key):
+        total = 0.0
+        for item in table[key]:
+            table[key][2] += 1
+            total += item
+        return total
+
+    yield f(0), f(1), f(0), table
+
+
+def an_iterator_beside_a_run_time_count(jit):
+    batches = iter(range(50))
+
+    @jit
+    def f(count):
+        total = 0
+        for step, batch in zip(range(count), batches):
+            total += step * batch
+        for batch in itertools.islice(batches, count):
+            total -= batch
+        return total
+
+    yield f(0), f(3), f(2), next(batches)
+
+
+def test_a_run_time_count_limits_an_iterator_on_the_host():
+    plays_as_python(an_iterator_beside_a_run_time_count)
+
+
 @pytest.mark.parametrize(
     "scenario",
     [
+        a_new_array_that_a_generator_changes,
+        an_array_that_changes_while_it_is_visited,
         an_array_that_the_call_appends,
         views_that_the_call_appends,
         an_array_that_the_caller_puts_in_later,
@@ -127,3 +183,14 @@ def test_a_container_of_copies_costs_no_further_trace():
     before = fs.stats().traces
     step(u, 2)
     assert fs.stats().traces == before
+
+
+def test_a_write_through_the_host_to_an_array_that_the_call_has_stored_is_refused():
+    def f(layer, chain):
+        layer["w"] = layer["w"] + 1
+        weights = chain["w"]
+        weights *= 2
+
+    layer = {"w": np.ones(2)}
+    with pytest.raises(fs.Unsupported, match="still uses by another name"):
+        fs.jit(f, on="reference")(layer, collections.ChainMap(layer))

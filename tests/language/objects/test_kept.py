@@ -1,6 +1,7 @@
 """What a host call has kept is the same object when it leaves the program again."""
 
 import itertools
+import queue
 from types import SimpleNamespace
 
 import numpy as np
@@ -156,3 +157,77 @@ def test_a_change_after_the_loop_that_has_logged_a_dict_is_refused():
 
     with pytest.raises(fs.Unsupported, match="has kept it"):
         fs.jit(f, on="reference")([], X)
+
+
+def accumulators_at_run_time_keys(jit):
+    totals = {}
+
+    @jit
+    def f(x):
+        for v in x:
+            if (key := int(abs(v)) % 2) not in totals:
+                totals[key] = np.zeros(2)
+            totals[key] += v
+
+    yield f(X), f(X[:1]), totals
+
+
+def the_last_of_a_history_is_assigned_into(jit):
+    history = []
+
+    @jit
+    def f(x):
+        for v in x:
+            history.append(x * v)
+            history[-1][0] = 0
+            history[-1].sort()
+
+    yield f(X), f(X[:1]), history
+
+
+@pytest.mark.parametrize(
+    "scenario", [accumulators_at_run_time_keys, the_last_of_a_history_is_assigned_into]
+)
+def test_the_host_may_change_an_array_that_only_it_has(scenario):
+    plays_as_python(scenario)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda held: held.sort(),
+        lambda held: held[1:].fill(0),
+        lambda held: held.__setitem__(0, 0),
+        lambda held: np.clip(held, 0, 1, out=held),
+    ],
+)
+def test_a_change_on_the_host_to_an_array_that_is_still_used_is_refused(change):
+    def f(history, x):
+        history.append(u := x * 2)
+        change(history[-1])
+        return u[0]
+
+    with pytest.raises(fs.Unsupported, match="still uses by another name"):
+        fs.jit(f, on="reference")([], X)
+
+
+def test_an_array_is_kept_with_the_dict_that_holds_it():
+    def f(waiting, x):
+        waiting.put({"u": (u := x * 2)})
+        u += 1
+
+    with pytest.raises(fs.Unsupported, match="has kept this array"):
+        fs.jit(f, on="reference")(queue.SimpleQueue(), X)
+
+
+def test_a_change_in_the_step_after_one_that_has_logged_a_dict_is_refused():
+    def f(model, steps):
+        for step in range(steps):
+            model.entry["count"] += 1
+            model.log.append(model.entry)
+            if step % 2:
+                model.entry = dict(model.entry)
+
+    model = SimpleNamespace(entry={"count": 0, "u": np.ones(2)}, log=[])
+    with pytest.raises(fs.Unsupported, match="has kept it"):
+        fs.jit(f, on="reference")(model, 5)

@@ -141,6 +141,39 @@ def attributes_that_are_items(jit):
         yield float(made.rate), vars(made) is made, options
 
 
+def objects_with_one_namespace(jit):
+    first, second = Counter(), Counter()
+    first.shared, second.__dict__ = 0, vars(first)
+
+    @jit
+    def f(by):
+        first.shared += by
+        second.shared *= 2
+
+    yield f(1), f(2), f(3), first.shared
+
+
+def views_of_a_dict(jit):
+    for weights in {"w": np.ones(2)}, collections.OrderedDict(w=np.ones(2)):
+        holder = {"older": weights.values()}
+
+        @jit
+        def f(steps, weights=weights, holder=holder):
+            if "own" not in holder:
+                holder["own"] = weights.items()
+            for _ in range(steps):
+                weights["w"] = weights["w"] + 1
+                for each in holder["older"]:
+                    each *= 2
+                for _, each in holder["own"]:
+                    each -= 0.5
+            return weights.keys()
+
+        keys = f(0), f(1), f(3)
+        weights["b"] = np.zeros(1)
+        yield list(map(list, keys)), list(f(2)), weights
+
+
 def state_behind_a_proxy_or_a_buffer(jit):
     counter, items, raw = Counter(), np.ones(2), array.array("d", [1, 2])
     proxy, flat, view = weakref.proxy(counter), items.flat, np.frombuffer(raw)
@@ -282,6 +315,8 @@ def a_recursion_with_a_memo(jit):
         a_cached_function_sees_what_the_call_has_changed,
         a_cache_of_its_own_is_cleared,
         attributes_that_are_items,
+        objects_with_one_namespace,
+        views_of_a_dict,
         state_behind_a_proxy_or_a_buffer,
         a_loop_deletes_what_it_has_started_with,
         objects_and_arrays_in_an_array,

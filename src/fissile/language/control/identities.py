@@ -315,12 +315,19 @@ class Join:
     @property
     def has_grown(self) -> bool:
         """Whether the copies that were linked last may be anything more than they were told."""
-        return self._linked not in (None, (*self._ties(), len(current.copies.candidates)))
+        return self._linked not in (None, (*self._ties(), *self._facts()))
+
+    def _facts(self) -> tuple[int, set[Hashable]]:
+        """The number of candidates, and the keys that may hold what a host call has kept."""
+        given = [pair for each in self._opened.values() for pair in each.items()]
+        has_kept = current.host.has_kept if current.host else lambda _: False
+        kept = {key for key, members in given if any(has_kept(x.value) for x in members)}
+        return len(current.copies.candidates), kept
 
     def link(self, made: dict[Any, Any]) -> None:
         """`made` is what has come out of the join, by key."""
         copies, (older, pairs) = current.copies, self._ties()
-        self._linked = older, pairs, len(copies.candidates)
+        self._linked = older, pairs, *self._facts()
         new = {key: list(self._copies_in(value)) for key, value in made.items() if self.built}
         for member in itertools.chain(*older.values()):
             member.home = member.home if member.is_alive else scope.innermost()

@@ -445,7 +445,7 @@ def iterable(value: Any) -> Any:
     if isinstance(value, Compound) and value.skeleton.ndim:
         return indexed(value)
     if isinstance(value, Proxy):
-        value = calls.snapshot(value)
+        value = calls.to_visit(value)
         if not isinstance(value, Proxy) or hasattr(value.cls, "__next__"):
             return value
         return calls.call(iter, [value])

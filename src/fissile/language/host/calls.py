@@ -3,7 +3,7 @@
 import functools
 import operator
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -42,6 +42,8 @@ from fissile.language.values import Acc, Exp
 HAS_EFFECTS = "has effects"
 #: That it draws from NumPy's generators in native code: from at most how many outside ones.
 _DRAWS = "draws"
+#: That loops take the items of an array on the host from there, since a host call may change it.
+_VISITED_ON_HOST = "arrays on the host are visited there"
 
 _SNAPSHOT = (
     "this is a view of an array that is on the host, and a write would not reach that: "
@@ -63,6 +65,7 @@ _LENT = (
     "go on with what the call has given back, or have it give a position"
 )
 _READERS = (getattr, len, operator.getitem, operator.contains, operator.truth)
+_ARRAY_READERS = frozenset(["__getitem__", "astype", "copy", "max", "mean", "min", "sum", "tolist"])
 _WAITS = ("acquire", "__enter__", "wait", "join")
 #: Methods of containers that keep their arguments, change nothing else, and give None.
 _KEEPERS = frozenset(["append", "appendleft", "add", "insert", "__setitem__"])
@@ -91,8 +94,11 @@ class Host:
         self.written_back: dict[Outer, set[Any]] = {}
         #: How many calls have been traced whose results are known only from earlier runs.
         self.learning = 0
-        #: Whether a call has kept an array of the trace's own, of which it has a copy.
-        self.has_lent_array = False
+        #: The trace's own arrays that calls have kept copies of. Each has its count of reads then,
+        #: and the step and the position at which it was kept.
+        self._lent: list[tuple[Cell, int, Step, int]] = []
+        #: Whether a loop visits a copy of an array that is on the host.
+        self.has_visited_copy = False
         #: Whether the program may end with a `Restart`.
         self.may_restart = False
         #: The trace's own containers that a host call has kept, each with its parts then.
@@ -111,6 +117,9 @@ class Host:
         self._require_read_in_time()
         for check in self.alias_checks:
             self.may_restart |= check.finish(self.world)
+        for cell, reads, step, at in self._lent:
+            if cell.reads > reads or cell.alias_set:
+                step.in_use.add(at)
         for container, then, line in self._kept:
             now = kinds.state(container)
             if not same_items(now.values(), list(then.values())):
@@ -144,12 +153,21 @@ class Host:
             if type(container) in classes:
                 current.copies.outdate(container, _LENT)
 
+    def lend(self, value: Any, step: Step, at: int, home: Any) -> None:
+        """`step`, which stands in the scope `home`, has kept its argument in the position `at`."""
+        if not isinstance(value, Acc):
+            return self.keep(value)
+        root = root_of(value.place)
+        if root not in [root_of(x.shown.place) for x in self.world.arrays()]:
+            freeze(value, KEPT)
+            if isinstance(root, Cell) and root.owner is home:
+                self._lent.append((root, root.reads, step, at))
+            else:  # the next step of a loop may read it
+                step.in_use.add(at)
+
     def keep(self, value: Any) -> None:
-        if isinstance(value, Acc):
-            if root_of(value.place) not in [root_of(x.shown.place) for x in self.world.arrays()]:
-                freeze(value, KEPT)
-                self.has_lent_array = True
-        elif isinstance(value, RunTimeSequence):
+        """For a container or an object."""
+        if isinstance(value, RunTimeSequence):
             value.birth.family.kept_in = attempt()
         else:
             self._kept.append((value, kinds.state(value), scope.user_line()))
@@ -214,7 +232,7 @@ def call(
     host = _host(name)
     if effects is Effects.NONE and current.trials:
         raise mistake(Untraceable, f"{name} would run on the host at each step")
-    _refuse_unsafe(host, function)
+    _refuse_locking(function)
     if effects is Effects.OUTSIDE and not reaches_all:
         reaches_all = _shows_writer([*args, *options.values()])
     if reaches_all := reaches_all or _may_wait(function) or _has_users_handler(function):
@@ -231,23 +249,32 @@ def call(
         message = f"{name} cannot follow an object that the function has made"
         raise mistake(Unsupported, f"{message}: use the object itself, or a position")
     watched = _watched(host, recipe, effects, keeps)
-    if effects is Effects.ANY and not any(function is each for each in _READERS):
+    may_write = effects is Effects.ANY and not any(function is each for each in _READERS)
+    if may_write:
         host.outdate({each.cls for each in recipe.handles})
+    writes_arrays = may_write and not keeps and _may_write_array(function, recipe)
+    if writes_arrays and host.has_visited_copy:
+        speculation.revise(_VISITED_ON_HOST)
     check = aliasing.check_for(function, recipe, effects is Effects.ANY, keeps)
     sees_state = _expose(host, recipe, effects, keeps, watched, reaches_all, check)
     handled = current.handling[-1] if current.handling and effects is Effects.OUTSIDE else None
     made.append(recipe.of(handlers.original(handled)))
+    is_written_back = sees_state or (effects is not Effects.NONE and not _has_dirty_arrays(host))
+    mark = None if is_written_back else current.failures.watch_host_call()
+    labels: dict[int, Hashable] = {}
+    if mark is None and host.world.may_be_changed:
+        made = [recipe.bind(each) for each in made]
+        recipe.by_reference()
+        recipe.write_back(host.written_back)
+        is_within_reach = sees_state and effects is Effects.ANY and not keeps
+        for label, pair in recipe.stored.items() if is_within_reach else ():
+            labels[len(watched)] = label
+            watched.append(pair)
     made.append(f"[{', '.join(variable for _, variable in watched)}]")
     contents = [
         "None" if keeps or not isinstance(x, Acc) else recipe.output(x.node) for x, _ in watched
     ]
     made.append(f"[{', '.join(contents * (not keeps))}]")
-    is_written_back = sees_state or (effects is not Effects.NONE and not _has_dirty_arrays(host))
-    mark = None if is_written_back else current.failures.watch_host_call()
-    if mark is None and host.world.may_be_changed:
-        made = [recipe.bind(each) for each in made]
-        recipe.by_reference()
-        recipe.write_back(host.written_back)
 
     make = recipe.function(", ".join(made))
     known = forms.NONE if keeps or not is_wanted else _KNOWN.get(id(function))
@@ -257,6 +284,7 @@ def call(
         speculation.here(),
         name,
         len(watched),
+        *labels.values(),
         *[(x.dtype, x.rank) for x in recipe.nodes[:8]],
     )
     first = forms.NONE if may_be_none else known
@@ -293,13 +321,15 @@ def call(
         shares_objects,
         reaches_all,
         check,
+        labels,
+        writes_arrays,
     )
     host.calls[name, step.line] = None
     types = [each for outcome in outcomes for form in outcome.forms for each in form.types]
     which, *results = _emit(host, step, recipe.nodes, [(I64, 0), *types])
-    for value, _ in watched if keeps else ():
-        host.keep(value)
-    result = _joined(host, outcomes, Exp(which, weak=True), iter(results), [x for x, _ in watched])
+    for at, (value, _) in enumerate(watched if keeps else ()):
+        host.lend(value, step, at, scope.innermost())
+    result = _joined(host, step, Exp(which, weak=True), iter(results), [x for x, _ in watched])
     if host.binding.count and isinstance(result, Handle) and is_generator(result.cls):
         number, binding = node_of(result.number), Binding((_DRAWS, *key[1:3]), [], 1)
         (host.tables[number],) = _emit(host, binding, [number], [(I64, 0)])
@@ -339,14 +369,22 @@ def _emit(
     return op.results[1:]
 
 
-def _refuse_unsafe(host: Host, function: Any) -> None:
+def _refuse_locking(function: Any) -> None:
     cls = getattr(function.owner, "cls", object) if isinstance(function, Method) else object
     if cls.__module__ in ("_thread", "threading") and function.name in _WAITS:
         message = "a call reads its state when it starts, so it cannot wait for another thread"
         raise mistake(Unsupported, f"{message}: take the lock, or wait, outside the call")
-    if cls is np.ndarray and host.has_lent_array and function.name.startswith(("__setitem", "__i")):
-        message = "this array may be one that the function has made and stored"
-        raise mistake(Unsupported, f"{message}: assign into it before you store it")
+
+
+def _may_write_array(function: Any, recipe: Recipe) -> bool:
+    """Whether a call that is no mere reader may assign into an array that is on the host."""
+    if isinstance(function, Method):
+        is_reader = function.name in _ARRAY_READERS and not recipe.handles[1:]
+    else:
+        name = getattr(function, "__name__", "").strip("_")
+        is_plain = not (name.startswith("i") or name == "setitem")
+        is_reader = function is iter or (ownership.module_of(function) == "operator" and is_plain)
+    return not is_reader and any(x.cls is np.ndarray for x in recipe.handles)
 
 
 def _may_wait(function: Any) -> bool:
@@ -471,9 +509,8 @@ def _has_dirty_arrays(host: Host) -> bool:
     return bool(trial.arrays) or trial.has_lists
 
 
-def _joined(
-    host: Host, outcomes: Sequence[Outcome], which: Exp, results: Iterator[Node], watched: list[Any]
-) -> Any:
+def _joined(host: Host, step: Step, which: Exp, results: Iterator[Node], watched: list[Any]) -> Any:
+    outcomes, home = step.outcomes, scope.innermost()
     if not outcomes:
         raise Unreached
     nodes = [[next(results) for form in each.forms for _ in form.types] for each in outcomes]
@@ -493,7 +530,7 @@ def _joined(
         for (path, _), value in zip(reversed(outcome.stored), reversed(new)):
             host.world.reload(path, value)
         for at in outcome.kept:
-            host.keep(watched[at])
+            host.lend(watched[at], step, at, home)
         if outcome.has_raised:
             if (handler := handlers.taking(result.cls)) is not None and handler.is_native:
                 raise mistake(Unsupported, handlers.UNREACHABLE)
@@ -554,6 +591,15 @@ def handle(value: Any) -> Handle:
 
 def _same(value: Any) -> Any:
     return value
+
+
+def to_visit(value: Proxy) -> Any:
+    """A `snapshot` for a loop, unless a later host call may assign into the array."""
+    if assumed(_VISITED_ON_HOST):
+        return value
+    if (found := snapshot(value)) is not value:
+        current.host.has_visited_copy = True
+    return found
 
 
 def snapshot(value: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fissile.ir.guards import ABSENT, Fetch, fetched
 from fissile.language.host.generators import Generators
+from fissile.language.host.loans import Loans
 from fissile.language.objects import kinds, ownership
 
 #: A program's token is the number of its session, and in these bits its count of host calls.
@@ -49,6 +50,7 @@ class Session:
         self._recorded = 0
         #: For each of them, and each argument that it has kept: see `kept.held`.
         self.kept: dict[Any, Any] = {}
+        self.loans = Loans()
         #: What a host call has found at each place that the program has not changed since.
         self.seen: dict[tuple[Any, ...], Any] = {}
         #: By their names and lines, the seconds spent in host calls.

@@ -5,7 +5,7 @@ import operator
 import sys
 import time
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
@@ -56,17 +56,20 @@ class _Record(NamedTuple):
     places: list[tuple[Any, Fetch, Any]]
     #: By position, the arguments that are arrays from outside.
     outside: tuple[tuple[int, Any], ...] = ()
+    #: As for `Step`.
+    labels: tuple[tuple[int, Hashable], ...] = ()
 
-    def fitted(self, watched: list[Any]) -> "_Record":
+    def fitted(self, watched: list[Any], labels: dict[int, Hashable]) -> "_Record":
         """For the arguments of a later trace, which may have other inputs or another order."""
-        moves = {
+        moves = {at: [k for k, x in labels.items() if x == label] for at, label in self.labels}
+        moves |= {
             at: [k for k, x in enumerate(watched) if _is_same_view(x, array)]
             for at, array in self.outside
         }
         changed: list[tuple[int, Form]] = []
         count, contents = len(self.outcome.changed), []
         for (at, form), new in zip(self.outcome.changed, self.values[1:]):
-            if moves.get(at) == []:
+            if moves.get(at) == [] and at in dict(self.outside):
                 dict(self.outside)[at][...] = new
             for position in moves.get(at, [at]):
                 if position not in dict(changed):
@@ -76,6 +79,20 @@ class _Record(NamedTuple):
         outcome = self.outcome._replace(changed=tuple(changed), kept=tuple(dict.fromkeys(kept)))
         values = [self.values[0], *contents, *self.values[1 + count :]]
         return self._replace(outcome=outcome, values=values)
+
+
+def _with_contents(kept: tuple[int, ...], watched: list[Any]) -> tuple[int, ...]:
+    """The positions `kept`, and those of all that the containers at them hold."""
+    pending = [watched[at] for at in kept if not isinstance(watched[at], np.ndarray)]
+    if not pending:
+        return kept
+    made, found = set(map(id, watched)), {id(watched[at]) for at in kept}
+    while pending:
+        for part in kinds.state(pending.pop()).values():
+            if id(part) not in found and (id(part) in made or isinstance(part, tuple)):
+                found.add(id(part))
+                pending += () if isinstance(part, np.ndarray) else (part,)
+    return tuple([at for at, each in enumerate(watched) if id(each) in found])
 
 
 def _is_same_view(value: Any, array: Any) -> bool:
@@ -115,6 +132,12 @@ class Step:
     #: Whether it sees what other threads have changed since the call began.
     reaches_all: bool
     alias_check: AliasCheck | None
+    #: By position, the names of the "arguments" that it can reach only as state: `Recipe.stored`.
+    labels: dict[int, Hashable]
+    #: Whether it may assign into an array that is on the host.
+    writes_arrays: bool
+    #: The positions of the arrays that the program goes on using, if the call keeps them.
+    in_use: set[int] = field(default_factory=set)
 
     @property
     def __name__(self) -> str:
@@ -175,6 +198,8 @@ class Step:
         for at in positions:
             first = call.kept.setdefault((count, at), kept.held(watched[at]))
             kept.Kept.of(call.table).keep(watched[at], first)
+            if isinstance(array := first(), np.ndarray):
+                call.loans.note(array, at in self.in_use)
 
     def _perform(
         self,
@@ -190,6 +215,7 @@ class Step:
         before = [kinds.state(x) if old is None else old for x, old in zip(watched, contents)]
         state = [self._known(call, guard) for guard in self.guards]
         counts = list(map(sys.getrefcount, watched))
+        lent = call.loans.among(function, *args, *options.values()) if self.writes_arrays else []
         result: list[Any] = [None]
         has_raised = False
         try:
@@ -202,6 +228,7 @@ class Step:
                         call.record(count, error, 0)
                 raise
             result, has_raised = [error.with_traceback(None)], True
+        call.loans.compare(lent, self.line)
         if not (self.is_wanted or has_raised):
             result = [None]
         passed = set(map(id, (*args, *options.values())))
@@ -209,6 +236,10 @@ class Step:
         form = forms.form_of(result, 0, may_be_stale=not self.is_pure)
         grown = map(operator.gt, map(sys.getrefcount, watched), counts)
         kept = tuple([at for at, has_grown in enumerate(grown) if has_grown and not has_raised])
+        kept = _with_contents(kept, watched)
+        if kept and self.labels:  # `AliasCheck` follows state that proves to be older than the call
+            older = set(map(id, call.values))
+            kept = tuple([x for x in kept if x not in self.labels or id(watched[x]) not in older])
         changed = self._changed(watched, before) if not self.keeps else {}
         stored = self._stored(call, state)
         outcome = Outcome(
@@ -227,7 +258,7 @@ class Step:
         places = [(holder, *x.place) for x, (holder, _) in stored.items()]
         known = set(map(id, call.values)) if changed or outcome.kept else ()
         outside = tuple([(at, x) for at, x in enumerate(watched) if id(x) in known])
-        record = _Record(outcome, values, places, outside)
+        record = _Record(outcome, values, places, outside, tuple(self.labels.items()))
         if not self.is_pure and outcome != Outcome():
             call.record(count, record, sum(getattr(value, "nbytes", 0) for value in values))
         return record
@@ -241,7 +272,7 @@ class Step:
             if self.mark is not None:
                 self.mark(record)
             raise record
-        record = record.fitted(watched) if record.outside else record
+        record = record.fitted(watched, self.labels) if record.outside or record.labels else record
         for (at, _), new in zip(record.outcome.changed, record.values[1:]):
             watched[at][slice(None) if isinstance(new, tuple) else ...] = new
         for place, new in zip(reversed(record.places), reversed(record.values)):

@@ -85,6 +85,7 @@ class Cell:
         "on_write",
         "owner",
         "read_only",
+        "reads",
         "time",
     )
 
@@ -98,6 +99,8 @@ class Cell:
         #: The last write, to any cell, that the node is known to reflect.
         self.time = current.now
         self.is_written = False
+        #: How often its value has been asked for.
+        self.reads = 0
         #: Why it may not be assigned into any more: see `freeze`.
         self.frozen: str | None = None
         #: NumPy's strides for it, unless they are row-major: see `layouts`.
@@ -121,11 +124,13 @@ class Cell:
     @property
     def node(self) -> Node:
         require_open(self._home)
+        self.reads += 1
         return self.alias_set.present(self._node) if self.alias_set else self._node
 
     @property
     def stored(self) -> Node:
         """The value without the later writes to its aliases."""
+        self.reads += 1
         return self._node
 
     @property

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import gc
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -56,6 +57,12 @@ _CONSTANT_MODULES = frozenset(
     ["fractions", "operator", "re", "struct", "typing", "numba.core.registry", NUMBAS_UFUNCS]
 )
 VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+#: By its class, the method that makes each view of a dict.
+VIEW_MAKERS: dict[type, Any] = {
+    type(method(cls())): method
+    for cls in (dict, collections.OrderedDict)
+    for method in (cls.keys, cls.values, cls.items)
+}
 MUTABLE = (list, dict, set, collections.deque)
 ATOMS = frozenset([int, float, bool, complex, str, bytes, type(None)])
 
@@ -193,7 +200,13 @@ def is_container(value: Any) -> bool:
         return cls.__getitem__ in (list.__getitem__, tuple.__getitem__)
     if isinstance(value, dict | set | collections.deque) or compressed.class_for(value) is not None:
         return True
-    return is_record(value) or cls in (MethodType, partial) or is_bound_built_in(value)
+    is_wrapper = cls in (MethodType, partial) or cls in VIEW_MAKERS
+    return is_wrapper or is_record(value) or is_bound_built_in(value)
+
+
+def viewed(view: Any) -> Any:
+    """The dict behind `view`. Its `mapping` would give only a proxy."""
+    return gc.get_referents(view)[0]
 
 
 def is_record(value: Any) -> bool:
@@ -280,6 +293,8 @@ def parts(container: Any) -> tuple[Fetch, dict[Any, Any]]:
         return Fetch.KEY, dict.fromkeys(base.__iter__(container))
     if isinstance(container, list | tuple | collections.deque):
         return Fetch.INDEX, dict(enumerate(base.__iter__(container)))
+    if type(container) in VIEW_MAKERS:
+        return Fetch.CALL, {viewed: viewed(container)}
     if isinstance(container, MethodType):
         names = ["__func__", "__self__"]
     elif is_bound_built_in(container):
@@ -357,6 +372,8 @@ def with_parts(container: Any, new: dict[Any, Any]) -> Any:
     """A copy of the immutable `container` that has the parts `new`."""
     if isinstance(container, tuple):
         return tuple.__new__(type(container), new.values())
+    if type(container) in VIEW_MAKERS:
+        return VIEW_MAKERS[type(container)](new[viewed])
     if isinstance(container, MethodType):
         return MethodType(*new.values())
     if is_bound_built_in(container):

@@ -9,7 +9,9 @@ calls have given. Every name and string reaches the code as a constant, never as
 """
 
 import functools
-from collections.abc import Callable, Hashable, Iterable
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from types import FunctionType, GeneratorType, MethodType
 from typing import Any, TypeAlias
 
@@ -36,7 +38,7 @@ from fissile.language.objects import kinds, opaque, ownership
 from fissile.language.objects.attribute_order import reorder
 from fissile.language.objects.copies import WRITES_THROUGH, require_writing_through
 from fissile.language.objects.kept import Kept
-from fissile.language.objects.world import Outer, World
+from fissile.language.objects.world import Outer, World, part_name
 from fissile.language.operands import PYTHON_TYPES, Deferred, Lazy, Sized, node_of, use
 from fissile.language.pytrees import LEAF, Choice, Custom
 from fissile.language.trace import handlers, speculation
@@ -60,6 +62,8 @@ class Recipe:
         #: The traced arrays and the trace's own containers that it makes, each with its variable.
         self.arrays: list[tuple[Acc, str]] = []
         self.containers: list[tuple[Any, str]] = []
+        #: Those that it makes only to store them outside, by a name that holds in any trace.
+        self.stored: dict[Hashable, tuple[Any, str]] = {}
         #: The objects from outside that it uses.
         self.outer: list[Outer] = []
         self.handles: list[Handle] = []
@@ -328,8 +332,6 @@ class Recipe:
             "argparse",
         ):
             return self._mutable(value, is_returned)
-        if isinstance(value, kinds.VIEWS):
-            return self.bind(self.call(_view, self.constant(cls), self.of(list(value))))
         bounds = getattr(value, "bounds", None) if isinstance(value, Sized) else None
         if bounds is not None and self._is_logged:
             return self.bind(self.call(range, *map(self.of, bounds)))
@@ -417,6 +419,8 @@ class Recipe:
             kinds.require_only_parts(value)
             cls = type(value)
             return listed if cls is tuple else self.call(tuple.__new__, self.constant(cls), listed)
+        if type(value) in kinds.VIEW_MAKERS:
+            return self.call(kinds.VIEW_MAKERS[type(value)], *items)
         if isinstance(value, functools.partial):
             return f"{self.constant(functools.partial)}({items[0]}, *{items[1]}, **{items[2]})"
         if compressed.class_for(value) is not None:
@@ -482,7 +486,8 @@ class Recipe:
         world = self._world
         assert world is not None
         for slot in world.locations():
-            self._store(slot.owner, slot.fetch, slot.key, current.stores[slot])
+            with self._storing(slot.name):
+                self._store(slot.owner, slot.fetch, slot.key, current.stores[slot])
         for key, owner in {id(slot.holder): slot.owner for slot in world.locations()}.items():
             if key in world.orders and world.orders[key].is_timed:
                 pairs = world.orders[key].times().items()
@@ -498,11 +503,23 @@ class Recipe:
                 keys.add(...)
                 holder = self._holder(place)
                 self.log(holder)
-                self._changes.append(self._filled(holder, place.shown))
+                with self._storing(place.name):
+                    self._changes.append(self._filled(holder, place.shown))
                 continue
             keys.update(key for key, part in now.items() if part is not before[key])
             for key in filter(keys.__contains__, now):
-                self._store(place, fetch, key, now[key])
+                with self._storing(part_name(place.name, fetch, key)):
+                    self._store(place, fetch, key, now[key])
+
+    @contextmanager
+    def _storing(self, name: str) -> Iterator[None]:
+        """Notes the arrays and the containers that are made for the place `name`."""
+        arrays, containers = len(self.arrays), len(self.containers)
+        yield
+        for pair in (*self.arrays[arrays:], *self.containers[containers:]):
+            if not isinstance(pair[0], BaseException):
+                free = next(at for at in itertools.count() if (name, at) not in self.stored)
+                self.stored[name, free] = pair
 
     def _holder(self, place: Outer) -> str:
         return f"g[{place.guard.number}]" if place.guard else self.constant(place.value)
@@ -573,12 +590,6 @@ def _under(flag: str, line: str) -> str:
 @functools.lru_cache(256)
 def _compiled(text: str) -> Any:
     return compile(text, __file__, "exec")
-
-
-def _view(cls: type, items: list[Any]) -> Iterable[Any]:
-    if cls is kinds.VIEWS[2]:
-        return dict(items).items()
-    return dict.fromkeys(items).keys() if cls is kinds.VIEWS[0] else dict(enumerate(items)).values()
 
 
 def is_closure(value: Any) -> bool:

@@ -187,8 +187,8 @@ class World:
         self._views: dict[int, tuple[Outer, Outer]] = {}
         self._copies: list[Outer] = []
         self._answers: dict[Hashable, Any] = {}
-        #: By the `id` of its `__dict__`, each object of the user's.
-        self._namespaces: dict[int, Outer] = {}
+        #: By the `id` of a `__dict__`, the objects of the user's that have it.
+        self._namespaces: dict[int, list[Outer]] = {}
         self._pinned: set[Outer] = set()
         self._absent: set[tuple[int, str]] = set()
 
@@ -495,10 +495,11 @@ class World:
         if ownership.has_plain_state(type(value)) and not kinds.is_record(value):
             with suppress(AttributeError):
                 namespace = object.__getattribute__(value, "__dict__")
-                self._namespaces[id(namespace)] = place
-        owner = self._namespaces.get(id(namespace)) if id(namespace) in self.known else None
-        if owner is not None and not assumed((BY_NAMESPACE, owner.name)):
-            speculation.revise((BY_NAMESPACE, owner.name))
+                self._namespaces.setdefault(id(namespace), []).append(place)
+        owners = self._namespaces.get(id(namespace), [])
+        keys = [key for x in owners if not assumed(key := (BY_NAMESPACE, x.name))]
+        if keys and (len(owners) > 1 or id(namespace) in self.known):
+            speculation.revise_all(keys)
 
     def _constant(self, place: Outer) -> None:
         value = place.value
@@ -563,6 +564,9 @@ class World:
             self.twins.append(place)
             if is_list:
                 METHODS["twinned list"](place)
+        elif fetch == Fetch.CALL and not isinstance(place.parts[kinds.viewed], dict):
+            assert place.guard is not None
+            place.shown = Reference(place.guard, container)  # as its dict is on the host
         elif not same_items(place.parts.values(), list(parts.values())) and not place.is_constant:
             place.shown = kinds.with_parts(container, place.parts)
             self.known[id(place.shown)] = place
@@ -797,6 +801,8 @@ def is_of_trace(value: Any) -> bool:
 
 
 def part_name(whole: str, fetch: Fetch, key: Any) -> str:
+    if key is kinds.viewed:
+        return f"{whole}.mapping"
     return f"{whole}.{key}" if fetch == Fetch.ATTRIBUTE else f"{whole}[{key!r}]"
 
 

@@ -85,6 +85,10 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
             optionals.require_present((*args[1:], *options.values()), "a bound")
         if function in (sorted, min, max) and _has_key_for_host_items(*args, **options):
             return ours(*args, **options)
+        if function is itertools.islice and args and isinstance(args[0], Proxy):
+            return on_host(function, args, options)
+        if function is zip and _is_zipped_with_host(*args):
+            return ours(*[unwrapped(arg) if is_lazy(arg) else arg for arg in args], **options)
         if any(isinstance(x, Proxy) for x in args[: 1 if is_on_list else None]) or not applies(
             *args, **options
         ):
@@ -99,6 +103,11 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
 def _has_key_for_host_items(*args: Any, key: Any = None, **options: Any) -> bool:
     """The host cannot call the user's function, so a loop takes the items from there."""
     return len(args) == 1 and isinstance(args[0], Proxy) and ownership.is_users_function(key)
+
+
+def _is_zipped_with_host(*args: Any) -> bool:
+    """Whether some are on the host, and others would have to be copied there."""
+    return any(isinstance(x, Proxy) for x in args) and any(map(is_lazy, args))
 
 
 def _is_hosted(held: Any) -> bool:
