@@ -485,3 +485,17 @@ def test_a_second_run_leaves_a_default_to_the_class():
         yield f(False), f(False), bodies
 
     plays_as_python(scenario)
+
+
+def test_a_pure_host_call_may_stand_in_a_loop_of_time_steps():
+    rows = {0: np.ones(4), 1: np.zeros(4)}
+
+    def f(u, steps):
+        total = 0.5
+        for step in range(steps):
+            if steps > 2:
+                total += sum(rows[step % 2])
+            u += 1
+        return total
+
+    assert fs.jit(f, on="cpu")(u := np.ones(4), 3) == 8.5 and (u == 4).all()

@@ -29,6 +29,7 @@ from fissile.ir.array import (
     Fold,
     FoldChain,
     For,
+    Foreign,
     Generate,
     Index,
     Lambda,
@@ -69,6 +70,8 @@ def tile_steps(program: Program) -> Program:
     targets: dict[Node, Node] = {}
     for loop in loops:
         if in_kernel(nests.of(loop)) or not _is_steady(loop):
+            continue
+        if any(isinstance(node, Foreign) for node in body_of(loop.body)):
             continue
         if any(isinstance(op, Generate) and cost(op).looping for op in own_loops(loop.body)):
             continue
