@@ -61,3 +61,19 @@ def test_a_callback_cannot_assign_its_closure():
 def test_a_call_that_could_keep_the_function_is_refused():
     with pytest.raises(fs.Unsupported, match="cannot call your function"):
         fs.jit(lambda a: threading.Timer(a, lambda: a).daemon, on="reference")(2.0)
+
+
+def test_a_callback_changes_what_the_call_has_reset():
+    class Search:
+        def error(self, t):
+            self.calls += 1
+            self.trials.append(t)
+            return t * t - self.goal
+
+        def run(self, goal):
+            self.goal, self.calls, self.trials = goal, 0, []
+            return optimize.brentq(self.error, 0, 9), self.calls, len(self.trials)
+
+    plain, other, run = Search(), Search(), fs.jit(Search.run, on="reference")
+    for goal in 2.0, 5.0, 3.0:
+        assert run(other, goal) == plain.run(goal) and vars(other) == vars(plain)

@@ -118,6 +118,31 @@ def a_new_array_that_a_generator_changes(jit):
     yield f(0), f(1), f(3), model
 
 
+def a_count_that_is_reset_and_never_read(jit):
+    cells = {0: SimpleNamespace(count=0), 1: SimpleNamespace(count=0)}
+    first = cells[0]
+
+    @jit
+    def f(steps):
+        first.count = 0
+        for step in range(steps):
+            cells[step % 2].count += 1
+
+    yield f(0), f(3), f(1), cells
+
+
+def an_array_that_comes_back_from_the_host(jit):
+    model = SimpleNamespace(u=np.ones(2))
+    buffers = itertools.cycle([np.zeros(2), model.u])
+
+    @jit
+    def f():
+        found = np.asarray(next(buffers))
+        return found.sum() + model.u.sum()
+
+    yield f(), f(), f()
+
+
 def an_array_that_changes_while_it_is_visited(jit):
     table = {0: np.ones(3), 1: np.zeros(3)}
 
@@ -155,6 +180,8 @@ def test_a_run_time_count_limits_an_iterator_on_the_host():
     "scenario",
     [
         a_new_array_that_a_generator_changes,
+        a_count_that_is_reset_and_never_read,
+        an_array_that_comes_back_from_the_host,
         an_array_that_changes_while_it_is_visited,
         an_array_that_the_call_appends,
         views_that_the_call_appends,

@@ -19,6 +19,7 @@ from fissile.language.memory.slots import variables_of
 from fissile.language.notation import METHODS
 from fissile.language.objects import ownership
 from fissile.language.objects.recipes import is_closure
+from fissile.language.rewriting.sources import nested_codes
 from fissile.language.trace.scope import mistake
 
 #: Their functions are done with a callback when they return.
@@ -37,6 +38,7 @@ def on_host(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
     binders = {}
     for key, value in given.items():
         if ownership.is_users_function(value):
+            reads.host_empty_containers(_names_in(value))
             binders[key], given[key] = _compiled(value)
 
     def bound(key: Any, value: Any) -> Any:
@@ -49,6 +51,12 @@ def on_host(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
 
     positional = [given.pop(at) for at in range(len(args))]
     return calls.call(solve, positional, given, reaches_all=True)
+
+
+def _names_in(function: Any) -> set[str]:
+    """The attributes and the globals that it uses itself. Converted code has them as strings."""
+    codes = nested_codes(function.__code__)
+    return {x for code in codes for x in (*code.co_names, *code.co_consts) if type(x) is str}
 
 
 def _compiled(function: Any) -> tuple[Callable[[Any], Any], tuple[Any, ...]]:

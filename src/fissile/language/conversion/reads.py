@@ -6,7 +6,7 @@ A read is `whole` unless its value only leads to an attribute or an item, as `co
 
 import builtins
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from types import CellType, FunctionType
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import ABSENT, Fetch, Test, fetched
 from fissile.language import compressed, optional
+from fissile.language.host import calls
 from fissile.language.memory.slots import UNBOUND, Doubtful, variables_of
 from fissile.language.mutation import buffers
 from fissile.language.objects import kinds, opaque, ownership
@@ -27,6 +28,9 @@ from fissile.language.trace.state import current
 from fissile.language.values import Traced
 
 _UNBOUND = "cannot access the variable `{}` where it has no value"
+#: What may be assumed of a place: that the host makes the empty lists and dicts that it is given.
+_FILLED_ON_HOST = "filled on the host"
+_HANDED_OVER = "a solver's callback may fill this container, so it must be used only as `{}`"
 #: What Python 3.15's `lazy import` binds, until the name is first read.
 _LAZY_IMPORT = getattr(types, "LazyImportType", None)
 
@@ -92,8 +96,25 @@ def write_part(owner: Outer, fetch: Fetch, key: Any, name: str, value: Any) -> N
     """`UNBOUND` deletes."""
     if current.world is None:
         kinds.put(owner.value, fetch, key, ABSENT if value is UNBOUND else value)
-    else:
-        current.world.store(owner, fetch, key, value, name)
+        return
+    if _is_new_and_empty(value) and speculation.assumed((_FILLED_ON_HOST, name)):
+        current.copies.outdate(value, _HANDED_OVER.format(name))
+        value = calls.call(type(value), [], gives=type(value))
+    current.world.store(owner, fetch, key, value, name)
+
+
+def _is_new_and_empty(value: Any) -> bool:
+    is_empty = type(value) in (list, dict) and not value
+    return is_empty and place_of(value) is None and calls.is_available()
+
+
+def host_empty_containers(keys: Collection[str]) -> None:
+    """Starts again if one that the trace has stored under such a name should be the host's, since
+    the user's code is about to run there and may fill it."""
+    slots = [x for x in current.world.locations() if x.key in keys]
+    found = [(_FILLED_ON_HOST, x.name) for x in slots if _is_new_and_empty(current.stores[x])]
+    if new := [key for key in found if not speculation.assumed(key)]:
+        speculation.revise_all(new)
 
 
 def bound(value: Any, kind: type[Exception], message: str) -> Any:

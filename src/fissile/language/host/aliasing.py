@@ -117,7 +117,7 @@ class AliasCheck:
 
 def _is_state(place: Outer) -> bool:
     value = place.value
-    may_change = kinds.is_mutable(value) or ownership.is_users_class(type(value))
+    may_change = kinds.is_mutable(value) or ownership.has_plain_state(type(value))
     return may_change and not isinstance(place.shown, Reference) and not kinds.is_constant(value)
 
 
@@ -136,5 +136,5 @@ def _inside(level: list[Any]) -> dict[int, Any]:
 
 
 def _leads_on(cls: type) -> bool:
-    is_users = ownership.is_users_class(cls) and not issubclass(cls, type)
+    is_users = ownership.has_plain_state(cls) and not issubclass(cls, type)
     return is_users or issubclass(cls, (np.ndarray, *_HOLDERS))

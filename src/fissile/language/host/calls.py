@@ -262,14 +262,15 @@ def call(
     is_written_back = sees_state or (effects is not Effects.NONE and not _has_dirty_arrays(host))
     mark = None if is_written_back else current.failures.watch_host_call()
     labels: dict[int, Hashable] = {}
+    unread: list[Guard] = []
     if mark is None and host.world.may_be_changed:
         made = [recipe.bind(each) for each in made]
         recipe.by_reference()
         recipe.write_back(host.written_back)
-        is_within_reach = sees_state and effects is Effects.ANY and not keeps
-        for label, pair in recipe.stored.items() if is_within_reach else ():
-            labels[len(watched)] = label
-            watched.append(pair)
+        if sees_state and effects is Effects.ANY and not keeps:
+            labels = dict(enumerate(recipe.stored, len(watched)))
+            watched += recipe.stored.values()
+            unread = host.world.unread_places()
     made.append(f"[{', '.join(variable for _, variable in watched)}]")
     contents = [
         "None" if keeps or not isinstance(x, Acc) else recipe.output(x.node) for x, _ in watched
@@ -317,6 +318,7 @@ def call(
         is_wanted,
         keeps,
         host.guards if sees_state else (),
+        unread,
         mark,
         shares_objects,
         reaches_all,
@@ -475,7 +477,7 @@ def _expose(
         speculation.revise((ON_HOST, lists[0].name))
     host.exposed |= dict.fromkeys(arrays)
     if effects is Effects.ANY and not keeps and recipe.handles:
-        has_state |= any(ownership.is_users_class(handle.cls) for handle in recipe.handles)
+        has_state |= any(ownership.has_plain_state(handle.cls) for handle in recipe.handles)
     if any(handle.cls not in kinds.ATOMS for handle in recipe.handles):
         arrays = list(host.exposed)
     written = host.world.written_inputs()

@@ -85,7 +85,7 @@ class _Walk:
                 return [*(value.__closure__ or ()), *map(value.__globals__.get, names)]
         elif not issubclass(cls, type | ModuleType):
             place = world.known.get(id(value))
-            self.has_state |= ownership.is_users_class(cls)
+            self.has_state |= ownership.has_plain_state(cls)
             self.has_state |= place is not None and not isinstance(place.shown, Reference)
             return _behind(value)
         return ()

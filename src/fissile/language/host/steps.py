@@ -76,9 +76,23 @@ class _Record(NamedTuple):
                     changed.append((position, form))
                     contents.append(new)
         kept = tuple([k for at in self.outcome.kept for k in moves.get(at, [at])])
-        outcome = self.outcome._replace(changed=tuple(changed), kept=tuple(dict.fromkeys(kept)))
-        values = [self.values[0], *contents, *self.values[1 + count :]]
+        form, result = self._moved(self.outcome.form, self.values[0], moves)
+        outcome = self.outcome._replace(
+            form=form, changed=tuple(changed), kept=tuple(dict.fromkeys(kept))
+        )
+        values = [result, *contents, *self.values[1 + count :]]
         return self._replace(outcome=outcome, values=values)
+
+    def _moved(self, form: Form, result: Any, moves: dict[int, list[int]]) -> tuple[Form, Any]:
+        """For a `result` that is, or holds, an argument."""
+        if form.kind == "given" and form.detail in moves:
+            if found := moves[form.detail]:
+                return form._replace(detail=found[0]), result
+            return forms.HOSTED_ARRAY, dict(self.outside)[form.detail]
+        if not any(child.kind == "given" for child in form.children):
+            return form, result
+        children, items = zip(*[self._moved(*pair, moves) for pair in zip(form.children, result)])
+        return form._replace(children=children), items
 
 
 def _with_contents(kept: tuple[int, ...], watched: list[Any]) -> tuple[int, ...]:
@@ -125,6 +139,8 @@ class Step:
     keeps: bool
     #: The guards to check afterwards, if it can reach what they read.
     guards: Sequence[Guard]
+    #: The same for the places that the program has assigned and not read. They have no numbers.
+    unread: Sequence[Guard]
     #: Marks an error that leaves the program before its state has been written back.
     mark: Callable[[BaseException], object] | None
     #: Whether it can pass values to other host calls, or take them, through Python's objects.
@@ -214,6 +230,7 @@ class Step:
     ) -> _Record:
         before = [kinds.state(x) if old is None else old for x, old in zip(watched, contents)]
         state = [self._known(call, guard) for guard in self.guards]
+        state += [_fetch(guard, call.values) for guard in self.unread]
         counts = list(map(sys.getrefcount, watched))
         lent = call.loans.among(function, *args, *options.values()) if self.writes_arrays else []
         result: list[Any] = [None]
@@ -256,7 +273,8 @@ class Step:
         )
         values = [*result, *changed.values(), *[new for _, new in stored.values()]]
         places = [(holder, *x.place) for x, (holder, _) in stored.items()]
-        known = set(map(id, call.values)) if changed or outcome.kept else ()
+        is_given = any(each.kind == "given" for each in (form, *form.children))
+        known = set(map(id, call.values)) if changed or outcome.kept or is_given else ()
         outside = tuple([(at, x) for at, x in enumerate(watched) if id(x) in known])
         record = _Record(outcome, values, places, outside, tuple(self.labels.items()))
         if not self.is_pure and outcome != Outcome():
@@ -309,7 +327,7 @@ class Step:
 
     def _stored(self, call: Session, before: list[Any]) -> dict[Guard, tuple[Any, Any]]:
         found = {}
-        for guard, old in zip(self.guards, before, strict=True):
+        for guard, old in zip((*self.guards, *self.unread), before, strict=True):
             new = _fetch(guard, call.values)
             if guard.fetch == Fetch.SELF and new != old:
                 raise self._refusal(f"`{guard.name}`")

@@ -659,6 +659,19 @@ class World:
         ranks = {(key, x): at for key, own in self.orders.items() for at, x in enumerate(own.names)}
         return sorted(found, key=lambda slot: ranks.get((id(slot.holder), slot.key), 0))
 
+    def unread_places(self) -> list[Guard]:
+        """What fetches each place that has been assigned, and that no guard looks at."""
+        found = [(x.owner, x.fetch, x.key, x.name) for x in self.locations()]
+        for place, now in self.changed_twins():
+            fetch = kinds.parts(place.value)[0]
+            keys = () if isinstance(place.value, set) else now
+            found += [(place, fetch, key, part_name(place.name, fetch, key)) for key in keys]
+        return [
+            Guard(-1, owner.holder, kinds.quiet(owner.value, fetch, key), key, Test.TYPE, name=name)
+            for owner, fetch, key, name in found
+            if (id(owner.value), fetch, key, False) not in self._places
+        ]
+
     @property
     def may_be_changed(self) -> bool:
         return self.has_touched_twin or bool(self.locations() or self.changed_lists())
