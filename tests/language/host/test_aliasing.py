@@ -131,6 +131,18 @@ def a_count_that_is_reset_and_never_read(jit):
     yield f(0), f(3), f(1), cells
 
 
+def an_item_that_is_put_back_after_the_host_has_changed_it(jit):
+    rows = {0: {"count": 0}, 1: {"count": 0}}
+    first = rows[0]
+
+    @jit
+    def f(key):
+        rows[key]["count"] = "busy"
+        first["count"] = 0
+
+    yield f(1), f(0), rows
+
+
 def an_array_that_comes_back_from_the_host(jit):
     model = SimpleNamespace(u=np.ones(2))
     buffers = itertools.cycle([np.zeros(2), model.u])
@@ -181,6 +193,7 @@ def test_a_run_time_count_limits_an_iterator_on_the_host():
     [
         a_new_array_that_a_generator_changes,
         a_count_that_is_reset_and_never_read,
+        an_item_that_is_put_back_after_the_host_has_changed_it,
         an_array_that_comes_back_from_the_host,
         an_array_that_changes_while_it_is_visited,
         an_array_that_the_call_appends,

@@ -530,7 +530,7 @@ def _joined(host: Host, step: Step, which: Exp, results: Iterator[Node], watched
             else:
                 watched[at][slice(None) if isinstance(items, tuple) else ...] = items
         for (path, _), value in zip(reversed(outcome.stored), reversed(new)):
-            host.world.reload(path, value)
+            host.world.reload(path, value, host.written_back)
         for at in outcome.kept:
             host.lend(watched[at], step, at, home)
         if outcome.has_raised:

@@ -577,8 +577,11 @@ class World:
             return part
         return self.whole(self.read(place, fetch, key, part, part_name(place.name, fetch, key)))
 
-    def reload(self, path: Path, value: Any) -> None:
-        """A host call has stored `value` at a place, which the trace may not have read yet."""
+    def reload(self, path: Path, value: Any, written_back: dict[Outer, set[Any]]) -> None:
+        """A host call has stored `value` at a place, which the trace may not have read yet.
+
+        It joins `written_back`, since its first value is then a change like any other.
+        """
         owner, (*steps, (fetch, key)) = Outer(path.root, ""), path.steps
         for step in steps:
             if step[0] == Fetch.ARGUMENT:
@@ -587,6 +590,8 @@ class World:
                 found = fetched(owner.value, *step)
                 owner = self.read(owner, *step, found, part_name(owner.name, *step))
         self.store(owner, fetch, key, value, path.name)
+        if owner in self.twins:
+            written_back.setdefault(owner, set()).add(key)
 
     def store(self, owner: Outer, fetch: Fetch, key: Any, value: Any, name: str) -> None:
         """Assigns a part of `owner`. `UNBOUND` deletes it."""
