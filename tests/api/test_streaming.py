@@ -248,3 +248,14 @@ def test_a_source_may_reuse_an_object(on, first):
 
     total = lambda batch: 0.0 if batch is None else batch.x.sum() + batch.count
     assert list(fs.stream(total, source(), on=on)) == list(map(total, source()))
+
+
+def test_an_item_keeps_its_class_and_its_aliases(on):
+    class Batch(dict):
+        def total(self):
+            return self["x"].sum()
+
+    batches = [Batch(x=np.full(2, k)) for k in range(3)]
+    assert list(fs.stream(lambda batch: batch.total(), batches, on=on)) == [0, 2, 4]
+    pairs = [(batch["x"], batch["x"]) for batch in batches]
+    assert all(fs.stream(lambda pair: pair[0] is pair[1], pairs, on=on))

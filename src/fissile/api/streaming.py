@@ -116,15 +116,18 @@ class _Steps:
             traced, source, self._source = found.traced, self._source, None
             self.reads_ahead = (
                 self._is_pure(traced)
-                and not _has_objects(item)
+                and _is_tree(item, set())
                 and not self._looks_at_item(traced)
                 and not self._outside(traced, values).may_be_changed_by(source)
             )
             self._may_share &= not self.reads_ahead or traced.structure is not None
         if not self.reads_ahead:
             return _AsItIs(item)
-        leaves, structure = flatten(deepcopy(item) if _has_objects(item) else item)
-        copy = structure, [self._copy(leaf) for leaf in leaves]
+        if _is_tree(item, set()):
+            leaves, structure = flatten(item)
+            copy = structure, [self._copy(leaf) for leaf in leaves]
+        else:  # unlike the first
+            copy = Structure("kept", deepcopy(item)), []
         return _Ahead(copy, copy)
 
     def _is_pure(self, traced: Trace) -> bool:
@@ -233,9 +236,21 @@ class _Steps:
         return _AsItIs(deliver(results[0], self._compiled._resident, results[1]))
 
 
-def _has_objects(item: Any) -> bool:
-    """Whether it holds anything that may change, and that a copy of its arrays would share."""
-    return not all(kinds.is_constant(leaf) or is_data(leaf) for leaf in flatten(item)[0])
+def _is_tree(item: Any, seen: set[int]) -> bool:
+    """Whether nothing can tell it from what is rebuilt of copies of its arrays."""
+    if kinds.is_immutable(item) or isinstance(item, np.generic):
+        return True
+    if id(item) in seen:
+        return False
+    seen.add(id(item))
+    cls = type(item)
+    is_record = kinds.is_record(item) and kinds.attributes(item).keys() == kinds.state(item).keys()
+    is_named = isinstance(item, tuple) and hasattr(cls, "_fields")
+    if cls in (tuple, list, dict) or is_record or is_named:
+        return all(_is_tree(part, seen) for part in kinds.parts(item)[1].values())
+    if isinstance(item, np.ndarray):
+        return kinds.array_type(item) is not None
+    return kinds.is_constant(item) or is_data(item)
 
 
 def _rebuilt(item: _Results) -> Any:
