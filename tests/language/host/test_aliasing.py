@@ -137,10 +137,36 @@ def an_item_that_is_put_back_after_the_host_has_changed_it(jit):
 
     @jit
     def f(key):
-        rows[key]["count"] = "busy"
+        rows[key]["count"] += 5
         first["count"] = 0
 
     yield f(1), f(0), rows
+
+
+def an_array_that_a_method_of_a_hosted_object_changes(jit):
+    u = np.ones(2)
+
+    class Source:
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            return self.advance()
+
+        def advance(self):
+            u[0] += 1
+            return u.sum()
+
+        level = property(advance)
+
+    numbered, sources = enumerate(Source()), {0: Source(), 1: Source()}
+
+    @jit
+    def f(key):
+        u[1] *= 2
+        return next(numbered)[1] + sources[key].level
+
+    yield f(0), f(1), f(1), u
 
 
 def an_array_that_comes_back_from_the_host(jit):
@@ -194,6 +220,7 @@ def test_a_run_time_count_limits_an_iterator_on_the_host():
         a_new_array_that_a_generator_changes,
         a_count_that_is_reset_and_never_read,
         an_item_that_is_put_back_after_the_host_has_changed_it,
+        an_array_that_a_method_of_a_hosted_object_changes,
         an_array_that_comes_back_from_the_host,
         an_array_that_changes_while_it_is_visited,
         an_array_that_the_call_appends,

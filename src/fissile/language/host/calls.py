@@ -469,7 +469,8 @@ def _expose(
     outer = [place for place in recipe.outer if not (keeps and isinstance(place.shown, Reference))]
     if effects is not Effects.ANY:
         outer = [x for x in outer if effects is Effects.NONE or not isinstance(x.shown, Reference)]
-    roots = None if reaches_all else [x.value for x in outer] + host.held * bool(check)
+    classes = [x.cls for x in recipe.handles] * (effects is Effects.ANY and not keeps)
+    roots = None if reaches_all else [x.value for x in outer] + host.held * bool(check) + classes
     has_state, arrays, lists = reach(host.world, roots)
     if effects is Effects.ANY and not keeps:
         host.reached.append((roots, len(host.world.inputs)))

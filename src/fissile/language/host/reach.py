@@ -20,6 +20,7 @@ from fissile.language.rewriting.sources import nested_codes
 _MOST_OBJECTS = 20_000
 #: An array may be a view of one of these.
 _BUFFERS = (bytearray, array.array, mmap.mmap)
+_NEVER_IMPLICIT = ("__init__", "__new__", "__post_init__")
 
 
 class Reach(NamedTuple):
@@ -62,8 +63,10 @@ class _Walk:
         #: Those that the user's functions among it use.
         self.names: set[str] = set()
         self._arrays: list[Any] = []
+        #: By their names, the members of the user's classes among it that nothing has named yet.
+        self._members: dict[str, list[Any]] = {}
         pending = list(roots)
-        while pending and len(self.seen) <= _MOST_OBJECTS:
+        while (pending := pending or self._named_members()) and len(self.seen) <= _MOST_OBJECTS:
             value = pending.pop()
             if type(value) in weakref.ProxyTypes and not _is_alive(value):
                 continue
@@ -71,6 +74,20 @@ class _Walk:
                 self.seen[id(value)] = value
                 pending += self._visit(world, value)
         self.is_whole = not pending
+
+    def _named_members(self) -> list[Any]:
+        return [x for name in self.names & self._members.keys() for x in self._members.pop(name)]
+
+    def _class(self, cls: type) -> Iterable[Any]:
+        """Its bases, and its code that may run though no function of the user's names it."""
+        found: list[Any] = list(cls.__bases__)
+        for name, member in vars(cls).items():
+            is_special = name.startswith("__") and name not in _NEVER_IMPLICIT
+            if isinstance(member, property) or (is_special and type(member) is FunctionType):
+                found.append(member)
+            elif not name.startswith("__"):
+                self._members.setdefault(name, []).append(member)
+        return found
 
     def _visit(self, world: World, value: Any) -> Iterable[Any]:
         cls = type(value)
@@ -83,7 +100,9 @@ class _Walk:
                 self.names |= names
                 self.has_state = True
                 return [*(value.__closure__ or ()), *map(value.__globals__.get, names)]
-        elif not issubclass(cls, type | ModuleType):
+        elif issubclass(cls, type):
+            return self._class(value) if ownership.is_users_class(value) else ()
+        elif not issubclass(cls, ModuleType):
             place = world.known.get(id(value))
             self.has_state |= ownership.has_plain_state(cls)
             self.has_state |= place is not None and not isinstance(place.shown, Reference)
