@@ -1,12 +1,15 @@
 """One of SciPy's solvers runs on the host, and calls the user's function compiled."""
 
+import functools
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scipy import integrate, optimize
+from scipy import integrate, ndimage, optimize
 
 import fissile as fs
+from support.scenarios import plays_as_python
 
 
 def test_a_closure_takes_the_values_of_each_call():
@@ -77,3 +80,99 @@ def test_a_callback_changes_what_the_call_has_reset():
     plain, other, run = Search(), Search(), fs.jit(Search.run, on="reference")
     for goal in 2.0, 5.0, 3.0:
         assert run(other, goal) == plain.run(goal) and vars(other) == vars(plain)
+
+
+def an_event_ends_the_integration(jit):
+    floor = SimpleNamespace(height=0.5)
+
+    def lands(t, y):
+        return y[0] - floor.height
+
+    lands.terminal = True
+
+    @jit
+    def f(rate):
+        floor.height /= 2
+        constant = integrate.solve_ivp(lambda t, y: -y, (0, 9), [1.0], events=lands)
+        varying = integrate.solve_ivp(lambda t, y: -rate * y, (0, 9), [1.0], events=[lands])
+        return round(constant.t[-1], 6), round(varying.t[-1], 6)
+
+    yield f(1.0), f(2.0), f(3.0)
+    lands.terminal = False
+    yield f(1.0)
+
+
+def a_constraint_counts_its_calls(jit):
+    limit = SimpleNamespace(least=1.0, calls=0)
+
+    def above(x):
+        limit.calls += 1
+        return x[0] - limit.least
+
+    @jit
+    def f():
+        limit.least += 1
+        constraints = [{"type": "ineq", "fun": above}]
+        return round(optimize.minimize(lambda x: x[0] ** 2, [0.0], constraints=constraints).fun, 6)
+
+    yield f(), f(), f(), limit
+
+
+def an_object_and_a_partial_count_their_calls(jit):
+    class Residual:
+        goal, calls = 0.0, 0
+
+        def __call__(self, t, scale=1):
+            self.calls += 1
+            return t * scale - self.goal
+
+    residual = Residual()
+
+    @jit
+    def f(goal):
+        residual.goal = goal
+        halved = optimize.brentq(functools.partial(residual, scale=2), -9, 9)
+        return optimize.brentq(residual, -9, 9), halved
+
+    yield f(1.0), f(2.0), f(3.0), residual
+
+
+def a_cached_function_and_a_piece_see_the_new_state(jit):
+    model, points = SimpleNamespace(goal=0.0), (0.0, 1.0)
+    residual = functools.cache(lambda t: t - model.goal)
+
+    @jit
+    def f():
+        model.goal += 1
+        residual.cache_clear()
+        x = np.array(points)
+        pieces = np.piecewise(x, [x > 0], [lambda v: v * model.goal, 0.0])
+        return optimize.brentq(residual, -9, 9), pieces
+
+    yield f(), f(), f()
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        a_cached_function_and_a_piece_see_the_new_state,
+        an_event_ends_the_integration,
+        a_constraint_counts_its_calls,
+        an_object_and_a_partial_count_their_calls,
+    ],
+)
+def test_a_solver_takes_callbacks_in_each_of_its_forms(scenario):
+    plays_as_python(scenario)
+
+
+def test_an_object_with_effects_that_a_folded_call_would_run_is_refused():
+    log = SimpleNamespace(calls=0)
+
+    class Total:
+        def __call__(self, window):
+            log.calls += 1
+            return window.sum()
+
+    with pytest.raises(fs.Unsupported):
+        fs.jit(lambda: ndimage.generic_filter(np.ones(3), Total(), 3), on="reference")()
+    assert log.calls == 0

@@ -7,9 +7,9 @@ A closure's variables are arguments of the compiled function, so one trace serve
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CellType, FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 from fissile.ir.errors import Unsupported
 from fissile.language.conversion import functions, reads
@@ -17,40 +17,109 @@ from fissile.language.conversion.protocols import callee
 from fissile.language.host import calls
 from fissile.language.memory.slots import variables_of
 from fissile.language.notation import METHODS
-from fissile.language.objects import ownership
+from fissile.language.objects import kinds, ownership
 from fissile.language.objects.recipes import is_closure
 from fissile.language.rewriting.sources import nested_codes
 from fissile.language.trace.scope import mistake
 
 #: Their functions are done with a callback when they return.
 _SOLVERS = ("scipy.optimize", "scipy.integrate")
+#: These arguments may be lists of functions, or of dicts that hold some.
+_NESTS = ("events", "constraints")
+#: What `solve_ivp` reads of the function of an event.
+_SETTINGS = ("terminal", "direction")
+_CACHE: Any = type(functools.cache(len))
+
+#: The key of an argument, and then those that lead to a part of it.
+_Way: TypeAlias = tuple[Any, ...]
+
+
+def _function_in(value: Any) -> Any:
+    """The user's function that a call of `value` runs, or None."""
+    if type(value) is functools.partial:
+        return _function_in(value.func)
+    if type(value) is _CACHE:
+        return _function_in(value.__wrapped__)
+    if ownership.is_users_function(value):
+        return value
+    return ownership.users_method(type(value), "__call__")
+
+
+def _found(value: Any, way: _Way) -> Iterator[tuple[_Way, Any]]:
+    if way[-1] == "args":  # the solver only hands these on
+        return
+    if _function_in(value) is not None:
+        yield way, value
+    elif way[0] in _NESTS and type(value) in (list, tuple, dict):
+        for key, part in kinds.parts(reads.read_whole(value))[1].items():
+            yield from _found(part, (*way, key))
+
+
+def _callbacks(args: Sequence[Any], options: dict[str, Any]) -> dict[_Way, Any]:
+    given = [*enumerate(args), *options.items()]
+    return {way: each for key, value in given for way, each in _found(value, (key,))}
+
+
+def _replaced(value: Any, way: _Way, change: Callable[[Any], Any]) -> Any:
+    """A copy of `value`, with `change` applied to the part at the end of `way`."""
+    if not way:
+        return change(value)
+    made = dict(value) if type(value) is dict else list(value)
+    made[way[0]] = _replaced(made[way[0]], way[1:], change)
+    return type(value)(made)
+
+
+def _with(args: Sequence[Any], options: dict[str, Any], changes: dict[_Way, Any]) -> Any:
+    """The arguments and the keywords, after `changes`."""
+    given = dict([*enumerate(args), *options.items()])
+    for way, change in changes.items():
+        given = _replaced(given, way, change)
+    return tuple([given.pop(at) for at in range(len(args))]), given
+
+
+def _settings(way: _Way, function: Any) -> dict[str, Any]:
+    found = {name: callee(getattr)(function, name, None) for name in _SETTINGS if "events" in way}
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def has_callback(function: Any, args: Sequence[Any], options: dict[str, Any]) -> bool:
     is_solver = type(function) is FunctionType and ownership.module_of(function).startswith(
         _SOLVERS
     )
-    return is_solver and any(map(ownership.is_users_function, (*args, *options.values())))
+    return is_solver and bool(_callbacks(args, options))
+
+
+def converted(args: Sequence[Any], options: dict[str, Any]) -> Any:
+    """The arguments and the keywords for a solver that runs while tracing."""
+
+    def change(way: _Way, function: Any) -> Any:
+        made = callee(function)
+        if settings := _settings(way, function):
+            vars(made := functools.partial(made)).update(settings)
+        return made
+
+    ways = _callbacks(args, options)
+    return _with(args, options, {way: functools.partial(change, way) for way in ways})
 
 
 def on_host(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
-    given: dict[Any, Any] = dict([*enumerate(args), *options.items()])
-    binders = {}
-    for key, value in given.items():
-        if ownership.is_users_function(value):
-            reads.host_empty_containers(_names_in(value))
-            binders[key], given[key] = _compiled(value)
-
-    def bound(key: Any, value: Any) -> Any:
-        return binders[key](value) if key in binders else value
+    binders, takers = {}, {}
+    for way, value in _callbacks(args, options).items():
+        reads.host_empty_containers(_names_in(_function_in(value)))
+        binders[way], values = _compiled(value)
+        takers[way] = functools.partial(_instead, (values, tuple(_settings(way, value).items())))
 
     @functools.wraps(function)
     def solve(*args: Any, **options: Any) -> Any:
-        options = {key: bound(key, value) for key, value in options.items()}
-        return function(*[bound(*pair) for pair in enumerate(args)], **options)
+        args, options = _with(args, options, binders)
+        return function(*args, **options)
 
-    positional = [given.pop(at) for at in range(len(args))]
-    return calls.call(solve, positional, given, reaches_all=True)
+    args, options = _with(args, options, takers)
+    return calls.call(solve, args, options, reaches_all=True)
+
+
+def _instead(new: Any, old: Any) -> Any:
+    return new
 
 
 def _names_in(function: Any) -> set[str]:
@@ -70,8 +139,10 @@ def _compiled(function: Any) -> tuple[Callable[[Any], Any], tuple[Any, ...]]:
         ]
     )
 
-    def bind(values: tuple[Any, ...]) -> Any:
+    def bind(given: tuple[Any, Any]) -> Any:
+        values, settings = given
         made = functools.partial(run, values)
+        vars(made).update(settings)
         vars(made)["__signature__"] = signature  # `curve_fit` counts the parameters
         return made
 

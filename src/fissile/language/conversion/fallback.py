@@ -71,6 +71,8 @@ def on_host(function: Any, args: Iterable[Any], options: dict[str, Any] | None =
 
 
 def _has_state(value: Any) -> bool:
+    if ownership.users_method(type(value), "__call__"):
+        return True
     if isinstance(value, Compound):
         return not issubclass(value.cls, np.datetime64 | np.timedelta64)
     return isinstance(value, Handle | Reference) and value.cls not in kinds.ATOMS

@@ -220,9 +220,10 @@ def _folded(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> An
     if traced and (not is_numpys or any(isinstance(x, Proxy) or is_outside(x) for x in traced)):
         fallback.fold_if_constant(traced)
         return on_host(function, args, options)
-    given = tuple(map(_callback, args))
-    options = {key: _callback(value) for key, value in options.items()}
-    with _watching(found, args):
+    convert = _callbacks if function is np.piecewise else _callback
+    given = tuple(map(convert, args))
+    options = {key: convert(value) for key, value in options.items()}
+    with _watching(found, args), _watching_calls((*args, *options.values())):
         if traced:
             return or_host(function, function, given, options, (Lacking, TypeError))
         return _on_buffers(function, owner, given, options)
@@ -245,13 +246,25 @@ def _solved(function: Any, args: tuple[Any, ...], options: dict[str, Any], varie
     if varies or speculation.assumed(key):
         return callbacks.on_host(function, args, options)
     with contextlib.suppress(Unsupported, TypeError, ValueError):
-        given = {name: _callback(value) for name, value in options.items()}
-        return _on_buffers(function, None, tuple(map(_callback, args)), given)
+        return _on_buffers(function, None, *callbacks.converted(args, options))
     speculation.revise(key)
 
 
 def _callback(value: Any) -> Any:
-    return callee(value) if ownership.is_users_function(value) else value
+    inner = value.func if type(value) is functools.partial else value
+    return callee(value) if ownership.is_users_function(inner) else value
+
+
+def _callbacks(value: Any) -> Any:
+    is_list = type(value) in (list, tuple) and any(map(callable, value))
+    return list(map(_callback, value)) if is_list else _callback(value)
+
+
+def _watching_calls(given: tuple[Any, ...]) -> Any:
+    """A library may call an object of the user's, as it would a function."""
+    objects = [x for x in given if ownership.users_method(type(x), "__call__")]
+    methods = [ownership.users_method(type(x), "__call__") for x in objects]
+    return unconverted.running(dict.fromkeys(methods), objects) if objects else unconverted.NOTHING
 
 
 def _watching(found: list[Any], given: tuple[Any, ...]) -> Any:
