@@ -176,3 +176,11 @@ def test_an_object_with_effects_that_a_folded_call_would_run_is_refused():
     with pytest.raises(fs.Unsupported):
         fs.jit(lambda: ndimage.generic_filter(np.ones(3), Total(), 3), on="reference")()
     assert log.calls == 0
+
+
+def test_a_solver_that_draws_random_numbers_takes_a_closure():
+    def f(goal):
+        found = optimize.differential_evolution(lambda x: abs(x[0] - goal), [(0, 3)], maxiter=2)
+        return found.fun
+
+    assert 0 <= fs.jit(f, on="reference")(1.0) < 1

@@ -210,6 +210,27 @@ def an_iterator_beside_a_run_time_count(jit):
     yield f(0), f(3), f(2), next(batches)
 
 
+def two_histories_are_visited_backwards(jit):
+    moves, slopes = collections.deque(maxlen=2), collections.deque(maxlen=2)
+
+    @jit
+    def f(x, steps):
+        for _ in range(steps):
+            for move, slope in zip(reversed(moves), reversed(slopes)):
+                x = x - move * slope
+            for move, weight in zip(moves, reversed([0.25, 0.5])):
+                x = x + move * weight
+            moves.append(x / 2)
+            slopes.append(x / 4)
+        return x
+
+    yield f(np.ones(2), 0), f(np.ones(2), 3), f(np.ones(2), 1), moves
+
+
+def test_an_iterator_follows_another_to_the_host():
+    plays_as_python(two_histories_are_visited_backwards)
+
+
 def test_a_run_time_count_limits_an_iterator_on_the_host():
     plays_as_python(an_iterator_beside_a_run_time_count)
 

@@ -22,7 +22,14 @@ from fissile.language.compound import functions as compound
 from fissile.language.compound.base import Compound, attempt
 from fissile.language.control.choices import for_each_candidate
 from fissile.language.control.sequences import is_prange, is_run_time, prange_
-from fissile.language.conversion import formatting, optionals, protocols, reads, reflection
+from fissile.language.conversion import (
+    callbacks,
+    formatting,
+    optionals,
+    protocols,
+    reads,
+    reflection,
+)
 from fissile.language.conversion.attributes import attribute
 from fissile.language.conversion.fallback import leaves, on_host, or_host
 from fissile.language.conversion.folding import fold, owner_of
@@ -315,7 +322,7 @@ def _library(function: Any, is_wanted: bool) -> Callable[..., Any]:
     if function is np.datetime64:
         return _date
     if function is id or effects is not Effects.NONE:
-        return lambda *args, **options: calls.call(function, args, options, effects, is_wanted)
+        return partial(_impure, function, effects, is_wanted)
     owner, name = owner_of(function), getattr(function, "__name__", "")
     if type(owner) is str and name in ("format", "join"):
         return partial(formatting.template_filled if name == "format" else formatting.joined, owner)
@@ -328,6 +335,13 @@ def _library(function: Any, is_wanted: bool) -> Callable[..., Any]:
     ):
         return _writing(partial(_called, function))
     return partial(_called, function)
+
+
+def _impure(function: Any, effects: Effects, is_wanted: bool, /, *args: Any, **options: Any) -> Any:
+    # `basinhopping` assigns attributes of its `take_step`.
+    if callbacks.has_callback(function, args, options) and "take_step" not in options:
+        return callbacks.on_host(function, args, options)
+    return calls.call(function, args, options, effects, is_wanted)
 
 
 def _date(*args: Any, **options: Any) -> Any:

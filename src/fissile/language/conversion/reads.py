@@ -111,7 +111,7 @@ def _is_new_and_empty(value: Any) -> bool:
 def host_empty_containers(keys: Collection[str]) -> None:
     """Starts again if one that the trace has stored under such a name should be the host's, since
     the user's code is about to run there and may fill it."""
-    slots = [x for x in current.world.locations() if x.key in keys]
+    slots = [x for x in current.world.locations() if x.key in keys] if current.world else []
     found = [(_FILLED_ON_HOST, x.name) for x in slots if _is_new_and_empty(current.stores[x])]
     if new := [key for key in found if not speculation.assumed(key)]:
         speculation.revise_all(new)

@@ -9,6 +9,7 @@ calls have given. Every name and string reaches the code as a constant, never as
 """
 
 import functools
+import gc
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -38,7 +39,7 @@ from fissile.language.objects import kinds, opaque, ownership
 from fissile.language.objects.attribute_order import reorder
 from fissile.language.objects.copies import WRITES_THROUGH, require_writing_through
 from fissile.language.objects.kept import Kept
-from fissile.language.objects.world import Outer, World, part_name
+from fissile.language.objects.world import ON_HOST, Outer, World, part_name
 from fissile.language.operands import PYTHON_TYPES, Deferred, Lazy, Sized, node_of, use
 from fissile.language.pytrees import LEAF, Choice, Custom
 from fissile.language.trace import handlers, speculation
@@ -336,6 +337,8 @@ class Recipe:
         if bounds is not None and self._is_logged:
             return self.bind(self.call(range, *map(self.of, bounds)))
         opaque.make_on_host(value)
+        if isinstance(value, Iterator) and self._is_logged:
+            self._leave_sources_to_host(value)
         what = "function" if isinstance(value, FunctionType) else cls.__name__
         what = "generator" if isinstance(value, GeneratorType | Lazy) else what
         what = "range of run-time length" if isinstance(value, Sized) else what
@@ -344,6 +347,13 @@ class Recipe:
             f"a {what} that is made in the jitted function cannot outlive it, or reach a host "
             "call: make it outside, or keep only its numbers and arrays",
         )
+
+    def _leave_sources_to_host(self, iterator: Any) -> None:
+        """Starts again if `iterator` visits a container from outside. The host then makes it."""
+        sources = set(map(id, gc.get_referents(iterator)))
+        for place in self._world.twins if self._world else ():
+            if id(place.shown) in sources and not assumed((ON_HOST, place.name)):
+                speculation.revise((ON_HOST, place.name))
 
     def _sequence(self, value: RunTimeSequence, is_returned: bool) -> str:
         """A result may be an array, which cannot stand for the list anywhere else."""

@@ -107,7 +107,8 @@ def _has_key_for_host_items(*args: Any, key: Any = None, **options: Any) -> bool
 
 def _is_zipped_with_host(*args: Any) -> bool:
     """Whether some are on the host, and others would have to be copied there."""
-    return any(isinstance(x, Proxy) for x in args) and any(map(is_lazy, args))
+    is_ours = any(is_lazy(x) or isinstance(x, Indexed) for x in args)
+    return is_ours and any(isinstance(x, Proxy) for x in args)
 
 
 def _is_hosted(held: Any) -> bool:
