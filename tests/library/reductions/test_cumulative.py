@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import fissile as fs
 from support.like_numpy import an_axis, arrays, items, like_numpy
 
 
@@ -22,3 +23,7 @@ def test_diff():
         like_numpy(lambda xp, x: xp.diff(x, n=n, axis=axis), x)
         like_numpy(lambda xp, x, more: xp.diff(x, axis=axis, prepend=0, append=more), x, more)
     like_numpy(lambda xp, x: xp.diff(x), np.array(1))
+
+
+def test_a_running_total_of_no_columns(on):
+    assert fs.run(fs.cumsum(fs.use(np.ones((1, 0, 1))), axis=0), on=on).shape == (1, 0, 1)

@@ -143,7 +143,7 @@ class _Scan:
             totals[number] = walk_piece(number, None)
         with lw.threads(op, "scans the totals", k.select(pieces > 2, lines, 0), False) as line:
             running = [k.cell(value) for value in totals[line]]
-            with k.range(line + lines, count, lines) as number:
+            with k.range(line + lines, count, lines.max(1)) as number:
                 put(running, self.join(get(running), totals[number]))
                 totals[number] = get(running)
         with lw.threads(op, schedule, pieces * lines) as number:
