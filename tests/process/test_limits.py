@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -60,6 +61,38 @@ def test_a_nest_of_loops_that_would_unroll_a_million_times_is_refused_early(monk
     # Past this limit, the refusal would have other words.
     monkeypatch.setattr(limits, "MOST_VALUES", limits.MOST_VALUES // 10)
     refused(fs.Unsupported, "To make it a run-time loop", function, 1.0)
+
+
+def test_a_recursion_that_branches_is_refused_long_before_the_limit(monkeypatch):
+    def twice(x, depth):
+        return twice(x + 1, depth - 1) * twice(x * 2, depth - 1) if depth else x
+
+    def unevenly(x, depth):
+        return unevenly(x + 1, depth - 1) + unevenly(x * 2, depth - 2) if depth > 0 else x
+
+    def in_a_loop(x, depth):
+        for k in range(3 if depth else 0):
+            x = in_a_loop(x * 2 + k, depth - 1)
+        return x
+
+    admitted, admit = [], limits.admit
+    monkeypatch.setattr(limits, "admit", lambda node: admitted.append(1) or admit(node))
+    for function, depth in ((twice, 20), (unevenly, 30), (in_a_loop, 14)):
+        admitted.clear()
+        refused(fs.Unsupported, "too large", partial(function, depth=depth), np.ones(3))
+        assert len(admitted) < limits.MOST_VALUES // 5
+
+
+@pytest.mark.parametrize("power", [0, 1, 2])
+def test_a_recursion_that_grows_as_a_polynomial_is_not_taken_to_branch(monkeypatch, power):
+    def deeper(x, depth):
+        x = deeper(x, depth - 1) if depth > 1 else x
+        for _ in [None] * ((400, 25, 1)[power] * depth**power):
+            x = x + 1
+        return x
+
+    monkeypatch.setattr(limits, "MOST_VALUES", 20_000)
+    assert fs.jit(lambda x: deeper(x, 35), on="reference")(np.zeros(1)) == deeper(0, 35)
 
 
 def test_any_other_way_to_make_a_huge_program_meets_a_limit(monkeypatch):

@@ -30,6 +30,7 @@ from fissile.language.operands import node_of
 from fissile.language.pytrees import Structure, flatten
 from fissile.language.staging import raises
 from fissile.language.trace import error_state, scope, speculation
+from fissile.language.trace.recursions import Recursions
 from fissile.language.trace.scope import Scope, mistake
 from fissile.language.trace.speculation import Unreached
 from fissile.language.trace.state import current
@@ -181,7 +182,14 @@ def _trace(
     may_share: bool,
 ) -> Trace:
     failures = Failures()
-    state = current.given(world=world, failures=failures, copies=Copies(), stores={}, host=None)
+    state = current.given(
+        world=world,
+        failures=failures,
+        copies=Copies(),
+        stores={},
+        host=None,
+        recursions=Recursions(),
+    )
     with state, body, buffers.tracking(), families.tracking(), world.closing_generators():
         host = current.host = Host(world)
         given = []

@@ -11,6 +11,7 @@ from fissile.ir.errors import Unsupported
 from fissile.language.trace import error_state
 from fissile.language.trace.scope import mistake, scopes
 from fissile.language.trace.speculation import assumed
+from fissile.language.trace.state import current
 
 #: As in NumPy.
 MOST_AXES = 64
@@ -48,6 +49,9 @@ def admit(node: Node) -> Node:
             if open_[0].size > _MOST_FOR_ONE_SIZE and assumed(FIXED_SIZES):
                 message = "the recursion makes too many calls to be unrolled for arrays this large"
                 raise mistake(Unsupported, f"{message}: write a loop over its levels")
+            foreseen = current.recursions.foreseen(open_[0].size) if current.recursions else 0
+            if foreseen > 4 * MOST_VALUES and open_[0].size > MOST_VALUES // 20:
+                open_[0].size = MOST_VALUES  # a refusal made just once might only end a trial
         if not (error_state.is_passive() or isinstance(node, Input)):
             error_state.require_passive(np.geterr())
     elif node.depth > _DEEPEST:

@@ -30,6 +30,9 @@ class TraceState(threading.local):
         #: The frame under which the user's code runs.
         self.entry: FrameType | None = None
 
+        # `limits`: the `Recursions` of a jitted function.
+        self.recursions: Any = None
+
         # `checks`
         #: Where the arithmetic that is being traced can fail.
         self.predicate: Node = TRUE
