@@ -203,6 +203,44 @@ def test_state_takes_its_promoted_type():
     same(call(f, X), np.float32(32))
 
 
+def relaxed(u, tolerance, start):
+    error, count, before = start, 0, None
+    while error > tolerance:
+        before = u.copy()
+        for _ in range(2):
+            u[1:-1] = (u[2:] + 2 * u[1:-1] + u[:-2]) / 4
+        error, count = np.abs(u - before).max(), count + 1
+    return error, count, before
+
+
+def relaxed_until_a_break(u, tolerance, start):
+    count = start
+    while True:
+        before = u.copy()
+        for _ in range(2):
+            u[1:-1] = (u[2:] + 2 * u[1:-1] + u[:-2]) / 4
+        if np.abs(u - before).max() <= tolerance:
+            break
+        count += 0.5
+    return count, before
+
+
+@pytest.mark.parametrize("start", [1, 1.0])
+@pytest.mark.parametrize("function", [relaxed, relaxed_until_a_break])
+def test_a_loop_that_is_sure_of_its_first_step_gives_pythons_answers(function, start):
+    for tolerance in (0.9, 0.01):
+        solve = lambda u, tolerance=tolerance: function(u, tolerance, start)
+        ours, pythons = np.arange(6.0) ** 2 / 25, np.arange(6.0) ** 2 / 25
+        np.testing.assert_equal(fs.jit(solve, on="reference")(ours), solve(pythons))
+        np.testing.assert_equal(ours, pythons)
+
+
+@pytest.mark.parametrize("function", [relaxed, relaxed_until_a_break])
+def test_a_loop_that_is_sure_of_its_first_step_holds_the_only_copy_of_it(function):
+    nodes = postorder(traced(lambda u: function(u, 0.01, 1.0), np.ones(6)).program.roots)
+    assert sum(getattr(node, "op", None) == "absolute" for node in nodes) == 1
+
+
 def test_a_long_loop_becomes_a_run_time_one():
     def repeated(times):
         def f(x):

@@ -28,6 +28,7 @@ MOST_LEARNING_STEPS = 2
 MOST_CONSTANT_STEPS = 1 << 16
 #: Up to this length, Python's unbounded integers are preferred to `int64`, which wraps.
 MOST_EXACT_STEPS = 2048
+_FEWEST_VALUES_TO_SAVE = 16
 
 
 def is_long(length: int) -> bool:
@@ -83,6 +84,12 @@ class Unrolling:
     @property
     def is_too_long_to_unroll(self) -> bool:
         return (self._length or 0) > MOST_STEPS
+
+    @property
+    def repays_a_new_trace(self) -> bool:
+        """Whether its steps are most of the trace, so that all new traces take linear time."""
+        made = values_so_far() - self._values_before
+        return made > max(self._values_before, _FEWEST_VALUES_TO_SAVE)
 
     def step(self) -> bool:
         """Counts a step. True once, when the loop proves to be long and to trace operations."""

@@ -295,7 +295,17 @@ def while_(
     def step(_: Any) -> Outcome:
         return sequel(run(body).resumed(Exit.CONTINUED), tested, inside)
 
-    return _repeat(step, tested(), otherwise, inside, after)
+    start = tested()
+    if list(start.ways) != [Exit.ONWARD] or current.host is None:
+        return _repeat(step, start, otherwise, inside, after)
+    # As in `error = 1; while error > tolerance`, where Python's own first step would be a copy.
+    open_ended = "a loop's first step decides whether it goes on", speculation.here()
+    if not assumed(open_ended):
+        return _repeat(step, start, otherwise, inside, after, open_ended=open_ended)
+    loop = _RunTimeLoop(step, None, start, inside, otherwise is not None, is_trial=True)
+    if (last := loop.trial(Unrolling(None))) is not None:
+        return _leave(last, otherwise, after)
+    return _repeat(step, start, otherwise, inside, after)
 
 
 def _repeat(
@@ -305,7 +315,9 @@ def _repeat(
     inside: Variables,
     after: Variables,
     is_run_time: bool = False,
+    open_ended: Hashable = None,
 ) -> Outcome:
+    """`open_ended` is what to assume if the first step leaves it to run time whether to go on."""
     watch, has_else = Unrolling(None), otherwise is not None
     learning = current.host and current.host.learning
     for done in itertools.count():
@@ -314,6 +326,14 @@ def _repeat(
         is_learning = learning != (current.host and current.host.learning)
         is_trial = len(outcome.ways) == 1 and not is_run_time
         is_due = not is_trial or watch.step()
+        if (
+            open_ended
+            and done == 1
+            and is_due
+            and watch.repays_a_new_trace
+            and not current.host.calls
+        ):
+            speculation.revise(open_ended)
         # Each new result of a host call traces and compiles all the unrolled steps again.
         if is_due or (is_learning and done == unrolling.MOST_LEARNING_STEPS):
             # What ends the loop may be a result that a host call has not yet been seen to give.
