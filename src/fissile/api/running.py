@@ -15,6 +15,7 @@ from fissile.ir.contents import Contents, on_host
 from fissile.language.interop.data import Array, copy_of, elsewhere
 from fissile.language.notation import METHODS
 from fissile.language.pytrees import Structure
+from fissile.language.recording import Recorded, Step
 from fissile.language.trace.scope import mistake
 from fissile.language.tracing import Trace, close, is_tracing
 from fissile.language.values import Acc
@@ -31,7 +32,21 @@ def run(x: Any, on: object = None, resident: bool = False) -> Any:
     been run before in the same form reuses its kernels, whatever its data and sizes.
     """
     context = resolve(on)
+    if type(x) is Recorded and not is_tracing():
+        return converter(resident)(_run_recorded(x._step, context)[0])
     return _run(close(x), context, resident)
+
+
+def _run_recorded(step: Step, context: Context) -> list[Any]:
+    form, sources = step.form, step.sources
+    if form.inputs is not None:
+        results = context.run_again(form, [sources[at].read() for at in form.inputs])
+        if results is not None:
+            return results
+    traced = close(step.shared())
+    if set(traced.sources) <= set(sources):
+        form.inputs = [sources.index(source) for source in traced.sources]
+    return overflow.run(context, traced.program, traced.hidden, form)
 
 
 def _compute(nodes: Sequence[Node]) -> Any:

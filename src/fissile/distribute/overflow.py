@@ -1,6 +1,6 @@
 """Runs a call whole on one device, and streams it through in pieces if it does not fit."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fissile.ir.array import Program
@@ -31,10 +31,12 @@ def call(
     return streamer(context, 1).call_once(program, fast_math, args)
 
 
-def run(context: Context, program: Program, args: Sequence[Any]) -> list[Any]:
+def run(
+    context: Context, program: Program, args: Sequence[Any], name: Hashable = None
+) -> list[Any]:
     """`context.run`, in pieces if the program does not fit."""
     try:
-        return context.run(program, args)
+        return context.run(program, args, name)
     except MemoryError as error:
         if not (is_shortage(error) and _may_stream(context)):
             raise

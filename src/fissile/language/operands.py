@@ -16,6 +16,7 @@ from fissile.language.borrowing import SequenceHandle, borrowed
 from fissile.language.elementwise import cast
 from fissile.language.interop.data import element_type
 from fissile.language.notation import METHODS
+from fissile.language.recording import recorded_array
 from fissile.language.trace import checks, ranges, scope
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
@@ -197,6 +198,8 @@ def scalar(value: Any, what: str) -> Operand:
 def use(data: Any) -> Acc:
     """`data` as an array expression. It is borrowed, and read when the program runs."""
     if type(data) is np.ndarray:
+        if data.ndim and demand.is_asked_by_user():
+            return recorded_array(data)
         return METHODS["viewable"](data) if scope.scopes() else borrowed(demand.entered(data))
     found = data.as_array() if type(data) is SequenceHandle else operand(data)
     return found if isinstance(found, Acc) else Acc(node_of(found))

@@ -129,7 +129,8 @@ class Traced(Notation):
         return self.__copy__()
 
     def __copy__(self) -> Self:
-        return type(self)(self.node, self.weak)
+        node = self.node  # this may change its class
+        return type(self)(node, self.weak)
 
     def __repr__(self) -> str:
         if demand.is_asked_by_user() and self._home is None:
@@ -379,7 +380,9 @@ class Acc(Traced):
     """An array expression, not yet computed: a mutable handle to an immutable value."""
 
     __module__ = "fissile"
-    __slots__ = ("__weakref__", "_place", "is_alias", "is_mirror")
+    __slots__ = ("__weakref__", "_place", "_step", "is_alias", "is_mirror")
+    #: See `recording`.
+    _step: Any
     #: Whether it stands for `x.flat`.
     is_iterator = False
 

@@ -27,6 +27,12 @@ class BoundedCache(Generic[T]):
     def __len__(self) -> int:
         return len(self._entries)
 
+    def get(self, key: Hashable) -> T | None:
+        if (entry := self._entries.get(key)) is None:
+            return None
+        entry.used = True
+        return entry.value
+
     def find(self, key: Hashable, make: Callable[[], T]) -> T:
         """The entry for `key`, from `make` if there is none."""
         entry = self._entries.get(key)

@@ -127,9 +127,12 @@ class Context:
         """`DeviceProgram.direct`, on a device with memory of its own."""
         return None
 
-    def run(self, program: Program, args: Sequence[Any]) -> list[Any]:
-        """The results of a program that was built for this one call."""
-        return self._gate.through(self._recall.run, program, args, self._setting())
+    def run(self, program: Program, args: Sequence[Any], name: Hashable = None) -> list[Any]:
+        """The results of a program that was built for this one call: see `Recall`."""
+        return self._gate.through(self._recall.run, program, args, self._setting(), name)
+
+    def run_again(self, name: Hashable, args: Sequence[Any]) -> list[Any] | None:
+        return self._gate.through(self._recall.run_again, name, args, self._setting())
 
     def admit(self) -> Ticket:
         """For work that starts later or has several steps: the context will not close under it."""

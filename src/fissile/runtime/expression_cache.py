@@ -33,9 +33,15 @@ class Recall:
     def __init__(self, load: Callable[[Program], Loaded]) -> None:
         self._load = load
         self._forms: BoundedCache[list[_Version]] = BoundedCache(_MOST_FORMS)
+        self._named: BoundedCache[tuple[Loaded, list[Any]]] = BoundedCache(_MOST_FORMS)
 
-    def run(self, program: Program, args: Sequence[Any], setting: Hashable = None) -> list[Any]:
-        """`setting` is whatever else decides the code that `load` makes."""
+    def run(
+        self, program: Program, args: Sequence[Any], setting: Hashable = None, name: Hashable = None
+    ) -> list[Any]:
+        """`setting` is whatever else decides the code that `load` makes.
+
+        A `name` must stand for no other program, but for its data and its sites.
+        """
         form = form_of(program)
         versions = self._forms.find((setting, form.key), list)
         version = _fitting(versions, form)
@@ -43,14 +49,26 @@ class Recall:
             with self._forms.lock:
                 version = _fitting(versions, form) or self._add(versions, program, form)
         parameters = [argument(form.values[slot]) for slot in version.parameters]
+        if name is not None:
+            self._named.find((setting, name), lambda: (version.loaded, parameters))
         try:
             return version.loaded([*parameters, *args])
         except SiteFailed as failure:
             position, values = failure.position, failure.values
         raise list(form.sites)[position].error(values)
 
+    def run_again(self, name: Hashable, args: Sequence[Any], setting: Hashable) -> list[Any] | None:
+        """None if only `run` can tell the outcome: for an unknown name, or an error."""
+        if (found := self._named.get((setting, name))) is None:
+            return None
+        try:
+            return found[0]([*found[1], *args])
+        except (SiteFailed, MemoryError):
+            return None
+
     def clear(self) -> None:
         self._forms.clear()
+        self._named.clear()
 
     def _add(self, versions: list[_Version], program: Program, form: Form) -> _Version:
         fixed = dict(enumerate(form.values))

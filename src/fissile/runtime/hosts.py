@@ -46,7 +46,7 @@ class ReferenceContext(Context):
         with timeline.timed(timeline.here("reference"), call):
             return reference.run(loaded, on_host(args))
 
-    def run(self, program: Program, args: Any) -> list[Any]:
+    def run(self, program: Program, args: Any, name: Hashable = None) -> list[Any]:
         return self.call(program, list(args))
 
     def strategy(self, program: Program, loaded: Any, args: list[Any]) -> Strategy:

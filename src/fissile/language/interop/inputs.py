@@ -69,17 +69,26 @@ def lent() -> list[Any]:
     return [source.data for ref in _sources.valuerefs() if (source := ref()) is not None]
 
 
-def input_of(data: Any, is_borrowed: bool = True) -> Input:
-    """The input that reads `data`: the same node each time, for the same array."""
-    found = (None if type(data) is np.ndarray else elsewhere(data)) or as_numpy(data)
-    dtype = element_type(found.dtype)
-    if isinstance(data, list | tuple | range):
+def source_of(data: Any, is_borrowed: bool = True) -> Source:
+    """The same each time, for the same array."""
+    found = data if type(data) is np.ndarray else elsewhere(data) or as_numpy(data)
+    if isinstance(data, (list, tuple, range)):
         data, is_borrowed = found, False  # a list is copied, and may hold other items next time
     key = (id(data), found.dtype, found.shape, getattr(found, "strides", None))
     source = _sources.get(key)
     if source is None:
         source = _sources[key] = Source(data)
         source.is_borrowed = is_borrowed and not isinstance(data, Array)
+    return source
+
+
+def input_from(source: Source) -> Input:
+    dtype, shape = element_type(source.view.dtype), source.view.shape
     if (open_ := scope.scopes()) and any(each.kind == "program" for each in open_):
-        return Input(source, dtype, (UNKNOWN,) * found.ndim)
-    return Input(source, dtype, tuple([index_const(extent) for extent in found.shape]))
+        return Input(source, dtype, (UNKNOWN,) * len(shape))
+    return Input(source, dtype, tuple([index_const(extent) for extent in shape]))
+
+
+def input_of(data: Any, is_borrowed: bool = True) -> Input:
+    """The input that reads `data`: the same node each time, for the same array."""
+    return input_from(source_of(data, is_borrowed))

@@ -80,6 +80,8 @@ def user_frame() -> FrameType | None:
 
 
 def user_line() -> Line | None:
+    if (recorded := current.line) is not None:
+        return recorded
     frame = user_frame()
     return (
         None if frame is None else tuple.__new__(Line, (frame.f_code.co_filename, frame.f_lineno))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fissile.ir.array import TRUE
 from fissile.ir.array.node import Node
+from fissile.ir.errors import Line
 
 if TYPE_CHECKING:
     from fissile.language.trace.scope import Scope
@@ -21,6 +22,8 @@ class TraceState(threading.local):
         self.loose: list[Any] = []
         #: Whether they stay for the operations after that: see `scope.one_operation`.
         self.holding = False
+        #: The user's line, while what was recorded there is built: see `recording`.
+        self.line: Line | None = None
 
         #: One of `ir.array.BACKENDS`, if the trace is sure to run on that alone.
         self.backend: str | None = None

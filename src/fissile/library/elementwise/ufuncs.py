@@ -28,6 +28,7 @@ from fissile.language.operands import (
     rank_of,
     type_of,
 )
+from fissile.language.recording import Recorded, recorded
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.union_dispatch import computed_for_each, for_each_alternative, items_in
@@ -90,6 +91,8 @@ class Ufunc:
             if any(isinstance(x, UnionArray) for x in items_in((args, options))):
                 return for_each_alternative(self, *args, **options)
             return self._with_options(args, **options)
+        if Recorded in map(type, args) and (made := recorded(self, args)) is not None:
+            return made
         operands: list[Operand] = []
         key: tuple[Any, ...] = ()
         for arg in args:
