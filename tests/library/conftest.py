@@ -28,15 +28,20 @@ def _some_on_gpus(request, monkeypatch):
                 found = context.run(program, given)
                 found = [each.read() if isinstance(each, Contents) else each for each in found]
             for pair in zip(found, expected, strict=True):
-                assert_close(*pair)
+                assert_close(*pair, request.path.parent.name == "fft")
         return expected
 
     monkeypatch.setattr(reference, "run", run)
 
 
-def assert_close(found, expected):
-    """Sums are grouped otherwise, and elementary functions rounded otherwise."""
+def assert_close(found, expected, is_transformed):
+    """Sums are grouped otherwise, and elementary functions rounded otherwise.
+
+    Each item of a Fourier transform has an error in proportion to the largest.
+    """
     inexact = expected.dtype.kind in "fc"
     slack = 32 * np.finfo(expected.dtype).eps if inexact else 0
+    largest = np.abs(expected).max(initial=1, where=np.isfinite(expected)) if is_transformed else 1
+    bounds = {"rtol": slack, "atol": slack * max(1, largest / 4)} if inexact else {}
     compare = np.testing.assert_allclose if inexact else np.testing.assert_array_equal
-    compare(found, expected, strict=True, **({"rtol": slack, "atol": slack} if inexact else {}))
+    compare(found, expected, strict=True, **bounds)
