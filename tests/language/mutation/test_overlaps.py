@@ -1,9 +1,12 @@
 """Inputs that overlap while one is written see each other's writes."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import fissile as fs
+from support.scenarios import plays_as_python
 
 
 class Plate:
@@ -77,3 +80,36 @@ def test_an_overlap_that_cannot_be_followed_is_refused():
     with pytest.raises(fs.Unsupported, match="overlaps"):
         fs.jit(clear, on="reference")(x, x.view(np.int32))
     assert x.all()
+
+
+def returns_it(a, holder):
+    a += holder.data[0]
+    return (a,)
+
+
+def stores_and_compares_it(a, holder):
+    a += 1
+    holder.last = a
+    return a is holder.data, holder.data
+
+
+@pytest.mark.parametrize("function", [returns_it, stores_and_compares_it])
+@pytest.mark.parametrize("twins", [(False, True), (True, False)])
+def test_a_view_under_two_names_stays_itself(function, twins):
+    def scenario(jit):
+        jitted = jit(function)
+        for has_twin in twins:
+            a = np.arange(8.0)[::-2]
+            holder = SimpleNamespace(data=a[:] if has_twin else a)
+            found = [*jitted(a, holder), *vars(holder).values()]
+            yield found, [(x is a, x is holder.data) for x in found]
+
+    plays_as_python(scenario)
+
+
+def test_a_view_under_two_names_needs_one_trace_for_any_placement():
+    jitted, before = fs.jit(returns_it, on="reference"), fs.stats()["traces"]
+    for start in range(3):
+        a = np.ones(8)[start:]
+        assert jitted(a, SimpleNamespace(data=a))[0] is a
+    assert fs.stats()["traces"] == before + 1

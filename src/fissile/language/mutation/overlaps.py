@@ -49,6 +49,6 @@ def entangled(arrays: Mapping[str, Any], written: Iterable[str]) -> set[str]:
     found: set[str] = set()
     for target in plain.keys() & written:
         for other in plain if target in views else views:
-            if other != target and overlap(plain[target], plain[other]):
+            if plain[other] is not plain[target] and overlap(plain[target], plain[other]):
                 found |= {target, other} & views
     return found

@@ -196,6 +196,7 @@ class Recipe:
             return self._keep(value, f"g[{place.guard.number}]")
         if (view := self._world.view_of(value)) is not None and view[0].guard is not None:
             self.outer.append(view[1])
+            self.is_restored = True
             return self._keep(value, f"g[{view[0].guard.number}]")
         roots = {origin.root for origin in origins.ties(root_of(value.place))}
         self.outer += [x for x in self._world.arrays() if root_of(x.shown.place) in roots]

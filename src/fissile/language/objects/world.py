@@ -779,7 +779,8 @@ class World:
     def _mark_distinct(self, with_arrays: bool) -> None:
         places = [place for place in self.known.values() if not kinds.is_constant(place.value)]
         places = [x for x in places if kinds.is_mutable(x.value) or not kinds.is_container(x.value)]
-        for place in (*places, *(self._arrays.values() if with_arrays else ())):
+        places += [*self._arrays.values(), *self.views()] if with_arrays else []
+        for place in places:
             assert place.guard is not None
             place.guard.is_distinct = True
 
