@@ -303,3 +303,36 @@ def a_break(x, at, d):
 def test_a_later_steps_error_does_not_overtake_one_that_is_handled(function, at, d):
     args = X, np.array(at), np.array(d)
     plays_as_python(lambda jit: [error_of(jit(function), *args)], on="cpu")
+
+
+def a_sure_error(x):
+    try:
+        raise ValueError(x[0])
+    except ValueError as error:  # noqa: F841
+        pass
+    return error  # noqa: F821
+
+
+def an_error_in_some_step(x):
+    error = 1.0
+    for item in x:
+        try:
+            math.sqrt(item)
+        except ValueError as error:  # noqa: F841
+            break
+    return error
+
+
+def a_handler_that_raises(x):
+    error = 1.0
+    with contextlib.suppress(KeyError):
+        try:
+            math.sqrt(x[1])
+        except ValueError as error:  # noqa: F841
+            raise KeyError from None
+    return error
+
+
+@pytest.mark.parametrize("function", [a_sure_error, an_error_in_some_step, a_handler_that_raises])
+def test_a_handler_unbinds_the_name_of_its_error(function):
+    plays_as_python(lambda jit: [error_of(jit(function), x) for x in (np.ones(2), -np.ones(2))])

@@ -281,6 +281,11 @@ class _Statements(ListExpressions):
         classes = self.visit(handler.type) if handler.type else _builtin("BaseException")
         target = placed(ast.Name(handler.name, ast.Store()), handler) if handler.name else None
         block = self._enclose(handler.body, out, target or _ignored(handler))
+        if target is not None:  # Python unbinds it, however the handler is left
+            function = out[-1]
+            assert isinstance(function, ast.FunctionDef)
+            unbind = self.visit(placed(ast.Assign([target], operator("UNBOUND")), handler))
+            function.body = [ast.copy_location(ast.Try(function.body, [], [], [unbind]), handler)]
         return ast.Tuple([thunk(classes), block], ast.Load())
 
     def visit_Try(self, node: ast.Try | ast.TryStar) -> ast.stmt:
