@@ -587,3 +587,24 @@ def test_an_array_grows_by_a_call_that_has_no_kernel():
             yield state
 
     plays_as_python(scenario)
+
+
+@dataclasses.dataclass
+class Span:
+    low: float
+    high: float
+
+
+def renewed(span):
+    del span.low
+    span.low = 0.0
+    return span
+
+
+def test_a_new_dataclass_has_its_attributes_in_pythons_order():
+    plays_as_python(lambda jit: [list(vars(jit(lambda x: renewed(Span(x, x)))(1.0)))])
+
+
+def test_attributes_in_another_order_on_each_path_are_refused():
+    with pytest.raises(fs.Unsupported, match="assign them in one order"):
+        fs.jit(lambda x: renewed(Span(x, x)) if x > 0 else Span(x, x), on="reference")(1.0)

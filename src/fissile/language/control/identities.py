@@ -165,7 +165,7 @@ class _Opened(_Form):
         self._join, self._blank, self._keys, self._names = join, kinds.blank(value), keys, names
         factory = id(value.default_factory) if isinstance(value, defaultdict) else None
         settings = factory, value.maxlen if isinstance(value, deque) else None
-        super().__init__(type(value), (kinds.typed(keys), frozenset(names), *settings))
+        super().__init__(type(value), (kinds.typed(keys), names, *settings))
 
     def __str__(self) -> str:
         return f"{self.cls.__name__}({', '.join(map(str, (*self._keys, *self._names)))})"
@@ -179,6 +179,9 @@ class _Opened(_Form):
         if issubclass(self.cls, dict) and self._keys != other._keys and self.kind == other.kind:
             message = "the values on different paths are dicts with their keys in different orders"
             raise mistake(Unsupported, f"{message}: write them in one order")
+        if self._names != other._names and set(self._names) == set(other._names):
+            message = f"each path gives the attributes of this {self.cls.__name__} another order"
+            raise mistake(Unsupported, f"{message}: assign them in one order")
 
     def build(self, parts: Sequence[Any]) -> Any:
         token, *rest = parts
@@ -187,9 +190,8 @@ class _Opened(_Form):
         made, items = kinds.blank(self._blank), iter(rest)
         if isinstance(made, kinds.MUTABLE):
             kinds.fill(made, dict(zip(self._keys, items)))
-        state = dict(zip(sorted(self._names), items, strict=True))
-        for name in self._names:
-            kinds.put(made, Fetch.ATTRIBUTE, name, state[name])
+        for name, item in zip(self._names, items, strict=True):
+            kinds.put(made, Fetch.ATTRIBUTE, name, item)
         self._join.built[id(made)] = Member(made, token.node, self.kind, is_copy=True)
         return made
 
@@ -290,7 +292,7 @@ class Join:
         if self._is_older(value):
             token._home = None
             token = self._tokens.setdefault(id(value), (value, token))[1]
-        return Custom(form, (token, *items.values(), *[state[name] for name in sorted(state)]))
+        return Custom(form, (token, *items.values(), *state.values()))
 
     def holder_of(self, token: Any) -> Any:
         return next((value for value, own in self._tokens.values() if own is token), None)

@@ -69,7 +69,7 @@ def _is_tree(value: Any, world: World, seen: set[int]) -> bool:
         if current.copies.shows(value, lambda other: id(other) in seen):
             return False
         seen.add(id(value))
-    is_record = kinds.is_record(value) and kinds.attributes(value).keys() == parts.keys()
+    is_record = kinds.is_record(value) and _has_only_fields(value, parts)
     is_opened = (
         cls in (tuple, list, dict)
         or is_record
@@ -80,3 +80,10 @@ def _is_tree(value: Any, world: World, seen: set[int]) -> bool:
         and all(map(kinds.is_immutable, parts))
         and all(_is_tree(x, world, seen) for x in parts.values())
     )
+
+
+def _has_only_fields(record: Any, fields: dict[str, Any]) -> bool:
+    """And has them in their order, in which `Structure.build` assigns them."""
+    held = getattr(record, "__dict__", {})
+    is_ordered = list(held) == [name for name in fields if name in held]
+    return is_ordered and kinds.attributes(record).keys() == fields.keys()
