@@ -80,6 +80,10 @@ class Recipe:
         self._leaving: list[tuple[Acc, str]] = []
         #: For the arrays that must not be among those: what to assume if one is.
         self._unshared: dict[Any, Hashable] = {}
+        #: By the `id` of each returned list that may be an array: what to assume if it must not.
+        self._as_arrays: dict[int, Hashable] = {}
+        self._arrays_with_handles: list[Hashable] = []
+        self._returned_lists = itertools.count()
         self._lines: list[str] = []
         self._changes: list[str] = []
         self._constants: dict[str, Any] = {}
@@ -118,6 +122,8 @@ class Recipe:
     def of(self, value: Any, is_returned: bool = False) -> str:
         """The expression for `value`. Python's numbers are NumPy's where they are returned."""
         value = buffers.current(value, 0)
+        if id(value) in self._as_arrays and not is_returned:
+            speculation.revise(self._as_arrays[id(value)])
         if id(value) in self._made and not isinstance(value, int | float | complex | tuple):
             self.is_restored |= isinstance(value, Acc | np.ndarray)
             return self._made[id(value)][1]
@@ -358,13 +364,20 @@ class Recipe:
 
     def _sequence(self, value: RunTimeSequence, is_returned: bool) -> str:
         """A result may be an array, which cannot stand for the list anywhere else."""
-        opened = METHODS["exported list"](value, is_returned, self._has_lists())
+        key = "a returned list stays a list", is_returned and next(self._returned_lists)
+        may_be_array = is_returned and not assumed(key)
+        has_handle = value.birth.family.is_pooled
+        if may_be_array:
+            self._as_arrays[id(value)] = key
+            self._arrays_with_handles += [key] * has_handle
+        elif self._arrays_with_handles:  # this list may be, or hold, one of those
+            speculation.revise_all(self._arrays_with_handles)
+        opened = METHODS["exported list"](value, may_be_array, may_be_known=True)
         if not isinstance(opened, Custom):
-            return self.of(opened, is_returned)
+            return self._keep(value, self.of(opened, is_returned))
         made = self.call(opened.builder.build, self._parts(opened), self._seen())
-        if is_returned:
-            return self.bind(made)
-        self.containers.append((value, name := self._keep(value, made)))
+        name = self._keep(value, made)
+        self.containers += [(value, name)] * (not is_returned)
         return name
 
     def contents(self, value: RunTimeSequence, are_copies: bool = False) -> str:
@@ -377,9 +390,6 @@ class Recipe:
         self.has_lists = True
         given = ["None" if part is None else self.output(node_of(part)) for part in opened.parts]
         return f"[{', '.join(given)}]"
-
-    def _has_lists(self) -> bool:
-        return self.has_lists or bool(self._world and self._world.lists)
 
     def _seen(self) -> str:
         """The variable that holds each list of a heap by its handle."""
@@ -414,7 +424,8 @@ class Recipe:
                 if birth.is_joined and other.is_joined:
                     birth.tell_steps_apart()
                 test = f"{self.output(birth.identity)} == {self.output(other.identity)}"
-                copy = self._instead(value, f"{self.of(other.held)} if {test} else {copy}")
+                first = self.of(other.held, id(value) in self._as_arrays)
+                copy = self._instead(value, f"{first} if {test} else {copy}")
         return copy
 
     def _instead(self, value: Any, expression: str) -> str:

@@ -59,7 +59,11 @@ def _is_tree(value: Any, world: World, seen: set[int]) -> bool:
     if birth is not None and any(id(x.held) in seen for x in birth.aliases()):
         return False
     if isinstance(value, RunTimeSequence):
-        return not (world.lists or current.copies.candidates)
+        family = value.birth.family  # with handles, any two of its lists may be one
+        names = {id(value), id(family if family.is_pooled else value)}
+        is_repeated = not seen.isdisjoint(names)
+        seen |= names
+        return not (is_repeated or world.lists or current.copies.candidates)
     if not kinds.is_container(value):
         return not is_static(value) or (kinds.is_constant(value) and not is_closure(value))
     parts, cls = kinds.parts(value)[1], type(value)

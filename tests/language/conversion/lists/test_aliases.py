@@ -1,9 +1,12 @@
 """Lists inside lists, and lists with two names, are the very lists that Python has."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import fissile as fs
+from support.scenarios import plays_as_python
 from support.sequences import agrees
 
 X = np.array([3, 1, 4, 1, 5, 0, 2, 6])
@@ -302,3 +305,38 @@ def test_a_fold_of_a_list_sees_the_last_state_of_an_array_that_is_in_it_twice():
         return sum([step() for _ in range(3)])
 
     agrees(f, [(np.zeros(2),)])
+
+
+def swaps(x, one, other):
+    for item in x:
+        last = one
+        one, other = other, one
+        last.append(item)
+    return one, other, last
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        lambda x, one, other: (one, other, one),
+        lambda x, one, other: (one, one if x[0] > 0 else other),
+        lambda x, one, other: (one if x[0] > 0 else other, one, other),
+        lambda x, one, other: (one if x[0] > 0 else None, one),
+        lambda x, one, other: (other, one, SimpleNamespace(held=one)),
+        lambda x, one, other: (one, other, SimpleNamespace(held=one if x[0] > 0 else other)),
+        swaps,
+    ],
+)
+def test_a_list_that_is_returned_twice_is_one_object(results):
+    def f(x):
+        return results(x, [v for v in x if v > 0], [v for v in x if v < 0])
+
+    def scenario(jit):
+        for x in [1.0, -1, 2], [-1.0, 1]:
+            given = jit(f)(np.array(x))
+            found = [getattr(each, "held", each) for each in given]
+            yield [[one is other for one in found] for other in found]
+            yield [None if each is None else list(each) for each in found]
+            yield [type(each.held) for each in given if hasattr(each, "held")]
+
+    plays_as_python(scenario)

@@ -372,7 +372,7 @@ class _Export(Builder):
         if self._may_be_array and not (seen and any(field.rows for field in self._items.fields)):
             at = np.arange(int(np.asarray(length)))
             if (found := self._items.array(list(map(np.asarray, arrays)), at)) is not None:
-                return found
+                return found if key is None else seen.setdefault(key, found)
         made: Any = self.contents(parts, seen)
         if self._cls is collections.deque:
             made = collections.deque(made, None if maxlen is None else int(np.asarray(maxlen)))
