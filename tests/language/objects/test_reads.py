@@ -338,3 +338,17 @@ def test_it_plays_as_python(scenario):
 
 def test_native_guards_fill_no_cache():
     plays_as_python(a_deleted_cache_is_filled_where_python_fills_it, "cpu")
+
+
+def test_a_cached_function_sees_a_change_among_very_many_objects():
+    def scenario(jit):
+        held = [[[k] for k in range(30_000)], state := SimpleNamespace(k=1)]
+        scaled = functools.cache(lambda n: held[1].k * n)
+
+        def change():
+            state.k = 5
+            return scaled(2)
+
+        yield jit(change)()
+
+    plays_as_python(scenario)

@@ -126,7 +126,8 @@ def reaches_change(world: World, function: Any) -> bool:
     """Whether the user's `function`, run as it is, could read what the trace has changed."""
     if not (world.may_be_changed or world.written_inputs()):
         return False
-    walk = _Walk(world, [function])
+    if not (walk := _Walk(world, [function])).is_whole:
+        return True
     changed = [*world.written_inputs(), *dict(world.changed_twins()), *world.changed_lists()]
     return any(place.value in walk for place in changed) or any(
         slot.holder in walk or (slot.key in walk.names and isinstance(slot.holder, dict | type))
