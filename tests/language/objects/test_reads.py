@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import fissile as fs
 from support.scenarios import error_of, plays_as_python
 
 X = np.array([3.0, -1.0])
@@ -352,3 +353,60 @@ def test_a_cached_function_sees_a_change_among_very_many_objects():
         yield jit(change)()
 
     plays_as_python(scenario)
+
+
+def adds_in_place(box):
+    box += 1
+    return box
+
+
+def assigns(box):
+    box.size = 4
+    return box.size
+
+
+@pytest.mark.parametrize(
+    ("name", "member", "function"),
+    [
+        ("__len__", lambda self: 0, lambda box: 1 if box else 0),
+        ("__bool__", lambda self: False, lambda box: 1 if type(box)() else 0),
+        ("__iadd__", lambda self, other: 9, adds_in_place),
+        ("__getattr__", lambda self, name: 7, lambda box: getattr(box, "depth", 3)),
+        ("__call__", lambda self: 0, lambda box: callable(box)),
+        ("__eq__", lambda self, other: True, lambda box: box in [3, 4]),
+        ("__setattr__", lambda self, name, x: object.__setattr__(self, name, 2 * x), assigns),
+        ("size", property(lambda self: 8, lambda self, size: None), assigns),
+        ("depth", 8, lambda box: getattr(box, "depth", 3)),
+    ],
+)
+def test_a_class_may_gain_a_member_between_calls(name, member, function):
+    def scenario(jit):
+        class Base:
+            pass
+
+        class Box(Base):
+            def __add__(self, other):
+                return 5
+
+        jitted = jit(function)
+        for cls in Base, Box:
+            yield jitted(Box())
+            setattr(cls, name, member)
+            yield jitted(Box())
+            delattr(cls, name)
+
+    plays_as_python(scenario, "cpu")
+
+
+def test_a_special_method_cannot_be_added_in_the_call():
+    class Box:
+        def size(self):
+            return 0
+
+    def empty(box):
+        Box.__len__ = Box.size
+        return bool(box)
+
+    with pytest.raises(fs.Unsupported, match="special method"):
+        fs.jit(empty, on="reference")(Box())
+    assert Box()

@@ -150,12 +150,14 @@ def class_member(cls: type, name: str, start: int = 0) -> Any:
         if _is_assigned(cls.__mro__[position + 1 :], name):
             current.world.guard_definers(cls, name)
         if _is_own(base) or not ownership.is_users_class(base):
+            ownership.guarded_member(cls, name)
             return reads.read_whole(value)
         if ownership.users_method(type(value), "__get__"):
             return reads.read_outside(value, full_name)
         seen_from = base if start or _is_own(cls) else cls
         shown = reads.read_part(Outer(seen_from, base.__name__), *place[1:], True)
         return value if hasattr(type(value), "__get__") else shown
+    ownership.guarded_member(cls, name)
     return ABSENT
 
 
@@ -366,7 +368,7 @@ def store(holder: Any, name: str, value: Any) -> None:
 def plain_store(holder: Any, name: str, value: Any = UNBOUND) -> None:
     """`object.__setattr__`, or `object.__delattr__`."""
     given, cls = () if value is UNBOUND else (value,), type(holder)
-    member = ownership.member(cls, name) if ownership.has_plain_state(cls) else None
+    member = ownership.guarded_member(cls, name) if ownership.has_plain_state(cls) else None
     if _is_data_descriptor(member):
         return _through_descriptor(class_member(cls, name), holder, name, given)
     if not given and ownership.has_plain_state(cls) and not isinstance(holder, type):
@@ -386,6 +388,9 @@ def _assign(holder: Any, name: str, value: Any) -> None:
             Outer(vars(holder), ""), Fetch.KEY, name, f"{holder.__name__}.{name}", value
         )
     elif isinstance(holder, type) and ownership.is_users_class(holder) and not _is_own(holder):
+        if name.startswith("__") and (callable(value) or callable(ownership.member(holder, name))):
+            message = f"the special method `{holder.__name__}.{name}` cannot be changed here"
+            raise mistake(Unsupported, f"{message}: do that outside the function")
         reads.write_part(
             Outer(holder, ""), Fetch.ATTRIBUTE, name, f"{holder.__name__}.{name}", value
         )

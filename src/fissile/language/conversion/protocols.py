@@ -77,7 +77,10 @@ def users(value: Any, name: str) -> Callable[..., Any] | None:
         return functools.partial(choices.for_each_candidate, call, value)
     if cls in kinds.ATOMS or not ownership.is_users_class(cls):
         return None
-    member = ownership.member(cls, name)
+    if not ownership.is_users_function(member := ownership.member(cls, name)) or is_generated(
+        member
+    ):
+        ownership.guarded_member(cls, name)
     if is_generated(member) and name.strip("_") in _SWAPPED:
         return functools.partial(_compare_fields, name.strip("_"), value)
     if hasattr(member, "__objclass__") and member.__name__ != name:  # `__getattr__ = dict.get`
@@ -110,6 +113,7 @@ def special_method(value: Any, name: str) -> Callable[..., Any]:
     value = reads.present(value, TypeError, f"has no method {name}")
     cls = value.cls if isinstance(value, Proxy) else type(value)
     if not hasattr(cls, name):
+        ownership.guarded_member(cls, name)
         handlers.throw(mistake(TypeError, f"{cls.__name__!r} object has no method {name}"))
     if isinstance(value, Proxy) and not isinstance(value, Chosen):
         return _Hosted(lambda method, *args: callee(method)(*args), Method(value, name))
@@ -148,13 +152,14 @@ def _defers(left: Any, right: Any) -> bool:
     """Whether `left` leaves an operator to the user's object on its right. NumPy's seldom do."""
     if not (isinstance(left, np.ndarray) or _is_numpys(left) or getattr(left, "is_union", False)):
         return True
+    hook = ownership.guarded_member(type(right), "__array_ufunc__")
     if hasattr(type(right), "__array_ufunc__"):
-        return type(right).__array_ufunc__ is None
+        return hook is None
     return hasattr(right, "__array_priority__") or isinstance(right, int | float | complex | str)
 
 
 def _is_array_like(value: Any) -> bool:
-    has_items = all(ownership.member(type(value), name) for name in ("__len__", "__getitem__"))
+    has_items = all(ownership.guarded_member(type(value), x) for x in ("__len__", "__getitem__"))
     return has_items and not isinstance(value, dict)
 
 

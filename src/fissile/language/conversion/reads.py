@@ -222,7 +222,7 @@ def read_item(holder: Any, key: Any, whole: bool) -> Any:
     """`holder[key]` for a container; `UNBOUND` if that is a dict which lacks the key."""
     owner, is_dict = place_of(holder), isinstance(holder, dict)
     is_one = kinds.is_immutable(key) if is_dict else type(key) is int and key >= 0
-    has_default = hasattr(type(holder), "__missing__")
+    has_default = ownership.guarded_member(type(holder), "__missing__") is not None
     if owner is None or owner.parts is not None or not is_one or has_default:
         holder = read_whole(holder)
         if is_dict and key not in holder:
@@ -236,7 +236,7 @@ def read_item(holder: Any, key: Any, whole: bool) -> Any:
 def pin_hashed(objects: Iterable[Any]) -> None:
     """`objects` may be hashed or compared. For most classes that depends on which object it is."""
     for each in objects:
-        if ownership.member(type(each), "__hash__") is object.__hash__:
+        if ownership.guarded_member(type(each), "__hash__") is object.__hash__:
             if current.copies and current.copies.is_copy(each):
                 message = "an object that a branch or a loop has chosen cannot be looked up"
                 raise mistake(Unsupported, f"{message}: compare it with `is`, or keep a position")

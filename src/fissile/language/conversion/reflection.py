@@ -132,7 +132,9 @@ def _hasattr(holder: Any, name: str, /) -> Any:
 
 
 def _callable(value: Any) -> bool:
-    return "__call__" in dir(_class_of(value)) if isinstance(value, RUN_TIME) else callable(value)
+    if isinstance(value, RUN_TIME):
+        return "__call__" in dir(_class_of(value))
+    return ownership.guarded_member(type(value), "__call__") is not None
 
 
 def _next(iterator: Any, /, *default: Any) -> Any:
@@ -226,6 +228,7 @@ def construct(cls: type, /, *args: Any, **options: Any) -> Any:
         raise mistake(Unsupported, f"{message}: make the object outside the function")
     for name, default in getattr(cls, "_field_defaults", {}).items():
         reads.read_outside(default, f"the default of {cls.__name__}.{name}")
+    ownership.guarded_member(cls, "__new__")
     new: Any = cls.__new__
     is_generated = "_fields" in vars(next(x for x in cls.__mro__ if "__new__" in vars(x)))
     if ownership.is_users_function(new) and not is_generated:

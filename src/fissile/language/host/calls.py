@@ -113,7 +113,8 @@ class Host:
             self.outer_tables = _emit(self, self.binding, [], [(I64, 0)] * self.binding.count)
 
     def finish(self) -> None:
-        self.guards += self.world.guards
+        members = set(self.world.members.values())  # no assignment may go to a class's own dict
+        self.guards += [guard for guard in self.world.guards if guard not in members]
         self._require_read_in_time()
         for check in self.alias_checks:
             self.may_restart |= check.finish(self.world)

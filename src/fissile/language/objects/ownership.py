@@ -12,6 +12,7 @@ from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, Simpl
 from typing import Any
 
 from fissile.language.trace import scope
+from fissile.language.trace.state import current
 
 
 class Effects(enum.Enum):
@@ -289,6 +290,13 @@ def member(cls: type, name: str, default: Any = None) -> Any:
     return default
 
 
+def guarded_member(cls: type, name: str) -> Any:
+    """`member`, for a trace that depends on whether there is one."""
+    if current.world is not None and is_users_class(cls):
+        current.world.guard_member(cls, name)
+    return member(cls, name)
+
+
 def users_method(cls: type, name: str) -> FunctionType | None:
-    found = member(cls, name) if is_users_class(cls) else None
+    found = guarded_member(cls, name) if is_users_class(cls) else None
     return found if is_users_function(found) else None

@@ -180,6 +180,8 @@ class World:
         self.generators: list[Any] = []
         #: By the `id` of each object whose attributes it has assigned.
         self.orders: dict[int, AttributeOrder] = {}
+        #: Those of `guard_member`, by the `id` of the class and the name.
+        self.members: dict[tuple[int, str], Guard] = {}
         self._places: dict[tuple[Any, ...], Outer] = {}
         self._constants: dict[int, Outer] = {}
         self._arrays: dict[int, Outer] = {}
@@ -254,6 +256,20 @@ class World:
             found = [name in space for space in spaces]
             check = Test.ALL, None, lambda *_: [name in space for space in spaces] == found
             self.guard(None, Fetch.SELF, None, check, f"{cls.__name__}.{name}", None)
+
+    def guard_member(self, cls: type, name: str) -> None:
+        """Guards that no class of the user's comes to define `name` for `cls`, as `if x` would
+        notice of `__bool__`. A special method that one has already must stay too."""
+        for base in cls.__mro__:
+            member = vars(base).get(name, ABSENT)
+            is_wanted = member is ABSENT or name.startswith("__")
+            is_new = (id(base), name) not in self.members and id(base) not in self.made
+            if is_wanted and is_new and ownership.is_users_class(base):
+                space, check = kinds.viewed(vars(base)), (Test.IS, member, None)
+                guard = self.guard(space, Fetch.KEY, name, check, f"{base.__name__}.{name}", member)
+                self.members[id(base), name] = guard
+            if member is not ABSENT:
+                return
 
     def guard_names(self, place: Outer) -> None:
         """Guards which attributes an object has."""
