@@ -218,13 +218,14 @@ def _trace(
         inputs=(*made.program.inputs, *[host.input] * has_session),
         written=tuple(map(inputs.index, written)),
     )
+    program, needs_originals = failures.finish(program)
     on_host = [(ON_HOST, x.name) for x in world.known.values() if isinstance(x.shown, Reference)]
     effects = Effects(
         tuple(host.calls),
         has_session,
         tuple(host.table),
         tuple([inputs.index(world.inputs[place]) for place in host.exposed]),
-        failures.finish(program) or host.may_restart,
+        needs_originals or host.may_restart,
         failures.has_late,
         failures.has_late_foreign,
         frozenset(failures.careful),

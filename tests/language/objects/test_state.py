@@ -489,6 +489,38 @@ def test_a_refusal_that_the_data_cause_passes_handlers_and_changes_nothing(on, r
     assert (model.steps, model.u.tolist(), table) == (0, [1] * 4, {})
 
 
+def _wraps(step):
+    return np.arange(np.int8(0), np.int8(100), step).sum()
+
+
+def refused_after_a_loop(u):
+    for k in range(1, len(u)):
+        u[k] += 1 / int(u[k - 1])
+    return _wraps(len(u)) if u[0] > 0 else 0
+
+
+def refused_in_a_step(u):
+    k = 0
+    while k < len(u) and u[k]:
+        u[k] = 0
+        k += 1
+        u[0] += _wraps(k)
+
+
+@pytest.mark.parametrize("function", [refused_after_a_loop, refused_in_a_step])
+def test_a_refusal_that_sizes_decide_changes_nothing(function):
+    jitted = fs.jit(function, on="cpu")
+    for _ in range(2):
+        jitted(np.ones(3))
+        with pytest.raises(fs.Unsupported):
+            jitted(u := np.ones(200))
+        assert (u == 1).all()
+
+
+def test_sizes_refuse_nothing_on_a_path_that_is_not_taken():
+    plays_as_python(lambda jit: [(jit(refused_after_a_loop)(u := np.full(200, -9.0)), u)], "cpu")
+
+
 def test_a_refusal_that_sizes_decide_costs_no_copy_of_a_written_array():
     def f(u, mask, n):
         for _ in range(n):

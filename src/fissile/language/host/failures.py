@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from fissile.ir.array import Bounded, Check, Const, Extent, Foreign, Input, Program
+from fissile.ir.array import Bounded, Check, Const, Extent, Foreign, Input, Prim, Program, build
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import postorder, reachable
@@ -49,6 +49,8 @@ FOREIGN = Late("foreign", False)
 #: Stands for every unhandled check of a loop that has handled ones too. Steps may run out of order,
 #: so Python might never have reached its error. Careful checks put the steps in order.
 _OVERTAKING = Late("overtaking", True)
+#: Stands for the refusals that sizes decide, as they are checked before the first write.
+_MAY_REFUSE = Late("sizes may lead to a refusal", True)
 
 
 def _mark(key: Late, error: BaseException) -> BaseException:
@@ -80,13 +82,16 @@ def _beyond_sizes(node: Node) -> Nodes:
     return () if isinstance(node, Extent) and isinstance(node.array, Input) else node.operands
 
 
-def _refuses_data(check: Bounded | Check) -> bool:
-    """Whether it is a refusal that the items of arrays decide, and not their sizes alone."""
+def _is_refusal(check: Check) -> bool:
     error = check.site.error
-    if not (isinstance(error, Message) and issubclass(error.kind, Unsupported)):
-        return False
-    assert isinstance(check, Check)
-    return any(node.rank for node in postorder([check.condition], _beyond_sizes))
+    return isinstance(error, Message) and issubclass(error.kind, Unsupported)
+
+
+def _can_be_foreseen(condition: Node) -> bool:
+    """Whether the sizes and the scalars of the inputs tell that `condition` holds, if it does."""
+    nodes = postorder([condition], _beyond_sizes)
+    is_known = all(isinstance(x, Const | Extent | Input | Prim) and not x.rank for x in nodes)
+    return is_known and not isinstance(condition, Const)
 
 
 def _keeps_indices() -> bool:
@@ -240,18 +245,29 @@ class Failures:
         with suppress(Unreached):
             calls.raise_(handlers.original(error))
 
-    def finish(self, program: Program) -> bool:
-        """Whether a second run, or a refusal, needs the written inputs as they were at first."""
+    def finish(self, program: Program) -> tuple[Program, bool]:
+        """The program to run; and whether a second run, or a refusal, needs its written inputs as
+        they were at first."""
         if not (self._states or program.written):
-            return False
+            return program, False
         found = [node for node in reachable(program.roots) if isinstance(node, Bounded | Check)]
         late = [node.site for node in found if node.site in self._states]
         self.has_late |= bool(late)
         states = [self._states[site] for site in (*late, None) if site in self._states]
-        if not (program.written and (states or any(map(_refuses_data, found)))):
-            return False
+        refusals = [x.condition for x in found if isinstance(x, Check) and _is_refusal(x)]
+        if not (program.written and (states or refusals)):
+            return program, False
         if None in states:
-            return True
+            return program, True
         roots = [*program.effects, *found, *[node for state in states for node in state or ()]]
         needed = set(postorder(roots, _beyond_sizes))
-        return any(program.inputs[at] in needed for at in program.written)
+        if not any(program.inputs[at] in needed for at in program.written):
+            return program, False
+        if states or assumed(_MAY_REFUSE) or not all(map(_can_be_foreseen, refusals)):
+            return program, True
+        # The call may never reach these refusals, so a failure only asks for another trace.
+        plain = message_site(Unsupported, "it was assumed that the sizes lead to no refusal", None)
+        site = replace(plain, error=_Error(plain.error, _MAY_REFUSE, False))
+        first = build.check(build.anchor(), checks.both(*refusals), (), site)
+        self.has_late = True
+        return replace(program, effects=(first, *program.effects)), False
