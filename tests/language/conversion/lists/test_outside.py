@@ -11,6 +11,7 @@ import pytest
 import fissile as fs
 from fissile.ir.array import Foreign
 from fissile.ir.array.walk import postorder
+from support.scenarios import plays_as_python
 from support.sequences import plain
 
 
@@ -155,3 +156,18 @@ def test_it_is_written_back_before_an_error_escapes():
     with pytest.raises(IndexError):
         fs.jit(drain, on="reference")(items := [1, 2], 3)
     assert items == []
+
+
+def test_an_empty_history_may_gain_dicts_whose_last_is_changed():
+    def note(history, x):
+        if history:
+            history[-1]["next"] = x
+        history.append({"now": 2 * x})
+
+    def scenario(jit):
+        jitted, history = jit(note), []
+        for x in 1.0, 2.0, 3.0:
+            jitted(history, x)
+            yield history
+
+    plays_as_python(scenario)

@@ -147,6 +147,11 @@ def _unify_rows(items: Iterable[Any]) -> bool:
     return sum([families.unify(found[0], other) for other in found]) > 0 or len(was_promoted) > 1
 
 
+def is_mutable(item: Any) -> bool:
+    """Whether a change could tell `item` from the copy that a run-time list would hold."""
+    return _mutable_part(flatten(item, is_leaf=is_plain, swap=as_item)[1]) is not None
+
+
 def _distinct(items: Sequence[Any]) -> list[Any]:
     """Enough of `items` to show all their types, and which of them are not constants."""
     others = {id(item): item for item in items if not _is_number(item)}

@@ -264,12 +264,14 @@ def twinned(place: Outer) -> None:
 
 
 def resized(twin: Any) -> None:
-    """The function changes the length of a list from outside. Arrays are left to the host."""
+    """The function changes the length of a list from outside. Arrays, dicts and new objects are
+    left to the host."""
     if not is_plain(twin) or (family := families.promotable(twin)) is None or family.is_promoted:
         return
     old = set(map(id, (current.world.known[id(twin)].parts or {}).values()))
     new = [item for item in twin if id(item) not in old]
-    if not any(is_static(leaf) or items.is_array(leaf) for leaf in flatten(new)[0]):
+    has_only_numbers = not any(is_static(x) or items.is_array(x) for x in flatten(new)[0])
+    if has_only_numbers and not any(map(items.is_mutable, new)):
         items.promote(family, new)
         families.retrace()
 
