@@ -1,5 +1,7 @@
 """Dicts, sets, strings and lists as ordinary scripts use them, with run-time keys and lengths."""
 
+import bisect
+import dataclasses
 import heapq
 import itertools
 import operator
@@ -318,3 +320,49 @@ def test_run_time_sequences_serve_wherever_pythons_do(function):
 def test_a_long_tuple_of_run_time_length_is_refused_as_a_key():
     with pytest.raises(fs.Unsupported, match="cannot be hashed"):
         fs.jit(lambda x: {tuple(x.tolist()): 1}, on="reference")(X)
+
+
+@dataclasses.dataclass(order=True)
+class Event:
+    time: float
+    number: int
+
+
+@dataclasses.dataclass
+class Labelled(Event):
+    label: int
+
+
+def earliest(x):
+    best = Event(9.0, -1)
+    for k, item in enumerate(x):
+        best = min(best, Event(item, k))
+    return [best]
+
+
+def inserts(x):
+    bisect.insort(queue := [Event(0.0, 1), Event(1.5, 2)], Event(x[0], 0))
+    return queue
+
+
+def pushes(x):
+    heapq.heapify(queue := [Event(x[0], 1), Event(x[1], 0)])
+    heapq.heappush(queue, Event(0.0, 2))
+    return queue
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        earliest,
+        inserts,
+        pushes,
+        lambda x: sorted([Event(x[0], 1), Event(x[1], 0), Event(1.0, 5)]),
+        lambda x: sorted([Labelled(x[0], 0, 2), Labelled(x[0], 0, 1)]),
+    ],
+)
+def test_dataclasses_with_an_order_are_compared_at_run_time(function):
+    numbers = lambda x: " ".join([f"{dataclasses.astuple(each)[1:]}" for each in function(x)])
+    plays_as_python(
+        lambda jit: [jit(numbers)(np.array(x)) for x in ([1.0, -1], [-2.0, 3], [2.0, 2])]
+    )

@@ -102,10 +102,22 @@ def is_generated(member: Any) -> bool:
 def _compare_fields(name: str, left: Any, right: Any) -> Any:
     if type(left) is not type(right):
         return NotImplemented
-    names = [field.name for field in dataclasses.fields(left) if field.compare]
-    return compare(
-        name, *[tuple([METHODS["attribute"](x, n) for n in names]) for x in (left, right)]
-    )
+    return compare(name, _compared_fields(name, left), _compared_fields(name, right))
+
+
+def _compared_fields(name: str, record: Any) -> tuple[Any, ...]:
+    """A subclass that inherits the comparison `name` adds no field to it."""
+    owner = next(cls for cls in type(record).__mro__ if f"__{name}__" in vars(cls))
+    fields = [field for field in dataclasses.fields(owner) if field.compare]
+    return tuple([METHODS["attribute"](record, field.name) for field in fields])
+
+
+def as_sort_keys(keys: Any) -> Any:
+    """`keys`, with their fields in place of dataclasses of one class with `order=True`."""
+    is_of_one_class = type(keys) is list and len(set(map(type, keys))) == 1
+    if is_of_one_class and is_generated(ownership.guarded_member(type(keys[0]), "__lt__")):
+        return [_compared_fields("lt", key) for key in keys]
+    return keys
 
 
 def special_method(value: Any, name: str) -> Callable[..., Any]:
@@ -439,7 +451,7 @@ def truth(value: Any) -> Any:
     return bool(value)
 
 
-METHODS.update(truth=truth, comparing=comparing, object_as_array=as_array)
+METHODS.update(truth=truth, comparing=comparing, object_as_array=as_array, sort_keys=as_sort_keys)
 
 
 def iterable(value: Any) -> Any:

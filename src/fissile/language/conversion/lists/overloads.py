@@ -157,6 +157,7 @@ def _of_plain(held: Any, name: str, otherwise: _Function, /, *args: Any, **optio
     is_comparing = name in ("index", "count", "remove", "sort") and not options.get("key")
     if (
         is_comparing
+        and not (name == "sort" and _has_run_time_order(held))
         and not is_run_time((*args, *held))
         and protocols.comparing(held, *args) is not NOTHING
     ):
@@ -203,8 +204,24 @@ def _any_is_run_time(*args: Any, **options: Any) -> bool:
     return _any_is_lazy(*args) or is_run_time((*args, *options.values()))
 
 
+def _has_run_time_order(values: Any) -> bool:
+    """Whether an object among `values` has an order of its own, and holds a run-time value."""
+    ordered = [x for x in leaves(values) if protocols.users(x, "__lt__")]
+    return is_run_time(leaves(ordered, is_deep=True))
+
+
+def _compares_at_run_time(*args: Any, **options: Any) -> bool:
+    return _any_is_run_time(*args, **options) or _has_run_time_order(args)
+
+
+def _extreme(name: str, /, *args: Any, **options: Any) -> Any:
+    return algorithms.extreme(name, args if args[1:] else args[0], **options)
+
+
 def _is_search(*args: Any, **options: Any) -> bool:
-    """`min` or `max` of one iterable, unless that is just the numbers of an array."""
+    """`min` or `max` of objects, or of one iterable that is not just the numbers of an array."""
+    if args[1:] and "default" not in options:
+        return any(protocols.users(x, "__lt__") for x in args)
     if len(args) == 1 and isinstance(args[0], list | tuple | range | dict):
         has_order = any(protocols.users(x, "__lt__") for x in itertools.islice(args[0], 1))
         return has_order or options.get("key") is not None
@@ -406,7 +423,7 @@ _add(_always, {list: list_, sorted: _sorted, collections.deque: plain.new_deque}
 _add(_first_is_plain, {copy.copy: _copy, copy.deepcopy: _deepcopy})
 _add(_is_sequence, {iter: iterators.iterator})
 _add(lambda *args: bool(args) and isinstance(args[0], Generator), {next: following})
-_add(_is_search, {f: functools.partial(algorithms.extreme, f.__name__) for f in (min, max)})
+_add(_is_search, {f: functools.partial(_extreme, f.__name__) for f in (min, max)})
 _add(_is_summed_here, {sum: _sum})
 _add(
     _is_reduced_here,
@@ -443,10 +460,10 @@ _add(
     {itertools.repeat: iterators.repeat},
 )
 _add(_always, {itertools.count: iterators.count})
+_add(_any_is_run_time, {itertools.islice: iterators.islice})
 _add(
-    _any_is_run_time,
+    _compares_at_run_time,
     {
-        itertools.islice: iterators.islice,
         bisect.bisect_left: functools.partial(algorithms.bisect, False),
         bisect.bisect_right: functools.partial(algorithms.bisect, True),
         heapq.nsmallest: functools.partial(_some, False),
@@ -454,7 +471,7 @@ _add(
     },
 )
 _add(
-    _changing(_any_is_run_time),
+    _changing(_compares_at_run_time),
     {
         bisect.insort_left: functools.partial(algorithms.insort, False),
         bisect.insort_right: functools.partial(algorithms.insort, True),

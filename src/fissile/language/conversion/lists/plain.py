@@ -244,6 +244,7 @@ def _sort(held: list[Any], *, key: Any = None, reverse: Any = False) -> None:
 
 
 def sort_by(held: list[Any], keys: Any, reverse: Any) -> None:
+    keys = METHODS["sort_keys"](keys)
     if not is_run_time((keys, reverse)):
         with METHODS["comparing"](keys):
             order = sorted(range(len(held)), key=keys.__getitem__, reverse=reverse)
