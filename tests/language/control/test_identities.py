@@ -287,3 +287,21 @@ def test_what_cannot_be_followed_is_refused(function, cause):
     with pytest.raises(fs.Unsupported, match=cause) as caught:
         fs.jit(function, on="reference")(1)
     assert __file__ in str(caught.value) and SHARED == {"a": 1, "b": 2}
+
+
+def in_either_order(x):
+    table = {"a": x[0], "b": 1} if x[0] > 0 else dict(b=2, a=x[1])  # noqa: C408
+    return " ".join(table), table["a"]
+
+
+def turned_at_each_step(x):
+    table = {"a": 0.0, "b": 1.0}
+    for item in x:
+        table = {"b": table["a"] + item, "a": table["b"]}
+    return " ".join(table), table["a"]
+
+
+@pytest.mark.parametrize("function", [in_either_order, turned_at_each_step])
+def test_a_dict_has_the_order_of_its_own_path(function):
+    given = [1.0, 2], [-1.0, 3]
+    plays_as_python(lambda jit: [jit(function)(np.array(x)) for x in given])

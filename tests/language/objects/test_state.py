@@ -417,7 +417,7 @@ def stops_a_generator(x):
 
 
 def orders_keys(x):
-    table = {"a": 1, "b": 2} if x[0] else {"b": 3, "a": 4}
+    table = {"a": x, "b": 2} if x[0] else {"b": 3, "a": x}
     return list(table.values())
 
 

@@ -177,6 +177,8 @@ class _Opened(_Form):
 
     def require_one_order(self, other: "_Opened") -> None:
         if issubclass(self.cls, dict) and self._keys != other._keys and self.kind == other.kind:
+            if current.world is not None:
+                current.world.make_all_on_host([self._keys, other._keys])
             message = "the values on different paths are dicts with their keys in different orders"
             raise mistake(Unsupported, f"{message}: write them in one order")
         if self._names != other._names and set(self._names) == set(other._names):

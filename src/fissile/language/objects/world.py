@@ -332,9 +332,15 @@ class World:
 
     def make_on_host(self, table: Any) -> None:
         """Starts again with a dict or a set of the trace's own on the host, if that may be."""
-        must_stay = current.trials or current.derivatives or scope.in_scalar_function()
-        if id(table) in self.tables and not must_stay:
+        if id(table) in self.tables and _may_move_tables():
             speculation.revise((ON_HOST, self.tables[id(table)][1]))
+
+    def make_all_on_host(self, orders: Sequence[tuple[Any, ...]]) -> None:
+        """The same for the dicts whose keys are in one of `orders`, if each order has some."""
+        tables = [(kinds.typed(tuple(table)), site) for table, site in self.tables.values()]
+        sites = [[site for keys, site in tables if keys == kinds.typed(x)] for x in orders]
+        if all(sites) and _may_move_tables():
+            speculation.revise_all([(ON_HOST, site) for each in sites for site in each])
 
     def root(self, value: Any, name: str) -> Outer:
         """For an object that is the same at each call."""
@@ -799,6 +805,10 @@ class World:
         for place in places:
             assert place.guard is not None
             place.guard.is_distinct = True
+
+
+def _may_move_tables() -> bool:
+    return not (current.trials or current.derivatives or scope.in_scalar_function())
 
 
 def _kind_of(array: Any) -> tuple[Any, ...]:
