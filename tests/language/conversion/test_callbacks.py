@@ -184,3 +184,17 @@ def test_a_solver_that_draws_random_numbers_takes_a_closure():
         return found.fun
 
     assert 0 <= fs.jit(f, on="reference")(1.0) < 1
+
+
+def test_a_loop_carries_the_last_state_of_each_solution():
+    def advance(y, rates):
+        for rate in rates:
+            y = integrate.solve_ivp(lambda t, y: -rate * y, (0, 1), y).y[:, -1]
+        return y
+
+    def scenario(jit):
+        for count in 2, 0, 3:
+            found = jit(advance)(start := np.ones(2), np.arange(1.0, 1 + count))
+            yield found.round(12), found is start
+
+    plays_as_python(scenario)

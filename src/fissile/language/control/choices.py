@@ -20,18 +20,23 @@ def for_each_candidate(operation: Callable[..., Any], /, *args: Any, **options: 
     """`operation(*args)`, in a branch for each object that the first `Chosen` of those may be."""
     at = next(at for at, each in enumerate(args) if isinstance(each, Chosen))
     chosen, known = args[at], current.copies.candidates
-
-    def among(numbers: Sequence[int]) -> Any:
-        if len(numbers) == 1:
-            return operation(*args[:at], known[numbers[0]], *args[at + 1 :], **options)
-        half = len(numbers) // 2
-        is_below = test(chosen.number < numbers[half])
-        return choose(is_below, lambda: among(numbers[:half]), lambda: among(numbers[half:]))
-
     numbers = [number for number, each in enumerate(known) if type(each) is chosen.cls]
     if not numbers:  # it is an item of a list that nothing has been put in yet
         raise Unreached
-    return among(numbers)
+    apply = lambda number: operation(*args[:at], known[number], *args[at + 1 :], **options)
+    return switch(chosen.number, numbers, apply)
+
+
+def switch(number: Any, numbers: Sequence[int], case: Callable[[int], Any]) -> Any:
+    """`case(number)`, in a branch for each of the ascending `numbers` that it may be."""
+    if len(numbers) == 1:
+        return case(numbers[0])
+    half = len(numbers) // 2
+    return choose(
+        test(number < numbers[half]),
+        lambda: switch(number, numbers[:half], case),
+        lambda: switch(number, numbers[half:], case),
+    )
 
 
 def are_one(value: Any, double: Any) -> Any:

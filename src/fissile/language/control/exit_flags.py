@@ -2,15 +2,19 @@
 
 import enum
 import functools
-from collections.abc import Callable, Iterable, Mapping
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
 
 from fissile.ir.array.build import prim
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported, Untraceable
 from fissile.language.compound.times import Times
-from fissile.language.control import identities
-from fissile.language.interop.proxies import Proxy
+from fissile.language.control import functions, identities
+from fissile.language.interop.proxies import ChosenFunction, Handle, Proxy
 from fissile.language.joins.type_join import Capture, Key, capture
 from fissile.language.memory.slots import UNBOUND, Doubtful, Slot, variables_of
 from fissile.language.mutation import buffers
@@ -18,10 +22,12 @@ from fissile.language.operands import node_of
 from fissile.language.trace import speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
-from fissile.language.values import weak_scalar
+from fissile.language.values import Acc, weak_scalar
 
 RESULT = "the results on different paths"
-_BOXED, _ANY_BOXED = "boxed", "some join is boxed"
+#: What may be assumed of one value of a join.
+_BOXED, _ARRAYS_BOXED, _FUNCTIONS_CHOSEN = "boxed", "its arrays are boxed", "functions are chosen"
+_ANY_BOXED = "some join is boxed"
 
 
 class Exit(enum.IntEnum):
@@ -97,6 +103,7 @@ class Assignments:
     """Takes the values of slots apart, for a branch or a loop, and stores what comes of them.
 
     Strings and the host's objects that differ between paths are *boxed*: each becomes a handle.
+    So is an array that meets one on the host. Functions that differ become a `ChosenFunction`.
     """
 
     def __init__(
@@ -107,20 +114,34 @@ class Assignments:
         #: Whether values that cannot agree are an error even if nothing reads them.
         self._strict = strict
         self.objects = identities.Join(is_older)
+        self.functions = functions.Join(is_older, is_loop=condition is None)
         self._problems: dict[Slot, Callable[[], NoReturn]] = {}
         self._place = speculation.here() if speculation.assumed(_ANY_BOXED) else None
-        self._can_box: set[Key] = set()
+        #: For each value, the assumptions that might let its paths agree.
+        self._remedies: dict[Key, set[str]] = defaultdict(set)
+
+    def _assumes(self, remedy: str, key: Key) -> bool:
+        return self._place is not None and speculation.assumed(
+            (remedy, self._place, str(key)), False
+        )
 
     def capture(self, key: Key, value: Any) -> Capture:
-        is_boxed = self._place is not None and speculation.assumed((_BOXED, self._place, str(key)))
-        as_object = self.objects.swap(key)
+        as_object, remedies = self.objects.swap(key), self._remedies[key]
+        positions = itertools.count()
 
         def swap(part: Any) -> Any:
+            if self.functions.can_choose(part):
+                remedies.add(_FUNCTIONS_CHOSEN)
+                if self._assumes(_FUNCTIONS_CHOSEN, key):
+                    return self.functions.numbered(part, (key, next(positions)))
             part = as_object(buffers.lifted(part))
             if _needs_handle(part):
-                self._can_box.add(key)
-                return current.host.handle(part) if is_boxed else part
-            return part
+                remedies.add(_BOXED)
+                if isinstance(part, Handle) and part.cls is np.ndarray:
+                    remedies.add(_ARRAYS_BOXED)
+                return current.host.handle(part) if self._assumes(_BOXED, key) else part
+            is_boxed = isinstance(part, Acc) and part.ndim and self._assumes(_ARRAYS_BOXED, key)
+            return current.host.handle(part) if is_boxed else part
 
         try:
             return capture(value, by_reference=True, swap=swap)
@@ -145,11 +166,11 @@ class Assignments:
     def on_mismatch(self, key: Key, error: Exception) -> None:
         if self._strict:
             raise error
-        boxing = (_BOXED, speculation.here(), str(key)) if key in self._can_box else None
+        remedies = {each: (each, speculation.here(), str(key)) for each in self._remedies[key]}
         if not isinstance(key, Part) or key.slot.kind != "variable":
-            _refuse(boxing, self._condition, str(error))
+            _refuse(remedies, self._condition, str(error))
         self._problems[key.slot] = functools.partial(
-            _refuse, boxing, self._condition, str(error), is_read=True
+            _refuse, remedies, self._condition, str(error), is_read=True
         )
 
     def store(self, slots: Iterable[Slot], values: Mapping[Key, Any]) -> Any:
@@ -168,12 +189,20 @@ class Assignments:
 
 def _needs_handle(value: Any) -> bool:
     is_hosted = isinstance(value, str | bytes | enum.Enum | Proxy) and not isinstance(value, Times)
-    return is_hosted and current.host is not None
+    return is_hosted and not isinstance(value, ChosenFunction) and current.host is not None
 
 
-def _refuse(boxing: Any, condition: Node | None, message: str, is_read: bool = False) -> NoReturn:
-    if boxing is not None and not speculation.assumed(boxing):
-        speculation.revise_all([boxing, _ANY_BOXED])
+def _refuse(
+    remedies: Mapping[str, Hashable], condition: Node | None, message: str, is_read: bool = False
+) -> NoReturn:
+    def attempt(remedy: str) -> None:
+        if remedy in remedies and not speculation.assumed(remedies[remedy]):
+            speculation.revise_all([remedies[remedy], _ANY_BOXED])
+
+    attempt(_BOXED)
     if condition is not None and current.world is not None:
         current.world.fix_options(condition)
+    if current.world is not None and not current.trials:
+        attempt(_FUNCTIONS_CHOSEN)
+        attempt(_ARRAYS_BOXED)
     raise mistake(Untraceable, f"{message}\nand it is read") if is_read else Untraceable(message)

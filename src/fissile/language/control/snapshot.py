@@ -21,7 +21,7 @@ import numpy as np
 from fissile.ir.errors import Unsupported
 from fissile.ir.guards import same_items
 from fissile.language.compound.base import Compound
-from fissile.language.interop.proxies import Proxy
+from fissile.language.interop.proxies import ChosenFunction, Proxy
 from fissile.language.memory.slots import OPERATORS, Doubtful, Slot, variables_of
 from fissile.language.mutation import buffers
 from fissile.language.notation import METHODS
@@ -120,6 +120,7 @@ class Snapshot:
     def _keep(self, slots: Iterable[Slot]) -> list[Any]:
         pairs = [(slot, slot.get()) for slot in slots]
         self._slots += pairs
+        self._seen |= {id(slot.holder): slot.holder for slot, _ in pairs if slot.kind == "variable"}
         return [value for _, value in pairs]
 
     def _fix(self, value: Any, question: Callable[[Any], Any]) -> None:
@@ -136,7 +137,7 @@ class Snapshot:
             return value._parts()[2:] if isinstance(value, Choice) else ()
         self.has_run_time_values |= isinstance(value, Deferred | Compound)
         if isinstance(value, Proxy):
-            return ()
+            return value.options if isinstance(value, ChosenFunction) else ()
         world = current.world
         if world and (place := world.known.get(id(value))) and place.value is value:
             self.has_run_time_values |= not kinds.is_constant(value) and bool(world.inputs)

@@ -20,7 +20,7 @@ from fissile.ir.errors import Unsupported
 from fissile.language import compressed
 from fissile.language.compound import functions as compound
 from fissile.language.compound.base import Compound, attempt
-from fissile.language.control.choices import for_each_candidate
+from fissile.language.control.choices import for_each_candidate, switch
 from fissile.language.control.sequences import is_prange, is_run_time, prange_
 from fissile.language.conversion import (
     callbacks,
@@ -48,7 +48,7 @@ from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
 from fissile.language.host import calls, draws
 from fissile.language.host.generators import is_generator
 from fissile.language.host.reach import reaches_change
-from fissile.language.interop.proxies import Chosen, Method, Proxy
+from fissile.language.interop.proxies import Chosen, ChosenFunction, Method, Proxy
 from fissile.language.joins.list_join import RunTimeSequence
 from fissile.language.mutation import buffers
 from fissile.language.notation import METHODS, NUMPY
@@ -87,6 +87,8 @@ def _callee(function: Any, is_wanted: bool) -> Any:
         return ours
     if is_prange(function):
         return prange_
+    if cls is ChosenFunction:
+        return partial(_of_chosen, function, is_wanted)
     if isinstance(function, Proxy):
         return partial(_of_proxy, function, is_wanted)
     if cls is MethodType or cls is MethodWrapperType:
@@ -136,6 +138,14 @@ def _users(function: FunctionType, is_wanted: bool) -> Callable[..., Any]:
 
 def _ours(function: Any, /, *args: Any, **options: Any) -> Any:
     return function(*map(calls.snapshot, args), **options)
+
+
+def _of_chosen(function: ChosenFunction, is_wanted: bool, /, *args: Any, **options: Any) -> Any:
+    def call(number: int) -> Any:
+        result = callee(function.options[number], is_wanted)(*args, **options)
+        return result if is_wanted else None
+
+    return switch(function.number, range(len(function.options)), call)
 
 
 def _of_proxy(function: Proxy, is_wanted: bool, /, *args: Any, **options: Any) -> Any:

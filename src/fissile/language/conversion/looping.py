@@ -167,9 +167,11 @@ class _RunTimeLoop:
             if self._length is not None and not is_counted:
                 self._loop.vary(_COUNT)
             stale = self._stale()
+            functions = self._assignments.functions.count
             body = self._loop.attempt((node_of(self._length),) if is_counted else (), self._body)
             # The next step may read what this one has left stale, or meet the objects it has met.
             has_learnt = stale != self._stale() or self._assignments.objects.has_grown
+            has_learnt |= functions != self._assignments.functions.count
             if body is not None and is_counted == self._is_counted and not has_learnt:
                 rebound.update(at for at, slot in enumerate(slots) if slot in self._assigned)
                 return body

@@ -20,7 +20,7 @@ from fissile.language.host.aliasing import AliasCheck, Early
 from fissile.language.host.generators import is_generator
 from fissile.language.host.reach import reach
 from fissile.language.host.steps import Binding, Outcome, Step, WriteBack, caller_at
-from fissile.language.interop.proxies import Handle, Method, Proxy, Reference
+from fissile.language.interop.proxies import ChosenFunction, Handle, Method, Proxy, Reference
 from fissile.language.joins.families import attempt
 from fissile.language.joins.list_join import RunTimeSequence
 from fissile.language.memory.places import root_of
@@ -429,8 +429,8 @@ def _shows_writer(given: list[Any]) -> bool:
 
 def _refuse_users_code(name: str, given: Sequence[Any]) -> None:
     for value in given:
-        inner = value.func if isinstance(value, functools.partial) else value
-        if ownership.is_users_function(inner):
+        parts = (value.func, *value.args) if isinstance(value, functools.partial) else (value,)
+        if ownership.is_users_function(parts[0]) or ChosenFunction in map(type, parts):
             raise mistake(
                 Unsupported,
                 f"{name} runs on the host, and cannot call your function there: call {name} "
@@ -587,6 +587,10 @@ def handle(value: Any) -> Handle:
         finally:
             current.trials = trials
         return made
+    if isinstance(value, Acc):  # a list keeps it, as any host call that keeps an array does
+        held = call(list, [], gives=list)
+        call(Method(held, "append"), [value], is_wanted=False)
+        return call(Method(held, "pop"), [], gives=np.ndarray)  # type: ignore[no-any-return]
     table = _host("a choice between objects").table
     if not any(each is value for each in table):
         table.append(value)

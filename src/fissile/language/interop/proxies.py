@@ -84,3 +84,19 @@ class Chosen(Proxy):
 
     number: Any
     cls: type
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ChosenFunction(Proxy):
+    """The one of `options` whose place is `number`. A call of it is compiled for each."""
+
+    number: Any
+    options: tuple[Any, ...]
+
+    @property
+    def cls(self) -> NoReturn:  # type: ignore[override]
+        message = "a function that a branch or a loop has chosen can only be called or stored"
+        raise mistake(Untraceable, f"{message}: keep a flag beside it")
+
+    def __repr__(self) -> str:
+        return "<a chosen function>"

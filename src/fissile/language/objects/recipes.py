@@ -25,7 +25,15 @@ from fissile.ir.guards import ABSENT, Fetch
 from fissile.ir.types import ELEMENT_TYPES
 from fissile.language import compressed
 from fissile.language.compound.base import Compound
-from fissile.language.interop.proxies import Chosen, Handle, Method, Proxy, Reference, Text
+from fissile.language.interop.proxies import (
+    Chosen,
+    ChosenFunction,
+    Handle,
+    Method,
+    Proxy,
+    Reference,
+    Text,
+)
 from fissile.language.joins.families import birth_of
 from fissile.language.joins.list_join import RunTimeSequence
 from fissile.language.memory.places import root_of
@@ -285,6 +293,8 @@ class Recipe:
                 return f"table[{self.of(number)}]"
             case Chosen(number):
                 return f"{self._candidates(value.cls)}[{self.of(number)}]"
+            case ChosenFunction(number, options):
+                return f"{self.of(options)}[{self.of(number)}]"
             case Method(owner, name):
                 return self.call(getattr, self.of(owner), self.constant(name))
         assert isinstance(value, Text)

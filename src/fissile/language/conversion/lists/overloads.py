@@ -36,7 +36,7 @@ from fissile.language.conversion.lists import algorithms, exports, items, plain,
 from fissile.language.conversion.lists.objects import List, Tuple
 from fissile.language.host import calls
 from fissile.language.interop.facts import decide
-from fissile.language.interop.proxies import Method, Proxy
+from fissile.language.interop.proxies import ChosenFunction, Method, Proxy
 from fissile.language.joins import families
 from fissile.language.joins.list_join import is_plain
 from fissile.language.notation import METHODS
@@ -89,7 +89,7 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
             return on_host(function, args, options)
         if function is zip and _is_zipped_with_host(*args):
             return ours(*[unwrapped(arg) if is_lazy(arg) else arg for arg in args], **options)
-        if any(isinstance(x, Proxy) for x in args[: 1 if is_on_list else None]) or not applies(
+        if any(map(_is_on_host, args[: 1 if is_on_list else None])) or not applies(
             *args, **options
         ):
             return otherwise(*args, **options)
@@ -98,6 +98,13 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
         return ours(*[unwrapped(arg) if is_lazy(arg) else arg for arg in args], **options)
 
     return call
+
+
+def _is_on_host(value: Any) -> bool:
+    """A function that a branch has chosen is compiled where it is called."""
+    if type(value) is ChosenFunction:
+        return False
+    return isinstance(value, Proxy) and protocols.users(value, "__call__") is None
 
 
 def _has_key_for_host_items(*args: Any, key: Any = None, **options: Any) -> bool:
