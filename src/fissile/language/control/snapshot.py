@@ -43,7 +43,6 @@ _CONVERSION = tuple(os.path.join(_LANGUAGE, name, "") for name in ("control", "c
 _HOLDERS = frozenset(["builtins", "collections", "functools", "itertools", "operator"])
 #: What these refer to is not the program's state.
 _STATELESS = (CodeType, FrameType, GeneratorType, TracebackType)
-_CACHE = type(functools.cache(len))
 _RESIZED = (
     "the size of a {} cannot change under a run-time condition or in a run-time loop: use a list "
     "or an array, or make what the condition depends on `static`"
@@ -149,7 +148,7 @@ class Snapshot:
             self._fix(value, lambda error: list(getattr(error, "__notes__", ())))
         if isinstance(value, np.vectorize):
             return (value.pyfunc,)
-        if isinstance(value, _CACHE):
+        if isinstance(value, kinds.CACHE):
             if _reads_variables(value):
                 self._fix(value, lambda cache: cache.cache_info().currsize)
             return (value.__wrapped__,)

@@ -28,18 +28,17 @@ _SOLVERS = ("scipy.optimize", "scipy.integrate")
 _NESTS = ("events", "constraints")
 #: What `solve_ivp` reads of the function of an event.
 _SETTINGS = ("terminal", "direction")
-_CACHE: Any = type(functools.cache(len))
 
 #: The key of an argument, and then those that lead to a part of it.
 _Way: TypeAlias = tuple[Any, ...]
 
 
-def _function_in(value: Any) -> Any:
+def function_in(value: Any) -> Any:
     """The user's function that a call of `value` runs, or None."""
     if type(value) is functools.partial:
-        return _function_in(value.func)
-    if type(value) is _CACHE:
-        return _function_in(value.__wrapped__)
+        return function_in(value.func)
+    if type(value) is kinds.CACHE:
+        return function_in(value.__wrapped__)
     if ownership.is_users_function(value):
         return value
     return ownership.users_method(type(value), "__call__")
@@ -48,7 +47,7 @@ def _function_in(value: Any) -> Any:
 def _found(value: Any, way: _Way) -> Iterator[tuple[_Way, Any]]:
     if way[-1] == "args":  # the solver only hands these on
         return
-    if _function_in(value) is not None:
+    if function_in(value) is not None:
         yield way, value
     elif way[0] in _NESTS and type(value) in (list, tuple, dict):
         for key, part in kinds.parts(reads.read_whole(value))[1].items():
@@ -105,7 +104,7 @@ def converted(args: Sequence[Any], options: dict[str, Any]) -> Any:
 def on_host(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
     binders, takers = {}, {}
     for way, value in _callbacks(args, options).items():
-        reads.host_empty_containers(_names_in(_function_in(value)))
+        reads.host_empty_containers(_names_in(function_in(value)))
         binders[way], values = _compiled(value)
         takers[way] = functools.partial(_instead, (values, tuple(_settings(way, value).items())))
 

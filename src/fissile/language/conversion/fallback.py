@@ -41,7 +41,7 @@ def leaves(values: Iterable[Any], is_deep: bool = False) -> Iterator[Any]:
                 pending += (*kinds.members(value), *kinds.parts(value)[1].values())
             elif isinstance(value, BaseException):
                 pending += value.args
-            elif isinstance(value, kinds.VIEWS):
+            elif type(value) in kinds.VIEW_MAKERS:
                 pending += value
             if ownership.has_plain_state(type(value)):
                 pending += kinds.attributes(value).values()

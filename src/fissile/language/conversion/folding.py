@@ -251,8 +251,9 @@ def _solved(function: Any, args: tuple[Any, ...], options: dict[str, Any], varie
 
 
 def _callback(value: Any) -> Any:
-    inner = value.func if type(value) is functools.partial else value
-    return callee(value) if ownership.is_users_function(inner) else value
+    """An object stays itself, since a library may want more of it than a call."""
+    is_object = ownership.is_users_class(type(value))
+    return value if is_object or callbacks.function_in(value) is None else callee(value)
 
 
 def _callbacks(value: Any) -> Any:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Hashable
 from types import GeneratorType
 from typing import Any
 
-from fissile.ir.array import Const, For, Lambda
+from fissile.ir.array import For, Lambda
 from fissile.ir.array.node import Nodes
 from fissile.ir.errors import Unsupported
 from fissile.language.control import identities, unrolling
@@ -40,7 +40,6 @@ from fissile.language.control.snapshot import Snapshot, overrun, require_fresh
 from fissile.language.control.unrolling import Unrolling
 from fissile.language.conversion import handling, protocols
 from fissile.language.conversion.generators import iterators
-from fissile.language.interop.facts import decide
 from fissile.language.interop.proxies import Proxy
 from fissile.language.joins import families
 from fissile.language.joins.type_join import Capture, Key, capture
@@ -226,9 +225,8 @@ class _RunTimeLoop:
         starts = node_of(
             self._start.ways[Exit.ONWARD] if self._length is None else self._length > 0
         )
-        if isinstance(known := decide(starts), Const):
-            return bool(known.value)
-        return current.failures.speculate(starts, "this loop has a step") or None
+        found: bool | None = current.failures.speculate(starts, "this loop has a step")
+        return found
 
     def _peeled(self) -> Outcome:
         """The first step, and then a loop that need not ask which type its state has."""

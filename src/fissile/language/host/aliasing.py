@@ -29,7 +29,7 @@ _HELD_ARRAYS, HOLD_STATE = "arrays in containers on the host", "state in contain
 _VIEWED: list[Any] = [[], (), set(), {}, {}.values(), {}.items()]
 _HOLDERS: tuple[type, ...] = (
     *kinds.MUTABLE,
-    *kinds.VIEWS,
+    *kinds.VIEW_MAKERS,
     *[type(iter(each)) for each in _VIEWED],
     *(tuple, frozenset, enumerate, zip, type(reversed([]))),
 )

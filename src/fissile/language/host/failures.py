@@ -22,6 +22,7 @@ from fissile.ir.array.walk import postorder, reachable
 from fissile.ir.errors import Lacking, Message, Site, Unsupported, message_site
 from fissile.language.control import branching
 from fissile.language.host import calls
+from fissile.language.interop.facts import decide
 from fissile.language.interop.proxies import Text
 from fissile.language.objects.recipes import Recipe
 from fissile.language.staging.branches import Side, pass_over
@@ -175,12 +176,14 @@ class Failures:
             speculation.revise(_PARTLY_HANDLED)
         return False
 
-    def speculate(self, condition: Node, what: str) -> bool:
-        """Whether the trace may take `condition` for true. The first call that belies it is undone,
-        and traced again."""
+    def speculate(self, condition: Node, what: str) -> bool | None:
+        """What the trace may take `condition` for; None if it must branch. Unless sizes decide it,
+        it is taken for true, and the first call that belies that is undone and traced again."""
+        if isinstance(known := decide(condition), Const):
+            return bool(known.value)
         key = Late((speculation.here(), what), True)
         if assumed(key):
-            return False
+            return None
         plain = message_site(Unsupported, f"it was assumed that {what}", scope.user_line())
         site = replace(plain, error=_Error(plain.error, key, False))
         self._states[site] = None

@@ -46,17 +46,17 @@ Check: TypeAlias = tuple[Test, Any, Callable[[Any], bool] | None]
 #: An equal one of these does as well as the object itself.
 _EQUATABLE = (int, float, complex, str, bytes, range, slice, frozenset, np.generic, np.dtype)
 _INEXACT = (float, complex, np.inexact, slice)
+CACHE: Any = type(functools.cache(len))
 _CONSTANT = (
     *_EQUATABLE,
     *(type, ModuleType, enum.Enum, EllipsisType, NotImplementedType, GenericAlias, UnionType),
     *(FunctionType, BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType, CodeType),
-    *(np.ndarray, np.ufunc, np.vectorize, type(functools.cache(len)), property),
+    *(np.ndarray, np.ufunc, np.vectorize, CACHE, property),
 )
 NUMBAS_UFUNCS = "numba.np.ufunc.dufunc"
 _CONSTANT_MODULES = frozenset(
     ["fractions", "operator", "re", "struct", "typing", "numba.core.registry", NUMBAS_UFUNCS]
 )
-VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 #: By its class, the method that makes each view of a dict.
 VIEW_MAKERS: dict[type, Any] = {
     type(method(cls())): method

@@ -8,7 +8,7 @@ from typing import Any
 from fissile.ir.errors import Unsupported
 from fissile.language.control.branching import negation
 from fissile.language.control.exit_flags import ONWARD, Exit, Outcome, Variables
-from fissile.language.conversion import protocols
+from fissile.language.conversion import handling, protocols
 from fissile.language.conversion.generators import prelude
 from fissile.language.conversion.generators.objects import Generator
 from fissile.language.memory.slots import UNBOUND
@@ -71,16 +71,8 @@ def _item_or_none(items: Any, position: Any) -> Any:
 @prelude.converted
 def _by_next(iterator: Any) -> Iterator[Any]:
     """The items of an iterator of the user's, whose end may be known only at run time."""
-    while (found := _next_or_none(iterator)) is not None:
+    while (found := handling.next_or_none(iterator)) is not None:
         yield found[0]
-
-
-@prelude.converted
-def _next_or_none(iterator: Any) -> Any:
-    try:
-        return (next(iterator),)
-    except StopIteration:
-        return None
 
 
 METHODS["by position"], METHODS["by next"] = _by_position, _by_next

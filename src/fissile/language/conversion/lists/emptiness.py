@@ -7,7 +7,6 @@ np.array([k for k in ks if keep[k]])   ->  int64, with a check that there is an 
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fissile.ir.array import Const
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import F64
@@ -16,7 +15,6 @@ from fissile.language.control.sequences import Range
 from fissile.language.conversion.lists import items
 from fissile.language.conversion.lists.exports import element_types
 from fissile.language.conversion.lists.objects import Tuple
-from fissile.language.interop.facts import decide
 from fissile.language.notation import METHODS
 from fissile.language.operands import node_of
 from fissile.language.trace import checks
@@ -34,9 +32,9 @@ def has_items(length: Any) -> bool | None:
     """Whether the trace may take `length` for positive, or for zero. None if it must branch."""
     if current.world is None:
         return True
-    if isinstance(is_positive := decide(prim("less", ZERO, node_of(length))), Const):
-        return bool(is_positive.value)
-    return current.failures.speculate(is_positive, "this list has items") or None
+    is_positive = prim("less", ZERO, node_of(length))
+    found: bool | None = current.failures.speculate(is_positive, "this list has items")
+    return found
 
 
 def is_typical(held: Tuple | Range, is_converted: bool = False) -> bool:
