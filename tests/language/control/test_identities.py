@@ -305,3 +305,17 @@ def turned_at_each_step(x):
 def test_a_dict_has_the_order_of_its_own_path(function):
     given = [1.0, 2], [-1.0, 3]
     plays_as_python(lambda jit: [jit(function)(np.array(x)) for x in given])
+
+
+def test_a_dict_from_outside_may_meet_one_in_another_order():
+    def count(given, x):
+        table = given if x > 0 else {"a": 0, "b": 3}
+        table["a"] += 1
+        return " ".join(table), table is given
+
+    def scenario(jit):
+        jitted, given = jit(count), {"b": 1, "a": 2}
+        for x in 1.0, -1.0, 2.0:
+            yield jitted(given, x), given
+
+    plays_as_python(scenario)

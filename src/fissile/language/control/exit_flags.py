@@ -14,13 +14,14 @@ from fissile.ir.array.node import Node
 from fissile.ir.errors import Unsupported, Untraceable
 from fissile.language.compound.times import Times
 from fissile.language.control import functions, identities
-from fissile.language.interop.proxies import ChosenFunction, Handle, Proxy
+from fissile.language.interop.proxies import ChosenFunction, Handle, Proxy, Reference
 from fissile.language.joins.type_join import Capture, Key, capture
 from fissile.language.memory.slots import UNBOUND, Doubtful, Slot, variables_of
 from fissile.language.mutation import buffers
 from fissile.language.operands import node_of
 from fissile.language.trace import speculation
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.speculation import assumed
 from fissile.language.trace.state import current
 from fissile.language.values import Acc, weak_scalar
 
@@ -103,7 +104,7 @@ class Assignments:
     """Takes the values of slots apart, for a branch or a loop, and stores what comes of them.
 
     Strings and the host's objects that differ between paths are *boxed*: each becomes a handle.
-    So is an array that meets one on the host. Functions that differ become a `ChosenFunction`.
+    So is an array or a dict that meets one on the host. Functions become a `ChosenFunction`.
     """
 
     def __init__(
@@ -116,20 +117,22 @@ class Assignments:
         self.objects = identities.Join(is_older)
         self.functions = functions.Join(is_older, is_loop=condition is None)
         self._problems: dict[Slot, Callable[[], NoReturn]] = {}
-        self._place = speculation.here() if speculation.assumed(_ANY_BOXED) else None
+        self._place = speculation.here() if assumed(_ANY_BOXED) else None
         #: For each value, the assumptions that might let its paths agree.
         self._remedies: dict[Key, set[str]] = defaultdict(set)
+        #: For each value, the dicts in it: the trace's own, and the host's.
+        self._dicts: dict[Key, list[Any]] = defaultdict(list)
 
     def _assumes(self, remedy: str, key: Key) -> bool:
-        return self._place is not None and speculation.assumed(
-            (remedy, self._place, str(key)), False
-        )
+        return bool(self._place is not None and assumed((remedy, self._place, str(key))))
 
     def capture(self, key: Key, value: Any) -> Capture:
         as_object, remedies = self.objects.swap(key), self._remedies[key]
         positions = itertools.count()
 
         def swap(part: Any) -> Any:
+            if (part.cls if isinstance(part, Handle | Reference) else type(part)) is dict:
+                self._dicts[key].append(part)
             if self.functions.can_choose(part):
                 remedies.add(_FUNCTIONS_CHOSEN)
                 if self._assumes(_FUNCTIONS_CHOSEN, key):
@@ -166,6 +169,9 @@ class Assignments:
     def on_mismatch(self, key: Key, error: Exception) -> None:
         if self._strict:
             raise error
+        if any(isinstance(each, Proxy) for each in self._dicts[key]):
+            for each in self._dicts[key]:
+                current.world.make_on_host(each)
         remedies = {each: (each, speculation.here(), str(key)) for each in self._remedies[key]}
         if not isinstance(key, Part) or key.slot.kind != "variable":
             _refuse(remedies, self._condition, str(error))
@@ -196,7 +202,7 @@ def _refuse(
     remedies: Mapping[str, Hashable], condition: Node | None, message: str, is_read: bool = False
 ) -> NoReturn:
     def attempt(remedy: str) -> None:
-        if remedy in remedies and not speculation.assumed(remedies[remedy]):
+        if remedy in remedies and not assumed(remedies[remedy]):
             speculation.revise_all([remedies[remedy], _ANY_BOXED])
 
     attempt(_BOXED)

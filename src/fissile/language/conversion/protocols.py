@@ -77,9 +77,8 @@ def users(value: Any, name: str) -> Callable[..., Any] | None:
         return functools.partial(choices.for_each_candidate, call, value)
     if cls in kinds.ATOMS or not ownership.is_users_class(cls):
         return None
-    if not ownership.is_users_function(member := ownership.member(cls, name)) or is_generated(
-        member
-    ):
+    member = ownership.member(cls, name)
+    if is_generated(member) or not ownership.is_users_function(member):  # or else it is read below
         ownership.guarded_member(cls, name)
     if is_generated(member) and name.strip("_") in _SWAPPED:
         return functools.partial(_compare_fields, name.strip("_"), value)

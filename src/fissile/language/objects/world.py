@@ -336,8 +336,9 @@ class World:
             speculation.revise((ON_HOST, self.tables[id(table)][1]))
 
     def make_all_on_host(self, orders: Sequence[tuple[Any, ...]]) -> None:
-        """The same for the dicts whose keys are in one of `orders`, if each order has some."""
-        tables = [(kinds.typed(tuple(table)), site) for table, site in self.tables.values()]
+        """The same for all dicts whose keys are in one of `orders`, if each order has some."""
+        outside = [(x.shown, x.name) for x in self.twins if isinstance(x.shown, dict)]
+        tables = [(kinds.typed(tuple(x)), site) for x, site in (*self.tables.values(), *outside)]
         sites = [[site for keys, site in tables if keys == kinds.typed(x)] for x in orders]
         if all(sites) and _may_move_tables():
             speculation.revise_all([(ON_HOST, site) for each in sites for site in each])

@@ -89,9 +89,8 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
             return on_host(function, args, options)
         if function is zip and _is_zipped_with_host(*args):
             return ours(*[unwrapped(arg) if is_lazy(arg) else arg for arg in args], **options)
-        if any(map(_is_on_host, args[: 1 if is_on_list else None])) or not applies(
-            *args, **options
-        ):
+        is_hosted = any(map(_is_on_host, args[: 1 if is_on_list else None]))
+        if is_hosted or not applies(*args, **options):
             return otherwise(*args, **options)
         if is_on_list and function.__name__.startswith(("heap", "insort")):
             reads.touched(args[0])
