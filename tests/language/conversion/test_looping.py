@@ -241,6 +241,17 @@ def test_a_loop_that_is_sure_of_its_first_step_holds_the_only_copy_of_it(functio
     assert sum(getattr(node, "op", None) == "absolute" for node in nodes) == 1
 
 
+@pytest.mark.parametrize("level", [-2.0, 2.0])
+def test_a_loop_does_not_use_an_optional_array_that_it_only_replaces(level):
+    def function(x, level, n):
+        kept = x if level > 1 else None
+        for i in range(n):
+            kept = x if level > i else None
+        return kept is None
+
+    assert fs.jit(function, on="reference")(np.ones(2), level, 2) == (level < 1)
+
+
 def test_a_long_loop_becomes_a_run_time_one():
     def repeated(times):
         def f(x):

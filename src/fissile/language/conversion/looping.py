@@ -152,7 +152,7 @@ class _RunTimeLoop:
         slots, rebound = self._variables.slots, self._loop.rebound
         for position, slot in enumerate(slots):
             value = slot.get()
-            is_number = isinstance(value, int | float | complex | Traced) or hasattr(value, "item")
+            is_number = isinstance(value, int | float | complex) or hasattr(type(value), "item")
             is_scalar = is_number and not getattr(value, "ndim", 0)
             is_rebound = position in rebound and isinstance(value, Traced)
             if slot not in dead and (is_scalar or is_rebound):
