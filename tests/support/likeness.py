@@ -2,11 +2,13 @@
 
 import copy
 import re
+import warnings
 
 import numpy as np
 import pytest
 
 import fissile as fs
+from support.agreement import assert_same
 
 
 def reals(*shape, dtype=np.float64, seed=0):
@@ -48,6 +50,26 @@ def like_numpy(function, *calls, on="reference", compare=assert_close):
             np.testing.assert_array_equal(*pair, path)
         if on == "reference":
             compare(fs.run(function(*_lifted(args)), on=on), expected, path=f"eager {path}")
+
+
+def exactly(function, *args, on="reference"):
+    """Under `jit`, `function` gives NumPy's values, signs of zero and kinds of result, and leaves
+    its arguments as NumPy does. Or it raises an error of the very same class."""
+
+    def outcome(run):
+        given = copy.deepcopy(args)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                result = run(*given)
+        except fs.Unsupported:
+            raise
+        except Exception as error:
+            return type(error).__name__
+        parts = result if isinstance(result, tuple) else (result,)
+        kinds = [str(isinstance(part, np.ndarray)) for part in parts]
+        return [*parts, *kinds, *[x for x in given if isinstance(x, np.ndarray)]]
+
+    assert_same(outcome(fs.jit(function, on=on)), outcome(function), signed_zeros=True)
 
 
 def refuses(error, words, function, *args, on="reference"):

@@ -479,7 +479,10 @@ def _ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **options: Any) -> Any:
     ]
     if method not in ("__call__", "outer"):
         given = given[:1]
-    return getattr(ufunc, method)(*given, *args[len(given) :], **options)
+    made = getattr(ufunc, method)(*given, *args[len(given) :], **options)
+    # NumPy does not pass on `out=...`, which asks for a 0-d array in place of a scalar.
+    is_wrapped = options.get("out") is ... and isinstance(made, Traced)
+    return for_each_type(METHODS["asarray"], made) if is_wrapped else made
 
 
 def _vectorized(function: Any, /, *args: Any) -> Any:
@@ -491,7 +494,8 @@ def _vectorized(function: Any, /, *args: Any) -> Any:
     def mapped(*dtypes: Any) -> Any:
         def element(*items: Any) -> Any:
             """NumPy goes through arrays of objects, so the function gets Python's numbers."""
-            made, structure = flatten(call(*[item.item() for item in items]))
+            with current.given(has_masks=False):
+                made, structure = flatten(call(*[item.item() for item in items]))
             return structure.build(map(METHODS["asarray"], made, dtypes))
 
         made = with_all_checks(METHODS["map"](element, *arrays))

@@ -380,7 +380,8 @@ def in_place(name: str, old: Any, other: Any) -> Any:
 
 def unary(name: str, value: Any) -> Any:
     is_pythons = isinstance(value, Exp) and (value.weak or value.is_union)
-    if is_pythons and not scope.in_scalar_function():  # `~True` is -2, and no mask
+    has_masks = scope.in_scalar_function() and current.has_masks
+    if is_pythons and not has_masks:  # `~True` is -2, and no mask
         return METHODS["python_operator"](name, value)
     method = users(value, f"__{name}__")
     return _operate(name, value) if method is None else method()

@@ -88,6 +88,9 @@ class TraceState(threading.local):
         #: How many of the open run-time loops could be unrolled instead.
         self.trials = 0
 
+        # `conversion.protocols`: whether `~` of Python's `bool` is `not` in a scalar function.
+        self.has_masks = True
+
         # `derivatives`: how many derivatives are being taken of what is traced.
         self.derivatives = 0
 
