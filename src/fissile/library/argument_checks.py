@@ -24,9 +24,11 @@ def demand(holds: Any, template: str, *values: Any, error: type[Exception] = Val
     scope.require(node_of(holds), site, *map(node_of, values))
 
 
-def demand_equal(left: Node, right: Node, template: str) -> None:
-    """Raises a `ValueError`, with both extents in `template`, unless they are equal."""
-    scope.require(prim("equal", left, right), scope.site(ValueError, template), left, right)
+def demand_equal(
+    left: Node, right: Node, template: str, error: type[Exception] = ValueError
+) -> None:
+    """Raises `error`, with both extents in `template`, unless they are equal."""
+    scope.require(prim("equal", left, right), scope.site(error, template), left, right)
 
 
 def with_rank(x: Any, ranks: Collection[int], what: str) -> Any:

@@ -16,6 +16,21 @@ from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Traced
 
+#: The default of an argument to which `None` means something else.
+ABSENT: Any = object()
+
+
+def _ufunc_type_error() -> type[Exception]:
+    """The class of a ufunc's errors of casting, which NumPy does not export."""
+    try:
+        np.add(0.5, 0.5, dtype=int)
+    except TypeError as error:
+        return next((cls for cls in type(error).__mro__ if cls.__base__ is TypeError), TypeError)
+    return TypeError
+
+
+UFuncTypeError = _ufunc_type_error()
+
 
 def as_array(x: Any) -> Acc:
     """`x` as an array expression. It may be a list that holds run-time values."""

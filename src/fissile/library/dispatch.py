@@ -4,14 +4,12 @@ Whatever NumPy has and fissile does not is `Lacking`, so that NumPy's own functi
 """
 
 import inspect
-import warnings
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from fissile.ir.array import Const
 from fissile.ir.errors import Lacking
 from fissile.ir.types import BOOL
 from fissile.language.interop.data import Array
@@ -25,22 +23,25 @@ from fissile.language.values import Acc, Exp, Traced, may_be_pythons, new_array,
 from fissile.library.arrays import known
 from fissile.library.elementwise.elements import astype
 from fissile.library.elementwise.ufuncs import Ufunc
+from fissile.library.stand_ins import miniature, numpys_error, stand_in
 
 _signature = cache(inspect.signature)
 #: These give a 0-d array where others give a scalar.
-_NEVER_SCALAR = frozenset(
-    [np.where, np.tensordot, np.tile, np.roll, np.pad, np.isin, np.cov, np.select, np.i0]
-) | {np.apply_along_axis}
-#: A stand-in has this extent where the real one is not known, and is given up at this many items.
-_STAND_IN_EXTENT, _MOST_STAND_IN_ITEMS = 3, 1 << 16
-#: These give Python's numbers, at least for Python's numbers.
-_GIVING_PYTHONS = frozenset(
-    [np.shape, np.size, np.ndim, np.real, np.imag, np.isreal, np.isfortran]
-) | {np.shares_memory, np.may_share_memory}
+_NEVER_SCALAR = {
+    *(np.where, np.tensordot, np.tile, np.roll, np.pad, np.isin, np.cov, np.select, np.i0),
+    *(np.apply_along_axis, np.expand_dims, np.linalg.tensordot),
+}
+#: These call a method of their first argument, which they make an array if it is Python's number.
+_WRAPPING = {np.squeeze, np.reshape, np.transpose, np.moveaxis}
+#: These give Python's numbers, at least for some arguments.
+_GIVING_PYTHONS = {
+    *(np.shape, np.size, np.ndim, np.real, np.imag, np.isreal, np.isfortran),
+    *(np.shares_memory, np.may_share_memory, np.linalg.matrix_rank),
+}
 #: These give Python's `bool`, which adds as an integer does.
-_GIVING_BOOL = frozenset([np.allclose, np.array_equal])
+_GIVING_BOOL = {np.allclose, np.array_equal}
 #: These assign into their first argument.
-_WRITING = frozenset(["at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"])
+_WRITING = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 
 
 def _name(function: Any) -> str:
@@ -81,39 +82,42 @@ def _call(theirs: Any, ours: Callable[..., Any], args: tuple[Any, ...], given: A
     return ours(*bound.args, **bound.kwargs)
 
 
-def _stand_in(value: Any) -> Any:
-    """Plain data of the kind that `value` is. Raises `LookupError` if there is none."""
-    if isinstance(value, Traced):
-        shape = [e.value if isinstance(e, Const) else _STAND_IN_EXTENT for e in value.extents]
-        if np.prod(shape, dtype=float) > _MOST_STAND_IN_ITEMS:
-            raise LookupError
-        made = np.ones(shape, value.dtype)
-        is_array = isinstance(value, Acc) and not value.is_scalar
-        return made if is_array else made.item() if value.weak else made[()]
-    if type(value) in (list, tuple):
-        return type(value)(map(_stand_in, value))
-    if callable(value) and not isinstance(value, type):  # the user's code must not run for a trial
-        raise LookupError
-    return value.copy() if isinstance(value, np.ndarray) else value
-
-
-def _numpy_accepts(theirs: Any, args: Any, options: Any) -> bool:
+def _raises_alike(error: Exception, theirs: Any, args: Any, options: Any) -> bool:
+    """NumPy's private classes bear the name of their public base."""
     try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            theirs(*map(_stand_in, args), **{key: _stand_in(x) for key, x in options.items()})
-    except Exception:
-        return False
-    return True
+        found = numpys_error(theirs, args, options, stand_in)
+    except LookupError:
+        return True
+    return type(found).__name__ == type(error).__name__
+
+
+def _rejected_types(theirs: Any, args: Any, options: Any) -> TypeError | None:
+    """NumPy's complaint, if it has one, about the types of the arguments or their names."""
+    if isinstance(theirs, np.ufunc) and not options:  # `resolve_dtypes` has been asked
+        return None
+    if theirs is np.average:  # whose `TypeError` is about extents
+        return None
+    try:
+        found = numpys_error(theirs, args, options, miniature)
+    except LookupError:
+        return None
+    return found if isinstance(found, TypeError) else None
 
 
 def _answer(ours: Callable[[], Any], theirs: Any, args: Any, options: Any) -> Any:
-    """`ours()`. Where that finds a mistake and NumPy, tried on stand-ins, does not, it lacks."""
-    try:
+    """`ours()`. It lacks where NumPy, tried on stand-ins, finds another mistake or none."""
+    if not scope.scopes():
         return ours()
-    except (TypeError, ValueError, IndexError) as error:
-        if not (scope.scopes() and _numpy_accepts(theirs, args, options)):
+    try:
+        result = ours()
+    except (TypeError, ValueError, IndexError, OverflowError) as error:
+        if _raises_alike(error, theirs, args, options):
             raise
         reason = str(error).partition("\n  at ")[0]
+    else:
+        if (rejection := _rejected_types(theirs, args, options)) is None:
+            return result
+        reason = str(rejection)
     message = f"{_name(theirs)} cannot take these arguments with run-time values: {reason}"
     raise mistake(Lacking, message)
 
@@ -125,6 +129,12 @@ def _strong(result: Any) -> Any:
     if type(result) is tuple:
         return tuple(map(_strong, result))
     return Exp(result.node) if isinstance(result, Exp) and result.weak else result
+
+
+def _as_array(result: Any) -> Any:
+    """`result`, but a 0-d array for a scalar."""
+    is_scalar = isinstance(result, Exp) or (isinstance(result, Acc) and result.is_scalar)
+    return new_array(result.node) if is_scalar else result
 
 
 def _on_values(theirs: Any, args: Any, options: Any) -> Any:
@@ -169,8 +179,9 @@ def _function(function: Any, args: Any, options: Any) -> Any:
         result = _answer(
             lambda: _call(function, NUMPY[function], args, options), function, args, options
         )
-        if function in _NEVER_SCALAR and isinstance(result, Traced) and not result.ndim:
-            return new_array(result.node)
+        wraps = function in _WRAPPING and any(map(may_be_pythons, args[:1]))
+        if wraps or function in _NEVER_SCALAR:
+            return _as_array(result)
         if function in _GIVING_BOOL and scope.scopes():
             return weak_scalar(node_of(result))
         return result if function in _GIVING_PYTHONS else _strong(result)

@@ -29,7 +29,7 @@ from fissile.language.pytrees import Choice
 from fissile.language.records import array_record
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp, Traced, new_array, wrap
-from fissile.library.arrays import known, require_castable, require_no_device
+from fissile.library.arrays import ABSENT, known, require_castable, require_no_device
 from fissile.library.elementwise import formulas, ufuncs
 from fissile.library.indexing.assignment import into
 from fissile.library.orders import assume_native, checked_order, in_order, laid_out
@@ -43,16 +43,12 @@ def _result(node: Node, weak: bool, *operands: Operand) -> Any:
     return Exp(node, weak)
 
 
-#: `None` is a value that a side of `where` may have.
-_ABSENT: Any = object()
-
-
-def where(condition: Any, x: Any = _ABSENT, y: Any = _ABSENT, /) -> Any:
+def where(condition: Any, x: Any = ABSENT, y: Any = ABSENT, /) -> Any:
     """`where(condition, x, y)` is `x` where `condition` holds, and `y` elsewhere.
 
     Both are computed, and may be records. Without them, it is `nonzero(condition)`.
     """
-    choices = [strong_if_subclass(side) for side in (x, y) if side is not _ABSENT]
+    choices = [strong_if_subclass(side) for side in (x, y) if side is not ABSENT]
     if not choices:
         return METHODS["nonzero"](condition)
     if len(choices) != 2:

@@ -96,6 +96,7 @@ def round(x: Any, /, decimals: Any = 0, out: Any = None) -> Any:
         if dtype.kind == "b":
             is_plain = Exp(integer(decimals, "`decimals`")) == 0
             demand(is_plain, "booleans cannot be rounded to decimals", error=TypeError)
+            given = astype(given, dtype)  # Python's own would count as an integer
         result = _rounded(given, decimals)
     return deliver(result, out)
 

@@ -33,6 +33,7 @@ from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.union_dispatch import computed_for_each, for_each_alternative, items_in
 from fissile.language.values import Acc, Exp, Traced, wrap
+from fissile.library.arrays import UFuncTypeError
 from fissile.library.elementwise import formulas
 from fissile.library.elementwise.formulas import Formula, comparison, identity, primitive
 from fissile.library.indexing import assignment
@@ -177,7 +178,9 @@ class Ufunc:
             signature = (*[None] * len(args), result)
             loop = self._numpy.resolve_dtypes((*given, None), signature=signature, casting=casting)
         except TypeError as error:
-            raise mistake(TypeError, str(error)) from None
+            raise mistake(_public_class(error), str(error)) from None
+        if self._style == "comparison":  # it converts them itself, and exactly
+            return args
         pairs = zip(operands, loop, strict=False)
         return tuple([wrap(convert(x, element_type(dtype))) for x, dtype in pairs])
 
@@ -198,10 +201,10 @@ class Ufunc:
             given = [BOOL] * count
         try:
             loop = self._numpy.resolve_dtypes((*given, None))[:count]
-        except TypeError:
+        except TypeError as error:
             advice = "use ~, ^, & and | on booleans, or " if BOOL in dtypes else ""
             message = f"{name} is not defined for {' and '.join(map(str, dtypes))}"
-            raise mistake(TypeError, f"{message}: {advice}convert with astype") from None
+            raise mistake(_public_class(error), f"{message}: {advice}convert with astype") from None
         formula = self._by_kind.get(loop[0].kind, self._formula)
         found = self._loops[key] = _Loop(tuple(map(element_type, loop)), formula, weak)
         return found
@@ -227,6 +230,10 @@ class Ufunc:
                     own = U64 if integer(x).span.least >= 0 and wide == U64 else I64
                     dtypes = (wide, own) if side else (own, wide)
         return self._formula(*map(convert, operands, dtypes))
+
+
+def _public_class(error: TypeError) -> type[Exception]:
+    return UFuncTypeError if isinstance(error, UFuncTypeError) else TypeError
 
 
 def _known(x: Operand) -> Any:

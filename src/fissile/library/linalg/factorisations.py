@@ -10,6 +10,7 @@ from fissile.ir.types import F64, I32, I64, part_type
 from fissile.language.broadcasting import broadcast_shapes
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
+from fissile.language.values import weak_scalar
 from fissile.library.argument_checks import demand, demand_equal
 from fissile.library.arrays import as_array, common_type, known, one_of
 from fissile.library.elementwise.elements import astype, where
@@ -170,7 +171,7 @@ def matrix_rank(x: Any, /, tol: Any = None, *, rtol: Any = None) -> Any:
     if tol is not None and rtol is not None:
         raise mistake(ValueError, "give `tol` or `rtol`, not both")
     if (array := as_array(x)).ndim < 2:
-        return astype(basic.any(array), I64)
+        return weak_scalar(astype(basic.any(array), I64).node)
     a = lapack.inexact(array)
     values = svdvals(a)
     kept = _significant(a, values, rtol) if tol is None else values > as_array(tol)[..., None]

@@ -107,9 +107,9 @@ def concat(
     if isinstance(arrays, Acc):
         _require_rows(arrays)
         arrays = [_rows_joined(arrays, axis)]
-    if axis is None:
-        arrays, axis = _flattened(arrays), 0
     dtype = _wanted(out, dtype)
+    if axis is None:
+        arrays, axis = _flattened(arrays, dtype), 0
     nodes = _converted([as_node(x) for x in arrays], dtype, casting)
     require_rank(nodes[0], 1, "concat")
     along = checked_axis(axis, nodes[0].rank)
@@ -133,9 +133,14 @@ def concat(
 concatenate = concat
 
 
-def _flattened(arrays: Any) -> list[Any]:
+def _flattened(arrays: Any, dtype: DTypeLike | None) -> list[Any]:
+    """Python's numbers go straight to `dtype`, if they are of its kind or a lower one."""
     given = [promotable(x) for x in arrays]
-    return [ravel(Acc(convert(x, result_type(*given))) if type_of(x).weak else x) for x in given]
+
+    def typed(x: Any) -> Acc:
+        return Acc(convert(x, result_type(*(given if dtype is None else (x, dtype)))))
+
+    return [ravel(typed(x) if type_of(x).weak else x) for x in given]
 
 
 def _require_rows(rows: Acc) -> None:

@@ -12,7 +12,7 @@ from fissile.language.mutation.views import reshape_node
 from fissile.language.ops import permutes
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
-from fissile.language.values import Acc, wrap
+from fissile.language.values import Acc, new_array
 from fissile.library.arrays import as_array
 from fissile.library.creation.constructors import zeros_like
 from fissile.library.elementwise.formulas import isnan
@@ -89,7 +89,7 @@ def _unique(x: Any, needs_order: bool, equal_nan: bool = False) -> UniqueAllResu
 
     (inverse,) = permutes.write([zeros_like(flat, I64).node], order.shape, element, "none")
     inverse = reshape_node(inverse, array.extents)
-    return UniqueAllResult(values, Acc(rearranged(order, starts)), wrap(inverse), counts)
+    return UniqueAllResult(values, Acc(rearranged(order, starts)), new_array(inverse), counts)
 
 
 def unique_values(x: Any, /) -> Any:
