@@ -5,6 +5,7 @@ import pytest
 
 import fissile as fs
 from support.like_numpy import assert_alike, like_numpy
+from support.likeness import exactly
 from support.traced import call
 
 M = np.array([[3.5, -1.5, 4, 1], [5, -np.inf, 2, 6], [5, 3, np.inf, -8.25]])
@@ -90,3 +91,8 @@ def test_a_function_that_writes_to_its_row_is_refused():
     lowest = fs.jit(lambda m: np.apply_along_axis(lambda row: row.sort() or row[0], 0, m))
     with pytest.raises(fs.Unsupported, match="cannot assign"):
         lowest(np.eye(2))
+
+
+def test_a_function_that_numpy_applies_inverts_pythons_bool_as_an_integer():
+    exactly(lambda m: np.vectorize(lambda x: ~x, [int])(m > 2), M)
+    exactly(lambda m: np.apply_along_axis(lambda row: ~(row[0].item() > 2), 0, m), M)

@@ -9,22 +9,23 @@ from numpy.typing import DTypeLike
 
 from fissile.ir.errors import Lacking, Unsupported
 from fissile.language.calls import invoke
-from fissile.language.indices import checked_axes, checked_axis, items_in, several
-from fissile.language.memory.places import root_of
+from fissile.language.indices import checked_axes, checked_axis, integer, items_in, several
 from fissile.language.ops.producers import generate
 from fissile.language.staging.tabulate import with_all_checks
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
+from fissile.language.trace.state import current
 from fissile.language.union_dispatch import first_union, for_each_alternative
 from fissile.language.values import Exp
 from fissile.library import special
-from fissile.library.argument_checks import demand, with_kind, with_rank
+from fissile.library.argument_checks import demand, demand_equal, with_kind, with_rank
 from fissile.library.arrays import as_array, as_integer_array, known, one_of, require_rank
 from fissile.library.coordinates import flatnonzero, indices
 from fissile.library.creation.constructors import asarray, ones, tril, triu, zeros
 from fissile.library.creation.ranges import arange, linspace
 from fissile.library.elementwise import ufuncs
 from fissile.library.indexing.assignment import listed_as
+from fissile.library.indexing.overlap import require_apart
 from fissile.library.memory import as_strided
 from fissile.library.selection.taking import take, take_along_axis
 from fissile.library.shape.joining import concat
@@ -51,9 +52,9 @@ SHORTHANDS: dict[str, Callable[..., Any]] = {
     "ascontiguousarray": lambda a, dtype=None: asarray(atleast_1d(a), dtype, "C"),
     "diag_indices": lambda n, ndim=2: (arange(n),) * known(ndim, "`ndim`"),
     "tril_indices": lambda n, k=0, m=None: nonzero(tri(n, m, k, bool)),
-    "triu_indices": lambda n, k=0, m=None: nonzero(triu(ones((n, n if m is None else m), bool), k)),
+    "triu_indices": lambda n, k=0, m=None: nonzero(triu(_ones(n, m, bool), k)),
     "extract": lambda condition, arr: compress(ravel(condition), arr),
-    "union1d": lambda a, b: unique(concat([ravel(a), ravel(b)])),
+    "union1d": lambda a, b: unique(concat([a, b], None)),
     "setdiff1d": lambda a, b: _among(a, b, False),
 }
 
@@ -76,9 +77,17 @@ def intersect1d(a: Any, b: Any) -> Any:
     return _among(a, b, True).astype(dtype)
 
 
+def _ones(rows: Any, columns: Any, dtype: DTypeLike) -> Any:
+    shape = rows, rows if columns is None else columns
+    for extent in shape:
+        message = "NumPy takes a triangle's negative extent for 0: write max(n, 0)"
+        demand(Exp(integer(extent, "an extent")) >= 0, message, error=Unsupported)
+    return ones(shape, dtype)
+
+
 @_shorthand
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: DTypeLike = float) -> Any:
-    return tril(ones((N, N if M is None else M), dtype), k)
+    return tril(_ones(N, M, dtype), k)
 
 
 @_shorthand
@@ -93,9 +102,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     if not values.ndim:
         a[(arange(count),) * a.ndim] = val
         return
-    if root_of(values.place) is root_of(as_array(a).place):
-        message = "fill_diagonal may overwrite these items before it reads them: pass their .copy()"
-        raise mistake(Unsupported, message)
+    require_apart(as_array(a).place, values, "fill_diagonal")
     at = arange(count * (values.size > 0))
     a[(at,) * a.ndim] = ravel(values)[at % values.size]
 
@@ -129,6 +136,8 @@ def asarray_chkfinite(a: Any, dtype: DTypeLike | None = None, order: str | None 
 @_shorthand
 def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
     array, sides = as_array(filt), one_of(trim.lower(), "trim", "f", "b", "fb", "bf")
+    if isinstance(filt, list | tuple):
+        raise mistake(Lacking, "trim_zeros of a list is not supported: pass an array")
     require_rank(array, 1, "trim_zeros")
     if not (axes := checked_axes(axis, array.ndim)):
         return array
@@ -184,6 +193,8 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     rows, new = moveaxis(array, along, 0), asarray(values, array.dtype)
     if isinstance(obj, slice) or as_array(obj).ndim:
         raise mistake(Lacking, "insert takes one position with run-time values: use concatenate")
+    if new.ndim > rows.ndim:
+        raise mistake(Lacking, "insert takes no values with more axes than the array: reshape them")
     count, message = rows.shape[0], "index {} is out of bounds for an axis with size {}"
     demand((-count <= obj) & (obj <= count), message, obj, count, error=IndexError)
     new = new[(None,) * (rows.ndim - new.ndim)]
@@ -199,7 +210,9 @@ def _sorting(
     one_of(kind, "kind", "introselect")
     array, along = _along(a, axis)
     count = array.shape[along]
-    for k in several(kth):
+    for k in [Exp(integer(k, "`kth`")) for k in several(kth)]:
+        message = "an empty array cannot be partitioned at {}: test its size first"
+        demand((array.size > 0) | ((-count <= k) & (k < count)), message, k, error=Unsupported)
         demand((-count <= k) & (k < count), "kth(={}) out of bounds ({})", k, count)
     if len(several(kth)) == 1 and partitions.is_worth_selecting(array):
         return partitions.partition(array, several(kth)[0], positions=function is argsort)
@@ -215,7 +228,8 @@ def lexsort(keys: Any, axis: int = -1) -> Any:
     first, *others = map(as_array, items_in(keys, "`keys`"))
     order = argsort(first, axis)
     for key in others:
-        demand(key.size == first.size, "all keys need to be the same shape")
+        for pair in zip(with_rank(key, [first.ndim], "a key").extents, first.extents, strict=True):
+            demand_equal(*pair, "all keys need to be the same shape: {} is not {}")
         order = take_along_axis(order, argsort(take_along_axis(key, order, axis), axis), axis)
     return order
 
@@ -241,7 +255,8 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any
     results: list[Any] = []
 
     def row(*at: Any, dtype: DTypeLike | None) -> Any:
-        results.append(invoke(func1d, rows[at], *args))
+        with current.given(has_masks=False):
+            results.append(invoke(func1d, rows[at], *args))
         return for_each_alternative(lambda x: asarray(asarray(x), dtype), results[-1])
 
     def typed(dtype: DTypeLike | None) -> Any:

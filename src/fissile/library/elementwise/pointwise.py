@@ -11,7 +11,7 @@ from fissile.language.elementwise import apply
 from fissile.language.operands import node_of, promotable, rank_of, type_of
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, wrap
-from fissile.library.arrays import as_array, known
+from fissile.library.arrays import as_array, known, require_castable
 from fissile.library.elementwise.elements import alike, astype, where, wrapped_integers
 from fissile.library.elementwise.ufuncs import (
     absolute,
@@ -23,7 +23,7 @@ from fissile.library.elementwise.ufuncs import (
     sin,
     subtract,
 )
-from fissile.library.indexing import assignment
+from fissile.library.indexing import assignment, overlap
 from fissile.library.indexing.assignment import deliver
 
 __all__ = ["angle", "copyto", "heaviside", "isclose", "nan_to_num", "select", "sinc"]
@@ -47,9 +47,9 @@ def nan_to_num(
         result = wrap(apply("complex", finite(array.real).node, finite(array.imag).node))
     else:
         result = finite(array) if array.dtype.kind == "f" else array.__copy__()
-    if known(copy, "`copy`") or not isinstance(x, Acc) or x.is_scalar:
-        return result if result.ndim else wrap(result.node)
-    return deliver(result, x)
+    if not known(copy, "`copy`") and isinstance(x, Acc) and not x.is_scalar:
+        result = deliver(result, x)
+    return result if result.ndim else wrap(result.node)
 
 
 def sinc(x: Any) -> Any:
@@ -99,6 +99,9 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     target, given = assignment.destination(dst), promotable(src)
     if type_of(given).weak and type_of(given).dtype.kind in "bi" and target.dtype.kind != "b":
         given = wrap(assignment.stored_as(given, target.dtype))
+    require_castable(type_of(given).dtype, target.dtype, casting)
+    if target.ndim == 1:
+        overlap.require_read_first(target.place, src)
     if rank_of(given):
         given = wrap(assignment.fitted(node_of(given), target.extents))
     assignment.into(target, lambda value: value, (given,), where, casting)

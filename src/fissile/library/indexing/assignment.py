@@ -26,7 +26,7 @@ from fissile.language.interop.data import Array
 from fissile.language.memory.places import (
     Place,
     View,
-    are_disjoint,
+    Window,
     converts,
     is_writable,
     locate,
@@ -58,7 +58,8 @@ from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
 from fissile.language.union_dispatch import for_each_alternative
 from fissile.language.values import Acc, Exp, Traced, wrap
-from fissile.library.indexing import parsing
+from fissile.library.arrays import UFuncTypeError
+from fissile.library.indexing import overlap, parsing
 from fissile.library.indexing.parsing import Selection
 
 
@@ -160,13 +161,6 @@ def as_mask(where: Any) -> Node:
     return mask
 
 
-def require_apart(target: Place, value: Any, what: str) -> None:
-    """For an assignment in which NumPy does not copy a `value` that overlaps `target`."""
-    if isinstance(value, Acc) and root_of(value.place) is root_of(target):
-        message = f"{what} may overwrite these items before it reads them: assign their .copy()"
-        scope.require(are_disjoint(target, value.place), scope.site(Unsupported, message))
-
-
 def fitted(value: Node, shape: Nodes) -> Node:
     """`value`, checked to broadcast to `shape`, without any further leading axes of extent 1."""
     extra = value.rank - len(shape)
@@ -191,14 +185,20 @@ def setitem(x: Any, key: Any, value: Any) -> None:
         if rank_of(given) > 1:
             message = "what is assigned under a mask of the whole array has at most one axis"
             raise mistake(TypeError, f"{message}, not {rank_of(given)}")
-        require_apart(target.place, given, "x[mask]")
+        overlap.require_apart(target.place, given, "x[mask]")
     if parsing.is_whole_mask(items) and not rank_of(given):
         _fill(target, items[0], stored_as_item(given, target.dtype, only_pythons=True))
         return
     picked = parsing.select(items, target.extents)
     if rank_of(given) and not picked.shape and not any(item is ... for item in items):
         _require_taken_as_item(target.dtype)
+    if isinstance(value, list | tuple) and picked.basic and rank_of(given) > len(picked.shape):
+        message = f"a sequence with {rank_of(given)} axes cannot be assigned to {len(picked.shape)}"
+        raise mistake(ValueError, message)
     if not _is_in_place(given, target.place, picked):
+        if picked.basic and len(picked.shape) == 1 and overlap.has_root_of(target.place, given):
+            line = View(target.place, Window(picked.shape, picked.source, is_box=True))
+            overlap.require_read_first(line, given)
         stored = stored_as_item(given, target.dtype, only_pythons=not picked.basic)
         write(target.place, picked, fitted(stored, picked.shape))
 
@@ -413,7 +413,7 @@ def deliver_unchanged(result: Any, out: Any) -> Any:
 def _cast_for(target: Acc, result: Node, casting: Any) -> Node:
     if not np.can_cast(result.dtype, target.dtype, casting):
         raise mistake(
-            TypeError,
+            UFuncTypeError,
             f"cannot cast the result from {result.dtype} to {target.dtype} under the rule "
             f"{casting!r}: write a = a + b for a new array, or convert with astype",
         )

@@ -11,7 +11,7 @@ from fissile.language.operands import operand, rank_of
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, wrap
 from fissile.library.arrays import as_array
-from fissile.library.indexing import assignment, parsing
+from fissile.library.indexing import assignment, overlap, parsing
 from fissile.library.indexing.reads import getitem
 
 
@@ -43,7 +43,7 @@ class Flat(Acc):
         given = operand(assignment.listed_as(value, target.dtype))
         if not rank_of(given):
             return assignment.setitem(target, _one_index(key), given)
-        assignment.require_apart(self.base.place, value, "x.flat")
+        overlap.require_apart(self.base.place, value, "x.flat")
         picked = parsing.select(parsing.items_in(_one_index(key)), target.extents)
         values = assignment.stored_as(given, target.dtype)
         if not picked.shape:

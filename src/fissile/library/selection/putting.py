@@ -20,7 +20,7 @@ from fissile.library.creation.constructors import asarray
 from fissile.library.creation.ranges import arange
 from fissile.library.elementwise.elements import alike, astype, where, wrapped_integers
 from fissile.library.elementwise.ufuncs import maximum, minimum
-from fissile.library.indexing import assignment
+from fissile.library.indexing import assignment, overlap
 from fissile.library.indexing.flat import Flat
 from fissile.library.reductions import basic
 from fissile.library.selection.taking import take_along_axis
@@ -80,6 +80,7 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
     """Puts `vals` in order, repeated as needed, wherever `mask` holds."""
     target = assignment.destination(arr)
     _require_safe(vals, target)
+    overlap.require_apart(target.place, vals, "place")
     flags, values = _flags(mask, target), flatten(asarray(vals, target.dtype))
     demand((values.size > 0) | ~basic.any(flags), "there are no values to insert")
     Flat(target)[flags] = values
