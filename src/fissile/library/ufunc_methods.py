@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fissile.ir.errors import Lacking
+from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import DType
 from fissile.language.operands import node_of, operand, scalar, use
 from fissile.language.ops.folds import fold
@@ -16,7 +16,7 @@ from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp, wrap
 from fissile.library.argument_checks import demand, with_kind, with_rank
-from fissile.library.arrays import as_array
+from fissile.library.arrays import ABSENT, as_array
 from fissile.library.elementwise import elements, ufuncs
 from fissile.library.elementwise.ufuncs import Ufunc
 from fissile.library.indexing.assignment import (
@@ -64,6 +64,11 @@ def _accumulator(function: Ufunc, x: Any, dtype: DTypeLike | None, out: Any) -> 
     return found
 
 
+def _start(function: Ufunc, dtype: DType, otherwise: Any) -> Any:
+    """What leaves the items of a sum as they are. Its identity would turn -0.0 into 0.0."""
+    return Exp(basic.monoid("add", dtype)[1][0]) if function is ufuncs.add else otherwise
+
+
 def reduce(
     function: Ufunc,
     x: Any,
@@ -72,14 +77,15 @@ def reduce(
     dtype: DTypeLike | None = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: Any = None,
+    initial: Any = ABSENT,
     where: Any = True,
 ) -> Any:
     """The reduction of `x` along `axis` with `function`."""
     _require_reorderable(function, "reduce")
     wanted = _accumulator(function, x, dtype, out)
     items = elements.astype(x, wanted)
-    identity = getattr(np, function.__name__).identity
+    identity = None if initial is None else getattr(np, function.__name__).identity
+    initial = None if initial is ABSENT else initial
     seed = None if identity is None else np.array(identity).astype(wanted)[()]
     first = seed if initial is None else wrap(stored_as_item(scalar(initial, "`initial`"), wanted))
     if where is not True:
@@ -87,12 +93,12 @@ def reduce(
             message = f"{function.__name__} has no identity, so `where` needs `initial`"
             raise mistake(ValueError, message)
         mask = wrap(basic.mask_for(node_of(items), where))
-        items = elements.where(mask, items, first if seed is None else seed)
+        skipped = _start(function, wanted, first if seed is None else seed)
+        items = elements.where(mask, items, skipped)
     axes = basic.reduced_axes(axis, items.ndim)
     if function in _REDUCTIONS and seed is not None:
-        result = _REDUCTIONS[function](items, axes, wanted)
-        result = result if initial is None else function(first, result)
-    elif function in _REDUCTIONS and initial is None:
+        result = _REDUCTIONS[function](items, axes, wanted, initial=first)
+    elif function in (ufuncs.minimum, ufuncs.maximum) and initial is None:
         result = _REDUCTIONS[function](items, axes)
     else:
         result = fold(function, first, items, axes, commutative=True)
@@ -142,6 +148,7 @@ def reduceat(
             function,
             rows[at[:-1]][starts[k] : ufuncs.maximum(stop, starts[k] + 1)],
             dtype=rows.dtype,
+            initial=_start(function, rows.dtype, ABSENT),
         )
 
     found = generate((*rows.shape[:-1], starts.shape[0]), segment)
@@ -154,6 +161,7 @@ def outer(function: Ufunc, x: Any, y: Any, /, **options: Any) -> Any:
     return function(use(x)[..., *[None] * right.ndim], right, **options)
 
 
+@scope.one_operation()
 def at(function: Ufunc, x: Any, key: Any, values: Any = None, /) -> None:
     """`x[key] = function(x[key], values)`, once for each time that `key` names an item."""
     if function is ufuncs.subtract:
@@ -164,4 +172,25 @@ def at(function: Ufunc, x: Any, key: Any, values: Any = None, /) -> None:
     _require_reorderable(function, "at")
     if (type(values) is int and values < 1 << 63) or isinstance(values, Exp):
         values = use(values)  # NumPy makes an array of it, so that a Python integer may wrap
+    _require_order_free(function, destination(x), values)
     combine_at(x, key, values, function)
+
+
+def _require_order_free(function: Ufunc, x: Any, values: Any) -> None:
+    """NumPy computes each step of `at` in the common type, and casts the result to that of `x`."""
+    if type(values) is int and values >= 1 << 63:  # which is stored as it is, or is an error
+        return
+    given = as_array(values)
+    if x.dtype.kind not in "iu" or given.dtype.kind not in "iu":
+        return
+    if given.ndim and np.promote_types(x.dtype, given.dtype).kind == "f":
+        raise mistake(Lacking, "NumPy combines signed integers with uint64 as floats: use astype")
+    limits, own = np.iinfo(x.dtype), np.iinfo(given.dtype)
+    if function in (ufuncs.minimum, ufuncs.fmin) and own.min < limits.min:
+        wraps = given < limits.min
+    elif function in (ufuncs.maximum, ufuncs.fmax) and own.max > limits.max:
+        wraps = given > limits.max
+    else:
+        return
+    message = f"{function.__name__}.at picks a value that wraps round in {x.dtype}: use astype"
+    demand(~basic.any(wraps), message, error=Unsupported)

@@ -5,6 +5,7 @@ import fissile as fs
 from fissile.ir.array import TRUE, Permute
 from fissile.ir.array.walk import postorder
 from support.agreement import assert_same, sample
+from support.likeness import exactly
 from support.scenarios import error_of, plays_as_python
 from support.traced import traced
 
@@ -255,3 +256,50 @@ def test_a_scalar_type_gives_back_an_array_of_that_type():
             yield a
 
     plays_as_python(scenario)
+
+
+def spread(x, start, step, other, stride):
+    x[start::step][:3] = x[other::stride][:3]
+
+
+def cross(x, column, row):
+    x[:, column] = x[row]
+
+
+def test_a_vector_is_assigned_as_if_copied_and_refused_only_where_numpy_does_otherwise():
+    line, square = np.arange(16.0), np.arange(9.0).reshape(3, 3)
+    slices = [(start, step) for start in (6, 7, 8) for step in (1, 2, 3, -1, -2)]
+    calls = [(spread, line, *to, *given) for to in slices for given in slices]
+    calls += [(cross, square.copy(order), *at) for order in "CF" for at in np.ndindex(3, 3)]
+    compiled = {function: fs.jit(function, on="reference") for function in (spread, cross)}
+    for function, x, *at in calls:
+        ours, theirs, copied = (x.copy("K") for _ in range(3))
+        function(theirs, *at)
+        if function is spread:
+            copied[at[0] :: at[1]][:3] = x[at[2] :: at[3]][:3]
+        else:
+            copied[:, at[0]] = x[at[1]]
+        if np.array_equal(theirs, copied):
+            compiled[function](ours, *at)
+            assert_same(ours, theirs)
+        else:
+            with pytest.raises(fs.Unsupported, match="may overwrite"):
+                compiled[function](ours, *at)
+
+
+def test_functions_that_assign_take_values_from_other_items_of_their_array():
+    exactly(lambda x: np.copyto(x[:3], x[::2]), np.arange(6.0))
+    exactly(lambda x: np.fill_diagonal(x[:2], x[2]), np.arange(9.0).reshape(3, 3))
+    with pytest.raises(fs.Unsupported, match="may overwrite"):
+        fs.jit(lambda x: np.place(x, x > 1, x), on="reference")(np.arange(6.0))
+
+
+def test_an_extreme_at_positions_is_refused_only_if_the_winner_wraps():
+    lower = lambda x, values: np.minimum.at(x, [0, 0], values)
+    exactly(lower, np.uint8([9]), np.array([300, 4]))
+    with pytest.raises(fs.Unsupported, match="wraps round in uint8"):
+        fs.jit(lower, on="reference")(np.uint8([9]), np.array([-1, 4]))
+
+
+def test_signed_and_unsigned_integers_combine_at_positions_as_floats():
+    exactly(lambda x, u: np.add.at(x, [0], u), np.array([2**62 + 1]), np.uint64([4]))

@@ -6,6 +6,7 @@ import pytest
 import fissile as fs
 from fissile.ir.types import ELEMENT_TYPES
 from support.like_numpy import arrays, items, like_numpy, some_axes
+from support.likeness import exactly
 from support.traced import call, same, value
 
 NAMES = ["sum", "prod", "min", "max", "mean"]
@@ -71,3 +72,18 @@ def test_any_array_along_any_axes(name):
 )
 def test_options_and_mistakes(reduce):
     like_numpy(reduce, CUBE)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x.sum(), x.sum(initial=None), x.prod(initial=None)),
+        lambda x: np.add.reduce(x, initial=None),
+        lambda x: (np.add.reduce(x, initial=-0.0), np.add.reduce(x, initial=-0.0, where=x > 0)),
+        lambda x: np.add.reduceat(x, [0, 0]),
+        lambda x: np.sum(x, initial=None, where=x > 0),
+    ],
+)
+def test_a_total_starts_from_its_initial_value_or_else_its_first_item(function):
+    for x in (np.array([-0.0]), np.zeros(0)):
+        exactly(function, x)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.agreement import sample
-from support.likeness import like_numpy, reals, refuses
+from support.likeness import exactly, like_numpy, reals, refuses
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 types = pytest.mark.parametrize("dtype", [np.int16, np.float32, np.complex128])
@@ -59,3 +59,18 @@ def test_mistakes():
     refuses(TypeError, "give an `axis`", lambda x: np.average(x, weights=x[3]), x)
     refuses(ValueError, "5 weights", lambda x: np.average(x, 0, x[3]), x)
     refuses(ValueError, "not be negative", lambda x: np.cov(x, aweights=-abs(x[3])), x)
+
+
+def test_a_statistic_is_computed_in_its_out():
+    x = np.int8([[127, 1], [-128, 4]])
+    exactly(lambda x: np.ptp(x, 0, out=np.zeros(2, int)), x)
+    exactly(lambda x: np.ptp(x, 0, out=x[0]), x)
+    exactly(lambda x: np.nanmean(x, 0, out=np.zeros(2, int)), x)
+
+
+def test_a_variance_without_nans_has_the_complex_type_that_is_asked_for():
+    exactly(lambda x: np.nanvar(x, dtype=complex), np.array([1, np.nan, 3]))
+
+
+def test_a_median_is_a_mean_and_so_never_negative_zero():
+    exactly(lambda x: (np.median(x), np.nanmedian(x)), np.array([-0.0]))

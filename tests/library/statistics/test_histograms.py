@@ -3,7 +3,7 @@ import pytest
 
 import fissile as fs
 from support.agreement import assert_same, sample
-from support.likeness import like_numpy, reals, refuses
+from support.likeness import exactly, like_numpy, reals, refuses
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int32, np.int64])
@@ -87,3 +87,8 @@ def test_digitize_with_nan_among_the_edges():
     like_numpy(np.digitize, *[(x, np.array(e)) for e in ([1, 3, nan], [nan, 3, 1], [nan, nan])])
     with pytest.raises(fs.Unsupported, match="a NaN below a number"):
         fs.jit(lambda x, edges: np.digitize(x, edges), on="reference")(x, np.array([3, 1, nan]))
+
+
+def test_the_limits_of_a_grid_decide_the_type_of_its_edges():
+    x = np.array([0.1, 0.5, float(np.float32(0.1)), 0.9, 0.3])
+    exactly(lambda x, ends: np.histogram2d(x, x, 4, [ends, ends]), x, np.float32([0.1, 0.9]))

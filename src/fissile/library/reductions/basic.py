@@ -135,6 +135,14 @@ def finish(result: Node, axes: tuple[int, ...], keepdims: bool, out: Any) -> Any
     )
 
 
+def _require_first(op: str, node: Node, axes: tuple[int, ...], where: Any) -> None:
+    """For a reduction that has no `initial`."""
+    if where is not True:
+        raise scope.mistake(ValueError, f"{op} has no identity, so `where` needs `initial`")
+    message = f"zero-size array to reduction operation {op} which has no identity"
+    scope.require(has_items([node.shape[k] for k in axes]), scope.site(ValueError, message))
+
+
 @scope.one_operation()
 def _total(
     op: str, x: Any, axis: Axes, dtype: Any, out: Any, keepdims: bool, initial: Any, where: Any
@@ -142,6 +150,9 @@ def _total(
     node = as_node(x)
     axes = reduced_axes(axis, node.rank)
     wanted = total_type(node.dtype, dtype, out)
+    if initial is None:  # NumPy starts from the first item
+        _require_first(op, node, axes, where)
+        initial = wrap(monoid(op, wanted)[1][0]) if op == "add" else 1
     return finish(
         cast(accumulate(op, node, axes, wanted, initial, where), wanted), axes, keepdims, out
     )
@@ -154,11 +165,8 @@ def _extreme(
     axes = reduced_axes(axis, node.rank)
     if initial is not None:
         seed = stored_as_item(scalar(initial, "`initial`"), node.dtype)
-    elif where is not True:
-        raise scope.mistake(ValueError, f"{op} has no identity, so `where` needs `initial`")
     else:
-        message = f"zero-size array to reduction operation {op} which has no identity"
-        scope.require(has_items([node.shape[k] for k in axes]), scope.site(ValueError, message))
+        _require_first(op, node, axes, where)
     return deliver_unchanged(finish(_fold(op, node, axes, seed, where), axes, keepdims, None), out)
 
 
@@ -169,7 +177,7 @@ def sum(
     dtype: DTypeLike | None = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: Any = None,
+    initial: Any = 0,
     where: Any = True,
 ) -> Any:
     """The sum along `axis`, as accurate as a pairwise one. Small integers widen to 64 bits."""
@@ -183,7 +191,7 @@ def prod(
     dtype: DTypeLike | None = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: Any = None,
+    initial: Any = 1,
     where: Any = True,
 ) -> Any:
     """The product along `axis`. Small integers widen to 64 bits."""
@@ -223,14 +231,14 @@ def all(
     x: Any, /, axis: Axes = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Any:
     """Whether no item along `axis` is zero."""
-    return _total("multiply", x, axis, BOOL, out, keepdims, None, where)
+    return _total("multiply", x, axis, BOOL, out, keepdims, 1, where)
 
 
 def any(
     x: Any, /, axis: Axes = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Any:
     """Whether some item along `axis` is not zero."""
-    return _total("add", x, axis, BOOL, out, keepdims, None, where)
+    return _total("add", x, axis, BOOL, out, keepdims, 0, where)
 
 
 def count_nonzero(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Any:

@@ -11,6 +11,7 @@ from fissile.language.derivatives import differentiated_as
 from fissile.language.elementwise import cast
 from fissile.language.indices import checked_axis
 from fissile.language.ops.scans import running
+from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc
 from fissile.library.arrays import as_array, known, require_rank
@@ -102,7 +103,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     if order < 0:
         raise mistake(ValueError, f"`n` must not be negative, but it is {order}")
     if not order:
-        return array
+        return x if scope.scopes() and isinstance(x, list | tuple) else array
     require_rank(array, 1, "diff")
     along = checked_axis(axis, array.ndim)
     edge = [1 if k == along else extent for k, extent in enumerate(array.shape)]

@@ -70,7 +70,7 @@ def mean(
     return finish(cast(_divided(total, _count(node, axes, where)), wanted), axes, keepdims, out)
 
 
-def _variance_type(node: Node, dtype: DTypeLike | None, mean: Any) -> DType:
+def variance_type(node: Node, dtype: DTypeLike | None, mean: Any) -> DType:
     """The type of the deviations."""
     own = wanted = _result_type(node, dtype)
     if mean is not None and dtype is None and own.kind in "fc":
@@ -128,7 +128,7 @@ def var(
 ) -> Any:
     """The variance along `axis`: the sum of squared deviations, over the count less `ddof`."""
     node = as_node(x)
-    axes, wanted = checked_axes(axis, node.rank), _variance_type(node, dtype, mean)
+    axes, wanted = checked_axes(axis, node.rank), variance_type(node, dtype, mean)
     variance = _variance(node, axes, wanted, ddof, where, mean, correction)
     return finish(cast(variance, part_type(wanted)), axes, keepdims, out)
 
@@ -148,7 +148,7 @@ def std(
 ) -> Any:
     """The square root of `var`."""
     node = as_node(x)
-    axes, wanted = checked_axes(axis, node.rank), _variance_type(node, dtype, mean)
+    axes, wanted = checked_axes(axis, node.rank), variance_type(node, dtype, mean)
     variance = _variance(node, axes, wanted, ddof, where, mean, correction)
     spread = cast(apply("sqrt", variance), part_type(wanted))
     return deliver_unchanged(finish(spread, axes, keepdims, None), out)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fissile.ir.array import Lambda, build
 from fissile.ir.types import DType
+from fissile.language.broadcasting import require_stretchable
 from fissile.language.operands import node_of, operand, type_of
 from fissile.language.trace.scope import Scope, mistake
 from fissile.language.values import Acc, Exp, new_array, wrap
@@ -32,7 +33,8 @@ def combine_at(x: Any, key: Any, value: Any, function: Callable[[Any, Any], Any]
     given = _comparable(given, function, target.dtype)
     combine = _combiner(function, target.dtype)
     picked = parsing.select(parsing.items_in(key), target.extents)
-    values = assignment.fitted(assignment.stored_as(given, target.dtype), picked.shape)
+    values = assignment.stored_as(given, target.dtype)
+    require_stretchable(values.shape, picked.shape)
     assignment.write(target.place, picked, values, combine)
 
 

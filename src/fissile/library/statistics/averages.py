@@ -16,8 +16,7 @@ from fissile.library.arrays import as_array, known
 from fissile.library.creation.diagonals import diagonal
 from fissile.library.elementwise.elements import astype
 from fissile.library.elementwise.rounding import clip
-from fissile.library.elementwise.ufuncs import conjugate, maximum, sqrt
-from fissile.library.indexing.assignment import deliver
+from fissile.library.elementwise.ufuncs import conjugate, maximum, sqrt, subtract
 from fissile.library.indexing.reads import transpose
 from fissile.library.products.matmul import matmul
 from fissile.library.reductions import basic, moments
@@ -34,8 +33,8 @@ _ADVICE = "pass a single variable as a vector"
 def ptp(a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Any:
     """The largest item along `axis`, less the smallest."""
     array = as_array(a)
-    high, low = (f(array, axis, keepdims=keepdims) for f in (basic.max, basic.min))
-    return deliver(high - low, out)
+    high = basic.max(array, axis, out, keepdims)  # as in NumPy, the rest has the type of `out`
+    return subtract(high, basic.min(array, axis, keepdims=keepdims), out=out)
 
 
 @scope.one_operation()
@@ -54,6 +53,7 @@ def average(
     array = as_array(a)
     if weights is None:
         mean = moments.mean(array, axis, keepdims=keepdims)
+        demand(mean.size > 0, "there are no rows to average", error=ZeroDivisionError)
         total = astype(size(array, axis), mean.dtype)
     else:
         heavy = _aligned(as_array(weights), array, axis)
@@ -79,7 +79,8 @@ def _aligned(weights: Any, array: Any, axis: Axes) -> Any:
         message = f"`weights` has {weights.ndim} axes and the data {array.ndim}"
         raise mistake(TypeError, f"{message}: give an `axis` for each axis of `weights`")
     for own, k in zip(weights.extents, axes):
-        demand_equal(own, array.extents[k], f"{{}} weights do not fit the {{}} items of axis {k}")
+        message = f"{{}} weights do not fit the {{}} items of axis {k}"
+        demand_equal(own, array.extents[k], message, TypeError if axis is None else ValueError)
     ordered = transpose(weights, sorted(range(len(axes)), key=axes.__getitem__))
     return ordered[tuple([slice(None) if k in axes else None for k in range(array.ndim)])]
 
@@ -121,7 +122,8 @@ def cov(
     weights = repeats if importance is None else importance
     if repeats is not None and importance is not None:
         weights = repeats * importance
-    gaps = rows - average(rows, 1, weights, keepdims=True)
+    mean = moments.mean(rows, 1) if weights is None else average(rows, 1, weights)
+    gaps = rows - mean[:, None]
     total = rows.shape[1] if weights is None else basic.sum(weights)
     if importance is not None:
         lost = lost * basic.sum(weights * importance) / total

@@ -40,15 +40,20 @@ _ROUNDINGS = 8
 Binning = Callable[[Any], tuple[Any, Any]]
 
 
+def _require_matching(items: Any, weights: Any) -> None:
+    if weights is None:
+        return
+    heavy = as_array(weights)
+    if heavy.ndim != items.ndim:
+        raise mistake(ValueError, f"`weights` has {heavy.ndim} axes, but the data has {items.ndim}")
+    for pair in zip(heavy.extents, items.extents):
+        demand_equal(*pair, "`weights` must have the shape of the data: {} is not {}")
+
+
 def _tally(items: Any, weights: Any, length: Node, dtype: DType, binning: Binning) -> Any:
     """The total weight in each of `length` bins."""
     source, heavy = items.node, build.ONE if weights is None else weights.node
-    if weights is not None:
-        if heavy.rank != source.rank:
-            message = f"`weights` has {heavy.rank} axes, but the data has {source.rank}"
-            raise mistake(ValueError, message)
-        for pair in zip(heavy.shape, source.shape):
-            demand_equal(*pair, "`weights` must have the shape of the data: {} is not {}")
+    _require_matching(items, weights)
 
     def element(at: Nodes) -> permutes.Write:
         keep, position = binning(Exp(build.index(source, at)))
@@ -134,7 +139,9 @@ def _edges(items: Any, bins: Any, given: Any) -> tuple[Any, DType | None]:
 @scope.one_operation()
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
     """The edges that `histogram` uses."""
-    edges = _edges(with_kind(a, "biuf", "the data"), bins, range)[0]
+    items = with_kind(a, "biuf", "the data")
+    _require_matching(items, weights)
+    edges = _edges(items, bins, range)[0]
     return edges if scope.scopes() else checked(edges)
 
 
@@ -184,7 +191,7 @@ def histogram2d(
             strict=True,
         )
     )
-    grids = [_edges(_as_wide_as(span, v), count, span) for v, count, span in sides]
+    grids = [_grid(v, count, span) for v, count, span in sides]
     (across, _), (along, _) = grids
     rows, columns = (maximum(edges.shape[0] - 1, 0) for edges in (across, along))
 
@@ -202,11 +209,13 @@ def histogram2d(
     return totals, across, along
 
 
-def _as_wide_as(span: Any, points: Any) -> Any:
-    """In `histogram2d`, limits that are Python's numbers give edges of `float64`."""
+def _grid(points: Any, bins: Any, span: Any) -> tuple[Any, DType | None]:
+    """`_edges` for `histogram2d`, in which the limits alone decide the type of the edges."""
     if span is None:
-        return points
-    return astype(points, np.promote_types(points.dtype, result_type(*several(span), 1.0)))
+        return _edges(points, bins, span)
+    dtype = result_type(*several(span), 1.0)
+    edges, precision = _edges(astype(points, dtype), bins, span)
+    return edges, precision if np.can_cast(points.dtype, dtype) else None
 
 
 def _binning(edges: Any, precision: DType | None) -> Binning:

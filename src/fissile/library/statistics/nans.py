@@ -16,7 +16,7 @@ from fissile.library.indexing.assignment import deliver, deliver_unchanged
 from fissile.library.reductions import basic
 from fissile.library.reductions.basic import Axes, working_type
 from fissile.library.reductions.cumulative import cumprod, cumsum
-from fissile.library.reductions.moments import require_inexact, var
+from fissile.library.reductions.moments import mean, require_inexact, var, variance_type
 from fissile.library.sorting.searching import argmax, argmin
 
 __all__ = [
@@ -131,6 +131,8 @@ def nanmean(
     keepdims: bool = False,
 ) -> Any:
     """The mean of the items that are not NaN; or NaN, if there are none."""
+    if as_array(a).dtype.kind not in "fc":
+        return mean(a, axis, dtype, out, keepdims)
     items, wanted = _widened(a, dtype)
     count = astype(_count(items, axis, keepdims), items.real.dtype)
     return deliver(astype(nansum(items, axis, keepdims=keepdims) / count, wanted), out)
@@ -147,7 +149,7 @@ def nanvar(
     """The variance of the items that are not NaN; or NaN, if there are no more than `ddof`."""
     if as_array(a).dtype.kind not in "fc":  # NumPy then divides by zero, as `var` does
         return var(a, axis, dtype, out, ddof, keepdims)
-    items, wanted = _widened(a, dtype)
+    items, wanted = _widened(a, variance_type(as_array(a).node, dtype, None))
     gaps = where(isnan(items), 0, items - nanmean(items, axis, keepdims=True))
     squares = gaps.real**2 + gaps.imag**2 if gaps.dtype.kind == "c" else gaps**2
     freedom = astype(_count(items, axis, keepdims) - ddof, squares.dtype)

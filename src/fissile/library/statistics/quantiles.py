@@ -14,7 +14,7 @@ from fissile.language.ops.control import cond
 from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import scope
 from fissile.language.values import Exp
-from fissile.library.argument_checks import demand, with_kind
+from fissile.library.argument_checks import demand, with_kind, with_rank
 from fissile.library.arrays import as_array, one_of
 from fissile.library.elementwise.elements import astype, where
 from fissile.library.elementwise.ufuncs import ceil, floor, isnan, maximum, minimum, rint
@@ -107,6 +107,7 @@ def _quantile(
 ) -> Any:
     one_of(method, "method", *_BLENDING, *_PICKING)
     array, shares = with_kind(a, "biuf", "the data"), with_kind(q, "biuf", "`q`")
+    with_rank(shares, (0, 1, 2), "`q`")
     # NumPy finds the positions in the type of `q`, whose rounding may pick another item.
     fine = shares.dtype if shares.dtype.kind == "f" else F64
     given = type_of(promotable(q))
@@ -146,7 +147,8 @@ def _median(a: Any, skips_nan: bool, axis: Axes, out: Any, keepdims: bool) -> An
 
     def middle(item: Callable[[Any], Any], count: Any, share: Any) -> Any:
         low, high = (astype(item(k // 2), working_type(dtype)) for k in (count - 1, count))
-        return astype(where(count % 2 == 1, low, (low + high) / 2), dtype)
+        # NumPy takes a mean, whose sum starts from 0.0 and so drops the sign of -0.0.
+        return astype(where(count % 2 == 1, low, (low + high) / 2) + 0.0, dtype)
 
     found = _from_sorted(array, as_array(0.5), axis, keepdims, skips_nan, middle)
     return deliver_unchanged(found, out)
