@@ -4,6 +4,7 @@ import pytest
 import fissile as fs
 from fissile.language.notation import METHODS, NUMPY
 from support.like_numpy import like_numpy
+from support.likeness import exactly
 from support.traced import call, same, value
 
 X = np.arange(6.0).reshape(2, 3)
@@ -134,3 +135,66 @@ def test_a_sum_of_exponentials_reduces_and_accumulates(name):
 
 def test_the_rank_of_a_vector_says_whether_it_is_zero():
     like_numpy(lambda xp, x: [xp.linalg.matrix_rank(v) for v in (x[0], x[0, :1])], X)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k: np.mean(x, [0]),
+        lambda x, k: np.sum(x, keepdims=None),
+        lambda x, k: np.clip(x, 0),
+        lambda x, k: np.expand_dims(x),
+        lambda x, k: np.repeat(x[0], k.astype(np.uint64)),
+        lambda x, k: np.bitwise_or.at(k, [0], np.uint64(1)),
+        lambda x, k: np.cov(k, dtype=int),
+        lambda x, k: np.nan_to_num(x, nan=1j),
+        lambda x, k: np.diff(x, prepend=None),
+        lambda x, k: np.take(x, x),
+        lambda x, k: np.triu(x[0, 0]),
+        lambda x, k: np.add.accumulate(x, None),
+        lambda x, k: np.copyto(k, x[0]),
+        lambda x, k: np.add(x[0], 1, out=k),
+        lambda x, k: np.sign(k > 0),
+        lambda x, k: k.__iadd__(0.5),
+    ],
+)
+def test_arguments_that_numpy_rejects_raise_its_error(function):
+    with pytest.raises((TypeError, ValueError)):
+        function(X, np.arange(3))
+    exactly(function, X, np.arange(3))
+
+
+def test_valid_arguments_of_any_size_are_compiled():
+    def varied(x):
+        return np.tile(x, (2**20, 2**20)).shape[0], np.average(x[0], weights=[1, 2, 3])
+
+    assert not fs.explain(fs.jit(varied, on="cpu"), X).host_calls
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, p: (np.squeeze(p), np.reshape(p, ()), np.transpose(p), np.squeeze(x[0, 0])),
+        lambda x, p: (np.expand_dims(x[0, 0], ()), np.linalg.tensordot(x, x)),
+        lambda x, p: (np.sqrt(p, out=...), np.add.reduce(x[0], out=...)),
+        lambda x, p: np.unique(x[0, 0, ...], return_inverse=True),
+        lambda x, p: np.nan_to_num(x[0, 0, ...], copy=False),
+    ],
+)
+def test_a_result_without_axes_is_an_array_where_numpys_is(function):
+    exactly(function, X, 0.25)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda u, n: np.union1d(u, n - 299),
+        lambda u, n: np.concatenate([u, n], None, dtype=int),
+        lambda u, n: np.linalg.matrix_rank(u) * u,
+        lambda u, n: (np.round(n > 0), u.any().conj()),
+        lambda u, n: (np.less(u, n, dtype=bool), np.less(u, -n, casting="safe")),
+        lambda u, n: np.clip(n, 0, 2**70),
+    ],
+)
+def test_pythons_numbers_are_typed_as_numpy_types_them(function):
+    exactly(function, np.uint8([4, 0, 200]), 300)

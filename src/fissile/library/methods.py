@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from fissile.ir.array import build
+from fissile.ir.array import Const, build
 from fissile.ir.array.build import ONE, prim
 from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import BOOL, C128, F64, I64
-from fissile.language.indices import is_sequence
+from fissile.language.indices import checked_axis, is_sequence, known_number
 from fissile.language.interop.data import element_type
 from fissile.language.mutation.reinterpreting import reinterpreted
 from fissile.language.mutation.views import alias, reshape_node
@@ -24,7 +24,8 @@ from fissile.language.numbers.integers import integer
 from fissile.language.operands import operand, rank_of
 from fissile.language.ops import producers
 from fissile.language.trace import scope
-from fissile.language.values import Acc, Exp, Traced
+from fissile.language.trace.state import current
+from fissile.language.values import Acc, Exp, Traced, may_be_pythons
 from fissile.library import dispatch, inspection, memory, ufunc_methods
 from fissile.library.argument_checks import demand
 from fissile.library.arrays import as_array, as_node
@@ -56,21 +57,23 @@ def _copy(x: Any, /, order: str | None = "C") -> Any:
 
 
 def _conjugate(x: Any, /, out: Any = None) -> Any:
-    """Unlike the function, the method gives a real array itself."""
+    """Unlike the function, the method gives a real array, or NumPy's `bool`, itself."""
     is_real_array = isinstance(x, Acc) and not x.is_scalar and x.dtype.kind != "c"
     if out is not None:
         return METHODS["conjugate"](x, out)
-    return x if is_real_array else METHODS["conjugate"](x)
+    is_flag = isinstance(x, Traced) and not may_be_pythons(x) and x.dtype == BOOL
+    return x if is_real_array or is_flag else METHODS["conjugate"](x)
 
 
 def _partition(x: Any, /, kth: Any, axis: int = -1, *args: Any, **options: Any) -> None:
     target = assignment.destination(x)
-    assignment.replace(target, METHODS["partition"](target, kth, axis, *args, **options).node)
+    along = checked_axis(axis, target.ndim)
+    assignment.replace(target, METHODS["partition"](target, kth, along, *args, **options).node)
 
 
 def _sort(x: Any, /, axis: int = -1, *args: Any, **options: Any) -> None:
     target = assignment.destination(x)
-    assignment.replace(target, sort(target, axis, *args, **options).node)
+    assignment.replace(target, sort(target, checked_axis(axis, target.ndim), *args, **options).node)
 
 
 def _fill(x: Any, value: Any, /) -> None:
@@ -84,11 +87,28 @@ _POWERS = {("b", int, 2): "square", ("c", int, -1): "reciprocal", ("c", float, 0
 
 def _raised(x: Any, exponent: Any, /) -> Any:
     """`x ** exponent`. For three exponents NumPy has other functions, which some types can tell."""
-    if isinstance(x, Acc) and not x.is_scalar and type(exponent) in (int, float):
-        name = _POWERS.get((x.dtype.kind, type(exponent), exponent))
-        if name is not None:
-            return METHODS[name](x)
-    return METHODS["power"](x, exponent)
+    if isinstance(x, Acc) and not x.is_scalar:
+        is_pythons = isinstance(exponent, Exp) and not exponent.is_union and exponent.weak
+        if x.dtype == BOOL and is_pythons and exponent.dtype == I64:
+            is_two = Exp(prim("equal", exponent.node, build.const(2)))
+            exponent = 2 if known_number(is_two, "whether booleans are squared") else exponent
+        if type(exponent) in (int, float):
+            name = _POWERS.get((x.dtype.kind, type(exponent), exponent))
+            if name is not None:
+                return METHODS[name](x)
+    return METHODS["power"](_for_pow(x, exponent), exponent)
+
+
+def _for_pow(x: Any, exponent: Any) -> Any:
+    """`x ** 0.5` is compiled as `sqrt`. But a scalar's is C's `pow`, which drops the signs of -0.0
+    and -inf."""
+    given = exponent.node if isinstance(exponent, Exp) and not exponent.is_union else exponent
+    given = given.value if isinstance(given, Const) else given
+    is_root = isinstance(given, float | np.floating) and given == 0.5 and not current.fast_math
+    is_scalar = isinstance(x, Exp) or (isinstance(x, Acc) and x.is_scalar)
+    if is_root and is_scalar and not x.is_union and x.dtype.kind == "f":
+        return where(x == -np.inf, np.inf, x + 0.0)
+    return x
 
 
 def _view(x: Any, /, dtype: Any = None, type: Any = None) -> Any:

@@ -10,6 +10,7 @@ import fissile as fs
 from fissile.ir.types import ELEMENT_TYPES
 from fissile.library.elementwise.ufuncs import UFUNCS
 from support.like_python import behaves
+from support.likeness import exactly
 from support.traced import call, compiled, same, traced, value
 
 FLOATS = [-np.inf, -2.5, -1, -0.0, 0.5, 3, np.inf, np.nan]
@@ -183,3 +184,13 @@ def test_an_exponent_that_is_left_out_may_be_negative():
         return np.power(2, k, where=k >= 0, out=np.zeros_like(k))
 
     behaves(powers, [(np.array([3, -1, 0]),)])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_root_of_a_scalar_is_a_power_and_that_of_an_array_is_not(on, dtype):
+    exactly(lambda x: (x[0] ** 0.5, x[1] ** 0.5, x**0.5), np.array([-np.inf, -0.0], dtype), on=on)
+
+
+@pytest.mark.parametrize("exponent", [2, 3])
+def test_booleans_squared_by_an_argument_are_bytes(exponent):
+    exactly(lambda x, k: x**k, np.array([True, False]), exponent)

@@ -7,7 +7,7 @@ import pytest
 
 import fissile as fs
 from support.agreement import sample
-from support.likeness import like_numpy, reals, refuses
+from support.likeness import exactly, like_numpy, reals, refuses
 
 types = pytest.mark.parametrize("dtype", [np.int16, np.float32, np.complex128])
 
@@ -84,3 +84,13 @@ def test_mistakes():
     refuses(ValueError, "two axes", lambda a: np.trace(a[0]), a)
     refuses(ValueError, "", lambda a: np.dot(a, a), a)
     refuses(ValueError, "", lambda a: np.dot(a[0], a[0, :1]), a)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_first_power_is_the_matrix_itself_also_in_a_loop(on, count):
+    def marked(a, count):
+        for k in range(count):
+            np.linalg.matrix_power(a, k)[0] += 1
+        return a
+
+    exactly(marked, sample((3, 3), np.int64), count, on=on)

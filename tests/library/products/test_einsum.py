@@ -4,7 +4,7 @@ import pytest
 import fissile as fs
 from fissile.ir.array import Generate
 from support.agreement import sample
-from support.likeness import like_numpy, refuses
+from support.likeness import exactly, like_numpy, refuses
 from support.plans import nodes
 
 EXTENTS = dict(zip("ijklA.", (2, 3, 4, 5, 2, 3)))
@@ -94,3 +94,21 @@ def test_an_infinite_factor_meets_each_term_of_its_sum():
     mixed, x = np.array([[2.0, -1.0], [1.0, 1.0]]), np.array([np.inf, 1.0])
     like_numpy(lambda a, x: np.einsum("i,ij,j->i", x, a, np.ones(2)), (mixed, x), (mixed, x**0))
     like_numpy(lambda a, x: np.einsum("ij,jk,k->i", a, a, x), (mixed, x))
+
+
+def test_a_result_is_a_sum_and_so_never_negative_zero():
+    x = np.array([1, -0.0, -2])
+    exactly(lambda x: (np.einsum("i,j->i", x, x[:0]), np.einsum("i,i->i", x, abs(x))), x)
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_narrow_integers_wrap_where_numpys_do(optimize):
+    def products(b, k):
+        chain = np.einsum("ij,jk,kl", k * 20, k, k / 1, optimize=optimize)
+        return chain, np.einsum("ij,kk->i", b, k, optimize=optimize)
+
+    exactly(products, sample((3, 3), bool), sample((3, 3), np.int8))
+
+
+def test_a_view_keeps_its_type():
+    exactly(lambda x: np.einsum("ij->ji", x, dtype=float), sample((2, 3), np.float32))

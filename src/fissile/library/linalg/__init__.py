@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fissile.ir.array import TRUE, Const
+from fissile.ir.array import FALSE, TRUE, Const
 from fissile.ir.array.build import ONE, prim
 from fissile.ir.errors import Unsupported
 from fissile.ir.types import F16, U64
 from fissile.language.indices import integer
 from fissile.language.interop.facts import decide
 from fissile.language.memory.places import remap
+from fissile.language.mutation import origins
 from fissile.language.ops.control import cond, while_loop
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
@@ -100,7 +101,8 @@ def matrix_power(x: Any, n: Any, /) -> Any:
     *_, rows, columns = base.shape
     message = "the matrix must be square, not {} by {}"
     demand(rows == columns, message, rows, columns, error=np.linalg.LinAlgError)
-    if scope.scopes() and decide(prim("equal", exponent, ONE)) is TRUE:
+    is_first = decide(prim("equal", exponent, ONE)) if scope.scopes() else FALSE
+    if is_first is TRUE:
         return base
     if isinstance(exponent, Const):
         base = inv(base) if exponent.value < 0 else base
@@ -123,7 +125,10 @@ def matrix_power(x: Any, n: Any, /) -> Any:
 
     count = abs(Exp(exponent)).astype(U64)
     total = while_loop(lambda state: state[0] > 0, step, (count, base, unit, False))[2]
-    return Acc(remap(total.node, base.extents, lambda at: at))
+    made = Acc(remap(total.node, base.extents, lambda at: at))
+    if is_first is not FALSE and isinstance(x, Acc):  # NumPy then gives `x` itself
+        origins.link_to(made, x.place, is_first)
+    return made
 
 
 def _power(base: Any, exponent: int) -> Any:

@@ -16,8 +16,9 @@ from numpy.typing import DTypeLike
 from fissile.ir.array import Const, Fold, build
 from fissile.ir.array.build import ONE, prim
 from fissile.ir.array.node import Node, Nodes
+from fissile.ir.errors import Lacking
 from fissile.ir.types import F64, DType
-from fissile.language.elementwise import cast
+from fissile.language.elementwise import apply, cast
 from fissile.language.interop.data import element_type
 from fissile.language.mutation.views import view_of
 from fissile.language.operands import node_of, promotable
@@ -76,16 +77,21 @@ def einsum(
     inputs, result = parse(subscripts, [node.rank for node in nodes])
     outputs = [] if out is None else [node_of(out)]
     wanted = common_type(*nodes, *outputs) if dtype is None else element_type(dtype)
+    extents = _extents(map(_Term, nodes, inputs))
+    is_view = len(nodes) == 1 and len(result) == len(extents)
+    wanted = nodes[0].dtype if is_view and out is None else wanted  # NumPy ignores `dtype` then
     for node in nodes:
         if not np.can_cast(node.dtype, wanted, casting):
             message = f"einsum cannot cast {node.dtype} to {wanted} under the rule {casting!r}"
             raise mistake(TypeError, f"{message}: convert with astype")
-    extents = _extents(map(_Term, nodes, inputs))
-    if len(nodes) == 1 and len(result) == len(extents) and wanted == nodes[0].dtype:
+    if is_view and wanted == nodes[0].dtype:
         shape = tuple([extents[label] for label in result])
         source = lambda at: [at[result.index(label)] for label in inputs[0]]
         shown = view_of(arrays[0], shape, source) if shape else wrap(nodes[0])
         return deliver(shown, out, casting)
+    if optimize is not False and dtype is None and _may_wrap_early(nodes, inputs, result, wanted):
+        message = f"with `optimize`, NumPy sums narrow integers before it converts them to {wanted}"
+        raise mistake(Lacking, f"{message}: convert them with astype")
     terms = [_Term(cast(node, wanted), labels) for node, labels in zip(nodes, inputs)]
     working = working_type(wanted)
     total = _reduce([*terms], result, extents, working, _path(optimize, len(terms)))
@@ -93,7 +99,30 @@ def einsum(
         factored = wrap(total)
         whole = lambda: wrap(_contract(terms, result, extents, working).node)
         total = node_of(cond(basic.all(isfinite(factored)), lambda: factored, whole))
+    if working.kind in "fc" and not current.fast_math and _ends_in_product(inputs, result):
+        total = apply("add", total, build.const(0, working))  # NumPy's sum is never -0.0
     return deliver(laid_out(wrap(cast(total, wanted)), checked_order(order, "K")), out, casting)
+
+
+def _may_wrap_early(
+    nodes: Sequence[Node], inputs: Sequence[Labels], result: Labels, dtype: DType
+) -> bool:
+    """Whether a step of some path could have only integers or booleans that are not of `dtype`."""
+    narrow = [k for k, node in enumerate(nodes) if node.dtype.kind in "biu" and node.dtype != dtype]
+    if len(narrow) > 1:
+        return len(nodes) > 2 or common_type(*nodes) != dtype or _have_own(inputs, narrow, result)
+    return _have_own(inputs, narrow, result)
+
+
+def _have_own(terms: Sequence[Labels], chosen: Iterable[int], result: Labels) -> bool:
+    """Whether one of the chosen terms has a label that is summed over it alone."""
+    return any(len(_needed(terms, [k], result)) < len(set(terms[k])) for k in chosen)
+
+
+def _ends_in_product(terms: Sequence[Labels], result: Labels) -> bool:
+    """Whether the last step may have nothing left to sum."""
+    is_summed = any(label not in result for labels in terms for label in labels)
+    return len(terms) > 1 and (not is_summed or _have_own(terms, range(len(terms)), result))
 
 
 def _may_tell_factoring(terms: Sequence[_Term], result: Labels, dtype: DType) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 
 from fissile.ir.errors import Unsupported
 from fissile.language.trace import scope
+from fissile.language.values import Acc
 from fissile.library.argument_checks import demand
 from fissile.library.arrays import as_array
 from fissile.library.elementwise.ufuncs import conjugate, multiply
@@ -18,6 +19,9 @@ __all__ = ["cross", "dot", "inner", "kron", "outer", "vdot"]
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     """Sums of products over the last axis of `a`, and the last but one or only one of `b`."""
     a, b = as_array(a), as_array(b)
+    if isinstance(out, Acc) and scope.scopes():
+        message = "the `out` of dot must be C-contiguous: use matmul"
+        demand(out.flags.c_contiguous, message, error=Unsupported)
     if not (a.ndim and b.ndim):
         return deliver(a * b, out, "no")
     return deliver(tensordot(a, b, axes=([a.ndim - 1], [max(b.ndim - 2, 0)])), out, "no")
