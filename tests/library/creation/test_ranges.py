@@ -5,6 +5,7 @@ import pytest
 
 import fissile as fs
 from support.like_numpy import like_numpy
+from support.likeness import exactly
 from support.traced import call, same
 
 
@@ -54,3 +55,24 @@ def test_a_grid_can_be_written():
         return first
 
     same(call(written, np.arange(2)), np.array([[9, 9], [0, 1]]))
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        (0, 5, np.inf),
+        (0, 5, -np.inf),
+        (0.0, 1e-320, 1e300),
+        (1e308, 1.5e308, 1.6e308),
+        (-0.0, 3, 1),
+        (0, -np.inf, 1),
+        (0, 5, np.int64(0)),
+    ],
+)
+def test_arange_at_the_limits_of_floats(given):
+    exactly(lambda *given: np.arange(*given), *given)
+
+
+@pytest.mark.parametrize("start", [-1.0, 250.5, 300.5])
+def test_the_first_floats_of_a_range_must_fit_its_integer_type(start):
+    exactly(lambda x: np.arange(x, x + 2, dtype=np.uint8), start)

@@ -13,6 +13,7 @@ from fissile.ir.errors import Lacking, Unsupported
 from fissile.ir.types import F16, F32, F64, I32, I64, DType
 from fissile.language.indices import checked_extent
 from fissile.language.interop.data import element_type
+from fissile.language.numbers import floats
 from fissile.language.operands import (
     Operand,
     convert,
@@ -63,7 +64,10 @@ def arange(
     if natural.kind == "c":
         raise mistake(TypeError, "arange needs real bounds: use fs.linspace for complex ones")
     first, end, stride = [build.cast(node, natural) for node in nodes]
-    site = scope.site(ZeroDivisionError, "the step of arange cannot be zero")
+    # NumPy divides by it, which is an error only among Python's numbers.
+    are_pythons = all(type_of(x).weak for x in operands)
+    kind = ZeroDivisionError if are_pythons else ValueError
+    site = scope.site(kind, "the step of arange cannot be zero")
     scope.require(prim("not_equal", stride, build.const(0, natural)), site)
     wanted = natural if dtype is None else element_type(dtype)
     if wanted.kind == "b":
@@ -75,7 +79,10 @@ def arange(
     # NumPy computes with the arguments as they are, so that a `float32` rounds both of these.
     is_narrow = any(node.dtype in (F16, F32) for node in nodes)
     low, high, gap = operands if is_narrow else map(Exp, (first, end, stride))
-    steps, second = ufuncs.divide(ufuncs.subtract(high, low), gap), ufuncs.add(low, gap)
+    span, second = ufuncs.subtract(high, low), ufuncs.add(low, gap)
+    steps = ufuncs.divide(span, gap)
+    has_underflowed = (steps == 0) & (span != 0) & ~ufuncs.signbit(steps)
+    steps = where(has_underflowed, 1, steps)
     return _floats(first, build.cast(second.node, F64), build.cast(steps.node, F64), wanted)
 
 
@@ -123,16 +130,23 @@ def _integers(first: Node, end: Node, stride: Node, dtype: DType) -> Acc:
 def _floats(first: Node, following: Node, steps: Node, dtype: DType) -> Acc:
     count = prim("ceil", steps)
     site = scope.site(ValueError, "arange cannot make {} items")
-    scope.require(prim("less", count, build.const(_MOST_ITEMS, F64)), site, count)
+    scope.require(prim("less", prim("absolute", count), build.const(_MOST_ITEMS, F64)), site, count)
     # NumPy steps by the difference of the first two items, once they have been rounded.
     working = F32 if dtype == F16 else dtype
     pair = first, following
+    for k, value in enumerate(pair if dtype.kind in "iu" else ()):  # as in `_integers`
+        is_stored = prim("less", build.const(k, F64), count)
+        floats.require_within(prim("select", is_stored, value, build.const(0, F64)), dtype)
     origin, second = (build.cast(build.cast(value, dtype), working) for value in pair)
     delta = prim("subtract", second, origin)
 
     def item(index: Node) -> Node:
         distance = prim("multiply", build.cast(index, working), delta)
-        return build.cast(prim("add", origin, distance), dtype)
+        value = prim("add", origin, distance)
+        if prim("add", origin, prim("multiply", build.const(0, working), delta)) is not origin:
+            # The sum would lose -0.0, or turn an infinite step into a NaN.
+            value = prim("select", prim("equal", index, ZERO), origin, value)
+        return build.cast(value, dtype)
 
     return _along(prim("maximum", build.cast(count, I64), ZERO), item)
 
@@ -165,6 +179,9 @@ def linspace(
     wanted = working if dtype is None else element_type(dtype)
     values = astype(ufuncs.floor(values) if wanted.kind in "iu" else values, wanted)
     values = moveaxis(values, 0, axis)
+    if retstep and span.ndim:
+        message = "with no gaps the step of arrays is one NaN: leave out `retstep`"
+        scope.require((gaps > 0).node, scope.site(Unsupported, message))
     return (values, where(gaps > 0, step, np.nan)) if retstep else values
 
 
