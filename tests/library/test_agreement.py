@@ -8,6 +8,7 @@ import fissile as fs
 from fissile.ir.errors import Lacking
 from fissile.language.trace.scope import Scope
 from support.like_numpy import assert_alike
+from support.likeness import exactly
 
 GRID = np.arange(12.0).reshape(3, 4) % 5
 PICKS = np.array([[2, 0], [1, 1], [0, 2]])
@@ -252,3 +253,59 @@ def test_values_that_numpy_may_overwrite_as_it_reads_them_are_refused():
 def test_an_unsigned_diagonal_does_not_wrap():
     found = fs.jit(lambda k: np.triu_indices(3, k), on="reference")(np.uint8(0))
     assert_alike(found, np.triu_indices(3))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, n: a.sort(None),
+        lambda a, n: np.sort(a, kind="stable", stable=True),
+        lambda a, n: np.partition(a, PICKS),
+        lambda a, n: np.lexsort((a[:1], a[:1].T)),
+        lambda a, n: np.split(a, 2.5, 1),
+        lambda a, n: np.quantile(a, a[None] * 0),
+        lambda a, n: np.histogram_bin_edges(a, weights=a.T),
+        lambda a, n: np.average(a, weights=a.T),
+        lambda a, n: np.average(a[:n], 1),
+        lambda a, n: np.gradient(a[0], n, edge_order=2),
+        lambda a, n: np.add.at(a[0], [0, 1, 2, 3], a[1:2]),
+        lambda a, n: np.unravel_index([n], ()),
+        lambda a, n: np.kaiser(2, a[0, :2]),
+        lambda a, n: np.mgrid[3:n, 0:2],
+        lambda a, n: np.pad(a, 1, "edge", constant_values=None),
+        lambda a, n: a[0].__setitem__(slice(2), [[n, 1]]),
+    ],
+)
+def test_shapes_and_values_that_numpy_rejects_raise_its_error(function):
+    with pytest.raises((TypeError, ValueError, ZeroDivisionError)), np.errstate(all="ignore"):
+        function(GRID.copy(), 0)
+    exactly(function, GRID, 0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, n: np.insert(a, n, a[None, :1], 0),
+        lambda a, n: np.pad(a, 1, constant_values=None),
+        lambda a, n: (type(np.trim_zeros([n, 1])).__name__, type(np.diff([n, 1], 0)).__name__),
+        lambda a, n: np.fft.fftn(a, axes=()) is a,
+    ],
+)
+def test_odd_arguments_that_numpy_takes(function):
+    exactly(function, GRID, 0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, n: np.searchsorted(a[0], 1, sorter=np.arange(n - 4, n)),
+        lambda a, n: np.dot(a, a[0], out=a[:, 0]),
+        lambda a, n: np.partition(a[0, :n], 0),
+        lambda a, n: np.tri(n - 1),
+        lambda a, n: np.pad(a[:n], n, "mean"),
+        lambda a, n: np.linspace(a[0], 1, n + 1, retstep=True),
+    ],
+)
+def test_what_numpy_treats_apart_at_run_time_is_refused(function):
+    with pytest.raises(fs.Unsupported):
+        fs.jit(function, on="reference")(GRID.copy(), 0)

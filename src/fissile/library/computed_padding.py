@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fissile.ir.errors import Unsupported
 from fissile.language.ops.control import while_loop
 from fissile.language.trace import scope
 from fissile.library.argument_checks import demand
@@ -69,7 +70,8 @@ def padded(array: Any, mode: str, widths: Sequence[Any], options: Sequence[Any])
             continue
         rows = moveaxis(array, axis, 0)
         message = f"axis {axis} is empty, so it can be padded only in the mode 'constant'"
-        demand(rows.shape[0] > 0, message)
+        demand((rows.shape[0] > 0) | (before + after == 0), message)
+        demand(rows.shape[0] > 0, message, error=Unsupported)
         if mode in OPTIONS:
             parts = (
                 _border(rows, mode, before, early, False),

@@ -61,6 +61,8 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]
         return tuple([Exp(index) for index in unravel(position.node, extents)][::step])
 
     positions = astype(with_kind(indices, "biu", "`indices`"), I64)
+    if positions.ndim and not extents:
+        raise mistake(ValueError, "a shape with no axes takes one position, not an array")
     _demand_below(positions, size, "an array")
     return tuple(map(split, positions)) if extents else split(positions)
 

@@ -7,7 +7,7 @@ import numpy as np
 from fissile.ir.errors import Lacking
 from fissile.ir.types import C128, F64
 from fissile.language.indices import checked_axes, checked_axis
-from fissile.language.operands import operand, rank_of
+from fissile.language.operands import operand, rank_of, type_of
 from fissile.language.ops.control import for_loop
 from fissile.language.ops.producers import compute, map
 from fissile.language.trace import scope
@@ -124,6 +124,8 @@ def _slope(values: Any, axis: int, spacing: Any, order: int) -> Any:
         outer, inner = a * (a + b), b * (a + b)
         last = weighted((a / inner, -(a + b) / (a * b), (2.0 * a + b) / outer), -3, None)
     else:
+        if type_of(spacing).weak:  # NumPy divides Python's numbers by it
+            demand(spacing != 0, "the spacing is zero", error=ZeroDivisionError)
         first = weighted((-1.5 / spacing, 2.0 / spacing, -0.5 / spacing), 0, 3)
         last = weighted((0.5 / spacing, -2.0 / spacing, 1.5 / spacing), -3, None)
     return astype(concat([first, middle, last], axis=axis), values.dtype)

@@ -18,7 +18,7 @@ from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp, weak_scalar, wrap
 from fissile.library import computed_padding
-from fissile.library.arrays import as_array, one_of
+from fissile.library.arrays import ABSENT, as_array, one_of
 from fissile.library.indexing.assignment import stored_as_item
 
 __all__ = ["pad"]
@@ -40,10 +40,10 @@ def pad(
     pad_width: Any,
     mode: str = "constant",
     *,
-    constant_values: Any = None,
-    reflect_type: str | None = None,
-    stat_length: Any = None,
-    end_values: Any = None,
+    constant_values: Any = ABSENT,
+    reflect_type: str = ABSENT,
+    stat_length: Any = ABSENT,
+    end_values: Any = ABSENT,
 ) -> Any:
     """`array` with `pad_width` more items before and after each axis, in any of NumPy's modes.
 
@@ -60,20 +60,19 @@ def pad(
         "end_values": end_values,
     }
     own = (computed_padding.OPTIONS | _OPTIONS).get(mode, "")
-    for name, value in options.items():
-        if value is not None and name != own:
+    options = {name: value for name, value in options.items() if value is not ABSENT}
+    for name in options:
+        if name != own:
             raise mistake(ValueError, f"`{name}` has no meaning in the mode {mode!r}")
     widths = [tuple(map(_width, pair)) for pair in _pairs(pad_width, node.rank, "pad_width")]
     if mode not in _RULES or reflect_type == "odd":
-        given = _pairs(None if mode in _RULES else options[own], node.rank, own)
+        given = _pairs(None if mode in _RULES else options.get(own), node.rank, own)
         counts = [tuple(map(weak_scalar, pair)) for pair in widths]
         return computed_padding.padded(as_array(array), mode, counts, given)
     rule = _RULES[mode]
     constants = [
         [_constant(value, node.dtype) for value in pair]
-        for pair in _pairs(
-            0 if constant_values is None else constant_values, node.rank, "constant_values"
-        )
+        for pair in _pairs(options.get("constant_values", 0), node.rank, "constant_values")
     ]
     shape = tuple([prim("add", n, prim("add", *pair)) for n, pair in zip(node.shape, widths)])
     for axis, (extent, full) in enumerate(zip(node.shape, shape) if rule != "constant" else ()):

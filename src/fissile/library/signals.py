@@ -7,6 +7,7 @@ from typing import Any
 from fissile.language.indices import checked_axis
 from fissile.language.operands import promotable
 from fissile.library import special
+from fissile.library.argument_checks import with_rank
 from fissile.library.arrays import as_array
 from fissile.library.creation.ranges import arange
 from fissile.library.data_types import result_type
@@ -46,7 +47,7 @@ def hanning(M: Any) -> Any:
 
 def kaiser(M: Any, beta: Any) -> Any:
     """The Kaiser window of `M` points, which narrows as `beta` grows."""
-    wide = astype(beta, float)
+    wide = astype(with_rank(beta, (0,), "`beta`"), float)
     return _window(M, lambda t: special.i0(wide * sqrt(1 - t * t)) / special.i0(wide))
 
 

@@ -127,7 +127,7 @@ def _opposite(norm: Norm, is_opposite: bool) -> Norm:
 def _complex(x: Any, s: Any, axes: Axes, norm: Norm, inverse: bool) -> Any:
     job = _job(x, s, axes, norm)
     if not job.axes:
-        return checked(job.items)
+        return as_array(x) if scope.scopes() else checked(job.items)
     dtype, name = _complex_type(job.items), "ifft" if inverse else "fft"
 
     def own() -> Any:

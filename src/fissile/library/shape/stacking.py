@@ -92,7 +92,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     array = as_array(ary)
     along = checked_axis(axis, array.ndim)
     if _is_count(indices_or_sections):
-        parts = _parts(indices_or_sections)
+        parts = int(_parts(indices_or_sections))
         each, spare = divmod(array.shape[along], parts)
         cuts = [k * each + minimum(k, spare) for k in range(1, parts)]
     else:
@@ -132,8 +132,9 @@ def _is_count(given: Any) -> bool:
     return not (isinstance(given, list | tuple | range) or getattr(given, "ndim", None))
 
 
-def _parts(given: Any) -> int:
-    parts = int(known(given, "the number of parts"))
-    if parts <= 0:
+def _parts(given: Any) -> Any:
+    """NumPy takes a float too."""
+    parts = known(given, "the number of parts")
+    if parts < 1:
         raise mistake(ValueError, f"the number of parts must be positive, not {parts}")
     return parts

@@ -6,6 +6,7 @@ from fissile.ir.array import FALSE, build
 from fissile.ir.array.build import ONE, ZERO, prim, unravel
 from fissile.ir.array.extremes import first_extreme
 from fissile.ir.array.node import Node, Nodes
+from fissile.ir.errors import Unsupported
 from fissile.ir.types import BOOL, F64, I64
 from fissile.language.elementwise import cast
 from fissile.language.indices import checked_axis
@@ -16,6 +17,7 @@ from fissile.language.staging.tabulate import tabulate
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Acc, Exp
+from fissile.library.argument_checks import demand
 from fissile.library.arrays import as_node, common_type, one_of, require_castable, require_rank
 from fissile.library.elementwise.formulas import isnan
 from fissile.library.indexing import parsing
@@ -91,6 +93,7 @@ def _bit_length(count: Node) -> Node:
     return prim("maximum", prim("subtract", exponent, build.const(1022)), ZERO)
 
 
+@scope.one_operation()
 def searchsorted(x1: Any, /, v: Any, side: str = "left", sorter: Any = None) -> Any:
     """Where each item of `v` would go in the sorted `x1`: "left" or "right" of its equals.
 
@@ -107,6 +110,9 @@ def searchsorted(x1: Any, /, v: Any, side: str = "left", sorter: Any = None) -> 
         lengths = *order.shape, *table.shape
         site = scope.site(ValueError, "`sorter` has {} items, but the array has {}")
         scope.require(prim("equal", *lengths), site, *lengths)
+        message = "`sorter` holds a position out of range, which NumPy may or may not read"
+        is_outside = (Acc(order) < 0) | (Acc(order) >= Exp(order.shape[0]))
+        demand(~is_outside.any(), message, error=Unsupported)
         table = gather(Acc(table), Acc(order)).node
     dtype, last = common_type(table, wanted), prim("subtract", table.shape[0], ONE)
     steps = _bit_length(prim("add", last, table.shape[0]))

@@ -37,8 +37,17 @@ def _order(x: Node) -> Node:
     return order
 
 
-def _sort(x: Any, axis: int | None, kind: str | None, descending: bool, positions: bool) -> Any:
+def _sort(
+    x: Any,
+    axis: int | None,
+    kind: str | None,
+    stable: bool | None,
+    descending: bool,
+    positions: bool,
+) -> Any:
     one_of(kind, "kind", None, "quicksort", "mergesort", "heapsort", "stable")
+    if kind is not None and stable is not None:
+        raise scope.mistake(ValueError, "give `kind` or `stable`, not both")
     array = as_array(x)
     if axis is None or (positions and not array.ndim):
         array, axis = ravel(array), 0
@@ -63,10 +72,10 @@ def sort(
     kind: str | None = None,
     *,
     descending: bool = False,
-    stable: bool | None = True,
+    stable: bool | None = None,
 ) -> Any:
     """The items of `x` in order along `axis`; with None, all in one row. It is always stable."""
-    return _sort(x, axis, kind, descending, positions=False)
+    return _sort(x, axis, kind, stable, descending, positions=False)
 
 
 def argsort(
@@ -76,7 +85,7 @@ def argsort(
     kind: str | None = None,
     *,
     descending: bool = False,
-    stable: bool | None = True,
+    stable: bool | None = None,
 ) -> Any:
     """The positions along `axis` of the items that `sort` gives."""
-    return _sort(x, axis, kind, descending, positions=True)
+    return _sort(x, axis, kind, stable, descending, positions=True)
