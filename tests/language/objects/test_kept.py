@@ -231,3 +231,19 @@ def test_a_change_in_the_step_after_one_that_has_logged_a_dict_is_refused():
     model = SimpleNamespace(entry={"count": 0, "u": np.ones(2)}, log=[])
     with pytest.raises(fs.Unsupported, match="has kept it"):
         fs.jit(f, on="reference")(model, 5)
+
+
+@pytest.mark.parametrize("view", [lambda z: z, lambda z: z[1:], lambda z: (z + 0)[1:]])
+def test_a_write_is_refused_once_a_host_call_has_given_a_view_of_its_array(view):
+    def function(z, writes):
+        part = view(z)
+        real = np.real_if_close(part)
+        if writes:
+            part[0] = 9
+        return real.sum()
+
+    compiled, z = fs.jit(function, on="reference", static="writes"), np.arange(3) + 0j
+    assert compiled(z, False) == 3
+    with pytest.raises(fs.Unsupported, match="has kept this array"):
+        compiled(z, True)
+    assert z.tolist() == [0, 1, 2]

@@ -535,6 +535,8 @@ def _joined(host: Host, step: Step, which: Exp, results: Iterator[Node], watched
             host.world.reload(path, value, host.written_back)
         for at in outcome.kept:
             host.lend(watched[at], step, at, home)
+            if outcome.form.is_shared and isinstance(watched[at], Acc):
+                freeze(watched[at], KEPT)  # the program has only a copy of that view
         if outcome.has_raised:
             if (handler := handlers.taking(result.cls)) is not None and handler.is_native:
                 raise mistake(Unsupported, handlers.UNREACHABLE)

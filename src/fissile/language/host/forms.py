@@ -62,6 +62,11 @@ class Form(NamedTuple):
         return is_own or any(child.is_mutable for child in self.children)
 
     @property
+    def is_shared(self) -> bool:
+        """Whether it holds a copy of an array that may share its items with another."""
+        return self.kind == "shared" or any(child.is_shared for child in self.children)
+
+    @property
     def _is_time(self) -> bool:
         return isinstance(self.detail, np.dtype) and self.detail.kind in "Mm"
 

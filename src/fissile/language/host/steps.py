@@ -109,6 +109,14 @@ def _with_contents(kept: tuple[int, ...], watched: list[Any]) -> tuple[int, ...]
     return tuple([at for at, each in enumerate(watched) if id(each) in found])
 
 
+def _viewed(result: Any, watched: list[Any]) -> list[int]:
+    """The positions of the arrays that `result`, or an item of that tuple, may be a view of."""
+    if isinstance(result, tuple):
+        return [at for item in result for at in _viewed(item, watched)]
+    arrays = [pair for pair in enumerate(watched) if type(pair[1]) is type(result) is np.ndarray]
+    return [at for at, array in arrays if np.may_share_memory(array, result)]
+
+
 def _is_same_view(value: Any, array: Any) -> bool:
     if value is array or not (isinstance(value, np.ndarray) and isinstance(array, np.ndarray)):
         return value is array
@@ -254,6 +262,8 @@ class Step:
         grown = map(operator.gt, map(sys.getrefcount, watched), counts)
         kept = tuple([at for at, has_grown in enumerate(grown) if has_grown and not has_raised])
         kept = _with_contents(kept, watched)
+        if form.is_shared:  # a view of a view refers to their base alone
+            kept = tuple(sorted({*kept, *_viewed(result[0], watched)}))
         if kept and self.labels:  # `AliasCheck` follows state that proves to be older than the call
             older = set(map(id, call.values))
             kept = tuple([x for x in kept if x not in self.labels or id(watched[x]) not in older])
