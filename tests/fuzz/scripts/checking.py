@@ -58,7 +58,7 @@ class _Picture:
             return value.tolist() if is_result else (str(value.dtype), value.tolist())
         if isinstance(value, list | collections.deque):
             if is_result:
-                self.arrays.append(None)  # it keeps the place of an array that may stand for it
+                self.arrays.append(value)  # it keeps the place of an array that may stand for it
                 count = len(self.arrays)
                 found = [self.of(item, True) for item in value]
                 del self.arrays[count:]
@@ -68,9 +68,12 @@ class _Picture:
         return type(value).__name__, [(k, self.of(v, is_result)) for k, v in parts.items()]
 
     def sharing(self):
-        known = [(at, array) for at, array in enumerate(self.arrays) if array is not None]
-        pairs = itertools.combinations(known, 2)
-        return [(i, j) for (i, a), (j, b) in pairs if np.shares_memory(a, b)]
+        pairs = itertools.combinations(enumerate(self.arrays), 2)
+        return [(i, j) for (i, a), (j, b) in pairs if a is b or _overlap(a, b)]
+
+
+def _overlap(a, b):
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
 
 
 def _observed(module, args, error=None, output="", result=None):
