@@ -7,6 +7,7 @@ import itertools
 import numpy as np
 import pytest
 
+import fissile as fs
 from support.scenarios import plays_as_python
 
 INPUTS = [np.array([3.0, -1, 4]), np.array([-2.0, 1, 5])]
@@ -52,3 +53,19 @@ def test_an_empty_view_reads_nothing():
         return np.tile([item for item in x if item > 100], 2)
 
     plays_as_python(lambda jit: [jit(function)(np.arange(3))])
+
+
+@pytest.mark.parametrize("steps", [0, 1, 40])
+def test_a_view_of_an_array_of_constants_stays_one_object(steps):
+    def function(state, x):
+        array = np.arange(3.0)
+        view = other = array[::-1]
+        for step in range(steps):
+            array[step % 3] += x[0]
+        state["kept"] = view
+        return view, view is other
+
+    state = {"kept": None}
+    view, is_same = fs.jit(function, on="reference")(state, np.ones(1))
+    assert is_same and view is state["kept"]
+    assert view.tolist() == function({}, np.ones(1))[0].tolist()

@@ -59,6 +59,8 @@ class _Buffer:
         self.birth = Moment() if is_own else None
         self.key = (_LIFTED_AT_ONCE, speculation.here()) if is_own and tracer.world else None
         self.lifted: Acc | None = None
+        #: By `id`, each of NumPy's views that has been used since then, and its one handle.
+        self.views: dict[int, tuple[NDArray[Any], Acc]] = {}
         #: One for each living handle that has read it in place of sharing it: see `viewable`.
         self.readers: weakref.WeakSet[Callable[[], None]] = weakref.WeakSet()
 
@@ -247,7 +249,11 @@ def _lift(array: NDArray[Any]) -> Acc:
 
 def _shown(buffer: _Buffer, view: NDArray[Any]) -> Any:
     """The view of the lifted array that `view` is of NumPy's."""
-    assert buffer.lifted is not None
+    assert buffer.lifted is not None and buffer.birth is not None
     if view is buffer.array:
         return buffer.lifted
-    return Acc.mirroring(mirror_view(root_of(buffer.lifted.place), buffer.array, view))
+    if id(view) not in buffer.views:
+        with buffer.birth.again():
+            place = mirror_view(root_of(buffer.lifted.place), buffer.array, view)
+            buffer.views[id(view)] = view, Acc.mirroring(place)
+    return buffer.views[id(view)][1]
