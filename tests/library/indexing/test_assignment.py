@@ -287,6 +287,42 @@ def test_a_vector_is_assigned_as_if_copied_and_refused_only_where_numpy_does_oth
                 compiled[function](ours, *at)
 
 
+def fills_upper(x):
+    for i in range(len(x)):
+        x[i, i + 1 :] = x[i + 1 :, i]
+
+
+def fills_lower(x):
+    for i in range(len(x)):
+        x[i, :i] = x[:i, i]
+
+
+def mirrors_edges(x):
+    planes = x.reshape(2, 2, -1)
+    for i in range(len(x) // 2):
+        planes[1, i, :2] = planes[1, i, 2:0:-1]
+
+
+def copies_a_row(x):
+    nearest = np.argmin(x[0])
+    x[:, nearest] = x[nearest]
+
+
+@pytest.mark.parametrize("function", [fills_upper, fills_lower, mirrors_edges, copies_a_row])
+def test_symmetric_fills_and_mirrors_need_no_copy_of_their_array(function):
+    x = np.arange(16.0)[::-1].reshape(4, 4).copy()
+    plays_as_python(lambda jit: [(jit(function)(y := x.copy(order)), y) for order in "CF"])
+    assert not traced(function, x).effects.needs_originals
+
+
+def test_a_negative_index_may_cross_a_row_early_in_an_oblong():
+    def crosses(x, k):
+        x[:3, k] = x[k, :3]
+
+    with pytest.raises(fs.Unsupported, match="may overwrite"):
+        fs.jit(crosses, on="reference")(np.arange(12.0).reshape(3, 4), -2)
+
+
 def test_functions_that_assign_take_values_from_other_items_of_their_array():
     exactly(lambda x: np.copyto(x[:3], x[::2]), np.arange(6.0))
     exactly(lambda x: np.fill_diagonal(x[:2], x[2]), np.arange(9.0).reshape(3, 3))

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fissile.ir.array import TRUE, build
+from fissile.ir.array import TRUE, Bounded, Prim, build
 from fissile.ir.array.build import ONE, ZERO, prim
-from fissile.ir.array.node import Node
+from fissile.ir.array.node import Node, Nodes
 from fissile.ir.errors import Unsupported
 from fissile.language.memory import layouts
-from fissile.language.memory.places import Place, are_disjoint, byte_offset, locate, root_of
+from fissile.language.memory.places import Place, View, are_disjoint, byte_offset, root_of, windows
 from fissile.language.trace import checks, scope
+from fissile.language.trace.ranges import interval_of
 from fissile.language.values import Acc, Exp
 
 
@@ -51,7 +52,7 @@ def require_read_first(target: Place, value: Any) -> None:
     if not (scope.scopes() and has_root_of(target, value) and value.ndim) or _copies_vectors():
         return
     places = target, value.place
-    if _step(target) == _step(value.place) or (is_apart := are_disjoint(*places)) is TRUE:
+    if _is_always_safe(*places) or (is_apart := are_disjoint(*places)) is TRUE:
         return
     memory, last = layouts.layout_of(root_of(target)).strides, Exp(value.extents[-1]) - 1
     starts = [Exp(byte_offset(x, (ZERO,) * len(x.shape), memory)) for x in places]
@@ -71,8 +72,51 @@ def require_read_first(target: Place, value: Any) -> None:
     _require(checks.either(is_apart, (~is_ahead | is_between).node), "this assignment")
 
 
-def _step(place: Place) -> list[Node]:
-    """How far the indices of the root move, from the first item to the next of the last axis."""
-    start = [ZERO] * len(place.shape)
-    pairs = zip(locate(place, [*start[1:], ONE]), locate(place, start), strict=True)
+def _is_always_safe(target: Place, source: Place) -> bool:
+    """The everyday cases need no test. In a loop, one would cost a copy of the whole array."""
+    own, others = windows(target), windows(source)
+    base: Place = root_of(target)
+    while own and others and own[-1] is others[-1]:
+        base, _ = own.pop(), others.pop()
+    steps = [_step(own, len(target.shape)), _step(others, len(source.shape))]
+    if steps[0] in (steps[1], [prim("negative", each) for each in steps[1]]):
+        return True
+    is_box = all(view.window.is_box for view in own + others)
+    if not (is_box and all([x for x in step if x is not ZERO] == [ONE] for step in steps)):
+        return False
+    # A row and a column have at most one item in common. It is safe at the same position in both.
+    along, across = (step.index(ONE) for step in steps)
+    are_whole = target.shape[-1] is base.shape[along] and source.shape[-1] is base.shape[across]
+    first, second = (
+        [_unchecked(index, are_whole) for index in _locate(views, (ZERO,) * len(place.shape))]
+        for views, place in ((own, target), (others, source))
+    )
+    ahead = prim("subtract", second[along], _unclipped(first[along], base.shape[along]))
+    return ahead is prim("subtract", first[across], _unclipped(second[across], base.shape[across]))
+
+
+def _unchecked(index: Node, is_square: bool) -> Node:
+    """In a square, a negative index means the same on both axes."""
+    if isinstance(index, Bounded) and (is_square or interval_of(index.index)[0] >= 0):
+        return build.unpinned(index.index)
+    return index
+
+
+def _unclipped(start: Node, extent: Node) -> Node:
+    """The `start` of a slice that is not empty."""
+    if isinstance(start, Prim) and start.op == "minimum" and extent in start.args:
+        return start.args[start.args[0] is extent]
+    return start
+
+
+def _locate(views: list[View], indices: Nodes) -> Nodes:
+    for view in views:
+        indices = tuple(view.window.source(indices))
+    return indices
+
+
+def _step(views: list[View], rank: int) -> list[Node]:
+    """How far the indices under `views` move, from the first item to the next of the last axis."""
+    start = (ZERO,) * rank
+    pairs = zip(_locate(views, (*start[1:], ONE)), _locate(views, start), strict=True)
     return [prim("subtract", *pair) for pair in pairs]
