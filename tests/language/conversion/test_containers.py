@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 import heapq
 import itertools
 import operator
@@ -366,3 +367,23 @@ def test_dataclasses_with_an_order_are_compared_at_run_time(function):
     plays_as_python(
         lambda jit: [jit(numbers)(np.array(x)) for x in ([1.0, -1], [-2.0, 3], [2.0, 2])]
     )
+
+
+@functools.total_ordering
+class Job:
+    """Its `==` is identity, so each of two with one priority is greater than the other."""
+
+    def __init__(self, priority, number):
+        self.priority, self.number = priority, number
+
+    def __lt__(self, other):
+        return self.priority < other.priority
+
+
+def test_comparisons_that_total_ordering_derives_are_pythons():
+    def compared(x):
+        one, other = Job(x[0], 0), Job(x[1], 1)
+        return one > other, one <= other, one >= other, max(one, other).number
+
+    rows = [1.0, 2], [2.0, 1], [2.0, 2], [2.0, np.nan]
+    plays_as_python(lambda jit: [jit(compared)(np.array(row)) for row in rows])

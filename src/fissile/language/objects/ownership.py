@@ -167,8 +167,16 @@ _BORROWED = frozenset(
         abc.ItemsView,
     ]
 )
+#: So are the comparisons that `functools.total_ordering` derives from each of the four.
+_ORDERED: list[type] = [
+    functools.total_ordering(type("Ordered", (), {f"__{name}__": None}))
+    for name in ("lt", "le", "gt", "ge")
+]
 _BORROWED_CODES = frozenset(
-    [x.__code__ for cls in _BORROWED for x in vars(cls).values() if isinstance(x, FunctionType)]
+    member.__code__
+    for cls in (*_BORROWED, *_ORDERED)
+    for member in vars(cls).values()
+    if isinstance(member, FunctionType)
 )
 
 
