@@ -387,3 +387,23 @@ def test_comparisons_that_total_ordering_derives_are_pythons():
 
     rows = [1.0, 2], [2.0, 1], [2.0, 2], [2.0, np.nan]
     plays_as_python(lambda jit: [jit(compared)(np.array(row)) for row in rows])
+
+
+@dataclasses.dataclass(frozen=True)
+class Span:
+    low: float
+    high: float
+
+    def __lt__(self, other):
+        return self.high < other.low
+
+    def __le__(self, other):
+        return self.low <= other.high
+
+
+def test_lists_of_run_time_length_compare_their_items_with_the_same_operator():
+    def compared(x):
+        wide, narrow = [Span(v, v + 2) for v in x], [Span(v + 1, v + 1) for v in x]
+        return wide < narrow, wide <= narrow, wide > narrow, wide >= narrow
+
+    plays_as_python(lambda jit: [jit(compared)(np.arange(float(n))) for n in (0, 3)])

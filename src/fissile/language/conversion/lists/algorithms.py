@@ -1,5 +1,7 @@
 """Python's functions of sequences and iterables, in the order of Python's own steps."""
 
+import functools
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -154,20 +156,18 @@ def _common_length(left: Any, right: Any) -> Any:
 
 
 @prelude.converted
-def _in_order(left: Any, right: Any, if_equal: bool) -> Any:
+def _in_order(holds: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    """The items get the very operator, since their `>` may not be the mirror of their `<`."""
     position = _common_length(left, right)
     if position < len(left) and position < len(right):
-        return bool(left[position] < right[position])
-    return len(left) < len(right) or (if_equal and len(left) == len(right))
+        return bool(holds(left[position], right[position]))
+    return holds(len(left), len(right))
 
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "eq": _equal,
     "ne": _unequal,
-    "lt": lambda left, right: _in_order(left, right, False),
-    "le": lambda left, right: _in_order(left, right, True),
-    "gt": lambda left, right: _in_order(right, left, False),
-    "ge": lambda left, right: _in_order(right, left, True),
+    **{x: functools.partial(_in_order, getattr(operator, x)) for x in ("lt", "le", "gt", "ge")},
 }
 
 
