@@ -1,4 +1,5 @@
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -239,6 +240,43 @@ def test_a_loop_that_is_sure_of_its_first_step_gives_pythons_answers(function, s
 def test_a_loop_that_is_sure_of_its_first_step_holds_the_only_copy_of_it(function):
     nodes = postorder(traced(lambda u: function(u, 0.01, 1.0), np.ones(6)).program.roots)
     assert sum(getattr(node, "op", None) == "absolute" for node in nodes) == 1
+
+
+def swept(u):
+    before = u.copy()
+    for _ in range(2):
+        u[1:-1] = (u[2:] + 2 * u[1:-1] + u[:-2]) / 4
+    return np.abs(u - before).max()
+
+
+def leaves_one_type(u):
+    error, name, total = 1, None, np.zeros(6, int)
+    while error > 0.01:
+        error, name, total = swept(u), "u", u * 2
+    return {name: np.zeros(2, total.dtype)}["u"], error.dtype.itemsize
+
+
+def writes_to_an_item_of_its_list(u):
+    error, rows = 1, []
+    while error > 0.01:
+        error, rows = swept(u), [u * 2, u * 3]
+    rows[0][0] = 7
+    return rows
+
+
+def starts_from_the_largest_integer(u):
+    error, best = 1, sys.maxsize
+    while error > 0.01:
+        error, best = swept(u), min(best + 1, 5)
+    return best
+
+
+@pytest.mark.parametrize(
+    "function", [leaves_one_type, writes_to_an_item_of_its_list, starts_from_the_largest_integer]
+)
+def test_a_loop_that_is_sure_of_its_first_step_keeps_what_that_step_settles(function):
+    got = fs.jit(function, on="reference")(np.arange(6.0) ** 2 / 25)
+    np.testing.assert_equal(got, function(np.arange(6.0) ** 2 / 25))
 
 
 @pytest.mark.parametrize("level", [-2.0, 2.0])

@@ -88,6 +88,8 @@ class _RunTimeLoop:
         self.may_peel = not is_trial
         #: Whether it gives way to unrolling, which keeps Python's integers, if they may outgrow.
         self.keeps_integers = is_trial
+        #: Whether it has a first step for sure, which Python could take on constants instead.
+        self.takes_first_step = False
         #: The assumption that its first step adds keys, until the trace has made it.
         self._growth: Hashable | None = None
         #: Those that the body assigns, and those of them that are state.
@@ -205,9 +207,12 @@ class _RunTimeLoop:
         if is_exact and unrolling.may_outgrow(body):
             raise Unsupported("its integers may outgrow int64")
         loop = self._loop
-        state = (
-            loop.count(body, self._kind) if self._is_counted else loop.repeat(self._goes_on, body)
-        )
+        if self.takes_first_step and loop.starts_with_large_integer:
+            raise Unsupported("the integers of its first step may outgrow int64")
+        if self._is_counted:
+            state = loop.count(body, self._kind)
+        else:
+            state = loop.repeat(self._goes_on, body, self.takes_first_step)
         returned = self._assignments.store(self._assigned | self._carried, state)
         ways: dict[Exit, Any] = {way: state.get(way, False) for way in self._flags}
         ways.pop(Exit.ONWARD, None)
@@ -300,9 +305,10 @@ def while_(
         return _repeat(step, start, otherwise, inside, after)
     # As in `error = 1; while error > tolerance`, where Python's own first step would be a copy.
     open_ended = "a loop's first step decides whether it goes on", speculation.here()
-    if not assumed(open_ended):
+    if not speculation.is_ventured(open_ended):
         return _repeat(step, start, otherwise, inside, after, open_ended=open_ended)
     loop = _RunTimeLoop(step, None, start, inside, otherwise is not None, is_trial=True)
+    loop.takes_first_step = True
     if (last := loop.trial(Unrolling(None))) is not None:
         return _leave(last, otherwise, after)
     return _repeat(step, start, otherwise, inside, after)
@@ -333,7 +339,7 @@ def _repeat(
             and watch.repays_a_new_trace
             and not current.host.calls
         ):
-            speculation.revise(open_ended)
+            speculation.venture(open_ended)
         # Each new result of a host call traces and compiles all the unrolled steps again.
         if is_due or (is_learning and done == unrolling.MOST_LEARNING_STEPS):
             # What ends the loop may be a result that a host call has not yet been seen to give.

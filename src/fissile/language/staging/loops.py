@@ -9,13 +9,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from fissile.ir.array import FALSE, TRUE, Affine, For, Lambda, Prim, Var, While, build
+from fissile.ir.array import FALSE, TRUE, Affine, Const, For, Lambda, Prim, Var, While, build
 from fissile.ir.array.affine import is_small
 from fissile.ir.array.build import ZERO, prim
 from fissile.ir.array.node import Node, Nodes
 from fissile.ir.array.walk import inside, postorder, substitute
 from fissile.ir.errors import Unsupported
-from fissile.ir.types import BOOL
+from fissile.ir.types import BOOL, I64
 from fissile.language.joins.type_join import (
     Capture,
     JoinedType,
@@ -196,6 +196,12 @@ class Loop:
     def is_tangled(self) -> bool:
         return any(pair.tie is Tie.MAY_ALIAS for pair in self._pairs)
 
+    @property
+    def starts_with_large_integer(self) -> bool:
+        """Whether the product of two of its first values could need more than 64 bits."""
+        integers = [x for x in self._init() if isinstance(x, Const) and x.dtype == I64]
+        return any(abs(x.value) >= 1 << 31 for x in integers)
+
     def settle(self, extents: Nodes, step: Step) -> Lambda:
         while (body := self.attempt(extents, step)) is None:
             pass
@@ -217,7 +223,9 @@ class Loop:
         )
         return self._take(results)
 
-    def repeat(self, test: Callable[[dict[Key, Any]], Any], body: Lambda) -> dict[Key, Any]:
+    def repeat(
+        self, test: Callable[[dict[Key, Any]], Any], body: Lambda, has_step: bool = False
+    ) -> dict[Key, Any]:
         """The state after `body` has run for as long as `test` holds."""
         variables = self._variables()
         with Journal() as outer, Scope("guarded", variables) as head:
@@ -230,7 +238,11 @@ class Loop:
         outer.restore()
         init = self._init()
         goes_on = _unrotated(goes_on, body, init)
-        return self._take(finish(lambda at: While(at, init, goes_on, body), goes_on, body))
+        results = finish(lambda at: While(at, init, goes_on, body), goes_on, body)
+        if has_step:  # no first type is left, nor a first None
+            both = zip(body.results, results, strict=True)
+            results = tuple(new if new is TRUE or new is FALSE else last for new, last in both)
+        return self._take(results)
 
 
 def _may_carry(cell: Cell) -> bool:

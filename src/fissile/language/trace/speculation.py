@@ -19,6 +19,8 @@ from fissile.language.trace.state import current
 
 _T = TypeVar("_T")
 _CACHE, _PRECALL, _CALL = map(opcode.opmap.get, ("CACHE", "PRECALL", "CALL"))
+#: True once a trace has ventured something, and False once such a trace has failed.
+_VENTURES = "ventures"
 
 
 class Signal(BaseException):
@@ -44,6 +46,17 @@ def revise(key: Hashable, value: Any = True) -> NoReturn:
         raise CompilerError(f"tracing again would learn nothing about {key!r}")
     known[key] = value
     raise Retrace
+
+
+def venture(key: Hashable) -> None:
+    """As `revise`, for what only saves work. If the trace then fails, it starts again without."""
+    if assumed(_VENTURES) is not False:
+        note([_VENTURES])
+        revise(key)
+
+
+def is_ventured(key: Hashable) -> bool:
+    return bool(assumed(_VENTURES) and assumed(key))
 
 
 def revise_all(keys: Iterable[Hashable]) -> NoReturn:
@@ -83,11 +96,19 @@ def settled(attempt: Callable[[], _T], assumptions: dict[Any, Any]) -> _T:
     """The result of the first `attempt` that revises none of `assumptions`."""
     outer = current.assumptions, current.entry
     current.assumptions, current.entry = assumptions, sys._getframe()
+    cautious = dict(assumptions)
     try:
         while True:
+            if not assumptions.get(_VENTURES):
+                cautious = dict(assumptions)
             try:
                 return attempt()
             except Retrace:
                 continue
+            except Exception:
+                if not assumptions.get(_VENTURES):
+                    raise
+            assumptions.clear()
+            assumptions.update(cautious | {_VENTURES: False})
     finally:
         current.assumptions, current.entry = outer
