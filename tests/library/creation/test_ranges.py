@@ -76,3 +76,10 @@ def test_arange_at_the_limits_of_floats(given):
 @pytest.mark.parametrize("start", [-1.0, 250.5, 300.5])
 def test_the_first_floats_of_a_range_must_fit_its_integer_type(start):
     exactly(lambda x: np.arange(x, x + 2, dtype=np.uint8), start)
+
+
+def test_arange_of_a_bound_that_is_infinite_on_another_path():
+    function = fs.jit(lambda n: np.arange(n if n > 0 else np.inf), on="reference")
+    assert function(3).tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="arange"):
+        function(0)

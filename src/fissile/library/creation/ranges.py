@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fissile.ir.array import build
+from fissile.ir.array import FALSE, build
 from fissile.ir.array.build import ONE, ZERO, prim
 from fissile.ir.array.node import Node
 from fissile.ir.errors import Lacking, Unsupported
@@ -130,7 +130,10 @@ def _integers(first: Node, end: Node, stride: Node, dtype: DType) -> Acc:
 def _floats(first: Node, following: Node, steps: Node, dtype: DType) -> Acc:
     count = prim("ceil", steps)
     site = scope.site(ValueError, "arange cannot make {} items")
-    scope.require(prim("less", prim("absolute", count), build.const(_MOST_ITEMS, F64)), site, count)
+    fits = prim("less", prim("absolute", count), build.const(_MOST_ITEMS, F64))
+    scope.require(fits, site, count)
+    if fits is FALSE:  # a branch's other side would make a blank array of this length
+        count = build.const(0, F64)
     # NumPy steps by the difference of the first two items, once they have been rounded.
     working = F32 if dtype == F16 else dtype
     pair = first, following
