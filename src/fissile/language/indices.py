@@ -31,6 +31,7 @@ def integer(value: Any, what: str, error: type[Exception] = TypeError) -> Node:
         value = METHODS["computed_for_each"](lambda x: Exp(integer(x, what, error)), value)
     node = node_of(value) if is_data(value) else None
     if node is None or node.rank or node.dtype.kind not in "iu":
+        error = Unsupported if node is None and hasattr(type(value), "__index__") else error
         raise mistake(error, f"{what} must be an integer, not {value!r}")
     if node.dtype == U64:
         node = prim("minimum", node, build.const(_LARGEST, U64))

@@ -6,6 +6,7 @@ An optional is a nest of a flag and a payload, which is zero where the flag is f
 `fs.DROP` is absent in the same way as `None`.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -139,6 +140,25 @@ class _MaybeNest(_Maybe, Deferred):
 for _name, _member in vars(Notation).items():
     if _name.startswith("__") and callable(_member) and _name not in vars(_MaybeNest):
         setattr(_MaybeNest, _name, _delegated(_name))
+
+
+def _comparison(cls: type, name: str) -> Callable[..., Any]:
+    """For Python's own `==`, as in `tuple.count`, to which None is an operand like any other."""
+    plain = getattr(cls, name)
+
+    def compare(self: _Maybe, other: Any) -> Any:
+        absent, _, payload = self._held
+        is_doubtful = bool(scope.scopes()) and is_none(self, absent) is not False
+        if is_doubtful and (other is absent or not isinstance(payload, Traced)):
+            message = f"{self!r} cannot be compared here"
+            raise mistake(Lacking, f"{message}: test it with `is {absent}` first")
+        return plain(self, other)
+
+    return compare
+
+
+for _cls, _name in itertools.product((_MaybeScalar, _MaybeNest), ("__eq__", "__ne__")):
+    setattr(_cls, _name, _comparison(_cls, _name))
 
 
 def make(absent: Any, present: Any, payload: Any) -> Any:

@@ -1,9 +1,14 @@
 """The user's special methods run where Python runs them, and the tracer itself runs none."""
 
 import abc
+import bisect
 import collections
 import dataclasses
+import enum
 import functools
+import itertools
+import math
+import operator
 import sys
 
 import numpy as np
@@ -512,3 +517,213 @@ def test_a_built_in_consumes_an_iterator_whose_end_is_a_run_time_one(consume):
             yield f(batches, x), batches
 
     plays_as_python(scenario)
+
+
+class Ranked:
+    """All that it does depends on `sign`."""
+
+    sign = 1
+
+    def __init__(self, value):
+        self.value = value
+
+    def __lt__(self, other):
+        return self.value * self.sign < other.value * self.sign
+
+    def __eq__(self, other):
+        return self.sign == 0
+
+    def __mul__(self, other):
+        return self.value * self.sign * other
+
+    __rmul__ = __mul__
+
+    def __radd__(self, other):
+        return other + self.value * self.sign
+
+    def __index__(self):
+        return self.sign % 2
+
+    __hash__ = None
+
+
+class Settings(collections.abc.Mapping):
+    def __len__(self):
+        return 1
+
+    def __iter__(self):
+        return iter(["rate"])
+
+    def __getitem__(self, key):
+        return {"rate": 0.5}[key] * Ranked.sign
+
+
+class Readings:
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, at):
+        return (2.0, 3.0 * Ranked.sign)[at]
+
+    def __iter__(self):
+        return iter((self[0], self[1]))
+
+
+def follows_the_sign(function, *args):
+    compiled = fs.jit(function, on="reference")
+    for Ranked.sign in (1, -1, 0, 1):
+        np.testing.assert_equal(compiled(np.ones(2), *args), function(np.ones(2), *args))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda s, t, a, b: (s, a) < (t, b),
+        lambda s, t, a, b: [s, (a,)] == [t, (b,)],
+        lambda s, t, a, b: (s, a) in [(t, b)],
+        lambda s, t, a, b: min((s, a), (t, b))[1].value,
+        lambda s, t, a, b: bisect.bisect([(s, a)], (t, b)),
+    ],
+)
+def test_objects_break_the_ties_of_tuples_as_they_would_now(use):
+    follows_the_sign(lambda x, a, b: use(float(x[0]), float(x[1]), a, b), Ranked(1), Ranked(2))
+
+
+def test_tuples_compare_no_objects_after_a_difference():
+    class Loud:
+        def __eq__(self, other):
+            print("compared")
+            return True
+
+        __hash__ = None
+
+    plays_as_python(lambda jit: map(jit(lambda x: (x[0], Loud()) == (3, Loud())), INPUTS))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, a: sum([float(x[0]), a]),
+        lambda x, a: math.prod([a, x[0]]),
+        lambda x, a: list(itertools.accumulate([float(x[0]), a])),
+        lambda x, a: np.stack([x, 2 * x]).sum(axis=a),
+    ],
+)
+def test_a_function_of_run_time_values_uses_an_object_as_it_is_now(use):
+    follows_the_sign(use, Ranked(2))
+
+
+def test_an_object_that_numpy_would_convert_to_a_number_is_refused():
+    with pytest.raises(fs.Unsupported):
+        fs.jit(lambda x: np.roll(x, Ranked(1)), on="reference")(np.ones(2))
+
+
+def updated(x, settings):
+    first, second = {"x": x[0]}, {"x": x[0]}
+    first.update(settings)
+    second |= settings
+    return first, second
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, settings: (lambda x, rate: x * rate)(x, **settings),
+        lambda x, settings: {**settings, "x": x},
+        lambda x, settings: dict(settings, x=x),
+        updated,
+    ],
+)
+def test_a_mapping_is_unpacked_as_it_is_now(use):
+    follows_the_sign(use, Settings())
+
+
+def spliced(x, readings):
+    items = [x[0], x[1]]
+    items[1:] = readings
+    return items
+
+
+@pytest.mark.parametrize(
+    "use", [spliced, lambda x, items: math.prod(items, start=x[0]), lambda x, items: x + [items]]
+)
+def test_a_sequence_gives_the_items_that_it_has_now(use):
+    follows_the_sign(use, Readings())
+
+
+def test_numbers_differ_from_members_of_a_plain_enum_and_from_sentinels():
+    state, missing = enum.Enum("State", "ON OFF"), object()
+    function = lambda x: (x[0] == state.ON, missing != x.sum(), x == state.OFF)
+    plays_as_python(lambda jit: map(jit(function), INPUTS))
+
+
+@dataclasses.dataclass
+class Fit:
+    level: float
+
+    def __call__(self, x):
+        return self.level * x
+
+    def __contains__(self, x):
+        return x < self.level
+
+    def __iter__(self):
+        return iter((self.level, 0.0))
+
+    def __reversed__(self):
+        return iter((7.0, self.level))
+
+    def __float__(self):
+        return float(self.level)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda fit: fit(2.0),
+        lambda fit: 1 in fit,
+        lambda fit: tuple(reversed(fit)),
+        lambda fit: math.exp(fit) > float(fit),
+        lambda fit: dataclasses.replace(fit, level=1.0).level,
+        lambda fit: (callable(fit), dataclasses.is_dataclass(fit)),
+        lambda fit: (fit == fit, operator.is_not(fit, None), operator.not_(fit)),
+    ],
+)
+def test_an_object_that_may_be_none_keeps_its_methods(use):
+    def function(x):
+        try:
+            return use(Fit(x[0]) if x[0] > 0 else None)
+        except TypeError:
+            return None
+
+    plays_as_python(lambda jit: map(jit(function), INPUTS))
+
+
+def test_a_built_in_search_for_none_among_optionals_is_refused():
+    function = lambda x: (None, x[0] if x[0] > 0 else None).count(None)
+    with pytest.raises(fs.Unsupported, match="is None"):
+        fs.jit(function, on="reference")(INPUTS[1])
+
+
+def test_a_chosen_iterator_is_started_by_its_own_method():
+    class Countdown:
+        def __init__(self, start):
+            self.start, self.left = start, 0
+
+        def __iter__(self):
+            self.left = self.start
+            return self
+
+        def __next__(self):
+            if not self.left:
+                raise StopIteration
+            self.left -= 1
+            return self.left
+
+    def function(x):
+        short, long, total = Countdown(2), Countdown(4), 0
+        for item in short if x[0] > 0 else long:
+            total += item
+        return total, short.left
+
+    plays_as_python(lambda jit: map(jit(function), INPUTS))

@@ -1,9 +1,13 @@
 """Compares tuples and lists of run-time values as Python does: by the first items that differ."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from fissile.language.control.branching import choose, test
+from fissile.language.values import is_traced_scalar
+
+#: Compares two items, by the name of the operator, such as "lt".
+Comparison: TypeAlias = Callable[[str, Any, Any], Any]
 
 
 def are_alike(left: Any, right: Any) -> bool:
@@ -11,23 +15,26 @@ def are_alike(left: Any, right: Any) -> bool:
     return both_tuples or type(left) is type(right) is list
 
 
-def same(left: Any, right: Any) -> Any:
-    if left is right:  # as in Python's containers, where a NaN equals itself
-        return True
-    if not are_alike(left, right):
-        return left == right
+def same(compare: Comparison, left: Any, right: Any) -> Any:
     found: Any = len(left) == len(right)
     for pair in zip(left, right) if found else ():
-        found = found & test(same(*pair))
+        is_same = lambda pair=pair: _is_same(compare, *pair)
+        # Only numbers may be compared where Python would have stopped.
+        is_harmless = all(is_traced_scalar(x) or type(x) in (int, float) for x in pair)
+        found = found & is_same() if is_harmless else choose(test(found), is_same, lambda: False)
     return test(found)
 
 
-def in_order(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-    """`compare(left, right)`, where that is `<`, `<=`, `>` or `>=`."""
-    if not (are_alike(left, right) and left and right):
-        return compare(left, right)
+def _is_same(compare: Comparison, one: Any, other: Any) -> Any:
+    return one is other or test(compare("eq", one, other))  # so a NaN equals itself
+
+
+def in_order(compare: Comparison, name: str, left: Any, right: Any, start: int = 0) -> Any:
+    """`left < right` and the like, where the items before `start` are equal."""
+    if start == min(len(left), len(right)):
+        return compare(name, len(left), len(right))
     return choose(
-        test(same(left[0], right[0])),
-        lambda: in_order(compare, left[1:], right[1:]),
-        lambda: test(in_order(compare, left[0], right[0])),
+        _is_same(compare, left[start], right[start]),
+        lambda: in_order(compare, name, left, right, start + 1),
+        lambda: test(compare(name, left[start], right[start])),
     )

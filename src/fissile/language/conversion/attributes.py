@@ -28,6 +28,7 @@ from fissile.language.numbers import unions
 from fissile.language.objects import kinds, ownership
 from fissile.language.objects.world import BY_NAMESPACE, Location, Outer
 from fissile.language.operands import Sized, holds_values
+from fissile.language.pytrees import Choice
 from fissile.language.trace import handlers, speculation
 from fissile.language.trace.scope import mistake
 from fissile.language.trace.state import current
@@ -35,6 +36,8 @@ from fissile.language.values import Traced
 
 
 def attribute(holder: Any, name: str, whole: bool = True) -> Any:
+    if name == "__class__" and isinstance(holder, Choice):
+        return callee(type)(holder)
     cls = type(holder := reads.present(holder, AttributeError, f"has no attribute {name!r}"))
     if isinstance(holder, Traced):
         return _of_traced(holder, name)

@@ -7,7 +7,10 @@ anything else                    a host call
 """
 
 import contextlib
+import dataclasses
 import inspect
+import math
+import operator
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -48,6 +51,7 @@ from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
 from fissile.language.host import calls, draws
 from fissile.language.host.generators import is_generator
 from fissile.language.host.reach import reaches_change
+from fissile.language.interop.data import is_data
 from fissile.language.interop.proxies import Chosen, ChosenFunction, Method, Proxy
 from fissile.language.joins.list_join import RunTimeSequence
 from fissile.language.mutation import buffers
@@ -56,7 +60,7 @@ from fissile.language.objects import kinds, ownership, unconverted
 from fissile.language.objects.ownership import Effects
 from fissile.language.objects.recipes import is_closure
 from fissile.language.operands import node_of, operand, type_of, use
-from fissile.language.pytrees import flatten
+from fissile.language.pytrees import Choice, flatten
 from fissile.language.staging.tabulate import with_all_checks
 from fissile.language.trace import error_state, scope, speculation
 from fissile.language.trace.scope import mistake
@@ -71,6 +75,14 @@ _JOINING: list[Any] = [np.stack, np.concatenate, np.hstack, np.vstack, np.dstack
 _STORING = ("fill", "put", "__setitem__")
 #: The built-in functions that are operators, with the number of operands that makes them so.
 _OPERATORS = {id(abs): 1, id(pow): 2, id(divmod): 2}
+#: These ask their first argument for a special method, which None lacks.
+_REJECTING_NONE = {
+    *reflection.SPECIAL_METHODS.keys() - {id(hash)},
+    *map(id, (next, range, vars, dataclasses.fields, dataclasses.replace)),
+    *map(id, filter(inspect.isbuiltin, vars(math).values())),
+}
+#: These would answer for the tracer's own object.
+_INSPECTING: list[Any] = [dir, operator.length_hint]
 _CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__
 
 
@@ -78,7 +90,27 @@ def callee(function: Any, is_wanted: bool = True) -> Any:
     """Unless `is_wanted`, the call is a statement of its own, and nothing uses its result."""
     if type(function) is FunctionType and ownership.is_users_function(function):
         return _users(function, is_wanted)
-    return overloaded(function, _callee(function, is_wanted))
+    if _is_optional_nest(function):
+        return partial(_of_optional, function, is_wanted)
+    found = overloaded(function, _callee(function, is_wanted))
+    return partial(_on_present, found) if id(function) in _REJECTING_NONE else found
+
+
+def _is_optional_nest(value: Any) -> bool:
+    """An optional number does its own arithmetic."""
+    return isinstance(value, Choice) and not isinstance(value, Traced)
+
+
+def _of_optional(function: Any, is_wanted: bool, /, *args: Any, **options: Any) -> Any:
+    found = reads.present(function, TypeError, "is not callable")
+    return (found if found is function else callee(found, is_wanted))(*args, **options)
+
+
+def _on_present(function: Any, /, *args: Any, **options: Any) -> Any:
+    if args and _is_optional_nest(args[0]):
+        use = "cannot be used: test it with `is None` first"
+        args = reads.present(args[0], TypeError, use), *args[1:]
+    return function(*args, **options)
 
 
 def _callee(function: Any, is_wanted: bool) -> Any:
@@ -235,7 +267,16 @@ def _with_lists(
         return lambda *given: call(*given[: len(args)], **dict(zip(options, given[len(args) :])))
 
     given = (*args, *options.values())
-    return given_to_numpy(given, by_position(full), by_position(again), is_converted)
+    with _watching_options(given):
+        return given_to_numpy(given, by_position(full), by_position(again), is_converted)
+
+
+def _watching_options(given: tuple[Any, ...]) -> Any:
+    """The library may ask an object of the user's for an integer or a truth, as for an axis."""
+    objects = [x for x in leaves(given) if ownership.is_users_class(type(x))]
+    objects = [x for x in objects if not (hasattr(type(x), "__len__") or is_data(x))]
+    methods = [f for x in objects for f in unconverted.special_methods(type(x), ("index", "bool"))]
+    return unconverted.running(methods, objects) if methods else unconverted.NOTHING
 
 
 def _typed(options: dict[str, Any]) -> dict[str, Any]:
@@ -374,6 +415,10 @@ def _called(function: Any, /, *args: Any, **options: Any) -> Any:
     buffers.require_current((args, options))
     is_numpys = ownership.module_of(function).startswith("numpy")
     if (is_numpys or id(function) in _OPERATORS) and any(map(compressed.shown_class, args)):
+        return on_host(function, args, options)
+    if function is dataclasses.is_dataclass and args and optionals.is_optional(args[0]):
+        return optionals.split(args[0], partial(_called, function), *args, **options)
+    if any(function is each for each in _INSPECTING) and is_run_time(args):
         return on_host(function, args, options)
     has_options = (is_numpys and not isinstance(function, np.ufunc)) or function is round
     has_options |= function is pow

@@ -6,6 +6,7 @@ import copy
 import functools
 import itertools
 import operator
+from collections.abc import Mapping
 from types import BuiltinMethodType, ModuleType
 from typing import Any
 
@@ -199,6 +200,8 @@ def _folded(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> An
         items = [METHODS["item at"](args[0] if owner is None else owner, key) for key in keys]
         return items[0] if len(items) == 1 else tuple(items)
     is_structural = ownership.is_structural(function)
+    if args and _takes_entries(type(owner) if name == "update" else function, args[0]):
+        args = protocols.entries_of(args[0]), *args[1:]
     if is_structural and name in _CONSUMERS:
         args = tuple(map(protocols.items_of, args))
     found = list(leaves((*args, *options.values()), is_deep=True))
@@ -227,6 +230,12 @@ def _folded(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> An
         if traced:
             return or_host(function, function, given, options, (Lacking, TypeError))
         return _on_buffers(function, owner, given, options)
+
+
+def _takes_entries(cls: Any, given: Any) -> bool:
+    """A `Counter` counts the items of anything but a `Mapping`."""
+    is_table = isinstance(cls, type) and issubclass(cls, dict)
+    return is_table and (isinstance(given, Mapping) or not issubclass(cls, collections.Counter))
 
 
 def _keys_with_defaults(function: Any, name: str, owner: Any, args: tuple[Any, ...]) -> Any:

@@ -23,7 +23,7 @@ from fissile.language.control.branching import (
 from fissile.language.control.exit_flags import ONWARD, Exit, Outcome, Variables
 from fissile.language.conversion import protocols
 from fissile.language.host import calls
-from fissile.language.interop.proxies import Proxy
+from fissile.language.interop.proxies import Chosen, Proxy
 from fissile.language.objects import ownership
 from fissile.language.optional import is_none
 from fissile.language.trace import handlers, speculation
@@ -105,7 +105,7 @@ def try_(
 
 def next_or_none(iterator: Any) -> Any:
     """A tuple of the next item, or None if there is none."""
-    if isinstance(iterator, Proxy):
+    if isinstance(iterator, Proxy) and not isinstance(iterator, Chosen):
         return calls.call(_next_or_none, [iterator], may_be_none=True)
     advance = protocols.special_method(iterator, "__next__")
     clause = (lambda: StopIteration), (lambda _: returning(None))

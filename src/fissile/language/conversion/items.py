@@ -26,7 +26,7 @@ from fissile.language.memory.slots import UNBOUND
 from fissile.language.mutation import buffers
 from fissile.language.notation import METHODS
 from fissile.language.numbers.unions import UnionArray
-from fissile.language.objects import opaque, ownership
+from fissile.language.objects import kinds, opaque, ownership
 from fissile.language.operands import use
 from fissile.language.trace import handlers
 from fissile.language.trace.scope import mistake
@@ -126,6 +126,7 @@ class Items:
             else:
                 or_host(operator.setitem, operator.setitem, (target, key, value))
         elif isinstance(held, list | deque):
+            value = protocols.items_of(value) if type(key) is slice else value
             lists.assign(reads.touched(held), protocols.as_index(key), value)
         else:
             if opaque.is_opaque(held) and is_run_time((key, value)):
@@ -199,9 +200,12 @@ def _at_run_time(held: Any, key: Any) -> Any:
 
 def member(item: Any, container: Any) -> Any:
     """`item in container`."""
+    container = reads.present(container, TypeError, "is not iterable")
     if (method := protocols.users(container, "__contains__")) is not None:
         return test(method(item))
-    container = protocols.items_of(reads.present(container, TypeError, "is not iterable"))
+    if isinstance(container, list | tuple) and protocols.users(container, "__iter__"):
+        container = [*kinds.library_member(container, "__iter__")(container)]  # its own items
+    container = protocols.items_of(container)
     if isinstance(container, list | tuple) and any(map(_is_joined_object, (item, *container))):
         return _is_among(item, container)
     if type(container) in (list, tuple) and any(map(_has_own_equality, (item, *container))):

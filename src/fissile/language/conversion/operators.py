@@ -59,7 +59,7 @@ from fissile.language.conversion.matching import (
     others,
     starred,
 )
-from fissile.language.conversion.protocols import binary, compare, items_of, unary
+from fissile.language.conversion.protocols import binary, compare, entries_of, items_of, unary
 from fissile.language.conversion.reads import (
     Closure,
     base,
@@ -110,6 +110,7 @@ __all__ = [
     "cursor",
     "display",
     "either",
+    "entries_of",
     "exception",
     "field",
     "field_of",

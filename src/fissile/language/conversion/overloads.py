@@ -18,7 +18,8 @@ from fissile.language import compressed
 from fissile.language.borrowing import SequenceHandle, class_of
 from fissile.language.control.branching import choose, negation, test
 from fissile.language.control.sequences import range_
-from fissile.language.control.tuples import in_order
+from fissile.language.control.tuples import are_alike, in_order
+from fissile.language.conversion import protocols
 from fissile.language.elementwise import cast
 from fissile.language.joins.type_join import merged
 from fissile.language.memory.storage import Cell
@@ -53,8 +54,9 @@ def extreme(name: str, best: Any, item: Any, key: Callable[[Any], Any] | None = 
     is_run_time = isinstance(best, Traced) or isinstance(item, Traced)
     if is_run_time and not key and _is_python_int(best) and _is_python_int(item):
         return integers.extreme(f"{name}imum", integers.integer(best), integers.integer(item))
-    pair = (item, best) if name == "min" else (best, item)
-    beats = in_order(operator.lt, *(map(key, pair) if key else pair))
+    pair = (key(item), key(best)) if key else (item, best)
+    compare, order = protocols.compare, "lt" if name == "min" else "gt"
+    beats = in_order(compare, order, *pair) if are_alike(*pair) else compare(order, *pair)
     return choose(test(beats), lambda: item, lambda: best)
 
 

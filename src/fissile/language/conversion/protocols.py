@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import functools
 import operator
+from collections import Counter
 from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
 from typing import Any
@@ -16,7 +17,7 @@ from fissile.language.compound import times
 from fissile.language.compound.base import Compound, attempt
 from fissile.language.control import choices, tuples
 from fissile.language.control.branching import choose, negation, test
-from fissile.language.control.sequences import Indexed, Range, indexed, is_run_time, whole
+from fissile.language.control.sequences import RUN_TIME, Indexed, Range, indexed, is_run_time, whole
 from fissile.language.control.snapshot import is_native_iterator, require_fresh
 from fissile.language.conversion import fallback, matrices, optionals, reads
 from fissile.language.conversion.fallback import on_host, or_host
@@ -203,6 +204,14 @@ def _has_no_equality(value: Any) -> bool:
     return ownership.member(type(value), "__eq__") is vars(object)["__eq__"]
 
 
+def _equals_no_number(value: Any) -> bool:
+    """Whether it is as None is to numbers and arrays, like a member of a plain `Enum`."""
+    if value is None or isinstance(value, RUN_TIME) or not _has_no_equality(value):
+        return False
+    names = [name for cls in type(value).__mro__ for name in vars(cls)]
+    return not any(name == "__getitem__" or name.startswith("__array") for name in names)
+
+
 def _has_chosen(*values: Any) -> bool:
     return any(type(value) is Chosen for value in values)
 
@@ -286,6 +295,8 @@ def as_operand(value: Any) -> Any:
     """`value` as an array's operators and brackets take it."""
     if type(value) is tuple and any(isinstance(x, Range) for x in value):
         return tuple(map(as_operand, value))
+    if type(value) in (list, tuple) and any(ownership.is_users_class(type(x)) for x in value):
+        return type(value)(map(as_array, value))
     is_list = isinstance(value, RunTimeSequence) and value.cls is list
     return METHODS["list as typed array"](value) if is_list else as_array(value)
 
@@ -318,6 +329,8 @@ def binary(name: str, left: Any, right: Any) -> Any:
         return choices.for_each_candidate(binary, name, left, right)
     if (result := _by_methods(name, f"r{name}", left, right)) is not NotImplemented:
         return result
+    if name == "or" and type(left) is dict and isinstance(right, dict):
+        right = entries_of(right)
     is_text = [isinstance(x, str) or (isinstance(x, Proxy) and x.cls is str) for x in (left, right)]
     if is_text[0] and (name == "mod" or (name == "add" and is_text[1])):
         return METHODS["text_of"](_function(name), left, right)
@@ -364,6 +377,8 @@ def in_place(name: str, old: Any, other: Any) -> Any:
         current.world.make_on_host(old)
         message = f"this {cls.__name__} cannot take the items of one that is on the host"
         raise mistake(Unsupported, f"{message}: use the operator without `=`")
+    if isinstance(old, dict) and name == "or" and not isinstance(old, Counter):
+        other = entries_of(other)
     other = calls.snapshot(iterable(other) if isinstance(old, list) else other)
     if isinstance(old, Traced) and isinstance(other, RunTimeSequence | Range):
         if not isinstance(old, Acc) or old.is_scalar:
@@ -383,7 +398,7 @@ def unary(name: str, value: Any) -> Any:
     has_masks = scope.in_scalar_function() and current.has_masks
     if is_pythons and not has_masks:  # `~True` is -2, and no mask
         return METHODS["python_operator"](name, value)
-    method = users(value, f"__{name}__")
+    method = users(value := _operand(value), f"__{name}__")
     return _operate(name, value) if method is None else method()
 
 
@@ -393,13 +408,14 @@ def _defines(name: str, *values: Any) -> bool:
 
 def compare(name: str, left: Any, right: Any) -> Any:
     """`left < right` and the like. Tuples, such as shapes, may hold run-time values."""
-    if _has_chosen(left, right):
-        return choices.for_each_candidate(compare, name, left, right)
     for value, other in ((left, right), (right, left)) if name in ("eq", "ne") else ():
         if isinstance(value, Choice) and type(lacks := is_none(value)) is not bool:
             absent, _, payload = value._parts()
             sides = [functools.partial(compare, name, x, other) for x in (absent, payload)]
             return choose(test(lacks), *sides)
+    left, right = _operand(left), _operand(right)
+    if _has_chosen(left, right):
+        return choices.for_each_candidate(compare, name, left, right)
     if isinstance(left, Indexed) or isinstance(right, Indexed):
         message = "a range of run-time length cannot be compared"
         raise mistake(Unsupported, f"{message}: compare its bounds")
@@ -409,6 +425,9 @@ def compare(name: str, left: Any, right: Any) -> Any:
         return result
     if name in ("eq", "ne") and all(map(_has_no_equality, (left, right))):
         return _by_identity(name, left, right)
+    for value, other in ((left, right), (right, left)) if name in ("eq", "ne") else ():
+        if isinstance(value, Traced) and _equals_no_number(other):
+            return _operate(name, value, None)
     if not (isinstance(left, _CONTAINERS) and isinstance(right, _CONTAINERS)):
         return _operate(name, left, right)
     if name in ("eq", "ne") and (doubtful := optionals.first_in((left, right))) is not None:
@@ -419,8 +438,9 @@ def compare(name: str, left: Any, right: Any) -> Any:
         and not fallback.has_proxy((left, right))
     ):
         if name not in ("eq", "ne"):
-            return tuples.in_order(_function(name), left, right)
-        return tuples.same(left, right) if name == "eq" else negation(tuples.same(left, right))
+            return tuples.in_order(compare, name, left, right)
+        is_same = tuples.same(compare, left, right)
+        return is_same if name == "eq" else negation(is_same)
     with comparing(left, right):
         return _operate(name, left, right)
 
@@ -461,7 +481,8 @@ def iterable(value: Any) -> Any:
         require_fresh(value)
     if isinstance(value, Compound) and value.skeleton.ndim:
         return indexed(value)
-    if isinstance(value, Proxy):
+    is_own_iterator = isinstance(value, Chosen) and hasattr(value.cls, "__next__")
+    if isinstance(value, Proxy) and not is_own_iterator:
         value = calls.to_visit(value)
         if not isinstance(value, Proxy) or hasattr(value.cls, "__next__"):
             return value
@@ -486,3 +507,11 @@ def items_of(value: Any) -> Any:
         return value
     value = iterable(value)
     return value if users(value, "__next__") is None else METHODS["by next"](value)
+
+
+def entries_of(value: Any) -> Any:
+    """`value` as `**` and `dict.update` take it: a dict, if it is a mapping of the user's."""
+    value = reads.present(value, TypeError, "is not a mapping")
+    cls = value.cls if isinstance(value, Chosen) else type(value)
+    is_own = users(value, "__iter__" if issubclass(cls, dict) else "__getitem__") is not None
+    return METHODS["entries"](value) if is_own and hasattr(cls, "keys") else value

@@ -131,7 +131,9 @@ def _hasattr(holder: Any, name: str, /) -> Any:
     return True
 
 
-def _callable(value: Any) -> bool:
+def _callable(value: Any) -> Any:
+    if is_optional(value):
+        return each_way(value, _callable)
     if isinstance(value, RUN_TIME):
         return "__call__" in dir(_class_of(value))
     return ownership.guarded_member(type(value), "__call__") is not None
@@ -424,6 +426,9 @@ OVERLOADS: dict[int, Any] = {
         (dataclasses.asdict, _asdict),
         (dataclasses.astuple, _astuple),
         (operator.is_, identical),
+        (operator.is_not, lambda left, right: negation(test(identical(left, right)))),
+        (operator.truth, test),
+        (operator.not_, lambda value: negation(test(value))),
         *[(getattr(builtins, name), _refused(name)) for name in ("globals", "exec", "eval")],
     ]
 }

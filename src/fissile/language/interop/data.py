@@ -109,7 +109,9 @@ def as_numpy(data: Any) -> NDArray[Any]:
     if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
         return np.from_dlpack(data)
     if not (isinstance(data, int | float | complex | list | tuple | range) or is_data(data)):
-        kind = Unsupported if isinstance(data, numbers.Number) else TypeError
+        # NumPy would convert it, or compute with it in an array of objects.
+        is_number = any(hasattr(type(data), x) for x in ("__float__", "__index__", "__radd__"))
+        kind = Unsupported if is_number or isinstance(data, numbers.Number) else TypeError
         raise mistake(kind, f"expected an array or a number, not {type(data).__name__}")
     return np.asarray(data)
 

@@ -184,8 +184,14 @@ class Expressions(ast.NodeTransformer):
         if _may_vary(node.keys):
             pairs = [ast.Tuple([k, x], ast.Load()) for k, x in zip(node.keys, node.values) if k]
             return ast.copy_location(call("display", operator("DICT"), *pairs), node)
+        node.values = [x if key else _entries(x) for key, x in zip(node.keys, node.values)]
         node.keys = [key and _hashed(key) for key in node.keys]
         return ast.copy_location(call("new_table", node), node)
+
+    def visit_keyword(self, node: ast.keyword) -> ast.AST:
+        self.generic_visit(node)
+        node.value = node.value if node.arg else _entries(node.value)
+        return node
 
     def visit_Starred(self, node: ast.Starred) -> ast.AST:
         self.generic_visit(node)
@@ -345,6 +351,10 @@ def _may_vary(keys: Sequence[ast.expr | None]) -> bool:
     """Whether a display has a key that is no literal, and has no `*` or `**`."""
     has_unpacking = any(key is None or isinstance(key, ast.Starred) for key in keys)
     return not has_unpacking and not all(isinstance(key, ast.Constant) for key in keys)
+
+
+def _entries(node: ast.expr) -> ast.expr:
+    return ast.copy_location(call("entries_of", node), node)
 
 
 def _hashed(node: ast.expr) -> ast.expr:

@@ -63,6 +63,11 @@ def collected(items: Any) -> list[Any]:
 
 
 @prelude.converted
+def entries(mapping: Any) -> dict[Any, Any]:
+    return {key: mapping[key] for key in mapping.keys()}  # noqa: SIM118
+
+
+@prelude.converted
 def keyed(items: Any, key: Callable[[Any], Any]) -> list[Any]:
     return [key(item) for item in items]
 

@@ -49,7 +49,7 @@ from fissile.language.values import Acc, Traced
 
 #: These take all the items of their first argument at once, as those of `statistics` do.
 _ON_HOST: tuple[Any, ...] = (set, frozenset, dict, collections.Counter, math.fsum)
-_CONSUMERS = (list, tuple, sorted, sum, min, max, any, all, collections.deque)
+_CONSUMERS = (list, tuple, sorted, sum, min, max, any, all, collections.deque, math.prod)
 _MOST_COORDINATES = 4
 _Function = Callable[..., Any]
 #: By the `id` of a function: whether its overload takes these arguments, and the overload.
@@ -199,7 +199,18 @@ def _is_reduced_here(*args: Any, **options: Any) -> bool:
     """Whether it is given a run-time sequence that is no array, or Python's list of such."""
     if args and type(args[0]) in (list, tuple) and any(isinstance(x, Sized) for x in args[0]):
         return True
-    return _first_is_lazy(*args) and not isinstance(args[0], Traced)
+    is_lazy_one = _first_is_lazy(*args) and not isinstance(args[0], Traced)
+    return is_lazy_one or _has_own_arithmetic(*args, **options)
+
+
+def _has_own_arithmetic(*args: Any, **options: Any) -> bool:
+    """Whether a list of the user's own numbers, such as duals, meets run-time values."""
+    if not args or type(args[0]) not in (list, tuple):
+        return False
+    given = [*args[0], *args[1:], *options.values()]
+    names = "__add__", "__radd__", "__mul__", "__rmul__"
+    is_own = any(protocols.users(x, name) for x in given for name in names)
+    return is_own and is_run_time(leaves(given, is_deep=True))
 
 
 def _any_is_lazy(*args: Any, **options: Any) -> bool:
@@ -441,7 +452,6 @@ _add(
         tuple: _tuple,
         builtins.enumerate: iterators.enumerated,
         reversed: _reversed,
-        itertools.accumulate: iterators.accumulate,
         itertools.pairwise: iterators.pairwise,
         itertools.combinations: _combinations,
         np.fromiter: _from_iterator,
@@ -459,6 +469,10 @@ _add(
         itertools.takewhile: iterators.takewhile,
         itertools.dropwhile: iterators.dropwhile,
     },
+)
+_add(
+    lambda *args, **options: _first_is_lazy(*args) or _has_own_arithmetic(*args, **options),
+    {itertools.accumulate: iterators.accumulate},
 )
 _add(lambda *args: len(args) > 1 and is_lazy(args[1]), {functools.reduce: algorithms.reduced})
 _add(
@@ -504,4 +518,5 @@ _add(
         np.vstack: functools.partial(exports.stacked, 0),
     },
 )
+METHODS["entries"] = algorithms.entries
 METHODS["first items"] = lambda source, count: algorithms.collected(iterators.islice(source, count))
