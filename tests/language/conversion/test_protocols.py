@@ -589,6 +589,25 @@ def test_objects_break_the_ties_of_tuples_as_they_would_now(use):
     follows_the_sign(lambda x, a, b: use(float(x[0]), float(x[1]), a, b), Ranked(1), Ranked(2))
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a, b: sorted([a, b])[0].value,
+        lambda a, b: min(0, 1, key=lambda at: (a, b)[at]),
+        lambda a, b: max(zip([1, 1], [a, b]))[1].value,
+        lambda a, b: sum(map([a, b].__getitem__, [0, 1])),
+        lambda a, b: bisect.bisect([a], b, key=lambda each: each),
+        lambda a, b: len(list(itertools.groupby([0, 1], lambda at: (a, b)[at]))),
+    ],
+)
+def test_built_ins_order_objects_as_they_would_now(use):
+    follows_the_sign(lambda x, a, b: use(a, b), Ranked(1), Ranked(2))
+
+
+def test_a_function_that_is_stored_under_the_name_key_stays_itself():
+    assert fs.jit(lambda x: dict(key=error_of)["key"] is error_of, on="reference")(1.0)  # noqa: C408
+
+
 def test_tuples_compare_no_objects_after_a_difference():
     class Loud:
         def __eq__(self, other):
@@ -606,6 +625,8 @@ def test_tuples_compare_no_objects_after_a_difference():
         lambda x, a: sum([float(x[0]), a]),
         lambda x, a: math.prod([a, x[0]]),
         lambda x, a: list(itertools.accumulate([float(x[0]), a])),
+        lambda x, a: [x[0], 2.0].pop(a),
+        lambda x, a: x * np.arange(4.0).reshape(2, 2)[a, a],
         lambda x, a: np.stack([x, 2 * x]).sum(axis=a),
     ],
 )
@@ -644,8 +665,21 @@ def spliced(x, readings):
     return items
 
 
+def unpacked(x, readings):
+    (_, first), *_ = readings, x
+    whole = _, second = readings
+    return first, second, whole is readings, [c for _, (_, *c) in enumerate([readings])]
+
+
 @pytest.mark.parametrize(
-    "use", [spliced, lambda x, items: math.prod(items, start=x[0]), lambda x, items: x + [items]]
+    "use",
+    [
+        spliced,
+        unpacked,
+        lambda x, items: math.prod(items, start=x[0]),
+        lambda x, items: x + [items],
+        lambda x, items: list(itertools.chain.from_iterable([items])),
+    ],
 )
 def test_a_sequence_gives_the_items_that_it_has_now(use):
     follows_the_sign(use, Readings())

@@ -212,9 +212,7 @@ def pick(items: Sequence[Any], index: Any) -> Any:
 
 
 def unpacked(value: Any, pattern: Any) -> Any:
-    """`value`, ready for a target that has a `syntax.pattern`. A run-time length is checked."""
-    if pattern is None:
-        return value
+    """`value`, ready for a target with as many parts as `pattern`. A run-time length is checked."""
     if isinstance(value, Lazy):
         value = METHODS["first items"](value, len(pattern) + 1)
     if is_lazy(value) and (sequence := indexed(value)) is not None:
@@ -227,8 +225,6 @@ def unpacked(value: Any, pattern: Any) -> Any:
             prim("equal", length, wanted), scope.site(ValueError, template), wanted, length
         )
         value = tuple([sequence[position] for position in range(len(pattern))])
-    if any(pattern) and isinstance(value, tuple | list | Acc) and len(value) == len(pattern):
-        return tuple(map(unpacked, value, pattern))
     return value
 
 

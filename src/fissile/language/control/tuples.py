@@ -1,6 +1,7 @@
 """Compares tuples and lists of run-time values as Python does: by the first items that differ."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 from fissile.language.control.branching import choose, test
@@ -18,7 +19,7 @@ def are_alike(left: Any, right: Any) -> bool:
 def same(compare: Comparison, left: Any, right: Any) -> Any:
     found: Any = len(left) == len(right)
     for pair in zip(left, right) if found else ():
-        is_same = lambda pair=pair: _is_same(compare, *pair)
+        is_same = partial(_is_same, compare, *pair)
         # Only numbers may be compared where Python would have stopped.
         is_harmless = all(is_traced_scalar(x) or type(x) in (int, float) for x in pair)
         found = found & is_same() if is_harmless else choose(test(found), is_same, lambda: False)

@@ -111,6 +111,9 @@ _CONSUMERS = frozenset(
         "join",
     ]
 )
+#: Those that compare what their `key` gives, and those that compare or add their items.
+_KEYED = ("min", "max", "sorted", "sort", "groupby")
+_COMBINING = (*_KEYED, "sum", "any", "all", "set", "frozenset", "accumulate")
 #: Those whose first argument is a function that they call.
 _MAPPERS = (
     map,
@@ -200,8 +203,8 @@ def _folded(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> An
         items = [METHODS["item at"](args[0] if owner is None else owner, key) for key in keys]
         return items[0] if len(items) == 1 else tuple(items)
     is_structural = ownership.is_structural(function)
-    if args and _takes_entries(type(owner) if name == "update" else function, args[0]):
-        args = protocols.entries_of(args[0]), *args[1:]
+    if args and _takes_entries(type(owner) if name == "update" else function, args[-1]):
+        args = *args[:-1], protocols.entries_of(args[-1])
     if is_structural and name in _CONSUMERS:
         args = tuple(map(protocols.items_of, args))
     found = list(leaves((*args, *options.values()), is_deep=True))
@@ -307,9 +310,15 @@ def _arranged(
         args = (callee(args[0]), *args[1:])
     elif function is itertools.accumulate or function is itertools.groupby:
         args = (*args[:1], *[callee(x) if callable(x) else x for x in args[1:]])
-    for key in options.keys() & {"key", "func"}:
-        options[key] = callee(options[key]) if callable(options[key]) else options[key]
+    if function is itertools.accumulate and callable(options.get("func")):
+        options["func"] = callee(options["func"])
     module = ownership.module_of(function)
+    has_key = callable(options.get("key")) and (name in _KEYED or module in ("heapq", "bisect"))
+    if has_key:
+        options["key"] = functools.partial(_watched_key, callee(options["key"]))
+        _watched(args[1:2] if module == "bisect" else ())
+    elif function is itertools.groupby and len(args) == 2 and callable(args[1]):
+        args = args[0], functools.partial(_watched_key, args[1])
     is_unbound = hasattr(function, "__objclass__") and name not in _READERS
     changed = (
         args[0] if args and (module in ("heapq", "bisect", "operator") or is_unbound) else None
@@ -328,11 +337,23 @@ def _arranged(
         found += leaves([owner], is_deep=True)
     with (
         choices.changing_items(changed, reads.touched) if is_changing else unconverted.NOTHING,
-        unconverted.NOTHING if is_transparent or "key" in options else _watching(found, args),
+        unconverted.NOTHING if is_transparent or has_key else _watching(found, args),
     ):
         if is_changing or not any(isinstance(x, RUN_TIME) for x in found):
+            if name in _COMBINING and not has_key and args and is_native_iterator(args[0]):
+                args = map(_watched, args[0]), *args[1:]
             return function(*args, **options)
         return or_host(function, function, args, options, (Lacking, TypeError))
+
+
+def _watched(value: Any) -> Any:
+    """For an item that C code is about to compare or add, and that no argument has shown."""
+    with _watching(list(leaves([value], is_deep=True)), ()):
+        return value
+
+
+def _watched_key(key: Any, item: Any) -> Any:
+    return _watched(key(item))
 
 
 def _on_buffers(function: Any, owner: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:

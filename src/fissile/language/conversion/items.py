@@ -110,7 +110,7 @@ class Items:
             value = calls.snapshot(value)
             if not isinstance(held, UnionArray) and isinstance(value, _SEQUENCES):
                 require_storable(value, held.dtype)
-            value = protocols.as_array(value)
+            value = protocols.as_array(protocols.with_arrays(value))
             if (method := protocols.users(value, "__float__")) and held.dtype.kind == "f":
                 value = method()
             target = buffers.destination(held, is_run_time((key, value)))
@@ -140,7 +140,7 @@ class Items:
         elif isinstance(self._held, Proxy):
             calls.call(Method(self._held, "__delitem__"), [key], is_wanted=False)
         elif is_plain(self._held):
-            lists.delete(reads.touched(self._held), key)
+            lists.delete(reads.touched(self._held), protocols.as_index(key))
         else:
             with self._changing(key):
                 del reads.read_whole(self._held)[key]
@@ -158,6 +158,7 @@ class Items:
 
 def _for_array(key: Any) -> Any:
     """To an array None is no error but a new axis, which would change the rank of the result."""
+    key = tuple(map(protocols.as_index, key)) if type(key) is tuple else key
     return protocols.as_operand(optionals.as_present(key, "an index"))
 
 

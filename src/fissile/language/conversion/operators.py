@@ -2,6 +2,7 @@
 
 import builtins
 import importlib
+import itertools
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -77,6 +78,7 @@ from fissile.language.joins.list_join import RunTimeSequence, is_plain
 from fissile.language.memory.slots import UNBOUND
 from fissile.language.mutation import buffers
 from fissile.language.mutation.buffers import note
+from fissile.language.objects import unconverted
 from fissile.language.operands import node_of
 from fissile.language.trace.handlers import NativeHandler
 from fissile.language.trace.scope import mistake
@@ -139,6 +141,7 @@ __all__ = [
     "read_local",
     "returning",
     "sequel",
+    "shared",
     "starred",
     "stopped_in",
     "table",
@@ -185,9 +188,27 @@ def assign(value: Any, variables: Any, name: str) -> Any:
 
 
 def unpacked(value: Any, pattern: Any) -> Any:
-    if isinstance(value, Proxy) and pattern is not None:
-        value = on_host(tuple, [value])
-    return sequences.unpacked(value if pattern is None else items_of(value), pattern)
+    """`value`, ready for a target that has this `syntax.pattern`, at each depth."""
+    if pattern is None:
+        return value
+    value = reads.present(value, TypeError, "cannot be unpacked")
+    value = items_of(on_host(tuple, [value]) if isinstance(value, Proxy) else value)
+    is_open = ... in pattern
+    value = value if is_open else sequences.unpacked(value, pattern)
+    if not any(type(each) is tuple for each in pattern):
+        return value
+    parts = list(itertools.islice(value, None if is_open else len(pattern) + 1))
+    if is_open:
+        at = pattern.index(...)
+        pattern = (*pattern[:at], *[None] * (len(parts) - len(pattern) + 1), *pattern[at + 1 :])
+    return tuple(map(unpacked, parts, pattern)) if len(parts) == len(pattern) else parts
+
+
+def shared(value: Any) -> Any:
+    """For `a = b, c = value`, where Python itself must take the user's object apart."""
+    methods = unconverted.special_methods(type(value), ("iter", "next", "getitem"))
+    with unconverted.running(methods, [value]) if methods else unconverted.NOTHING:
+        return value
 
 
 def spread(value: Any) -> Any:
@@ -250,7 +271,7 @@ def update(name: str, old: Any, other: Any) -> Any:
     """`old += other` and the like, where `name` is "add"."""
     old = reads.present(old, TypeError, "cannot be an operand")
     if is_plain(old) and not isinstance(other := protocols.items_of(calls.snapshot(other)), Proxy):
-        return lists.update(f"i{name}", reads.touched(old), other)
+        return lists.update(f"i{name}", reads.touched(old), protocols.as_index(other))
     return protocols.in_place(name, buffers.destination(old, is_run_time((other,))), other)
 
 

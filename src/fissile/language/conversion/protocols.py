@@ -295,10 +295,16 @@ def as_operand(value: Any) -> Any:
     """`value` as an array's operators and brackets take it."""
     if type(value) is tuple and any(isinstance(x, Range) for x in value):
         return tuple(map(as_operand, value))
-    if type(value) in (list, tuple) and any(ownership.is_users_class(type(x)) for x in value):
-        return type(value)(map(as_array, value))
+    value = with_arrays(value)
     is_list = isinstance(value, RunTimeSequence) and value.cls is list
     return METHODS["list as typed array"](value) if is_list else as_array(value)
+
+
+def with_arrays(value: Any) -> Any:
+    """`value`, with arrays for the user's sequences if it is a list or a tuple of those."""
+    if type(value) in (list, tuple) and any(ownership.is_users_class(type(x)) for x in value):
+        return type(value)(map(as_array, value))
+    return value
 
 
 def as_index(value: Any) -> Any:

@@ -330,9 +330,11 @@ class _Statements(ListExpressions):
         return node
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
-        pattern = syntax.pattern(node.targets[0]) if len(node.targets) == 1 else None
+        patterns = list(map(syntax.pattern, node.targets))
         self.generic_visit(node)
-        value = node.value if pattern is None else call("unpacked", node.value, pattern)
+        value = node.value
+        if any(each is not None for each in patterns):
+            value = call("shared", value) if patterns[1:] else call("unpacked", value, *patterns)
         node.value = ast.copy_location(call("note", value), node.value)
         return node
 

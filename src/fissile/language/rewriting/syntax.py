@@ -70,11 +70,10 @@ def targets(comprehension: ast.AST) -> set[str]:
 
 
 def pattern(target: ast.expr) -> tuple[object, ...] | None:
-    """How `target` unpacks a sequence of fixed length: `a, (b, c)` is (None, (None, None))."""
+    """How `target` unpacks a sequence: `a, (b, *c)` is (None, (None, ...))."""
     if not isinstance(target, ast.Tuple | ast.List):
         return None
-    is_open = any(isinstance(each, ast.Starred) for each in target.elts)
-    return None if is_open else tuple(map(pattern, target.elts))
+    return tuple([... if isinstance(x, ast.Starred) else pattern(x) for x in target.elts])
 
 
 def mentioned(root: ast.AST) -> set[str]:

@@ -70,7 +70,7 @@ def overloaded(function: Any, otherwise: _Function) -> _Function:
     if isinstance(owner, np.ndarray) and function.__name__ == "tolist":
         return lambda: plain.born_in_depth(otherwise())
     if owner is itertools.chain:
-        return lambda items: (iterators.flattened if _has_lazy(items) else otherwise)(items)
+        return lambda items: (otherwise if _are_pythons(items) else iterators.flattened)(items)
     if type(function) is FunctionType and str(function.__module__).startswith("fissile.library."):
         return functools.partial(_of_library, function) if otherwise is function else otherwise
     if id(function) not in _OVERLOADS:
@@ -160,6 +160,8 @@ def _of_plain(held: Any, name: str, otherwise: _Function, /, *args: Any, **optio
     """Python's own searching and sorting may call the methods of the user's objects."""
     if name.startswith("extend") and args:
         args = (protocols.items_of(args[0]), *args[1:])
+    if name in ("insert", "pop", "rotate") and args:
+        args = (protocols.as_index(args[0]), *args[1:])
     is_comparing = name in ("index", "count", "remove", "sort") and not options.get("key")
     if (
         is_comparing
@@ -183,8 +185,10 @@ def _of_library(function: _Function, /, *args: Any, **options: Any) -> Any:
     return for_each_type(function, *given, **options)
 
 
-def _has_lazy(items: Any) -> bool:
-    return is_lazy(items) or (isinstance(items, list | tuple) and any(map(is_lazy, items)))
+def _are_pythons(items: Any) -> bool:
+    """Whether Python's own code can visit `items`, and the items of those."""
+    given = [items, *items] if type(items) in (list, tuple) else [items]
+    return not any(is_lazy(x) or ownership.is_users_class(type(x)) for x in given)
 
 
 def _always(*args: Any, **options: Any) -> bool:

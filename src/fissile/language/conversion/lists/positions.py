@@ -9,6 +9,7 @@ from fissile.ir.types import BOOL, I64
 from fissile.language.conversion.lists.vectors import minus, plus
 from fissile.language.indices import checked_index, integer
 from fissile.language.notation import METHODS
+from fissile.language.objects import unconverted
 from fissile.language.trace import scope
 from fissile.language.trace.scope import mistake
 from fissile.language.values import Exp, Traced
@@ -27,7 +28,9 @@ def whole(value: Any, problem: str) -> Node:
         if not value.ndim and value.dtype.kind in "iu":
             return integer(value, "an index")
     elif hasattr(value, "__index__") and not getattr(value, "ndim", 0):
-        return integer(int(value.__index__()), "an index")
+        methods = unconverted.special_methods(type(value), ("index",))
+        with unconverted.running(methods, [value]) if methods else unconverted.NOTHING:
+            return integer(int(value.__index__()), "an index")
     name = value.dtype if isinstance(value, Traced) else type(value).__name__
     raise mistake(TypeError, f"{problem}, not {name}")
 
