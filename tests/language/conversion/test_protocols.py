@@ -685,6 +685,15 @@ def test_a_sequence_gives_the_items_that_it_has_now(use):
     follows_the_sign(use, Readings())
 
 
+def test_an_array_of_objects_holds_a_sequence_itself():
+    def function(x):
+        held, readings = np.empty(2, object), Readings()
+        held[0], held[1] = readings, [readings]
+        return held[0] is readings and held[1][0] is readings
+
+    assert fs.jit(function, on="reference")(1.0)
+
+
 def test_numbers_differ_from_members_of_a_plain_enum_and_from_sentinels():
     state, missing = enum.Enum("State", "ON OFF"), object()
     function = lambda x: (x[0] == state.ON, missing != x.sum(), x == state.OFF)

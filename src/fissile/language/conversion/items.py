@@ -110,7 +110,8 @@ class Items:
             value = calls.snapshot(value)
             if not isinstance(held, UnionArray) and isinstance(value, _SEQUENCES):
                 require_storable(value, held.dtype)
-            value = protocols.as_array(protocols.with_arrays(value))
+            if not _names_one_object(held, key):
+                value = protocols.as_array(protocols.with_arrays(value))
             if (method := protocols.users(value, "__float__")) and held.dtype.kind == "f":
                 value = method()
             target = buffers.destination(held, is_run_time((key, value)))
@@ -160,6 +161,13 @@ def _for_array(key: Any) -> Any:
     """To an array None is no error but a new axis, which would change the rank of the result."""
     key = tuple(map(protocols.as_index, key)) if type(key) is tuple else key
     return protocols.as_operand(optionals.as_present(key, "an index"))
+
+
+def _names_one_object(held: Any, key: Any) -> bool:
+    """Whether `held[key]` is one item of an array of objects, which takes any value as it is."""
+    parts = key if type(key) is tuple else (key,)
+    is_objects = isinstance(held, np.ndarray) and held.dtype == object and len(parts) == held.ndim
+    return is_objects and all(isinstance(part, int | np.integer) for part in parts)
 
 
 def _optional_bound(key: Any) -> Any:
