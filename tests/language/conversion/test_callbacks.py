@@ -198,3 +198,40 @@ def test_a_loop_carries_the_last_state_of_each_solution():
             yield found.round(12), found is start
 
     plays_as_python(scenario)
+
+
+def _solved(y):
+    return integrate.solve_ivp(lambda t, y: -y, (0, 1), y).y[:, -1]
+
+
+def appends_then_resets(y, count):
+    history = [y]
+    for _ in range(count):
+        y = _solved(y)
+        history.append(y)
+        y[1] = 0
+    return history
+
+
+def appends_to_a_comprehension(y, count):
+    history = [y * k for k in range(count)]
+    history.append(last := _solved(y))
+    last *= 2
+    return history
+
+
+def collects_a_generator(y, count):
+    def states(last):
+        for _ in range(count + 1):
+            last[0] += 1
+            yield last
+
+    return list(states(_solved(y)))
+
+
+@pytest.mark.parametrize(
+    "function", [appends_then_resets, appends_to_a_comprehension, collects_a_generator]
+)
+def test_a_list_sees_later_writes_to_an_array_on_the_host(function):
+    table = lambda y, count: np.array(function(y, count)).round(12)
+    plays_as_python(lambda jit: [jit(table)(np.ones(2), count) for count in (2, 0, 3)])

@@ -47,6 +47,7 @@ from fissile.language.conversion.lists.exports import (
     typed_if_mixed,
 )
 from fissile.language.conversion.lists.overloads import overloaded
+from fissile.language.conversion.lists.plain import keeping
 from fissile.language.conversion.overloads import SUBSTITUTES, stands_for
 from fissile.language.host import calls, draws
 from fissile.language.host.generators import is_generator
@@ -73,6 +74,8 @@ _WRITING_FUNCTIONS: list[Any] = [np.copyto, np.put, np.putmask, np.place, np.fil
 _JOINING: list[Any] = [np.stack, np.concatenate, np.hstack, np.vstack, np.dstack, np.column_stack]
 #: These methods of an array store None as NaN.
 _STORING = ("fill", "put", "__setitem__")
+#: These methods of a list keep their argument itself.
+_KEEPING = ("append", "appendleft", "insert", "push", "__setitem__")
 #: The built-in functions that are operators, with the number of operands that makes them so.
 _OPERATORS = {id(abs): 1, id(pow): 2, id(divmod): 2}
 #: These ask their first argument for a special method, which None lacks.
@@ -169,6 +172,13 @@ def _users(function: FunctionType, is_wanted: bool) -> Callable[..., Any]:
 
 
 def _ours(function: Any, /, *args: Any, **options: Any) -> Any:
+    """An array on the host is read, unless it may be kept: a copy would miss later writes."""
+    if args and isinstance(args[0], RunTimeSequence):
+        if getattr(function, "__name__", None) in _KEEPING:
+            return keeping(function, *args, **options)
+        return function(*map(calls.to_visit, args), **options)
+    if ownership.module_of(function).startswith("fissile.language.conversion"):
+        return function(*args, **options)
     return function(*map(calls.snapshot, args), **options)
 
 

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fissile.ir.array.node import Node
-from fissile.ir.errors import Unsupported
 from fissile.ir.types import F64
 from fissile.language.control.branching import NO_VARIABLES, if_, returning
 from fissile.language.control.exit_flags import Outcome, Variables
@@ -150,16 +149,8 @@ def comprehension(source: Any, clauses: Clauses, consumer: Any, is_alone: bool, 
         made = _in_parallel(family, sequence, clauses, consumer, dtype)
     if made is None:
         made = List.holding(family)
-        clauses.run(0, source, functools.partial(_append, made), unrolls=False)
+        clauses.run(0, source, functools.partial(plain.keeping, List.append, made), unrolls=False)
     return made
-
-
-def _append(made: List, item: Any) -> None:
-    try:
-        made.append(item)
-    except Unsupported:
-        plain.try_on_host(made.family, [item])
-        raise
 
 
 def table(cls: type, source: Any, clauses: Clauses) -> Any:

@@ -82,6 +82,15 @@ def try_on_host(family: families.Family, held: Any) -> None:
         families.retrace()
 
 
+def keeping(method: Callable[..., Any], held: Tuple, /, *args: Any, **options: Any) -> Any:
+    """`method`, which puts one of `args` in `held`. The host takes a list that cannot hold that."""
+    try:
+        return method(held, *args, **options)
+    except Unsupported:
+        try_on_host(held.family, args)
+        raise
+
+
 def promoted(value: Any, family: families.Family | None = None) -> Tuple:
     """A run-time copy of Python's sequence."""
     if isinstance(value, deque):
