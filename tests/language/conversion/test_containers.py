@@ -9,6 +9,7 @@ import operator
 import random
 import statistics
 from collections import defaultdict, deque
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -407,3 +408,42 @@ def test_lists_of_run_time_length_compare_their_items_with_the_same_operator():
         return wide < narrow, wide <= narrow, wide > narrow, wide >= narrow
 
     plays_as_python(lambda jit: [jit(compared)(np.arange(float(n))) for n in (0, 3)])
+
+
+class Route(NamedTuple):
+    """Its `>` and its `!=` are still the tuple's."""
+
+    node: float
+    cost: float
+
+    def __lt__(self, other):
+        return self.cost < other.cost
+
+    def __eq__(self, other):
+        return self.cost == other.cost
+
+    __hash__ = tuple.__hash__
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: Route(x[0], x[1]) > Route(x[1], x[0]),
+        lambda x: Route(x[0], 1.0) != Route(x[1], 1.0),
+        lambda x: max(Route(x[0], x[1]), Route(x[1], x[0])).node,
+        lambda x: max([Route(v, -v) for v in x]).node,
+        lambda x: min(x[0], x[1], key=lambda v: Route(v, -v)),
+        lambda x: [Route(v, 1.0) for v in x] == [Route(-v, 1.0) for v in x],
+    ],
+)
+def test_a_named_tuple_keeps_the_comparisons_that_it_does_not_define(function):
+    plays_as_python(lambda jit: [jit(function)(np.array(x)) for x in ([1.0, 2], [2.0, 1])])
+
+
+def test_min_and_max_call_their_key_once_for_each_argument_in_order():
+    def cost(value):
+        print(value)
+        return value * value
+
+    extremes = lambda x: (min(x[0], x[1], x[2], key=cost), max(x[0], x[1], x[2], key=cost))
+    plays_as_python(lambda jit: [jit(extremes)(np.array([2.0, -1, 3]))])

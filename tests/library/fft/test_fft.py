@@ -153,7 +153,7 @@ def test_mistakes():
     refuses(TypeError, "must be an integer", lambda x: np.fft.fft(x, 2.5), x)
     refuses(TypeError, "real numbers", lambda x: np.fft.rfft(x), x + 1j)
     refuses(ValueError, "`norm`", lambda x: np.fft.fft(x, norm="unit"), x)
-    refuses(ValueError, "out of bounds", lambda x: np.fft.fft(x, axis=2), x)
+    refuses(ValueError, "out of bounds", lambda x: fs.fft.fft(x, axis=2), x)
     refuses(ValueError, "`s` has 1 lengths", lambda x: np.fft.fftn(x, [2], [0, 1]), x)
 
 

@@ -18,7 +18,6 @@ from fissile.language import compressed
 from fissile.language.borrowing import SequenceHandle, class_of
 from fissile.language.control.branching import choose, negation, test
 from fissile.language.control.sequences import range_
-from fissile.language.control.tuples import are_alike, in_order
 from fissile.language.conversion import protocols
 from fissile.language.elementwise import cast
 from fissile.language.joins.type_join import merged
@@ -49,15 +48,26 @@ def _is_python_int(value: Any) -> bool:
     return type(value) is int and not integers.is_huge(value)
 
 
-def extreme(name: str, best: Any, item: Any, key: Callable[[Any], Any] | None = None) -> Any:
+def extreme(name: str, best: Any, item: Any) -> Any:
     """Python's choice: `best`, unless `item` beats it."""
     is_run_time = isinstance(best, Traced) or isinstance(item, Traced)
-    if is_run_time and not key and _is_python_int(best) and _is_python_int(item):
+    if is_run_time and _is_python_int(best) and _is_python_int(item):
         return integers.extreme(f"{name}imum", integers.integer(best), integers.integer(item))
-    pair = (key(item), key(best)) if key else (item, best)
-    compare, order = protocols.compare, "lt" if name == "min" else "gt"
-    beats = in_order(compare, order, *pair) if are_alike(*pair) else compare(order, *pair)
-    return choose(test(beats), lambda: item, lambda: best)
+    return choose(_beats(name, item, best), lambda: item, lambda: best)
+
+
+def _beats(name: str, item: Any, best: Any) -> Any:
+    return test(protocols.compare("lt" if name == "min" else "gt", item, best))
+
+
+def _extreme_by(name: str, items: list[Any], key: Callable[[Any], Any]) -> Any:
+    """`key` is called once for each item, in their order, since it may count or draw."""
+
+    def better(best: tuple[Any, Any], item: Any) -> Any:
+        rank = key(item)
+        return choose(_beats(name, rank, best[0]), lambda: (rank, item), lambda: best)
+
+    return functools.reduce(better, items[1:], (key(items[0]), items[0]))[1]
 
 
 def _extreme_item(name: str, items: Acc) -> Any:
@@ -83,7 +93,9 @@ def _extreme(name: str, *args: Any, key: Any = None, **options: Any) -> Any:
     given = list(args[0] if len(args) == 1 else args)
     if not given:
         return getattr(builtins, name)(given, **options)
-    return functools.reduce(lambda best, item: extreme(name, best, item, key), given)
+    if key is not None:
+        return _extreme_by(name, given, key)
+    return functools.reduce(functools.partial(extreme, name), given)
 
 
 def _total(name: str, combine: Callable[[Any, Any], Any], items: Acc, start: Any) -> Any:

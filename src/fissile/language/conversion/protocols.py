@@ -145,6 +145,8 @@ def _by_methods(name: str, reflected: str, left: Any, right: Any) -> Any:
     is_subclass = type(right) is not type(left) and issubclass(type(right), type(left))
     own, base = [ownership.member(type(x), f"__{reflected}__") for x in (right, left)]
     comes_first = is_subclass and (name in _SWAPPED or own is not base)
+    if first is None and not comes_first and _inherits_comparison(name, left, right):
+        return NotImplemented
     for method, other in reversed(attempts) if comes_first else attempts:
         if method is not None and (result := method(other)) is not NotImplemented:
             return result
@@ -158,6 +160,13 @@ def _by_methods(name: str, reflected: str, left: Any, right: Any) -> Any:
         return result
     names = " and ".join(type(x).__name__ for x in (left, right))
     handlers.throw(mistake(TypeError, f"unsupported operand types for {name}: {names}"))
+
+
+def _inherits_comparison(name: str, left: Any, right: Any) -> bool:
+    """Whether a built-in base of both answers first, as `tuple.__gt__` does for NamedTuples that
+    define only `__lt__`."""
+    base = getattr(ownership.member(type(left), f"__{name}__"), "__objclass__", object)
+    return name in _SWAPPED and base is not object and isinstance(right, base)
 
 
 def _defers(left: Any, right: Any) -> bool:
@@ -425,7 +434,8 @@ def compare(name: str, left: Any, right: Any) -> Any:
     if isinstance(left, Indexed) or isinstance(right, Indexed):
         message = "a range of run-time length cannot be compared"
         raise mistake(Unsupported, f"{message}: compare its bounds")
-    if name == "ne" and _defines("__eq__", left, right) and not _defines("__ne__", left, right):
+    is_negated = name == "ne" and not _inherits_comparison(name, left, right)
+    if is_negated and _defines("__eq__", left, right) and not _defines("__ne__", left, right):
         return negation(test(compare("eq", left, right)))
     if (result := _by_methods(name, _SWAPPED[name], left, right)) is not NotImplemented:
         return result

@@ -155,7 +155,7 @@ def _common_length(left: Any, right: Any) -> Any:
     shorter = min(len(left), len(right))
     for position in range(shorter):
         one, other = left[position], right[position]
-        if not _is_same(one, other) and one != other:
+        if not (_is_same(one, other) or one == other):
             return position
     return shorter
 
