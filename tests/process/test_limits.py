@@ -83,6 +83,16 @@ def test_a_recursion_that_branches_is_refused_long_before_the_limit(monkeypatch)
         assert len(admitted) < limits.MOST_VALUES // 5
 
 
+def test_a_recursion_that_branches_only_in_its_deepest_levels_is_not_refused(monkeypatch):
+    def tree(x, depth):
+        if depth > 10:
+            return tree(x + 1, depth - 1)
+        return tree(x + 1, depth - 1) + tree(x * 2, depth - 1) if depth else x + 1 + 2 + 3 + 4 + 5
+
+    monkeypatch.setattr(limits, "MOST_VALUES", 20_000)
+    assert fs.jit(lambda x: tree(x, 25), on="reference")(np.zeros(1)) == tree(0, 25)
+
+
 @pytest.mark.parametrize("power", [0, 1, 2])
 def test_a_recursion_that_grows_as_a_polynomial_is_not_taken_to_branch(monkeypatch, power):
     def deeper(x, depth):

@@ -50,7 +50,7 @@ def admit(node: Node) -> Node:
                 message = "the recursion makes too many calls to be unrolled for arrays this large"
                 raise mistake(Unsupported, f"{message}: write a loop over its levels")
             foreseen = current.recursions.foreseen(open_[0].size) if current.recursions else 0
-            if foreseen > 4 * MOST_VALUES and open_[0].size > MOST_VALUES // 20:
+            if foreseen > 2 * MOST_VALUES and open_[0].size > MOST_VALUES // 20:
                 open_[0].size = MOST_VALUES  # a refusal made just once might only end a trial
         if not (error_state.is_passive() or isinstance(node, Input)):
             error_state.require_passive(np.geterr())

@@ -33,7 +33,7 @@ class Recursions:
             if is_users(frame.f_code.co_filename):
                 starts[frame] = self._starts.get(frame, size)
             frame = frame.f_back
-        self._starts, most = starts, float(size)
+        self._starts, sizes = starts, defaultdict(list)
         for (code, start), left in Counter((f.f_code, at) for f, at in starts.items()).items():
             made = self._made[code, start]
             made.setdefault(left, size - start)
@@ -41,5 +41,6 @@ class Recursions:
             if min(levels) >= _FEWEST_VALUES:
                 factors = [outer / inner for outer, inner in itertools.pairwise(levels)]
                 if min(factors) >= max(_LEAST_FACTOR, max(factors) / _SPREAD):
-                    most = max(most, levels[0] * min(factors) ** min(left, 64))
-        return most
+                    sizes[start].append(levels[0] * min(factors) ** min(left, 64))
+        # Each side of a conditional has frames of its own, and the outer calls may be in another.
+        return max(map(min, sizes.values()), default=size)
