@@ -69,3 +69,24 @@ def test_a_view_of_an_array_of_constants_stays_one_object(steps):
     view, is_same = fs.jit(function, on="reference")(state, np.ones(1))
     assert is_same and view is state["kept"]
     assert view.tolist() == function({}, np.ones(1))[0].tolist()
+
+
+def test_a_view_is_first_used_in_a_loop_that_has_assigned_into_its_array():
+    def function(x):
+        array = np.arange(3.0)
+        view = array[::-1]
+        for item in x:
+            array[0] += item
+            view[0] = view[-1] * 2
+        return view.sum(), view
+
+    plays_as_python(lambda jit: map(jit(function), INPUTS))
+
+
+def test_an_array_of_constants_is_itself_after_a_branch():
+    def function(x):
+        array = np.ones(4)
+        other = array
+        return array is (array if x[0] > 0 else other), array is (array if x[0] > 0 else x)
+
+    plays_as_python(lambda jit: [jit(function)(np.full(4, sign)) for sign in (1.0, -1.0)])

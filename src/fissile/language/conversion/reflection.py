@@ -34,7 +34,7 @@ from fissile.language.interop.proxies import Chosen, Proxy
 from fissile.language.joins import families
 from fissile.language.joins.list_join import RunTimeSequence
 from fissile.language.memory.slots import UNBOUND, Doubtful
-from fissile.language.mutation import origins
+from fissile.language.mutation import buffers, origins
 from fissile.language.notation import METHODS
 from fissile.language.numbers.unions import UnionArray
 from fissile.language.objects import copies, kinds, ownership
@@ -270,6 +270,7 @@ def initialise_record(
 
 def identical(left: Any, right: Any) -> Any:
     """`left is right`."""
+    left, right = buffers.current(left, 0), buffers.current(right, 0)  # `right` may lift `left`
     if left is right:
         return True
     for value, other in ((left, right), (right, left)):

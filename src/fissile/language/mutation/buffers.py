@@ -253,7 +253,7 @@ def _shown(buffer: _Buffer, view: NDArray[Any]) -> Any:
     if view is buffer.array:
         return buffer.lifted
     if id(view) not in buffer.views:
+        place = mirror_view(root_of(buffer.lifted.place), buffer.array, view)
         with buffer.birth.again():
-            place = mirror_view(root_of(buffer.lifted.place), buffer.array, view)
             buffer.views[id(view)] = view, Acc.mirroring(place)
     return buffer.views[id(view)][1]
