@@ -1,11 +1,11 @@
 """Tries NumPy's own function on plain data, to learn what it makes of a call's arguments."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from fissile.diagnostics.quiet import unwarned
 from fissile.ir.array import Const
 from fissile.language.values import Acc, Traced
 
@@ -61,7 +61,7 @@ def numpys_error(
     """What `theirs` raises for the `model` of each argument. `LookupError` if one has none."""
     given, named = [*map(model, args)], {key: model(x) for key, x in options.items()}
     try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with unwarned(), np.errstate(all="ignore"):
             theirs(*given, **named)
     except Exception as error:
         return error

@@ -2,7 +2,6 @@
 
 import ctypes
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +18,7 @@ from fissile.backends.gpu.native.linkage import runtime
 from fissile.backends.gpu.program import GpuProgram
 from fissile.backends.gpu.queue import Queue
 from fissile.backends.opencl.hardware import Hardware, require_same_process
+from fissile.diagnostics.quiet import unwarned
 from fissile.ir.array import Program
 from fissile.ir.contents import aligned_empty
 from fissile.ir.errors import CompilerError
@@ -142,7 +142,7 @@ class OpenClDriver(GpuDriver):
         given: Any = (code,) if isinstance(code, str) else ([self._device], [code])
         options = [*self._options, *options]
         try:
-            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            with unwarned(cl.CompilerWarning):
                 return cl.Program(self.context, *given).build(options, cache_dir=False)
         except cl.Error as error:
             raise CompilerError(f"emit: {self.target} has refused a kernel: {error}") from None

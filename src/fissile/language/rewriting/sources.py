@@ -11,11 +11,11 @@ import dis
 import functools
 import linecache
 import sys
-import warnings
 from collections.abc import Hashable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+from fissile.diagnostics.quiet import unwarned
 from fissile.language.rewriting.syntax import Function
 
 #: These lie in no expression of a lambda.
@@ -88,7 +88,7 @@ def _find(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
 @functools.lru_cache(maxsize=32)
 def _parse(text: str) -> _File:
     try:
-        with warnings.catch_warnings(action="ignore"):  # Python gave them when it loaded the file
+        with unwarned():  # Python gave them when it loaded the file
             file = _File(ast.parse(text), {})
     except (SyntaxError, ValueError):
         return _File(ast.Module([], []), {})
@@ -110,7 +110,7 @@ def _compiled(
     """The code of each function in `text`, by its first line."""
     tree, found = _parse(text).tree, dict[int, list[CodeType]]()
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    with warnings.catch_warnings(action="ignore"):
+    with unwarned():
         if rewriting and (pytest := sys.modules.get("_pytest.assertion.rewrite")):
             tree = ast.parse(text)
             pytest.rewrite_asserts(tree, text.encode(), *rewriting)

@@ -9,12 +9,12 @@ Values are immutable, so an operand that overlaps its destination acts as if it 
 
 import functools
 import itertools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from fissile.diagnostics.quiet import unwarned
 from fissile.ir.array import FALSE, TRUE, Lambda, build, walk
 from fissile.ir.array.build import ONE, ZERO, positions, prim
 from fissile.ir.array.node import Node, Nodes
@@ -206,7 +206,7 @@ def setitem(x: Any, key: Any, value: Any) -> None:
 def _require_taken_as_item(dtype: DType) -> None:
     """Whether `x[0] = y[:1]` is an error depends on NumPy's version, and on the type."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with unwarned():
             np.zeros(1, dtype)[0] = np.zeros(1, dtype)
     except (TypeError, ValueError) as error:
         raise mistake(type(error), "one item cannot be set to an array: index that too") from None
