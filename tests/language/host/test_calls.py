@@ -1,6 +1,7 @@
 """A call that fissile cannot compile is made when it is reached, once, with real values."""
 
 import configparser
+import enum
 import functools
 import heapq
 import io
@@ -499,3 +500,41 @@ def test_a_pure_host_call_may_stand_in_a_loop_of_time_steps():
         return total
 
     assert fs.jit(f, on="cpu")(u := np.ones(4), 3) == 8.5 and (u == 4).all()
+
+
+class Mode(enum.Enum):
+    OFF, HEAT, TRIP = 1, 2, 3
+
+
+def thermostat(setpoints, heat):
+    mode = Mode.TRIP
+    for setpoint in setpoints:
+        power = setpoint if mode != Mode.TRIP else 0
+        wanted = Mode.TRIP if heat > 3 else Mode.HEAT if power else Mode.OFF
+        if wanted is not mode:
+            mode = wanted
+        heat += 0.25 * power
+    return heat
+
+
+def polynomials_in_a_sum_from_an_integer(x, total):
+    for k, item in enumerate(x):
+        term = item * np.poly1d([k + 1, 2])(3.0)
+        print("high" if total > 3 else "low")
+        total += 0.25 * term
+    return total
+
+
+def polynomials_in_a_new_dict(x, _):
+    last = {}
+    for k, item in enumerate(x):
+        last["term"] = item * np.poly1d([k + 1, 2])(3.0)
+        print(last["term"])
+
+
+@pytest.mark.parametrize(
+    "function", [thermostat, polynomials_in_a_sum_from_an_integer, polynomials_in_a_new_dict]
+)
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_a_second_run_gives_each_step_of_a_loop_its_own_results(function, device):
+    plays_as_python(lambda jit: [jit(function)(np.arange(1.0, 9), 0)], device)

@@ -92,6 +92,7 @@ class _RunTimeLoop:
         self.takes_first_step = False
         #: The assumption that its first step adds keys, until the trace has made it.
         self._growth: Hashable | None = None
+        self._foldable = _foldable()
         #: Those that the body assigns, and those of them that are state.
         self._assigned: dict[Slot, None] = {}
         self._carried: dict[Slot, None] = {}
@@ -99,6 +100,11 @@ class _RunTimeLoop:
     @property
     def _is_counted(self) -> bool:
         return self._length is not None and self._ways == {Exit.ONWARD}
+
+    @property
+    def _may_grow(self) -> bool:
+        """Whether a first step on its own may add the keys. Otherwise the dict goes to the host."""
+        return self._growth is not None and self._foldable == _foldable()
 
     @property
     def _flags(self) -> list[Exit]:
@@ -128,7 +134,7 @@ class _RunTimeLoop:
                 if self._length is not None and not self._is_counted:
                     new[_COUNT] = capture(count + 1)
                 dead = self._variables.dead(outcome.ways)
-                if self._growth is not None and self.snapshot.has_new_keys():
+                if self._may_grow and self.snapshot.has_new_keys():
                     if self._is_trial:
                         raise Unsupported("its first step adds keys")
                     speculation.revise(self._growth)
@@ -196,9 +202,12 @@ class _RunTimeLoop:
                 self._growth = growth
             elif (has_steps := self._has_steps()) is not None:
                 return self._first_and_rest()() if has_steps else self._start
+        learning = _learning()
         with not_recursing():
             body = self._settle()
-        if self.may_peel and self._loop.has_first_step_type(body):
+        # A host call's unseen result hides what follows it. If a later trace peeled for that, and
+        # folded the calls of the first step, the next step would get their recorded results.
+        if self.may_peel and learning == _learning() and self._loop.has_first_step_type(body):
             return self._peeled()
         if is_short:
             self._require_exact(body)
@@ -281,6 +290,14 @@ class _RunTimeLoop:
             current.trials -= not watch.is_too_long_to_unroll
 
 
+def _learning() -> int:
+    return current.host.learning if current.host else 0
+
+
+def _foldable() -> int:
+    return current.host.foldable if current.host else 0
+
+
 def _leave(outcome: Outcome, otherwise: Block, after: Variables) -> Outcome:
     """The outcome of a whole loop statement, from that of its last step."""
     outcome = rethrown(outcome).resumed(_FINISHED)
@@ -325,11 +342,11 @@ def _repeat(
 ) -> Outcome:
     """`open_ended` is what to assume if the first step leaves it to run time whether to go on."""
     watch, has_else = Unrolling(None), otherwise is not None
-    learning = current.host and current.host.learning
+    learning = _learning()
     for done in itertools.count():
         if Exit.ONWARD not in outcome.ways:
             break
-        is_learning = learning != (current.host and current.host.learning)
+        is_learning = learning != _learning()
         is_trial = len(outcome.ways) == 1 and not is_run_time
         is_due = not is_trial or watch.step()
         if (

@@ -1,5 +1,6 @@
 """Traces host calls. A token passes from each to the next, through branches and loops."""
 
+import enum
 import functools
 import operator
 import time
@@ -94,6 +95,8 @@ class Host:
         self.written_back: dict[Outer, set[Any]] = {}
         #: How many calls have been traced whose results are known only from earlier runs.
         self.learning = 0
+        #: How many of those have their results recorded, though constants would let them be folded.
+        self.foldable = 0
         #: The trace's own arrays that calls have kept copies of. Each has its count of reads then,
         #: and the step and the position at which it was kept.
         self._lent: list[tuple[Cell, int, Step, int]] = []
@@ -328,6 +331,8 @@ def call(
         writes_arrays,
     )
     host.calls[name, step.line] = None
+    if known is None and not (step.is_pure or reaches_all):
+        host.foldable += _could_be_folded(function, recipe)
     types = [each for outcome in outcomes for form in outcome.forms for each in form.types]
     which, *results = _emit(host, step, recipe.nodes, [(I64, 0), *types])
     for at, (value, _) in enumerate(watched if keeps else ()):
@@ -377,6 +382,14 @@ def _refuse_locking(function: Any) -> None:
     if cls.__module__ in ("_thread", "threading") and function.name in _WAITS:
         message = "a call reads its state when it starts, so it cannot wait for another thread"
         raise mistake(Unsupported, f"{message}: take the lock, or wait, outside the call")
+
+
+def _could_be_folded(function: Any, recipe: Recipe) -> bool:
+    """Whether it is a pure function of what may be constants in the first step of a loop."""
+    if isinstance(function, Proxy) or any(isinstance(x.shown, Reference) for x in recipe.outer):
+        return False
+    is_pure = isinstance(function, enum.EnumType) or ownership.effects_of(function) is Effects.NONE
+    return is_pure and all(issubclass(x.cls, str | bytes | enum.Enum) for x in recipe.handles)
 
 
 def _may_write_array(function: Any, recipe: Recipe) -> bool:
