@@ -770,3 +770,35 @@ def test_a_chosen_iterator_is_started_by_its_own_method():
         return total, short.left
 
     plays_as_python(lambda jit: map(jit(function), INPUTS))
+
+
+class Point(collections.namedtuple("Point", "x y")):
+    __slots__ = ()
+
+    def __add__(self, other):
+        return Point(self.x + other.x, self.y + other.y)
+
+
+class Slotted:
+    __slots__ = ("x", "y")
+
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __add__(self, other):
+        return Slotted(self.x + other.x, self.y + other.y)
+
+    def __lt__(self, other):
+        return self.x < other.x
+
+
+@pytest.mark.parametrize("cls", [Point, Slotted])
+def test_built_ins_take_points_whose_arithmetic_names_their_class(cls):
+    def scenario(jit):
+        points = [cls(2.0, 1.0), cls(1.0, 5.0)]
+        f = jit(lambda k: k * sorted(points)[0].y + sum(points, cls(0.0, 0.0)).x)
+        yield f(2.0)
+        points[0] = cls(0.0, 3.0)
+        yield f(2.0)
+
+    plays_as_python(scenario)

@@ -10,7 +10,7 @@ import functools
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ _STORES = frozenset(
     for verb in ("STORE", "DELETE")
     for place in ("ATTR", "SUBSCR", "SLICE", "GLOBAL")
 )
+#: What a class holds for a slot, and for a field of a NamedTuple.
+_FIELDS = MemberDescriptorType, type(Line.file)
 _WRITERS = (
     "(append|extend|pop)(left)?|popitem|insert|remove|discard|clear|add|update|setdefault|sort"
     "|reverse|fill|next|print|(__)?(set|del)attr(__)?"
@@ -253,6 +255,7 @@ class _Search:
             for accessor in functions:
                 self.function(accessor)
             is_code = isinstance(member, property | FunctionType | classmethod | staticmethod)
+            is_code |= place.value is cls and isinstance(member, _FIELDS)
             if is_outside and not is_code and not name.startswith("__"):
                 self._read(place, Fetch.ATTRIBUTE, name, f"{place.name}.{name}", names)
 
