@@ -42,6 +42,11 @@ def test_conversions_give_what_numpys_give():
         bool(ours)
 
 
+def test_membership_looks_at_every_item():
+    table = fs.asarray(np.arange(6).reshape(2, 3)) * 2
+    assert 8 in table and 5 not in table and 8 in table[1] and 8 not in table[0]
+
+
 def test_a_shape_that_depends_on_the_data_is_computed_once(runs):
     x = fs.asarray([3, -1, 4, -1, 5])
     chosen = x[x > 0] + 1

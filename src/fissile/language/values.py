@@ -266,6 +266,9 @@ class Traced(Notation):
     def __iter__(self) -> Iterator[Any]:
         return (self[position] for position in limits.positions(len(self)))
 
+    def __contains__(self, item: Any) -> bool:
+        return item in (np.asarray(self) if self.ndim > 1 and not scope.scopes() else iter(self))
+
 
 class Exp(Traced):
     """A scalar expression: an element, an index, an extent or a scalar argument."""
