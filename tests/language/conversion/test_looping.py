@@ -279,6 +279,20 @@ def test_a_loop_that_is_sure_of_its_first_step_keeps_what_that_step_settles(func
     np.testing.assert_equal(got, function(np.arange(6.0) ** 2 / 25))
 
 
+def test_a_loop_whose_later_steps_alone_need_a_host_call_gives_pythons_answer():
+    def function(u):
+        error, count = 1.0, 0
+        while error > 0.05:
+            before = u.copy()
+            for _ in range(2):
+                u[1:-1] = (u[2:] + 2 * u[1:-1] + u[:-2]) / 4
+            error, count = np.abs(u - before).max(), count + np.poly1d([count + 1, 2]).order
+        return count
+
+    start = np.arange(6.0) ** 2 / 5
+    assert fs.jit(function, on="reference")(start.copy()) == function(start)
+
+
 @pytest.mark.parametrize("level", [-2.0, 2.0])
 def test_a_loop_does_not_use_an_optional_array_that_it_only_replaces(level):
     def function(x, level, n):

@@ -218,6 +218,8 @@ class _RunTimeLoop:
         loop = self._loop
         if self.takes_first_step and loop.starts_with_large_integer:
             raise Unsupported("the integers of its first step may outgrow int64")
+        if self.takes_first_step and current.host.calls:  # a later trace may not take it
+            raise Unsupported("its first step on constants would make other host calls")
         if self._is_counted:
             state = loop.count(body, self._kind)
         else:
