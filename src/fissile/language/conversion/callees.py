@@ -285,8 +285,7 @@ def _watching_options(given: tuple[Any, ...]) -> Any:
     """The library may ask an object of the user's for an integer or a truth, as for an axis."""
     objects = [x for x in leaves(given) if ownership.is_users_class(type(x))]
     objects = [x for x in objects if not (hasattr(type(x), "__len__") or is_data(x))]
-    methods = [f for x in objects for f in unconverted.special_methods(type(x), ("index", "bool"))]
-    return unconverted.running(methods, objects) if methods else unconverted.NOTHING
+    return unconverted.running_methods(objects, "index", "bool")
 
 
 def _typed(options: dict[str, Any]) -> dict[str, Any]:

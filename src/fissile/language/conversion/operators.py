@@ -206,8 +206,7 @@ def unpacked(value: Any, pattern: Any) -> Any:
 
 def shared(value: Any) -> Any:
     """For `a = b, c = value`, where Python itself must take the user's object apart."""
-    methods = unconverted.special_methods(type(value), ("iter", "next", "getitem"))
-    with unconverted.running(methods, [value]) if methods else unconverted.NOTHING:
+    with unconverted.running_methods([value], "iter", "next", "getitem"):
         return value
 
 

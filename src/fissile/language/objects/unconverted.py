@@ -326,6 +326,12 @@ IMPLICIT = (
 )
 
 
+def running_methods(objects: list[Any], *names: str) -> Any:
+    """`running`, for the special methods of `objects` with these `names`, such as "index"."""
+    methods = [method for x in objects for method in special_methods(type(x), names)]
+    return running(methods, objects) if methods else NOTHING
+
+
 def special_methods(cls: type, names: Iterable[str] = IMPLICIT) -> list[FunctionType]:
     found = [ownership.users_method(cls, f"__{name}__") for name in names]
     return [function for function in found if function is not None]

@@ -28,8 +28,7 @@ def whole(value: Any, problem: str) -> Node:
         if not value.ndim and value.dtype.kind in "iu":
             return integer(value, "an index")
     elif hasattr(value, "__index__") and not getattr(value, "ndim", 0):
-        methods = unconverted.special_methods(type(value), ("index",))
-        with unconverted.running(methods, [value]) if methods else unconverted.NOTHING:
+        with unconverted.running_methods([value], "index"):
             return integer(int(value.__index__()), "an index")
     name = value.dtype if isinstance(value, Traced) else type(value).__name__
     raise mistake(TypeError, f"{problem}, not {name}")
